@@ -1,0 +1,8 @@
+//! Compiles the schema with protox, so that a build needs no `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=hushnet");
+    let schema = protox::compile(["hushnet/v1/session.proto"], ["."])?;
+    prost_build::Config::new().bytes(["."]).compile_fds(schema)?;
+    Ok(())
+}

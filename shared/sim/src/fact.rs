@@ -1,0 +1,137 @@
+//! Facts: everything that reaches a game from outside.
+
+use std::collections::BTreeMap;
+
+use crate::{Game, PlayerId};
+
+/// Something that happens to one player.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fact<I, C> {
+    /// Whom it happens to.
+    pub player: PlayerId,
+    /// What happens.
+    pub kind: FactKind<I, C>,
+}
+
+/// A fact of the game `G`.
+pub type FactOf<G> = Fact<<G as Game>::Input, <G as Game>::Command>;
+
+/// The kinds of fact, in the order in which they apply within a tick.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FactKind<I, C> {
+    /// The player takes a seat.
+    Join {
+        /// What it calls itself.
+        name: String,
+    },
+    /// The player's link is up again.
+    Return,
+    /// The player holds another input from now on.
+    Input {
+        /// The highest wins.
+        sequence: u64,
+        /// The whole input.
+        value: I,
+    },
+    /// The player does something once.
+    Command {
+        /// It applies only right after the number before it.
+        number: u64,
+        /// The command.
+        value: C,
+        /// By how many ticks it missed the tick that it was meant for.
+        late_by: u32,
+    },
+    /// The player's link is down. It keeps its seat and lets go of its input.
+    Disconnect,
+    /// The player gives up its seat.
+    Leave,
+}
+
+/// What makes a fact the same fact, and its place in the total order of a tick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FactKey {
+    rank: u8,
+    player: PlayerId,
+    number: u64,
+}
+
+impl<I, C> Fact<I, C> {
+    /// This fact's key.
+    pub fn key(&self) -> FactKey {
+        let (rank, number) = match self.kind {
+            FactKind::Join { .. } => (0, 0),
+            FactKind::Return => (1, 0),
+            FactKind::Input { sequence, .. } => (2, sequence),
+            FactKind::Command { number, .. } => (3, number),
+            FactKind::Disconnect => (4, 0),
+            FactKind::Leave => (5, 0),
+        };
+        FactKey { rank, player: self.player, number }
+    }
+
+    /// Whether this is an input change.
+    pub fn is_input(&self) -> bool {
+        matches!(self.kind, FactKind::Input { .. })
+    }
+}
+
+/// A sparse history: facts by tick, and in their total order within a tick.
+pub struct Facts<G: Game> {
+    by_tick: BTreeMap<u64, Vec<FactOf<G>>>,
+    len: usize,
+}
+
+impl<G: Game> Default for Facts<G> {
+    fn default() -> Self {
+        Self { by_tick: BTreeMap::new(), len: 0 }
+    }
+}
+
+impl<G: Game> Facts<G> {
+    /// Adds a fact, or replaces the one with its key. Returns whether anything changed.
+    pub fn insert(&mut self, tick: u64, fact: FactOf<G>) -> bool {
+        let facts = self.by_tick.entry(tick).or_default();
+        match facts.binary_search_by_key(&fact.key(), Fact::key) {
+            Ok(at) if facts[at] == fact => return false,
+            Ok(at) => facts[at] = fact,
+            Err(at) => {
+                facts.insert(at, fact);
+                self.len += 1;
+            }
+        }
+        true
+    }
+
+    /// Takes a fact out. Returns whether it was there.
+    pub fn remove(&mut self, tick: u64, key: FactKey) -> bool {
+        let Some(facts) = self.by_tick.get_mut(&tick) else { return false };
+        let Ok(at) = facts.binary_search_by_key(&key, Fact::key) else { return false };
+        facts.remove(at);
+        self.len -= 1;
+        true
+    }
+
+    /// The facts of one tick.
+    pub fn at(&self, tick: u64) -> &[FactOf<G>] {
+        self.by_tick.get(&tick).map_or(&[], Vec::as_slice)
+    }
+
+    /// The facts of this tick and all later ones.
+    pub fn since(&self, tick: u64) -> impl Iterator<Item = (u64, &FactOf<G>)> {
+        let ticks = self.by_tick.range(tick..);
+        ticks.flat_map(|(&tick, facts)| facts.iter().map(move |fact| (tick, fact)))
+    }
+
+    /// Frees the facts before this tick.
+    pub fn forget_before(&mut self, tick: u64) {
+        while let Some(first) = self.by_tick.first_entry().filter(|first| *first.key() < tick) {
+            self.len -= first.remove().len();
+        }
+    }
+
+    /// How many facts are held.
+    pub fn count(&self) -> usize {
+        self.len
+    }
+}

@@ -1,0 +1,81 @@
+//! The names of players and areas.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+/// A player. It derives from the client's identity, so it is the same after a reconnect.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PlayerId(u64);
+
+/// The player with this number on the wire.
+pub const fn player_id(number: u64) -> PlayerId {
+    PlayerId(number)
+}
+
+/// The player's number on the wire.
+pub const fn player_number(player: PlayerId) -> u64 {
+    player.0
+}
+
+impl fmt::Display for PlayerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl fmt::Debug for PlayerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PlayerId({self})")
+    }
+}
+
+/// The name of an area: 1 to 64 ASCII letters, digits, `-`, `_` or `.`, not starting with `.`.
+///
+/// The default is `main`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AreaId(String);
+
+/// A text that is no [`AreaId`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("an area's name is 1 to 64 letters, digits, '-', '_' or '.', and does not start with '.'")]
+#[non_exhaustive]
+pub struct InvalidAreaId;
+
+impl AreaId {
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Default for AreaId {
+    fn default() -> Self {
+        Self("main".to_owned())
+    }
+}
+
+impl TryFrom<String> for AreaId {
+    type Error = InvalidAreaId;
+
+    fn try_from(name: String) -> Result<Self, InvalidAreaId> {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        let valid = plain && (1..=64).contains(&name.len()) && !name.starts_with('.');
+        valid.then_some(Self(name)).ok_or(InvalidAreaId)
+    }
+}
+
+impl FromStr for AreaId {
+    type Err = InvalidAreaId;
+
+    fn from_str(name: &str) -> Result<Self, InvalidAreaId> {
+        name.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for AreaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

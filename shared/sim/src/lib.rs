@@ -1,0 +1,35 @@
+//! The deterministic half of hushnet: games, queries, rollback, snapshots and effects.
+//!
+//! Nothing here reads a clock or does I/O. A [`World`] is a state that only moves forward, and a
+//! [`Timeline`] adds prediction and rollback to it.
+
+mod effects;
+mod fact;
+mod filter;
+mod game;
+mod ids;
+mod log;
+mod rng;
+mod roster;
+mod scene;
+mod tick;
+mod timeline;
+mod tools;
+mod world;
+
+pub use effects::{EffectEvent, EffectId, EffectStatus};
+pub use fact::{Fact, FactKey, FactKind, FactOf, Facts};
+pub use filter::FeedFilter;
+pub use game::{Game, GameError};
+pub use ids::{AreaId, InvalidAreaId, PlayerId, player_id, player_number};
+pub use rng::Rng;
+pub use roster::{Roster, Seat};
+pub use tick::{Issued, Joined, Tick};
+pub use timeline::{Checkpoint, Counts, Rollback, Timeline};
+pub use tools::{Bot, Canvas, Color, Key, Keys, Stroke, Tools, strokes};
+pub use world::{Record, SNAPSHOT_FORMAT, World, hash_bytes};
+
+/// A number with 48 whole and 16 fractional bits, whose arithmetic is the same on every machine.
+///
+/// Write constants as `Fixed::lit("0.25")`.
+pub type Fixed = fixed::types::I48F16;

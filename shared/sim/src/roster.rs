@@ -1,0 +1,103 @@
+//! Who is seated, and what each player holds.
+//!
+//! A roster follows from the facts alone, never from the game. So a late fact can correct the
+//! rosters of past ticks without running any of them again.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Fact, FactKind, PlayerId};
+
+/// One seated player.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seat<I> {
+    /// Who sits here.
+    pub player: PlayerId,
+    /// The held input.
+    pub input: I,
+    /// The sequence number of the newest input change.
+    pub sequence: u64,
+    /// The number of the last command applied.
+    pub cursor: u64,
+    /// Whether the player's link is up.
+    pub connected: bool,
+    /// When the input began. Only guesses use it, and a watcher's differs, so it is not hashed.
+    #[serde(skip)]
+    pub(crate) since: u64,
+}
+
+/// The seated players, in the order of their ids.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Roster<I> {
+    seats: Vec<Seat<I>>,
+}
+
+impl<I: Clone + Default> Roster<I> {
+    pub(crate) fn new() -> Self {
+        Self { seats: Vec::new() }
+    }
+
+    /// All seats.
+    pub fn seats(&self) -> &[Seat<I>] {
+        &self.seats
+    }
+
+    /// One player's seat.
+    pub fn seat(&self, player: PlayerId) -> Option<&Seat<I>> {
+        self.find(player).ok().map(|at| &self.seats[at])
+    }
+
+    fn find(&self, player: PlayerId) -> Result<usize, usize> {
+        self.seats.binary_search_by_key(&player, |seat| seat.player)
+    }
+
+    /// Applies the facts of a tick, and lists those that took effect, except input changes.
+    pub(crate) fn apply_all<C: Clone>(
+        &mut self,
+        tick: u64,
+        facts: &[Fact<I, C>],
+        events: &mut Vec<Fact<I, C>>,
+    ) {
+        events.clear();
+        for fact in facts {
+            if self.apply(tick, fact) && !fact.is_input() {
+                events.push(fact.clone());
+            }
+        }
+    }
+
+    /// Returns whether the fact took effect.
+    pub(crate) fn apply<C>(&mut self, tick: u64, fact: &Fact<I, C>) -> bool {
+        let at = match (self.find(fact.player), &fact.kind) {
+            (Ok(at), _) => at,
+            (Err(at), FactKind::Join { .. }) => {
+                let (player, input) = (fact.player, I::default());
+                let seat =
+                    Seat { player, input, sequence: 0, cursor: 0, connected: true, since: tick };
+                self.seats.insert(at, seat);
+                return true;
+            }
+            (Err(_), _) => return false,
+        };
+        let seat = &mut self.seats[at];
+        match &fact.kind {
+            FactKind::Return if !seat.connected => seat.connected = true,
+            FactKind::Input { sequence, value } if *sequence > seat.sequence => {
+                seat.sequence = *sequence;
+                if seat.connected {
+                    seat.input.clone_from(value);
+                    seat.since = tick;
+                }
+            }
+            FactKind::Command { number, .. } if seat.cursor.checked_add(1) == Some(*number) => {
+                seat.cursor = *number;
+            }
+            FactKind::Disconnect if seat.connected => {
+                seat.connected = false;
+                seat.input = I::default();
+            }
+            FactKind::Leave => drop(self.seats.remove(at)),
+            _ => return false,
+        }
+        true
+    }
+}

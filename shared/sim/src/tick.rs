@@ -1,0 +1,179 @@
+//! The context through which a game reads facts and emits effects.
+
+use std::panic::Location;
+
+use crate::{
+    FactKind, Game, PlayerId, Rng,
+    log::Log,
+    scene::{Read, Scene},
+};
+
+/// A game's only window on the outside during [`Game::tick`].
+///
+/// Every question asked here is logged. A late fact rolls the game back only if it changes the
+/// answer to one of them.
+pub struct Tick<'a, G: Game> {
+    pub(crate) number: u64,
+    pub(crate) rate: u32,
+    pub(crate) scene: Scene<'a, G>,
+    pub(crate) rng: &'a mut Rng,
+    pub(crate) log: &'a mut Log<G::Input>,
+    pub(crate) effects: &'a mut Vec<G::Effect>,
+}
+
+impl<'a, G: Game> Tick<'a, G> {
+    /// The number of this tick.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// How many ticks make a second.
+    pub fn rate(&self) -> u32 {
+        self.rate
+    }
+
+    /// Asks a question about a player's input.
+    ///
+    /// Decide inside the closure: `|pad| pad.x > 40` hardly ever changes its answer, while
+    /// `|pad| pad.x` changes it with every tremor of the stick. The closure is kept and asked
+    /// again when the input is corrected, so it can capture only copies, with `move`.
+    ///
+    /// A player who has no seat, or is disconnected, holds the default input.
+    #[track_caller]
+    pub fn query<F, R>(&mut self, player: PlayerId, question: F) -> R
+    where
+        F: Fn(&G::Input) -> R + Copy + Send + 'static,
+        R: Eq,
+    {
+        self.log.query(Location::caller(), player, question);
+        question(self.scene.input(player))
+    }
+
+    /// The seated players, in the order of their ids.
+    #[track_caller]
+    pub fn players(&mut self) -> impl ExactSizeIterator<Item = PlayerId> + use<'a, G> {
+        self.log.read(Location::caller(), Read::Players);
+        self.scene.players()
+    }
+
+    /// The seated players, in an order that changes each tick so that nobody wins every tie.
+    ///
+    /// Over any `2 × n` ticks each of `n` players goes first twice, and precedes each other
+    /// player half of the time.
+    #[track_caller]
+    pub fn turn_order(&mut self) -> impl ExactSizeIterator<Item = PlayerId> + use<'a, G> {
+        self.log.read(Location::caller(), Read::Players);
+        let seats = self.scene.roster.seats();
+        let count = seats.len();
+        let phase = (self.number % (2 * count.max(1) as u64)) as usize;
+        (0..count).map(move |turn| {
+            let place = if phase < count { turn } else { count - 1 - turn };
+            seats[(phase + place) % count].player
+        })
+    }
+
+    /// The players who take a seat at this tick.
+    #[track_caller]
+    pub fn joined(&mut self) -> impl Iterator<Item = Joined<'a>> + use<'a, G> {
+        self.log.read(Location::caller(), Read::Joins);
+        self.scene.events(Read::Joins).filter_map(|fact| match &fact.kind {
+            FactKind::Join { name } => Some(Joined { player: fact.player, name }),
+            _ => None,
+        })
+    }
+
+    /// The players who give up or lose their seat at this tick.
+    #[track_caller]
+    pub fn left(&mut self) -> impl Iterator<Item = PlayerId> + use<'a, G> {
+        self.log.read(Location::caller(), Read::Leaves);
+        self.scene.events(Read::Leaves).map(|fact| fact.player)
+    }
+
+    /// Whether a player is seated and its link is up.
+    #[track_caller]
+    pub fn is_connected(&mut self, player: PlayerId) -> bool {
+        self.log.read(Location::caller(), Read::Connected(player));
+        self.scene.connected(player)
+    }
+
+    /// All commands of this tick, by player and then in the order in which they were issued.
+    #[track_caller]
+    pub fn commands(&mut self) -> impl Iterator<Item = Issued<'a, G::Command>> + use<'a, G> {
+        self.issued(Read::Commands)
+    }
+
+    /// One player's commands of this tick. Other players' commands cause no rollback through it.
+    #[track_caller]
+    pub fn commands_of(
+        &mut self,
+        player: PlayerId,
+    ) -> impl Iterator<Item = Issued<'a, G::Command>> + use<'a, G> {
+        self.issued(Read::CommandsOf(player))
+    }
+
+    #[track_caller]
+    fn issued(&mut self, read: Read) -> impl Iterator<Item = Issued<'a, G::Command>> + use<'a, G> {
+        self.log.read(Location::caller(), read);
+        self.scene.events(read).filter_map(|fact| match &fact.kind {
+            FactKind::Command { value, late_by, .. } => {
+                Some(Issued { player: fact.player, command: value, late_by: *late_by })
+            }
+            _ => None,
+        })
+    }
+
+    /// The area's random generator. It is part of the state, so it rolls back with it.
+    pub fn rng(&mut self) -> &mut Rng {
+        self.rng
+    }
+
+    /// Hands an effect to the game loop: once, however often this tick is run.
+    pub fn emit(&mut self, effect: G::Effect) {
+        self.effects.push(effect);
+    }
+}
+
+/// A player who takes a seat.
+#[derive(Clone, Copy, Debug)]
+pub struct Joined<'a> {
+    player: PlayerId,
+    name: &'a str,
+}
+
+impl<'a> Joined<'a> {
+    /// Who it is.
+    pub fn player(&self) -> PlayerId {
+        self.player
+    }
+
+    /// What it calls itself: at most 32 bytes, with no control characters, and not unique.
+    pub fn name(&self) -> &'a str {
+        self.name
+    }
+}
+
+/// A command that applies at this tick.
+#[derive(Debug)]
+pub struct Issued<'a, C> {
+    player: PlayerId,
+    command: &'a C,
+    late_by: u32,
+}
+
+impl<'a, C> Issued<'a, C> {
+    /// Its author.
+    pub fn player(&self) -> PlayerId {
+        self.player
+    }
+
+    /// The command.
+    pub fn command(&self) -> &'a C {
+        self.command
+    }
+
+    /// By how many ticks it missed the tick that its author meant. The game may apply a late
+    /// command, drop it, or bank it for later.
+    pub fn late_by(&self) -> u32 {
+        self.late_by
+    }
+}

@@ -1,0 +1,320 @@
+//! Prediction and semantic rollback.
+
+use std::{collections::VecDeque, panic::Location, sync::Arc};
+
+use crate::{
+    EffectEvent, FactKey, FactOf, Facts, Game, GameError, PlayerId, Record, Roster, World,
+    effects::Ledger, scene::Scene,
+};
+
+/// The hash of the final state before a tick on the checkpoint grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The tick.
+    pub tick: u64,
+    /// The hash.
+    pub hash: u64,
+}
+
+/// A rollback and its cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rollback {
+    /// The first tick at which an answer changed.
+    pub tick: u64,
+    /// How many ticks ran again.
+    pub depth: u64,
+    /// Whose fact changed the answer.
+    pub player: PlayerId,
+    /// Where the game asked the question.
+    pub site: &'static Location<'static>,
+}
+
+/// What corrections have cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Corrections that changed an answer.
+    pub rollbacks: u64,
+    /// Corrections that changed any input or event: the rollbacks of classic netcode.
+    pub raw_rollbacks: u64,
+    /// Ticks run again by rollbacks.
+    pub resimulated_ticks: u64,
+}
+
+/// A tick that has run but is not final.
+struct Frame<G: Game> {
+    after: World<G>,
+    record: Record<G>,
+}
+
+/// A final state, the predicted ticks after it, and the facts that they run on.
+///
+/// [`insert`](Self::insert), [`remove`](Self::remove) and [`seal`](Self::seal) only take note.
+/// The work is done by the next [`correct`](Self::correct) or [`advance`](Self::advance), so any
+/// number of corrections fold into one rollback.
+pub struct Timeline<G: Game> {
+    base: World<G>,
+    /// The game one tick before `base`.
+    before_base: Arc<G>,
+    frames: VecDeque<Frame<G>>,
+    facts: Facts<G>,
+    sealed: u64,
+    /// The first tick that ran on something else than is known now.
+    outdated_from: Option<u64>,
+    /// These players' inputs are known, so they are never guessed.
+    local: Vec<PlayerId>,
+    checkpoint_ticks: u64,
+    checkpoints: VecDeque<Checkpoint>,
+    effects: Ledger<G::Effect>,
+    spare_records: Vec<Record<G>>,
+    counts: Counts,
+}
+
+impl<G: Game> Timeline<G> {
+    /// A timeline that starts at a final state, and hashes each tick that is a multiple of
+    /// `checkpoint_ticks`.
+    pub fn new(world: World<G>, checkpoint_ticks: u64, local: Vec<PlayerId>) -> Self {
+        Self {
+            before_base: world.game().clone(),
+            sealed: world.tick(),
+            base: world,
+            frames: VecDeque::new(),
+            facts: Facts::default(),
+            outdated_from: None,
+            local,
+            checkpoint_ticks,
+            checkpoints: VecDeque::new(),
+            effects: Ledger::new(),
+            spare_records: Vec::new(),
+            counts: Counts::default(),
+        }
+    }
+
+    /// Starts again from another final state, with no facts. No effect is delivered twice.
+    pub fn restore(&mut self, world: World<G>) {
+        self.discard_frames(0);
+        self.before_base = world.game().clone();
+        self.sealed = world.tick();
+        self.base = world;
+        self.facts = Facts::default();
+        self.outdated_from = None;
+    }
+
+    /// Delivers no effect of a tick before this one.
+    pub fn ignore_effects_before(&mut self, tick: u64) {
+        self.effects.ignore_before(tick);
+    }
+
+    /// Adds a fact, unless its tick is sealed.
+    pub fn insert(&mut self, tick: u64, fact: FactOf<G>) {
+        if tick >= self.sealed && self.facts.insert(tick, fact) {
+            self.outdate(tick);
+        }
+    }
+
+    /// Takes a fact out, unless its tick is sealed.
+    pub fn remove(&mut self, tick: u64, key: FactKey) {
+        if tick >= self.sealed && self.facts.remove(tick, key) {
+            self.outdate(tick);
+        }
+    }
+
+    /// Declares that the facts of all ticks before this one are complete.
+    pub fn seal(&mut self, tick: u64) {
+        if tick > self.sealed {
+            self.sealed = tick;
+            self.outdate(u64::MAX);
+        }
+    }
+
+    /// Any news can also end a guess, however long ago it was made.
+    fn outdate(&mut self, tick: u64) {
+        let guessed = self.frames.iter().position(|frame| !frame.record.guesses.is_empty());
+        let tick = guessed.map_or(tick, |at| tick.min(self.base.tick() + at as u64));
+        if tick < self.head() {
+            self.outdated_from = Some(self.outdated_from.map_or(tick, |from| from.min(tick)));
+        }
+    }
+
+    /// Brings the ticks that have run in line with what is known, and finalizes the sealed ones.
+    pub fn correct(&mut self) -> Result<Option<Rollback>, GameError> {
+        let head = self.head();
+        let rollback = self.outdated_from.take().and_then(|from| self.recheck(from));
+        if let Some(rollback) = rollback {
+            self.counts.rollbacks += 1;
+            self.counts.resimulated_ticks += rollback.depth;
+            self.discard_frames((rollback.tick - self.base.tick()) as usize);
+        }
+        self.run_until(head)?;
+        Ok(rollback)
+    }
+
+    /// Corrects, and then runs every tick before `head`.
+    pub fn advance(&mut self, head: u64) -> Result<(), GameError> {
+        if self.outdated_from.is_some() {
+            self.correct()?;
+        }
+        self.run_until(head)
+    }
+
+    /// Shows the ticks from `from` on what is known now, and stops at the first changed answer.
+    fn recheck(&mut self, from: u64) -> Option<Rollback> {
+        let hands_off = &G::Input::default();
+        let (mut events, mut guesses) = (Vec::new(), Vec::new());
+        let (mut differed, mut rollback) = (false, None);
+        for tick in from..self.head() {
+            let at = (tick - self.base.tick()) as usize;
+            let mut roster = self.before(at).roster.clone();
+            roster.apply_all(tick, self.facts.at(tick), &mut events);
+            self.guess(tick, &roster, &mut guesses);
+
+            let Frame { after, record } = &mut self.frames[at];
+            let Record { guesses: old_guesses, events: old_events, log, .. } = record;
+            let new = Scene::<G> { roster: &roster, guesses: &guesses, events: &events, hands_off };
+            let old = Scene {
+                roster: &after.roster,
+                guesses: old_guesses,
+                events: old_events,
+                hands_off,
+            };
+            differed |= old.events != new.events;
+            let by_query = old.changed_inputs(&new).find_map(|player| {
+                differed = true;
+                Some((player, log.tells_apart(player, old.input(player), new.input(player))?))
+            });
+            let cause = by_query.or_else(|| {
+                let mut reads = log.reads().iter();
+                reads.find_map(|&(read, site)| Some((old.answers_differently(&new, read)?, site)))
+            });
+            if let Some((player, site)) = cause {
+                rollback = Some(Rollback { tick, depth: self.head() - tick, player, site });
+                break;
+            }
+            after.roster = roster;
+            std::mem::swap(old_events, &mut events);
+            std::mem::swap(old_guesses, &mut guesses);
+        }
+        self.counts.raw_rollbacks += u64::from(differed);
+        rollback
+    }
+
+    /// Lists the game's own predictions for the players of whom nothing this recent is known.
+    fn guess(&self, tick: u64, roster: &Roster<G::Input>, guesses: &mut Vec<(PlayerId, G::Input)>) {
+        guesses.clear();
+        if tick < self.sealed {
+            return;
+        }
+        for seat in roster.seats().iter().filter(|seat| seat.connected) {
+            if let Some(guess) = G::predict(&seat.input, tick.saturating_sub(seat.since))
+                && !self.local.contains(&seat.player)
+                && !self.facts.since(tick).any(|(_, f)| f.player == seat.player && f.is_input())
+            {
+                guesses.push((seat.player, guess));
+            }
+        }
+    }
+
+    fn run_until(&mut self, head: u64) -> Result<(), GameError> {
+        while self.base.tick() < self.sealed
+            && let Some(frame) = self.frames.pop_front()
+        {
+            self.before_base = std::mem::replace(&mut self.base, frame.after).game().clone();
+            self.spare_records.push(frame.record);
+            self.note_final()?;
+        }
+        for tick in self.head()..head {
+            let mut record = self.spare_records.pop().unwrap_or_default();
+            if tick < self.sealed {
+                // Nothing can roll this tick back, so it runs in place and copies no state.
+                if tick + 1 == head || tick + 1 == self.sealed {
+                    self.before_base = self.base.game().clone();
+                }
+                self.base.step(self.facts.at(tick), &mut record)?;
+                self.effects.emit(tick, &mut record.effects);
+                self.spare_records.push(record);
+                self.note_final()?;
+            } else {
+                let mut after = self.before(self.frames.len()).clone();
+                after.roster.apply_all(tick, self.facts.at(tick), &mut record.events);
+                self.guess(tick, &after.roster, &mut record.guesses);
+                after.run(&mut record)?;
+                self.effects.emit(tick, &mut record.effects);
+                self.frames.push_back(Frame { after, record });
+            }
+        }
+        self.facts.forget_before(self.base.tick());
+        self.effects.commit(self.head(), self.base.tick());
+        Ok(())
+    }
+
+    fn note_final(&mut self) -> Result<(), GameError> {
+        let tick = self.base.tick();
+        if tick.is_multiple_of(self.checkpoint_ticks) {
+            self.checkpoints.push_back(Checkpoint { tick, hash: self.base.hash()? });
+        }
+        Ok(())
+    }
+
+    fn discard_frames(&mut self, kept: usize) {
+        self.effects.rewind(self.base.tick() + kept as u64);
+        self.spare_records.extend(self.frames.drain(kept..).map(|frame| frame.record));
+    }
+
+    /// The state before the frame at this index.
+    fn before(&self, at: usize) -> &World<G> {
+        at.checked_sub(1).map_or(&self.base, |last| &self.frames[last].after)
+    }
+
+    /// The next tick to run.
+    pub fn head(&self) -> u64 {
+        self.base.tick() + self.frames.len() as u64
+    }
+
+    /// The first tick that is not sealed.
+    pub fn sealed(&self) -> u64 {
+        self.sealed
+    }
+
+    /// The newest state, which may be predicted.
+    pub fn present(&self) -> &World<G> {
+        self.before(self.frames.len())
+    }
+
+    /// The game one tick before [`present`](Self::present).
+    pub fn previous(&self) -> &Arc<G> {
+        self.frames.len().checked_sub(1).map_or(&self.before_base, |at| self.before(at).game())
+    }
+
+    /// The newest state that is final.
+    pub fn final_state(&self) -> &World<G> {
+        &self.base
+    }
+
+    /// The next checkpoint that has become final.
+    pub fn poll_checkpoint(&mut self) -> Option<Checkpoint> {
+        self.checkpoints.pop_front()
+    }
+
+    /// The next delivery of an effect.
+    pub fn poll_effect(&mut self) -> Option<EffectEvent<G::Effect>> {
+        self.effects.poll()
+    }
+
+    /// What corrections have cost so far.
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// How many states, facts and effects are held.
+    pub fn footprint(&self) -> usize {
+        self.frames.len() + self.spare_records.len() + self.facts.count() + self.effects.count()
+    }
+
+    /// Injects a fault: see [`World::corrupt`].
+    pub fn corrupt(&mut self) -> Result<(), GameError> {
+        let head = self.head();
+        self.discard_frames(0);
+        self.outdated_from = None;
+        self.base.corrupt()?;
+        self.run_until(head)
+    }
+}

@@ -1,0 +1,141 @@
+//! A state that moves forward one tick at a time, and its snapshot.
+
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use crate::{FactOf, Game, GameError, PlayerId, Rng, Roster, Tick, log::Log, scene::Scene};
+
+/// The layout of [`World::encode`]: tick, tick rate, generator, roster and game, in postcard.
+/// Postcard writes lengths as varints, so the bytes are the same on 32 and 64 bits.
+pub const SNAPSHOT_FORMAT: u32 = 1;
+
+/// The hash of an encoded state.
+pub fn hash_bytes(state: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(state)
+}
+
+/// Everything that the next tick depends on, apart from its facts.
+///
+/// A clone shares the game until one of the two runs a tick.
+#[derive(Clone)]
+pub struct World<G: Game> {
+    tick: u64,
+    rate: u32,
+    rng: Rng,
+    pub(crate) roster: Roster<G::Input>,
+    game: Arc<G>,
+}
+
+/// What a tick was shown, asked and emitted. Reusing one saves its allocations.
+pub struct Record<G: Game> {
+    pub(crate) guesses: Vec<(PlayerId, G::Input)>,
+    pub(crate) events: Vec<FactOf<G>>,
+    pub(crate) log: Log<G::Input>,
+    pub(crate) effects: Vec<G::Effect>,
+}
+
+impl<G: Game> Default for Record<G> {
+    fn default() -> Self {
+        Self { guesses: Vec::new(), events: Vec::new(), log: Log::new(), effects: Vec::new() }
+    }
+}
+
+impl<G: Game> Record<G> {
+    /// The facts that took effect, except input changes.
+    pub fn events(&self) -> &[FactOf<G>] {
+        &self.events
+    }
+
+    /// The effects that the game emitted.
+    pub fn effects(&self) -> &[G::Effect] {
+        &self.effects
+    }
+}
+
+impl<G: Game> World<G> {
+    /// A world with no players, whose first tick is `tick`.
+    pub fn new(game: G, tick: u64, rate: u32, seed: u64) -> Self {
+        Self { tick, rate, rng: Rng::new(seed), roster: Roster::new(), game: Arc::new(game) }
+    }
+
+    /// The next tick to run.
+    pub fn tick(&self) -> u64 {
+        self.tick
+    }
+
+    /// The game's state.
+    pub fn game(&self) -> &Arc<G> {
+        &self.game
+    }
+
+    /// The seated players.
+    pub fn roster(&self) -> &Roster<G::Input> {
+        &self.roster
+    }
+
+    /// Runs the next tick on its facts, which are in their total order.
+    ///
+    /// After an error the world is in no defined state.
+    pub fn step(&mut self, facts: &[FactOf<G>], record: &mut Record<G>) -> Result<(), GameError> {
+        self.roster.apply_all(self.tick, facts, &mut record.events);
+        record.guesses.clear();
+        self.run(record)
+    }
+
+    /// Runs the game on the roster as it stands, and on the record's events and guesses.
+    pub(crate) fn run(&mut self, record: &mut Record<G>) -> Result<(), GameError> {
+        let Record { guesses, events, log, effects } = record;
+        log.clear();
+        effects.clear();
+        let hands_off = &G::Input::default();
+        let scene = Scene { roster: &self.roster, guesses, events, hands_off };
+        let mut cx =
+            Tick { number: self.tick, rate: self.rate, scene, rng: &mut self.rng, log, effects };
+        catch_unwind(AssertUnwindSafe(|| Arc::make_mut(&mut self.game).tick(&mut cx)))
+            .map_err(|panic| GameError::Panicked { tick: self.tick, message: describe(&*panic) })?;
+        self.tick += 1;
+        Ok(())
+    }
+
+    /// The canonical bytes of this state.
+    pub fn encode(&self) -> Result<Vec<u8>, GameError> {
+        postcard::to_stdvec(&(self.tick, self.rate, &self.rng, &self.roster, &*self.game))
+            .map_err(|cause| GameError::unsavable(self.tick, cause))
+    }
+
+    /// The hash of [`encode`](Self::encode).
+    pub fn hash(&self) -> Result<u64, GameError> {
+        Ok(hash_bytes(&self.encode()?))
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote.
+    pub fn decode(state: &[u8]) -> Result<Self, GameError> {
+        let ((tick, rate, rng, roster, game), rest): ((_, _, _, Roster<_>, G), _) =
+            postcard::take_from_bytes(state).map_err(GameError::unreadable)?;
+        if !rest.is_empty() {
+            return Err(GameError::unreadable("it is longer than this game's state"));
+        }
+        if !roster.seats().is_sorted_by(|a, b| a.player < b.player) {
+            return Err(GameError::unreadable("its players are out of order"));
+        }
+        Ok(Self { tick, rate, rng, roster, game: Arc::new(game) })
+    }
+
+    /// Alters the state as a fault would: the game runs one tick too many, and a random number
+    /// is lost. This works on any game, and always changes the hash.
+    pub fn corrupt(&mut self) -> Result<(), GameError> {
+        self.run(&mut Record::default())?;
+        self.tick -= 1;
+        self.rng.bits();
+        Ok(())
+    }
+}
+
+fn describe(panic: &(dyn Any + Send)) -> String {
+    let literal = panic.downcast_ref::<&str>().copied();
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    literal.or(formatted).unwrap_or("no message").to_owned()
+}

@@ -1,0 +1,67 @@
+//! What can go wrong for a participant.
+
+use hushnet_sim::GameError;
+
+use crate::InvalidSetting;
+
+/// Something went wrong. Its text is one line that names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A URL, a setting or an argument is not valid.
+    Invalid,
+    /// The server did not answer in time.
+    Unreachable,
+    /// The server's key is not the one in the URL.
+    Untrusted,
+    /// The server runs another game, version or protocol.
+    Incompatible,
+    /// The server has no such area.
+    NoSuchArea,
+    /// Another client has connected with this identity.
+    Replaced,
+    /// The game panicked, here or on the host, or its state cannot be saved or read.
+    Game,
+    /// An input or a command is over its size limit. The peer can go on.
+    TooLarge,
+    /// A command was issued by a player who has no seat. The peer can go on.
+    NotSeated,
+    /// Commands are issued too fast, or too many are not final yet. The peer can go on.
+    TooMany,
+    /// The peer's own machinery has stopped, or could not start.
+    Stopped,
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// What kind of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+#[doc(hidden)]
+impl From<GameError> for Error {
+    fn from(error: GameError) -> Self {
+        Self::new(ErrorKind::Game, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<InvalidSetting> for Error {
+    fn from(error: InvalidSetting) -> Self {
+        Self::new(ErrorKind::Invalid, error)
+    }
+}

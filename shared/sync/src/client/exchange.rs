@@ -1,0 +1,199 @@
+//! A participant's sync part: it turns deltas and batches into one ordered run of updates, and
+//! gets the local players' facts to the host.
+
+use std::collections::VecDeque;
+
+use hushnet_proto::{
+    self as proto, Batch, CloseCode, Delta, client_message, entry, server_message::Kind,
+};
+use hushnet_sim::Game;
+
+use super::{LinksMail, Mail, Route, SessionMail, follower::Update};
+use crate::{
+    Closure, LinkId, Moment, NetAction, Part, Rules,
+    clock::Sample,
+    codec::decode_fact,
+    delta::{Direction, Neighbour, Store},
+    limits,
+};
+
+/// Unacked entries: eight players whose input changes every tick, for the longest link timeout.
+const STORE_CAP: usize = 1 << 14;
+
+/// Mail for [`Exchange`].
+#[derive(Debug)]
+pub enum ExchangeMail {
+    /// A link is ready for its hello.
+    Opened(LinkId, Route),
+    /// The server has answered the hello.
+    Welcomed(LinkId, Route, Rules, Sample),
+    /// A message arrived.
+    Received(LinkId, Route, Kind),
+    /// A link or a dial has ended: with a reason, unless it was no longer wanted.
+    Down(LinkId, Route, Option<String>),
+    /// The session has entries for the host.
+    Send(LinkId, Vec<entry::Kind>),
+}
+
+struct HostLink {
+    id: LinkId,
+    store: Store,
+    neighbour: Neighbour,
+    /// The host's latest start. None has round 0.
+    round: u32,
+}
+
+/// Speaks deltas with the host, and reads the feed.
+pub struct Exchange<G: Game> {
+    host: Option<HostLink>,
+    out: VecDeque<Mail<G>>,
+}
+
+impl<G: Game> Exchange<G> {
+    pub(super) fn new() -> Self {
+        Self { host: None, out: VecDeque::new() }
+    }
+
+    /// How many entries are held.
+    pub fn footprint(&self) -> usize {
+        self.host.as_ref().map_or(0, |host| host.store.count() + host.neighbour.count())
+    }
+
+    fn receive(
+        &mut self,
+        now: Moment,
+        id: LinkId,
+        route: Route,
+        kind: Kind,
+    ) -> Result<(), Closure> {
+        let host = self.host.as_mut().filter(|host| host.id == id);
+        let mut updates = Vec::new();
+        match (kind, route, host) {
+            (Kind::Start(start), Route::Feed, _) => {
+                updates.push(Update::Start(in_range(start.checkpoint)?));
+            }
+            (Kind::Feed(feed), Route::Feed, _) => {
+                feed.batches.iter().try_for_each(|batch| read_batch(batch, &mut updates))?;
+            }
+            (Kind::Start(start), _, Some(host)) => {
+                host.round = start.round;
+                host.neighbour.receive_from(start.next_id);
+                updates.push(Update::Start(in_range(start.checkpoint)?));
+                for fact in &start.facts {
+                    updates.push(read_fact(fact, 0)?);
+                }
+                updates.push(Update::Seal(in_range(start.sealed)?, None));
+            }
+            (Kind::Delta(delta), _, Some(host)) => {
+                host.neighbour.handle_ack(now, delta.ack, &host.store);
+                host.store.forget_before(host.neighbour.needs().unwrap_or(0));
+                if delta.round == host.round {
+                    for entry in host.neighbour.handle_entries(now, delta.first_id, delta.entries) {
+                        updates.push(match entry {
+                            entry::Kind::Fact(fact) => read_fact(&fact, 0)?,
+                            entry::Kind::Seal(seal) => {
+                                Update::Seal(in_range(seal.tick)?, seal.hash)
+                            }
+                            entry::Kind::Seat(_) => {
+                                return Err(Closure::refused("a stray request"));
+                            }
+                        });
+                    }
+                }
+            }
+            (Kind::Seats(seats), _, Some(_)) => self.tell(SessionMail::Places(seats.places)),
+            (_, Route::Host, None) => {}
+            _ => return Err(Closure::refused("a message does not belong on its link")),
+        }
+        if !updates.is_empty() {
+            self.tell(SessionMail::Updates(id, route, updates));
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, mail: SessionMail<G>) {
+        self.out.push_back(Mail::Session(mail));
+    }
+
+    fn close(&mut self, id: LinkId, closure: Closure) {
+        self.host.take_if(|host| host.id == id);
+        self.out.push_back(Mail::Links(LinksMail::Close(id, closure)));
+    }
+}
+
+fn in_range(tick: u64) -> Result<u64, Closure> {
+    (tick < limits::TICKS).then_some(tick).ok_or_else(|| Closure::refused("a tick is out of range"))
+}
+
+fn read_fact<G: Game>(fact: &proto::Fact, first_tick: u64) -> Result<Update<G>, Closure> {
+    let tick = in_range(fact.tick.saturating_add(first_tick))?;
+    Ok(Update::Fact(tick, decode_fact::<G>(fact).map_err(Closure::refused)?))
+}
+
+fn read_batch<G: Game>(batch: &Batch, updates: &mut Vec<Update<G>>) -> Result<(), Closure> {
+    let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
+    updates.push(Update::Continue(batch.first_tick));
+    for fact in &batch.facts {
+        updates.push(read_fact(fact, batch.first_tick)?);
+    }
+    updates.push(Update::Seal(end, batch.hash));
+    Ok(())
+}
+
+impl<G: Game> Part for Exchange<G> {
+    type In = ExchangeMail;
+    type Out = Mail<G>;
+
+    fn handle(&mut self, now: Moment, mail: ExchangeMail) {
+        match mail {
+            ExchangeMail::Opened(id, route) => {
+                if route == Route::Host {
+                    let neighbour = Neighbour::new(Direction::UP, Direction::DOWN);
+                    self.host =
+                        Some(HostLink { id, store: Store::new(STORE_CAP), neighbour, round: 0 });
+                }
+                self.tell(SessionMail::Opened(id, route));
+            }
+            ExchangeMail::Welcomed(id, route, rules, sample) => {
+                if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
+                    host.neighbour.send_from(Some(1));
+                }
+                self.tell(SessionMail::Welcomed(route, rules, sample));
+            }
+            ExchangeMail::Received(id, route, kind) => {
+                if let Err(closure) = self.receive(now, id, route, kind) {
+                    self.close(id, closure);
+                }
+            }
+            ExchangeMail::Down(id, route, reason) => {
+                self.host.take_if(|host| host.id == id);
+                self.tell(SessionMail::Down(route, reason));
+            }
+            ExchangeMail::Send(id, entries) => {
+                if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
+                    entries.into_iter().for_each(|entry| host.store.push(now, entry));
+                    if host.neighbour.is_behind(&host.store) {
+                        self.close(id, Closure::new(CloseCode::TimedOut, "the host acks nothing"));
+                    }
+                }
+            }
+        }
+        self.handle_timeout(now);
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        let Some(host) = &mut self.host else { return };
+        for delta in host.neighbour.transmit(now, &host.store) {
+            let delta = client_message::Kind::Delta(Delta { round: host.round, ..delta });
+            self.out.push_back(Mail::Net(NetAction::to_server(host.id, delta)));
+        }
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        self.host.as_ref().and_then(|host| host.neighbour.deadline(&host.store))
+    }
+
+    fn poll_output(&mut self) -> Option<Mail<G>> {
+        self.out.pop_front()
+    }
+}

@@ -1,0 +1,219 @@
+//! What a game loop is handed.
+
+use std::{sync::Arc, time::Duration};
+
+use hushnet_sim::{EffectEvent, Game, PlayerId};
+
+/// What to show and do now.
+pub struct Frame<G: Game> {
+    pub(super) previous: Arc<G>,
+    pub(super) state: Arc<G>,
+    pub(super) ticks: u64,
+    pub(super) blend: f32,
+    pub(super) status: Status,
+    pub(super) effects: Vec<EffectEvent<G::Effect>>,
+    pub(super) events: Vec<Event<G>>,
+}
+
+impl<G: Game> Frame<G> {
+    /// The newest state.
+    pub fn state(&self) -> &G {
+        &self.state
+    }
+
+    /// The state one tick before it.
+    pub fn previous(&self) -> &G {
+        &self.previous
+    }
+
+    /// How far to draw from [`previous`](Self::previous) toward [`state`](Self::state), 0 to 1.
+    pub fn blend(&self) -> f32 {
+        self.blend
+    }
+
+    /// The number of the next tick to run: [`state`](Self::state) is the state before it.
+    pub fn tick(&self) -> u64 {
+        self.ticks
+    }
+
+    /// How this peer takes part.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// The effects that were predicted, confirmed or cancelled since the last frame.
+    pub fn effects(&self) -> &[EffectEvent<G::Effect>] {
+        &self.effects
+    }
+
+    /// What happened to this peer since the last frame.
+    pub fn events(&self) -> &[Event<G>] {
+        &self.events
+    }
+}
+
+/// How a peer takes part at the moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// The first tick has not run yet.
+    #[non_exhaustive]
+    Starting {
+        /// The time until it does.
+        starts_in: Duration,
+    },
+    /// It plays the feed, and sends nothing.
+    Watching,
+    /// It has an intent, and is getting a seat or the state to play on.
+    Joining,
+    /// It watches while it waits for a seat.
+    #[non_exhaustive]
+    Queued {
+        /// 1 is next.
+        position: u32,
+    },
+    /// It has a seat, and predicts.
+    Playing,
+    /// Its link is up, but it has predicted as far as it may, and waits for a seal.
+    Paused,
+    /// Its link is down, and it is dialling again.
+    Reconnecting,
+}
+
+/// Names a command until it is final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CommandId {
+    player: PlayerId,
+    joined: u64,
+    number: u64,
+}
+
+impl CommandId {
+    #[doc(hidden)]
+    pub fn new(player: PlayerId, joined: u64, number: u64) -> Self {
+        Self { player, joined, number }
+    }
+
+    /// The command's author.
+    pub fn player(&self) -> PlayerId {
+        self.player
+    }
+}
+
+/// Why a local player has no seat any more, or got none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LeaveReason {
+    /// It had no intent for a while.
+    Passive,
+    /// Its facts kept arriving too late.
+    TooLate,
+    /// All seats are taken, and the queue is full.
+    QueueFull,
+    /// It was disconnected for longer than its seat is held.
+    Expired,
+}
+
+/// What became of a command whose author lost its seat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CommandFailure {
+    /// The seat was lost before the host got the command. It never applies.
+    NotApplied,
+    /// The seat expired during a disconnect. The command applied once before that, or never.
+    Unknown,
+}
+
+/// Something that happened to a peer.
+#[non_exhaustive]
+pub enum Event<G: Game> {
+    /// A local player has a seat.
+    #[non_exhaustive]
+    Seated {
+        /// The player.
+        player: PlayerId,
+    },
+    /// A local player has lost its seat, or was denied one.
+    #[non_exhaustive]
+    Unseated {
+        /// The player.
+        player: PlayerId,
+        /// Why.
+        reason: LeaveReason,
+    },
+    /// A local player's input or command missed its tick, and applies at a later one.
+    #[non_exhaustive]
+    Late {
+        /// The player.
+        player: PlayerId,
+        /// How much later.
+        ticks: u64,
+    },
+    /// A command will not be confirmed. Every command for which this does not come applies once.
+    #[non_exhaustive]
+    CommandFailed {
+        /// What issuing it returned.
+        id: CommandId,
+        /// The command.
+        command: G::Command,
+        /// What became of it.
+        failure: CommandFailure,
+    },
+    /// A link went down. The peer dials again by itself.
+    #[non_exhaustive]
+    Disconnected {
+        /// The cause, for people.
+        reason: String,
+    },
+    /// This peer's final state differs from the host's. It asks for a snapshot by itself.
+    #[non_exhaustive]
+    Desynced {
+        /// The checkpoint whose hash differs.
+        tick: u64,
+    },
+    /// The host's snapshot has replaced a state that differed.
+    #[non_exhaustive]
+    Repaired {
+        /// The snapshot's checkpoint.
+        tick: u64,
+    },
+    /// The peer jumped to a snapshot. It never delivers the effects of the ticks in between.
+    #[non_exhaustive]
+    Skipped {
+        /// The first tick left out.
+        from: u64,
+        /// The snapshot's checkpoint.
+        to: u64,
+    },
+}
+
+/// What a peer has done since it connected.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Corrections that changed the answer to a query.
+    pub rollbacks: u64,
+    /// Frames in which some input or other fact differed from its prediction. Classic netcode
+    /// would have rolled back in each.
+    pub raw_rollbacks: u64,
+    /// Ticks run again by rollbacks.
+    pub resimulated_ticks: u64,
+    /// The first tick that is not final here.
+    pub final_tick: u64,
+    /// Checkpoints whose hash equalled the host's.
+    pub checkpoints_verified: u64,
+    /// Checkpoints whose hash did not.
+    pub hash_mismatches: u64,
+    /// Snapshots that replaced a state that differed.
+    pub recoveries: u64,
+    /// Times that the feed skipped to a snapshot.
+    pub feed_gaps: u64,
+    /// Local facts that missed their tick.
+    pub late_facts: u64,
+    /// Effect deliveries that were dropped because the game loop did not collect them.
+    pub effects_dropped: u64,
+    /// The input delay now, in ticks.
+    pub input_delay: u32,
+    /// The median round trip to the server, as last measured.
+    pub round_trip: Duration,
+}

@@ -1,0 +1,237 @@
+//! A participant's transport part: it dials, watches for silence, and samples the host's clock.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+use hushnet_proto::{CloseCode, Ping, ServerMessage, client_message, server_message::Kind};
+use hushnet_sim::{Game, Rng};
+use prost::Message;
+
+use super::{ByRoute, Error, ErrorKind, ExchangeMail, Mail, RepairMail, Route, SessionMail};
+use crate::{
+    Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules, admission::HELLO_TIMEOUT,
+    clock::Sample, codec::printable, earliest, pacing::Backoff,
+};
+
+const ROUTES: [Route; 2] = [Route::Feed, Route::Host];
+/// A link that lasted this long was healthy, so the next attempt need not back off.
+const HEALTHY: Duration = Duration::from_secs(5);
+/// Pings per link timeout. All must be lost for a live link to look dead.
+const PINGS_PER_TIMEOUT: u32 = 8;
+
+/// Mail for [`Links`].
+#[derive(Debug)]
+pub enum LinksMail {
+    /// Which links there should be.
+    Want(ByRoute<bool>),
+    /// A dial has succeeded.
+    Opened(LinkId),
+    /// A dial reached a server with another key.
+    Untrusted(String),
+    /// Something happened on a link, or a dial failed.
+    Net(LinkId, NetEvent),
+    /// Another part wants a link closed. It is dialled again.
+    Close(LinkId, Closure),
+}
+
+struct Link {
+    id: LinkId,
+    opened: Option<Moment>,
+    rules: Option<Rules>,
+    heard: Moment,
+    ping_at: Option<Moment>,
+}
+
+impl Link {
+    fn timeout(&self, route: Route) -> Duration {
+        self.rules.map_or(HELLO_TIMEOUT, |rules| match route {
+            Route::Feed => rules.link_timeout + rules.flush * 2,
+            Route::Host => rules.link_timeout,
+        })
+    }
+}
+
+struct Line {
+    wanted: bool,
+    link: Option<Link>,
+    dial_at: Moment,
+    backoff: Backoff,
+}
+
+impl Line {
+    fn new(wanted: bool) -> Self {
+        let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+        Self { wanted, link: None, dial_at: Moment::ZERO, backoff }
+    }
+}
+
+/// Keeps up the links that the session wants.
+pub struct Links<G: Game> {
+    lines: ByRoute<Line>,
+    next_id: u64,
+    jitter: Rng,
+    failed: bool,
+    out: VecDeque<Mail<G>>,
+}
+
+impl<G: Game> Links<G> {
+    pub(super) fn new(seed: u64) -> Self {
+        Self {
+            lines: ByRoute { feed: Line::new(true), host: Line::new(false) },
+            next_id: 0,
+            jitter: Rng::new(seed),
+            failed: false,
+            out: VecDeque::new(),
+        }
+    }
+
+    fn find(&mut self, id: LinkId) -> Option<(Route, &mut Link)> {
+        let has = |&route: &Route| self.lines[route].link.as_ref().is_some_and(|l| l.id == id);
+        let route = ROUTES.into_iter().find(has)?;
+        Some((route, self.lines[route].link.as_mut()?))
+    }
+
+    fn receive(&mut self, now: Moment, id: LinkId, bytes: Bytes) -> Result<(), Closure> {
+        let Some((route, link)) = self.find(id) else { return Ok(()) };
+        let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
+        let mail = match kind.ok_or_else(|| Closure::refused("a message cannot be read"))? {
+            Kind::Welcome(_) if link.rules.is_some() => {
+                return Err(Closure::refused("a second welcome"));
+            }
+            Kind::Welcome(welcome) => {
+                let rules = Rules::try_from(welcome.rules.unwrap_or_default());
+                let rules = *link.rules.insert(rules.map_err(Closure::refused)?);
+                link.ping_at = (route == Route::Host).then_some(now);
+                let sent = link.opened.unwrap_or(now);
+                let sample = Sample { sent, received: now, clock: welcome.clock };
+                Mail::Exchange(ExchangeMail::Welcomed(id, route, rules, sample))
+            }
+            // A datagram can overtake the welcome. What it held is sent again.
+            _ if link.rules.is_none() => return Ok(()),
+            Kind::Pong(pong) => {
+                let sent = Duration::from_micros(pong.sent).min(now);
+                Mail::Session(SessionMail::Clock(Sample { sent, received: now, clock: pong.clock }))
+            }
+            kind => Mail::Exchange(ExchangeMail::Received(id, route, kind)),
+        };
+        link.heard = now;
+        self.out.push_back(mail);
+        Ok(())
+    }
+
+    fn close(&mut self, now: Moment, id: LinkId, closure: Closure) {
+        if self.find(id).is_some() {
+            self.out.push_back(Mail::Net(NetAction::Close(id, closure.clone())));
+            self.lose(now, id, closure);
+        }
+    }
+
+    fn lose(&mut self, now: Moment, id: LinkId, closure: Closure) {
+        let Some((route, link)) = self.find(id) else { return };
+        let healthy = link.opened.is_some_and(|opened| opened + HEALTHY <= now);
+        let line = &mut self.lines[route];
+        line.link = None;
+        if healthy || !line.wanted {
+            line.backoff.reset();
+        }
+        if line.wanted {
+            // Jitter keeps an audience that lost one server from coming back in one instant.
+            let wait = line.backoff.wait();
+            line.dial_at = now + wait / 2 + wait * self.jitter.below(1000) as u32 / 2000;
+        }
+        let reason = printable(&closure.reason);
+        let reason_if_lost = line.wanted.then(|| reason.clone());
+        self.out.push_back(Mail::Exchange(ExchangeMail::Down(id, route, reason_if_lost)));
+        let kind = match closure.code {
+            CloseCode::Incompatible => ErrorKind::Incompatible,
+            CloseCode::NoSuchArea => ErrorKind::NoSuchArea,
+            CloseCode::Replaced => ErrorKind::Replaced,
+            CloseCode::AreaFailed => ErrorKind::Game,
+            _ => return,
+        };
+        self.fail(Error::new(kind, reason));
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.failed = true;
+        self.out.push_back(Mail::Session(SessionMail::Failed(error)));
+    }
+
+    fn tend(&mut self, now: Moment, route: Route) {
+        let line = &mut self.lines[route];
+        line.wanted &= !self.failed;
+        let Some(link) = &mut line.link else {
+            if line.wanted && now >= line.dial_at {
+                self.next_id += 1;
+                let id = LinkId(self.next_id);
+                line.link = Some(Link { id, opened: None, rules: None, heard: now, ping_at: None });
+                self.out.push_back(Mail::Dial(id, route));
+            }
+            return;
+        };
+        let (id, timeout) = (link.id, link.timeout(route));
+        if !line.wanted {
+            self.close(now, id, Closure::new(CloseCode::Done, "the link is not needed"));
+        } else if now >= link.heard + timeout {
+            self.close(now, id, Closure::silent(timeout));
+        } else if link.ping_at.is_some_and(|ping_at| now >= ping_at) {
+            // The first second's pings come faster, to find the clock sooner.
+            let young = link.opened.is_some_and(|opened| now < opened + Duration::from_secs(1));
+            link.ping_at = Some(now + timeout / PINGS_PER_TIMEOUT / if young { 4 } else { 1 });
+            let ping = client_message::Kind::Ping(Ping { sent: now.as_micros() as u64 });
+            self.out.push_back(Mail::Net(NetAction::to_server(id, ping)));
+        }
+    }
+}
+
+impl<G: Game> Part for Links<G> {
+    type In = LinksMail;
+    type Out = Mail<G>;
+
+    fn handle(&mut self, now: Moment, mail: LinksMail) {
+        match mail {
+            LinksMail::Want(wanted) => {
+                ROUTES.into_iter().for_each(|route| self.lines[route].wanted = wanted[route]);
+            }
+            LinksMail::Opened(id) => {
+                if let Some((route, link)) = self.find(id) {
+                    (link.opened, link.heard) = (Some(now), now);
+                    self.out.push_back(Mail::Exchange(ExchangeMail::Opened(id, route)));
+                }
+            }
+            LinksMail::Untrusted(reason) => self.fail(Error::new(ErrorKind::Untrusted, reason)),
+            LinksMail::Net(id, NetEvent::Received(Channel::Bulk, bytes)) => {
+                if self.find(id).is_some() {
+                    self.out.push_back(Mail::Repair(RepairMail::Snapshot(id, bytes)));
+                }
+            }
+            LinksMail::Net(id, NetEvent::Received(_, bytes)) => {
+                if let Err(closure) = self.receive(now, id, bytes) {
+                    self.close(now, id, closure);
+                }
+            }
+            LinksMail::Net(id, NetEvent::Closed(closure)) => self.lose(now, id, closure),
+            // A client writes only its hello and rare reports to the stream.
+            LinksMail::Net(_, NetEvent::Backlogged(_)) => {}
+            LinksMail::Close(id, closure) => self.close(now, id, closure),
+        }
+        self.handle_timeout(now);
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        ROUTES.into_iter().for_each(|route| self.tend(now, route));
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        earliest(ROUTES.map(|route| match &self.lines[route] {
+            Line { link: Some(link), .. } => {
+                earliest([Some(link.heard + link.timeout(route)), link.ping_at])
+            }
+            Line { wanted, dial_at, .. } => wanted.then_some(*dial_at),
+        }))
+    }
+
+    fn poll_output(&mut self) -> Option<Mail<G>> {
+        self.out.pop_front()
+    }
+}

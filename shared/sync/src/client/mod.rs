@@ -1,0 +1,152 @@
+//! A participant in a hosted area: four parts, and the mail between them.
+//!
+//! ```text
+//! network -> Links -> Exchange <-> Session <-> the game loop
+//!              '----> Repair  <-----'
+//! ```
+//!
+//! A participant has up to two links. The feed link makes it a watcher. Its first intent opens
+//! the host link, and once it has a seat there the feed link is closed.
+
+mod author;
+mod delay;
+mod error;
+mod exchange;
+mod follower;
+mod frame;
+mod links;
+mod playout;
+mod repair;
+mod session;
+
+use std::time::Duration;
+
+pub use delay::InputDelay;
+pub use error::{Error, ErrorKind};
+pub use exchange::{Exchange, ExchangeMail};
+pub use frame::{CommandFailure, CommandId, Event, Frame, LeaveReason, Stats, Status};
+use hushnet_sim::{AreaId, Game, PlayerId};
+pub use links::{Links, LinksMail};
+pub use repair::{Repair, RepairMail, Verdict};
+pub use session::{Session, SessionMail};
+
+use crate::{InvalidSetting, LinkId, NetAction, admission::ClientId, codec::check_name, limits};
+
+/// What a link is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// Watching: sealed, filtered facts on the ordered stream.
+    Feed,
+    /// Playing: all facts, both ways, as datagrams.
+    Host,
+}
+
+/// One value for each [`Route`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ByRoute<T> {
+    feed: T,
+    host: T,
+}
+
+impl<T> std::ops::Index<Route> for ByRoute<T> {
+    type Output = T;
+
+    fn index(&self, route: Route) -> &T {
+        if route == Route::Feed { &self.feed } else { &self.host }
+    }
+}
+
+impl<T> std::ops::IndexMut<Route> for ByRoute<T> {
+    fn index_mut(&mut self, route: Route) -> &mut T {
+        if route == Route::Feed { &mut self.feed } else { &mut self.host }
+    }
+}
+
+/// Mail from one of a participant's parts.
+pub enum Mail<G: Game> {
+    /// For the transport part.
+    Links(LinksMail),
+    /// For the sync part.
+    Exchange(ExchangeMail),
+    /// For the rollback part.
+    Session(SessionMail<G>),
+    /// For the recovery part.
+    Repair(RepairMail),
+    /// For the network: open a link. Only the host link proves the client's identity.
+    Dial(LinkId, Route),
+    /// For the network.
+    Net(NetAction),
+}
+
+/// How a participant behaves.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The area that it takes part in.
+    pub area: AreaId,
+    /// Who it is.
+    pub client: ClientId,
+    /// A random number, new in each process.
+    pub instance: u64,
+    /// What its players are called.
+    pub name: String,
+    /// How many players share this connection.
+    pub local_players: usize,
+    /// How many ticks ahead its intents apply.
+    pub input_delay: InputDelay,
+    /// How long a player with no intent keeps its seat.
+    pub passive_after: Duration,
+}
+
+impl Settings {
+    /// The defaults, for one local player.
+    pub fn new(area: AreaId, client: ClientId, instance: u64) -> Self {
+        Self {
+            area,
+            client,
+            instance,
+            name: String::new(),
+            local_players: 1,
+            input_delay: InputDelay::default(),
+            passive_after: Duration::from_secs(3),
+        }
+    }
+
+    /// Checks every setting's range.
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        check_name(&self.name).map_err(|cause| InvalidSetting(cause.to_string()))?;
+        let players = 1..=limits::LOCAL_PLAYERS;
+        InvalidSetting::check("the number of local players", self.local_players, players)?;
+        let times = Duration::from_secs(1)..=Duration::from_secs(86_400);
+        InvalidSetting::check("the time before going passive", self.passive_after, times)?;
+        self.input_delay.validate()
+    }
+
+    /// The local players, by slot.
+    pub fn players(&self) -> Vec<PlayerId> {
+        self.client.players().take(self.local_players).collect()
+    }
+}
+
+/// The parts of one participant.
+pub struct Parts<G: Game> {
+    /// Links, liveness and clock samples.
+    pub links: Links<G>,
+    /// Deltas and acks.
+    pub exchange: Exchange<G>,
+    /// The timeline and the game.
+    pub session: Session<G>,
+    /// Verdicts and snapshots.
+    pub repair: Repair<G>,
+}
+
+impl<G: Game> Parts<G> {
+    /// A participant that starts out watching. The settings must be valid.
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            links: Links::new(settings.instance),
+            exchange: Exchange::new(),
+            session: Session::new(settings),
+            repair: Repair::new(),
+        }
+    }
+}

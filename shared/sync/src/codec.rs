@@ -1,0 +1,154 @@
+//! Between wire messages and a game's own types.
+
+use bytes::Bytes;
+use hushnet_proto::{self as proto, fact::Kind};
+use hushnet_sim::{
+    Fact, FactKind, FactOf, Game, GameError, SNAPSHOT_FORMAT, World, hash_bytes, player_id,
+    player_number,
+};
+use prost::Message;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::limits;
+
+/// Why a value cannot cross the wire.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct CodecError(pub String);
+
+fn check_size(what: &str, size: usize, limit: usize) -> Result<(), CodecError> {
+    if size > limit {
+        return Err(CodecError(format!("the {what} takes {size} bytes, and the limit is {limit}")));
+    }
+    Ok(())
+}
+
+fn encode<T: Serialize>(what: &str, value: &T, limit: usize) -> Result<Bytes, CodecError> {
+    let bytes = postcard::to_stdvec(value)
+        .map_err(|cause| CodecError(format!("the {what} cannot be encoded: {cause}")))?;
+    check_size(what, bytes.len(), limit)?;
+    Ok(bytes.into())
+}
+
+fn decode<T: DeserializeOwned>(what: &str, bytes: &[u8], limit: usize) -> Result<T, CodecError> {
+    check_size(what, bytes.len(), limit)?;
+    match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Ok(value),
+        _ => Err(CodecError(format!("the {what} is not one of this game's"))),
+    }
+}
+
+/// An input's bytes. The error names the type.
+pub fn encode_input<G: Game>(input: &G::Input) -> Result<Bytes, CodecError> {
+    encode("input", input, limits::INPUT_BYTES).map_err(named::<G::Input>)
+}
+
+/// A command's bytes. The error names the type.
+pub fn encode_command<G: Game>(command: &G::Command) -> Result<Bytes, CodecError> {
+    encode("command", command, limits::COMMAND_BYTES).map_err(named::<G::Command>)
+}
+
+fn named<T>(error: CodecError) -> CodecError {
+    CodecError(format!("{}: {error}", std::any::type_name::<T>()))
+}
+
+/// A fact as it travels.
+pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, CodecError> {
+    let kind = match &fact.kind {
+        FactKind::Join { name } => Kind::Join(proto::Join { name: name.clone() }),
+        FactKind::Return => Kind::Returned(proto::Return {}),
+        FactKind::Input { sequence, value } => Kind::Input(proto::InputChange {
+            sequence: *sequence,
+            value: encode_input::<G>(value)?,
+        }),
+        FactKind::Command { number, value, late_by } => Kind::Command(proto::Command {
+            number: *number,
+            value: encode_command::<G>(value)?,
+            late_by: *late_by,
+        }),
+        FactKind::Disconnect => Kind::Disconnect(proto::Disconnect {}),
+        FactKind::Leave => Kind::Leave(proto::Leave {}),
+    };
+    Ok(proto::Fact { tick, player: player_number(fact.player), kind: Some(kind) })
+}
+
+/// A fact as the simulation takes it. Its tick is left to the caller.
+pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError> {
+    let kind = match fact.kind.as_ref().ok_or_else(|| CodecError("a fact has no kind".into()))? {
+        Kind::Join(join) => {
+            check_name(&join.name)?;
+            FactKind::Join { name: join.name.clone() }
+        }
+        Kind::Returned(_) => FactKind::Return,
+        Kind::Input(input) => FactKind::Input {
+            sequence: input.sequence,
+            value: decode("input", &input.value, limits::INPUT_BYTES)?,
+        },
+        Kind::Command(command) => FactKind::Command {
+            number: command.number,
+            value: decode("command", &command.value, limits::COMMAND_BYTES)?,
+            late_by: command.late_by,
+        },
+        Kind::Disconnect(_) => FactKind::Disconnect,
+        Kind::Leave(_) => FactKind::Leave,
+    };
+    Ok(Fact { player: player_id(fact.player), kind })
+}
+
+/// Checks that a player's name is short, and safe to print.
+pub fn check_name(name: &str) -> Result<(), CodecError> {
+    check_size("name", name.len(), limits::NAME_BYTES)?;
+    if name.chars().any(is_unprintable) {
+        return Err(CodecError("the name holds a control character".into()));
+    }
+    Ok(())
+}
+
+/// Another machine's text, cut short and made safe to print on one line.
+pub fn printable(text: &str) -> String {
+    text.chars().take(400).map(|c| if is_unprintable(c) { '?' } else { c }).collect()
+}
+
+/// Control characters, line separators, and the marks that reorder the text around them.
+fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A checkpoint's state, encoded once for all who need it.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// The checkpoint.
+    pub tick: u64,
+    /// Its hash.
+    pub hash: u64,
+    /// The `Snapshot` message.
+    pub message: Bytes,
+}
+
+/// Encodes and hashes a state.
+pub fn encode_snapshot<G: Game>(world: &World<G>) -> Result<Snapshot, GameError> {
+    let (tick, state) = (world.tick(), world.encode()?);
+    let hash = hash_bytes(&state);
+    let message = proto::Snapshot { format: SNAPSHOT_FORMAT, hash, state: state.into() };
+    check_size("snapshot", message.encoded_len(), limits::SNAPSHOT_BYTES)
+        .map_err(|cause| GameError::unsavable(tick, cause))?;
+    Ok(Snapshot { tick, hash, message: message.encode_to_vec().into() })
+}
+
+/// Checks and decodes a `Snapshot` message.
+pub fn decode_snapshot<G: Game>(message: Bytes) -> Result<World<G>, GameError> {
+    let proto::Snapshot { format, hash, state } =
+        proto::Snapshot::decode(message).map_err(GameError::unreadable)?;
+    if format != SNAPSHOT_FORMAT {
+        let cause = format!("its format is {format}, and this build reads {SNAPSHOT_FORMAT}");
+        return Err(GameError::unreadable(cause));
+    }
+    if hash_bytes(&state) != hash {
+        return Err(GameError::unreadable("it does not match its hash"));
+    }
+    let world = World::decode(&state)?;
+    if world.tick() >= limits::TICKS {
+        return Err(GameError::unreadable("its tick is out of range"));
+    }
+    Ok(world)
+}

@@ -1,0 +1,201 @@
+//! An area's transport part: its players' links, their liveness, and their clock samples.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use hushnet_proto::{
+    ClientMessage, CloseCode, Play, Pong, Welcome, client_message, server_message,
+};
+use prost::Message;
+
+use super::{AreaSettings, HostClock, Mail, SequencerMail, SnapshotsMail};
+use crate::{
+    Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules, admission::ClientId, pacing::Bucket,
+    rules::micros,
+};
+
+/// Messages per second on one link, and its burst. A client sends at most 200 in a second.
+const MESSAGE_RATE: (u32, u32) = (500, 4000);
+/// Links beyond seats and queue, for clients that are on their way in or out.
+const SPARE_LINKS: usize = 64;
+/// A client's clock is implausible if it gains this share on the host's, plus a link timeout that
+/// allows for any change in delay. Crystals drift a hundredth as much.
+const FAST_CLOCK: f64 = 0.02;
+
+/// Mail for [`Gate`].
+#[derive(Debug)]
+pub enum GateMail {
+    /// A link was admitted to play.
+    Opened(LinkId, ClientId, Play),
+    /// Something happened on a link.
+    Net(LinkId, NetEvent),
+    /// The sequencer wants a link closed.
+    Close(LinkId, Closure),
+}
+
+struct Link {
+    client: ClientId,
+    instance: u64,
+    heard: Moment,
+    messages: Bucket,
+    /// The client's clock and the host's at the first ping.
+    first_ping: Option<(u64, Moment)>,
+    fast_clock: bool,
+}
+
+/// Keeps one link per client, and passes on what is well-formed.
+pub struct Gate {
+    rules: Rules,
+    clock: HostClock,
+    most_links: usize,
+    links: BTreeMap<LinkId, Link>,
+    /// No link falls silent before this.
+    check_at: Option<Moment>,
+    refused: u64,
+    out: VecDeque<Mail>,
+}
+
+impl Gate {
+    pub(super) fn new(settings: &AreaSettings, clock: HostClock) -> Self {
+        Self {
+            rules: settings.rules,
+            clock,
+            most_links: settings.seats + settings.queue + SPARE_LINKS,
+            links: BTreeMap::new(),
+            check_at: None,
+            refused: 0,
+            out: VecDeque::new(),
+        }
+    }
+
+    /// How many links were closed for breaking the protocol.
+    pub fn refused(&self) -> u64 {
+        self.refused
+    }
+
+    /// The connected clients whose clock runs implausibly fast.
+    pub fn fast_clocks(&self) -> impl Iterator<Item = ClientId> {
+        self.links.values().filter(|link| link.fast_clock).map(|link| link.client)
+    }
+
+    fn open(&mut self, now: Moment, id: LinkId, client: ClientId, play: Play) {
+        let old = self.links.iter().find(|(_, link)| link.client == client);
+        let replaced = old.map(|(&old_id, old)| {
+            let closure = if old.instance == play.instance {
+                Closure::new(CloseCode::Stale, "this client has a newer link")
+            } else {
+                Closure::new(CloseCode::Replaced, "another client connected with this identity")
+            };
+            (old_id, closure)
+        });
+        if replaced.is_none() && self.links.len() >= self.most_links {
+            let closure = Closure::new(CloseCode::Full, "the area takes no more players");
+            return self.out.push_back(Mail::Net(NetAction::Close(id, closure)));
+        }
+        let link = Link {
+            client,
+            instance: play.instance,
+            heard: now,
+            messages: Bucket::new(MESSAGE_RATE.0, MESSAGE_RATE.1),
+            first_ping: None,
+            fast_clock: false,
+        };
+        self.links.insert(id, link);
+        self.check_at.get_or_insert(now + self.rules.link_timeout);
+        let welcome = Welcome { rules: Some(self.rules.into()), clock: self.clock.read(now) };
+        self.send(id, server_message::Kind::Welcome(welcome));
+        // The new link goes first, so that the seats move to it with no disconnect in between.
+        self.out.push_back(Mail::Sequencer(SequencerMail::Opened(id, client, play)));
+        if let Some((old_id, closure)) = replaced {
+            self.close(old_id, closure);
+        }
+    }
+
+    fn receive(&mut self, now: Moment, id: LinkId, bytes: Bytes) -> Result<(), Closure> {
+        let Some(link) = self.links.get_mut(&id) else { return Ok(()) };
+        if !link.messages.take(now) {
+            return Err(Closure::refused("too many messages"));
+        }
+        link.heard = now;
+        match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
+            Some(client_message::Kind::Delta(delta)) => {
+                self.out.push_back(Mail::Sequencer(SequencerMail::Delta(id, delta)));
+            }
+            Some(client_message::Kind::Ping(ping)) => {
+                let (first_sent, first_heard) = *link.first_ping.get_or_insert((ping.sent, now));
+                let theirs = Duration::from_micros(ping.sent.saturating_sub(first_sent));
+                let ours = micros(now - first_heard) as f64;
+                let plausible = ours * (1.0 + FAST_CLOCK) + micros(self.rules.link_timeout) as f64;
+                link.fast_clock |= theirs.as_micros() as f64 > plausible;
+                let pong = Pong { sent: ping.sent, clock: self.clock.read(now) };
+                self.send(id, server_message::Kind::Pong(pong));
+            }
+            Some(client_message::Kind::Mismatch(_)) => {
+                self.out.push_back(Mail::Snapshots(SnapshotsMail::Mismatch(id)));
+            }
+            Some(client_message::Kind::Hello(_)) => return Err(Closure::refused("a second hello")),
+            None => return Err(Closure::refused("a message cannot be read")),
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, id: LinkId, kind: server_message::Kind) {
+        self.out.push_back(Mail::Net(NetAction::to_client(id, kind)));
+    }
+
+    fn close(&mut self, id: LinkId, closure: Closure) {
+        if self.forget(id) {
+            self.refused += u64::from(closure.code == CloseCode::Refused);
+            self.out.push_back(Mail::Net(NetAction::Close(id, closure)));
+        }
+    }
+
+    fn forget(&mut self, id: LinkId) -> bool {
+        let known = self.links.remove(&id).is_some();
+        if known {
+            self.out.push_back(Mail::Sequencer(SequencerMail::Gone(id)));
+            self.out.push_back(Mail::Snapshots(SnapshotsMail::Gone(id)));
+        }
+        known
+    }
+}
+
+impl Part for Gate {
+    type In = GateMail;
+    type Out = Mail;
+
+    fn handle(&mut self, now: Moment, mail: GateMail) {
+        match mail {
+            GateMail::Opened(id, client, play) => self.open(now, id, client, play),
+            GateMail::Net(id, NetEvent::Received(_, bytes)) => {
+                if let Err(closure) = self.receive(now, id, bytes) {
+                    self.close(id, closure);
+                }
+            }
+            GateMail::Net(id, NetEvent::Closed(_)) => drop(self.forget(id)),
+            // A player's stream carries little, and the transport caps what it holds.
+            GateMail::Net(_, NetEvent::Backlogged(_)) => {}
+            GateMail::Close(id, closure) => self.close(id, closure),
+        }
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        let timeout = self.rules.link_timeout;
+        let silent = self.links.iter().filter(|(_, link)| link.heard + timeout <= now);
+        for id in silent.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.close(id, Closure::silent(timeout));
+        }
+        self.check_at = self.links.values().map(|link| link.heard + timeout).min();
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        self.check_at
+    }
+
+    fn poll_output(&mut self) -> Option<Mail> {
+        self.out.pop_front()
+    }
+}

@@ -1,0 +1,260 @@
+//! Who plays, who waits, and at which tick each player's facts apply.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use hushnet_proto::{self as proto, UnseatedReason, fact::Kind, place::State};
+use hushnet_sim::{PlayerId, player_id, player_number};
+
+use super::AreaSettings;
+use crate::{Closure, Moment, admission::ClientId};
+
+/// Facts that one player may add while nothing is sealed, before the start or in a hung game.
+const FACTS_BETWEEN_SEALS: u32 = 4096;
+/// So few late facts may all come from single spikes, however long they span.
+const CHRONIC_FACTS: u32 = 5;
+/// How often those who wait are told that they have moved up.
+const QUEUE_NEWS: Duration = Duration::from_secs(1);
+
+/// Where in time the area is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Window {
+    pub now: Moment,
+    /// The first tick that still takes facts.
+    pub first_open: u64,
+    /// The tick that players are about to run.
+    pub present: u64,
+    /// The last tick that a fact may ask for.
+    pub last_open: u64,
+}
+
+/// What the sequencer must pass on.
+pub(super) enum Change {
+    Fact(proto::Fact),
+    Place(PlayerId, State),
+}
+
+struct Member {
+    joined: u64,
+    sequence: u64,
+    cursor: u64,
+    /// The tick of its latest join, return or disconnect. Nothing of it goes before that.
+    floor: u64,
+    /// The tick of its latest command. A later command must not overtake it.
+    command_tick: u64,
+    /// The latest tick of any of its facts. A disconnect or leave must not overtake any.
+    horizon: u64,
+    gone_since: Option<Moment>,
+    /// Since when, and how many times in a row, it has been too late.
+    late: Option<(Moment, u32)>,
+    unsealed_facts: u32,
+}
+
+struct Waiting {
+    player: PlayerId,
+    name: String,
+    told_position: u32,
+}
+
+pub(super) struct Seats {
+    settings: AreaSettings,
+    members: BTreeMap<PlayerId, Member>,
+    /// The ticks of leave facts that are still ahead. Their seats are not free yet.
+    leaving: BTreeMap<PlayerId, u64>,
+    queue: VecDeque<Waiting>,
+    queue_news_at: Moment,
+    pub changes: Vec<Change>,
+}
+
+impl Seats {
+    pub fn new(settings: &AreaSettings) -> Self {
+        Self {
+            settings: settings.clone(),
+            members: BTreeMap::new(),
+            leaving: BTreeMap::new(),
+            queue: VecDeque::new(),
+            queue_news_at: Moment::ZERO,
+            changes: Vec::new(),
+        }
+    }
+
+    pub fn seated(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn has_seat(&self, client: ClientId) -> bool {
+        client.players().any(|player| self.members.contains_key(&player))
+    }
+
+    pub fn is_waiting(&self, client: ClientId) -> bool {
+        self.queue.iter().any(|waiting| ClientId::of(waiting.player).0 == client)
+    }
+
+    /// Gives a player a seat, its seat back, or a place in the queue.
+    pub fn request(&mut self, window: Window, player: PlayerId, name: &str) {
+        if let Some(member) = self.members.get_mut(&player) {
+            member.late = None;
+            if member.gone_since.take().is_some() {
+                member.floor = window.present.max(member.floor + 1);
+                member.horizon = member.floor;
+                self.changes.push(fact(member.floor, player, Kind::Returned(proto::Return {})));
+            }
+            return self.changes.push(Change::Place(player, member.seated()));
+        }
+        if !self.queue.iter().any(|waiting| waiting.player == player) {
+            self.queue.push_back(Waiting { player, name: name.to_owned(), told_position: 0 });
+            self.promote(window);
+        }
+        let Some(at) = self.queue.iter().position(|waiting| waiting.player == player) else {
+            return;
+        };
+        if self.members.len() + at >= self.settings.seats + self.settings.queue {
+            self.release(window, player, Some(UnseatedReason::QueueFull));
+        } else {
+            self.tell_position(at);
+        }
+    }
+
+    /// Takes a player out of its seat or the queue, and tells it why if there is a reason.
+    pub fn release(&mut self, window: Window, player: PlayerId, reason: Option<UnseatedReason>) {
+        self.queue.retain(|waiting| waiting.player != player);
+        let mut command_number = 0;
+        if let Some(member) = self.members.remove(&player) {
+            let tick = window.present.max(member.horizon);
+            self.leaving.insert(player, tick);
+            self.changes.push(fact(tick, player, Kind::Leave(proto::Leave {})));
+            command_number = member.cursor;
+        }
+        if let Some(reason) = reason {
+            let state = State::Unseated(proto::Unseated { reason: reason.into(), command_number });
+            self.changes.push(Change::Place(player, state));
+        }
+    }
+
+    /// Disconnects all of a client's players at one tick.
+    pub fn disconnect(&mut self, window: Window, client: ClientId) {
+        self.queue.retain(|waiting| ClientId::of(waiting.player).0 != client);
+        let horizons = client.players().filter_map(|player| self.members.get(&player));
+        let tick = horizons.fold(window.present, |tick, member| tick.max(member.horizon));
+        for player in client.players() {
+            if let Some(member) = self.members.get_mut(&player)
+                && member.gone_since.is_none()
+            {
+                (member.gone_since, member.floor, member.horizon) = (Some(window.now), tick, tick);
+                self.changes.push(fact(tick, player, Kind::Disconnect(proto::Disconnect {})));
+            }
+        }
+    }
+
+    /// Accepts an input change or a command, at the first tick from its own that is still open.
+    pub fn accept(&mut self, window: Window, mut fact: proto::Fact) -> Result<(), Closure> {
+        let (player, wanted) = (player_id(fact.player), fact.tick);
+        if wanted > window.last_open {
+            let ahead = wanted.saturating_sub(window.present);
+            return Err(Closure::refused(format!("a fact is {ahead} ticks in the future")));
+        }
+        // Facts can be on their way while their author loses its seat.
+        let Some(member) = self.members.get_mut(&player) else { return Ok(()) };
+        if member.unsealed_facts >= FACTS_BETWEEN_SEALS {
+            return Err(Closure::refused("too many facts wait for a seal"));
+        }
+        fact.tick = wanted.max(window.first_open).max(member.floor);
+        match &mut fact.kind {
+            Some(Kind::Input(input)) if input.sequence <= member.sequence => return Ok(()),
+            Some(Kind::Input(input)) => member.sequence = input.sequence,
+            Some(Kind::Command(command)) if command.number <= member.cursor => return Ok(()),
+            Some(Kind::Command(command)) if command.number == member.cursor + 1 => {
+                fact.tick = fact.tick.max(member.command_tick);
+                (member.cursor, member.command_tick) = (command.number, fact.tick);
+                command.late_by = u32::try_from(fact.tick - wanted).unwrap_or(u32::MAX);
+            }
+            Some(Kind::Command(_)) => return Err(Closure::refused("a command skips a number")),
+            _ => return Err(Closure::refused("a client may author only inputs and commands")),
+        }
+        member.unsealed_facts += 1;
+        member.horizon = member.horizon.max(fact.tick);
+        self.changes.push(Change::Fact(fact));
+
+        let limit = self.settings.rules.ticks_in(self.settings.late_limit);
+        let too_late = window.first_open.saturating_sub(wanted) > limit;
+        let (since, count) = member.late.unwrap_or((window.now, 0));
+        member.late = too_late.then_some((since, count + 1));
+        if too_late && count >= CHRONIC_FACTS && window.now >= since + self.settings.late_patience {
+            self.release(window, player, Some(UnseatedReason::TooLate));
+        }
+        Ok(())
+    }
+
+    pub fn note_seal(&mut self) {
+        self.members.values_mut().for_each(|member| member.unsealed_facts = 0);
+    }
+
+    /// Frees the seats that were held for too long, and moves the queue up.
+    pub fn tidy(&mut self, window: Window) {
+        let expired = self.members.iter().filter(|(_, member)| {
+            member.gone_since.is_some_and(|since| since + self.settings.seat_hold <= window.now)
+        });
+        for player in expired.map(|(&player, _)| player).collect::<Vec<_>>() {
+            self.release(window, player, None);
+        }
+        self.promote(window);
+        if window.now >= self.queue_news_at {
+            self.queue_news_at = window.now + QUEUE_NEWS;
+            for at in 0..self.queue.len() {
+                if self.queue[at].told_position as usize != at + 1 {
+                    self.tell_position(at);
+                }
+            }
+        }
+    }
+
+    fn promote(&mut self, window: Window) {
+        self.leaving.retain(|_, tick| *tick >= window.present);
+        while self.members.len() + self.leaving.len() < self.settings.seats
+            && let Some(at) = self.queue.iter().position(|w| !self.leaving.contains_key(&w.player))
+            && let Some(Waiting { player, name, .. }) = self.queue.remove(at)
+        {
+            let member = Member::new(window.present);
+            self.changes.push(fact(member.joined, player, Kind::Join(proto::Join { name })));
+            self.changes.push(Change::Place(player, member.seated()));
+            self.members.insert(player, member);
+        }
+    }
+
+    fn tell_position(&mut self, at: usize) {
+        let (waiting, position) = (&mut self.queue[at], at as u32 + 1);
+        waiting.told_position = position;
+        self.changes.push(Change::Place(waiting.player, State::Queued(proto::Queued { position })));
+    }
+}
+
+impl Member {
+    fn new(joined: u64) -> Self {
+        Self {
+            joined,
+            sequence: 0,
+            cursor: 0,
+            floor: joined,
+            command_tick: joined,
+            horizon: joined,
+            gone_since: None,
+            late: None,
+            unsealed_facts: 0,
+        }
+    }
+
+    fn seated(&self) -> State {
+        let Self { joined, sequence: input_sequence, cursor: command_number, .. } = *self;
+        State::Seated(proto::Seated { joined, input_sequence, command_number })
+    }
+}
+
+fn fact(tick: u64, player: PlayerId, kind: Kind) -> Change {
+    Change::Fact(proto::Fact { tick, player: player_number(player), kind: Some(kind) })
+}

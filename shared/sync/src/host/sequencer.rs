@@ -1,0 +1,373 @@
+//! An area's sync part: it accepts facts, forwards them at once, and seals ticks.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use hushnet_proto::{
+    self as proto, CloseCode, Delta, Play, UnseatedReason, entry, fact, server_message,
+};
+use hushnet_sim::{Game, player_id};
+
+use super::{
+    AreaSettings, GateMail, HostClock, Mail, Ran, Run, SnapshotsMail,
+    seats::{Change, Seats, Window},
+};
+use crate::{
+    Closure, LinkId, Moment, NetAction, Part, Rules,
+    admission::ClientId,
+    codec::{CodecError, decode_fact},
+    delta::{Direction, Neighbour, Store},
+    earliest, limits,
+    pacing::Bucket,
+    relay::FanoutMail,
+    rules::micros,
+};
+
+/// How often seals are released. Each release costs every player one packet each way.
+const SEAL_INTERVAL: Duration = Duration::from_millis(50);
+/// Runs that may wait for the game, which bounds the mailbox of a game that is too slow.
+const RUNS_IN_FLIGHT: usize = 4;
+/// Store entries per seat: four seconds of an input that changes every tick at the default rate.
+const ENTRIES_PER_SEAT: usize = 256;
+/// How often seats are checked for expiry, and the queue is moved.
+const TIDY_INTERVAL: Duration = Duration::from_millis(100);
+/// A link with no seat and no place in the queue is closed after this.
+const IDLE_LINK: Duration = Duration::from_secs(10);
+
+/// Mail for [`Sequencer`].
+#[derive(Debug)]
+pub enum SequencerMail {
+    /// A client has a new link, which replaces any older one.
+    Opened(LinkId, ClientId, Play),
+    /// A delta arrived.
+    Delta(LinkId, Delta),
+    /// A link has ended.
+    Gone(LinkId),
+    /// The game has run some sealed ticks.
+    Ran(Ran),
+}
+
+/// What an area has done so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SequencerCounts {
+    /// The first tick whose seal is not released.
+    pub sealed: u64,
+    /// Seats in use.
+    pub seated: usize,
+    /// Players who wait for one.
+    pub queued: usize,
+    /// Input changes in sealed ticks.
+    pub input_changes: u64,
+    /// Those of them that the feed carried.
+    pub input_changes_fed: u64,
+}
+
+struct Client {
+    link: LinkId,
+    name: String,
+    neighbour: Neighbour,
+    round: u32,
+    facts: [Bucket; limits::LOCAL_PLAYERS],
+    seat_requests: Bucket,
+    busy_at: Moment,
+}
+
+/// Decides which facts happen, and when.
+pub struct Sequencer {
+    rules: Rules,
+    clock: HostClock,
+    check: fn(&proto::Fact) -> Result<(), CodecError>,
+    seats: Seats,
+    clients: BTreeMap<ClientId, Client>,
+    by_link: BTreeMap<LinkId, ClientId>,
+    store: Store,
+    /// All accepted facts from the checkpoint on: what a new player needs beside the snapshot.
+    facts: BTreeMap<u64, Vec<proto::Fact>>,
+    checkpoint: u64,
+    /// The first tick that has not been handed to the game.
+    cut: u64,
+    runs_in_flight: usize,
+    tidy_at: Moment,
+    counts: SequencerCounts,
+    out: VecDeque<Mail>,
+}
+
+impl Sequencer {
+    pub(super) fn new<G: Game>(settings: &AreaSettings, clock: HostClock, tick: u64) -> Self {
+        Self {
+            rules: settings.rules,
+            clock,
+            check: |fact| decode_fact::<G>(fact).map(drop),
+            seats: Seats::new(settings),
+            clients: BTreeMap::new(),
+            by_link: BTreeMap::new(),
+            store: Store::new(settings.seats.max(16) * ENTRIES_PER_SEAT),
+            facts: BTreeMap::new(),
+            checkpoint: tick,
+            cut: tick,
+            runs_in_flight: 0,
+            tidy_at: Moment::ZERO,
+            counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
+            out: VecDeque::new(),
+        }
+    }
+
+    /// What the area has done so far.
+    pub fn counts(&self) -> SequencerCounts {
+        SequencerCounts { seated: self.seats.seated(), queued: self.seats.queued(), ..self.counts }
+    }
+
+    /// How many facts, entries and clients are held.
+    pub fn footprint(&self) -> usize {
+        let clients: usize = self.clients.values().map(|client| 1 + client.neighbour.count()).sum();
+        self.facts.values().map(Vec::len).sum::<usize>() + self.store.count() + clients
+    }
+
+    /// The first tick whose acceptance window has not ended.
+    fn unexpired(&self, now: Moment) -> u64 {
+        self.rules.ticks_due(self.clock.read(now) - micros(self.rules.acceptance))
+    }
+
+    fn window(&self, now: Moment) -> Window {
+        // Players pause at the prediction limit, so when the game lags that is their present.
+        let limit = self.counts.sealed + self.rules.ticks_in(self.rules.prediction);
+        let first_open = self.unexpired(now).min(limit).max(self.cut);
+        let present = self.rules.ticks_due(self.clock.read(now)).min(limit).max(first_open);
+        let last_open = limit.max(present) + u64::from(limits::INPUT_DELAY_TICKS);
+        Window { now, first_open, present, last_open }
+    }
+
+    fn open(&mut self, now: Moment, link: LinkId, id: ClientId, play: Play) {
+        // After a stall a client sends all that it made in up to a link timeout.
+        let rate = 2 * (self.rules.tick_rate + limits::COMMANDS_PER_SECOND);
+        let burst = rate * (self.rules.link_timeout.as_secs() as u32 + 2);
+        let window = self.window(now);
+        for (slot, player) in (0..).zip(id.players()) {
+            if play.slots.contains(&slot) {
+                self.seats.request(window, player, &play.name);
+            } else {
+                self.seats.release(window, player, None);
+            }
+        }
+        let client = Client {
+            link,
+            name: play.name,
+            neighbour: Neighbour::new(Direction::DOWN, Direction::UP),
+            round: 0,
+            facts: std::array::from_fn(|_| Bucket::new(rate, burst)),
+            seat_requests: Bucket::new(8, 32),
+            busy_at: now,
+        };
+        if let Some(old) = self.clients.insert(id, client) {
+            self.by_link.remove(&old.link);
+        }
+        self.by_link.insert(link, id);
+    }
+
+    fn drop_link(&mut self, now: Moment, link: LinkId) {
+        if let Some(id) = self.by_link.remove(&link) {
+            self.clients.remove(&id);
+            self.seats.disconnect(self.window(now), id);
+        }
+    }
+
+    fn close(&mut self, now: Moment, link: LinkId, closure: Closure) {
+        self.drop_link(now, link);
+        self.out.push_back(Mail::Gate(GateMail::Close(link, closure)));
+    }
+
+    fn receive(&mut self, now: Moment, link: LinkId, delta: Delta) -> Result<(), Closure> {
+        let window = self.window(now);
+        let Some(&id) = self.by_link.get(&link) else { return Ok(()) };
+        let client = self.clients.get_mut(&id).expect("every link has its client");
+        if delta.round == client.round {
+            client.neighbour.handle_ack(now, delta.ack, &self.store);
+        }
+        for entry in client.neighbour.handle_entries(now, delta.first_id, delta.entries) {
+            match entry {
+                entry::Kind::Fact(fact) => {
+                    let (author, slot) = ClientId::of(player_id(fact.player));
+                    if author != id {
+                        return Err(Closure::refused("a fact names another client's player"));
+                    }
+                    if !client.facts[slot].take(now) {
+                        return Err(Closure::refused("too many facts"));
+                    }
+                    (self.check)(&fact).map_err(Closure::refused)?;
+                    self.seats.accept(window, fact)?;
+                }
+                entry::Kind::Seat(request) => {
+                    let slot = request.slot as usize;
+                    if slot >= limits::LOCAL_PLAYERS || !client.seat_requests.take(now) {
+                        return Err(Closure::refused("too many seat requests"));
+                    }
+                    if request.wanted {
+                        self.seats.request(window, id.player(slot), &client.name);
+                    } else {
+                        self.seats.release(window, id.player(slot), Some(UnseatedReason::Asked));
+                    }
+                }
+                entry::Kind::Seal(_) => return Err(Closure::refused("only the host seals")),
+            }
+        }
+        Ok(())
+    }
+
+    /// The end of the next run: a seal interval on, or the checkpoint if that is sooner.
+    fn next_cut(&self) -> u64 {
+        let step = self.rules.ticks_in(SEAL_INTERVAL).max(1);
+        (self.cut + step).min(self.rules.checkpoint_after(self.cut))
+    }
+
+    fn cut_runs(&mut self, now: Moment) {
+        let unexpired = self.unexpired(now);
+        while self.runs_in_flight < RUNS_IN_FLIGHT && self.next_cut() <= unexpired {
+            let end = unexpired.min(self.rules.checkpoint_after(self.cut));
+            let ticks = self.facts.range(self.cut..end);
+            let facts: Vec<_> = ticks.flat_map(|(_, facts)| facts).cloned().collect();
+            self.counts.input_changes += count_inputs(&facts);
+            self.out.push_back(Mail::Authority(Run { end, facts }));
+            self.cut = end;
+            self.runs_in_flight += 1;
+        }
+    }
+
+    fn release(&mut self, now: Moment, ran: Ran) {
+        let tick = ran.end();
+        self.runs_in_flight -= 1;
+        self.counts.sealed = tick;
+        self.counts.input_changes_fed += count_inputs(&ran.batch.facts);
+        self.seats.note_seal();
+        self.store.push(now, entry::Kind::Seal(proto::Seal { tick, hash: ran.batch.hash }));
+        if let Some(snapshot) = &ran.snapshot {
+            self.checkpoint = tick;
+            self.facts = self.facts.split_off(&tick);
+            self.out.push_back(Mail::Snapshots(SnapshotsMail::Checkpoint(snapshot.clone())));
+        }
+        self.out.push_back(Mail::Relay(FanoutMail::Sealed(ran)));
+    }
+
+    fn tidy(&mut self, now: Moment) {
+        self.tidy_at = now + TIDY_INTERVAL;
+        self.seats.tidy(self.window(now));
+        let mut idle = Vec::new();
+        for (&id, client) in &mut self.clients {
+            if client.busy_at + IDLE_LINK <= now {
+                client.busy_at = now;
+                if !self.seats.has_seat(id) && !self.seats.is_waiting(id) {
+                    idle.push(client.link);
+                }
+            }
+        }
+        for link in idle {
+            self.close(now, link, Closure::new(CloseCode::Done, "the link has no player"));
+        }
+    }
+
+    /// Stores the new facts, and tells clients of their new places.
+    fn publish(&mut self, now: Moment) {
+        let mut places = BTreeMap::<ClientId, proto::Seats>::new();
+        for change in self.seats.changes.drain(..) {
+            match change {
+                Change::Fact(fact) => {
+                    self.facts.entry(fact.tick).or_default().push(fact.clone());
+                    self.store.push(now, entry::Kind::Fact(fact));
+                }
+                Change::Place(player, state) => {
+                    let (id, slot) = ClientId::of(player);
+                    let place = proto::Place { slot: slot as u32, state: Some(state) };
+                    places.entry(id).or_default().places.push(place);
+                }
+            }
+        }
+        for (id, seats) in places {
+            let Some(client) = self.clients.get_mut(&id) else { continue };
+            client.busy_at = now;
+            let message = NetAction::to_client(client.link, server_message::Kind::Seats(seats));
+            self.out.push_back(Mail::Net(message));
+            if !self.seats.has_seat(id) {
+                client.neighbour.send_from(None);
+            } else if client.neighbour.needs().is_none() {
+                self.start(id);
+            }
+        }
+    }
+
+    /// Brings a client up to date from the checkpoint, and sends it deltas from here on.
+    fn start(&mut self, id: ClientId) {
+        let client = self.clients.get_mut(&id).expect("only connected clients are started");
+        client.round = client.round.wrapping_add(1);
+        client.neighbour.send_from(Some(self.store.next_id()));
+        let start = server_message::Kind::Start(proto::Start {
+            checkpoint: self.checkpoint,
+            facts: self.facts.values().flatten().cloned().collect(),
+            sealed: self.counts.sealed,
+            next_id: self.store.next_id(),
+            round: client.round,
+        });
+        self.out.push_back(Mail::Net(NetAction::to_client(client.link, start)));
+        self.out.push_back(Mail::Snapshots(SnapshotsMail::Start(client.link)));
+    }
+
+    fn transmit(&mut self, now: Moment) {
+        let (mut needed, mut behind) = (self.store.next_id(), Vec::new());
+        for (&id, client) in &mut self.clients {
+            if client.neighbour.is_behind(&self.store) {
+                behind.push(id);
+                continue;
+            }
+            for delta in client.neighbour.transmit(now, &self.store) {
+                let delta = server_message::Kind::Delta(Delta { round: client.round, ..delta });
+                self.out.push_back(Mail::Net(NetAction::to_client(client.link, delta)));
+            }
+            needed = needed.min(client.neighbour.needs().unwrap_or(needed));
+        }
+        behind.into_iter().for_each(|id| self.start(id));
+        self.store.forget_before(needed);
+    }
+}
+
+fn count_inputs(facts: &[proto::Fact]) -> u64 {
+    facts.iter().filter(|fact| matches!(fact.kind, Some(fact::Kind::Input(_)))).count() as u64
+}
+
+impl Part for Sequencer {
+    type In = SequencerMail;
+    type Out = Mail;
+
+    fn handle(&mut self, now: Moment, mail: SequencerMail) {
+        match mail {
+            SequencerMail::Opened(link, id, play) => self.open(now, link, id, play),
+            SequencerMail::Delta(link, delta) => {
+                if let Err(closure) = self.receive(now, link, delta) {
+                    self.close(now, link, closure);
+                }
+            }
+            SequencerMail::Gone(link) => self.drop_link(now, link),
+            SequencerMail::Ran(ran) => self.release(now, ran),
+        }
+        self.handle_timeout(now);
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        if now >= self.tidy_at {
+            self.tidy(now);
+        }
+        self.publish(now);
+        self.cut_runs(now);
+        self.transmit(now);
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        let expiry = self.rules.time_of(self.next_cut() - 1) + micros(self.rules.acceptance);
+        let cut = (self.runs_in_flight < RUNS_IN_FLIGHT).then(|| self.clock.moment_of(expiry));
+        let deltas = self.clients.values().map(|client| client.neighbour.deadline(&self.store));
+        earliest(deltas.chain([cut, Some(self.tidy_at)]))
+    }
+
+    fn poll_output(&mut self) -> Option<Mail> {
+        self.out.pop_front()
+    }
+}

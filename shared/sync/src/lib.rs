@@ -1,0 +1,20 @@
+//! hushnet's protocol, as state machines with no clock and no I/O.
+//!
+//! Each machine is a [`Part`]: it is handed the time and its mail, and asked for its output. The
+//! actors and the simulator drive the same parts, and hold no protocol rule themselves.
+
+pub mod admission;
+pub mod client;
+pub mod codec;
+pub mod delta;
+pub mod host;
+pub mod limits;
+pub mod relay;
+
+mod clock;
+mod pacing;
+mod part;
+mod rules;
+
+pub use part::{Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, earliest};
+pub use rules::{AreaTime, InvalidSetting, Rules};

@@ -1,0 +1,42 @@
+//! The fixed limits of the protocol. Settable ones are in [`Rules`](crate::Rules) and
+//! [`AreaSettings`](crate::host::AreaSettings).
+
+/// The version of the protocol. Both sides of a link must speak the same one.
+pub const PROTOCOL: u32 = 1;
+
+/// An encoded input. Inputs are resent, so several must fit one datagram.
+pub const INPUT_BYTES: usize = 128;
+
+/// An encoded command. One must fit a datagram with room to spare.
+pub const COMMAND_BYTES: usize = 512;
+
+/// A player's name, in UTF-8.
+pub const NAME_BYTES: usize = 32;
+
+/// The entries of one delta. QUIC assures only a little over 1 kB per datagram.
+pub const DELTA_BYTES: usize = 1000;
+
+/// A client's message on the ordered stream. The largest is its hello.
+pub const CLIENT_MESSAGE_BYTES: usize = 4 << 10;
+
+/// A server's message on the ordered stream. The largest holds all facts since a checkpoint.
+pub const SERVER_MESSAGE_BYTES: usize = 16 << 20;
+
+/// An encoded snapshot.
+pub const SNAPSHOT_BYTES: usize = 64 << 20;
+
+/// Local players on one connection. A player's slot is the low three bits of its id.
+pub const LOCAL_PLAYERS: usize = 8;
+
+/// Input delay, in ticks.
+pub const INPUT_DELAY_TICKS: u32 = 60;
+
+/// Commands that one player may issue per second.
+pub const COMMANDS_PER_SECOND: u32 = 30;
+
+/// One player's commands that are not final yet.
+pub const PENDING_COMMANDS: usize = 64;
+
+/// Ticks stay below this, so that no sum of ticks and no tick's time overflows. It is 35 years
+/// at 1,000 ticks a second.
+pub const TICKS: u64 = 1 << 40;

@@ -1,0 +1,129 @@
+//! The contract between a state machine and whatever drives it.
+
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+use hushnet_proto::{ClientMessage, CloseCode, ServerMessage, client_message, server_message};
+use prost::Message;
+
+/// A reading of the driver's monotonic clock, from any origin.
+pub type Moment = Duration;
+
+/// A state machine. After every `handle` call the driver drains [`poll_output`](Part::poll_output)
+/// and asks [`poll_timeout`](Part::poll_timeout) again.
+///
+/// Mail from one part to another must arrive in order. Nothing else is assumed about timing.
+pub trait Part: Send + 'static {
+    /// What it is sent.
+    type In: Send + 'static;
+    /// What it sends.
+    type Out;
+
+    /// Takes one piece of mail.
+    fn handle(&mut self, now: Moment, mail: Self::In);
+
+    /// Does what is due. Calling it early is harmless.
+    fn handle_timeout(&mut self, now: Moment) {
+        let _ = now;
+    }
+
+    /// When something is next due.
+    fn poll_timeout(&self) -> Option<Moment> {
+        None
+    }
+
+    /// The next piece of outgoing mail.
+    fn poll_output(&mut self) -> Option<Self::Out>;
+}
+
+/// The first of some deadlines.
+pub fn earliest(deadlines: impl IntoIterator<Item = Option<Moment>>) -> Option<Moment> {
+    deadlines.into_iter().flatten().min()
+}
+
+/// One connection. A node never uses an id twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId(pub u64);
+
+/// How a message travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    /// It may be lost, doubled or overtaken.
+    Datagram,
+    /// It arrives, in order with the others on this channel.
+    Stream,
+    /// It arrives whole and delays nothing else, unless a later one on this channel cancels it.
+    Bulk,
+}
+
+/// Why a link ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Closure {
+    /// The kind of cause.
+    pub code: CloseCode,
+    /// The cause, for people.
+    pub reason: String,
+}
+
+impl Closure {
+    /// A closure with this cause.
+    pub fn new(code: CloseCode, reason: impl ToString) -> Self {
+        Self { code, reason: reason.to_string() }
+    }
+
+    /// The other side broke the protocol.
+    pub fn refused(reason: impl ToString) -> Self {
+        Self::new(CloseCode::Refused, reason)
+    }
+
+    /// The other side has been silent for too long.
+    pub fn silent(time: Duration) -> Self {
+        Self::new(CloseCode::TimedOut, format!("no answer for {:.1} s", time.as_secs_f64()))
+    }
+}
+
+impl fmt::Display for Closure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
+/// What a driver reports about a link.
+#[derive(Clone, Debug)]
+pub enum NetEvent {
+    /// A message arrived.
+    Received(Channel, Bytes),
+    /// Whether the ordered stream holds more than the other side is taking.
+    Backlogged(bool),
+    /// The link ended, and not because this side asked.
+    Closed(Closure),
+}
+
+/// What a part asks a driver to do with a link. A link that has ended is ignored.
+#[derive(Clone, Debug)]
+pub enum NetAction {
+    /// Sends a message.
+    Send(LinkId, Channel, Bytes),
+    /// Ends the link, or the attempt to open it.
+    Close(LinkId, Closure),
+}
+
+impl NetAction {
+    /// Sends a client's message on the channel that its kind travels on.
+    pub fn to_server(link: LinkId, kind: client_message::Kind) -> Self {
+        use client_message::Kind::{Delta, Ping};
+        let channel = channel(matches!(kind, Delta(_) | Ping(_)));
+        Self::Send(link, channel, ClientMessage { kind: Some(kind) }.encode_to_vec().into())
+    }
+
+    /// Sends a server's message on the channel that its kind travels on.
+    pub fn to_client(link: LinkId, kind: server_message::Kind) -> Self {
+        use server_message::Kind::{Delta, Pong};
+        let channel = channel(matches!(kind, Delta(_) | Pong(_)));
+        Self::Send(link, channel, ServerMessage { kind: Some(kind) }.encode_to_vec().into())
+    }
+}
+
+fn channel(may_be_lost: bool) -> Channel {
+    if may_be_lost { Channel::Datagram } else { Channel::Stream }
+}
