@@ -30,7 +30,8 @@ impl InputDelay {
         Self { least, most }
     }
 
-    pub(super) fn validate(&self) -> Result<(), InvalidSetting> {
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
         InvalidSetting::check("the input delay", self.most, 0..=limits::INPUT_DELAY_TICKS)?;
         InvalidSetting::check("the least input delay", self.least, 0..=self.most)
     }

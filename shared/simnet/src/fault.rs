@@ -1,0 +1,132 @@
+//! Faults, and their syntax: `KIND:WHO@START[+LENGTH]`.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+/// A clock that is off by more than half is no clock.
+const MOST_SKEW: i64 = 500_000;
+
+/// A node of a simulated event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Who {
+    /// The area's host.
+    Host,
+    /// A client with bots.
+    Player(usize),
+    /// A client without.
+    Watcher(usize),
+}
+
+/// What goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// They reach each other and nobody else.
+    Cut,
+    /// What they send is lost.
+    Mute,
+    /// They are frozen.
+    Pause,
+    /// They vanish. With a length they start again, with no memory but their identity.
+    Crash,
+    /// They first appear at the start.
+    Join,
+    /// Their final state is altered.
+    Corrupt,
+    /// Their clock gains this many parts per million.
+    Skew(i64),
+}
+
+/// Something that goes wrong for some nodes, for a while.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// What.
+    pub kind: FaultKind,
+    /// For whom.
+    pub who: Vec<Who>,
+    /// From when.
+    pub start: Duration,
+    /// For how long, or until all faults heal.
+    pub length: Option<Duration>,
+}
+
+const NAMES: [(&str, FaultKind); 6] = [
+    ("cut", FaultKind::Cut),
+    ("mute", FaultKind::Mute),
+    ("pause", FaultKind::Pause),
+    ("crash", FaultKind::Crash),
+    ("join", FaultKind::Join),
+    ("corrupt", FaultKind::Corrupt),
+];
+
+impl FromStr for Who {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |prefix: char| text.strip_prefix(prefix)?.parse().ok();
+        let host = (text == "host").then_some(Self::Host);
+        host.or(number('p').map(Self::Player))
+            .or(number('w').map(Self::Watcher))
+            .ok_or_else(|| format!("{text:?} is nobody: name p0, p1, …, w0, w1, … or host"))
+    }
+}
+
+impl FromStr for FaultKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(ppm) = text.strip_prefix("skew=") {
+            let ppm = ppm.parse().ok().filter(|ppm| (-MOST_SKEW..=MOST_SKEW).contains(ppm));
+            let range = || format!("a skew is a whole number from -{MOST_SKEW} to {MOST_SKEW}");
+            return ppm.map(Self::Skew).ok_or_else(range);
+        }
+        NAMES.iter().find(|(name, _)| *name == text).map(|&(_, kind)| kind).ok_or_else(|| {
+            format!("{text:?} is no fault: use cut, mute, pause, crash, join, corrupt or skew=PPM")
+        })
+    }
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let shape = || "a fault is KIND:WHO@START[+LENGTH], like cut:p0@10s+400ms".to_owned();
+        let (kind, rest) = text.split_once(':').ok_or_else(shape)?;
+        let (who, when) = rest.split_once('@').ok_or_else(shape)?;
+        let (start, length) = when.split_once('+').map_or((when, None), |(s, l)| (s, Some(l)));
+        let time = |text: &str| {
+            humantime::parse_duration(text)
+                .map_err(|_| format!("{text:?} is no time: write it like 400ms, 10s or 2m"))
+        };
+        let fault = Self {
+            kind: kind.parse()?,
+            who: who.split(',').map(str::parse).collect::<Result<_, _>>()?,
+            start: time(start)?,
+            length: length.map(time).transpose()?,
+        };
+        if matches!(fault.kind, FaultKind::Join | FaultKind::Corrupt) && length.is_some() {
+            return Err(format!("{kind} happens in an instant, and takes no length"));
+        }
+        Ok(fault)
+    }
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("host"),
+            Self::Player(number) => write!(f, "p{number}"),
+            Self::Watcher(number) => write!(f, "w{number}"),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let FaultKind::Skew(ppm) = self.kind {
+            write!(f, "skew={ppm}")?;
+        }
+        let name = NAMES.iter().find(|(_, kind)| *kind == self.kind).map_or("", |(name, _)| name);
+        let who: Vec<_> = self.who.iter().map(Who::to_string).collect();
+        write!(f, "{name}:{}@{}ms", who.join(","), self.start.as_millis())?;
+        self.length.map_or(Ok(()), |length| write!(f, "+{}ms", length.as_millis()))
+    }
+}

@@ -1,0 +1,178 @@
+//! A family of games for property tests. The area's name picks the rules.
+//!
+//! Which queries run, whom they ask and what they capture all depend on the state, and every
+//! answer is mixed into the state. One missed rollback therefore changes the hash for good.
+
+use std::collections::BTreeMap;
+
+use hushnet_sim::{AreaId, Bot, Game, PlayerId, Rng, Tick, Tools, hash_bytes, player_number};
+use serde::{Deserialize, Serialize};
+
+/// Things that may exist at once, which keeps the state's size flat.
+const THINGS: usize = 12;
+
+/// A stick and some buttons.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pad {
+    /// The stick.
+    pub axis: i8,
+    /// One bit for each button.
+    pub buttons: u8,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Action {
+    /// Asks whether the stick is past a threshold that the player's own state sets.
+    Lean,
+    /// Asks for a button that the shared state picks, and spawns a thing if it is down.
+    Press,
+    /// Asks about a player that the state picks, who may have no seat.
+    Spy,
+    /// Asks a second question only if the first is answered with yes.
+    Combo,
+    /// Asks whether the player's link is up.
+    Ping,
+    /// Reads the player's commands.
+    Obey,
+    /// Reads everybody's commands.
+    Overhear,
+}
+
+/// An action that a player takes while its state, modulo `period`, is 0.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Rule {
+    period: u64,
+    action: Action,
+}
+
+/// One game of the family. With `GUESS` it predicts that a stick returns to rest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Generated<const GUESS: bool> {
+    rules: Vec<Rule>,
+    shared: u64,
+    bodies: BTreeMap<PlayerId, u64>,
+    things: Vec<u64>,
+    last_player: Option<PlayerId>,
+}
+
+fn mix(state: &mut u64, value: u64) {
+    *state = (*state ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+}
+
+impl<const GUESS: bool> Generated<GUESS> {
+    fn act(&mut self, cx: &mut Tick<'_, Self>, player: PlayerId, body: u64, action: Action) -> u64 {
+        let button = 1 << (self.shared % 3);
+        match action {
+            Action::Lean => {
+                let threshold = (body >> 8) as i8 / 2;
+                u64::from(cx.query(player, move |pad| pad.axis > threshold))
+            }
+            Action::Press if cx.query(player, move |pad| pad.buttons & button != 0) => {
+                let thing = cx.rng().bits();
+                self.things.push(thing);
+                cx.emit((player, thing as u8));
+                thing
+            }
+            Action::Press => 0,
+            Action::Spy => {
+                let other = self.last_player.unwrap_or(player);
+                cx.query(other, |pad| pad.axis / 64) as u64
+            }
+            Action::Combo => u64::from(
+                cx.query(player, |pad| pad.buttons & 1 != 0)
+                    && cx.query(player, |pad| pad.axis < 0),
+            ),
+            Action::Ping => u64::from(cx.is_connected(player)),
+            Action::Obey => cx.commands_of(player).fold(0, |sum, issued| {
+                sum * 31 % 65_521 + u64::from(*issued.command()) + u64::from(issued.late_by())
+            }),
+            Action::Overhear => cx.commands().count() as u64,
+        }
+    }
+}
+
+impl<const GUESS: bool> Game for Generated<GUESS> {
+    const ID: &'static str = "generated/1";
+    type Input = Pad;
+    type Command = u32;
+    type Effect = (PlayerId, u8);
+
+    fn new(area: &AreaId) -> Option<Self> {
+        use Action::{Combo, Lean, Obey, Overhear, Ping, Press, Spy};
+        let actions = [Lean, Press, Spy, Combo, Ping, Obey, Overhear];
+        let mut rng = Rng::new(hash_bytes(area.as_str().as_bytes()));
+        let count = 2 + rng.below(6);
+        let rule = |_| Rule { period: 1 + rng.below(9), action: actions[rng.below(7) as usize] };
+        let rules = (0..count).map(rule).collect();
+        Some(Self {
+            rules,
+            shared: 1,
+            bodies: BTreeMap::new(),
+            things: Vec::new(),
+            last_player: None,
+        })
+    }
+
+    fn tick(&mut self, cx: &mut Tick<'_, Self>) {
+        for joined in cx.joined() {
+            self.bodies.insert(joined.player(), player_number(joined.player()));
+            mix(&mut self.shared, hash_bytes(joined.name().as_bytes()));
+        }
+        for player in cx.turn_order() {
+            let mut body = self.bodies.get(&player).copied().unwrap_or(0);
+            for index in 0..self.rules.len() {
+                let Rule { period, action } = self.rules[index];
+                if body.is_multiple_of(period) {
+                    let answer = self.act(cx, player, body, action);
+                    mix(&mut body, answer);
+                }
+            }
+            mix(&mut body, cx.number());
+            mix(&mut self.shared, body);
+            self.bodies.insert(player, body);
+            self.last_player = Some(player);
+        }
+        for player in cx.left() {
+            mix(&mut self.shared, self.bodies.remove(&player).unwrap_or(0));
+        }
+        self.things.drain(..self.things.len().saturating_sub(THINGS));
+    }
+
+    fn predict(held: &Pad, age: u64) -> Option<Pad> {
+        (GUESS && age >= 3).then(|| Pad { axis: held.axis >> (age / 3).min(7), ..*held })
+    }
+}
+
+impl<const GUESS: bool> Tools for Generated<GUESS> {
+    fn bot(seed: u64) -> Box<dyn Bot<Self>> {
+        Box::new(Fidget { rng: Rng::new(seed), pad: Pad::default(), away: 0, restless: true })
+    }
+}
+
+/// Twitches, holds still, and now and then walks away for long enough to go passive.
+struct Fidget {
+    rng: Rng,
+    pad: Pad,
+    away: u64,
+    restless: bool,
+}
+
+impl<const GUESS: bool> Bot<Generated<GUESS>> for Fidget {
+    fn intent(&mut self, _: &Generated<GUESS>, _: PlayerId) -> Option<Pad> {
+        self.away = if self.rng.chance(1, 900) { self.rng.below(360) } else { self.away };
+        self.away = self.away.saturating_sub(1);
+        self.restless ^= self.rng.chance(1, 90);
+        if self.restless {
+            self.pad.axis = self.pad.axis.wrapping_add(self.rng.range(-9..10) as i8);
+        }
+        if self.rng.chance(1, 20) {
+            self.pad.buttons ^= 1 << self.rng.below(3);
+        }
+        (self.away == 0).then_some(self.pad)
+    }
+
+    fn command(&mut self, _: &Generated<GUESS>, _: PlayerId) -> Option<u32> {
+        // Few values, so that equal commands often follow each other.
+        (self.away == 0 && self.rng.chance(1, 25)).then(|| 1 + self.rng.below(3) as u32)
+    }
+}

@@ -1,0 +1,25 @@
+//! A whole event on virtual time: the real protocol parts, a seeded network, faults, and judges.
+//!
+//! Nothing here reads a clock or opens a socket, so one [`Scenario`] always gives one [`Report`].
+
+mod agenda;
+mod cell;
+mod client;
+mod conditioner;
+mod fault;
+pub mod generated;
+mod host;
+mod ledger;
+mod network;
+mod oracle;
+mod report;
+mod scenario;
+mod simulation;
+
+pub use client::Client;
+pub use conditioner::{Conditioner, Conditions};
+pub use fault::{Fault, FaultKind, Who};
+pub use host::Host;
+pub use report::{BotRates, Report};
+pub use scenario::Scenario;
+pub use simulation::{Simulation, simulate};

@@ -1,0 +1,152 @@
+//! What a simulation is asked to do.
+
+use std::time::Duration;
+
+use hushnet_sim::{AreaId, Rng};
+use hushnet_sync::{InvalidSetting, client::InputDelay, host::AreaSettings, limits};
+
+use crate::{Conditions, Fault, FaultKind, Who};
+
+/// One event: who takes part, on what network, and what goes wrong.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// Decides everything that is random.
+    pub seed: u64,
+    /// The area that the game is asked for.
+    pub area: AreaId,
+    /// How the host runs it. Its seed is replaced by the scenario's.
+    pub settings: AreaSettings,
+    /// Clients with bots.
+    pub players: usize,
+    /// Bots on each of those clients.
+    pub local_players: usize,
+    /// Their input delay.
+    pub input_delay: InputDelay,
+    /// Clients without bots.
+    pub watchers: usize,
+    /// The time until faults heal and bots let go.
+    pub length: Duration,
+    /// Every link's quality.
+    pub conditions: Conditions,
+    /// What goes wrong.
+    pub faults: Vec<Fault>,
+}
+
+impl Scenario {
+    /// Two players and a watcher, for ten seconds, on a perfect network.
+    pub fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            area: AreaId::default(),
+            settings: AreaSettings::default(),
+            players: 2,
+            local_players: 1,
+            input_delay: InputDelay::default(),
+            watchers: 1,
+            length: Duration::from_secs(10),
+            conditions: Conditions::default(),
+            faults: Vec::new(),
+        }
+    }
+
+    /// An event drawn from the seed, with 10 to 20 seconds of faults of every kind.
+    pub fn random(seed: u64) -> Self {
+        let rng = &mut Rng::new(seed ^ 0x5ce9_a210);
+        let millis = |rng: &mut Rng, below: u64| Duration::from_millis(rng.below(below));
+        let mut scenario = Self {
+            area: format!("g{seed}").parse().expect("a letter and digits name an area"),
+            players: 1 + rng.below(4) as usize,
+            local_players: 1 + usize::from(rng.chance(1, 4)),
+            watchers: rng.below(3) as usize,
+            length: Duration::from_secs(10) + millis(rng, 10_000),
+            conditions: Conditions {
+                rtt: millis(rng, 300),
+                jitter: millis(rng, 40),
+                loss: rng.below(8) as f64 / 100.0,
+            },
+            ..Self::new(seed)
+        };
+        if rng.chance(1, 3) {
+            scenario.input_delay = InputDelay::fixed(rng.below(8) as u32);
+        }
+        let settings = &mut scenario.settings;
+        settings.rules.first_tick = [0, (1 << 16) - 300, (1 << 32) - 300][rng.below(3) as usize];
+        if rng.chance(1, 4) {
+            settings.seats = 1 + rng.below(3) as usize;
+        }
+        if rng.chance(1, 3) {
+            settings.seat_hold = millis(rng, 4000);
+        }
+        if rng.chance(1, 5) {
+            settings.start_in = millis(rng, 2000);
+        }
+        for _ in 0..2 + rng.below(6) {
+            let fault = scenario.random_fault(rng);
+            scenario.faults.push(fault);
+        }
+        scenario
+    }
+
+    fn random_fault(&self, rng: &mut Rng) -> Fault {
+        use FaultKind::{Corrupt, Crash, Cut, Join, Mute, Pause, Skew};
+        let skew = Skew(rng.range(-5000..5000));
+        let kinds = [Cut, Cut, Mute, Mute, Pause, Pause, Crash, Crash, Join, Corrupt, skew];
+        let kind = kinds[rng.below(kinds.len() as u64) as usize];
+        let clients: Vec<_> = self.nodes().skip(1).collect();
+        let mut who = vec![clients[rng.below(clients.len() as u64) as usize]];
+        who.extend(rng.pick(&clients).filter(|&other| *other != who[0] && rng.chance(1, 4)));
+        if !matches!(kind, Crash | Join) && rng.chance(1, 6) {
+            who[0] = Who::Host;
+        }
+        // Most outages are shorter than the link timeout, some are about as long, some far longer.
+        let longest = [500, 2500, 12_000][rng.below(3) as usize];
+        let lasts = matches!(kind, Join | Corrupt) || rng.chance(1, 8);
+        Fault {
+            kind,
+            who,
+            start: Duration::from_millis(rng.below(self.length.as_millis() as u64)),
+            length: (!lasts).then(|| Duration::from_millis(1 + rng.below(longest))),
+        }
+    }
+
+    /// The host, the players and the watchers, in the order of their node numbers.
+    pub fn nodes(&self) -> impl Iterator<Item = Who> + use<> {
+        let players = (0..self.players).map(Who::Player);
+        [Who::Host].into_iter().chain(players).chain((0..self.watchers).map(Who::Watcher))
+    }
+
+    pub(crate) fn node_of(&self, who: Who) -> usize {
+        match who {
+            Who::Host => 0,
+            Who::Player(number) => 1 + number,
+            Who::Watcher(number) => 1 + self.players + number,
+        }
+    }
+
+    /// Checks every range, and that each fault can happen.
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        self.settings.validate()?;
+        self.conditions.validate()?;
+        self.input_delay.validate()?;
+        InvalidSetting::check("the number of players", self.players, 0..=1024)?;
+        InvalidSetting::check("the number of watchers", self.watchers, 0..=100_000)?;
+        let local = 1..=limits::LOCAL_PLAYERS;
+        InvalidSetting::check("the number of local players", self.local_players, local)?;
+        let lengths = Duration::ZERO..=Duration::from_secs(7 * 86_400);
+        InvalidSetting::check("the length of the run", self.length, lengths)?;
+        for fault in &self.faults {
+            let invalid = |why: String| Err(InvalidSetting(format!("the fault {fault} {why}")));
+            if let Some(who) = fault.who.iter().find(|&&who| self.nodes().all(|node| node != who)) {
+                return invalid(format!("names {who}, who is not in this run"));
+            }
+            if fault.start > self.length {
+                return invalid(format!("starts after the run's {:?}", self.length));
+            }
+            let restarts = fault.kind == FaultKind::Crash && fault.length.is_some();
+            if restarts && fault.who.contains(&Who::Host) {
+                return invalid("restarts the host, which keeps nothing on disk".to_owned());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,299 @@
+//! The loop that moves time, and hands each node what is due.
+
+mod faults;
+mod judgement;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use hushnet_sim::{FactOf, GameError, Rng, Tools};
+use hushnet_sync::{
+    Channel, Moment, NetAction, NetEvent,
+    admission::ClientId,
+    client::{CommandId, Error, ErrorKind, Route, Settings, Status},
+};
+
+use crate::{
+    Client, Host, Report, Scenario, Who,
+    agenda::{Agenda, LocalClock},
+    client::Pilot,
+    network::{Arrival, HOST, Network},
+    oracle::Oracle,
+};
+
+/// Timers fire no sooner than this, as real ones do.
+const TIMER_STEP: Duration = Duration::from_micros(250);
+/// One time in this many, a client's actors get to their mail late, by up to [`ACTOR_LAG`].
+const LAG_ODDS: u64 = 16;
+const ACTOR_LAG: u64 = 3000;
+/// Datagrams that a frozen node's socket holds.
+const SOCKET_BUFFER: usize = 256;
+
+enum Step {
+    Wake(usize),
+    Frame(usize),
+    FaultStarts(usize),
+    FaultEnds(usize),
+}
+
+struct Node<G: Tools> {
+    who: Who,
+    identity: ClientId,
+    clock: LocalClock,
+    client: Option<Client<G>>,
+    wake_at: Option<Duration>,
+    /// What arrived while it was frozen.
+    buffered: Vec<Arrival>,
+    /// Whether no fault names it.
+    bystander: bool,
+}
+
+/// An event in progress. Tests step it, reach into it, and then [`finish`](Self::finish) it.
+pub struct Simulation<G: Tools> {
+    scenario: Scenario,
+    now: Duration,
+    rng: Rng,
+    steps: Agenda<Step>,
+    network: Network,
+    nodes: Vec<Node<G>>,
+    host: Option<Host<G>>,
+    oracle: Oracle<G>,
+    /// The intent that all players hold once the bots have let go.
+    rest: Option<G::Input>,
+    /// Stalls are the host's doing until then.
+    host_troubled_until: Duration,
+    report: Report,
+    failure: Option<Error>,
+}
+
+/// Runs a scenario to its end, and judges it.
+pub fn simulate<G: Tools>(scenario: Scenario) -> Result<Report, Error> {
+    Simulation::<G>::new(scenario)?.finish(G::Input::default())
+}
+
+impl<G: Tools> Simulation<G> {
+    /// An event at time zero.
+    pub fn new(mut scenario: Scenario) -> Result<Self, Error> {
+        scenario.validate()?;
+        scenario.settings.seed = scenario.seed;
+        let world = scenario.settings.first_world::<G>(&scenario.area).ok_or_else(|| {
+            Error::new(ErrorKind::NoSuchArea, format!("the game has no area {}", scenario.area))
+        })?;
+        let mut rng = Rng::new(scenario.seed);
+        let node = |who| {
+            let mut key_hash = [0; 32];
+            key_hash[..8].copy_from_slice(&rng.bits().to_be_bytes());
+            Node {
+                who,
+                identity: ClientId::from_key_hash(&key_hash),
+                clock: LocalClock::new(Duration::from_micros(rng.below(1 << 30))),
+                client: None,
+                wake_at: None,
+                buffered: Vec::new(),
+                bystander: scenario.faults.iter().all(|fault| !fault.who.contains(&who)),
+            }
+        };
+        let nodes: Vec<_> = scenario.nodes().map(node).collect();
+        let mut simulation = Self {
+            now: Duration::ZERO,
+            steps: Agenda::new(),
+            network: Network::new(nodes.len(), scenario.conditions, rng.bits()),
+            nodes,
+            host: None,
+            oracle: Oracle::new(world, scenario.settings.rules),
+            rest: None,
+            host_troubled_until: Duration::ZERO,
+            report: Report::default(),
+            failure: None,
+            rng,
+            scenario,
+        };
+        simulation.schedule_faults();
+        for node in 0..simulation.nodes.len() {
+            simulation.start(node);
+            let period = simulation.scenario.settings.rules.period().as_micros() as u64;
+            let phase = Duration::from_micros(simulation.rng.below(period));
+            simulation.steps.add(phase, Step::Frame(node));
+        }
+        Ok(simulation)
+    }
+
+    /// The time since the start.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// The host. Panics while it is absent.
+    pub fn host(&self) -> &Host<G> {
+        self.host.as_ref().expect("the host is up")
+    }
+
+    /// A client. Panics while it is absent.
+    pub fn client(&mut self, who: Who) -> &mut Client<G> {
+        self.nodes[self.scenario.node_of(who)].client.as_mut().expect("the client is up")
+    }
+
+    /// The facts that were sealed since the first call of this, with their ticks.
+    pub fn history(&mut self) -> &[(u64, FactOf<G>)] {
+        self.oracle.history.get_or_insert_default()
+    }
+
+    /// Issues a command as a client's game loop would.
+    pub fn command(&mut self, who: Who, command: G::Command) -> Result<CommandId, Error> {
+        let index = self.scenario.node_of(who);
+        let now = self.nodes[index].clock.read(self.now);
+        let client = self.nodes[index].client.as_mut().expect("the client is up");
+        let result = client.command(now, 0, command, &mut self.oracle);
+        self.settle(index);
+        result
+    }
+
+    /// Sends bytes on a client's newest link of a route, behind the back of its parts.
+    pub fn inject(&mut self, who: Who, route: Route, channel: Channel, bytes: Bytes) {
+        let client = self.client(who);
+        let link = if route == Route::Host { client.host_link } else { client.feed_link };
+        let action = NetAction::Send(link.expect("the client has dialled"), channel, bytes);
+        self.network.act(self.now, self.scenario.node_of(who), action);
+    }
+
+    /// Runs everything that happens up to a time. A game's panic ends the run.
+    pub fn run_until(&mut self, end: Duration) -> Result<(), Error> {
+        while self.failure.is_none() {
+            let step_at = self.steps.next_at().unwrap_or(Duration::MAX);
+            let packet_at = self.network.next_at().unwrap_or(Duration::MAX);
+            if step_at.min(packet_at) > end {
+                self.now = self.now.max(end);
+                break;
+            }
+            self.now = step_at.min(packet_at);
+            if packet_at < step_at {
+                self.network.step(self.now);
+            } else {
+                match self.steps.pop().expect("a step is due") {
+                    Step::Wake(node) if self.nodes[node].wake_at == Some(self.now) => {
+                        self.nodes[node].wake_at = None;
+                        self.settle(node);
+                    }
+                    Step::Wake(_) => {}
+                    Step::Frame(node) => self.frame(node),
+                    Step::FaultStarts(fault) => self.start_fault(fault),
+                    Step::FaultEnds(fault) => self.end_fault(fault),
+                }
+            }
+            while let Some((node, arrival)) = self.network.arrivals.pop_front() {
+                self.arrive(node, arrival);
+            }
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Starts a node with no memory, unless a fault keeps it away.
+    fn start(&mut self, index: usize) {
+        if self.network.reach[index].absences > 0 {
+            return;
+        }
+        let (node, scenario) = (&mut self.nodes[index], &self.scenario);
+        if index == HOST {
+            let (area, world) = (scenario.area.clone(), self.oracle.world.clone());
+            let host = Host::new(node.clock.read(self.now), area, &scenario.settings, world);
+            self.host = self.guard(host);
+            return self.settle(index);
+        }
+        let plays = matches!(node.who, Who::Player(_));
+        let settings = Settings {
+            name: node.who.to_string(),
+            local_players: if plays { scenario.local_players } else { 1 },
+            input_delay: scenario.input_delay,
+            ..Settings::new(scenario.area.clone(), node.identity, self.rng.bits())
+        };
+        let pilot = |_| match &self.rest {
+            None if plays => Pilot::Bot(G::bot(self.rng.bits())),
+            rest => Pilot::Held(rest.clone().filter(|_| plays)),
+        };
+        let pilots = (0..settings.local_players).map(pilot).collect();
+        node.client = Some(Client::new(index, settings, pilots));
+        self.settle(index);
+    }
+
+    fn guard<T>(&mut self, result: Result<T, GameError>) -> Option<T> {
+        result.map_err(|error| self.failure = Some(error.into())).ok()
+    }
+
+    fn arrive(&mut self, index: usize, arrival: Arrival) {
+        let node = &mut self.nodes[index];
+        if self.network.reach[index].pauses > 0 {
+            let may_be_lost =
+                matches!(arrival, Arrival::Event(_, NetEvent::Received(Channel::Datagram, _)));
+            if !may_be_lost || node.buffered.len() < SOCKET_BUFFER {
+                node.buffered.push(arrival);
+            }
+        } else if let Some(client) = &mut node.client {
+            client.arrive(arrival);
+            self.settle_soon(index);
+        } else if let Some(host) = self.host.as_mut().filter(|_| index == HOST) {
+            host.arrive(self.now, arrival, &mut self.network);
+            self.settle(index);
+        }
+    }
+
+    fn frame(&mut self, index: usize) {
+        let node = &mut self.nodes[index];
+        let now = node.clock.read(self.now);
+        if index != HOST {
+            let next = node.clock.when(now + self.scenario.settings.rules.period());
+            self.steps.add(next, Step::Frame(index));
+        }
+        let frozen = self.network.reach[index].pauses > 0;
+        let Some(client) = node.client.as_mut().filter(|_| !frozen) else { return };
+        if let Err(error) = client.run_frame(now, &mut self.oracle) {
+            self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)));
+        }
+        let status = client.frame().map(|frame| frame.status());
+        let stalled = matches!(status, Some(Status::Paused | Status::Reconnecting));
+        let blameless = node.bystander && self.now >= self.host_troubled_until;
+        self.report.bystander_stalled_ticks += u64::from(stalled && blameless);
+        if status == Some(Status::Playing) {
+            let delay = client.session().stats().input_delay;
+            self.report.input_delay_max = self.report.input_delay_max.max(delay);
+        }
+        self.settle_soon(index);
+    }
+
+    fn settle_soon(&mut self, index: usize) {
+        if self.rng.chance(1, LAG_ODDS) {
+            let lag = Duration::from_micros(self.rng.below(ACTOR_LAG));
+            self.wake(index, self.now + lag);
+        } else {
+            self.settle(index);
+        }
+    }
+
+    fn settle(&mut self, index: usize) {
+        if self.network.reach[index].pauses > 0 {
+            return;
+        }
+        let node = &mut self.nodes[index];
+        let times = (self.now, node.clock.read(self.now));
+        let (order, network, oracle) = (self.rng.bits(), &mut self.network, &mut self.oracle);
+        let due: Option<Moment> = match (&mut node.client, &mut self.host) {
+            (Some(client), _) => client.settle(times, order, network, oracle),
+            (None, Some(host)) if index == HOST => {
+                let due = host.settle(times, order, network, oracle);
+                self.failure = self.failure.take().or(host.failure.take().map(Error::from));
+                due
+            }
+            _ => None,
+        };
+        if let Some(due) = due.map(|due| node.clock.when(due)) {
+            self.wake(index, due.max(self.now + TIMER_STEP));
+        }
+    }
+
+    fn wake(&mut self, index: usize, at: Duration) {
+        let wake_at = &mut self.nodes[index].wake_at;
+        if wake_at.is_none_or(|planned| at < planned) {
+            *wake_at = Some(at);
+            self.steps.add(at, Step::Wake(index));
+        }
+    }
+}

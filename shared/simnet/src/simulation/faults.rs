@@ -1,0 +1,109 @@
+//! What each kind of fault does to a node.
+
+use std::time::Duration;
+
+use hushnet_sim::Tools;
+
+use super::{Simulation, Step};
+use crate::{Fault, FaultKind, network::HOST};
+
+/// How long clients may take to come back after a fault of the host: one dial that times out,
+/// the longest back-off, and a handshake.
+const HOST_RECOVERY: Duration = Duration::from_secs(9);
+
+impl<G: Tools> Simulation<G> {
+    pub(super) fn schedule_faults(&mut self) {
+        for (index, fault) in self.scenario.faults.iter().enumerate() {
+            let healed = self.scenario.length;
+            let end = fault.length.map(|length| fault.start.saturating_add(length).min(healed));
+            let (start, end) = match fault.kind {
+                FaultKind::Join => (None, Some(fault.start)),
+                FaultKind::Corrupt => (Some(fault.start), None),
+                FaultKind::Crash => (Some(fault.start), end),
+                _ => (Some(fault.start), end.or(Some(healed))),
+            };
+            match start {
+                Some(start) => self.steps.add(start, Step::FaultStarts(index)),
+                None => fault.who.iter().for_each(|&who| {
+                    self.network.reach[self.scenario.node_of(who)].absences += 1;
+                }),
+            }
+            end.into_iter().for_each(|end| self.steps.add(end, Step::FaultEnds(index)));
+        }
+    }
+
+    pub(super) fn start_fault(&mut self, index: usize) {
+        let Fault { kind, who, .. } = self.scenario.faults[index].clone();
+        for node in who.into_iter().map(|who| self.scenario.node_of(who)).collect::<Vec<_>>() {
+            let reach = &mut self.network.reach[node];
+            match kind {
+                FaultKind::Cut => reach.cuts.push(index),
+                FaultKind::Mute => reach.mutes += 1,
+                FaultKind::Pause => reach.pauses += 1,
+                FaultKind::Crash | FaultKind::Join => self.crash(node),
+                FaultKind::Corrupt => self.corrupt(node),
+                FaultKind::Skew(ppm) => self.nodes[node].clock.set_skew(self.now, ppm),
+            }
+        }
+        self.note_host_trouble();
+    }
+
+    pub(super) fn end_fault(&mut self, index: usize) {
+        let Fault { kind, who, .. } = self.scenario.faults[index].clone();
+        self.note_host_trouble();
+        for node in who.into_iter().map(|who| self.scenario.node_of(who)).collect::<Vec<_>>() {
+            let reach = &mut self.network.reach[node];
+            match kind {
+                FaultKind::Cut => reach.cuts.retain(|&cut| cut != index),
+                FaultKind::Mute => reach.mutes -= 1,
+                FaultKind::Pause => reach.pauses -= 1,
+                FaultKind::Crash | FaultKind::Join => {
+                    reach.absences -= 1;
+                    self.start(node);
+                }
+                FaultKind::Corrupt => {}
+                FaultKind::Skew(_) => self.nodes[node].clock.set_skew(self.now, 0),
+            }
+            // Its timers and its socket race, as they do in a process that is thawed.
+            if self.rng.chance(1, 2) {
+                self.settle(node);
+            }
+            for arrival in std::mem::take(&mut self.nodes[node].buffered) {
+                self.arrive(node, arrival);
+            }
+            self.settle(node);
+        }
+        self.note_host_trouble();
+    }
+
+    fn note_host_trouble(&mut self) {
+        let host = &self.network.reach[HOST];
+        if host.mutes + host.pauses + host.absences > 0 || !host.cuts.is_empty() {
+            self.host_troubled_until = Duration::MAX;
+        } else {
+            self.host_troubled_until = self.host_troubled_until.min(self.now + HOST_RECOVERY);
+        }
+    }
+
+    fn crash(&mut self, node: usize) {
+        self.network.reach[node].absences += 1;
+        self.network.vanish(self.now, node);
+        self.nodes[node].buffered.clear();
+        self.tally(node);
+        if let Some(client) = self.nodes[node].client.take() {
+            client.players().iter().for_each(|&player| self.oracle.ledger.note_crash(player));
+        } else if node == HOST {
+            self.host = None;
+        }
+    }
+
+    fn corrupt(&mut self, node: usize) {
+        if let Some(client) = &mut self.nodes[node].client {
+            client.corrupt();
+        } else if let Some(host) = self.host.as_mut().filter(|_| node == HOST) {
+            let result = host.corrupt().and_then(|()| self.oracle.corrupt());
+            self.guard(result);
+        }
+        self.settle(node);
+    }
+}

@@ -1,0 +1,116 @@
+//! The end of a run: the calm, and the checks.
+
+use std::time::Duration;
+
+use hushnet_sim::{Tools, World};
+use hushnet_sync::client::Error;
+
+use super::Simulation;
+use crate::{BotRates, Report, Who, client::Pilot, network::HOST};
+
+/// How long a run goes on after its faults have healed and its bots have let go.
+const CALM: Duration = Duration::from_secs(10);
+/// How far the last common checkpoint may be behind the host's, beside the network's own delay.
+const FRESH: Duration = Duration::from_secs(3);
+
+impl<G: Tools> Simulation<G> {
+    /// Runs to the scenario's end, has every player hold `rest` through the calm, and judges.
+    pub fn finish(mut self, rest: G::Input) -> Result<Report, Error> {
+        self.run_until(self.scenario.length)?;
+        self.note_bot_rates();
+        for node in self.nodes.iter_mut().filter(|node| matches!(node.who, Who::Player(_))) {
+            let pilots = node.client.iter_mut().flat_map(|client| &mut client.pilots);
+            pilots.for_each(|pilot| *pilot = Pilot::Held(Some(rest.clone())));
+        }
+        self.rest = Some(rest);
+        self.run_until(self.now + CALM)?;
+
+        (0..self.nodes.len()).for_each(|node| self.tally(node));
+        self.judge_agreement();
+        self.judge_inputs();
+        let ledger = &self.oracle.ledger;
+        Ok(Report {
+            commands_issued: ledger.issued,
+            commands_reported: ledger.reported,
+            commands_duplicated: ledger.duplicated,
+            commands_lost: ledger.lost(),
+            ..self.report
+        })
+    }
+
+    /// Adds a node's figures to the report, once in each of its lives.
+    pub(super) fn tally(&mut self, index: usize) {
+        let (node, report) = (&mut self.nodes[index], &mut self.report);
+        if let Some(client) = &mut node.client {
+            let stats = client.session().stats();
+            report.rollbacks += stats.rollbacks;
+            report.raw_rollbacks += stats.raw_rollbacks;
+            report.resimulated_ticks += stats.resimulated_ticks;
+            report.recoveries += stats.recoveries;
+            report.checkpoints_verified += stats.checkpoints_verified;
+            report.late_facts += stats.late_facts;
+            if matches!(node.who, Who::Watcher(_)) {
+                report.watcher_messages_after_join += client.messages_after_hello;
+            }
+        } else if let Some(host) = self.host.as_ref().filter(|_| index == HOST) {
+            report.input_changes = host.counts().input_changes;
+            report.input_changes_fed = host.counts().input_changes_fed;
+            report.feed_bytes = host.feed_bytes;
+            self.oracle.deviations += u64::from(host.world().hash() != self.oracle.world.hash());
+        }
+    }
+
+    fn note_bot_rates(&mut self) {
+        let bots = self.scenario.players * self.scenario.local_players;
+        let bot_seconds = (bots as f64 * self.now.as_secs_f64()).max(1.0);
+        let rate = |count: u64| (count as f64 / bot_seconds * 100.0).round() / 100.0;
+        let counts = self.host.as_ref().map(|host| host.counts()).unwrap_or_default();
+        self.report.bot_rates = BotRates {
+            input_changes: rate(counts.input_changes),
+            input_changes_fed: rate(counts.input_changes_fed),
+            commands: rate(self.oracle.ledger.issued),
+        };
+    }
+
+    fn judge_agreement(&mut self) {
+        let clients = || self.nodes.iter().filter_map(|node| node.client.as_ref());
+        let newest = self.oracle.last_checkpoint();
+        let lasts = clients().map(|client| client.verdicts.back().map(|verdict| verdict.tick));
+        let tick = lasts.chain([newest]).min().flatten().unwrap_or(0);
+        let hash = self.oracle.hash_at(tick);
+        let agree = clients().all(|client| {
+            client.verdicts.iter().any(|verdict| verdict.tick == tick && Some(verdict.ours) == hash)
+        });
+        let rules = self.scenario.settings.rules;
+        let slack = rules.ticks_in(FRESH + self.scenario.conditions.rtt);
+        let fresh = newest.is_some_and(|newest| newest <= tick + slack);
+        self.report.converged = agree && fresh;
+        self.report.replay_matches = self.oracle.deviations == 0;
+        self.report.final_tick = tick;
+        self.report.final_hash = format!("{:016x}", hash.unwrap_or(0));
+    }
+
+    /// A player must hold the resting intent if it is alive, and nothing if it has crashed. It may
+    /// lack a seat only if none is free.
+    fn judge_inputs(&mut self) {
+        let (Some(host), Some(rest)) = (&self.host, &self.rest) else { return };
+        let players = self.nodes.iter().filter(|node| matches!(node.who, Who::Player(_)));
+        let alive = players.filter_map(|node| node.client.as_ref()).flat_map(|c| c.players());
+        let alive: Vec<_> = alive.copied().collect();
+        let hands_off = &G::Input::default();
+        let stuck = |world: &World<G>| {
+            let seats = world.roster().seats().iter();
+            seats
+                .filter(|s| &s.input != if alive.contains(&s.player) { rest } else { hands_off })
+                .count()
+        };
+        let roster = host.world().roster();
+        let free = self.scenario.settings.seats.saturating_sub(roster.seats().len());
+        let unseated = alive.iter().filter(|&&player| roster.seat(player).is_none()).count();
+        let mut count = stuck(host.world()) + unseated.min(free);
+        for client in self.nodes.iter_mut().filter_map(|node| node.client.as_mut()) {
+            count += client.session().timeline().map_or(0, |t| stuck(t.final_state()));
+        }
+        self.report.stuck_inputs = count as u64;
+    }
+}
