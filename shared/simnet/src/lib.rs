@@ -5,7 +5,6 @@
 mod agenda;
 mod cell;
 mod client;
-mod conditioner;
 mod fault;
 pub mod generated;
 mod host;
@@ -17,9 +16,9 @@ mod scenario;
 mod simulation;
 
 pub use client::Client;
-pub use conditioner::{Conditioner, Conditions};
 pub use fault::{Fault, FaultKind, Who};
 pub use host::Host;
+pub use hushnet_sync::{Conditioner, Conditions};
 pub use report::{BotRates, Report};
 pub use scenario::Scenario;
 pub use simulation::{Simulation, simulate};

@@ -6,6 +6,7 @@
 pub mod admission;
 pub mod client;
 pub mod codec;
+mod conditioner;
 pub mod delta;
 pub mod host;
 pub mod limits;
@@ -16,5 +17,6 @@ mod pacing;
 mod part;
 mod rules;
 
+pub use conditioner::{Conditioner, Conditions};
 pub use part::{Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, earliest};
 pub use rules::{AreaTime, InvalidSetting, Rules};

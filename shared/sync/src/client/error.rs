@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Invalid,
     /// The server did not answer in time.
     Unreachable,
+    /// A server cannot bind its address.
+    Listen,
     /// The server's key is not the one in the URL.
     Untrusted,
     /// The server runs another game, version or protocol.

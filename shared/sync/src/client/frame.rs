@@ -200,6 +200,8 @@ pub struct Stats {
     pub resimulated_ticks: u64,
     /// The first tick that is not final here.
     pub final_tick: u64,
+    /// The players who have a seat in the final state.
+    pub players: usize,
     /// Checkpoints whose hash equalled the host's.
     pub checkpoints_verified: u64,
     /// Checkpoints whose hash did not.

@@ -98,6 +98,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The default of [`passive_after`](Self::passive_after).
+    pub const PASSIVE_AFTER: Duration = Duration::from_secs(3);
+
     /// The defaults, for one local player.
     pub fn new(area: AreaId, client: ClientId, instance: u64) -> Self {
         Self {
@@ -107,7 +110,7 @@ impl Settings {
             name: String::new(),
             local_players: 1,
             input_delay: InputDelay::default(),
-            passive_after: Duration::from_secs(3),
+            passive_after: Self::PASSIVE_AFTER,
         }
     }
 

@@ -197,6 +197,7 @@ impl<G: Game> Session<G> {
             raw_rollbacks: counts.raw_rollbacks,
             resimulated_ticks: counts.resimulated_ticks,
             final_tick: self.timeline().map_or(0, |timeline| timeline.final_state().tick()),
+            players: self.timeline().map_or(0, |t| t.final_state().roster().seats().len()),
             feed_gaps: self.follower.feed_gaps,
             input_delay: self.delay.ticks(),
             round_trip: self.clock.round_trip(),
@@ -481,9 +482,10 @@ impl<G: Game> Part for Session<G> {
             SessionMail::Places(places) => self.take_places(now, places),
             SessionMail::Clock(sample) => self.clock.add(sample),
             SessionMail::Snapshot(link, world) => {
-                let routes = [Route::Feed, Route::Host].into_iter();
-                let mut routes = routes.filter(|&route| self.links[route] == Some(link));
-                routes.next().into_iter().for_each(|r| self.follower.offer(r, world.clone()));
+                let mut routes = [Route::Feed, Route::Host].into_iter();
+                if let Some(route) = routes.find(|&route| self.links[route] == Some(link)) {
+                    self.follower.offer(route, world);
+                }
             }
             SessionMail::Failed(error) => drop(self.failure.get_or_insert(error)),
         }

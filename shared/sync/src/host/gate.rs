@@ -175,7 +175,12 @@ impl Part for Gate {
                     self.close(id, closure);
                 }
             }
-            GateMail::Net(id, NetEvent::Closed(_)) => drop(self.forget(id)),
+            GateMail::Net(id, NetEvent::Closed(closure)) => {
+                if closure.code == CloseCode::Done {
+                    self.out.push_back(Mail::Sequencer(SequencerMail::Quit(id)));
+                }
+                self.refused += u64::from(self.forget(id) && closure.code == CloseCode::Refused);
+            }
             // A player's stream carries little, and the transport caps what it holds.
             GateMail::Net(_, NetEvent::Backlogged(_)) => {}
             GateMail::Close(id, closure) => self.close(id, closure),

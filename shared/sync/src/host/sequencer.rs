@@ -43,6 +43,8 @@ pub enum SequencerMail {
     Opened(LinkId, ClientId, Play),
     /// A delta arrived.
     Delta(LinkId, Delta),
+    /// A client has left for good, so its seats need not be held.
+    Quit(LinkId),
     /// A link has ended.
     Gone(LinkId),
     /// The game has run some sealed ticks.
@@ -344,6 +346,11 @@ impl Part for Sequencer {
                 if let Err(closure) = self.receive(now, link, delta) {
                     self.close(now, link, closure);
                 }
+            }
+            SequencerMail::Quit(link) => {
+                let window = self.window(now);
+                let players = self.by_link.get(&link).into_iter().flat_map(|id| id.players());
+                players.for_each(|player| self.seats.release(window, player, None));
             }
             SequencerMail::Gone(link) => self.drop_link(now, link),
             SequencerMail::Ran(ran) => self.release(now, ran),

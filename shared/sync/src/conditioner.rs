@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hushnet_sim::Rng;
-use hushnet_sync::InvalidSetting;
+
+use crate::InvalidSetting;
 
 /// How bad a link is.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,0 +1,5 @@
+//! The `hushnet` binary, with the stock games.
+
+fn main() -> std::process::ExitCode {
+    hushnet::Cli::new().game::<hushnet_arcade::Yard>("arcade").run()
+}

@@ -1,0 +1,188 @@
+//! The flags.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use hushnet_sim::AreaId;
+use hushnet_simnet::Fault;
+use hushnet_sync::{Conditions, client::InputDelay};
+use hushnet_transport::Url;
+
+/// The longest run that can be asked for, in seconds: a week.
+const LONGEST: u64 = 7 * 86_400;
+
+/// Rollback netcode for events with a few players and a huge audience.
+#[derive(Parser)]
+#[command(name = "hushnet", version)]
+pub(crate) struct Arguments {
+    /// The game
+    #[arg(long, global = true, display_order = 100)]
+    pub game: String,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a whole event in one process, over real QUIC: a server, bots and an audience
+    Demo(Demo),
+    /// Host a game, and print its join URL
+    Serve(Serve),
+    /// Join a game and play it
+    Play(Play),
+    /// Join a game and watch it
+    Watch(Client),
+    /// Run the protocol on a seeded virtual network, with faults, and check the outcome
+    Simulate(Simulate),
+}
+
+#[derive(Args)]
+pub(crate) struct Demo {
+    /// Bots that play
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(..=256))]
+    pub players: u16,
+    /// Watchers, each with its own connection and its own copy of the game
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(..=50_000))]
+    pub watchers: u16,
+    /// How long to run once all have joined
+    #[arg(long, value_name = "S", default_value_t = 30, value_parser = value_parser!(u64).range(1..=LONGEST))]
+    pub seconds: u64,
+    /// Print one JSON object, and nothing else
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten, next_help_heading = "The bots' links")]
+    pub network: Network,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// The UDP address to listen on. Port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4870")]
+    pub listen: SocketAddr,
+    /// The address for the join URL, if clients reach this server by another
+    #[arg(long, value_name = "HOST:PORT")]
+    pub advertise: Option<String>,
+    /// Keeps the server's key, so that its URL stays valid. The URL is written to DIR/url
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// Bots that play in each area
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u16).range(..=256))]
+    pub bots: u16,
+    /// An area to host. Repeat it for more
+    #[arg(long = "area", value_name = "NAME", default_value = "main")]
+    pub areas: Vec<AreaId>,
+    /// How many may play in an area at once [default: 16 beside the bots]
+    #[arg(long, value_name = "N")]
+    pub seats: Option<usize>,
+    /// The wait before the first tick
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = time)]
+    pub start_in: Duration,
+}
+
+#[derive(Args)]
+pub(crate) struct Play {
+    #[command(flatten)]
+    pub player: Player,
+    #[command(flatten)]
+    pub client: Client,
+}
+
+#[derive(Args)]
+pub(crate) struct Player {
+    /// Let a bot play
+    #[arg(long)]
+    pub bot: bool,
+    /// Ticks by which inputs are delayed [default: 0, and more only while they come late]
+    #[arg(long, value_name = "TICKS")]
+    pub input_delay: Option<u32>,
+}
+
+#[derive(Args)]
+pub(crate) struct Client {
+    /// The join URL that `serve` printed
+    pub url: Url,
+    /// What to be called while playing
+    #[arg(long, default_value = "")]
+    pub name: String,
+    /// A key file, made if missing, that keeps you the same player after a restart
+    #[arg(long, value_name = "FILE")]
+    pub identity: Option<PathBuf>,
+    /// Leave after this long
+    #[arg(long, value_name = "S", value_parser = value_parser!(u64).range(1..=LONGEST))]
+    pub seconds: Option<u64>,
+    /// Print one JSON object on leaving, and nothing else
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten, next_help_heading = "A worse network than the real one")]
+    pub network: Network,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Topology {
+    /// One host orders all facts
+    Hosted,
+}
+
+#[derive(Args)]
+pub(crate) struct Simulate {
+    /// How the nodes are linked
+    #[arg(long, default_value = "hosted")]
+    pub topology: Topology,
+    /// Bots that play
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    pub players: usize,
+    /// Watchers
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    pub watchers: usize,
+    /// Simulated time until faults heal and bots let go. Ten more seconds follow
+    #[arg(long, value_name = "S", default_value_t = 60, value_parser = value_parser!(u64).range(..=LONGEST))]
+    pub seconds: u64,
+    /// Decides everything that is random
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u64,
+    /// cut, mute, pause, crash, join, corrupt or skew=PPM, like cut:p0,w1@10s+400ms. Repeat it for more
+    #[arg(long = "fault", value_name = "KIND:WHO@START[+LENGTH]")]
+    pub faults: Vec<Fault>,
+    /// Ticks by which inputs are delayed [default: 0, and more only while they come late]
+    #[arg(long, value_name = "TICKS")]
+    pub input_delay: Option<u32>,
+    /// Print one JSON object, and nothing else
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten, next_help_heading = "Each link")]
+    pub network: Network,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Network {
+    /// The round trip
+    #[arg(long, value_name = "TIME", default_value = "0ms", value_parser = time)]
+    pub rtt: Duration,
+    /// Each packet takes up to this much more or less
+    #[arg(long, value_name = "TIME", default_value = "0ms", value_parser = time)]
+    pub jitter: Duration,
+    /// Packets lost in each direction
+    #[arg(long, value_name = "PERCENT", default_value = "0%", value_parser = share)]
+    pub loss: f64,
+}
+
+impl From<Network> for Conditions {
+    fn from(Network { rtt, jitter, loss }: Network) -> Self {
+        Self { rtt, jitter, loss }
+    }
+}
+
+pub(crate) fn input_delay(ticks: Option<u32>) -> InputDelay {
+    ticks.map_or_else(InputDelay::default, InputDelay::fixed)
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text).map_err(|_| "write a time like 400ms, 10s or 2m")
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').or((text == "0").then_some(text));
+    let percent = number.and_then(|number| number.parse::<f64>().ok());
+    let percent = percent.filter(|percent| (0.0..=100.0).contains(percent));
+    percent.map(|percent| percent / 100.0).ok_or("write a share from 0% to 100%, like 5%")
+}

@@ -1,0 +1,209 @@
+//! `play` and `watch`: one client. On a terminal, Tab turns either into the other.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use hushnet_peer::Peer;
+use hushnet_sim::{Bot, Tools};
+use hushnet_sync::client::{Error, Event, Frame, LeaveReason, Stats, Status};
+use hushnet_transport::{Identity, random_number};
+use serde::Serialize;
+
+use crate::{
+    args::{Client, Player, input_delay},
+    bots::{self, tick_period},
+    files,
+    keyboard::{Keyboard, Typed},
+    process::{Failure, Outcome, has_terminal, interrupt, print_report, say, start_log},
+    screen::{Panel, Screen},
+};
+
+const LINE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long news stands in place of the controls.
+const NEWS_TIME: Duration = Duration::from_secs(4);
+
+#[derive(Default, Serialize)]
+struct Report {
+    player: String,
+    status: String,
+    /// From the start until the picture moved, and the tick that it showed then.
+    live_ms: Option<u64>,
+    live_tick: Option<u64>,
+    final_tick: u64,
+    /// The most players that had a seat at once.
+    players_seen: usize,
+    frames_played: u64,
+    checkpoints_verified: u64,
+    hash_mismatches: u64,
+    feed_gaps: u64,
+    rollbacks: u64,
+    raw_rollbacks: u64,
+    late_facts: u64,
+    input_delay: u32,
+    round_trip_ms: u64,
+}
+
+struct Controls<G: Tools> {
+    playing: bool,
+    bot: Option<Box<dyn Bot<G>>>,
+    keyboard: Keyboard,
+}
+
+pub(crate) fn run<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome {
+    let started = Instant::now();
+    start_log("off");
+    let mut peer = connect::<G>(args, player)?;
+    let interrupted = interrupt()?;
+    let mut screen = (!args.json && has_terminal()).then(Screen::open).transpose()?;
+    let plain = screen.is_none() && !args.json;
+    let mut controls = Controls {
+        playing: player.is_some(),
+        bot: player.filter(|player| player.bot).map(|_| G::bot(random_number())),
+        keyboard: Keyboard::new(screen.as_ref().is_some_and(Screen::reports_releases)),
+    };
+    let mut report = Report { player: peer.player().to_string(), ..Report::default() };
+    let (period, mut due) = (tick_period(&peer), Instant::now());
+    let end = args.seconds.map(|seconds| due + Duration::from_secs(seconds));
+    let (mut line_at, mut first_tick, mut latest) = (due + LINE_INTERVAL, None, None);
+    while !interrupted.is_cancelled() && end.is_none_or(|end| due < end) {
+        let typed = if screen.is_some() { controls.keyboard.read()? } else { Typed::default() };
+        if typed.quit {
+            break;
+        }
+        let frame = controls.turn(&mut peer, &typed)?;
+        report.note(&frame, &peer.stats());
+        let mut news: Vec<_> = frame.events().iter().filter_map(describe).collect();
+        if report.live_ms.is_none() && *first_tick.get_or_insert(frame.tick()) < frame.tick() {
+            let millis = started.elapsed().as_millis() as u64;
+            (report.live_ms, report.live_tick) = (Some(millis), Some(frame.tick()));
+            news.extend(plain.then(|| format!("live at tick {} after {millis} ms", frame.tick())));
+        }
+        if let Some(screen) = &mut screen {
+            latest = news.pop().map(|news| (news, due + NEWS_TIME)).or(latest);
+            latest.take_if(|(_, until)| *until < due);
+            let footer = latest.as_ref().map_or_else(|| controls.help(), |(news, _)| news.clone());
+            let me = controls.playing.then(|| peer.player());
+            screen.draw(frame.state(), me, &report.panel(), &footer)?;
+        } else if plain {
+            if due >= line_at {
+                line_at = due + LINE_INTERVAL;
+                news.push(report.line());
+            }
+            news.into_iter().for_each(say);
+        }
+        due = (due + period).max(Instant::now());
+        thread::sleep(due - Instant::now());
+    }
+    drop(screen);
+    peer.leave();
+    if args.json {
+        print_report(&report, true);
+    }
+    Failure::of_checks(if report.hash_mismatches > 0 { &["hash_mismatches"] } else { &[] })
+}
+
+fn connect<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome<Peer<G>> {
+    let mut builder = Peer::builder(&args.url)
+        .name(&args.name)
+        .input_delay(input_delay(player.and_then(|player| player.input_delay)))
+        .condition_link(args.network.rtt, args.network.jitter, args.network.loss);
+    if let Some(path) = &args.identity {
+        builder = builder.identity(files::identity(path, Identity::generate)?);
+    }
+    Ok(builder.connect()?)
+}
+
+impl<G: Tools> Controls<G> {
+    fn turn(&mut self, peer: &mut Peer<G>, typed: &Typed) -> Result<Frame<G>, Error> {
+        self.playing ^= typed.switch;
+        if let Some(bot) = self.bot.as_mut().filter(|_| self.playing) {
+            return bots::play(peer, &mut **bot);
+        }
+        let (keys, me) = (self.keyboard.held(), peer.player());
+        let frame = peer.frame(|seen, me| self.playing.then(|| seen.intent(me, &keys)))?;
+        for command in typed.presses.iter().filter_map(|&key| frame.state().command(me, key)) {
+            // A key that is pressed with no seat, or too often, does nothing.
+            drop(peer.command(me, command));
+        }
+        Ok(frame)
+    }
+
+    fn help(&self) -> String {
+        match (self.playing, &self.bot) {
+            (true, None) => format!("{}  tab watch  q quit", G::controls()),
+            (true, Some(_)) => "tab watch  q quit".to_owned(),
+            (false, _) => "tab play  q quit".to_owned(),
+        }
+    }
+}
+
+fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
+    Some(match event {
+        Event::Unseated { reason, .. } => match reason {
+            LeaveReason::TooLate => "lost the seat: inputs kept arriving too late",
+            LeaveReason::QueueFull => "no seat: all are taken, and the queue is full",
+            LeaveReason::Expired => "lost the seat: disconnected for too long",
+            _ => "gave up the seat",
+        }
+        .to_owned(),
+        Event::CommandFailed { .. } => "a command was not confirmed".to_owned(),
+        Event::Disconnected { reason, .. } => format!("disconnected: {reason}"),
+        Event::Desynced { tick, .. } => format!("the state differs from the host's at tick {tick}"),
+        Event::Repaired { tick, .. } => format!("repaired from the snapshot of tick {tick}"),
+        Event::Skipped { from, to, .. } => format!("skipped from tick {from} to {to}"),
+        _ => return None,
+    })
+}
+
+impl Report {
+    fn note<G: Tools>(&mut self, frame: &Frame<G>, stats: &Stats) {
+        self.status = match frame.status() {
+            Status::Starting { starts_in, .. } => {
+                format!("starts in {} s", starts_in.as_secs() + 1)
+            }
+            Status::Queued { position, .. } => format!("queued at {position}"),
+            other => format!("{other:?}").to_lowercase(),
+        };
+        self.frames_played += u64::from(frame.status() == Status::Playing);
+        self.players_seen = self.players_seen.max(stats.players);
+        self.final_tick = stats.final_tick;
+        self.checkpoints_verified = stats.checkpoints_verified;
+        self.hash_mismatches = stats.hash_mismatches;
+        self.feed_gaps = stats.feed_gaps;
+        self.rollbacks = stats.rollbacks;
+        self.raw_rollbacks = stats.raw_rollbacks;
+        self.late_facts = stats.late_facts;
+        self.input_delay = stats.input_delay;
+        self.round_trip_ms = stats.round_trip.as_millis() as u64;
+    }
+
+    fn avoided(&self) -> u64 {
+        self.raw_rollbacks.saturating_sub(self.rollbacks)
+    }
+
+    fn line(&self) -> String {
+        let Self { status, final_tick, checkpoints_verified, rollbacks, .. } = self;
+        format!(
+            "{status}  tick {final_tick}  hashes verified {checkpoints_verified}  \
+             rollbacks {rollbacks} made, {} avoided",
+            self.avoided()
+        )
+    }
+
+    fn panel(&self) -> Panel {
+        Panel::default()
+            .heading(&self.status)
+            .row("tick", self.final_tick)
+            .row("round trip ms", self.round_trip_ms)
+            .row("input delay", self.input_delay)
+            .row("late inputs", self.late_facts)
+            .heading("Rollbacks")
+            .row("made", self.rollbacks)
+            .row("avoided", self.avoided())
+            .heading("Hashes")
+            .row("verified", self.checkpoints_verified)
+            .row("mismatches", self.hash_mismatches)
+    }
+}

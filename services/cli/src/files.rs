@@ -1,0 +1,49 @@
+//! The files that commands keep.
+
+use std::{
+    fs,
+    io::{self, Read, Write},
+    path::Path,
+};
+
+use hushnet_transport::Identity;
+
+use crate::process::{Failure, Outcome};
+
+/// No key file is longer.
+const KEY_BYTES: u64 = 4096;
+
+pub(crate) fn failure(verb: &str, path: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::run(format!("cannot {verb} {}: {cause}", path.display()))
+}
+
+/// Reads a key file, or makes one if there is none. A file that holds no key is left as it is.
+pub(crate) fn identity(path: &Path, generate: fn() -> Identity) -> Outcome<Identity> {
+    let mut bytes = Vec::new();
+    match fs::File::open(path).and_then(|file| file.take(KEY_BYTES).read_to_end(&mut bytes)) {
+        Ok(_) => Identity::from_bytes(&bytes).map_err(|cause| failure("use", path, cause)),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            let identity = generate();
+            write(path, &identity.to_bytes(), 0o600).map(|()| identity)
+        }
+        Err(cause) => Err(failure("read", path, cause)),
+    }
+}
+
+/// Writes a file so that a reader sees all of it or none. `mode` is its Unix permissions.
+pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> Outcome {
+    let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
+    let written =
+        options.write(true).create(true).truncate(true).open(&draft).and_then(|mut file| {
+            file.write_all(bytes)?;
+            file.sync_all()?;
+            fs::rename(&draft, path)
+        });
+    written.map_err(|cause| {
+        drop(fs::remove_file(&draft));
+        failure("write", path, cause)
+    })
+}

@@ -1,0 +1,75 @@
+//! The subcommands, generic over the game.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+mod args;
+mod audience;
+mod bots;
+mod client;
+mod demo;
+mod files;
+mod keyboard;
+mod process;
+mod screen;
+mod serve;
+mod simulate;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, builder::PossibleValuesParser};
+use hushnet_sim::Tools;
+
+use crate::{
+    args::{Arguments, Command},
+    process::{Failure, Outcome},
+};
+
+/// The whole command line for your own games: `Cli::new().game::<Tug>("tug").run()`.
+#[derive(Default)]
+#[must_use]
+pub struct Cli {
+    games: Vec<(&'static str, Runner)>,
+}
+
+type Runner = fn(Command) -> Outcome;
+
+impl Cli {
+    /// A command line with no game yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a game, under the name that `--game` chooses it by. The first is the default.
+    pub fn game<G: Tools>(mut self, name: &'static str) -> Self {
+        self.games.push((name, run::<G>));
+        self
+    }
+
+    /// Does what the process's arguments say. The code is 1 if that failed, and 2 if the call
+    /// was wrong.
+    pub fn run(self) -> ExitCode {
+        self.dispatch().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    }
+
+    fn dispatch(self) -> Outcome {
+        let names: Vec<_> = self.games.iter().map(|&(name, _)| name).collect();
+        let default = *names.first().ok_or_else(|| Failure::usage("this program has no game"))?;
+        let command = Arguments::command().mut_arg("game", |game| {
+            game.value_parser(PossibleValuesParser::new(names))
+                .default_value(default)
+                .required(false)
+        });
+        let Arguments { game, command } = Arguments::from_arg_matches(&command.try_get_matches()?)?;
+        let chosen = self.games.iter().find(|&&(name, _)| name == game);
+        chosen.expect("the parser takes only these names").1(command)
+    }
+}
+
+fn run<G: Tools>(command: Command) -> Outcome {
+    match command {
+        Command::Demo(args) => demo::run::<G>(&args),
+        Command::Serve(args) => serve::run::<G>(args),
+        Command::Play(args) => client::run::<G>(&args.client, Some(&args.player)),
+        Command::Watch(args) => client::run::<G>(&args, None),
+        Command::Simulate(args) => simulate::run::<G>(args),
+    }
+}

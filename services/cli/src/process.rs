@@ -1,0 +1,136 @@
+//! How a command meets its process: output, logs, signals and exit codes.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+};
+
+use clap::error::ErrorKind as ClapKind;
+use hushnet_actor::runtime;
+use hushnet_sync::client::{Error, ErrorKind};
+use serde::Serialize;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+/// Why a command ends early.
+pub(crate) enum Failure {
+    /// One line for standard error, and the exit code.
+    Line(String, u8),
+    /// Help or the version was asked for.
+    Help(clap::Error),
+}
+
+impl Failure {
+    /// The call was right, and the run failed.
+    pub fn run(cause: impl ToString) -> Self {
+        Self::Line(cause.to_string(), 1)
+    }
+
+    /// The call was wrong.
+    pub fn usage(cause: impl ToString) -> Self {
+        Self::Line(cause.to_string(), 2)
+    }
+
+    /// Fails if any check, by name, has.
+    pub fn of_checks(failed: &[&str]) -> Outcome {
+        let line = || Self::run(format!("these checks failed: {}", failed.join(", ")));
+        failed.is_empty().then_some(()).ok_or_else(line)
+    }
+
+    pub fn report(self) -> ExitCode {
+        match self {
+            Self::Line(line, code) => {
+                drop(writeln!(io::stderr(), "error: {}", line.replace(char::is_control, " ")));
+                code.into()
+            }
+            Self::Help(help) => {
+                drop(help.print());
+                (help.exit_code() as u8).into()
+            }
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        if error.kind() == ErrorKind::Invalid { Self::usage(error) } else { Self::run(error) }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::run(error)
+    }
+}
+
+impl From<clap::Error> for Failure {
+    fn from(error: clap::Error) -> Self {
+        if !error.use_stderr() || error.kind() == ClapKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            return Self::Help(error);
+        }
+        let text = error.to_string();
+        let cause = text
+            .lines()
+            .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+        let cause: Vec<_> = cause.map(str::trim).filter(|line| !line.is_empty()).collect();
+        Self::usage(cause.join(" ").trim_start_matches("error: ").replace(" tip:", ";"))
+    }
+}
+
+/// Prints a line. A reader that has gone is no reason to stop a game.
+pub(crate) fn say(line: impl Display) {
+    drop(writeln!(io::stdout(), "{line}"));
+}
+
+/// Prints a report as one JSON object, or as one line for each figure.
+pub(crate) fn print_report(report: &impl Serialize, json: bool) {
+    let report = serde_json::to_value(report).expect("a report is plain data");
+    if json {
+        return say(report);
+    }
+    fn lines(name: &str, value: &Value) {
+        match value {
+            Value::Object(fields) => fields.iter().for_each(|(key, value)| {
+                lines(format!("{name} {}", key.replace('_', " ")).trim_start(), value);
+            }),
+            Value::String(text) => say(format_args!("{name:<30} {text}")),
+            other => say(format_args!("{name:<30} {other}")),
+        }
+    }
+    lines("", &report);
+}
+
+/// Whether a person can be shown a picture and asked for keys.
+pub(crate) fn has_terminal() -> bool {
+    io::stdout().is_terminal() && io::stdin().is_terminal()
+}
+
+/// Logs to standard error. `RUST_LOG` overrides the default.
+pub(crate) fn start_log(default: &str) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    // The program around this command line may have a subscriber of its own.
+    drop(log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).try_init());
+}
+
+/// Is cancelled by Ctrl-C, or by the SIGTERM that ends a container.
+pub(crate) fn interrupt() -> io::Result<CancellationToken> {
+    let (interrupted, _runtime) = (CancellationToken::new(), runtime().enter());
+    #[cfg(unix)]
+    let signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
+    };
+    #[cfg(windows)]
+    let signals = [tokio::signal::windows::ctrl_c()?];
+    for mut signal in signals {
+        let interrupted = interrupted.clone();
+        tokio::spawn(async move { signal.recv().await.inspect(|()| interrupted.cancel()) });
+    }
+    Ok(interrupted)
+}

@@ -1,0 +1,102 @@
+//! The terminal: a game, figures beside it, and one line below.
+
+use std::io;
+
+use hushnet_sim::{Canvas, PlayerId, Tools, strokes};
+use ratatui::{
+    DefaultTerminal,
+    crossterm::{
+        event::{
+            KeyboardEnhancementFlags, PopKeyboardEnhancementFlags, PushKeyboardEnhancementFlags,
+        },
+        execute,
+        terminal::supports_keyboard_enhancement,
+    },
+    layout::{Constraint, Layout},
+    style::{Color, Style, Stylize},
+    text::Line,
+    widgets::{Block, Padding, Paragraph},
+};
+
+/// The game's frame and the figures, which together fit a terminal of 80 by 24.
+const GAME_SIZE: (u16, u16) = (58, 23);
+const PANEL_WIDTH: u16 = 22;
+
+/// Figures under headings.
+#[derive(Default)]
+pub(crate) struct Panel(Vec<Line<'static>>);
+
+impl Panel {
+    pub fn heading(mut self, text: &str) -> Self {
+        self.0.extend([Line::default(), Line::from(text.to_owned()).bold()]);
+        self
+    }
+
+    pub fn row(mut self, name: &str, value: impl ToString) -> Self {
+        let room = usize::from(PANEL_WIDTH - 2).saturating_sub(name.len());
+        let value = format!("{:>room$}", value.to_string());
+        self.0.push(Line::from(vec![name.to_owned().dim(), value.into()]));
+        self
+    }
+}
+
+/// The alternate screen, in raw mode. Dropping it gives the terminal back.
+pub(crate) struct Screen {
+    terminal: DefaultTerminal,
+    reports_releases: bool,
+}
+
+impl Screen {
+    pub fn open() -> io::Result<Self> {
+        let terminal = ratatui::try_init()?;
+        let flags = KeyboardEnhancementFlags::DISAMBIGUATE_ESCAPE_CODES
+            | KeyboardEnhancementFlags::REPORT_EVENT_TYPES;
+        let reports_releases = supports_keyboard_enhancement().unwrap_or(false)
+            && execute!(io::stdout(), PushKeyboardEnhancementFlags(flags)).is_ok();
+        Ok(Self { terminal, reports_releases })
+    }
+
+    pub fn reports_releases(&self) -> bool {
+        self.reports_releases
+    }
+
+    pub fn draw<G: Tools>(
+        &mut self,
+        game: &G,
+        me: Option<PlayerId>,
+        panel: &Panel,
+        footer: &str,
+    ) -> io::Result<()> {
+        let drawn = self.terminal.draw(|frame| {
+            let rows = [Constraint::Max(GAME_SIZE.1), Constraint::Length(1)];
+            let [top, bottom] = Layout::vertical(rows).areas(frame.area());
+            let columns = [Constraint::Length(GAME_SIZE.0), Constraint::Max(PANEL_WIDTH)];
+            let [left, right] = Layout::horizontal(columns).areas(top);
+            let border =
+                Block::bordered().title(format!(" {} ", G::ID)).border_style(Style::new().dim());
+            let inner = border.inner(left);
+            frame.render_widget(border, left);
+
+            let mut canvas = Canvas::new(inner.width, inner.height);
+            game.draw(me, &mut canvas);
+            for stroke in strokes(&canvas).iter().filter(|stroke| stroke.x < inner.width) {
+                let (x, y, room) = (inner.x + stroke.x, inner.y + stroke.y, inner.width - stroke.x);
+                let style = Style::new().fg(Color::Indexed(stroke.color.index()));
+                frame.buffer_mut().set_stringn(x, y, &stroke.text, room.into(), style);
+            }
+            let margin = Block::new().padding(Padding::horizontal(1));
+            frame.render_widget(Paragraph::new(panel.0.clone()).block(margin.clone()), right);
+            frame.render_widget(Paragraph::new(footer).block(margin), bottom);
+        });
+        drawn.map(drop)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        if self.reports_releases {
+            drop(execute!(io::stdout(), PopKeyboardEnhancementFlags));
+        }
+        ratatui::restore();
+    }
+}

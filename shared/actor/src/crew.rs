@@ -1,0 +1,136 @@
+//! A supervisor and its actors. They share one state, so if one fails they all stop.
+
+use std::{
+    marker::PhantomData,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
+
+use hushnet_sync::{Moment, Part};
+use parking_lot::Mutex;
+use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Mailbox, Station, mailbox::Pressure, station::Worker};
+
+/// The actors of one peer or area. Dropping it stops them.
+pub struct Crew {
+    supervisor: ActorRef<()>,
+    fate: Arc<Fate>,
+    pressure: Arc<Pressure>,
+    origin: Instant,
+    unstarted: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
+}
+
+#[derive(Default)]
+struct Fate {
+    stopped: CancellationToken,
+    failure: OnceLock<String>,
+}
+
+impl Crew {
+    /// A supervisor with no actors yet. The network waits while `limit` pieces of mail do.
+    pub async fn new(limit: usize) -> Self {
+        let fate = Arc::<Fate>::default();
+        let spawned = Actor::spawn(None, Supervisor, fate.clone()).await;
+        Self {
+            supervisor: spawned.expect("a supervisor's start cannot fail").0,
+            fate,
+            pressure: Arc::new(Pressure::new(limit)),
+            origin: Instant::now(),
+            unstarted: Mutex::default(),
+        }
+    }
+
+    /// The clock that the crew's parts are given.
+    pub fn now(&self) -> Moment {
+        self.origin.elapsed()
+    }
+
+    /// A mailbox for an actor that is yet to be hired.
+    pub fn mailbox<M: Send + 'static>(&self) -> Mailbox<M> {
+        Mailbox::new(self.pressure.clone())
+    }
+
+    /// Spawns an actor for a part. `route` takes its mail away, and must not wait.
+    pub async fn hire<P: Part>(
+        &self,
+        mailbox: &Mailbox<P::In>,
+        part: P,
+        route: impl Fn(P::Out) + Send + Sync + 'static,
+    ) -> Arc<Station<P>> {
+        let station = Arc::new(Station::new(part, self.origin, Box::new(route)));
+        let (worker, supervisor) = (Worker(PhantomData), self.supervisor.get_cell());
+        let spawned = Actor::spawn_linked(None, worker, station.clone(), supervisor).await;
+        let (actor, _) = spawned.expect("a worker's start cannot fail");
+        mailbox.actor.get_or_init(|| actor.clone());
+        let started = station.clone();
+        self.unstarted.lock().push(Box::new(move || started.start(actor)));
+        station
+    }
+
+    /// Starts the timers of all who were hired.
+    pub fn start(&self) {
+        std::mem::take(&mut *self.unstarted.lock()).into_iter().for_each(|start| start());
+    }
+
+    /// Stops all actors.
+    pub fn stop(&self) {
+        self.supervisor.stop(None);
+    }
+
+    /// Is cancelled when the actors have stopped.
+    pub fn stopped(&self) -> &CancellationToken {
+        &self.fate.stopped
+    }
+
+    /// What an actor panicked with, if one has.
+    pub fn failure(&self) -> Option<&str> {
+        self.fate.failure.get().map(String::as_str)
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct Supervisor;
+
+impl Actor for Supervisor {
+    type Msg = ();
+    type State = Arc<Fate>;
+    type Arguments = Arc<Fate>;
+
+    async fn pre_start(
+        &self,
+        _: ActorRef<()>,
+        fate: Arc<Fate>,
+    ) -> Result<Arc<Fate>, ActorProcessingErr> {
+        Ok(fate)
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        myself: ActorRef<()>,
+        event: SupervisionEvent,
+        fate: &mut Arc<Fate>,
+    ) -> Result<(), ActorProcessingErr> {
+        if let SupervisionEvent::ActorFailed(_, cause) = event {
+            fate.failure.get_or_init(|| cause.to_string());
+            myself.stop(None);
+        }
+        Ok(())
+    }
+
+    async fn post_stop(
+        &self,
+        myself: ActorRef<()>,
+        fate: &mut Arc<Fate>,
+    ) -> Result<(), ActorProcessingErr> {
+        myself.stop_children_and_wait(None, None).await;
+        fate.stopped.cancel();
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! A part, its timer, and the actor that feeds it.
+
+use std::{
+    marker::PhantomData,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use hushnet_sync::{Moment, Part};
+use parking_lot::Mutex;
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio::sync::Notify;
+
+use crate::{mailbox::Envelope, runtime};
+
+/// A part that stays due cannot spin faster than this.
+const SHORTEST_TIMER: Duration = Duration::from_micros(100);
+
+/// A running part. Its actor calls it with mail, and a game loop may call it directly.
+pub struct Station<P: Part> {
+    state: Mutex<State<P>>,
+    route: Box<dyn Fn(P::Out) + Send + Sync>,
+    origin: Instant,
+    changed: Notify,
+}
+
+struct State<P: Part> {
+    part: P,
+    /// Set once the whole crew is there to take its mail.
+    actor: Option<ActorRef<Envelope<P::In>>>,
+    /// The earliest timer that is running.
+    timer: Option<Moment>,
+}
+
+impl<P: Part> Station<P> {
+    pub(crate) fn new(part: P, origin: Instant, route: Box<dyn Fn(P::Out) + Send + Sync>) -> Self {
+        let state = Mutex::new(State { part, actor: None, timer: None });
+        Self { state, route, origin, changed: Notify::new() }
+    }
+
+    pub(crate) fn start(&self, actor: ActorRef<Envelope<P::In>>) {
+        self.turn(|state, _| state.actor = Some(actor));
+    }
+
+    /// Calls the part, sends the mail that comes of it, and sets its timer.
+    pub fn with<T>(&self, call: impl FnOnce(&mut P, Moment) -> T) -> T {
+        self.turn(|state, now| call(&mut state.part, now))
+    }
+
+    /// Reads the part.
+    pub fn read<T>(&self, read: impl FnOnce(&P) -> T) -> T {
+        read(&self.state.lock().part)
+    }
+
+    /// Waits until `read` finds something in the part.
+    pub async fn until<T>(&self, read: impl Fn(&P) -> Option<T>) -> T {
+        loop {
+            let change = self.changed.notified();
+            if let Some(found) = self.read(&read) {
+                return found;
+            }
+            change.await;
+        }
+    }
+
+    fn turn<T>(&self, call: impl FnOnce(&mut State<P>, Moment) -> T) -> T {
+        let mut state = self.state.lock();
+        // Read under the lock, so that the part never sees time go back.
+        let now = self.origin.elapsed();
+        let result = call(&mut state, now);
+        while let Some(out) = state.part.poll_output() {
+            (self.route)(out);
+        }
+        if let Some(due) = state.part.poll_timeout()
+            && state.timer.is_none_or(|timer| due < timer)
+            && let Some(actor) = state.actor.clone()
+        {
+            state.timer = Some(due);
+            let at = self.origin + due.max(now + SHORTEST_TIMER);
+            runtime().spawn(async move {
+                tokio::time::sleep_until(at.into()).await;
+                drop(actor.cast(Envelope::Timer(due)));
+            });
+        }
+        drop(state);
+        self.changed.notify_waiters();
+        result
+    }
+}
+
+pub(crate) struct Worker<P>(pub PhantomData<fn() -> P>);
+
+impl<P: Part> Actor for Worker<P> {
+    type Msg = Envelope<P::In>;
+    type State = Arc<Station<P>>;
+    type Arguments = Arc<Station<P>>;
+
+    async fn pre_start(
+        &self,
+        _: ActorRef<Self::Msg>,
+        station: Self::Arguments,
+    ) -> Result<Self::State, ActorProcessingErr> {
+        Ok(station)
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<Self::Msg>,
+        envelope: Self::Msg,
+        station: &mut Self::State,
+    ) -> Result<(), ActorProcessingErr> {
+        station.turn(|state, now| match envelope {
+            Envelope::Mail(mail, _stamp) => state.part.handle(now, mail),
+            Envelope::Timer(due) => {
+                state.timer.take_if(|timer| *timer == due);
+                if state.part.poll_timeout().is_some_and(|due| due <= now) {
+                    state.part.handle_timeout(now);
+                }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! Rollback netcode for events with a few players and a huge audience.
+//!
+//! Write a [`Game`] as if it were local, and read inputs through [`Tick::query`]. A late input
+//! rolls the game back only if it changes a query's answer. A [`Peer`] joins an area, watches it
+//! in silence, and plays for as long as its game loop has an intent.
+//!
+//! ```no_run
+//! use hushnet::{AreaId, Game, Peer, Tick};
+//!
+//! #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+//! struct Tug {
+//!     rope: i64,
+//! }
+//!
+//! impl Game for Tug {
+//!     const ID: &'static str = "tug/1";
+//!     type Input = i8;
+//!     type Command = ();
+//!     type Effect = ();
+//!
+//!     fn new(_: &AreaId) -> Option<Self> {
+//!         Some(Self::default())
+//!     }
+//!
+//!     fn tick(&mut self, cx: &mut Tick<'_, Self>) {
+//!         for player in cx.players() {
+//!             self.rope += i64::from(cx.query(player, |stick| (stick / 40).signum()));
+//!         }
+//!     }
+//! }
+//!
+//! # fn main() -> Result<(), hushnet::Error> {
+//! # let url = "";
+//! let mut peer = Peer::<Tug>::connect(&url.parse()?)?;
+//! loop {
+//!     let frame = peer.frame(|tug, _me| Some(if tug.rope < 0 { 100 } else { -100 }))?;
+//!     println!("{}", frame.state().rope);
+//! }
+//! # }
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `server` | `Server`, which hosts areas. |
+//! | `cli` | `Cli`: `demo`, `serve`, `play`, `watch` and `simulate` for your game. |
+
+#[cfg(feature = "server")]
+pub use hushnet_area::{AreaStats, Server, ServerBuilder};
+#[cfg(feature = "cli")]
+pub use hushnet_cli::Cli;
+pub use hushnet_peer::{Peer, PeerBuilder};
+pub use hushnet_sim::{
+    AreaId, Bot, Canvas, Color, EffectEvent, EffectId, EffectStatus, Fixed, Game, InvalidAreaId,
+    Issued, Joined, Key, Keys, PlayerId, Rng, Tick, Tools,
+};
+pub use hushnet_sync::client::{
+    CommandFailure, CommandId, Error, ErrorKind, Event, Frame, InputDelay, LeaveReason, Stats,
+    Status,
+};
+pub use hushnet_transport::{Identity, Url};

@@ -1,0 +1,139 @@
+//! A peer's settings, and the wait for its first state.
+
+use std::{marker::PhantomData, sync::Arc, time::Duration};
+
+use hushnet_actor::{Crew, wait};
+use hushnet_proto::Batch;
+use hushnet_sim::Game;
+use hushnet_sync::{
+    Conditions,
+    client::{Error, ErrorKind, InputDelay, Parts, Session, Settings},
+};
+use hushnet_transport::{Dialer, Identity, SharedSocket, Url, fingerprint_of, random_number};
+use tokio::time::timeout;
+
+use crate::{Peer, wiring::Wiring};
+
+/// Mail that may wait for a peer's actors: about a second of a busy area's datagrams.
+const MAIL_LIMIT: usize = 256;
+/// How long the first snapshot may take once the server has answered: the largest one at 1 MB/s.
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(64);
+
+/// Is shown each batch of the feed as it arrives.
+pub type FeedProbe = Arc<dyn Fn(&Batch) + Send + Sync>;
+
+/// What the command line's own measurements add to a peer.
+#[derive(Clone, Default)]
+pub struct Harness {
+    /// A socket to share with other peers.
+    pub socket: Option<SharedSocket>,
+    /// Told of the feed.
+    pub probe: Option<FeedProbe>,
+}
+
+/// Settings for a [`Peer`]. They are checked by [`connect`](Self::connect).
+#[must_use]
+pub struct PeerBuilder<G: Game> {
+    url: Url,
+    identity: Option<Identity>,
+    name: String,
+    local_players: usize,
+    input_delay: InputDelay,
+    passive_after: Duration,
+    timeout: Duration,
+    conditions: Conditions,
+    game: PhantomData<fn() -> G>,
+}
+
+impl<G: Game> PeerBuilder<G> {
+    pub(crate) fn new(url: Url) -> Self {
+        Self {
+            url,
+            identity: None,
+            name: String::new(),
+            local_players: 1,
+            input_delay: InputDelay::default(),
+            passive_after: Settings::PASSIVE_AFTER,
+            timeout: Duration::from_secs(5),
+            conditions: Conditions::default(),
+            game: PhantomData,
+        }
+    }
+
+    /// Who this peer is. Store it to be the same player after a restart. The default is a new one.
+    pub fn identity(self, identity: Identity) -> Self {
+        Self { identity: Some(identity), ..self }
+    }
+
+    /// What the game is told that its players are called: up to 32 bytes.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// How many players share this peer, from 1 (the default) to 8.
+    pub fn local_players(self, local_players: usize) -> Self {
+        Self { local_players, ..self }
+    }
+
+    /// How many ticks ahead intents apply. The default is 0, and more only while they come late.
+    pub fn input_delay(self, input_delay: InputDelay) -> Self {
+        Self { input_delay, ..self }
+    }
+
+    /// How long a player with no intent keeps its seat. The default is 3 s.
+    pub fn passive_after(self, passive_after: Duration) -> Self {
+        Self { passive_after, ..self }
+    }
+
+    /// How long [`connect`](Self::connect) waits for the server's answer. The default is 5 s.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Adds a round trip, jitter, and a share of lost packets from 0 to 1, to try a game on a
+    /// worse network than the real one.
+    pub fn condition_link(self, rtt: Duration, jitter: Duration, loss: f64) -> Self {
+        Self { conditions: Conditions { rtt, jitter, loss }, ..self }
+    }
+
+    /// Connects, and blocks until the game's state is here. The peer starts out watching.
+    pub fn connect(self) -> Result<Peer<G>, Error> {
+        wait(connect(self, Harness::default()))
+    }
+}
+
+/// [`PeerBuilder::connect`], for code on the runtime.
+pub async fn connect<G: Game>(builder: PeerBuilder<G>, harness: Harness) -> Result<Peer<G>, Error> {
+    let PeerBuilder { url, name, local_players, input_delay, passive_after, conditions, .. } =
+        builder;
+    let identity = builder.identity.unwrap_or_else(Identity::generate);
+    let client = fingerprint_of(&identity).client();
+    let defaults = Settings::new(url.area().clone(), client, random_number());
+    let settings = Settings { name, local_players, input_delay, passive_after, ..defaults };
+    settings.validate()?;
+    conditions.validate()?;
+
+    let (crew, players) = (Crew::new(MAIL_LIMIT).await, settings.players());
+    let address = hushnet_transport::address_of(&url).to_owned();
+    let dialer = Dialer { url, socket: harness.socket, conditions };
+    let (wiring, session) =
+        Wiring::start(&crew, Parts::new(settings), (dialer, identity), harness.probe).await;
+    let peer = Peer::new(crew, wiring, session.clone(), players);
+
+    let answered: fn(&Session<G>) -> bool = |session| session.rules().is_some();
+    let loaded: fn(&Session<G>) -> bool = |session| session.timeline().is_some();
+    let stages = [(answered, builder.timeout, "answer"), (loaded, SNAPSHOT_TIMEOUT, "snapshot")];
+    for (reached, limit, awaited) in stages {
+        let over = session.until(|s| (reached(s) || s.check().is_err()).then_some(()));
+        if timeout(limit, peer.crew.stopped().run_until_cancelled(over)).await.is_err() {
+            let silence = format!("no {awaited} within {:.1} s", limit.as_secs_f64());
+            let cause = session.read(|s| s.outage().map_or(silence, str::to_owned));
+            return Err(Error::new(
+                ErrorKind::Unreachable,
+                format!("cannot reach {address}: {cause}"),
+            ));
+        }
+        peer.check()?;
+    }
+    Ok(peer)
+}

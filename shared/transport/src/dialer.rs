@@ -1,0 +1,118 @@
+//! Opens links to a server.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Arc, OnceLock},
+};
+
+use futures_util::future::select_ok;
+use hushnet_proto::CloseCode;
+use hushnet_sync::{Closure, Conditioner, Conditions, limits};
+use quinn::{ClientConfig, Endpoint};
+
+use crate::{
+    Identity, Link, Reader, Url,
+    link::{closure_of, link},
+    proxy, random_number, socket,
+    tls::{self, Pin},
+};
+
+/// A name's addresses are raced, up to this many.
+const ADDRESSES: usize = 4;
+
+/// Why a dial failed.
+#[derive(Debug)]
+pub enum DialError {
+    /// The server has another key than the URL names. Dialling again cannot help.
+    Untrusted(String),
+    /// Anything else.
+    Failed(Closure),
+}
+
+impl From<io::Error> for DialError {
+    fn from(cause: io::Error) -> Self {
+        Self::Failed(Closure::new(CloseCode::Unspecified, cause))
+    }
+}
+
+/// One IPv4 loopback socket for many clients, so that an audience in one process needs few files.
+#[derive(Clone, Debug)]
+pub struct SharedSocket(Endpoint);
+
+impl SharedSocket {
+    /// Binds a free port.
+    pub fn loopback() -> io::Result<Self> {
+        Ok(Self(socket::bind((Ipv4Addr::LOCALHOST, 0).into(), None, true)?.0))
+    }
+}
+
+/// How one client reaches one server.
+#[derive(Clone, Debug)]
+pub struct Dialer {
+    /// The server.
+    pub url: Url,
+    /// Without it each link gets a new socket, which also finds the way after a change of network.
+    pub socket: Option<SharedSocket>,
+    /// Latency, jitter and loss to add.
+    pub conditions: Conditions,
+}
+
+impl Dialer {
+    /// Opens a link, and proves the identity if there is one.
+    pub async fn dial(&self, identity: Option<&Identity>) -> Result<(Link, Reader), DialError> {
+        let pin = Arc::new(Pin { expected: self.url.fingerprint, impostor: OnceLock::new() });
+        let tls = tls::client(pin.clone(), identity).map_err(io::Error::other)?;
+        let mut config = ClientConfig::new(Arc::new(tls));
+        config.transport_config(socket::client_limits());
+        let addresses = tokio::net::lookup_host(&self.url.address).await?.take(ADDRESSES);
+        let attempts: Vec<_> =
+            addresses.map(|address| Box::pin(self.attempt(address, &config, &pin))).collect();
+        if attempts.is_empty() {
+            return Err(io::Error::other("the name has no address").into());
+        }
+        select_ok(attempts).await.map(|(opened, _)| opened)
+    }
+
+    async fn attempt(
+        &self,
+        address: SocketAddr,
+        config: &ClientConfig,
+        pin: &Pin,
+    ) -> Result<(Link, Reader), DialError> {
+        let (address, proxy) = if self.conditions.is_perfect() {
+            (address, None)
+        } else {
+            let conditioner = Conditioner::new(self.conditions, random_number());
+            let (front, guard) = proxy::start(address, conditioner).await?;
+            (front, Some(guard))
+        };
+        let endpoint = match &self.socket {
+            Some(shared) => shared.0.clone(),
+            None => socket::bind(source_for(address), None, false)?.0,
+        };
+        let connecting = endpoint.connect_with(config.clone(), address, "hushnet");
+        let failed = |error| match pin.impostor.get() {
+            Some(seen) => DialError::Untrusted(format!(
+                "the server at {} has the fingerprint {seen}, not the one in the URL",
+                self.url.address
+            )),
+            None => DialError::Failed(closure_of(&error)),
+        };
+        let connection = connecting.map_err(io::Error::other)?.await.map_err(failed)?;
+        let stream = connection.open_bi().await.map_err(failed)?;
+        let (link, mut reader) = link(connection, stream, limits::SERVER_MESSAGE_BYTES);
+        (reader.endpoint, reader.proxy) = (self.socket.is_none().then_some(endpoint), proxy);
+        Ok((link, reader))
+    }
+}
+
+/// A free local port that can reach an address, and is on loopback if that is.
+pub(crate) fn source_for(address: SocketAddr) -> SocketAddr {
+    match (address.is_ipv4(), address.ip().is_loopback()) {
+        (true, true) => (Ipv4Addr::LOCALHOST, 0).into(),
+        (true, false) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        (false, true) => (Ipv6Addr::LOCALHOST, 0).into(),
+        (false, false) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+    }
+}

@@ -1,0 +1,102 @@
+//! The server's socket, and the way from a first packet to a first message.
+
+use std::{io, net::SocketAddr, sync::Arc};
+
+use bytes::Bytes;
+use hushnet_sync::{Closure, admission::HELLO_TIMEOUT, limits};
+use quinn::{Endpoint, Incoming, ServerConfig};
+use rustls::pki_types::CertificateDer;
+use tokio::{sync::Semaphore, time::timeout};
+
+use crate::{
+    Fingerprint, Identity, Link, Reader,
+    link::{close, link, read_message},
+    socket, tls,
+};
+
+/// Connections that may be between their first packet and their hello.
+const HANDSHAKES: usize = 4096;
+/// With more than this many under way, a client must first prove that it owns its address.
+const UNPROVEN_HANDSHAKES: usize = 512;
+/// First packets that wait to be looked at, and the bytes that may pile up behind them.
+const WAITING: (usize, u64) = (8192, 16 << 20);
+
+/// A link whose first message has arrived.
+pub struct Greeting {
+    /// The sending side.
+    pub link: Link,
+    /// The receiving side, after the first message.
+    pub reader: Reader,
+    /// The key that the client proved, if any.
+    pub key: Option<Fingerprint>,
+    /// The first message.
+    pub hello: Bytes,
+}
+
+/// A bound QUIC socket.
+#[derive(Clone)]
+pub struct Listener {
+    endpoint: Endpoint,
+    handshakes: Arc<Semaphore>,
+    most_links: usize,
+}
+
+impl Listener {
+    /// Binds an address. Connections beyond `most_links` are refused.
+    pub fn bind(address: SocketAddr, identity: &Identity, most_links: usize) -> io::Result<Self> {
+        let tls = tls::server(identity).map_err(io::Error::other)?;
+        let mut config = ServerConfig::with_crypto(Arc::new(tls));
+        config
+            .transport_config(socket::server_limits())
+            .max_incoming(WAITING.0)
+            .incoming_buffer_size_total(WAITING.1);
+        let (endpoint, receive_buffer) = socket::bind(address, Some(config), true)?;
+        tracing::info!(address = %endpoint.local_addr()?, receive_buffer, "listening");
+        Ok(Self { endpoint, handshakes: Arc::new(Semaphore::new(HANDSHAKES)), most_links })
+    }
+
+    /// The address that was bound.
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.endpoint.local_addr()
+    }
+
+    /// The next client's handshake, or `None` once closed. Spawn it: awaiting it in the accept
+    /// loop would let one slow client hold up all others.
+    pub async fn accept(&self) -> Option<impl Future<Output = Option<Greeting>> + use<>> {
+        loop {
+            let incoming = self.endpoint.accept().await?;
+            let busy = HANDSHAKES - self.handshakes.available_permits() >= UNPROVEN_HANDSHAKES;
+            if busy && !incoming.remote_address_validated() {
+                drop(incoming.retry());
+            } else if self.endpoint.open_connections() < self.most_links
+                && let Ok(permit) = self.handshakes.clone().try_acquire_owned()
+            {
+                return Some(async move {
+                    let greeting = timeout(HELLO_TIMEOUT, Box::pin(greet(incoming))).await;
+                    drop(permit);
+                    greeting.ok().flatten()
+                });
+            } else {
+                incoming.refuse();
+            }
+        }
+    }
+
+    /// Ends every link, and waits until they have been told.
+    pub async fn close(&self, closure: &Closure) {
+        self.endpoint.close((closure.code as u32).into(), closure.reason.as_bytes());
+        self.endpoint.wait_idle().await;
+    }
+}
+
+async fn greet(incoming: Incoming) -> Option<Greeting> {
+    let connection = incoming.await.ok()?;
+    let (send, mut receive) = connection.accept_bi().await.ok()?;
+    let hello = read_message(&mut receive, limits::CLIENT_MESSAGE_BYTES).await;
+    let hello = hello.inspect_err(|closure| close(&connection, closure)).ok()??;
+    let chain = connection.peer_identity().and_then(|any| any.downcast().ok());
+    let chain: Vec<CertificateDer<'_>> = chain.map_or_else(Vec::new, |chain| *chain);
+    let key = chain.first().and_then(|certificate| Fingerprint::of(certificate).ok());
+    let (link, reader) = link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES);
+    Some(Greeting { link, reader, key, hello })
+}

@@ -1,0 +1,63 @@
+//! UDP sockets, and the QUIC limits that keep each connection small.
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use quinn::{Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig};
+use socket2::{Domain, Socket, Type};
+
+/// What is asked of the kernel for a socket that many connections share. It may grant less.
+const SHARED_BUFFER: usize = 8 << 20;
+/// A connection that hears nothing for this long ends. The protocol's own timeouts come sooner.
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A client's window for one stream: 5 MB/s at a 100 ms round trip.
+const CLIENT_WINDOW: u32 = 512 << 10;
+/// A server's window. A client writes a hello and rare reports.
+const SERVER_WINDOW: u32 = 8 << 10;
+/// Datagrams that wait to be sent or read. Older ones would be stale, and are dropped.
+const DATAGRAM_BUFFER: usize = 64 << 10;
+
+/// A bound socket, and the size of the receive buffer that it was granted.
+pub(crate) fn bind(
+    address: SocketAddr,
+    server: Option<ServerConfig>,
+    shared: bool,
+) -> io::Result<(Endpoint, usize)> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    if shared {
+        // Some systems refuse a size above their limit instead of granting the limit.
+        drop(socket.set_recv_buffer_size(SHARED_BUFFER));
+        drop(socket.set_send_buffer_size(SHARED_BUFFER));
+    }
+    socket.bind(&address.into())?;
+    let granted = socket.recv_buffer_size()?;
+    let runtime = Arc::new(TokioRuntime);
+    Ok((Endpoint::new(EndpointConfig::default(), server, socket.into(), runtime)?, granted))
+}
+
+pub(crate) fn server_limits() -> Arc<TransportConfig> {
+    limits(1, 0, SERVER_WINDOW)
+}
+
+/// A client takes two bulk streams: one that is being cancelled, and the next.
+pub(crate) fn client_limits() -> Arc<TransportConfig> {
+    limits(0, 2, CLIENT_WINDOW)
+}
+
+fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> Arc<TransportConfig> {
+    let mut config = TransportConfig::default();
+    config
+        .max_concurrent_bidi_streams(bidirectional.into())
+        .max_concurrent_uni_streams(unidirectional.into())
+        .stream_receive_window(window.into())
+        .receive_window((window * 3).into())
+        // Twice a stream's window, so that a snapshot leaves room for the feed.
+        .send_window(u64::from(CLIENT_WINDOW) * 2)
+        .datagram_receive_buffer_size(Some(DATAGRAM_BUFFER))
+        .datagram_send_buffer_size(DATAGRAM_BUFFER)
+        // Quinn's guess of 333 ms makes a lost first packet cost a second.
+        .initial_rtt(Duration::from_millis(100))
+        // Almost every packet is small, so probing for larger ones is waste.
+        .mtu_discovery_config(None)
+        .max_idle_timeout(IDLE_TIMEOUT.try_into().ok());
+    Arc::new(config)
+}

@@ -1,0 +1,82 @@
+//! The join URL: `hushnet://FINGERPRINT@HOST:PORT/AREA`.
+
+use std::{fmt, net::Ipv6Addr, str::FromStr};
+
+use hushnet_sim::AreaId;
+use hushnet_sync::client::{Error, ErrorKind};
+
+use crate::Fingerprint;
+
+/// The longest name that DNS allows.
+const HOST_BYTES: usize = 253;
+
+/// Where an area is, and which key its server must have: `hushnet://FINGERPRINT@HOST:PORT/AREA`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Url {
+    pub(crate) fingerprint: Fingerprint,
+    /// A host and a port.
+    pub(crate) address: String,
+    area: AreaId,
+}
+
+impl Url {
+    /// The area that it leads to.
+    pub fn area(&self) -> &AreaId {
+        &self.area
+    }
+
+    /// The same server's URL for another area.
+    pub fn with_area(&self, area: AreaId) -> Self {
+        Self { area, ..self.clone() }
+    }
+}
+
+/// The URL of an area at `HOST:PORT`.
+pub fn url_of(fingerprint: Fingerprint, address: &str, area: AreaId) -> Result<Url, Error> {
+    let is_name = |host: &str| {
+        let plain = |c: u8| c.is_ascii_alphanumeric() || b"-._".contains(&c);
+        (1..=HOST_BYTES).contains(&host.len()) && host.bytes().all(plain)
+    };
+    let is_ipv6 = |host: &str| host.strip_prefix('[')?.strip_suffix(']')?.parse::<Ipv6Addr>().ok();
+    match address.rsplit_once(':') {
+        Some((_, port)) if !port.parse::<u16>().is_ok_and(|port| port > 0) => {
+            Err(invalid(format!("the port {port:?} is not a number from 1 to 65535")))
+        }
+        Some((host, _)) if is_name(host) || is_ipv6(host).is_some() => {
+            Ok(Url { fingerprint, address: address.to_owned(), area })
+        }
+        _ => Err(invalid(format!("the address {address:?} is not HOST:PORT"))),
+    }
+}
+
+fn invalid(message: impl ToString) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+impl FromStr for Url {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let shape = || invalid("a join URL looks like hushnet://FINGERPRINT@HOST:PORT/AREA");
+        let rest = text.trim().strip_prefix("hushnet://").ok_or_else(shape)?;
+        let (fingerprint, rest) = rest.split_once('@').ok_or_else(shape)?;
+        let fingerprint = fingerprint
+            .parse()
+            .map_err(|_| invalid("the URL's fingerprint is not 64 hexadecimal digits"))?;
+        let (address, area) = rest.split_once('/').unwrap_or((rest, ""));
+        let area =
+            if area.is_empty() { AreaId::default() } else { area.parse().map_err(invalid)? };
+        url_of(fingerprint, address, area)
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "hushnet://{}@{}/{}", self.fingerprint, self.address, self.area)
+    }
+}
+
+/// A URL's `HOST:PORT`.
+pub fn address_of(url: &Url) -> &str {
+    &url.address
+}
