@@ -60,7 +60,7 @@ impl Keyboard {
                 }
                 // A release ends the hold after this frame, so that a short tap is still seen.
                 Some(key) if event.kind == KeyEventKind::Release => {
-                    drop(self.held.insert(key, Some(now)))
+                    self.held.insert(key, Some(now));
                 }
                 Some(_) => {}
             }

@@ -90,6 +90,11 @@ impl<G: Game> Client<G> {
         self.frame.as_ref()
     }
 
+    /// How many messages it has sent, apart from each link's hello.
+    pub fn messages_after_hello(&self) -> u64 {
+        self.messages_after_hello
+    }
+
     /// How many states, facts, entries, effects and events are held.
     pub fn footprint(&self) -> usize {
         self.session.part.footprint() + self.exchange.part.footprint()

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use hushnet_sim::{AreaId, Bot, Game, PlayerId, Rng, Tick, Tools, hash_bytes, player_number};
+use hushnet_sim::{
+    AreaId, Bot, Game, Issued, PlayerId, Rng, Tick, Tools, hash_bytes, player_number,
+};
 use serde::{Deserialize, Serialize};
 
 /// Things that may exist at once, which keeps the state's size flat.
@@ -20,7 +22,7 @@ pub struct Pad {
     pub buttons: u8,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Action {
     /// Asks whether the stick is past a threshold that the player's own state sets.
     Lean,
@@ -39,14 +41,14 @@ enum Action {
 }
 
 /// An action that a player takes while its state, modulo `period`, is 0.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Rule {
     period: u64,
     action: Action,
 }
 
 /// One game of the family. With `GUESS` it predicts that a stick returns to rest.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Generated<const GUESS: bool> {
     rules: Vec<Rule>,
     shared: u64,
@@ -57,6 +59,12 @@ pub struct Generated<const GUESS: bool> {
 
 fn mix(state: &mut u64, value: u64) {
     *state = (*state ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+}
+
+fn digest(mut sum: u64, issued: Issued<'_, u32>) -> u64 {
+    mix(&mut sum, player_number(issued.player()));
+    mix(&mut sum, u64::from(*issued.command()) << 32 | u64::from(issued.late_by()));
+    sum
 }
 
 impl<const GUESS: bool> Generated<GUESS> {
@@ -78,15 +86,13 @@ impl<const GUESS: bool> Generated<GUESS> {
                 let other = self.last_player.unwrap_or(player);
                 cx.query(other, |pad| pad.axis / 64) as u64
             }
-            Action::Combo => u64::from(
-                cx.query(player, |pad| pad.buttons & 1 != 0)
-                    && cx.query(player, |pad| pad.axis < 0),
-            ),
+            Action::Combo if cx.query(player, |pad| pad.buttons & 1 != 0) => {
+                1 + u64::from(cx.query(player, |pad| pad.axis < 0))
+            }
+            Action::Combo => 0,
             Action::Ping => u64::from(cx.is_connected(player)),
-            Action::Obey => cx.commands_of(player).fold(0, |sum, issued| {
-                sum * 31 % 65_521 + u64::from(*issued.command()) + u64::from(issued.late_by())
-            }),
-            Action::Overhear => cx.commands().count() as u64,
+            Action::Obey => cx.commands_of(player).fold(0, digest),
+            Action::Overhear => cx.commands().fold(0, digest),
         }
     }
 }

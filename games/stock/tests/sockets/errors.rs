@@ -1,0 +1,76 @@
+//! Every mistake gets one line that names its cause.
+
+use std::{fs, net::UdpSocket};
+
+use crate::process::{serve, start};
+
+#[track_caller]
+fn assert_fails(arguments: &str, code: i32, words: &str) {
+    let output = start(arguments).output();
+    let text = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), text.lines().count()), (Some(code), 1), "{text}");
+    assert!(text.starts_with("error: ") && text.contains(words), "{text}");
+}
+
+fn url_with(digit: &str, address: &str) -> String {
+    format!("hushnet://{}@{address}/main", digit.repeat(64))
+}
+
+#[test]
+fn a_wrong_call_exits_2() {
+    for (arguments, words) in [
+        ("demo --wachers 3", "--watchers"),
+        ("demo --players many", "--players"),
+        ("demo --game chess", "arcade"),
+        ("demo --rtt 1h", "round trip"),
+        ("dance", "dance"),
+        ("play", "<URL>"),
+        ("play http://localhost", "hushnet://FINGERPRINT@HOST:PORT/AREA"),
+        ("watch hushnet://abc@127.0.0.1:1/main", "64 hexadecimal digits"),
+        (&format!("watch {}", url_with("a", "127.0.0.1:99999")), "port"),
+        ("serve --listen 127.0.0.1:0 --seats 0", "seats"),
+        ("simulate --loss 5", "like 5%"),
+        ("simulate --fault melt:p0@1s", "no fault"),
+        ("simulate --fault cut:p9@1s", "p9"),
+        ("simulate --fault crash:host@1s+1s", "restarts the host"),
+    ] {
+        assert_fails(arguments, 2, words);
+    }
+}
+
+#[test]
+fn a_wrong_fingerprint_or_area_is_named() {
+    let data = tempfile::tempdir().unwrap();
+    let (_server, url) = serve(data.path(), "");
+    let (fingerprint, address) = url["hushnet://".len()..].split_once('@').unwrap();
+    let wrong = url_with("0", address.trim_end_matches("/main"));
+    assert_fails(&format!("watch {wrong}"), 1, &format!("has the fingerprint {fingerprint}"));
+    assert_fails(&format!("play {url}x"), 1, "no area named mainx");
+}
+
+#[test]
+fn a_port_that_is_in_use_or_silent_is_named() {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap().to_string();
+    assert_fails(&format!("serve --listen {address}"), 1, &format!("cannot listen on {address}"));
+    assert_fails(
+        &format!("watch {}", url_with("a", &address)),
+        1,
+        &format!("cannot reach {address}"),
+    );
+}
+
+#[test]
+fn a_damaged_key_file_is_named_and_kept() {
+    let data = tempfile::tempdir().unwrap();
+    let key = data.path().join("key");
+    fs::write(&key, "not a key").unwrap();
+    let call = format!("serve --listen 127.0.0.1:0 --data {}", data.path().display());
+    assert_fails(&call, 1, "key: it is not a private key");
+    assert_eq!(fs::read(key).unwrap(), b"not a key");
+}
+
+#[test]
+fn a_failed_check_exits_1() {
+    assert_fails("simulate --seconds 1 --loss 100% --json", 1, "converged");
+}

@@ -1,0 +1,25 @@
+//! The real binary and the public API, over real sockets on loopback.
+//!
+//! No test asserts a speed. Each waits for its outcome, and gives up only after [`PATIENCE`].
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "these tests do I/O")]
+
+mod commands;
+mod errors;
+mod library;
+mod process;
+
+use std::time::{Duration, Instant};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[track_caller]
+fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(outcome) = attempt() {
+            return outcome;
+        }
+        assert!(started.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}

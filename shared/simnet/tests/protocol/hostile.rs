@@ -1,0 +1,86 @@
+//! Clients that break the protocol.
+
+use bytes::Bytes;
+use hushnet_proto::{CloseCode, Play};
+use hushnet_sim::{AreaId, Fact, FactKind, Rng};
+use hushnet_simnet::{Fault, Scenario};
+use hushnet_sync::{
+    Channel, LinkId, Moment, NetAction, NetEvent, Part,
+    admission::ClientId,
+    client::{Route, Status},
+    host::{AreaSettings, GateMail, Mail, Parts},
+};
+
+use crate::diary::{Note::*, *};
+
+#[test]
+fn bad_messages_are_refused_and_counted_and_hurt_nobody_else() {
+    // The fault changes nothing, but says that the first player is no bystander.
+    let mut stage = Stage::new(scenario(&["skew=0:p0@0s"]));
+    let (me, other) = (stage.id(P0), stage.id(P1));
+    let press = |player| Fact { player, kind: FactKind::Input { sequence: 1, value: DOWN } };
+    let mut footprints = Vec::new();
+    for round in 0..30 {
+        let tick = stage.pass(6000).0.client(P0).frame().unwrap().tick();
+        footprints.push(stage.0.host().footprint());
+        let message = match round % 3 {
+            0 => forge(tick, &press(me)).slice(..12),
+            1 => forge(tick, &press(other)),
+            _ => forge(tick + 30_000, &press(me)),
+        };
+        stage.0.inject(P0, Route::Host, Channel::Datagram, message);
+        assert_eq!(stage.pass(100).0.host().gate().refused(), round + 1);
+    }
+    assert_eq!(stage.story(P1), [Joined]);
+    assert!(!stage.story(P0).contains(&Pressed));
+    assert!(footprints[29] <= footprints[4] + 10, "{footprints:?}");
+    stage.finish_cleanly();
+}
+
+#[test]
+fn mangled_messages_never_panic_the_host() {
+    for seed in 0..8 {
+        let faults: Vec<Fault> = vec!["skew=0:p0,w0@0s".parse().unwrap()];
+        let mut stage = Stage::new(Scenario { seed, faults, ..scenario(&[]) });
+        let (rng, player) = (&mut Rng::new(seed), stage.at(1000).id(P0));
+        for _ in 0..300 {
+            let kind =
+                FactKind::Command { number: rng.bits() >> rng.below(64), value: 1, late_by: 0 };
+            let mut bytes = forge(rng.bits() >> rng.below(64), &Fact { player, kind }).to_vec();
+            for _ in 0..rng.below(3) {
+                let at = rng.below(bytes.len() as u64) as usize;
+                bytes[at] = rng.bits() as u8;
+            }
+            let (who, route) = if rng.chance(1, 8) { (W0, Route::Feed) } else { (P0, Route::Host) };
+            stage.pass(200).0.inject(who, route, Channel::Stream, bytes.into());
+        }
+        assert!(stage.0.host().gate().refused() > 10, "seed {seed}");
+        assert_eq!(
+            (stage.status(P1), stage.story(P1)),
+            (Status::Playing, vec![Joined]),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
+    let settings = AreaSettings::default();
+    let world = settings.first_world::<Diary>(&AreaId::default()).unwrap();
+    let mut gate = Parts::new(Moment::ZERO, &settings, world).unwrap().gate;
+    let client = ClientId::from_key_hash(&[1; 32]);
+    let mut handle = |mail| {
+        gate.handle(Moment::ZERO, mail);
+        std::iter::from_fn(|| gate.poll_output()).collect::<Vec<_>>()
+    };
+    handle(GateMail::Opened(LinkId(1), client, Play::default()));
+    let out = handle(GateMail::Opened(LinkId(2), client, Play::default()));
+    assert!(
+        matches!(out.last(), Some(Mail::Net(NetAction::Close(LinkId(1), c))) if c.code == CloseCode::Stale),
+        "{out:?}"
+    );
+    let delta: Bytes = forge(0, &Fact { player: client.player(0), kind: FactKind::Leave });
+    let on =
+        |link| GateMail::Net(LinkId(link), NetEvent::Received(Channel::Datagram, delta.clone()));
+    assert_eq!((handle(on(1)).len(), handle(on(2)).len()), (0, 1));
+}

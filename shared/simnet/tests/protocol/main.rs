@@ -1,0 +1,11 @@
+//! The protocol on virtual time. Every test is seeded, and none reads a clock.
+
+mod arcade;
+mod corrections;
+mod diary;
+mod hosted;
+mod hostile;
+mod judges;
+mod properties;
+mod rollback;
+mod seats;

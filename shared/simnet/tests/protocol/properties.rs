@@ -1,0 +1,117 @@
+//! The guarantees, over whole events with random faults.
+
+use hushnet_arcade::{Pad, Yard};
+use hushnet_sim::Tools;
+use hushnet_simnet::{
+    FaultKind, Report, Scenario, Simulation, Who,
+    generated::{self, Generated},
+    simulate,
+};
+
+use crate::diary::{Stage, UP, ms};
+
+/// Ends each run with all players holding `rest`, so that a lost intent cannot pass for hands off.
+fn sweep<G: Tools>(seeds: std::ops::Range<u64>, rest: &G::Input) -> Vec<Report> {
+    let run = |seed| {
+        let report =
+            Simulation::<G>::new(Scenario::random(seed)).and_then(|s| s.finish(rest.clone()));
+        let report = report.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        assert_eq!(report.failures(), [""; 0], "seed {seed}");
+        assert_eq!(report.bystander_stalled_ticks, 0, "seed {seed}");
+        report
+    };
+    seeds.map(run).collect()
+}
+
+fn assert_eventful(reports: &[Report]) {
+    let sum = |figure: fn(&Report) -> u64| reports.iter().map(figure).sum::<u64>();
+    let figures: [fn(&Report) -> u64; 4] =
+        [|r| r.rollbacks, |r| r.recoveries, |r| r.late_facts, |r| r.commands_issued];
+    assert!(figures.map(sum).iter().all(|&sum| sum > 0), "{:?}", figures.map(sum));
+}
+
+#[test]
+fn final_states_equal_a_plain_replay_and_no_intent_or_command_is_lost() {
+    let rest = generated::Pad { axis: 77, buttons: 5 };
+    assert_eventful(&sweep::<Generated<false>>(0..60, &rest));
+}
+
+#[test]
+fn the_same_holds_with_a_games_own_prediction() {
+    assert_eventful(&sweep::<Generated<true>>(100..140, &generated::Pad { axis: -90, buttons: 0 }));
+}
+
+#[test]
+fn the_same_holds_for_the_arcade_game() {
+    assert_eventful(&sweep::<Yard>(200..240, &Pad { stick: 100, jump: true }));
+}
+
+#[test]
+fn watchers_have_no_seat_and_send_nothing_and_held_inputs_make_no_facts() {
+    for seed in 0..30 {
+        let mut scenario = Scenario { watchers: 3, ..Scenario::random(seed) };
+        scenario.faults.retain(|fault| fault.kind != FaultKind::Corrupt);
+        let mut stage = Stage::new(scenario.clone());
+        stage.0.run_until(scenario.length).unwrap();
+        let names = stage.0.history().iter().filter_map(|(_, fact)| match &fact.kind {
+            hushnet_sim::FactKind::Join { name } => Some(name),
+            _ => None,
+        });
+        assert!(names.into_iter().all(|name| name.starts_with('p')), "seed {seed}");
+        let report = stage.0.finish(UP).unwrap();
+        assert_eq!(
+            (report.watcher_messages_after_join, report.input_changes),
+            (0, 0),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn nothing_that_befalls_one_participant_costs_another_a_tick() {
+    let kinds = ["cut", "mute", "pause", "crash", "skew=-400000", "skew=400000"];
+    for (seed, kind) in (0..).zip(kinds.iter().cycle().take(18)) {
+        let fault = format!("{kind}:p1,w1@3s+{}ms", 300 << (seed / 6 * 2)).parse().unwrap();
+        let mut scenario = Scenario { watchers: 2, faults: vec![fault], ..Scenario::new(seed) };
+        scenario.conditions.rtt = ms(100);
+        let mut simulation = Simulation::<Yard>::new(scenario).unwrap();
+        for step in 20..100 {
+            simulation.run_until(ms(step * 100)).unwrap();
+            let mut behind =
+                |who| (step * 6).abs_diff(simulation.client(who).frame().unwrap().tick());
+            assert!(behind(Who::Player(0)) <= 2, "seed {seed}: {kind}");
+            assert!(behind(Who::Watcher(0)) <= 30, "seed {seed}: {kind}");
+        }
+    }
+}
+
+#[test]
+fn what_is_held_does_not_grow_with_time_or_with_a_stuck_participant() {
+    for seed in 0..3 {
+        let faults = ["mute:p2@20s", "pause:w1@20s"].map(|fault| fault.parse().unwrap()).into();
+        let conditions = Scenario::random(seed).conditions;
+        let base = Scenario { players: 3, watchers: 2, length: ms(1_200_000), ..Scenario::new(seed) };
+        let mut simulation =
+            Simulation::<Yard>::new(Scenario { faults, conditions, ..base }).unwrap();
+        let mut peak = |seconds: std::ops::Range<u64>| {
+            let held = |tenth| {
+                simulation.run_until(ms(tenth * 100)).unwrap();
+                let clients = [Who::Player(0), Who::Player(2), Who::Watcher(0), Who::Watcher(1)];
+                let clients: usize =
+                    clients.map(|who| simulation.client(who).footprint()).iter().sum();
+                clients + simulation.host().footprint()
+            };
+            (seconds.start * 10..seconds.end * 10).map(held).max().unwrap()
+        };
+        // The muted player's commands pile up to their limit in the first minutes.
+        let (early, late) = (peak(540..600), peak(1140..1200));
+        assert!(late <= early + early / 10, "seed {seed}: {early} grew to {late}");
+    }
+}
+
+#[test]
+fn a_seed_decides_the_whole_run() {
+    let run = |seed| simulate::<Yard>(Scenario { seed, ..Scenario::random(5) }).unwrap();
+    assert_eq!(run(1), run(1));
+    assert_ne!(run(1).final_hash, run(2).final_hash);
+}

@@ -1,0 +1,64 @@
+//! `cargo xtask accept`: the full sizes, sweeps and deadlines, on the release build.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+mod binary;
+mod events;
+mod simulations;
+
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use clap::Parser;
+
+/// Returns its figures, or what fell short.
+type Check = fn() -> Result<String>;
+
+const CHECKS: &[(&str, Check)] = &[
+    ("savings", simulations::savings),
+    ("memory", simulations::memory),
+    ("demo", events::demo),
+    ("sweep", simulations::sweep),
+    ("late-watcher", events::late_watcher),
+];
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the named checks, or all of them
+    Accept { checks: Vec<String> },
+    /// Run one seed of the sweep, and print its scenario and report
+    Seed { seed: u64 },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Accept { checks } => accept(&checks),
+        Task::Seed { seed } => {
+            println!("{:#?}", hushnet_simnet::Scenario::random(seed));
+            println!("{:#?}", simulations::run_seed(seed)?);
+            Ok(())
+        }
+    }
+}
+
+fn accept(chosen: &[String]) -> Result<()> {
+    let names: Vec<_> = CHECKS.iter().map(|&(name, _)| name).collect();
+    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
+        bail!("there is no check {unknown}: choose from {}", names.join(", "));
+    }
+    binary::build()?;
+    let mut failed = Vec::new();
+    for &(name, check) in CHECKS {
+        if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {
+            let (started, outcome) = (Instant::now(), check());
+            let seconds = started.elapsed().as_secs();
+            match &outcome {
+                Ok(figures) => println!("ok    {name} ({seconds} s): {figures}"),
+                Err(error) => println!("FAIL  {name} ({seconds} s): {error:#}"),
+            }
+            failed.extend(outcome.is_err().then_some(name));
+        }
+    }
+    ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
+    Ok(())
+}
