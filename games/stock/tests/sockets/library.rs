@@ -78,6 +78,18 @@ fn an_intent_shows_in_the_next_tick_over_a_conditioned_link() {
 }
 
 #[test]
+fn a_loop_that_stops_lets_go_and_then_gives_up_its_seat() {
+    let server = Server::<Tally>::builder().start().unwrap();
+    let mut peer = Peer::<Tally>::connect(server.url()).unwrap();
+    let stats = || server.stats(&area("main")).unwrap();
+    eventually(|| {
+        peer.frame(|_, _| Some(true)).unwrap();
+        (stats().input_changes % 2 == 1).then_some(())
+    });
+    eventually(|| (stats().players == 0 && stats().input_changes % 2 == 0).then_some(()));
+}
+
+#[test]
 fn a_game_that_panics_takes_down_its_own_area_alone() {
     let server = Server::<Tally>::builder().area(area("a")).area(area("b")).start().unwrap();
     let join = |name| Peer::<Tally>::connect(&server.url().with_area(area(name)));

@@ -64,9 +64,9 @@ fn a_release_that_is_held_up_applies_at_one_tick_for_all() {
 #[test]
 fn a_correction_applies_on_whichever_tick_prediction_reaches_its_limit() {
     let mut pauses = BTreeSet::new();
-    for silence in (1600..1900).step_by(5) {
-        let mut scenario = scenario(&[&format!("mute:host@2s+{silence}ms")]);
-        scenario.settings.rules.link_timeout = ms(5000);
+    for limit in (1100..1700).step_by(8) {
+        let mut scenario = scenario(&["mute:host@2s+1s"]);
+        scenario.settings.rules.prediction = ms(limit);
         let mut stage = Stage::new(scenario);
         stage.at(2100).hold(P1, DOWN);
         let mut paused = 0;
@@ -74,7 +74,7 @@ fn a_correction_applies_on_whichever_tick_prediction_reaches_its_limit() {
             paused += u64::from(stage.pass(1).status(P0) == Status::Paused);
         }
         pauses.insert(paused.div_ceil(17));
-        assert_eq!(stage.story(P1), [Joined, Pressed], "after {silence} ms");
+        assert_eq!(stage.story(P1), [Joined, Pressed], "at {limit} ms");
         stage.assert_all_show_the_hosts_notes();
     }
     assert!(pauses.is_superset(&[0, 1].into()), "the limit was not straddled: {pauses:?}");

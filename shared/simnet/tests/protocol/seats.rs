@@ -44,7 +44,7 @@ fn a_command_whose_seat_expires_is_reported() {
     assert_eq!(stage.finish_cleanly().commands_reported, 1);
 }
 
-/// Plays at a round trip of a second, and returns whether the seat was lost, and the input delay.
+/// Plays for 20 s, and returns whether the seat was lost, and the input delay.
 fn play_from_afar(rtt: u64, input_delay: InputDelay) -> (bool, u32) {
     let mut scenario = Scenario { input_delay, ..scenario(&[]) };
     scenario.conditions.rtt = ms(rtt);
