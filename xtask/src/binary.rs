@@ -5,6 +5,7 @@ use std::{
     io::Read,
     path::Path,
     process::{Child, Command, Stdio},
+    sync::LazyLock,
     thread,
     time::Duration,
 };
@@ -12,17 +13,18 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-pub fn build() -> Result<()> {
-    let status = Command::new(env!("CARGO")).args(["build", "--release", "--quiet"]).status()?;
-    ensure!(status.success(), "the build failed");
-    Ok(())
-}
+/// Whether the binary could be built. That is tried when it is first needed.
+static BUILT: LazyLock<bool> = LazyLock::new(|| {
+    let build = Command::new(env!("CARGO")).args(["build", "--release", "--quiet"]).status();
+    build.is_ok_and(|status| status.success())
+});
 
 /// A `hushnet` process. Dropping it kills it.
 pub struct Process(Child);
 
 impl Process {
     pub fn start(arguments: &str) -> Result<Self> {
+        ensure!(*BUILT, "the build failed");
         let binary =
             env::current_exe()?.with_file_name(format!("hushnet{}", env::consts::EXE_SUFFIX));
         let mut command = Command::new(binary);

@@ -46,7 +46,6 @@ fn accept(chosen: &[String]) -> Result<()> {
     if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
         bail!("there is no check {unknown}: choose from {}", names.join(", "));
     }
-    binary::build()?;
     let mut failed = Vec::new();
     for &(name, check) in CHECKS {
         if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {

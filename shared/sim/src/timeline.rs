@@ -7,6 +7,9 @@ use crate::{
     effects::Ledger, scene::Scene,
 };
 
+/// Records kept for reuse: as many as one seal frees at the default rate, and one more.
+const SPARE_RECORDS: usize = 4;
+
 /// The hash of the final state before a tick on the checkpoint grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -241,6 +244,10 @@ impl<G: Game> Timeline<G> {
                 self.frames.push_back(Frame { after, record });
             }
         }
+        // One bad spell of the network must not set the size of the timeline for good.
+        self.spare_records.truncate(SPARE_RECORDS);
+        self.spare_records.shrink_to(2 * SPARE_RECORDS + self.frames.len());
+        self.frames.shrink_to(2 * (self.frames.len() + SPARE_RECORDS));
         self.facts.forget_before(self.base.tick());
         self.effects.commit(self.head(), self.base.tick());
         Ok(())

@@ -90,7 +90,8 @@ fn what_is_held_does_not_grow_with_time_or_with_a_stuck_participant() {
     for seed in 0..3 {
         let faults = ["mute:p2@20s", "pause:w1@20s"].map(|fault| fault.parse().unwrap()).into();
         let conditions = Scenario::random(seed).conditions;
-        let base = Scenario { players: 3, watchers: 2, length: ms(1_200_000), ..Scenario::new(seed) };
+        let base =
+            Scenario { players: 3, watchers: 2, length: ms(1_200_000), ..Scenario::new(seed) };
         let mut simulation =
             Simulation::<Yard>::new(Scenario { faults, conditions, ..base }).unwrap();
         let mut peak = |seconds: std::ops::Range<u64>| {
