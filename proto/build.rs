@@ -2,7 +2,10 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=hushnet");
-    let schema = protox::compile(["hushnet/v1/session.proto"], ["."])?;
-    prost_build::Config::new().bytes(["."]).compile_fds(schema)?;
+    let schema = protox::compile(["hushnet/v1/storage.proto"], ["."])?;
+    prost_build::Config::new()
+        .bytes(["."])
+        .boxed(".hushnet.v1.Fact.kind.arrival")
+        .compile_fds(schema)?;
     Ok(())
 }

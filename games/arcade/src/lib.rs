@@ -4,6 +4,8 @@
 //! points. Touching one that is upright freezes you for a moment and costs points. A `?` block
 //! gives a coin, or a cog that hurts crawlers and players alike once it is kicked.
 //!
+//! The audience votes on each next wave, and its cheers rain coins.
+//!
 //! Lengths are in tiles, and times in ticks of 1/60 s.
 
 mod body;
@@ -12,6 +14,7 @@ mod map;
 mod runner;
 mod things;
 mod view;
+mod wave;
 mod yard;
 
 pub use runner::{Emote, Pad, Runner};

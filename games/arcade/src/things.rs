@@ -8,7 +8,6 @@ use crate::{
     map::{Cell, GROUND, TOP, WIDTH, middle},
 };
 
-const CRAWL: Fixed = Fixed::lit("0.045");
 const ROLL: Fixed = Fixed::lit("0.2");
 const HOP: Fixed = Fixed::lit("0.2");
 const FLIPPED_TICKS: u16 = 480;
@@ -32,9 +31,9 @@ impl Crawler {
         Self { body: Body::at(middle(column), TOP), heading, flipped: 0 }
     }
 
-    pub fn crawl(&mut self) {
+    pub fn crawl(&mut self, pace: Fixed) {
         self.flipped = self.flipped.saturating_sub(1);
-        let speed = if self.flipped > 0 { Fixed::ZERO } else { CRAWL * i64::from(self.heading) };
+        let speed = if self.flipped > 0 { Fixed::ZERO } else { pace * i64::from(self.heading) };
         let from = self.body.x;
         if self.body.travel(speed).wall {
             self.heading = -self.heading;

@@ -1,6 +1,6 @@
 //! The picture and the controls, for a terminal. A tile is two characters wide.
 
-use hushnet::{Bot, Canvas, Color, Key, Keys, PlayerId, Tools};
+use hushnet::{AreaId, Bot, Canvas, Color, Key, Keys, PlayerId, Tools};
 
 use crate::{
     Emote, Pad, Runner, Yard,
@@ -8,6 +8,7 @@ use crate::{
     bot::Player,
     map::{GROUND, TOP, Tile, WIDTH, tile},
     things::LootKind,
+    wave::{WAVE_TICKS, WAVES},
 };
 
 const SHIRTS: [u8; 8] = [51, 213, 118, 209, 141, 229, 39, 203];
@@ -41,6 +42,10 @@ impl Yard {
                 (Tile::Prize, true) => canvas.text(2 * column, row, "[]", Color::GRAY),
             }
         }
+        let choices: String =
+            (1..).zip(WAVES).map(|(key, (_, name))| format!("  {key} {name}")).collect();
+        let left = (WAVE_TICKS - self.age % WAVE_TICKS).div_ceil(60);
+        canvas.text(1, 0, &format!("Next wave in {left:>2} s:{choices}"), Color::GRAY);
         canvas.text(0, TOP - 1, "█▌", MOSS);
         canvas.text(2 * WIDTH - 2, TOP - 1, "▐█", MOSS);
     }
@@ -116,13 +121,18 @@ impl Tools for Yard {
 
     fn command(&self, _: PlayerId, key: Key) -> Option<Emote> {
         match key {
-            Key::Char('1') => Some(Emote::Wave),
-            Key::Char('2') => Some(Emote::Cheer),
+            Key::Char('h') => Some(Emote::Wave),
+            Key::Char('y') => Some(Emote::Cheer),
             _ => None,
         }
     }
 
+    fn areas() -> Vec<AreaId> {
+        let rooms = (0..crate::yard::ROOMS).filter_map(|room| format!("room-{room}").parse().ok());
+        [AreaId::default()].into_iter().chain(rooms).collect()
+    }
+
     fn controls() -> &'static str {
-        "← → run  ↓ stop  space jump  1 2 emote"
+        "← → run  ↓ stop  space jump  h y emote"
     }
 }

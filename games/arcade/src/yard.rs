@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hushnet::{AreaId, Fixed, Game, PlayerId, Tick};
+use hushnet::{AreaId, Fixed, Game, PlayerId, Poll, Tick};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -10,10 +10,13 @@ use crate::{
     body::Body,
     map::{Cell, GROUND, Tile, middle, tile},
     things::{Crawler, Dent, Loot, LootKind},
+    wave::{WAVE_TICKS, WAVES, Wave},
 };
 
-const SPAWN_TICKS: u64 = 150;
-const MOST_CRAWLERS: usize = 6;
+/// Beside `main`, there are the areas `room-0` and so on.
+pub(crate) const ROOMS: u32 = 1000;
+/// Cheers that make one coin fall.
+const CHEERS_PER_COIN: u64 = 20;
 const MOST_LOOT: usize = 12;
 /// How far from a bumped block a crawler is flipped.
 pub(crate) const BUMP_REACH: Fixed = Fixed::lit("1.25");
@@ -49,16 +52,27 @@ pub struct Yard {
     pub(crate) dents: Vec<Dent>,
     /// Ticks since the start, for animation.
     pub(crate) age: u64,
+    pub(crate) wave: Wave,
+    /// The coins that cheers have earned so far.
+    cheered: u64,
 }
 
 impl Game for Yard {
     const ID: &'static str = "sprocket-yard/1";
     type Input = Pad;
     type Command = Emote;
+    type Message = ();
     type Effect = Sound;
 
-    fn new(_: &AreaId) -> Option<Self> {
-        Some(Self::default())
+    fn new(area: &AreaId) -> Option<Self> {
+        let room = area.as_str().strip_prefix("room-").and_then(|number| number.parse().ok());
+        let known =
+            room.is_some_and(|room: u32| room < ROOMS && area.as_str() == format!("room-{room}"));
+        (known || *area == AreaId::default()).then(Self::default)
+    }
+
+    fn polls(&self) -> Vec<Poll> {
+        vec![Poll::new(self.age / WAVE_TICKS, WAVES.len() as u8)]
     }
 
     fn tick(&mut self, cx: &mut Tick<'_, Self>) {
@@ -76,6 +90,7 @@ impl Game for Yard {
             self.move_runner(cx, player);
         }
         self.run_over_crawlers(cx);
+        self.heed_the_crowd(cx);
         self.age += 1;
     }
 }
@@ -86,11 +101,31 @@ impl Yard {
         &self.runners
     }
 
+    fn heed_the_crowd(&mut self, cx: &mut Tick<'_, Self>) {
+        let (poll, last_tick) = (self.age / WAVE_TICKS, (self.age + 1).is_multiple_of(WAVE_TICKS));
+        if last_tick {
+            let choice = cx.crowd(move |crowd| crowd.leader(poll));
+            self.wave = choice
+                .and_then(|choice| WAVES.get(usize::from(choice)))
+                .map_or(Wave::Calm, |w| w.0);
+        }
+        // Asking once a second, and only for whole coins, keeps cheers from causing rollbacks.
+        if self.age.is_multiple_of(60) {
+            let cheered = cx.crowd(|crowd| crowd.cheers(0) / CHEERS_PER_COIN);
+            if std::mem::replace(&mut self.cheered, cheered) < cheered || self.wave == Wave::Coins {
+                let column = cx.rng().range(9..19) as i32;
+                self.loot.push(Loot::new(LootKind::Coin, Body::at(middle(column), 2)));
+            }
+        }
+    }
+
     fn move_things(&mut self, cx: &mut Tick<'_, Self>) {
-        if self.age.is_multiple_of(SPAWN_TICKS) && self.crawlers.len() < MOST_CRAWLERS {
+        if self.age.is_multiple_of(self.wave.spawn_ticks())
+            && self.crawlers.len() < self.wave.crawlers()
+        {
             self.crawlers.push(Crawler::spawn(if cx.rng().chance(1, 2) { 1 } else { -1 }));
         }
-        self.crawlers.iter_mut().for_each(Crawler::crawl);
+        self.crawlers.iter_mut().for_each(|crawler| crawler.crawl(self.wave.speed()));
         self.loot.iter_mut().for_each(Loot::drift);
         self.loot.retain(|loot| loot.life > 0);
         self.loot.truncate(MOST_LOOT);

@@ -1,18 +1,26 @@
 //! One running area: its actors, and what happens when they fail.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+};
 
 use hushnet_actor::{Crew, Station, runtime};
 use hushnet_proto::CloseCode;
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
-    Closure, Rules,
+    Closure,
     client::{Error, ErrorKind},
-    host::{AreaSettings, Gate, HostClock, Parts, Sequencer},
+    host::{Gate, Parts, Sequencer, SequencerMail},
     relay::Fanout,
 };
+use hushnet_transport::Dialer;
+use tokio::sync::oneshot;
 
-use crate::wiring::Wiring;
+use crate::{
+    storage::{Medium, Order},
+    wiring::Wiring,
+};
 
 /// Mail that may wait for an area's actors: a quarter of a second from 64 busy players.
 const MAIL_LIMIT: usize = 2048;
@@ -27,13 +35,15 @@ pub struct AreaStats {
     pub players: usize,
     /// Players who wait for a seat.
     pub queued: usize,
-    /// Links that take the feed.
+    /// Watchers that take the feed from this server itself.
     pub watchers: usize,
+    /// Relays that do.
+    pub relays: usize,
     /// Input changes in sealed ticks.
     pub input_changes: u64,
     /// Those of them that the feed carried.
     pub input_changes_fed: u64,
-    /// UDP payload sent to all watchers, handshakes and snapshots included.
+    /// UDP payload sent to those watchers and relays, handshakes and snapshots included.
     pub watcher_bytes: u64,
     /// Messages that watchers sent after their hello.
     pub watcher_messages: u64,
@@ -47,54 +57,92 @@ pub struct AreaStats {
 
 pub(crate) struct Area {
     pub wiring: Arc<Wiring>,
-    pub crew: Crew,
+    crew: Crew,
     gate: Arc<Station<Gate>>,
     sequencer: Arc<Station<Sequencer>>,
     relay: Arc<Station<Fanout>>,
-    rules: Rules,
-    clock: HostClock,
+    /// Whether the newest state, released or not, has letters to send.
+    has_letters: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// The supervisor for an area's actors. Its clock is the one that their parts are made with.
+pub(crate) async fn new_crew() -> Crew {
+    Crew::new(MAIL_LIMIT).await
 }
 
 impl Area {
-    pub async fn start<G: Game>(id: &AreaId, settings: &AreaSettings) -> Result<Arc<Self>, Error> {
-        let world = settings.first_world::<G>(id).ok_or_else(|| {
-            Error::new(ErrorKind::NoSuchArea, format!("the game has no area named {id}"))
+    pub async fn start<G: Game>(
+        id: &AreaId,
+        (crew, parts, medium): (Crew, Parts<G>, Medium),
+        dialer: Dialer,
+    ) -> Result<Arc<Self>, Error> {
+        let (journal, orders) = mpsc::channel();
+        let wiring = Arc::new(Wiring::new(&crew, journal, dialer));
+        let writer = wiring.clone();
+        let write = move || {
+            let written =
+                medium.write(&orders, |ran| writer.sequencer.post(SequencerMail::Ran(ran)));
+            written.unwrap_or_else(|error| writer.fail(&error));
+        };
+        let spawned = thread::Builder::new().name("hushnet-journal".to_owned()).spawn(write);
+        spawned.map_err(|cause| {
+            Error::new(ErrorKind::TooMany, format!("no thread for {id}: {cause}"))
         })?;
-        let crew = Crew::new(MAIL_LIMIT).await;
-        let parts = Parts::new(crew.now(), settings, world)?;
-        let wiring = Arc::new(Wiring::new(&crew));
+
         let router = || {
             let wiring = wiring.clone();
             move |mail| wiring.route(mail)
         };
         let gate = crew.hire(&wiring.gate, parts.gate, router()).await;
         let sequencer = crew.hire(&wiring.sequencer, parts.sequencer, router()).await;
-        crew.hire(&wiring.authority, parts.authority, router()).await;
+        let authority = crew.hire(&wiring.authority, parts.authority, router()).await;
         crew.hire(&wiring.snapshots, parts.snapshots, router()).await;
+        crew.hire(&wiring.office, parts.office, router()).await;
         let relay = crew.hire(&wiring.relay, parts.relay, router()).await;
         crew.start();
-        let (rules, clock) = (settings.rules, parts.clock);
-        let area = Arc::new(Self { wiring, crew, gate, sequencer, relay, rules, clock });
+        let has_letters =
+            Box::new(move || !authority.read(|a| a.world().post().outbox().is_empty()));
+        let area = Arc::new(Self { wiring, crew, gate, sequencer, relay, has_letters });
         runtime().spawn(area.clone().end_on_failure(id.clone()));
         Ok(area)
     }
 
     async fn end_on_failure(self: Arc<Self>, id: AreaId) {
-        self.crew.stopped().run_until_cancelled(self.wiring.game_failed.cancelled()).await;
+        self.crew.stopped().run_until_cancelled(self.wiring.failed.cancelled()).await;
         if let Some(failure) = self.failure() {
             tracing::error!(area = %id, failure, "the area has stopped");
-            let reason = format!("the area {id} has stopped: {failure}");
-            self.wiring.end(Closure::new(CloseCode::AreaFailed, reason));
-            self.crew.stop();
+            self.wiring.lines.end(stopped(&id, &failure));
+            self.stop(false).await;
         }
     }
 
     pub fn failure(&self) -> Option<String> {
         let of_actor = || {
-            let tick = self.sequencer.read(Sequencer::counts).sealed;
-            Some(format!("an actor failed after tick {tick}: {}", self.crew.failure()?))
+            let cause = self.crew.failure()?;
+            Some(format!(
+                "an actor failed after tick {}: {cause}",
+                self.sequencer.read(Sequencer::counts).sealed
+            ))
         };
-        self.wiring.game_failure.get().cloned().or_else(of_actor)
+        self.wiring.failure.get().cloned().or_else(of_actor)
+    }
+
+    /// Whether anybody is here, holds a seat, or waits for one of its letters.
+    pub fn is_wanted(&self) -> bool {
+        self.wiring.lines.has_visitors()
+            || self.sequencer.read(Sequencer::counts).seated > 0
+            || (self.has_letters)()
+    }
+
+    /// Stops the actors and closes the journal. Returns whether the area sleeps, which it does if
+    /// it `may` and has no letters left.
+    pub async fn stop(&self, may_sleep: bool) -> bool {
+        self.crew.stop();
+        self.crew.stopped().cancelled().await;
+        let (asleep, (done, closed)) = (may_sleep && !(self.has_letters)(), oneshot::channel());
+        drop(self.wiring.journal.send(Order::Close(asleep, done)));
+        drop(closed.await);
+        asleep
     }
 
     pub fn stats(&self) -> AreaStats {
@@ -105,18 +153,19 @@ impl Area {
             players: counts.seated,
             queued: counts.queued,
             watchers: relay.watchers,
+            relays: relay.relays,
             input_changes: counts.input_changes,
             input_changes_fed: counts.input_changes_fed,
-            watcher_bytes: self.wiring.watcher_bytes(),
+            watcher_bytes: self.wiring.lines.counted_bytes(),
             watcher_messages: relay.messages_after_join,
             refused: relay.refused + self.gate.read(Gate::refused),
             fast_clocks: self.gate.read(|gate| gate.fast_clocks().count()),
             failure: self.failure(),
         }
     }
+}
 
-    pub fn tick_times(&self) -> impl Fn(u64) -> Instant + Send + Sync + use<> {
-        let (origin, rules, clock) = (Instant::now() - self.crew.now(), self.rules, self.clock);
-        move |tick| origin + clock.moment_of(rules.time_of(tick))
-    }
+/// The answer to all who want an area that has failed.
+pub(crate) fn stopped(id: &AreaId, failure: &str) -> Closure {
+    Closure::new(CloseCode::AreaFailed, format!("the area {id} has stopped: {failure}"))
 }

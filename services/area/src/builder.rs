@@ -1,68 +1,68 @@
 //! A server's settings.
 
-use std::{
-    marker::PhantomData,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
-};
+use std::{marker::PhantomData, net::SocketAddr, path::PathBuf, time::Duration};
 
-use hushnet_actor::wait;
+use hushnet_service::NodeSettings;
 use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    InvalidSetting,
-    client::{Error, ErrorKind},
-    host::AreaSettings,
-};
-use hushnet_transport::{
-    Identity, Listener, fingerprint_of, random_number, server_identity, url_of,
-};
+use hushnet_sync::{InvalidSetting, client::Error, host::AreaSettings, relay::RelaySettings};
+use hushnet_transport::Identity;
 
-use crate::{Server, area::Area};
+use crate::Server;
 
 /// Settings for a [`Server`]. They are checked by [`start`](Self::start).
 #[must_use]
 pub struct ServerBuilder<G: Game> {
-    listen: SocketAddr,
-    advertise: Option<String>,
-    identity: Option<Identity>,
-    areas: Vec<AreaId>,
-    seed: Option<u64>,
-    connections: usize,
-    settings: AreaSettings,
+    pub(crate) node: NodeSettings,
+    pub(crate) settings: AreaSettings,
+    pub(crate) serving: RelaySettings,
+    pub(crate) areas: Vec<AreaId>,
+    pub(crate) seed: Option<u64>,
+    pub(crate) data: Option<PathBuf>,
+    pub(crate) retention: Duration,
+    pub(crate) sleep_after: Duration,
+    pub(crate) most_areas: usize,
+    pub(crate) shard: (u32, u32),
     game: PhantomData<fn() -> G>,
 }
 
 impl<G: Game> ServerBuilder<G> {
     pub(crate) fn new() -> Self {
         Self {
-            listen: (Ipv4Addr::LOCALHOST, 0).into(),
-            advertise: None,
-            identity: None,
+            node: NodeSettings::default(),
+            settings: AreaSettings::default(),
+            serving: RelaySettings::default(),
             areas: Vec::new(),
             seed: None,
-            connections: 65_536,
-            settings: AreaSettings::default(),
+            data: None,
+            retention: Duration::from_secs(3600),
+            sleep_after: Duration::from_secs(30),
+            most_areas: 1024,
+            shard: (0, 1),
             game: PhantomData,
         }
     }
 
     /// The UDP address to listen on. The default is a free port on loopback.
-    pub fn listen(self, listen: SocketAddr) -> Self {
-        Self { listen, ..self }
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.node.listen = address;
+        self
     }
 
     /// The `HOST:PORT` that goes into the join URL. The default is the address listened on, or
     /// loopback if that is a wildcard.
-    pub fn advertise(self, address: impl Into<String>) -> Self {
-        Self { advertise: Some(address.into()), ..self }
+    pub fn advertise(mut self, address: impl Into<String>) -> Self {
+        self.node.advertise = Some(address.into());
+        self
     }
 
     /// The server's key. Store it to keep the join URL valid. The default is a new one.
-    pub fn identity(self, identity: Identity) -> Self {
-        Self { identity: Some(identity), ..self }
+    pub fn identity(mut self, identity: Identity) -> Self {
+        self.node.identity = Some(identity);
+        self
     }
 
-    /// Hosts an area. Call it once for each. With no call, the one area is `main`.
+    /// Keeps an area awake from the start. The first goes into the join URL, and is `main` if
+    /// this is never called. Any other area that the game has starts when it is first wanted.
     pub fn area(mut self, area: AreaId) -> Self {
         self.areas.push(area);
         self
@@ -74,8 +74,56 @@ impl<G: Game> ServerBuilder<G> {
     }
 
     /// How many connections may be open. The default is 65,536.
-    pub fn max_connections(self, connections: usize) -> Self {
-        Self { connections, ..self }
+    pub fn max_connections(mut self, connections: usize) -> Self {
+        self.node.connections = connections;
+        self
+    }
+
+    /// How many of them may be watchers. The rest is room for players. The default is 50,000.
+    pub fn max_watchers(mut self, watchers: usize) -> Self {
+        self.serving.watchers = watchers;
+        self
+    }
+
+    /// The writes to watchers per second above which the flush interval stretches, up to 2 s.
+    /// The default is 10,000.
+    pub fn writes_per_second(mut self, writes: usize) -> Self {
+        self.serving.writes_per_second = writes;
+        self
+    }
+
+    /// How far behind the game all watchers and relays are kept.
+    pub fn broadcast_delay(mut self, delay: Duration) -> Self {
+        self.serving.broadcast_delay = delay;
+        self
+    }
+
+    /// Journals every area in this folder, and resumes those that are there. The default is to
+    /// keep them in memory.
+    pub fn data(self, folder: impl Into<PathBuf>) -> Self {
+        Self { data: Some(folder.into()), ..self }
+    }
+
+    /// How long journal files are kept once they are not needed to resume. The default is 1 h.
+    pub fn retention(self, retention: Duration) -> Self {
+        Self { retention, ..self }
+    }
+
+    /// How long an area that nobody wants stays awake. The default is 30 s.
+    pub fn sleep_after(self, sleep_after: Duration) -> Self {
+        Self { sleep_after, ..self }
+    }
+
+    /// How many areas may be awake. The default is 1,024.
+    pub fn max_areas(self, most_areas: usize) -> Self {
+        Self { most_areas, ..self }
+    }
+
+    /// Hosts only one shard of the areas, and offers it to directories: `HOST:PORT`, with commas
+    /// between several. All must have one [`identity`](Self::identity).
+    pub fn shard(mut self, index: u32, count: u32, directories: impl Into<String>) -> Self {
+        (self.shard, self.node.directories) = ((index, count), Some(directories.into()));
+        self
     }
 
     /// How many ticks make a second. The default is 60.
@@ -108,7 +156,7 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// The time between two writes to a watcher. The default is 100 ms.
+    /// The least time between two writes to a watcher. The default is 100 ms.
     pub fn flush_interval(mut self, interval: Duration) -> Self {
         self.settings.rules.flush = interval;
         self
@@ -147,36 +195,11 @@ impl<G: Game> ServerBuilder<G> {
 
     /// Binds the address, and starts the areas on background threads.
     pub fn start(self) -> Result<Server<G>, Error> {
-        wait(self.launch())
-    }
-
-    async fn launch(mut self) -> Result<Server<G>, Error> {
         self.settings.validate()?;
-        InvalidSetting::check("the number of connections", self.connections, 1..=1 << 20)?;
-        let identity = self.identity.unwrap_or_else(server_identity);
-        let unbound = |cause| {
-            Error::new(ErrorKind::Listen, format!("cannot listen on {}: {cause}", self.listen))
-        };
-        let listener = Listener::bind(self.listen, &identity, self.connections).map_err(unbound)?;
-        let mut address = listener.address().map_err(unbound)?;
-        if address.ip().is_unspecified() {
-            let loopback = Ipv4Addr::LOCALHOST.into();
-            address.set_ip(if address.is_ipv4() { loopback } else { Ipv6Addr::LOCALHOST.into() });
-        }
-        if self.areas.is_empty() {
-            self.areas.push(AreaId::default());
-        }
-        let url_at = |at: &str| url_of(fingerprint_of(&identity), at, self.areas[0].clone());
-        let local_url = url_at(&address.to_string())?;
-        let url = self.advertise.as_deref().map_or(Ok(local_url.clone()), url_at)?;
-
-        let mut server = Server::new(listener, url, local_url);
-        for id in self.areas {
-            self.settings.seed = self.seed.unwrap_or_else(random_number);
-            let area = Area::start::<G>(&id, &self.settings).await?;
-            server.areas.insert(id, area).into_iter().for_each(|twin| twin.crew.stop());
-        }
-        server.open();
-        Ok(server)
+        self.serving.validate()?;
+        InvalidSetting::check("the number of areas", self.most_areas, 1..=16_384)?;
+        InvalidSetting::check("the number of shards", self.shard.1, 1..=4096)?;
+        InvalidSetting::check("the shard", self.shard.0, 0..=self.shard.1 - 1)?;
+        Server::start(self)
     }
 }

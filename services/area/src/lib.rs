@@ -1,11 +1,13 @@
-//! The server: one QUIC socket, and a supervised crew of actors for each area behind it.
+//! The interest-area service: it hosts areas, wakes them when they are wanted, and lets them sleep.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod area;
+mod areas;
 mod builder;
 mod server;
+mod storage;
 mod wiring;
 
 pub use area::AreaStats;
 pub use builder::ServerBuilder;
-pub use server::{Server, failure_of, local_url, tick_times};
+pub use server::{Server, failure_of, local_url};

@@ -1,38 +1,29 @@
 //! A running server: it takes each new link to its area.
 
-use std::{
-    collections::BTreeMap,
-    marker::PhantomData,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
-use hushnet_actor::{runtime, wait};
-use hushnet_proto::CloseCode;
+use hushnet_actor::wait;
+use hushnet_directory::Directory;
+use hushnet_service::{Node, Visitor};
 use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    Closure,
-    admission::{admit, no_such_area},
-};
-use hushnet_transport::{Greeting, Listener, Url};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use hushnet_sync::{Closure, admission::Admitted, client::Error};
+use hushnet_transport::Url;
 
-use crate::{AreaStats, ServerBuilder, area::Area};
-
-/// How long [`Server::shutdown`] waits for clients to be told, and for a game's last tick.
-const FAREWELL: Duration = Duration::from_secs(2);
-
-type Areas = BTreeMap<AreaId, Arc<Area>>;
+use crate::{AreaStats, ServerBuilder, areas::Areas, storage::Storage};
 
 /// Hosts areas of the game `G` on background threads. Dropping it stops them.
+///
+/// Unless it is one shard of several, it is also the directory and the relay of its event.
 pub struct Server<G: Game> {
-    listener: Listener,
-    url: Url,
-    local_url: Url,
-    pub(crate) areas: Areas,
-    stop: CancellationToken,
-    tasks: TaskTracker,
-    game: PhantomData<fn() -> G>,
+    node: Node,
+    areas: Arc<Areas<G>>,
+}
+
+struct Reception<G: Game> {
+    areas: Arc<Areas<G>>,
+    directory: Directory,
+    /// The directory that knows the other shards.
+    elsewhere: Option<String>,
 }
 
 impl<G: Game> Server<G> {
@@ -41,87 +32,91 @@ impl<G: Game> Server<G> {
         ServerBuilder::new()
     }
 
-    pub(crate) fn new(listener: Listener, url: Url, local_url: Url) -> Self {
-        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
-        Self { listener, url, local_url, areas: Areas::new(), stop, tasks, game: PhantomData }
-    }
+    pub(crate) fn start(mut plan: ServerBuilder<G>) -> Result<Self, Error> {
+        let (storage, were_awake) = Storage::open(plan.data.as_deref(), plan.retention)?;
+        if plan.areas.is_empty() {
+            plan.areas.push(AreaId::default());
+        }
+        let node = Node::bind(&plan.node, &plan.areas[0])?;
+        let elsewhere = plan.node.directories.as_ref().and_then(|all| all.split(',').next());
+        let (elsewhere, shard, first) =
+            (elsewhere.map(str::to_owned), plan.shard, plan.areas.clone());
+        let areas = Arc::new(Areas::new(plan, storage, node.dialer(None)?));
+        node.spawn(|stop| areas.clone().tend(stop));
 
-    /// Starts to take links.
-    pub(crate) fn open(&self) {
-        let (listener, areas) = (self.listener.clone(), Arc::new(self.areas.clone()));
-        let (stop, tasks) = (self.stop.clone(), self.tasks.clone());
-        let accept = async move {
-            while let Some(Some(handshake)) = stop.run_until_cancelled(listener.accept()).await {
-                let areas = areas.clone();
-                tasks.spawn(async move {
-                    if let Some(greeting) = handshake.await {
-                        Box::pin(serve(greeting, G::ID, &areas)).await;
-                    }
-                });
+        let waking = areas.clone();
+        let woken = wait(async move {
+            for id in first.iter().filter(|id| waking.hosts(id)) {
+                waking.wake(id).await?;
             }
-            listener.close(&shutting_down()).await;
-            for area in areas.values() {
-                area.crew.stopped().cancelled().await;
+            // They may have letters to send, or seats to hold.
+            for id in were_awake.iter().filter(|id| waking.hosts(id)) {
+                if let Err(error) = waking.wake(id).await {
+                    tracing::error!(area = %id, %error, "the area cannot wake");
+                }
             }
-        };
-        self.tasks.spawn_on(accept, runtime());
+            Ok(())
+        });
+        if let Err(error) = woken.and_then(|()| node.register(Some(shard), &areas.audience)) {
+            node.shutdown();
+            return Err(error);
+        }
+        let reception = Arc::new(Reception {
+            areas: areas.clone(),
+            directory: Directory::default(),
+            elsewhere,
+        });
+        node.open(move |visitor| reception.clone().take(visitor));
+        Ok(Self { node, areas })
     }
 
     /// The join URL of the first area.
     pub fn url(&self) -> &Url {
-        &self.url
+        self.node.url()
     }
 
-    /// What an area has done so far, or `None` if the server has no such area.
+    /// What an area has done since it woke, or `None` if it is not awake here.
     pub fn stats(&self, area: &AreaId) -> Option<AreaStats> {
         self.areas.get(area).map(|area| area.stats())
     }
 
-    /// Tells every client that the server is going, and blocks for up to 2 s until it has gone.
+    /// Tells every client that the server is going, and blocks for up to 5 s until it has gone.
     pub fn shutdown(self) {
-        let tasks = self.tasks.clone();
-        drop(self);
-        wait(async move { drop(tokio::time::timeout(FAREWELL, tasks.wait()).await) });
+        self.node.shutdown();
     }
 }
 
-impl<G: Game> Drop for Server<G> {
-    fn drop(&mut self) {
-        self.stop.cancel();
-        self.tasks.close();
-        self.areas.values().for_each(|area| area.crew.stop());
+impl<G: Game> Reception<G> {
+    async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
+        if let Admitted::Register(offer) = visitor.visit.purpose.clone() {
+            if offer.shards > 0 {
+                return Err(Closure::refused(
+                    "this server hosts areas itself: shards need a directory",
+                ));
+            }
+            return Box::pin(self.directory.keep(visitor, offer)).await;
+        }
+        let visit = &visitor.visit;
+        visit.check_game(G::ID)?;
+        if let Some(directory) = self.elsewhere.as_ref().filter(|_| !self.areas.hosts(&visit.area))
+        {
+            return Err(Closure::moved(directory));
+        }
+        if matches!(visit.purpose, Admitted::Watch(_)) {
+            self.directory.to_relay().map_or(Ok(()), Err)?;
+        }
+        let wiring = Box::pin(self.areas.visit(&visit.area)).await?.wiring.clone();
+        wiring.serve(visitor).await;
+        Ok(())
     }
-}
-
-/// Tells when each tick of a server's first area is due.
-pub fn tick_times<G: Game>(server: &Server<G>) -> impl Fn(u64) -> Instant + Send + Sync + use<G> {
-    server.areas[server.url.area()].tick_times()
 }
 
 /// The first area's URL for this machine, whatever address is advertised.
 pub fn local_url<G: Game>(server: &Server<G>) -> &Url {
-    &server.local_url
+    server.node.local_url()
 }
 
 /// Why an area has stopped, if it has. Unlike its stats, this does not visit every link.
 pub fn failure_of<G: Game>(server: &Server<G>, area: &AreaId) -> Option<String> {
     server.areas.get(area)?.failure()
-}
-
-fn shutting_down() -> Closure {
-    Closure::new(CloseCode::ShuttingDown, "the server is shutting down")
-}
-
-async fn serve(greeting: Greeting, game: &str, areas: &Areas) {
-    let Greeting { link, reader, key, hello } = greeting;
-    let admitted = admit(hello, game, key.map(|key| key.client())).and_then(|(id, admitted)| {
-        Ok((areas.get(&id).ok_or_else(|| no_such_area(&id))?, admitted))
-    });
-    match admitted {
-        Ok((area, admitted)) => area.wiring.serve(link, reader, admitted).await,
-        Err(closure) => {
-            tracing::debug!(%closure, "a link was not admitted");
-            link.close(&closure);
-        }
-    }
 }

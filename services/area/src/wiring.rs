@@ -1,129 +1,104 @@
-//! Carries an area's mail between its actors and its links.
+//! Carries an area's mail between its actors, its journal and its links.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        OnceLock,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::sync::{Arc, OnceLock, mpsc};
 
-use hushnet_actor::{Crew, Mailbox};
+use hushnet_actor::{Crew, Mailbox, runtime};
+use hushnet_relay::serve_feed;
+use hushnet_service::Visitor;
 use hushnet_sync::{
-    Closure, LinkId, NetAction, NetEvent,
     admission::Admitted,
-    host::{GateMail, Mail, Run, SequencerMail, SnapshotsMail},
+    host::{AuthorityMail, GateMail, Mail, OfficeMail, SequencerMail, SnapshotsMail},
     relay::FanoutMail,
 };
-use hushnet_transport::{Link, Reader};
-use parking_lot::RwLock;
+use hushnet_transport::{Dialer, Dialled, Lines};
 use tokio_util::sync::CancellationToken;
 
-struct Line {
-    link: Link,
-    watching: bool,
-}
+use crate::storage::Order;
 
 pub(crate) struct Wiring {
     pub gate: Mailbox<GateMail>,
     pub sequencer: Mailbox<SequencerMail>,
-    pub authority: Mailbox<Run>,
+    pub authority: Mailbox<AuthorityMail>,
     pub snapshots: Mailbox<SnapshotsMail>,
+    pub office: Mailbox<OfficeMail>,
     pub relay: Mailbox<FanoutMail>,
-    /// The game's failure, and the signal that there is one.
-    pub game_failure: OnceLock<String>,
-    pub game_failed: CancellationToken,
-    /// The open links, or the answer to all who come after the area has ended.
-    lines: RwLock<Result<HashMap<LinkId, Line>, Closure>>,
-    last_id: AtomicU64,
-    /// What was sent to watchers who have gone.
-    past_watcher_bytes: AtomicU64,
+    /// The sequencer has only a few runs under way, which bounds this.
+    pub journal: mpsc::Sender<Order>,
+    pub lines: Lines,
+    /// What the game or the journal failed with, and the signal that one has.
+    pub failure: OnceLock<String>,
+    pub failed: CancellationToken,
+    dialer: Dialer,
 }
 
 impl Wiring {
-    pub fn new(crew: &Crew) -> Self {
+    pub fn new(crew: &Crew, journal: mpsc::Sender<Order>, dialer: Dialer) -> Self {
         Self {
             gate: crew.mailbox(),
             sequencer: crew.mailbox(),
             authority: crew.mailbox(),
             snapshots: crew.mailbox(),
+            office: crew.mailbox(),
             relay: crew.mailbox(),
-            game_failure: OnceLock::new(),
-            game_failed: CancellationToken::new(),
-            lines: RwLock::new(Ok(HashMap::new())),
-            last_id: AtomicU64::new(0),
-            past_watcher_bytes: AtomicU64::new(0),
+            journal,
+            lines: Lines::default(),
+            failure: OnceLock::new(),
+            failed: CancellationToken::new(),
+            dialer,
         }
     }
 
-    pub fn route(&self, mail: Mail) {
+    pub fn route(self: &Arc<Self>, mail: Mail) {
         match mail {
             Mail::Gate(mail) => self.gate.post(mail),
             Mail::Sequencer(mail) => self.sequencer.post(mail),
-            Mail::Authority(run) => self.authority.post(run),
+            Mail::Authority(mail) => self.authority.post(mail),
+            Mail::Voices(voices) => self.authority.post(AuthorityMail::Voices(voices)),
             Mail::Snapshots(mail) => self.snapshots.post(mail),
+            Mail::Office(mail) => self.office.post(mail),
             Mail::Relay(mail) => self.relay.post(mail),
-            Mail::Net(NetAction::Send(id, channel, message)) => {
-                self.with_link(id, |link| link.send(channel, message));
-            }
-            Mail::Net(NetAction::Close(id, closure)) => {
-                tracing::debug!(link = id.0, %closure, "closing a link");
-                self.with_link(id, |link| link.close(&closure));
-            }
-            Mail::Failed(error) => {
-                self.game_failure.get_or_init(|| error.to_string());
-                self.game_failed.cancel();
+            // A journal that has ended releases nothing more.
+            Mail::Journal(ran) => drop(self.journal.send(Order::Append(ran))),
+            Mail::Net(action) => self.lines.act(action),
+            Mail::Failed(error) => self.fail(&error),
+            Mail::Dial(id, address) => {
+                let (wiring, planned) = (self.clone(), self.lines.plan(id));
+                runtime().spawn(async move {
+                    let report = |news: Dialled| {
+                        let net = |event| OfficeMail::Net(id, event);
+                        wiring
+                            .office
+                            .deliver(news.into_event().map_or(OfficeMail::Dialled(id), net))
+                    };
+                    wiring.lines.dial((id, planned), &wiring.dialer, address, report).await;
+                });
             }
         }
     }
 
-    fn with_link(&self, id: LinkId, act: impl FnOnce(&Link)) {
-        if let Some(line) = self.lines.read().as_ref().ok().and_then(|lines| lines.get(&id)) {
-            act(&line.link);
+    pub fn fail(&self, cause: &impl ToString) {
+        self.failure.get_or_init(|| cause.to_string());
+        self.failed.cancel();
+    }
+
+    /// Hands a link to the part that it is for, and feeds that its events until it ends.
+    pub async fn serve(&self, visitor: Visitor) {
+        // The rarer kinds are boxed, so that a watcher's task needs no room for them.
+        match visitor.visit.purpose {
+            Admitted::Play(_) | Admitted::Post => Box::pin(self.serve_author(visitor)).await,
+            _ => serve_feed(&self.lines, &self.relay, visitor).await,
         }
     }
 
-    /// Hands an admitted link to the gate or the relay, and feeds it its events until it ends.
-    pub async fn serve(&self, link: Link, reader: Reader, admitted: Admitted) {
-        let id = LinkId(self.last_id.fetch_add(1, Ordering::Relaxed));
-        let watching = matches!(admitted, Admitted::Watch(_));
-        match &mut *self.lines.write() {
-            Ok(lines) => lines.insert(id, Line { link: link.clone(), watching }),
-            Err(closure) => return link.close(closure),
-        };
-        match admitted {
-            Admitted::Watch(watch) => self.relay.deliver(FanoutMail::Opened(id, watch)).await,
-            Admitted::Play(client, play) => {
-                self.gate.deliver(GateMail::Opened(id, client, play)).await
-            }
-        }
-        reader.run(|event| self.report(id, watching, event)).await;
-        if let Ok(lines) = &mut *self.lines.write() {
-            lines.remove(&id);
-            let bytes = if watching { link.bytes_sent() } else { 0 };
-            self.past_watcher_bytes.fetch_add(bytes, Ordering::Relaxed);
-        }
-    }
-
-    async fn report(&self, id: LinkId, watching: bool, event: NetEvent) {
-        if watching {
-            self.relay.deliver(FanoutMail::Net(id, event)).await;
+    async fn serve_author(&self, Visitor { visit, link, reader }: Visitor) {
+        let Some(id) = self.lines.accept(link, false) else { return };
+        if let Admitted::Play(play) = visit.purpose {
+            self.gate.deliver(GateMail::Opened(id, visit.client, play)).await;
+            self.lines.run(id, reader, |event| self.gate.deliver(GateMail::Net(id, event))).await;
         } else {
-            self.gate.deliver(GateMail::Net(id, event)).await;
+            self.lines
+                .run(id, reader, |event| self.office.deliver(OfficeMail::Net(id, event)))
+                .await;
         }
-    }
-
-    /// The UDP payload that all watchers were sent, in bytes.
-    pub fn watcher_bytes(&self) -> u64 {
-        let lines = self.lines.read();
-        let watchers = lines.iter().flat_map(HashMap::values).filter(|line| line.watching);
-        let present: u64 = watchers.map(|line| line.link.bytes_sent()).sum();
-        present + self.past_watcher_bytes.load(Ordering::Relaxed)
-    }
-
-    /// Ends all links, and refuses later ones for the same reason.
-    pub fn end(&self, closure: Closure) {
-        let lines = std::mem::replace(&mut *self.lines.write(), Err(closure.clone()));
-        lines.iter().flat_map(HashMap::values).for_each(|line| line.link.close(&closure));
     }
 }

@@ -1,12 +1,14 @@
 //! The flags.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+mod servers;
+
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use hushnet_sim::AreaId;
 use hushnet_simnet::Fault;
 use hushnet_sync::{Conditions, client::InputDelay};
 use hushnet_transport::Url;
+pub(crate) use servers::{Area, Hosting, Listen, Relay, Serve, Serving};
 
 /// The longest run that can be asked for, in seconds: a week.
 const LONGEST: u64 = 7 * 86_400;
@@ -26,8 +28,16 @@ pub(crate) struct Arguments {
 pub(crate) enum Command {
     /// Run a whole event in one process, over real QUIC: a server, bots and an audience
     Demo(Demo),
-    /// Host a game, and print its join URL
+    /// Host a game, and print its join URL: directory, areas and relay in one process
     Serve(Serve),
+    /// Tell clients which host or relay to go to
+    Directory(Listen),
+    /// Host one shard of a game's areas
+    Area(Area),
+    /// Serve watchers, for any game
+    Relay(Relay),
+    /// Put a server under the load of thousands of real connections
+    Loadtest(Loadtest),
     /// Join a game and play it
     Play(Play),
     /// Join a game and watch it
@@ -55,28 +65,47 @@ pub(crate) struct Demo {
 }
 
 #[derive(Args)]
-pub(crate) struct Serve {
-    /// The UDP address to listen on. Port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4870")]
-    pub listen: SocketAddr,
-    /// The address for the join URL, if clients reach this server by another
-    #[arg(long, value_name = "HOST:PORT")]
-    pub advertise: Option<String>,
-    /// Keeps the server's key, so that its URL stays valid. The URL is written to DIR/url
-    #[arg(long, value_name = "DIR")]
-    pub data: Option<PathBuf>,
-    /// Bots that play in each area
-    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u16).range(..=256))]
-    pub bots: u16,
-    /// An area to host. Repeat it for more
-    #[arg(long = "area", value_name = "NAME", default_value = "main")]
-    pub areas: Vec<AreaId>,
-    /// How many may play in an area at once [default: 16 beside the bots]
-    #[arg(long, value_name = "N")]
-    pub seats: Option<usize>,
-    /// The wait before the first tick
-    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = time)]
-    pub start_in: Duration,
+pub(crate) struct Loadtest {
+    /// The join URL that `serve` or `directory` printed
+    pub url: Url,
+    /// Bots that play
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(..=10_000))]
+    pub players: u32,
+    /// Silent watchers, each with its own connection. All check that their feed is whole
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(..=1_000_000))]
+    pub watchers: u32,
+    /// Spread everybody over this many of the game's areas [default: only the URL's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub areas: Option<u32>,
+    /// How long to hold the load once all have joined
+    #[arg(long, value_name = "S", default_value_t = 30, value_parser = value_parser!(u64).range(1..=LONGEST))]
+    pub seconds: u64,
+    /// Spread the watchers' joins over this time [default: as fast as the server takes them]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub ramp: Option<Duration>,
+    /// Watchers that also run the game and compare state hashes
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    pub simulating: u32,
+    /// Watchers in the first area that all vote at once, in the next poll that opens
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub voters: u32,
+    /// Watchers per second that leave and are replaced by new ones
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub churn: u32,
+    /// Watchers that read one message every five seconds
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub slow_readers: u32,
+    /// Further watchers that keep stepping in to play, and out again
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=1000))]
+    pub step_in: u32,
+    /// Write a report with plots, as one HTML file
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Print one JSON object, and nothing else
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten, next_help_heading = "The links of those who play")]
+    pub network: Network,
 }
 
 #[derive(Args)]
@@ -134,6 +163,9 @@ pub(crate) struct Simulate {
     /// Watchers
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub watchers: usize,
+    /// Relays in a chain, over which the watchers are spread
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub relays: usize,
     /// Simulated time until faults heal and bots let go. Ten more seconds follow
     #[arg(long, value_name = "S", default_value_t = 60, value_parser = value_parser!(u64).range(..=LONGEST))]
     pub seconds: u64,

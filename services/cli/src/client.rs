@@ -5,15 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hushnet_loadtest::{play, tick_period};
 use hushnet_peer::Peer;
-use hushnet_sim::{Bot, Tools};
-use hushnet_sync::client::{Error, Event, Frame, LeaveReason, Stats, Status};
+use hushnet_sim::{Bot, Key, Tools};
+use hushnet_sync::client::{Error, Event, Frame, LeaveReason, Stats, Status, VoteOutcome};
 use hushnet_transport::{Identity, random_number};
 use serde::Serialize;
 
 use crate::{
     args::{Client, Player, input_delay},
-    bots::{self, tick_period},
     files,
     keyboard::{Keyboard, Typed},
     process::{Failure, Outcome, has_terminal, interrupt, print_report, say, start_log},
@@ -85,7 +85,9 @@ pub(crate) fn run<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome {
             latest.take_if(|(_, until)| *until < due);
             let footer = latest.as_ref().map_or_else(|| controls.help(), |(news, _)| news.clone());
             let me = controls.playing.then(|| peer.player());
-            screen.draw(frame.state(), me, &report.panel(), &footer)?;
+            let neighbours: Vec<_> = peer.neighbours().into_iter().flatten().collect();
+            let panel = report.panel().crowd(&frame);
+            screen.draw((&frame, &neighbours), me, &panel, &footer)?;
         } else if plain {
             if due >= line_at {
                 line_at = due + LINE_INTERVAL;
@@ -119,13 +121,23 @@ impl<G: Tools> Controls<G> {
     fn turn(&mut self, peer: &mut Peer<G>, typed: &Typed) -> Result<Frame<G>, Error> {
         self.playing ^= typed.switch;
         if let Some(bot) = self.bot.as_mut().filter(|_| self.playing) {
-            return bots::play(peer, &mut **bot);
+            return play(peer, &mut **bot);
         }
         let (keys, me) = (self.keyboard.held(), peer.player());
         let frame = peer.frame(|seen, me| self.playing.then(|| seen.intent(me, &keys)))?;
-        for command in typed.presses.iter().filter_map(|&key| frame.state().command(me, key)) {
+        let poll = frame.state().polls().last().copied();
+        for &key in &typed.presses {
             // A key that is pressed with no seat, or too often, does nothing.
-            drop(peer.command(me, command));
+            match (key, poll) {
+                _ if self.playing => {
+                    drop(frame.state().command(me, key).map(|c| peer.command(me, c)))
+                }
+                (Key::Char(' '), _) => drop(peer.cheer(0)),
+                (Key::Char(digit @ '1'..='9'), Some(poll)) => {
+                    drop(peer.vote(poll.id(), digit as u8 - b'1'))
+                }
+                _ => {}
+            }
         }
         Ok(frame)
     }
@@ -134,7 +146,7 @@ impl<G: Tools> Controls<G> {
         match (self.playing, &self.bot) {
             (true, None) => format!("{}  tab watch  q quit", G::controls()),
             (true, Some(_)) => "tab watch  q quit".to_owned(),
-            (false, _) => "tab play  q quit".to_owned(),
+            (false, _) => "space cheer  1-9 vote  tab play  q quit".to_owned(),
         }
     }
 }
@@ -145,9 +157,16 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
             LeaveReason::TooLate => "lost the seat: inputs kept arriving too late",
             LeaveReason::QueueFull => "no seat: all are taken, and the queue is full",
             LeaveReason::Expired => "lost the seat: disconnected for too long",
+            LeaveReason::Moved => return None,
             _ => "gave up the seat",
         }
         .to_owned(),
+        Event::Moved { area, .. } => format!("entering {area}"),
+        Event::Voted { choice, outcome, .. } => match outcome {
+            VoteOutcome::Counted => format!("your vote for {} is counted", u32::from(*choice) + 1),
+            VoteOutcome::NoSuchChoice => "the poll has no such choice".to_owned(),
+            _ => "the poll takes no more votes".to_owned(),
+        },
         Event::CommandFailed { .. } => "a command was not confirmed".to_owned(),
         Event::Disconnected { reason, .. } => format!("disconnected: {reason}"),
         Event::Desynced { tick, .. } => format!("the state differs from the host's at tick {tick}"),

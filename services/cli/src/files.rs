@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, Read, Write},
+    io::{Read, Write},
     path::Path,
 };
 
@@ -17,17 +17,21 @@ pub(crate) fn failure(verb: &str, path: &Path, cause: impl std::fmt::Display) ->
     Failure::run(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
+/// Reads a key file that must be there.
+pub(crate) fn key(path: &Path) -> Outcome<Identity> {
+    let mut bytes = Vec::new();
+    let read = fs::File::open(path).and_then(|file| file.take(KEY_BYTES).read_to_end(&mut bytes));
+    read.map_err(|cause| failure("read", path, cause))?;
+    Identity::from_bytes(&bytes).map_err(|cause| failure("use", path, cause))
+}
+
 /// Reads a key file, or makes one if there is none. A file that holds no key is left as it is.
 pub(crate) fn identity(path: &Path, generate: fn() -> Identity) -> Outcome<Identity> {
-    let mut bytes = Vec::new();
-    match fs::File::open(path).and_then(|file| file.take(KEY_BYTES).read_to_end(&mut bytes)) {
-        Ok(_) => Identity::from_bytes(&bytes).map_err(|cause| failure("use", path, cause)),
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-            let identity = generate();
-            write(path, &identity.to_bytes(), 0o600).map(|()| identity)
-        }
-        Err(cause) => Err(failure("read", path, cause)),
+    if path.try_exists().map_err(|cause| failure("read", path, cause))? {
+        return key(path);
     }
+    let identity = generate();
+    write(path, &identity.to_bytes(), 0o600).map(|()| identity)
 }
 
 /// Writes a file so that a reader sees all of it or none. `mode` is its Unix permissions.

@@ -2,12 +2,11 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod args;
-mod audience;
-mod bots;
 mod client;
 mod demo;
 mod files;
 mod keyboard;
+mod loadtest;
 mod process;
 mod screen;
 mod serve;
@@ -67,7 +66,11 @@ impl Cli {
 fn run<G: Tools>(command: Command) -> Outcome {
     match command {
         Command::Demo(args) => demo::run::<G>(&args),
-        Command::Serve(args) => serve::run::<G>(args),
+        Command::Serve(args) => serve::all_roles::<G>(&args),
+        Command::Area(args) => serve::area::<G>(&args),
+        Command::Relay(args) => serve::relay::<G>(&args),
+        Command::Directory(args) => serve::directory::<G>(&args),
+        Command::Loadtest(args) => loadtest::run::<G>(&args),
         Command::Play(args) => client::run::<G>(&args.client, Some(&args.player)),
         Command::Watch(args) => client::run::<G>(&args, None),
         Command::Simulate(args) => simulate::run::<G>(args),

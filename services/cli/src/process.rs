@@ -10,7 +10,6 @@ use clap::error::ErrorKind as ClapKind;
 use hushnet_actor::runtime;
 use hushnet_sync::client::{Error, ErrorKind};
 use serde::Serialize;
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
@@ -93,16 +92,9 @@ pub(crate) fn print_report(report: &impl Serialize, json: bool) {
     if json {
         return say(report);
     }
-    fn lines(name: &str, value: &Value) {
-        match value {
-            Value::Object(fields) => fields.iter().for_each(|(key, value)| {
-                lines(format!("{name} {}", key.replace('_', " ")).trim_start(), value);
-            }),
-            Value::String(text) => say(format_args!("{name:<30} {text}")),
-            other => say(format_args!("{name:<30} {other}")),
-        }
+    for (name, value) in hushnet_loadtest::flatten(&report) {
+        say(format_args!("{name:<30} {value}"));
     }
-    lines("", &report);
 }
 
 /// Whether a person can be shown a picture and asked for keys.

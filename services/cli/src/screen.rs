@@ -3,6 +3,7 @@
 use std::io;
 
 use hushnet_sim::{Canvas, PlayerId, Tools, strokes};
+use hushnet_sync::client::Frame;
 use ratatui::{
     DefaultTerminal,
     crossterm::{
@@ -30,6 +31,16 @@ impl Panel {
     pub fn heading(mut self, text: &str) -> Self {
         self.0.extend([Line::default(), Line::from(text.to_owned()).bold()]);
         self
+    }
+
+    /// Adds the cheers, and the votes of the newest poll.
+    pub fn crowd<G: Tools>(self, frame: &Frame<G>) -> Self {
+        let poll = frame.state().polls().last().copied();
+        let votes = poll.map_or(&[][..], |poll| frame.crowd().votes(poll.id()));
+        let panel = self.heading("Crowd").row("cheers", frame.crowd().cheers(0));
+        (1..)
+            .zip(votes)
+            .fold(panel, |panel, (key, votes)| panel.row(&format!("votes for {key}"), votes))
     }
 
     pub fn row(mut self, name: &str, value: impl ToString) -> Self {
@@ -62,7 +73,7 @@ impl Screen {
 
     pub fn draw<G: Tools>(
         &mut self,
-        game: &G,
+        (shown, neighbours): (&Frame<G>, &[Frame<G>]),
         me: Option<PlayerId>,
         panel: &Panel,
         footer: &str,
@@ -72,13 +83,17 @@ impl Screen {
             let [top, bottom] = Layout::vertical(rows).areas(frame.area());
             let columns = [Constraint::Length(GAME_SIZE.0), Constraint::Max(PANEL_WIDTH)];
             let [left, right] = Layout::horizontal(columns).areas(top);
-            let border =
-                Block::bordered().title(format!(" {} ", G::ID)).border_style(Style::new().dim());
+            let border = Block::bordered()
+                .title(format!(" {} · {} ", G::ID, shown.area()))
+                .border_style(Style::new().dim());
             let inner = border.inner(left);
             frame.render_widget(border, left);
 
             let mut canvas = Canvas::new(inner.width, inner.height);
-            game.draw(me, &mut canvas);
+            for (neighbour, me) in neighbours.iter().zip(me.into_iter().cycle()) {
+                shown.state().draw_neighbour(neighbour.state(), me, &mut canvas);
+            }
+            shown.state().draw(me, &mut canvas);
             for stroke in strokes(&canvas).iter().filter(|stroke| stroke.x < inner.width) {
                 let (x, y, room) = (inner.x + stroke.x, inner.y + stroke.y, inner.width - stroke.x);
                 let style = Style::new().fg(Color::Indexed(stroke.color.index()));

@@ -15,6 +15,8 @@ pub(crate) fn run<G: Tools>(args: Simulate) -> Outcome {
     let mut scenario = Scenario {
         players: args.players,
         watchers: args.watchers,
+        relays: args.relays,
+        area: G::areas().into_iter().next().unwrap_or_default(),
         length: Duration::from_secs(args.seconds),
         conditions: args.network.into(),
         faults: args.faults,

@@ -16,6 +16,7 @@ impl Game for Tug {
     const ID: &'static str = "tug/1";
     type Input = i8;
     type Command = ();
+    type Message = ();
     type Effect = ();
 
     fn new(_: &AreaId) -> Option<Self> {

@@ -16,6 +16,7 @@
 //!     const ID: &'static str = "tug/1";
 //!     type Input = i8;
 //!     type Command = ();
+//!     type Message = ();
 //!     type Effect = ();
 //!
 //!     fn new(_: &AreaId) -> Option<Self> {
@@ -50,11 +51,12 @@ pub use hushnet_area::{AreaStats, Server, ServerBuilder};
 pub use hushnet_cli::Cli;
 pub use hushnet_peer::{Peer, PeerBuilder};
 pub use hushnet_sim::{
-    AreaId, Bot, Canvas, Color, EffectEvent, EffectId, EffectStatus, Fixed, Game, InvalidAreaId,
-    Issued, Joined, Key, Keys, PlayerId, Rng, Tick, Tools,
+    AreaId, Bot, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed, Game,
+    InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, Received, Rng, SendError, Tick,
+    Tools,
 };
 pub use hushnet_sync::client::{
     CommandFailure, CommandId, Error, ErrorKind, Event, Frame, InputDelay, LeaveReason, Stats,
-    Status,
+    Status, VoteOutcome,
 };
 pub use hushnet_transport::{Identity, Url};

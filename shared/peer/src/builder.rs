@@ -2,33 +2,36 @@
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use hushnet_actor::{Crew, wait};
-use hushnet_proto::Batch;
-use hushnet_sim::Game;
+use hushnet_actor::wait;
+use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Conditions,
-    client::{Error, ErrorKind, InputDelay, Parts, Session, Settings},
+    client::{Error, ErrorKind, InputDelay, Mail, Session, Settings},
 };
-use hushnet_transport::{Dialer, Identity, SharedSocket, Url, fingerprint_of, random_number};
+use hushnet_transport::{
+    Dialer, Identity, SharedSocket, Url, addresses_of, fingerprint_of, random_number,
+};
 use tokio::time::timeout;
 
-use crate::{Peer, wiring::Wiring};
+use crate::{
+    Peer,
+    interest::Interest,
+    member::{Kit, Member},
+};
 
-/// Mail that may wait for a peer's actors: about a second of a busy area's datagrams.
-const MAIL_LIMIT: usize = 256;
-/// How long the first snapshot may take once the server has answered: the largest one at 1 MB/s.
-const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(64);
+/// How long the first snapshot may take once the server has answered: the longest broadcast delay,
+/// and the largest snapshot at 1 MB/s.
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(364);
 
-/// Is shown each batch of the feed as it arrives.
-pub type FeedProbe = Arc<dyn Fn(&Batch) + Send + Sync>;
+/// Is shown all mail of a peer's parts, with its area.
+pub type Probe<G> = Arc<dyn Fn(&AreaId, &Mail<G>) + Send + Sync>;
 
-/// What the command line's own measurements add to a peer.
-#[derive(Clone, Default)]
-pub struct Harness {
+/// What a load test adds to a peer.
+pub struct Harness<G: Game> {
     /// A socket to share with other peers.
     pub socket: Option<SharedSocket>,
-    /// Told of the feed.
-    pub probe: Option<FeedProbe>,
+    /// Its measurements.
+    pub probe: Option<Probe<G>>,
 }
 
 /// Settings for a [`Peer`]. They are checked by [`connect`](Self::connect).
@@ -98,12 +101,15 @@ impl<G: Game> PeerBuilder<G> {
 
     /// Connects, and blocks until the game's state is here. The peer starts out watching.
     pub fn connect(self) -> Result<Peer<G>, Error> {
-        wait(connect(self, Harness::default()))
+        wait(connect(self, Harness { socket: None, probe: None }))
     }
 }
 
 /// [`PeerBuilder::connect`], for code on the runtime.
-pub async fn connect<G: Game>(builder: PeerBuilder<G>, harness: Harness) -> Result<Peer<G>, Error> {
+pub async fn connect<G: Game>(
+    builder: PeerBuilder<G>,
+    harness: Harness<G>,
+) -> Result<Peer<G>, Error> {
     let PeerBuilder { url, name, local_players, input_delay, passive_after, conditions, .. } =
         builder;
     let identity = builder.identity.unwrap_or_else(Identity::generate);
@@ -113,19 +119,18 @@ pub async fn connect<G: Game>(builder: PeerBuilder<G>, harness: Harness) -> Resu
     settings.validate()?;
     conditions.validate()?;
 
-    let (crew, players) = (Crew::new(MAIL_LIMIT).await, settings.players());
-    let address = hushnet_transport::address_of(&url).to_owned();
-    let dialer = Dialer { url, socket: harness.socket, conditions };
-    let (wiring, session) =
-        Wiring::start(&crew, Parts::new(settings), (dialer, identity), harness.probe).await;
-    let peer = Peer::new(crew, wiring, session.clone(), players);
+    let address = addresses_of(&url).to_owned();
+    let dialer = Dialer { url, identity, socket: harness.socket, conditions };
+    let kit = Arc::new(Kit { dialer, probe: harness.probe, tasks: Default::default() });
+    let home = Member::start(settings.clone(), kit.clone()).await;
+    let session = &home.session;
 
     let answered: fn(&Session<G>) -> bool = |session| session.rules().is_some();
     let loaded: fn(&Session<G>) -> bool = |session| session.timeline().is_some();
     let stages = [(answered, builder.timeout, "answer"), (loaded, SNAPSHOT_TIMEOUT, "snapshot")];
     for (reached, limit, awaited) in stages {
         let over = session.until(|s| (reached(s) || s.check().is_err()).then_some(()));
-        if timeout(limit, peer.crew.stopped().run_until_cancelled(over)).await.is_err() {
+        if timeout(limit, home.crew.stopped().run_until_cancelled(over)).await.is_err() {
             let silence = format!("no {awaited} within {:.1} s", limit.as_secs_f64());
             let cause = session.read(|s| s.outage().map_or(silence, str::to_owned));
             return Err(Error::new(
@@ -133,7 +138,7 @@ pub async fn connect<G: Game>(builder: PeerBuilder<G>, harness: Harness) -> Resu
                 format!("cannot reach {address}: {cause}"),
             ));
         }
-        peer.check()?;
+        home.is_loaded()?;
     }
-    Ok(peer)
+    Ok(Peer::new(home, Interest::new(settings, kit)))
 }

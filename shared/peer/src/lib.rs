@@ -1,9 +1,10 @@
-//! A participant on real sockets: four actors, and the handle that a game loop holds.
+//! A participant on real sockets: four actors for each area, and the handle that a game loop holds.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod builder;
+mod interest;
+mod member;
 mod peer;
-mod wiring;
 
-pub use builder::{FeedProbe, Harness, PeerBuilder, connect};
+pub use builder::{Harness, PeerBuilder, Probe, connect};
 pub use peer::Peer;

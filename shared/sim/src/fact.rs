@@ -1,10 +1,13 @@
 //! Facts: everything that reaches a game from outside.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use crate::{Game, PlayerId};
+use crate::{Crowd, Game, PlayerId, PostFact, player_id};
 
-/// Something that happens to one player.
+/// Stands for the player in a fact that happens to the whole area.
+pub const NOBODY: PlayerId = player_id(0);
+
+/// Something that happens to one player, or to the area.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fact<I, C> {
     /// Whom it happens to.
@@ -19,6 +22,15 @@ pub type FactOf<G> = Fact<<G as Game>::Input, <G as Game>::Command>;
 /// The kinds of fact, in the order in which they apply within a tick.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FactKind<I, C> {
+    /// A message comes, or is done with.
+    Post {
+        /// Its place among those of its tick.
+        order: u64,
+        /// What happens.
+        fact: Box<PostFact>,
+    },
+    /// The audience has new totals.
+    Tally(Arc<Crowd>),
     /// The player takes a seat.
     Join {
         /// What it calls itself.
@@ -46,6 +58,9 @@ pub enum FactKind<I, C> {
     Disconnect,
     /// The player gives up its seat.
     Leave,
+    /// The seat of a player who was handed over is freed. The game is not told: the figure may
+    /// have bounced back by now.
+    Depart,
 }
 
 /// What makes a fact the same fact, and its place in the total order of a tick.
@@ -60,12 +75,14 @@ impl<I, C> Fact<I, C> {
     /// This fact's key.
     pub fn key(&self) -> FactKey {
         let (rank, number) = match self.kind {
-            FactKind::Join { .. } => (0, 0),
-            FactKind::Return => (1, 0),
-            FactKind::Input { sequence, .. } => (2, sequence),
-            FactKind::Command { number, .. } => (3, number),
-            FactKind::Disconnect => (4, 0),
-            FactKind::Leave => (5, 0),
+            FactKind::Post { order, .. } => (0, order),
+            FactKind::Tally(_) => (1, 0),
+            FactKind::Join { .. } => (2, 0),
+            FactKind::Return => (3, 0),
+            FactKind::Input { sequence, .. } => (4, sequence),
+            FactKind::Command { number, .. } => (5, number),
+            FactKind::Disconnect => (6, 0),
+            FactKind::Leave | FactKind::Depart => (7, 0),
         };
         FactKey { rank, player: self.player, number }
     }

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{AreaId, Tick};
+use crate::{AreaId, PlayerId, Poll, Tick};
 
 /// The whole state of one area, and the rule that moves it on by one tick.
 ///
@@ -17,6 +17,9 @@ pub trait Game: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
 
     /// Something that a player does once. Two equal commands count twice.
     type Command: Clone + Eq + Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    /// What one area sends to another. Use `()` for a game with one area.
+    type Message: Serialize + DeserializeOwned;
 
     /// Something that happens outside the state, such as a sound or a prize.
     type Effect: Clone + PartialEq + Send + Sync + 'static;
@@ -35,6 +38,20 @@ pub trait Game: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     fn predict(held: &Self::Input, age: u64) -> Option<Self::Input> {
         let _ = (held, age);
         None
+    }
+
+    /// The polls that take votes now. Only the first four count.
+    ///
+    /// A watcher may be seconds behind, so keep a poll open for longer than it is shown.
+    fn polls(&self) -> Vec<Poll> {
+        Vec::new()
+    }
+
+    /// The other areas that a peer in this one should watch too, such as those that its player
+    /// can see. Only the first eight count.
+    fn interest(&self, me: PlayerId) -> Vec<AreaId> {
+        let _ = me;
+        Vec::new()
     }
 }
 

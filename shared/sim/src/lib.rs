@@ -3,12 +3,14 @@
 //! Nothing here reads a clock or does I/O. A [`World`] is a state that only moves forward, and a
 //! [`Timeline`] adds prediction and rollback to it.
 
+mod crowd;
 mod effects;
 mod fact;
 mod filter;
 mod game;
 mod ids;
 mod log;
+mod post;
 mod rng;
 mod roster;
 mod scene;
@@ -17,11 +19,13 @@ mod timeline;
 mod tools;
 mod world;
 
+pub use crowd::{CHEER_KINDS, Crowd, OPEN_POLLS, POLL_CHOICES, Poll, crowd_of, totals_of};
 pub use effects::{EffectEvent, EffectId, EffectStatus};
-pub use fact::{Fact, FactKey, FactKind, FactOf, Facts};
+pub use fact::{Fact, FactKey, FactKind, FactOf, Facts, NOBODY};
 pub use filter::FeedFilter;
 pub use game::{Game, GameError};
 pub use ids::{AreaId, InvalidAreaId, PlayerId, player_id, player_number};
+pub use post::{MESSAGE_BYTES, OUTBOX, Parcel, Post, PostFact, Received, SendError};
 pub use rng::Rng;
 pub use roster::{Roster, Seat};
 pub use tick::{Issued, Joined, Tick};

@@ -1,17 +1,21 @@
-//! Who is seated, and what each player holds.
+//! Who is seated, what each player holds, and what the audience has said.
 //!
 //! A roster follows from the facts alone, never from the game. So a late fact can correct the
 //! rosters of past ticks without running any of them again.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Fact, FactKind, PlayerId};
+use crate::{Crowd, Fact, FactKind, PlayerId};
 
 /// One seated player.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Seat<I> {
     /// Who sits here.
     pub player: PlayerId,
+    /// The tick of its join.
+    pub joined: u64,
     /// The held input.
     pub input: I,
     /// The sequence number of the newest input change.
@@ -29,11 +33,17 @@ pub struct Seat<I> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Roster<I> {
     seats: Vec<Seat<I>>,
+    crowd: Arc<Crowd>,
 }
 
 impl<I: Clone + Default> Roster<I> {
     pub(crate) fn new() -> Self {
-        Self { seats: Vec::new() }
+        Self { seats: Vec::new(), crowd: Arc::default() }
+    }
+
+    /// The audience's totals.
+    pub fn crowd(&self) -> &Arc<Crowd> {
+        &self.crowd
     }
 
     /// All seats.
@@ -68,11 +78,23 @@ impl<I: Clone + Default> Roster<I> {
     /// Returns whether the fact took effect.
     pub(crate) fn apply<C>(&mut self, tick: u64, fact: &Fact<I, C>) -> bool {
         let at = match (self.find(fact.player), &fact.kind) {
+            (_, FactKind::Post { .. }) => return true,
+            (_, FactKind::Tally(crowd)) => {
+                self.crowd.clone_from(crowd);
+                return true;
+            }
             (Ok(at), _) => at,
             (Err(at), FactKind::Join { .. }) => {
                 let (player, input) = (fact.player, I::default());
-                let seat =
-                    Seat { player, input, sequence: 0, cursor: 0, connected: true, since: tick };
+                let seat = Seat {
+                    player,
+                    joined: tick,
+                    input,
+                    sequence: 0,
+                    cursor: 0,
+                    connected: true,
+                    since: tick,
+                };
                 self.seats.insert(at, seat);
                 return true;
             }
@@ -95,7 +117,7 @@ impl<I: Clone + Default> Roster<I> {
                 seat.connected = false;
                 seat.input = I::default();
             }
-            FactKind::Leave => drop(self.seats.remove(at)),
+            FactKind::Leave | FactKind::Depart => drop(self.seats.remove(at)),
             _ => return false,
         }
         true

@@ -21,6 +21,8 @@ pub(crate) enum Read {
     Commands,
     CommandsOf(PlayerId),
     Connected(PlayerId),
+    /// Every tick reads this, since the outbox and the cursors are part of the state.
+    Post,
 }
 
 impl<'a, G: Game> Scene<'a, G> {
@@ -44,6 +46,7 @@ impl<'a, G: Game> Scene<'a, G> {
         self.events.iter().filter(move |Fact { player, kind }| match (read, kind) {
             (Read::Joins, FactKind::Join { .. })
             | (Read::Leaves, FactKind::Leave)
+            | (Read::Post, FactKind::Post { .. })
             | (Read::Commands, FactKind::Command { .. }) => true,
             (Read::CommandsOf(author), FactKind::Command { .. }) => author == *player,
             _ => false,

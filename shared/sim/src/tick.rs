@@ -1,9 +1,10 @@
 //! The context through which a game reads facts and emits effects.
 
-use std::panic::Location;
+use std::{panic::Location, sync::Arc};
 
 use crate::{
-    FactKind, Game, PlayerId, Rng,
+    AreaId, Crowd, FactKind, Game, MESSAGE_BYTES, NOBODY, OUTBOX, Parcel, PlayerId, Post, Received,
+    Rng, SendError,
     log::Log,
     scene::{Read, Scene},
 };
@@ -18,6 +19,9 @@ pub struct Tick<'a, G: Game> {
     pub(crate) scene: Scene<'a, G>,
     pub(crate) rng: &'a mut Rng,
     pub(crate) log: &'a mut Log<G::Input>,
+    pub(crate) crowd_log: &'a mut Log<Crowd>,
+    pub(crate) post: &'a mut Arc<Post>,
+    pub(crate) inbox: Vec<Parcel>,
     pub(crate) effects: &'a mut Vec<G::Effect>,
 }
 
@@ -72,17 +76,21 @@ impl<'a, G: Game> Tick<'a, G> {
         })
     }
 
-    /// The players who take a seat at this tick.
+    /// The players who take a seat at this tick. One who was handed over to this area joins after
+    /// its message has come.
     #[track_caller]
     pub fn joined(&mut self) -> impl Iterator<Item = Joined<'a>> + use<'a, G> {
         self.log.read(Location::caller(), Read::Joins);
-        self.scene.events(Read::Joins).filter_map(|fact| match &fact.kind {
+        let post = self.post.clone();
+        self.scene.events(Read::Joins).filter_map(move |fact| match &fact.kind {
+            // Its join crossed its hand-over, and the host is about to send it on.
+            FactKind::Join { .. } if post.has_left(fact.player) => None,
             FactKind::Join { name } => Some(Joined { player: fact.player, name }),
             _ => None,
         })
     }
 
-    /// The players who give up or lose their seat at this tick.
+    /// The players who give up or lose their seat at this tick, other than by a hand-over.
     #[track_caller]
     pub fn left(&mut self) -> impl Iterator<Item = PlayerId> + use<'a, G> {
         self.log.read(Location::caller(), Read::Leaves);
@@ -119,6 +127,63 @@ impl<'a, G: Game> Tick<'a, G> {
                 Some(Issued { player: fact.player, command: value, late_by: *late_by })
             }
             _ => None,
+        })
+    }
+
+    /// Asks a question about the audience's cheers and votes. They change up to ten times a
+    /// second, so decide inside the closure, as for [`query`](Self::query).
+    #[track_caller]
+    pub fn crowd<F, R>(&mut self, question: F) -> R
+    where
+        F: Fn(&Crowd) -> R + Copy + Send + 'static,
+        R: Eq,
+    {
+        self.crowd_log.query(Location::caller(), NOBODY, question);
+        question(self.scene.roster.crowd())
+    }
+
+    /// Sends a message to an area, once this tick is final. It arrives there once, in order with
+    /// this area's others, or else comes back as a bounce.
+    pub fn send(&mut self, to: &AreaId, message: &G::Message) -> Result<(), SendError> {
+        self.dispatch(to, message, None)
+    }
+
+    /// Sends a message and a player with it. Remove the player's figure if this succeeds, and let
+    /// the message carry it. The player's peer follows once the message has arrived. It bounces if
+    /// the destination has no free seat.
+    pub fn hand_over(
+        &mut self,
+        player: PlayerId,
+        to: &AreaId,
+        message: &G::Message,
+    ) -> Result<(), SendError> {
+        self.dispatch(to, message, Some(player))
+    }
+
+    fn dispatch(
+        &mut self,
+        to: &AreaId,
+        message: &G::Message,
+        traveller: Option<PlayerId>,
+    ) -> Result<(), SendError> {
+        if self.post.outbox().len() >= OUTBOX {
+            return Err(SendError::OutboxFull);
+        }
+        let value = postcard::to_stdvec(message).ok().filter(|value| value.len() <= MESSAGE_BYTES);
+        let value = value.ok_or(SendError::TooLarge)?;
+        let parcel = Parcel { area: to.clone(), number: 0, value, traveller, returned: false };
+        Arc::make_mut(self.post).push(parcel);
+        Ok(())
+    }
+
+    /// The messages and bounces that come at this tick. They are not offered again.
+    ///
+    /// Panics if one does not decode, because dropping it would lose it in silence.
+    pub fn messages(&mut self) -> impl Iterator<Item = Received<G::Message>> + use<G> {
+        self.inbox.clone().into_iter().map(|Parcel { area, value, traveller, returned, .. }| {
+            let message =
+                postcard::from_bytes(&value).expect("an area sends what this game encoded");
+            Received { area, traveller, bounced: returned, message }
         })
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, panic::Location, sync::Arc};
 
 use crate::{
-    EffectEvent, FactKey, FactOf, Facts, Game, GameError, PlayerId, Record, Roster, World,
+    EffectEvent, FactKey, FactOf, Facts, Game, GameError, NOBODY, PlayerId, Record, Roster, World,
     effects::Ledger, scene::Scene,
 };
 
@@ -171,7 +171,7 @@ impl<G: Game> Timeline<G> {
             self.guess(tick, &roster, &mut guesses);
 
             let Frame { after, record } = &mut self.frames[at];
-            let Record { guesses: old_guesses, events: old_events, log, .. } = record;
+            let Record { guesses: old_guesses, events: old_events, log, crowd_log, .. } = record;
             let new = Scene::<G> { roster: &roster, guesses: &guesses, events: &events, hands_off };
             let old = Scene {
                 roster: &after.roster,
@@ -187,6 +187,10 @@ impl<G: Game> Timeline<G> {
             let cause = by_query.or_else(|| {
                 let mut reads = log.reads().iter();
                 reads.find_map(|&(read, site)| Some((old.answers_differently(&new, read)?, site)))
+            });
+            let cause = cause.or_else(|| {
+                let (old, new) = (old.roster.crowd(), new.roster.crowd());
+                Some((NOBODY, (old != new).then(|| crowd_log.tells_apart(NOBODY, old, new))??))
             });
             if let Some((player, site)) = cause {
                 rollback = Some(Rollback { tick, depth: self.head() - tick, player, site });

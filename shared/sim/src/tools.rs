@@ -1,6 +1,6 @@
 //! What the command line needs from a game beyond its rules: bots, a picture and controls.
 
-use crate::{Game, PlayerId};
+use crate::{AreaId, Game, PlayerId};
 
 /// Lets the command line play and show a game. Every method has a default, so
 /// `impl Tools for MyGame {}` is enough to serve it.
@@ -15,6 +15,16 @@ pub trait Tools: Game {
     fn draw(&self, me: Option<PlayerId>, canvas: &mut Canvas) {
         let _ = me;
         canvas.text(0, 0, "This game has no terminal view.", Color::GRAY);
+    }
+
+    /// Draws a neighbouring area that this one is interested in, before [`draw`](Self::draw).
+    fn draw_neighbour(&self, neighbour: &Self, me: PlayerId, canvas: &mut Canvas) {
+        let _ = (neighbour, me, canvas);
+    }
+
+    /// The areas that a load test spreads over. The first is the one in a server's join URL.
+    fn areas() -> Vec<AreaId> {
+        vec![AreaId::default()]
     }
 
     /// What the keys that are held mean, given the state that the player sees.

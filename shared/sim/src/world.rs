@@ -2,13 +2,16 @@
 
 use std::{
     any::Any,
-    panic::{AssertUnwindSafe, catch_unwind},
+    panic::{AssertUnwindSafe, Location, catch_unwind},
     sync::Arc,
 };
 
-use crate::{FactOf, Game, GameError, PlayerId, Rng, Roster, Tick, log::Log, scene::Scene};
+use crate::{
+    Crowd, FactKind, FactOf, Game, GameError, PlayerId, Post, Rng, Roster, Tick, log::Log,
+    scene::Read, scene::Scene,
+};
 
-/// The layout of [`World::encode`]: tick, tick rate, generator, roster and game, in postcard.
+/// The layout of [`World::encode`]: tick, tick rate, generator, roster, post and game, in postcard.
 /// Postcard writes lengths as varints, so the bytes are the same on 32 and 64 bits.
 pub const SNAPSHOT_FORMAT: u32 = 1;
 
@@ -26,6 +29,7 @@ pub struct World<G: Game> {
     rate: u32,
     rng: Rng,
     pub(crate) roster: Roster<G::Input>,
+    post: Arc<Post>,
     game: Arc<G>,
 }
 
@@ -34,12 +38,19 @@ pub struct Record<G: Game> {
     pub(crate) guesses: Vec<(PlayerId, G::Input)>,
     pub(crate) events: Vec<FactOf<G>>,
     pub(crate) log: Log<G::Input>,
+    pub(crate) crowd_log: Log<Crowd>,
     pub(crate) effects: Vec<G::Effect>,
 }
 
 impl<G: Game> Default for Record<G> {
     fn default() -> Self {
-        Self { guesses: Vec::new(), events: Vec::new(), log: Log::new(), effects: Vec::new() }
+        Self {
+            guesses: Vec::new(),
+            events: Vec::new(),
+            log: Log::new(),
+            crowd_log: Log::new(),
+            effects: Vec::new(),
+        }
     }
 }
 
@@ -58,7 +69,25 @@ impl<G: Game> Record<G> {
 impl<G: Game> World<G> {
     /// A world with no players, whose first tick is `tick`.
     pub fn new(game: G, tick: u64, rate: u32, seed: u64) -> Self {
-        Self { tick, rate, rng: Rng::new(seed), roster: Roster::new(), game: Arc::new(game) }
+        let (rng, roster) = (Rng::new(seed), Roster::new());
+        Self { tick, rate, rng, roster, post: Arc::default(), game: Arc::new(game) }
+    }
+
+    /// The same world with another [`Post::birth`].
+    pub fn born(mut self, birth: u64) -> Self {
+        Arc::make_mut(&mut self.post).birth = birth;
+        self
+    }
+
+    /// Its dealings with other areas.
+    pub fn post(&self) -> &Arc<Post> {
+        &self.post
+    }
+
+    /// Calls the game outside a tick. A panic there counts against the next tick.
+    pub fn ask<T>(&self, question: impl FnOnce(&G) -> T) -> Result<T, GameError> {
+        catch_unwind(AssertUnwindSafe(|| question(&self.game)))
+            .map_err(|panic| GameError::Panicked { tick: self.tick, message: describe(&*panic) })
     }
 
     /// The next tick to run.
@@ -87,13 +116,29 @@ impl<G: Game> World<G> {
 
     /// Runs the game on the roster as it stands, and on the record's events and guesses.
     pub(crate) fn run(&mut self, record: &mut Record<G>) -> Result<(), GameError> {
-        let Record { guesses, events, log, effects } = record;
+        let Record { guesses, events, log, crowd_log, effects } = record;
         log.clear();
+        crowd_log.clear();
+        log.read(Location::caller(), Read::Post);
+        let inbox = events.iter().filter_map(|event| match &event.kind {
+            FactKind::Post { fact, .. } => Arc::make_mut(&mut self.post).apply(fact),
+            _ => None,
+        });
+        let inbox = inbox.collect();
         effects.clear();
         let hands_off = &G::Input::default();
         let scene = Scene { roster: &self.roster, guesses, events, hands_off };
-        let mut cx =
-            Tick { number: self.tick, rate: self.rate, scene, rng: &mut self.rng, log, effects };
+        let mut cx = Tick {
+            number: self.tick,
+            rate: self.rate,
+            scene,
+            rng: &mut self.rng,
+            log,
+            crowd_log,
+            post: &mut self.post,
+            inbox,
+            effects,
+        };
         catch_unwind(AssertUnwindSafe(|| Arc::make_mut(&mut self.game).tick(&mut cx)))
             .map_err(|panic| GameError::Panicked { tick: self.tick, message: describe(&*panic) })?;
         self.tick += 1;
@@ -102,8 +147,15 @@ impl<G: Game> World<G> {
 
     /// The canonical bytes of this state.
     pub fn encode(&self) -> Result<Vec<u8>, GameError> {
-        postcard::to_stdvec(&(self.tick, self.rate, &self.rng, &self.roster, &*self.game))
-            .map_err(|cause| GameError::unsavable(self.tick, cause))
+        postcard::to_stdvec(&(
+            self.tick,
+            self.rate,
+            &self.rng,
+            &self.roster,
+            &self.post,
+            &self.game,
+        ))
+        .map_err(|cause| GameError::unsavable(self.tick, cause))
     }
 
     /// The hash of [`encode`](Self::encode).
@@ -113,7 +165,7 @@ impl<G: Game> World<G> {
 
     /// Reads what [`encode`](Self::encode) wrote.
     pub fn decode(state: &[u8]) -> Result<Self, GameError> {
-        let ((tick, rate, rng, roster, game), rest): ((_, _, _, Roster<_>, G), _) =
+        let ((tick, rate, rng, roster, post, game), rest): ((_, _, _, Roster<_>, _, G), _) =
             postcard::take_from_bytes(state).map_err(GameError::unreadable)?;
         if !rest.is_empty() {
             return Err(GameError::unreadable("it is longer than this game's state"));
@@ -121,7 +173,7 @@ impl<G: Game> World<G> {
         if !roster.seats().is_sorted_by(|a, b| a.player < b.player) {
             return Err(GameError::unreadable("its players are out of order"));
         }
-        Ok(Self { tick, rate, rng, roster, game: Arc::new(game) })
+        Ok(Self { tick, rate, rng, roster, post, game: Arc::new(game) })
     }
 
     /// Alters the state as a fault would: the game runs one tick too many, and a random number

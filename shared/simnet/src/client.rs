@@ -2,13 +2,13 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use hushnet_sim::{Bot, Game, PlayerId};
+use hushnet_sim::{Bot, Game, PlayerId, Rng};
 use hushnet_sync::{
     LinkId, Moment, NetAction, Part,
     admission::ClientId,
     client::{
         CommandId, Error, Event, Exchange, Frame, Links, LinksMail, Mail, Parts, Repair,
-        RepairMail, Route, Session, Settings, Verdict,
+        RepairMail, Route, Session, Settings, Verdict, VoteOutcome,
     },
     earliest,
 };
@@ -48,6 +48,8 @@ pub struct Client<G: Game> {
     /// The newest link that has carried its hello.
     greeted: Option<LinkId>,
     pub(crate) messages_after_hello: u64,
+    /// The receipts that it has got: poll, choice and outcome.
+    receipts: VecDeque<(u64, u8, VoteOutcome)>,
     frame: Option<Frame<G>>,
 }
 
@@ -71,6 +73,7 @@ impl<G: Game> Client<G> {
             host_link: None,
             greeted: None,
             messages_after_hello: 0,
+            receipts: VecDeque::new(),
             frame: None,
         }
     }
@@ -88,6 +91,11 @@ impl<G: Game> Client<G> {
     /// The last frame that its game loop got.
     pub fn frame(&self) -> Option<&Frame<G>> {
         self.frame.as_ref()
+    }
+
+    /// The poll, choice and outcome of its last few votes.
+    pub fn receipts(&self) -> Vec<(u64, u8, VoteOutcome)> {
+        self.receipts.iter().copied().collect()
     }
 
     /// How many messages it has sent, apart from each link's hello.
@@ -127,6 +135,15 @@ impl<G: Game> Client<G> {
         Ok(id)
     }
 
+    /// Cheers, or votes in a poll that it sees. One that is over the rate is simply not made.
+    pub(crate) fn make_noise(&mut self, now: Moment, rng: &mut Rng) {
+        let polls = self.frame.as_ref().map_or(Vec::new(), |frame| frame.state().polls());
+        drop(match rng.pick(&polls).filter(|_| rng.chance(1, 2)) {
+            Some(poll) => self.session.part.vote(now, poll.id(), rng.below(4) as u8),
+            None => self.session.part.cheer(now, rng.below(2) as u8),
+        });
+    }
+
     /// One turn of the game loop.
     pub(crate) fn run_frame(&mut self, now: Moment, oracle: &mut Oracle<G>) -> Result<(), Error> {
         self.frame = None;
@@ -138,6 +155,9 @@ impl<G: Game> Client<G> {
         for event in frame.events() {
             if let Event::CommandFailed { id, failure, .. } = event {
                 oracle.ledger.note_failed(*id, *failure);
+            } else if let &Event::Voted { poll, choice, outcome, .. } = event {
+                self.receipts.drain(..self.receipts.len().saturating_sub(VERDICTS - 1));
+                self.receipts.push_back((poll, choice, outcome));
             }
         }
         for slot in 0..self.pilots.len() {
@@ -200,10 +220,10 @@ impl<G: Game> Client<G> {
                 }
                 self.repair.post(mail);
             }
-            Mail::Dial(link, route) => {
+            Mail::Dial(link, route, address) => {
                 let to_host = route == Route::Host;
                 *(if to_host { &mut self.host_link } else { &mut self.feed_link }) = Some(link);
-                net.dial(time, self.node, link, to_host.then_some(self.identity));
+                net.dial(time, (self.node, link), address, Some(self.identity));
             }
             Mail::Net(action) => {
                 if let NetAction::Send(link, ..) = action {

@@ -10,6 +10,8 @@ const MOST_SKEW: i64 = 500_000;
 pub enum Who {
     /// The area's host.
     Host,
+    /// A relay. The first follows the host, and each other one follows the one before it.
+    Relay(usize),
     /// A client with bots.
     Player(usize),
     /// A client without.
@@ -25,7 +27,8 @@ pub enum FaultKind {
     Mute,
     /// They are frozen.
     Pause,
-    /// They vanish. With a length they start again, with no memory but their identity.
+    /// They vanish. With a length they start again, with no memory but their identity and a
+    /// host's journal.
     Crash,
     /// They first appear at the start.
     Join,
@@ -64,8 +67,11 @@ impl FromStr for Who {
         let number = |prefix: char| text.strip_prefix(prefix)?.parse().ok();
         let host = (text == "host").then_some(Self::Host);
         host.or(number('p').map(Self::Player))
+            .or(number('r').map(Self::Relay))
             .or(number('w').map(Self::Watcher))
-            .ok_or_else(|| format!("{text:?} is nobody: name p0, p1, …, w0, w1, … or host"))
+            .ok_or_else(|| {
+                format!("{text:?} is nobody: name p0, p1, …, w0, w1, …, r0, r1, … or host")
+            })
     }
 }
 
@@ -113,6 +119,7 @@ impl fmt::Display for Who {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Host => f.write_str("host"),
+            Self::Relay(number) => write!(f, "r{number}"),
             Self::Player(number) => write!(f, "p{number}"),
             Self::Watcher(number) => write!(f, "w{number}"),
         }

@@ -2,13 +2,17 @@
 //!
 //! Which queries run, whom they ask and what they capture all depend on the state, and every
 //! answer is mixed into the state. One missed rollback therefore changes the hash for good.
+//! Each game also writes numbered messages to its own area, and notes if one is lost or doubled.
 
 use std::collections::BTreeMap;
 
 use hushnet_sim::{
-    AreaId, Bot, Game, Issued, PlayerId, Rng, Tick, Tools, hash_bytes, player_number,
+    AreaId, Bot, Game, Issued, PlayerId, Poll, Rng, Tick, Tools, hash_bytes, player_number,
 };
+use hushnet_sync::client::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
+
+use crate::{Report, Scenario, Simulation};
 
 /// Things that may exist at once, which keeps the state's size flat.
 const THINGS: usize = 12;
@@ -55,6 +59,11 @@ pub struct Generated<const GUESS: bool> {
     bodies: BTreeMap<PlayerId, u64>,
     things: Vec<u64>,
     last_player: Option<PlayerId>,
+    area: AreaId,
+    /// Messages sent to its own area, and those received from it.
+    letters: (u64, u64),
+    misdelivered: bool,
+    poll: u64,
 }
 
 fn mix(state: &mut u64, value: u64) {
@@ -68,6 +77,36 @@ fn digest(mut sum: u64, issued: Issued<'_, u32>) -> u64 {
 }
 
 impl<const GUESS: bool> Generated<GUESS> {
+    fn deal_with_the_outside(&mut self, cx: &mut Tick<'_, Self>) {
+        for received in cx.messages() {
+            let (bounced, number) = (received.is_bounce(), received.into_message());
+            self.letters.1 += u64::from(!bounced);
+            self.misdelivered |= number != if bounced { 0 } else { self.letters.1 };
+            mix(&mut self.shared, number);
+        }
+        match self.shared % 200 {
+            0..8 => self.letters.0 += u64::from(cx.send(&self.area, &(self.letters.0 + 1)).is_ok()),
+            8 => mix(&mut self.shared, cx.send(&AreaId::default(), &0).is_ok().into()),
+            _ => {}
+        }
+        self.poll = cx.number() / 100;
+        let poll = self.poll;
+        let (leader, cheers) = cx.crowd(move |crowd| (crowd.leader(poll), crowd.cheers(0) / 4));
+        mix(&mut self.shared, cheers << 8 | leader.map_or(9, u64::from));
+    }
+
+    /// Runs a scenario on this game. Players end up holding something, so that a lost intent
+    /// cannot pass for hands off. Returns the report, and how many messages came.
+    pub fn simulate(scenario: Scenario) -> Result<(Report, u64), Error> {
+        let (length, mut simulation) = (scenario.length, Simulation::<Self>::new(scenario)?);
+        simulation.run_until(length)?;
+        let Self { letters: (_, received), misdelivered, .. } = **simulation.host().world().game();
+        if misdelivered {
+            return Err(Error::new(ErrorKind::Game, "a message was lost, doubled or overtaken"));
+        }
+        Ok((simulation.finish(Pad { axis: 77, buttons: 5 })?, received))
+    }
+
     fn act(&mut self, cx: &mut Tick<'_, Self>, player: PlayerId, body: u64, action: Action) -> u64 {
         let button = 1 << (self.shared % 3);
         match action {
@@ -101,6 +140,7 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
     const ID: &'static str = "generated/1";
     type Input = Pad;
     type Command = u32;
+    type Message = u64;
     type Effect = (PlayerId, u8);
 
     fn new(area: &AreaId) -> Option<Self> {
@@ -116,6 +156,10 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
             bodies: BTreeMap::new(),
             things: Vec::new(),
             last_player: None,
+            area: area.clone(),
+            letters: (0, 0),
+            misdelivered: false,
+            poll: 0,
         })
     }
 
@@ -141,7 +185,12 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
         for player in cx.left() {
             mix(&mut self.shared, self.bodies.remove(&player).unwrap_or(0));
         }
+        self.deal_with_the_outside(cx);
         self.things.drain(..self.things.len().saturating_sub(THINGS));
+    }
+
+    fn polls(&self) -> Vec<Poll> {
+        vec![Poll::new(self.poll, 3)]
     }
 
     fn predict(held: &Pad, age: u64) -> Option<Pad> {

@@ -1,63 +1,62 @@
 //! A simulated server with one area.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use hushnet_sim::{AreaId, Game, GameError, World};
 use hushnet_sync::{
-    Channel, LinkId, Moment, NetAction, NetEvent, Part,
-    admission::{Admitted, ClientId, admit, no_such_area},
+    Closure, LinkId, Moment, Part,
+    admission::{Admitted, Visit, no_such_area},
     earliest,
     host::{
-        AreaSettings, Authority, Gate, GateMail, Mail, Parts, Run, Sequencer, SequencerCounts,
-        Snapshots,
+        AreaSettings, Authority, AuthorityMail, Gate, GateMail, Mail, Office, OfficeMail, Parts,
+        Ran, Saved, Sequencer, SequencerCounts, SequencerMail, Snapshots,
     },
-    relay::{Fanout, FanoutMail},
+    relay::{Audience, Fanout, FanoutMail},
 };
 
 use crate::{
+    Scenario,
     cell::{Cell, Turn, settle},
+    door::{Caller, Door, Room},
     network::{Arrival, HOST, Network},
     oracle::Oracle,
 };
 
-#[derive(Clone, Copy)]
-enum Stage {
-    AwaitingHello(Option<ClientId>),
-    Playing,
-    Watching,
-}
-
 /// The area's parts, and the admission in front of them.
 pub struct Host<G: Game> {
     area: AreaId,
-    links: BTreeMap<LinkId, Stage>,
+    door: Door,
     gate: Cell<Gate>,
     sequencer: Cell<Sequencer>,
     authority: Cell<Authority<G>>,
     snapshots: Cell<Snapshots>,
+    office: Cell<Office>,
     relay: Cell<Fanout>,
-    pub(crate) feed_bytes: u64,
+    /// Its journal, which outlives a crash.
+    pub(crate) saved: Saved,
     pub(crate) failure: Option<GameError>,
 }
 
 impl<G: Game> Host<G> {
     pub(crate) fn new(
         now: Moment,
-        area: AreaId,
-        settings: &AreaSettings,
-        world: World<G>,
+        scenario: &Scenario,
+        epoch: u64,
+        saved: Saved,
     ) -> Result<Self, GameError> {
-        let parts = Parts::new(now, settings, world)?;
+        let settings = AreaSettings { epoch, ..scenario.settings.clone() };
+        let relay = Fanout::new(Arc::new(Audience::new(scenario.serving)), None);
+        let parts = Parts::new(|| now, &scenario.area, &settings, &saved, relay)?;
         Ok(Self {
-            area,
-            links: BTreeMap::new(),
+            area: scenario.area.clone(),
+            door: Door::new(HOST),
             gate: Cell::new(parts.gate),
             sequencer: Cell::new(parts.sequencer),
             authority: Cell::new(parts.authority),
             snapshots: Cell::new(parts.snapshots),
+            office: Cell::new(parts.office),
             relay: Cell::new(parts.relay),
-            feed_bytes: 0,
+            saved,
             failure: None,
         })
     }
@@ -77,69 +76,54 @@ impl<G: Game> Host<G> {
         self.authority.part.world()
     }
 
+    /// How many snapshots it has encoded.
+    pub fn snapshots_encoded(&self) -> u64 {
+        self.authority.part.snapshots_encoded()
+    }
+
+    /// The message bytes that it has sent to watchers and relays.
+    pub fn feed_bytes(&self) -> u64 {
+        self.door.feed_bytes
+    }
+
     /// How many links, facts, entries and batches are held.
     pub fn footprint(&self) -> usize {
-        self.links.len() + self.sequencer.part.footprint() + self.relay.part.footprint()
+        self.door.count() + self.sequencer.part.footprint() + self.relay.part.footprint()
     }
 
     pub(crate) fn corrupt(&mut self) -> Result<(), GameError> {
         self.authority.part.corrupt()
     }
 
-    pub(crate) fn arrive(&mut self, time: Duration, arrival: Arrival, network: &mut Network) {
-        let (link, event) = match arrival {
-            Arrival::Event(link, event) => (link, event),
-            Arrival::Accepted(link, client) => {
-                self.links.insert(link, Stage::AwaitingHello(client));
-                return;
-            }
-            Arrival::Opened(_) => unreachable!("a host never dials"),
-        };
-        let Some(&stage) = self.links.get(&link) else { return };
-        if matches!(event, NetEvent::Closed(_)) {
-            self.links.remove(&link);
-        }
-        match (stage, event) {
-            (Stage::Playing, event) => self.gate.post(GateMail::Net(link, event)),
-            (Stage::Watching, event) => self.relay.post(FanoutMail::Net(link, event)),
-            (Stage::AwaitingHello(client), NetEvent::Received(Channel::Stream, hello)) => {
-                if let Some(refusal) = self.admit(link, client, hello) {
-                    self.act(time, refusal, network);
+    pub(crate) fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
+        match self.door.arrive(time, arrival, net) {
+            Some(Caller::Visit(link, visit)) => {
+                if let Err(closure) = self.take(link, visit) {
+                    self.door.refuse(time, link, closure, net);
                 }
             }
-            (Stage::AwaitingHello(_), _) => {}
+            Some(Caller::Dialled(link)) => self.office.post(OfficeMail::Dialled(link)),
+            Some(Caller::Event(room, link, event)) => match room {
+                Room::Gate => self.gate.post(GateMail::Net(link, event)),
+                Room::Relay => self.relay.post(FanoutMail::Net(link, event)),
+                Room::Dialler => self.office.post(OfficeMail::Net(link, event)),
+            },
+            None => {}
         }
     }
 
-    fn admit(&mut self, link: LinkId, client: Option<ClientId>, hello: Bytes) -> Option<NetAction> {
-        let stage = match admit(hello, G::ID, client) {
-            Err(closure) => return Some(NetAction::Close(link, closure)),
-            Ok((area, _)) if area != self.area => {
-                return Some(NetAction::Close(link, no_such_area(&area)));
+    fn take(&mut self, link: LinkId, visit: Visit) -> Result<(), Closure> {
+        visit.check_game(G::ID)?;
+        match visit.purpose {
+            _ if visit.area != self.area => return Err(no_such_area(&visit.area)),
+            Admitted::Watch(watch) => {
+                self.relay.post(FanoutMail::Opened(link, Some(visit.client), watch))
             }
-            Ok((_, Admitted::Watch(watch))) => {
-                self.relay.post(FanoutMail::Opened(link, watch));
-                Stage::Watching
-            }
-            Ok((_, Admitted::Play(client, play))) => {
-                self.gate.post(GateMail::Opened(link, client, play));
-                Stage::Playing
-            }
-        };
-        self.links.insert(link, stage);
-        None
-    }
-
-    fn act(&mut self, time: Duration, action: NetAction, network: &mut Network) {
-        match &action {
-            NetAction::Close(link, _) => drop(self.links.remove(link)),
-            NetAction::Send(link, _, bytes) => {
-                if matches!(self.links.get(link), Some(Stage::Watching)) {
-                    self.feed_bytes += bytes.len() as u64;
-                }
-            }
+            Admitted::Relay(watch) => self.relay.post(FanoutMail::Opened(link, None, watch)),
+            Admitted::Play(play) => self.gate.post(GateMail::Opened(link, visit.client, play)),
+            Admitted::Post | Admitted::Register(_) => {}
         }
-        network.act(time, HOST, action);
+        Ok(())
     }
 
     /// Runs the parts until all are idle, and says when the next one is due.
@@ -147,15 +131,16 @@ impl<G: Game> Host<G> {
         &mut self,
         (time, now): (Duration, Moment),
         order: u64,
-        network: &mut Network,
+        net: &mut Network,
         oracle: &mut Oracle<G>,
     ) -> Option<Moment> {
-        settle(5, order, |index| {
+        settle(6, order, |index| {
             let turn = match index {
                 0 => self.gate.turn(now),
                 1 => self.sequencer.turn(now),
                 2 => self.authority.turn(now),
                 3 => self.snapshots.turn(now),
+                4 => self.office.turn(now),
                 _ => self.relay.turn(now),
             };
             match turn {
@@ -163,10 +148,16 @@ impl<G: Game> Host<G> {
                 Turn::Worked => {}
                 Turn::Sent(Mail::Gate(mail)) => self.gate.post(mail),
                 Turn::Sent(Mail::Sequencer(mail)) => self.sequencer.post(mail),
-                Turn::Sent(Mail::Authority(run)) => self.run(run, oracle),
+                Turn::Sent(Mail::Authority(mail)) => self.authority.post(mail),
+                Turn::Sent(Mail::Voices(voices)) => {
+                    self.authority.post(AuthorityMail::Voices(voices))
+                }
                 Turn::Sent(Mail::Snapshots(mail)) => self.snapshots.post(mail),
+                Turn::Sent(Mail::Office(mail)) => self.office.post(mail),
                 Turn::Sent(Mail::Relay(mail)) => self.relay.post(mail),
-                Turn::Sent(Mail::Net(action)) => self.act(time, action, network),
+                Turn::Sent(Mail::Journal(ran)) => self.journal(ran, oracle),
+                Turn::Sent(Mail::Dial(link, address)) => self.door.dial(time, link, address, net),
+                Turn::Sent(Mail::Net(action)) => self.door.act(time, action, net),
                 Turn::Sent(Mail::Failed(error)) => self.failure = Some(error),
             }
             true
@@ -175,14 +166,14 @@ impl<G: Game> Host<G> {
             self.gate.part.poll_timeout(),
             self.sequencer.part.poll_timeout(),
             self.snapshots.part.poll_timeout(),
+            self.office.part.poll_timeout(),
             self.relay.part.poll_timeout(),
         ])
     }
 
-    fn run(&mut self, run: Run, oracle: &mut Oracle<G>) {
-        match oracle.replay(&run) {
-            Ok(()) => self.authority.post(run),
-            Err(error) => self.failure = Some(error),
-        }
+    fn journal(&mut self, ran: Box<Ran>, oracle: &mut Oracle<G>) {
+        self.failure = self.failure.take().or(oracle.replay(&ran.run).err());
+        self.saved.append(&ran);
+        self.sequencer.post(SequencerMail::Ran(ran));
     }
 }

@@ -5,12 +5,14 @@
 mod agenda;
 mod cell;
 mod client;
+mod door;
 mod fault;
 pub mod generated;
 mod host;
 mod ledger;
 mod network;
 mod oracle;
+mod relay;
 mod report;
 mod scenario;
 mod simulation;

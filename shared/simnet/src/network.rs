@@ -18,7 +18,7 @@ const PACING: Duration = Duration::from_micros(192);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Undelivered stream messages at which a link counts as backlogged.
 const BACKLOG: usize = 32;
-/// The node that accepts links.
+/// The host's node.
 pub(crate) const HOST: usize = 0;
 
 /// How faults have left a node's connectivity.
@@ -33,7 +33,7 @@ pub(crate) struct Reach {
 
 /// What the network tells a node.
 pub(crate) enum Arrival {
-    /// A client has shaken hands, and may have proved who it is.
+    /// A node has shaken hands, and proved to be this client, or else a service.
     Accepted(LinkId, Option<ClientId>),
     /// A dial has succeeded.
     Opened(LinkId),
@@ -98,12 +98,14 @@ pub(crate) struct Network {
     paths: BTreeMap<(usize, LinkId), Path>,
     packets: Agenda<(Path, Packet)>,
     last_id: u64,
+    /// Each node's name, which is its address, and the node that it dials by default.
+    names: Vec<(String, usize)>,
 }
 
 impl Network {
-    pub fn new(nodes: usize, conditions: Conditions, seed: u64) -> Self {
+    pub fn new(names: Vec<(String, usize)>, conditions: Conditions, seed: u64) -> Self {
         Self {
-            reach: vec![Reach::default(); nodes],
+            reach: vec![Reach::default(); names.len()],
             arrivals: VecDeque::new(),
             conditioner: Conditioner::new(conditions, seed),
             retry: conditions.rtt + conditions.jitter * 2 + Duration::from_millis(25),
@@ -111,13 +113,22 @@ impl Network {
             paths: BTreeMap::new(),
             packets: Agenda::new(),
             last_id: 0,
+            names,
         }
     }
 
-    pub fn dial(&mut self, now: Duration, node: usize, link: LinkId, identity: Option<ClientId>) {
+    pub fn dial(
+        &mut self,
+        now: Duration,
+        (node, link): (usize, LinkId),
+        address: Option<String>,
+        identity: Option<ClientId>,
+    ) {
+        let named = |address| self.names.iter().position(|(name, _)| *name == address);
+        let server = address.map_or(Some(self.names[node].1), named).expect("it names a node");
         self.last_id += 1;
         let id = self.last_id;
-        let ends = [(node, link), (HOST, LinkId(id))].map(|(node, link)| End {
+        let ends = [(node, link), (server, LinkId(id))].map(|(node, link)| End {
             node,
             link,
             state: State::Opening,
@@ -125,7 +136,7 @@ impl Network {
             bulk: None,
             backlogged: false,
         });
-        self.paths.extend([((node, link), (id, 0)), ((HOST, LinkId(id)), (id, 1))]);
+        self.paths.extend([((node, link), (id, 0)), ((server, LinkId(id)), (id, 1))]);
         self.connections.insert(id, ends);
         self.transfer(now, (id, 0), Body::Dial(identity));
     }

@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use hushnet_proto::Run;
 use hushnet_sim::{FactKind, FactOf, Game, GameError, PlayerId, Record, World};
-use hushnet_sync::{Rules, client::CommandId, codec::decode_fact, host::Run};
+use hushnet_sync::{Rules, client::CommandId, codec::decode_fact};
 
 use crate::ledger::Ledger;
 

@@ -40,7 +40,7 @@ pub struct Report {
     /// Commands that neither applied nor were reported to a living author.
     pub commands_lost: u64,
     /// Ticks in which a client that no fault names was paused or reconnecting, outside faults of
-    /// the host.
+    /// a server.
     pub bystander_stalled_ticks: u64,
     /// What watchers sent after the hello of a link.
     pub watcher_messages_after_join: u64,

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use hushnet_sim::{AreaId, Rng};
-use hushnet_sync::{InvalidSetting, client::InputDelay, host::AreaSettings, limits};
+use hushnet_sync::{
+    InvalidSetting, client::InputDelay, host::AreaSettings, limits, relay::RelaySettings,
+};
 
 use crate::{Conditions, Fault, FaultKind, Who};
 
@@ -24,6 +26,12 @@ pub struct Scenario {
     pub input_delay: InputDelay,
     /// Clients without bots.
     pub watchers: usize,
+    /// Relays in a chain. Watchers are spread over them, or with none use the host.
+    pub relays: usize,
+    /// How the host serves watchers and relays.
+    pub serving: RelaySettings,
+    /// Whether players also cheer and vote at random.
+    pub noisy: bool,
     /// The time until faults heal and bots let go.
     pub length: Duration,
     /// Every link's quality.
@@ -43,6 +51,9 @@ impl Scenario {
             local_players: 1,
             input_delay: InputDelay::default(),
             watchers: 1,
+            relays: 0,
+            serving: RelaySettings::default(),
+            noisy: false,
             length: Duration::from_secs(10),
             conditions: Conditions::default(),
             faults: Vec::new(),
@@ -54,10 +65,14 @@ impl Scenario {
         let rng = &mut Rng::new(seed ^ 0x5ce9_a210);
         let millis = |rng: &mut Rng, below: u64| Duration::from_millis(rng.below(below));
         let mut scenario = Self {
-            area: format!("g{seed}").parse().expect("a letter and digits name an area"),
+            area: format!("room-{}", seed % 1000)
+                .parse()
+                .expect("a letter and digits name an area"),
             players: 1 + rng.below(4) as usize,
             local_players: 1 + usize::from(rng.chance(1, 4)),
             watchers: rng.below(3) as usize,
+            relays: rng.below(3) as usize,
+            noisy: rng.chance(1, 2),
             length: Duration::from_secs(10) + millis(rng, 10_000),
             conditions: Conditions {
                 rtt: millis(rng, 300),
@@ -84,6 +99,11 @@ impl Scenario {
             let fault = scenario.random_fault(rng);
             scenario.faults.push(fault);
         }
+        // A corruption is in no journal, so a host could not replay its way through one.
+        let of_host = |fault: &Fault, kind| fault.kind == kind && fault.who.contains(&Who::Host);
+        if scenario.faults.iter().any(|fault| of_host(fault, FaultKind::Crash)) {
+            scenario.faults.retain(|fault| !of_host(fault, FaultKind::Corrupt));
+        }
         scenario
     }
 
@@ -95,12 +115,14 @@ impl Scenario {
         let clients: Vec<_> = self.nodes().skip(1).collect();
         let mut who = vec![clients[rng.below(clients.len() as u64) as usize]];
         who.extend(rng.pick(&clients).filter(|&other| *other != who[0] && rng.chance(1, 4)));
-        if !matches!(kind, Crash | Join) && rng.chance(1, 6) {
+        if kind != Join && rng.chance(1, 6) {
             who[0] = Who::Host;
         }
         // Most outages are shorter than the link timeout, some are about as long, some far longer.
         let longest = [500, 2500, 12_000][rng.below(3) as usize];
-        let lasts = matches!(kind, Join | Corrupt) || rng.chance(1, 8);
+        let needed =
+            kind == Crash && who.iter().any(|who| matches!(who, Who::Host | Who::Relay(_)));
+        let lasts = matches!(kind, Join | Corrupt) || (!needed && rng.chance(1, 8));
         Fault {
             kind,
             who,
@@ -109,10 +131,14 @@ impl Scenario {
         }
     }
 
-    /// The host, the players and the watchers, in the order of their node numbers.
+    /// The host, the players, the watchers and the relays, in the order of their node numbers.
     pub fn nodes(&self) -> impl Iterator<Item = Who> + use<> {
         let players = (0..self.players).map(Who::Player);
-        [Who::Host].into_iter().chain(players).chain((0..self.watchers).map(Who::Watcher))
+        [Who::Host]
+            .into_iter()
+            .chain(players)
+            .chain((0..self.watchers).map(Who::Watcher))
+            .chain((0..self.relays).map(Who::Relay))
     }
 
     pub(crate) fn node_of(&self, who: Who) -> usize {
@@ -120,6 +146,16 @@ impl Scenario {
             Who::Host => 0,
             Who::Player(number) => 1 + number,
             Who::Watcher(number) => 1 + self.players + number,
+            Who::Relay(number) => 1 + self.players + self.watchers + number,
+        }
+    }
+
+    /// The server that a node dials when no redirect says otherwise.
+    pub(crate) fn entry_of(&self, who: Who) -> Who {
+        match who {
+            Who::Watcher(number) if self.relays > 0 => Who::Relay(number % self.relays),
+            Who::Relay(number) if number > 0 => Who::Relay(number - 1),
+            _ => Who::Host,
         }
     }
 
@@ -127,6 +163,8 @@ impl Scenario {
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         self.settings.validate()?;
         self.conditions.validate()?;
+        self.serving.validate()?;
+        InvalidSetting::check("the number of relays", self.relays, 0..=8)?;
         self.input_delay.validate()?;
         InvalidSetting::check("the number of players", self.players, 0..=1024)?;
         InvalidSetting::check("the number of watchers", self.watchers, 0..=100_000)?;
@@ -141,10 +179,6 @@ impl Scenario {
             }
             if fault.start > self.length {
                 return invalid(format!("starts after the run's {:?}", self.length));
-            }
-            let restarts = fault.kind == FaultKind::Crash && fault.length.is_some();
-            if restarts && fault.who.contains(&Who::Host) {
-                return invalid("restarts the host, which keeps nothing on disk".to_owned());
             }
         }
         Ok(())

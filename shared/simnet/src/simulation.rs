@@ -11,6 +11,7 @@ use hushnet_sync::{
     Channel, Moment, NetAction, NetEvent,
     admission::ClientId,
     client::{CommandId, Error, ErrorKind, Route, Settings, Status},
+    host::Saved,
 };
 
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
     client::Pilot,
     network::{Arrival, HOST, Network},
     oracle::Oracle,
+    relay::Relay,
 };
 
 /// Timers fire no sooner than this, as real ones do.
@@ -41,6 +43,7 @@ struct Node<G: Tools> {
     identity: ClientId,
     clock: LocalClock,
     client: Option<Client<G>>,
+    relay: Option<Relay>,
     wake_at: Option<Duration>,
     /// What arrived while it was frozen.
     buffered: Vec<Arrival>,
@@ -57,10 +60,12 @@ pub struct Simulation<G: Tools> {
     network: Network,
     nodes: Vec<Node<G>>,
     host: Option<Host<G>>,
+    /// The host's journal, while the host is away.
+    disk: Option<Saved>,
     oracle: Oracle<G>,
     /// The intent that all players hold once the bots have let go.
     rest: Option<G::Input>,
-    /// Stalls are the host's doing until then.
+    /// Stalls are a server's doing until then.
     host_troubled_until: Duration,
     report: Report,
     failure: Option<Error>,
@@ -88,18 +93,25 @@ impl<G: Tools> Simulation<G> {
                 identity: ClientId::from_key_hash(&key_hash),
                 clock: LocalClock::new(Duration::from_micros(rng.below(1 << 30))),
                 client: None,
+                relay: None,
                 wake_at: None,
                 buffered: Vec::new(),
                 bystander: scenario.faults.iter().all(|fault| !fault.who.contains(&who)),
             }
         };
         let nodes: Vec<_> = scenario.nodes().map(node).collect();
+        let name = |who: Who| (who.to_string(), scenario.node_of(scenario.entry_of(who)));
         let mut simulation = Self {
             now: Duration::ZERO,
             steps: Agenda::new(),
-            network: Network::new(nodes.len(), scenario.conditions, rng.bits()),
+            network: Network::new(
+                scenario.nodes().map(name).collect(),
+                scenario.conditions,
+                rng.bits(),
+            ),
             nodes,
             host: None,
+            disk: Some(Saved::new(scenario.settings.rules, &world)?),
             oracle: Oracle::new(world, scenario.settings.rules),
             rest: None,
             host_troubled_until: Duration::ZERO,
@@ -144,6 +156,15 @@ impl<G: Tools> Simulation<G> {
         let now = self.nodes[index].clock.read(self.now);
         let client = self.nodes[index].client.as_mut().expect("the client is up");
         let result = client.command(now, 0, command, &mut self.oracle);
+        self.settle(index);
+        result
+    }
+
+    /// Votes as a client's game loop would.
+    pub fn vote(&mut self, who: Who, poll: u64, choice: u8) -> Result<(), Error> {
+        let index = self.scenario.node_of(who);
+        let now = self.nodes[index].clock.read(self.now);
+        let result = self.client(who).session().vote(now, poll, choice);
         self.settle(index);
         result
     }
@@ -194,9 +215,13 @@ impl<G: Tools> Simulation<G> {
         }
         let (node, scenario) = (&mut self.nodes[index], &self.scenario);
         if index == HOST {
-            let (area, world) = (scenario.area.clone(), self.oracle.world.clone());
-            let host = Host::new(node.clock.read(self.now), area, &scenario.settings, world);
+            let saved = self.disk.take().expect("a host that is away has left its journal");
+            let host = Host::new(node.clock.read(self.now), scenario, self.rng.bits(), saved);
             self.host = self.guard(host);
+            return self.settle(index);
+        }
+        if let Who::Relay(_) = node.who {
+            node.relay = Some(Relay::new(index, G::ID, scenario, node.who, self.rng.bits()));
             return self.settle(index);
         }
         let plays = matches!(node.who, Who::Player(_));
@@ -230,6 +255,9 @@ impl<G: Tools> Simulation<G> {
         } else if let Some(client) = &mut node.client {
             client.arrive(arrival);
             self.settle_soon(index);
+        } else if let Some(relay) = &mut node.relay {
+            relay.arrive(self.now, arrival, &mut self.network);
+            self.settle(index);
         } else if let Some(host) = self.host.as_mut().filter(|_| index == HOST) {
             host.arrive(self.now, arrival, &mut self.network);
             self.settle(index);
@@ -239,7 +267,7 @@ impl<G: Tools> Simulation<G> {
     fn frame(&mut self, index: usize) {
         let node = &mut self.nodes[index];
         let now = node.clock.read(self.now);
-        if index != HOST {
+        if matches!(node.who, Who::Player(_) | Who::Watcher(_)) {
             let next = node.clock.when(now + self.scenario.settings.rules.period());
             self.steps.add(next, Step::Frame(index));
         }
@@ -247,6 +275,11 @@ impl<G: Tools> Simulation<G> {
         let Some(client) = node.client.as_mut().filter(|_| !frozen) else { return };
         if let Err(error) = client.run_frame(now, &mut self.oracle) {
             self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)));
+        }
+        let at_play =
+            self.scenario.noisy && self.rest.is_none() && matches!(node.who, Who::Player(_));
+        if at_play && self.rng.chance(1, 30) {
+            client.make_noise(now, &mut self.rng);
         }
         let status = client.frame().map(|frame| frame.status());
         let stalled = matches!(status, Some(Status::Paused | Status::Reconnecting));
@@ -282,7 +315,7 @@ impl<G: Tools> Simulation<G> {
                 self.failure = self.failure.take().or(host.failure.take().map(Error::from));
                 due
             }
-            _ => None,
+            _ => node.relay.as_mut().and_then(|relay| relay.settle(times, order, network)),
         };
         if let Some(due) = due.map(|due| node.clock.when(due)) {
             self.wake(index, due.max(self.now + TIMER_STEP));

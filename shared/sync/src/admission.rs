@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hushnet_proto::{ClientMessage, CloseCode, Play, Watch, client_message, hello::Purpose};
+use hushnet_proto::{
+    ClientMessage, CloseCode, Hello, Play, Register, Watch, client_message, hello::Purpose,
+};
 use hushnet_sim::{AreaId, PlayerId, player_id, player_number};
 use prost::Message;
 
 use crate::{
-    Closure,
+    Closure, LinkId, NetAction,
     codec::{check_name, printable},
     limits,
 };
@@ -27,6 +29,11 @@ impl ClientId {
     pub fn from_key_hash(hash: &[u8; 32]) -> Self {
         let leading = hash.first_chunk().expect("32 bytes have 8 leading ones");
         Self(u64::from_be_bytes(*leading) & !Self::SLOT_BITS)
+    }
+
+    /// Its number on the wire.
+    pub fn number(self) -> u64 {
+        self.0
     }
 
     /// The client that a player belongs to, and the player's slot.
@@ -49,47 +56,77 @@ impl ClientId {
 /// What an admitted link is for.
 #[derive(Clone, Debug)]
 pub enum Admitted {
-    /// It goes to the area's relay.
+    /// It goes to a relay.
     Watch(Watch),
     /// It goes to the area's host.
-    Play(ClientId, Play),
+    Play(Play),
+    /// It is a relay, and goes to the host or to another relay.
+    Relay(Watch),
+    /// It brings letters to the area's host.
+    Post,
+    /// It offers a node to a directory.
+    Register(Register),
 }
 
-/// Judges a link's first message. `client` is who the TLS handshake proved it to be.
-pub fn admit(
-    message: Bytes,
-    game: &str,
-    client: Option<ClientId>,
-) -> Result<(AreaId, Admitted), Closure> {
+/// A link whose hello is in order.
+#[derive(Clone, Debug)]
+pub struct Visit {
+    /// Who the TLS handshake proved it to be.
+    pub client: ClientId,
+    /// The game that it runs.
+    pub game: String,
+    /// The area that it wants.
+    pub area: AreaId,
+    /// What for.
+    pub purpose: Admitted,
+}
+
+impl Visit {
+    /// Checks that it runs the server's game.
+    pub fn check_game(&self, game: &str) -> Result<(), Closure> {
+        (self.game == game).then_some(()).ok_or_else(|| incompatible("runs", game, &self.game))
+    }
+}
+
+fn incompatible(what: &str, ours: &str, theirs: &str) -> Closure {
+    let reason = format!("the server {what} {ours}, but this client {what} {theirs}");
+    Closure::new(CloseCode::Incompatible, reason)
+}
+
+/// The first message of a link.
+pub fn hello(link: LinkId, game: &str, area: &AreaId, purpose: Purpose) -> NetAction {
+    let (game, area) = (game.to_owned(), area.to_string());
+    let hello = Hello { protocol: limits::PROTOCOL, game, area, purpose: Some(purpose) };
+    NetAction::to_server(link, client_message::Kind::Hello(hello))
+}
+
+/// Judges a link's first message. `service` says whether its key is the server's own.
+pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<Visit, Closure> {
     let Ok(ClientMessage { kind: Some(client_message::Kind::Hello(hello)) }) =
         ClientMessage::decode(message)
     else {
         return Err(Closure::refused("a link must start with a hello"));
     };
-    let incompatible = |what: &str, ours: &str, theirs: &str| {
-        let reason = format!("the server {what} {ours}, but this client {what} {theirs}");
-        Err(Closure::new(CloseCode::Incompatible, reason))
-    };
     if hello.protocol != limits::PROTOCOL {
         let (ours, theirs) = (limits::PROTOCOL.to_string(), hello.protocol.to_string());
-        return incompatible("speaks protocol", &ours, &theirs);
-    }
-    if hello.game != game {
-        return incompatible("runs", game, &printable(&hello.game));
+        return Err(incompatible("speaks protocol", &ours, &theirs));
     }
     let area = hello.area.parse().map_err(|cause| Closure::new(CloseCode::NoSuchArea, cause))?;
-    match (hello.purpose, client) {
-        (Some(Purpose::Watch(watch)), _) => Ok((area, Admitted::Watch(watch))),
-        (Some(Purpose::Play(play)), Some(client)) => {
+    let purpose = match hello.purpose.ok_or_else(|| Closure::refused("the hello has no purpose"))? {
+        Purpose::Watch(watch) => Admitted::Watch(watch),
+        Purpose::Play(play) => {
             check_name(&play.name).map_err(Closure::refused)?;
-            Ok((area, Admitted::Play(client, play)))
+            Admitted::Play(play)
         }
-        (Some(Purpose::Play(_)), None) => Err(Closure::refused("playing needs a client key")),
-        (None, _) => Err(Closure::refused("the hello has no purpose")),
-    }
+        _ if !service => return Err(Closure::refused("a service must prove the server's key")),
+        Purpose::Relay(watch) => Admitted::Relay(watch),
+        Purpose::Post(_) => Admitted::Post,
+        Purpose::Register(register) => Admitted::Register(register),
+    };
+    Ok(Visit { client, game: printable(&hello.game), area, purpose })
 }
 
-/// The answer to a hello for an area that this server does not host.
+/// The answer to a hello for an area that the game does not have.
 pub fn no_such_area(area: &AreaId) -> Closure {
-    Closure::new(CloseCode::NoSuchArea, format!("the server has no area named {area}"))
+    Closure::new(CloseCode::NoSuchArea, format!("the game has no area named {area}"))
 }

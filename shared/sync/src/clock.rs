@@ -20,8 +20,11 @@ const BRAKE: f64 = 0.5;
 /// One question to the host and its answer.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
+    /// When it was asked.
     pub sent: Moment,
+    /// When the answer came.
     pub received: Moment,
+    /// The answer.
     pub clock: AreaTime,
 }
 

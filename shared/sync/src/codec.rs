@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use hushnet_proto::{self as proto, fact::Kind};
 use hushnet_sim::{
-    Fact, FactKind, FactOf, Game, GameError, SNAPSHOT_FORMAT, World, hash_bytes, player_id,
-    player_number,
+    CHEER_KINDS, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES, Parcel, PostFact,
+    SNAPSHOT_FORMAT, World, crowd_of, hash_bytes, player_id, player_number, totals_of,
 };
 use prost::Message;
 use serde::{Serialize, de::DeserializeOwned};
@@ -67,7 +67,22 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
             late_by: *late_by,
         }),
         FactKind::Disconnect => Kind::Disconnect(proto::Disconnect {}),
-        FactKind::Leave => Kind::Leave(proto::Leave {}),
+        FactKind::Leave => Kind::Leave(proto::Leave { moved: false }),
+        FactKind::Depart => Kind::Leave(proto::Leave { moved: true }),
+        &FactKind::Post { order, ref fact } => match **fact {
+            PostFact::Arrived { ref parcel, birth, refused } => {
+                let letter = Some(letter_of(parcel, birth));
+                Kind::Arrival(Box::new(proto::Arrival { order, letter, refused }))
+            }
+            PostFact::Settled { number, undeliverable } => {
+                Kind::Settlement(proto::Settlement { order, number, undeliverable })
+            }
+        },
+        FactKind::Tally(crowd) => {
+            let (cheers, polls) = totals_of(crowd);
+            let polls = polls.iter().cloned().map(|(poll, votes)| proto::PollTally { poll, votes });
+            Kind::Tally(proto::Tally { cheers: cheers.into(), polls: polls.collect() })
+        }
     };
     Ok(proto::Fact { tick, player: player_number(fact.player), kind: Some(kind) })
 }
@@ -90,9 +105,49 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
             late_by: command.late_by,
         },
         Kind::Disconnect(_) => FactKind::Disconnect,
+        Kind::Leave(proto::Leave { moved: true }) => FactKind::Depart,
         Kind::Leave(_) => FactKind::Leave,
+        Kind::Arrival(arrival) => {
+            let letter = arrival.letter.clone().unwrap_or_default();
+            let (parcel, birth, refused) = (parcel_of(&letter)?, letter.birth, arrival.refused);
+            let fact = Box::new(PostFact::Arrived { parcel, birth, refused });
+            FactKind::Post { order: arrival.order, fact }
+        }
+        &Kind::Settlement(proto::Settlement { order, number, undeliverable }) => {
+            FactKind::Post { order, fact: Box::new(PostFact::Settled { number, undeliverable }) }
+        }
+        Kind::Tally(tally) => {
+            let cheers: [u64; CHEER_KINDS] =
+                std::array::from_fn(|kind| tally.cheers.get(kind).copied().unwrap_or(0));
+            let polls = tally.polls.iter().map(|poll| (poll.poll, poll.votes.clone()));
+            FactKind::Tally(crowd_of(cheers, polls.collect()).into())
+        }
     };
     Ok(Fact { player: player_id(fact.player), kind })
+}
+
+/// A parcel as it travels. The parcel's area is its source.
+pub fn letter_of(parcel: &Parcel, birth: u64) -> proto::Letter {
+    proto::Letter {
+        source: parcel.area.to_string(),
+        birth,
+        number: parcel.number,
+        value: parcel.value.clone().into(),
+        traveller: parcel.traveller.map(player_number),
+        returned: parcel.returned,
+    }
+}
+
+/// A letter as the simulation takes it.
+pub fn parcel_of(letter: &proto::Letter) -> Result<Parcel, CodecError> {
+    check_size("message", letter.value.len(), MESSAGE_BYTES)?;
+    Ok(Parcel {
+        area: letter.source.parse().map_err(|_| CodecError("a letter has no source".into()))?,
+        number: letter.number,
+        value: letter.value.to_vec(),
+        traveller: letter.traveller.map(player_id),
+        returned: letter.returned,
+    })
 }
 
 /// Checks that a player's name is short, and safe to print.
@@ -129,7 +184,7 @@ pub struct Snapshot {
 pub fn encode_snapshot<G: Game>(world: &World<G>) -> Result<Snapshot, GameError> {
     let (tick, state) = (world.tick(), world.encode()?);
     let hash = hash_bytes(&state);
-    let message = proto::Snapshot { format: SNAPSHOT_FORMAT, hash, state: state.into() };
+    let message = proto::Snapshot { format: SNAPSHOT_FORMAT, hash, state: state.into(), tick };
     check_size("snapshot", message.encoded_len(), limits::SNAPSHOT_BYTES)
         .map_err(|cause| GameError::unsavable(tick, cause))?;
     Ok(Snapshot { tick, hash, message: message.encode_to_vec().into() })
@@ -137,7 +192,7 @@ pub fn encode_snapshot<G: Game>(world: &World<G>) -> Result<Snapshot, GameError>
 
 /// Checks and decodes a `Snapshot` message.
 pub fn decode_snapshot<G: Game>(message: Bytes) -> Result<World<G>, GameError> {
-    let proto::Snapshot { format, hash, state } =
+    let proto::Snapshot { format, hash, state, .. } =
         proto::Snapshot::decode(message).map_err(GameError::unreadable)?;
     if format != SNAPSHOT_FORMAT {
         let cause = format!("its format is {format}, and this build reads {SNAPSHOT_FORMAT}");

@@ -8,6 +8,8 @@ pub mod client;
 pub mod codec;
 mod conditioner;
 pub mod delta;
+mod dial;
+pub mod directory;
 pub mod host;
 pub mod limits;
 pub mod relay;
@@ -17,6 +19,8 @@ mod pacing;
 mod part;
 mod rules;
 
+pub use clock::Sample;
 pub use conditioner::{Conditioner, Conditions};
+pub use pacing::Bucket;
 pub use part::{Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, earliest};
 pub use rules::{AreaTime, InvalidSetting, Rules};

@@ -40,3 +40,22 @@ pub const PENDING_COMMANDS: usize = 64;
 /// Ticks stay below this, so that no sum of ticks and no tick's time overflows. It is 35 years
 /// at 1,000 ticks a second.
 pub const TICKS: u64 = 1 << 40;
+
+/// Cheers and votes that one client may send per second, and in a burst.
+pub const VOICES: (u32, u32) = (5, 10);
+
+/// Ballots in one message, which then fits [`CLIENT_MESSAGE_BYTES`].
+pub const BALLOTS_PER_MESSAGE: usize = 128;
+
+/// Voters in one poll. Each takes about 20 bytes on the host.
+pub const POLL_VOTERS: usize = 1 << 21;
+
+/// Ballots that wait for their receipts on one relay or host. More are dropped, and their
+/// voters send them again.
+pub const PENDING_BALLOTS: usize = 1 << 17;
+
+/// Areas that a peer watches beside its own.
+pub const INTEREST: usize = 8;
+
+/// The longest time between two writes to a watcher.
+pub const LONGEST_FLUSH: std::time::Duration = std::time::Duration::from_secs(2);

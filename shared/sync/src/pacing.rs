@@ -6,7 +6,7 @@ use crate::Moment;
 
 /// Allows a steady rate, and a burst after a lull.
 #[derive(Clone, Debug)]
-pub(crate) struct Bucket {
+pub struct Bucket {
     cost: Duration,
     depth: Duration,
     /// When all that was taken is paid for.
@@ -14,11 +14,13 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
+    /// A bucket that starts out full.
     pub fn new(per_second: u32, burst: u32) -> Self {
         let cost = Duration::from_secs(1) / per_second;
         Self { cost, depth: cost * burst, paid_at: Moment::ZERO }
     }
 
+    /// Returns whether one more is allowed now, and if so counts it.
     pub fn take(&mut self, now: Moment) -> bool {
         let paid_at = self.paid_at.max(now) + self.cost;
         let allowed = paid_at <= now + self.depth;

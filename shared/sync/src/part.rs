@@ -6,6 +6,8 @@ use bytes::Bytes;
 use hushnet_proto::{ClientMessage, CloseCode, ServerMessage, client_message, server_message};
 use prost::Message;
 
+use crate::codec::printable;
+
 /// A reading of the driver's monotonic clock, from any origin.
 pub type Moment = Duration;
 
@@ -63,12 +65,53 @@ pub struct Closure {
     pub code: CloseCode,
     /// The cause, for people.
     pub reason: String,
+    /// Where the other side should go instead.
+    pub address: Option<String>,
+    /// How long it should stay away.
+    pub retry: Option<Duration>,
 }
 
 impl Closure {
     /// A closure with this cause.
     pub fn new(code: CloseCode, reason: impl ToString) -> Self {
-        Self { code, reason: reason.to_string() }
+        Self { code, reason: reason.to_string(), address: None, retry: None }
+    }
+
+    /// Another node serves this.
+    pub fn moved(address: &str) -> Self {
+        let reason = format!("this is served at {address}");
+        Self { address: Some(address.to_owned()), ..Self::new(CloseCode::Moved, reason) }
+    }
+
+    /// There is no room now.
+    pub fn full(cause: &str, retry: Duration) -> Self {
+        let reason = format!("{cause}: try again in {} s", retry.as_secs());
+        Self { retry: Some(retry), ..Self::new(CloseCode::Full, reason) }
+    }
+
+    /// Whether dialling again cannot help.
+    pub fn is_fatal(&self) -> bool {
+        use CloseCode::{AreaFailed, Incompatible, NoSuchArea, Replaced};
+        matches!(self.code, Incompatible | NoSuchArea | Replaced | AreaFailed)
+    }
+
+    /// The text of a close frame.
+    pub fn to_text(&self) -> String {
+        let address = self.address.iter().map(|address| format!("go={address}"));
+        let retry = self.retry.map(|retry| format!("retry-ms={}", retry.as_millis()));
+        let lines = [printable(&self.reason)].into_iter().chain(address).chain(retry);
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    /// Reads the text of a close frame.
+    pub fn from_text(code: CloseCode, text: &str) -> Self {
+        let field = |name: &str| text.lines().skip(1).find_map(|line| line.strip_prefix(name));
+        Self {
+            code,
+            reason: printable(text.lines().next().unwrap_or_default()),
+            address: field("go=").map(printable),
+            retry: field("retry-ms=").and_then(|ms| ms.parse().ok()).map(Duration::from_millis),
+        }
     }
 
     /// The other side broke the protocol.

@@ -1,18 +1,21 @@
 //! Opens links to a server.
 
 use std::{
+    collections::{BTreeMap, btree_map::Entry},
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use futures_util::future::select_ok;
 use hushnet_proto::CloseCode;
 use hushnet_sync::{Closure, Conditioner, Conditions, limits};
+use parking_lot::Mutex;
 use quinn::{ClientConfig, Endpoint};
 
 use crate::{
-    Identity, Link, Reader, Url,
+    Identity, Link, Reader, Url, addresses_of,
     link::{closure_of, link},
     proxy, random_number, socket,
     tls::{self, Pin},
@@ -20,6 +23,9 @@ use crate::{
 
 /// A name's addresses are raced, up to this many.
 const ADDRESSES: usize = 4;
+
+/// The head start that each of a URL's addresses has on the next.
+const STAGGER: Duration = Duration::from_millis(300);
 
 /// Why a dial failed.
 #[derive(Debug)]
@@ -36,14 +42,19 @@ impl From<io::Error> for DialError {
     }
 }
 
-/// One IPv4 loopback socket for many clients, so that an audience in one process needs few files.
-#[derive(Clone, Debug)]
-pub struct SharedSocket(Endpoint);
+/// A socket for many links, so that an audience in one process needs few files. It is bound when
+/// first needed, once for each kind of destination.
+#[derive(Clone, Debug, Default)]
+pub struct SharedSocket(Arc<Mutex<BTreeMap<SocketAddr, Endpoint>>>);
 
 impl SharedSocket {
-    /// Binds a free port.
-    pub fn loopback() -> io::Result<Self> {
-        Ok(Self(socket::bind((Ipv4Addr::LOCALHOST, 0).into(), None, true)?.0))
+    fn reaching(&self, address: SocketAddr) -> io::Result<Endpoint> {
+        Ok(match self.0.lock().entry(source_for(address)) {
+            Entry::Occupied(bound) => bound.get().clone(),
+            Entry::Vacant(free) => {
+                free.insert(socket::bind(source_for(address), None, true)?.0).clone()
+            }
+        })
     }
 }
 
@@ -52,6 +63,8 @@ impl SharedSocket {
 pub struct Dialer {
     /// The server.
     pub url: Url,
+    /// Who dials.
+    pub identity: Identity,
     /// Without it each link gets a new socket, which also finds the way after a change of network.
     pub socket: Option<SharedSocket>,
     /// Latency, jitter and loss to add.
@@ -59,13 +72,27 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// Opens a link, and proves the identity if there is one.
-    pub async fn dial(&self, identity: Option<&Identity>) -> Result<(Link, Reader), DialError> {
+    /// Opens a link to an address, or else to the first of the URL's that answers.
+    pub async fn dial(&self, address: Option<&str>) -> Result<(Link, Reader), DialError> {
+        let names =
+            address.map_or_else(|| addresses_of(&self.url).split(',').collect(), |name| vec![name]);
+        let attempts = (0..).zip(names).map(|(place, name)| {
+            Box::pin(async move {
+                if place > 0 {
+                    tokio::time::sleep(STAGGER * place).await;
+                }
+                self.dial_name(name).await
+            })
+        });
+        select_ok(attempts).await.map(|(opened, _)| opened)
+    }
+
+    async fn dial_name(&self, name: &str) -> Result<(Link, Reader), DialError> {
         let pin = Arc::new(Pin { expected: self.url.fingerprint, impostor: OnceLock::new() });
-        let tls = tls::client(pin.clone(), identity).map_err(io::Error::other)?;
+        let tls = tls::client(pin.clone(), &self.identity).map_err(io::Error::other)?;
         let mut config = ClientConfig::new(Arc::new(tls));
         config.transport_config(socket::client_limits());
-        let addresses = tokio::net::lookup_host(&self.url.address).await?.take(ADDRESSES);
+        let addresses = tokio::net::lookup_host(name).await?.take(ADDRESSES);
         let attempts: Vec<_> =
             addresses.map(|address| Box::pin(self.attempt(address, &config, &pin))).collect();
         if attempts.is_empty() {
@@ -80,6 +107,7 @@ impl Dialer {
         config: &ClientConfig,
         pin: &Pin,
     ) -> Result<(Link, Reader), DialError> {
+        let server = address;
         let (address, proxy) = if self.conditions.is_perfect() {
             (address, None)
         } else {
@@ -88,14 +116,13 @@ impl Dialer {
             (front, Some(guard))
         };
         let endpoint = match &self.socket {
-            Some(shared) => shared.0.clone(),
+            Some(shared) => shared.reaching(address)?,
             None => socket::bind(source_for(address), None, false)?.0,
         };
         let connecting = endpoint.connect_with(config.clone(), address, "hushnet");
         let failed = |error| match pin.impostor.get() {
             Some(seen) => DialError::Untrusted(format!(
-                "the server at {} has the fingerprint {seen}, not the one in the URL",
-                self.url.address
+                "the server at {server} has the fingerprint {seen}, not the one in the URL"
             )),
             None => DialError::Failed(closure_of(&error)),
         };

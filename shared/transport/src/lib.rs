@@ -3,6 +3,7 @@
 
 mod dialer;
 mod identity;
+mod lines;
 mod link;
 mod listener;
 mod proxy;
@@ -13,6 +14,7 @@ mod writer;
 
 pub use dialer::{DialError, Dialer, SharedSocket};
 pub use identity::{Fingerprint, Identity, fingerprint_of, random_number, server_identity};
+pub use lines::{Dialled, Lines};
 pub use link::{Link, Reader};
 pub use listener::{Greeting, Listener};
-pub use url::{Url, address_of, url_of};
+pub use url::{Url, addresses_of, key_of, url_of};

@@ -97,7 +97,7 @@ impl Link {
 }
 
 pub(crate) fn close(connection: &Connection, closure: &Closure) {
-    connection.close((closure.code as u32).into(), closure.reason.as_bytes());
+    connection.close((closure.code as u32).into(), closure.to_text().as_bytes());
 }
 
 async fn send_bulk(connection: Connection, message: Bytes, cancelled: CancellationToken) {
@@ -193,7 +193,7 @@ pub(crate) fn closure_of(error: &ConnectionError) -> Closure {
         ConnectionError::ApplicationClosed(close) => {
             let code = i32::try_from(close.error_code.into_inner()).ok();
             let code = code.and_then(|code| CloseCode::try_from(code).ok()).unwrap_or_default();
-            Closure::new(code, String::from_utf8_lossy(&close.reason))
+            Closure::from_text(code, &String::from_utf8_lossy(&close.reason))
         }
         ConnectionError::TimedOut => Closure::silent(IDLE_TIMEOUT),
         other => Closure::new(CloseCode::Unspecified, other),

@@ -27,8 +27,8 @@ pub struct Greeting {
     pub link: Link,
     /// The receiving side, after the first message.
     pub reader: Reader,
-    /// The key that the client proved, if any.
-    pub key: Option<Fingerprint>,
+    /// The key that the client proved.
+    pub key: Fingerprint,
     /// The first message.
     pub hello: Bytes,
 }
@@ -84,7 +84,7 @@ impl Listener {
 
     /// Ends every link, and waits until they have been told.
     pub async fn close(&self, closure: &Closure) {
-        self.endpoint.close((closure.code as u32).into(), closure.reason.as_bytes());
+        self.endpoint.close((closure.code as u32).into(), closure.to_text().as_bytes());
         self.endpoint.wait_idle().await;
     }
 }
@@ -94,9 +94,8 @@ async fn greet(incoming: Incoming) -> Option<Greeting> {
     let (send, mut receive) = connection.accept_bi().await.ok()?;
     let hello = read_message(&mut receive, limits::CLIENT_MESSAGE_BYTES).await;
     let hello = hello.inspect_err(|closure| close(&connection, closure)).ok()??;
-    let chain = connection.peer_identity().and_then(|any| any.downcast().ok());
-    let chain: Vec<CertificateDer<'_>> = chain.map_or_else(Vec::new, |chain| *chain);
-    let key = chain.first().and_then(|certificate| Fingerprint::of(certificate).ok());
+    let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'_>>>().ok()?;
+    let key = Fingerprint::of(chain.first()?).ok()?;
     let (link, reader) = link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES);
     Some(Greeting { link, reader, key, hello })
 }

@@ -11,8 +11,9 @@ const SHARED_BUFFER: usize = 8 << 20;
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client's window for one stream: 5 MB/s at a 100 ms round trip.
 const CLIENT_WINDOW: u32 = 512 << 10;
-/// A server's window. A client writes a hello and rare reports.
-const SERVER_WINDOW: u32 = 8 << 10;
+/// A server's window. The most that is written to one is a relay's ballots: 20,000 a second at a
+/// 100 ms round trip.
+const SERVER_WINDOW: u32 = 32 << 10;
 /// Datagrams that wait to be sent or read. Older ones would be stale, and are dropped.
 const DATAGRAM_BUFFER: usize = 64 << 10;
 

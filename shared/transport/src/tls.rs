@@ -32,22 +32,17 @@ pub(crate) struct Pin {
     pub impostor: OnceLock<Fingerprint>,
 }
 
-/// Lets a client prove any key, or none.
+/// Lets a client prove any key.
 #[derive(Debug)]
 struct AnyKey;
 
-pub(crate) fn client(
-    pin: Arc<Pin>,
-    identity: Option<&Identity>,
-) -> Result<QuicClientConfig, Error> {
-    let builder = rustls::ClientConfig::builder_with_provider(PROVIDER.clone())
+pub(crate) fn client(pin: Arc<Pin>, identity: &Identity) -> Result<QuicClientConfig, Error> {
+    let (chain, key) = identity.credentials();
+    let mut config = rustls::ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
-        .with_custom_certificate_verifier(pin);
-    let mut config = match identity.map(Identity::credentials) {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
-        None => builder.with_no_client_auth(),
-    };
+        .with_custom_certificate_verifier(pin)
+        .with_client_auth_cert(chain, key)?;
     config.alpn_protocols = vec![ALPN.to_vec()];
     config.resumption = Resumption::disabled();
     Ok(config.try_into().expect("ring has QUIC's initial cipher suite"))
@@ -113,10 +108,6 @@ impl ServerCertVerifier for Pin {
 }
 
 impl ClientCertVerifier for AnyKey {
-    fn client_auth_mandatory(&self) -> bool {
-        false
-    }
-
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }

@@ -7,15 +7,19 @@ use hushnet_sync::client::{Error, ErrorKind};
 
 use crate::Fingerprint;
 
+/// Addresses in one URL.
+const ADDRESSES: usize = 8;
 /// The longest name that DNS allows.
 const HOST_BYTES: usize = 253;
 
 /// Where an area is, and which key its server must have: `hushnet://FINGERPRINT@HOST:PORT/AREA`.
+///
+/// It may list up to eight directories, with commas between them. The first to answer is used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
     pub(crate) fingerprint: Fingerprint,
-    /// A host and a port.
-    pub(crate) address: String,
+    /// One or more of `HOST:PORT`, with commas between them.
+    address: String,
     area: AreaId,
 }
 
@@ -31,8 +35,16 @@ impl Url {
     }
 }
 
-/// The URL of an area at `HOST:PORT`.
+/// The URL of an area at one or more of `HOST:PORT`, with commas between them.
 pub fn url_of(fingerprint: Fingerprint, address: &str, area: AreaId) -> Result<Url, Error> {
+    if address.split(',').count() > ADDRESSES {
+        return Err(invalid(format!("there are more than {ADDRESSES} addresses")));
+    }
+    address.split(',').try_for_each(check_address)?;
+    Ok(Url { fingerprint, address: address.to_owned(), area })
+}
+
+fn check_address(address: &str) -> Result<(), Error> {
     let is_name = |host: &str| {
         let plain = |c: u8| c.is_ascii_alphanumeric() || b"-._".contains(&c);
         (1..=HOST_BYTES).contains(&host.len()) && host.bytes().all(plain)
@@ -42,9 +54,7 @@ pub fn url_of(fingerprint: Fingerprint, address: &str, area: AreaId) -> Result<U
         Some((_, port)) if !port.parse::<u16>().is_ok_and(|port| port > 0) => {
             Err(invalid(format!("the port {port:?} is not a number from 1 to 65535")))
         }
-        Some((host, _)) if is_name(host) || is_ipv6(host).is_some() => {
-            Ok(Url { fingerprint, address: address.to_owned(), area })
-        }
+        Some((host, _)) if is_name(host) || is_ipv6(host).is_some() => Ok(()),
         _ => Err(invalid(format!("the address {address:?} is not HOST:PORT"))),
     }
 }
@@ -76,7 +86,12 @@ impl fmt::Display for Url {
     }
 }
 
-/// A URL's `HOST:PORT`.
-pub fn address_of(url: &Url) -> &str {
+/// The key that a URL's servers must have.
+pub fn key_of(url: &Url) -> Fingerprint {
+    url.fingerprint
+}
+
+/// A URL's `HOST:PORT`, or several with commas between them.
+pub fn addresses_of(url: &Url) -> &str {
     &url.address
 }

@@ -25,6 +25,7 @@ impl<const VERSION: u8> Game for Tally<VERSION> {
     const ID: &'static str = if VERSION == 1 { "tally/1" } else { "tally/2" };
     type Input = bool;
     type Command = u32;
+    type Message = ();
     type Effect = ();
 
     fn new(area: &AreaId) -> Option<Self> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use hushnet_sim::Tools;
 
 use super::{Simulation, Step};
-use crate::{Fault, FaultKind, network::HOST};
+use crate::{Fault, FaultKind, Who, network::HOST};
 
-/// How long clients may take to come back after a fault of the host: one dial that times out,
+/// How long clients may take to come back after a fault of a server: one dial that times out,
 /// the longest back-off, and a handshake.
 const HOST_RECOVERY: Duration = Duration::from_secs(9);
 
@@ -30,6 +30,7 @@ impl<G: Tools> Simulation<G> {
             }
             end.into_iter().for_each(|end| self.steps.add(end, Step::FaultEnds(index)));
         }
+        self.note_host_trouble();
     }
 
     pub(super) fn start_fault(&mut self, index: usize) {
@@ -77,8 +78,9 @@ impl<G: Tools> Simulation<G> {
     }
 
     fn note_host_trouble(&mut self) {
-        let host = &self.network.reach[HOST];
-        if host.mutes + host.pauses + host.absences > 0 || !host.cuts.is_empty() {
+        let nodes = self.nodes.iter().zip(&self.network.reach);
+        let mut servers = nodes.filter(|(node, _)| matches!(node.who, Who::Host | Who::Relay(_)));
+        if servers.any(|(_, r)| r.mutes + r.pauses + r.absences > 0 || !r.cuts.is_empty()) {
             self.host_troubled_until = Duration::MAX;
         } else {
             self.host_troubled_until = self.host_troubled_until.min(self.now + HOST_RECOVERY);
@@ -90,10 +92,11 @@ impl<G: Tools> Simulation<G> {
         self.network.vanish(self.now, node);
         self.nodes[node].buffered.clear();
         self.tally(node);
+        self.nodes[node].relay = None;
         if let Some(client) = self.nodes[node].client.take() {
             client.players().iter().for_each(|&player| self.oracle.ledger.note_crash(player));
-        } else if node == HOST {
-            self.host = None;
+        } else if let Some(host) = self.host.take_if(|_| node == HOST) {
+            self.disk = Some(host.saved);
         }
     }
 

@@ -53,9 +53,9 @@ impl<G: Tools> Simulation<G> {
                 report.watcher_messages_after_join += client.messages_after_hello;
             }
         } else if let Some(host) = self.host.as_ref().filter(|_| index == HOST) {
-            report.input_changes = host.counts().input_changes;
-            report.input_changes_fed = host.counts().input_changes_fed;
-            report.feed_bytes = host.feed_bytes;
+            report.input_changes += host.counts().input_changes;
+            report.input_changes_fed += host.counts().input_changes_fed;
+            report.feed_bytes += host.feed_bytes();
             self.oracle.deviations += u64::from(host.world().hash() != self.oracle.world.hash());
         }
     }
@@ -66,8 +66,8 @@ impl<G: Tools> Simulation<G> {
         let rate = |count: u64| (count as f64 / bot_seconds * 100.0).round() / 100.0;
         let counts = self.host.as_ref().map(|host| host.counts()).unwrap_or_default();
         self.report.bot_rates = BotRates {
-            input_changes: rate(counts.input_changes),
-            input_changes_fed: rate(counts.input_changes_fed),
+            input_changes: rate(self.report.input_changes + counts.input_changes),
+            input_changes_fed: rate(self.report.input_changes_fed + counts.input_changes_fed),
             commands: rate(self.oracle.ledger.issued),
         };
     }
@@ -82,7 +82,8 @@ impl<G: Tools> Simulation<G> {
             client.verdicts.iter().any(|verdict| verdict.tick == tick && Some(verdict.ours) == hash)
         });
         let rules = self.scenario.settings.rules;
-        let slack = rules.ticks_in(FRESH + self.scenario.conditions.rtt);
+        let slack = rules
+            .ticks_in(FRESH + self.scenario.conditions.rtt + self.scenario.serving.broadcast_delay);
         let fresh = newest.is_some_and(|newest| newest <= tick + slack);
         self.report.converged = agree && fresh;
         self.report.replay_matches = self.oracle.deviations == 0;

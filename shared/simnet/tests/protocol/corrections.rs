@@ -31,6 +31,7 @@ impl Game for Duel {
     const ID: &'static str = "duel/1";
     type Input = u8;
     type Command = ();
+    type Message = ();
     type Effect = PlayerId;
 
     fn new(_: &AreaId) -> Option<Self> {
@@ -157,6 +158,7 @@ impl Game for Race {
     const ID: &'static str = "race/1";
     type Input = ();
     type Command = ();
+    type Message = ();
     type Effect = ();
 
     fn new(_: &AreaId) -> Option<Self> {

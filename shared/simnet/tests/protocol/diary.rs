@@ -46,6 +46,7 @@ impl Game for Diary {
     const ID: &'static str = "diary/1";
     type Input = Button;
     type Command = u32;
+    type Message = ();
     type Effect = ();
 
     fn new(area: &AreaId) -> Option<Self> {

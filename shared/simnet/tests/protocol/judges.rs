@@ -16,6 +16,7 @@ impl Game for Leaky {
     const ID: &'static str = "leaky/1";
     type Input = ();
     type Command = ();
+    type Message = ();
     type Effect = ();
 
     fn new(_: &AreaId) -> Option<Self> {

@@ -16,6 +16,8 @@ use crate::{
 
 /// How long a player waits to ask again after it was turned away.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
+/// The same after it was sent on, so that the intent of that very frame does not ask again.
+const ASK_AFTER_MOVE: Duration = Duration::from_millis(200);
 /// Facts that await the host's echo. A link times out long before, unless the host lies.
 const UNECHOED_CAP: usize = 4096;
 
@@ -129,6 +131,11 @@ impl<G: Game> Author<G> {
         }
     }
 
+    /// Ends the stay in an area that has lost its state.
+    pub fn handle_rebirth(&mut self, out: &mut Outbox<G>) {
+        self.end_stay(LeaveReason::Expired, None, out);
+    }
+
     pub fn handle_link_down(&mut self, out: &mut Outbox<G>) {
         self.queue_position = None;
         if self.wish == Wish::Leave {
@@ -154,9 +161,18 @@ impl<G: Game> Author<G> {
                     UnseatedReason::TooLate => {
                         (LeaveReason::TooLate, Some(unseated.command_number))
                     }
+                    UnseatedReason::Moved => (LeaveReason::Moved, Some(unseated.command_number)),
                     _ => (LeaveReason::QueueFull, None),
                 };
-                if reason != LeaveReason::Passive {
+                if reason == LeaveReason::Moved {
+                    self.ask_at = now + ASK_AFTER_MOVE;
+                    // A seat that ended while the link was down has no cursor to report.
+                    if self.stay.as_ref().is_some_and(|stay| !stay.confirmed) {
+                        self.end_stay(reason, None, out);
+                    }
+                    let moved = |area| Event::Moved { player: self.player, area };
+                    out.events.extend(unseated.area.parse().ok().map(moved));
+                } else if reason != LeaveReason::Passive {
                     self.ask_at = now + ASK_AGAIN;
                 }
                 if reason == LeaveReason::QueueFull {

@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Unreachable,
     /// A server cannot bind its address.
     Listen,
+    /// A server's data cannot be read or written, or is damaged.
+    Storage,
     /// The server's key is not the one in the URL.
     Untrusted,
     /// The server runs another game, version or protocol.

@@ -1,17 +1,16 @@
 //! A participant's sync part: it turns deltas and batches into one ordered run of updates, and
 //! gets the local players' facts to the host.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use hushnet_proto::{
     self as proto, Batch, CloseCode, Delta, client_message, entry, server_message::Kind,
 };
 use hushnet_sim::Game;
 
-use super::{LinksMail, Mail, Route, SessionMail, follower::Update};
+use super::{Greeting, LinksMail, Mail, Route, SessionMail, follower::Update};
 use crate::{
-    Closure, LinkId, Moment, NetAction, Part, Rules,
-    clock::Sample,
+    Closure, LinkId, Moment, NetAction, Part,
     codec::decode_fact,
     delta::{Direction, Neighbour, Store},
     limits,
@@ -26,7 +25,7 @@ pub enum ExchangeMail {
     /// A link is ready for its hello.
     Opened(LinkId, Route),
     /// The server has answered the hello.
-    Welcomed(LinkId, Route, Rules, Sample),
+    Welcomed(LinkId, Route, Greeting),
     /// A message arrived.
     Received(LinkId, Route, Kind),
     /// A link or a dial has ended: with a reason, unless it was no longer wanted.
@@ -46,12 +45,14 @@ struct HostLink {
 /// Speaks deltas with the host, and reads the feed.
 pub struct Exchange<G: Game> {
     host: Option<HostLink>,
+    /// The flush interval that the session was last told.
+    interval_ms: u32,
     out: VecDeque<Mail<G>>,
 }
 
 impl<G: Game> Exchange<G> {
     pub(super) fn new() -> Self {
-        Self { host: None, out: VecDeque::new() }
+        Self { host: None, interval_ms: 0, out: VecDeque::new() }
     }
 
     /// How many entries are held.
@@ -73,8 +74,13 @@ impl<G: Game> Exchange<G> {
                 updates.push(Update::Start(in_range(start.checkpoint)?));
             }
             (Kind::Feed(feed), Route::Feed, _) => {
+                if std::mem::replace(&mut self.interval_ms, feed.interval_ms) != feed.interval_ms {
+                    let interval = Duration::from_millis(feed.interval_ms.into());
+                    self.tell(SessionMail::Interval(interval.min(limits::LONGEST_FLUSH)));
+                }
                 feed.batches.iter().try_for_each(|batch| read_batch(batch, &mut updates))?;
             }
+            (Kind::Receipts(all), ..) => self.tell(SessionMail::Receipts(all.receipts)),
             (Kind::Start(start), _, Some(host)) => {
                 host.round = start.round;
                 host.neighbour.receive_from(start.next_id);
@@ -154,11 +160,11 @@ impl<G: Game> Part for Exchange<G> {
                 }
                 self.tell(SessionMail::Opened(id, route));
             }
-            ExchangeMail::Welcomed(id, route, rules, sample) => {
+            ExchangeMail::Welcomed(id, route, greeting) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
                     host.neighbour.send_from(Some(1));
                 }
-                self.tell(SessionMail::Welcomed(route, rules, sample));
+                self.tell(SessionMail::Welcomed(route, greeting));
             }
             ExchangeMail::Received(id, route, kind) => {
                 if let Err(closure) = self.receive(now, id, route, kind) {

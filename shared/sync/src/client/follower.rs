@@ -4,7 +4,7 @@
 //! them. So each route has its own script, and every change of route, skip and repair is the same
 //! step: restore a snapshot, then replay the script from there.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use hushnet_sim::{FactOf, Facts, Game, PlayerId, Timeline, World};
 
@@ -13,6 +13,9 @@ use crate::{Closure, Rules};
 
 /// Facts and hashes kept while a snapshot is awaited: over a minute of 64 busy players.
 const SCRIPT_CAP: usize = 1 << 18;
+
+/// The longest that a picture stands still so as not to step back.
+const HOLD: Duration = Duration::from_secs(3);
 
 /// One step in a link's history.
 pub enum Update<G: Game> {
@@ -56,6 +59,7 @@ pub(super) struct Follower<G: Game> {
     /// Whether that route's script still continues the timeline.
     attached: bool,
     diverged: bool,
+    orphaned: bool,
     scripts: ByRoute<Option<Script<G>>>,
     offers: ByRoute<Option<Offer<G>>>,
     pub feed_gaps: u64,
@@ -68,6 +72,7 @@ impl<G: Game> Follower<G> {
             route: Route::Feed,
             attached: false,
             diverged: false,
+            orphaned: false,
             scripts: ByRoute { feed: None, host: None },
             offers: ByRoute { feed: None, host: None },
             feed_gaps: 0,
@@ -96,6 +101,13 @@ impl<G: Game> Follower<G> {
     /// Where a new feed link can go on without a snapshot.
     pub fn resume_tick(&self) -> Option<u64> {
         self.sealed(Route::Feed).filter(|_| self.follows(Route::Feed))
+    }
+
+    /// Lets go of an area that has started again with none of its state. Its last picture stays
+    /// until the next snapshot.
+    pub fn orphan(&mut self) {
+        [Route::Feed, Route::Host].into_iter().for_each(|route| self.scripts[route] = None);
+        (self.attached, self.orphaned) = (false, true);
     }
 
     pub fn forget(&mut self, route: Route) {
@@ -154,14 +166,21 @@ impl<G: Game> Follower<G> {
         let script = self.scripts[route].as_ref()?;
         let offer = self.offers[route].as_mut().filter(|offer| !offer.used)?;
         let checkpoint = offer.world.tick();
-        let before = self.timeline.as_ref().map(|t| (t.head(), t.final_state().tick()));
-        // A player who goes passive holds its picture until the feed gets there.
-        let would_step_back =
-            route == Route::Feed && before.is_some_and(|(h, _)| script.sealed < h);
+        let before = self
+            .timeline
+            .as_ref()
+            .filter(|_| !self.orphaned)
+            .map(|t| (t.head(), t.final_state().tick()));
+        // A player who goes passive holds its picture until the feed gets there, unless the feed
+        // has a broadcast delay.
+        let near =
+            |head: u64| (script.sealed + 1..script.sealed + rules.ticks_in(HOLD)).contains(&head);
+        let would_step_back = route == Route::Feed && before.is_some_and(|(head, _)| near(head));
         if !(script.from..=script.sealed).contains(&checkpoint) || would_step_back {
             return None;
         }
         offer.used = true;
+        self.timeline.take_if(|_| std::mem::take(&mut self.orphaned));
         let world = offer.world.clone();
         let timeline = self.timeline.get_or_insert_with(|| {
             Timeline::new(world.clone(), rules.checkpoint_ticks.into(), local.to_vec())

@@ -2,12 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hushnet_sim::{EffectEvent, Game, PlayerId};
+use hushnet_sim::{AreaId, Crowd, EffectEvent, Game, PlayerId};
 
 /// What to show and do now.
 pub struct Frame<G: Game> {
     pub(super) previous: Arc<G>,
     pub(super) state: Arc<G>,
+    pub(super) area: AreaId,
+    pub(super) crowd: Arc<Crowd>,
     pub(super) ticks: u64,
     pub(super) blend: f32,
     pub(super) status: Status,
@@ -16,6 +18,16 @@ pub struct Frame<G: Game> {
 }
 
 impl<G: Game> Frame<G> {
+    /// The area that it shows.
+    pub fn area(&self) -> &AreaId {
+        &self.area
+    }
+
+    /// The audience's totals. Showing them from here costs no rollback.
+    pub fn crowd(&self) -> &Crowd {
+        &self.crowd
+    }
+
     /// The newest state.
     pub fn state(&self) -> &G {
         &self.state
@@ -112,6 +124,22 @@ pub enum LeaveReason {
     QueueFull,
     /// It was disconnected for longer than its seat is held.
     Expired,
+    /// The game handed it over to another area.
+    Moved,
+}
+
+/// What became of a vote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VoteOutcome {
+    /// It is in the tally for good.
+    Counted,
+    /// The poll was not open.
+    Closed,
+    /// The poll has no such choice.
+    NoSuchChoice,
+    /// The poll has as many voters as it can hold.
+    Full,
 }
 
 /// What became of a command whose author lost its seat.
@@ -140,6 +168,24 @@ pub enum Event<G: Game> {
         player: PlayerId,
         /// Why.
         reason: LeaveReason,
+    },
+    /// The game has handed a local player over, and it has arrived.
+    #[non_exhaustive]
+    Moved {
+        /// The player.
+        player: PlayerId,
+        /// Its new area.
+        area: AreaId,
+    },
+    /// The receipt for a vote.
+    #[non_exhaustive]
+    Voted {
+        /// The poll.
+        poll: u64,
+        /// The choice. If this identity had voted before, it is the earlier one, which stands.
+        choice: u8,
+        /// What became of it.
+        outcome: VoteOutcome,
     },
     /// A local player's input or command missed its tick, and applies at a later one.
     #[non_exhaustive]
@@ -187,7 +233,8 @@ pub enum Event<G: Game> {
     },
 }
 
-/// What a peer has done since it connected.
+/// What a peer has done since it connected. Counts are sums over all areas that it has been in or
+/// watched, and the rest is of its present area.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -218,4 +265,20 @@ pub struct Stats {
     pub input_delay: u32,
     /// The median round trip to the server, as last measured.
     pub round_trip: Duration,
+}
+
+impl Stats {
+    /// Adds the counts of another area.
+    #[doc(hidden)]
+    pub fn absorb(&mut self, other: &Self) {
+        self.rollbacks += other.rollbacks;
+        self.raw_rollbacks += other.raw_rollbacks;
+        self.resimulated_ticks += other.resimulated_ticks;
+        self.checkpoints_verified += other.checkpoints_verified;
+        self.hash_mismatches += other.hash_mismatches;
+        self.recoveries += other.recoveries;
+        self.feed_gaps += other.feed_gaps;
+        self.late_facts += other.late_facts;
+        self.effects_dropped += other.effects_dropped;
+    }
 }

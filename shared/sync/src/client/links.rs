@@ -4,20 +4,31 @@ use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use hushnet_proto::{CloseCode, Ping, ServerMessage, client_message, server_message::Kind};
-use hushnet_sim::{Game, Rng};
+use hushnet_sim::Game;
 use prost::Message;
 
 use super::{ByRoute, Error, ErrorKind, ExchangeMail, Mail, RepairMail, Route, SessionMail};
 use crate::{
     Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules, admission::HELLO_TIMEOUT,
-    clock::Sample, codec::printable, earliest, pacing::Backoff,
+    clock::Sample, codec::printable, dial::Redial, earliest, limits,
 };
 
 const ROUTES: [Route; 2] = [Route::Feed, Route::Host];
-/// A link that lasted this long was healthy, so the next attempt need not back off.
-const HEALTHY: Duration = Duration::from_secs(5);
 /// Pings per link timeout. All must be lost for a live link to look dead.
 const PINGS_PER_TIMEOUT: u32 = 8;
+
+/// What a server's welcome said.
+#[derive(Clone, Copy, Debug)]
+pub struct Greeting {
+    /// The area's rules.
+    pub rules: Rules,
+    /// A reading of its clock.
+    pub sample: Sample,
+    /// It changes when the area starts again with none of its state.
+    pub birth: u64,
+    /// It changes when the area's clock is set anew.
+    pub epoch: u64,
+}
 
 /// Mail for [`Links`].
 #[derive(Debug)]
@@ -40,12 +51,14 @@ struct Link {
     rules: Option<Rules>,
     heard: Moment,
     ping_at: Option<Moment>,
+    /// The time between two writes of the feed.
+    interval: Duration,
 }
 
 impl Link {
     fn timeout(&self, route: Route) -> Duration {
         self.rules.map_or(HELLO_TIMEOUT, |rules| match route {
-            Route::Feed => rules.link_timeout + rules.flush * 2,
+            Route::Feed => rules.link_timeout + self.interval.max(rules.flush) * 2,
             Route::Host => rules.link_timeout,
         })
     }
@@ -54,14 +67,12 @@ impl Link {
 struct Line {
     wanted: bool,
     link: Option<Link>,
-    dial_at: Moment,
-    backoff: Backoff,
+    redial: Redial,
 }
 
 impl Line {
-    fn new(wanted: bool) -> Self {
-        let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
-        Self { wanted, link: None, dial_at: Moment::ZERO, backoff }
+    fn new(wanted: bool, seed: u64) -> Self {
+        Self { wanted, link: None, redial: Redial::new(seed) }
     }
 }
 
@@ -69,17 +80,16 @@ impl Line {
 pub struct Links<G: Game> {
     lines: ByRoute<Line>,
     next_id: u64,
-    jitter: Rng,
     failed: bool,
     out: VecDeque<Mail<G>>,
 }
 
 impl<G: Game> Links<G> {
-    pub(super) fn new(seed: u64) -> Self {
+    /// Links that start by dialling the feed. The seed decides the jitter of later dials.
+    pub fn new(seed: u64) -> Self {
         Self {
-            lines: ByRoute { feed: Line::new(true), host: Line::new(false) },
+            lines: ByRoute { feed: Line::new(true, seed), host: Line::new(false, !seed) },
             next_id: 0,
-            jitter: Rng::new(seed),
             failed: false,
             out: VecDeque::new(),
         }
@@ -104,7 +114,18 @@ impl<G: Game> Links<G> {
                 link.ping_at = (route == Route::Host).then_some(now);
                 let sent = link.opened.unwrap_or(now);
                 let sample = Sample { sent, received: now, clock: welcome.clock };
-                Mail::Exchange(ExchangeMail::Welcomed(id, route, rules, sample))
+                let (birth, epoch) = (welcome.birth, welcome.epoch);
+                link.heard = now;
+                self.lines[route].redial.note_served();
+                if route == Route::Feed {
+                    // A first intent then goes straight to the host, past any directory.
+                    let host = (!welcome.host.is_empty()).then(|| printable(&welcome.host));
+                    let host = host.or_else(|| self.lines.feed.redial.address());
+                    self.lines.host.redial.suggest(host);
+                }
+                let greeting = Greeting { rules, sample, birth, epoch };
+                self.out.push_back(Mail::Exchange(ExchangeMail::Welcomed(id, route, greeting)));
+                return Ok(());
             }
             // A datagram can overtake the welcome. What it held is sent again.
             _ if link.rules.is_none() => return Ok(()),
@@ -112,7 +133,13 @@ impl<G: Game> Links<G> {
                 let sent = Duration::from_micros(pong.sent).min(now);
                 Mail::Session(SessionMail::Clock(Sample { sent, received: now, clock: pong.clock }))
             }
-            kind => Mail::Exchange(ExchangeMail::Received(id, route, kind)),
+            kind => {
+                if let Kind::Feed(feed) = &kind {
+                    let interval = Duration::from_millis(feed.interval_ms.into());
+                    link.interval = interval.min(limits::LONGEST_FLUSH);
+                }
+                Mail::Exchange(ExchangeMail::Received(id, route, kind))
+            }
         };
         link.heard = now;
         self.out.push_back(mail);
@@ -128,19 +155,12 @@ impl<G: Game> Links<G> {
 
     fn lose(&mut self, now: Moment, id: LinkId, closure: Closure) {
         let Some((route, link)) = self.find(id) else { return };
-        let healthy = link.opened.is_some_and(|opened| opened + HEALTHY <= now);
+        let opened = link.opened;
         let line = &mut self.lines[route];
         line.link = None;
-        if healthy || !line.wanted {
-            line.backoff.reset();
-        }
-        if line.wanted {
-            // Jitter keeps an audience that lost one server from coming back in one instant.
-            let wait = line.backoff.wait();
-            line.dial_at = now + wait / 2 + wait * self.jitter.below(1000) as u32 / 2000;
-        }
+        let redirected = line.wanted && line.redial.lose(now, opened, &closure);
         let reason = printable(&closure.reason);
-        let reason_if_lost = line.wanted.then(|| reason.clone());
+        let reason_if_lost = (line.wanted && !redirected).then(|| reason.clone());
         self.out.push_back(Mail::Exchange(ExchangeMail::Down(id, route, reason_if_lost)));
         let kind = match closure.code {
             CloseCode::Incompatible => ErrorKind::Incompatible,
@@ -161,11 +181,18 @@ impl<G: Game> Links<G> {
         let line = &mut self.lines[route];
         line.wanted &= !self.failed;
         let Some(link) = &mut line.link else {
-            if line.wanted && now >= line.dial_at {
+            if line.wanted && now >= line.redial.dial_at {
                 self.next_id += 1;
                 let id = LinkId(self.next_id);
-                line.link = Some(Link { id, opened: None, rules: None, heard: now, ping_at: None });
-                self.out.push_back(Mail::Dial(id, route));
+                line.link = Some(Link {
+                    id,
+                    opened: None,
+                    rules: None,
+                    heard: now,
+                    ping_at: None,
+                    interval: Duration::ZERO,
+                });
+                self.out.push_back(Mail::Dial(id, route, line.redial.address()));
             }
             return;
         };
@@ -227,7 +254,7 @@ impl<G: Game> Part for Links<G> {
             Line { link: Some(link), .. } => {
                 earliest([Some(link.heard + link.timeout(route)), link.ping_at])
             }
-            Line { wanted, dial_at, .. } => wanted.then_some(*dial_at),
+            Line { wanted, redial, .. } => wanted.then_some(redial.dial_at),
         }))
     }
 

@@ -18,17 +18,20 @@ mod links;
 mod playout;
 mod repair;
 mod session;
+mod voice;
 
 use std::time::Duration;
 
 pub use delay::InputDelay;
 pub use error::{Error, ErrorKind};
 pub use exchange::{Exchange, ExchangeMail};
-pub use frame::{CommandFailure, CommandId, Event, Frame, LeaveReason, Stats, Status};
+pub use follower::Update;
+pub use frame::{CommandFailure, CommandId, Event, Frame, LeaveReason, Stats, Status, VoteOutcome};
 use hushnet_sim::{AreaId, Game, PlayerId};
-pub use links::{Links, LinksMail};
+pub use links::{Greeting, Links, LinksMail};
 pub use repair::{Repair, RepairMail, Verdict};
 pub use session::{Session, SessionMail};
+pub use voice::Voice;
 
 use crate::{InvalidSetting, LinkId, NetAction, admission::ClientId, codec::check_name, limits};
 
@@ -72,8 +75,8 @@ pub enum Mail<G: Game> {
     Session(SessionMail<G>),
     /// For the recovery part.
     Repair(RepairMail),
-    /// For the network: open a link. Only the host link proves the client's identity.
-    Dial(LinkId, Route),
+    /// For the network: open a link to this address, or else to those in the URL.
+    Dial(LinkId, Route, Option<String>),
     /// For the network.
     Net(NetAction),
 }

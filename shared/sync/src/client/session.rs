@@ -1,61 +1,41 @@
 //! A participant's rollback part. The game loop calls it directly, and when no loop does, its
 //! timeouts keep the game running.
 
+mod mail;
+mod stepping;
+
 use std::{collections::VecDeque, time::Duration};
 
-use hushnet_proto::{Hello, Place, Play, Watch, client_message, hello::Purpose};
-use hushnet_sim::{EffectEvent, Game, GameError, PlayerId, Timeline, World};
+use hushnet_proto::client_message;
+use hushnet_sim::{EffectEvent, Game, GameError, Timeline};
+pub use mail::SessionMail;
 
 use super::{
     ByRoute, CommandId, Error, ErrorKind, Event, ExchangeMail, Frame, InputDelay, LinksMail, Mail,
-    RepairMail, Route, Settings, Stats, Status,
+    Route, Settings, Stats, Status, Voice,
     author::{Author, Outbox},
     delay::DelayControl,
-    follower::{Follower, Update},
+    follower::Follower,
     playout::Playout,
 };
 use crate::{
-    AreaTime, LinkId, Moment, NetAction, Part, Rules,
-    clock::{Clock, Sample},
-    codec::encode_input,
-    limits,
-    rules::micros,
+    AreaTime, LinkId, Moment, NetAction, Rules, clock::Clock, codec::encode_input, rules::micros,
 };
 
 /// A game loop that has not called for this long has let go of the controls.
 const LOOP_STALLED: Duration = Duration::from_millis(250);
-/// How often a player's game is stepped while no loop does it.
-const IDLE_STEP: Duration = Duration::from_millis(50);
-/// The most ticks that one call catches up on, so that no call takes long.
-const STEP_BUDGET: u64 = 1024;
-/// Effect deliveries and events kept for a game loop that does not collect them.
-const EFFECTS_CAP: usize = 4096;
+/// Events kept for a game loop that does not collect them.
 const EVENTS_CAP: usize = 256;
-
-/// Mail for [`Session`].
-pub enum SessionMail<G: Game> {
-    /// A link is ready for its hello.
-    Opened(LinkId, Route),
-    /// The server has answered the hello.
-    Welcomed(Route, Rules, Sample),
-    /// A link or a dial has ended: with a reason, unless it was no longer wanted.
-    Down(Route, Option<String>),
-    /// A link's history goes on.
-    Updates(LinkId, Route, Vec<Update<G>>),
-    /// Local players have new places.
-    Places(Vec<Place>),
-    /// The host has answered a ping.
-    Clock(Sample),
-    /// A snapshot arrived.
-    Snapshot(LinkId, World<G>),
-    /// The participant cannot go on.
-    Failed(Error),
-}
 
 /// Owns the timeline, and the local players who write to it.
 pub struct Session<G: Game> {
     settings: Settings,
     rules: Option<Rules>,
+    birth: Option<u64>,
+    /// The epoch of the host whose clock is followed.
+    epoch: Option<u64>,
+    interval: Duration,
+    voice: Voice,
     links: ByRoute<Option<LinkId>>,
     lost: ByRoute<bool>,
     wanted: ByRoute<bool>,
@@ -82,6 +62,10 @@ impl<G: Game> Session<G> {
     pub(super) fn new(settings: Settings) -> Self {
         Self {
             rules: None,
+            birth: None,
+            epoch: None,
+            interval: Duration::ZERO,
+            voice: Voice::default(),
             links: ByRoute::default(),
             lost: ByRoute::default(),
             wanted: ByRoute { feed: true, host: false },
@@ -134,6 +118,8 @@ impl<G: Game> Session<G> {
         Ok(Some(Frame {
             previous: timeline.previous().clone(),
             state: timeline.present().game().clone(),
+            area: self.settings.area.clone(),
+            crowd: timeline.present().roster().crowd().clone(),
             ticks: timeline.head(),
             blend: (into_tick as f32 / micros(rules.period()) as f32).clamp(0.0, 1.0),
             status,
@@ -160,6 +146,29 @@ impl<G: Game> Session<G> {
         let id = author.command(now, tick, command, timeline, &mut self.outbox)?;
         self.flush();
         Ok(id)
+    }
+
+    /// Cheers. A cheer is lost if no link is up.
+    pub fn cheer(&mut self, now: Moment, kind: u8) -> Result<(), Error> {
+        self.check()?;
+        self.voice.cheer(now, kind)?;
+        self.speak(now);
+        Ok(())
+    }
+
+    /// Votes. The vote is sent again until its receipt comes.
+    pub fn vote(&mut self, now: Moment, poll: u64, choice: u8) -> Result<(), Error> {
+        self.check()?;
+        self.voice.vote(now, poll, choice)?;
+        self.speak(now);
+        Ok(())
+    }
+
+    fn speak(&mut self, now: Moment) {
+        let voices = self.voice.poll(now).map(client_message::Kind::Voices);
+        if let Some((link, voices)) = self.links.feed.or(self.links.host).zip(voices) {
+            self.out.push_back(Mail::Net(NetAction::to_server(link, voices)));
+        }
     }
 
     /// Changes the input delay. It grows at once, and shrinks by a tick every other tick.
@@ -249,199 +258,6 @@ impl<G: Game> Session<G> {
         }
     }
 
-    fn hello(&mut self, link: LinkId, route: Route) {
-        self.links[route] = Some(link);
-        let purpose = match route {
-            Route::Feed => Purpose::Watch(Watch { resume_tick: self.follower.resume_tick() }),
-            Route::Host => Purpose::Play(Play {
-                name: self.settings.name.clone(),
-                slots: self.authors.iter().filter(|a| a.wants_seat()).map(Author::slot).collect(),
-                instance: self.settings.instance,
-            }),
-        };
-        let hello = client_message::Kind::Hello(Hello {
-            protocol: limits::PROTOCOL,
-            game: G::ID.to_owned(),
-            area: self.settings.area.to_string(),
-            purpose: Some(purpose),
-        });
-        self.out.push_back(Mail::Net(NetAction::to_server(link, hello)));
-    }
-
-    fn lose_link(&mut self, route: Route, reason: Option<String>) {
-        let was_up = self.links[route].take().is_some();
-        if route == Route::Host {
-            self.authors.iter_mut().for_each(|author| author.handle_link_down(&mut self.outbox));
-        }
-        // Only a feed that is being played can go on where it stopped.
-        if route == Route::Host || !self.follower.follows(route) {
-            self.follower.forget(route);
-        }
-        self.lost[route] = reason.is_some();
-        if let Some(reason) = reason {
-            if was_up {
-                self.outbox.events.push(Event::Disconnected { reason: reason.clone() });
-            }
-            self.last_loss = Some(reason);
-        }
-    }
-
-    fn take_updates(&mut self, link: LinkId, route: Route, updates: Vec<Update<G>>) {
-        for update in updates {
-            match &update {
-                Update::Fact(tick, fact) if route == Route::Host => {
-                    let author = self.authors.iter_mut().find(|a| a.player == fact.player);
-                    let timeline = self.follower.fed_by(route);
-                    if let Some(ticks) = author.and_then(|a| a.handle_echo(*tick, fact, timeline)) {
-                        self.note_echo(fact.player, ticks);
-                    }
-                }
-                Update::Seal(tick, _) if route == Route::Host => {
-                    if let Some(timeline) = self.follower.fed_by(route) {
-                        self.authors.iter_mut().for_each(|author| author.postpone(*tick, timeline));
-                    }
-                }
-                _ => {}
-            }
-            if let Err(closure) = self.follower.apply(route, update) {
-                return self.out.push_back(Mail::Links(LinksMail::Close(link, closure)));
-            }
-        }
-    }
-
-    fn note_echo(&mut self, player: PlayerId, ticks: u64) {
-        self.delay.note_accepted(ticks > 0);
-        if ticks > 0 {
-            self.stats.late_facts += 1;
-            self.outbox.events.push(Event::Late { player, ticks });
-        }
-    }
-
-    fn take_places(&mut self, now: Moment, places: Vec<Place>) {
-        for Place { slot, state } in places {
-            if let Some((author, state)) = self.authors.get_mut(slot as usize).zip(state) {
-                // Another local player may keep this timeline going, and it must never finalize
-                // a fact that the host has not.
-                self.follower.predicting().into_iter().for_each(|t| author.withdraw(t));
-                author.handle_place(now, state, &mut self.outbox);
-                self.follower.predicting().into_iter().for_each(|t| author.reinsert(t));
-            }
-        }
-    }
-
-    /// Moves to a snapshot of the route that fits whether there is a seat, if one is ready.
-    fn adopt(&mut self, now: Moment, rules: &Rules) -> Result<(), GameError> {
-        let route = if self.has_seat() { Route::Host } else { Route::Feed };
-        let players: Vec<_> = self.authors.iter().map(|author| author.player).collect();
-        let Some(adoption) = self.follower.adopt(route, rules, &players) else { return Ok(()) };
-        let timeline = self.follower.timeline.as_mut().expect("it has just adopted a snapshot");
-        self.out.push_back(Mail::Repair(RepairMail::Adopted));
-
-        let live = timeline.sealed().saturating_sub(rules.ticks_in(rules.flush));
-        let (head, final_tick) = adoption.before.unwrap_or_else(|| {
-            timeline.ignore_effects_before(live);
-            (live, adoption.checkpoint)
-        });
-        if final_tick < adoption.checkpoint {
-            self.outbox.events.push(Event::Skipped { from: final_tick, to: adoption.checkpoint });
-        }
-        if adoption.repaired {
-            self.stats.recoveries += 1;
-            self.outbox.events.push(Event::Repaired { tick: adoption.checkpoint });
-        }
-        let head = head.max(adoption.checkpoint);
-        match route {
-            Route::Host => self.authors.iter_mut().for_each(|author| author.reinsert(timeline)),
-            Route::Feed => self.playout = Playout::new(now, rules.time_of(head.saturating_sub(1))),
-        }
-        timeline.advance(head.min(timeline.head() + STEP_BUDGET))?;
-        self.collect();
-        Ok(())
-    }
-
-    fn correct(&mut self) -> Result<(), GameError> {
-        self.follower.timeline.as_mut().map_or(Ok(None), Timeline::correct).map(drop)
-    }
-
-    /// The head that a player may run to: the clock's, up to the prediction limit.
-    fn predictable(&mut self, now: Moment, rules: &Rules) -> u64 {
-        let shown = self.timeline().map_or(0, Timeline::sealed);
-        let sealed = self.follower.sealed(Route::Host).unwrap_or(0).max(shown);
-        rules.ticks_due(self.clock.read(now)).min(sealed + rules.ticks_in(rules.prediction))
-    }
-
-    /// Turns intents into facts, once per tick, for the last tick that this step runs.
-    fn sample_intents(&mut self, now: Moment, rules: &Rules) {
-        let due = rules.ticks_due(self.clock.read(now));
-        if due <= self.sampled.max(rules.first_tick) {
-            return;
-        }
-        self.sampled = due;
-        self.delay.adapt(now, due, self.clock.round_trip(), rules);
-        let last = self.predictable(now, rules).saturating_sub(1);
-        let head = self.follower.predicting().map_or(0, |timeline| timeline.head());
-        let tick = last.max(head) + u64::from(self.delay.ticks());
-        for author in &mut self.authors {
-            author.sample(tick, last >= head, self.follower.predicting(), &mut self.outbox);
-        }
-    }
-
-    fn step(&mut self, now: Moment) -> Result<(), GameError> {
-        self.stepped_at = now;
-        let (linger, linked) = (self.settings.passive_after, self.links.host.is_some());
-        for author in &mut self.authors {
-            author.update_wish(now, linger, linked, &mut self.outbox);
-        }
-        let Some(rules) = self.rules else { return Ok(()) };
-        let (seated, watched) = (self.has_seat(), self.loop_is_live(now));
-        if seated {
-            self.sample_intents(now, &rules);
-        }
-        let Some(timeline) = &mut self.follower.timeline else { return Ok(()) };
-        let sealed = timeline.sealed();
-        self.aim = match self.follower.route {
-            Route::Host if seated => {
-                let time = self.clock.read(now);
-                (rules.ticks_due(time).min(sealed + rules.ticks_in(rules.prediction)), time)
-            }
-            Route::Host => (timeline.head(), AreaTime::MAX),
-            Route::Feed => {
-                let end = rules.time_of(sealed) - 1;
-                if !watched {
-                    // Nobody sees the pace, so there is no reason to stay behind.
-                    self.playout = Playout::new(now, end);
-                }
-                let time = self.playout.advance(now, end, rules.flush);
-                (rules.ticks_due(time).min(sealed), time)
-            }
-        };
-        timeline.advance(self.aim.0.min(timeline.head() + STEP_BUDGET))?;
-        self.collect();
-        Ok(())
-    }
-
-    /// Takes the effects and the checkpoints that the timeline has produced.
-    fn collect(&mut self) {
-        while let Some(verdict) = self.follower.poll_verdict() {
-            if verdict.ours == verdict.theirs {
-                self.stats.checkpoints_verified += 1;
-            } else {
-                self.stats.hash_mismatches += 1;
-                self.outbox.events.push(Event::Desynced { tick: verdict.tick });
-            }
-            let link = self.links[self.follower.route];
-            self.out.push_back(Mail::Repair(RepairMail::Verdict(link, verdict)));
-        }
-        let Some(timeline) = &mut self.follower.timeline else { return };
-        self.authors.iter_mut().for_each(|author| author.forget_final(timeline.final_state()));
-        // A peer that has never had a game loop has nobody to keep effects for.
-        let effects = std::iter::from_fn(|| timeline.poll_effect());
-        self.effects.extend(effects.filter(|_| self.framed_at.is_some()));
-        let excess = self.effects.len().saturating_sub(EFFECTS_CAP);
-        self.effects.drain(..excess);
-        self.stats.effects_dropped += excess as u64;
-    }
-
     /// Sends the authors' entries, and asks for the links that are needed now.
     fn flush(&mut self) {
         let entries = std::mem::take(&mut self.outbox.entries);
@@ -463,60 +279,5 @@ impl<G: Game> Session<G> {
             self.wanted = wanted;
             self.out.push_back(Mail::Links(LinksMail::Want(wanted)));
         }
-    }
-}
-
-impl<G: Game> Part for Session<G> {
-    type In = SessionMail<G>;
-    type Out = Mail<G>;
-
-    fn handle(&mut self, now: Moment, mail: SessionMail<G>) {
-        match mail {
-            SessionMail::Opened(link, route) => self.hello(link, route),
-            SessionMail::Welcomed(route, rules, sample) => {
-                (self.rules, self.lost[route]) = (Some(rules), false);
-                self.clock.add(sample);
-            }
-            SessionMail::Down(route, reason) => self.lose_link(route, reason),
-            SessionMail::Updates(link, route, updates) => self.take_updates(link, route, updates),
-            SessionMail::Places(places) => self.take_places(now, places),
-            SessionMail::Clock(sample) => self.clock.add(sample),
-            SessionMail::Snapshot(link, world) => {
-                let mut routes = [Route::Feed, Route::Host].into_iter();
-                if let Some(route) = routes.find(|&route| self.links[route] == Some(link)) {
-                    self.follower.offer(route, world);
-                }
-            }
-            SessionMail::Failed(error) => drop(self.failure.get_or_insert(error)),
-        }
-        if let Some(rules) = self.rules {
-            self.guard(|session| session.adopt(now, &rules));
-        }
-        if self.follower.route == Route::Feed {
-            self.handle_timeout(now);
-        }
-        self.flush();
-    }
-
-    fn handle_timeout(&mut self, now: Moment) {
-        if !self.loop_is_live(now) {
-            self.authors.iter_mut().for_each(|author| author.set_intent(now, None));
-            self.guard(|session| session.step(now));
-        }
-    }
-
-    fn poll_timeout(&self) -> Option<Moment> {
-        let stall = self.framed_at.map(|framed_at| framed_at + LOOP_STALLED);
-        let behind = self.timeline().is_some_and(|timeline| timeline.head() < self.aim.0);
-        match stall {
-            _ if self.failure.is_some() => None,
-            Some(stall) if self.stepped_at < stall => Some(stall),
-            // A watcher without a loop steps when the feed arrives, and needs no timer.
-            _ => (self.wanted.host || behind).then_some(self.stepped_at + IDLE_STEP),
-        }
-    }
-
-    fn poll_output(&mut self) -> Option<Mail<G>> {
-        self.out.pop_front()
     }
 }

@@ -1,55 +1,98 @@
 //! An area's rollback part. It runs sealed ticks only, so it never has to roll back.
+//!
+//! It also authors the facts that depend on the state: which letters are new, and which polls are
+//! open. They apply at the first tick of the next run.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use hushnet_proto::{self as proto, Batch};
-use hushnet_sim::{Facts, FeedFilter, Game, GameError, Record, World};
+use hushnet_proto::{self as proto, Base, Batch, Run, Voices};
+use hushnet_sim::{
+    Fact, FactKind, Facts, FeedFilter, Game, GameError, NOBODY, Post, Record, World,
+};
 
-use super::{Mail, SequencerMail};
+use super::{
+    AreaSettings, Mail,
+    ballots::Ballots,
+    inbox::{Inbox, Incoming},
+};
 use crate::{
     Moment, Part, Rules,
     codec::{Snapshot, decode_fact, encode_fact, encode_snapshot},
+    relay::FanoutMail,
 };
 
-/// Ticks that take no more facts. They never run past a checkpoint.
-#[derive(Clone, Debug)]
-pub struct Run {
-    /// The tick after the last one.
-    pub end: u64,
-    /// All their accepted facts.
-    pub facts: Vec<proto::Fact>,
+/// The least time between two tallies.
+const TALLY_INTERVAL: Duration = Duration::from_millis(100);
+/// How often the journal gets a new base. A host that resumes replays at most this much.
+const BASE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Mail for [`Authority`].
+#[derive(Debug)]
+pub enum AuthorityMail {
+    /// Ticks that take no more facts from players. They never run past a checkpoint.
+    Run(Run),
+    /// Cheers and ballots.
+    Voices(Voices),
+    /// A letter has come.
+    Letter(Incoming),
+    /// The letter with this number has arrived, or if `true`, has no destination.
+    Settled(u64, bool),
 }
 
-/// What came of a [`Run`].
-#[derive(Clone, Debug)]
+/// What came of a [`Run`]. None of it leaves the host before the journal holds the run.
+#[derive(Debug)]
 pub struct Ran {
+    /// The run, with the facts and ballots that the authority added.
+    pub run: Run,
+    /// A new start for the journal, after the run.
+    pub base: Option<Base>,
+    /// The facts that the authority added.
+    pub(super) authored: Vec<proto::Fact>,
     /// What watchers need of it.
-    pub batch: Batch,
+    pub(super) batch: Batch,
     /// The state after it, if that is a checkpoint.
-    pub snapshot: Option<Snapshot>,
-}
-
-impl Ran {
-    /// The tick after the last one.
-    pub fn end(&self) -> u64 {
-        self.batch.first_tick + u64::from(self.batch.ticks)
-    }
+    pub(super) snapshot: Option<Snapshot>,
+    /// The post after it, if that has changed.
+    pub(super) post: Option<Arc<Post>>,
+    /// Receipts for ballots and letters.
+    pub(super) replies: Vec<Mail>,
 }
 
 /// Owns the area's one true state.
 pub struct Authority<G: Game> {
     rules: Rules,
+    seats: usize,
     world: World<G>,
     record: Record<G>,
     filter: FeedFilter<G>,
+    inbox: Inbox,
+    ballots: Ballots,
+    /// The first ticks at which the next tally and the next base may come.
+    tally_at: u64,
+    base_at: u64,
+    snapshots_encoded: u64,
     failed: bool,
     out: VecDeque<Mail>,
 }
 
 impl<G: Game> Authority<G> {
-    pub(super) fn new(world: World<G>, rules: Rules) -> Self {
-        let (record, filter) = (Record::default(), FeedFilter::new(&world));
-        Self { rules, world, record, filter, failed: false, out: VecDeque::new() }
+    pub(super) fn new(world: World<G>, counted: &[proto::Ballot], settings: &AreaSettings) -> Self {
+        let mut ballots = Ballots::default();
+        counted.iter().for_each(|ballot| ballots.enter(ballot));
+        Self {
+            rules: settings.rules,
+            seats: settings.seats,
+            record: Record::default(),
+            filter: FeedFilter::new(&world),
+            inbox: Inbox::default(),
+            ballots,
+            tally_at: 0,
+            base_at: world.tick() + settings.rules.ticks_in(BASE_INTERVAL),
+            snapshots_encoded: 0,
+            failed: false,
+            out: VecDeque::new(),
+            world,
+        }
     }
 
     /// The state after the last run.
@@ -57,19 +100,63 @@ impl<G: Game> Authority<G> {
         &self.world
     }
 
+    /// How many snapshots it has encoded.
+    pub fn snapshots_encoded(&self) -> u64 {
+        self.snapshots_encoded
+    }
+
     /// Injects a fault: see [`World::corrupt`].
     pub fn corrupt(&mut self) -> Result<(), GameError> {
         self.world.corrupt()
     }
 
-    fn run(&mut self, run: &Run) -> Result<Ran, GameError> {
+    /// Runs ticks from the journal again.
+    pub(super) fn replay(&mut self, run: &Run) -> Result<(Batch, Option<Snapshot>), GameError> {
+        run.ballots.iter().for_each(|ballot| self.ballots.enter(ballot));
+        self.step(run)
+    }
+
+    fn run(&mut self, mut run: Run) -> Result<Ran, GameError> {
+        let (tick, post) = (self.world.tick(), self.world.post().clone());
+        let free_seats = self.seats.saturating_sub(self.world.roster().seats().len());
+        let (facts, mut replies) = self.inbox.open(&post, free_seats);
+        let numbered = (0..).zip(facts);
+        let mut kinds: Vec<_> =
+            numbered.map(|(order, f)| FactKind::Post { order, fact: f.into() }).collect();
+        if tick >= self.tally_at && self.ballots.has_news() {
+            self.tally_at = tick + self.rules.ticks_in(TALLY_INTERVAL);
+            let crowd = self.world.roster().crowd();
+            let count = self.ballots.count(crowd, &self.world.ask(G::polls)?);
+            kinds.extend((count.crowd != **crowd).then(|| FactKind::Tally(count.crowd.into())));
+            run.ballots = count.counted;
+            replies.push(Mail::Relay(FanoutMail::Receipts(count.receipts)));
+        }
+        let encode = |kind| encode_fact::<G>(tick, &Fact { player: NOBODY, kind });
+        let authored = kinds.into_iter().map(encode).collect::<Result<Vec<_>, _>>();
+        let authored = authored.map_err(|cause| GameError::unsavable(tick, cause))?;
+        run.facts.extend(authored.iter().cloned());
+
+        let (batch, snapshot) = self.step(&run)?;
+        run.hash = batch.hash;
+        let base = snapshot.as_ref().filter(|_| run.end >= self.base_at).map(|snapshot| {
+            self.base_at = run.end + self.rules.ticks_in(BASE_INTERVAL);
+            base_of::<G>(self.rules, snapshot, self.ballots.all())
+        });
+        let post = (!Arc::ptr_eq(&post, self.world.post())).then(|| self.world.post().clone());
+        Ok(Ran { run, base, authored, batch, snapshot, post, replies })
+    }
+
+    fn step(&mut self, run: &Run) -> Result<(Batch, Option<Snapshot>), GameError> {
         let mut facts = Facts::<G>::default();
         for fact in &run.facts {
-            let decoded = decode_fact::<G>(fact).expect("the sequencer accepts only what decodes");
-            facts.insert(fact.tick, decoded);
+            facts.insert(fact.tick, decode_fact::<G>(fact).map_err(GameError::unreadable)?);
         }
         let first_tick = self.world.tick();
         let checkpoint = self.rules.checkpoint_after(first_tick);
+        if !(first_tick + 1..=checkpoint).contains(&run.end) {
+            let cause = format!("tick {first_tick} is followed by a run that ends at {}", run.end);
+            return Err(GameError::unreadable(cause));
+        }
         let mut fed = Vec::new();
         for tick in first_tick..run.end {
             self.world.step(facts.at(tick), &mut self.record)?;
@@ -78,26 +165,42 @@ impl<G: Game> Authority<G> {
                 fed.push(encoded.map_err(|cause| GameError::unsavable(tick, cause))?);
             }
         }
+        self.ballots.keep_those_of(self.world.roster().crowd());
         let snapshot = (run.end == checkpoint).then(|| encode_snapshot(&self.world)).transpose()?;
+        self.snapshots_encoded += u64::from(snapshot.is_some());
         let (ticks, hash) = ((run.end - first_tick) as u32, snapshot.as_ref().map(|s| s.hash));
-        Ok(Ran { batch: Batch { first_tick, ticks, facts: fed, hash }, snapshot })
+        Ok((Batch { first_tick, ticks, facts: fed, hash }, snapshot))
     }
 }
 
+pub(super) fn base_of<G: Game>(
+    rules: Rules,
+    snapshot: &Snapshot,
+    ballots: Vec<proto::Ballot>,
+) -> Base {
+    let (game, snapshot) = (G::ID.to_owned(), snapshot.message.clone());
+    Base { game, rules: Some(rules.into()), snapshot, ballots }
+}
+
 impl<G: Game> Part for Authority<G> {
-    type In = Run;
+    type In = AuthorityMail;
     type Out = Mail;
 
-    fn handle(&mut self, _: Moment, run: Run) {
-        if self.failed {
-            return;
+    fn handle(&mut self, _: Moment, mail: AuthorityMail) {
+        match mail {
+            _ if self.failed => {}
+            AuthorityMail::Run(run) => {
+                let result = self.run(run);
+                self.failed = result.is_err();
+                self.out
+                    .push_back(result.map_or_else(Mail::Failed, |ran| Mail::Journal(ran.into())));
+            }
+            AuthorityMail::Voices(voices) => self.ballots.hear(voices),
+            AuthorityMail::Letter(letter) => self.out.extend(self.inbox.receive(letter)),
+            AuthorityMail::Settled(number, undeliverable) => {
+                self.inbox.settle(number, undeliverable)
+            }
         }
-        let result = self.run(&run);
-        self.failed = result.is_err();
-        self.out.push_back(match result {
-            Ok(ran) => Mail::Sequencer(SequencerMail::Ran(ran)),
-            Err(error) => Mail::Failed(error),
-        });
     }
 
     fn poll_output(&mut self) -> Option<Mail> {

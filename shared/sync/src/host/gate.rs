@@ -6,14 +6,15 @@ use std::{
 };
 
 use bytes::Bytes;
-use hushnet_proto::{
-    ClientMessage, CloseCode, Play, Pong, Welcome, client_message, server_message,
-};
+use hushnet_proto::{ClientMessage, CloseCode, Play, Pong, client_message, server_message};
 use prost::Message;
 
-use super::{AreaSettings, HostClock, Mail, SequencerMail, SnapshotsMail};
+use super::{AreaSettings, Mail, SequencerMail, SnapshotsMail};
 use crate::{
-    Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules, admission::ClientId, pacing::Bucket,
+    Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
+    admission::ClientId,
+    pacing::Bucket,
+    relay::{FanoutMail, Source},
     rules::micros,
 };
 
@@ -49,7 +50,7 @@ struct Link {
 /// Keeps one link per client, and passes on what is well-formed.
 pub struct Gate {
     rules: Rules,
-    clock: HostClock,
+    source: Source,
     most_links: usize,
     links: BTreeMap<LinkId, Link>,
     /// No link falls silent before this.
@@ -59,10 +60,10 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub(super) fn new(settings: &AreaSettings, clock: HostClock) -> Self {
+    pub(super) fn new(settings: &AreaSettings, source: Source) -> Self {
         Self {
             rules: settings.rules,
-            clock,
+            source,
             most_links: settings.seats + settings.queue + SPARE_LINKS,
             links: BTreeMap::new(),
             check_at: None,
@@ -92,7 +93,7 @@ impl Gate {
             (old_id, closure)
         });
         if replaced.is_none() && self.links.len() >= self.most_links {
-            let closure = Closure::new(CloseCode::Full, "the area takes no more players");
+            let closure = Closure::full("the area takes no more players", Duration::from_secs(5));
             return self.out.push_back(Mail::Net(NetAction::Close(id, closure)));
         }
         let link = Link {
@@ -105,8 +106,7 @@ impl Gate {
         };
         self.links.insert(id, link);
         self.check_at.get_or_insert(now + self.rules.link_timeout);
-        let welcome = Welcome { rules: Some(self.rules.into()), clock: self.clock.read(now) };
-        self.send(id, server_message::Kind::Welcome(welcome));
+        self.send(id, self.source.welcome(now));
         // The new link goes first, so that the seats move to it with no disconnect in between.
         self.out.push_back(Mail::Sequencer(SequencerMail::Opened(id, client, play)));
         if let Some((old_id, closure)) = replaced {
@@ -130,14 +130,17 @@ impl Gate {
                 let ours = micros(now - first_heard) as f64;
                 let plausible = ours * (1.0 + FAST_CLOCK) + micros(self.rules.link_timeout) as f64;
                 link.fast_clock |= theirs.as_micros() as f64 > plausible;
-                let pong = Pong { sent: ping.sent, clock: self.clock.read(now) };
+                let pong = Pong { sent: ping.sent, clock: self.source.clock.read(now) };
                 self.send(id, server_message::Kind::Pong(pong));
             }
-            Some(client_message::Kind::Mismatch(_)) => {
-                self.out.push_back(Mail::Snapshots(SnapshotsMail::Mismatch(id)));
+            Some(client_message::Kind::Mismatch(mismatch)) => {
+                self.out.push_back(Mail::Snapshots(SnapshotsMail::Mismatch(id, mismatch.tick)));
+            }
+            Some(client_message::Kind::Voices(voices)) => {
+                self.out.push_back(Mail::Relay(FanoutMail::Voices(id, link.client, voices)));
             }
             Some(client_message::Kind::Hello(_)) => return Err(Closure::refused("a second hello")),
-            None => return Err(Closure::refused("a message cannot be read")),
+            _ => return Err(Closure::refused("a message cannot be read")),
         }
         Ok(())
     }
@@ -158,6 +161,7 @@ impl Gate {
         if known {
             self.out.push_back(Mail::Sequencer(SequencerMail::Gone(id)));
             self.out.push_back(Mail::Snapshots(SnapshotsMail::Gone(id)));
+            self.out.push_back(Mail::Relay(FanoutMail::Gone(id)));
         }
         known
     }

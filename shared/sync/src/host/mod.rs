@@ -1,33 +1,38 @@
-//! A hosted area: four parts, and the mail between them.
+//! A hosted area: its parts, and the mail between them.
 //!
 //! ```text
-//! players <-> Gate -> Sequencer <-> Authority
-//!               |        |    '---> the relay
-//!               '--> Snapshots
+//! players <-> Gate -> Sequencer -> Authority <- Office <-> other areas
+//!               |      |   | ^------ the journal <-'
+//!               v      v   '-> the relay <-> watchers
+//!              Snapshots
 //! ```
 
 mod authority;
+mod ballots;
 mod gate;
+mod inbox;
+mod office;
+mod saved;
 mod seats;
 mod sequencer;
 mod snapshots;
 
 use std::time::Duration;
 
-pub use authority::{Authority, Ran, Run};
+pub use authority::{Authority, AuthorityMail, Ran};
 pub use gate::{Gate, GateMail};
 use hushnet_sim::{AreaId, Game, GameError, World};
+pub use office::{Office, OfficeMail};
+pub use saved::{Parts, Saved};
 pub use sequencer::{Sequencer, SequencerCounts, SequencerMail};
 pub(crate) use snapshots::Repairs;
 pub use snapshots::{Snapshots, SnapshotsMail};
 
 use crate::{
-    AreaTime, InvalidSetting, Moment, NetAction, Rules,
-    relay::{Fanout, FanoutMail},
-    rules::micros,
+    AreaTime, InvalidSetting, LinkId, Moment, NetAction, Rules, relay::FanoutMail, rules::micros,
 };
 
-/// Mail from one of an area's parts.
+/// Mail from one of an area's or a relay's parts.
 #[derive(Debug)]
 pub enum Mail {
     /// For the transport part.
@@ -35,11 +40,19 @@ pub enum Mail {
     /// For the sync part.
     Sequencer(SequencerMail),
     /// For the rollback part.
-    Authority(Run),
+    Authority(AuthorityMail),
     /// For the recovery part.
     Snapshots(SnapshotsMail),
+    /// For the part that deals with other areas.
+    Office(OfficeMail),
     /// For whatever serves the watchers.
     Relay(FanoutMail),
+    /// For the host, by way of any relays.
+    Voices(hushnet_proto::Voices),
+    /// For storage, which hands it to the sequencer once it is written.
+    Journal(Box<Ran>),
+    /// For the network: open a link to this address, or else to the directory.
+    Dial(LinkId, Option<String>),
     /// For the network.
     Net(NetAction),
     /// For the supervisor: the area cannot go on.
@@ -53,6 +66,10 @@ pub struct AreaSettings {
     pub rules: Rules,
     /// The seed of the game's random generator.
     pub seed: u64,
+    /// A number that is new each time that a host takes up the area. The first is its birth.
+    pub epoch: u64,
+    /// Where clients reach the host, unless that is wherever they reached its relay.
+    pub address: String,
     /// The wait before the first tick. Players can take their seats during it.
     pub start_in: Duration,
     /// How many may play at once. Each player's facts go to every other, so traffic grows with
@@ -74,6 +91,8 @@ impl Default for AreaSettings {
         Self {
             rules: Rules::default(),
             seed: 0,
+            epoch: 0,
+            address: String::new(),
             start_in: Duration::ZERO,
             seats: 16,
             queue: 256,
@@ -99,7 +118,8 @@ impl AreaSettings {
 
     /// The area's first state, or `None` if the game has no such area.
     pub fn first_world<G: Game>(&self, area: &AreaId) -> Option<World<G>> {
-        Some(World::new(G::new(area)?, self.rules.first_tick, self.rules.tick_rate, self.seed))
+        let Rules { first_tick, tick_rate, .. } = self.rules;
+        Some(World::new(G::new(area)?, first_tick, tick_rate, self.seed).born(self.epoch))
     }
 }
 
@@ -110,47 +130,18 @@ pub struct HostClock {
 }
 
 impl HostClock {
+    /// A clock that reads `time` at `now`.
+    pub fn reading(time: AreaTime, now: Moment) -> Self {
+        Self { offset: time.saturating_sub(micros(now)) }
+    }
+
     /// The area's time at a local moment.
     pub fn read(&self, now: Moment) -> AreaTime {
-        micros(now) + self.offset
+        micros(now).saturating_add(self.offset)
     }
 
     /// The local moment of an area time, or the origin if it is earlier.
     pub fn moment_of(&self, time: AreaTime) -> Moment {
-        Duration::from_micros((time - self.offset).max(0) as u64)
-    }
-}
-
-/// The parts of one area, and the relay that serves its watchers.
-pub struct Parts<G: Game> {
-    /// Links, liveness and clock samples.
-    pub gate: Gate,
-    /// Seats, deltas and seals.
-    pub sequencer: Sequencer,
-    /// The game and the feed's filter.
-    pub authority: Authority<G>,
-    /// Snapshot transfers.
-    pub snapshots: Snapshots,
-    /// The watchers.
-    pub relay: Fanout,
-    /// The area's clock.
-    pub clock: HostClock,
-}
-
-impl<G: Game> Parts<G> {
-    /// An area that starts from `world`. The settings must be valid.
-    pub fn new(now: Moment, settings: &AreaSettings, world: World<G>) -> Result<Self, GameError> {
-        let rules = settings.rules;
-        let offset = rules.time_of(world.tick()) - micros(now + settings.start_in);
-        let clock = HostClock { offset };
-        let snapshot = crate::codec::encode_snapshot(&world)?;
-        Ok(Self {
-            gate: Gate::new(settings, clock),
-            sequencer: Sequencer::new::<G>(settings, clock, world.tick()),
-            authority: Authority::new(world, rules),
-            snapshots: Snapshots::new(snapshot.clone()),
-            relay: Fanout::new(rules, clock, snapshot),
-            clock,
-        })
+        Duration::from_micros(time.saturating_sub(self.offset).max(0) as u64)
     }
 }

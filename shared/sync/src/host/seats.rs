@@ -6,7 +6,7 @@ use std::{
 };
 
 use hushnet_proto::{self as proto, UnseatedReason, fact::Kind, place::State};
-use hushnet_sim::{PlayerId, player_id, player_number};
+use hushnet_sim::{AreaId, PlayerId, Seat, player_id, player_number};
 
 use super::AreaSettings;
 use crate::{Closure, Moment, admission::ClientId};
@@ -65,6 +65,8 @@ pub(super) struct Seats {
     leaving: BTreeMap<PlayerId, u64>,
     queue: VecDeque<Waiting>,
     queue_news_at: Moment,
+    /// Players who were handed over, each with its new area once it has arrived there.
+    whereabouts: BTreeMap<PlayerId, Option<AreaId>>,
     pub changes: Vec<Change>,
 }
 
@@ -76,8 +78,31 @@ impl Seats {
             leaving: BTreeMap::new(),
             queue: VecDeque::new(),
             queue_news_at: Moment::ZERO,
+            whereabouts: BTreeMap::new(),
             changes: Vec::new(),
         }
+    }
+
+    /// Holds a seat that an earlier host gave out, as after a disconnect at this tick.
+    pub fn inherit<I>(&mut self, now: Moment, tick: u64, seat: &Seat<I>) {
+        let &Seat { player, joined, sequence, cursor, .. } = seat;
+        let member =
+            Member { joined, sequence, cursor, gone_since: Some(now), ..Member::new(tick) };
+        self.members.insert(player, member);
+        self.changes.push(fact(tick, player, Kind::Disconnect(proto::Disconnect {})));
+    }
+
+    /// Sends on those who have arrived elsewhere.
+    pub fn set_whereabouts(&mut self, window: Window, all: BTreeMap<PlayerId, Option<AreaId>>) {
+        self.whereabouts = all;
+        let here = self.members.keys().copied().chain(self.queue.iter().map(|w| w.player));
+        for player in here.filter(|&player| self.new_area(player).is_some()).collect::<Vec<_>>() {
+            self.release(window, player, Some(UnseatedReason::Moved));
+        }
+    }
+
+    fn new_area(&self, player: PlayerId) -> Option<&AreaId> {
+        self.whereabouts.get(&player)?.as_ref()
     }
 
     pub fn seated(&self) -> usize {
@@ -98,6 +123,9 @@ impl Seats {
 
     /// Gives a player a seat, its seat back, or a place in the queue.
     pub fn request(&mut self, window: Window, player: PlayerId, name: &str) {
+        if self.new_area(player).is_some() {
+            return self.release(window, player, Some(UnseatedReason::Moved));
+        }
         if let Some(member) = self.members.get_mut(&player) {
             member.late = None;
             if member.gone_since.take().is_some() {
@@ -128,11 +156,14 @@ impl Seats {
         if let Some(member) = self.members.remove(&player) {
             let tick = window.present.max(member.horizon);
             self.leaving.insert(player, tick);
-            self.changes.push(fact(tick, player, Kind::Leave(proto::Leave {})));
+            let moved = reason == Some(UnseatedReason::Moved);
+            self.changes.push(fact(tick, player, Kind::Leave(proto::Leave { moved })));
             command_number = member.cursor;
         }
         if let Some(reason) = reason {
-            let state = State::Unseated(proto::Unseated { reason: reason.into(), command_number });
+            let area = self.new_area(player).map(AreaId::to_string).unwrap_or_default();
+            let state =
+                State::Unseated(proto::Unseated { reason: reason.into(), command_number, area });
             self.changes.push(Change::Place(player, state));
         }
     }
@@ -217,7 +248,9 @@ impl Seats {
     fn promote(&mut self, window: Window) {
         self.leaving.retain(|_, tick| *tick >= window.present);
         while self.members.len() + self.leaving.len() < self.settings.seats
-            && let Some(at) = self.queue.iter().position(|w| !self.leaving.contains_key(&w.player))
+            && let Some(at) = self.queue.iter().position(|Waiting { player, .. }| {
+                !self.leaving.contains_key(player) && !self.whereabouts.contains_key(player)
+            })
             && let Some(Waiting { player, name, .. }) = self.queue.remove(at)
         {
             let member = Member::new(window.present);

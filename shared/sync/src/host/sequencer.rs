@@ -6,12 +6,12 @@ use std::{
 };
 
 use hushnet_proto::{
-    self as proto, CloseCode, Delta, Play, UnseatedReason, entry, fact, server_message,
+    self as proto, CloseCode, Delta, Play, Run, UnseatedReason, entry, fact, server_message,
 };
-use hushnet_sim::{Game, player_id};
+use hushnet_sim::{Game, World, player_id};
 
 use super::{
-    AreaSettings, GateMail, HostClock, Mail, Ran, Run, SnapshotsMail,
+    AreaSettings, AuthorityMail, GateMail, HostClock, Mail, OfficeMail, Ran, SnapshotsMail,
     seats::{Change, Seats, Window},
 };
 use crate::{
@@ -47,8 +47,8 @@ pub enum SequencerMail {
     Quit(LinkId),
     /// A link has ended.
     Gone(LinkId),
-    /// The game has run some sealed ticks.
-    Ran(Ran),
+    /// The game has run some sealed ticks, and the journal holds them.
+    Ran(Box<Ran>),
 }
 
 /// What an area has done so far.
@@ -97,8 +97,16 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
-    pub(super) fn new<G: Game>(settings: &AreaSettings, clock: HostClock, tick: u64) -> Self {
-        Self {
+    /// Goes on from `world`. `since` are the facts between the checkpoint and it.
+    pub(super) fn new<G: Game>(
+        now: Moment,
+        settings: &AreaSettings,
+        clock: HostClock,
+        world: &World<G>,
+        (checkpoint, since): (u64, Vec<proto::Fact>),
+    ) -> Self {
+        let tick = world.tick();
+        let mut sequencer = Self {
             rules: settings.rules,
             clock,
             check: |fact| decode_fact::<G>(fact).map(drop),
@@ -107,13 +115,17 @@ impl Sequencer {
             by_link: BTreeMap::new(),
             store: Store::new(settings.seats.max(16) * ENTRIES_PER_SEAT),
             facts: BTreeMap::new(),
-            checkpoint: tick,
+            checkpoint,
             cut: tick,
             runs_in_flight: 0,
             tidy_at: Moment::ZERO,
             counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
             out: VecDeque::new(),
-        }
+        };
+        since.into_iter().for_each(|fact| sequencer.facts.entry(fact.tick).or_default().push(fact));
+        world.roster().seats().iter().for_each(|seat| sequencer.seats.inherit(now, tick, seat));
+        sequencer.seats.set_whereabouts(sequencer.window(now), world.post().whereabouts());
+        sequencer
     }
 
     /// What the area has done so far.
@@ -230,25 +242,41 @@ impl Sequencer {
             let ticks = self.facts.range(self.cut..end);
             let facts: Vec<_> = ticks.flat_map(|(_, facts)| facts).cloned().collect();
             self.counts.input_changes += count_inputs(&facts);
-            self.out.push_back(Mail::Authority(Run { end, facts }));
+            self.out.push_back(Mail::Authority(AuthorityMail::Run(Run {
+                end,
+                facts,
+                ..Run::default()
+            })));
             self.cut = end;
             self.runs_in_flight += 1;
         }
     }
 
     fn release(&mut self, now: Moment, ran: Ran) {
-        let tick = ran.end();
+        let tick = ran.run.end;
         self.runs_in_flight -= 1;
         self.counts.sealed = tick;
         self.counts.input_changes_fed += count_inputs(&ran.batch.facts);
         self.seats.note_seal();
+        ran.authored.into_iter().for_each(|fact| self.record(now, fact));
         self.store.push(now, entry::Kind::Seal(proto::Seal { tick, hash: ran.batch.hash }));
-        if let Some(snapshot) = &ran.snapshot {
+        self.out.push_back(Mail::Relay(FanoutMail::Batch(ran.batch)));
+        if let Some(snapshot) = ran.snapshot {
             self.checkpoint = tick;
             self.facts = self.facts.split_off(&tick);
             self.out.push_back(Mail::Snapshots(SnapshotsMail::Checkpoint(snapshot.clone())));
+            self.out.push_back(Mail::Relay(FanoutMail::Snapshot(snapshot)));
         }
-        self.out.push_back(Mail::Relay(FanoutMail::Sealed(ran)));
+        if let Some(post) = ran.post {
+            self.seats.set_whereabouts(self.window(now), post.whereabouts());
+            self.out.push_back(Mail::Office(OfficeMail::Outbox(post)));
+        }
+        self.out.extend(ran.replies);
+    }
+
+    fn record(&mut self, now: Moment, fact: proto::Fact) {
+        self.facts.entry(fact.tick).or_default().push(fact.clone());
+        self.store.push(now, entry::Kind::Fact(fact));
     }
 
     fn tidy(&mut self, now: Moment) {
@@ -271,12 +299,9 @@ impl Sequencer {
     /// Stores the new facts, and tells clients of their new places.
     fn publish(&mut self, now: Moment) {
         let mut places = BTreeMap::<ClientId, proto::Seats>::new();
-        for change in self.seats.changes.drain(..) {
+        for change in std::mem::take(&mut self.seats.changes) {
             match change {
-                Change::Fact(fact) => {
-                    self.facts.entry(fact.tick).or_default().push(fact.clone());
-                    self.store.push(now, entry::Kind::Fact(fact));
-                }
+                Change::Fact(fact) => self.record(now, fact),
                 Change::Place(player, state) => {
                     let (id, slot) = ClientId::of(player);
                     let place = proto::Place { slot: slot as u32, state: Some(state) };
@@ -353,7 +378,7 @@ impl Part for Sequencer {
                 players.for_each(|player| self.seats.release(window, player, None));
             }
             SequencerMail::Gone(link) => self.drop_link(now, link),
-            SequencerMail::Ran(ran) => self.release(now, ran),
+            SequencerMail::Ran(ran) => self.release(now, *ran),
         }
         self.handle_timeout(now);
     }

@@ -8,30 +8,30 @@ use crate::{Channel, LinkId, Moment, NetAction, Part, codec::Snapshot, pacing::R
 /// The links that have reported a mismatch. A report that comes too soon waits its turn.
 #[derive(Default)]
 pub(crate) struct Repairs {
-    links: BTreeMap<LinkId, (RepairGate, bool)>,
+    /// Each link's back-off, and the checkpoint that it waits for.
+    links: BTreeMap<LinkId, (RepairGate, Option<u64>)>,
 }
 
 impl Repairs {
-    pub fn request(&mut self, link: LinkId) {
-        self.links.entry(link).or_insert_with(|| (RepairGate::new(), false)).1 = true;
+    pub fn request(&mut self, link: LinkId, tick: u64) {
+        self.links.entry(link).or_insert_with(|| (RepairGate::new(), None)).1 = Some(tick);
     }
 
     pub fn forget(&mut self, link: LinkId) {
         self.links.remove(&link);
     }
 
-    pub fn deadline(&self) -> Option<Moment> {
-        let waiting = self.links.values().filter(|(_, waiting)| *waiting);
+    /// `newest` is the checkpoint whose snapshot is at hand.
+    pub fn deadline(&self, newest: u64) -> Option<Moment> {
+        let waiting = self.links.values().filter(|(_, tick)| tick.is_some_and(|t| t <= newest));
         waiting.map(|(gate, _)| gate.opens_at()).min()
     }
 
     /// The transfers that are due.
     pub fn serve(&mut self, now: Moment, snapshot: &Snapshot) -> Vec<NetAction> {
-        let due = self.links.iter_mut().filter_map(|(&link, (gate, waiting))| {
-            (*waiting && gate.pass(now)).then(|| {
-                *waiting = false;
-                NetAction::Send(link, Channel::Bulk, snapshot.message.clone())
-            })
+        let due = self.links.iter_mut().filter_map(|(&link, (gate, wanted))| {
+            wanted.take_if(|tick| *tick <= snapshot.tick && gate.pass(now))?;
+            Some(NetAction::Send(link, Channel::Bulk, snapshot.message.clone()))
         });
         due.collect()
     }
@@ -44,8 +44,8 @@ pub enum SnapshotsMail {
     Checkpoint(Snapshot),
     /// A link was told to start from the newest checkpoint.
     Start(LinkId),
-    /// A link reports that its hash differs.
-    Mismatch(LinkId),
+    /// A link reports that its hash of a checkpoint differs.
+    Mismatch(LinkId, u64),
     /// A link has ended.
     Gone(LinkId),
 }
@@ -74,7 +74,7 @@ impl Part for Snapshots {
                 let message = self.newest.message.clone();
                 self.out.push_back(Mail::Net(NetAction::Send(link, Channel::Bulk, message)));
             }
-            SnapshotsMail::Mismatch(link) => self.repairs.request(link),
+            SnapshotsMail::Mismatch(link, tick) => self.repairs.request(link, tick),
             SnapshotsMail::Gone(link) => self.repairs.forget(link),
         }
         self.handle_timeout(now);
@@ -85,7 +85,7 @@ impl Part for Snapshots {
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
-        self.repairs.deadline()
+        self.repairs.deadline(self.newest.tick)
     }
 
     fn poll_output(&mut self) -> Option<Mail> {

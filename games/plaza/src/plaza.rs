@@ -1,0 +1,220 @@
+//! The rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hushnet::{AreaId, Game, PlayerId, Rng, Tick};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Avatar, Intent,
+    grid::{AREA, Block, CELL, Point},
+};
+
+const STROLLERS: usize = 1000;
+/// Each stroller picks a new way once in this many ticks.
+const WHIM_TICKS: usize = 125;
+/// An avatar's step across and down. A cell is twice as high as it is wide.
+const STEP: Point = Point { x: 80, y: 40 };
+const EARSHOT: Point = Point { x: 3 * CELL, y: 2 * CELL };
+/// Half of what a terminal shows, and a second's walk more, so that an area is there before it is seen.
+const SIGHT: Point = Point { x: 48 * CELL, y: 21 * CELL };
+/// An avatar whose player never follows it is removed after a minute.
+const ORPHAN_TICKS: u16 = 3600;
+
+/// Longer than a hand-over takes.
+const EXIT_TICKS: u64 = 180;
+
+/// A step in an avatar's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    /// Its player has joined as a stranger.
+    Appeared,
+    /// It is handed over.
+    Departed,
+    /// It has come over a border, or bounced off one.
+    Arrived,
+    /// Its player has left.
+    Vanished,
+    /// Its player never followed it, or has another.
+    Abandoned,
+}
+
+/// What happened to which avatar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trace {
+    /// Its player.
+    pub player: PlayerId,
+    /// Tells it from the same player's other avatars.
+    pub serial: u64,
+    /// How many borders it has crossed, with this one.
+    pub crossings: u32,
+    /// What happened.
+    pub step: Step,
+}
+
+/// Its position counts from its area's corner.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Stroller {
+    x: u16,
+    y: u16,
+    pace: (i8, i8),
+}
+
+/// One area of the town.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plaza {
+    pub(crate) block: Block,
+    pub(crate) avatars: BTreeMap<PlayerId, Avatar>,
+    strollers: Vec<Stroller>,
+    /// Where avatars have just left, and when, so that their players' view stays there.
+    exits: BTreeMap<PlayerId, (Point, u64)>,
+}
+
+fn trace(cx: &mut Tick<'_, Plaza>, player: PlayerId, avatar: &Avatar, step: Step) {
+    cx.emit(Trace { player, serial: avatar.serial, crossings: avatar.crossings, step });
+}
+
+impl Game for Plaza {
+    const ID: &'static str = "plaza/1";
+    type Input = Intent;
+    type Command = ();
+    type Message = Avatar;
+    type Effect = Trace;
+
+    fn new(area: &AreaId) -> Option<Self> {
+        let (number, block) = (0..).zip(Block::all()).find(|(_, block)| block.id() == *area)?;
+        let mut rng = Rng::new(number);
+        let mut anywhere = |length: i32| rng.below(length as u64) as u16;
+        let stroller = |_| Stroller { x: anywhere(AREA.x), y: anywhere(AREA.y), pace: (0, 0) };
+        Some(Self {
+            block,
+            avatars: BTreeMap::new(),
+            exits: BTreeMap::new(),
+            strollers: (0..STROLLERS).map(stroller).collect(),
+        })
+    }
+
+    fn tick(&mut self, cx: &mut Tick<'_, Self>) {
+        self.welcome(cx);
+        let seated: BTreeSet<_> = cx.players().collect();
+        for (player, mut avatar) in std::mem::take(&mut self.avatars) {
+            avatar.orphaned = if seated.contains(&player) { 0 } else { avatar.orphaned + 1 };
+            if avatar.orphaned > ORPHAN_TICKS {
+                trace(cx, player, &avatar, Step::Abandoned);
+            } else if self.steer(cx, player, &mut avatar) {
+                self.avatars.insert(player, avatar);
+            } else {
+                self.exits.insert(player, (avatar.at, cx.number()));
+            }
+        }
+        self.exits.retain(|_, (_, tick)| cx.number() < *tick + EXIT_TICKS);
+        for player in cx.left() {
+            self.avatars
+                .remove(&player)
+                .inspect(|avatar| trace(cx, player, avatar, Step::Vanished));
+        }
+        self.stroll(cx);
+    }
+
+    fn interest(&self, me: PlayerId) -> Vec<AreaId> {
+        let Some(at) = self.place_of(me) else { return Vec::new() };
+        let corners = [(-1, -1), (1, -1), (-1, 1), (1, 1)].into_iter();
+        let seen = corners.map(|(x, y)| Block::at(at.moved(x * SIGHT.x, y * SIGHT.y)));
+        let seen: BTreeSet<_> = seen.filter(|&block| block != self.block).collect();
+        seen.into_iter().map(Block::id).collect()
+    }
+}
+
+impl Plaza {
+    /// The avatars that are here.
+    pub fn avatars(&self) -> &BTreeMap<PlayerId, Avatar> {
+        &self.avatars
+    }
+
+    /// How many avatars and strollers are here.
+    pub fn entities(&self) -> usize {
+        self.avatars.len() + self.strollers.len()
+    }
+
+    /// Where a player's avatar is, or has just left.
+    pub(crate) fn place_of(&self, player: PlayerId) -> Option<Point> {
+        let exit = || self.exits.get(&player).map(|&(at, _)| at);
+        self.avatars.get(&player).map(|avatar| avatar.at).or_else(exit)
+    }
+
+    pub(crate) fn strollers(&self) -> impl Iterator<Item = Point> {
+        self.strollers.iter().map(|s| self.block.corner().moved(s.x.into(), s.y.into()))
+    }
+
+    fn welcome(&mut self, cx: &mut Tick<'_, Self>) {
+        for received in cx.messages() {
+            let Some(player) = received.traveller() else { continue };
+            let mut avatar = received.into_message();
+            // This also puts one that has bounced back on its own side of the border.
+            avatar.at = self.block.confine(avatar.at);
+            trace(cx, player, &avatar, Step::Arrived);
+            self.avatars
+                .insert(player, avatar)
+                .inspect(|old| trace(cx, player, old, Step::Abandoned));
+        }
+        for joined in cx
+            .joined()
+            .filter(|joined| !self.avatars.contains_key(&joined.player()))
+            .collect::<Vec<_>>()
+        {
+            let (x, y) =
+                (cx.rng().below(AREA.x as u64) as i32, cx.rng().below(AREA.y as u64) as i32);
+            let (name, at, serial) =
+                (joined.name().to_owned(), self.block.corner().moved(x, y), cx.rng().bits());
+            let avatar =
+                Avatar { name, at, serial, crossings: 0, line: None, pause: 0, orphaned: 0 };
+            trace(cx, joined.player(), &avatar, Step::Appeared);
+            self.avatars.insert(joined.player(), avatar);
+        }
+    }
+
+    /// Returns whether the avatar is still here.
+    fn steer(&self, cx: &mut Tick<'_, Self>, me: PlayerId, avatar: &mut Avatar) -> bool {
+        avatar.pause = avatar.pause.saturating_sub(1);
+        let action = avatar.action();
+        if avatar.pause == 0 && cx.query(me, move |intent| *intent == action) {
+            let near = |p: Point| {
+                (p.x - avatar.at.x).abs() <= EARSHOT.x && (p.y - avatar.at.y).abs() <= EARSHOT.y
+            };
+            match avatar.line {
+                Some(line) => avatar.turn_to(line + 1),
+                None if self.strollers().any(near) => avatar.turn_to(0),
+                None => {}
+            }
+        }
+        if avatar.in_dialog() {
+            return true;
+        }
+        let (x, y) = cx.query(me, |intent| match *intent {
+            Intent::Walk(x, y) => (i32::from(x.signum()), i32::from(y.signum())),
+            _ => (0, 0),
+        });
+        let step = avatar.at.moved(x * STEP.x, y * STEP.y);
+        let block = Block::at(step);
+        if block != self.block {
+            let traveller = Avatar { at: step, crossings: avatar.crossings + 1, ..avatar.clone() };
+            if cx.hand_over(me, &block.id(), &traveller).is_ok() {
+                trace(cx, me, &traveller, Step::Departed);
+                return false;
+            }
+        }
+        avatar.at = self.block.confine(step);
+        true
+    }
+
+    fn stroll(&mut self, cx: &mut Tick<'_, Self>) {
+        let first = (cx.number() % WHIM_TICKS as u64) as usize;
+        for stroller in self.strollers.iter_mut().skip(first).step_by(WHIM_TICKS) {
+            stroller.pace = (cx.rng().range(-10..11) as i8, cx.rng().range(-5..6) as i8);
+        }
+        for Stroller { x, y, pace } in &mut self.strollers {
+            *x = x.saturating_add_signed(pace.0.into()).min((AREA.x - 1) as u16);
+            *y = y.saturating_add_signed(pace.1.into()).min((AREA.y - 1) as u16);
+        }
+    }
+}

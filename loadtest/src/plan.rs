@@ -1,0 +1,53 @@
+//! What a test does, and what it must find.
+
+use std::time::Duration;
+
+use hushnet_sim::AreaId;
+use hushnet_sync::Conditions;
+use hushnet_transport::Url;
+
+use crate::{Figures, figures::Votes};
+
+/// What a test does. The kinds of watcher are all among [`watchers`](Self::watchers).
+#[derive(Clone)]
+pub struct Plan {
+    /// The server.
+    pub url: Url,
+    /// Players and watchers are dealt out to these in turn.
+    pub areas: Vec<AreaId>,
+    /// Bots.
+    pub players: usize,
+    /// Further bots that keep stepping in and out.
+    pub step_in: usize,
+    /// The links of both.
+    pub conditions: Conditions,
+    /// Watchers.
+    pub watchers: usize,
+    /// The time over which they join, at the least.
+    pub ramp: Duration,
+    /// Those that run the game.
+    pub simulating: usize,
+    /// Those that read slowly.
+    pub slow_readers: usize,
+    /// Those that vote.
+    pub voters: usize,
+    /// Those that are replaced each second.
+    pub churn: usize,
+}
+
+impl Plan {
+    /// The names of the checks that these figures fail. Unless the run was `complete`, watchers
+    /// may be missing.
+    pub fn failures(&self, figures: &Figures, complete: bool) -> Vec<&'static str> {
+        let voted = |votes: &Votes| votes.tally_exact && votes.counted == self.voters as u64;
+        let checks = [
+            ("watchers_connected", !complete || figures.watchers_connected == self.watchers),
+            ("watchers_simulating", !complete || figures.watchers_simulating == self.simulating),
+            ("hash_mismatches", figures.hash_mismatches == 0),
+            ("feed_gaps", figures.feed_gaps == 0),
+            ("watcher_messages_after_join", figures.watcher_messages_after_join == 0),
+            ("votes", !complete || figures.votes.as_ref().is_none_or(voted)),
+        ];
+        checks.into_iter().filter(|(_, passed)| !passed).map(|(name, _)| name).collect()
+    }
+}

@@ -1,0 +1,180 @@
+//! Bots that join a server as any client does.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use hushnet_actor::{runtime, wait};
+use hushnet_peer::{Harness, Peer, Probe, connect};
+use hushnet_proto::{entry, fact};
+use hushnet_sim::{Bot, FactKind, Tools, player_number};
+use hushnet_sync::{
+    Conditions,
+    client::{Error, Event, ExchangeMail, Frame, Mail, SessionMail, Stats, Status, Update},
+};
+use hushnet_transport::{SharedSocket, Url, random_number};
+use parking_lot::Mutex;
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+
+use crate::meter::Meter;
+
+/// How long one who steps in plays, and how long it then has no intent: enough to go passive.
+const STINT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(5));
+/// Input changes that are timed at once.
+const TIMED: usize = 256;
+/// How long a bot tries to reach a server that is under load.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+
+struct Player<G: Tools> {
+    peer: Peer<G>,
+    played_at: Option<Instant>,
+}
+
+/// Bots at play. Dropping it makes them leave.
+pub struct Bots<G: Tools> {
+    players: Vec<Arc<Mutex<Player<G>>>>,
+    meter: Arc<Meter>,
+    socket: SharedSocket,
+    stop: CancellationToken,
+}
+
+/// One turn of a game loop with a bot at the controls.
+pub fn play<G: Tools>(peer: &mut Peer<G>, bot: &mut dyn Bot<G>) -> Result<Frame<G>, Error> {
+    let (frame, me) = (peer.frame(|seen, me| bot.intent(seen, me))?, peer.player());
+    if frame.status() == Status::Playing
+        && let Some(command) = bot.command(frame.state(), me)
+    {
+        // A bot does not mind a command that is refused.
+        drop(peer.command(me, command));
+    }
+    Ok(frame)
+}
+
+/// The length of a tick in a peer's area.
+pub fn tick_period<G: Tools>(peer: &Peer<G>) -> Duration {
+    Duration::from_secs(1) / peer.tick_rate()
+}
+
+impl<G: Tools> Default for Bots<G> {
+    fn default() -> Self {
+        Self::measured(Arc::default())
+    }
+}
+
+impl<G: Tools> Bots<G> {
+    pub(crate) fn measured(meter: Arc<Meter>) -> Self {
+        Self {
+            players: Vec::new(),
+            meter,
+            socket: SharedSocket::default(),
+            stop: CancellationToken::new(),
+        }
+    }
+
+    /// Connects one more. One that `steps_in` keeps going from watching to playing and back.
+    pub fn add(&mut self, url: &Url, conditions: Conditions, steps_in: bool) -> Result<(), Error> {
+        let Conditions { rtt, jitter, loss } = conditions;
+        let builder = Peer::builder(url).name(format!("bot {}", self.players.len() + 1));
+        let builder =
+            if self.players.is_empty() { builder } else { builder.connect_timeout(PATIENCE) };
+        let harness = Harness {
+            socket: Some(self.socket.clone()),
+            probe: Some(time_inputs(self.meter.clone())),
+        };
+        let peer = wait(connect(builder.condition_link(rtt, jitter, loss), harness))?;
+        let player = Arc::new(Mutex::new(Player { peer, played_at: None }));
+        let driving = drive(player.clone(), self.meter.clone(), steps_in);
+        runtime().spawn(self.stop.clone().run_until_cancelled_owned(driving));
+        self.players.push(player);
+        Ok(())
+    }
+
+    /// The sum of their counts, and how many have played in the last few seconds.
+    pub fn stats(&self) -> Result<(Stats, usize), Error> {
+        let (mut sum, mut playing) = (Stats::default(), 0);
+        for player in self.players.iter().map(|player| player.lock()) {
+            player.peer.check()?;
+            sum.absorb(&player.peer.stats());
+            playing += usize::from(player.played_at.is_some_and(|at| at.elapsed() < STINT.1));
+        }
+        Ok((sum, playing))
+    }
+}
+
+impl<G: Tools> Drop for Bots<G> {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
+async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>, steps_in: bool) {
+    let mut bot = G::bot(random_number());
+    let mut frames = tokio::time::interval(tick_period(&player.lock().peer));
+    frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut intends_from =
+        Instant::now() + STINT.1.mul_f64((random_number() % 1000) as f64 / 1000.0);
+    let mut asked_at = None;
+    loop {
+        frames.tick().await;
+        let (player, now) = (&mut *player.lock(), Instant::now());
+        let (intends, was_watching) =
+            (!steps_in || now >= intends_from, player.played_at.is_none_or(|at| at < intends_from));
+        let frame = if intends {
+            play(&mut player.peer, &mut *bot)
+        } else {
+            player.peer.frame(|_, _| None)
+        };
+        // The peer keeps its error, for whoever asks for its stats.
+        let Ok(frame) = frame else { return };
+        let moves = frame.events().iter().filter(|event| matches!(event, Event::Moved { .. }));
+        meter.hand_overs.fetch_add(moves.count() as u64, Relaxed);
+        let playing = frame.status() == Status::Playing;
+        player.played_at = playing.then_some(now).or(player.played_at);
+        if steps_in && intends {
+            let asked = *asked_at.get_or_insert(now);
+            if playing && was_watching && meter.holding.load(Relaxed) {
+                meter.step_in.record([asked.elapsed()]);
+            }
+            if playing && now > asked + STINT.0 {
+                (intends_from, asked_at) = (now + STINT.1, None);
+            }
+        }
+    }
+}
+
+/// Times each input change from its making until the host's echo is back.
+fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
+    let made = Mutex::new(VecDeque::new());
+    Arc::new(move |area, mail| match mail {
+        Mail::Exchange(ExchangeMail::Send(_, entries)) => {
+            let mut made = made.lock();
+            for entry in entries {
+                if let entry::Kind::Fact(fact) = entry
+                    && let Some(fact::Kind::Input(input)) = &fact.kind
+                {
+                    made.push_back(((area.clone(), fact.player, input.sequence), Instant::now()));
+                }
+            }
+            let excess = made.len().saturating_sub(TIMED);
+            made.drain(..excess);
+        }
+        Mail::Session(SessionMail::Updates(.., updates)) => {
+            let mut made = made.lock();
+            for update in updates {
+                if let Update::Fact(_, fact) = update
+                    && let FactKind::Input { sequence, .. } = fact.kind
+                    && let Some(at) = made.iter().rposition(|((there, player, number), _)| {
+                        (there, *player, *number) == (area, player_number(fact.player), sequence)
+                    })
+                {
+                    let since = made.drain(..=at).next_back().map(|(_, since)| since.elapsed());
+                    meter.input_latency.record(since.filter(|_| meter.holding.load(Relaxed)));
+                }
+            }
+        }
+        _ => {}
+    })
+}

@@ -1,0 +1,140 @@
+//! `loadtest`: thousands of real connections from one process.
+
+use std::{
+    io::{self, Write},
+    thread,
+    time::Duration,
+};
+
+use hushnet_loadtest::{LoadTest, Plan, html_report};
+use hushnet_sim::Tools;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{
+    args::Loadtest,
+    files,
+    process::{Failure, Outcome, interrupt, print_report, start_log},
+};
+
+const STEP: Duration = Duration::from_millis(50);
+/// How long the end waits for the last to join, and to verify their first checkpoint.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long the process lingers, so that the server hears its clients leave.
+const FAREWELL: Duration = Duration::from_millis(300);
+
+fn plan<G: Tools>(args: &Loadtest) -> Outcome<Plan> {
+    let mut areas = vec![args.url.area().clone()];
+    if let Some(count) = args.areas.map(|count| count as usize) {
+        areas.extend(G::areas().into_iter().filter(|area| area != args.url.area()));
+        if areas.len() < count {
+            return Err(Failure::usage(format!(
+                "--areas is {count}, but the game lists {}",
+                areas.len()
+            )));
+        }
+        areas.truncate(count);
+    }
+    let [watchers, slow_readers, voters] =
+        [args.watchers, args.slow_readers, args.voters].map(|n| n as usize);
+    let attentive = watchers.checked_sub(slow_readers);
+    let attentive =
+        attentive.ok_or_else(|| Failure::usage("--slow-readers is more than --watchers"))?;
+    let simulating = attentive.min(args.simulating as usize);
+    if voters > attentive / areas.len() || (voters > 0 && simulating == 0) {
+        return Err(Failure::usage(
+            "--voters needs as many watchers in the first area, and one that is simulating",
+        ));
+    }
+    Ok(Plan {
+        url: args.url.clone(),
+        areas,
+        players: args.players as usize,
+        step_in: args.step_in as usize,
+        conditions: args.network.into(),
+        watchers,
+        ramp: args.ramp.unwrap_or_default().min(Duration::from_secs(86_400)),
+        simulating,
+        slow_readers,
+        voters,
+        churn: args.churn as usize,
+    })
+}
+
+/// Whether a test that has been held for so long can end.
+pub(crate) fn is_done<G: Tools>(
+    test: &mut LoadTest<G>,
+    plan: &Plan,
+    held: Duration,
+    length: Duration,
+) -> Outcome<bool> {
+    if held < length || test.is_voting() {
+        return Ok(false);
+    }
+    test.stop_churn();
+    Ok(held >= length + GRACE || plan.failures(&test.figures()?, true).is_empty())
+}
+
+pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
+    start_log("off");
+    let (plan, length) = (plan::<G>(args)?, Duration::from_secs(args.seconds));
+    if let Some(path) = args.report.as_ref().filter(|path| !path.exists()) {
+        // A path that cannot be written should fail now, not after the run.
+        files::write(path, b"", 0o644)?;
+    }
+    let mut test = LoadTest::<G>::start(plan.clone())?;
+    let interrupted = interrupt()?;
+    let style = ProgressStyle::with_template("{prefix:8} {wide_bar} {pos}/{len} {msg}");
+    let bar =
+        ProgressBar::new(args.watchers.into()).with_style(style.expect("the template is valid"));
+    bar.set_prefix("joining");
+    let (mut holding, mut complete) = (false, false);
+    while !interrupted.is_cancelled() && !complete {
+        thread::sleep(STEP);
+        let Some(held) = test.step()? else {
+            bar.set_position(test.online() as u64);
+            continue;
+        };
+        if !std::mem::replace(&mut holding, true) {
+            let line = format!(
+                "holding {} watchers and {} players for {} s",
+                test.online(),
+                args.players,
+                args.seconds
+            );
+            bar.suspend(|| drop(writeln!(io::stderr(), "{line}")));
+            bar.set_length(args.seconds);
+            bar.set_prefix("holding");
+        }
+        if let Some(last) = test.seconds().last() {
+            bar.set_message(format!(
+                "s, {} watchers, delay {:.0} ms",
+                last.watchers, last.delay_ms.p50
+            ));
+        }
+        bar.set_position(held.as_secs().min(args.seconds));
+        complete = is_done(&mut test, &plan, held, length)?;
+    }
+    bar.finish_and_clear();
+    let (figures, seconds) = (test.figures()?, test.seconds().to_vec());
+    drop(test);
+    thread::sleep(FAREWELL);
+
+    let failures = plan.failures(&figures, complete);
+    print_report(&figures, args.json);
+    if figures.tester_saturated {
+        drop(writeln!(
+            io::stderr(),
+            "warning: the tester was itself saturated, so the times are too high"
+        ));
+    }
+    if let Some(path) = &args.report {
+        let Plan { players, watchers, url, areas, .. } = &plan;
+        let call = format!(
+            "{}: {players} players and {watchers} watchers in {} area(s), at {url}",
+            G::ID,
+            areas.len()
+        );
+        files::write(path, html_report(&call, &figures, &seconds, &failures).as_bytes(), 0o644)?;
+    }
+    Failure::of_checks(&failures)
+}

@@ -1,0 +1,81 @@
+//! The directory: it answers each hello with the address of the node that serves it.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+use std::{sync::Arc, time::Instant};
+
+use hushnet_proto::{ClientMessage, Pong, Register, client_message::Kind, server_message};
+use hushnet_service::{Node, NodeSettings, Visitor};
+use hushnet_sim::AreaId;
+use hushnet_sync::{
+    Closure, LinkId, NetAction, NetEvent, admission::Admitted, client::Error, directory::Registry,
+};
+use hushnet_transport::Lines;
+use parking_lot::Mutex;
+use prost::Message;
+
+/// The nodes that have offered themselves to this process.
+pub struct Directory {
+    registry: Mutex<Registry>,
+    lines: Lines,
+    origin: Instant,
+}
+
+impl Default for Directory {
+    fn default() -> Self {
+        Self { registry: Mutex::default(), lines: Lines::default(), origin: Instant::now() }
+    }
+}
+
+/// Starts a node that is a directory and nothing else. `area` goes into its URL.
+pub fn start(settings: &NodeSettings, area: &AreaId) -> Result<Node, Error> {
+    let (node, directory) = (Node::bind(settings, area)?, Arc::<Directory>::default());
+    node.open(move |visitor| directory.clone().take(visitor));
+    Ok(node)
+}
+
+impl Directory {
+    async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
+        let to_host = || self.registry.lock().to_host(self.origin.elapsed(), &visitor.visit.area);
+        match visitor.visit.purpose.clone() {
+            Admitted::Register(offer) => self.keep(visitor, offer).await,
+            Admitted::Watch(_) => Err(self.to_relay().unwrap_or_else(to_host)),
+            _ => Err(to_host()),
+        }
+    }
+
+    /// Sends a watcher on to the relay that is least full, unless there are no relays.
+    pub fn to_relay(&self) -> Option<Closure> {
+        self.registry.lock().to_relay(self.origin.elapsed())
+    }
+
+    /// Lists a node for as long as its link lasts.
+    pub async fn keep(&self, visitor: Visitor, offer: Register) -> Result<(), Closure> {
+        let Some(id) = self.lines.accept(visitor.link, false) else { return Ok(()) };
+        let Register { address, shard, shards } = offer.clone();
+        let registered = self.registry.lock().register(self.origin.elapsed(), id, offer);
+        match registered {
+            Ok(()) => tracing::info!(address, shard, shards, "a node has come"),
+            Err(closure) => self.lines.act(NetAction::Close(id, closure)),
+        }
+        let report = |event| {
+            self.hear(id, event);
+            async {}
+        };
+        self.lines.run(id, visitor.reader, report).await;
+        self.registry.lock().forget(id);
+        Ok(())
+    }
+
+    fn hear(&self, id: LinkId, event: NetEvent) {
+        let NetEvent::Received(_, bytes) = event else { return };
+        let listed = match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
+            Some(Kind::Load(load)) => self.registry.lock().report(self.origin.elapsed(), id, load),
+            _ => false,
+        };
+        self.lines.act(if listed {
+            NetAction::to_client(id, server_message::Kind::Pong(Pong::default()))
+        } else {
+            NetAction::Close(id, Closure::refused("another node has this one's address"))
+        });
+    }
+}

@@ -1,0 +1,10 @@
+//! A relay: one subscription upstream for each area, and any number of watchers below.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+mod feed;
+mod relay;
+mod shelves;
+
+pub use feed::serve_feed;
+pub use relay::start;
+pub use shelves::Shelves;

@@ -1,0 +1,99 @@
+//! Starts a feed when its first watcher comes, and ends it after its last has gone.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use hushnet_proto::CloseCode;
+use hushnet_service::{Node, NodeSettings, Visitor};
+use hushnet_sim::AreaId;
+use hushnet_sync::{
+    Closure,
+    admission::Admitted,
+    client::Error,
+    relay::{Audience, Fanout, RelaySettings, Uplink},
+};
+use hushnet_transport::{Dialer, addresses_of, random_number};
+use tokio::sync::Mutex;
+
+use crate::{Shelves, feed::Feed, serve_feed};
+
+/// Areas that one relay follows at once.
+const FEEDS: usize = 4096;
+/// A feed ends when it has no watcher at one of these intervals.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// A game and an area. A watcher with the wrong game gets a feed of its own, which the host refuses.
+type Key = (String, AreaId);
+
+struct Relay {
+    feeds: Mutex<BTreeMap<Key, Arc<Feed>>>,
+    audience: Arc<Audience>,
+    shelves: Shelves,
+    upstream: Dialer,
+}
+
+/// Starts a relay. It follows `upstream`, which is a host or another relay, or else asks its
+/// directories for each area's host. `area` goes into its URL.
+pub fn start(
+    settings: &NodeSettings,
+    area: &AreaId,
+    serving: RelaySettings,
+    upstream: Option<&str>,
+) -> Result<Node, Error> {
+    serving.validate()?;
+    let (node, audience) = (Node::bind(settings, area)?, Arc::new(Audience::new(serving)));
+    node.register(None, &audience)?;
+    let upstream = node.dialer(upstream)?;
+    let relay = Arc::new(Relay {
+        feeds: Mutex::default(),
+        audience,
+        shelves: Shelves::default(),
+        upstream,
+    });
+    node.open(move |visitor| relay.clone().take(visitor));
+    Ok(node)
+}
+
+impl Relay {
+    fn entry(&self) -> &str {
+        addresses_of(&self.upstream.url).split(',').next().expect("a split yields something")
+    }
+
+    async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
+        if !matches!(visitor.visit.purpose, Admitted::Watch(_) | Admitted::Relay(_)) {
+            return Err(Closure::moved(self.entry()));
+        }
+        let key = (visitor.visit.game.clone(), visitor.visit.area.clone());
+        let wiring = Box::pin(self.feed(key)).await?.wiring.clone();
+        serve_feed(&wiring.lines, &wiring.fanout, visitor).await;
+        Ok(())
+    }
+
+    async fn feed(self: Arc<Self>, key: Key) -> Result<Arc<Feed>, Closure> {
+        let mut feeds = self.feeds.lock().await;
+        if let Some(feed) = feeds.get(&key) {
+            return Ok(feed.clone());
+        }
+        if feeds.len() >= FEEDS {
+            return Err(Closure::full("the relay follows as many areas as it can", LINGER));
+        }
+        let uplink =
+            Uplink::new(key.0.clone(), key.1.clone(), self.entry().to_owned(), random_number());
+        let fanout = Fanout::new(self.audience.clone(), self.shelves.shelf());
+        let feed = Arc::new(Feed::start(uplink, fanout, self.upstream.clone()).await);
+        feeds.insert(key.clone(), feed.clone());
+        tokio::spawn(self.clone().tend(key, feed.clone()));
+        Ok(feed)
+    }
+
+    async fn tend(self: Arc<Self>, key: Key, feed: Arc<Feed>) {
+        let closure = loop {
+            match tokio::time::timeout(LINGER, feed.refusal()).await {
+                Ok(refusal) => break refusal,
+                Err(_) if feed.wiring.lines.has_visitors() => {}
+                Err(_) => break Closure::new(CloseCode::Done, "nobody watches this area"),
+            }
+        };
+        self.feeds.lock().await.remove(&key);
+        feed.wiring.lines.end(closure);
+    }
+}

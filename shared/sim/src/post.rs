@@ -1,0 +1,161 @@
+//! Messages between areas. The outbox and the cursors are part of the state, so they roll back
+//! with it, and a snapshot carries them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AreaId, PlayerId};
+
+/// An encoded message. Its fact must fit one datagram.
+pub const MESSAGE_BYTES: usize = 512;
+/// Messages that are sent and not known to have arrived.
+pub const OUTBOX: usize = 256;
+/// Players whose new area is remembered. One who is forgotten joins here as a stranger.
+const FORWARDS: usize = 256;
+
+/// A message as it travels.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parcel {
+    /// The other area: the destination in an outbox, and the source in a fact.
+    pub area: AreaId,
+    /// It rises with each message of the source.
+    pub number: u64,
+    /// The game's message, in postcard.
+    pub value: Vec<u8>,
+    /// The player who goes with it.
+    pub traveller: Option<PlayerId>,
+    /// Whether it is on its way back to the area that wrote it.
+    pub returned: bool,
+}
+
+/// Something that happens to an area's post.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PostFact {
+    /// A message arrives.
+    Arrived {
+        /// The message.
+        parcel: Parcel,
+        /// The source's [`Post::birth`].
+        birth: u64,
+        /// Whether it is sent back unread.
+        refused: bool,
+    },
+    /// A message leaves the outbox.
+    Settled {
+        /// Its number.
+        number: u64,
+        /// Whether its destination does not exist. Otherwise it has arrived.
+        undeliverable: bool,
+    },
+}
+
+/// Why a message was not sent. The game still has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// Too many earlier messages have not arrived yet.
+    #[error("{OUTBOX} messages to other areas have not arrived yet")]
+    OutboxFull,
+    /// The message is too large, or cannot be encoded.
+    #[error("a message to another area must encode to at most {MESSAGE_BYTES} bytes")]
+    TooLarge,
+}
+
+/// A message that reaches the game at this tick.
+#[derive(Debug)]
+pub struct Received<M> {
+    pub(crate) area: AreaId,
+    pub(crate) traveller: Option<PlayerId>,
+    pub(crate) bounced: bool,
+    pub(crate) message: M,
+}
+
+impl<M> Received<M> {
+    /// The area that sent it, or the one that it bounced off.
+    pub fn area(&self) -> &AreaId {
+        &self.area
+    }
+
+    /// The player who was handed over with it.
+    pub fn traveller(&self) -> Option<PlayerId> {
+        self.traveller
+    }
+
+    /// Whether this area sent it, and its destination does not exist or had no seat.
+    pub fn is_bounce(&self) -> bool {
+        self.bounced
+    }
+
+    /// The message.
+    pub fn into_message(self) -> M {
+        self.message
+    }
+}
+
+/// An area's dealings with other areas.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Post {
+    /// Tells this area from an earlier one of its name whose state was not kept.
+    pub birth: u64,
+    sent: u64,
+    outbox: VecDeque<Parcel>,
+    /// For each source, its birth and the number of its last message.
+    cursors: BTreeMap<AreaId, (u64, u64)>,
+    /// Where players went, oldest first.
+    forwards: VecDeque<(PlayerId, AreaId)>,
+}
+
+impl Post {
+    /// The messages that are not known to have arrived, oldest first.
+    pub fn outbox(&self) -> &VecDeque<Parcel> {
+        &self.outbox
+    }
+
+    /// The number of the last message from a source.
+    pub fn cursor(&self, source: &AreaId, birth: u64) -> u64 {
+        self.cursors.get(source).filter(|cursor| cursor.0 == birth).map_or(0, |cursor| cursor.1)
+    }
+
+    /// The players who were handed over, each with its new area once it has arrived there.
+    pub fn whereabouts(&self) -> BTreeMap<PlayerId, Option<AreaId>> {
+        let arrived = |player| self.outbox.iter().all(|parcel| parcel.traveller != Some(player));
+        self.forwards.iter().map(|(id, area)| (*id, arrived(*id).then(|| area.clone()))).collect()
+    }
+
+    pub(crate) fn has_left(&self, player: PlayerId) -> bool {
+        self.forwards.iter().any(|(gone, _)| *gone == player)
+    }
+
+    /// Numbers a message, and puts it in the outbox.
+    pub(crate) fn push(&mut self, mut parcel: Parcel) {
+        if let Some(player) = parcel.traveller {
+            self.forwards.retain(|(gone, _)| *gone != player);
+            self.forwards.drain(..self.forwards.len().saturating_sub(FORWARDS - 1));
+            self.forwards.push_back((player, parcel.area.clone()));
+        }
+        self.sent += 1;
+        parcel.number = self.sent;
+        self.outbox.push_back(parcel);
+    }
+
+    /// Returns the message that the game gets from this fact, if any.
+    pub(crate) fn apply(&mut self, fact: &PostFact) -> Option<Parcel> {
+        let parcel = match fact {
+            PostFact::Arrived { parcel, birth, refused } => {
+                self.cursors.insert(parcel.area.clone(), (*birth, parcel.number));
+                if *refused {
+                    self.push(Parcel { returned: true, ..parcel.clone() });
+                    return None;
+                }
+                parcel.clone()
+            }
+            PostFact::Settled { number, undeliverable } => {
+                let at = self.outbox.iter().position(|parcel| parcel.number == *number)?;
+                Parcel { returned: true, ..self.outbox.remove(at).filter(|_| *undeliverable)? }
+            }
+        };
+        self.forwards.retain(|(gone, _)| Some(*gone) != parcel.traveller);
+        Some(parcel)
+    }
+}

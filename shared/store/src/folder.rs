@@ -1,0 +1,186 @@
+//! A folder of areas, each with its journal files.
+
+use std::{
+    fmt::Display,
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use hushnet_proto::Base;
+use hushnet_sim::AreaId;
+use hushnet_sync::{
+    client::{Error, ErrorKind},
+    host::{Ran, Saved},
+};
+
+use crate::format;
+
+/// This file is there from an area's waking until it sleeps with nothing left to send.
+const AWAKE: &str = "awake";
+
+fn failure<C: Display>(verb: &str, path: &Path) -> impl FnOnce(C) -> Error {
+    move |cause| {
+        Error::new(ErrorKind::Storage, format!("cannot {verb} {}: {cause}", path.display()))
+    }
+}
+
+fn list(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let entries = fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<_> = match entries {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries.map_err(failure("list", folder))?,
+    };
+    paths.sort();
+    Ok(paths)
+}
+
+/// An area's files, oldest first.
+fn journals(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut paths = list(folder)?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "journal"));
+    Ok(paths)
+}
+
+fn read(path: &Path) -> Result<(Saved, usize, usize), Error> {
+    let bytes = fs::read(path).map_err(failure("read", path))?;
+    let (saved, whole) = format::parse(&bytes).map_err(failure("use", path))?;
+    Ok((saved, whole, bytes.len()))
+}
+
+/// All that is kept of an area in a data folder, oldest first. It changes nothing.
+pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<Saved>, Error> {
+    journals(&data.join("areas").join(area.as_str()))?
+        .iter()
+        .map(|path| Ok(read(path)?.0))
+        .collect()
+}
+
+/// The areas of one server, which no other process may use meanwhile.
+pub struct Folder {
+    areas: PathBuf,
+    retention: Duration,
+    _lock: File,
+}
+
+impl Folder {
+    /// Opens a data folder, or makes it.
+    pub fn open(data: &Path, retention: Duration) -> Result<Self, Error> {
+        let (areas, lock_path) = (data.join("areas"), data.join("lock"));
+        fs::create_dir_all(&areas).map_err(failure("make", &areas))?;
+        let lock = File::create(&lock_path).map_err(failure("make", &lock_path))?;
+        match lock.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => {
+                Err(failure("use", data)("another server is using it"))
+            }
+            locked => locked.map_err(failure("lock", &lock_path)),
+        }?;
+        Ok(Self { areas, retention, _lock: lock })
+    }
+
+    /// Every area that is kept, and whether it was awake when its server ended.
+    pub fn areas(&self) -> Result<Vec<(AreaId, bool)>, Error> {
+        let area = |path: &PathBuf| {
+            Some((path.file_name()?.to_str()?.parse().ok()?, path.join(AWAKE).exists()))
+        };
+        Ok(list(&self.areas)?.iter().filter_map(area).collect())
+    }
+
+    /// What is kept of an area, and the journal that goes on from there. A torn tail is cut off.
+    /// Nothing else is ever changed in a file.
+    pub fn resume(&self, area: &AreaId) -> Result<Option<(Saved, Journal)>, Error> {
+        let folder = self.areas.join(area.as_str());
+        let Some(path) = journals(&folder)?.pop() else { return Ok(None) };
+        let (saved, whole, length) = read(&path)?;
+        let file = File::options().append(true).open(&path).map_err(failure("open", &path))?;
+        if whole < length {
+            tracing::warn!(file = %path.display(), bytes = length - whole, "cutting off a torn tail");
+            file.set_len(whole as u64).map_err(failure("shorten", &path))?;
+        }
+        Ok(Some((saved, Journal::awake(folder, (path, file), self.retention)?)))
+    }
+
+    /// The journal of a new area, whose base is at `tick`.
+    pub fn create(&self, area: &AreaId, tick: u64, base: &Base) -> Result<Journal, Error> {
+        let folder = self.areas.join(area.as_str());
+        fs::create_dir_all(&folder).map_err(failure("make", &folder))?;
+        sync_folder(&self.areas)?;
+        Journal::awake(folder.clone(), begin(&folder, tick, base)?, self.retention)
+    }
+}
+
+fn sync_folder(folder: &Path) -> Result<(), Error> {
+    // Windows cannot open a folder, and orders its renames by itself.
+    let synced = if cfg!(unix) { File::open(folder).and_then(|f| f.sync_all()) } else { Ok(()) };
+    synced.map_err(failure("sync", folder))
+}
+
+fn begin(folder: &Path, tick: u64, base: &Base) -> Result<(PathBuf, File), Error> {
+    let (draft, path) = (folder.join("draft"), folder.join(format!("{tick:013}.journal")));
+    let file = File::create(&draft).and_then(|mut file| {
+        file.write_all(&format::begin(base))?;
+        file.sync_all()?;
+        fs::rename(&draft, &path).map(|()| file)
+    });
+    let file = file.map_err(failure("write", &path))?;
+    sync_folder(folder).map(|()| (path, file))
+}
+
+/// Where an area's runs are written. After an error it must not be used again.
+pub struct Journal {
+    folder: PathBuf,
+    file: (PathBuf, File),
+    retention: Duration,
+}
+
+impl Journal {
+    fn awake(folder: PathBuf, file: (PathBuf, File), retention: Duration) -> Result<Self, Error> {
+        File::create(folder.join(AWAKE)).map_err(failure("write to", &folder))?;
+        Ok(Self { folder, file, retention })
+    }
+
+    /// Writes a run, calls `release`, and at a checkpoint waits for the disk.
+    pub fn append(
+        &mut self,
+        mut ran: Box<Ran>,
+        release: impl FnOnce(Box<Ran>),
+    ) -> Result<(), Error> {
+        let (path, file) = &mut self.file;
+        file.write_all(&format::record(&ran.run)).map_err(failure("write", path))?;
+        let (end, checkpoint, base) = (ran.run.end, ran.run.hash.is_some(), ran.base.take());
+        release(ran);
+        if checkpoint {
+            file.sync_data().map_err(failure("sync", path))?;
+        }
+        if let Some(base) = base {
+            self.file = begin(&self.folder, end, &base)?;
+            self.prune()?;
+        }
+        Ok(())
+    }
+
+    /// Ends the journal. `asleep` says that the area need not be woken when its server starts.
+    pub fn close(self, asleep: bool) -> Result<(), Error> {
+        self.file.1.sync_data().map_err(failure("sync", &self.file.0))?;
+        if asleep {
+            fs::remove_file(self.folder.join(AWAKE)).map_err(failure("write to", &self.folder))?;
+        }
+        self.prune()
+    }
+
+    /// Removes the files, other than the present one, that were last written before the retention.
+    fn prune(&self) -> Result<(), Error> {
+        for path in journals(&self.folder)?.iter().filter(|path| **path != self.file.0) {
+            let written = fs::metadata(path).and_then(|file| file.modified());
+            if written
+                .map_err(failure("read", path))?
+                .elapsed()
+                .is_ok_and(|age| age >= self.retention)
+            {
+                fs::remove_file(path).map_err(failure("remove", path))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The bytes of one journal file: a header, a base, and runs.
+
+use hushnet_proto::{Base, Run};
+use hushnet_sim::hash_bytes;
+use hushnet_sync::host::Saved;
+use prost::Message;
+
+const MAGIC: &[u8; 8] = b"hushjrnl";
+const VERSION: u32 = 1;
+const HEADER: usize = 12;
+/// A record's length, the check of that length, and the hash of its payload.
+const FRAME: usize = 16;
+
+/// The least that a disk writes at once.
+const SECTOR: usize = 512;
+
+/// The start of a file.
+pub(crate) fn begin(base: &Base) -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes(), &record(base)].concat()
+}
+
+/// The length has its own check, so that a damaged length cannot pass for a torn tail.
+pub(crate) fn record(message: &impl Message) -> Vec<u8> {
+    let payload = message.encode_to_vec();
+    let length = (payload.len() as u32).to_le_bytes();
+    [&length[..], &check(&length), &hash_bytes(&payload).to_le_bytes(), &payload].concat()
+}
+
+fn check(length: &[u8]) -> [u8; 4] {
+    (hash_bytes(length) as u32).to_le_bytes()
+}
+
+/// The payload of the record at an offset, or `None` if the file ends or is torn there.
+fn payload(file: &[u8], at: usize) -> Result<Option<&[u8]>, String> {
+    let Some((frame, rest)) = file[at..].split_first_chunk::<FRAME>() else { return Ok(None) };
+    let length = u32::from_le_bytes(*frame.first_chunk().expect("a frame starts with its length"));
+    // A power cut can leave zeros in place of a file's last sectors.
+    let damaged = |end: usize| {
+        let sector = (end - 1) / SECTOR * SECTOR;
+        let torn = file[sector.max(at)..].iter().all(|&byte| byte == 0);
+        if torn { Ok(None) } else { Err(format!("it is damaged at byte {at}")) }
+    };
+    if check(&frame[..4]) != frame[4..8] {
+        return damaged(at + FRAME);
+    }
+    match rest.get(..length as usize) {
+        Some(payload) if hash_bytes(payload).to_le_bytes() != frame[8..] => {
+            damaged(at + FRAME + payload.len())
+        }
+        whole_or_torn => Ok(whole_or_torn),
+    }
+}
+
+/// What a file holds, and the length of its whole records.
+pub(crate) fn parse(file: &[u8]) -> Result<(Saved, usize), String> {
+    let version =
+        file.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).ok_or("it is no journal")?;
+    let version = u32::from_le_bytes(*version);
+    if version != VERSION {
+        return Err(format!("its format is {version}, and this build reads {VERSION}"));
+    }
+    let unreadable = |cause| format!("a record cannot be read: {cause}");
+    // A file gets its name only once its base is on disk, so a base is never torn.
+    let base = payload(file, HEADER)?.ok_or("it is cut off in its first record")?;
+    let mut end = HEADER + FRAME + base.len();
+    let mut saved = Saved { base: Base::decode(base).map_err(unreadable)?, runs: Vec::new() };
+    while let Some(run) = payload(file, end)? {
+        saved.runs.push(Run::decode(run).map_err(unreadable)?);
+        end += FRAME + run.len();
+    }
+    Ok((saved, end))
+}

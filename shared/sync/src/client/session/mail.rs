@@ -1,0 +1,198 @@
+//! What a session does with its mail and its timeouts.
+
+use std::time::Duration;
+
+use hushnet_proto::{Place, Play, Receipt, Watch, hello::Purpose};
+use hushnet_sim::{Game, PlayerId, World};
+
+use super::{LOOP_STALLED, Session};
+use crate::{
+    LinkId, Moment, Part,
+    admission::hello,
+    client::{Error, Event, Greeting, LinksMail, Mail, Route, Update, author::Author},
+    clock::{Clock, Sample},
+    earliest,
+};
+
+/// How often a player's game is stepped while no loop does it.
+const IDLE_STEP: Duration = Duration::from_millis(50);
+
+/// Mail for [`Session`].
+pub enum SessionMail<G: Game> {
+    /// A link is ready for its hello.
+    Opened(LinkId, Route),
+    /// The server has answered the hello.
+    Welcomed(Route, Greeting),
+    /// The feed has another time between its writes.
+    Interval(Duration),
+    /// Votes were answered.
+    Receipts(Vec<Receipt>),
+    /// A link or a dial has ended: with a reason, unless it was no longer wanted.
+    Down(Route, Option<String>),
+    /// A link's history goes on.
+    Updates(LinkId, Route, Vec<Update<G>>),
+    /// Local players have new places.
+    Places(Vec<Place>),
+    /// The host has answered a ping.
+    Clock(Sample),
+    /// A snapshot arrived.
+    Snapshot(LinkId, World<G>),
+    /// The participant cannot go on.
+    Failed(Error),
+}
+
+impl<G: Game> Session<G> {
+    fn hello(&mut self, link: LinkId, route: Route) {
+        self.links[route] = Some(link);
+        let purpose = match route {
+            Route::Feed => Purpose::Watch(Watch {
+                resume_tick: self.follower.resume_tick(),
+                birth: self.birth.unwrap_or(0),
+            }),
+            Route::Host => Purpose::Play(Play {
+                name: self.settings.name.clone(),
+                slots: self.authors.iter().filter(|a| a.wants_seat()).map(Author::slot).collect(),
+                instance: self.settings.instance,
+            }),
+        };
+        self.out.push_back(Mail::Net(hello(link, G::ID, &self.settings.area, purpose)));
+    }
+
+    fn take_welcome(&mut self, now: Moment, route: Route, greeting: Greeting) {
+        (self.rules, self.lost[route]) = (Some(greeting.rules), false);
+        if self.birth.replace(greeting.birth).is_some_and(|birth| birth != greeting.birth) {
+            self.follower.orphan();
+            self.authors.iter_mut().for_each(|author| author.handle_rebirth(&mut self.outbox));
+            (self.clock, self.epoch) = (Clock::default(), None);
+        }
+        if route == Route::Host && self.epoch.replace(greeting.epoch) != Some(greeting.epoch) {
+            (self.clock, self.sampled) = (Clock::default(), 0);
+        }
+        // A relay's reading is second-hand, and serves only until the host has been asked.
+        if route == Route::Host || self.epoch.is_none() {
+            self.clock.add(greeting.sample);
+        }
+        self.voice.repeat(now);
+    }
+
+    fn lose_link(&mut self, route: Route, reason: Option<String>) {
+        let was_up = self.links[route].take().is_some();
+        if route == Route::Host {
+            self.authors.iter_mut().for_each(|author| author.handle_link_down(&mut self.outbox));
+        }
+        // Only a feed that is being played can go on where it stopped.
+        if route == Route::Host || !self.follower.follows(route) {
+            self.follower.forget(route);
+        }
+        self.lost[route] = reason.is_some();
+        if let Some(reason) = reason {
+            if was_up {
+                self.outbox.events.push(Event::Disconnected { reason: reason.clone() });
+            }
+            self.last_loss = Some(reason);
+        }
+    }
+
+    fn take_updates(&mut self, link: LinkId, route: Route, updates: Vec<Update<G>>) {
+        for update in updates {
+            match &update {
+                Update::Fact(tick, fact) if route == Route::Host => {
+                    let author = self.authors.iter_mut().find(|a| a.player == fact.player);
+                    let timeline = self.follower.fed_by(route);
+                    if let Some(ticks) = author.and_then(|a| a.handle_echo(*tick, fact, timeline)) {
+                        self.note_echo(fact.player, ticks);
+                    }
+                }
+                Update::Seal(tick, _) if route == Route::Host => {
+                    if let Some(timeline) = self.follower.fed_by(route) {
+                        self.authors.iter_mut().for_each(|author| author.postpone(*tick, timeline));
+                    }
+                }
+                _ => {}
+            }
+            if let Err(closure) = self.follower.apply(route, update) {
+                return self.out.push_back(Mail::Links(LinksMail::Close(link, closure)));
+            }
+        }
+    }
+
+    fn note_echo(&mut self, player: PlayerId, ticks: u64) {
+        self.delay.note_accepted(ticks > 0);
+        if ticks > 0 {
+            self.stats.late_facts += 1;
+            self.outbox.events.push(Event::Late { player, ticks });
+        }
+    }
+
+    fn take_places(&mut self, now: Moment, places: Vec<Place>) {
+        for Place { slot, state } in places {
+            if let Some((author, state)) = self.authors.get_mut(slot as usize).zip(state) {
+                // Another local player may keep this timeline going, and it must never finalize
+                // a fact that the host has not.
+                self.follower.predicting().into_iter().for_each(|t| author.withdraw(t));
+                author.handle_place(now, state, &mut self.outbox);
+                self.follower.predicting().into_iter().for_each(|t| author.reinsert(t));
+            }
+        }
+    }
+}
+
+impl<G: Game> Part for Session<G> {
+    type In = SessionMail<G>;
+    type Out = Mail<G>;
+
+    fn handle(&mut self, now: Moment, mail: SessionMail<G>) {
+        match mail {
+            SessionMail::Opened(link, route) => self.hello(link, route),
+            SessionMail::Welcomed(route, greeting) => self.take_welcome(now, route, greeting),
+            SessionMail::Interval(interval) => self.interval = interval,
+            SessionMail::Receipts(receipts) => {
+                let answers =
+                    receipts.iter().filter_map(|receipt| self.voice.take_receipt(receipt));
+                let voted = |(poll, choice, outcome)| Event::Voted { poll, choice, outcome };
+                self.outbox.events.extend(answers.map(voted));
+            }
+            SessionMail::Down(route, reason) => self.lose_link(route, reason),
+            SessionMail::Updates(link, route, updates) => self.take_updates(link, route, updates),
+            SessionMail::Places(places) => self.take_places(now, places),
+            SessionMail::Clock(sample) => self.clock.add(sample),
+            SessionMail::Snapshot(link, world) => {
+                let mut routes = [Route::Feed, Route::Host].into_iter();
+                if let Some(route) = routes.find(|&route| self.links[route] == Some(link)) {
+                    self.follower.offer(route, world);
+                }
+            }
+            SessionMail::Failed(error) => drop(self.failure.get_or_insert(error)),
+        }
+        if let Some(rules) = self.rules {
+            self.guard(|session| session.adopt(now, &rules));
+        }
+        if self.follower.route == Route::Feed {
+            self.handle_timeout(now);
+        }
+        self.flush();
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        self.speak(now);
+        if !self.loop_is_live(now) {
+            self.authors.iter_mut().for_each(|author| author.set_intent(now, None));
+            self.guard(|session| session.step(now));
+        }
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        let stall = self.framed_at.map(|framed_at| framed_at + LOOP_STALLED);
+        let behind = self.timeline().is_some_and(|timeline| timeline.head() < self.aim.0);
+        let step = match stall {
+            Some(stall) if self.stepped_at < stall => Some(stall),
+            // A watcher without a loop steps when the feed arrives, and needs no timer.
+            _ => (self.wanted.host || behind).then_some(self.stepped_at + IDLE_STEP),
+        };
+        earliest([step, self.voice.deadline()]).filter(|_| self.failure.is_none())
+    }
+
+    fn poll_output(&mut self) -> Option<Mail<G>> {
+        self.out.pop_front()
+    }
+}

@@ -1,0 +1,130 @@
+//! How a session moves its timeline on.
+
+use hushnet_sim::{Game, GameError, Timeline};
+
+use super::Session;
+use crate::{
+    AreaTime, Moment, Rules,
+    client::{Event, Mail, RepairMail, Route, playout::Playout},
+};
+
+/// The most ticks that one call catches up on, so that no call takes long.
+const STEP_BUDGET: u64 = 1024;
+/// Effect deliveries kept for a game loop that does not collect them.
+const EFFECTS_CAP: usize = 4096;
+
+impl<G: Game> Session<G> {
+    /// Moves to a snapshot of the route that fits whether there is a seat, if one is ready.
+    pub(super) fn adopt(&mut self, now: Moment, rules: &Rules) -> Result<(), GameError> {
+        let route = if self.has_seat() { Route::Host } else { Route::Feed };
+        let players: Vec<_> = self.authors.iter().map(|author| author.player).collect();
+        let Some(adoption) = self.follower.adopt(route, rules, &players) else { return Ok(()) };
+        let timeline = self.follower.timeline.as_mut().expect("it has just adopted a snapshot");
+        self.out.push_back(Mail::Repair(RepairMail::Adopted));
+
+        let live = timeline.sealed().saturating_sub(rules.ticks_in(rules.flush));
+        let (head, final_tick) = adoption.before.unwrap_or_else(|| {
+            timeline.ignore_effects_before(live);
+            (live, adoption.checkpoint)
+        });
+        if final_tick < adoption.checkpoint {
+            self.outbox.events.push(Event::Skipped { from: final_tick, to: adoption.checkpoint });
+        }
+        if adoption.repaired {
+            self.stats.recoveries += 1;
+            self.outbox.events.push(Event::Repaired { tick: adoption.checkpoint });
+        }
+        let head = if route == Route::Feed { head.min(timeline.sealed()) } else { head };
+        let head = head.max(adoption.checkpoint);
+        match route {
+            Route::Host => self.authors.iter_mut().for_each(|author| author.reinsert(timeline)),
+            Route::Feed => self.playout = Playout::new(now, rules.time_of(head.saturating_sub(1))),
+        }
+        timeline.advance(head.min(timeline.head() + STEP_BUDGET))?;
+        self.collect();
+        Ok(())
+    }
+
+    pub(super) fn correct(&mut self) -> Result<(), GameError> {
+        self.follower.timeline.as_mut().map_or(Ok(None), Timeline::correct).map(drop)
+    }
+
+    /// The head that a player may run to: the clock's, up to the prediction limit.
+    pub(super) fn predictable(&mut self, now: Moment, rules: &Rules) -> u64 {
+        let shown = self.timeline().map_or(0, Timeline::sealed);
+        let sealed = self.follower.sealed(Route::Host).unwrap_or(0).max(shown);
+        rules.ticks_due(self.clock.read(now)).min(sealed + rules.ticks_in(rules.prediction))
+    }
+
+    /// Turns intents into facts, once per tick, for the last tick that this step runs.
+    fn sample_intents(&mut self, now: Moment, rules: &Rules) {
+        let due = rules.ticks_due(self.clock.read(now));
+        if due <= self.sampled.max(rules.first_tick) {
+            return;
+        }
+        self.sampled = due;
+        self.delay.adapt(now, due, self.clock.round_trip(), rules);
+        let last = self.predictable(now, rules).saturating_sub(1);
+        let head = self.follower.predicting().map_or(0, |timeline| timeline.head());
+        let tick = last.max(head) + u64::from(self.delay.ticks());
+        for author in &mut self.authors {
+            author.sample(tick, last >= head, self.follower.predicting(), &mut self.outbox);
+        }
+    }
+
+    pub(super) fn step(&mut self, now: Moment) -> Result<(), GameError> {
+        self.stepped_at = now;
+        let (linger, linked) = (self.settings.passive_after, self.links.host.is_some());
+        for author in &mut self.authors {
+            author.update_wish(now, linger, linked, &mut self.outbox);
+        }
+        let Some(rules) = self.rules else { return Ok(()) };
+        let (seated, watched) = (self.has_seat(), self.loop_is_live(now));
+        if seated {
+            self.sample_intents(now, &rules);
+        }
+        let Some(timeline) = &mut self.follower.timeline else { return Ok(()) };
+        let sealed = timeline.sealed();
+        self.aim = match self.follower.route {
+            Route::Host if seated => {
+                let time = self.clock.read(now);
+                (rules.ticks_due(time).min(sealed + rules.ticks_in(rules.prediction)), time)
+            }
+            Route::Host => (timeline.head(), AreaTime::MAX),
+            Route::Feed => {
+                let end = rules.time_of(sealed) - 1;
+                if !watched {
+                    // Nobody sees the pace, so there is no reason to stay behind.
+                    self.playout = Playout::new(now, end);
+                }
+                let time = self.playout.advance(now, end, self.interval.max(rules.flush));
+                (rules.ticks_due(time).min(sealed), time)
+            }
+        };
+        timeline.advance(self.aim.0.min(timeline.head() + STEP_BUDGET))?;
+        self.collect();
+        Ok(())
+    }
+
+    /// Takes the effects and the checkpoints that the timeline has produced.
+    fn collect(&mut self) {
+        while let Some(verdict) = self.follower.poll_verdict() {
+            if verdict.ours == verdict.theirs {
+                self.stats.checkpoints_verified += 1;
+            } else {
+                self.stats.hash_mismatches += 1;
+                self.outbox.events.push(Event::Desynced { tick: verdict.tick });
+            }
+            let link = self.links[self.follower.route];
+            self.out.push_back(Mail::Repair(RepairMail::Verdict(link, verdict)));
+        }
+        let Some(timeline) = &mut self.follower.timeline else { return };
+        self.authors.iter_mut().for_each(|author| author.forget_final(timeline.final_state()));
+        // A peer that has never had a game loop has nobody to keep effects for.
+        let effects = std::iter::from_fn(|| timeline.poll_effect());
+        self.effects.extend(effects.filter(|_| self.framed_at.is_some()));
+        let excess = self.effects.len().saturating_sub(EFFECTS_CAP);
+        self.effects.drain(..excess);
+        self.stats.effects_dropped += excess as u64;
+    }
+}

@@ -1,0 +1,135 @@
+//! When and where to dial again: back-off, jitter and redirects.
+
+use std::time::Duration;
+
+use hushnet_proto::CloseCode;
+use hushnet_sim::Rng;
+
+use crate::{Closure, LinkId, Moment, pacing::Backoff};
+
+/// A link that lasted this long was healthy, so the next attempt need not back off.
+const HEALTHY: Duration = Duration::from_secs(5);
+/// Redirects that are followed at once. A longer chain is a loop, and backs off.
+const REDIRECTS: u32 = 8;
+/// No server keeps a client away for longer.
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// The ids of a service's own dials start here, above those of the links that it accepts.
+pub(crate) const FIRST_DIAL: u64 = 1 << 63;
+
+pub(crate) struct Redial {
+    pub dial_at: Moment,
+    /// Where to dial instead of the entry points.
+    address: Option<String>,
+    /// Whether that address has served the present link. It then gets a second try, so that a
+    /// game goes on while its directory is down.
+    served: bool,
+    redirects: u32,
+    backoff: Backoff,
+    jitter: Rng,
+}
+
+impl Redial {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            dial_at: Moment::ZERO,
+            address: None,
+            served: false,
+            redirects: 0,
+            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(2)),
+            jitter: Rng::new(seed),
+        }
+    }
+
+    pub fn address(&self) -> Option<String> {
+        self.address.clone()
+    }
+
+    pub fn suggest(&mut self, address: Option<String>) {
+        self.address = address;
+    }
+
+    pub fn note_served(&mut self) {
+        (self.served, self.redirects) = (true, 0);
+    }
+
+    /// Plans the next dial, and returns whether it only follows a redirect.
+    pub fn lose(&mut self, now: Moment, opened: Option<Moment>, closure: &Closure) -> bool {
+        let served = std::mem::take(&mut self.served);
+        if closure.code == CloseCode::Moved && self.redirects < REDIRECTS {
+            (self.address, self.dial_at) = (closure.address.clone(), now);
+            self.redirects += 1;
+            return true;
+        }
+        self.redirects = 0;
+        self.address.take_if(|_| !served || closure.code == CloseCode::ShuttingDown);
+        if opened.is_some_and(|opened| opened + HEALTHY <= now) {
+            self.backoff.reset();
+        }
+        // Jitter keeps an audience that lost one server from coming back in one instant.
+        let least = closure.retry.map_or(self.backoff.wait() / 2, |retry| retry.min(LONGEST_RETRY));
+        self.dial_at = now + least + least * self.jitter.below(1000) as u32 / 1000;
+        false
+    }
+}
+
+/// One link that a service keeps up to another.
+pub(crate) struct Tether {
+    pub redial: Redial,
+    pub link: Option<LinkId>,
+    pub opened: Option<Moment>,
+    pub heard: Moment,
+}
+
+/// How long a service waits for another to answer a dial or a message.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(4);
+
+/// What a [`Tether`] needs done.
+pub(crate) enum Tend {
+    Dial(LinkId, Option<String>),
+    Close(LinkId, Closure),
+}
+
+impl Tether {
+    pub fn new(seed: u64) -> Self {
+        Self { redial: Redial::new(seed), link: None, opened: None, heard: Moment::ZERO }
+    }
+
+    /// The link, once its dial has succeeded.
+    pub fn open_link(&self) -> Option<LinkId> {
+        self.link.filter(|_| self.opened.is_some())
+    }
+
+    pub fn deadline(&self) -> Moment {
+        if self.link.is_some() { self.heard + PATIENCE } else { self.redial.dial_at }
+    }
+
+    /// Dials, or gives up on a silent link, if that is due.
+    pub fn tend(&mut self, now: Moment, last_id: &mut u64) -> Option<Tend> {
+        if now < self.deadline() {
+            return None;
+        }
+        if let Some(link) = self.link {
+            let closure = Closure::silent(PATIENCE);
+            self.lose(now, &closure);
+            return Some(Tend::Close(link, closure));
+        }
+        *last_id += 1;
+        self.heard = now;
+        Some(Tend::Dial(*self.link.insert(LinkId(*last_id)), self.redial.address()))
+    }
+
+    pub fn lose(&mut self, now: Moment, closure: &Closure) {
+        self.link = None;
+        self.redial.lose(now, self.opened.take(), closure);
+    }
+}
+
+impl From<Tend> for crate::host::Mail {
+    fn from(tend: Tend) -> Self {
+        match tend {
+            Tend::Dial(link, address) => Self::Dial(link, address),
+            Tend::Close(link, closure) => Self::Net(crate::NetAction::Close(link, closure)),
+        }
+    }
+}

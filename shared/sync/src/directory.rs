@@ -1,0 +1,92 @@
+//! Where an area lives, and which relay a watcher goes to.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use hushnet_proto::{CloseCode, Load, Register};
+use hushnet_sim::{AreaId, hash_bytes};
+
+use crate::{Closure, LinkId, Moment, relay::RETRY_WHEN_FULL};
+
+/// How often a node reports its load.
+pub const LOAD_INTERVAL: Duration = Duration::from_millis(500);
+/// A node that has not reported for this long gets no clients.
+const STALE: Duration = Duration::from_secs(3);
+
+/// The shard of an area, out of `shards`. Stored areas depend on this never changing.
+pub fn shard_of(area: &AreaId, shards: u32) -> u32 {
+    (hash_bytes(area.as_str().as_bytes()) % u64::from(shards.max(1))) as u32
+}
+
+struct Node {
+    offer: Register,
+    /// Its last report, plus the watchers sent to it since.
+    load: Load,
+    heard: Moment,
+}
+
+/// The nodes that have offered themselves. A directory keeps nothing else, so any number of
+/// directories can run side by side.
+#[derive(Default)]
+pub struct Registry {
+    nodes: BTreeMap<LinkId, Node>,
+}
+
+impl Registry {
+    /// Adds a node. A host is refused if its shard clashes with that of a living one.
+    pub fn register(&mut self, now: Moment, link: LinkId, offer: Register) -> Result<(), Closure> {
+        self.nodes.retain(|_, node| node.offer.address != offer.address);
+        let hosts = self.living(now).map(|node| &node.offer).filter(|other| other.shards > 0);
+        let mut clashes =
+            hosts.filter(|other| other.shards != offer.shards || other.shard == offer.shard);
+        if let Some(Register { address, shard, shards }) =
+            clashes.next().filter(|_| offer.shards > 0)
+        {
+            return Err(Closure::refused(format!(
+                "{address} already hosts shard {shard}/{shards}"
+            )));
+        }
+        drop(clashes);
+        self.nodes.insert(link, Node { offer, load: Load::default(), heard: now });
+        Ok(())
+    }
+
+    /// Takes a node's report, and returns whether the node is still registered.
+    pub fn report(&mut self, now: Moment, link: LinkId, load: Load) -> bool {
+        self.nodes.get_mut(&link).map(|node| (node.load, node.heard) = (load, now)).is_some()
+    }
+
+    /// Removes a node.
+    pub fn forget(&mut self, link: LinkId) {
+        self.nodes.remove(&link);
+    }
+
+    fn living(&self, now: Moment) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(move |node| now < node.heard + STALE)
+    }
+
+    /// Sends a link on to its area's host.
+    pub fn to_host(&self, now: Moment, area: &AreaId) -> Closure {
+        let mut offers = self.living(now).map(|node| &node.offer);
+        match offers.find(|offer| offer.shards > 0 && offer.shard == shard_of(area, offer.shards)) {
+            Some(offer) => Closure::moved(&offer.address),
+            None => {
+                Closure::new(CloseCode::Unavailable, format!("no host has the area {area} now"))
+            }
+        }
+    }
+
+    /// Sends a watcher on to the relay that is least full, unless there are no relays.
+    pub fn to_relay(&mut self, now: Moment) -> Option<Closure> {
+        let relays =
+            self.nodes.values_mut().filter(|n| n.offer.shards == 0 && now < n.heard + STALE);
+        let fullness =
+            |load: Load| (u128::from(load.watchers) << 32) / u128::from(load.capacity.max(1));
+        let relay =
+            relays.filter(|node| node.load.capacity > 0).min_by_key(|node| fullness(node.load))?;
+        if relay.load.watchers >= relay.load.capacity {
+            return Some(Closure::full("all relays are full", RETRY_WHEN_FULL));
+        }
+        relay.load.watchers += 1;
+        Some(Closure::moved(&relay.offer.address))
+    }
+}

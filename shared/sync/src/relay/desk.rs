@@ -1,0 +1,91 @@
+//! Gathers cheers and ballots on their way to the host, and takes receipts back.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use hushnet_proto::{Ballot, Receipt, Receipts, Voices, server_message};
+use hushnet_sim::CHEER_KINDS;
+
+use crate::{Bucket, LinkId, Moment, NetAction, admission::ClientId, limits};
+
+/// How long voices are gathered.
+const GATHER: Duration = Duration::from_millis(50);
+/// How long a receipt is waited for, when room is short. Its voter has asked again by then.
+const EXPIRY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Desk {
+    rates: BTreeMap<LinkId, Bucket>,
+    gathered: Voices,
+    pub send_at: Option<Moment>,
+    /// By voter and poll: where the receipt goes, and since when it is awaited.
+    awaited: BTreeMap<(u64, u64), (LinkId, Moment)>,
+    swept_at: Moment,
+}
+
+impl Desk {
+    /// Takes a client's voices, as far as its rate allows. It can vote only as itself.
+    pub fn hear_client(&mut self, now: Moment, link: LinkId, client: ClientId, mut voices: Voices) {
+        // Twice the client's own burst, since the network bunches what it sent evenly.
+        let fresh = || Bucket::new(limits::VOICES.0, 2 * limits::VOICES.1);
+        let rate = self.rates.entry(link).or_insert_with(fresh);
+        voices.ballots.retain(|_| rate.take(now));
+        voices.ballots.iter_mut().for_each(|ballot| ballot.voter = client.number());
+        for count in &mut voices.cheers {
+            *count = (0..*count).take_while(|_| rate.take(now)).count() as u64;
+        }
+        self.hear(now, link, voices);
+    }
+
+    /// Takes voices as they are.
+    pub fn hear(&mut self, now: Moment, link: LinkId, voices: Voices) {
+        self.send_at.get_or_insert(now + GATHER);
+        self.gathered.cheers.resize(CHEER_KINDS, 0);
+        for (sum, count) in self.gathered.cheers.iter_mut().zip(voices.cheers) {
+            *sum = sum.saturating_add(count);
+        }
+        if now >= self.swept_at + EXPIRY {
+            self.swept_at = now;
+            self.awaited.retain(|_, (_, since)| now < *since + EXPIRY);
+        }
+        for ballot in voices.ballots {
+            if self.awaited.len().max(self.gathered.ballots.len()) < limits::PENDING_BALLOTS {
+                self.awaited.insert((ballot.voter, ballot.poll), (link, now));
+                self.gathered.ballots.push(ballot);
+            }
+        }
+    }
+
+    pub fn forget(&mut self, link: LinkId) {
+        self.rates.remove(&link);
+    }
+
+    /// The messages for the host, if they are due.
+    pub fn poll(&mut self, now: Moment) -> Vec<Voices> {
+        if self.send_at.take_if(|at| *at <= now).is_none() {
+            return Vec::new();
+        }
+        let Voices { cheers, ballots } = std::mem::take(&mut self.gathered);
+        let ballots = ballots.chunks(limits::BALLOTS_PER_MESSAGE);
+        let ballots = ballots.map(|chunk| Voices { cheers: Vec::new(), ballots: chunk.to_vec() });
+        let cheers =
+            cheers.iter().any(|&n| n > 0).then_some(Voices { cheers, ballots: Vec::new() });
+        cheers.into_iter().chain(ballots).collect()
+    }
+
+    /// One message for each link that a receipt is for.
+    pub fn answer(&mut self, receipts: Vec<Receipt>) -> impl Iterator<Item = NetAction> + use<> {
+        let mut by_link = BTreeMap::<LinkId, Receipts>::new();
+        for receipt in receipts {
+            let Ballot { voter, poll, .. } = receipt.ballot.unwrap_or_default();
+            if let Some((link, _)) = self.awaited.remove(&(voter, poll)) {
+                by_link.entry(link).or_default().receipts.push(receipt);
+            }
+        }
+        let message = |(link, all)| NetAction::to_client(link, server_message::Kind::Receipts(all));
+        by_link.into_iter().map(message)
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.rates.len() + self.awaited.len()
+    }
+}

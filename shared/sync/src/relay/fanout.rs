@@ -1,0 +1,331 @@
+//! Writes one area's feed to its watchers.
+//!
+//! A watcher costs one packet per flush interval, whatever is in it. So batches are joined into
+//! one write per interval, and watchers take turns, so that the writes are spread evenly.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Bound,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use hushnet_proto::{
+    Batch, ClientMessage, CloseCode, Receipt, Start, Voices, Watch, client_message, server_message,
+};
+use prost::Message;
+
+use super::{Audience, RETRY_WHEN_FULL, Shelf, Source, desk::Desk, history::History};
+use crate::{
+    Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part,
+    admission::ClientId,
+    codec::Snapshot,
+    earliest,
+    host::{Mail, Repairs},
+};
+
+/// The least time between two bursts of writes. Longer ones would overflow socket buffers.
+const SLICE: Duration = Duration::from_millis(5);
+/// The most time that one burst makes up for. A node that is later than this is overloaded, and
+/// its interval stretches by the rest.
+const CATCH_UP: Duration = Duration::from_millis(50);
+/// A link with no news gets an empty write this often, to show that it is alive.
+const HEARTBEAT: Duration = Duration::from_millis(400);
+
+/// Mail for [`Fanout`].
+#[derive(Debug)]
+pub enum FanoutMail {
+    /// A link was admitted to watch: a client's, or with no client, a relay's.
+    Opened(LinkId, Option<ClientId>, Watch),
+    /// Something happened on such a link.
+    Net(LinkId, NetEvent),
+    /// A player has cheered or voted, over its link to the host.
+    Voices(LinkId, ClientId, Voices),
+    /// A player's link has ended.
+    Gone(LinkId),
+    /// What follows comes from this source.
+    Source(Source),
+    /// More ticks are sealed.
+    Batch(Batch),
+    /// There is a newer checkpoint.
+    Snapshot(Snapshot),
+    /// The host has answered ballots.
+    Receipts(Vec<Receipt>),
+}
+
+/// What a relay has done so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FanoutCounts {
+    /// Watchers connected now.
+    pub watchers: usize,
+    /// Relays connected now.
+    pub relays: usize,
+    /// Messages that watchers sent after their hello.
+    pub messages_after_join: u64,
+    /// Links closed for breaking the protocol.
+    pub refused: u64,
+}
+
+struct Reader {
+    /// `None` for a relay.
+    client: Option<ClientId>,
+    /// The first tick that it has not been sent, and the birth of the area that this counts in.
+    next_tick: Option<u64>,
+    birth: u64,
+    written_at: Moment,
+    backlogged: bool,
+    /// The checkpoint whose snapshot a relay has asked for.
+    wants: Option<u64>,
+}
+
+/// Serves the feed and the snapshots of one area.
+pub struct Fanout {
+    audience: Arc<Audience>,
+    source: Option<Source>,
+    history: History,
+    watchers: BTreeMap<LinkId, Reader>,
+    /// They are written to as soon as there is news.
+    relays: BTreeMap<LinkId, Reader>,
+    /// The last watcher that had its turn, and the moment up to which turns were given.
+    cursor: LinkId,
+    paced_until: Moment,
+    heartbeat_at: Moment,
+    /// The messages made since the last news, by first batch and by whether batches are joined.
+    encoded: BTreeMap<(usize, bool), Bytes>,
+    repairs: Repairs,
+    desk: Desk,
+    counts: FanoutCounts,
+    out: VecDeque<Mail>,
+}
+
+impl Fanout {
+    /// A relay with no source yet. Its links wait for one.
+    pub fn new(audience: Arc<Audience>, shelf: impl Shelf) -> Self {
+        Self {
+            history: History::new(audience.settings.broadcast_delay, Box::new(shelf)),
+            audience,
+            source: None,
+            watchers: BTreeMap::new(),
+            relays: BTreeMap::new(),
+            cursor: LinkId(0),
+            paced_until: Moment::ZERO,
+            heartbeat_at: Moment::ZERO,
+            encoded: BTreeMap::new(),
+            repairs: Repairs::default(),
+            desk: Desk::default(),
+            counts: FanoutCounts::default(),
+            out: VecDeque::new(),
+        }
+    }
+
+    /// What the relay has done so far.
+    pub fn counts(&self) -> FanoutCounts {
+        FanoutCounts { watchers: self.watchers.len(), relays: self.relays.len(), ..self.counts }
+    }
+
+    /// How many batches, facts, ballots and links are held.
+    pub fn footprint(&self) -> usize {
+        self.history.footprint() + self.desk.footprint() + self.watchers.len() + self.relays.len()
+    }
+
+    fn open(&mut self, now: Moment, link: LinkId, client: Option<ClientId>, watch: Watch) {
+        if client.is_some() && !self.audience.admit() {
+            let closure =
+                Closure::full("the server has no room for more watchers", RETRY_WHEN_FULL);
+            return self.out.push_back(Mail::Net(NetAction::Close(link, closure)));
+        }
+        if self.watchers.is_empty() {
+            self.paced_until = now;
+        }
+        let (next_tick, birth) = (watch.resume_tick, watch.birth);
+        let reader =
+            Reader { client, next_tick, birth, written_at: now, backlogged: false, wants: None };
+        if client.is_some() { &mut self.watchers } else { &mut self.relays }.insert(link, reader);
+        self.welcome(now, link);
+    }
+
+    fn welcome(&mut self, now: Moment, link: LinkId) {
+        let Some(source) = &self.source else { return };
+        self.out.push_back(Mail::Net(NetAction::to_client(link, source.welcome(now))));
+        self.write(now, link, true);
+    }
+
+    fn close(&mut self, link: LinkId, closure: Option<Closure>) {
+        self.audience.release(self.watchers.remove(&link).is_some().into());
+        self.relays.remove(&link);
+        self.repairs.forget(link);
+        self.desk.forget(link);
+        self.out.extend(closure.map(|closure| Mail::Net(NetAction::Close(link, closure))));
+    }
+
+    fn take_source(&mut self, now: Moment, source: Source) {
+        let links: Vec<_> = self.watchers.keys().chain(self.relays.keys()).copied().collect();
+        let birth = source.birth;
+        match self.source.replace(source) {
+            None => links.into_iter().for_each(|link| self.welcome(now, link)),
+            Some(old) if old.birth != birth => {
+                self.history.clear();
+                self.encoded.clear();
+                let closure = Closure::new(CloseCode::Stale, "the area has started again");
+                links.into_iter().for_each(|link| self.close(link, Some(closure.clone())));
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn handle_link(&mut self, now: Moment, link: LinkId, event: NetEvent) {
+        let Some(reader) = self.watchers.get_mut(&link).or(self.relays.get_mut(&link)) else {
+            return;
+        };
+        let bytes = match event {
+            NetEvent::Backlogged(backlogged) => return reader.backlogged = backlogged,
+            NetEvent::Closed(_) => return self.close(link, None),
+            NetEvent::Received(_, bytes) => bytes,
+        };
+        self.counts.messages_after_join += u64::from(reader.client.is_some());
+        use client_message::Kind::{Mismatch, Voices};
+        match (ClientMessage::decode(bytes).ok().and_then(|message| message.kind), reader.client) {
+            (Some(Mismatch(report)), Some(_)) => self.repairs.request(link, report.tick),
+            (Some(Mismatch(request)), None) => {
+                reader.wants = Some(request.tick);
+                self.write(now, link, false);
+            }
+            (Some(Voices(voices)), Some(client)) => {
+                self.desk.hear_client(now, link, client, voices)
+            }
+            (Some(Voices(voices)), None) => self.desk.hear(now, link, voices),
+            _ => {
+                self.counts.refused += 1;
+                let closure =
+                    Closure::refused("a watcher may only cheer, vote or report a mismatch");
+                self.close(link, Some(closure));
+            }
+        }
+    }
+
+    /// Sends a link all that it lacks.
+    fn write(&mut self, now: Moment, link: LinkId, even_if_empty: bool) {
+        let reader = self.watchers.get_mut(&link).or(self.relays.get_mut(&link));
+        let Some((reader, source)) = reader.filter(|r| !r.backlogged).zip(self.source.as_ref())
+        else {
+            return;
+        };
+        let history = &self.history;
+        reader.next_tick.take_if(|_| reader.birth != source.birth);
+        reader.birth = source.birth;
+        let is_lost =
+            |tick| history.position(tick).is_none() && !history.is_just_ahead(tick, source);
+        let restart = reader.next_tick.is_none_or(is_lost);
+        let wanted = reader.wants.is_some_and(|tick| Some(tick) <= history.checkpoint);
+        if let Some(snapshot) = (restart || wanted).then(|| history.snapshot()).flatten() {
+            if restart {
+                reader.next_tick = Some(snapshot.tick);
+                let start = Start { checkpoint: snapshot.tick, ..Start::default() };
+                self.out.push_back(Mail::Net(NetAction::to_client(
+                    link,
+                    server_message::Kind::Start(start),
+                )));
+            }
+            reader.wants = None;
+            self.out.push_back(Mail::Net(NetAction::Send(link, Channel::Bulk, snapshot.message)));
+        }
+        let from = reader.next_tick.and_then(|tick| history.position(tick));
+        let news = from.is_some() && reader.next_tick != history.sealed;
+        if news || even_if_empty || now >= reader.written_at + HEARTBEAT {
+            let (joined, interval) =
+                (reader.client.is_some(), self.audience.interval(source.rules.flush));
+            let from = from.inspect(|_| reader.next_tick = history.sealed).unwrap_or(history.len());
+            let encode = || history.encode(from, joined, interval);
+            let message = self.encoded.entry((from, joined)).or_insert_with(encode).clone();
+            reader.written_at = now;
+            self.out.push_back(Mail::Net(NetAction::Send(link, Channel::Stream, message)));
+        }
+    }
+
+    /// The time that one watcher's turn takes of the interval.
+    fn turn_length(&self) -> Option<Duration> {
+        let interval = self.audience.interval(self.source.as_ref()?.rules.flush);
+        interval.checked_div(self.watchers.len() as u32)
+    }
+
+    fn give_turns(&mut self, now: Moment) {
+        let Some(turn) =
+            self.turn_length().filter(|&turn| now >= self.paced_until + turn.max(SLICE))
+        else {
+            return;
+        };
+        self.paced_until = self.paced_until.max(now.saturating_sub(CATCH_UP + turn));
+        while self.paced_until + turn <= now {
+            self.paced_until += turn;
+            let later = self.watchers.range((Bound::Excluded(self.cursor), Bound::Unbounded));
+            self.cursor = *later.chain(&self.watchers).next().expect("a turn has a watcher").0;
+            self.write(now, self.cursor, false);
+        }
+    }
+}
+
+impl Part for Fanout {
+    type In = FanoutMail;
+    type Out = Mail;
+
+    fn handle(&mut self, now: Moment, mail: FanoutMail) {
+        match mail {
+            FanoutMail::Opened(link, client, watch) => self.open(now, link, client, watch),
+            FanoutMail::Net(link, event) => self.handle_link(now, link, event),
+            FanoutMail::Voices(link, client, voices) => {
+                self.desk.hear_client(now, link, client, voices)
+            }
+            FanoutMail::Gone(link) => self.desk.forget(link),
+            FanoutMail::Source(source) => self.take_source(now, source),
+            FanoutMail::Batch(batch) => self.history.add_batch(batch),
+            FanoutMail::Snapshot(snapshot) => self.history.add_snapshot(snapshot),
+            FanoutMail::Receipts(receipts) => {
+                self.out.extend(self.desk.answer(receipts).map(Mail::Net))
+            }
+        }
+        self.handle_timeout(now);
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        let news = self.source.as_ref().is_some_and(|source| self.history.release(now, source));
+        if news || now >= self.heartbeat_at {
+            self.encoded.clear();
+            self.heartbeat_at = now + HEARTBEAT;
+            self.relays
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|l| self.write(now, l, false));
+        }
+        self.give_turns(now);
+        self.out.extend(self.desk.poll(now).into_iter().map(Mail::Voices));
+        let repairs_at = self.repairs.deadline(self.history.checkpoint.unwrap_or(0));
+        if let Some(snapshot) =
+            repairs_at.filter(|&at| at <= now).and_then(|_| self.history.snapshot())
+        {
+            self.out.extend(self.repairs.serve(now, &snapshot).into_iter().map(Mail::Net));
+        }
+    }
+
+    /// A repair that is held back needs no timer: its watcher's turns come often enough.
+    fn poll_timeout(&self) -> Option<Moment> {
+        earliest([
+            self.turn_length().map(|turn| self.paced_until + turn.max(SLICE)),
+            self.source.as_ref().and_then(|source| self.history.deadline(source)),
+            (!self.relays.is_empty()).then_some(self.heartbeat_at),
+            self.desk.send_at,
+        ])
+    }
+
+    fn poll_output(&mut self) -> Option<Mail> {
+        self.out.pop_front()
+    }
+}
+
+impl Drop for Fanout {
+    fn drop(&mut self) {
+        self.audience.release(self.watchers.len());
+    }
+}

@@ -1,0 +1,164 @@
+//! The batches and the snapshot that a relay can serve, and those that its delay still holds back.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+use hushnet_proto::{Batch, Fact, Feed, ServerMessage, server_message};
+use prost::Message;
+
+use super::Source;
+use crate::{Moment, codec::Snapshot};
+
+/// How far back a watcher can resume. One that is further behind skips to the snapshot.
+const RESUMABLE: Duration = Duration::from_secs(15);
+/// How far back batches are kept for the sake of an old snapshot.
+const LONGEST: Duration = Duration::from_secs(120);
+
+/// Where an area's newest snapshot is kept. A shelf that many areas share may lose it, and
+/// newcomers then wait for the next.
+pub trait Shelf: Send + 'static {
+    /// Replaces the snapshot.
+    fn put(&mut self, snapshot: Snapshot);
+    /// The snapshot.
+    fn get(&self) -> Option<Snapshot>;
+}
+
+impl Shelf for Option<Snapshot> {
+    fn put(&mut self, snapshot: Snapshot) {
+        *self = Some(snapshot);
+    }
+
+    fn get(&self) -> Option<Snapshot> {
+        self.clone()
+    }
+}
+
+pub(super) struct History {
+    delay: Duration,
+    held_batches: VecDeque<Batch>,
+    held_snapshots: VecDeque<Snapshot>,
+    batches: VecDeque<Batch>,
+    /// The end of the last batch that is out.
+    pub sealed: Option<u64>,
+    /// The tick of the shelf's snapshot.
+    pub checkpoint: Option<u64>,
+    shelf: Box<dyn Shelf>,
+}
+
+fn end_of(batch: &Batch) -> u64 {
+    batch.first_tick.saturating_add(batch.ticks.into())
+}
+
+impl History {
+    pub fn new(delay: Duration, shelf: Box<dyn Shelf>) -> Self {
+        Self {
+            delay,
+            held_batches: VecDeque::new(),
+            held_snapshots: VecDeque::new(),
+            batches: VecDeque::new(),
+            sealed: None,
+            checkpoint: None,
+            shelf,
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.held_batches.clear();
+        self.held_snapshots.clear();
+        self.batches.clear();
+        (self.sealed, self.checkpoint) = (None, None);
+    }
+
+    pub fn add_batch(&mut self, batch: Batch) {
+        self.held_batches.push_back(batch);
+    }
+
+    pub fn add_snapshot(&mut self, snapshot: Snapshot) {
+        self.held_snapshots.push_back(snapshot);
+    }
+
+    /// When the state before a tick may be shown. The first state gives nothing away.
+    fn due(&self, tick: u64, source: &Source) -> Moment {
+        if self.delay.is_zero() || tick <= source.rules.first_tick {
+            return Moment::ZERO;
+        }
+        source.clock.moment_of(source.rules.time_of(tick) + self.delay.as_micros() as i64)
+    }
+
+    pub fn deadline(&self, source: &Source) -> Option<Moment> {
+        let ticks =
+            [self.held_batches.front().map(end_of), self.held_snapshots.front().map(|s| s.tick)];
+        ticks.into_iter().flatten().min().map(|tick| self.due(tick, source))
+    }
+
+    /// Lets out what is due, and returns whether there was any.
+    pub fn release(&mut self, now: Moment, source: &Source) -> bool {
+        if self.deadline(source).is_none_or(|due| due > now) {
+            return false;
+        }
+        while self.held_batches.front().is_some_and(|b| self.due(end_of(b), source) <= now) {
+            let batch = self.held_batches.pop_front().expect("one is due");
+            if self.sealed.replace(end_of(&batch)) != Some(batch.first_tick) {
+                self.batches.clear();
+            }
+            self.batches.push_back(batch);
+        }
+        while self.held_snapshots.front().is_some_and(|s| self.due(s.tick, source) <= now) {
+            let snapshot = self.held_snapshots.pop_front().expect("one is due");
+            self.checkpoint = Some(snapshot.tick);
+            self.sealed.get_or_insert(snapshot.tick);
+            self.shelf.put(snapshot);
+        }
+        let back = |time| self.sealed.unwrap_or(0).saturating_sub(source.rules.ticks_in(time));
+        let kept = self.checkpoint.unwrap_or(0).clamp(back(LONGEST), back(RESUMABLE));
+        while self.batches.pop_front_if(|batch| batch.first_tick < kept).is_some() {}
+        true
+    }
+
+    /// The index of the batch that begins at a tick, if the feed can go on from there.
+    pub fn position(&self, tick: u64) -> Option<usize> {
+        let found = self.batches.binary_search_by_key(&tick, |batch| batch.first_tick);
+        found.ok().or((Some(tick) == self.sealed).then_some(self.batches.len()))
+    }
+
+    /// The index after the last batch.
+    pub fn len(&self) -> usize {
+        self.batches.len()
+    }
+
+    /// Whether a watcher has come from a relay that is a little ahead of this one.
+    pub fn is_just_ahead(&self, tick: u64, source: &Source) -> bool {
+        let lead = source.rules.ticks_in(Duration::from_secs(2));
+        self.sealed.is_none_or(|sealed| (sealed + 1..=sealed + lead).contains(&tick))
+    }
+
+    /// The snapshot, if the batches go on from it.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        self.position(self.checkpoint?)?;
+        self.shelf.get()
+    }
+
+    /// The message with all batches from an index on. A relay must get them as they are, because
+    /// its watchers resume at their borders. For others they are joined.
+    pub fn encode(&self, from: usize, joined: bool, interval: Duration) -> Bytes {
+        let mut batches = Vec::<Batch>::new();
+        for batch in self.batches.range(from..) {
+            match batches.last_mut().filter(|last| joined && last.hash.is_none()) {
+                Some(last) => {
+                    let offset = u64::from(last.ticks);
+                    let moved = |fact: &Fact| Fact { tick: fact.tick + offset, ..fact.clone() };
+                    last.facts.extend(batch.facts.iter().map(moved));
+                    (last.ticks, last.hash) = (last.ticks + batch.ticks, batch.hash);
+                }
+                None => batches.push(batch.clone()),
+            }
+        }
+        let feed = Feed { batches, interval_ms: interval.as_millis() as u32 };
+        ServerMessage { kind: Some(server_message::Kind::Feed(feed)) }.encode_to_vec().into()
+    }
+
+    pub fn footprint(&self) -> usize {
+        let batches = self.batches.iter().chain(&self.held_batches);
+        batches.map(|batch| 1 + batch.facts.len()).sum::<usize>() + self.held_snapshots.len()
+    }
+}

@@ -1,0 +1,109 @@
+//! Fan-out of an area's feed. Nothing here runs a game, or decodes one's facts.
+//!
+//! ```text
+//! a host's Sequencer, or an Uplink -> Fanout <-> watchers and further relays
+//! ```
+
+mod desk;
+mod fanout;
+mod history;
+mod uplink;
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+pub use fanout::{Fanout, FanoutCounts, FanoutMail};
+pub use history::Shelf;
+use hushnet_proto::{Welcome, server_message};
+pub use uplink::{Uplink, UplinkMail};
+
+use crate::{InvalidSetting, Moment, Rules, host::HostClock, limits};
+
+/// How long a watcher for whom there is no room stays away. Its jitter up to doubles this.
+pub(crate) const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
+
+/// What a client is told of the area behind a link.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub(crate) rules: Rules,
+    pub(crate) clock: HostClock,
+    pub(crate) birth: u64,
+    pub(crate) epoch: u64,
+    pub(crate) host: String,
+}
+
+impl Source {
+    pub(crate) fn welcome(&self, now: Moment) -> server_message::Kind {
+        server_message::Kind::Welcome(Welcome {
+            rules: Some(self.rules.into()),
+            clock: self.clock.read(now),
+            birth: self.birth,
+            epoch: self.epoch,
+            host: self.host.clone(),
+        })
+    }
+}
+
+/// How a node serves watchers, over all its areas.
+#[derive(Clone, Copy, Debug)]
+pub struct RelaySettings {
+    /// How many it takes.
+    pub watchers: usize,
+    /// The writes per second above which the flush interval stretches. The default costs about
+    /// half of a core.
+    pub writes_per_second: usize,
+    /// How far behind the game the feed is kept.
+    pub broadcast_delay: Duration,
+}
+
+impl Default for RelaySettings {
+    fn default() -> Self {
+        Self { watchers: 50_000, writes_per_second: 10_000, broadcast_delay: Duration::ZERO }
+    }
+}
+
+impl RelaySettings {
+    /// Checks every setting's range.
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        InvalidSetting::check("the number of watchers", self.watchers, 0..=1 << 20)?;
+        InvalidSetting::check("the writes per second", self.writes_per_second, 1..=1 << 24)?;
+        let delays = Duration::ZERO..=Duration::from_secs(300);
+        InvalidSetting::check("the broadcast delay", self.broadcast_delay, delays)
+    }
+}
+
+/// All watchers of a node. Its areas share the room and the writes.
+#[derive(Debug, Default)]
+pub struct Audience {
+    settings: RelaySettings,
+    watchers: AtomicUsize,
+}
+
+impl Audience {
+    /// An empty audience.
+    pub fn new(settings: RelaySettings) -> Self {
+        Self { settings, watchers: AtomicUsize::new(0) }
+    }
+
+    /// How many watch now, and how many may.
+    pub fn load(&self) -> (usize, usize) {
+        (self.watchers.load(Relaxed), self.settings.watchers)
+    }
+
+    /// The time between two writes to a watcher, at this load.
+    pub fn interval(&self, shortest: Duration) -> Duration {
+        let micros = self.load().0 as u64 * 1_000_000 / self.settings.writes_per_second as u64;
+        Duration::from_micros(micros).min(limits::LONGEST_FLUSH).max(shortest)
+    }
+
+    fn admit(&self) -> bool {
+        let one_more = |count: usize| (count < self.settings.watchers).then_some(count + 1);
+        self.watchers.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+    }
+
+    fn release(&self, count: usize) {
+        self.watchers.fetch_sub(count, Relaxed);
+    }
+}

@@ -1,0 +1,183 @@
+//! A relay's one subscription to an area, however many watch it.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use hushnet_proto::{
+    self as proto, Mismatch, ServerMessage, Voices, Watch, client_message, hello::Purpose,
+    server_message::Kind,
+};
+use hushnet_sim::AreaId;
+use prost::Message;
+
+use super::{FanoutMail, Source};
+use crate::{
+    Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
+    admission::hello,
+    codec::Snapshot,
+    dial::{FIRST_DIAL, Tether},
+    host::{HostClock, Mail},
+    limits,
+};
+
+/// Mail for [`Uplink`].
+#[derive(Debug)]
+pub enum UplinkMail {
+    /// The dial has succeeded.
+    Dialled(LinkId),
+    /// Something happened on the link, or the dial failed.
+    Net(LinkId, NetEvent),
+    /// Voices for the host. They are dropped while the link is down, and voters repeat theirs.
+    Voices(Voices),
+}
+
+/// Keeps the feed coming, and fetches each checkpoint's snapshot once.
+pub struct Uplink {
+    game: String,
+    area: AreaId,
+    /// The address that is dialled when no redirect says otherwise.
+    entry: String,
+    tether: Tether,
+    last_id: u64,
+    resume: Watch,
+    backlogged: bool,
+    /// The newest checkpoint in the feed, and the newest that was asked for or has come.
+    checkpoint: u64,
+    fetched: u64,
+    fetching: bool,
+    refusal: Option<Closure>,
+    out: VecDeque<Mail>,
+}
+
+impl Uplink {
+    /// A subscription that dials at once.
+    pub fn new(game: String, area: AreaId, entry: String, seed: u64) -> Self {
+        Self {
+            game,
+            area,
+            entry,
+            tether: Tether::new(seed),
+            last_id: FIRST_DIAL,
+            resume: Watch::default(),
+            backlogged: false,
+            checkpoint: 0,
+            fetched: 0,
+            fetching: false,
+            refusal: None,
+            out: VecDeque::new(),
+        }
+    }
+
+    /// Why the host will never serve this, if it has said so. Watchers are told the same.
+    pub fn refusal(&self) -> Option<&Closure> {
+        self.refusal.as_ref()
+    }
+
+    fn tell(&mut self, mail: FanoutMail) {
+        self.out.push_back(Mail::Relay(mail));
+    }
+
+    fn receive(&mut self, now: Moment, channel: Channel, message: Bytes) -> Result<(), Closure> {
+        let in_range = |tick: u64| {
+            (tick < limits::TICKS).then_some(tick).ok_or(Closure::refused("a tick is out of range"))
+        };
+        if channel == Channel::Bulk {
+            let snapshot = proto::Snapshot::decode(message.clone()).map_err(Closure::refused)?;
+            (self.fetched, self.fetching) = (in_range(snapshot.tick)?, false);
+            self.tell(FanoutMail::Snapshot(Snapshot {
+                tick: snapshot.tick,
+                hash: snapshot.hash,
+                message,
+            }));
+            return Ok(());
+        }
+        self.tether.heard = now;
+        match ServerMessage::decode(message).map_err(Closure::refused)?.kind {
+            Some(Kind::Welcome(welcome)) => {
+                self.tether.redial.note_served();
+                let rules =
+                    Rules::try_from(welcome.rules.unwrap_or_default()).map_err(Closure::refused)?;
+                // It runs late by the welcome's way here, which only lengthens a broadcast delay.
+                let clock = HostClock::reading(welcome.clock, now);
+                let upstream =
+                    || self.tether.redial.address().unwrap_or_else(|| self.entry.clone());
+                let host = if welcome.host.is_empty() { upstream() } else { welcome.host };
+                if self.resume.birth != welcome.birth {
+                    self.resume = Watch { resume_tick: None, birth: welcome.birth };
+                    (self.checkpoint, self.fetched) = (0, 0);
+                }
+                let (birth, epoch) = (welcome.birth, welcome.epoch);
+                self.tell(FanoutMail::Source(Source { rules, clock, birth, epoch, host }));
+            }
+            Some(Kind::Start(start)) => self.checkpoint = in_range(start.checkpoint)?,
+            Some(Kind::Feed(feed)) => {
+                for batch in feed.batches {
+                    let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
+                    self.checkpoint = batch.hash.map_or(self.checkpoint, |_| end);
+                    self.resume.resume_tick = Some(end);
+                    self.tell(FanoutMail::Batch(batch));
+                }
+            }
+            Some(Kind::Receipts(all)) => self.tell(FanoutMail::Receipts(all.receipts)),
+            _ => return Err(Closure::refused("a message does not belong on its link")),
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, kind: client_message::Kind) {
+        self.out.extend(
+            self.tether.open_link().map(|link| Mail::Net(NetAction::to_server(link, kind))),
+        );
+    }
+}
+
+impl Part for Uplink {
+    type In = UplinkMail;
+    type Out = Mail;
+
+    fn handle(&mut self, now: Moment, mail: UplinkMail) {
+        match mail {
+            UplinkMail::Voices(_) if self.backlogged => {}
+            UplinkMail::Voices(voices) => self.send(client_message::Kind::Voices(voices)),
+            UplinkMail::Dialled(link) | UplinkMail::Net(link, _)
+                if Some(link) != self.tether.link => {}
+            UplinkMail::Dialled(link) => {
+                (self.tether.opened, self.fetching, self.backlogged) = (Some(now), false, false);
+                let hello = hello(link, &self.game, &self.area, Purpose::Relay(self.resume));
+                self.out.push_back(Mail::Net(hello));
+            }
+            UplinkMail::Net(link, NetEvent::Received(channel, message)) => {
+                if let Err(closure) = self.receive(now, channel, message) {
+                    self.tether.lose(now, &closure);
+                    self.out.push_back(Mail::Net(NetAction::Close(link, closure)));
+                } else if !self.fetching && self.fetched < self.checkpoint {
+                    self.fetching = true;
+                    self.send(client_message::Kind::Mismatch(Mismatch {
+                        tick: self.checkpoint,
+                        hash: 0,
+                    }));
+                }
+            }
+            UplinkMail::Net(_, NetEvent::Backlogged(backlogged)) => self.backlogged = backlogged,
+            UplinkMail::Net(_, NetEvent::Closed(closure)) => {
+                self.tether.lose(now, &closure);
+                self.refusal = closure.is_fatal().then_some(closure);
+            }
+        }
+        self.handle_timeout(now);
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        if self.refusal.is_none() {
+            self.out.extend(self.tether.tend(now, &mut self.last_id).map(Mail::from));
+        }
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        self.refusal.is_none().then(|| self.tether.deadline())
+    }
+
+    fn poll_output(&mut self) -> Option<Mail> {
+        self.out.pop_front()
+    }
+}
