@@ -2,47 +2,81 @@
 
 use std::{
     env, fs,
-    io::Read,
-    path::Path,
+    io::{BufRead, BufReader, Read},
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::LazyLock,
-    thread,
-    time::Duration,
+    sync::OnceLock,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// Whether the binary could be built. That is tried when it is first needed.
-static BUILT: LazyLock<bool> = LazyLock::new(|| {
-    let build = Command::new(env!("CARGO")).args(["build", "--release", "--quiet"]).status();
-    build.is_ok_and(|status| status.success())
-});
+/// The binary, unless it could not be built.
+static BINARY: OnceLock<Option<PathBuf>> = OnceLock::new();
 
-/// A `hushnet` process. Dropping it kills it.
+/// Runs this binary from now on, instead of building the release one.
+pub fn use_binary(path: &str) {
+    BINARY.get_or_init(|| Some(path.into()));
+}
+
+fn build() -> Option<PathBuf> {
+    let status =
+        Command::new(env!("CARGO")).args(["build", "--release", "--quiet"]).status().ok()?;
+    let name = format!("hushnet{}", env::consts::EXE_SUFFIX);
+    Some(env::current_exe().ok()?.with_file_name(name)).filter(|_| status.success())
+}
+
+/// A `hushnet` process. Dropping it kills it, as `kill -9` does.
 pub struct Process(Child);
 
 impl Process {
+    /// Starts it with arguments that are separated by spaces.
     pub fn start(arguments: &str) -> Result<Self> {
-        ensure!(*BUILT, "the build failed");
-        let binary =
-            env::current_exe()?.with_file_name(format!("hushnet{}", env::consts::EXE_SUFFIX));
-        let mut command = Command::new(binary);
-        command.args(arguments.split_whitespace()).env("RUST_LOG", "hushnet=warn");
-        Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?))
+        Self::spawn(arguments, Stdio::inherit())
     }
 
-    /// Starts a server on a free port, and returns its URL.
-    pub fn serve(data: &Path, arguments: &str) -> Result<(Self, String)> {
-        let data_flag = format!("--data {}", data.display());
-        let server = Self::start(&format!("serve --listen 127.0.0.1:0 {data_flag} {arguments}"))?;
-        for _ in 0..1000 {
-            if let Ok(url) = fs::read_to_string(data.join("url")) {
-                return Ok((server, url.trim().to_owned()));
-            }
-            thread::sleep(Duration::from_millis(10));
-        }
-        bail!("the server wrote no URL")
+    fn spawn(arguments: &str, errors: Stdio) -> Result<Self> {
+        let mut command =
+            Command::new(BINARY.get_or_init(build).as_ref().context("the build failed")?);
+        command.args(arguments.split_whitespace()).env("RUST_LOG", "hushnet=error");
+        Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors).spawn()?))
+    }
+
+    /// Starts a command that listens, on a free port, and returns its URL.
+    pub fn listen(command: &str, data: &Path, arguments: &str) -> Result<(Self, String)> {
+        let call = format!("{command} --listen 127.0.0.1:0 --data {} {arguments}", data.display());
+        let (mut server, mut url) = (Self::start(&call)?, String::new());
+        BufReader::new(server.0.stdout.as_mut().context("the output is piped")?)
+            .read_line(&mut url)?;
+        ensure!(!url.is_empty(), "{command} printed no URL");
+        Ok((server, url.trim().to_owned()))
+    }
+
+    /// Starts `loadtest`, and returns once all its clients have joined.
+    pub fn load(url: &str, arguments: &str) -> Result<Self> {
+        let (mut tester, mut line) = (
+            Self::spawn(&format!("loadtest {url} --json {arguments}"), Stdio::piped())?,
+            String::new(),
+        );
+        BufReader::new(tester.0.stderr.as_mut().context("errors are piped")?)
+            .read_line(&mut line)?;
+        ensure!(line.contains("holding"), "the load test did not hold: {line}");
+        Ok(tester)
+    }
+
+    /// Its CPU time in seconds, and its resident memory in KiB. It needs Linux.
+    pub fn usage(&self) -> Result<(f64, f64)> {
+        let read = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", self.0.id()));
+        let number = |text: &str, at: usize| text.split_whitespace().nth(at)?.parse::<f64>().ok();
+        let (stat, status) = (read("stat")?, read("status")?);
+        let ticks = number(&stat, 13).zip(number(&stat, 14)).map(|(user, system)| user + system);
+        let resident = status.lines().find_map(|line| number(line.strip_prefix("VmRSS:")?, 0));
+        ticks.map(|ticks| ticks / 100.0).zip(resident).context("/proc has another format")
+    }
+
+    /// Waits for its JSON, whether or not its own checks pass.
+    pub fn json_anyway(mut self) -> Result<Value> {
+        Ok(serde_json::from_reader(self.0.stdout.take().context("the output is piped")?)?)
     }
 
     /// Waits for a clean exit, and returns the output.
@@ -54,6 +88,7 @@ impl Process {
         Ok(text)
     }
 
+    /// Waits for a clean exit, and returns the JSON.
     pub fn json(self) -> Result<Value> {
         Ok(serde_json::from_str(&self.text()?)?)
     }

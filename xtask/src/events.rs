@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::binary::{Process, figure};
+use xtask::{
+    binary::{Process, figure},
+    cluster::{Chain, Town, TownSize},
+};
 
 pub fn demo() -> Result<String> {
     let report = Process::start("demo --players 4 --watchers 1000 --seconds 20 --json")?.json()?;
@@ -23,7 +26,7 @@ pub fn demo() -> Result<String> {
 /// Two processes play for ten minutes, and then a third starts to watch.
 pub fn late_watcher() -> Result<String> {
     let data = tempfile::tempdir()?;
-    let (_server, url) = Process::serve(data.path(), "")?;
+    let (_server, url) = Process::listen("serve", data.path(), "")?;
     let started = Instant::now();
     let play = || Process::start(&format!("play {url} --bot --seconds 610 --json"));
     let players = [play()?, play()?];
@@ -42,4 +45,42 @@ pub fn late_watcher() -> Result<String> {
         figures += &format!("; a {name} verified {verified} hashes");
     }
     Ok(figures)
+}
+
+/// What the host sends in all must not depend on the audience behind its relays.
+pub fn chain() -> Result<String> {
+    let (few, many) = (
+        Chain::start()?.host_bytes_per_second(100, 30)?,
+        Chain::start()?.host_bytes_per_second(10_000, 30)?,
+    );
+    let change = (many / few - 1.0) * 100.0;
+    let figures = format!("{few:.0} B/s for 100 watchers, {many:.0} B/s for 10,000: {change:+.1}%");
+    ensure!(change.abs() <= 5.0, "{figures}");
+    Ok(figures)
+}
+
+/// A watcher on a relay steps in, with 100 ms between it and every server.
+pub fn step_in() -> Result<String> {
+    let chain = Chain::start()?;
+    let call = format!(
+        "loadtest {} --players 4 --watchers 100 --step-in 8 --rtt 100ms --seconds 30 --json",
+        chain.url
+    );
+    let report = Process::start(&call)?.json()?;
+    let slowest = figure(&report, "step_in_ms/p99")?;
+    ensure!((100.0..=400.0).contains(&slowest), "{report}");
+    Ok(format!("{} ms at a round trip of 100 ms", report["step_in_ms"]))
+}
+
+pub fn plaza() -> Result<String> {
+    let town = Town::start()?;
+    let (quiet, busy) = town.traffic_of_a_far_watcher(200, 10)?;
+    let change = (busy / quiet - 1.0) * 100.0;
+    ensure!(change.abs() <= 2.0, "a far watcher got {quiet} B/s, and then {busy} B/s");
+    let (report, audit) =
+        town.walk(TownSize { areas: 100, players: 200, watchers: 5000, seconds: 60 }, "")?;
+    ensure!(report["players_playing"] == 200 && audit.entities >= 100_000, "{audit:?}: {report}");
+    Ok(format!(
+        "a far watcher got {quiet} B/s, and {busy} B/s with 200 players elsewhere; {audit:?}: {report}"
+    ))
 }

@@ -1,7 +1,7 @@
 //! `cargo xtask accept`: the full sizes, sweeps and deadlines, on the release build.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
-mod binary;
+mod capacity;
 mod events;
 mod simulations;
 
@@ -17,6 +17,13 @@ const CHECKS: &[(&str, Check)] = &[
     ("savings", simulations::savings),
     ("memory", simulations::memory),
     ("demo", events::demo),
+    ("ten-thousand", capacity::ten_thousand),
+    ("votes", capacity::votes),
+    ("fifty-thousand", capacity::fifty_thousand),
+    ("chain", events::chain),
+    ("plaza", events::plaza),
+    ("step-in", events::step_in),
+    ("kills", || xtask::restarts::kill_and_resume(20)),
     ("sweep", simulations::sweep),
     ("late-watcher", events::late_watcher),
 ];

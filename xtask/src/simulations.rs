@@ -12,13 +12,10 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use hushnet_arcade::{Pad, Yard};
 use hushnet_sim::FactKind;
-use hushnet_simnet::{
-    Conditions, Report, Scenario, Simulation,
-    generated::{self, Generated},
-};
+use hushnet_simnet::{Conditions, Report, Scenario, Simulation, generated::Generated};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-use crate::binary::{Process, figure};
+use xtask::binary::{Process, figure};
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -92,10 +89,10 @@ pub fn memory() -> Result<String> {
 
 /// The seed picks the game too. Players end up holding something, so that a lost intent shows.
 pub fn run_seed(seed: u64) -> Result<Report> {
-    let (scenario, rest) = (Scenario::random(seed), generated::Pad { axis: 77, buttons: 5 });
+    let scenario = Scenario::random(seed);
     Ok(match seed % 3 {
-        0 => Simulation::<Generated<false>>::new(scenario)?.finish(rest)?,
-        1 => Simulation::<Generated<true>>::new(scenario)?.finish(rest)?,
+        0 => Generated::<false>::simulate(scenario)?.0,
+        1 => Generated::<true>::simulate(scenario)?.0,
         _ => Simulation::<Yard>::new(scenario)?.finish(Pad { stick: 100, jump: true })?,
     })
 }

@@ -11,7 +11,7 @@ use rustls::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, verify_tls13_signature},
+    crypto::{CryptoProvider, ring::kx_group, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::danger::{ClientCertVerified, ClientCertVerifier},
     version::TLS13,
@@ -22,8 +22,11 @@ use crate::{Fingerprint, Identity};
 const ALPN: &[u8] = b"hushnet";
 
 #[allow(deprecated, reason = "a post-quantum hello takes two packets, and ring has none")]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    // The default starts with P-384, which triples the cost of a handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
+});
 
 /// Trusts one server key, and remembers another if it meets one.
 #[derive(Debug)]

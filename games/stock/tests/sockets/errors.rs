@@ -5,7 +5,7 @@ use std::{fs, net::UdpSocket};
 use crate::process::{serve, start};
 
 #[track_caller]
-fn assert_fails(arguments: &str, code: i32, words: &str) {
+pub fn assert_fails(arguments: &str, code: i32, words: &str) {
     let output = start(arguments).output();
     let text = String::from_utf8(output.stderr).unwrap();
     assert_eq!((output.status.code(), text.lines().count()), (Some(code), 1), "{text}");
@@ -32,7 +32,11 @@ fn a_wrong_call_exits_2() {
         ("simulate --loss 5", "like 5%"),
         ("simulate --fault melt:p0@1s", "no fault"),
         ("simulate --fault cut:p9@1s", "p9"),
-        ("simulate --fault crash:host@1s+1s", "restarts the host"),
+        ("directory --listen 127.0.0.1:0", "--data or --key"),
+        ("relay --upstream 127.0.0.1:1", "--key"),
+        ("area --key k --directory 127.0.0.1:1 --shard 2/2", "like 0/2"),
+        ("serve --listen 127.0.0.1:0 --broadcast-delay 1h", "broadcast delay"),
+        (&format!("loadtest {} --watchers 5 --voters 6", url_with("a", "127.0.0.1:1")), "--voters"),
     ] {
         assert_fails(arguments, 2, words);
     }

@@ -165,8 +165,12 @@ fn a_shutdown_is_announced() {
 fn a_link_that_starts_with_rubbish_is_told_why_it_is_closed() {
     let server = Server::<Tally>::builder().start().unwrap();
     for (size, words) in [(10, "must start with a hello"), (100_000, "over the 4096 allowed")] {
-        let dialer =
-            Dialer { url: server.url().clone(), socket: None, conditions: Conditions::default() };
+        let dialer = Dialer {
+            identity: Identity::generate(),
+            url: server.url().clone(),
+            socket: None,
+            conditions: Conditions::default(),
+        };
         let reason = Arc::new(Mutex::new(String::new()));
         let told = reason.clone();
         hushnet_actor::wait(async move {

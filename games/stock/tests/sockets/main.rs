@@ -3,10 +3,13 @@
 //! No test asserts a speed. Each waits for its outcome, and gives up only after [`PATIENCE`].
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "these tests do I/O")]
 
+mod areas;
+mod cluster;
 mod commands;
 mod errors;
 mod library;
 mod process;
+mod storage;
 
 use std::time::{Duration, Instant};
 

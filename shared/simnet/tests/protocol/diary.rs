@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 use hushnet_proto::{ClientMessage, Delta, Entry, client_message, entry};
-use hushnet_sim::{AreaId, FactOf, Game, PlayerId, Tick, Tools};
+use hushnet_sim::{AreaId, FactOf, Game, PlayerId, Poll, Tick, Tools};
 use hushnet_simnet::{Conditions, Report, Scenario, Simulation, Who};
 use hushnet_sync::{client::Status, codec::encode_fact};
 use prost::Message;
@@ -40,6 +40,8 @@ pub struct Diary {
     down: BTreeSet<PlayerId>,
     away: BTreeSet<PlayerId>,
     ballast: Bytes,
+    /// Polls 1 and 2 are open for the first minute.
+    polls_closed: bool,
 }
 
 impl Game for Diary {
@@ -54,8 +56,13 @@ impl Game for Diary {
         Some(Self { ballast: vec![7; size].into(), ..Self::default() })
     }
 
+    fn polls(&self) -> Vec<Poll> {
+        if self.polls_closed { Vec::new() } else { vec![Poll::new(1, 3), Poll::new(2, 3)] }
+    }
+
     fn tick(&mut self, cx: &mut Tick<'_, Self>) {
         let tick = cx.number();
+        self.polls_closed = tick >= 3600;
         let mut note = |player, note| self.notes.push((tick, player, note));
         let changed = |set: &mut BTreeSet<_>, player, now| {
             if now { set.insert(player) } else { set.remove(&player) }

@@ -8,7 +8,8 @@ use hushnet_sync::{
     Channel, LinkId, Moment, NetAction, NetEvent, Part,
     admission::ClientId,
     client::{Route, Status},
-    host::{AreaSettings, GateMail, Mail, Parts},
+    host::{AreaSettings, GateMail, Mail, Parts, Saved},
+    relay::Fanout,
 };
 
 use crate::diary::{Note::*, *};
@@ -67,7 +68,12 @@ fn mangled_messages_never_panic_the_host() {
 fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
     let settings = AreaSettings::default();
     let world = settings.first_world::<Diary>(&AreaId::default()).unwrap();
-    let mut gate = Parts::new(Moment::ZERO, &settings, world).unwrap().gate;
+    let (saved, relay) =
+        (Saved::new(settings.rules, &world).unwrap(), Fanout::new(Default::default(), None));
+    let mut gate =
+        Parts::<Diary>::new(|| Moment::ZERO, &AreaId::default(), &settings, &saved, relay)
+            .unwrap()
+            .gate;
     let client = ClientId::from_key_hash(&[1; 32]);
     let mut handle = |mail| {
         gate.handle(Moment::ZERO, mail);

@@ -1,7 +1,10 @@
 //! The protocol on virtual time. Every test is seeded, and none reads a clock.
 
 mod arcade;
+mod audience;
+mod borders;
 mod corrections;
+mod crowd;
 mod diary;
 mod hosted;
 mod hostile;

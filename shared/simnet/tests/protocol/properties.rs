@@ -1,26 +1,25 @@
 //! The guarantees, over whole events with random faults.
 
 use hushnet_arcade::{Pad, Yard};
-use hushnet_sim::Tools;
 use hushnet_simnet::{
-    FaultKind, Report, Scenario, Simulation, Who,
-    generated::{self, Generated},
-    simulate,
+    FaultKind, Report, Scenario, Simulation, Who, generated::Generated, simulate,
 };
+use hushnet_sync::client::Error;
 
 use crate::diary::{Stage, UP, ms};
 
-/// Ends each run with all players holding `rest`, so that a lost intent cannot pass for hands off.
-fn sweep<G: Tools>(seeds: std::ops::Range<u64>, rest: &G::Input) -> Vec<Report> {
-    let run = |seed| {
+fn sweep(
+    seeds: std::ops::Range<u64>,
+    mut run: impl FnMut(Scenario) -> Result<Report, Error>,
+) -> Vec<Report> {
+    let judge = |seed| {
         let report =
-            Simulation::<G>::new(Scenario::random(seed)).and_then(|s| s.finish(rest.clone()));
-        let report = report.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            run(Scenario::random(seed)).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         assert_eq!(report.failures(), [""; 0], "seed {seed}");
         assert_eq!(report.bystander_stalled_ticks, 0, "seed {seed}");
         report
     };
-    seeds.map(run).collect()
+    seeds.map(judge).collect()
 }
 
 fn assert_eventful(reports: &[Report]) {
@@ -31,19 +30,37 @@ fn assert_eventful(reports: &[Report]) {
 }
 
 #[test]
-fn final_states_equal_a_plain_replay_and_no_intent_or_command_is_lost() {
-    let rest = generated::Pad { axis: 77, buttons: 5 };
-    assert_eventful(&sweep::<Generated<false>>(0..60, &rest));
+fn final_states_equal_a_plain_replay_and_no_intent_command_or_message_is_lost() {
+    let mut messages = 0;
+    assert_eventful(&sweep(0..60, |scenario| {
+        Generated::<false>::simulate(scenario).inspect(|run| messages += run.1).map(|run| run.0)
+    }));
+    assert!(messages > 500, "{messages}");
 }
 
 #[test]
 fn the_same_holds_with_a_games_own_prediction() {
-    assert_eventful(&sweep::<Generated<true>>(100..140, &generated::Pad { axis: -90, buttons: 0 }));
+    assert_eventful(&sweep(100..140, |scenario| Ok(Generated::<true>::simulate(scenario)?.0)));
 }
 
 #[test]
 fn the_same_holds_for_the_arcade_game() {
-    assert_eventful(&sweep::<Yard>(200..240, &Pad { stick: 100, jump: true }));
+    let rest = Pad { stick: 100, jump: true };
+    assert_eventful(&sweep(200..240, |scenario| Simulation::<Yard>::new(scenario)?.finish(rest)));
+}
+
+#[test]
+fn no_sealed_tick_changes_when_the_host_is_killed() {
+    sweep(300..320, |mut scenario| {
+        let kill = |number: u64| {
+            let start = 1000 + number * 3000 + scenario.seed * 37 % 2000;
+            format!("crash:host@{start}ms+{}ms", 1 + scenario.seed % 7 * 200).parse().unwrap()
+        };
+        scenario.faults = (0..3).map(kill).collect();
+        let (report, _) = Generated::<false>::simulate(scenario)?;
+        assert_eq!(report.recoveries, 0);
+        Ok(report)
+    });
 }
 
 #[test]

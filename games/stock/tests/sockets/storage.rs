@@ -1,0 +1,165 @@
+//! Journals.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use hushnet::{AreaId, Error, ErrorKind, Game, Peer, Server, Tick};
+use hushnet_arcade::Yard;
+use serde::{Deserialize, Serialize};
+
+use crate::{cluster::prepare, eventually};
+
+/// The game of the sample journal. It must never change.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Sum(u64);
+
+impl Game for Sum {
+    const ID: &'static str = "sum/1";
+    type Input = u8;
+    type Command = u8;
+    type Message = u8;
+    type Effect = ();
+
+    fn new(_: &AreaId) -> Option<Self> {
+        Some(Self(0))
+    }
+
+    fn polls(&self) -> Vec<hushnet::Poll> {
+        vec![hushnet::Poll::new(1, 2)]
+    }
+
+    fn tick(&mut self, cx: &mut Tick<'_, Self>) {
+        for issued in cx.commands() {
+            cx.send(&AreaId::default(), issued.command()).unwrap();
+        }
+        self.0 += cx.messages().map(|received| u64::from(received.into_message())).sum::<u64>();
+    }
+}
+
+/// A player joins, changes its input, sends 42 by way of a message, cheers once and votes for 1.
+const SAMPLE: &[u8] = include_bytes!("../samples/format-1.journal");
+
+fn plant(data: &Path, journal: &[u8]) -> PathBuf {
+    let path = data.join("areas/main/0000000000000.journal");
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, journal).unwrap();
+    path
+}
+
+fn resume<G: Game>(data: &Path) -> Result<Server<G>, Error> {
+    Server::builder().data(data).start()
+}
+
+fn sealed(data: &Path) -> u64 {
+    let journals = hushnet_store::read_area(data, &AreaId::default()).unwrap();
+    journals.last().unwrap().runs.last().map_or(0, |run| run.end)
+}
+
+#[test]
+fn the_sample_of_format_1_opens_whole() {
+    let data = tempfile::tempdir().unwrap();
+    plant(data.path(), SAMPLE);
+    let server = resume::<Sum>(data.path()).unwrap();
+    let frame = Peer::<Sum>::connect(server.url()).unwrap().frame(|_, _| None).unwrap();
+    assert!(frame.tick() >= 120);
+    assert_eq!(
+        (frame.state().0, frame.crowd().votes(1), frame.crowd().cheers(0)),
+        (42, &[0, 1][..], 1)
+    );
+}
+
+#[test]
+fn no_sealed_tick_changes_when_the_server_is_killed() {
+    let _data = prepare();
+    xtask::restarts::kill_and_resume(3).unwrap();
+}
+
+#[test]
+fn a_torn_tail_costs_only_its_own_record() {
+    let data = tempfile::tempdir().unwrap();
+    plant(data.path(), SAMPLE);
+    let whole = sealed(data.path());
+    for cut in 1..15 {
+        plant(data.path(), &SAMPLE[..SAMPLE.len() - cut]);
+        assert!((whole - 60..whole).contains(&sealed(data.path())), "cut by {cut}");
+    }
+    for torn in [SAMPLE[..SAMPLE.len() - 3].to_vec(), [SAMPLE, &[0; 700]].concat()] {
+        plant(data.path(), &torn);
+        let server = resume::<Sum>(data.path()).unwrap();
+        eventually(|| (sealed(data.path()) > whole).then_some(()));
+        assert!(
+            resume::<Sum>(data.path())
+                .err()
+                .unwrap()
+                .to_string()
+                .ends_with("another server is using it")
+        );
+        server.shutdown();
+        eventually(|| fs::File::open(data.path().join("lock")).unwrap().try_lock().ok());
+    }
+}
+
+#[test]
+fn damage_at_any_byte_is_found() {
+    let data = tempfile::tempdir().unwrap();
+    for at in 0..SAMPLE.len() {
+        let mut damaged = SAMPLE.to_vec();
+        damaged[at] ^= 0x55;
+        plant(data.path(), &damaged);
+        assert!(hushnet_store::read_area(data.path(), &AreaId::default()).is_err(), "byte {at}");
+    }
+}
+
+#[test]
+fn a_journal_that_cannot_be_used_is_named_and_left_as_it_is() {
+    let flipped = |at: usize| [&SAMPLE[..at], &[SAMPLE[at] ^ 2], &SAMPLE[at + 1..]].concat();
+    let by_sum: fn(&Path) -> Option<Error> = |data| resume::<Sum>(data).err();
+    for (journal, resume, words) in [
+        (flipped(500), by_sum, "0000000000000.journal: it is damaged at byte"),
+        (flipped(8), by_sum, "its format is 3, and this build reads 1"),
+        (SAMPLE.to_vec(), |data| resume::<Yard>(data).err(), "it is of sum/1"),
+    ] {
+        let data = tempfile::tempdir().unwrap();
+        let path = plant(data.path(), &journal);
+        let error = resume(data.path()).unwrap();
+        assert!(error.kind() == ErrorKind::Storage && error.to_string().contains(words), "{error}");
+        assert_eq!(fs::read(path).unwrap(), journal);
+    }
+}
+
+#[test]
+fn a_disk_that_takes_no_more_stops_the_area_and_loses_nothing() {
+    let data = tempfile::tempdir().unwrap();
+    // A limit on file sizes fails a write just as a full disk does.
+    let script = r#"trap '' XFSZ; ulimit -f 8; exec timeout 120 "$0" serve --bots 2 --listen 127.0.0.1:0 --data "$1""#;
+    let output = Command::new("sh")
+        .args(["-c", script, env!("CARGO_BIN_EXE_hushnet")])
+        .arg(data.path())
+        .output()
+        .unwrap();
+    let last_line = String::from_utf8_lossy(&output.stderr).lines().last().unwrap().to_owned();
+    assert!(
+        last_line.starts_with("error: ") && last_line.contains(".journal: File too large"),
+        "{last_line}"
+    );
+    let (before, server) = (sealed(data.path()), resume::<Yard>(data.path()).unwrap());
+    assert!(before > 0 && server.stats(&AreaId::default()).unwrap().sealed_tick >= before);
+}
+
+#[test]
+fn only_files_that_are_older_than_the_retention_are_pruned() {
+    for (retention, kept) in [(Duration::from_secs(3600), 2), (Duration::ZERO, 1)] {
+        let data = tempfile::tempdir().unwrap();
+        let old = plant(data.path(), SAMPLE);
+        fs::copy(&old, old.with_file_name("0000000003600.journal")).unwrap();
+        Server::<Sum>::builder().data(data.path()).retention(retention).start().unwrap().shutdown();
+        eventually(|| {
+            (!old.with_file_name("awake").exists() && old.exists() == (kept == 2)).then_some(())
+        });
+        assert_eq!(hushnet_store::read_area(data.path(), &AreaId::default()).unwrap().len(), kept);
+    }
+}

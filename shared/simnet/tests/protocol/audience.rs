@@ -1,0 +1,232 @@
+//! Watchers and relays.
+
+use std::sync::Arc;
+
+use hushnet_proto::{self as proto, Batch, ServerMessage, Watch, server_message::Kind};
+use hushnet_sim::AreaId;
+use hushnet_simnet::{Fault, FaultKind, Scenario, Who};
+use hushnet_sync::{
+    Channel, LinkId, Moment, NetAction, NetEvent, Part,
+    admission::ClientId,
+    client::Status,
+    codec::Snapshot,
+    host::{AreaSettings, Mail, Parts, Saved},
+    relay::{Audience, Fanout, FanoutMail, RelaySettings},
+};
+use prost::Message;
+
+use crate::diary::{Note::*, *};
+
+fn for_watchers(kind: FaultKind, numbers: std::ops::Range<usize>, millis: u64) -> Fault {
+    Fault { kind, who: numbers.map(Who::Watcher).collect(), start: ms(millis), length: None }
+}
+
+#[test]
+fn watchers_that_vanish_cost_the_players_nothing_and_are_forgotten() {
+    let faults = vec![for_watchers(FaultKind::Crash, 100..200, 20_000)];
+    let mut stage =
+        Stage::new(Scenario { watchers: 200, faults, length: ms(40_000), ..scenario(&[]) });
+    let before = stage.at(19_000).0.host().footprint();
+    for second in 20..40 {
+        assert!(stage.at(second * 1000).0.host().footprint() <= before + 5);
+    }
+    assert!(stage.0.host().footprint() <= before - 190);
+    stage.finish_cleanly();
+}
+
+#[test]
+fn a_watcher_reaches_the_game_in_whichever_order_it_its_relay_and_the_host_start() {
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        let joins = order
+            .iter()
+            .zip(["w0", "r0", "host"])
+            .map(|(at, who)| format!("join:{who}@{}s", at * 7));
+        let faults = joins.map(|fault| fault.parse().unwrap()).collect();
+        let mut stage =
+            Stage::new(Scenario { relays: 1, faults, length: ms(30_000), ..scenario(&[]) });
+        let sealed = stage.at(28_000).0.host().counts().sealed;
+        assert!(stage.0.client(W0).frame().unwrap().tick() + 30 > sealed, "{order:?}");
+        stage.finish_cleanly();
+    }
+}
+
+#[test]
+fn joining_takes_as_long_in_the_second_hour_and_a_stampede_encodes_nothing() {
+    let starts = [50_000, 3_650_000];
+    let joins = [0..40, 40..80]
+        .into_iter()
+        .zip(starts)
+        .map(|(who, at)| for_watchers(FaultKind::Join, who, at));
+    let faults = joins.chain([for_watchers(FaultKind::Crash, 0..40, 60_000)]).collect();
+    let base =
+        Scenario { players: 0, watchers: 80, faults, length: ms(3_700_000), ..scenario(&[]) };
+    let mut stage = Stage::new(base);
+    let times = [(0..40, starts[0]), (40..80, starts[1])].map(|(who, start)| {
+        stage.at(start);
+        while who
+            .clone()
+            .any(|number| stage.0.client(Who::Watcher(number)).session().timeline().is_none())
+        {
+            stage.pass(5);
+        }
+        stage.0.now() - ms(start)
+    });
+    assert!(times[0].abs_diff(times[1]) <= ms(5) && times[1] <= ms(130), "{times:?}");
+    assert_eq!(stage.0.host().snapshots_encoded(), stage.0.host().counts().sealed / 60);
+}
+
+#[test]
+fn a_hosts_bytes_do_not_grow_with_the_audience_behind_its_relays() {
+    let bytes = [2, 60].map(|watchers| {
+        Stage::new(Scenario { watchers, relays: 2, ..scenario(&[]) }).finish_cleanly().feed_bytes
+    });
+    assert!(bytes[0].abs_diff(bytes[1]) * 20 <= bytes[0], "{bytes:?}");
+}
+
+#[test]
+fn a_watcher_resumes_with_no_gap_after_its_link_or_its_relays_link_was_down() {
+    let mut stage =
+        Stage::new(Scenario { relays: 1, ..scenario(&["cut:w0@2s+4s", "cut:w0,r0@10s+5s"]) });
+    stage
+        .at(3000)
+        .hold(P0, DOWN)
+        .at(11_000)
+        .hold(P0, UP)
+        .at(25_000)
+        .assert_all_show_the_hosts_notes();
+    assert_eq!(stage.0.client(W0).session().stats().feed_gaps, 0);
+}
+
+#[test]
+fn a_first_intent_is_in_the_predicted_game_within_three_round_trips() {
+    let mut stage = Stage::new(Scenario { relays: 1, ..scenario(&[]) });
+    let me = stage.at(2000).hold(W0, DOWN).pass(3 * 60).id(W0);
+    assert_eq!(stage.status(W0), Status::Playing);
+    assert!(stage.0.client(W0).frame().unwrap().state().notes.iter().any(|&(_, who, note)| (
+        who, note
+    ) == (
+        me, Pressed
+    )));
+}
+
+#[test]
+fn the_flush_interval_stretches_with_the_load_and_a_full_server_keeps_those_it_has() {
+    let serving = RelaySettings { watchers: 30, writes_per_second: 20, ..RelaySettings::default() };
+    let mut stage = Stage::new(Scenario { watchers: 35, serving, ..scenario(&[]) });
+    let before = stage.at(5000).0.host().feed_bytes();
+    let mut watching = 0;
+    for who in (0..35).map(Who::Watcher) {
+        let session = stage.at(19_000).0.client(who).session();
+        match session.outage() {
+            Some(reason) => assert!(
+                reason.ends_with("no room for more watchers: try again in 10 s"),
+                "{reason}"
+            ),
+            None => watching += u32::from(session.stats().checkpoints_verified >= 16),
+        }
+    }
+    assert_eq!(watching, 30);
+    assert!(stage.0.host().feed_bytes() - before < 14 * 20 * 60, "more than 20 writes a second");
+}
+
+#[test]
+fn a_broadcast_delay_lifts_only_with_a_seat_and_returns_without_one() {
+    let serving = RelaySettings { broadcast_delay: ms(30_000), ..RelaySettings::default() };
+    let mut scenario = Scenario { serving, relays: 1, length: ms(70_000), ..scenario(&[]) };
+    scenario.settings.seats = 2;
+    let mut stage = Stage::new(scenario);
+    let behind = |stage: &mut Stage| {
+        stage.0.now().as_millis() as u64 * 60 / 1000
+            - stage.0.client(W0).session().timeline().unwrap().sealed()
+    };
+    assert!(
+        (1800..1830).contains(&behind(stage.at(40_000).hold(W0, DOWN).at(45_000))),
+        "it is only queued"
+    );
+    stage.0.client(P0).hold(0, None);
+    assert!(behind(stage.at(50_000)) < 30);
+    stage.0.client(W0).hold(0, None);
+    assert!((1800..1830).contains(&behind(stage.at(56_000))));
+}
+
+/// An area's relay, fed by hand: six ticks each 100 ms.
+struct Bench(Fanout);
+
+impl Bench {
+    fn new(serving: RelaySettings) -> Self {
+        let (settings, area) = (AreaSettings::default(), AreaId::default());
+        let saved =
+            Saved::new(settings.rules, &settings.first_world::<Diary>(&area).unwrap()).unwrap();
+        let relay = Fanout::new(Arc::new(Audience::new(serving)), None);
+        Self(Parts::<Diary>::new(|| Moment::ZERO, &area, &settings, &saved, relay).unwrap().relay)
+    }
+
+    /// Returns the newest tick in each message sent, and whether that is a snapshot.
+    fn step(&mut self, step: u64, mail: Option<FanoutMail>) -> Vec<(u64, bool)> {
+        let (now, tick) = (ms(step * 100 + 100), step * 6 + 6);
+        let hash = tick.is_multiple_of(60).then_some(0);
+        self.0.handle(
+            now,
+            FanoutMail::Batch(Batch { first_tick: tick - 6, ticks: 6, facts: vec![], hash }),
+        );
+        let message = proto::Snapshot { tick, ..Default::default() }.encode_to_vec().into();
+        let snapshot = hash.map(|hash| FanoutMail::Snapshot(Snapshot { tick, hash, message }));
+        snapshot.into_iter().chain(mail).for_each(|mail| self.0.handle(now, mail));
+        let newest = |mail| match mail {
+            Mail::Net(NetAction::Send(_, Channel::Bulk, bytes)) => {
+                (proto::Snapshot::decode(bytes).unwrap().tick, true)
+            }
+            Mail::Net(NetAction::Send(_, _, bytes)) => {
+                match ServerMessage::decode(bytes).unwrap().kind.unwrap() {
+                    Kind::Feed(feed) => (
+                        feed.batches.last().map_or(0, |b| b.first_tick + u64::from(b.ticks)),
+                        false,
+                    ),
+                    Kind::Start(start) => (start.checkpoint, false),
+                    _ => (0, false),
+                }
+            }
+            other => panic!("{other:?}"),
+        };
+        std::iter::from_fn(|| self.0.poll_output()).map(newest).collect()
+    }
+}
+
+fn joins(link: u64, resume_tick: Option<u64>) -> Option<FanoutMail> {
+    Some(FanoutMail::Opened(
+        LinkId(link),
+        Some(ClientId::from_key_hash(&[1; 32])),
+        Watch { resume_tick, birth: 0 },
+    ))
+}
+
+#[test]
+fn no_byte_to_a_watcher_describes_a_tick_inside_the_broadcast_delay() {
+    let mut bench =
+        Bench::new(RelaySettings { broadcast_delay: ms(30_000), ..RelaySettings::default() });
+    let (mut newest, mut snapshots) = (0, 0);
+    for step in 0..600 {
+        // Newcomers all along, some of whom claim to have the present already.
+        let newcomer = joins(step, (step % 20 == 0).then_some(step * 6)).filter(|_| step % 10 == 0);
+        for (tick, is_snapshot) in bench.step(step, newcomer) {
+            assert!(tick <= (step * 6 + 6).saturating_sub(1800), "tick {tick} at step {step}");
+            (newest, snapshots) =
+                (newest.max(tick), snapshots + u32::from(is_snapshot && tick > 0));
+        }
+    }
+    assert!(newest >= 1790 && snapshots >= 25, "{newest} {snapshots}");
+}
+
+#[test]
+fn a_watcher_that_never_reads_is_sent_nothing_and_later_skips_to_the_snapshot() {
+    let mut bench = Bench::new(RelaySettings::default());
+    let backlogged = |yes| Some(FanoutMail::Net(LinkId(1), NetEvent::Backlogged(yes)));
+    bench.step(0, joins(1, None));
+    bench.step(1, backlogged(true));
+    for step in 2..6000 {
+        assert_eq!(bench.step(step, None), []);
+        assert!(bench.0.footprint() <= 160);
+    }
+    bench.step(6000, backlogged(false));
+    assert!(bench.step(6001, None).contains(&(36_000, true)));
+}

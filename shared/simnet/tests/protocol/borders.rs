@@ -1,0 +1,90 @@
+//! Hand-overs, on two plaza areas that are stepped by hand.
+
+use hushnet_plaza::{Intent, Plaza};
+use hushnet_sim::{
+    Fact, FactKind, FactOf, Game, NOBODY, Parcel, PlayerId, PostFact, Record, Timeline, World,
+    player_id,
+};
+
+const ME: PlayerId = player_id(8);
+
+fn world(area: &str) -> World<Plaza> {
+    World::new(Plaza::new(&area.parse().unwrap()).unwrap(), 0, 60, 1)
+}
+
+fn walks(sequence: u64, x: i8) -> FactOf<Plaza> {
+    Fact { player: ME, kind: FactKind::Input { sequence, value: Intent::Walk(x, 0) } }
+}
+
+fn post(fact: PostFact) -> FactOf<Plaza> {
+    Fact { player: NOBODY, kind: FactKind::Post { order: 0, fact: fact.into() } }
+}
+
+fn step(world: &mut World<Plaza>, facts: &[FactOf<Plaza>]) -> bool {
+    world.step(facts, &mut Record::default()).unwrap();
+    world.game().avatars().contains_key(&ME)
+}
+
+/// A timeline whose avatar has just crossed to the right, in its prediction.
+fn crossing() -> Timeline<Plaza> {
+    let mut timeline = Timeline::new(world("x0y0"), 60, vec![]);
+    timeline.insert(0, Fact { player: ME, kind: FactKind::Join { name: String::new() } });
+    timeline.insert(0, walks(1, 1));
+    while timeline.present().post().outbox().is_empty() {
+        timeline.seal(timeline.head().saturating_sub(10));
+        timeline.advance(timeline.head() + 1).unwrap();
+    }
+    timeline
+}
+
+fn arrival(outbox_of: &World<Plaza>, source: &str, refused: bool) -> FactOf<Plaza> {
+    let parcel = Parcel { area: source.parse().unwrap(), ..outbox_of.post().outbox()[0].clone() };
+    post(PostFact::Arrived { parcel, birth: 0, refused })
+}
+
+#[test]
+fn a_player_who_crosses_during_a_rollback_exists_exactly_once() {
+    let mut timeline = crossing();
+    let (head, here) =
+        (timeline.head(), |world: &World<Plaza>| world.game().avatars().contains_key(&ME));
+    assert!(!here(timeline.present()) && timeline.final_state().post().outbox().is_empty());
+
+    // It had stopped short, and then walked on.
+    timeline.insert(head - 5, walks(2, 0));
+    timeline.advance(head + 3).unwrap();
+    assert!(here(timeline.present()) && timeline.present().post().outbox().is_empty());
+    timeline.insert(head - 3, walks(3, 1));
+    timeline.seal(head + 3);
+    timeline.advance(head + 3).unwrap();
+    let left = timeline.final_state();
+    assert_eq!(
+        (here(left), left.post().outbox().len(), left.post().outbox()[0].number),
+        (false, 1, 1)
+    );
+
+    let mut next = world("x1y0");
+    assert!(step(&mut next, &[arrival(left, "x0y0", false)]));
+    assert!(step(&mut next, &[Fact { player: ME, kind: FactKind::Join { name: String::new() } }]));
+    assert_eq!(next.game().avatars()[&ME].crossings(), 1, "its join made no second avatar");
+}
+
+#[test]
+fn a_traveller_bounces_off_a_full_area_and_off_one_that_does_not_exist() {
+    let mut home = crossing().present().clone();
+    assert!(step(
+        &mut home.clone(),
+        &[post(PostFact::Settled { number: 1, undeliverable: true }), walks(2, 0)]
+    ));
+
+    let mut full = world("x1y0");
+    assert!(!step(&mut full, &[arrival(&home, "x0y0", true)]));
+    assert!(!step(
+        &mut home,
+        &[post(PostFact::Settled { number: 1, undeliverable: false }), walks(2, 0)]
+    ));
+    assert_eq!(home.post().whereabouts()[&ME], Some("x1y0".parse().unwrap()));
+    assert!(step(&mut home, &[arrival(&full, "x1y0", false)]));
+    // The end of its old seat comes after its return, and must not take the avatar along.
+    assert!(step(&mut home, &[Fact { player: ME, kind: FactKind::Depart }]));
+    assert!(home.post().whereabouts().is_empty());
+}

@@ -1,0 +1,8 @@
+//! Scenes of several real processes. CI runs them small, and `cargo xtask accept` at full size.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+pub mod audit;
+pub mod binary;
+pub mod cluster;
+pub mod restarts;
+mod tap;
