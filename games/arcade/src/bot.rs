@@ -5,7 +5,7 @@ use hushnet::{Bot, Fixed, PlayerId, Rng};
 use crate::{
     Emote, Pad, Yard,
     body::Body,
-    map::{GROUND, STOREY, cell_at, is_solid, offset},
+    map::{GROUND, STOREY, Tile, WIDTH, cell_at, is_solid, middle, offset, tile},
     runner::DEAD_ZONE,
     things::LootKind,
     yard::BUMP_REACH,
@@ -59,7 +59,13 @@ impl Player {
             }
         });
         let loot = yard.loot.iter().filter(|loot| !matches!(loot.kind, LootKind::Rolling { .. }));
-        crawlers.chain(loot.map(|loot| reach(&loot.body))).min_by_key(|goal| {
+        // Only the prizes of the next floor up, which keeps the search short.
+        let above = (0..WIDTH).map(|column| (column, floor_of(me) - STOREY));
+        let prizes = above
+            .filter(|&cell| tile(cell) == Tile::Prize && yard.dents.iter().all(|d| d.cell != cell));
+        let prizes =
+            prizes.map(|(column, row)| Goal { x: middle(column), row: row + STOREY, bump: true });
+        crawlers.chain(prizes).chain(loot.map(|loot| reach(&loot.body))).min_by_key(|goal| {
             let climb = (goal.row - floor_of(me)).abs() * 2;
             offset(me.x, goal.x).abs().to_num::<i32>() + climb + if goal.bump { 12 } else { 0 }
         })

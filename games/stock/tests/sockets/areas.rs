@@ -116,8 +116,13 @@ fn an_avatar_bounces_off_an_area_with_no_free_seat() {
     let mut sitter =
         Peer::<Plaza>::builder(&next).passive_after(crate::PATIENCE).connect().unwrap();
     eventually(|| {
-        (sitter.frame(|_, _| Some(Intent::Stand)).unwrap().status() == Status::Playing)
-            .then_some(())
+        sitter
+            .frame(|_, _| Some(Intent::Stand))
+            .unwrap()
+            .state()
+            .avatars()
+            .first_key_value()
+            .map(drop)
     });
     let mut walker = Peer::<Plaza>::connect(server.url()).unwrap();
     eventually(|| {

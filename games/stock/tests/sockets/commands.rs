@@ -37,7 +37,8 @@ fn a_demo_prints_plain_lines_without_a_terminal() {
 fn two_processes_play_together_and_a_third_joins_late() {
     let data = tempfile::tempdir().unwrap();
     let (server, url) = serve(data.path(), "");
-    let players = ["a", "b"].map(|name| start(&format!("play {url} --bot --name {name} --json")));
+    let players =
+        ["a", "b"].map(|name| start(&format!("play {url} --bot --rtt 60ms --name {name} --json")));
     let mut witness = Peer::<Yard>::connect(&url.parse().unwrap()).unwrap();
     let mut see = |wanted: &dyn Fn(&Yard, u64) -> bool| {
         eventually(|| {

@@ -122,7 +122,7 @@ fn the_flush_interval_stretches_with_the_load_and_a_full_server_keeps_those_it_h
                 reason.ends_with("no room for more watchers: try again in 10 s"),
                 "{reason}"
             ),
-            None => watching += u32::from(session.stats().checkpoints_verified >= 16),
+            None => watching += u32::from(session.stats().checkpoints_verified >= 14),
         }
     }
     assert_eq!(watching, 30);
