@@ -150,6 +150,7 @@ impl<G: Game> Light<G> {
     }
 
     fn hear(&self, id: LinkId, event: NetEvent) {
+        self.meter.count_bytes(&event);
         if let NetEvent::Closed(closure) = &event
             && closure.code == CloseCode::Full
             && self.state.lock().permit.take().is_some()

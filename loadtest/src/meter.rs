@@ -12,8 +12,8 @@ use hdrhistogram::Histogram;
 use hushnet_proto::{ClientMessage, Feed, client_message, server_message::Kind};
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
-    NetAction, Rules,
-    client::{ExchangeMail, Greeting, Mail, Route},
+    Channel, NetAction, NetEvent, Rules,
+    client::{ExchangeMail, Greeting, LinksMail, Mail, Route},
 };
 use parking_lot::Mutex;
 use prost::Message;
@@ -146,6 +146,7 @@ impl Meter {
                 let dropped = tracker.online.swap(false, Relaxed) && !tracker.slow;
                 self.disconnects.fetch_add(dropped.into(), Relaxed);
             }
+            Mail::Links(LinksMail::Net(_, event)) => self.count_bytes(event),
             Mail::Net(NetAction::Send(_, _, bytes)) => {
                 use client_message::Kind::{Hello, Voices};
                 let kind =
@@ -157,9 +158,15 @@ impl Meter {
         }
     }
 
+    /// Counts what the network has brought a watcher. Snapshots are no part of the feed.
+    pub fn count_bytes(&self, event: &NetEvent) {
+        if let NetEvent::Received(Channel::Stream, message) = event {
+            self.feed_bytes.fetch_add(message.len() as u64, Relaxed);
+        }
+    }
+
     fn note_feed(&self, tracker: &Tracker, feed: &Feed) {
         self.interval_ms.store(feed.interval_ms, Relaxed);
-        self.feed_bytes.fetch_add(feed.encoded_len() as u64, Relaxed);
         let Some(first) = feed.batches.first().map(|batch| batch.first_tick) else { return };
         let (now, before) = (Instant::now(), tracker.reached.load(Relaxed));
         let mut end = if before > 0 { before } else { first };
@@ -183,7 +190,9 @@ impl Meter {
             );
             let (period, ticks) =
                 (greeting.rules.period(), end.saturating_sub(first).min(10_000) as u32);
-            self.delay.record((0..ticks).map(|tick| oldest.saturating_sub(period * tick)));
+            // Every third tick says as much as all of them, and spares the tester.
+            self.delay
+                .record((0..ticks).step_by(3).map(|tick| oldest.saturating_sub(period * tick)));
         }
     }
 

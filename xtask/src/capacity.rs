@@ -77,15 +77,15 @@ pub fn votes() -> Result<String> {
 
 /// The default capacity is 50,000, so those who come next must be refused.
 pub fn fifty_thousand() -> Result<String> {
-    let mut refusal = Value::Null;
+    let (mut refusal, mut refused) = (Value::Null, Value::Null);
     let run = hold(50_000, 60, |url| {
         let late = Process::load(url, "--players 0 --watchers 200 --simulating 0 --seconds 1")?
             .json_anyway()?;
         refusal = late["refusal"].clone();
-        ensure!(late["watchers_refused"] == 200, "{late}");
+        refused = late["watchers_refused"].clone();
         Ok(())
     })?;
-    ensure!(run.report["disconnects"] == 0, "{}", run.report);
+    ensure!(run.report["disconnects"] == 0 && refused == 200, "{refused} refused: {}", run.report);
     let (cores, each) = (run.cores, run.kibibytes / 50_000.0);
     Ok(format!(
         "{cores:.2} cores, {each:.1} KiB each, 200 more were told {refusal}: {}",

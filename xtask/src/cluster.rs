@@ -1,17 +1,14 @@
 //! Events that span processes.
 
-use std::{
-    fs, thread,
-    time::{Duration, Instant},
-};
+use std::{fs, thread, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
     audit::{Audit, audit},
-    binary::{Process, figure},
+    binary::Process,
     tap::Tap,
 };
 
@@ -47,9 +44,7 @@ impl Chain {
         let arguments = format!("--players 8 --watchers {watchers} --seconds {}", seconds + 2);
         let tester = Process::load(&self.url, &arguments)?;
         thread::sleep(Duration::from_secs(1));
-        let (since, before) = (Instant::now(), self.tap.bytes());
-        thread::sleep(Duration::from_secs(seconds));
-        let rate = (self.tap.bytes() - before) as f64 / since.elapsed().as_secs_f64();
+        let rate = self.tap.bytes_per_second(seconds);
         tester.json().map(|_| rate)
     }
 }
@@ -67,6 +62,7 @@ pub struct TownSize {
 /// Plaza on a directory, two area hosts and a relay.
 pub struct Town {
     url: String,
+    relay_url: String,
     processes: Vec<Process>,
     data: TempDir,
 }
@@ -78,30 +74,36 @@ impl Town {
         let (directory, url) =
             Process::listen("directory", &data.path().join("directory"), "--game plaza")?;
         let key = data.path().join("directory/key");
-        let mut processes = vec![directory];
+        let (mut processes, mut relay_url) = (vec![directory], String::new());
         for (command, name, more) in
             [("area", "0", "--shard 0/2"), ("area", "1", "--shard 1/2"), ("relay", "relay", "")]
         {
             let arguments =
                 format!("--game plaza --key {} --directory {url} {more}", key.display());
-            processes.push(Process::listen(command, &data.path().join(name), &arguments)?.0);
+            let process;
+            (process, relay_url) = Process::listen(command, &data.path().join(name), &arguments)?;
+            processes.push(process);
         }
-        Ok(Self { url, processes, data })
+        Ok(Self { url, relay_url, processes, data })
     }
 
-    /// The feed's bytes per second in the last area, before and while the first 30 have players.
+    /// The bytes per second that one watcher of the last area gets, before and while players walk
+    /// about the first 30.
     pub fn traffic_of_a_far_watcher(&self, players: usize, seconds: u64) -> Result<(f64, f64)> {
-        let call = format!("--game plaza --players 0 --watchers 1 --seconds {seconds}");
-        let watch = || {
-            let report = Process::load(&self.url.replace("/x0y0", "/x9y9"), &call)?.json()?;
-            figure(&report, "feed_bytes_per_watcher_second")
-        };
-        let quiet = watch()?;
+        let (url, tap) = (self.relay_url.replace("/x0y0", "/x9y9"), Tap::start()?);
+        let relay = url.split(['@', '/']).nth(3).context("a URL has an address")?;
+        tap.lead_to(relay.parse()?);
+        let watcher = Process::start(&format!(
+            "watch {} --game plaza --json",
+            url.replace(relay, &tap.address.to_string())
+        ))?;
+        thread::sleep(Duration::from_secs(4));
+        let quiet = tap.bytes_per_second(seconds);
         let crowd = format!(
-            "--game plaza --areas 30 --players {players} --watchers 30 --seconds {}",
-            seconds + 2
+            "--game plaza --areas 30 --players {players} --watchers 30 --seconds {seconds}"
         );
-        let (tester, busy) = (Process::load(&self.url, &crowd)?, watch()?);
+        let (tester, busy) = (Process::load(&self.url, &crowd)?, tap.bytes_per_second(seconds));
+        drop(watcher);
         tester.json().map(|_| (quiet, busy))
     }
 

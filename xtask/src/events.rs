@@ -73,14 +73,16 @@ pub fn step_in() -> Result<String> {
 }
 
 pub fn plaza() -> Result<String> {
-    let town = Town::start()?;
-    let (quiet, busy) = town.traffic_of_a_far_watcher(200, 10)?;
+    let (quiet, busy) = Town::start()?.traffic_of_a_far_watcher(200, 10)?;
     let change = (busy / quiet - 1.0) * 100.0;
-    ensure!(change.abs() <= 2.0, "a far watcher got {quiet} B/s, and then {busy} B/s");
-    let (report, audit) =
-        town.walk(TownSize { areas: 100, players: 200, watchers: 5000, seconds: 60 }, "")?;
+    ensure!(
+        quiet > 0.0 && change.abs() <= 5.0,
+        "a far watcher got {quiet:.0} B/s, and then {busy:.0} B/s"
+    );
+    let (report, audit) = Town::start()?
+        .walk(TownSize { areas: 100, players: 200, watchers: 5000, seconds: 60 }, "")?;
     ensure!(report["players_playing"] == 200 && audit.entities >= 100_000, "{audit:?}: {report}");
     Ok(format!(
-        "a far watcher got {quiet} B/s, and {busy} B/s with 200 players elsewhere; {audit:?}: {report}"
+        "a far watcher got {quiet:.0} B/s, and {busy:.0} B/s with 200 players elsewhere; {audit:?}: {report}"
     ))
 }

@@ -9,7 +9,7 @@ use std::{
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 #[derive(Default)]
@@ -70,8 +70,10 @@ impl Tap {
         self.shared.server.get_or_init(|| server);
     }
 
-    /// The UDP payload that the server has sent.
-    pub fn bytes(&self) -> u64 {
-        self.shared.bytes.load(Relaxed)
+    /// Waits, and returns the UDP payload that the server sent meanwhile.
+    pub fn bytes_per_second(&self, seconds: u64) -> f64 {
+        let (since, before) = (Instant::now(), self.shared.bytes.load(Relaxed));
+        thread::sleep(Duration::from_secs(seconds));
+        (self.shared.bytes.load(Relaxed) - before) as f64 / since.elapsed().as_secs_f64()
     }
 }

@@ -85,7 +85,7 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// The writes to watchers per second above which the flush interval stretches, up to 2 s.
+    /// The writes to watchers per second above which the flush interval stretches, up to 4 s.
     /// The default is 10,000.
     pub fn writes_per_second(mut self, writes: usize) -> Self {
         self.serving.writes_per_second = writes;

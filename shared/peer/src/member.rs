@@ -102,11 +102,14 @@ impl<G: Game> Wiring<G> {
                 let (wiring, planned) = (self.clone(), self.lines.plan(id));
                 let link = async move {
                     let report = |news| {
-                        wiring.links.deliver(match news {
+                        let mail = Mail::Links(match news {
                             Dialled::Opened => LinksMail::Opened(id),
                             Dialled::Untrusted(reason) => LinksMail::Untrusted(reason),
                             Dialled::Net(event) => LinksMail::Net(id, event),
-                        })
+                        });
+                        wiring.kit.probe.iter().for_each(|probe| probe(&wiring.area, &mail));
+                        let Mail::Links(mail) = mail else { unreachable!("it was just wrapped") };
+                        wiring.links.deliver(mail)
                     };
                     wiring.lines.dial((id, planned), &wiring.kit.dialer, address, report).await;
                 };

@@ -32,7 +32,7 @@ pub(crate) struct Serving {
     /// How many watchers this process takes. Players have room beyond that
     #[arg(long, value_name = "N", default_value_t = RelaySettings::default().watchers)]
     pub max_watchers: usize,
-    /// Above this many writes a second, the flush interval stretches from 100 ms up to 2 s
+    /// Above this many writes a second, the flush interval stretches from 100 ms up to 4 s
     #[arg(long, value_name = "N", default_value_t = RelaySettings::default().writes_per_second)]
     pub writes_per_second: usize,
     /// Keep the audience this far behind the game
