@@ -43,7 +43,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `server` | `Server`, which hosts areas. |
-//! | `cli` | `Cli`: `demo`, `serve`, `play`, `watch` and `simulate` for your game. |
+//! | `cli` | `Cli`: `demo`, `serve`, `play`, `loadtest` and the other commands, for your game. |
 
 #[cfg(feature = "server")]
 pub use hushnet_area::{AreaStats, Server, ServerBuilder};
