@@ -58,6 +58,7 @@ pub struct Figures {
     pub rollbacks: u64,
     pub raw_rollbacks: u64,
     pub hand_overs: u64,
+    pub seats_lost: u64,
     pub watchers_replaced: u64,
     pub flush_interval_ms: u32,
     pub feed_bytes_per_watcher_second: f64,

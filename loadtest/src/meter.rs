@@ -117,6 +117,7 @@ pub(crate) struct Meter {
     pub feed_bytes: AtomicU64,
     pub interval_ms: AtomicU32,
     pub hand_overs: AtomicU64,
+    pub seats_lost: AtomicU64,
     pub refused: AtomicU64,
     pub refusal: Mutex<Option<String>>,
     /// Those of the present second.

@@ -12,7 +12,9 @@ use hushnet_proto::{entry, fact};
 use hushnet_sim::{Bot, FactKind, Tools, player_number};
 use hushnet_sync::{
     Conditions,
-    client::{Error, Event, ExchangeMail, Frame, Mail, SessionMail, Stats, Status, Update},
+    client::{
+        Error, Event, ExchangeMail, Frame, LeaveReason, Mail, SessionMail, Stats, Status, Update,
+    },
 };
 use hushnet_transport::{SharedSocket, Url, random_number};
 use parking_lot::Mutex;
@@ -129,8 +131,14 @@ async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>, steps
         };
         // The peer keeps its error, for whoever asks for its stats.
         let Ok(frame) = frame else { return };
-        let moves = frame.events().iter().filter(|event| matches!(event, Event::Moved { .. }));
-        meter.hand_overs.fetch_add(moves.count() as u64, Relaxed);
+        for event in frame.events() {
+            let count = match event {
+                Event::Unseated { reason: LeaveReason::Moved, .. } => &meter.hand_overs,
+                Event::Unseated { .. } if !steps_in => &meter.seats_lost,
+                _ => continue,
+            };
+            count.fetch_add(1, Relaxed);
+        }
         let playing = frame.status() == Status::Playing;
         player.played_at = playing.then_some(now).or(player.played_at);
         if steps_in && intends {

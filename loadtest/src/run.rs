@@ -242,6 +242,7 @@ impl<G: Tools> LoadTest<G> {
             rollbacks: players.rollbacks,
             raw_rollbacks: players.raw_rollbacks,
             hand_overs: meter.hand_overs.load(Relaxed),
+            seats_lost: meter.seats_lost.load(Relaxed),
             watchers_replaced: self.replaced as u64,
             flush_interval_ms: meter.interval_ms.load(Relaxed),
             feed_bytes_per_watcher_second: tenths(self.hold.as_ref().map_or(0.0, feed_rate)),

@@ -45,38 +45,42 @@ fn replay(journals: &[Saved], traces: &mut Vec<Trace>) -> Result<Option<World<Pl
     Ok(Some(world))
 }
 
-/// Fails unless each player had one avatar, which arrived once for each time that it departed,
-/// and is now in one area, in an outbox, or gone with its player.
+/// Fails unless each avatar arrived once for each time that it departed, and each player has at
+/// most one left, which is in one area or in an outbox. `whereabouts` counts both for each player.
+/// Returns the numbers of avatars and crossings.
 pub fn judge(
     traces: &[Trace],
     whereabouts: &BTreeMap<PlayerId, (usize, usize)>,
 ) -> Result<(usize, usize)> {
-    let mut lives = BTreeMap::<PlayerId, Vec<(u32, Step)>>::new();
-    traces.iter().for_each(|trace| {
-        lives.entry(trace.player).or_default().push((trace.crossings, trace.step))
-    });
-    let mut crossings = 0;
-    for (player, life) in &mut lives {
-        life.sort();
-        let ways =
-            (1..).flat_map(|crossing| [(crossing, Step::Departed), (crossing, Step::Arrived)]);
-        let gone = life.pop_if(|(_, step)| *step == Step::Vanished).is_some();
-        let expected = [(0, Step::Appeared)].into_iter().chain(ways).take(life.len().max(1));
-        ensure!(
-            life.iter().copied().eq(expected),
-            "the avatar of {player} was doubled or lost: {life:?}"
-        );
-        let (present, posted) = whereabouts.get(player).copied().unwrap_or_default();
-        let under_way = life.len().is_multiple_of(2);
-        let accounted =
-            if under_way { present == 0 && posted > 0 } else { present == usize::from(!gone) };
-        ensure!(
-            accounted,
-            "the avatar of {player} is in {present} areas and {posted} outboxes: {life:?}"
-        );
-        crossings += life.len() / 2;
+    let mut players = BTreeMap::<PlayerId, BTreeMap<u64, Vec<(u32, Step)>>>::new();
+    for trace in traces {
+        let life = players.entry(trace.player).or_default().entry(trace.serial).or_default();
+        life.push((trace.crossings, trace.step));
     }
-    Ok((lives.len(), crossings))
+    let (mut avatars, mut crossings) = (0, 0);
+    for (player, lives) in &mut players {
+        let (mut settled, mut under_way) = (0, 0);
+        for life in lives.values_mut() {
+            life.sort();
+            let ways =
+                (1..).flat_map(|crossing| [(crossing, Step::Departed), (crossing, Step::Arrived)]);
+            let gone = life.pop_if(|(_, step)| *step == Step::Vanished).is_some();
+            let expected = [(0, Step::Appeared)].into_iter().chain(ways).take(life.len().max(1));
+            ensure!(
+                life.iter().copied().eq(expected),
+                "an avatar of {player} was doubled or lost: {life:?}"
+            );
+            *(if life.len().is_multiple_of(2) { &mut under_way } else { &mut settled }) +=
+                usize::from(!gone);
+            (avatars, crossings) = (avatars + 1, crossings + life.len() / 2);
+        }
+        let (present, posted) = whereabouts.get(player).copied().unwrap_or_default();
+        ensure!(
+            settled + under_way <= 1 && present == settled && posted >= under_way,
+            "{player} is in {present} areas and {posted} outboxes: {lives:?}"
+        );
+    }
+    Ok((avatars, crossings))
 }
 
 /// Audits the data folders of all area hosts.

@@ -81,7 +81,10 @@ pub fn plaza() -> Result<String> {
     );
     let (report, audit) = Town::start()?
         .walk(TownSize { areas: 100, players: 200, watchers: 5000, seconds: 60 }, "")?;
-    ensure!(report["players_playing"] == 200 && audit.entities >= 100_000, "{audit:?}: {report}");
+    ensure!(
+        report["players_playing"] == 200 && audit.avatars == 200 && audit.entities >= 100_000,
+        "{audit:?}: {report}"
+    );
     Ok(format!(
         "a far watcher got {quiet:.0} B/s, and {busy:.0} B/s with 200 players elsewhere; {audit:?}: {report}"
     ))

@@ -78,13 +78,14 @@ impl<G: Game> Peer<G> {
         &mut self,
         mut intent: impl FnMut(&G, PlayerId) -> Option<G::Input>,
     ) -> Result<Frame<G>, Error> {
-        self.arrive()?;
+        let arrived = self.arrive()?;
         self.check()?;
         let staying = self.bound_for.is_none();
         let by_slot = |slot: usize, seen: &G| staying.then(|| intent(seen, self.players[slot]))?;
         let frame = self.home.session.with(|session, now| session.frame(now, by_slot))?;
         let frame = frame.expect("an area is entered only with its state");
-        for event in frame.events() {
+        // It has asked for no seat here yet, so any move that is waiting dates from an earlier stay.
+        for event in frame.events().iter().filter(|_| !arrived) {
             match event {
                 Event::Moved { player, area, .. } if *player == self.player() => {
                     self.go_to(area.clone())
@@ -98,17 +99,19 @@ impl<G: Game> Peer<G> {
         Ok(frame)
     }
 
-    fn arrive(&mut self) -> Result<(), Error> {
+    /// Enters the area that it is bound for, and returns whether it has.
+    fn arrive(&mut self) -> Result<bool, Error> {
         let Some(new) = self.bound_for.as_ref().and_then(|area| self.interest.get(area)).cloned()
         else {
-            return Ok(());
+            return Ok(false);
         };
-        if new.is_loaded().inspect_err(|_| self.bound_for = None)? {
+        let loaded = new.is_loaded().inspect_err(|_| self.bound_for = None)?;
+        if loaded {
             let old = std::mem::replace(&mut self.home, new);
             self.interest.swap(old, self.home.area());
             self.bound_for = None;
         }
-        Ok(())
+        Ok(loaded)
     }
 
     fn tend(&mut self) {

@@ -15,7 +15,7 @@ const MTU: usize = 1200;
 /// The time that one packet of a long message takes to send: 50 Mbit/s.
 const PACING: Duration = Duration::from_micros(192);
 /// A link that gets nothing through for this long ends, as it does in the real transport.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Undelivered stream messages at which a link counts as backlogged.
 const BACKLOG: usize = 32;
 /// The host's node.

@@ -57,6 +57,6 @@ pub const PENDING_BALLOTS: usize = 1 << 17;
 /// Areas that a peer watches beside its own.
 pub const INTEREST: usize = 8;
 
-/// The longest time between two writes to a watcher. It is under half of the transport's idle
+/// The longest time between two writes to a watcher. It is under a third of the transport's idle
 /// timeout, so that one lost packet ends no link.
 pub const LONGEST_FLUSH: std::time::Duration = std::time::Duration::from_secs(4);

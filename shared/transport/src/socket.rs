@@ -8,7 +8,7 @@ use socket2::{Domain, Socket, Type};
 /// What is asked of the kernel for a socket that many connections share. It may grant less.
 const SHARED_BUFFER: usize = 8 << 20;
 /// A connection that hears nothing for this long ends. The protocol's own timeouts come sooner.
-pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// A client's window for one stream: 5 MB/s at a 100 ms round trip.
 const CLIENT_WINDOW: u32 = 512 << 10;
 /// A server's window. The most that is written to one is a relay's ballots: 20,000 a second at a

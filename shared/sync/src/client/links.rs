@@ -58,7 +58,8 @@ struct Link {
 impl Link {
     fn timeout(&self, route: Route) -> Duration {
         self.rules.map_or(HELLO_TIMEOUT, |rules| match route {
-            Route::Feed => rules.link_timeout + self.interval.max(rules.flush) * 2,
+            // An overloaded relay is late, and watchers who dial again would only add to its load.
+            Route::Feed => rules.link_timeout + self.interval.max(rules.flush) * 3,
             Route::Host => rules.link_timeout,
         })
     }
