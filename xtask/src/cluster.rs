@@ -59,7 +59,8 @@ pub struct TownSize {
     pub seconds: u64,
 }
 
-/// Plaza on a directory, two area hosts and a relay.
+/// Plaza on a directory, two area hosts and a relay. The relay shares its cores with all of
+/// them, so it makes half of the usual writes.
 pub struct Town {
     url: String,
     relay_url: String,
@@ -75,9 +76,11 @@ impl Town {
             Process::listen("directory", &data.path().join("directory"), "--game plaza")?;
         let key = data.path().join("directory/key");
         let (mut processes, mut relay_url) = (vec![directory], String::new());
-        for (command, name, more) in
-            [("area", "0", "--shard 0/2"), ("area", "1", "--shard 1/2"), ("relay", "relay", "")]
-        {
+        for (command, name, more) in [
+            ("area", "0", "--shard 0/2"),
+            ("area", "1", "--shard 1/2"),
+            ("relay", "relay", "--writes-per-second 5000"),
+        ] {
             let arguments =
                 format!("--game plaza --key {} --directory {url} {more}", key.display());
             let process;
