@@ -25,9 +25,6 @@ use crate::meter::Meter;
 
 /// How long one who steps in plays, and how long it then has no intent: enough to go passive.
 const STINT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(5));
-/// Bots on one socket. Quinn reads a socket for only 50 µs in each turn of a busy runtime, so many
-/// bots on one would wait for seconds.
-const PER_SOCKET: usize = 4;
 /// Input changes that are timed at once.
 const TIMED: usize = 256;
 /// How long a bot tries to reach a server that is under load.
@@ -81,9 +78,6 @@ impl<G: Tools> Bots<G> {
 
     /// Connects one more. One that `steps_in` keeps going from watching to playing and back.
     pub fn add(&mut self, url: &Url, conditions: Conditions, steps_in: bool) -> Result<(), Error> {
-        if self.players.len().is_multiple_of(PER_SOCKET) {
-            self.socket = SharedSocket::default();
-        }
         let Conditions { rtt, jitter, loss } = conditions;
         let builder = Peer::builder(url).name(format!("bot {}", self.players.len() + 1));
         let builder =

@@ -59,8 +59,7 @@ pub struct TownSize {
     pub seconds: u64,
 }
 
-/// Plaza on a directory, two area hosts and a relay. The relay shares its cores with all of
-/// them, so it makes half of the usual writes.
+/// Plaza on a directory, two area hosts and a relay.
 pub struct Town {
     url: String,
     relay_url: String,
@@ -76,11 +75,9 @@ impl Town {
             Process::listen("directory", &data.path().join("directory"), "--game plaza")?;
         let key = data.path().join("directory/key");
         let (mut processes, mut relay_url) = (vec![directory], String::new());
-        for (command, name, more) in [
-            ("area", "0", "--shard 0/2"),
-            ("area", "1", "--shard 1/2"),
-            ("relay", "relay", "--writes-per-second 5000"),
-        ] {
+        for (command, name, more) in
+            [("area", "0", "--shard 0/2"), ("area", "1", "--shard 1/2"), ("relay", "relay", "")]
+        {
             let arguments =
                 format!("--game plaza --key {} --directory {url} {more}", key.display());
             let process;
