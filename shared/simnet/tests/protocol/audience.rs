@@ -112,7 +112,7 @@ fn a_first_intent_is_in_the_predicted_game_within_three_round_trips() {
 #[test]
 fn the_flush_interval_stretches_with_the_load_and_a_full_server_keeps_those_it_has() {
     let serving = RelaySettings { watchers: 30, writes_per_second: 20, ..RelaySettings::default() };
-    let mut stage = Stage::new(Scenario { watchers: 35, serving, ..scenario(&[]) });
+    let mut stage = Stage::new(Scenario { players: 0, watchers: 35, serving, ..scenario(&[]) });
     let before = stage.at(5000).0.host().feed_bytes();
     let mut watching = 0;
     for who in (0..35).map(Who::Watcher) {
