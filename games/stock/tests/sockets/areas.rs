@@ -127,12 +127,11 @@ fn an_avatar_bounces_off_an_area_with_no_free_seat() {
     let mut walker = Peer::<Plaza>::connect(server.url()).unwrap();
     eventually(|| {
         assert_eq!(sitter.frame(|_, _| Some(Intent::Stand)).unwrap().state().avatars().len(), 1);
-        let frame = walker.frame(|_, _| Some(Intent::Walk(1, 0))).unwrap();
-        frame
-            .state()
-            .avatars()
-            .get(&walker.player())
-            .filter(|avatar| avatar.crossings() >= 2)
-            .map(drop)
+        // It lets go once it is over the border, or it would walk out again as it comes back.
+        let me = walker.player();
+        let fresh = |seen: &Plaza| seen.avatars().get(&me).is_some_and(|a| a.crossings() == 0);
+        let frame = walker.frame(|seen, _| Some(Intent::Walk(fresh(seen).into(), 0))).unwrap();
+        let is_back = frame.state().avatars().get(&me).is_some_and(|a| a.crossings() > 0);
+        (is_back && frame.area().as_str() == "x0y0").then_some(())
     });
 }
