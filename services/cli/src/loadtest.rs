@@ -67,10 +67,12 @@ pub(crate) fn is_done<G: Tools>(
     held: Duration,
     length: Duration,
 ) -> Outcome<bool> {
+    if held >= length {
+        test.stop_churn();
+    }
     if held < length || test.is_voting() {
         return Ok(false);
     }
-    test.stop_churn();
     Ok(held >= length + GRACE || plan.failures(&test.figures()?, true).is_empty())
 }
 
