@@ -25,6 +25,8 @@ use crate::meter::Meter;
 
 /// How long one who steps in plays, and how long it then has no intent: enough to go passive.
 const STINT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(5));
+/// Bots on one socket. Quinn reads little from a socket in one turn, so more would starve.
+const PER_SOCKET: usize = 16;
 /// Input changes that are timed at once.
 const TIMED: usize = 256;
 /// How long a bot tries to reach a server that is under load.
@@ -80,6 +82,10 @@ impl<G: Tools> Bots<G> {
     pub fn add(&mut self, url: &Url, conditions: Conditions, steps_in: bool) -> Result<(), Error> {
         let Conditions { rtt, jitter, loss } = conditions;
         let builder = Peer::builder(url).name(format!("bot {}", self.players.len() + 1));
+        let builder = builder.comes_to_play(!steps_in);
+        if self.players.len().is_multiple_of(PER_SOCKET) {
+            self.socket = SharedSocket::default();
+        }
         let builder =
             if self.players.is_empty() { builder } else { builder.connect_timeout(PATIENCE) };
         let harness = Harness {

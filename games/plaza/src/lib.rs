@@ -8,6 +8,7 @@ mod avatar;
 mod bot;
 mod grid;
 mod plaza;
+mod strollers;
 mod view;
 
 pub use avatar::{Avatar, Intent};

@@ -8,11 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Avatar, Intent,
     grid::{AREA, Block, CELL, Point},
+    strollers::Strollers,
 };
 
-const STROLLERS: usize = 1000;
-/// Each stroller picks a new way once in this many ticks.
-const WHIM_TICKS: usize = 125;
 /// An avatar's step across and down. A cell is twice as high as it is wide.
 const STEP: Point = Point { x: 80, y: 40 };
 const EARSHOT: Point = Point { x: 3 * CELL, y: 2 * CELL };
@@ -52,20 +50,12 @@ pub struct Trace {
     pub step: Step,
 }
 
-/// Its position counts from its area's corner.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Stroller {
-    x: u16,
-    y: u16,
-    pace: (i8, i8),
-}
-
 /// One area of the town.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plaza {
     pub(crate) block: Block,
     pub(crate) avatars: BTreeMap<PlayerId, Avatar>,
-    strollers: Vec<Stroller>,
+    strollers: Strollers,
     /// Where avatars have just left, and when, so that their players' view stays there.
     exits: BTreeMap<PlayerId, (Point, u64)>,
 }
@@ -83,14 +73,11 @@ impl Game for Plaza {
 
     fn new(area: &AreaId) -> Option<Self> {
         let (number, block) = (0..).zip(Block::all()).find(|(_, block)| block.id() == *area)?;
-        let mut rng = Rng::new(number);
-        let mut anywhere = |length: i32| rng.below(length as u64) as u16;
-        let stroller = |_| Stroller { x: anywhere(AREA.x), y: anywhere(AREA.y), pace: (0, 0) };
         Some(Self {
             block,
             avatars: BTreeMap::new(),
             exits: BTreeMap::new(),
-            strollers: (0..STROLLERS).map(stroller).collect(),
+            strollers: Strollers::new(&mut Rng::new(number)),
         })
     }
 
@@ -113,7 +100,7 @@ impl Game for Plaza {
                 .remove(&player)
                 .inspect(|avatar| trace(cx, player, avatar, Step::Vanished));
         }
-        self.stroll(cx);
+        self.strollers.stroll(cx.number(), cx.rng());
     }
 
     fn interest(&self, me: PlayerId) -> Vec<AreaId> {
@@ -133,7 +120,7 @@ impl Plaza {
 
     /// How many avatars and strollers are here.
     pub fn entities(&self) -> usize {
-        self.avatars.len() + self.strollers.len()
+        self.avatars.len() + self.strollers().len()
     }
 
     /// Where a player's avatar is, or has just left.
@@ -142,8 +129,8 @@ impl Plaza {
         self.avatars.get(&player).map(|avatar| avatar.at).or_else(exit)
     }
 
-    pub(crate) fn strollers(&self) -> impl Iterator<Item = Point> {
-        self.strollers.iter().map(|s| self.block.corner().moved(s.x.into(), s.y.into()))
+    pub(crate) fn strollers(&self) -> impl ExactSizeIterator<Item = Point> {
+        self.strollers.places(self.block.corner())
     }
 
     fn welcome(&mut self, cx: &mut Tick<'_, Self>) {
@@ -205,16 +192,5 @@ impl Plaza {
         }
         avatar.at = self.block.confine(step);
         true
-    }
-
-    fn stroll(&mut self, cx: &mut Tick<'_, Self>) {
-        let first = (cx.number() % WHIM_TICKS as u64) as usize;
-        for stroller in self.strollers.iter_mut().skip(first).step_by(WHIM_TICKS) {
-            stroller.pace = (cx.rng().range(-10..11) as i8, cx.rng().range(-5..6) as i8);
-        }
-        for Stroller { x, y, pace } in &mut self.strollers {
-            *x = x.saturating_add_signed(pace.0.into()).min((AREA.x - 1) as u16);
-            *y = y.saturating_add_signed(pace.1.into()).min((AREA.y - 1) as u16);
-        }
     }
 }

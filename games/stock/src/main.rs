@@ -1,5 +1,8 @@
 //! The `hushnet` binary, with the stock games.
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     hushnet::Cli::new()
         .game::<hushnet_arcade::Yard>("arcade")

@@ -109,6 +109,7 @@ pub(crate) fn run<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome {
 fn connect<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome<Peer<G>> {
     let mut builder = Peer::builder(&args.url)
         .name(&args.name)
+        .comes_to_play(player.is_some())
         .input_delay(input_delay(player.and_then(|player| player.input_delay)))
         .condition_link(args.network.rtt, args.network.jitter, args.network.loss);
     if let Some(path) = &args.identity {

@@ -81,7 +81,7 @@ pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
 impl<G: Tools> Event<G> {
     fn start(args: &Demo) -> Outcome<Self> {
         let (players, watchers) = (args.players.into(), args.watchers.into());
-        let area = G::areas().into_iter().next().unwrap_or_default();
+        let area = crate::serve::first_area::<G>();
         let seats = AreaSettings::default().seats.max(players);
         let server = Server::<G>::builder().area(area.clone()).seats(seats).start()?;
         let plan = Plan {

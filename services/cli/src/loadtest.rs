@@ -131,11 +131,10 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
     }
     if let Some(path) = &args.report {
         let Plan { players, watchers, url, areas, .. } = &plan;
-        let call = format!(
-            "{}: {players} players and {watchers} watchers in {} area(s), at {url}",
-            G::ID,
-            areas.len()
-        );
+        let spread =
+            if areas.len() > 1 { format!(" in {} areas", areas.len()) } else { String::new() };
+        let call =
+            format!("{}: {players} players and {watchers} watchers{spread}, at {url}", G::ID);
         files::write(path, html_report(&call, &figures, &seconds, &failures).as_bytes(), 0o644)?;
     }
     Failure::of_checks(&failures)

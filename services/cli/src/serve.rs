@@ -106,7 +106,7 @@ impl<'a> Run<'a> {
     }
 }
 
-fn first_area<G: Tools>() -> AreaId {
+pub(crate) fn first_area<G: Tools>() -> AreaId {
     G::areas().into_iter().next().unwrap_or_default()
 }
 

@@ -16,7 +16,7 @@ pub(crate) fn run<G: Tools>(args: Simulate) -> Outcome {
         players: args.players,
         watchers: args.watchers,
         relays: args.relays,
-        area: G::areas().into_iter().next().unwrap_or_default(),
+        area: crate::serve::first_area::<G>(),
         length: Duration::from_secs(args.seconds),
         conditions: args.network.into(),
         faults: args.faults,

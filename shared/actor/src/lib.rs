@@ -4,6 +4,7 @@
 //! and is written to through a [`Mailbox`].
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate keeps time")]
 
+mod alarm;
 mod crew;
 mod mailbox;
 mod runtime;

@@ -9,7 +9,6 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use hushnet_sync::Moment;
 use ractor::ActorRef;
 use tokio::sync::Notify;
 
@@ -38,8 +37,8 @@ impl Drop for Stamp {
 
 pub(crate) enum Envelope<M> {
     Mail(M, Stamp),
-    /// The timer that was set for this moment has fired.
-    Timer(Moment),
+    /// Its alarm has rung.
+    Timer,
 }
 
 /// Where an actor's mail goes. It exists before the actor, so that actors can write to each other.

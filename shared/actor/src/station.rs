@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::Notify;
 
-use crate::{mailbox::Envelope, runtime};
+use crate::{alarm::Alarm, mailbox::Envelope};
 
 /// A part that stays due cannot spin faster than this.
 const SHORTEST_TIMER: Duration = Duration::from_micros(100);
@@ -27,19 +27,19 @@ pub struct Station<P: Part> {
 struct State<P: Part> {
     part: P,
     /// Set once the whole crew is there to take its mail.
-    actor: Option<ActorRef<Envelope<P::In>>>,
-    /// The earliest timer that is running.
+    alarm: Option<Alarm>,
+    /// The deadline that the alarm is set for.
     timer: Option<Moment>,
 }
 
 impl<P: Part> Station<P> {
     pub(crate) fn new(part: P, origin: Instant, route: Box<dyn Fn(P::Out) + Send + Sync>) -> Self {
-        let state = Mutex::new(State { part, actor: None, timer: None });
+        let state = Mutex::new(State { part, alarm: None, timer: None });
         Self { state, route, origin, changed: Notify::new() }
     }
 
     pub(crate) fn start(&self, actor: ActorRef<Envelope<P::In>>) {
-        self.turn(|state, _| state.actor = Some(actor));
+        self.turn(|state, _| state.alarm = Some(Alarm::new(actor)));
     }
 
     /// Calls the part, sends the mail that comes of it, and sets its timer.
@@ -72,15 +72,11 @@ impl<P: Part> Station<P> {
             (self.route)(out);
         }
         if let Some(due) = state.part.poll_timeout()
-            && state.timer.is_none_or(|timer| due < timer)
-            && let Some(actor) = state.actor.clone()
+            && state.timer != Some(due)
+            && let Some(alarm) = &mut state.alarm
         {
+            alarm.set(self.origin + due.max(now + SHORTEST_TIMER));
             state.timer = Some(due);
-            let at = self.origin + due.max(now + SHORTEST_TIMER);
-            runtime().spawn(async move {
-                tokio::time::sleep_until(at.into()).await;
-                drop(actor.cast(Envelope::Timer(due)));
-            });
         }
         drop(state);
         self.changed.notify_waiters();
@@ -111,8 +107,8 @@ impl<P: Part> Actor for Worker<P> {
     ) -> Result<(), ActorProcessingErr> {
         station.turn(|state, now| match envelope {
             Envelope::Mail(mail, _stamp) => state.part.handle(now, mail),
-            Envelope::Timer(due) => {
-                state.timer.take_if(|timer| *timer == due);
+            Envelope::Timer => {
+                state.timer = None;
                 if state.part.poll_timeout().is_some_and(|due| due <= now) {
                     state.part.handle_timeout(now);
                 }

@@ -43,6 +43,7 @@ pub struct PeerBuilder<G: Game> {
     local_players: usize,
     input_delay: InputDelay,
     passive_after: Duration,
+    to_play: bool,
     timeout: Duration,
     conditions: Conditions,
     game: PhantomData<fn() -> G>,
@@ -57,6 +58,7 @@ impl<G: Game> PeerBuilder<G> {
             local_players: 1,
             input_delay: InputDelay::default(),
             passive_after: Settings::PASSIVE_AFTER,
+            to_play: false,
             timeout: Duration::from_secs(5),
             conditions: Conditions::default(),
             game: PhantomData,
@@ -86,6 +88,12 @@ impl<G: Game> PeerBuilder<G> {
     /// How long a player with no intent keeps its seat. The default is 3 s.
     pub fn passive_after(self, passive_after: Duration) -> Self {
         Self { passive_after, ..self }
+    }
+
+    /// Says that it comes to play. If there is no room to watch, [`connect`](Self::connect) then
+    /// asks for seats, and waits its turn for them, instead of failing.
+    pub fn comes_to_play(self, to_play: bool) -> Self {
+        Self { to_play, ..self }
     }
 
     /// How long [`connect`](Self::connect) waits for the server's answer. The default is 5 s.
@@ -122,8 +130,11 @@ pub async fn connect<G: Game>(
     let address = addresses_of(&url).to_owned();
     let dialer = Dialer { url, identity, socket: harness.socket, conditions };
     let kit = Arc::new(Kit { dialer, probe: harness.probe, tasks: Default::default() });
-    let home = Member::start(settings.clone(), kit.clone()).await;
+    let home = Member::start(settings.clone(), None, kit.clone()).await;
     let session = &home.session;
+    if builder.to_play {
+        session.with(Session::insist);
+    }
 
     let answered: fn(&Session<G>) -> bool = |session| session.rules().is_some();
     let loaded: fn(&Session<G>) -> bool = |session| session.timeline().is_some();

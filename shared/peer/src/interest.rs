@@ -58,7 +58,7 @@ impl<G: Game> Interest<G> {
     }
 
     /// Starts to watch what is wanted, the first ones first, and lets go of the rest.
-    pub fn want<'a>(&mut self, wanted: impl Iterator<Item = &'a AreaId>) {
+    pub fn want<'a>(&mut self, home: &Member<G>, wanted: impl Iterator<Item = &'a AreaId>) {
         let now = Instant::now();
         for area in wanted {
             if let Some(watched) = self.areas.get_mut(area) {
@@ -67,7 +67,7 @@ impl<G: Game> Interest<G> {
                 let member = Arc::new(OnceLock::new());
                 self.areas.insert(area.clone(), Watched { member: member.clone(), wanted_at: now });
                 let settings = Settings { area: area.clone(), ..self.settings.clone() };
-                let starting = Member::start(settings, self.kit.clone());
+                let starting = Member::start(settings, home.relay(), self.kit.clone());
                 runtime().spawn(async move { drop(member.set(Arc::new(starting.await))) });
             }
         }

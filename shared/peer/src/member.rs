@@ -8,8 +8,8 @@ use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Closure,
     client::{
-        Error, ErrorKind, ExchangeMail, LinksMail, Mail, Parts, RepairMail, Session, SessionMail,
-        Settings,
+        Error, ErrorKind, ExchangeMail, Links, LinksMail, Mail, Parts, RepairMail, Session,
+        SessionMail, Settings,
     },
 };
 use hushnet_transport::{Dialer, Dialled, Lines};
@@ -41,12 +41,13 @@ struct Wiring<G: Game> {
 pub(crate) struct Member<G: Game> {
     pub crew: Crew,
     pub session: Arc<Station<Session<G>>>,
+    links: Arc<Station<Links<G>>>,
     wiring: Arc<Wiring<G>>,
 }
 
 impl<G: Game> Member<G> {
-    /// Spawns the four actors, which start by dialling the feed.
-    pub async fn start(settings: Settings, kit: Arc<Kit<G>>) -> Self {
+    /// Spawns the four actors, which start by dialling the feed: at `relay`, if there is one.
+    pub async fn start(settings: Settings, relay: Option<String>, kit: Arc<Kit<G>>) -> Self {
         let crew = Crew::new(MAIL_LIMIT).await;
         let wiring = Arc::new(Wiring {
             area: settings.area.clone(),
@@ -61,13 +62,18 @@ impl<G: Game> Member<G> {
             let wiring = wiring.clone();
             move |mail| wiring.route(mail)
         };
-        let parts = Parts::new(settings);
-        crew.hire(&wiring.links, parts.links, router()).await;
+        let mut parts = Parts::new(settings);
+        parts.links.suggest_relay(relay);
+        let links = crew.hire(&wiring.links, parts.links, router()).await;
         crew.hire(&wiring.exchange, parts.exchange, router()).await;
         crew.hire(&wiring.repair, parts.repair, router()).await;
         let session = crew.hire(&wiring.session, parts.session, router()).await;
         crew.start();
-        Self { crew, session, wiring }
+        Self { crew, session, links, wiring }
+    }
+
+    pub fn relay(&self) -> Option<String> {
+        self.links.read(|links| links.relay().map(str::to_owned))
     }
 
     pub fn area(&self) -> &AreaId {

@@ -25,6 +25,8 @@ pub struct Peer<G: Game> {
     home: Arc<Member<G>>,
     /// The area that it moves to as soon as that one's state is here.
     bound_for: Option<AreaId>,
+    /// Whether its player waits there.
+    handed_over: bool,
     interest: Interest<G>,
     /// The other areas that its user wants, and those that its game wants.
     declared: Vec<AreaId>,
@@ -35,7 +37,15 @@ pub struct Peer<G: Game> {
 impl<G: Game> Peer<G> {
     pub(crate) fn new(home: Member<G>, interest: Interest<G>) -> Self {
         let (home, players) = (Arc::new(home), interest.settings.players());
-        Self { home, bound_for: None, interest, declared: Vec::new(), derived: Vec::new(), players }
+        Self {
+            home,
+            bound_for: None,
+            handed_over: false,
+            interest,
+            declared: Vec::new(),
+            derived: Vec::new(),
+            players,
+        }
     }
 
     /// Connects with the default settings, and blocks until the game's state is here.
@@ -84,11 +94,12 @@ impl<G: Game> Peer<G> {
         let by_slot = |slot: usize, seen: &G| staying.then(|| intent(seen, self.players[slot]))?;
         let frame = self.home.session.with(|session, now| session.frame(now, by_slot))?;
         let frame = frame.expect("an area is entered only with its state");
-        // It has asked for no seat here yet, so any move that is waiting dates from an earlier stay.
+        // A move that is waiting may date from an earlier stay. If not, the host repeats it.
         for event in frame.events().iter().filter(|_| !arrived) {
             match event {
                 Event::Moved { player, area, .. } if *player == self.player() => {
-                    self.go_to(area.clone())
+                    self.go_to(area.clone());
+                    self.handed_over = true;
                 }
                 _ => {}
             }
@@ -110,13 +121,15 @@ impl<G: Game> Peer<G> {
             let old = std::mem::replace(&mut self.home, new);
             self.interest.swap(old, self.home.area());
             self.bound_for = None;
+        } else if std::mem::take(&mut self.handed_over) {
+            new.session.with(Session::insist);
         }
         Ok(loaded)
     }
 
     fn tend(&mut self) {
         let wanted = self.bound_for.iter().chain(&self.declared).chain(&self.derived);
-        self.interest.want(wanted.filter(|&area| area != self.home.area()));
+        self.interest.want(&self.home, wanted.filter(|&area| area != self.home.area()));
     }
 
     /// The area that it is in.
@@ -128,6 +141,7 @@ impl<G: Game> Peer<G> {
     /// until the new one's state is here.
     pub fn go_to(&mut self, area: AreaId) {
         self.bound_for = (area != *self.area()).then_some(area);
+        self.handed_over = false;
         self.tend();
     }
 

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Records kept for reuse: as many as one seal frees at the default rate, and one more.
-const SPARE_RECORDS: usize = 4;
+const SPARE_RECORDS: usize = 7;
 
 /// The hash of the final state before a tick on the checkpoint grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,8 +17,8 @@ use crate::{Moment, earliest, limits};
 
 /// Entries made within this time of a send share the next datagram.
 const PACE: Duration = Duration::from_millis(5);
-/// How long an ack waits for an entry to ride with.
-const ACK_DELAY: Duration = Duration::from_millis(40);
+/// How long an ack waits for an entry to ride with. QUIC's own waits 25 ms, and so rides with it.
+const ACK_DELAY: Duration = Duration::from_millis(20);
 /// What is allowed for the ack's delay and for jitter before the tail is sent again.
 const RESEND_SLACK: Duration = Duration::from_millis(60);
 /// The most that one send spends on repeats.
@@ -36,17 +36,22 @@ struct Stored {
 pub struct Store {
     first_id: u64,
     entries: VecDeque<Stored>,
+    /// The id of the last entry that is not a seal. A seal's repeat can wait for the next seal.
+    last_urgent: u64,
     cap: usize,
 }
 
 impl Store {
     /// A store that drops its oldest entry beyond `cap`.
     pub fn new(cap: usize) -> Self {
-        Self { first_id: 1, entries: VecDeque::new(), cap }
+        Self { first_id: 1, entries: VecDeque::new(), last_urgent: 0, cap }
     }
 
     /// Gives an entry the next id.
     pub fn push(&mut self, now: Moment, kind: entry::Kind) {
+        if !matches!(kind, entry::Kind::Seal(_)) {
+            self.last_urgent = self.next_id();
+        }
         let entry = Entry { kind: Some(kind) };
         // A repeated field adds a tag and up to two bytes of length.
         self.entries.push_back(Stored { size: entry.encoded_len() + 3, entry, made: now });
@@ -87,7 +92,7 @@ pub struct Direction {
 impl Direction {
     /// To the host. A lone key press must survive two losses inside the acceptance window.
     pub const UP: Self = Self { window: 1 << 10, repeat_after: Duration::from_millis(25) };
-    /// From the host. Repeats ride with its seals, and the window holds a second of 255 players.
+    /// From the host. Its window holds a second of 255 players.
     pub const DOWN: Self = Self { window: 1 << 14, repeat_after: Duration::from_millis(60) };
 }
 
@@ -191,7 +196,8 @@ impl Neighbour {
         let entries = self.sending.as_ref().and_then(|sending| {
             let resend = self.resend_at(store)?;
             let fresh = sending.sent < self.last_sendable(sending, store);
-            let repeat = sending.recent[0].max(sending.acked + 1) <= sending.sent;
+            let repeat =
+                sending.recent[0].max(sending.acked + 1) <= sending.sent.min(store.last_urgent);
             let repeat_at = repeat.then(|| after(self.outward.repeat_after));
             earliest([Some(resend.max(after(PACE))), fresh.then(|| after(PACE)), repeat_at])
         });

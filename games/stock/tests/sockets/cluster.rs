@@ -1,10 +1,10 @@
 //! Several processes, and the load tester, at small sizes.
 
-use std::{fs, net::UdpSocket};
+use std::{fs, net::UdpSocket, time::Duration};
 
-use hushnet::Peer;
+use hushnet::{ErrorKind, Peer, Status};
 use hushnet_arcade::Yard;
-use hushnet_plaza::{Step, Trace};
+use hushnet_plaza::{Intent, Plaza, Step, Trace};
 use xtask::{
     audit::judge,
     binary::{Process, use_binary},
@@ -51,6 +51,25 @@ fn a_full_server_refuses_watchers_clearly_and_keeps_those_it_has() {
     let report = tester.json_anyway().unwrap();
     assert_eq!([&report["watchers_connected"], &report["watchers_refused"]], [20, 5], "{report}");
     assert_eq!(report["refusal"], "the server has no room for more watchers: try again in 10 s");
+}
+
+#[test]
+fn players_get_in_and_cross_borders_where_there_is_no_room_to_watch() {
+    let data = prepare();
+    let (_server, url) =
+        Process::listen("serve", data.path(), "--game plaza --max-watchers 0").unwrap();
+    let url = url.parse().unwrap();
+    let refusal = Peer::<Plaza>::builder(&url).connect_timeout(Duration::from_secs(2)).connect();
+    assert_eq!(refusal.err().map(|error| error.kind()), Some(ErrorKind::Unreachable));
+
+    let builder = Peer::<Plaza>::builder(&url).connect_timeout(Duration::from_secs(60));
+    let mut peer = builder.comes_to_play(true).connect().unwrap();
+    eventually(|| {
+        let frame = peer.frame(|_, _| Some(Intent::Walk(1, 0))).unwrap();
+        let crossed =
+            frame.state().avatars().get(&peer.player()).is_some_and(|a| a.crossings() > 0);
+        (crossed && frame.status() == Status::Playing).then_some(())
+    });
 }
 
 #[test]

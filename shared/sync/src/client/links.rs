@@ -80,6 +80,8 @@ impl Line {
 /// Keeps up the links that the session wants.
 pub struct Links<G: Game> {
     lines: ByRoute<Line>,
+    /// The relay that last served the feed, until it fails to.
+    relay: Option<String>,
     next_id: u64,
     failed: bool,
     out: VecDeque<Mail<G>>,
@@ -90,10 +92,21 @@ impl<G: Game> Links<G> {
     pub fn new(seed: u64) -> Self {
         Self {
             lines: ByRoute { feed: Line::new(true, seed), host: Line::new(false, !seed) },
+            relay: None,
             next_id: 0,
             failed: false,
             out: VecDeque::new(),
         }
+    }
+
+    /// The relay that a directory has sent it to. A relay serves any area.
+    pub fn relay(&self) -> Option<&str> {
+        self.relay.as_deref()
+    }
+
+    /// Tries this relay first, which saves a handshake with the directory.
+    pub fn suggest_relay(&mut self, relay: Option<String>) {
+        self.lines.feed.redial.suggest(relay);
     }
 
     fn find(&mut self, id: LinkId) -> Option<(Route, &mut Link)> {
@@ -121,8 +134,9 @@ impl<G: Game> Links<G> {
                 if route == Route::Feed {
                     // A first intent then goes straight to the host, past any directory.
                     let host = (!welcome.host.is_empty()).then(|| printable(&welcome.host));
-                    let host = host.or_else(|| self.lines.feed.redial.address());
-                    self.lines.host.redial.suggest(host);
+                    let here = self.lines.feed.redial.address();
+                    self.relay = here.clone().filter(|_| host.is_some() && host != here);
+                    self.lines.host.redial.suggest(host.or(here));
                 }
                 let greeting = Greeting { rules, sample, birth, epoch };
                 self.out.push_back(Mail::Exchange(ExchangeMail::Welcomed(id, route, greeting)));
@@ -162,6 +176,7 @@ impl<G: Game> Links<G> {
         let redirected = line.wanted && line.redial.lose(now, opened, &closure);
         let reason = printable(&closure.reason);
         let reason_if_lost = (line.wanted && !redirected).then(|| reason.clone());
+        self.relay.take_if(|_| route == Route::Feed && reason_if_lost.is_some());
         self.out.push_back(Mail::Exchange(ExchangeMail::Down(id, route, reason_if_lost)));
         let kind = match closure.code {
             CloseCode::Incompatible => ErrorKind::Incompatible,
@@ -205,7 +220,7 @@ impl<G: Game> Links<G> {
         } else if link.ping_at.is_some_and(|ping_at| now >= ping_at) {
             // The first second's pings come faster, to find the clock sooner.
             let young = link.opened.is_some_and(|opened| now < opened + Duration::from_secs(1));
-            link.ping_at = Some(now + timeout / PINGS_PER_TIMEOUT / if young { 4 } else { 1 });
+            link.ping_at = Some(now + timeout / PINGS_PER_TIMEOUT / if young { 2 } else { 1 });
             let ping = client_message::Kind::Ping(Ping { sent: now.as_micros() as u64 });
             self.out.push_back(Mail::Net(NetAction::to_server(id, ping)));
         }

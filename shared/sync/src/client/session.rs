@@ -19,7 +19,8 @@ use super::{
     playout::Playout,
 };
 use crate::{
-    AreaTime, LinkId, Moment, NetAction, Rules, clock::Clock, codec::encode_input, rules::micros,
+    AreaTime, LinkId, Moment, NetAction, Part, Rules, clock::Clock, codec::encode_input,
+    rules::micros,
 };
 
 /// A game loop that has not called for this long has let go of the controls.
@@ -40,6 +41,8 @@ pub struct Session<G: Game> {
     lost: ByRoute<bool>,
     wanted: ByRoute<bool>,
     last_loss: Option<String>,
+    /// See [`insist`](Self::insist).
+    insists: bool,
     follower: Follower<G>,
     authors: Vec<Author<G>>,
     clock: Clock,
@@ -70,6 +73,7 @@ impl<G: Game> Session<G> {
             lost: ByRoute::default(),
             wanted: ByRoute { feed: true, host: false },
             last_loss: None,
+            insists: false,
             follower: Follower::new(),
             authors: settings.players().into_iter().map(Author::new).collect(),
             clock: Clock::default(),
@@ -146,6 +150,12 @@ impl<G: Game> Session<G> {
         let id = author.command(now, tick, command, timeline, &mut self.outbox)?;
         self.flush();
         Ok(id)
+    }
+
+    /// Asks for seats, and gets its first state with them, if no feed will have it.
+    pub fn insist(&mut self, now: Moment) {
+        self.insists = true;
+        self.handle_timeout(now);
     }
 
     /// Cheers. A cheer is lost if no link is up.

@@ -22,6 +22,9 @@ use crate::{
     dial::{FIRST_DIAL, Tether},
 };
 
+/// Areas whose host is remembered.
+const HOSTS: usize = 64;
+
 /// Mail for [`Office`].
 #[derive(Debug)]
 pub enum OfficeMail {
@@ -49,21 +52,27 @@ pub struct Office {
     area: AreaId,
     post: Arc<Post>,
     routes: BTreeMap<AreaId, Route>,
+    /// Where the hosts of closed routes were, which saves asking the directory again.
+    hosts: BTreeMap<AreaId, String>,
     last_id: u64,
     out: VecDeque<Mail>,
 }
 
 impl Office {
     pub(super) fn new(game: &'static str, area: AreaId, post: Arc<Post>) -> Self {
-        let (routes, out) = (BTreeMap::new(), VecDeque::new());
-        let mut office = Self { game, area, post, routes, last_id: FIRST_DIAL, out };
+        let (routes, hosts, out) = Default::default();
+        let mut office = Self { game, area, post, routes, hosts, last_id: FIRST_DIAL, out };
         office.plan_routes();
         office
     }
 
     fn plan_routes(&mut self) {
         for parcel in self.post.outbox() {
-            let route = || Route { tether: Tether::new(self.post.birth), sent: 0, answered: 0 };
+            let route = || {
+                let mut tether = Tether::new(self.post.birth);
+                tether.redial.suggest(self.hosts.remove(&parcel.area));
+                Route { tether, sent: 0, answered: 0 }
+            };
             self.routes.entry(parcel.area.clone()).or_insert_with(route);
         }
     }
@@ -148,6 +157,8 @@ impl Part for Office {
                 let idle =
                     |link| NetAction::Close(link, Closure::new(CloseCode::Done, "no letters"));
                 self.out.extend(route.tether.link.map(idle).map(Mail::Net));
+                let host = route.tether.redial.address().filter(|_| self.hosts.len() < HOSTS);
+                self.hosts.extend(host.map(|host| (to.clone(), host)));
                 return false;
             }
             let mut after = 0;

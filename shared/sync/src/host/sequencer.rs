@@ -25,8 +25,9 @@ use crate::{
     rules::micros,
 };
 
-/// How often seals are released. Each release costs every player one packet each way.
-const SEAL_INTERVAL: Duration = Duration::from_millis(50);
+/// How often seals are released, unless the flush interval is shorter. Each release costs a write
+/// to the journal, and three packets for every player.
+const SEAL_INTERVAL: Duration = Duration::from_millis(100);
 /// Runs that may wait for the game, which bounds the mailbox of a game that is too slow.
 const RUNS_IN_FLIGHT: usize = 4;
 /// Store entries per seat: four seconds of an input that changes every tick at the default rate.
@@ -231,7 +232,7 @@ impl Sequencer {
 
     /// The end of the next run: a seal interval on, or the checkpoint if that is sooner.
     fn next_cut(&self) -> u64 {
-        let step = self.rules.ticks_in(SEAL_INTERVAL).max(1);
+        let step = self.rules.ticks_in(SEAL_INTERVAL.min(self.rules.flush)).max(1);
         (self.cut + step).min(self.rules.checkpoint_after(self.cut))
     }
 

@@ -176,7 +176,10 @@ impl<G: Game> Part for Session<G> {
     fn handle_timeout(&mut self, now: Moment) {
         self.speak(now);
         if !self.loop_is_live(now) {
-            self.authors.iter_mut().for_each(|author| author.set_intent(now, None));
+            let shut_out = self.insists && self.lost.feed && self.timeline().is_none();
+            for author in &mut self.authors {
+                author.set_intent(now, shut_out.then(G::Input::default));
+            }
             self.guard(|session| session.step(now));
         }
     }
