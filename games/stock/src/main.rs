@@ -1,8 +1,5 @@
 //! The `hushnet` binary, with the stock games.
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
     hushnet::Cli::new()
         .game::<hushnet_arcade::Yard>("arcade")
