@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::{Crowd, Game, PlayerId, PostFact, player_id};
+use crate::{Crowd, Game, PlayerId, PostFact, player_id, player_number};
 
 /// Stands for the player in a fact that happens to the whole area.
 pub const NOBODY: PlayerId = player_id(0);
@@ -37,7 +37,10 @@ pub enum FactKind<I, C> {
         name: String,
     },
     /// The player's link is up again.
-    Return,
+    Return {
+        /// In a mesh, where it is never 0: commands up to this number are done with.
+        cursor: u64,
+    },
     /// The player holds another input from now on.
     Input {
         /// The highest wins.
@@ -55,7 +58,10 @@ pub enum FactKind<I, C> {
         late_by: u32,
     },
     /// The player's link is down. It keeps its seat and lets go of its input.
-    Disconnect,
+    Disconnect {
+        /// In a mesh: the tick of the join or return that it ends.
+        life: Option<u64>,
+    },
     /// The player gives up its seat.
     Leave,
     /// The seat of a player who was handed over is freed. The game is not told: the figure may
@@ -71,6 +77,16 @@ pub struct FactKey {
     number: u64,
 }
 
+impl FactKey {
+    /// The same bytes on every machine.
+    pub fn to_bytes(self) -> [u8; 17] {
+        let mut bytes = [self.rank; 17];
+        bytes[1..9].copy_from_slice(&player_number(self.player).to_le_bytes());
+        bytes[9..].copy_from_slice(&self.number.to_le_bytes());
+        bytes
+    }
+}
+
 impl<I, C> Fact<I, C> {
     /// This fact's key.
     pub fn key(&self) -> FactKey {
@@ -78,10 +94,10 @@ impl<I, C> Fact<I, C> {
             FactKind::Post { order, .. } => (0, order),
             FactKind::Tally(_) => (1, 0),
             FactKind::Join { .. } => (2, 0),
-            FactKind::Return => (3, 0),
+            FactKind::Return { cursor } => (3, cursor),
             FactKind::Input { sequence, .. } => (4, sequence),
             FactKind::Command { number, .. } => (5, number),
-            FactKind::Disconnect => (6, 0),
+            FactKind::Disconnect { life } => (6, life.unwrap_or(0)),
             FactKind::Leave | FactKind::Depart => (7, 0),
         };
         FactKey { rank, player: self.player, number }
@@ -127,6 +143,11 @@ impl<G: Game> Facts<G> {
         facts.remove(at);
         self.len -= 1;
         true
+    }
+
+    /// Whether a tick has the fact with this key.
+    pub fn holds(&self, tick: u64, key: FactKey) -> bool {
+        self.at(tick).binary_search_by_key(&key, Fact::key).is_ok()
     }
 
     /// The facts of one tick.

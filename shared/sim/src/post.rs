@@ -139,6 +139,12 @@ impl Post {
         self.outbox.push_back(parcel);
     }
 
+    /// Empties the outbox, as if no destination existed.
+    pub(crate) fn bounce_all(&mut self) -> Vec<Parcel> {
+        self.forwards.clear();
+        self.outbox.drain(..).map(|parcel| Parcel { returned: true, ..parcel }).collect()
+    }
+
     /// Returns the message that the game gets from this fact, if any.
     pub(crate) fn apply(&mut self, fact: &PostFact) -> Option<Parcel> {
         let parcel = match fact {

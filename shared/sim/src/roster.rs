@@ -14,7 +14,7 @@ use crate::{Crowd, Fact, FactKind, PlayerId};
 pub struct Seat<I> {
     /// Who sits here.
     pub player: PlayerId,
-    /// The tick of its join.
+    /// The tick of its join, or in a mesh of its latest return.
     pub joined: u64,
     /// The held input.
     pub input: I,
@@ -75,8 +75,8 @@ impl<I: Clone + Default> Roster<I> {
         }
     }
 
-    /// Returns whether the fact took effect.
-    pub(crate) fn apply<C>(&mut self, tick: u64, fact: &Fact<I, C>) -> bool {
+    /// Applies one fact, and returns whether it took effect.
+    pub fn apply<C>(&mut self, tick: u64, fact: &Fact<I, C>) -> bool {
         let at = match (self.find(fact.player), &fact.kind) {
             (_, FactKind::Post { .. }) => return true,
             (_, FactKind::Tally(crowd)) => {
@@ -102,7 +102,10 @@ impl<I: Clone + Default> Roster<I> {
         };
         let seat = &mut self.seats[at];
         match &fact.kind {
-            FactKind::Return if !seat.connected => seat.connected = true,
+            FactKind::Return { cursor: 0 } if !seat.connected => seat.connected = true,
+            &FactKind::Return { cursor: cursor @ 1.. } => {
+                (seat.connected, seat.joined, seat.cursor) = (true, tick, seat.cursor.max(cursor));
+            }
             FactKind::Input { sequence, value } if *sequence > seat.sequence => {
                 seat.sequence = *sequence;
                 if seat.connected {
@@ -113,7 +116,9 @@ impl<I: Clone + Default> Roster<I> {
             FactKind::Command { number, .. } if seat.cursor.checked_add(1) == Some(*number) => {
                 seat.cursor = *number;
             }
-            FactKind::Disconnect if seat.connected => {
+            FactKind::Disconnect { life }
+                if seat.connected && life.is_none_or(|life| seat.joined <= life) =>
+            {
                 seat.connected = false;
                 seat.input = I::default();
             }

@@ -295,6 +295,13 @@ impl<G: Game> Timeline<G> {
         self.frames.len().checked_sub(1).map_or(&self.before_base, |at| self.before(at).game())
     }
 
+    /// The predicted state before a tick, if it has been reached and no guess has gone into it.
+    pub fn unguessed(&self, tick: u64) -> Option<&World<G>> {
+        let at = usize::try_from(tick.checked_sub(self.base.tick())?).ok()?;
+        let frames = (at <= self.frames.len()).then(|| self.frames.range(..at));
+        frames?.all(|frame| frame.record.guesses.is_empty()).then(|| self.before(at))
+    }
+
     /// The newest state that is final.
     pub fn final_state(&self) -> &World<G> {
         &self.base

@@ -31,6 +31,8 @@ pub struct World<G: Game> {
     pub(crate) roster: Roster<G::Input>,
     post: Arc<Post>,
     game: Arc<G>,
+    /// See [`alone`](Self::alone). It is a setting, and no part of the snapshot.
+    alone: bool,
 }
 
 /// What a tick was shown, asked and emitted. Reusing one saves its allocations.
@@ -70,13 +72,18 @@ impl<G: Game> World<G> {
     /// A world with no players, whose first tick is `tick`.
     pub fn new(game: G, tick: u64, rate: u32, seed: u64) -> Self {
         let (rng, roster) = (Rng::new(seed), Roster::new());
-        Self { tick, rate, rng, roster, post: Arc::default(), game: Arc::new(game) }
+        Self { tick, rate, rng, roster, post: Arc::default(), game: Arc::new(game), alone: false }
     }
 
     /// The same world with another [`Post::birth`].
     pub fn born(mut self, birth: u64) -> Self {
         Arc::make_mut(&mut self.post).birth = birth;
         self
+    }
+
+    /// The same world with no other area beside it: each message bounces at the next tick.
+    pub fn alone(self) -> Self {
+        Self { alone: true, ..self }
     }
 
     /// Its dealings with other areas.
@@ -124,7 +131,10 @@ impl<G: Game> World<G> {
             FactKind::Post { fact, .. } => Arc::make_mut(&mut self.post).apply(fact),
             _ => None,
         });
-        let inbox = inbox.collect();
+        let mut inbox: Vec<_> = inbox.collect();
+        if self.alone && !self.post.outbox().is_empty() {
+            inbox = Arc::make_mut(&mut self.post).bounce_all();
+        }
         effects.clear();
         let hands_off = &G::Input::default();
         let scene = Scene { roster: &self.roster, guesses, events, hands_off };
@@ -173,7 +183,7 @@ impl<G: Game> World<G> {
         if !roster.seats().is_sorted_by(|a, b| a.player < b.player) {
             return Err(GameError::unreadable("its players are out of order"));
         }
-        Ok(Self { tick, rate, rng, roster, post, game: Arc::new(game) })
+        Ok(Self { tick, rate, rng, roster, post, game: Arc::new(game), alone: false })
     }
 
     /// Alters the state as a fault would: the game runs one tick too many, and a random number

@@ -17,6 +17,18 @@ pub(crate) enum Turn<Out> {
     Sent(Out),
 }
 
+impl<Out> Turn<Out> {
+    /// Passes on any mail, and returns whether the cell did anything.
+    pub fn deliver(self, route: impl FnOnce(Out)) -> bool {
+        match self {
+            Self::Idle => return false,
+            Self::Worked => {}
+            Self::Sent(mail) => route(mail),
+        }
+        true
+    }
+}
+
 impl<P: Part> Cell<P> {
     pub fn new(part: P) -> Self {
         Self { part, inbox: VecDeque::new(), woken_at: None }

@@ -14,7 +14,7 @@ use hushnet_sync::{
 };
 
 use crate::{
-    cell::{Cell, Turn, settle},
+    cell::{Cell, settle},
     network::{Arrival, Network},
     oracle::Oracle,
 };
@@ -26,6 +26,19 @@ const VERDICTS: usize = 16;
 pub(crate) enum Pilot<G: Game> {
     Bot(Box<dyn Bot<G>>),
     Held(Option<G::Input>),
+}
+
+impl<G: Game> Pilot<G> {
+    pub fn intent(&mut self, seen: &G, me: PlayerId) -> Option<G::Input> {
+        match self {
+            Self::Bot(bot) => bot.intent(seen, me),
+            Self::Held(intent) => intent.clone(),
+        }
+    }
+
+    pub fn command(&mut self, seen: &G, me: PlayerId) -> Option<G::Command> {
+        if let Self::Bot(bot) = self { bot.command(seen, me) } else { None }
+    }
 }
 
 /// One life of a participant.
@@ -147,11 +160,8 @@ impl<G: Game> Client<G> {
     /// One turn of the game loop.
     pub(crate) fn run_frame(&mut self, now: Moment, oracle: &mut Oracle<G>) -> Result<(), Error> {
         self.frame = None;
-        let frame = self.session.part.frame(now, |slot, seen| match &mut self.pilots[slot] {
-            Pilot::Bot(bot) => bot.intent(seen, self.players[slot]),
-            Pilot::Held(intent) => intent.clone(),
-        })?;
-        let Some(frame) = frame else { return Ok(()) };
+        let intent = |slot: usize, seen: &G| self.pilots[slot].intent(seen, self.players[slot]);
+        let Some(frame) = self.session.part.frame(now, intent)? else { return Ok(()) };
         for event in frame.events() {
             if let Event::CommandFailed { id, failure, .. } = event {
                 oracle.ledger.note_failed(*id, *failure);
@@ -161,9 +171,7 @@ impl<G: Game> Client<G> {
             }
         }
         for slot in 0..self.pilots.len() {
-            if let Pilot::Bot(bot) = &mut self.pilots[slot]
-                && let Some(command) = bot.command(frame.state(), self.players[slot])
-            {
+            if let Some(command) = self.pilots[slot].command(frame.state(), self.players[slot]) {
                 // A command that is refused at the call was never issued.
                 drop(self.command(now, slot, command, oracle));
             }
@@ -195,12 +203,7 @@ impl<G: Game> Client<G> {
                 2 => self.session.turn(now),
                 _ => self.repair.turn(now),
             };
-            match turn {
-                Turn::Idle => return false,
-                Turn::Worked => {}
-                Turn::Sent(mail) => self.route(time, mail, network, oracle),
-            }
-            true
+            turn.deliver(|mail| self.route(time, mail, network, oracle))
         });
         earliest([
             self.links.part.poll_timeout(),

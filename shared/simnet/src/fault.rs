@@ -6,7 +6,7 @@ use std::{fmt, str::FromStr, time::Duration};
 const MOST_SKEW: i64 = 500_000;
 
 /// A node of a simulated event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Who {
     /// The area's host.
     Host,

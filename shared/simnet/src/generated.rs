@@ -98,9 +98,12 @@ impl<const GUESS: bool> Generated<GUESS> {
     /// Runs a scenario on this game. Players end up holding something, so that a lost intent
     /// cannot pass for hands off. Returns the report, and how many messages came.
     pub fn simulate(scenario: Scenario) -> Result<(Report, u64), Error> {
-        let (length, mut simulation) = (scenario.length, Simulation::<Self>::new(scenario)?);
+        let (length, mesh) = (scenario.length, scenario.is_mesh());
+        let mut simulation = Simulation::<Self>::new(scenario)?;
         simulation.run_until(length)?;
-        let Self { letters: (_, received), misdelivered, .. } = **simulation.host().world().game();
+        let host = (!mesh).then(|| simulation.host().world().game());
+        let (received, misdelivered) =
+            host.map_or((0, false), |game| (game.letters.1, game.misdelivered));
         if misdelivered {
             return Err(Error::new(ErrorKind::Game, "a message was lost, doubled or overtaken"));
         }

@@ -121,7 +121,7 @@ impl<G: Game> Host<G> {
             }
             Admitted::Relay(watch) => self.relay.post(FanoutMail::Opened(link, None, watch)),
             Admitted::Play(play) => self.gate.post(GateMail::Opened(link, visit.client, play)),
-            Admitted::Post | Admitted::Register(_) => {}
+            _ => {}
         }
         Ok(())
     }

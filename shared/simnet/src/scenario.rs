@@ -4,19 +4,26 @@ use std::time::Duration;
 
 use hushnet_sim::{AreaId, Rng};
 use hushnet_sync::{
-    InvalidSetting, client::InputDelay, host::AreaSettings, limits, relay::RelaySettings,
+    InvalidSetting, client::InputDelay, host::AreaSettings, limits, mesh::Charter,
+    relay::RelaySettings,
 };
 
-use crate::{Conditions, Fault, FaultKind, Who};
+use crate::{Conditions, Fault, FaultKind, Topology, Who};
 
 /// One event: who takes part, on what network, and what goes wrong.
 #[derive(Clone, Debug)]
 pub struct Scenario {
     /// Decides everything that is random.
     pub seed: u64,
+    /// How the nodes are linked.
+    pub topology: Topology,
+    /// In a mesh, whether watchers stand between the players instead of hanging off them.
+    pub mingle: bool,
+    /// In a mesh, whether peers also compare checkpoints that are not final.
+    pub open_hashes: bool,
     /// The area that the game is asked for.
     pub area: AreaId,
-    /// How the host runs it. Its seed is replaced by the scenario's.
+    /// How it is run. Its seed is replaced by the scenario's.
     pub settings: AreaSettings,
     /// Clients with bots.
     pub players: usize,
@@ -45,6 +52,9 @@ impl Scenario {
     pub fn new(seed: u64) -> Self {
         Self {
             seed,
+            topology: Topology::Hosted,
+            mingle: false,
+            open_hashes: false,
             area: AreaId::default(),
             settings: AreaSettings::default(),
             players: 2,
@@ -58,6 +68,70 @@ impl Scenario {
             conditions: Conditions::default(),
             faults: Vec::new(),
         }
+    }
+
+    /// The same with no host.
+    pub fn mesh(seed: u64, topology: Topology) -> Self {
+        Self { topology, input_delay: InputDelay::for_mesh(), ..Self::new(seed) }
+    }
+
+    /// A mesh of 2 to 16 drawn from the seed, with up to 30% loss, and 10 to 20 seconds of faults.
+    /// Its longest path has a round trip of at most a second, and stays whole in the end.
+    pub fn random_mesh(seed: u64) -> Self {
+        let rng = &mut Rng::new(seed ^ 0x3e5b_77c1);
+        let topology =
+            [Topology::Full, Topology::Line, Topology::Ring, Topology::Star][seed as usize % 4];
+        let peers = 2 + rng.below(15).min(rng.below(20)) as usize;
+        let watchers = if rng.chance(1, 2) { rng.below(peers as u64 / 2 + 1) as usize } else { 0 };
+        let (mingle, hosted) = (rng.chance(1, 2), Self::random(seed));
+        let hops = if mingle || watchers == 0 {
+            topology.diameter(peers)
+        } else {
+            topology.diameter(peers - watchers) + 2
+        };
+        let rtt = rng.below(300.min(1000 / hops as u64));
+        let mut scenario = Self {
+            mingle,
+            open_hashes: rng.chance(1, 4),
+            players: peers - watchers,
+            local_players: if peers <= 8 { hosted.local_players } else { 1 },
+            watchers,
+            conditions: Conditions {
+                rtt: Duration::from_millis(rtt),
+                jitter: Duration::from_millis(rng.below(rtt / 4 + 1)),
+                loss: rng.below(31) as f64 / 100.0,
+            },
+            area: hosted.area,
+            length: hosted.length,
+            settings: AreaSettings { seats: 16, ..hosted.settings },
+            ..Self::mesh(seed, topology)
+        };
+        for _ in 0..2 + rng.below(6) {
+            let mut fault = scenario.random_fault(rng);
+            if fault.kind == FaultKind::Cut {
+                fault.who.extend(scenario.nodes().skip(1).filter(|_| rng.chance(1, 4)));
+            }
+            fault.who.retain(|&who| who != Who::Host);
+            fault.who.sort();
+            fault.who.dedup();
+            let is_spare = topology == Topology::Full
+                && (mingle || watchers == 0)
+                && !fault.who.contains(&Who::Player(0));
+            if fault.kind == FaultKind::Crash && !is_spare {
+                fault.length.get_or_insert(Duration::from_secs(5));
+            }
+            scenario.faults.extend((!fault.who.is_empty()).then_some(fault));
+        }
+        scenario
+    }
+
+    pub(crate) fn is_mesh(&self) -> bool {
+        self.topology != Topology::Hosted
+    }
+
+    pub(crate) fn charter(&self) -> Charter {
+        let AreaSettings { rules, seats, seat_hold, .. } = self.settings;
+        Charter { rules, seats, seat_hold, ..Charter::new(self.seed) }
     }
 
     /// An event drawn from the seed, with 10 to 20 seconds of faults of every kind.
@@ -172,9 +246,19 @@ impl Scenario {
         InvalidSetting::check("the number of local players", self.local_players, local)?;
         let lengths = Duration::ZERO..=Duration::from_secs(7 * 86_400);
         InvalidSetting::check("the length of the run", self.length, lengths)?;
+        if self.is_mesh() {
+            InvalidSetting::check(
+                "the number of players in a mesh",
+                self.players,
+                1..=limits::MESH_SEATS,
+            )?;
+            InvalidSetting::check("the number of relays in a mesh", self.relays, 0..=0)?;
+            self.charter().validate()?;
+        }
+        let is_here = |who| self.nodes().skip(self.is_mesh().into()).any(|node| node == who);
         for fault in &self.faults {
             let invalid = |why: String| Err(InvalidSetting(format!("the fault {fault} {why}")));
-            if let Some(who) = fault.who.iter().find(|&&who| self.nodes().all(|node| node != who)) {
+            if let Some(who) = fault.who.iter().find(|&&who| !is_here(who)) {
                 return invalid(format!("names {who}, who is not in this run"));
             }
             if fault.start > self.length {

@@ -2,6 +2,7 @@
 
 mod faults;
 mod judgement;
+mod mesh;
 
 use std::time::Duration;
 
@@ -15,9 +16,10 @@ use hushnet_sync::{
 };
 
 use crate::{
-    Client, Host, Report, Scenario, Who,
+    Client, Host, MeshPeer, Report, Scenario, Who,
     agenda::{Agenda, LocalClock},
     client::Pilot,
+    lineage::Archive,
     network::{Arrival, HOST, Network},
     oracle::Oracle,
     relay::Relay,
@@ -43,6 +45,7 @@ struct Node<G: Tools> {
     identity: ClientId,
     clock: LocalClock,
     client: Option<Client<G>>,
+    peer: Option<MeshPeer<G>>,
     relay: Option<Relay>,
     wake_at: Option<Duration>,
     /// What arrived while it was frozen.
@@ -63,6 +66,7 @@ pub struct Simulation<G: Tools> {
     /// The host's journal, while the host is away.
     disk: Option<Saved>,
     oracle: Oracle<G>,
+    archive: Archive<G>,
     /// The intent that all players hold once the bots have let go.
     rest: Option<G::Input>,
     /// Stalls are a server's doing until then.
@@ -93,6 +97,7 @@ impl<G: Tools> Simulation<G> {
                 identity: ClientId::from_key_hash(&key_hash),
                 clock: LocalClock::new(Duration::from_micros(rng.below(1 << 30))),
                 client: None,
+                peer: None,
                 relay: None,
                 wake_at: None,
                 buffered: Vec::new(),
@@ -113,6 +118,7 @@ impl<G: Tools> Simulation<G> {
             host: None,
             disk: Some(Saved::new(scenario.settings.rules, &world)?),
             oracle: Oracle::new(world, scenario.settings.rules),
+            archive: Archive::<G>::new(),
             rest: None,
             host_troubled_until: Duration::ZERO,
             report: Report::default(),
@@ -154,8 +160,11 @@ impl<G: Tools> Simulation<G> {
     pub fn command(&mut self, who: Who, command: G::Command) -> Result<CommandId, Error> {
         let index = self.scenario.node_of(who);
         let now = self.nodes[index].clock.read(self.now);
-        let client = self.nodes[index].client.as_mut().expect("the client is up");
-        let result = client.command(now, 0, command, &mut self.oracle);
+        let result = match &mut self.nodes[index] {
+            Node { peer: Some(peer), .. } => peer.command(now, 0, command, &mut self.oracle.ledger),
+            Node { client: Some(client), .. } => client.command(now, 0, command, &mut self.oracle),
+            _ => panic!("{who} is not up"),
+        };
         self.settle(index);
         result
     }
@@ -210,7 +219,7 @@ impl<G: Tools> Simulation<G> {
 
     /// Starts a node with no memory, unless a fault keeps it away.
     fn start(&mut self, index: usize) {
-        if self.network.reach[index].absences > 0 {
+        if self.network.reach[index].absences > 0 || (index == HOST && self.scenario.is_mesh()) {
             return;
         }
         let (node, scenario) = (&mut self.nodes[index], &self.scenario);
@@ -236,7 +245,11 @@ impl<G: Tools> Simulation<G> {
             rest => Pilot::Held(rest.clone().filter(|_| plays)),
         };
         let pilots = (0..settings.local_players).map(pilot).collect();
-        node.client = Some(Client::new(index, settings, pilots));
+        if scenario.is_mesh() {
+            self.start_peer(index, settings, pilots);
+        } else {
+            node.client = Some(Client::new(index, settings, pilots));
+        }
         self.settle(index);
     }
 
@@ -255,6 +268,9 @@ impl<G: Tools> Simulation<G> {
         } else if let Some(client) = &mut node.client {
             client.arrive(arrival);
             self.settle_soon(index);
+        } else if let Some(peer) = &mut node.peer {
+            peer.arrive(arrival);
+            self.settle_soon(index);
         } else if let Some(relay) = &mut node.relay {
             relay.arrive(self.now, arrival, &mut self.network);
             self.settle(index);
@@ -272,6 +288,9 @@ impl<G: Tools> Simulation<G> {
             self.steps.add(next, Step::Frame(index));
         }
         let frozen = self.network.reach[index].pauses > 0;
+        if node.peer.is_some() && !frozen {
+            return self.frame_peer(index, now);
+        }
         let Some(client) = node.client.as_mut().filter(|_| !frozen) else { return };
         if let Err(error) = client.run_frame(now, &mut self.oracle) {
             self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)));
@@ -315,11 +334,15 @@ impl<G: Tools> Simulation<G> {
                 self.failure = self.failure.take().or(host.failure.take().map(Error::from));
                 due
             }
-            _ => node.relay.as_mut().and_then(|relay| relay.settle(times, order, network)),
+            _ => match &mut node.peer {
+                Some(peer) => peer.settle(times, order, network),
+                None => node.relay.as_mut().and_then(|relay| relay.settle(times, order, network)),
+            },
         };
         if let Some(due) = due.map(|due| node.clock.when(due)) {
             self.wake(index, due.max(self.now + TIMER_STEP));
         }
+        self.read_annals(index);
     }
 
     fn wake(&mut self, index: usize, at: Duration) {

@@ -31,6 +31,11 @@ impl ClientId {
         Self(u64::from_be_bytes(*leading) & !Self::SLOT_BITS)
     }
 
+    /// The client with this number on the wire.
+    pub fn from_number(number: u64) -> Self {
+        Self(number & !Self::SLOT_BITS)
+    }
+
     /// Its number on the wire.
     pub fn number(self) -> u64 {
         self.0
@@ -60,6 +65,8 @@ pub enum Admitted {
     Watch(Watch),
     /// It goes to the area's host.
     Play(Play),
+    /// It comes from a peer of the mesh with this id.
+    Mesh(u64),
     /// It is a relay, and goes to the host or to another relay.
     Relay(Watch),
     /// It brings letters to the area's host.
@@ -118,6 +125,7 @@ pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<Visit, C
             check_name(&play.name).map_err(Closure::refused)?;
             Admitted::Play(play)
         }
+        Purpose::Mesh(mesh) => Admitted::Mesh(mesh.id),
         _ if !service => return Err(Closure::refused("a service must prove the server's key")),
         Purpose::Relay(watch) => Admitted::Relay(watch),
         Purpose::Post(_) => Admitted::Post,

@@ -56,7 +56,7 @@ fn named<T>(error: CodecError) -> CodecError {
 pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, CodecError> {
     let kind = match &fact.kind {
         FactKind::Join { name } => Kind::Join(proto::Join { name: name.clone() }),
-        FactKind::Return => Kind::Returned(proto::Return {}),
+        &FactKind::Return { cursor } => Kind::Returned(proto::Return { cursor }),
         FactKind::Input { sequence, value } => Kind::Input(proto::InputChange {
             sequence: *sequence,
             value: encode_input::<G>(value)?,
@@ -66,7 +66,7 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
             value: encode_command::<G>(value)?,
             late_by: *late_by,
         }),
-        FactKind::Disconnect => Kind::Disconnect(proto::Disconnect {}),
+        &FactKind::Disconnect { life } => Kind::Disconnect(proto::Disconnect { life }),
         FactKind::Leave => Kind::Leave(proto::Leave { moved: false }),
         FactKind::Depart => Kind::Leave(proto::Leave { moved: true }),
         &FactKind::Post { order, ref fact } => match **fact {
@@ -94,7 +94,7 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
             check_name(&join.name)?;
             FactKind::Join { name: join.name.clone() }
         }
-        Kind::Returned(_) => FactKind::Return,
+        &Kind::Returned(proto::Return { cursor }) => FactKind::Return { cursor },
         Kind::Input(input) => FactKind::Input {
             sequence: input.sequence,
             value: decode("input", &input.value, limits::INPUT_BYTES)?,
@@ -104,7 +104,7 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
             value: decode("command", &command.value, limits::COMMAND_BYTES)?,
             late_by: command.late_by,
         },
-        Kind::Disconnect(_) => FactKind::Disconnect,
+        &Kind::Disconnect(proto::Disconnect { life }) => FactKind::Disconnect { life },
         Kind::Leave(proto::Leave { moved: true }) => FactKind::Depart,
         Kind::Leave(_) => FactKind::Leave,
         Kind::Arrival(arrival) => {

@@ -25,6 +25,8 @@ const RESEND_SLACK: Duration = Duration::from_millis(60);
 const REPEAT_BYTES: usize = 600;
 /// Datagrams per send: about 3 MB/s at [`PACE`].
 const BURST: usize = 16;
+/// The most datagrams after its first that an entry rides in.
+const MOST_REPEATS: usize = 8;
 
 struct Stored {
     entry: Entry,
@@ -94,13 +96,15 @@ impl Direction {
     pub const UP: Self = Self { window: 1 << 10, repeat_after: Duration::from_millis(25) };
     /// From the host. Its window holds a second of 255 players.
     pub const DOWN: Self = Self { window: 1 << 14, repeat_after: Duration::from_millis(60) };
+    /// From one peer of a mesh to another.
+    pub const SIDEWAYS: Self = Self { window: 1 << 12, ..Self::UP };
 }
 
 struct Sending {
     acked: u64,
     sent: u64,
-    /// The first new id of each of the last two sends.
-    recent: [u64; 2],
+    /// The first new id of each of the last sends, newest first.
+    recent: [u64; MOST_REPEATS],
     resent_at: Moment,
 }
 
@@ -109,6 +113,7 @@ pub struct Neighbour {
     outward: Direction,
     inward: Direction,
     sending: Option<Sending>,
+    repeats: usize,
     sent_at: Option<Moment>,
     round_trip: Duration,
     received: u64,
@@ -123,6 +128,7 @@ impl Neighbour {
             outward,
             inward,
             sending: None,
+            repeats: 2,
             sent_at: None,
             round_trip: Duration::from_millis(100),
             received: 0,
@@ -136,7 +142,7 @@ impl Neighbour {
         self.sending = id.map(|id| Sending {
             acked: id - 1,
             sent: id - 1,
-            recent: [id; 2],
+            recent: [id; MOST_REPEATS],
             resent_at: Moment::ZERO,
         });
     }
@@ -145,6 +151,18 @@ impl Neighbour {
     pub fn receive_from(&mut self, id: u64) {
         self.received = id.saturating_sub(1);
         self.early.clear();
+    }
+
+    /// Lets each entry ride in so many further datagrams, from one to eight. The default is two.
+    pub fn set_repeats(&mut self, repeats: usize) {
+        self.repeats = repeats.clamp(1, MOST_REPEATS);
+    }
+
+    /// Stops waiting for the ids before this.
+    pub fn skip_to(&mut self, id: u64) {
+        if id.saturating_sub(1) > self.received {
+            self.receive_from(id);
+        }
     }
 
     /// The first id that the neighbour still needs, if it is being sent any.
@@ -190,14 +208,28 @@ impl Neighbour {
         ready
     }
 
+    /// Takes a run of entries, and returns those that are new, whatever is missing before them.
+    pub fn handle_unordered(
+        &mut self,
+        now: Moment,
+        first: u64,
+        mut run: Vec<Entry>,
+    ) -> Vec<entry::Kind> {
+        let is_new = |id: &u64| *id > self.received && !self.early.contains_key(id);
+        let news = (first..u64::MAX).zip(&mut run).filter(|(id, _)| is_new(id));
+        let news = news.filter_map(|(_, entry)| entry.kind.take()).collect();
+        self.handle_entries(now, first, run);
+        news
+    }
+
     /// When [`transmit`](Self::transmit) next has something to send.
     pub fn deadline(&self, store: &Store) -> Option<Moment> {
         let after = |gap| self.sent_at.map_or(Moment::ZERO, |sent_at| sent_at + gap);
         let entries = self.sending.as_ref().and_then(|sending| {
             let resend = self.resend_at(store)?;
             let fresh = sending.sent < self.last_sendable(sending, store);
-            let repeat =
-                sending.recent[0].max(sending.acked + 1) <= sending.sent.min(store.last_urgent);
+            let repeat = sending.recent[self.repeats - 1].max(sending.acked + 1)
+                <= sending.sent.min(store.last_urgent);
             let repeat_at = repeat.then(|| after(self.outward.repeat_after));
             earliest([Some(resend.max(after(PACE))), fresh.then(|| after(PACE)), repeat_at])
         });
@@ -238,11 +270,14 @@ impl Neighbour {
         }
         let stored = |id| store.get(id).expect("the store holds every id from the oldest unacked");
         let (mut id, mut repeated) = (sending.sent + 1, 0);
-        while id > sending.recent[0].max(sending.acked + 1) && repeated < REPEAT_BYTES {
+        while id > sending.recent[self.repeats - 1].max(sending.acked + 1)
+            && repeated < REPEAT_BYTES
+        {
             id -= 1;
             repeated += stored(id).size;
         }
-        sending.recent = [sending.recent[1], sending.sent + 1];
+        sending.recent.rotate_right(1);
+        sending.recent[0] = sending.sent + 1;
 
         let (last, mut deltas) = (self.last_sendable(&sending, store), Vec::new());
         while id <= last && deltas.len() < BURST {

@@ -60,3 +60,18 @@ pub const INTEREST: usize = 8;
 /// The longest time between two writes to a watcher. It is under a third of the transport's idle
 /// timeout, so that one lost packet ends no link.
 pub const LONGEST_FLUSH: std::time::Duration = std::time::Duration::from_secs(4);
+
+/// Seats in a mesh. A dossier has an entry for up to twice as many, and must fit a beat.
+pub const MESH_SEATS: usize = 24;
+
+/// Links of one peer in a mesh.
+pub const NEIGHBOURS: usize = 64;
+
+/// Peers of a mesh that play, or lie between two who do.
+pub const ADVERTS: usize = 256;
+
+/// Facts that a peer of a mesh holds: four times what its seats can make in its hash window.
+pub const MESH_FACTS: usize = 1 << 16;
+
+/// One player's last commands that a peer of a mesh can issue again, or report as failed.
+pub const KEPT_COMMANDS: usize = 1024;

@@ -95,6 +95,9 @@ impl<G: Tools> Simulation<G> {
         self.nodes[node].relay = None;
         if let Some(client) = self.nodes[node].client.take() {
             client.players().iter().for_each(|&player| self.oracle.ledger.note_crash(player));
+        } else if let Some(peer) = self.nodes[node].peer.take() {
+            peer.players().iter().for_each(|&player| self.oracle.ledger.note_crash(player));
+            self.refound();
         } else if let Some(host) = self.host.take_if(|_| node == HOST) {
             self.disk = Some(host.saved);
         }
@@ -103,6 +106,9 @@ impl<G: Tools> Simulation<G> {
     fn corrupt(&mut self, node: usize) {
         if let Some(client) = &mut self.nodes[node].client {
             client.corrupt();
+        } else if let Some(peer) = &mut self.nodes[node].peer {
+            peer.lineage.corrupted = true;
+            peer.session().corrupt();
         } else if let Some(host) = self.host.as_mut().filter(|_| node == HOST) {
             let result = host.corrupt().and_then(|()| self.oracle.corrupt());
             self.guard(result);

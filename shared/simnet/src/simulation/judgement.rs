@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hushnet_sim::{Tools, World};
+use hushnet_sim::{PlayerId, Tools, World};
 use hushnet_sync::client::Error;
 
 use super::Simulation;
@@ -11,7 +11,7 @@ use crate::{BotRates, Report, Who, client::Pilot, network::HOST};
 /// How long a run goes on after its faults have healed and its bots have let go.
 const CALM: Duration = Duration::from_secs(10);
 /// How far the last common checkpoint may be behind the host's, beside the network's own delay.
-const FRESH: Duration = Duration::from_secs(3);
+pub(super) const FRESH: Duration = Duration::from_secs(3);
 
 impl<G: Tools> Simulation<G> {
     /// Runs to the scenario's end, has every player hold `rest` through the calm, and judges.
@@ -20,14 +20,20 @@ impl<G: Tools> Simulation<G> {
         self.note_bot_rates();
         for node in self.nodes.iter_mut().filter(|node| matches!(node.who, Who::Player(_))) {
             let pilots = node.client.iter_mut().flat_map(|client| &mut client.pilots);
+            let pilots = pilots.chain(node.peer.iter_mut().flat_map(|peer| &mut peer.pilots));
             pilots.for_each(|pilot| *pilot = Pilot::Held(Some(rest.clone())));
         }
         self.rest = Some(rest);
         self.run_until(self.now + CALM)?;
 
         (0..self.nodes.len()).for_each(|node| self.tally(node));
-        self.judge_agreement();
-        self.judge_inputs();
+        if self.scenario.is_mesh() {
+            self.judge_mesh();
+        } else {
+            self.judge_agreement();
+            self.judge_inputs();
+        }
+        self.report.replay_matches = self.oracle.deviations == 0;
         let ledger = &self.oracle.ledger;
         Ok(Report {
             commands_issued: ledger.issued,
@@ -41,15 +47,16 @@ impl<G: Tools> Simulation<G> {
     /// Adds a node's figures to the report, once in each of its lives.
     pub(super) fn tally(&mut self, index: usize) {
         let (node, report) = (&mut self.nodes[index], &mut self.report);
-        if let Some(client) = &mut node.client {
-            let stats = client.session().stats();
+        let of_peer = node.peer.as_mut().map(|peer| peer.session().stats());
+        if let Some(stats) = node.client.as_mut().map(|client| client.session().stats()).or(of_peer)
+        {
             report.rollbacks += stats.rollbacks;
             report.raw_rollbacks += stats.raw_rollbacks;
             report.resimulated_ticks += stats.resimulated_ticks;
             report.recoveries += stats.recoveries;
             report.checkpoints_verified += stats.checkpoints_verified;
             report.late_facts += stats.late_facts;
-            if matches!(node.who, Who::Watcher(_)) {
+            if let (Who::Watcher(_), Some(client)) = (node.who, &node.client) {
                 report.watcher_messages_after_join += client.messages_after_hello;
             }
         } else if let Some(host) = self.host.as_ref().filter(|_| index == HOST) {
@@ -86,7 +93,6 @@ impl<G: Tools> Simulation<G> {
             .ticks_in(FRESH + self.scenario.conditions.rtt + self.scenario.serving.broadcast_delay);
         let fresh = newest.is_some_and(|newest| newest <= tick + slack);
         self.report.converged = agree && fresh;
-        self.report.replay_matches = self.oracle.deviations == 0;
         self.report.final_tick = tick;
         self.report.final_hash = format!("{:016x}", hash.unwrap_or(0));
     }
@@ -98,13 +104,7 @@ impl<G: Tools> Simulation<G> {
         let players = self.nodes.iter().filter(|node| matches!(node.who, Who::Player(_)));
         let alive = players.filter_map(|node| node.client.as_ref()).flat_map(|c| c.players());
         let alive: Vec<_> = alive.copied().collect();
-        let hands_off = &G::Input::default();
-        let stuck = |world: &World<G>| {
-            let seats = world.roster().seats().iter();
-            seats
-                .filter(|s| &s.input != if alive.contains(&s.player) { rest } else { hands_off })
-                .count()
-        };
+        let stuck = |world: &World<G>| stuck_seats(world, &alive, rest);
         let roster = host.world().roster();
         let free = self.scenario.settings.seats.saturating_sub(roster.seats().len());
         let unseated = alive.iter().filter(|&&player| roster.seat(player).is_none()).count();
@@ -114,4 +114,14 @@ impl<G: Tools> Simulation<G> {
         }
         self.report.stuck_inputs = count as u64;
     }
+}
+
+/// The seats that do not hold `rest` though their player is alive, or hold anything though not.
+pub(super) fn stuck_seats<G: Tools>(
+    world: &World<G>,
+    alive: &[PlayerId],
+    rest: &G::Input,
+) -> usize {
+    let (seats, hands_off) = (world.roster().seats().iter(), &G::Input::default());
+    seats.filter(|s| &s.input != if alive.contains(&s.player) { rest } else { hands_off }).count()
 }

@@ -127,7 +127,11 @@ fn two_local_players_disconnect_at_one_tick() {
     let mut stage = Stage::new(Scenario { local_players: 2, ..scenario(&["cut:p0@2s+5s"]) });
     stage.at(1950).0.client(P0).hold(1, Some(DOWN));
     let players = stage.at(6000).0.client(P0).players().to_vec();
-    let drops = stage.0.history().iter().filter(|(_, fact)| fact.kind == FactKind::Disconnect);
+    let drops = stage
+        .0
+        .history()
+        .iter()
+        .filter(|(_, fact)| fact.kind == FactKind::Disconnect { life: None });
     let (ticks, dropped): (BTreeSet<_>, Vec<_>) = drops.map(|(tick, f)| (*tick, f.player)).unzip();
     assert_eq!((ticks.len(), dropped), (1, players));
     stage.finish_cleanly();

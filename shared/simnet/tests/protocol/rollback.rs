@@ -27,7 +27,11 @@ fn script(rng: &mut Rng) -> Vec<(u64, u64, FactOf<Generated<false>>)> {
                 _ if tick == leaves => FactKind::Leave,
                 0 => {
                     connected = !connected;
-                    if connected { FactKind::Return } else { FactKind::Disconnect }
+                    if connected {
+                        FactKind::Return { cursor: 0 }
+                    } else {
+                        FactKind::Disconnect { life: None }
+                    }
                 }
                 1..3 if connected => {
                     number += 1;

@@ -271,9 +271,7 @@ impl<G: Game> Author<G> {
             return Err(Error::new(ErrorKind::NotSeated, "a command needs a seat"));
         };
         if stay.commands.len() >= limits::PENDING_COMMANDS || !self.command_rate.take(now) {
-            let (rate, pending) = (limits::COMMANDS_PER_SECOND, limits::PENDING_COMMANDS);
-            let message = format!("the limit is {rate} commands a second, and {pending} not final");
-            return Err(Error::new(ErrorKind::TooMany, message));
+            return Err(Error::too_many_commands());
         }
         stay.number = stay.number.saturating_add(1);
         stay.last_tick = stay.last_tick.max(tick);

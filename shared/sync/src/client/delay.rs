@@ -12,7 +12,7 @@ const CALM_WINDOWS: u32 = 10;
 /// How many ticks after its frame an intent applies. Delay makes a player's facts arrive
 /// earlier, which spares everybody rollbacks, but its own controls feel slower.
 ///
-/// The default is `adaptive(0, 15)`.
+/// The default is `adaptive(0, 15)`, and in a mesh `adaptive(0, 60)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InputDelay {
     least: u32,
@@ -30,6 +30,12 @@ impl InputDelay {
         Self { least, most }
     }
 
+    /// A mesh drops a fact that is late, so its default goes as far as the slowest path needs.
+    #[doc(hidden)]
+    pub fn for_mesh() -> Self {
+        Self::adaptive(0, limits::INPUT_DELAY_TICKS)
+    }
+
     #[doc(hidden)]
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         InvalidSetting::check("the input delay", self.most, 0..=limits::INPUT_DELAY_TICKS)?;
@@ -43,7 +49,7 @@ impl Default for InputDelay {
     }
 }
 
-pub(super) struct DelayControl {
+pub(crate) struct DelayControl {
     setting: InputDelay,
     ticks: u32,
     /// What lateness has called for beyond what the round trip explains.

@@ -2,7 +2,7 @@
 
 use hushnet_sim::GameError;
 
-use crate::InvalidSetting;
+use crate::{InvalidSetting, limits};
 
 /// Something went wrong. Its text is one line that names the cause.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -48,6 +48,12 @@ impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
         Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn too_many_commands() -> Self {
+        let (rate, pending) = (limits::COMMANDS_PER_SECOND, limits::PENDING_COMMANDS);
+        let message = format!("the limit is {rate} commands a second, and {pending} not final");
+        Self::new(ErrorKind::TooMany, message)
     }
 
     /// What kind of error this is.

@@ -148,7 +148,8 @@ pub enum VoteOutcome {
 pub enum CommandFailure {
     /// The seat was lost before the host got the command. It never applies.
     NotApplied,
-    /// The seat expired during a disconnect. The command applied once before that, or never.
+    /// The seat expired during a disconnect, or a mesh has taken on a history in which the seat is
+    /// gone. The command applied once before that, or never.
     Unknown,
 }
 
@@ -211,13 +212,36 @@ pub enum Event<G: Game> {
         /// The cause, for people.
         reason: String,
     },
-    /// This peer's final state differs from the host's. It asks for a snapshot by itself.
+    /// This peer's final state differs from the host's, or in a mesh from a neighbour's. Recovery
+    /// starts by itself.
     #[non_exhaustive]
     Desynced {
         /// The checkpoint whose hash differs.
         tick: u64,
     },
-    /// The host's snapshot has replaced a state that differed.
+    /// In a mesh with open hashes: a neighbour predicts another state, from other facts. This is
+    /// no alarm, since the missing facts are on their way.
+    #[non_exhaustive]
+    KnowledgeGap {
+        /// The checkpoint, which is not final.
+        tick: u64,
+    },
+    /// In a mesh: the same facts have given a neighbour another state. The game has a bug.
+    #[non_exhaustive]
+    NonDeterministic {
+        /// The first checkpoint that is known to differ.
+        tick: u64,
+    },
+    /// In a mesh: another history has replaced ticks that were final here. Effects that were
+    /// confirmed in them may not have happened, and those of the new history are not delivered.
+    #[non_exhaustive]
+    Revoked {
+        /// The first tick that may differ.
+        from: u64,
+        /// The first tick that was not final.
+        to: u64,
+    },
+    /// A state that differed has been replaced.
     #[non_exhaustive]
     Repaired {
         /// The snapshot's checkpoint.
@@ -249,7 +273,7 @@ pub struct Stats {
     pub final_tick: u64,
     /// The players who have a seat in the final state.
     pub players: usize,
-    /// Checkpoints whose hash equalled the host's.
+    /// Checkpoints whose hash equalled the host's, or in a mesh a neighbour's.
     pub checkpoints_verified: u64,
     /// Checkpoints whose hash did not.
     pub hash_mismatches: u64,
@@ -257,13 +281,13 @@ pub struct Stats {
     pub recoveries: u64,
     /// Times that the feed skipped to a snapshot.
     pub feed_gaps: u64,
-    /// Local facts that missed their tick.
+    /// Local facts that missed their tick, or in a mesh other peers' facts that came too late.
     pub late_facts: u64,
     /// Effect deliveries that were dropped because the game loop did not collect them.
     pub effects_dropped: u64,
     /// The input delay now, in ticks.
     pub input_delay: u32,
-    /// The median round trip to the server, as last measured.
+    /// The median round trip to the server, or in a mesh to the slowest neighbour.
     pub round_trip: Duration,
 }
 

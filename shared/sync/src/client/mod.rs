@@ -9,7 +9,7 @@
 //! the host link, and once it has a seat there the feed link is closed.
 
 mod author;
-mod delay;
+pub(crate) mod delay;
 mod error;
 mod exchange;
 mod follower;
@@ -18,6 +18,7 @@ mod links;
 mod playout;
 mod repair;
 mod session;
+pub(crate) mod stage;
 mod voice;
 
 use std::time::Duration;

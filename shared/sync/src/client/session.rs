@@ -7,26 +7,19 @@ mod stepping;
 use std::{collections::VecDeque, time::Duration};
 
 use hushnet_proto::client_message;
-use hushnet_sim::{EffectEvent, Game, GameError, Timeline};
+use hushnet_sim::{Game, GameError, Timeline};
 pub use mail::SessionMail;
 
 use super::{
-    ByRoute, CommandId, Error, ErrorKind, Event, ExchangeMail, Frame, InputDelay, LinksMail, Mail,
-    Route, Settings, Stats, Status, Voice,
+    ByRoute, CommandId, Error, ErrorKind, ExchangeMail, Frame, InputDelay, LinksMail, Mail, Route,
+    Settings, Stats, Status, Voice,
     author::{Author, Outbox},
     delay::DelayControl,
     follower::Follower,
     playout::Playout,
+    stage::Stage,
 };
-use crate::{
-    AreaTime, LinkId, Moment, NetAction, Part, Rules, clock::Clock, codec::encode_input,
-    rules::micros,
-};
-
-/// A game loop that has not called for this long has let go of the controls.
-const LOOP_STALLED: Duration = Duration::from_millis(250);
-/// Events kept for a game loop that does not collect them.
-const EVENTS_CAP: usize = 256;
+use crate::{AreaTime, LinkId, Moment, NetAction, Part, Rules, clock::Clock, codec::encode_input};
 
 /// Owns the timeline, and the local players who write to it.
 pub struct Session<G: Game> {
@@ -52,11 +45,9 @@ pub struct Session<G: Game> {
     sampled: u64,
     /// The head that the last step aimed for, and the area time that it showed.
     aim: (u64, AreaTime),
-    framed_at: Option<Moment>,
     stepped_at: Moment,
     outbox: Outbox<G>,
-    effects: VecDeque<EffectEvent<G::Effect>>,
-    stats: Stats,
+    stage: Stage<G>,
     failure: Option<Error>,
     out: VecDeque<Mail<G>>,
 }
@@ -81,11 +72,9 @@ impl<G: Game> Session<G> {
             delay: DelayControl::new(settings.input_delay),
             sampled: 0,
             aim: (0, 0),
-            framed_at: None,
             stepped_at: Moment::ZERO,
             outbox: Outbox { entries: Vec::new(), events: Vec::new() },
-            effects: VecDeque::new(),
-            stats: Stats::default(),
+            stage: Stage::default(),
             failure: None,
             out: VecDeque::new(),
             settings,
@@ -112,24 +101,13 @@ impl<G: Game> Session<G> {
             }
             author.set_intent(now, intent);
         }
-        self.framed_at = Some(now);
+        self.stage.framed_at = Some(now);
         self.guard(|session| session.step(now));
         self.check()?;
 
         let status = self.status(now, &rules);
         let timeline = self.follower.timeline.as_ref().expect("a timeline is never dropped");
-        let into_tick = self.aim.1.saturating_sub(rules.time_of(timeline.head().saturating_sub(1)));
-        Ok(Some(Frame {
-            previous: timeline.previous().clone(),
-            state: timeline.present().game().clone(),
-            area: self.settings.area.clone(),
-            crowd: timeline.present().roster().crowd().clone(),
-            ticks: timeline.head(),
-            blend: (into_tick as f32 / micros(rules.period()) as f32).clamp(0.0, 1.0),
-            status,
-            effects: self.effects.drain(..).collect(),
-            events: std::mem::take(&mut self.outbox.events),
-        }))
+        Ok(Some(self.stage.frame(timeline, &self.settings.area, &rules, self.aim.1, status)))
     }
 
     /// Issues a local player's command, for the next tick plus the input delay.
@@ -210,24 +188,18 @@ impl<G: Game> Session<G> {
 
     /// What this participant has done so far.
     pub fn stats(&self) -> Stats {
-        let counts = self.timeline().map(Timeline::counts).unwrap_or_default();
         Stats {
-            rollbacks: counts.rollbacks,
-            raw_rollbacks: counts.raw_rollbacks,
-            resimulated_ticks: counts.resimulated_ticks,
-            final_tick: self.timeline().map_or(0, |timeline| timeline.final_state().tick()),
-            players: self.timeline().map_or(0, |t| t.final_state().roster().seats().len()),
             feed_gaps: self.follower.feed_gaps,
             input_delay: self.delay.ticks(),
             round_trip: self.clock.round_trip(),
-            ..self.stats
+            ..self.stage.stats(self.timeline())
         }
     }
 
     /// How many states, facts, effects and events are held.
     pub fn footprint(&self) -> usize {
         let authors: usize = self.authors.iter().map(Author::footprint).sum();
-        self.follower.footprint() + authors + self.effects.len() + self.outbox.events.len()
+        self.follower.footprint() + authors + self.stage.footprint()
     }
 
     /// Injects a fault: see [`World::corrupt`].
@@ -245,10 +217,6 @@ impl<G: Game> Session<G> {
 
     fn has_seat(&self) -> bool {
         self.authors.iter().any(Author::has_seat)
-    }
-
-    fn loop_is_live(&self, now: Moment) -> bool {
-        self.framed_at.is_some_and(|framed_at| now < framed_at + LOOP_STALLED)
     }
 
     fn status(&mut self, now: Moment, rules: &Rules) -> Status {
@@ -274,12 +242,8 @@ impl<G: Game> Session<G> {
         if let Some(link) = self.links.host.filter(|_| !entries.is_empty()) {
             self.out.push_back(Mail::Exchange(ExchangeMail::Send(link, entries)));
         }
-        // Failed commands are never dropped. Their number is bounded by the pending ones.
-        let mut room = EVENTS_CAP;
-        self.outbox.events.retain(|event| {
-            room = room.saturating_sub(1);
-            room > 0 || matches!(event, Event::CommandFailed { .. })
-        });
+        self.stage.events.append(&mut self.outbox.events);
+        self.stage.trim();
         let alive = self.failure.is_none();
         let wanted = ByRoute {
             feed: alive && !(self.has_seat() && self.follower.route == Route::Host),

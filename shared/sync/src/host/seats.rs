@@ -89,7 +89,7 @@ impl Seats {
         let member =
             Member { joined, sequence, cursor, gone_since: Some(now), ..Member::new(tick) };
         self.members.insert(player, member);
-        self.changes.push(fact(tick, player, Kind::Disconnect(proto::Disconnect {})));
+        self.changes.push(fact(tick, player, Kind::Disconnect(proto::Disconnect::default())));
     }
 
     /// Sends on those who have arrived elsewhere.
@@ -131,7 +131,11 @@ impl Seats {
             if member.gone_since.take().is_some() {
                 member.floor = window.present.max(member.floor + 1);
                 member.horizon = member.floor;
-                self.changes.push(fact(member.floor, player, Kind::Returned(proto::Return {})));
+                self.changes.push(fact(
+                    member.floor,
+                    player,
+                    Kind::Returned(proto::Return::default()),
+                ));
             }
             return self.changes.push(Change::Place(player, member.seated()));
         }
@@ -178,7 +182,11 @@ impl Seats {
                 && member.gone_since.is_none()
             {
                 (member.gone_since, member.floor, member.horizon) = (Some(window.now), tick, tick);
-                self.changes.push(fact(tick, player, Kind::Disconnect(proto::Disconnect {})));
+                self.changes.push(fact(
+                    tick,
+                    player,
+                    Kind::Disconnect(proto::Disconnect::default()),
+                ));
             }
         }
     }

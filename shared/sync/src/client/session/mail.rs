@@ -5,17 +5,18 @@ use std::time::Duration;
 use hushnet_proto::{Place, Play, Receipt, Watch, hello::Purpose};
 use hushnet_sim::{Game, PlayerId, World};
 
-use super::{LOOP_STALLED, Session};
+use super::Session;
 use crate::{
     LinkId, Moment, Part,
     admission::hello,
-    client::{Error, Event, Greeting, LinksMail, Mail, Route, Update, author::Author},
+    client::{
+        Error, Event, Greeting, LinksMail, Mail, Route, Update,
+        author::Author,
+        stage::{IDLE_STEP, LOOP_STALLED},
+    },
     clock::{Clock, Sample},
     earliest,
 };
-
-/// How often a player's game is stepped while no loop does it.
-const IDLE_STEP: Duration = Duration::from_millis(50);
 
 /// Mail for [`Session`].
 pub enum SessionMail<G: Game> {
@@ -119,7 +120,7 @@ impl<G: Game> Session<G> {
     fn note_echo(&mut self, player: PlayerId, ticks: u64) {
         self.delay.note_accepted(ticks > 0);
         if ticks > 0 {
-            self.stats.late_facts += 1;
+            self.stage.counts.late_facts += 1;
             self.outbox.events.push(Event::Late { player, ticks });
         }
     }
@@ -175,7 +176,7 @@ impl<G: Game> Part for Session<G> {
 
     fn handle_timeout(&mut self, now: Moment) {
         self.speak(now);
-        if !self.loop_is_live(now) {
+        if !self.stage.loop_is_live(now) {
             let shut_out = self.insists && self.lost.feed && self.timeline().is_none();
             for author in &mut self.authors {
                 author.set_intent(now, shut_out.then(G::Input::default));
@@ -185,7 +186,7 @@ impl<G: Game> Part for Session<G> {
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
-        let stall = self.framed_at.map(|framed_at| framed_at + LOOP_STALLED);
+        let stall = self.stage.framed_at.map(|framed_at| framed_at + LOOP_STALLED);
         let behind = self.timeline().is_some_and(|timeline| timeline.head() < self.aim.0);
         let step = match stall {
             Some(stall) if self.stepped_at < stall => Some(stall),

@@ -5,13 +5,8 @@ use hushnet_sim::{Game, GameError, Timeline};
 use super::Session;
 use crate::{
     AreaTime, Moment, Rules,
-    client::{Event, Mail, RepairMail, Route, playout::Playout},
+    client::{Event, Mail, RepairMail, Route, playout::Playout, stage::STEP_BUDGET},
 };
-
-/// The most ticks that one call catches up on, so that no call takes long.
-const STEP_BUDGET: u64 = 1024;
-/// Effect deliveries kept for a game loop that does not collect them.
-const EFFECTS_CAP: usize = 4096;
 
 impl<G: Game> Session<G> {
     /// Moves to a snapshot of the route that fits whether there is a seat, if one is ready.
@@ -31,7 +26,7 @@ impl<G: Game> Session<G> {
             self.outbox.events.push(Event::Skipped { from: final_tick, to: adoption.checkpoint });
         }
         if adoption.repaired {
-            self.stats.recoveries += 1;
+            self.stage.counts.recoveries += 1;
             self.outbox.events.push(Event::Repaired { tick: adoption.checkpoint });
         }
         let head = if route == Route::Feed { head.min(timeline.sealed()) } else { head };
@@ -79,7 +74,7 @@ impl<G: Game> Session<G> {
             author.update_wish(now, linger, linked, &mut self.outbox);
         }
         let Some(rules) = self.rules else { return Ok(()) };
-        let (seated, watched) = (self.has_seat(), self.loop_is_live(now));
+        let (seated, watched) = (self.has_seat(), self.stage.loop_is_live(now));
         if seated {
             self.sample_intents(now, &rules);
         }
@@ -110,9 +105,9 @@ impl<G: Game> Session<G> {
     fn collect(&mut self) {
         while let Some(verdict) = self.follower.poll_verdict() {
             if verdict.ours == verdict.theirs {
-                self.stats.checkpoints_verified += 1;
+                self.stage.counts.checkpoints_verified += 1;
             } else {
-                self.stats.hash_mismatches += 1;
+                self.stage.counts.hash_mismatches += 1;
                 self.outbox.events.push(Event::Desynced { tick: verdict.tick });
             }
             let link = self.links[self.follower.route];
@@ -120,11 +115,6 @@ impl<G: Game> Session<G> {
         }
         let Some(timeline) = &mut self.follower.timeline else { return };
         self.authors.iter_mut().for_each(|author| author.forget_final(timeline.final_state()));
-        // A peer that has never had a game loop has nobody to keep effects for.
-        let effects = std::iter::from_fn(|| timeline.poll_effect());
-        self.effects.extend(effects.filter(|_| self.framed_at.is_some()));
-        let excess = self.effects.len().saturating_sub(EFFECTS_CAP);
-        self.effects.drain(..excess);
-        self.stats.effects_dropped += excess as u64;
+        self.stage.collect(timeline);
     }
 }

@@ -1,0 +1,209 @@
+//! A simulated peer of a mesh: its parts, its game loop, and the bots at its controls.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use hushnet_sim::{Game, PlayerId};
+use hushnet_sync::{
+    Channel, Moment, NetAction, Part,
+    admission::ClientId,
+    client::{CommandId, Error, Event, Frame},
+    earliest,
+    mesh::{Exchange, Links, LinksMail, Mail, Parts, Repair, Session, Settings},
+};
+
+use crate::{
+    Who,
+    cell::{Cell, settle},
+    client::Pilot,
+    ledger::Ledger,
+    lineage::Lineage,
+    network::{Arrival, Network},
+};
+
+/// Is shown each message to a neighbour, and returns what is sent in its place.
+type Censor = Box<dyn FnMut(Who, Channel, Bytes) -> Option<Bytes>>;
+
+/// One life of a peer.
+pub struct MeshPeer<G: Game> {
+    node: usize,
+    identity: ClientId,
+    players: Vec<PlayerId>,
+    neighbours: BTreeMap<ClientId, Who>,
+    links: Cell<Links<G>>,
+    exchange: Cell<Exchange<G>>,
+    session: Cell<Session<G>>,
+    repair: Cell<Repair<G>>,
+    pub(crate) pilots: Vec<Pilot<G>>,
+    pub(crate) lineage: Lineage<G>,
+    censor: Option<Censor>,
+    sent: (u64, u64),
+    frame: Option<Frame<G>>,
+    /// Frames in a row that have shown the same tick.
+    pub(crate) still: u32,
+}
+
+impl<G: Game> MeshPeer<G> {
+    pub(crate) fn new(
+        (node, now): (usize, Moment),
+        settings: Settings,
+        neighbours: BTreeMap<ClientId, Who>,
+        pilots: Vec<Pilot<G>>,
+    ) -> Result<Self, Error> {
+        let (identity, players) = (settings.peer.client, settings.peer.players());
+        let parts = Parts::new(now, settings)?;
+        let mut links = Cell::new(parts.links);
+        links.post(LinksMail::Want(neighbours.keys().copied().collect()));
+        Ok(Self {
+            node,
+            identity,
+            players,
+            neighbours,
+            links,
+            exchange: Cell::new(parts.exchange),
+            session: Cell::new(parts.session),
+            repair: Cell::new(parts.repair),
+            pilots,
+            lineage: Lineage::new(),
+            censor: None,
+            sent: (0, 0),
+            frame: None,
+            still: 0,
+        })
+    }
+
+    /// Its local players, by slot.
+    pub fn players(&self) -> &[PlayerId] {
+        &self.players
+    }
+
+    /// Its rollback part.
+    pub fn session(&mut self) -> &mut Session<G> {
+        &mut self.session.part
+    }
+
+    pub(crate) fn has_state(&self) -> bool {
+        self.session.part.timeline().is_some()
+    }
+
+    /// The last frame that its game loop got.
+    pub fn frame(&self) -> Option<&Frame<G>> {
+        self.frame.as_ref()
+    }
+
+    /// The messages that it has sent, and their bytes.
+    pub fn sent(&self) -> (u64, u64) {
+        self.sent
+    }
+
+    /// How many states, facts, entries, adverts, effects and events are held.
+    pub fn footprint(&self) -> usize {
+        self.session.part.footprint() + self.exchange.part.footprint()
+    }
+
+    /// Takes a local player from its bot, and holds an intent.
+    pub fn hold(&mut self, slot: usize, intent: Option<G::Input>) {
+        self.pilots[slot] = Pilot::Held(intent);
+    }
+
+    /// From now on, `censor` can drop or rewrite each message to a neighbour.
+    pub fn censor(&mut self, censor: impl FnMut(Who, Channel, Bytes) -> Option<Bytes> + 'static) {
+        self.censor = Some(Box::new(censor));
+    }
+
+    pub(crate) fn command(
+        &mut self,
+        now: Moment,
+        slot: usize,
+        command: G::Command,
+        ledger: &mut Ledger<G::Command>,
+    ) -> Result<CommandId, Error> {
+        let id = self.session.part.command(now, slot, command.clone())?;
+        ledger.note_issued(id, command);
+        Ok(id)
+    }
+
+    /// One turn of the game loop.
+    pub(crate) fn run_frame(
+        &mut self,
+        now: Moment,
+        ledger: &mut Ledger<G::Command>,
+    ) -> Result<(), Error> {
+        let before = self.frame.take().map(|frame| frame.tick());
+        let intent = |slot: usize, seen: &G| self.pilots[slot].intent(seen, self.players[slot]);
+        let Some(frame) = self.session.part.frame(now, intent)? else { return Ok(()) };
+        for event in frame.events() {
+            if let Event::CommandFailed { id, failure, .. } = event {
+                ledger.note_failed(*id, *failure);
+            }
+        }
+        for slot in 0..self.pilots.len() {
+            if let Some(command) = self.pilots[slot].command(frame.state(), self.players[slot]) {
+                // A command that is refused at the call was never issued.
+                drop(self.command(now, slot, command, ledger));
+            }
+        }
+        self.still = if before < Some(frame.tick()) { 0 } else { self.still + 1 };
+        self.frame = Some(frame);
+        Ok(())
+    }
+
+    pub(crate) fn arrive(&mut self, arrival: Arrival) {
+        self.links.post(match arrival {
+            Arrival::Opened(link) => LinksMail::Opened(link),
+            Arrival::Event(link, event) => LinksMail::Net(link, event),
+            Arrival::Accepted(link, peer) => {
+                LinksMail::Accepted(link, peer.expect("only peers dial"))
+            }
+        });
+    }
+
+    /// Runs the parts until all are idle, and says when the next one is due.
+    pub(crate) fn settle(
+        &mut self,
+        (time, now): (Duration, Moment),
+        order: u64,
+        network: &mut Network,
+    ) -> Option<Moment> {
+        settle(4, order, |index| {
+            let turn = match index {
+                0 => self.links.turn(now),
+                1 => self.exchange.turn(now),
+                2 => self.session.turn(now),
+                _ => self.repair.turn(now),
+            };
+            turn.deliver(|mail| self.route(time, mail, network))
+        });
+        earliest([
+            self.links.part.poll_timeout(),
+            self.exchange.part.poll_timeout(),
+            self.session.part.poll_timeout(),
+            self.repair.part.poll_timeout(),
+        ])
+    }
+
+    fn route(&mut self, time: Duration, mail: Mail<G>, network: &mut Network) {
+        match mail {
+            Mail::Links(mail) => self.links.post(mail),
+            Mail::Exchange(mail) => self.exchange.post(mail),
+            Mail::Session(mail) => self.session.post(mail),
+            Mail::Repair(mail) => self.repair.post(mail),
+            Mail::Dial(link, peer) => {
+                let address = Some(self.neighbours[&peer].to_string());
+                network.dial(time, (self.node, link), address, Some(self.identity));
+            }
+            Mail::Net(NetAction::Send(link, channel, bytes)) => {
+                let to = || self.links.part.neighbours().find(|&(_, line)| line == link);
+                let bytes = match self.censor.as_mut().and_then(|censor| Some((censor, to()?.0))) {
+                    Some((censor, peer)) => censor(self.neighbours[&peer], channel, bytes),
+                    None => Some(bytes),
+                };
+                if let Some(bytes) = bytes {
+                    self.sent = (self.sent.0 + 1, self.sent.1 + bytes.len() as u64);
+                    network.act(time, self.node, NetAction::Send(link, channel, bytes));
+                }
+            }
+            Mail::Net(action) => network.act(time, self.node, action),
+        }
+    }
+}

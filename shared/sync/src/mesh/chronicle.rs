@@ -1,0 +1,231 @@
+//! A peer's recent history: its facts, its last checkpoints, and how complete each is.
+
+use std::collections::VecDeque;
+
+use hushnet_proto::{self as proto, Dossier};
+use hushnet_sim::{
+    FactKind, FactOf, Facts, Game, GameError, Record, Roster, World, hash_bytes, player_number,
+};
+
+use super::tally::rebase;
+use crate::{
+    Rules,
+    codec::{encode_fact, encode_snapshot},
+    limits,
+};
+
+/// Final checkpoints that can be compared, and replayed from.
+pub(super) const WINDOW: usize = 8;
+/// Checkpoints among which two histories can find where they forked.
+const TRAIL: usize = 64;
+
+/// What has become of a peer's final history.
+pub enum Annal<G: Game> {
+    /// A tick is final, with these facts.
+    Ran(Vec<FactOf<G>>),
+    /// The state that this has led to is a checkpoint, with this hash.
+    Reached(u64),
+    /// The history goes on from a checkpoint that a neighbour has reached, or from the first.
+    Adopted(World<G>),
+    /// The last checkpoint was computed again, with this result.
+    Replayed(World<G>),
+}
+
+/// A history as it comes from a neighbour.
+pub struct Transfer<G: Game> {
+    pub(super) world: World<G>,
+    pub(super) dossier: Dossier,
+    pub(super) facts: Facts<G>,
+    pub(super) sealed: u64,
+    pub(super) trail: Vec<u32>,
+}
+
+/// Counts the facts of one tick after another.
+#[derive(Clone)]
+struct Count<G: Game> {
+    roster: Roster<G::Input>,
+    dossier: Dossier,
+}
+
+impl<G: Game> Count<G> {
+    fn add_tick(&mut self, facts: &[FactOf<G>], rules: &Rules) {
+        let Self { roster, dossier } = self;
+        let mut connected = 0;
+        for fact in facts.iter().filter(|fact| roster.apply(dossier.tick, fact)) {
+            let player = player_number(fact.player);
+            let name = [&dossier.tick.to_le_bytes()[..], &fact.key().to_bytes()].concat();
+            dossier.facts = dossier.facts.wrapping_add(1);
+            dossier.digest = dossier.digest.wrapping_add(hash_bytes(&name) >> 32);
+            let count = dossier.counts.entry(player).or_default();
+            *count = count.saturating_add(1);
+            match fact.kind {
+                FactKind::Leave => drop(dossier.counts.remove(&player)),
+                // It had been out of reach for that long. Without this, the side that is slower to
+                // notice a partition would lead at first, however few it has.
+                FactKind::Disconnect { .. } => {
+                    connected -= rules.ticks_in(rules.link_timeout) as i64
+                }
+                _ => {}
+            }
+        }
+        connected += roster.seats().iter().filter(|seat| seat.connected).count() as i64;
+        (dossier.tick, dossier.connected) =
+            (dossier.tick + 1, dossier.connected.wrapping_add(connected));
+    }
+}
+
+pub(super) struct Chronicle<G: Game> {
+    rules: Rules,
+    /// The accepted facts from the oldest checkpoint on, final or not.
+    pub facts: Facts<G>,
+    /// Never empty.
+    checkpoints: VecDeque<(World<G>, Dossier)>,
+    /// As of the first tick that is not final.
+    count: Count<G>,
+    /// Newest first, from the last checkpoint back.
+    trail: VecDeque<u32>,
+    /// Kept only for one who reads them.
+    pub annals: Option<Vec<Annal<G>>>,
+}
+
+impl<G: Game> Chronicle<G> {
+    /// Begins at a transfer's checkpoint.
+    pub fn new(rules: Rules, transfer: Transfer<G>, annals: Option<Vec<Annal<G>>>) -> Self {
+        let Transfer { world, dossier, facts, trail, .. } = transfer;
+        let mut chronicle = Self {
+            rules,
+            facts,
+            count: Count { roster: world.roster().clone(), dossier: dossier.clone() },
+            trail: [dossier.hash as u32].into_iter().chain(trail).take(TRAIL).collect(),
+            checkpoints: [(world.clone(), dossier)].into(),
+            annals,
+        };
+        chronicle.note(|_| Annal::Adopted(world));
+        chronicle
+    }
+
+    fn note(&mut self, annal: impl FnOnce(&Facts<G>) -> Annal<G>) {
+        self.annals
+            .iter_mut()
+            .zip([annal])
+            .for_each(|(annals, annal)| annals.push(annal(&self.facts)));
+    }
+
+    /// The first tick that is not final.
+    pub fn sealed(&self) -> u64 {
+        self.count.dossier.tick
+    }
+
+    pub fn seal(&mut self, end: u64) {
+        for tick in self.sealed()..end {
+            self.count.add_tick(self.facts.at(tick), &self.rules);
+            self.note(|facts| Annal::Ran(facts.at(tick).to_vec()));
+        }
+    }
+
+    /// Enters the state before the first tick that is not final.
+    pub fn add_checkpoint(&mut self, world: World<G>, hash: u64) {
+        self.checkpoints.push_back((world, Dossier { hash, ..self.count.dossier.clone() }));
+        self.checkpoints.drain(..self.checkpoints.len().saturating_sub(WINDOW));
+        self.facts.forget_before(self.checkpoints[0].1.tick);
+        self.trail.push_front(hash as u32);
+        self.trail.truncate(TRAIL);
+        self.note(|_| Annal::Reached(hash));
+    }
+
+    pub fn last(&self) -> &(World<G>, Dossier) {
+        self.checkpoints.back().expect("there is always a checkpoint")
+    }
+
+    pub fn dossiers(&self) -> Vec<Dossier> {
+        self.checkpoints.iter().map(|(_, dossier)| dossier.clone()).collect()
+    }
+
+    /// The seats after a tick that is not final, by the facts known so far.
+    pub fn roster_after(&self, tick: u64) -> Roster<G::Input> {
+        let mut roster = self.count.roster.clone();
+        for (tick, fact) in self.facts.since(self.sealed()).take_while(|&(at, _)| at <= tick) {
+            roster.apply(tick, fact);
+        }
+        roster
+    }
+
+    /// The digest before a tick that is not final, by the facts known so far.
+    pub fn digest_before(&self, end: u64) -> u64 {
+        let mut count = self.count.clone();
+        (self.sealed()..end).for_each(|tick| count.add_tick(self.facts.at(tick), &self.rules));
+        count.dossier.digest
+    }
+
+    /// The first tick after all disconnects that it knows of.
+    pub fn settled(&self) -> u64 {
+        let facts =
+            self.facts.since(self.checkpoints[self.checkpoints.len().saturating_sub(2)].1.tick);
+        let disconnects =
+            facts.filter(|(_, fact)| matches!(fact.kind, FactKind::Disconnect { .. }));
+        disconnects.last().map_or(0, |(tick, _)| tick + 1)
+    }
+
+    /// Takes a neighbour's count for a state that both have reached by different facts.
+    pub fn recount(&mut self, new: &Dossier) {
+        let same = |(_, old): &(_, Dossier)| (old.tick, old.hash) == (new.tick, new.hash);
+        let Some(at) = self.checkpoints.iter().position(same) else { return };
+        let old = self.checkpoints[at].1.clone();
+        let later = self.checkpoints.range_mut(at..).map(|(_, dossier)| dossier);
+        later.chain([&mut self.count.dossier]).for_each(|later| rebase(later, &old, new));
+    }
+
+    /// Computes the checkpoints after this one again, and returns whether the last has changed.
+    pub fn replay(&mut self, from: u64) -> Result<bool, GameError> {
+        let first = self.checkpoints.iter().rposition(|(_, d)| d.tick <= from).unwrap_or(0);
+        let (mut world, before) = (self.checkpoints[first].0.clone(), self.last().1.hash);
+        let mut record = Record::default();
+        for at in first + 1..self.checkpoints.len() {
+            for tick in world.tick()..self.checkpoints[at].1.tick {
+                world.step(self.facts.at(tick), &mut record)?;
+            }
+            let hash = world.hash()?;
+            self.trail[self.checkpoints.len() - 1 - at] = hash as u32;
+            (self.checkpoints[at].0, self.checkpoints[at].1.hash) = (world.clone(), hash);
+        }
+        self.note(|_| Annal::Replayed(world));
+        Ok(self.last().1.hash != before)
+    }
+
+    /// The last checkpoint that a transfer's history shares with this one, or else 0.
+    pub fn fork(&self, other: &Transfer<G>) -> u64 {
+        let step = u64::from(self.rules.checkpoint_ticks);
+        let dated = |last: u64, back: u64| last.next_multiple_of(step).saturating_sub(back * step);
+        let ours =
+            (0..).zip(&self.trail).map(|(back, &hash)| (dated(self.last().1.tick, back), hash));
+        let theirs = [other.dossier.hash as u32].into_iter().chain(other.trail.iter().copied());
+        let theirs: Vec<_> =
+            (0..).zip(theirs).map(|(back, hash)| (dated(other.dossier.tick, back), hash)).collect();
+        ours.filter(|entry| theirs.contains(entry)).map(|(tick, _)| tick).next().unwrap_or(0)
+    }
+
+    /// The facts from a tick on, as they travel.
+    pub fn encoded_since(&self, tick: u64) -> impl Iterator<Item = proto::Fact> {
+        self.facts.since(tick).filter_map(|(tick, fact)| encode_fact::<G>(tick, fact).ok())
+    }
+
+    /// What a neighbour needs to take this history over.
+    pub fn export(&self) -> Result<proto::Transfer, GameError> {
+        let (world, dossier) = self.last();
+        Ok(proto::Transfer {
+            snapshot: encode_snapshot(world)?.message,
+            dossier: Some(dossier.clone()),
+            facts: self.encoded_since(world.tick()).collect(),
+            sealed: self.sealed(),
+            trail: self.trail.iter().skip(1).copied().collect(),
+        })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.facts.count() >= limits::MESH_FACTS
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.facts.count() + self.checkpoints.len() + self.trail.len()
+    }
+}

@@ -1,0 +1,450 @@
+//! A peer's recovery part: it compares hash windows, finds verdicts, and asks the winner.
+//!
+//! There is no handshake. Both sides judge by what their beats carry, and only the loser acts.
+
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use hushnet_proto::{self as proto, Claim, Claims, Dossier};
+use hushnet_sim::{Facts, Game};
+use prost::Message;
+
+use super::{
+    LinksMail, Mail, SessionMail,
+    chronicle::{Transfer, WINDOW},
+    pulse::Haste,
+    session::read_fact,
+    tally::{rank, verdict},
+    window::{Overlap, Page},
+};
+use crate::{
+    AreaTime, Bucket, Closure, LinkId, Moment, Part, Rules,
+    admission::ClientId,
+    codec::decode_snapshot,
+    limits,
+    pacing::{Backoff, RepairGate},
+};
+
+/// How long a transfer is awaited before it is asked for again. The wait doubles, since a new
+/// transfer cancels the one under way.
+const PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(64));
+/// Transfers to one neighbour per second, and in a burst.
+const SERVINGS: (u32, u32) = (2, 4);
+/// A run of recoveries is over after this long, once all neighbours agree.
+const STREAK_ENDS: Duration = Duration::from_secs(3);
+/// How long a passive peer between players waits to hear that its own state is backed too.
+const BACKING_WAIT: Duration = Duration::from_secs(1);
+
+/// What a session says of its history, whenever that changes.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub(super) dossiers: Vec<Dossier>,
+    pub(super) open: Option<Claim>,
+    /// The start of its simulation's age, if it has a seat.
+    pub(super) born: Option<AreaTime>,
+    pub(super) settled: u64,
+    pub(super) replayed: u64,
+    /// How many transfers it has been handed.
+    pub(super) transfers: u64,
+}
+
+/// What a comparison has found, at which checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// A final state is the same.
+    Agreed(u64),
+    /// Predicted states differ, and so do the facts known so far.
+    KnowledgeGap(u64),
+    /// The same facts give different states.
+    NonDeterminism(u64),
+    /// Final states differ.
+    Catastrophic(u64),
+}
+
+/// Why a history is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// This peer has none, or is too far behind to compare.
+    CatchUp,
+    /// It has lost a verdict.
+    Verdict,
+}
+
+/// Mail for [`Repair`].
+#[derive(Debug)]
+pub enum RepairMail {
+    /// A neighbour has a new link.
+    Up(ClientId, LinkId),
+    /// A neighbour has no link.
+    Down(ClientId),
+    /// A neighbour's newest claims.
+    Claims(ClientId, Claims),
+    /// A transfer arrived.
+    Transfer(ClientId, Bytes),
+    /// This peer's history has changed.
+    Summary(Summary),
+    /// Whether players lie behind more than one neighbour.
+    Transit(bool),
+}
+
+struct Rival {
+    link: LinkId,
+    claims: Claims,
+    told: Claims,
+    /// Its last request that was answered.
+    served: u32,
+    servings: Bucket,
+    differs_since: Option<Moment>,
+}
+
+struct Ask {
+    peer: ClientId,
+    cause: Cause,
+    again_at: Moment,
+    _span: tracing::Span,
+}
+
+/// Has at most one request under way.
+pub struct Repair<G: Game> {
+    me: ClientId,
+    rules: Rules,
+    rivals: BTreeMap<ClientId, Rival>,
+    pages: Vec<Page>,
+    summary: Summary,
+    transit: bool,
+    ask: Option<Ask>,
+    /// The number of the last request, and the wait for its answer.
+    want: u32,
+    patience: Backoff,
+    /// Transfers handed to the session. Nothing is judged until it has seen to all.
+    transfers: u64,
+    streak: u32,
+    recovered_at: Moment,
+    /// The age and the id of the player who vouches for this history.
+    patron: (AreaTime, u64),
+    /// Spaces out the transfers of a game that is not deterministic.
+    gate: RepairGate,
+    /// The last checkpoint that was replayed from or reported on, for each kind.
+    replay_asked: Option<u64>,
+    reported: [u64; 4],
+    out: VecDeque<Mail<G>>,
+}
+
+impl<G: Game> Repair<G> {
+    pub(super) fn new(me: ClientId, rules: Rules) -> Self {
+        Self {
+            me,
+            rules,
+            rivals: BTreeMap::new(),
+            pages: Vec::new(),
+            summary: Summary::default(),
+            transit: false,
+            ask: None,
+            want: 0,
+            patience: Backoff::new(PATIENCE.0, PATIENCE.1),
+            transfers: 0,
+            streak: 0,
+            recovered_at: Moment::ZERO,
+            patron: (0, 0),
+            gate: RepairGate::new(),
+            replay_asked: None,
+            reported: [0; 4],
+            out: VecDeque::new(),
+        }
+    }
+
+    fn take_summary(&mut self, mut summary: Summary) {
+        let old = std::mem::take(&mut self.pages);
+        let was_backed = |new: &Dossier| {
+            old.iter().any(|p| p.backed && (p.dossier.tick, p.dossier.hash) == (new.tick, new.hash))
+        };
+        let page =
+            |dossier| Page { backed: summary.born.is_some() || was_backed(&dossier), dossier };
+        self.pages = std::mem::take(&mut summary.dossiers).into_iter().map(page).collect();
+        self.summary = summary;
+    }
+
+    /// A state that a neighbour has too is backed by whoever backs it there.
+    fn take_backing(&mut self, peer: ClientId) -> bool {
+        let (claims, mut news) = (&self.rivals[&peer].claims, false);
+        for page in self.pages.iter_mut().filter(|page| !page.backed) {
+            let Dossier { tick, hash, .. } = page.dossier;
+            if claims.finals.iter().any(|c| c.backed && (c.tick, c.hash) == (tick, hash)) {
+                (page.backed, news) = (true, true);
+                self.patron = (claims.born, claims.patron);
+            }
+        }
+        news
+    }
+
+    /// This peer's claims, as far as they are the same for all neighbours.
+    fn standing(&self) -> Claims {
+        let own =
+            self.summary.born.filter(|_| self.streak == 0).map(|born| (born, self.me.number()));
+        let (born, patron) = own.unwrap_or(self.patron);
+        let Summary { open, settled, replayed, .. } = self.summary;
+        Claims { open, settled, replayed, streak: self.streak, born, patron, ..Claims::default() }
+    }
+
+    fn report(&mut self, peer: ClientId, outcome: Outcome) {
+        let (kind, tick, name) = match outcome {
+            Outcome::Agreed(tick) => (0, tick, None),
+            Outcome::KnowledgeGap(tick) => (1, tick, Some("knowledge gap")),
+            Outcome::NonDeterminism(tick) => (2, tick, Some("non-determinism")),
+            Outcome::Catastrophic(tick) => (3, tick, Some("catastrophic")),
+        };
+        if self.reported[kind] < tick {
+            self.reported[kind] = tick;
+            if let Some(outcome) = name {
+                drop(
+                    tracing::info_span!("desync", outcome, tick, neighbour = %peer.player(0))
+                        .entered(),
+                );
+            }
+            self.out.push_back(Mail::Session(SessionMail::Found(outcome)));
+        }
+    }
+
+    /// Reports what a neighbour's window shows, and sees to the cures that need no transfer.
+    fn compare(&mut self, now: Moment, peer: ClientId) {
+        let rival = self.rivals.get_mut(&peer).expect("only neighbours are compared");
+        let overlap = Overlap::new(&self.pages, &rival.claims);
+        let mut found = Vec::from_iter(overlap.agreed().map(Outcome::Agreed));
+        let disputed = overlap.disputed().filter(|(_, claim)| claim.backed).last();
+        if disputed.is_some() && rival.differs_since.is_none() {
+            found.extend(disputed.map(|(_, claim)| Outcome::Catastrophic(claim.tick)));
+        }
+        rival.differs_since = disputed.map(|_| rival.differs_since.unwrap_or(now));
+        if let Some((ours, theirs)) = self.summary.open.zip(rival.claims.open)
+            && ours.tick == theirs.tick
+            && ours.hash != theirs.hash
+            && overlap.agrees()
+        {
+            let same_facts = ours.digest == theirs.digest;
+            found.push(if same_facts { Outcome::NonDeterminism } else { Outcome::KnowledgeGap }(
+                ours.tick,
+            ));
+        }
+        if let Some((page, claim)) = overlap.disputed().last()
+            && page.dossier.digest == claim.digest
+        {
+            let from = overlap.agreed().unwrap_or(self.pages[0].dossier.tick);
+            if self.summary.replayed <= from && self.replay_asked.replace(from) != Some(from) {
+                self.out.push_back(Mail::Session(SessionMail::Replay(from)));
+            } else if self.summary.replayed.min(rival.claims.replayed) >= claim.tick {
+                found.push(Outcome::NonDeterminism(claim.tick));
+            }
+        }
+        if let Some(theirs) = &rival.claims.dossier {
+            let same =
+                |page: &&Page| (page.dossier.tick, page.dossier.hash) == (theirs.tick, theirs.hash);
+            if self.pages.iter().find(same).is_some_and(|page| rank(&page.dossier) < rank(theirs)) {
+                self.out.push_back(Mail::Session(SessionMail::Recount(theirs.clone())));
+            }
+        }
+        found.into_iter().for_each(|outcome| self.report(peer, outcome));
+    }
+
+    /// `Less` if this peer must take a neighbour's history, and `None` while that is open. The flag
+    /// says whether the two have the same facts.
+    fn judge(&self, now: Moment, rival: &Rival) -> Option<(Ordering, bool)> {
+        let (claims, overlap) = (&rival.claims, Overlap::new(&self.pages, &rival.claims));
+        if overlap.agrees() {
+            return Some((Ordering::Equal, true));
+        }
+        let theirs = claims.dossier.as_ref()?;
+        let (page, _) = overlap.disputed().find(|(_, c)| c.backed && c.tick == theirs.tick)?;
+        let (first, first_claim) = overlap.disputed().last()?;
+        let same_facts = first.dossier.digest == first_claim.digest;
+        if same_facts && self.summary.replayed.min(claims.replayed) < first_claim.tick {
+            return None;
+        }
+        let ordering = if page.backed {
+            let ripe = theirs.tick >= self.summary.settled.max(claims.settled);
+            ripe.then(|| verdict((&page.dossier, &self.standing()), (theirs, claims)))?
+        } else {
+            let hopeful = self.transit && self.pages.iter().rev().take(3).any(|page| page.backed);
+            (!hopeful || now >= rival.differs_since? + BACKING_WAIT).then_some(Ordering::Less)?
+        };
+        Some((ordering, same_facts))
+    }
+
+    fn is_far_behind(&self, rival: &Rival) -> bool {
+        let span = WINDOW as u64 * u64::from(self.rules.checkpoint_ticks);
+        let ours = self.pages.last().map(|page| page.dossier.tick + span);
+        rival.claims.finals.last().map(|claim| claim.tick) > ours
+    }
+
+    /// Starts, repeats or withdraws the request.
+    fn decide(&mut self, now: Moment) {
+        if self.summary.transfers < self.transfers {
+            return;
+        }
+        let mut tried = None;
+        if let Some(ask) = &self.ask {
+            let stands = self.rivals.get(&ask.peer).is_some_and(|rival| {
+                self.judge(now, rival).is_none_or(|(ordering, _)| ordering.is_lt())
+            });
+            if stands && now < ask.again_at {
+                return;
+            }
+            tried = self.ask.take().map(|ask| ask.peer).filter(|_| stands);
+        }
+        let ahead = self.rivals.iter().filter(|(_, rival)| self.is_far_behind(rival));
+        let ahead = ahead.min_by_key(|&(&peer, _)| Some(peer) <= tried);
+        let victors = self.rivals.iter().filter_map(|(&peer, rival)| {
+            let (ordering, same_facts) = self.judge(now, rival)?;
+            let allowed = !same_facts || now >= self.gate.opens_at();
+            (ordering.is_lt() && allowed)
+                .then(|| (rival.claims.dossier.as_ref().map(rank), peer, same_facts))
+        });
+        let (peer, cause) = match (ahead, victors.max()) {
+            (Some((&peer, _)), _) => (peer, Cause::CatchUp),
+            (None, Some((_, peer, same_facts))) => {
+                if same_facts {
+                    self.gate.pass(now);
+                }
+                (peer, Cause::Verdict)
+            }
+            (None, None) => return,
+        };
+        if tried.is_none() {
+            self.patience.reset();
+        }
+        self.want = self.want.wrapping_add(1).max(1);
+        let _span = tracing::info_span!("recovery", ?cause, neighbour = %peer.player(0));
+        self.ask = Some(Ask { peer, cause, again_at: now + self.patience.wait(), _span });
+    }
+
+    fn take_transfer(&mut self, now: Moment, peer: ClientId, bytes: Bytes) {
+        let Some(Ask { cause, .. }) = self.ask.take_if(|ask| ask.peer == peer) else { return };
+        let transfer = match read_transfer(bytes, &self.rules) {
+            Ok(transfer) => transfer,
+            Err(closure) => {
+                return self.out.push_back(Mail::Links(LinksMail::Close(peer, closure)));
+            }
+        };
+        if let Some(Rival { claims, .. }) = self.rivals.get(&peer) {
+            // The run goes with the history, so that a long chain breaks a cycle only once.
+            let own = self.streak.saturating_add((cause == Cause::Verdict).into());
+            (self.streak, self.patron) = (own.max(claims.streak), (claims.born, claims.patron));
+        }
+        (self.transfers, self.recovered_at) = (self.transfers + 1, now);
+        self.out.push_back(Mail::Session(SessionMail::Transfer(Box::new(transfer), cause)));
+    }
+
+    /// Answers a neighbour's request, and brings what it is told up to date.
+    fn address(&mut self, now: Moment, peer: ClientId) {
+        let standing = self.standing();
+        let rival = self.rivals.get_mut(&peer).expect("only neighbours are addressed");
+        let asked = self.ask.as_ref().is_some_and(|ask| ask.peer == peer);
+        let owed = ![0, rival.served].contains(&rival.claims.want) && !self.pages.is_empty();
+        // Two that have judged at different checkpoints must not swap their states.
+        if owed && !asked && rival.servings.take(now) {
+            rival.served = rival.claims.want;
+            self.out.push_back(Mail::Session(SessionMail::Serve(rival.link)));
+        }
+        let overlap = Overlap::new(&self.pages, &rival.claims);
+        let dossier = overlap.dossier(standing.settled.max(rival.claims.settled)).cloned();
+        let want = if asked { self.want } else { 0 };
+        let claims = Claims { finals: overlap.finals(), dossier, want, ..standing };
+        if claims == rival.told {
+            return;
+        }
+        let backed = |claims: &Claims| claims.finals.iter().rfind(|claim| claim.backed).copied();
+        let plea = |claims: &Claims| (claims.want, claims.dossier.clone());
+        let news = |claims: &Claims| (claims.finals.last().copied(), claims.open, claims.replayed);
+        let haste = if plea(&claims) != plea(&rival.told) && plea(&claims) != (0, None) {
+            Haste::Burst
+        } else if news(&claims) != news(&rival.told) || backed(&claims) != backed(&rival.told) {
+            if overlap.agrees() { Haste::Once } else { Haste::Burst }
+        } else {
+            Haste::None
+        };
+        rival.told.clone_from(&claims);
+        self.out.push_back(Mail::Links(LinksMail::Claims(peer, claims, haste)));
+    }
+
+    /// Works through one neighbour's news, or else through all neighbours.
+    fn review(&mut self, now: Moment, only: Option<ClientId>) {
+        let all: Vec<_> = self.rivals.keys().copied().collect();
+        let mut changed = only.is_none();
+        for &peer in all.iter().filter(|&&peer| only.is_none_or(|only| only == peer)) {
+            changed |= self.take_backing(peer);
+            self.compare(now, peer);
+        }
+        if now >= self.recovered_at + STREAK_ENDS
+            && self.rivals.values().all(|r| r.differs_since.is_none())
+        {
+            self.streak = 0;
+        }
+        let request = |repair: &Self| repair.ask.as_ref().map(|_| repair.want);
+        let before = request(self);
+        self.decide(now);
+        changed |= request(self) != before;
+        for peer in all.into_iter().filter(|&peer| changed || only == Some(peer)) {
+            self.address(now, peer);
+        }
+    }
+}
+
+fn read_transfer<G: Game>(bytes: Bytes, rules: &Rules) -> Result<Transfer<G>, Closure> {
+    let proto::Transfer { snapshot, dossier, facts: all, sealed, mut trail } =
+        proto::Transfer::decode(bytes).map_err(Closure::refused)?;
+    let world = decode_snapshot::<G>(snapshot).map_err(Closure::refused)?.alone();
+    let dossier = dossier.unwrap_or_default();
+    let crowded = world.roster().seats().len().max(dossier.counts.len()) > 2 * limits::MESH_SEATS;
+    let in_step = (world.tick()..=rules.checkpoint_after(world.tick())).contains(&sealed);
+    if dossier.tick != world.tick() || !in_step || crowded || all.len() > limits::MESH_FACTS {
+        return Err(Closure::refused("a transfer is out of range"));
+    }
+    let mut facts = Facts::default();
+    for fact in &all {
+        facts.insert(fact.tick, read_fact::<G>(fact)?);
+    }
+    trail.truncate(256);
+    Ok(Transfer { world, dossier, facts, sealed, trail })
+}
+
+impl<G: Game> Part for Repair<G> {
+    type In = RepairMail;
+    type Out = Mail<G>;
+
+    fn handle(&mut self, now: Moment, mail: RepairMail) {
+        let mut only = None;
+        match mail {
+            RepairMail::Up(peer, link) => {
+                let (claims, told) = Default::default();
+                let servings = Bucket::new(SERVINGS.0, SERVINGS.1);
+                let rival = Rival { link, claims, told, served: 0, servings, differs_since: None };
+                self.rivals.insert(peer, rival);
+            }
+            RepairMail::Down(peer) => drop(self.rivals.remove(&peer)),
+            RepairMail::Claims(peer, claims) => {
+                let Some(rival) = self.rivals.get_mut(&peer) else { return };
+                (rival.claims, only) = (claims, Some(peer));
+            }
+            RepairMail::Transfer(peer, bytes) => self.take_transfer(now, peer, bytes),
+            RepairMail::Summary(summary) => self.take_summary(summary),
+            RepairMail::Transit(transit) => return self.transit = transit,
+        }
+        self.review(now, only);
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        self.review(now, None);
+    }
+
+    /// Other waits need no timer, since each neighbour's beats come twice a second.
+    fn poll_timeout(&self) -> Option<Moment> {
+        self.ask.as_ref().map(|ask| ask.again_at)
+    }
+
+    fn poll_output(&mut self) -> Option<Mail<G>> {
+        self.out.pop_front()
+    }
+}

@@ -1,0 +1,186 @@
+//! What a session does with its mail and its timeouts.
+
+use hushnet_proto::{self as proto, Dossier, fact::Kind};
+use hushnet_sim::{FactKind, FactOf, Game, GameError};
+use prost::Message;
+
+use super::{History, Session};
+use crate::{
+    Channel, Closure, LinkId, Moment, NetAction, Part,
+    admission::ClientId,
+    client::{Event, stage::IDLE_STEP},
+    codec::decode_fact,
+    limits,
+    mesh::{
+        ExchangeMail, LinksMail, Mail,
+        chart::Reach,
+        chronicle::Transfer,
+        clock::SharedClock,
+        repair::{Cause, Outcome},
+    },
+    rules::micros,
+};
+
+/// Mail for [`Session`].
+pub enum SessionMail<G: Game> {
+    /// The shared clock was corrected.
+    Clock(SharedClock),
+    /// The graph has changed.
+    Reach(Reach),
+    /// A neighbour has a new link.
+    Met(ClientId),
+    /// A link has failed, for this reason.
+    Lost(String),
+    /// A neighbour has passed on facts.
+    Facts(ClientId, Vec<proto::Fact>),
+    /// Hashes were compared.
+    Found(Outcome),
+    /// The same facts have led a neighbour to another state since this checkpoint.
+    Replay(u64),
+    /// Other facts have led a neighbour to the same state, and its count is the higher.
+    Recount(Dossier),
+    /// The neighbour on this link wants the history.
+    Serve(LinkId),
+    /// A history that was asked for has come.
+    Transfer(Box<Transfer<G>>, Cause),
+}
+
+/// A fact, if it is of a kind that a mesh has.
+pub(in crate::mesh) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, Closure> {
+    let read = decode_fact::<G>(fact).map_err(Closure::refused)?;
+    match read.kind {
+        FactKind::Post { .. } | FactKind::Tally(_) | FactKind::Depart => {
+            Err(Closure::refused("a mesh has no messages and no tallies"))
+        }
+        _ if fact.tick >= limits::TICKS => Err(Closure::refused("a tick is out of range")),
+        _ => Ok(read),
+    }
+}
+
+impl<G: Game> Session<G> {
+    /// A fact applies at its own tick, or not at all.
+    fn take_facts(
+        &mut self,
+        now: Moment,
+        peer: ClientId,
+        facts: Vec<proto::Fact>,
+    ) -> Result<(), Closure> {
+        let (time, charter) = (self.read_clock(now).unwrap_or(0), self.settings.charter);
+        let first_open = |window| self.rules.ticks_due(time - micros(window + self.lag()));
+        let (direct, relayed) = (first_open(self.rules.acceptance), first_open(charter.grace));
+        let last_open = self.rules.ticks_due(time + micros(self.rules.link_timeout))
+            + u64::from(limits::INPUT_DELAY_TICKS);
+        let mut accepted = Vec::new();
+        for wire in facts {
+            let (tick, fact) = (wire.tick, read_fact::<G>(&wire)?);
+            let first_open = if ClientId::of(fact.player).0 == peer { direct } else { relayed };
+            match &self.history {
+                Some(History { chronicle, .. }) if chronicle.facts.holds(tick, fact.key()) => {}
+                Some(History { chronicle, .. }) if (first_open..=last_open).contains(&tick) => {
+                    // Those who take the last seat at once all get one, up to as many again.
+                    let is_crowded =
+                        || chronicle.roster_after(u64::MAX).seats().len() >= 2 * charter.seats;
+                    let barred = chronicle.is_full()
+                        || (matches!(wire.kind, Some(Kind::Join(_))) && is_crowded());
+                    accepted.extend((!barred && self.enter(tick, fact)).then_some(wire));
+                }
+                _ if self.missed.count() < limits::MESH_FACTS
+                    && (tick <= last_open || self.clock.is_none()) =>
+                {
+                    let is_new = self.missed.insert(tick, fact) && self.history.is_some();
+                    self.stage.counts.late_facts += u64::from(is_new);
+                }
+                _ => {}
+            }
+        }
+        if !accepted.is_empty() {
+            self.out.push_back(Mail::Exchange(ExchangeMail::Spread(Some(peer), accepted)));
+        }
+        Ok(())
+    }
+
+    /// Disconnects are left out: they were judged by the graph as it was without this link.
+    fn brief(&mut self, peer: ClientId) {
+        if let Some(History { chronicle, .. }) = &self.history {
+            let open = chronicle.encoded_since(chronicle.sealed());
+            let facts = open.filter(|fact| !matches!(fact.kind, Some(Kind::Disconnect(_))));
+            self.out.push_back(Mail::Exchange(ExchangeMail::Brief(peer, facts.collect())));
+        }
+    }
+
+    fn note(&mut self, outcome: Outcome) {
+        let counts = &mut self.stage.counts;
+        self.stage.events.push(match outcome {
+            Outcome::Agreed(_) => return counts.checkpoints_verified += 1,
+            Outcome::KnowledgeGap(tick) => Event::KnowledgeGap { tick },
+            Outcome::NonDeterminism(tick) => Event::NonDeterministic { tick },
+            Outcome::Catastrophic(tick) => {
+                counts.hash_mismatches += 1;
+                Event::Desynced { tick }
+            }
+        });
+    }
+
+    fn serve(&mut self, link: LinkId) -> Result<(), GameError> {
+        if let Some(History { chronicle, .. }) = &self.history {
+            let message = chronicle.export()?.encode_to_vec().into();
+            self.out.push_back(Mail::Net(NetAction::Send(link, Channel::Bulk, message)));
+        }
+        Ok(())
+    }
+
+    fn take_offer(&mut self, now: Moment) -> Result<(), GameError> {
+        let Some(time) = self.read_clock(now) else { return Ok(()) };
+        let Some((transfer, cause)) = self.offer.take() else { return Ok(()) };
+        (self.transfers, self.changed) = (self.transfers + 1, true);
+        let present = self.rules.ticks_due(time + micros(self.rules.link_timeout));
+        if transfer.sealed <= present || self.history.is_none() {
+            self.adopt(now, *transfer, cause)?;
+        }
+        Ok(())
+    }
+}
+
+impl<G: Game> Part for Session<G> {
+    type In = SessionMail<G>;
+    type Out = Mail<G>;
+
+    fn handle(&mut self, now: Moment, mail: SessionMail<G>) {
+        match mail {
+            SessionMail::Clock(clock) => self.clock = Some(clock),
+            SessionMail::Reach(reach) => self.reach = reach,
+            SessionMail::Met(peer) => self.brief(peer),
+            SessionMail::Lost(reason) => self.stage.events.push(Event::Disconnected { reason }),
+            SessionMail::Facts(peer, facts) => {
+                let refusal = self.take_facts(now, peer, facts).err();
+                self.out
+                    .extend(refusal.map(|closure| Mail::Links(LinksMail::Close(peer, closure))));
+            }
+            SessionMail::Found(outcome) => self.note(outcome),
+            SessionMail::Replay(from) => self.guard(|session| session.replay(from)),
+            SessionMail::Recount(dossier) => {
+                self.history.iter_mut().for_each(|history| history.chronicle.recount(&dossier));
+                self.changed = true;
+            }
+            SessionMail::Serve(link) => self.guard(|session| session.serve(link)),
+            SessionMail::Transfer(transfer, cause) => self.offer = Some((transfer, cause)),
+        }
+        self.guard(|session| session.take_offer(now));
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        if !self.stage.loop_is_live(now) {
+            self.authors.iter_mut().for_each(|author| author.set_intent(now, None));
+        }
+        self.guard(|session| session.step(now));
+    }
+
+    /// A game loop that calls often enough leaves nothing to do.
+    fn poll_timeout(&self) -> Option<Moment> {
+        (self.history.is_some() && self.failure.is_none()).then_some(self.stepped_at + IDLE_STEP)
+    }
+
+    fn poll_output(&mut self) -> Option<Mail<G>> {
+        self.out.pop_front()
+    }
+}

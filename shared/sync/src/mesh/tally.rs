@@ -1,0 +1,47 @@
+//! How complete a history is, and the verdict between two that differ.
+
+use std::cmp::{Ordering, Reverse};
+
+use hushnet_proto::{Claims, Dossier};
+
+/// From this many recoveries in a row the completeness score is set aside, because it can cycle.
+const CYCLE: u32 = 2;
+
+/// An order that belongs to the histories, so that every peer sorts them alike. New facts add the
+/// same to both sides, so it also holds from one checkpoint to the next.
+pub(super) fn rank(dossier: &Dossier) -> impl Ord + use<> {
+    (dossier.connected, dossier.facts, dossier.digest, dossier.hash)
+}
+
+/// One for each player of whom `ours` has applied more facts, less one for each of whom fewer.
+fn completeness(ours: &Dossier, theirs: &Dossier) -> i64 {
+    let only_theirs = theirs.counts.keys().filter(|player| !ours.counts.contains_key(player));
+    let players = ours.counts.keys().chain(only_theirs);
+    players.map(|player| ours.counts.get(player).cmp(&theirs.counts.get(player)) as i64).sum()
+}
+
+/// `Less` means that the first side yields. Both sides come to the same result.
+pub(super) fn verdict(ours: (&Dossier, &Claims), theirs: (&Dossier, &Claims)) -> Ordering {
+    let authority = |claims: &Claims| Reverse((claims.born, claims.patron));
+    let by_peers = || {
+        if ours.1.streak.max(theirs.1.streak) >= CYCLE {
+            return Ordering::Equal;
+        }
+        completeness(ours.0, theirs.0).cmp(&0).then(authority(ours.1).cmp(&authority(theirs.1)))
+    };
+    let by_histories = || rank(ours.0).cmp(&rank(theirs.0));
+    ours.0.connected.cmp(&theirs.0.connected).then_with(by_peers).then_with(by_histories)
+}
+
+/// Carries a correction of an earlier dossier, from `old` to `new`, into a later one.
+pub(super) fn rebase(later: &mut Dossier, old: &Dossier, new: &Dossier) {
+    let shift = |value: u64, old: u64, new: u64| value.wrapping_sub(old).wrapping_add(new);
+    later.connected = later.connected.wrapping_sub(old.connected).wrapping_add(new.connected);
+    later.facts = shift(later.facts, old.facts, new.facts);
+    later.digest = shift(later.digest, old.digest, new.digest);
+    for (player, count) in &mut later.counts {
+        if let Some((&old, &new)) = old.counts.get(player).zip(new.counts.get(player)) {
+            *count = count.saturating_add(new).saturating_sub(old);
+        }
+    }
+}
