@@ -2,7 +2,10 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=hushnet");
-    let schema = protox::compile(["hushnet/v1/storage.proto", "hushnet/v1/mesh.proto"], ["."])?;
+    let schema = protox::compile(
+        ["mesh", "session", "storage"].map(|name| format!("hushnet/v1/{name}.proto")),
+        ["."],
+    )?;
     prost_build::Config::new()
         .bytes(["."])
         .btree_map(["."])

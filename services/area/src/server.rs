@@ -96,6 +96,9 @@ impl<G: Game> Reception<G> {
             }
             return Box::pin(self.directory.keep(visitor, offer)).await;
         }
+        if let Admitted::Enrol(enrol) = visitor.visit.purpose.clone() {
+            return Box::pin(self.directory.enrol(visitor, enrol)).await;
+        }
         let visit = &visitor.visit;
         visit.check_game(G::ID)?;
         if let Some(directory) = self.elsewhere.as_ref().filter(|_| !self.areas.hosts(&visit.area))

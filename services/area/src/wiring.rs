@@ -90,7 +90,7 @@ impl Wiring {
         }
     }
 
-    async fn serve_author(&self, Visitor { visit, link, reader }: Visitor) {
+    async fn serve_author(&self, Visitor { visit, link, reader, .. }: Visitor) {
         let Some(id) = self.lines.accept(link, false) else { return };
         if let Admitted::Play(play) = visit.purpose {
             self.gate.deliver(GateMail::Opened(id, visit.client, play)).await;

@@ -1,13 +1,15 @@
 //! The flags.
 
+mod lobby;
 mod servers;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use hushnet_simnet::Fault;
-use hushnet_sync::{Conditions, client::InputDelay};
+use hushnet_sync::Conditions;
 use hushnet_transport::Url;
+pub(crate) use lobby::{Lobby, Member};
 pub(crate) use servers::{Area, Hosting, Listen, Relay, Serve, Serving};
 
 /// The longest run that can be asked for, in seconds: a week.
@@ -41,7 +43,10 @@ pub(crate) enum Command {
     /// Join a game and play it
     Play(Play),
     /// Join a game and watch it
-    Watch(Client),
+    Watch(Watch),
+    /// Meet others in a directory, and play with no host
+    #[command(subcommand)]
+    Lobby(Lobby),
     /// Run the protocol on a seeded virtual network, with faults, and check the outcome
     Simulate(Simulate),
 }
@@ -113,7 +118,15 @@ pub(crate) struct Play {
     #[command(flatten)]
     pub player: Player,
     #[command(flatten)]
+    pub watch: Watch,
+}
+
+#[derive(Args)]
+pub(crate) struct Watch {
+    #[command(flatten)]
     pub client: Client,
+    #[command(flatten, next_help_heading = "A worse network than the real one")]
+    pub network: Network,
 }
 
 #[derive(Args)]
@@ -128,7 +141,7 @@ pub(crate) struct Player {
 
 #[derive(Args)]
 pub(crate) struct Client {
-    /// The join URL that `serve` printed
+    /// The URL that `serve` or `directory` printed
     pub url: Url,
     /// What to be called while playing
     #[arg(long, default_value = "")]
@@ -142,14 +155,20 @@ pub(crate) struct Client {
     /// Print one JSON object on leaving, and nothing else
     #[arg(long)]
     pub json: bool,
-    #[command(flatten, next_help_heading = "A worse network than the real one")]
-    pub network: Network,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Topology {
     /// One host orders all facts
     Hosted,
+    /// A mesh in which each player has a link to every other
+    Full,
+    /// A mesh in which each player has a link to the next
+    Line,
+    /// A line whose ends are linked
+    Ring,
+    /// A mesh in which each player has a link to p0
+    Star,
 }
 
 #[derive(Args)]
@@ -160,7 +179,7 @@ pub(crate) struct Simulate {
     /// Bots that play
     #[arg(long, value_name = "N", default_value_t = 4)]
     pub players: usize,
-    /// Watchers
+    /// Watchers. In a mesh they hang off the players in trees
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub watchers: usize,
     /// Relays in a chain, over which the watchers are spread
@@ -202,10 +221,6 @@ impl From<Network> for Conditions {
     fn from(Network { rtt, jitter, loss }: Network) -> Self {
         Self { rtt, jitter, loss }
     }
-}
-
-pub(crate) fn input_delay(ticks: Option<u32>) -> InputDelay {
-    ticks.map_or_else(InputDelay::default, InputDelay::fixed)
 }
 
 fn time(text: &str) -> Result<Duration, &'static str> {

@@ -1,4 +1,6 @@
-//! `play` and `watch`: one client. On a terminal, Tab turns either into the other.
+//! The game loop of `play`, `watch` and `lobby`. On a terminal, Tab goes from playing to watching.
+
+mod report;
 
 use std::{
     thread,
@@ -6,44 +8,23 @@ use std::{
 };
 
 use hushnet_loadtest::{play, tick_period};
-use hushnet_peer::Peer;
+use hushnet_peer::{Peer, PeerBuilder};
 use hushnet_sim::{Bot, Key, Tools};
-use hushnet_sync::client::{Error, Event, Frame, LeaveReason, Stats, Status, VoteOutcome};
+use hushnet_sync::client::{Error, Event, Frame, InputDelay, LeaveReason, VoteOutcome};
 use hushnet_transport::{Identity, random_number};
-use serde::Serialize;
 
+use self::report::Report;
 use crate::{
-    args::{Client, Player, input_delay},
+    args::{Client, Player, Watch},
     files,
     keyboard::{Keyboard, Typed},
     process::{Failure, Outcome, has_terminal, interrupt, print_report, say, start_log},
-    screen::{Panel, Screen},
+    screen::Screen,
 };
 
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long news stands in place of the controls.
 const NEWS_TIME: Duration = Duration::from_secs(4);
-
-#[derive(Default, Serialize)]
-struct Report {
-    player: String,
-    status: String,
-    /// From the start until the picture moved, and the tick that it showed then.
-    live_ms: Option<u64>,
-    live_tick: Option<u64>,
-    final_tick: u64,
-    /// The most players that had a seat at once.
-    players_seen: usize,
-    frames_played: u64,
-    checkpoints_verified: u64,
-    hash_mismatches: u64,
-    feed_gaps: u64,
-    rollbacks: u64,
-    raw_rollbacks: u64,
-    late_facts: u64,
-    input_delay: u32,
-    round_trip_ms: u64,
-}
 
 struct Controls<G: Tools> {
     playing: bool,
@@ -51,10 +32,24 @@ struct Controls<G: Tools> {
     keyboard: Keyboard,
 }
 
-pub(crate) fn run<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome {
+pub(crate) fn join<G: Tools>(
+    Watch { client, network }: &Watch,
+    player: Option<&Player>,
+) -> Outcome {
     let started = Instant::now();
     start_log("off");
-    let mut peer = connect::<G>(args, player)?;
+    let builder = builder::<G>(client, player)?.comes_to_play(player.is_some());
+    let peer = builder.condition_link(network.rtt, network.jitter, network.loss).connect()?;
+    run(peer, client, player, started, false)
+}
+
+pub(crate) fn run<G: Tools>(
+    mut peer: Peer<G>,
+    args: &Client,
+    player: Option<&Player>,
+    started: Instant,
+    mesh: bool,
+) -> Outcome {
     let interrupted = interrupt()?;
     let mut screen = (!args.json && has_terminal()).then(Screen::open).transpose()?;
     let plain = screen.is_none() && !args.json;
@@ -63,7 +58,7 @@ pub(crate) fn run<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome {
         bot: player.filter(|player| player.bot).map(|_| G::bot(random_number())),
         keyboard: Keyboard::new(screen.as_ref().is_some_and(Screen::reports_releases)),
     };
-    let mut report = Report { player: peer.player().to_string(), ..Report::default() };
+    let mut report = Report::new(peer.player().to_string(), mesh);
     let (period, mut due) = (tick_period(&peer), Instant::now());
     let end = args.seconds.map(|seconds| due + Duration::from_secs(seconds));
     let (mut line_at, mut first_tick, mut latest) = (due + LINE_INTERVAL, None, None);
@@ -83,10 +78,11 @@ pub(crate) fn run<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome {
         if let Some(screen) = &mut screen {
             latest = news.pop().map(|news| (news, due + NEWS_TIME)).or(latest);
             latest.take_if(|(_, until)| *until < due);
-            let footer = latest.as_ref().map_or_else(|| controls.help(), |(news, _)| news.clone());
+            let footer =
+                latest.as_ref().map_or_else(|| controls.help(mesh), |(news, _)| news.clone());
             let me = controls.playing.then(|| peer.player());
             let neighbours: Vec<_> = peer.neighbours().into_iter().flatten().collect();
-            let panel = report.panel().crowd(&frame);
+            let panel = if mesh { report.panel() } else { report.panel().crowd(&frame) };
             screen.draw((&frame, &neighbours), me, &panel, &footer)?;
         } else if plain {
             if due >= line_at {
@@ -103,19 +99,18 @@ pub(crate) fn run<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome {
     if args.json {
         print_report(&report, true);
     }
-    Failure::of_checks(if report.hash_mismatches > 0 { &["hash_mismatches"] } else { &[] })
+    Failure::of_checks(report.failures())
 }
 
-fn connect<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome<Peer<G>> {
-    let mut builder = Peer::builder(&args.url)
-        .name(&args.name)
-        .comes_to_play(player.is_some())
-        .input_delay(input_delay(player.and_then(|player| player.input_delay)))
-        .condition_link(args.network.rtt, args.network.jitter, args.network.loss);
+pub(crate) fn builder<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome<PeerBuilder<G>> {
+    let mut builder = Peer::builder(&args.url).name(&args.name);
+    if let Some(ticks) = player.and_then(|player| player.input_delay) {
+        builder = builder.input_delay(InputDelay::fixed(ticks));
+    }
     if let Some(path) = &args.identity {
         builder = builder.identity(files::identity(path, Identity::generate)?);
     }
-    Ok(builder.connect()?)
+    Ok(builder)
 }
 
 impl<G: Tools> Controls<G> {
@@ -143,10 +138,11 @@ impl<G: Tools> Controls<G> {
         Ok(frame)
     }
 
-    fn help(&self) -> String {
+    fn help(&self, mesh: bool) -> String {
         match (self.playing, &self.bot) {
             (true, None) => format!("{}  tab watch  q quit", G::controls()),
             (true, Some(_)) => "tab watch  q quit".to_owned(),
+            (false, _) if mesh => "tab play  q quit".to_owned(),
             (false, _) => "space cheer  1-9 vote  tab play  q quit".to_owned(),
         }
     }
@@ -156,7 +152,7 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
     Some(match event {
         Event::Unseated { reason, .. } => match reason {
             LeaveReason::TooLate => "lost the seat: inputs kept arriving too late",
-            LeaveReason::QueueFull => "no seat: all are taken, and the queue is full",
+            LeaveReason::QueueFull => "no seat: all are taken, and there is no room to wait",
             LeaveReason::Expired => "lost the seat: disconnected for too long",
             LeaveReason::Moved => return None,
             _ => "gave up the seat",
@@ -170,60 +166,12 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
         },
         Event::CommandFailed { .. } => "a command was not confirmed".to_owned(),
         Event::Disconnected { reason, .. } => format!("disconnected: {reason}"),
-        Event::Desynced { tick, .. } => format!("the state differs from the host's at tick {tick}"),
+        Event::Desynced { tick, .. } => format!("the states differ at tick {tick}"),
+        Event::NonDeterministic { tick, .. } => {
+            format!("the game is not deterministic at tick {tick}")
+        }
         Event::Repaired { tick, .. } => format!("repaired from the snapshot of tick {tick}"),
         Event::Skipped { from, to, .. } => format!("skipped from tick {from} to {to}"),
         _ => return None,
     })
-}
-
-impl Report {
-    fn note<G: Tools>(&mut self, frame: &Frame<G>, stats: &Stats) {
-        self.status = match frame.status() {
-            Status::Starting { starts_in, .. } => {
-                format!("starts in {} s", starts_in.as_secs() + 1)
-            }
-            Status::Queued { position, .. } => format!("queued at {position}"),
-            other => format!("{other:?}").to_lowercase(),
-        };
-        self.frames_played += u64::from(frame.status() == Status::Playing);
-        self.players_seen = self.players_seen.max(stats.players);
-        self.final_tick = stats.final_tick;
-        self.checkpoints_verified = stats.checkpoints_verified;
-        self.hash_mismatches = stats.hash_mismatches;
-        self.feed_gaps = stats.feed_gaps;
-        self.rollbacks = stats.rollbacks;
-        self.raw_rollbacks = stats.raw_rollbacks;
-        self.late_facts = stats.late_facts;
-        self.input_delay = stats.input_delay;
-        self.round_trip_ms = stats.round_trip.as_millis() as u64;
-    }
-
-    fn avoided(&self) -> u64 {
-        self.raw_rollbacks.saturating_sub(self.rollbacks)
-    }
-
-    fn line(&self) -> String {
-        let Self { status, final_tick, checkpoints_verified, rollbacks, .. } = self;
-        format!(
-            "{status}  tick {final_tick}  hashes verified {checkpoints_verified}  \
-             rollbacks {rollbacks} made, {} avoided",
-            self.avoided()
-        )
-    }
-
-    fn panel(&self) -> Panel {
-        Panel::default()
-            .heading(&self.status)
-            .row("tick", self.final_tick)
-            .row("round trip ms", self.round_trip_ms)
-            .row("input delay", self.input_delay)
-            .row("late inputs", self.late_facts)
-            .heading("Rollbacks")
-            .row("made", self.rollbacks)
-            .row("avoided", self.avoided())
-            .heading("Hashes")
-            .row("verified", self.checkpoints_verified)
-            .row("mismatches", self.hash_mismatches)
-    }
 }

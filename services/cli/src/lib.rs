@@ -7,6 +7,7 @@ mod demo;
 mod files;
 mod keyboard;
 mod loadtest;
+mod lobby;
 mod process;
 mod screen;
 mod serve;
@@ -71,8 +72,9 @@ fn run<G: Tools>(command: Command) -> Outcome {
         Command::Relay(args) => serve::relay::<G>(&args),
         Command::Directory(args) => serve::directory::<G>(&args),
         Command::Loadtest(args) => loadtest::run::<G>(&args),
-        Command::Play(args) => client::run::<G>(&args.client, Some(&args.player)),
-        Command::Watch(args) => client::run::<G>(&args, None),
+        Command::Play(args) => client::join::<G>(&args.watch, Some(&args.player)),
+        Command::Watch(args) => client::join::<G>(&args, None),
+        Command::Lobby(args) => lobby::run::<G>(args),
         Command::Simulate(args) => simulate::run::<G>(args),
     }
 }

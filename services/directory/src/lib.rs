@@ -1,28 +1,36 @@
-//! The directory: it answers each hello with the address of the node that serves it.
+//! The directory: it answers each hello with the address of the node that serves it, and keeps
+//! the lobbies.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 use std::{sync::Arc, time::Instant};
 
-use hushnet_proto::{ClientMessage, Pong, Register, client_message::Kind, server_message};
+use hushnet_proto::{ClientMessage, Enrol, Pong, Register, client_message::Kind, server_message};
 use hushnet_service::{Node, NodeSettings, Visitor};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure, LinkId, NetAction, NetEvent, admission::Admitted, client::Error, directory::Registry,
+    lobbies::Lobbies,
 };
 use hushnet_transport::Lines;
 use parking_lot::Mutex;
 use prost::Message;
 
-/// The nodes that have offered themselves to this process.
+/// The nodes that have offered themselves to this process, and the clients in its lobbies.
 pub struct Directory {
     registry: Mutex<Registry>,
+    lobbies: Mutex<Lobbies>,
     lines: Lines,
     origin: Instant,
 }
 
 impl Default for Directory {
     fn default() -> Self {
-        Self { registry: Mutex::default(), lines: Lines::default(), origin: Instant::now() }
+        Self {
+            registry: Mutex::default(),
+            lobbies: Mutex::default(),
+            lines: Lines::default(),
+            origin: Instant::now(),
+        }
     }
 }
 
@@ -38,6 +46,7 @@ impl Directory {
         let to_host = || self.registry.lock().to_host(self.origin.elapsed(), &visitor.visit.area);
         match visitor.visit.purpose.clone() {
             Admitted::Register(offer) => self.keep(visitor, offer).await,
+            Admitted::Enrol(enrol) => self.enrol(visitor, enrol).await,
             Admitted::Watch(_) => Err(self.to_relay().unwrap_or_else(to_host)),
             _ => Err(to_host()),
         }
@@ -64,6 +73,29 @@ impl Directory {
         self.lines.run(id, visitor.reader, report).await;
         self.registry.lock().forget(id);
         Ok(())
+    }
+
+    /// Serves a client of the lobbies for as long as its link lasts.
+    pub async fn enrol(&self, visitor: Visitor, enrol: Enrol) -> Result<(), Closure> {
+        let seen = (visitor.key.0, visitor.link.address());
+        let Some(id) = self.lines.accept(visitor.link, false) else { return Ok(()) };
+        self.in_lobbies(|lobbies| lobbies.enrol(id, seen, visitor.visit.game, enrol));
+        let report = |event| {
+            if let NetEvent::Received(_, bytes) = event {
+                self.in_lobbies(|lobbies| lobbies.receive(self.origin.elapsed(), id, bytes));
+            }
+            async {}
+        };
+        self.lines.run(id, visitor.reader, report).await;
+        self.in_lobbies(|lobbies| lobbies.forget(id));
+        Ok(())
+    }
+
+    /// Sends under the lock, so that news of a lobby keeps its order.
+    fn in_lobbies(&self, change: impl FnOnce(&mut Lobbies)) {
+        let mut lobbies = self.lobbies.lock();
+        change(&mut lobbies);
+        lobbies.actions().into_iter().for_each(|action| self.lines.act(action));
     }
 
     fn hear(&self, id: LinkId, event: NetEvent) {

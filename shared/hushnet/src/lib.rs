@@ -49,7 +49,7 @@
 pub use hushnet_area::{AreaStats, Server, ServerBuilder};
 #[cfg(feature = "cli")]
 pub use hushnet_cli::Cli;
-pub use hushnet_peer::{Peer, PeerBuilder};
+pub use hushnet_peer::{Listing, Lobby, MeshSettings, Peer, PeerBuilder};
 pub use hushnet_sim::{
     AreaId, Bot, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed, Game,
     InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, Received, Rng, SendError, Tick,

@@ -14,14 +14,14 @@ use hushnet_transport::{
 use tokio::time::timeout;
 
 use crate::{
-    Peer,
-    interest::Interest,
-    member::{Kit, Member},
+    Lobby, Peer,
+    hosted::{Hosted, Interest, Kit, Member},
+    peer::Mode,
 };
 
 /// How long the first snapshot may take once the server has answered: the longest broadcast delay,
 /// and the largest snapshot at 1 MB/s.
-const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(364);
+pub(crate) const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(364);
 
 /// Is shown all mail of a peer's parts, with its area.
 pub type Probe<G> = Arc<dyn Fn(&AreaId, &Mail<G>) + Send + Sync>;
@@ -41,9 +41,10 @@ pub struct PeerBuilder<G: Game> {
     identity: Option<Identity>,
     name: String,
     local_players: usize,
-    input_delay: InputDelay,
+    input_delay: Option<InputDelay>,
     passive_after: Duration,
     to_play: bool,
+    open_hashes: bool,
     timeout: Duration,
     conditions: Conditions,
     game: PhantomData<fn() -> G>,
@@ -56,9 +57,10 @@ impl<G: Game> PeerBuilder<G> {
             identity: None,
             name: String::new(),
             local_players: 1,
-            input_delay: InputDelay::default(),
+            input_delay: None,
             passive_after: Settings::PASSIVE_AFTER,
             to_play: false,
+            open_hashes: false,
             timeout: Duration::from_secs(5),
             conditions: Conditions::default(),
             game: PhantomData,
@@ -82,7 +84,7 @@ impl<G: Game> PeerBuilder<G> {
 
     /// How many ticks ahead intents apply. The default is 0, and more only while they come late.
     pub fn input_delay(self, input_delay: InputDelay) -> Self {
-        Self { input_delay, ..self }
+        Self { input_delay: Some(input_delay), ..self }
     }
 
     /// How long a player with no intent keeps its seat. The default is 3 s.
@@ -107,6 +109,39 @@ impl<G: Game> PeerBuilder<G> {
         Self { conditions: Conditions { rtt, jitter, loss }, ..self }
     }
 
+    /// In a mesh, also compares checkpoints that are not final yet, with neighbours who do the same.
+    /// It finds non-determinism a little sooner, for one more hash of the state each second.
+    pub fn open_hashes(self, open_hashes: bool) -> Self {
+        Self { open_hashes, ..self }
+    }
+
+    /// Registers the name with the URL's directories, to find others for a game with no host. It
+    /// blocks until one of them has answered.
+    pub fn lobby(self) -> Result<Lobby<G>, Error> {
+        if !self.conditions.is_perfect() {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "the links of a mesh cannot be conditioned",
+            ));
+        }
+        let (settings, identity) = self.settings(InputDelay::for_mesh())?;
+        Lobby::connect(self.url, identity, settings, self.open_hashes, self.timeout)
+    }
+
+    fn settings(&self, default_delay: InputDelay) -> Result<(Settings, Identity), Error> {
+        let identity = self.identity.clone().unwrap_or_else(Identity::generate);
+        let client = fingerprint_of(&identity).client();
+        let settings = Settings {
+            name: self.name.clone(),
+            local_players: self.local_players,
+            input_delay: self.input_delay.unwrap_or(default_delay),
+            passive_after: self.passive_after,
+            ..Settings::new(self.url.area().clone(), client, random_number())
+        };
+        settings.validate()?;
+        Ok((settings, identity))
+    }
+
     /// Connects, and blocks until the game's state is here. The peer starts out watching.
     pub fn connect(self) -> Result<Peer<G>, Error> {
         wait(connect(self, Harness { socket: None, probe: None }))
@@ -118,13 +153,8 @@ pub async fn connect<G: Game>(
     builder: PeerBuilder<G>,
     harness: Harness<G>,
 ) -> Result<Peer<G>, Error> {
-    let PeerBuilder { url, name, local_players, input_delay, passive_after, conditions, .. } =
-        builder;
-    let identity = builder.identity.unwrap_or_else(Identity::generate);
-    let client = fingerprint_of(&identity).client();
-    let defaults = Settings::new(url.area().clone(), client, random_number());
-    let settings = Settings { name, local_players, input_delay, passive_after, ..defaults };
-    settings.validate()?;
+    let (settings, identity) = builder.settings(InputDelay::default())?;
+    let PeerBuilder { url, conditions, .. } = builder;
     conditions.validate()?;
 
     let address = addresses_of(&url).to_owned();
@@ -151,5 +181,6 @@ pub async fn connect<G: Game>(
         }
         home.is_loaded()?;
     }
-    Ok(Peer::new(home, Interest::new(settings, kit)))
+    let players = settings.players();
+    Ok(Peer::new(Mode::Hosted(Box::new(Hosted::new(home, Interest::new(settings, kit)))), players))
 }

@@ -2,9 +2,10 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod builder;
-mod interest;
-mod member;
+mod hosted;
+mod mesh;
 mod peer;
 
 pub use builder::{Harness, PeerBuilder, Probe, connect};
+pub use mesh::{Listing, Lobby, MeshSettings};
 pub use peer::Peer;

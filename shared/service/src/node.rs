@@ -11,13 +11,13 @@ use hushnet_proto::{CloseCode, Register};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure, Conditions, InvalidSetting,
-    admission::{Visit, admit},
+    admission::{Admitted, Visit, admit},
     client::{Error, ErrorKind},
     relay::Audience,
 };
 use hushnet_transport::{
-    Dialer, Greeting, Identity, Link, Listener, Reader, SharedSocket, Url, addresses_of,
-    fingerprint_of, server_identity, url_of,
+    Dialer, Fingerprint, Greeting, Identity, Link, Listener, Reader, SharedSocket, Url,
+    addresses_of, fingerprint_of, server_identity, url_of,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -52,6 +52,8 @@ impl Default for NodeSettings {
 pub struct Visitor {
     /// What it wants.
     pub visit: Visit,
+    /// The key that it has proved.
+    pub key: Fingerprint,
     /// Its sending side.
     pub link: Link,
     /// Its receiving side.
@@ -136,10 +138,13 @@ impl Node {
         let throttle = Throttle::new();
         let greet = Arc::new(move |Greeting { link, reader, key, hello }| {
             let visit = admit(hello, key.client(), key == own_key)?;
+            if matches!(visit.purpose, Admitted::Mesh(_)) {
+                return Err(Closure::refused("this is a server, and no peer of a mesh"));
+            }
             if key != own_key {
                 throttle.pass(visit.client)?;
             }
-            Ok(Box::pin(take(Visitor { visit, link, reader })))
+            Ok(Box::pin(take(Visitor { visit, key, link, reader })))
         });
         self.spawn(|stop| async move {
             while let Some(Some(handshake)) = stop.run_until_cancelled(listener.accept()).await {

@@ -9,7 +9,7 @@ use hushnet_sync::{
     admission::ClientId,
     client::{CommandId, Error, Event, Frame},
     earliest,
-    mesh::{Exchange, Links, LinksMail, Mail, Parts, Repair, Session, Settings},
+    mesh::{Exchange, Links, LinksMail, Mail, Parts, Repair, Session, Settings, Way},
 };
 
 use crate::{
@@ -150,10 +150,10 @@ impl<G: Game> MeshPeer<G> {
 
     pub(crate) fn arrive(&mut self, arrival: Arrival) {
         self.links.post(match arrival {
-            Arrival::Opened(link) => LinksMail::Opened(link),
+            Arrival::Opened(link) => LinksMail::Opened(link, Way::Direct),
             Arrival::Event(link, event) => LinksMail::Net(link, event),
             Arrival::Accepted(link, peer) => {
-                LinksMail::Accepted(link, peer.expect("only peers dial"))
+                LinksMail::Accepted(link, peer.expect("only peers dial"), Way::Direct)
             }
         });
     }
@@ -188,12 +188,12 @@ impl<G: Game> MeshPeer<G> {
             Mail::Exchange(mail) => self.exchange.post(mail),
             Mail::Session(mail) => self.session.post(mail),
             Mail::Repair(mail) => self.repair.post(mail),
-            Mail::Dial(link, peer) => {
+            Mail::Dial(link, peer, _) => {
                 let address = Some(self.neighbours[&peer].to_string());
                 network.dial(time, (self.node, link), address, Some(self.identity));
             }
             Mail::Net(NetAction::Send(link, channel, bytes)) => {
-                let to = || self.links.part.neighbours().find(|&(_, line)| line == link);
+                let to = || self.links.part.neighbours().find(|&(_, line, _)| line == link);
                 let bytes = match self.censor.as_mut().and_then(|censor| Some((censor, to()?.0))) {
                     Some((censor, peer)) => censor(self.neighbours[&peer], channel, bytes),
                     None => Some(bytes),

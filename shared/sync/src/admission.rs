@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hushnet_proto::{
-    ClientMessage, CloseCode, Hello, Play, Register, Watch, client_message, hello::Purpose,
+    ClientMessage, CloseCode, Enrol, Hello, Play, Register, Watch, client_message, hello::Purpose,
 };
 use hushnet_sim::{AreaId, PlayerId, player_id, player_number};
 use prost::Message;
@@ -67,6 +67,8 @@ pub enum Admitted {
     Play(Play),
     /// It comes from a peer of the mesh with this id.
     Mesh(u64),
+    /// It goes to a directory's lobbies.
+    Enrol(Enrol),
     /// It is a relay, and goes to the host or to another relay.
     Relay(Watch),
     /// It brings letters to the area's host.
@@ -126,6 +128,10 @@ pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<Visit, C
             Admitted::Play(play)
         }
         Purpose::Mesh(mesh) => Admitted::Mesh(mesh.id),
+        Purpose::Enrol(enrol) => {
+            check_name(&enrol.name).map_err(Closure::refused)?;
+            Admitted::Enrol(enrol)
+        }
         _ if !service => return Err(Closure::refused("a service must prove the server's key")),
         Purpose::Relay(watch) => Admitted::Relay(watch),
         Purpose::Post(_) => Admitted::Post,

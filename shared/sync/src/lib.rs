@@ -12,6 +12,7 @@ mod dial;
 pub mod directory;
 pub mod host;
 pub mod limits;
+pub mod lobbies;
 pub mod mesh;
 pub mod relay;
 

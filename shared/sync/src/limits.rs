@@ -64,7 +64,7 @@ pub const LONGEST_FLUSH: std::time::Duration = std::time::Duration::from_secs(4)
 /// Seats in a mesh. A dossier has an entry for up to twice as many, and must fit a beat.
 pub const MESH_SEATS: usize = 24;
 
-/// Links of one peer in a mesh.
+/// Links of one peer in a mesh, and members of a lobby.
 pub const NEIGHBOURS: usize = 64;
 
 /// Peers of a mesh that play, or lie between two who do.
@@ -75,3 +75,6 @@ pub const MESH_FACTS: usize = 1 << 16;
 
 /// One player's last commands that a peer of a mesh can issue again, or report as failed.
 pub const KEPT_COMMANDS: usize = 1024;
+
+/// Addresses that a member of a lobby may name as its own.
+pub const OWN_ADDRESSES: usize = 3;

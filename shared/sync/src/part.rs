@@ -6,7 +6,7 @@ use bytes::Bytes;
 use hushnet_proto::{ClientMessage, CloseCode, ServerMessage, client_message, server_message};
 use prost::Message;
 
-use crate::codec::printable;
+use crate::{codec::printable, limits};
 
 /// A reading of the driver's monotonic clock, from any origin.
 pub type Moment = Duration;
@@ -154,17 +154,24 @@ pub enum NetAction {
 impl NetAction {
     /// Sends a client's message on the channel that its kind travels on.
     pub fn to_server(link: LinkId, kind: client_message::Kind) -> Self {
-        use client_message::Kind::{Delta, Ping};
-        let channel = channel(matches!(kind, Delta(_) | Ping(_)));
+        use client_message::Kind::{Delta, Ping, Tunnel};
+        let channel =
+            channel(matches!(kind, Delta(_) | Ping(_)) || matches!(&kind, Tunnel(t) if fits(t)));
         Self::Send(link, channel, ClientMessage { kind: Some(kind) }.encode_to_vec().into())
     }
 
     /// Sends a server's message on the channel that its kind travels on.
     pub fn to_client(link: LinkId, kind: server_message::Kind) -> Self {
-        use server_message::Kind::{Delta, Pong};
-        let channel = channel(matches!(kind, Delta(_) | Pong(_)));
+        use server_message::Kind::{Delta, Pong, Tunnel};
+        let channel =
+            channel(matches!(kind, Delta(_) | Pong(_)) || matches!(&kind, Tunnel(t) if fits(t)));
         Self::Send(link, channel, ServerMessage { kind: Some(kind) }.encode_to_vec().into())
     }
+}
+
+/// Whether it fits a datagram. One that holds a full delta does.
+fn fits(tunnel: &hushnet_proto::Tunnel) -> bool {
+    tunnel.packet.len() <= limits::DELTA_BYTES + 100
 }
 
 fn channel(may_be_lost: bool) -> Channel {

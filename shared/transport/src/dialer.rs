@@ -45,11 +45,22 @@ impl From<io::Error> for DialError {
 /// A socket for many links, so that an audience in one process needs few files. It is bound when
 /// first needed, once for each kind of destination.
 #[derive(Clone, Debug, Default)]
-pub struct SharedSocket(Arc<Mutex<BTreeMap<SocketAddr, Endpoint>>>);
+pub struct SharedSocket {
+    bound: Arc<Mutex<BTreeMap<SocketAddr, Endpoint>>>,
+    /// It serves all destinations.
+    given: Option<Endpoint>,
+}
 
 impl SharedSocket {
+    pub(crate) fn of(endpoint: Endpoint) -> Self {
+        Self { given: Some(endpoint), ..Self::default() }
+    }
+
     fn reaching(&self, address: SocketAddr) -> io::Result<Endpoint> {
-        Ok(match self.0.lock().entry(source_for(address)) {
+        if let Some(given) = &self.given {
+            return Ok(given.clone());
+        }
+        Ok(match self.bound.lock().entry(source_for(address)) {
             Entry::Occupied(bound) => bound.get().clone(),
             Entry::Vacant(free) => {
                 free.insert(socket::bind(source_for(address), None, true)?.0).clone()

@@ -15,7 +15,7 @@ use rustls::{
 
 /// The SHA-256 of a public key. It outlives any certificate that is made for the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fingerprint([u8; 32]);
+pub struct Fingerprint(pub [u8; 32]);
 
 impl Fingerprint {
     fn of_key(public_key_info: &[u8]) -> Self {

@@ -118,12 +118,22 @@ impl Lines {
     /// Dials, and reports what comes of it until the link ends.
     pub async fn dial<F: Future<Output = ()>>(
         &self,
-        (id, abandoned): (LinkId, CancellationToken),
+        planned: (LinkId, CancellationToken),
         dialer: &Dialer,
         address: Option<String>,
         report: impl Fn(Dialled) -> F,
     ) {
-        match abandoned.run_until_cancelled(Box::pin(dialer.dial(address.as_deref()))).await {
+        self.open(planned, Box::pin(dialer.dial(address.as_deref())), report).await;
+    }
+
+    /// The same with any way of dialling.
+    pub async fn open<F: Future<Output = ()>>(
+        &self,
+        (id, abandoned): (LinkId, CancellationToken),
+        dialling: impl Future<Output = Result<(Link, Reader), DialError>>,
+        report: impl Fn(Dialled) -> F,
+    ) {
+        match abandoned.run_until_cancelled(dialling).await {
             Some(Ok((link, reader))) => {
                 match &mut *self.table.write() {
                     Ok(table) if !abandoned.is_cancelled() => {

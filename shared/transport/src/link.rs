@@ -1,6 +1,6 @@
 //! One QUIC connection, seen as the three channels of the protocol.
 
-use std::{future::poll_fn, sync::Arc};
+use std::{future::poll_fn, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use hushnet_proto::CloseCode;
@@ -82,6 +82,12 @@ impl Link {
     /// Ends the link, and tells the other side why.
     pub fn close(&self, closure: &Closure) {
         close(&self.0.connection, closure);
+    }
+
+    /// Where the other side's packets come from.
+    pub fn address(&self) -> SocketAddr {
+        let address = self.0.connection.remote_address();
+        SocketAddr::new(address.ip().to_canonical(), address.port())
     }
 
     /// The UDP payload sent so far, in bytes.

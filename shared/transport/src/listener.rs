@@ -4,12 +4,12 @@ use std::{io, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use hushnet_sync::{Closure, admission::HELLO_TIMEOUT, limits};
-use quinn::{Endpoint, Incoming, ServerConfig};
+use quinn::{Endpoint, Incoming, ServerConfig, TransportConfig};
 use rustls::pki_types::CertificateDer;
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
-    Fingerprint, Identity, Link, Reader,
+    Fingerprint, Identity, Link, Reader, SharedSocket,
     link::{close, link, read_message},
     socket, tls,
 };
@@ -44,10 +44,33 @@ pub struct Listener {
 impl Listener {
     /// Binds an address. Connections beyond `most_links` are refused.
     pub fn bind(address: SocketAddr, identity: &Identity, most_links: usize) -> io::Result<Self> {
+        Self::with_limits(address, identity, most_links, socket::server_limits())
+    }
+
+    /// Binds the one socket of a peer in a mesh.
+    pub fn for_peer(
+        address: SocketAddr,
+        identity: &Identity,
+        most_links: usize,
+    ) -> io::Result<Self> {
+        Self::with_limits(address, identity, most_links, socket::peer_limits())
+    }
+
+    /// Its socket, for dials. What they open in a NAT then leads here.
+    pub fn socket(&self) -> SharedSocket {
+        SharedSocket::of(self.endpoint.clone())
+    }
+
+    fn with_limits(
+        address: SocketAddr,
+        identity: &Identity,
+        most_links: usize,
+        limits: Arc<TransportConfig>,
+    ) -> io::Result<Self> {
         let tls = tls::server(identity).map_err(io::Error::other)?;
         let mut config = ServerConfig::with_crypto(Arc::new(tls));
         config
-            .transport_config(socket::server_limits())
+            .transport_config(limits)
             .max_incoming(WAITING.0)
             .incoming_buffer_size_total(WAITING.1);
         let (endpoint, receive_buffer) = socket::bind(address, Some(config), true)?;

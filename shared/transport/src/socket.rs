@@ -29,6 +29,10 @@ pub(crate) fn bind(
         drop(socket.set_recv_buffer_size(SHARED_BUFFER));
         drop(socket.set_send_buffer_size(SHARED_BUFFER));
     }
+    if address.is_ipv6() && address.ip().is_unspecified() {
+        // Where IPv4 cannot share the socket, it serves IPv6 alone.
+        drop(socket.set_only_v6(false));
+    }
     socket.bind(&address.into())?;
     let granted = socket.recv_buffer_size()?;
     let runtime = Arc::new(TokioRuntime);
@@ -42,6 +46,11 @@ pub(crate) fn server_limits() -> Arc<TransportConfig> {
 /// A client takes two bulk streams: one that is being cancelled, and the next.
 pub(crate) fn client_limits() -> Arc<TransportConfig> {
     limits(0, 2, CLIENT_WINDOW)
+}
+
+/// A peer of a mesh is sent the same whichever side has dialled.
+pub(crate) fn peer_limits() -> Arc<TransportConfig> {
+    limits(1, 2, CLIENT_WINDOW)
 }
 
 fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> Arc<TransportConfig> {

@@ -40,6 +40,8 @@ pub enum ErrorKind {
     NotSeated,
     /// Commands are issued too fast, or too many are not final yet. The peer can go on.
     TooMany,
+    /// A lobby does not exist, is full or closed, or is not this client's to start.
+    Lobby,
     /// The peer's own machinery has stopped, or could not start.
     Stopped,
 }

@@ -271,6 +271,12 @@ pub struct Stats {
     pub resimulated_ticks: u64,
     /// The first tick that is not final here.
     pub final_tick: u64,
+    /// The last final checkpoint that was computed here, and its hash.
+    pub checkpoint: Option<(u64, u64)>,
+    /// In a mesh, the peers that this one has a link to.
+    pub neighbours: usize,
+    /// Those of them whose link leads through a directory.
+    pub neighbours_relayed: usize,
     /// The players who have a seat in the final state.
     pub players: usize,
     /// Checkpoints whose hash equalled the host's, or in a mesh a neighbour's.

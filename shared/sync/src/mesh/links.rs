@@ -27,11 +27,22 @@ use crate::{
 
 /// The time between two dials. Each also opens this side's NAT to the neighbour's dials.
 const DIAL_INTERVAL: Duration = Duration::from_secs(1);
+/// The same while a link is relayed, and only a direct one would be better.
+const UPGRADE_INTERVAL: Duration = Duration::from_secs(10);
 /// Links to one neighbour that are not picked yet: both sides' dials of one hello timeout.
 const CANDIDATES: usize = 12;
 /// Messages per second on one link, and in a burst. A peer sends at most 250 in a quiet second,
 /// and more only after an outage.
 const MESSAGE_RATE: (u32, u32) = (2000, 8000);
+
+/// How a link gets to its peer. The better way comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Way {
+    /// From socket to socket.
+    Direct,
+    /// Through a directory.
+    Relayed,
+}
 
 /// Mail for [`Links`].
 #[derive(Debug)]
@@ -39,9 +50,9 @@ pub enum LinksMail {
     /// The neighbours that there should be. No other peer is let in.
     Want(BTreeSet<ClientId>),
     /// A dial has succeeded.
-    Opened(LinkId),
+    Opened(LinkId, Way),
     /// A link has come in from the holder of this key. Its hello follows.
-    Accepted(LinkId, ClientId),
+    Accepted(LinkId, ClientId, Way),
     /// Something happened on a link, or a dial failed.
     Net(LinkId, NetEvent),
     /// Another part wants a neighbour's link closed. It is dialled again.
@@ -53,6 +64,7 @@ pub enum LinksMail {
 /// A link that is not picked.
 struct Candidate {
     peer: ClientId,
+    way: Way,
     expires: Moment,
     /// Whether the hello has been sent or checked.
     greeted: bool,
@@ -60,6 +72,7 @@ struct Candidate {
 
 struct Line {
     id: LinkId,
+    way: Way,
     pulse: Pulse,
     /// Whether the neighbour has spoken on it.
     answered: bool,
@@ -108,10 +121,12 @@ impl<G: Game> Links<G> {
         }
     }
 
-    /// The neighbours that answer now, each with its link.
-    pub fn neighbours(&self) -> impl Iterator<Item = (ClientId, LinkId)> {
+    /// The neighbours that answer now, each with its link and its way.
+    pub fn neighbours(&self) -> impl Iterator<Item = (ClientId, LinkId, Way)> {
         let up = self.contacts.iter().filter(|(_, contact)| contact.up);
-        up.filter_map(|(&peer, contact)| Some((peer, contact.line.as_ref()?.id)))
+        up.filter_map(|(&peer, contact)| {
+            contact.line.as_ref().map(|line| (peer, line.id, line.way))
+        })
     }
 
     fn want(&mut self, peers: BTreeSet<ClientId>) {
@@ -128,10 +143,10 @@ impl<G: Game> Links<G> {
         }
     }
 
-    fn accept(&mut self, now: Moment, id: LinkId, peer: ClientId) {
+    fn accept(&mut self, now: Moment, id: LinkId, peer: ClientId, way: Way) {
         let rivals = self.candidates.values().filter(|candidate| candidate.peer == peer).count();
         if self.contacts.contains_key(&peer) && rivals < CANDIDATES {
-            let candidate = Candidate { peer, expires: now + HELLO_TIMEOUT, greeted: false };
+            let candidate = Candidate { peer, way, expires: now + HELLO_TIMEOUT, greeted: false };
             self.candidates.insert(id, candidate);
         } else {
             self.hang_up(id, Closure::refused("this peer is not expected"));
@@ -155,24 +170,27 @@ impl<G: Game> Links<G> {
         same.then_some(()).ok_or_else(|| Closure::refused("this peer is in another game"))
     }
 
-    /// The lower id takes the first link that is ready, unless its present one is alive.
+    /// The lower id takes the first link that is ready, unless its present one is alive and as good.
     fn offer(&mut self, now: Moment, id: LinkId) {
         let Some(candidate) = self.candidates.get_mut(&id) else { return };
         candidate.greeted = true;
-        let peer = candidate.peer;
+        let Candidate { peer, way, .. } = *candidate;
         if self.me < peer {
             match &self.contacts[&peer].line {
-                Some(line) if now < line.pulse.overdue_at() => self.hang_up(id, superseded()),
+                Some(line) if now < line.pulse.overdue_at() && line.way <= way => {
+                    self.hang_up(id, superseded())
+                }
                 _ => self.pick(now, id, peer),
             }
         }
     }
 
     fn pick(&mut self, now: Moment, id: LinkId, peer: ClientId) {
-        self.candidates.remove(&id);
+        let way = self.candidates.remove(&id).map_or(Way::Direct, |candidate| candidate.way);
         self.drop_candidates(peer);
         let messages = Bucket::new(MESSAGE_RATE.0, MESSAGE_RATE.1);
-        let line = Line { id, pulse: Pulse::new(now, self.timeout), answered: false, messages };
+        let line =
+            Line { id, way, pulse: Pulse::new(now, self.timeout), answered: false, messages };
         let contact = self.contacts.get_mut(&peer).expect("a candidate has its contact");
         if let Some(old) = contact.line.replace(line) {
             self.lines.remove(&old.id);
@@ -258,6 +276,9 @@ impl<G: Game> Links<G> {
         let Some(contact) = self.contacts.get_mut(&peer) else { return };
         let Some(line) = contact.line.take() else { return };
         contact.claims = Claims::default();
+        if line.way == Way::Relayed && line.answered {
+            contact.dial_at = Moment::ZERO;
+        }
         if std::mem::take(&mut contact.up) {
             self.out.push_back(Mail::Exchange(ExchangeMail::Down(peer)));
             self.out.push_back(Mail::Repair(RepairMail::Down(peer)));
@@ -280,21 +301,23 @@ impl<G: Game> Links<G> {
             self.close(peer, Closure::silent(self.timeout));
         }
         for (&peer, contact) in &mut self.contacts {
-            match &mut contact.line {
-                Some(line) if line.pulse.due() <= now => {
-                    let clock = self.clock.map(|clock| clock.read(now));
-                    let claims = Some(contact.claims.clone());
-                    let beat = Beat { clock, claims, ..line.pulse.beat(now) };
-                    self.out.push_back(Mail::send(line.id, Kind::Beat(beat)));
-                }
-                None if contact.dial_at <= now => {
-                    (self.last_id, contact.dial_at) = (self.last_id + 1, now + DIAL_INTERVAL);
-                    let candidate =
-                        Candidate { peer, expires: now + HELLO_TIMEOUT, greeted: false };
-                    self.candidates.insert(LinkId(self.last_id), candidate);
-                    self.out.push_back(Mail::Dial(LinkId(self.last_id), peer));
-                }
-                _ => {}
+            if let Some(line) = contact.line.as_mut().filter(|line| line.pulse.due() <= now) {
+                let clock = self.clock.map(|clock| clock.read(now));
+                let beat =
+                    Beat { clock, claims: Some(contact.claims.clone()), ..line.pulse.beat(now) };
+                self.out.push_back(Mail::send(line.id, Kind::Beat(beat)));
+            }
+            let (way, interval) = match contact.line.as_ref().map(|line| line.way) {
+                None => (Way::Relayed, DIAL_INTERVAL),
+                Some(Way::Relayed) => (Way::Direct, UPGRADE_INTERVAL),
+                Some(Way::Direct) => continue,
+            };
+            if contact.dial_at <= now {
+                (self.last_id, contact.dial_at) = (self.last_id + 1, now + interval);
+                let candidate =
+                    Candidate { peer, way, expires: now + HELLO_TIMEOUT, greeted: false };
+                self.candidates.insert(LinkId(self.last_id), candidate);
+                self.out.push_back(Mail::Dial(LinkId(self.last_id), peer, way));
             }
         }
         let of_line = |line: &Line| line.pulse.due().min(line.pulse.heard + self.timeout);
@@ -319,12 +342,13 @@ impl<G: Game> Part for Links<G> {
                 self.want(peers);
                 self.due = Some(now);
             }
-            LinksMail::Opened(id) => {
+            LinksMail::Opened(id, way) => {
+                self.candidates.entry(id).and_modify(|candidate| candidate.way = way);
                 let purpose = hello::Purpose::Mesh(proto::Mesh { id: self.mesh });
                 self.out.push_back(Mail::Net(admission::hello(id, G::ID, &self.area, purpose)));
                 self.offer(now, id);
             }
-            LinksMail::Accepted(id, peer) => self.accept(now, id, peer),
+            LinksMail::Accepted(id, peer, way) => self.accept(now, id, peer, way),
             LinksMail::Net(id, NetEvent::Received(on, bytes)) => self.receive(now, id, on, bytes),
             LinksMail::Net(id, NetEvent::Closed(closure)) => {
                 self.candidates.remove(&id);

@@ -24,7 +24,7 @@ pub use chronicle::Annal;
 pub use exchange::{Exchange, ExchangeMail};
 use hushnet_proto::{self as proto, PeerMessage, peer_message};
 use hushnet_sim::{Game, World};
-pub use links::{Links, LinksMail};
+pub use links::{Links, LinksMail, Way};
 use prost::Message;
 pub use repair::{Repair, RepairMail};
 pub use session::{Session, SessionMail};
@@ -48,8 +48,8 @@ pub enum Mail<G: Game> {
     Session(SessionMail<G>),
     /// For the recovery part.
     Repair(RepairMail),
-    /// For the network: open a link to this peer.
-    Dial(LinkId, ClientId),
+    /// For the network: open a link to this peer, by this way or a better one.
+    Dial(LinkId, ClientId, Way),
     /// For the network.
     Net(NetAction),
 }

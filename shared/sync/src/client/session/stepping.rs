@@ -104,6 +104,7 @@ impl<G: Game> Session<G> {
     /// Takes the effects and the checkpoints that the timeline has produced.
     fn collect(&mut self) {
         while let Some(verdict) = self.follower.poll_verdict() {
+            self.stage.counts.checkpoint = Some((verdict.tick, verdict.ours));
             if verdict.ours == verdict.theirs {
                 self.stage.counts.checkpoints_verified += 1;
             } else {

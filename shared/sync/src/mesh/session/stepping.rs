@@ -65,6 +65,7 @@ impl<G: Game> Session<G> {
             chronicle.seal(end);
             if let Some(checkpoint) = timeline.poll_checkpoint() {
                 chronicle.add_checkpoint(timeline.final_state().clone(), checkpoint.hash);
+                self.stage.counts.checkpoint = Some((checkpoint.tick, checkpoint.hash));
                 self.changed = true;
             }
         }

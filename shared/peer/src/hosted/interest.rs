@@ -13,7 +13,7 @@ use hushnet_sync::{
     client::{Session, Settings, Stats},
 };
 
-use crate::member::{Kit, Member};
+use super::{Kit, Member};
 
 /// Areas that a peer starts to watch per second, and in a burst. More wait their turn.
 const OPENINGS: (u32, u32) = (4, 12);

@@ -1,0 +1,106 @@
+//! `lobby`: hosting, finding and joining a game with no host.
+
+use std::{
+    io::{self, Write},
+    thread,
+    time::{Duration, Instant},
+};
+
+use hushnet_peer::{Lobby, MeshSettings, Peer};
+use hushnet_sim::Tools;
+use hushnet_transport::Url;
+use ratatui::crossterm::event::{self, Event, KeyCode};
+use serde_json::json;
+
+use crate::{
+    args::{self, Member},
+    client,
+    process::{Failure, Outcome, has_terminal, print_report, say, start_log},
+};
+
+/// How often the lobby is looked at.
+const POLL: Duration = Duration::from_millis(20);
+
+pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
+    start_log("off");
+    match command {
+        args::Lobby::Find { url, name, json } => find::<G>(&url, &name, json),
+        args::Lobby::Host { member, open, start_in } => {
+            if member.start_at.is_none() && !has_terminal() {
+                return Err(Failure::usage(
+                    "there is no terminal to start the game from: give --start-at",
+                ));
+            }
+            let mut lobby = enrol::<G>(&member)?;
+            lobby.host(&MeshSettings::default().stays_open(open).start_in(start_in))?;
+            tell(&member, &format!("hosting as {}", lobby.handle()));
+            play(lobby, &member)
+        }
+        args::Lobby::Join { member, handle } => {
+            let mut lobby = enrol::<G>(&member)?;
+            lobby.join(&handle)?;
+            tell(&member, &format!("joined as {}", lobby.handle()));
+            play(lobby, &member)
+        }
+    }
+}
+
+fn find<G: Tools>(url: &Url, name: &str, json: bool) -> Outcome {
+    let listings = Peer::<G>::builder(url).name("visitor").lobby()?.find(name)?;
+    if json {
+        let all =
+            listings.iter().map(|l| json!({ "members": l.members(), "started": l.has_started() }));
+        print_report(&json!({ "lobbies": all.collect::<Vec<_>>() }), true);
+    } else if listings.is_empty() {
+        say("no open lobby".to_owned());
+    }
+    for listing in listings.iter().filter(|_| !json) {
+        let state = if listing.has_started() { "playing" } else { "waiting" };
+        say(format!("{state}  {}", listing.members().join(", ")));
+    }
+    Ok(())
+}
+
+fn enrol<G: Tools>(member: &Member) -> Outcome<Lobby<G>> {
+    Ok(client::builder(&member.client, Some(&member.player))?
+        .open_hashes(member.open_hashes)
+        .lobby()?)
+}
+
+/// With `--json`, standard output is kept for the report.
+fn tell(member: &Member, news: &str) {
+    if member.client.json { drop(writeln!(io::stderr(), "{news}")) } else { say(news.to_owned()) }
+}
+
+fn enter_is_pressed() -> io::Result<bool> {
+    Ok(event::poll(Duration::ZERO)?
+        && matches!(event::read()?, Event::Key(key) if key.code == KeyCode::Enter))
+}
+
+fn play<G: Tools>(mut lobby: Lobby<G>, member: &Member) -> Outcome {
+    let mut shown = (Vec::new(), false);
+    while !lobby.has_started() {
+        let (members, is_host) = (lobby.members(), lobby.is_host());
+        let by_key = is_host && has_terminal();
+        if shown != (members.clone(), is_host) {
+            let prompt = if by_key { ". Press Enter to start" } else { "" };
+            tell(member, &format!("in the lobby: {}{prompt}", members.join(", ")));
+            shown = (members, is_host);
+        }
+        // One who has become the host with no terminal cannot be asked, and waits for nobody.
+        let enough = member.start_at.map_or(!by_key, |count| shown.0.len() >= usize::from(count));
+        if is_host && (enough || (by_key && enter_is_pressed()?)) {
+            lobby.start()?;
+        } else {
+            thread::sleep(POLL);
+        }
+    }
+    let started = Instant::now();
+    client::run(
+        lobby.play()?,
+        &member.client,
+        Some(&member.player).filter(|_| !member.watch),
+        started,
+        true,
+    )
+}

@@ -1,0 +1,258 @@
+//! The handle by which peers find each other, and start a mesh.
+
+use std::{marker::PhantomData, sync::Arc, time::Duration};
+
+use hushnet_actor::wait;
+use hushnet_proto::{LeaveLobby, LobbyAnswer, lobby_request::Kind};
+use hushnet_sim::Game;
+use hushnet_sync::{
+    admission::no_such_area,
+    client::{self, Error, ErrorKind},
+    codec::printable,
+    lobbies::check_lobby,
+    mesh::{Session, Settings},
+};
+use hushnet_transport::{Identity, Url, addresses_of};
+use tokio::time::timeout;
+use tokio_util::sync::DropGuard;
+
+use super::{
+    MeshSettings, Meshed,
+    guest::{Guest, State},
+};
+use crate::{Peer, builder::SNAPSHOT_TIMEOUT, peer::Mode};
+
+/// How long the first link to another member may take, beside the connect timeout.
+const MEETING: Duration = Duration::from_secs(10);
+/// How long the other mirrors are waited for once one has answered.
+const STRAGGLERS: Duration = Duration::from_millis(300);
+
+/// A lobby that can be joined.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Listing {
+    members: Vec<String>,
+    started: bool,
+}
+
+impl Listing {
+    /// The members' handles, the host's first. Any of them leads into the lobby.
+    pub fn members(&self) -> &[String] {
+        &self.members
+    }
+
+    /// Whether its game is running.
+    pub fn has_started(&self) -> bool {
+        self.started
+    }
+}
+
+/// A name in the directories, and a place in at most one of their lobbies. It comes from
+/// [`PeerBuilder::lobby`](crate::PeerBuilder::lobby), and leads to a game with no host.
+///
+/// Calls that need a directory block for at most the connect timeout.
+pub struct Lobby<G: Game> {
+    guest: Arc<Guest>,
+    stop: DropGuard,
+    handle: String,
+    settings: client::Settings,
+    open_hashes: bool,
+    timeout: Duration,
+    founds: bool,
+    game: PhantomData<fn() -> G>,
+}
+
+fn denied(reason: &str) -> Error {
+    Error::new(ErrorKind::Lobby, printable(reason))
+}
+
+impl<G: Game> Lobby<G> {
+    pub(crate) fn connect(
+        url: Url,
+        identity: Identity,
+        settings: client::Settings,
+        open_hashes: bool,
+        limit: Duration,
+    ) -> Result<Self, Error> {
+        if settings.name.is_empty() {
+            return Err(Error::new(ErrorKind::Invalid, "a lobby needs a name for others to find"));
+        }
+        wait(async move {
+            let guest = Guest::start::<G>(&url, identity, settings.name.clone()).await?;
+            let stop = guest.stop.clone().drop_guard();
+            let handle =
+                |state: &State| state.mirrors.iter().find_map(|mirror| mirror.handle.clone());
+            let all_heard = |state: &State| {
+                state.mirrors.iter().all(|m| m.handle.is_some() || m.failure.is_some())
+            };
+            if !guest.until(limit, |state| handle(state).is_some() || all_heard(state)).await {
+                let silence = format!(
+                    "cannot reach {}: no answer within {:.1} s",
+                    addresses_of(&url),
+                    limit.as_secs_f64()
+                );
+                return Err(Error::new(ErrorKind::Unreachable, silence));
+            }
+            guest.until(STRAGGLERS, all_heard).await;
+            let handle = handle(&guest.state.borrow());
+            let handle = handle.ok_or_else(|| guest.silence())?;
+            Ok(Self {
+                guest,
+                stop,
+                handle,
+                settings,
+                open_hashes,
+                timeout: limit,
+                founds: false,
+                game: PhantomData,
+            })
+        })
+    }
+
+    /// The name by which others find this peer, like `ada#1234`.
+    pub fn handle(&self) -> &str {
+        &self.handle
+    }
+
+    /// Returns the first answer that is no denial.
+    fn ask(&self, request: Kind) -> Result<LobbyAnswer, Error> {
+        let (guest, limit) = (self.guest.clone(), self.timeout);
+        let answers =
+            wait(
+                async move { guest.ask(request, limit, |answer| answer.denial.is_empty()).await },
+            )?;
+        let granted = answers.iter().find(|answer| answer.denial.is_empty());
+        granted.cloned().ok_or_else(|| denied(&answers[0].denial))
+    }
+
+    /// The open lobbies of this game with a member whose handle starts with a text: up to 32 from
+    /// each directory.
+    pub fn find(&self, start: &str) -> Result<Vec<Listing>, Error> {
+        let (guest, request, limit) =
+            (self.guest.clone(), Kind::Find(printable(start)), self.timeout);
+        let answers = wait(async move { guest.ask(request, limit, |_| false).await })?;
+        let listings = answers
+            .into_iter()
+            .flat_map(|answer| answer.listings)
+            .filter(|l| !l.members.is_empty());
+        let listings = listings.map(|listing| Listing {
+            members: listing.members.iter().map(|member| printable(member)).collect(),
+            started: listing.started,
+        });
+        let mut listings: Vec<_> = listings.collect();
+        listings.sort();
+        listings.dedup_by(|a, b| a.members[0] == b.members[0]);
+        Ok(listings)
+    }
+
+    fn enter(&mut self, lobby: hushnet_proto::Lobby) -> Result<(), Error> {
+        check_lobby(&lobby).map_err(|cause| denied(&cause))?;
+        self.founds = false;
+        self.guest.state.send_modify(|state| state.move_to(Some(lobby.clone())));
+        self.ask(Kind::Enter(lobby)).map(drop).inspect_err(|_| self.leave())
+    }
+
+    /// Opens a lobby for the URL's area, and leaves any other.
+    pub fn host(&mut self, settings: &MeshSettings) -> Result<(), Error> {
+        let unknown = || Error::new(ErrorKind::NoSuchArea, no_such_area(&self.settings.area));
+        G::new(&self.settings.area).ok_or_else(unknown)?;
+        self.enter(settings.lobby(&self.settings)?)
+    }
+
+    /// Joins the lobby that the peer with this handle is in, and leaves any other.
+    pub fn join(&mut self, handle: &str) -> Result<(), Error> {
+        let named = |error: Error| {
+            Error::new(error.kind(), format!("cannot join {}: {error}", printable(handle)))
+        };
+        let answer = self.ask(Kind::Seek(printable(handle))).map_err(named)?;
+        self.enter(answer.lobby.unwrap_or_default()).map_err(named)
+    }
+
+    /// Leaves its lobby, and keeps its name. If it was the host, the longest-standing member is now.
+    pub fn leave(&mut self) {
+        self.guest.state.send_modify(|state| {
+            state.move_to(None);
+            state.mirrors.iter().for_each(|mirror| mirror.request(0, Kind::Leave(LeaveLobby {})));
+        });
+    }
+
+    /// The handles of its lobby's members, with its own.
+    pub fn members(&self) -> Vec<String> {
+        let state = self.guest.state.borrow();
+        let mut handles: Vec<_> =
+            state.members.values().map(|member| printable(&member.handle)).collect();
+        handles.sort();
+        handles
+    }
+
+    /// Whether it may [`start`](Self::start) its lobby's game.
+    pub fn is_host(&self) -> bool {
+        self.guest
+            .state
+            .borrow()
+            .lobby
+            .as_ref()
+            .is_some_and(|lobby| lobby.host == self.guest.client().number())
+    }
+
+    /// Whether its lobby's game has started, so that [`play`](Self::play) can be called.
+    pub fn has_started(&self) -> bool {
+        self.guest.state.borrow().lobby.as_ref().is_some_and(|lobby| lobby.started)
+    }
+
+    /// Starts the game for all members. Call [`play`](Self::play) next: they get their first state
+    /// from this peer.
+    pub fn start(&mut self) -> Result<(), Error> {
+        if self.has_started() {
+            return Ok(());
+        }
+        let lobby = self.guest.state.borrow().lobby.clone().filter(|_| self.is_host());
+        let mut lobby =
+            lobby.ok_or_else(|| denied("only the host of a lobby can start its game"))?;
+        lobby.admitted =
+            self.guest.state.borrow().members.keys().map(|member| member.number()).collect();
+        (lobby.started, self.founds) = (true, true);
+        self.ask(Kind::Enter(lobby)).map(drop)
+    }
+
+    /// Connects to the other members, and blocks until the game's state is here. The peer starts out
+    /// watching. From now on it needs a directory only for newcomers and for relayed links.
+    pub fn play(self) -> Result<Peer<G>, Error> {
+        let lobby = self.guest.state.borrow().lobby.clone().filter(|lobby| lobby.started);
+        let lobby = lobby.ok_or_else(|| denied("the game has not started"))?;
+        let (charter, area) = check_lobby(&lobby).map_err(|cause| denied(&cause))?;
+        let (players, founds_in) =
+            (self.settings.players(), Duration::from_millis(lobby.start_in_ms.into()));
+        let peer = client::Settings { area, ..self.settings };
+        let settings = Settings {
+            peer,
+            charter,
+            founds_in: self.founds.then_some(founds_in),
+            open_hashes: self.open_hashes,
+        };
+        wait(async move {
+            let mesh = Meshed::start(settings, self.guest, self.stop).await?;
+            let loaded = |session: &Session<G>| {
+                (session.timeline().is_some() || session.check().is_err()).then_some(())
+            };
+            let started = tokio::time::Instant::now();
+            while timeout(
+                self.timeout + MEETING,
+                mesh.crew.stopped().run_until_cancelled(mesh.session.until(loaded)),
+            )
+            .await
+            .is_err()
+            {
+                let alone = mesh.stats().neighbours == 0;
+                if alone || started.elapsed() > SNAPSHOT_TIMEOUT {
+                    let cause = if alone {
+                        "no other member can be reached"
+                    } else {
+                        "no member has sent the game's state"
+                    };
+                    return Err(Error::new(ErrorKind::Unreachable, cause));
+                }
+            }
+            mesh.check().map(|()| Peer::new(Mode::Mesh(mesh, None), players))
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Keeps a guest enrolled with one directory.
+
+use std::{sync::Arc, time::Duration};
+
+use hushnet_proto::{
+    CloseCode, Enrol, Ping, ServerMessage, client_message, hello::Purpose, lobby_request,
+    server_message::Kind,
+};
+use hushnet_sync::{
+    Closure, Conditions, LinkId, NetAction, NetEvent,
+    admission::{ClientId, hello},
+    client::{Error, ErrorKind},
+    codec::printable,
+};
+use hushnet_transport::{DialError, Dialer, Link, Reader, Url};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::guest::{Guest, Mirror};
+
+/// Pings also keep the NAT's mapping alive, by which other peers reach this one.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a dial, or a directory that is pinged, may be silent.
+const PATIENCE: Duration = Duration::from_secs(4);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) async fn keep_up(
+    guest: Arc<Guest>,
+    (index, address): (usize, String),
+    url: Url,
+    game: &'static str,
+    enrol: Enrol,
+) {
+    let hello = hello(LinkId(0), game, url.area(), Purpose::Enrol(enrol));
+    let (identity, socket) = (guest.identity.clone(), Some(guest.listener.socket()));
+    let dialer = Dialer { url, identity, socket, conditions: Conditions::default() };
+    let keeping = async {
+        loop {
+            let (kind, closure) = match timeout(PATIENCE, dialer.dial(Some(&address))).await {
+                Err(_) => (ErrorKind::Unreachable, Closure::silent(PATIENCE)),
+                Ok(Err(DialError::Untrusted(reason))) => {
+                    (ErrorKind::Untrusted, Closure::refused(reason))
+                }
+                Ok(Err(DialError::Failed(closure))) => (ErrorKind::Unreachable, closure),
+                Ok(Ok((link, reader))) => {
+                    if let NetAction::Send(_, channel, message) = hello.clone() {
+                        link.send(channel, message);
+                    }
+                    (ErrorKind::Unreachable, serve(&guest, index, link, reader).await)
+                }
+            };
+            let failure =
+                Some(Error::new(kind, format!("cannot use the lobbies at {address}: {closure}")));
+            guest.state.send_modify(|state| {
+                state.mirrors[index] = Mirror { failure, ..Mirror::default() }
+            });
+            if closure.is_fatal() {
+                return;
+            }
+            sleep(closure.retry.map_or(RETRY, |retry| retry.clamp(RETRY, RETRY * 60))).await;
+        }
+    };
+    guest.stop.run_until_cancelled(keeping).await;
+    guest.stop.cancelled().await;
+    guest.listener.close(&Closure::new(CloseCode::Done, "the peer has left")).await;
+}
+
+async fn serve(guest: &Arc<Guest>, index: usize, link: Link, reader: Reader) -> Closure {
+    let (heard, end) = (Mutex::new(Instant::now()), Mutex::new(Closure::silent(PATIENCE)));
+    let listening = reader.run(|event| {
+        match event {
+            NetEvent::Received(_, bytes) => {
+                *heard.lock() = Instant::now();
+                let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
+                kind.into_iter().for_each(|kind| take(guest, index, &link, kind));
+            }
+            NetEvent::Closed(closure) => *end.lock() = closure,
+            NetEvent::Backlogged(_) => {}
+        }
+        async {}
+    });
+    let pinging = async {
+        while heard.lock().elapsed() < PING_INTERVAL + PATIENCE {
+            // A ping that had no answer is followed up sooner.
+            let overdue = heard.lock().elapsed() > PING_INTERVAL;
+            sleep(if overdue { PING_INTERVAL / 4 } else { PING_INTERVAL }).await;
+            let silent = heard.lock().elapsed() > PING_INTERVAL / 2;
+            if silent {
+                guest.state.borrow().mirrors[index]
+                    .send(client_message::Kind::Ping(Ping::default()));
+                sleep(PING_INTERVAL / 8).await;
+            }
+        }
+    };
+    tokio::select! { () = listening => {}, () = pinging => {} }
+    let closure = end.into_inner();
+    link.close(&closure);
+    closure
+}
+
+fn take(guest: &Arc<Guest>, index: usize, link: &Link, kind: Kind) {
+    match kind {
+        Kind::Tunnel(tunnel) => guest.deliver(ClientId::from_number(tunnel.peer), &tunnel.packet),
+        Kind::Enrolled(enrolled) => guest.state.send_modify(|state| {
+            let (link, handle) = (Some(link.clone()), Some(printable(&enrolled.handle)));
+            state.mirrors[index] = Mirror { link, handle, ..Mirror::default() };
+            let lobby = state.lobby.clone().map(lobby_request::Kind::Enter);
+            lobby.into_iter().for_each(|enter| state.mirrors[index].request(0, enter));
+        }),
+        Kind::Company(company) => {
+            guest.state.send_modify(|state| state.take_company(index, company))
+        }
+        Kind::Answer(answer) if answer.number > 0 => {
+            guest.state.send_modify(|state| state.mirrors[index].answer = Some(answer));
+        }
+        _ => {}
+    }
+}

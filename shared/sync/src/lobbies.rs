@@ -1,0 +1,257 @@
+//! A directory's lobbies: names, who is with whom, and tunnels between those behind hard NATs.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use bytes::Bytes;
+use hushnet_proto::{
+    ClientMessage, CloseCode, Companion, Company, Enrol, Enrolled, Listing, Lobby, LobbyAnswer,
+    Pong, Tunnel, client_message, lobby_request, server_message::Kind,
+};
+use hushnet_sim::AreaId;
+use prost::Message;
+
+use crate::{
+    Bucket, Closure, LinkId, Moment, NetAction, admission::ClientId, limits, mesh::Charter,
+};
+
+/// Requests and pings of one client per second, and in a burst.
+const REQUESTS: (u32, u32) = (5, 20);
+/// Packets that one client may send through its tunnels per second, and in a burst: 2.4 MB/s at
+/// the most. More are lost.
+const PACKETS: (u32, u32) = (2000, 1000);
+/// Lobbies in one answer, and the handles that are looked at for it.
+const LISTINGS: usize = 32;
+const SEARCHED: usize = 4096;
+/// The tags of one name.
+const TAGS: u64 = 10_000;
+
+/// A game, and something within it. Games share a directory, and see nothing of each other.
+type Within<T> = (String, T);
+
+struct Guest {
+    client: ClientId,
+    game: String,
+    companion: Companion,
+    lobby: Option<u64>,
+    requests: Bucket,
+    packets: Bucket,
+}
+
+struct Room {
+    lobby: Lobby,
+    /// In the order in which they came.
+    members: Vec<(ClientId, LinkId)>,
+}
+
+impl Room {
+    fn admits(&self, client: ClientId) -> Result<(), String> {
+        let Lobby { started, stays_open, admitted, .. } = &self.lobby;
+        match () {
+            _ if self.members.iter().any(|&(member, _)| member == client) => Ok(()),
+            _ if *started && !stays_open && !admitted.contains(&client.number()) => {
+                Err("that lobby has closed, because its game has started".to_owned())
+            }
+            _ if self.members.len() >= limits::NEIGHBOURS => Err("that lobby is full".to_owned()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Everything in it lasts only as long as somebody's link.
+#[derive(Default)]
+pub struct Lobbies {
+    guests: BTreeMap<LinkId, Guest>,
+    clients: BTreeMap<ClientId, LinkId>,
+    handles: BTreeMap<Within<String>, LinkId>,
+    rooms: BTreeMap<Within<u64>, Room>,
+    out: Vec<NetAction>,
+}
+
+/// Checks a lobby that came from another machine.
+pub fn check_lobby(lobby: &Lobby) -> Result<(Charter, AreaId), String> {
+    let charter = Charter::try_from(lobby.charter.unwrap_or_default()).map_err(|cause| cause.0)?;
+    if lobby.admitted.len() > limits::NEIGHBOURS {
+        return Err("a lobby has too many members".to_owned());
+    }
+    Ok((charter, lobby.area.parse::<AreaId>().map_err(|cause| cause.to_string())?))
+}
+
+impl Lobbies {
+    /// What is to be done with links since the last call.
+    pub fn actions(&mut self) -> Vec<NetAction> {
+        std::mem::take(&mut self.out)
+    }
+
+    /// Registers the holder of a key, which was seen at an address.
+    pub fn enrol(
+        &mut self,
+        link: LinkId,
+        (key, seen): ([u8; 32], SocketAddr),
+        game: String,
+        enrol: Enrol,
+    ) {
+        let client = ClientId::from_key_hash(&key);
+        if let Some(&old) = self.clients.get(&client) {
+            self.close(
+                old,
+                Closure::new(CloseCode::Replaced, "another client connected with this identity"),
+            );
+        }
+        // The tag follows from the key, so that all mirrors give the same one unless it is taken.
+        let tags = (0..TAGS).map(|step| ((client.number() >> 3) + step) % TAGS);
+        let mut handles = tags.map(|tag| (game.clone(), format!("{}#{tag:04}", enrol.name)));
+        let Some(handle) = handles.find(|handle| !self.handles.contains_key(handle)) else {
+            return self.close(link, Closure::refused("too many have this name"));
+        };
+        let own =
+            enrol.addresses.iter().take(limits::OWN_ADDRESSES).filter_map(|own| own.parse().ok());
+        let addresses = [seen].into_iter().chain(own.filter(|&own| own != seen));
+        let companion = Companion {
+            key: key.to_vec().into(),
+            handle: handle.1.clone(),
+            addresses: addresses.map(|address| address.to_string()).collect(),
+        };
+        self.send(link, Kind::Enrolled(Enrolled { handle: handle.1.clone() }));
+        let (requests, packets) =
+            (Bucket::new(REQUESTS.0, REQUESTS.1), Bucket::new(PACKETS.0, PACKETS.1));
+        self.guests.insert(link, Guest { client, game, companion, lobby: None, requests, packets });
+        self.clients.insert(client, link);
+        self.handles.insert(handle, link);
+    }
+
+    /// Forgets a link that has ended.
+    pub fn forget(&mut self, link: LinkId) {
+        self.leave(link);
+        if let Some(guest) = self.guests.remove(&link) {
+            self.clients.remove(&guest.client);
+            self.handles.remove(&(guest.game, guest.companion.handle));
+        }
+    }
+
+    /// Takes a client's message.
+    pub fn receive(&mut self, now: Moment, link: LinkId, bytes: Bytes) {
+        let Some(guest) = self.guests.get_mut(&link) else { return };
+        match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
+            Some(client_message::Kind::Tunnel(tunnel)) => {
+                if guest.packets.take(now) {
+                    self.carry(link, tunnel);
+                }
+            }
+            _ if !guest.requests.take(now) => {
+                self.close(link, Closure::refused("too many requests"))
+            }
+            Some(client_message::Kind::Ping(ping)) => {
+                self.send(link, Kind::Pong(Pong { sent: ping.sent, clock: 0 }));
+            }
+            Some(client_message::Kind::Request(request)) => {
+                let answer = self.answer(link, request.kind);
+                let answer = answer
+                    .unwrap_or_else(|denial| LobbyAnswer { denial, ..LobbyAnswer::default() });
+                self.send(link, Kind::Answer(LobbyAnswer { number: request.number, ..answer }));
+            }
+            _ => self.close(link, Closure::refused("a message does not belong on its link")),
+        }
+    }
+
+    fn answer(
+        &mut self,
+        link: LinkId,
+        request: Option<lobby_request::Kind>,
+    ) -> Result<LobbyAnswer, String> {
+        let (Guest { client, game, .. }, mut answer) =
+            (&self.guests[&link], LobbyAnswer::default());
+        match request.ok_or("this directory does not know that request")? {
+            lobby_request::Kind::Enter(lobby) => self.enter(link, lobby)?,
+            lobby_request::Kind::Leave(_) => self.leave(link),
+            lobby_request::Kind::Seek(handle) => {
+                let other =
+                    self.handles.get(&(game.clone(), handle)).ok_or("nobody has that name")?;
+                let room = self.room_of(*other).ok_or("that player is in no lobby")?;
+                room.admits(*client)?;
+                answer.lobby = Some(room.lobby.clone());
+            }
+            lobby_request::Kind::Find(start) => answer.listings = self.find(*client, game, &start),
+        }
+        Ok(answer)
+    }
+
+    fn room_of(&self, link: LinkId) -> Option<&Room> {
+        let guest = self.guests.get(&link)?;
+        self.rooms.get(&(guest.game.clone(), guest.lobby?))
+    }
+
+    fn find(&self, client: ClientId, game: &str, start: &str) -> Vec<Listing> {
+        let named = self.handles.range((game.to_owned(), start.to_owned())..).take(SEARCHED);
+        let named = named.take_while(|((of, handle), _)| of == game && handle.starts_with(start));
+        let rooms = named
+            .filter_map(|(_, &link)| self.room_of(link))
+            .filter(|room| room.admits(client).is_ok());
+        let rooms: BTreeMap<_, _> = rooms.map(|room| (room.members[0], room)).collect();
+        let listing = |room: &Room| {
+            let mut members = room.members.clone();
+            members.sort_by_key(|(member, _)| member.number() != room.lobby.host);
+            let members =
+                members.iter().map(|(_, link)| self.guests[link].companion.handle.clone());
+            Listing { members: members.collect(), started: room.lobby.started }
+        };
+        rooms.into_values().take(LISTINGS).map(listing).collect()
+    }
+
+    fn enter(&mut self, link: LinkId, lobby: Lobby) -> Result<(), String> {
+        let (id, guest) = (check_lobby(&lobby)?.0.id, &self.guests[&link]);
+        let (client, key) = (guest.client, (guest.game.clone(), id));
+        if guest.lobby != Some(id) {
+            self.rooms.get(&key).map_or(Ok(()), |room| room.admits(client))?;
+            self.leave(link);
+            let fresh = || Room { lobby: lobby.clone(), members: Vec::new() };
+            self.rooms.entry(key.clone()).or_insert_with(fresh).members.push((client, link));
+            self.guests.entry(link).and_modify(|guest| guest.lobby = Some(id));
+        }
+        // Any member may bring the news of the start, which it may have from a mirror.
+        let room = self.rooms.get_mut(&key).expect("it has just been entered");
+        if lobby.started && !room.lobby.started {
+            room.lobby = lobby;
+        }
+        self.publish(&key);
+        Ok(())
+    }
+
+    fn leave(&mut self, link: LinkId) {
+        let Some(guest) = self.guests.get_mut(&link) else { return };
+        let Some(key) = guest.lobby.take().map(|id| (guest.game.clone(), id)) else { return };
+        let room = self.rooms.get_mut(&key).expect("a member has its room");
+        room.members.retain(|&(_, member)| member != link);
+        let Some(&(heir, _)) = room.members.first() else { return drop(self.rooms.remove(&key)) };
+        if room.lobby.host == guest.client.number() {
+            room.lobby.host = heir.number();
+        }
+        self.publish(&key);
+    }
+
+    fn publish(&mut self, key: &Within<u64>) {
+        let Room { lobby, members } = &self.rooms[key];
+        let companions = members.iter().map(|(_, link)| self.guests[link].companion.clone());
+        let company = Company { lobby: Some(lobby.clone()), members: companions.collect() };
+        let news = |&(_, link): &_| NetAction::to_client(link, Kind::Company(company.clone()));
+        self.out.extend(members.iter().map(news));
+    }
+
+    fn carry(&mut self, from: LinkId, tunnel: Tunnel) {
+        let members = self.room_of(from).map_or(&[][..], |room| &room.members);
+        if let Some(&(_, to)) = members.iter().find(|(member, _)| member.number() == tunnel.peer) {
+            self.send(
+                to,
+                Kind::Tunnel(Tunnel { peer: self.guests[&from].client.number(), ..tunnel }),
+            );
+        }
+    }
+
+    fn send(&mut self, link: LinkId, kind: Kind) {
+        self.out.push(NetAction::to_client(link, kind));
+    }
+
+    fn close(&mut self, link: LinkId, closure: Closure) {
+        self.forget(link);
+        self.out.push(NetAction::Close(link, closure));
+    }
+}
