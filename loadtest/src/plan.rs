@@ -36,11 +36,12 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The names of the checks that these figures fail. Unless the run was `complete`, watchers
+    /// The names of the checks that these figures fail. Unless the run was `complete`, clients
     /// may be missing.
     pub fn failures(&self, figures: &Figures, complete: bool) -> Vec<&'static str> {
         let voted = |votes: &Votes| votes.tally_exact && votes.counted == self.voters as u64;
         let checks = [
+            ("players_playing", !complete || figures.players_playing >= self.players),
             ("watchers_connected", !complete || figures.watchers_connected == self.watchers),
             ("watchers_simulating", !complete || figures.watchers_simulating == self.simulating),
             ("hash_mismatches", figures.hash_mismatches == 0),

@@ -38,12 +38,26 @@ pub struct Process(Child);
 impl Process {
     /// Starts it with arguments that are separated by spaces.
     pub fn start(arguments: &str) -> Result<Self> {
-        Self::spawn(arguments, Stdio::inherit())
+        Self::spawn(None, arguments, Stdio::inherit())
     }
 
-    fn spawn(arguments: &str, errors: Stdio) -> Result<Self> {
-        let mut command =
-            Command::new(BINARY.get_or_init(build).as_ref().context("the build failed")?);
+    /// Starts it in a network namespace, or outside any. Returns once it has written its first line
+    /// to standard error, with that line's last word.
+    pub fn announce(namespace: Option<&str>, arguments: &str) -> Result<(Self, String)> {
+        let (mut process, mut line) =
+            (Self::spawn(namespace, arguments, Stdio::piped())?, String::new());
+        BufReader::new(process.0.stderr.as_mut().context("errors are piped")?)
+            .read_line(&mut line)?;
+        ensure!(!line.is_empty() && !line.starts_with("error"), "{arguments}: {line}");
+        Ok((process, line.split_whitespace().last().unwrap_or_default().to_owned()))
+    }
+
+    fn spawn(namespace: Option<&str>, arguments: &str, errors: Stdio) -> Result<Self> {
+        let binary = BINARY.get_or_init(build).as_ref().context("the build failed")?;
+        let mut command = Command::new(if namespace.is_some() { Path::new("ip") } else { binary });
+        if let Some(namespace) = namespace {
+            command.args(["netns", "exec", namespace]).arg(binary);
+        }
         command.args(arguments.split_whitespace()).env("RUST_LOG", "hushnet=error");
         Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors).spawn()?))
     }
@@ -51,7 +65,13 @@ impl Process {
     /// Starts a command that listens, on a free port, and returns its URL.
     pub fn listen(command: &str, data: &Path, arguments: &str) -> Result<(Self, String)> {
         let call = format!("{command} --listen 127.0.0.1:0 --data {} {arguments}", data.display());
-        let (mut server, mut url) = (Self::start(&call)?, String::new());
+        Self::serve(None, &call)
+    }
+
+    /// Starts a server in a network namespace, or outside any, and returns its URL.
+    pub fn serve(namespace: Option<&str>, command: &str) -> Result<(Self, String)> {
+        let (mut server, mut url) =
+            (Self::spawn(namespace, command, Stdio::inherit())?, String::new());
         BufReader::new(server.0.stdout.as_mut().context("the output is piped")?)
             .read_line(&mut url)?;
         ensure!(!url.is_empty(), "{command} printed no URL");
@@ -61,7 +81,7 @@ impl Process {
     /// Starts `loadtest`, and returns once all its clients have joined.
     pub fn load(url: &str, arguments: &str) -> Result<Self> {
         let (mut tester, mut line) = (
-            Self::spawn(&format!("loadtest {url} --json {arguments}"), Stdio::piped())?,
+            Self::spawn(None, &format!("loadtest {url} --json {arguments}"), Stdio::piped())?,
             String::new(),
         );
         BufReader::new(tester.0.stderr.as_mut().context("errors are piped")?)

@@ -4,5 +4,7 @@
 pub mod audit;
 pub mod binary;
 pub mod cluster;
+pub mod internet;
+pub mod party;
 pub mod restarts;
 mod tap;

@@ -3,6 +3,7 @@
 
 mod capacity;
 mod events;
+mod meshes;
 mod simulations;
 
 use std::time::Instant;
@@ -24,7 +25,12 @@ const CHECKS: &[(&str, Check)] = &[
     ("plaza", events::plaza),
     ("step-in", events::step_in),
     ("kills", || xtask::restarts::kill_and_resume(20)),
-    ("sweep", simulations::sweep),
+    ("mesh-calm", meshes::calm),
+    ("mesh-idle", meshes::idle),
+    ("nat", meshes::nat),
+    ("partition", meshes::partition),
+    ("sweep", || simulations::sweep(false)),
+    ("mesh-sweep", || simulations::sweep(true)),
     ("late-watcher", events::late_watcher),
 ];
 
@@ -33,16 +39,21 @@ const CHECKS: &[(&str, Check)] = &[
 enum Task {
     /// Run the named checks, or all of them
     Accept { checks: Vec<String> },
-    /// Run one seed of the sweep, and print its scenario and report
-    Seed { seed: u64 },
+    /// Run one seed of a sweep, and print its scenario and report
+    Seed {
+        seed: u64,
+        /// Of `mesh-sweep`
+        #[arg(long)]
+        mesh: bool,
+    },
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Accept { checks } => accept(&checks),
-        Task::Seed { seed } => {
-            println!("{:#?}", hushnet_simnet::Scenario::random(seed));
-            println!("{:#?}", simulations::run_seed(seed)?);
+        Task::Seed { seed, mesh } => {
+            println!("{:#?}", simulations::scenario(seed, mesh));
+            println!("{:#?}", simulations::run_seed(seed, mesh)?);
             Ok(())
         }
     }

@@ -32,6 +32,8 @@ impl Plaza {
         put(corner, &"┄".repeat((AREA.x / CELL) as usize), BORDER);
         (0..AREA.y / CELL).for_each(|row| put(corner.moved(0, row * CELL), "┆", BORDER));
         self.strollers().for_each(|at| put(at, "·", STROLLER));
+        // While it is handed over, it waits at the border.
+        me.and_then(|me| self.place_of(me)).into_iter().for_each(|at| put(at, "@", OWN));
         for (&player, avatar) in &self.avatars {
             put(
                 avatar.at,

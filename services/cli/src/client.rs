@@ -10,7 +10,7 @@ use std::{
 use hushnet_loadtest::{play, tick_period};
 use hushnet_peer::{Peer, PeerBuilder};
 use hushnet_sim::{Bot, Key, Tools};
-use hushnet_sync::client::{Error, Event, Frame, InputDelay, LeaveReason, VoteOutcome};
+use hushnet_sync::client::{Error, Event, Frame, InputDelay, LeaveReason, Status, VoteOutcome};
 use hushnet_transport::{Identity, random_number};
 
 use self::report::Report;
@@ -23,6 +23,8 @@ use crate::{
 };
 
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
+/// A skip of up to so many ticks is no news.
+const SHORT_SKIP: u64 = 120;
 /// How long news stands in place of the controls.
 const NEWS_TIME: Duration = Duration::from_secs(4);
 
@@ -69,6 +71,9 @@ pub(crate) fn run<G: Tools>(
         }
         let frame = controls.turn(&mut peer, &typed)?;
         report.note(&frame, &peer.stats());
+        if frame.status() == Status::Playing {
+            report.playing_ms.get_or_insert(started.elapsed().as_millis() as u64);
+        }
         let mut news: Vec<_> = frame.events().iter().filter_map(describe).collect();
         if report.live_ms.is_none() && *first_tick.get_or_insert(frame.tick()) < frame.tick() {
             let millis = started.elapsed().as_millis() as u64;
@@ -171,7 +176,10 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
             format!("the game is not deterministic at tick {tick}")
         }
         Event::Repaired { tick, .. } => format!("repaired from the snapshot of tick {tick}"),
-        Event::Skipped { from, to, .. } => format!("skipped from tick {from} to {to}"),
+        // Taking a seat can skip as far as the feed is behind.
+        Event::Skipped { from, to, .. } if to - from > SHORT_SKIP => {
+            format!("skipped from tick {from} to {to}")
+        }
         _ => return None,
     })
 }

@@ -34,6 +34,16 @@ pub(crate) fn identity(path: &Path, generate: fn() -> Identity) -> Outcome<Ident
     write(path, &identity.to_bytes(), 0o600).map(|()| identity)
 }
 
+/// Checks that [`write`] would work, and changes nothing.
+pub(crate) fn check_writable(path: &Path) -> Outcome {
+    if path.is_dir() {
+        return Err(failure("write", path, "it is a folder"));
+    }
+    let probe = path.with_added_extension(format!("{}.tmp", std::process::id()));
+    let made = fs::write(&probe, b"").and_then(|()| fs::remove_file(&probe));
+    made.map_err(|cause| failure("write", path, cause))
+}
+
 /// Writes a file so that a reader sees all of it or none. `mode` is its Unix permissions.
 pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> Outcome {
     let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));

@@ -45,6 +45,11 @@ fn plan<G: Tools>(args: &Loadtest) -> Outcome<Plan> {
             "--voters needs as many watchers in the first area, and one that is simulating",
         ));
     }
+    if args.churn > 0 && (simulating + slow_readers).max(voters * areas.len()) >= watchers {
+        return Err(Failure::usage(
+            "--churn needs watchers that neither simulate, vote nor read slowly: lower --simulating",
+        ));
+    }
     Ok(Plan {
         url: args.url.clone(),
         areas,
@@ -79,10 +84,8 @@ pub(crate) fn is_done<G: Tools>(
 pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
     start_log("off");
     let (plan, length) = (plan::<G>(args)?, Duration::from_secs(args.seconds));
-    if let Some(path) = args.report.as_ref().filter(|path| !path.exists()) {
-        // A path that cannot be written should fail now, not after the run.
-        files::write(path, b"", 0o644)?;
-    }
+    // A path that cannot be written should fail now, not after the run.
+    args.report.as_deref().map(files::check_writable).transpose()?;
     let mut test = LoadTest::<G>::start(plan.clone())?;
     let interrupted = interrupt()?;
     let style = ProgressStyle::with_template("{prefix:8} {wide_bar} {pos}/{len} {msg}");
@@ -123,6 +126,10 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
 
     let failures = plan.failures(&figures, complete);
     print_report(&figures, args.json);
+    if plan.watchers > 0 && figures.final_tick == 0 {
+        let hint = "no tick has reached a watcher: the area has not started, or its broadcast delay is not over";
+        drop(writeln!(io::stderr(), "warning: {hint}"));
+    }
     if figures.tester_saturated {
         drop(writeln!(
             io::stderr(),

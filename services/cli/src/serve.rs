@@ -136,6 +136,7 @@ pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
 pub(crate) fn relay<G: Tools>(args: &Relay) -> Outcome {
     let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = args.serving;
     let mut run = Run::prepare(&args.listen, 0, watchers)?;
+    let _lock = args.listen.data.as_deref().map(hushnet_store::lock).transpose()?;
     run.node.directories.clone_from(&args.directory);
     let serving = RelaySettings { watchers, writes_per_second, broadcast_delay };
     let node =
@@ -152,6 +153,7 @@ pub(crate) fn directory<G: Tools>(args: &Listen) -> Outcome {
         ));
     }
     let run = Run::prepare(args, PORT, RelaySettings::default().watchers)?;
+    let _lock = args.data.as_deref().map(hushnet_store::lock).transpose()?;
     let node = hushnet_directory::start(&run.node, &first_area::<G>())?;
     let outcome = run.hold([node.url(), node.local_url()], || None);
     node.shutdown();

@@ -24,6 +24,8 @@ pub(crate) struct Lineage<G: Game> {
     world: Option<World<G>>,
     since: Vec<Vec<FactOf<G>>>,
     pub applied: Applied<G>,
+    /// The facts that took effect up to the last checkpoint, if a test has asked for them.
+    pub history: Option<Vec<(u64, FactOf<G>)>>,
     /// The peer's own last checkpoints: tick and hash.
     pub hashes: VecDeque<(u64, u64)>,
     /// Whether a fault has altered the peer's state, and nothing has replaced that since.
@@ -33,7 +35,7 @@ pub(crate) struct Lineage<G: Game> {
 impl<G: Game> Lineage<G> {
     pub fn new() -> Self {
         let (world, since, applied, hashes) = Default::default();
-        Self { world, since, applied, hashes, corrupted: false }
+        Self { world, since, applied, history: None, hashes, corrupted: false }
     }
 
     /// Returns `false` if the peer has reached another state than the replay, with no excuse.
@@ -75,6 +77,9 @@ impl<G: Game> Lineage<G> {
         for facts in self.since.drain(..) {
             world.step(&facts, &mut record)?;
             for fact in record.events() {
+                self.history
+                    .iter_mut()
+                    .for_each(|history| history.push((world.tick() - 1, fact.clone())));
                 if let FactKind::Command { number, value, .. } = &fact.kind {
                     let id = CommandId::new(fact.player, 0, *number);
                     Arc::make_mut(&mut self.applied).push((id, value.clone()));

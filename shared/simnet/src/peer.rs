@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use hushnet_sim::{Game, PlayerId};
+use hushnet_sim::{FactOf, Game, PlayerId};
 use hushnet_sync::{
     Channel, Moment, NetAction, Part,
     admission::ClientId,
@@ -84,6 +84,11 @@ impl<G: Game> MeshPeer<G> {
 
     pub(crate) fn has_state(&self) -> bool {
         self.session.part.timeline().is_some()
+    }
+
+    /// The facts other than inputs that it has made final since the first call of this.
+    pub fn history(&mut self) -> &[(u64, FactOf<G>)] {
+        self.lineage.history.get_or_insert_default()
     }
 
     /// The last frame that its game loop got.

@@ -21,9 +21,15 @@ pub struct Report {
     pub resimulated_ticks: u64,
     /// Snapshots that replaced a state that differed.
     pub recoveries: u64,
-    /// Checkpoints at which a client's hash equalled the host's.
+    /// In a mesh, times that a peer was told of final states that differ.
+    pub desyncs: u64,
+    /// In a mesh, times that one was told of other states from the same facts.
+    pub non_determinism: u64,
+    /// In a mesh with open hashes, times that one was told of other predictions from other facts.
+    pub knowledge_gaps: u64,
+    /// Checkpoints at which a client's hash equalled the host's, or a neighbour's.
     pub checkpoints_verified: u64,
-    /// Input changes that the host accepted.
+    /// Input changes that the host accepted, or in a mesh that were final for their author.
     pub input_changes: u64,
     /// Those of them that the feed carried.
     pub input_changes_fed: u64,

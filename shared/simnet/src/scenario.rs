@@ -82,12 +82,17 @@ impl Scenario {
         let topology =
             [Topology::Full, Topology::Line, Topology::Ring, Topology::Star][seed as usize % 4];
         let peers = 2 + rng.below(15).min(rng.below(20)) as usize;
-        let watchers = if rng.chance(1, 2) { rng.below(peers as u64 / 2 + 1) as usize } else { 0 };
+        let watchers = match seed % 5 {
+            0 => rng.below(peers as u64) as usize,
+            _ if rng.chance(1, 2) => rng.below(peers as u64 / 2 + 1) as usize,
+            _ => 0,
+        };
         let (mingle, hosted) = (rng.chance(1, 2), Self::random(seed));
         let hops = if mingle || watchers == 0 {
             topology.diameter(peers)
         } else {
-            topology.diameter(peers - watchers) + 2
+            topology.diameter(peers - watchers)
+                + 2 * (1 + (watchers / (peers - watchers)).max(1).ilog(2) as usize)
         };
         let rtt = rng.below(300.min(1000 / hops as u64));
         let mut scenario = Self {

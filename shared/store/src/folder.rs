@@ -36,10 +36,13 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(paths)
 }
 
-/// An area's files, oldest first.
+/// An area's files, oldest first. One with another name, such as a backup, is left alone.
 fn journals(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let is_tick = |stem: &str| stem.len() == 13 && stem.bytes().all(|byte| byte.is_ascii_digit());
+    let stem =
+        |path: &PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(".journal")?.to_owned());
     let mut paths = list(folder)?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "journal"));
+    paths.retain(|path| stem(path).is_some_and(|stem| is_tick(&stem)));
     Ok(paths)
 }
 
@@ -57,6 +60,18 @@ pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<Saved>, Error> {
         .collect()
 }
 
+/// Keeps other servers out of a data folder, for as long as the file is open.
+pub fn lock(data: &Path) -> Result<File, Error> {
+    let path = data.join("lock");
+    let lock = File::create(&path).map_err(failure("make", &path))?;
+    match lock.try_lock() {
+        Err(fs::TryLockError::WouldBlock) => {
+            Err(failure("use", data)("another server is using it"))
+        }
+        locked => locked.map(|()| lock).map_err(failure("lock", &path)),
+    }
+}
+
 /// The areas of one server, which no other process may use meanwhile.
 pub struct Folder {
     areas: PathBuf,
@@ -67,16 +82,9 @@ pub struct Folder {
 impl Folder {
     /// Opens a data folder, or makes it.
     pub fn open(data: &Path, retention: Duration) -> Result<Self, Error> {
-        let (areas, lock_path) = (data.join("areas"), data.join("lock"));
+        let areas = data.join("areas");
         fs::create_dir_all(&areas).map_err(failure("make", &areas))?;
-        let lock = File::create(&lock_path).map_err(failure("make", &lock_path))?;
-        match lock.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => {
-                Err(failure("use", data)("another server is using it"))
-            }
-            locked => locked.map_err(failure("lock", &lock_path)),
-        }?;
-        Ok(Self { areas, retention, _lock: lock })
+        Ok(Self { areas, retention, _lock: lock(data)? })
     }
 
     /// Every area that is kept, and whether it was awake when its server ended.

@@ -4,4 +4,4 @@
 mod folder;
 mod format;
 
-pub use folder::{Folder, Journal, read_area};
+pub use folder::{Folder, Journal, lock, read_area};

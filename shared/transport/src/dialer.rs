@@ -133,7 +133,8 @@ impl Dialer {
         let connecting = endpoint.connect_with(config.clone(), address, "hushnet");
         let failed = |error| match pin.impostor.get() {
             Some(seen) => DialError::Untrusted(format!(
-                "the server at {server} has the fingerprint {seen}, not the one in the URL"
+                "the server at {server} has the fingerprint {seen}, not {}",
+                pin.expected
             )),
             None => DialError::Failed(closure_of(&error)),
         };

@@ -73,6 +73,27 @@ fn players_get_in_and_cross_borders_where_there_is_no_room_to_watch() {
 }
 
 #[test]
+fn a_relay_passes_on_that_there_is_no_host_and_keeps_out_of_a_folder_in_use() {
+    let data = prepare();
+    let (home, key) = (data.path().join("directory"), data.path().join("directory/key"));
+    let (_directory, url) = Process::listen("directory", &home, "").unwrap();
+    let arguments = format!("--key {} --directory {url}", key.display());
+    assert!(Process::listen("relay", &home, &arguments).is_err());
+    let (_relay, url) = Process::listen("relay", &data.path().join("relay"), &arguments).unwrap();
+    eventually(|| {
+        let builder =
+            Peer::<Yard>::builder(&url.parse().unwrap()).connect_timeout(Duration::from_secs(1));
+        builder
+            .connect()
+            .err()
+            .unwrap()
+            .to_string()
+            .ends_with("no host has the area main now")
+            .then_some(())
+    });
+}
+
+#[test]
 fn watchers_and_players_get_through_two_chained_relays() {
     let _data = prepare();
     assert!(Chain::start().unwrap().host_bytes_per_second(30, 2).unwrap() > 0.0);

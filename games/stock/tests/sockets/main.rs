@@ -8,6 +8,8 @@ mod cluster;
 mod commands;
 mod errors;
 mod library;
+mod lobbies;
+mod nats;
 mod process;
 mod storage;
 

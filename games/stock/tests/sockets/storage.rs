@@ -151,6 +151,19 @@ fn a_disk_that_takes_no_more_stops_the_area_and_loses_nothing() {
 }
 
 #[test]
+fn a_stray_file_is_neither_resumed_from_nor_pruned() {
+    let data = tempfile::tempdir().unwrap();
+    let backup = plant(data.path(), SAMPLE).with_file_name("backup.journal");
+    fs::write(&backup, &SAMPLE[..500]).unwrap();
+    let whole = sealed(data.path());
+    let server =
+        Server::<Sum>::builder().data(data.path()).retention(Duration::ZERO).start().unwrap();
+    assert!(whole >= 120 && server.stats(&AreaId::default()).unwrap().sealed_tick >= whole);
+    server.shutdown();
+    assert_eq!(fs::read(backup).unwrap(), SAMPLE[..500]);
+}
+
+#[test]
 fn only_files_that_are_older_than_the_retention_are_pruned() {
     for (retention, kept) in [(Duration::from_secs(3600), 2), (Duration::ZERO, 1)] {
         let data = tempfile::tempdir().unwrap();

@@ -18,6 +18,8 @@ pub(super) struct Report {
     /// From the start until the picture moved, and the tick that it showed then.
     pub live_ms: Option<u64>,
     pub live_tick: Option<u64>,
+    /// From the start until it first played.
+    pub playing_ms: Option<u64>,
     final_tick: u64,
     /// The most players that had a seat at once.
     players_seen: usize,

@@ -3,7 +3,7 @@
 use hushnet_sim::Tools;
 use hushnet_sync::{
     Moment,
-    client::{self, Error, Status},
+    client::{self, Error, Event, Status},
     mesh::{Annal, Settings},
 };
 
@@ -72,6 +72,14 @@ impl<G: Tools> Simulation<G> {
         let Some(peer) = &mut node.peer else { return };
         if let Err(error) = peer.run_frame(now, &mut self.oracle.ledger) {
             self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)));
+        }
+        for event in peer.frame().iter().flat_map(|frame| frame.events()) {
+            *match event {
+                Event::Desynced { .. } => &mut self.report.desyncs,
+                Event::NonDeterministic { .. } => &mut self.report.non_determinism,
+                Event::KnowledgeGap { .. } => &mut self.report.knowledge_gaps,
+                _ => continue,
+            } += 1;
         }
         let status = peer.frame().map(|frame| frame.status());
         let has_begun = !matches!(status, Some(Status::Starting { .. }));

@@ -9,6 +9,8 @@ mod diary;
 mod hosted;
 mod hostile;
 mod judges;
+mod mesh;
 mod properties;
+mod recovery;
 mod rollback;
 mod seats;

@@ -14,9 +14,9 @@ use crate::{
 
 /// Commands that are issued again in one tick.
 const COMMANDS_PER_TICK: usize = 8;
-/// A stay numbers its commands from its first tick times this, which is above all that an earlier
-/// one can have used, in any history and any life of the peer.
-const NUMBERS_PER_TICK: u64 = 128;
+/// A stay numbers its commands from its first tick, shifted by so many bits, with a byte of its
+/// process's own below. So no two stays share a number, in any history and any life of the peer.
+const NUMBER_SHIFT: u32 = 20;
 /// How long a player who found no seat waits to look again.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
 
@@ -51,6 +51,7 @@ pub(super) struct Author<G: Game> {
     pub seated: bool,
     /// A new stay begins after this tick.
     left_at: Option<u64>,
+    life: u8,
     sequence: u64,
     /// Commands up to this number belong to earlier stays.
     floor: u64,
@@ -60,7 +61,7 @@ pub(super) struct Author<G: Game> {
 }
 
 impl<G: Game> Author<G> {
-    pub fn new(player: PlayerId) -> Self {
+    pub fn new(player: PlayerId, life: u8) -> Self {
         Self {
             player,
             intent: None,
@@ -68,6 +69,7 @@ impl<G: Game> Author<G> {
             ask_at: Moment::ZERO,
             seated: false,
             left_at: None,
+            life,
             sequence: 0,
             floor: 0,
             last_number: 0,
@@ -107,9 +109,15 @@ impl<G: Game> Author<G> {
         Ok(CommandId::new(self.player, 0, number))
     }
 
+    /// A cursor beyond its own commands is from an earlier life, and says nothing of them.
+    fn owns(&self, seat: &Seat<G::Input>) -> bool {
+        seat.cursor <= self.last_number
+    }
+
     /// Notes the commands that the final state before `tick` has applied.
     pub fn confirm(&mut self, tick: u64, roster: &Roster<G::Input>) {
-        let cursor = roster.seat(self.player).map_or(0, |seat| seat.cursor);
+        let cursor =
+            roster.seat(self.player).filter(|seat| self.owns(seat)).map_or(0, |seat| seat.cursor);
         let pending = self.commands.iter_mut().rev().take_while(|kept| kept.confirmed_at.is_none());
         pending
             .filter(|kept| kept.number <= cursor)
@@ -146,7 +154,7 @@ impl<G: Game> Author<G> {
         let (seat, mut kinds) = (view.roster.seat(self.player), Vec::new());
         let idle = self.idle_since.is_some_and(|since| since + view.passive_after <= view.now);
         let is_safe = |kept: &Kept<G>| kept.confirmed_at.is_some_and(|at| at <= view.compared);
-        if self.seated && seat.is_none() {
+        if self.seated && !seat.is_some_and(|seat| self.owns(seat)) {
             self.end_stay(view.tick, LeaveReason::Expired, events);
         } else if self.seated && idle && self.commands.back().is_none_or(is_safe) {
             self.end_stay(view.tick, LeaveReason::Passive, events);
@@ -164,7 +172,8 @@ impl<G: Game> Author<G> {
             } else {
                 kinds.extend(seat.is_none().then(|| FactKind::Join { name: view.name.to_owned() }));
                 let above = self.last_number.max(seat.map_or(0, |seat| seat.cursor));
-                self.floor = above.max(view.tick * NUMBERS_PER_TICK).min(u64::MAX >> 1) + 1;
+                let fresh = (view.tick << 8 | u64::from(self.life)) << (NUMBER_SHIFT - 8);
+                self.floor = above.max(fresh).min(u64::MAX >> 1) + 1;
                 (self.seated, self.last_number) = (true, self.floor);
                 events.push(Event::Seated { player: self.player });
             }

@@ -54,8 +54,8 @@ struct Pipe {
     /// The neighbour is told to skip the ids before this.
     floor: u64,
     round_trip: Duration,
-    /// The depth that it was told, and the adverts that it has not been.
-    depth: Option<Duration>,
+    /// The depth that it was told, if it was, and the adverts that it has not been.
+    depth: Option<Option<Duration>>,
     adverts: BTreeMap<u64, Advert>,
     /// The neighbours that get what comes from this one.
     listeners: Vec<ClientId>,
@@ -104,7 +104,7 @@ impl<G: Game> Exchange<G> {
             listeners: self.chart.listeners(peer),
         };
         self.pipes.insert(peer, pipe);
-        self.chart.edges.insert(peer, Edge { cost: Gauge::default().cost(), depth: None });
+        self.chart.edges.entry(peer).or_insert(Edge { cost: Gauge::default().cost(), depth: None });
         self.out.push_back(Mail::Session(SessionMail::Met(peer)));
     }
 
@@ -186,7 +186,7 @@ impl<G: Game> Exchange<G> {
         for (&peer, pipe) in &mut self.pipes {
             pipe.listeners = self.chart.listeners(peer);
             let depth = self.chart.depth_for(peer);
-            let mut due = std::mem::replace(&mut pipe.depth, depth) != depth;
+            let mut due = pipe.depth.replace(depth) != Some(depth);
             while due || !pipe.adverts.is_empty() {
                 let depth_ms = depth.map(|depth| depth.as_millis() as u32);
                 let mut chart = proto::Chart { depth_ms, adverts: Vec::new() };

@@ -85,7 +85,12 @@ impl<G: Game> Session<G> {
             missed: Facts::default(),
             offer: None,
             reach: Reach::default(),
-            authors: settings.peer.players().into_iter().map(Author::new).collect(),
+            authors: settings
+                .peer
+                .players()
+                .into_iter()
+                .map(|id| Author::new(id, settings.peer.instance as u8))
+                .collect(),
             delay: DelayControl::new(settings.peer.input_delay),
             announced_at: None,
             due: 0,

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use hushnet_proto::{
-    self as proto, Mismatch, ServerMessage, Voices, Watch, client_message, hello::Purpose,
-    server_message::Kind,
+    self as proto, CloseCode, Mismatch, ServerMessage, Voices, Watch, client_message,
+    hello::Purpose, server_message::Kind,
 };
 use hushnet_sim::AreaId;
 use prost::Message;
@@ -68,7 +68,7 @@ impl Uplink {
         }
     }
 
-    /// Why the host will never serve this, if it has said so. Watchers are told the same.
+    /// Why this is not served, if there is no use in waiting. Watchers are told the same.
     pub fn refusal(&self) -> Option<&Closure> {
         self.refusal.as_ref()
     }
@@ -161,7 +161,10 @@ impl Part for Uplink {
             UplinkMail::Net(_, NetEvent::Backlogged(backlogged)) => self.backlogged = backlogged,
             UplinkMail::Net(_, NetEvent::Closed(closure)) => {
                 self.tether.lose(now, &closure);
-                self.refusal = closure.is_fatal().then_some(closure);
+                // With nothing to serve meanwhile, watchers are better told that there is no host.
+                let hostless =
+                    closure.code == CloseCode::Unavailable && self.resume == Watch::default();
+                self.refusal = (closure.is_fatal() || hostless).then_some(closure);
             }
         }
         self.handle_timeout(now);

@@ -55,12 +55,14 @@ impl<G: Game> Session<G> {
         }
         let Some(History { chronicle, .. }) = &self.history else { return };
         let (roster, peer) = (chronicle.roster_after(tick), &self.settings.peer);
+        // After this the others have raised their input delay, and their earlier facts are here.
+        let charted = roster.seats().iter().all(|seat| !seat.connected || self.reaches(seat));
+        let warning = self.reach.slowest * 2 + if charted { Duration::ZERO } else { CHART_LAG };
         let prospect = Prospect {
             now,
             tick,
             roster: &roster,
-            // By then the others have raised their input delay, and their earlier facts are here.
-            announced: self.announced_at.is_some_and(|at| at + self.reach.slowest * 2 <= now),
+            announced: self.announced_at.is_some_and(|at| at + warning <= now),
             seats: self.settings.charter.seats,
             name: &peer.name,
             passive_after: peer.passive_after,
@@ -73,7 +75,7 @@ impl<G: Game> Session<G> {
         if self.authors.iter().any(|author| author.seated) {
             facts.extend(gone);
             facts.extend(self.find_expired(now, &roster));
-        } else if roster.seats().iter().all(|seat| !seat.connected || !self.reaches(seat)) {
+        } else if self.reach.depth.is_none() {
             // No player is there to say so. It tells nobody, and yields when it meets one again.
             gone.into_iter().for_each(|fact| _ = self.enter(tick, fact));
         }
