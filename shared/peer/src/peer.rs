@@ -26,7 +26,7 @@ pub struct Peer<G: Game> {
 pub(crate) enum Mode<G: Game> {
     Hosted(Box<Hosted<G>>),
     /// With an area that it was told to go to, and cannot.
-    Mesh(Meshed<G>, Option<AreaId>),
+    Mesh(Box<Meshed<G>>, Option<AreaId>),
 }
 
 impl<G: Game> Peer<G> {

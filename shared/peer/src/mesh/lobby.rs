@@ -252,7 +252,7 @@ impl<G: Game> Lobby<G> {
                     return Err(Error::new(ErrorKind::Unreachable, cause));
                 }
             }
-            mesh.check().map(|()| Peer::new(Mode::Mesh(mesh, None), players))
+            mesh.check().map(|()| Peer::new(Mode::Mesh(Box::new(mesh), None), players))
         })
     }
 }

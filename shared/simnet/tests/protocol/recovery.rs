@@ -3,7 +3,10 @@
 use std::{
     cell::Cell,
     rc::Rc,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
@@ -18,6 +21,8 @@ use hushnet_simnet::{
 use hushnet_sync::Channel;
 use prost::Message;
 use serde::{Deserialize, Serialize};
+use tracing::span::{Attributes, Id};
+use tracing_subscriber::{Layer, layer::Context, prelude::*};
 
 use crate::{
     diary::ms,
@@ -166,6 +171,7 @@ fn the_three_way_score_cycle_converges() {
                 change < (author + 3 - to) % 3
             }));
         }
+        event.run_until(ms(3300)).unwrap();
         for change in 0..3 {
             (0..3).for_each(|p| event.peer(Player(p)).hold(0, Some(10 * (p as u8 + 1) + change)));
             event.run_until(event.now() + ms(100)).unwrap();
@@ -292,4 +298,40 @@ fn a_passive_peer_wins_no_verdict_but_carries_one() {
     event.peer(Player(0)).hold(0, Some(9));
     event.run_until(ms(10_000)).unwrap();
     assert_eq!(recoveries(&mut event, [Player(0), Player(1), Watcher(0)]), [0, 0, 1]);
+}
+
+#[test]
+fn a_peer_that_wakes_far_behind_is_young_again() {
+    let mut event = begun(mesh(1, Full, 2, &["pause:p0@4s+3s"]));
+    let ages = Rc::new(Cell::new((i64::MAX, 0)));
+    let seen = ages.clone();
+    event.peer(Player(0)).censor(rewriting(move |_, kind| {
+        let Kind::Beat(beat) = kind else { return };
+        let (born, (least, most)) = (beat.claims.get_or_insert_default().born, seen.get());
+        seen.set((least.min(born), most.max(born)));
+    }));
+    assert_eq!(passed(event.finish(1).unwrap()).recoveries, 1);
+    assert!(ages.get().0 == 0 && ages.get().1 > 6_900_000, "{:?}", ages.get());
+}
+
+#[test]
+fn outcomes_and_recoveries_are_spans() {
+    #[derive(Clone, Default)]
+    struct Spans(Arc<Mutex<Vec<String>>>);
+
+    impl<S: tracing::Subscriber> Layer<S> for Spans {
+        fn on_new_span(&self, span: &Attributes<'_>, _: &Id, _: Context<'_, S>) {
+            self.0.lock().unwrap().push(format!("{} {:?}", span.metadata().name(), span.values()));
+        }
+    }
+
+    let spans = Spans::default();
+    // Other tests' threads would race with a subscriber of this thread alone.
+    tracing_subscriber::registry().with(spans.clone()).init();
+    let scenario = Scenario { open_hashes: true, ..mesh(1, Line, 3, &["cut:p0@3s+3s"]) };
+    Simulation::<Yard>::new(scenario).unwrap().finish(REST).unwrap();
+    Simulation::<Sum<true>>::new(mesh(1, Full, 2, &[])).unwrap().finish(1).unwrap();
+    for words in ["knowledge gap", "catastrophic", "non-determinism", "recovery"] {
+        assert!(spans.0.lock().unwrap().iter().any(|span| span.contains(words)), "{words}");
+    }
 }

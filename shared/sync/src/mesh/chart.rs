@@ -19,6 +19,20 @@ const DEEPEST: Duration = Duration::from_secs(3);
 /// How many peers repeat a neighbour's facts to each of its other neighbours.
 const WITNESSES: usize = 2;
 
+/// The depth of a peer that knows of no player.
+pub(super) const UNKNOWN_DEPTH: Duration = Duration::from_secs(1);
+
+/// How a peer takes part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It only passes on what it hears.
+    Passive,
+    /// It wants a seat, and waits for the others to allow for it in their input delay.
+    Joining,
+    /// It has one.
+    Seated,
+}
+
 /// What a session needs of the graph.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reach {
@@ -41,7 +55,7 @@ pub(super) struct Edge {
 
 pub(super) struct Chart {
     me: ClientId,
-    pub plays: bool,
+    pub role: Role,
     pub edges: BTreeMap<ClientId, Edge>,
     own: Advert,
     /// Each with the last time that its peer could be reached.
@@ -60,7 +74,7 @@ fn rank(advert: &Advert) -> impl Ord {
 impl Chart {
     pub fn new(me: ClientId) -> Self {
         let own = Advert { peer: me.number(), ..Advert::default() };
-        Self { me, plays: false, edges: BTreeMap::new(), own, adverts: BTreeMap::new() }
+        Self { me, role: Role::Passive, edges: BTreeMap::new(), own, adverts: BTreeMap::new() }
     }
 
     pub fn adverts(&self) -> impl Iterator<Item = &Advert> {
@@ -97,9 +111,10 @@ impl Chart {
 
     /// This peer's advert, if it has changed.
     pub fn advertise(&mut self) -> Option<Advert> {
-        let listed = self.edges.iter().filter(|_| self.plays || self.is_transit());
+        let plays = self.role != Role::Passive;
+        let listed = self.edges.iter().filter(|_| plays || self.is_transit());
         let costs_ms = listed.map(|(peer, edge)| (peer.number(), edge.cost.as_millis() as u32));
-        let advert = Advert { plays: self.plays, costs_ms: costs_ms.collect(), ..self.own.clone() };
+        let advert = Advert { plays, costs_ms: costs_ms.collect(), ..self.own.clone() };
         (advert != self.own).then(|| {
             self.own = Advert { version: advert.version.saturating_add(1), ..advert };
             self.own.clone()
@@ -114,7 +129,11 @@ impl Chart {
 
     /// The depth that a neighbour is told.
     pub fn depth_for(&self, neighbour: ClientId) -> Option<Duration> {
-        if self.plays { Some(Duration::ZERO) } else { self.nearest(Some(neighbour)) }
+        match self.role {
+            Role::Passive => self.nearest(Some(neighbour)),
+            Role::Joining => self.nearest(Some(neighbour)).or(Some(UNKNOWN_DEPTH)),
+            Role::Seated => Some(Duration::ZERO),
+        }
     }
 
     /// Finds the quickest way to each peer, and forgets those that have long had none.

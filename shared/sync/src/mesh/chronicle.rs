@@ -7,7 +7,10 @@ use hushnet_sim::{
     FactKind, FactOf, Facts, Game, GameError, Record, Roster, World, hash_bytes, player_number,
 };
 
-use super::tally::rebase;
+use super::{
+    intake::{TRAIL, Transfer},
+    tally::rebase,
+};
 use crate::{
     Rules,
     codec::{encode_fact, encode_snapshot},
@@ -16,8 +19,6 @@ use crate::{
 
 /// Final checkpoints that can be compared, and replayed from.
 pub(super) const WINDOW: usize = 8;
-/// Checkpoints among which two histories can find where they forked.
-const TRAIL: usize = 64;
 
 /// What has become of a peer's final history.
 pub enum Annal<G: Game> {
@@ -29,15 +30,6 @@ pub enum Annal<G: Game> {
     Adopted(World<G>),
     /// The last checkpoint was computed again, with this result.
     Replayed(World<G>),
-}
-
-/// A history as it comes from a neighbour.
-pub struct Transfer<G: Game> {
-    pub(super) world: World<G>,
-    pub(super) dossier: Dossier,
-    pub(super) facts: Facts<G>,
-    pub(super) sealed: u64,
-    pub(super) trail: Vec<u32>,
 }
 
 /// Counts the facts of one tick after another.

@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::{
     LinksMail, Mail, RepairMail, SessionMail,
-    chart::{Chart, Edge, Reach},
+    chart::{Chart, Edge, Reach, Role},
     pulse::Gauge,
 };
 use crate::{
@@ -39,8 +39,8 @@ pub enum ExchangeMail {
     Delta(ClientId, Delta),
     /// A chart arrived.
     Chart(ClientId, proto::Chart),
-    /// Whether this peer has or wants a seat.
-    Plays(bool),
+    /// This peer has another role.
+    Plays(Role),
     /// The session has accepted facts from this neighbour, or else has made them.
     Spread(Option<ClientId>, Vec<proto::Fact>),
     /// A new neighbour needs these.
@@ -225,7 +225,7 @@ impl<G: Game> Part for Exchange<G> {
             Up(peer, link) => self.open(peer, link),
             Down(peer) => drop((self.pipes.remove(&peer), self.chart.edges.remove(&peer))),
             Chart(peer, chart) => refusal = Some(peer).zip(self.take_chart(now, peer, chart).err()),
-            Plays(plays) => self.chart.plays = plays,
+            Plays(role) => self.chart.role = role,
             ExchangeMail::Gauged(peer, gauge) => self.gauge(peer, gauge),
             ExchangeMail::Delta(peer, delta) => {
                 refusal = Some(peer).zip(self.take_delta(now, peer, delta).err());

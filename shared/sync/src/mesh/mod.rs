@@ -11,6 +11,7 @@ mod chart;
 mod chronicle;
 mod clock;
 mod exchange;
+mod intake;
 mod links;
 mod pulse;
 mod repair;

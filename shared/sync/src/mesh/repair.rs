@@ -9,23 +9,20 @@ use std::{
 };
 
 use bytes::Bytes;
-use hushnet_proto::{self as proto, Claim, Claims, Dossier};
-use hushnet_sim::{Facts, Game};
-use prost::Message;
+use hushnet_proto::{Claim, Claims, Dossier};
+use hushnet_sim::Game;
 
 use super::{
     LinksMail, Mail, SessionMail,
-    chronicle::{Transfer, WINDOW},
+    chronicle::WINDOW,
+    intake::read_transfer,
     pulse::Haste,
-    session::read_fact,
     tally::{rank, verdict},
     window::{Overlap, Page},
 };
 use crate::{
-    AreaTime, Bucket, Closure, LinkId, Moment, Part, Rules,
+    AreaTime, Bucket, LinkId, Moment, Part, Rules,
     admission::ClientId,
-    codec::decode_snapshot,
-    limits,
     pacing::{Backoff, RepairGate},
 };
 
@@ -390,24 +387,6 @@ impl<G: Game> Repair<G> {
             self.address(now, peer);
         }
     }
-}
-
-fn read_transfer<G: Game>(bytes: Bytes, rules: &Rules) -> Result<Transfer<G>, Closure> {
-    let proto::Transfer { snapshot, dossier, facts: all, sealed, mut trail } =
-        proto::Transfer::decode(bytes).map_err(Closure::refused)?;
-    let world = decode_snapshot::<G>(snapshot).map_err(Closure::refused)?.alone();
-    let dossier = dossier.unwrap_or_default();
-    let crowded = world.roster().seats().len().max(dossier.counts.len()) > 2 * limits::MESH_SEATS;
-    let in_step = (world.tick()..=rules.checkpoint_after(world.tick())).contains(&sealed);
-    if dossier.tick != world.tick() || !in_step || crowded || all.len() > limits::MESH_FACTS {
-        return Err(Closure::refused("a transfer is out of range"));
-    }
-    let mut facts = Facts::default();
-    for fact in &all {
-        facts.insert(fact.tick, read_fact::<G>(fact)?);
-    }
-    trail.truncate(256);
-    Ok(Transfer { world, dossier, facts, sealed, trail })
 }
 
 impl<G: Game> Part for Repair<G> {

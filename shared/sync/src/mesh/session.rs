@@ -13,14 +13,14 @@ use std::{
 use hushnet_proto::{Claim, Dossier};
 use hushnet_sim::{Facts, Game, GameError, PlayerId, Timeline, World};
 pub use mail::SessionMail;
-pub(super) use mail::read_fact;
 
 use super::{
     Mail, Settings,
     author::Author,
-    chart::Reach,
-    chronicle::{Annal, Chronicle, Transfer},
+    chart::{Reach, Role},
+    chronicle::{Annal, Chronicle},
     clock::SharedClock,
+    intake::Transfer,
     repair::Cause,
 };
 use crate::{
@@ -54,8 +54,9 @@ pub struct Session<G: Game> {
     reach: Reach,
     authors: Vec<Author<G>>,
     delay: DelayControl,
-    /// Since when the other peers are told that this one plays.
-    announced_at: Option<Moment>,
+    /// What the other peers are told, and when this one last stopped being passive.
+    role: Role,
+    announced_at: Moment,
     /// The ticks that were due at the last step, and the tick that facts are made for.
     due: u64,
     target: u64,
@@ -92,7 +93,8 @@ impl<G: Game> Session<G> {
                 .map(|id| Author::new(id, settings.peer.instance as u8))
                 .collect(),
             delay: DelayControl::new(settings.peer.input_delay),
-            announced_at: None,
+            role: Role::Passive,
+            announced_at: Moment::ZERO,
             due: 0,
             target: 0,
             held: BTreeMap::new(),

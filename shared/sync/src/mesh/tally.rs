@@ -45,3 +45,39 @@ pub(super) fn rebase(later: &mut Dossier, old: &Dossier, new: &Dossier) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn side(connected: i64, counts: [u64; 3], born: i64, patron: u64) -> (Dossier, Claims) {
+        let (facts, counts) = (counts.iter().sum(), (0..).zip(counts).collect());
+        let dossier = Dossier { connected, facts, counts, hash: patron, ..Dossier::default() };
+        (dossier, Claims { born, patron, ..Claims::default() })
+    }
+
+    fn beats(a: &(Dossier, Claims), b: &(Dossier, Claims)) -> bool {
+        let ordering = verdict((&a.0, &a.1), (&b.0, &b.1));
+        assert_eq!(ordering.reverse(), verdict((&b.0, &b.1), (&a.0, &a.1)));
+        ordering.is_gt()
+    }
+
+    #[test]
+    fn presence_comes_before_completeness_and_that_before_age_and_id() {
+        assert!(beats(&side(11, [0, 0, 0], 9, 9), &side(10, [5, 5, 5], 1, 1)));
+        assert!(beats(&side(10, [2, 2, 0], 9, 9), &side(10, [1, 1, 99], 1, 1)));
+        assert!(beats(&side(10, [2, 1, 0], 1, 9), &side(10, [1, 2, 0], 9, 1)));
+        assert!(beats(&side(10, [2, 1, 0], 5, 1), &side(10, [1, 2, 0], 5, 9)));
+    }
+
+    #[test]
+    fn the_score_cycles_until_two_recoveries_in_a_row() {
+        let mut sides = [(1, [3, 2, 1]), (2, [2, 1, 3]), (3, [1, 3, 2])]
+            .map(|(id, counts)| side(0, counts, 0, id));
+        let losers =
+            |sides: &[_; 3]| sides.iter().filter(|a| sides.iter().any(|b| beats(b, a))).count();
+        assert_eq!(losers(&sides), 3);
+        sides.iter_mut().for_each(|(_, claims)| claims.streak = CYCLE);
+        assert_eq!(losers(&sides), 2);
+    }
+}

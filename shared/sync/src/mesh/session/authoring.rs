@@ -9,7 +9,7 @@ use crate::{
     Moment,
     admission::ClientId,
     codec::encode_fact,
-    mesh::{ExchangeMail, Mail, author::Prospect},
+    mesh::{ExchangeMail, Mail, author::Prospect, chart::Role},
 };
 
 /// How long news of the graph may lag behind a join, a return or a transfer. Nobody is declared
@@ -48,10 +48,15 @@ impl<G: Game> Session<G> {
     }
 
     pub(super) fn author(&mut self, now: Moment, tick: u64) {
-        let plays = self.has_seat() || self.authors.iter().any(|author| author.wants_seat(now));
-        if plays != self.announced_at.is_some() {
-            self.announced_at = plays.then_some(now);
-            self.out.push_back(Mail::Exchange(ExchangeMail::Plays(plays)));
+        let role = match () {
+            _ if self.has_seat() => Role::Seated,
+            _ if self.authors.iter().any(|author| author.wants_seat(now)) => Role::Joining,
+            _ => Role::Passive,
+        };
+        if role != self.role {
+            self.announced_at = if self.role == Role::Passive { now } else { self.announced_at };
+            self.role = role;
+            self.out.push_back(Mail::Exchange(ExchangeMail::Plays(role)));
         }
         let Some(History { chronicle, .. }) = &self.history else { return };
         let (roster, peer) = (chronicle.roster_after(tick), &self.settings.peer);
@@ -62,7 +67,7 @@ impl<G: Game> Session<G> {
             now,
             tick,
             roster: &roster,
-            announced: self.announced_at.is_some_and(|at| at + warning <= now),
+            announced: self.announced_at + warning <= now,
             seats: self.settings.charter.seats,
             name: &peer.name,
             passive_after: peer.passive_after,

@@ -1,7 +1,7 @@
 //! What a session does with its mail and its timeouts.
 
 use hushnet_proto::{self as proto, Dossier, fact::Kind};
-use hushnet_sim::{FactKind, FactOf, Game, GameError};
+use hushnet_sim::{Game, GameError};
 use prost::Message;
 
 use super::{History, Session};
@@ -9,13 +9,12 @@ use crate::{
     Channel, Closure, LinkId, Moment, NetAction, Part,
     admission::ClientId,
     client::{Event, stage::IDLE_STEP},
-    codec::decode_fact,
     limits,
     mesh::{
         ExchangeMail, LinksMail, Mail,
         chart::Reach,
-        chronicle::Transfer,
         clock::SharedClock,
+        intake::{Transfer, read_fact},
         repair::{Cause, Outcome},
     },
     rules::micros,
@@ -43,18 +42,6 @@ pub enum SessionMail<G: Game> {
     Serve(LinkId),
     /// A history that was asked for has come.
     Transfer(Box<Transfer<G>>, Cause),
-}
-
-/// A fact, if it is of a kind that a mesh has.
-pub(in crate::mesh) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, Closure> {
-    let read = decode_fact::<G>(fact).map_err(Closure::refused)?;
-    match read.kind {
-        FactKind::Post { .. } | FactKind::Tally(_) | FactKind::Depart => {
-            Err(Closure::refused("a mesh has no messages and no tallies"))
-        }
-        _ if fact.tick >= limits::TICKS => Err(Closure::refused("a tick is out of range")),
-        _ => Ok(read),
-    }
 }
 
 impl<G: Game> Session<G> {

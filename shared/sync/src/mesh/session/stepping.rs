@@ -12,14 +12,14 @@ use crate::{
     codec::encode_fact,
     mesh::{
         ExchangeMail, Mail, RepairMail,
-        chronicle::{Chronicle, Transfer},
+        chart::UNKNOWN_DEPTH,
+        chronicle::Chronicle,
+        intake::Transfer,
         repair::{Cause, Summary},
     },
     rules::micros,
 };
 
-/// How much later than a player a passive peer finalizes while it knows of none.
-const UNKNOWN_DEPTH: Duration = Duration::from_secs(1);
 /// How long a missed fact is kept: longer than most transfers take.
 const MISSED: Duration = Duration::from_secs(4);
 
