@@ -134,7 +134,8 @@ pub(crate) struct Player {
     /// Let a bot play
     #[arg(long)]
     pub bot: bool,
-    /// Ticks by which inputs are delayed [default: 0, and more only while they come late]
+    /// Ticks by which inputs are delayed. In a mesh, too few keep it from agreeing [default: 0,
+    /// and more only as the network needs]
     #[arg(long, value_name = "TICKS")]
     pub input_delay: Option<u32>,
 }
@@ -194,7 +195,8 @@ pub(crate) struct Simulate {
     /// cut, mute, pause, crash, join, corrupt or skew=PPM, like cut:p0,w1@10s+400ms. Repeat it for more
     #[arg(long = "fault", value_name = "KIND:WHO@START[+LENGTH]")]
     pub faults: Vec<Fault>,
-    /// Ticks by which inputs are delayed [default: 0, and more only while they come late]
+    /// Ticks by which inputs are delayed. In a mesh, too few keep it from agreeing [default: 0,
+    /// and more only as the network needs]
     #[arg(long, value_name = "TICKS")]
     pub input_delay: Option<u32>,
     /// Print one JSON object, and nothing else

@@ -8,6 +8,7 @@ use std::{
 
 use hushnet_peer::{Lobby, MeshSettings, Peer};
 use hushnet_sim::Tools;
+use hushnet_sync::client::ErrorKind;
 use hushnet_transport::Url;
 use ratatui::crossterm::event::{self, Event, KeyCode};
 use serde_json::json;
@@ -15,9 +16,11 @@ use serde_json::json;
 use crate::{
     args::{self, Member},
     client,
-    process::{Failure, Outcome, has_terminal, print_report, say, start_log},
+    process::{Failure, Outcome, has_terminal, interrupt, print_report, say, start_log},
 };
 
+/// How long the process lingers, so that the directories hear it leave.
+const FAREWELL: Duration = Duration::from_millis(200);
 /// How often the lobby is looked at.
 const POLL: Duration = Duration::from_millis(20);
 
@@ -25,14 +28,15 @@ pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
     start_log("off");
     match command {
         args::Lobby::Find { url, name, json } => find::<G>(&url, &name, json),
-        args::Lobby::Host { member, open, start_in } => {
+        args::Lobby::Host { member, open, seats, start_in } => {
             if member.start_at.is_none() && !has_terminal() {
                 return Err(Failure::usage(
                     "there is no terminal to start the game from: give --start-at",
                 ));
             }
             let mut lobby = enrol::<G>(&member)?;
-            lobby.host(&MeshSettings::default().stays_open(open).start_in(start_in))?;
+            lobby
+                .host(&MeshSettings::default().seats(seats).stays_open(open).start_in(start_in))?;
             tell(&member, &format!("hosting as {}", lobby.handle()));
             play(lobby, &member)
         }
@@ -78,23 +82,39 @@ fn enter_is_pressed() -> io::Result<bool> {
 }
 
 fn play<G: Tools>(mut lobby: Lobby<G>, member: &Member) -> Outcome {
-    let mut shown = (Vec::new(), false);
+    let (interrupted, mut shown) = (interrupt()?, String::new());
     while !lobby.has_started() {
-        let (members, is_host) = (lobby.members(), lobby.is_host());
-        let by_key = is_host && has_terminal();
-        if shown != (members.clone(), is_host) {
-            let prompt = if by_key { ". Press Enter to start" } else { "" };
-            tell(member, &format!("in the lobby: {}{prompt}", members.join(", ")));
-            shown = (members, is_host);
+        if interrupted.is_cancelled() {
+            lobby.leave();
+            thread::sleep(FAREWELL);
+            return Ok(());
+        }
+        // A key that is pressed at another time must not wait for this one.
+        let pressed = has_terminal() && enter_is_pressed()?;
+        let (members, outage) = (lobby.members(), lobby.outage());
+        let may_start = lobby.is_host() && outage.is_none();
+        let news = match outage {
+            Some(error) if error.kind() == ErrorKind::Replaced => return Err(error.into()),
+            Some(_) => "no directory can be reached: trying again".to_owned(),
+            None if may_start && has_terminal() => {
+                format!("in the lobby: {}. Press Enter to start", members.join(", "))
+            }
+            None => format!("in the lobby: {}", members.join(", ")),
+        };
+        if news != shown {
+            tell(member, &news);
+            shown = news;
         }
         // One who has become the host with no terminal cannot be asked, and waits for nobody.
-        let enough = member.start_at.map_or(!by_key, |count| shown.0.len() >= usize::from(count));
-        if is_host && (enough || (by_key && enter_is_pressed()?)) {
+        let enough =
+            member.start_at.map_or(!has_terminal(), |count| members.len() >= usize::from(count));
+        if may_start && (enough || pressed) {
             lobby.start()?;
         } else {
             thread::sleep(POLL);
         }
     }
+    tell(member, "starting");
     let started = Instant::now();
     client::run(
         lobby.play()?,

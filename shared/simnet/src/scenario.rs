@@ -257,7 +257,9 @@ impl Scenario {
                 self.players,
                 1..=limits::MESH_SEATS,
             )?;
-            InvalidSetting::check("the number of relays in a mesh", self.relays, 0..=0)?;
+            if self.relays > 0 {
+                return Err(InvalidSetting("a mesh has no relays".to_owned()));
+            }
             self.charter().validate()?;
         }
         let is_here = |who| self.nodes().skip(self.is_mesh().into()).any(|node| node == who);

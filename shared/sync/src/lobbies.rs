@@ -19,7 +19,7 @@ const REQUESTS: (u32, u32) = (5, 20);
 /// Packets that one client may send through its tunnels per second, and in a burst: 2.4 MB/s at
 /// the most. More are lost.
 const PACKETS: (u32, u32) = (2000, 1000);
-/// Lobbies in one answer, and the handles that are looked at for it.
+/// Lobbies in one answer, and the handles or lobbies that are looked at for it.
 const LISTINGS: usize = 32;
 const SEARCHED: usize = 4096;
 /// The tags of one name.
@@ -164,9 +164,11 @@ impl Lobbies {
             lobby_request::Kind::Enter(lobby) => self.enter(link, lobby)?,
             lobby_request::Kind::Leave(_) => self.leave(link),
             lobby_request::Kind::Seek(handle) => {
-                let other =
-                    self.handles.get(&(game.clone(), handle)).ok_or("nobody has that name")?;
-                let room = self.room_of(*other).ok_or("that player is in no lobby")?;
+                let unknown = "nobody with this game has that handle, which looks like ada#1234";
+                let other = *self.handles.get(&(game.clone(), handle)).ok_or(unknown)?;
+                let former = || self.former_room(*client, game).filter(|_| other == link);
+                let room =
+                    self.room_of(other).or_else(former).ok_or("that player is in no lobby")?;
                 room.admits(*client)?;
                 answer.lobby = Some(room.lobby.clone());
             }
@@ -178,6 +180,13 @@ impl Lobbies {
     fn room_of(&self, link: LinkId) -> Option<&Room> {
         let guest = self.guests.get(&link)?;
         self.rooms.get(&(guest.game.clone(), guest.lobby?))
+    }
+
+    /// A running game that a client was in at its start.
+    fn former_room(&self, client: ClientId, game: &str) -> Option<&Room> {
+        let rooms =
+            self.rooms.range((game.to_owned(), 0)..=(game.to_owned(), u64::MAX)).take(SEARCHED);
+        rooms.map(|(_, room)| room).find(|room| room.lobby.admitted.contains(&client.number()))
     }
 
     fn find(&self, client: ClientId, game: &str, start: &str) -> Vec<Listing> {

@@ -74,7 +74,10 @@ fn peers_find_join_and_leave_lobbies_by_name() {
             && tag.parse::<u16>().is_ok()
             && twin.handle() != ada.handle()
     );
-    assert_eq!(denial(bob.join("eve#0000")), "cannot join eve#0000: nobody has that name");
+    assert_eq!(
+        denial(bob.join("eve#0000")),
+        "cannot join eve#0000: nobody with this game has that handle, which looks like ada#1234"
+    );
     assert!(denial(bob.join(ada.handle())).ends_with("that player is in no lobby"));
     assert_eq!(ada.host(&at_once().seats(99)).unwrap_err().kind(), ErrorKind::Invalid);
 
@@ -112,7 +115,8 @@ fn a_lobby_closes_at_the_start_but_takes_its_own_back_and_the_game_outlives_the_
 
     drop(peers.pop());
     let mut bob = enrol(server.url(), "bob", &identity);
-    bob.join(&handle).unwrap();
+    let own = bob.handle().to_owned();
+    bob.join(&own).unwrap();
     peers.push(bob.play().unwrap());
     agree(&mut peers);
     server.shutdown();
@@ -122,6 +126,21 @@ fn a_lobby_closes_at_the_start_but_takes_its_own_back_and_the_game_outlives_the_
         (peers[0].frame(|_, _| Some(Pad::default())).is_ok() && peers[0].stats().players == 1)
             .then_some(())
     });
+}
+
+#[test]
+fn a_lobby_outlives_its_directory_and_a_host_who_left_meanwhile() {
+    let data = prepare();
+    let (directory, url) = Process::listen("directory", data.path(), "").unwrap();
+    let [mut ada, mut bob] = ["ada", "bob"].map(|name| guest(&url.parse().unwrap(), name));
+    ada.host(&at_once()).unwrap();
+    bob.join(ada.handle()).unwrap();
+    drop(directory);
+    drop(ada);
+    eventually(|| bob.outage());
+    let _directory = Process::listen("directory", data.path(), "").unwrap();
+    eventually(|| (bob.outage().is_none() && bob.is_host()).then_some(()));
+    agree(&mut begin(vec![bob]));
 }
 
 #[test]
@@ -173,9 +192,8 @@ fn the_lobby_command_hosts_finds_and_joins() {
     .unwrap();
     assert_eq!(start(&format!("lobby find {url}")).text(), format!("waiting  {handle}\n"));
     let missing = start(&format!("lobby join {url} bob#1")).output();
-    assert_eq!(
-        String::from_utf8_lossy(&missing.stderr),
-        "error: cannot join bob#1: nobody has that name\n"
+    assert!(
+        String::from_utf8_lossy(&missing.stderr).starts_with("error: cannot join bob#1: nobody")
     );
     assert_eq!(start(&format!("lobby host {url}")).output().status.code(), Some(2));
 

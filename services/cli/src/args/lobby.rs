@@ -16,6 +16,9 @@ pub(crate) enum Lobby {
         /// Let newcomers join the running game
         #[arg(long)]
         open: bool,
+        /// How many may play at once, up to 24
+        #[arg(long, value_name = "N", default_value_t = 16)]
+        seats: usize,
         /// The wait between the start and the first tick
         #[arg(long, value_name = "TIME", default_value = "3s", value_parser = time)]
         start_in: Duration,
@@ -24,7 +27,7 @@ pub(crate) enum Lobby {
     Join {
         #[command(flatten)]
         member: Member,
-        /// That player's handle, like ada#1234
+        /// That player's handle, like ada#1234. Your own leads back into a game that you have left
         handle: String,
     },
     /// List the lobbies that can be joined

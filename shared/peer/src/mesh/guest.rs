@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use hushnet_proto::{
@@ -72,6 +72,8 @@ pub(super) struct State {
     pub lobby: Option<proto::Lobby>,
     /// The members. After the start they stay when they lose their directory, or it dies.
     pub members: BTreeMap<ClientId, Companion>,
+    /// Since when no directory lists the host. One that has started again does not know that it left.
+    pub hostless_since: Option<Instant>,
     last_request: u32,
 }
 
@@ -91,7 +93,7 @@ impl State {
     /// Enters a lobby, or none, with no member known yet.
     pub fn move_to(&mut self, lobby: Option<proto::Lobby>) {
         self.mirrors.iter_mut().for_each(|mirror| mirror.company = None);
-        (self.lobby, self.members) = (lobby, BTreeMap::new());
+        (self.lobby, self.members, self.hostless_since) = (lobby, BTreeMap::new(), None);
     }
 
     pub fn take_company(&mut self, index: usize, company: Company) {
@@ -126,6 +128,8 @@ impl State {
             }
             members.retain(|client, _| ours.stays_open || ours.admitted.contains(&client.number()));
         }
+        let hostless = !members.contains_key(&ClientId::from_number(ours.host));
+        self.hostless_since = hostless.then(|| self.hostless_since.unwrap_or_else(Instant::now));
         self.members = members;
     }
 }

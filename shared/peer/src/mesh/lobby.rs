@@ -10,7 +10,7 @@ use hushnet_sync::{
     client::{self, Error, ErrorKind},
     codec::printable,
     lobbies::check_lobby,
-    mesh::{Session, Settings},
+    mesh::{Repair, Session, Settings},
 };
 use hushnet_transport::{Identity, Url, addresses_of};
 use tokio::time::timeout;
@@ -24,6 +24,8 @@ use crate::{Peer, builder::SNAPSHOT_TIMEOUT, peer::Mode};
 
 /// How long the first link to another member may take, beside the connect timeout.
 const MEETING: Duration = Duration::from_secs(10);
+/// How long a host has to come back to a directory that has started again.
+const HOST_AWAY: Duration = Duration::from_secs(5);
 /// How long the other mirrors are waited for once one has answered.
 const STRAGGLERS: Duration = Duration::from_millis(300);
 
@@ -158,7 +160,8 @@ impl<G: Game> Lobby<G> {
         self.enter(settings.lobby(&self.settings)?)
     }
 
-    /// Joins the lobby that the peer with this handle is in, and leaves any other.
+    /// Joins the lobby that the peer with this handle is in, and leaves any other. Its own
+    /// handle leads back into a running game that this identity was in at the start.
     pub fn join(&mut self, handle: &str) -> Result<(), Error> {
         let named = |error: Error| {
             Error::new(error.kind(), format!("cannot join {}: {error}", printable(handle)))
@@ -186,12 +189,16 @@ impl<G: Game> Lobby<G> {
 
     /// Whether it may [`start`](Self::start) its lobby's game.
     pub fn is_host(&self) -> bool {
-        self.guest
-            .state
-            .borrow()
-            .lobby
-            .as_ref()
-            .is_some_and(|lobby| lobby.host == self.guest.client().number())
+        let (state, me) = (self.guest.state.borrow(), self.guest.client());
+        let deserted = state.hostless_since.is_some_and(|since| since.elapsed() >= HOST_AWAY);
+        state.lobby.as_ref().is_some_and(|lobby| lobby.host == me.number())
+            || (deserted && state.members.keys().next() == Some(&me))
+    }
+
+    /// Why no directory can be reached, while none can. It keeps trying, unless the kind is `Replaced`.
+    pub fn outage(&self) -> Option<Error> {
+        let is_up = self.guest.state.borrow().mirrors.iter().any(|mirror| mirror.link.is_some());
+        (!is_up).then(|| self.guest.silence())
     }
 
     /// Whether its lobby's game has started, so that [`play`](Self::play) can be called.
@@ -242,15 +249,15 @@ impl<G: Game> Lobby<G> {
             .await
             .is_err()
             {
-                let alone = mesh.stats().neighbours == 0;
-                if alone || started.elapsed() > SNAPSHOT_TIMEOUT {
-                    let cause = if alone {
-                        "no other member can be reached"
-                    } else {
-                        "no member has sent the game's state"
-                    };
-                    return Err(Error::new(ErrorKind::Unreachable, cause));
-                }
+                let cause = match () {
+                    _ if mesh.stats().neighbours == 0 => "no other member can be reached",
+                    _ if !mesh.repair.read(Repair::is_asking) => {
+                        "no member has the game: its host has gone at the start"
+                    }
+                    _ if started.elapsed() > SNAPSHOT_TIMEOUT => "the game's state does not arrive",
+                    _ => continue,
+                };
+                return Err(Error::new(ErrorKind::Unreachable, cause));
             }
             mesh.check().map(|()| Peer::new(Mode::Mesh(Box::new(mesh), None), players))
         })

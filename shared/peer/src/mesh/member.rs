@@ -14,8 +14,8 @@ use hushnet_sync::{
     admission::ClientId,
     client::{Error, ErrorKind, Frame, Stats},
     mesh::{
-        ExchangeMail, Links, LinksMail, Mail, Parts, RepairMail, Session, SessionMail, Settings,
-        Way,
+        ExchangeMail, Links, LinksMail, Mail, Parts, Repair, RepairMail, Session, SessionMail,
+        Settings, Way,
     },
 };
 use hushnet_transport::{Dialled, Greeting, Lines};
@@ -42,6 +42,7 @@ pub(crate) struct Meshed<G: Game> {
     pub session: Arc<Station<Session<G>>>,
     pub(super) crew: Crew,
     links: Arc<Station<Links<G>>>,
+    pub(super) repair: Arc<Station<Repair<G>>>,
     tasks: TaskTracker,
     _stop: DropGuard,
 }
@@ -65,13 +66,13 @@ impl<G: Game> Meshed<G> {
         };
         let links = crew.hire(&wiring.links, parts.links, router()).await;
         crew.hire(&wiring.exchange, parts.exchange, router()).await;
-        crew.hire(&wiring.repair, parts.repair, router()).await;
+        let repair = crew.hire(&wiring.repair, parts.repair, router()).await;
         let session = crew.hire(&wiring.session, parts.session, router()).await;
         crew.start();
         let token = || wiring.guest.stop.clone();
         runtime().spawn(token().run_until_cancelled_owned(wiring.clone().follow_members()));
         runtime().spawn(token().run_until_cancelled_owned(wiring.clone().listen()));
-        Ok(Self { area, rules, session, crew, links, tasks, _stop: stop })
+        Ok(Self { area, rules, session, crew, links, repair, tasks, _stop: stop })
     }
 
     pub fn check(&self) -> Result<(), Error> {

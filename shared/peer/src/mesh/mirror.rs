@@ -50,6 +50,7 @@ pub(super) async fn keep_up(
                     (ErrorKind::Unreachable, serve(&guest, index, link, reader).await)
                 }
             };
+            let kind = if closure.code == CloseCode::Replaced { ErrorKind::Replaced } else { kind };
             let failure =
                 Some(Error::new(kind, format!("cannot use the lobbies at {address}: {closure}")));
             guest.state.send_modify(|state| {

@@ -335,3 +335,13 @@ fn outcomes_and_recoveries_are_spans() {
         assert!(spans.0.lock().unwrap().iter().any(|span| span.contains(words)), "{words}");
     }
 }
+
+#[test]
+fn a_frozen_player_yields_to_one_who_stepped_in_meanwhile() {
+    let mut event = Event::new(mesh(1, Full, 2, &["pause:p0@3s+5s"])).unwrap();
+    event.peer(Player(1)).hold(0, None);
+    event.run_until(ms(3000)).unwrap();
+    event.peer(Player(1)).hold(0, Some(1));
+    event.run_until(ms(14_000)).unwrap();
+    assert_eq!(recoveries(&mut event, [Player(0), Player(1)]), [1, 0]);
+}

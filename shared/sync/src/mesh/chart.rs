@@ -85,13 +85,13 @@ impl Chart {
     /// Takes an advert, and returns what all neighbours must hear for it.
     pub fn learn(&mut self, now: Moment, advert: Advert) -> Result<Option<Advert>, Closure> {
         let peer = ClientId::from_number(advert.peer);
-        if advert.costs_ms.len() > limits::NEIGHBOURS || advert.version == u64::MAX {
+        if advert.costs_ms.len() > limits::NEIGHBOURS {
             return Err(Closure::refused("an advert is out of range"));
         }
         if peer == self.me {
             // It dates from an earlier life.
             let stale = rank(&advert) > rank(&self.own);
-            self.own.version = self.own.version.max(advert.version + u64::from(stale));
+            self.own.version = self.own.version.max(advert.version.saturating_add(stale.into()));
             return Ok(stale.then(|| self.own.clone()));
         }
         let news = match self.adverts.get(&peer) {

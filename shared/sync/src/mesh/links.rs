@@ -27,8 +27,10 @@ use crate::{
 
 /// The time between two dials. Each also opens this side's NAT to the neighbour's dials.
 const DIAL_INTERVAL: Duration = Duration::from_secs(1);
-/// The same while a link is relayed, and only a direct one would be better.
-const UPGRADE_INTERVAL: Duration = Duration::from_secs(10);
+/// The same after [`EAGER_DIALS`], and while a link is relayed and only a direct one is sought.
+const SLOW_INTERVAL: Duration = Duration::from_secs(10);
+/// After so many in vain a neighbour has probably left. News of the lobby starts the count again.
+const EAGER_DIALS: u32 = 30;
 /// Links to one neighbour that are not picked yet: both sides' dials of one hello timeout.
 const CANDIDATES: usize = 12;
 /// Messages per second on one link, and in a burst. A peer sends at most 250 in a quiet second,
@@ -85,7 +87,14 @@ struct Contact {
     /// Whether the other parts count on it. This outlasts a change of link.
     up: bool,
     dial_at: Moment,
+    dials: u32,
     claims: Claims,
+}
+
+impl Contact {
+    fn be_eager(&mut self, now: Moment) {
+        (self.dials, self.dial_at) = (0, self.dial_at.min(now + DIAL_INTERVAL));
+    }
 }
 
 /// Keeps up a link to each neighbour that is wanted.
@@ -129,7 +138,7 @@ impl<G: Game> Links<G> {
         })
     }
 
-    fn want(&mut self, peers: BTreeSet<ClientId>) {
+    fn want(&mut self, now: Moment, peers: BTreeSet<ClientId>) {
         let unwanted: Vec<_> =
             self.contacts.keys().filter(|p| !peers.contains(p)).copied().collect();
         for peer in unwanted {
@@ -139,7 +148,7 @@ impl<G: Game> Links<G> {
             self.contacts.remove(&peer);
         }
         for peer in peers.into_iter().filter(|&peer| peer != self.me).take(limits::NEIGHBOURS) {
-            self.contacts.entry(peer).or_default();
+            self.contacts.entry(peer).or_default().be_eager(now);
         }
     }
 
@@ -276,8 +285,8 @@ impl<G: Game> Links<G> {
         let Some(contact) = self.contacts.get_mut(&peer) else { return };
         let Some(line) = contact.line.take() else { return };
         contact.claims = Claims::default();
-        if line.way == Way::Relayed && line.answered {
-            contact.dial_at = Moment::ZERO;
+        if line.answered {
+            contact.be_eager(Moment::ZERO);
         }
         if std::mem::take(&mut contact.up) {
             self.out.push_back(Mail::Exchange(ExchangeMail::Down(peer)));
@@ -308,11 +317,13 @@ impl<G: Game> Links<G> {
                 self.out.push_back(Mail::send(line.id, Kind::Beat(beat)));
             }
             let (way, interval) = match contact.line.as_ref().map(|line| line.way) {
-                None => (Way::Relayed, DIAL_INTERVAL),
-                Some(Way::Relayed) => (Way::Direct, UPGRADE_INTERVAL),
+                None if contact.dials < EAGER_DIALS => (Way::Relayed, DIAL_INTERVAL),
+                None => (Way::Relayed, SLOW_INTERVAL),
+                Some(Way::Relayed) => (Way::Direct, SLOW_INTERVAL),
                 Some(Way::Direct) => continue,
             };
             if contact.dial_at <= now {
+                contact.dials = contact.dials.saturating_add(1);
                 (self.last_id, contact.dial_at) = (self.last_id + 1, now + interval);
                 let candidate =
                     Candidate { peer, way, expires: now + HELLO_TIMEOUT, greeted: false };
@@ -339,7 +350,7 @@ impl<G: Game> Part for Links<G> {
         self.handle_timeout(now);
         match mail {
             LinksMail::Want(peers) => {
-                self.want(peers);
+                self.want(now, peers);
                 self.due = Some(now);
             }
             LinksMail::Opened(id, way) => {

@@ -154,6 +154,11 @@ impl<G: Game> Repair<G> {
         }
     }
 
+    /// Whether it has asked a neighbour for a history.
+    pub fn is_asking(&self) -> bool {
+        self.ask.is_some()
+    }
+
     fn take_summary(&mut self, mut summary: Summary) {
         let old = std::mem::take(&mut self.pages);
         let was_backed = |new: &Dossier| {

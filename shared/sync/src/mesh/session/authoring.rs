@@ -88,11 +88,8 @@ impl<G: Game> Session<G> {
     }
 
     fn reaches(&self, seat: &Seat<G::Input>) -> bool {
-        self.reach.peers.contains(&ClientId::of(seat.player).0) || self.is_own(seat)
-    }
-
-    fn is_own(&self, seat: &Seat<G::Input>) -> bool {
-        ClientId::of(seat.player).0 == self.settings.peer.client
+        self.reach.peers.contains(&ClientId::of(seat.player).0)
+            || ClientId::of(seat.player).0 == self.settings.peer.client
     }
 
     fn find_gone(&self, now: Moment, tick: u64, roster: &Roster<G::Input>) -> Vec<FactOf<G>> {
@@ -115,14 +112,13 @@ impl<G: Game> Session<G> {
         expired.map(|(&player, _)| Fact { player, kind: FactKind::Leave }).collect()
     }
 
-    /// A peer that wakes far behind has been alone since it fell asleep, and its history must say
-    /// so. Otherwise it would seem to have had more players than the group that went on without it.
+    /// A peer that wakes far behind has had no player since it fell asleep, and its history must
+    /// say so. Otherwise it would seem to have had more than the group that went on without it.
     pub(super) fn wake(&mut self) {
         let Some(History { timeline, chronicle, .. }) = &self.history else { return };
         let tick = timeline.head().max(timeline.sealed());
         let roster = chronicle.roster_after(tick);
-        let others = roster.seats().iter().filter(|seat| seat.connected && !self.is_own(seat));
-        for fact in others.map(gone::<G>).collect::<Vec<_>>() {
+        for fact in roster.seats().iter().filter(|seat| seat.connected).map(gone::<G>) {
             self.enter(tick, fact);
         }
         (self.born, self.changed) = (self.time, true);
