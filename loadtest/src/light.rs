@@ -9,7 +9,7 @@ use hushnet_proto::{CloseCode, Watch, client_message, hello::Purpose, server_mes
 use hushnet_sim::Game;
 use hushnet_sync::{
     Closure, LinkId, NetAction, NetEvent, Part,
-    admission::hello,
+    admission::hello_with,
     client::{ExchangeMail, Links, LinksMail, Mail, RepairMail, Voice},
     earliest,
 };
@@ -28,6 +28,7 @@ const DAWDLE: Duration = Duration::from_secs(5);
 pub(crate) struct Light<G: Game> {
     pub tracker: Arc<Tracker>,
     meter: Arc<Meter>,
+    ticket: String,
     state: Mutex<State<G>>,
     /// Its timer must be set anew, or it has left.
     nudge: Notify,
@@ -52,6 +53,7 @@ impl<G: Game> Light<G> {
     pub fn new(
         meter: Arc<Meter>,
         tracker: Arc<Tracker>,
+        ticket: String,
         permit: Option<OwnedSemaphorePermit>,
     ) -> Arc<Self> {
         let state = Mutex::new(State {
@@ -65,7 +67,14 @@ impl<G: Game> Light<G> {
             voting: None,
             left: false,
         });
-        Arc::new(Self { tracker, meter, state, nudge: Notify::new(), origin: Instant::now() })
+        Arc::new(Self {
+            tracker,
+            meter,
+            ticket,
+            state,
+            nudge: Notify::new(),
+            origin: Instant::now(),
+        })
     }
 
     pub fn vote(&self, urn: Arc<Urn>, choice: u8) {
@@ -152,7 +161,7 @@ impl<G: Game> Light<G> {
     fn hear(&self, id: LinkId, event: NetEvent) {
         self.meter.count_bytes(&event);
         if let NetEvent::Closed(closure) = &event
-            && closure.code == CloseCode::Full
+            && matches!(closure.code, CloseCode::Full | CloseCode::Denied)
             && self.state.lock().permit.take().is_some()
         {
             self.meter.refused.fetch_add(1, Relaxed);
@@ -189,7 +198,13 @@ impl<G: Game> Light<G> {
             Mail::Exchange(ExchangeMail::Opened(id, _)) => {
                 let resume_tick = Some(self.tracker.reached.load(Relaxed)).filter(|&tick| tick > 0);
                 let watch = Purpose::Watch(Watch { resume_tick, birth: state.birth });
-                state.act(hello(id, G::ID, &self.tracker.area.id, watch));
+                state.act(hello_with(
+                    id,
+                    G::ID,
+                    &self.tracker.area.id,
+                    watch,
+                    [self.ticket.clone(), String::new()],
+                ));
             }
             Mail::Exchange(ExchangeMail::Welcomed(.., greeting)) => state.birth = greeting.birth,
             Mail::Exchange(ExchangeMail::Down(_, _, reason)) => {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use hushnet_sim::AreaId;
+use hushnet_access::Minter;
+use hushnet_peer::{Peer, PeerBuilder};
+use hushnet_sim::{AreaId, Game};
 use hushnet_sync::Conditions;
-use hushnet_transport::Url;
+use hushnet_transport::{Url, random_number};
 
 use crate::{Figures, figures::Votes};
 
@@ -13,6 +15,8 @@ use crate::{Figures, figures::Votes};
 pub struct Plan {
     /// The server.
     pub url: Url,
+    /// Signs a ticket for each client, if the server needs them.
+    pub minter: Option<Minter>,
     /// Players and watchers are dealt out to these in turn.
     pub areas: Vec<AreaId>,
     /// Bots.
@@ -33,6 +37,18 @@ pub struct Plan {
     pub voters: usize,
     /// Those that are replaced each second.
     pub churn: usize,
+}
+
+/// A ticket for a new subject.
+pub(crate) fn fresh_ticket(minter: &Minter) -> String {
+    minter.mint_all(&format!("load-{:016x}", random_number()))
+}
+
+/// A peer's settings, with a ticket if there is a minter.
+pub(crate) fn builder<G: Game>(url: &Url, minter: Option<&Minter>) -> PeerBuilder<G> {
+    let ticket =
+        minter.map(|minter| fresh_ticket(minter).parse().expect("it has just been minted"));
+    ticket.into_iter().fold(Peer::builder(url), PeerBuilder::ticket)
 }
 
 impl Plan {

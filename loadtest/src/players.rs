@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hushnet_access::Minter;
 use hushnet_actor::{runtime, wait};
 use hushnet_peer::{Harness, Peer, Probe, connect};
 use hushnet_proto::{entry, fact};
@@ -21,7 +22,7 @@ use parking_lot::Mutex;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-use crate::meter::Meter;
+use crate::{meter::Meter, plan};
 
 /// How long one who steps in plays, and how long it then has no intent: enough to go passive.
 const STINT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(5));
@@ -41,6 +42,7 @@ struct Player<G: Tools> {
 pub struct Bots<G: Tools> {
     players: Vec<Arc<Mutex<Player<G>>>>,
     meter: Arc<Meter>,
+    minter: Option<Minter>,
     socket: SharedSocket,
     stop: CancellationToken,
 }
@@ -62,17 +64,17 @@ pub fn tick_period<G: Tools>(peer: &Peer<G>) -> Duration {
     Duration::from_secs(1) / peer.tick_rate()
 }
 
-impl<G: Tools> Default for Bots<G> {
-    fn default() -> Self {
-        Self::measured(Arc::default())
-    }
-}
-
 impl<G: Tools> Bots<G> {
-    pub(crate) fn measured(meter: Arc<Meter>) -> Self {
+    /// No bots yet. `minter` signs their tickets, if they need any.
+    pub fn new(minter: Option<Minter>) -> Self {
+        Self::measured(Arc::default(), minter)
+    }
+
+    pub(crate) fn measured(meter: Arc<Meter>, minter: Option<Minter>) -> Self {
         Self {
             players: Vec::new(),
             meter,
+            minter,
             socket: SharedSocket::default(),
             stop: CancellationToken::new(),
         }
@@ -81,7 +83,8 @@ impl<G: Tools> Bots<G> {
     /// Connects one more. One that `steps_in` keeps going from watching to playing and back.
     pub fn add(&mut self, url: &Url, conditions: Conditions, steps_in: bool) -> Result<(), Error> {
         let Conditions { rtt, jitter, loss } = conditions;
-        let builder = Peer::builder(url).name(format!("bot {}", self.players.len() + 1));
+        let builder = plan::builder(url, self.minter.as_ref())
+            .name(format!("bot {}", self.players.len() + 1));
         let builder = builder.comes_to_play(!steps_in);
         if self.players.len().is_multiple_of(PER_SOCKET) {
             self.socket = SharedSocket::default();

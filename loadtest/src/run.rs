@@ -52,7 +52,7 @@ impl<G: Tools> LoadTest<G> {
     /// Connects the players, and starts the watchers' ramp. It needs at least one area.
     pub fn start(plan: Plan) -> Result<Self, Error> {
         let meter = Arc::<Meter>::default();
-        let mut bots = Bots::measured(meter.clone());
+        let mut bots = Bots::measured(meter.clone(), plan.minter.clone());
         for (number, area) in (0..plan.players + plan.step_in).zip(plan.areas.iter().cycle()) {
             bots.add(&plan.url.with_area(area.clone()), plan.conditions, number >= plan.players)?;
         }

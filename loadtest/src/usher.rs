@@ -16,6 +16,7 @@ use crate::{
     Plan,
     light::Light,
     meter::{AreaMeter, Meter, Tracker},
+    plan,
     players::PATIENCE,
 };
 
@@ -53,7 +54,8 @@ impl Usher {
         permit: Option<OwnedSemaphorePermit>,
     ) -> Watcher<G> {
         let tracker = Tracker::new(self.areas[number % self.areas.len()].clone(), slow);
-        let light = Light::new(self.meter.clone(), tracker, permit);
+        let ticket = self.plan.minter.as_ref().map(plan::fresh_ticket).unwrap_or_default();
+        let light = Light::new(self.meter.clone(), tracker, ticket, permit);
         let (url, socket) =
             (self.plan.url.clone(), Some(self.sockets[number % self.sockets.len()].clone()));
         let watcher = light.clone();
@@ -81,7 +83,8 @@ impl Usher {
                 }
             })),
         };
-        let builder = Peer::builder(&self.plan.url.with_area(area.id.clone()));
+        let builder =
+            plan::builder(&self.plan.url.with_area(area.id.clone()), self.plan.minter.as_ref());
         let peer =
             connect(if number == 0 { builder } else { builder.connect_timeout(PATIENCE) }, harness)
                 .await?;

@@ -2,3 +2,6 @@
 #![allow(missing_docs)]
 
 include!(concat!(env!("OUT_DIR"), "/hushnet.v1.rs"));
+
+/// The admin API's `FileDescriptorSet`.
+pub const ADMIN_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/admin.bin"));

@@ -23,7 +23,10 @@ impl Party {
     /// Starts a game that lasts so long. `flags` go to every peer.
     pub fn start(routers: &[Router], seconds: u64, flags: &str) -> Result<Self> {
         let (internet, data) = (Internet::build(routers)?, tempfile::tempdir()?);
-        let call = format!("directory --listen {BACKBONE}:4870 --data {}", data.path().display());
+        let call = format!(
+            "directory --listen {BACKBONE}:4870 --open-to-all --data {}",
+            data.path().display()
+        );
         let (directory, url) = Process::serve(Some(&internet.backbone()), &call)?;
         let flags = format!("--seconds {seconds} --json {flags}");
         let call = format!("lobby host {url} --start-at {} --start-in 0s {flags}", routers.len());

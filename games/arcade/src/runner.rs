@@ -98,8 +98,10 @@ impl Runner {
         self.away = !cx.is_connected(me);
         self.safe = self.safe.saturating_sub(1);
         self.emote = self.emote.and_then(|(emote, left)| Some((emote, left.checked_sub(1)?)));
-        if let Some(issued) = cx.commands_of(me).last() {
-            self.emote = Some((*issued.command(), EMOTE_TICKS));
+        // An operator's command makes all runners do it.
+        let own = cx.commands_of(me).map(|issued| issued.command());
+        if let Some(&emote) = own.chain(cx.operator_commands()).last() {
+            self.emote = Some((emote, EMOTE_TICKS));
         }
         let mut heading = 0;
         if !self.is_frozen() {

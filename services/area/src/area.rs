@@ -6,12 +6,15 @@ use std::{
 };
 
 use hushnet_actor::{Crew, Station, runtime};
-use hushnet_proto::CloseCode;
+use hushnet_proto::{AreaInfo, CloseCode, Event, EventKind, Participant};
+use hushnet_service::Diary;
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Closure,
+    admission::ClientId,
     client::{Error, ErrorKind},
-    host::{Gate, Parts, Sequencer, SequencerMail},
+    codec::Snapshot,
+    host::{Gate, Parts, Sequencer, SequencerMail, Snapshots},
     relay::Fanout,
 };
 use hushnet_transport::Dialer;
@@ -61,8 +64,10 @@ pub(crate) struct Area {
     gate: Arc<Station<Gate>>,
     sequencer: Arc<Station<Sequencer>>,
     relay: Arc<Station<Fanout>>,
-    /// Whether the newest state, released or not, has letters to send.
-    has_letters: Box<dyn Fn() -> bool + Send + Sync>,
+    snapshots: Arc<Station<Snapshots>>,
+    /// The letters that the newest state, released or not, has to send, and the operator commands
+    /// that wait for it.
+    backlog: Box<dyn Fn() -> (usize, usize) + Send + Sync>,
 }
 
 /// The supervisor for an area's actors. Its clock is the one that their parts are made with.
@@ -75,9 +80,10 @@ impl Area {
         id: &AreaId,
         (crew, parts, medium): (Crew, Parts<G>, Medium),
         dialer: Dialer,
+        diary: Arc<Diary>,
     ) -> Result<Arc<Self>, Error> {
         let (journal, orders) = mpsc::channel();
-        let wiring = Arc::new(Wiring::new(&crew, journal, dialer));
+        let wiring = Arc::new(Wiring::new(&crew, journal, dialer, (id.clone(), diary)));
         let writer = wiring.clone();
         let write = move || {
             let written =
@@ -96,13 +102,14 @@ impl Area {
         let gate = crew.hire(&wiring.gate, parts.gate, router()).await;
         let sequencer = crew.hire(&wiring.sequencer, parts.sequencer, router()).await;
         let authority = crew.hire(&wiring.authority, parts.authority, router()).await;
-        crew.hire(&wiring.snapshots, parts.snapshots, router()).await;
+        let snapshots = crew.hire(&wiring.snapshots, parts.snapshots, router()).await;
         crew.hire(&wiring.office, parts.office, router()).await;
         let relay = crew.hire(&wiring.relay, parts.relay, router()).await;
         crew.start();
-        let has_letters =
-            Box::new(move || !authority.read(|a| a.world().post().outbox().is_empty()));
-        let area = Arc::new(Self { wiring, crew, gate, sequencer, relay, has_letters });
+        let backlog = Box::new(move || {
+            authority.read(|a| (a.world().post().outbox().len(), a.commands_waiting()))
+        });
+        let area = Arc::new(Self { wiring, crew, gate, sequencer, relay, snapshots, backlog });
         runtime().spawn(area.clone().end_on_failure(id.clone()));
         Ok(area)
     }
@@ -111,6 +118,12 @@ impl Area {
         self.crew.stopped().run_until_cancelled(self.wiring.failed.cancelled()).await;
         if let Some(failure) = self.failure() {
             tracing::error!(area = %id, failure, "the area has stopped");
+            let event = Event {
+                kind: EventKind::AreaFailed.into(),
+                detail: failure.clone(),
+                ..Event::default()
+            };
+            self.wiring.diary.note(id.as_str(), event);
             self.wiring.lines.end(stopped(&id, &failure));
             self.stop(false).await;
         }
@@ -127,11 +140,12 @@ impl Area {
         self.wiring.failure.get().cloned().or_else(of_actor)
     }
 
-    /// Whether anybody is here, holds a seat, or waits for one of its letters.
+    /// Whether anybody is here, holds a seat, or waits for one of its letters or for its start.
     pub fn is_wanted(&self) -> bool {
         self.wiring.lines.has_visitors()
             || self.sequencer.read(Sequencer::counts).seated > 0
-            || (self.has_letters)()
+            || (self.backlog)() != (0, 0)
+            || self.sequencer.read(|s| s.describe(self.crew.now()).state != "running")
     }
 
     /// Stops the actors and closes the journal. Returns whether the area sleeps, which it does if
@@ -139,10 +153,37 @@ impl Area {
     pub async fn stop(&self, may_sleep: bool) -> bool {
         self.crew.stop();
         self.crew.stopped().cancelled().await;
-        let (asleep, (done, closed)) = (may_sleep && !(self.has_letters)(), oneshot::channel());
+        let (asleep, (done, closed)) = (may_sleep && (self.backlog)().0 == 0, oneshot::channel());
         drop(self.wiring.journal.send(Order::Close(asleep, done)));
         drop(closed.await);
         asleep
+    }
+
+    pub fn commands_waiting(&self) -> usize {
+        (self.backlog)().1
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.snapshots.read(|snapshots| snapshots.newest().clone())
+    }
+
+    pub fn describe(&self) -> AreaInfo {
+        let (mut area, snapshot) =
+            (self.sequencer.read(|s| s.describe(self.crew.now())), self.snapshot());
+        self.relay.read(|relay| relay.describe(&mut area));
+        (area.checkpoint_tick, area.checkpoint_hash) =
+            (snapshot.tick, format!("{:016x}", snapshot.hash));
+        match self.failure() {
+            Some(failure) => {
+                AreaInfo { state: "failed".to_owned(), failure, seal_lag_ms: 0, ..area }
+            }
+            None => area,
+        }
+    }
+
+    pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
+        self.gate.read(|gate| gate.describe(client, participant));
+        self.sequencer.read(|s| s.describe_client(self.crew.now(), client, participant));
     }
 
     pub fn stats(&self) -> AreaStats {

@@ -6,8 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_proto::CloseCode;
+use hushnet_proto::{AreaInfo, CloseCode};
 use hushnet_relay::Shelves;
+use hushnet_service::Diary;
 use hushnet_sim::{AreaId, Game, hash_bytes};
 use hushnet_sync::{
     Closure,
@@ -42,11 +43,17 @@ pub(crate) struct Areas<G: Game> {
     storage: Storage,
     shelves: Shelves,
     dialer: Dialer,
-    plan: ServerBuilder<G>,
+    diary: Arc<Diary>,
+    pub plan: ServerBuilder<G>,
 }
 
 impl<G: Game> Areas<G> {
-    pub fn new(plan: ServerBuilder<G>, storage: Storage, dialer: Dialer) -> Self {
+    pub fn new(
+        plan: ServerBuilder<G>,
+        storage: Storage,
+        dialer: Dialer,
+        diary: Arc<Diary>,
+    ) -> Self {
         Self {
             audience: Arc::new(Audience::new(plan.serving)),
             awake: Mutex::default(),
@@ -55,6 +62,7 @@ impl<G: Game> Areas<G> {
             storage,
             shelves: Shelves::default(),
             dialer,
+            diary,
             plan,
         }
     }
@@ -65,6 +73,23 @@ impl<G: Game> Areas<G> {
 
     pub fn get(&self, id: &AreaId) -> Option<Arc<Area>> {
         self.awake.lock().get(id).map(|(area, _)| area.clone())
+    }
+
+    /// All that are awake, and those that cannot be woken.
+    pub fn describe(&self) -> Vec<AreaInfo> {
+        let awake: Vec<_> = self.awake.lock().values().map(|(area, _)| area.clone()).collect();
+        let failed = |(id, error): (&AreaId, &Error)| AreaInfo {
+            name: id.to_string(),
+            state: "failed".to_owned(),
+            failure: error.to_string(),
+            ..AreaInfo::default()
+        };
+        let broken: Vec<_> = self.broken.lock().iter().map(failed).collect();
+        awake.iter().map(|area| area.describe()).chain(broken).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.awake.lock().len()
     }
 
     /// An area, woken first if need be, or the answer for a link that wants it.
@@ -120,7 +145,7 @@ impl<G: Game> Areas<G> {
         let panicked =
             |cause| Error::new(ErrorKind::Stopped, format!("the area {id} cannot start: {cause}"));
         let loaded = tokio::task::spawn_blocking(load).await.map_err(panicked)??;
-        Area::start(id, loaded, self.dialer.clone()).await
+        Area::start(id, loaded, self.dialer.clone(), self.diary.clone()).await
     }
 
     /// Puts unwanted areas to sleep until it is told to stop, and then stops all.

@@ -61,6 +61,34 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
+    /// Makes every client show a ticket that is signed by a key in this JWK set. The file is read
+    /// again whenever it changes.
+    pub fn ticket_keys(mut self, file: impl Into<PathBuf>) -> Self {
+        self.node.access.ticket_keys = Some(file.into());
+        self
+    }
+
+    /// Lets anybody in on an address other than loopback, which otherwise needs ticket keys.
+    pub fn open_to_all(mut self, open: bool) -> Self {
+        self.node.access.open_to_all = open;
+        self
+    }
+
+    /// A certificate chain and its key, in PEM, for clients whose URL pins no key. The files are
+    /// read again whenever they change.
+    pub fn certificate(mut self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.node.certificate = Some([chain.into(), key.into()]);
+        self
+    }
+
+    /// The connections of one IPv4 address or IPv6 /64, and its handshakes per second. The defaults
+    /// are 1,024 and 64. Loopback has no such limit.
+    pub fn limit_addresses(mut self, connections: usize, handshakes: u32) -> Self {
+        let access = &mut self.node.access;
+        (access.connections_per_address, access.handshakes_per_address) = (connections, handshakes);
+        self
+    }
+
     /// Keeps an area awake from the start. The first goes into the join URL, and is `main` if
     /// this is never called. Any other area that the game has starts when it is first wanted.
     pub fn area(mut self, area: AreaId) -> Self {
@@ -202,4 +230,9 @@ impl<G: Game> ServerBuilder<G> {
         InvalidSetting::check("the shard", self.shard.0, 0..=self.shard.1 - 1)?;
         Server::start(self)
     }
+}
+
+/// Settings for a server with this socket, key and access.
+pub fn builder_on<G: Game>(node: NodeSettings) -> ServerBuilder<G> {
+    ServerBuilder { data: node.data.clone(), node, ..ServerBuilder::new() }
 }

@@ -4,10 +4,11 @@
 mod area;
 mod areas;
 mod builder;
+mod reception;
 mod server;
 mod storage;
 mod wiring;
 
 pub use area::AreaStats;
-pub use builder::ServerBuilder;
-pub use server::{Server, failure_of, local_url};
+pub use builder::{ServerBuilder, builder_on};
+pub use server::{Server, failure_of, node_of};

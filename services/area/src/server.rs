@@ -1,15 +1,15 @@
-//! A running server: it takes each new link to its area.
+//! A running server.
 
 use std::sync::Arc;
 
 use hushnet_actor::wait;
 use hushnet_directory::Directory;
-use hushnet_service::{Node, Visitor};
+use hushnet_service::Node;
 use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{Closure, admission::Admitted, client::Error};
+use hushnet_sync::client::Error;
 use hushnet_transport::Url;
 
-use crate::{AreaStats, ServerBuilder, areas::Areas, storage::Storage};
+use crate::{AreaStats, ServerBuilder, areas::Areas, reception::Reception, storage::Storage};
 
 /// Hosts areas of the game `G` on background threads. Dropping it stops them.
 ///
@@ -17,13 +17,6 @@ use crate::{AreaStats, ServerBuilder, areas::Areas, storage::Storage};
 pub struct Server<G: Game> {
     node: Node,
     areas: Arc<Areas<G>>,
-}
-
-struct Reception<G: Game> {
-    areas: Arc<Areas<G>>,
-    directory: Directory,
-    /// The directory that knows the other shards.
-    elsewhere: Option<String>,
 }
 
 impl<G: Game> Server<G> {
@@ -37,11 +30,13 @@ impl<G: Game> Server<G> {
         if plan.areas.is_empty() {
             plan.areas.push(AreaId::default());
         }
+        plan.node.data.clone_from(&plan.data);
         let node = Node::bind(&plan.node, &plan.areas[0])?;
         let elsewhere = plan.node.directories.as_ref().and_then(|all| all.split(',').next());
         let (elsewhere, shard, first) =
             (elsewhere.map(str::to_owned), plan.shard, plan.areas.clone());
-        let areas = Arc::new(Areas::new(plan, storage, node.dialer(None)?));
+        let areas =
+            Arc::new(Areas::new(plan, storage, node.dialer(None)?, node.bureau().diary.clone()));
         node.spawn(|stop| areas.clone().tend(stop));
 
         let waking = areas.clone();
@@ -63,10 +58,10 @@ impl<G: Game> Server<G> {
         }
         let reception = Arc::new(Reception {
             areas: areas.clone(),
-            directory: Directory::default(),
+            directory: Directory::new(&node),
             elsewhere,
         });
-        node.open(move |visitor| reception.clone().take(visitor));
+        node.open(reception, Reception::take);
         Ok(Self { node, areas })
     }
 
@@ -86,37 +81,9 @@ impl<G: Game> Server<G> {
     }
 }
 
-impl<G: Game> Reception<G> {
-    async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
-        if let Admitted::Register(offer) = visitor.visit.purpose.clone() {
-            if offer.shards > 0 {
-                return Err(Closure::refused(
-                    "this server hosts areas itself: shards need a directory",
-                ));
-            }
-            return Box::pin(self.directory.keep(visitor, offer)).await;
-        }
-        if let Admitted::Enrol(enrol) = visitor.visit.purpose.clone() {
-            return Box::pin(self.directory.enrol(visitor, enrol)).await;
-        }
-        let visit = &visitor.visit;
-        visit.check_game(G::ID)?;
-        if let Some(directory) = self.elsewhere.as_ref().filter(|_| !self.areas.hosts(&visit.area))
-        {
-            return Err(Closure::moved(directory));
-        }
-        if matches!(visit.purpose, Admitted::Watch(_)) {
-            self.directory.to_relay().map_or(Ok(()), Err)?;
-        }
-        let wiring = Box::pin(self.areas.visit(&visit.area)).await?.wiring.clone();
-        wiring.serve(visitor).await;
-        Ok(())
-    }
-}
-
-/// The first area's URL for this machine, whatever address is advertised.
-pub fn local_url<G: Game>(server: &Server<G>) -> &Url {
-    server.node.local_url()
+/// Its socket and tasks.
+pub fn node_of<G: Game>(server: &Server<G>) -> &Node {
+    &server.node
 }
 
 /// Why an area has stopped, if it has. Unlike its stats, this does not visit every link.

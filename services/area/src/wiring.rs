@@ -4,7 +4,8 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use hushnet_actor::{Crew, Mailbox, runtime};
 use hushnet_relay::serve_feed;
-use hushnet_service::Visitor;
+use hushnet_service::{Diary, Visitor};
+use hushnet_sim::AreaId;
 use hushnet_sync::{
     admission::Admitted,
     host::{AuthorityMail, GateMail, Mail, OfficeMail, SequencerMail, SnapshotsMail},
@@ -28,11 +29,18 @@ pub(crate) struct Wiring {
     /// What the game or the journal failed with, and the signal that one has.
     pub failure: OnceLock<String>,
     pub failed: CancellationToken,
+    pub diary: Arc<Diary>,
+    area: AreaId,
     dialer: Dialer,
 }
 
 impl Wiring {
-    pub fn new(crew: &Crew, journal: mpsc::Sender<Order>, dialer: Dialer) -> Self {
+    pub fn new(
+        crew: &Crew,
+        journal: mpsc::Sender<Order>,
+        dialer: Dialer,
+        (area, diary): (AreaId, Arc<Diary>),
+    ) -> Self {
         Self {
             gate: crew.mailbox(),
             sequencer: crew.mailbox(),
@@ -44,6 +52,8 @@ impl Wiring {
             lines: Lines::default(),
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
+            diary,
+            area,
             dialer,
         }
     }
@@ -59,6 +69,7 @@ impl Wiring {
             Mail::Relay(mail) => self.relay.post(mail),
             // A journal that has ended releases nothing more.
             Mail::Journal(ran) => drop(self.journal.send(Order::Append(ran))),
+            Mail::Note(event) => self.diary.note(self.area.as_str(), *event),
             Mail::Net(action) => self.lines.act(action),
             Mail::Failed(error) => self.fail(&error),
             Mail::Dial(id, address) => {
@@ -90,9 +101,12 @@ impl Wiring {
         }
     }
 
-    async fn serve_author(&self, Visitor { visit, link, reader, .. }: Visitor) {
+    async fn serve_author(&self, Visitor { visit, link, reader, may_vote, .. }: Visitor) {
         let Some(id) = self.lines.accept(link, false) else { return };
         if let Admitted::Play(play) = visit.purpose {
+            if !may_vote {
+                self.relay.post(FanoutMail::Mute(id));
+            }
             self.gate.deliver(GateMail::Opened(id, visit.client, play)).await;
             self.lines.run(id, reader, |event| self.gate.deliver(GateMail::Net(id, event))).await;
         } else {

@@ -1,6 +1,7 @@
 //! The flags.
 
 mod lobby;
+mod operators;
 mod servers;
 
 use std::{path::PathBuf, time::Duration};
@@ -10,7 +11,8 @@ use hushnet_simnet::Fault;
 use hushnet_sync::Conditions;
 use hushnet_transport::Url;
 pub(crate) use lobby::{Lobby, Member};
-pub(crate) use servers::{Area, Hosting, Listen, Relay, Serve, Serving};
+pub(crate) use operators::{Admin, Call, Events, Target, Ticket};
+pub(crate) use servers::{Area, Hosting, Listen, LogFormat, Relay, Serve, Serving};
 
 /// The longest run that can be asked for, in seconds: a week.
 const LONGEST: u64 = 7 * 86_400;
@@ -49,6 +51,24 @@ pub(crate) enum Command {
     Lobby(Lobby),
     /// Run the protocol on a seeded virtual network, with faults, and check the outcome
     Simulate(Simulate),
+    /// Look into a running event, and steer it
+    Admin(Admin),
+    /// Make keys and tickets
+    #[command(subcommand)]
+    Ticket(Ticket),
+}
+
+impl Command {
+    /// Its server's flags, if it runs one.
+    pub fn listen(&self) -> Option<&Listen> {
+        match self {
+            Self::Serve(Serve { listen, .. })
+            | Self::Area(Area { listen, .. })
+            | Self::Relay(Relay { listen, .. })
+            | Self::Directory(listen) => Some(listen),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -103,6 +123,9 @@ pub(crate) struct Loadtest {
     /// Further watchers that keep stepping in to play, and out again
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=1000))]
     pub step_in: u32,
+    /// The private key with which to sign a ticket for each client
+    #[arg(long, value_name = "FILE")]
+    pub ticket_key: Option<PathBuf>,
     /// Write a report with plots, as one HTML file
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
@@ -125,6 +148,9 @@ pub(crate) struct Play {
 pub(crate) struct Watch {
     #[command(flatten)]
     pub client: Client,
+    /// Damage this client's own state once, to rehearse a desync and its recovery
+    #[arg(long)]
+    pub drill_desync: bool,
     #[command(flatten, next_help_heading = "A worse network than the real one")]
     pub network: Network,
 }
@@ -150,6 +176,9 @@ pub(crate) struct Client {
     /// A key file, made if missing, that keeps you the same player after a restart
     #[arg(long, value_name = "FILE")]
     pub identity: Option<PathBuf>,
+    /// The ticket, if the event needs one. In hosted play it decides who you are
+    #[arg(long, value_name = "JWT", env = "HUSHNET_TICKET", hide_env_values = true)]
+    pub ticket: Option<String>,
     /// Leave after this long
     #[arg(long, value_name = "S", value_parser = value_parser!(u64).range(1..=LONGEST))]
     pub seconds: Option<u64>,

@@ -18,7 +18,7 @@ use crate::{
     args::{Client, Player, Watch},
     files,
     keyboard::{Keyboard, Typed},
-    process::{Failure, Outcome, has_terminal, interrupt, print_report, say, start_log},
+    process::{Failure, Outcome, has_terminal, interrupt, print_report, say},
     screen::Screen,
 };
 
@@ -35,13 +35,15 @@ struct Controls<G: Tools> {
 }
 
 pub(crate) fn join<G: Tools>(
-    Watch { client, network }: &Watch,
+    Watch { client, network, drill_desync }: &Watch,
     player: Option<&Player>,
 ) -> Outcome {
     let started = Instant::now();
-    start_log("off");
     let builder = builder::<G>(client, player)?.comes_to_play(player.is_some());
-    let peer = builder.condition_link(network.rtt, network.jitter, network.loss).connect()?;
+    let mut peer = builder.condition_link(network.rtt, network.jitter, network.loss).connect()?;
+    if *drill_desync {
+        hushnet_peer::corrupt(&mut peer)?;
+    }
     run(peer, client, player, started, false)
 }
 
@@ -115,6 +117,9 @@ pub(crate) fn builder<G: Tools>(args: &Client, player: Option<&Player>) -> Outco
     if let Some(path) = &args.identity {
         builder = builder.identity(files::identity(path, Identity::generate)?);
     }
+    if let Some(ticket) = args.ticket.as_ref().filter(|ticket| !ticket.is_empty()) {
+        builder = builder.ticket(ticket.parse()?);
+    }
     Ok(builder)
 }
 
@@ -159,6 +164,7 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
             LeaveReason::TooLate => "lost the seat: inputs kept arriving too late",
             LeaveReason::QueueFull => "no seat: all are taken, and there is no room to wait",
             LeaveReason::Expired => "lost the seat: disconnected for too long",
+            LeaveReason::Forbidden => "no seat: the ticket does not allow playing",
             LeaveReason::Moved => return None,
             _ => "gave up the seat",
         }
@@ -167,6 +173,7 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
         Event::Voted { choice, outcome, .. } => match outcome {
             VoteOutcome::Counted => format!("your vote for {} is counted", u32::from(*choice) + 1),
             VoteOutcome::NoSuchChoice => "the poll has no such choice".to_owned(),
+            VoteOutcome::Forbidden => "the ticket does not allow voting".to_owned(),
             _ => "the poll takes no more votes".to_owned(),
         },
         Event::CommandFailed { .. } => "a command was not confirmed".to_owned(),

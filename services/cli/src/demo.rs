@@ -16,7 +16,7 @@ use crate::{
     args::Demo,
     keyboard::Keyboard,
     loadtest::is_done,
-    process::{Failure, Outcome, has_terminal, interrupt, print_report, say, start_log},
+    process::{Failure, Outcome, has_terminal, interrupt, print_report, say},
     screen::{Panel, Screen},
 };
 
@@ -42,7 +42,6 @@ struct Event<G: Tools> {
 }
 
 pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
-    start_log("off");
     let interrupted = interrupt()?;
     let mut event = Event::<G>::start(args)?;
     let mut screen = (!args.json && has_terminal()).then(Screen::open).transpose()?;
@@ -86,6 +85,7 @@ impl<G: Tools> Event<G> {
         let server = Server::<G>::builder().area(area.clone()).seats(seats).start()?;
         let plan = Plan {
             url: server.url().clone(),
+            minter: None,
             areas: vec![area],
             players,
             step_in: 0,

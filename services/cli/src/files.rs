@@ -6,23 +6,43 @@ use std::{
     path::Path,
 };
 
+use hushnet_access::Minter;
 use hushnet_transport::Identity;
 
 use crate::process::{Failure, Outcome};
 
-/// No key file is longer.
-const KEY_BYTES: u64 = 4096;
+/// No key, ticket or settings file is longer.
+const BYTES: usize = 1 << 20;
 
 pub(crate) fn failure(verb: &str, path: &Path, cause: impl std::fmt::Display) -> Failure {
     Failure::run(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
+fn read(path: &Path) -> Outcome<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read =
+        fs::File::open(path).and_then(|file| file.take(BYTES as u64 + 1).read_to_end(&mut bytes));
+    match read.map_err(|cause| failure("read", path, cause))? {
+        ..=BYTES => Ok(bytes),
+        _ => Err(failure("use", path, "it is longer than 1 MiB")),
+    }
+}
+
+/// Reads a text file, without the byte order mark that Windows gives it.
+pub(crate) fn text(path: &Path) -> Outcome<String> {
+    let text =
+        String::from_utf8(read(path)?).map_err(|_| failure("use", path, "it is not in UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
 /// Reads a key file that must be there.
 pub(crate) fn key(path: &Path) -> Outcome<Identity> {
-    let mut bytes = Vec::new();
-    let read = fs::File::open(path).and_then(|file| file.take(KEY_BYTES).read_to_end(&mut bytes));
-    read.map_err(|cause| failure("read", path, cause))?;
-    Identity::from_bytes(&bytes).map_err(|cause| failure("use", path, cause))
+    Identity::from_bytes(&read(path)?).map_err(|cause| failure("use", path, cause))
+}
+
+/// Reads the key that signs tickets.
+pub(crate) fn minter(path: &Path) -> Outcome<Minter> {
+    Minter::new(&read(path)?).map_err(|cause| failure("use", path, cause))
 }
 
 /// Reads a key file, or makes one if there is none. A file that holds no key is left as it is.

@@ -1,17 +1,22 @@
 //! The subcommands, generic over the game.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
+mod admin;
 mod args;
 mod client;
+mod config;
 mod demo;
 mod files;
 mod keyboard;
 mod loadtest;
 mod lobby;
+mod log;
 mod process;
 mod screen;
 mod serve;
 mod simulate;
+mod table;
+mod ticket;
 
 use std::process::ExitCode;
 
@@ -58,7 +63,11 @@ impl Cli {
                 .default_value(default)
                 .required(false)
         });
-        let Arguments { game, command } = Arguments::from_arg_matches(&command.try_get_matches()?)?;
+        let words = config::complete(&command, std::env::args_os().collect())?;
+        let matches = command.try_get_matches_from(words)?;
+        let Arguments { game, command } = Arguments::from_arg_matches(&matches)?;
+        let _telemetry =
+            log::start(matches.subcommand_name().unwrap_or_default(), command.listen())?;
         let chosen = self.games.iter().find(|&&(name, _)| name == game);
         chosen.expect("the parser takes only these names").1(command)
     }
@@ -75,6 +84,8 @@ fn run<G: Tools>(command: Command) -> Outcome {
         Command::Play(args) => client::join::<G>(&args.watch, Some(&args.player)),
         Command::Watch(args) => client::join::<G>(&args, None),
         Command::Lobby(args) => lobby::run::<G>(args),
+        Command::Admin(args) => admin::run(args),
+        Command::Ticket(args) => ticket::run(args),
         Command::Simulate(args) => simulate::run::<G>(args),
     }
 }

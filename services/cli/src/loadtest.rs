@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::{
     args::Loadtest,
     files,
-    process::{Failure, Outcome, interrupt, print_report, start_log},
+    process::{Failure, Outcome, interrupt, print_report},
 };
 
 const STEP: Duration = Duration::from_millis(50);
@@ -52,6 +52,7 @@ fn plan<G: Tools>(args: &Loadtest) -> Outcome<Plan> {
     }
     Ok(Plan {
         url: args.url.clone(),
+        minter: args.ticket_key.as_deref().map(files::minter).transpose()?,
         areas,
         players: args.players as usize,
         step_in: args.step_in as usize,
@@ -82,7 +83,6 @@ pub(crate) fn is_done<G: Tools>(
 }
 
 pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
-    start_log("off");
     let (plan, length) = (plan::<G>(args)?, Duration::from_secs(args.seconds));
     // A path that cannot be written should fail now, not after the run.
     args.report.as_deref().map(files::check_writable).transpose()?;

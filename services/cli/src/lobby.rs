@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::{
     args::{self, Member},
     client,
-    process::{Failure, Outcome, has_terminal, interrupt, print_report, say, start_log},
+    process::{Failure, Outcome, has_terminal, interrupt, print_report, say},
 };
 
 /// How long the process lingers, so that the directories hear it leave.
@@ -25,7 +25,6 @@ const FAREWELL: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
-    start_log("off");
     match command {
         args::Lobby::Find { url, name, json } => find::<G>(&url, &name, json),
         args::Lobby::Host { member, open, seats, start_in } => {
@@ -94,7 +93,9 @@ fn play<G: Tools>(mut lobby: Lobby<G>, member: &Member) -> Outcome {
         let (members, outage) = (lobby.members(), lobby.outage());
         let may_start = lobby.is_host() && outage.is_none();
         let news = match outage {
-            Some(error) if error.kind() == ErrorKind::Replaced => return Err(error.into()),
+            Some(error) if matches!(error.kind(), ErrorKind::Replaced | ErrorKind::Denied) => {
+                return Err(error.into());
+            }
             Some(_) => "no directory can be reached: trying again".to_owned(),
             None if may_start && has_terminal() => {
                 format!("in the lobby: {}. Press Enter to start", members.join(", "))

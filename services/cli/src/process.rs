@@ -1,4 +1,4 @@
-//! How a command meets its process: output, logs, signals and exit codes.
+//! How a command meets its process: output, signals and exit codes.
 
 use std::{
     fmt::Display,
@@ -11,7 +11,6 @@ use hushnet_actor::runtime;
 use hushnet_sync::client::{Error, ErrorKind};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
@@ -50,6 +49,15 @@ impl Failure {
                 drop(help.print());
                 (help.exit_code() as u8).into()
             }
+        }
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Line(line, _) => line.fmt(f),
+            Self::Help(help) => help.fmt(f),
         }
     }
 }
@@ -100,14 +108,6 @@ pub(crate) fn print_report(report: &impl Serialize, json: bool) {
 /// Whether a person can be shown a picture and asked for keys.
 pub(crate) fn has_terminal() -> bool {
     io::stdout().is_terminal() && io::stdin().is_terminal()
-}
-
-/// Logs to standard error. `RUST_LOG` overrides the default.
-pub(crate) fn start_log(default: &str) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    // The program around this command line may have a subscriber of its own.
-    drop(log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).try_init());
 }
 
 /// Is cancelled by Ctrl-C, or by the SIGTERM that ends a container.

@@ -2,18 +2,19 @@
 
 use std::{fs, net::SocketAddr, thread, time::Duration};
 
-use hushnet_area::{Server, ServerBuilder, failure_of, local_url};
+use hushnet_admin::{Tokens, serve_grpc, serve_http};
+use hushnet_area::{Server, ServerBuilder, builder_on, failure_of, node_of};
 use hushnet_loadtest::Bots;
-use hushnet_service::NodeSettings;
+use hushnet_service::{Access, Node, NodeSettings};
 use hushnet_sim::{AreaId, Tools};
 use hushnet_sync::{Conditions, host::AreaSettings, relay::RelaySettings};
-use hushnet_transport::{Url, addresses_of, server_identity};
+use hushnet_transport::{addresses_of, server_identity};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::{Area, Hosting, Listen, Relay, Serve, Serving},
     files,
-    process::{Failure, Outcome, interrupt, say, start_log},
+    process::{Failure, Outcome, interrupt, say},
 };
 
 /// The port of the commands whose URL is handed out.
@@ -27,13 +28,33 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 struct Run<'a> {
     args: &'a Listen,
     node: NodeSettings,
+    tokens: Tokens,
     interrupted: CancellationToken,
 }
 
 impl<'a> Run<'a> {
     fn prepare(args: &'a Listen, port: u16, watchers: usize) -> Outcome<Self> {
-        start_log("hushnet=info");
         let mut listen = args.listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], port)));
+        let access = Access {
+            ticket_keys: args.ticket_keys.clone(),
+            open_to_all: args.open_to_all,
+            connections_per_address: args.connections_per_address,
+            handshakes_per_address: args.handshakes_per_address,
+            limit_loopback: args.limit_loopback,
+        };
+        let tokens =
+            Tokens { full: args.admin_token.clone(), read_only: args.admin_read_token.clone() };
+        let open = access
+            .validate(listen)
+            .err()
+            .map(|cause| format!("{} (--ticket-keys or --open-to-all)", cause.0));
+        let unguarded = args
+            .admin
+            .and_then(|address| tokens.validate(address).err())
+            .map(|cause| format!("{} (--admin-token)", cause.0));
+        if let errors @ [_, ..] = &open.into_iter().chain(unguarded).collect::<Vec<_>>()[..] {
+            return Err(Failure::usage(errors.join("; ")));
+        }
         let mut identity = args.key.as_deref().map(files::key).transpose()?;
         if let Some(data) = &args.data {
             fs::create_dir_all(data).map_err(|cause| files::failure("make", data, cause))?;
@@ -52,12 +73,39 @@ impl<'a> Run<'a> {
             }
         }
         let (advertise, connections) = (args.advertise.clone(), watchers.saturating_add(RESERVE));
-        let node = NodeSettings { listen, advertise, identity, connections, directories: None };
-        Ok(Self { args, node, interrupted: interrupt()? })
+        let (certificate, data) = (
+            args.certificate.clone().zip(args.certificate_key.clone()).map(Into::into),
+            args.data.clone(),
+        );
+        let node = NodeSettings {
+            listen,
+            advertise,
+            identity,
+            connections,
+            directories: None,
+            access,
+            certificate,
+            data,
+        };
+        Ok(Self { args, node, tokens, interrupted: interrupt()? })
     }
 
-    /// Announces the URL, and waits for a signal or a failure.
-    fn hold(&self, [url, local]: [&Url; 2], failure: impl Fn() -> Option<String>) -> Outcome {
+    /// Opens the operators' ports, announces the URL, and waits for a signal or a failure.
+    fn hold(&self, node: &Node, failure: impl Fn() -> Option<String>) -> Outcome {
+        let (url, local) = (node.url(), node.local_url());
+        let admin = self
+            .args
+            .admin
+            .map(|address| serve_grpc(node, address, self.tokens.clone()))
+            .transpose()?;
+        let http = self.args.http.map(|address| serve_http(node, address)).transpose()?;
+        for (name, address) in [("admin", admin), ("http", http)] {
+            let Some(address) = address else { continue };
+            tracing::info!(%address, "listening for {name}");
+            if let Some(data) = &self.args.data {
+                files::write(&data.join(name), format!("{address}\n").as_bytes(), 0o644)?;
+            }
+        }
         if let Some(data) = &self.args.data {
             let port = addresses_of(local).rsplit(':').next().unwrap_or_default();
             files::write(&data.join("port"), format!("{port}\n").as_bytes(), 0o644)?;
@@ -67,13 +115,15 @@ impl<'a> Run<'a> {
         while !self.interrupted.is_cancelled() && failure().is_none() {
             thread::sleep(WATCH_INTERVAL);
         }
-        self.args.data.iter().for_each(|data| drop(fs::remove_file(data.join("url"))));
+        if let Some(data) = &self.args.data {
+            ["url", "admin", "http"].iter().for_each(|name| drop(fs::remove_file(data.join(name))));
+        }
         failure().map_or(Ok(()), |failure| Err(Failure::run(failure)))
     }
 
     /// Holds a server until all areas that it keeps awake have failed.
     fn hold_server<G: Tools>(&self, server: &Server<G>, areas: &[AreaId]) -> Outcome {
-        self.hold([server.url(), local_url(server)], || {
+        self.hold(node_of(server), || {
             let failures: Vec<_> =
                 areas.iter().map(|area| failure_of(server, area)).collect::<Option<_>>()?;
             Some(format!("the area {} has stopped: {}", areas.first()?, failures[0]))
@@ -86,10 +136,8 @@ impl<'a> Run<'a> {
         serving: &Serving,
         bots: usize,
     ) -> (ServerBuilder<G>, Vec<AreaId>) {
-        let NodeSettings { listen, advertise, identity, connections, .. } = self.node.clone();
-        let mut builder = Server::builder()
-            .listen(listen)
-            .max_connections(connections)
+        let builder = builder_on(self.node.clone())
+            .max_areas(hosting.max_areas)
             .max_watchers(serving.max_watchers)
             .writes_per_second(serving.writes_per_second)
             .broadcast_delay(serving.broadcast_delay)
@@ -97,9 +145,6 @@ impl<'a> Run<'a> {
             .start_in(hosting.start_in)
             .sleep_after(hosting.sleep_after)
             .retention(hosting.retention);
-        builder = advertise.into_iter().fold(builder, ServerBuilder::advertise);
-        builder = identity.into_iter().fold(builder, ServerBuilder::identity);
-        builder = self.args.data.iter().fold(builder, ServerBuilder::data);
         let areas =
             if hosting.areas.is_empty() { vec![first_area::<G>()] } else { hosting.areas.clone() };
         (areas.iter().cloned().fold(builder, ServerBuilder::area), areas)
@@ -113,9 +158,14 @@ pub(crate) fn first_area<G: Tools>() -> AreaId {
 pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
     let run = Run::prepare(&args.listen, PORT, args.serving.max_watchers)?;
     let (builder, areas) = run.builder::<G>(&args.hosting, &args.serving, args.bots.into());
-    let (server, mut bots) = (builder.start()?, Bots::<G>::default());
+    let server = builder.start()?;
+    let mut bots = Bots::<G>::new(node_of(&server).minter().cloned());
     for area in areas.iter().flat_map(|area| std::iter::repeat_n(area, args.bots.into())) {
-        bots.add(&local_url(&server).with_area(area.clone()), Conditions::default(), false)?;
+        bots.add(
+            &node_of(&server).local_url().with_area(area.clone()),
+            Conditions::default(),
+            false,
+        )?;
     }
     let outcome = run.hold_server(&server, &areas);
     drop(bots);
@@ -141,7 +191,7 @@ pub(crate) fn relay<G: Tools>(args: &Relay) -> Outcome {
     let serving = RelaySettings { watchers, writes_per_second, broadcast_delay };
     let node =
         hushnet_relay::start(&run.node, &first_area::<G>(), serving, args.upstream.as_deref())?;
-    let outcome = run.hold([node.url(), node.local_url()], || None);
+    let outcome = run.hold(&node, || None);
     node.shutdown();
     outcome
 }
@@ -155,7 +205,7 @@ pub(crate) fn directory<G: Tools>(args: &Listen) -> Outcome {
     let run = Run::prepare(args, PORT, RelaySettings::default().watchers)?;
     let _lock = args.data.as_deref().map(hushnet_store::lock).transpose()?;
     let node = hushnet_directory::start(&run.node, &first_area::<G>())?;
-    let outcome = run.hold([node.url(), node.local_url()], || None);
+    let outcome = run.hold(&node, || None);
     node.shutdown();
     outcome
 }

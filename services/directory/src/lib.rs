@@ -4,8 +4,10 @@
 
 use std::{sync::Arc, time::Instant};
 
-use hushnet_proto::{ClientMessage, Enrol, Pong, Register, client_message::Kind, server_message};
-use hushnet_service::{Node, NodeSettings, Visitor};
+use hushnet_proto::{
+    Bans, ClientMessage, Enrol, NodeInfo, Pong, Register, client_message::Kind, server_message,
+};
+use hushnet_service::{Bureau, Duty, Node, NodeSettings, Visitor};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure, LinkId, NetAction, NetEvent, admission::Admitted, client::Error, directory::Registry,
@@ -20,28 +22,34 @@ pub struct Directory {
     registry: Mutex<Registry>,
     lobbies: Mutex<Lobbies>,
     lines: Lines,
+    bureau: Arc<Bureau>,
     origin: Instant,
 }
 
-impl Default for Directory {
-    fn default() -> Self {
-        Self {
-            registry: Mutex::default(),
-            lobbies: Mutex::default(),
-            lines: Lines::default(),
-            origin: Instant::now(),
-        }
+impl Duty for Directory {
+    fn describe(&self) -> NodeInfo {
+        NodeInfo { role: "directory".to_owned(), ..NodeInfo::default() }
+    }
+
+    fn others(&self) -> Vec<String> {
+        self.registry.lock().addresses()
     }
 }
 
 /// Starts a node that is a directory and nothing else. `area` goes into its URL.
 pub fn start(settings: &NodeSettings, area: &AreaId) -> Result<Node, Error> {
-    let (node, directory) = (Node::bind(settings, area)?, Arc::<Directory>::default());
-    node.open(move |visitor| directory.clone().take(visitor));
+    let node = Node::bind(settings, area)?;
+    node.open(Arc::new(Directory::new(&node)), Directory::take);
     Ok(node)
 }
 
 impl Directory {
+    /// A directory with no nodes and no lobbies.
+    pub fn new(node: &Node) -> Self {
+        let (registry, lobbies, lines) = Default::default();
+        Self { registry, lobbies, lines, bureau: node.bureau().clone(), origin: Instant::now() }
+    }
+
     async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
         let to_host = || self.registry.lock().to_host(self.origin.elapsed(), &visitor.visit.area);
         match visitor.visit.purpose.clone() {
@@ -63,7 +71,11 @@ impl Directory {
         let Register { address, shard, shards } = offer.clone();
         let registered = self.registry.lock().register(self.origin.elapsed(), id, offer);
         match registered {
-            Ok(()) => tracing::info!(address, shard, shards, "a node has come"),
+            Ok(()) => {
+                tracing::info!(address, shard, shards, "a node has come");
+                let bans = Bans { identities: self.bureau.banned() };
+                self.lines.act(NetAction::to_client(id, server_message::Kind::Bans(bans)));
+            }
             Err(closure) => self.lines.act(NetAction::Close(id, closure)),
         }
         let report = |event| {

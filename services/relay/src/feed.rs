@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use hushnet_actor::{Crew, Mailbox, Station, runtime};
-use hushnet_service::Visitor;
+use hushnet_proto::AreaInfo;
+use hushnet_service::{Diary, Visitor};
+use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure,
     admission::Admitted,
@@ -23,6 +25,9 @@ pub async fn serve_feed(lines: &Lines, fanout: &Mailbox<FanoutMail>, visitor: Vi
         _ => unreachable!("only these are brought here"),
     };
     if let Some(id) = lines.accept(visitor.link, true) {
+        if !visitor.may_vote {
+            fanout.post(FanoutMail::Mute(id));
+        }
         fanout.deliver(FanoutMail::Opened(id, client, watch)).await;
         lines.run(id, visitor.reader, |event| fanout.deliver(FanoutMail::Net(id, event))).await;
     }
@@ -33,25 +38,45 @@ pub(crate) struct Wiring {
     pub fanout: Mailbox<FanoutMail>,
     uplink: Mailbox<UplinkMail>,
     dialer: Dialer,
+    area: AreaId,
+    diary: Arc<Diary>,
 }
 
 pub(crate) struct Feed {
     pub wiring: Arc<Wiring>,
     crew: Crew,
     uplink: Arc<Station<Uplink>>,
+    fanout: Arc<Station<Fanout>>,
 }
 
 impl Feed {
-    pub async fn start(uplink: Uplink, fanout: Fanout, dialer: Dialer) -> Self {
+    pub async fn start(
+        uplink: Uplink,
+        fanout: Fanout,
+        dialer: Dialer,
+        (area, diary): (AreaId, Arc<Diary>),
+    ) -> Self {
         let crew = Crew::new(MAIL_LIMIT).await;
         let lines = Lines::default();
-        let wiring =
-            Arc::new(Wiring { lines, fanout: crew.mailbox(), uplink: crew.mailbox(), dialer });
+        let wiring = Arc::new(Wiring {
+            lines,
+            fanout: crew.mailbox(),
+            uplink: crew.mailbox(),
+            dialer,
+            area,
+            diary,
+        });
         let (down, up) = (wiring.clone(), wiring.clone());
-        crew.hire(&wiring.fanout, fanout, move |mail| down.route(mail)).await;
+        let fanout = crew.hire(&wiring.fanout, fanout, move |mail| down.route(mail)).await;
         let uplink = crew.hire(&wiring.uplink, uplink, move |mail| up.route(mail)).await;
         crew.start();
-        Self { wiring, crew, uplink }
+        Self { wiring, crew, uplink, fanout }
+    }
+
+    pub fn describe(&self) -> AreaInfo {
+        let mut area = AreaInfo { name: self.wiring.area.to_string(), ..AreaInfo::default() };
+        self.fanout.read(|fanout| fanout.describe(&mut area));
+        area
     }
 
     /// Waits until the host refuses this area for good, or an actor fails.
@@ -69,6 +94,7 @@ impl Wiring {
         match mail {
             Mail::Relay(mail) => self.fanout.post(mail),
             Mail::Voices(voices) => self.uplink.post(UplinkMail::Voices(voices)),
+            Mail::Note(event) => self.diary.note(self.area.as_str(), *event),
             Mail::Net(action) => self.lines.act(action),
             Mail::Dial(id, address) => {
                 let (wiring, planned) = (self.clone(), self.lines.plan(id));

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hushnet_proto::CloseCode;
-use hushnet_service::{Node, NodeSettings, Visitor};
+use hushnet_proto::{AreaInfo, CloseCode, NodeInfo};
+use hushnet_service::{Diary, Duty, Node, NodeSettings, Visitor};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure,
@@ -12,7 +12,7 @@ use hushnet_sync::{
     relay::{Audience, Fanout, RelaySettings, Uplink},
 };
 use hushnet_transport::{Dialer, addresses_of, random_number};
-use tokio::sync::Mutex;
+use parking_lot::Mutex;
 
 use crate::{Shelves, feed::Feed, serve_feed};
 
@@ -26,6 +26,9 @@ type Key = (String, AreaId);
 
 struct Relay {
     feeds: Mutex<BTreeMap<Key, Arc<Feed>>>,
+    /// It is held while a feed starts.
+    starting: tokio::sync::Mutex<()>,
+    diary: Arc<Diary>,
     audience: Arc<Audience>,
     shelves: Shelves,
     upstream: Dialer,
@@ -45,12 +48,32 @@ pub fn start(
     let upstream = node.dialer(upstream)?;
     let relay = Arc::new(Relay {
         feeds: Mutex::default(),
+        starting: tokio::sync::Mutex::default(),
+        diary: node.bureau().diary.clone(),
         audience,
         shelves: Shelves::default(),
         upstream,
     });
-    node.open(move |visitor| relay.clone().take(visitor));
+    node.open(relay, Relay::take);
     Ok(node)
+}
+
+impl Duty for Relay {
+    fn describe(&self) -> NodeInfo {
+        let ((watchers, capacity), areas) = (self.audience.load(), self.feeds.lock().len() as u32);
+        NodeInfo {
+            role: "relay".to_owned(),
+            areas,
+            watchers: watchers as u32,
+            watcher_capacity: capacity as u32,
+            ..NodeInfo::default()
+        }
+    }
+
+    fn areas(&self) -> Vec<AreaInfo> {
+        let feeds = self.feeds.lock().clone();
+        feeds.values().map(|feed| feed.describe()).collect()
+    }
 }
 
 impl Relay {
@@ -69,18 +92,21 @@ impl Relay {
     }
 
     async fn feed(self: Arc<Self>, key: Key) -> Result<Arc<Feed>, Closure> {
-        let mut feeds = self.feeds.lock().await;
-        if let Some(feed) = feeds.get(&key) {
+        let _starting = self.starting.lock().await;
+        if let Some(feed) = self.feeds.lock().get(&key) {
             return Ok(feed.clone());
         }
-        if feeds.len() >= FEEDS {
+        if self.feeds.lock().len() >= FEEDS {
             return Err(Closure::full("the relay follows as many areas as it can", LINGER));
         }
         let uplink =
             Uplink::new(key.0.clone(), key.1.clone(), self.entry().to_owned(), random_number());
         let fanout = Fanout::new(self.audience.clone(), self.shelves.shelf());
-        let feed = Arc::new(Feed::start(uplink, fanout, self.upstream.clone()).await);
-        feeds.insert(key.clone(), feed.clone());
+        let feed = Arc::new(
+            Feed::start(uplink, fanout, self.upstream.clone(), (key.1.clone(), self.diary.clone()))
+                .await,
+        );
+        self.feeds.lock().insert(key.clone(), feed.clone());
         tokio::spawn(self.clone().tend(key, feed.clone()));
         Ok(feed)
     }
@@ -93,7 +119,7 @@ impl Relay {
                 Err(_) => break Closure::new(CloseCode::Done, "nobody watches this area"),
             }
         };
-        self.feeds.lock().await.remove(&key);
+        self.feeds.lock().remove(&key);
         feed.wiring.lines.end(closure);
     }
 }

@@ -43,6 +43,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `server` | `Server`, which hosts areas. |
+//! | `telemetry` | `Telemetry`, which exports traces over OTLP. |
 //! | `cli` | `Cli`: `demo`, `serve`, `play`, `loadtest` and the other commands, for your game. |
 
 #[cfg(feature = "server")]
@@ -59,4 +60,6 @@ pub use hushnet_sync::client::{
     CommandFailure, CommandId, Error, ErrorKind, Event, Frame, InputDelay, LeaveReason, Stats,
     Status, VoteOutcome,
 };
-pub use hushnet_transport::{Identity, Url};
+#[cfg(feature = "telemetry")]
+pub use hushnet_telemetry::Telemetry;
+pub use hushnet_transport::{Identity, Ticket, Url};

@@ -9,7 +9,8 @@ use hushnet_sync::{
     client::{Error, ErrorKind, InputDelay, Mail, Session, Settings},
 };
 use hushnet_transport::{
-    Dialer, Identity, SharedSocket, Url, addresses_of, fingerprint_of, random_number,
+    Dialer, Identity, SharedSocket, Ticket, Url, addresses_of, fingerprint_of, holder_of,
+    random_number,
 };
 use tokio::time::timeout;
 
@@ -39,6 +40,7 @@ pub struct Harness<G: Game> {
 pub struct PeerBuilder<G: Game> {
     url: Url,
     identity: Option<Identity>,
+    ticket: Option<Ticket>,
     name: String,
     local_players: usize,
     input_delay: Option<InputDelay>,
@@ -55,6 +57,7 @@ impl<G: Game> PeerBuilder<G> {
         Self {
             url,
             identity: None,
+            ticket: None,
             name: String::new(),
             local_players: 1,
             input_delay: None,
@@ -70,6 +73,11 @@ impl<G: Game> PeerBuilder<G> {
     /// Who this peer is. Store it to be the same player after a restart. The default is a new one.
     pub fn identity(self, identity: Identity) -> Self {
         Self { identity: Some(identity), ..self }
+    }
+
+    /// What it shows at an event that has tickets. In hosted play the ticket's subject is then who it is.
+    pub fn ticket(self, ticket: Ticket) -> Self {
+        Self { ticket: Some(ticket), ..self }
     }
 
     /// What the game is told that its players are called: up to 32 bytes.
@@ -125,13 +133,17 @@ impl<G: Game> PeerBuilder<G> {
             ));
         }
         let (settings, identity) = self.settings(InputDelay::for_mesh())?;
+        // The peers of a mesh know each other by their keys alone.
+        let settings = Settings { client: fingerprint_of(&identity).client(), ..settings };
         Lobby::connect(self.url, identity, settings, self.open_hashes, self.timeout)
     }
 
     fn settings(&self, default_delay: InputDelay) -> Result<(Settings, Identity), Error> {
         let identity = self.identity.clone().unwrap_or_else(Identity::generate);
-        let client = fingerprint_of(&identity).client();
+        let own = || (fingerprint_of(&identity).client(), String::new());
+        let (client, ticket) = self.ticket.as_ref().map_or_else(own, holder_of);
         let settings = Settings {
+            ticket,
             name: self.name.clone(),
             local_players: self.local_players,
             input_delay: self.input_delay.unwrap_or(default_delay),

@@ -8,4 +8,4 @@ mod peer;
 
 pub use builder::{Harness, PeerBuilder, Probe, connect};
 pub use mesh::{Listing, Lobby, MeshSettings};
-pub use peer::Peer;
+pub use peer::{Peer, corrupt};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hushnet_actor::wait;
 use hushnet_sim::{AreaId, Game, PlayerId};
 use hushnet_sync::client::{CommandId, Error, ErrorKind, Frame, InputDelay, Session, Stats};
-use hushnet_transport::Url;
+use hushnet_transport::{Ticket, Url, holder_of};
 
 use crate::{PeerBuilder, hosted::Hosted, mesh::Meshed};
 
@@ -160,6 +160,12 @@ impl<G: Game> Peer<G> {
         }
     }
 
+    /// Shows a newer ticket, with the same subject, from now on. A ticket is checked whenever a link
+    /// opens, so renew it before it expires.
+    pub fn set_ticket(&mut self, ticket: &Ticket) -> Result<(), Error> {
+        self.hosted("tickets")?.set_ticket(holder_of(ticket))
+    }
+
     /// What this peer has done so far.
     pub fn stats(&self) -> Stats {
         match &self.mode {
@@ -186,4 +192,9 @@ impl<G: Game> Peer<G> {
         tasks.close();
         wait(async move { drop(tokio::time::timeout(FAREWELL / 2, tasks.wait()).await) });
     }
+}
+
+/// Damages a hosted peer's own state, for a drill.
+pub fn corrupt<G: Game>(peer: &mut Peer<G>) -> Result<(), Error> {
+    peer.hosted("drills").map(|hosted| hosted.corrupt())
 }

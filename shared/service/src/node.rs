@@ -1,27 +1,34 @@
-//! A bound socket, and the way from a handshake to a role.
+//! A bound socket, and the tasks around it.
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
-    time::Duration,
+    path::PathBuf,
+    sync::{Arc, OnceLock, atomic::AtomicUsize},
+    time::{Duration, Instant},
 };
 
+use hushnet_access::Minter;
 use hushnet_actor::{runtime, wait};
 use hushnet_proto::{CloseCode, Register};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure, Conditions, InvalidSetting,
-    admission::{Admitted, Visit, admit},
     client::{Error, ErrorKind},
     relay::Audience,
 };
 use hushnet_transport::{
-    Dialer, Fingerprint, Greeting, Identity, Link, Listener, Reader, SharedSocket, Url,
-    addresses_of, fingerprint_of, server_identity, url_of,
+    Certificate, Dialer, Identity, Listener, SharedSocket, Url, addresses_of, fingerprint_of,
+    server_identity, url_of,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 
-use crate::{registration, throttle::Throttle};
+use crate::{
+    Access, Bureau, Duty, Visitor, bans::Bans, door::Door, porter::Porter, registration, reload,
+    roll::Roll,
+};
 
 /// How long [`Node::shutdown`] waits for clients to be told, and for journals to be closed.
 const FAREWELL: Duration = Duration::from_secs(5);
@@ -39,25 +46,29 @@ pub struct NodeSettings {
     pub connections: usize,
     /// The `HOST:PORT` of each directory, with commas between them.
     pub directories: Option<String>,
+    /// Who may come.
+    pub access: Access,
+    /// A certificate chain and its key, in PEM, for clients that pin no key.
+    pub certificate: Option<[PathBuf; 2]>,
+    /// The folder in which bans are kept.
+    pub data: Option<PathBuf>,
 }
 
 impl Default for NodeSettings {
     fn default() -> Self {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        Self { listen, advertise: None, identity: None, connections: 65_536, directories: None }
+        let (advertise, identity, directories, access, certificate, data) = Default::default();
+        Self {
+            listen,
+            advertise,
+            identity,
+            connections: 65_536,
+            directories,
+            access,
+            certificate,
+            data,
+        }
     }
-}
-
-/// A link whose hello is in order.
-pub struct Visitor {
-    /// What it wants.
-    pub visit: Visit,
-    /// The key that it has proved.
-    pub key: Fingerprint,
-    /// Its sending side.
-    pub link: Link,
-    /// Its receiving side.
-    pub reader: Reader,
 }
 
 /// A server's socket and tasks. Dropping it stops them.
@@ -68,14 +79,17 @@ pub struct Node {
     local_url: Url,
     directories: Option<Url>,
     socket: SharedSocket,
-    stop: CancellationToken,
+    bureau: Arc<Bureau>,
+    porter: Arc<Porter>,
     tasks: TaskTracker,
+    _stop: DropGuard,
 }
 
 impl Node {
     /// Binds the address. `area` goes into its URLs.
     pub fn bind(settings: &NodeSettings, area: &AreaId) -> Result<Self, Error> {
         InvalidSetting::check("the number of connections", settings.connections, 1..=1 << 21)?;
+        settings.access.validate(settings.listen)?;
         let identity = settings.identity.clone().unwrap_or_else(server_identity);
         let url_at = |address: &str| url_of(fingerprint_of(&identity), address, area.clone());
         let directories = settings.directories.as_deref().map(url_at).transpose()?;
@@ -96,8 +110,52 @@ impl Node {
         }
         let local_url = url_at(&address.to_string())?;
         let url = advertised.unwrap_or_else(|| local_url.clone());
-        let (socket, stop, tasks) = Default::default();
-        Ok(Self { listener, identity, url, local_url, directories, socket, stop, tasks })
+        let (socket, stop, tasks): (_, CancellationToken, _) = Default::default();
+        let _stop = stop.clone().drop_guard();
+        if let Some(files) = settings.certificate.clone() {
+            let certificate = listener.certificate.clone();
+            reload::follow(files, stop.clone(), move |files| {
+                certificate.load(&files[0], &files[1])
+            })?;
+        }
+        let porter = Arc::new(Porter::new(settings.access.clone(), stop.clone())?);
+        let bureau = Arc::new(Bureau {
+            diary: Arc::default(),
+            address: addresses_of(&url).to_owned(),
+            roll: Roll::default(),
+            bans: Bans::open(settings.data.as_ref().map(|data| data.join("bans")))?,
+            duty: OnceLock::new(),
+            listings: directories.is_some().then(AtomicUsize::default),
+            stop,
+            started: Instant::now(),
+        });
+        Ok(Self {
+            listener,
+            identity,
+            url,
+            local_url,
+            directories,
+            socket,
+            bureau,
+            porter,
+            tasks,
+            _stop,
+        })
+    }
+
+    /// What it knows of itself.
+    pub fn bureau(&self) -> &Arc<Bureau> {
+        &self.bureau
+    }
+
+    /// Its signed certificate, which may be empty.
+    pub fn certificate(&self) -> &Certificate {
+        &self.listener.certificate
+    }
+
+    /// Signs tickets that this node alone takes, if it needs any.
+    pub fn minter(&self) -> Option<&Minter> {
+        self.porter.minter.as_ref()
     }
 
     /// Its URL for others.
@@ -126,36 +184,36 @@ impl Node {
         &self,
         task: impl FnOnce(CancellationToken) -> F,
     ) {
-        self.tasks.spawn_on(task(self.stop.clone()), runtime());
+        self.tasks.spawn_on(task(self.bureau.stop.clone()), runtime());
     }
 
     /// Starts to take links. `take` serves each until it ends, or says why it is closed.
-    pub fn open<F>(&self, take: impl Fn(Visitor) -> F + Send + Sync + 'static)
+    pub fn open<D: Duty, F>(&self, duty: Arc<D>, take: fn(Arc<D>, Visitor) -> F)
     where
         F: Future<Output = Result<(), Closure>> + Send + 'static,
     {
-        let (listener, own_key) = (self.listener.clone(), fingerprint_of(&self.identity));
-        let throttle = Throttle::new();
-        let greet = Arc::new(move |Greeting { link, reader, key, hello }| {
-            let visit = admit(hello, key.client(), key == own_key)?;
-            if matches!(visit.purpose, Admitted::Mesh(_)) {
-                return Err(Closure::refused("this is a server, and no peer of a mesh"));
-            }
-            if key != own_key {
-                throttle.pass(visit.client)?;
-            }
-            Ok(Box::pin(take(Visitor { visit, key, link, reader })))
-        });
+        self.bureau.duty.get_or_init(|| Arc::<D>::downgrade(&duty));
+        let (listener, porter) = (self.listener.clone(), self.porter.clone());
+        let door = Arc::new(Door::new(
+            fingerprint_of(&self.identity),
+            self.bureau.clone(),
+            porter.clone(),
+        ));
         self.spawn(|stop| async move {
-            while let Some(Some(handshake)) = stop.run_until_cancelled(listener.accept()).await {
-                let (greet, handshake) = (greet.clone(), Box::pin(handshake));
+            let allows = move |address, proved| porter.allows_handshake(address, proved);
+            while let Some(Some(handshake)) =
+                stop.run_until_cancelled(listener.accept(allows.clone())).await
+            {
+                let (door, duty, handshake) = (door.clone(), duty.clone(), Box::pin(handshake));
                 tokio::spawn(async move {
                     let Some(greeting) = handshake.await else { return };
-                    let link = greeting.link.clone();
-                    if let Err(closure) = async { greet(greeting)?.await }.await {
-                        tracing::debug!(%closure, "a link was turned away");
-                        link.close(&closure);
-                    }
+                    let (stay, visitor) = door.greet(greeting);
+                    let outcome =
+                        match visitor.map(|visitor| visitor.map(|v| Box::pin(take(duty, v)))) {
+                            Ok(Some(serving)) => serving.await,
+                            other => other.map(drop),
+                        };
+                    door.see_off(stay, outcome);
                 });
             }
             listener
@@ -174,7 +232,15 @@ impl Node {
         let offer = Register { address: addresses_of(&self.url).to_owned(), shard, shards };
         for address in self.directories.iter().flat_map(|url| addresses_of(url).split(',')) {
             let dialer = self.dialer(Some(address))?;
-            self.spawn(|stop| registration::keep_up(dialer, offer.clone(), audience.clone(), stop));
+            self.spawn(|stop| {
+                registration::keep_up(
+                    dialer,
+                    offer.clone(),
+                    audience.clone(),
+                    self.bureau.clone(),
+                    stop,
+                )
+            });
         }
         Ok(())
     }
@@ -183,13 +249,7 @@ impl Node {
     pub fn shutdown(self) {
         let tasks = self.tasks.clone();
         drop(self);
+        tasks.close();
         wait(async move { drop(tokio::time::timeout(FAREWELL, tasks.wait()).await) });
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        self.stop.cancel();
-        self.tasks.close();
     }
 }

@@ -1,16 +1,26 @@
 //! Keeps a node known to one directory.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use hushnet_proto::{CloseCode, Load, Register, client_message::Kind, hello::Purpose};
+use hushnet_proto::{
+    CloseCode, Load, Register, ServerMessage, client_message::Kind, hello::Purpose, server_message,
+};
 use hushnet_sync::{
-    Closure, LinkId, NetAction, NetEvent, admission::hello, directory::LOAD_INTERVAL,
+    Closure, LinkId, NetAction, NetEvent,
+    admission::{ClientId, hello},
+    directory::LOAD_INTERVAL,
     relay::Audience,
 };
 use hushnet_transport::{DialError, Dialer, Link, addresses_of};
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+
+use crate::Bureau;
 
 /// How long one dial, or one report, waits for its answer. QUIC's own retries grow far apart.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -19,6 +29,7 @@ pub(crate) async fn keep_up(
     dialer: Dialer,
     offer: Register,
     audience: Arc<Audience>,
+    bureau: Arc<Bureau>,
     stop: CancellationToken,
 ) {
     let (directory, mut last) = (addresses_of(&dialer.url), String::new());
@@ -35,10 +46,21 @@ pub(crate) async fn keep_up(
                 );
                 let (closure, answered) =
                     (Mutex::new(Closure::silent(PATIENCE)), tokio::sync::Notify::new());
+                let listed = OnceLock::new();
                 let listening = reader.run(|event| {
                     match event {
                         NetEvent::Closed(cause) => *closure.lock() = cause,
-                        _ => answered.notify_one(),
+                        NetEvent::Received(_, bytes) => {
+                            take_bans(&bureau, ServerMessage::decode(bytes).unwrap_or_default());
+                            listed.get_or_init(|| {
+                                bureau
+                                    .listings
+                                    .as_ref()
+                                    .inspect(|count| _ = count.fetch_add(1, Relaxed))
+                            });
+                            answered.notify_one();
+                        }
+                        NetEvent::Backlogged(_) => {}
                     }
                     async {}
                 });
@@ -47,6 +69,7 @@ pub(crate) async fn keep_up(
                     tokio::select! { () = listening => {}, () = reporting => {} }
                 })
                 .await;
+                listed.get().copied().flatten().inspect(|count| _ = count.fetch_sub(1, Relaxed));
                 link.close(&Closure::new(CloseCode::Done, "the node is no longer offered"));
                 closure.into_inner().reason
             }
@@ -56,6 +79,16 @@ pub(crate) async fn keep_up(
             last = reason;
         }
         stop.run_until_cancelled(sleep(LOAD_INTERVAL)).await;
+    }
+}
+
+/// A node that starts late, or with no data, must know who is banned.
+fn take_bans(bureau: &Bureau, message: ServerMessage) {
+    if let Some(server_message::Kind::Bans(bans)) = message.kind
+        && let Err(error) =
+            bureau.bans.set(bans.identities.into_iter().map(ClientId::from_number), true)
+    {
+        tracing::warn!(error, "the directory's bans are not kept");
     }
 }
 

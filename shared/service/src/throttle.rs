@@ -1,36 +1,36 @@
-//! Limits how fast one identity opens links.
+//! Limits how fast each of many can do something.
 
 use std::{
+    hash::Hash,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use hushnet_sync::{Bucket, Closure, admission::ClientId};
+use hushnet_sync::Bucket;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
-/// Links per second, and in a burst: twice what a peer allows itself.
-const RATE: (u32, u32) = (8, 32);
-/// Identities that are remembered. One that is forgotten starts with a full burst.
+/// Keys that are remembered. One that is forgotten starts with a full burst.
 const REMEMBERED: u64 = 16_384;
+/// A burst is worth so many seconds.
+const BURST_SECONDS: u32 = 4;
 
-pub(crate) struct Throttle {
-    buckets: Cache<u64, Arc<Mutex<Bucket>>>,
+pub(crate) struct Throttle<K> {
+    per_second: u32,
+    buckets: Cache<K, Arc<Mutex<Bucket>>>,
     origin: Instant,
 }
 
-impl Throttle {
-    pub fn new() -> Self {
-        let refill = Duration::from_secs((RATE.1 / RATE.0).into());
+impl<K: Hash + Eq + Send + Sync + 'static> Throttle<K> {
+    pub fn new(per_second: u32) -> Self {
+        let refill = Duration::from_secs(BURST_SECONDS.into());
         let buckets = Cache::builder().max_capacity(REMEMBERED).time_to_idle(refill).build();
-        Self { buckets, origin: Instant::now() }
+        Self { per_second, buckets, origin: Instant::now() }
     }
 
-    pub fn pass(&self, client: ClientId) -> Result<(), Closure> {
-        let fresh = || Arc::new(Mutex::new(Bucket::new(RATE.0, RATE.1)));
-        let allowed =
-            self.buckets.get_with(client.number(), fresh).lock().take(self.origin.elapsed());
-        let refusal = || Closure::full("this client opens links too fast", Duration::from_secs(1));
-        allowed.then_some(()).ok_or_else(refusal)
+    pub fn pass(&self, key: K) -> bool {
+        let fresh =
+            || Arc::new(Mutex::new(Bucket::new(self.per_second, self.per_second * BURST_SECONDS)));
+        self.buckets.get_with(key, fresh).lock().take(self.origin.elapsed())
     }
 }

@@ -15,7 +15,7 @@ pub trait Game: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// What a player holds until it holds something else. The default means hands off.
     type Input: Clone + Default + Eq + Serialize + DeserializeOwned + Send + Sync + 'static;
 
-    /// Something that a player does once. Two equal commands count twice.
+    /// Something that a player, or an operator, does once. Two equal commands count twice.
     type Command: Clone + Eq + Serialize + DeserializeOwned + Send + Sync + 'static;
 
     /// What one area sends to another. Use `()` for a game with one area.

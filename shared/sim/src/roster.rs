@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Crowd, Fact, FactKind, PlayerId};
+use crate::{Crowd, Fact, FactKind, NOBODY, PlayerId};
 
 /// One seated player.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,6 +79,7 @@ impl<I: Clone + Default> Roster<I> {
     pub fn apply<C>(&mut self, tick: u64, fact: &Fact<I, C>) -> bool {
         let at = match (self.find(fact.player), &fact.kind) {
             (_, FactKind::Post { .. }) => return true,
+            (_, FactKind::Command { .. }) if fact.player == NOBODY => return true,
             (_, FactKind::Tally(crowd)) => {
                 self.crowd.clone_from(crowd);
                 return true;

@@ -1,6 +1,6 @@
 //! All that a game can read from outside during one tick.
 
-use crate::{Fact, FactKind, FactOf, Game, PlayerId, Roster};
+use crate::{Fact, FactKind, FactOf, Game, NOBODY, PlayerId, Roster};
 
 pub(crate) struct Scene<'a, G: Game> {
     pub roster: &'a Roster<G::Input>,
@@ -46,8 +46,8 @@ impl<'a, G: Game> Scene<'a, G> {
         self.events.iter().filter(move |Fact { player, kind }| match (read, kind) {
             (Read::Joins, FactKind::Join { .. })
             | (Read::Leaves, FactKind::Leave)
-            | (Read::Post, FactKind::Post { .. })
-            | (Read::Commands, FactKind::Command { .. }) => true,
+            | (Read::Post, FactKind::Post { .. }) => true,
+            (Read::Commands, FactKind::Command { .. }) => *player != NOBODY,
             (Read::CommandsOf(author), FactKind::Command { .. }) => author == *player,
             _ => false,
         })

@@ -104,7 +104,7 @@ impl<'a, G: Game> Tick<'a, G> {
         self.scene.connected(player)
     }
 
-    /// All commands of this tick, by player and then in the order in which they were issued.
+    /// All players' commands of this tick, by player and then in the order in which they were issued.
     #[track_caller]
     pub fn commands(&mut self) -> impl Iterator<Item = Issued<'a, G::Command>> + use<'a, G> {
         self.issued(Read::Commands)
@@ -117,6 +117,12 @@ impl<'a, G: Game> Tick<'a, G> {
         player: PlayerId,
     ) -> impl Iterator<Item = Issued<'a, G::Command>> + use<'a, G> {
         self.issued(Read::CommandsOf(player))
+    }
+
+    /// The commands that an operator has sent to this tick. No player can issue one.
+    #[track_caller]
+    pub fn operator_commands(&mut self) -> impl Iterator<Item = &'a G::Command> + use<'a, G> {
+        self.issued(Read::CommandsOf(NOBODY)).map(|issued| issued.command)
     }
 
     #[track_caller]

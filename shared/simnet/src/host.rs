@@ -145,7 +145,7 @@ impl<G: Game> Host<G> {
             };
             match turn {
                 Turn::Idle => return false,
-                Turn::Worked => {}
+                Turn::Worked | Turn::Sent(Mail::Note(_)) => {}
                 Turn::Sent(Mail::Gate(mail)) => self.gate.post(mail),
                 Turn::Sent(Mail::Sequencer(mail)) => self.sequencer.post(mail),
                 Turn::Sent(Mail::Authority(mail)) => self.authority.post(mail),

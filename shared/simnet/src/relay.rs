@@ -60,7 +60,7 @@ impl Relay {
         settle(2, order, |index| {
             match if index == 0 { self.uplink.turn(now) } else { self.fanout.turn(now) } {
                 Turn::Idle => return false,
-                Turn::Worked => {}
+                Turn::Worked | Turn::Sent(Mail::Note(_)) => {}
                 Turn::Sent(Mail::Relay(mail)) => self.fanout.post(mail),
                 Turn::Sent(Mail::Voices(voices)) => self.uplink.post(UplinkMail::Voices(voices)),
                 Turn::Sent(Mail::Dial(link, address)) => self.door.dial(time, link, address, net),

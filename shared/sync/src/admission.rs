@@ -58,6 +58,12 @@ impl ClientId {
     }
 }
 
+impl std::fmt::Display for ClientId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.player(0).fmt(f)
+    }
+}
+
 /// What an admitted link is for.
 #[derive(Clone, Debug)]
 pub enum Admitted {
@@ -75,12 +81,14 @@ pub enum Admitted {
     Post,
     /// It offers a node to a directory.
     Register(Register),
+    /// It brings an operator's orders.
+    Orders,
 }
 
 /// A link whose hello is in order.
 #[derive(Clone, Debug)]
 pub struct Visit {
-    /// Who the TLS handshake proved it to be.
+    /// Who the TLS handshake, or later its ticket, proved it to be.
     pub client: ClientId,
     /// The game that it runs.
     pub game: String,
@@ -88,6 +96,10 @@ pub struct Visit {
     pub area: AreaId,
     /// What for.
     pub purpose: Admitted,
+    /// Its ticket, which is not checked yet, and its trace context. Both may be empty.
+    pub ticket: String,
+    /// See [`ticket`](Self::ticket).
+    pub trace: String,
 }
 
 impl Visit {
@@ -102,10 +114,22 @@ fn incompatible(what: &str, ours: &str, theirs: &str) -> Closure {
     Closure::new(CloseCode::Incompatible, reason)
 }
 
-/// The first message of a link.
+/// The first message of a link that needs no ticket.
 pub fn hello(link: LinkId, game: &str, area: &AreaId, purpose: Purpose) -> NetAction {
+    hello_with(link, game, area, purpose, [String::new(), String::new()])
+}
+
+/// The first message of a link, with a ticket and a trace context.
+pub fn hello_with(
+    link: LinkId,
+    game: &str,
+    area: &AreaId,
+    purpose: Purpose,
+    [ticket, trace]: [String; 2],
+) -> NetAction {
     let (game, area) = (game.to_owned(), area.to_string());
-    let hello = Hello { protocol: limits::PROTOCOL, game, area, purpose: Some(purpose) };
+    let hello =
+        Hello { protocol: limits::PROTOCOL, game, area, purpose: Some(purpose), ticket, trace };
     NetAction::to_server(link, client_message::Kind::Hello(hello))
 }
 
@@ -134,10 +158,18 @@ pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<Visit, C
         }
         _ if !service => return Err(Closure::refused("a service must prove the server's key")),
         Purpose::Relay(watch) => Admitted::Relay(watch),
+        Purpose::Orders(_) => Admitted::Orders,
         Purpose::Post(_) => Admitted::Post,
         Purpose::Register(register) => Admitted::Register(register),
     };
-    Ok(Visit { client, game: printable(&hello.game), area, purpose })
+    Ok(Visit {
+        client,
+        game: printable(&hello.game),
+        area,
+        purpose,
+        ticket: hello.ticket,
+        trace: hello.trace,
+    })
 }
 
 /// The answer to a hello for an area that the game does not have.

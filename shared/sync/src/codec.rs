@@ -84,7 +84,12 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
             Kind::Tally(proto::Tally { cheers: cheers.into(), polls: polls.collect() })
         }
     };
-    Ok(proto::Fact { tick, player: player_number(fact.player), kind: Some(kind) })
+    Ok(proto::Fact {
+        tick,
+        player: player_number(fact.player),
+        kind: Some(kind),
+        trace: String::new(),
+    })
 }
 
 /// A fact as the simulation takes it. Its tick is left to the caller.

@@ -60,6 +60,11 @@ impl Registry {
         self.nodes.remove(&link);
     }
 
+    /// The addresses of all nodes, living or not.
+    pub fn addresses(&self) -> Vec<String> {
+        self.nodes.values().map(|node| node.offer.address.clone()).collect()
+    }
+
     fn living(&self, now: Moment) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(move |node| now < node.heard + STALE)
     }

@@ -15,6 +15,7 @@ pub mod limits;
 pub mod lobbies;
 pub mod mesh;
 pub mod relay;
+pub mod trace;
 
 mod clock;
 mod pacing;

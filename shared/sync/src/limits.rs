@@ -78,3 +78,15 @@ pub const KEPT_COMMANDS: usize = 1024;
 
 /// Addresses that a member of a lobby may name as its own.
 pub const OWN_ADDRESSES: usize = 3;
+
+/// Inputs of one client that are traced per second. Its host allows twice as many.
+pub const TRACED_INPUTS: u32 = 1;
+
+/// A ticket. It must fit the hello.
+pub const TICKET_BYTES: usize = 3 << 10;
+
+/// A watcher's messages per second, and in a burst: four times what its voices need.
+pub const WATCHER_MESSAGES: (u32, u32) = (20, 100);
+
+/// The longest broadcast delay.
+pub const LONGEST_DELAY: std::time::Duration = std::time::Duration::from_secs(300);

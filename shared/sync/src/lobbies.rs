@@ -141,7 +141,7 @@ impl Lobbies {
                 self.close(link, Closure::refused("too many requests"))
             }
             Some(client_message::Kind::Ping(ping)) => {
-                self.send(link, Kind::Pong(Pong { sent: ping.sent, clock: 0 }));
+                self.send(link, Kind::Pong(Pong { sent: ping.sent, ..Pong::default() }));
             }
             Some(client_message::Kind::Request(request)) => {
                 let answer = self.answer(link, request.kind);

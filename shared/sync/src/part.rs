@@ -91,8 +91,8 @@ impl Closure {
 
     /// Whether dialling again cannot help.
     pub fn is_fatal(&self) -> bool {
-        use CloseCode::{AreaFailed, Incompatible, NoSuchArea, Replaced};
-        matches!(self.code, Incompatible | NoSuchArea | Replaced | AreaFailed)
+        use CloseCode::{AreaFailed, Denied, Incompatible, NoSuchArea, Replaced};
+        matches!(self.code, Incompatible | NoSuchArea | Replaced | AreaFailed | Denied)
     }
 
     /// The text of a close frame.

@@ -99,7 +99,7 @@ impl Dialer {
     }
 
     async fn dial_name(&self, name: &str) -> Result<(Link, Reader), DialError> {
-        let pin = Arc::new(Pin { expected: self.url.fingerprint, impostor: OnceLock::new() });
+        let pin = Arc::new(Pin { expected: self.url.fingerprint, objection: OnceLock::new() });
         let tls = tls::client(pin.clone(), &self.identity).map_err(io::Error::other)?;
         let mut config = ClientConfig::new(Arc::new(tls));
         config.transport_config(socket::client_limits());
@@ -130,12 +130,9 @@ impl Dialer {
             Some(shared) => shared.reaching(address)?,
             None => socket::bind(source_for(address), None, false)?.0,
         };
-        let connecting = endpoint.connect_with(config.clone(), address, "hushnet");
-        let failed = |error| match pin.impostor.get() {
-            Some(seen) => DialError::Untrusted(format!(
-                "the server at {server} has the fingerprint {seen}, not {}",
-                pin.expected
-            )),
+        let connecting = endpoint.connect_with(config.clone(), address, self.url.server_name());
+        let failed = |error| match pin.objection.get() {
+            Some(objection) => DialError::Untrusted(format!("the server at {server} {objection}")),
             None => DialError::Failed(closure_of(&error)),
         };
         let connection = connecting.map_err(io::Error::other)?.await.map_err(failed)?;

@@ -18,7 +18,7 @@ use rustls::{
 pub struct Fingerprint(pub [u8; 32]);
 
 impl Fingerprint {
-    fn of_key(public_key_info: &[u8]) -> Self {
+    pub(crate) fn of_key(public_key_info: &[u8]) -> Self {
         let hash = digest::digest(&digest::SHA256, public_key_info);
         Self(hash.as_ref().try_into().expect("SHA-256 gives 32 bytes"))
     }

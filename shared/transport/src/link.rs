@@ -1,6 +1,11 @@
 //! One QUIC connection, seen as the three channels of the protocol.
 
-use std::{future::poll_fn, net::SocketAddr, sync::Arc};
+use std::{
+    future::poll_fn,
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use hushnet_proto::CloseCode;
@@ -30,6 +35,7 @@ struct Shared {
     bulk: Mutex<Option<DropGuard>>,
     /// Set if this side ended the link on its own account, and its user must hear of it.
     failure: Mutex<Option<Closure>>,
+    refusal: OnceLock<Box<str>>,
     runtime: Handle,
 }
 
@@ -56,6 +62,7 @@ pub(crate) fn link(
         queued: Notify::new(),
         bulk: Mutex::new(None),
         failure: Mutex::new(None),
+        refusal: OnceLock::new(),
         runtime: Handle::current(),
     }));
     (link.clone(), Reader { link, stream, limit, endpoint: None, proxy: None })
@@ -81,6 +88,9 @@ impl Link {
 
     /// Ends the link, and tells the other side why.
     pub fn close(&self, closure: &Closure) {
+        if closure.code == CloseCode::Refused && self.0.connection.close_reason().is_none() {
+            self.0.refusal.get_or_init(|| closure.reason.as_str().into());
+        }
         close(&self.0.connection, closure);
     }
 
@@ -95,7 +105,18 @@ impl Link {
         self.0.connection.stats().udp_tx.bytes
     }
 
-    fn fail(&self, closure: Closure) {
+    /// Its round trip, and whether the other side takes less than it is sent.
+    pub fn quality(&self) -> (Duration, bool) {
+        (self.0.connection.rtt(), self.0.writer.lock().is_backlogged())
+    }
+
+    /// Why this side has cut it off, if it has.
+    pub fn refusal(&self) -> Option<&str> {
+        self.0.refusal.get().map(|reason| &**reason)
+    }
+
+    /// Ends the link, and tells both the other side and this side's reader why.
+    pub fn fail(&self, closure: Closure) {
         if self.0.connection.close_reason().is_none() {
             self.close(self.0.failure.lock().get_or_insert(closure));
         }

@@ -1,6 +1,10 @@
 //! The server's socket, and the way from a first packet to a first message.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use hushnet_sync::{Closure, admission::HELLO_TIMEOUT, limits};
@@ -9,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
-    Fingerprint, Identity, Link, Reader, SharedSocket,
+    Certificate, Fingerprint, Identity, Link, Reader, SharedSocket,
     link::{close, link, read_message},
     socket, tls,
 };
@@ -37,6 +41,8 @@ pub struct Greeting {
 #[derive(Clone)]
 pub struct Listener {
     endpoint: Endpoint,
+    /// What clients that pin no key are shown.
+    pub certificate: Certificate,
     handshakes: Arc<Semaphore>,
     most_links: usize,
 }
@@ -67,7 +73,8 @@ impl Listener {
         most_links: usize,
         limits: Arc<TransportConfig>,
     ) -> io::Result<Self> {
-        let tls = tls::server(identity).map_err(io::Error::other)?;
+        let certificate = Certificate::default();
+        let tls = tls::server(identity, certificate.clone()).map_err(io::Error::other)?;
         let mut config = ServerConfig::with_crypto(Arc::new(tls));
         config
             .transport_config(limits)
@@ -75,7 +82,12 @@ impl Listener {
             .incoming_buffer_size_total(WAITING.1);
         let (endpoint, receive_buffer) = socket::bind(address, Some(config), true)?;
         tracing::info!(address = %endpoint.local_addr()?, receive_buffer, "listening");
-        Ok(Self { endpoint, handshakes: Arc::new(Semaphore::new(HANDSHAKES)), most_links })
+        Ok(Self {
+            endpoint,
+            certificate,
+            handshakes: Arc::new(Semaphore::new(HANDSHAKES)),
+            most_links,
+        })
     }
 
     /// The address that was bound.
@@ -85,13 +97,22 @@ impl Listener {
 
     /// The next client's handshake, or `None` once closed. Spawn it: awaiting it in the accept
     /// loop would let one slow client hold up all others.
-    pub async fn accept(&self) -> Option<impl Future<Output = Option<Greeting>> + use<>> {
+    ///
+    /// `allows` limits an address's handshakes. It is told whether the address is proved, so that a
+    /// forger cannot use up another's share.
+    pub async fn accept<A: Fn(IpAddr, bool) -> bool>(
+        &self,
+        allows: A,
+    ) -> Option<impl Future<Output = Option<Greeting>> + use<A>> {
         loop {
             let incoming = self.endpoint.accept().await?;
             let busy = HANDSHAKES - self.handshakes.available_permits() >= UNPROVEN_HANDSHAKES;
-            if busy && !incoming.remote_address_validated() {
+            let proved = incoming.remote_address_validated();
+            let allowed = allows(incoming.remote_address().ip().to_canonical(), proved);
+            if (busy || !allowed) && !proved {
                 drop(incoming.retry());
-            } else if self.endpoint.open_connections() < self.most_links
+            } else if allowed
+                && self.endpoint.open_connections() < self.most_links
                 && let Ok(permit) = self.handshakes.clone().try_acquire_owned()
             {
                 return Some(async move {

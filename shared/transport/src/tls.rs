@@ -1,38 +1,62 @@
 //! TLS by pinned keys. A certificate is only a wrapper: its names and dates mean nothing, and the
-//! handshake's signature proves that the other side holds the key.
+//! handshake's signature proves that the other side holds the key. Only a URL that pins no key
+//! has a server's certificate checked against the system's authorities.
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible,
-    SignatureScheme,
+    RootCertStore, SignatureScheme,
     client::{
-        Resumption,
+        Resumption, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::{CryptoProvider, ring::kx_group, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
-    server::danger::{ClientCertVerified, ClientCertVerifier},
+    server::{
+        ClientHello, ResolvesServerCert,
+        danger::{ClientCertVerified, ClientCertVerifier},
+    },
+    sign::CertifiedKey,
     version::TLS13,
 };
 
-use crate::{Fingerprint, Identity};
+use crate::{Certificate, Fingerprint, Identity};
 
 const ALPN: &[u8] = b"hushnet";
+/// The name that a client asks for if it wants the pinned key.
+pub(crate) const PINNED: &str = "hushnet";
+
+static AUTHORITIES: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(store)
+});
 
 #[allow(deprecated, reason = "a post-quantum hello takes two packets, and ring has none")]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     // The default starts with P-384, which triples the cost of a handshake.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 });
 
-/// Trusts one server key, and remembers another if it meets one.
+/// Trusts one server key, or else the system's authorities. It remembers why it has refused a server.
 #[derive(Debug)]
 pub(crate) struct Pin {
-    pub expected: Fingerprint,
-    pub impostor: OnceLock<Fingerprint>,
+    pub expected: Option<Fingerprint>,
+    pub objection: OnceLock<String>,
+}
+
+/// The pinned key, and for other names the certificate.
+#[derive(Debug)]
+struct ByName(Arc<CertifiedKey>, Certificate);
+
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let signed = (hello.server_name() != Some(PINNED)).then(|| self.1.resolve(hello));
+        signed.flatten().or_else(|| Some(self.0.clone()))
+    }
 }
 
 /// Lets a client prove any key.
@@ -51,12 +75,15 @@ pub(crate) fn client(pin: Arc<Pin>, identity: &Identity) -> Result<QuicClientCon
     Ok(config.try_into().expect("ring has QUIC's initial cipher suite"))
 }
 
-pub(crate) fn server(identity: &Identity) -> Result<QuicServerConfig, Error> {
+pub(crate) fn server(identity: &Identity, signed: Certificate) -> Result<QuicServerConfig, Error> {
     let (chain, key) = identity.credentials();
     let mut config = rustls::ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(Arc::new(AnyKey))
-        .with_single_cert(chain, key)?;
+        .with_cert_resolver(Arc::new(ByName(
+            CertifiedKey::from_der(chain, key, &PROVIDER)?.into(),
+            signed,
+        )));
     config.alpn_protocols = vec![ALPN.to_vec()];
     config.send_tls13_tickets = 0;
     Ok(config.try_into().expect("ring has QUIC's initial cipher suite"))
@@ -94,17 +121,36 @@ impl ServerCertVerifier for Pin {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let seen = Fingerprint::of(certificate)?;
-        if seen != self.expected {
-            self.impostor.get_or_init(|| seen);
-            return Err(CertificateError::ApplicationVerificationFailure.into());
-        }
-        Ok(ServerCertVerified::assertion())
+        let objection = match (self.expected, Fingerprint::of(certificate)?) {
+            (Some(expected), seen) if seen == expected => {
+                return Ok(ServerCertVerified::assertion());
+            }
+            (Some(expected), seen) => format!("has the fingerprint {seen}, not {expected}"),
+            (None, _) => {
+                let verifier = WebPkiServerVerifier::builder_with_provider(
+                    AUTHORITIES.clone(),
+                    PROVIDER.clone(),
+                )
+                .build();
+                let verifier = verifier
+                    .map_err(|_| Error::General("the system has no authorities".to_owned()));
+                match verifier
+                    .and_then(|v| v.verify_server_cert(certificate, chain, name, ocsp, now))
+                {
+                    Ok(verified) => return Ok(verified),
+                    Err(cause) => {
+                        format!("has no trusted certificate, and the URL pins no key: {cause}")
+                    }
+                }
+            }
+        };
+        self.objection.get_or_init(|| objection);
+        Err(CertificateError::ApplicationVerificationFailure.into())
     }
 
     verify_signatures!();

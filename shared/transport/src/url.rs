@@ -5,7 +5,7 @@ use std::{fmt, net::Ipv6Addr, str::FromStr};
 use hushnet_sim::AreaId;
 use hushnet_sync::client::{Error, ErrorKind};
 
-use crate::Fingerprint;
+use crate::{Fingerprint, tls::PINNED};
 
 /// Addresses in one URL.
 const ADDRESSES: usize = 8;
@@ -14,16 +14,25 @@ const HOST_BYTES: usize = 253;
 
 /// Where an area is, and which key its server must have: `hushnet://FINGERPRINT@HOST:PORT/AREA`.
 ///
-/// It may list up to eight directories, with commas between them. The first to answer is used.
+/// Without `FINGERPRINT@`, all servers must have a certificate that the system trusts for the first
+/// host. It may list up to eight directories, with commas between them. The first to answer is used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
-    pub(crate) fingerprint: Fingerprint,
+    pub(crate) fingerprint: Option<Fingerprint>,
     /// One or more of `HOST:PORT`, with commas between them.
     address: String,
     area: AreaId,
 }
 
 impl Url {
+    /// The name that TLS asks for.
+    pub(crate) fn server_name(&self) -> &str {
+        let first = self.address.split(',').next().and_then(|first| first.rsplit_once(':'));
+        first
+            .filter(|_| self.fingerprint.is_none())
+            .map_or(PINNED, |(host, _)| host.trim_matches(['[', ']']))
+    }
+
     /// The area that it leads to.
     pub fn area(&self) -> &AreaId {
         &self.area
@@ -36,12 +45,16 @@ impl Url {
 }
 
 /// The URL of an area at one or more of `HOST:PORT`, with commas between them.
-pub fn url_of(fingerprint: Fingerprint, address: &str, area: AreaId) -> Result<Url, Error> {
+pub fn url_of(
+    fingerprint: impl Into<Option<Fingerprint>>,
+    address: &str,
+    area: AreaId,
+) -> Result<Url, Error> {
     if address.split(',').count() > ADDRESSES {
         return Err(invalid(format!("there are more than {ADDRESSES} addresses")));
     }
     address.split(',').try_for_each(check_address)?;
-    Ok(Url { fingerprint, address: address.to_owned(), area })
+    Ok(Url { fingerprint: fingerprint.into(), address: address.to_owned(), area })
 }
 
 fn check_address(address: &str) -> Result<(), Error> {
@@ -69,9 +82,10 @@ impl FromStr for Url {
     fn from_str(text: &str) -> Result<Self, Error> {
         let shape = || invalid("a join URL looks like hushnet://FINGERPRINT@HOST:PORT/AREA");
         let rest = text.trim().strip_prefix("hushnet://").ok_or_else(shape)?;
-        let (fingerprint, rest) = rest.split_once('@').ok_or_else(shape)?;
+        let (fingerprint, rest) =
+            rest.split_once('@').map_or((None, rest), |(key, rest)| (Some(key), rest));
+        let fingerprint = fingerprint.map(str::parse::<Fingerprint>).transpose();
         let fingerprint = fingerprint
-            .parse()
             .map_err(|_| invalid("the URL's fingerprint is not 64 hexadecimal digits"))?;
         let (address, area) = rest.split_once('/').unwrap_or((rest, ""));
         let area =
@@ -82,13 +96,9 @@ impl FromStr for Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "hushnet://{}@{}/{}", self.fingerprint, self.address, self.area)
+        let key = self.fingerprint.map_or_else(String::new, |key| format!("{key}@"));
+        write!(f, "hushnet://{key}{}/{}", self.address, self.area)
     }
-}
-
-/// The key that a URL's servers must have.
-pub fn key_of(url: &Url) -> Fingerprint {
-    url.fingerprint
 }
 
 /// A URL's `HOST:PORT`, or several with commas between them.

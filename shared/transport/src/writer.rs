@@ -48,6 +48,10 @@ impl Writer {
         Written::Queued
     }
 
+    pub fn is_backlogged(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     /// Ready when the queue is empty, or the stream has ended.
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while !self.queue.is_empty() {

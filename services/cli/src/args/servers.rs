@@ -2,12 +2,16 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, builder::RangedU64ValueParser, value_parser};
+use hushnet_service::Access;
 use hushnet_sim::AreaId;
-use hushnet_sync::relay::RelaySettings;
+use hushnet_sync::{InvalidSetting, limits, relay::RelaySettings};
 use hushnet_transport::{Url, addresses_of};
 
 use super::time;
+
+const OPERATING: &str = "Operating";
+const ACCESS: &str = "Access";
 
 #[derive(Args)]
 pub(crate) struct Listen {
@@ -24,19 +28,64 @@ pub(crate) struct Listen {
     /// The key that all servers of an event share: the file DIR/key of its serve or directory
     #[arg(long, value_name = "FILE")]
     pub key: Option<PathBuf>,
+    /// A TOML file with any of these flags. Variables like HUSHNET_DATA override it, and flags both
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Serve the gRPC admin API on this TCP address, such as 127.0.0.1:4871
+    #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
+    pub admin: Option<SocketAddr>,
+    /// The token that allows every admin call. HUSHNET_ADMIN_TOKEN keeps it out of the process list
+    #[arg(long, value_name = "TOKEN", help_heading = OPERATING)]
+    pub admin_token: Option<String>,
+    /// The token that allows only queries
+    #[arg(long, value_name = "TOKEN", help_heading = OPERATING)]
+    pub admin_read_token: Option<String>,
+    /// Serve /metrics, /healthz and /readyz on this TCP address
+    #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
+    pub http: Option<SocketAddr>,
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORM", default_value = "text", help_heading = OPERATING)]
+    pub log_format: LogFormat,
+    /// A JWK set. Every client then needs a ticket that one of its keys has signed
+    #[arg(long, value_name = "FILE", help_heading = ACCESS)]
+    pub ticket_keys: Option<PathBuf>,
+    /// Let anybody in, though the address is not loopback
+    #[arg(long, conflicts_with = "ticket_keys", help_heading = ACCESS)]
+    pub open_to_all: bool,
+    /// A certificate chain in PEM, for the admin API and for join URLs with no fingerprint
+    #[arg(long, value_name = "FILE", requires = "certificate_key", help_heading = ACCESS)]
+    pub certificate: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "certificate", help_heading = ACCESS)]
+    pub certificate_key: Option<PathBuf>,
+    /// Connections of one IPv4 address or IPv6 /64
+    #[arg(long, value_name = "N", default_value_t = Access::default().connections_per_address, value_parser = count(1, 1 << 21), help_heading = ACCESS)]
+    pub connections_per_address: usize,
+    /// Its handshakes per second
+    #[arg(long, value_name = "N", default_value_t = Access::default().handshakes_per_address, value_parser = value_parser!(u32).range(1..=100_000), help_heading = ACCESS)]
+    pub handshakes_per_address: u32,
+    /// Hold loopback to those two limits too
+    #[arg(long, help_heading = ACCESS)]
+    pub limit_loopback: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Watchers")]
 pub(crate) struct Serving {
     /// How many watchers this process takes. Players have room beyond that
-    #[arg(long, value_name = "N", default_value_t = RelaySettings::default().watchers)]
+    #[arg(long, value_name = "N", default_value_t = RelaySettings::default().watchers, value_parser = count(0, 1 << 20))]
     pub max_watchers: usize,
     /// Above this many writes a second, the flush interval stretches from 100 ms up to 4 s
-    #[arg(long, value_name = "N", default_value_t = RelaySettings::default().writes_per_second)]
+    #[arg(long, value_name = "N", default_value_t = RelaySettings::default().writes_per_second, value_parser = count(1, 1 << 24))]
     pub writes_per_second: usize,
     /// Keep the audience this far behind the game
-    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = time)]
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = delay)]
     pub broadcast_delay: Duration,
 }
 
@@ -47,8 +96,11 @@ pub(crate) struct Hosting {
     #[arg(long = "area", value_name = "NAME")]
     pub areas: Vec<AreaId>,
     /// How many may play in an area at once [default: 16 beside the bots]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count(1, 1024))]
     pub seats: Option<usize>,
+    /// How many areas may be awake at once
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = count(1, 16_384))]
+    pub max_areas: usize,
     /// The wait before a new area's first tick
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = time)]
     pub start_in: Duration,
@@ -103,6 +155,17 @@ pub(crate) struct Relay {
     pub listen: Listen,
     #[command(flatten)]
     pub serving: Serving,
+}
+
+fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    let delay = time(text)?;
+    InvalidSetting::check("the broadcast delay", delay, Duration::ZERO..=limits::LONGEST_DELAY)
+        .map(|()| delay)
+        .map_err(|cause| cause.0)
 }
 
 /// The addresses of a URL. Anything else is checked when it is used.

@@ -86,6 +86,7 @@ impl Report {
                 format!("starts in {} s", starts_in.as_secs() + 1)
             }
             Status::Queued { position, .. } => format!("queued at {position}"),
+            Status::Halted => "paused by an operator".to_owned(),
             other => format!("{other:?}").to_lowercase(),
         };
         self.mesh.iter_mut().for_each(|mesh| mesh.note(frame, stats));

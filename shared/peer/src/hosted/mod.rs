@@ -8,7 +8,8 @@ use std::sync::Arc;
 use hushnet_sim::{AreaId, Game, PlayerId};
 use hushnet_sync::{
     InvalidSetting,
-    client::{Error, Event, Frame, InputDelay, Session, Stats},
+    admission::ClientId,
+    client::{Error, ErrorKind, Event, Frame, InputDelay, Session, Stats},
     limits,
 };
 pub(crate) use interest::Interest;
@@ -116,6 +117,21 @@ impl<G: Game> Hosted<G> {
         drop(members);
         self.interest.settings.input_delay = delay;
         Ok(())
+    }
+
+    pub fn set_ticket(&mut self, (client, ticket): (ClientId, String)) -> Result<(), Error> {
+        if client != self.interest.settings.client {
+            return Err(Error::new(ErrorKind::Invalid, "the new ticket has another subject"));
+        }
+        for member in self.interest.members().chain([&self.home]) {
+            member.session.with(|session, _| session.set_ticket(ticket.clone()));
+        }
+        self.interest.settings.ticket = ticket;
+        Ok(())
+    }
+
+    pub fn corrupt(&self) {
+        self.home.session.with(|session, _| session.corrupt());
     }
 
     pub fn stats(&self) -> Stats {

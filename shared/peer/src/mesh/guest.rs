@@ -9,13 +9,13 @@ use std::{
 
 use hushnet_proto::{
     self as proto, Companion, Company, Enrol, LobbyAnswer, LobbyRequest, client_message::Kind,
-    lobby_request,
+    hello::Purpose, lobby_request,
 };
 use hushnet_sim::Game;
 use hushnet_sync::{
     LinkId, NetAction,
-    admission::ClientId,
-    client::{Error, ErrorKind},
+    admission::{ClientId, hello_with},
+    client::{Error, ErrorKind, Settings},
     limits,
     lobbies::check_lobby,
 };
@@ -157,7 +157,7 @@ impl Guest {
     pub async fn start<G: Game>(
         url: &Url,
         identity: Identity,
-        name: String,
+        settings: &Settings,
     ) -> Result<Arc<Self>, Error> {
         let (names, mut directories): (Vec<_>, _) =
             (addresses_of(url).split(',').collect(), Vec::new());
@@ -181,8 +181,15 @@ impl Guest {
         let ways = directories.first().into_iter().chain(&ANYWHERE).filter(|_| local.is_none());
         let own: BTreeSet<_> = ways.filter_map(|&toward| own_address(toward)).collect();
         let addresses = own.into_iter().map(|ip| SocketAddr::new(ip, address.port()).to_string());
-        let enrol = Enrol { name, addresses: addresses.collect() };
+        let enrol = Enrol { name: settings.name.clone(), addresses: addresses.collect() };
 
+        let hello = hello_with(
+            LinkId(0),
+            G::ID,
+            url.area(),
+            Purpose::Enrol(enrol),
+            [settings.ticket.clone(), String::new()],
+        );
         let mirrors = names.iter().map(|_| Mirror::default()).collect();
         let state = watch::Sender::new(State { mirrors, ..State::default() });
         let (stop, tasks) = Default::default();
@@ -193,8 +200,7 @@ impl Guest {
                 guest.clone(),
                 (index, name.to_owned()),
                 url.clone(),
-                G::ID,
-                enrol.clone(),
+                hello.clone(),
             );
             guest.tasks.spawn(keeping);
         }

@@ -79,7 +79,7 @@ impl<G: Game> Lobby<G> {
             return Err(Error::new(ErrorKind::Invalid, "a lobby needs a name for others to find"));
         }
         wait(async move {
-            let guest = Guest::start::<G>(&url, identity, settings.name.clone()).await?;
+            let guest = Guest::start::<G>(&url, identity, &settings).await?;
             let stop = guest.stop.clone().drop_guard();
             let handle =
                 |state: &State| state.mirrors.iter().find_map(|mirror| mirror.handle.clone());
@@ -195,7 +195,7 @@ impl<G: Game> Lobby<G> {
             || (deserted && state.members.keys().next() == Some(&me))
     }
 
-    /// Why no directory can be reached, while none can. It keeps trying, unless the kind is `Replaced`.
+    /// Why no directory can be reached, while none can. It keeps trying, unless the kind is `Replaced` or `Denied`.
     pub fn outage(&self) -> Option<Error> {
         let is_up = self.guest.state.borrow().mirrors.iter().any(|mirror| mirror.link.is_some());
         (!is_up).then(|| self.guest.silence())

@@ -3,12 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use hushnet_proto::{
-    CloseCode, Enrol, Ping, ServerMessage, client_message, hello::Purpose, lobby_request,
-    server_message::Kind,
+    CloseCode, Ping, ServerMessage, client_message, lobby_request, server_message::Kind,
 };
 use hushnet_sync::{
-    Closure, Conditions, LinkId, NetAction, NetEvent,
-    admission::{ClientId, hello},
+    Closure, Conditions, NetAction, NetEvent,
+    admission::ClientId,
     client::{Error, ErrorKind},
     codec::printable,
 };
@@ -29,10 +28,8 @@ pub(super) async fn keep_up(
     guest: Arc<Guest>,
     (index, address): (usize, String),
     url: Url,
-    game: &'static str,
-    enrol: Enrol,
+    hello: NetAction,
 ) {
-    let hello = hello(LinkId(0), game, url.area(), Purpose::Enrol(enrol));
     let (identity, socket) = (guest.identity.clone(), Some(guest.listener.socket()));
     let dialer = Dialer { url, identity, socket, conditions: Conditions::default() };
     let keeping = async {
@@ -50,7 +47,11 @@ pub(super) async fn keep_up(
                     (ErrorKind::Unreachable, serve(&guest, index, link, reader).await)
                 }
             };
-            let kind = if closure.code == CloseCode::Replaced { ErrorKind::Replaced } else { kind };
+            let kind = match closure.code {
+                CloseCode::Replaced => ErrorKind::Replaced,
+                CloseCode::Denied => ErrorKind::Denied,
+                _ => kind,
+            };
             let failure =
                 Some(Error::new(kind, format!("cannot use the lobbies at {address}: {closure}")));
             guest.state.send_modify(|state| {

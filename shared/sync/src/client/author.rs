@@ -136,6 +136,16 @@ impl<G: Game> Author<G> {
         self.end_stay(LeaveReason::Expired, None, out);
     }
 
+    /// Gives up on a seat that the ticket does not allow.
+    pub fn handle_forbidden(&mut self, now: Moment, out: &mut Outbox<G>) {
+        if self.stay.is_none() && self.wants_seat() {
+            out.events
+                .push(Event::Unseated { player: self.player, reason: LeaveReason::Forbidden });
+        }
+        self.end_stay(LeaveReason::Forbidden, None, out);
+        (self.wish, self.ask_at) = (Wish::Nothing, now + ASK_AGAIN);
+    }
+
     pub fn handle_link_down(&mut self, out: &mut Outbox<G>) {
         self.queue_position = None;
         if self.wish == Wish::Leave {

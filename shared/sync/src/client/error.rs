@@ -30,6 +30,8 @@ pub enum ErrorKind {
     Incompatible,
     /// The server has no such area.
     NoSuchArea,
+    /// The ticket is missing or not in order, or an operator has kicked or banned this client.
+    Denied,
     /// Another client has connected with this identity.
     Replaced,
     /// The game panicked, here or on the host, or its state cannot be saved or read.

@@ -6,7 +6,7 @@ use std::{collections::VecDeque, time::Duration};
 use hushnet_proto::{
     self as proto, Batch, CloseCode, Delta, client_message, entry, server_message::Kind,
 };
-use hushnet_sim::Game;
+use hushnet_sim::{Game, player_id};
 
 use super::{Greeting, LinksMail, Mail, Route, SessionMail, follower::Update};
 use crate::{
@@ -95,15 +95,22 @@ impl<G: Game> Exchange<G> {
                 host.store.forget_before(host.neighbour.needs().unwrap_or(0));
                 if delta.round == host.round {
                     for entry in host.neighbour.handle_entries(now, delta.first_id, delta.entries) {
-                        updates.push(match entry {
-                            entry::Kind::Fact(fact) => read_fact(&fact, 0)?,
+                        let update = match entry {
+                            entry::Kind::Fact(fact) if fact.trace.is_empty() => {
+                                read_fact(&fact, 0)?
+                            }
+                            entry::Kind::Fact(fact) => {
+                                updates.push(read_fact(&fact, 0)?);
+                                Update::Trace(fact.tick, player_id(fact.player), fact.trace)
+                            }
                             entry::Kind::Seal(seal) => {
                                 Update::Seal(in_range(seal.tick)?, seal.hash)
                             }
                             entry::Kind::Seat(_) => {
                                 return Err(Closure::refused("a stray request"));
                             }
-                        });
+                        };
+                        updates.push(update);
                     }
                 }
             }
@@ -162,7 +169,7 @@ impl<G: Game> Part for Exchange<G> {
             }
             ExchangeMail::Welcomed(id, route, greeting) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
-                    host.neighbour.send_from(Some(1));
+                    host.neighbour.send_from(host.neighbour.needs().or(Some(1)));
                 }
                 self.tell(SessionMail::Welcomed(route, greeting));
             }

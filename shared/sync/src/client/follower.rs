@@ -25,6 +25,8 @@ pub enum Update<G: Game> {
     Continue(u64),
     /// An accepted fact.
     Fact(u64, FactOf<G>),
+    /// The fact before this, of this player, is sampled and has this context.
+    Trace(u64, PlayerId, String),
     /// The ticks before this one are final. A checkpoint has its hash.
     Seal(u64, Option<u64>),
 }
@@ -149,7 +151,7 @@ impl<G: Game> Follower<G> {
                 script.hashes.extend(hash.map(|hash| (tick, hash)));
                 return Ok(());
             }
-            Update::Start(_) | Update::Continue(_) => return Ok(()),
+            Update::Start(_) | Update::Continue(_) | Update::Trace(..) => return Ok(()),
         };
         self.forget(route);
         Err(Closure::refused(problem))

@@ -68,7 +68,9 @@ impl<G: Game> Frame<G> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// The first tick has not run yet.
+    /// An operator has paused the area.
+    Halted,
+    /// The first tick has not run yet, or an operator has set a time for the next.
     #[non_exhaustive]
     Starting {
         /// The time until it does.
@@ -124,6 +126,8 @@ pub enum LeaveReason {
     QueueFull,
     /// It was disconnected for longer than its seat is held.
     Expired,
+    /// Its ticket does not allow playing here.
+    Forbidden,
     /// The game handed it over to another area.
     Moved,
 }
@@ -140,6 +144,8 @@ pub enum VoteOutcome {
     NoSuchChoice,
     /// The poll has as many voters as it can hold.
     Full,
+    /// The ticket does not allow voting.
+    Forbidden,
 }
 
 /// What became of a command whose author lost its seat.

@@ -3,14 +3,16 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
-use hushnet_proto::{CloseCode, Ping, ServerMessage, client_message, server_message::Kind};
+use hushnet_proto::{
+    CloseCode, Ping, Rollback, ServerMessage, client_message, server_message::Kind,
+};
 use hushnet_sim::Game;
 use prost::Message;
 
 use super::{ByRoute, Error, ErrorKind, ExchangeMail, Mail, RepairMail, Route, SessionMail};
 use crate::{
-    Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules, admission::HELLO_TIMEOUT,
-    clock::Sample, codec::printable, dial::Redial, earliest, limits,
+    AreaTime, Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
+    admission::HELLO_TIMEOUT, clock::Sample, codec::printable, dial::Redial, earliest, limits,
 };
 
 const ROUTES: [Route; 2] = [Route::Feed, Route::Host];
@@ -28,6 +30,8 @@ pub struct Greeting {
     pub birth: u64,
     /// It changes when the area's clock is set anew.
     pub epoch: u64,
+    /// No tick runs before this time, and whether that is for as long as an operator says.
+    pub halt: (AreaTime, bool),
 }
 
 /// Mail for [`Links`].
@@ -41,6 +45,8 @@ pub enum LinksMail {
     Untrusted(String),
     /// Something happened on a link, or a dial failed.
     Net(LinkId, NetEvent),
+    /// The input delay has changed, or there was a rollback. The next ping says so.
+    Vitals(u32, Option<Rollback>),
     /// Another part wants a link closed. It is dialled again.
     Close(LinkId, Closure),
 }
@@ -53,6 +59,9 @@ struct Link {
     ping_at: Option<Moment>,
     /// The time between two writes of the feed.
     interval: Duration,
+    /// The low half of the epoch that its welcome named, and its last round trip.
+    epoch: u32,
+    round_trip: Option<Duration>,
 }
 
 impl Link {
@@ -82,6 +91,7 @@ pub struct Links<G: Game> {
     lines: ByRoute<Line>,
     /// The relay that last served the feed, until it fails to.
     relay: Option<String>,
+    ping: Ping,
     next_id: u64,
     failed: bool,
     out: VecDeque<Mail<G>>,
@@ -93,6 +103,7 @@ impl<G: Game> Links<G> {
         Self {
             lines: ByRoute { feed: Line::new(true, seed), host: Line::new(false, !seed) },
             relay: None,
+            ping: Ping::default(),
             next_id: 0,
             failed: false,
             out: VecDeque::new(),
@@ -119,14 +130,17 @@ impl<G: Game> Links<G> {
         let Some((route, link)) = self.find(id) else { return Ok(()) };
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
         let mail = match kind.ok_or_else(|| Closure::refused("a message cannot be read"))? {
-            Kind::Welcome(_) if link.rules.is_some() => {
-                return Err(Closure::refused("a second welcome"));
-            }
             Kind::Welcome(welcome) => {
                 let rules = Rules::try_from(welcome.rules.unwrap_or_default());
-                let rules = *link.rules.insert(rules.map_err(Closure::refused)?);
+                let rules = rules.map_err(Closure::refused)?;
+                if link.rules.replace(rules).is_some_and(|before| before != rules) {
+                    return Err(Closure::new(CloseCode::Stale, "the rules have changed"));
+                }
                 link.ping_at = (route == Route::Host).then_some(now);
-                let sent = link.opened.unwrap_or(now);
+                let sent = now.saturating_sub(
+                    *link.round_trip.get_or_insert(now - link.opened.unwrap_or(now)),
+                );
+                link.epoch = welcome.epoch as u32;
                 let sample = Sample { sent, received: now, clock: welcome.clock };
                 let (birth, epoch) = (welcome.birth, welcome.epoch);
                 link.heard = now;
@@ -138,14 +152,23 @@ impl<G: Game> Links<G> {
                     self.relay = here.clone().filter(|_| host.is_some() && host != here);
                     self.lines.host.redial.suggest(host.or(here));
                 }
-                let greeting = Greeting { rules, sample, birth, epoch };
+                let greeting = Greeting {
+                    rules,
+                    sample,
+                    birth,
+                    epoch,
+                    halt: (welcome.resumes_at, welcome.paused),
+                };
                 self.out.push_back(Mail::Exchange(ExchangeMail::Welcomed(id, route, greeting)));
                 return Ok(());
             }
             // A datagram can overtake the welcome. What it held is sent again.
             _ if link.rules.is_none() => return Ok(()),
+            // It has crossed the welcome that set the clock anew.
+            Kind::Pong(pong) if pong.epoch != link.epoch => return Ok(()),
             Kind::Pong(pong) => {
                 let sent = Duration::from_micros(pong.sent).min(now);
+                link.round_trip = Some(now - sent);
                 Mail::Session(SessionMail::Clock(Sample { sent, received: now, clock: pong.clock }))
             }
             kind => {
@@ -179,6 +202,10 @@ impl<G: Game> Links<G> {
         self.relay.take_if(|_| route == Route::Feed && reason_if_lost.is_some());
         self.out.push_back(Mail::Exchange(ExchangeMail::Down(id, route, reason_if_lost)));
         let kind = match closure.code {
+            CloseCode::Forbidden => {
+                return self.out.push_back(Mail::Session(SessionMail::Forbidden));
+            }
+            CloseCode::Denied => ErrorKind::Denied,
             CloseCode::Incompatible => ErrorKind::Incompatible,
             CloseCode::NoSuchArea => ErrorKind::NoSuchArea,
             CloseCode::Replaced => ErrorKind::Replaced,
@@ -207,6 +234,8 @@ impl<G: Game> Links<G> {
                     heard: now,
                     ping_at: None,
                     interval: Duration::ZERO,
+                    epoch: 0,
+                    round_trip: None,
                 });
                 self.out.push_back(Mail::Dial(id, route, line.redial.address()));
             }
@@ -221,7 +250,11 @@ impl<G: Game> Links<G> {
             // The first second's pings come faster, to find the clock sooner.
             let young = link.opened.is_some_and(|opened| now < opened + Duration::from_secs(1));
             link.ping_at = Some(now + timeout / PINGS_PER_TIMEOUT / if young { 2 } else { 1 });
-            let ping = client_message::Kind::Ping(Ping { sent: now.as_micros() as u64 });
+            let ping = client_message::Kind::Ping(Ping {
+                sent: now.as_micros() as u64,
+                rollback: self.ping.rollback.take(),
+                ..self.ping
+            });
             self.out.push_back(Mail::Net(NetAction::to_server(id, ping)));
         }
     }
@@ -256,6 +289,10 @@ impl<G: Game> Part for Links<G> {
             LinksMail::Net(id, NetEvent::Closed(closure)) => self.lose(now, id, closure),
             // A client writes only its hello and rare reports to the stream.
             LinksMail::Net(_, NetEvent::Backlogged(_)) => {}
+            LinksMail::Vitals(input_delay, rollback) => {
+                self.ping =
+                    Ping { input_delay, rollback: rollback.or(self.ping.rollback.take()), sent: 0 };
+            }
             LinksMail::Close(id, closure) => self.close(now, id, closure),
         }
         self.handle_timeout(now);

@@ -9,6 +9,7 @@
 //! the host link, and once it has a seat there the feed link is closed.
 
 mod author;
+mod checks;
 pub(crate) mod delay;
 mod error;
 mod exchange;
@@ -89,6 +90,8 @@ pub struct Settings {
     pub area: AreaId,
     /// Who it is.
     pub client: ClientId,
+    /// What it shows to be let in, or nothing.
+    pub ticket: String,
     /// A random number, new in each process.
     pub instance: u64,
     /// What its players are called.
@@ -110,6 +113,7 @@ impl Settings {
         Self {
             area,
             client,
+            ticket: String::new(),
             instance,
             name: String::new(),
             local_players: 1,

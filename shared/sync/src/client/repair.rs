@@ -6,9 +6,10 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use hushnet_proto::{Mismatch, client_message};
 use hushnet_sim::Game;
+use tracing::{Span, info_span};
 
 use super::{Mail, SessionMail};
-use crate::{LinkId, Moment, NetAction, Part, codec::decode_snapshot, pacing::RepairGate};
+use crate::{LinkId, Moment, NetAction, Part, codec::decode_snapshot, pacing::RepairGate, trace};
 
 /// The two hashes of one final checkpoint.
 #[derive(Clone, Copy, Debug)]
@@ -37,12 +38,13 @@ pub struct Repair<G: Game> {
     gate: RepairGate,
     /// The link on which a snapshot is awaited. Its stream loses no request while it lasts.
     asked: Option<LinkId>,
+    span: Span,
     out: VecDeque<Mail<G>>,
 }
 
 impl<G: Game> Repair<G> {
     pub(super) fn new() -> Self {
-        Self { gate: RepairGate::new(), asked: None, out: VecDeque::new() }
+        Self { gate: RepairGate::new(), asked: None, span: Span::none(), out: VecDeque::new() }
     }
 }
 
@@ -55,11 +57,16 @@ impl<G: Game> Part for Repair<G> {
             RepairMail::Verdict(Some(link), Verdict { tick, ours, theirs }) if ours != theirs => {
                 if self.asked != Some(link) && self.gate.pass(now) {
                     self.asked = Some(link);
-                    let report = client_message::Kind::Mismatch(Mismatch { tick, hash: ours });
+                    self.span = trace::root(|| true, || info_span!("recovery", tick));
+                    let trace = trace::context_of(&self.span);
+                    let report =
+                        client_message::Kind::Mismatch(Mismatch { tick, hash: ours, trace });
                     self.out.push_back(Mail::Net(NetAction::to_server(link, report)));
                 }
             }
-            RepairMail::Verdict(..) | RepairMail::Adopted => self.asked = None,
+            RepairMail::Verdict(..) | RepairMail::Adopted => {
+                (self.asked, self.span) = (None, Span::none())
+            }
             RepairMail::Snapshot(link, bytes) => {
                 self.out.push_back(Mail::Session(match decode_snapshot(bytes) {
                     Ok(world) => SessionMail::Snapshot(link, world),

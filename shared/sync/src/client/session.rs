@@ -6,20 +6,25 @@ mod stepping;
 
 use std::{collections::VecDeque, time::Duration};
 
-use hushnet_proto::client_message;
-use hushnet_sim::{Game, GameError, Timeline};
+use hushnet_proto::{client_message, entry};
+use hushnet_sim::{Game, GameError, Timeline, player_id};
 pub use mail::SessionMail;
+use tracing::{Span, info_span};
 
 use super::{
     ByRoute, CommandId, Error, ErrorKind, ExchangeMail, Frame, InputDelay, LinksMail, Mail, Route,
     Settings, Stats, Status, Voice,
     author::{Author, Outbox},
+    checks::Checks,
     delay::DelayControl,
     follower::Follower,
     playout::Playout,
     stage::Stage,
 };
-use crate::{AreaTime, LinkId, Moment, NetAction, Part, Rules, clock::Clock, codec::encode_input};
+use crate::{
+    AreaTime, Bucket, LinkId, Moment, NetAction, Part, Rules, clock::Clock, codec::encode_input,
+    limits, trace,
+};
 
 /// Owns the timeline, and the local players who write to it.
 pub struct Session<G: Game> {
@@ -28,6 +33,12 @@ pub struct Session<G: Game> {
     birth: Option<u64>,
     /// The epoch of the host whose clock is followed.
     epoch: Option<u64>,
+    /// No tick runs before this time, and whether that is for as long as an operator says.
+    halt: (AreaTime, bool),
+    /// It lasts until the first state is here.
+    join_span: Span,
+    samples: Bucket,
+    checks: Checks,
     interval: Duration,
     voice: Voice,
     links: ByRoute<Option<LinkId>>,
@@ -58,6 +69,13 @@ impl<G: Game> Session<G> {
             rules: None,
             birth: None,
             epoch: None,
+            halt: (0, false),
+            join_span: trace::root(
+                || true,
+                || info_span!("join", area = %settings.area, client = %settings.client),
+            ),
+            samples: Bucket::new(limits::TRACED_INPUTS, 1),
+            checks: Checks::default(),
             interval: Duration::ZERO,
             voice: Voice::default(),
             links: ByRoute::default(),
@@ -166,6 +184,11 @@ impl<G: Game> Session<G> {
         Ok(())
     }
 
+    /// Shows this ticket from now on.
+    pub fn set_ticket(&mut self, ticket: String) {
+        self.settings.ticket = ticket;
+    }
+
     /// The error that ended this participant, if one has.
     pub fn check(&self) -> Result<(), Error> {
         self.failure.clone().map_or(Ok(()), Err)
@@ -221,11 +244,13 @@ impl<G: Game> Session<G> {
 
     fn status(&mut self, now: Moment, rules: &Rules) -> Status {
         let route = if self.has_seat() { Route::Host } else { Route::Feed };
-        let wait = rules.time_of(rules.first_tick).saturating_sub(self.clock.read(now));
+        let wait =
+            rules.time_of(rules.first_tick).max(self.halt.0).saturating_sub(self.clock.read(now));
         let due = rules.ticks_due(self.clock.read(now));
         let queued = self.authors.iter().filter_map(|author| author.queue_position).min();
         match (route, queued) {
             _ if self.lost[route] => Status::Reconnecting,
+            _ if self.halt.1 => Status::Halted,
             _ if wait > 0 => Status::Starting { starts_in: Duration::from_micros(wait as u64) },
             (Route::Host, _) if !self.follower.follows(route) => Status::Joining,
             (Route::Host, _) if self.aim.0 < due => Status::Paused,
@@ -238,7 +263,15 @@ impl<G: Game> Session<G> {
 
     /// Sends the authors' entries, and asks for the links that are needed now.
     fn flush(&mut self) {
-        let entries = std::mem::take(&mut self.outbox.entries);
+        let mut entries = std::mem::take(&mut self.outbox.entries);
+        if let Some(entry::Kind::Fact(fact)) = entries.first_mut() {
+            let (player, tick) = (player_id(fact.player), fact.tick);
+            let span = trace::root(
+                || self.samples.take(self.stepped_at),
+                || info_span!("input authored", %player, tick),
+            );
+            fact.trace = trace::context_of(&span);
+        }
         if let Some(link) = self.links.host.filter(|_| !entries.is_empty()) {
             self.out.push_back(Mail::Exchange(ExchangeMail::Send(link, entries)));
         }

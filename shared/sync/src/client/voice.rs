@@ -85,6 +85,7 @@ impl Voice {
             proto::VoteOutcome::Counted => VoteOutcome::Counted,
             proto::VoteOutcome::NoSuchChoice => VoteOutcome::NoSuchChoice,
             proto::VoteOutcome::Full => VoteOutcome::Full,
+            proto::VoteOutcome::Forbidden => VoteOutcome::Forbidden,
             _ => VoteOutcome::Closed,
         };
         Some((poll, choice as u8, outcome))

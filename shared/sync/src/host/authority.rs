@@ -5,6 +5,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use hushnet_proto::{self as proto, Base, Batch, Run, Voices};
 use hushnet_sim::{
     Fact, FactKind, Facts, FeedFilter, Game, GameError, NOBODY, Post, Record, World,
@@ -33,6 +34,8 @@ pub enum AuthorityMail {
     Run(Run),
     /// Cheers and ballots.
     Voices(Voices),
+    /// An operator's command, encoded. It applies at the first tick of the next run.
+    Command(Bytes),
     /// A letter has come.
     Letter(Incoming),
     /// The letter with this number has arrived, or if `true`, has no destination.
@@ -66,6 +69,7 @@ pub struct Authority<G: Game> {
     record: Record<G>,
     filter: FeedFilter<G>,
     inbox: Inbox,
+    commands: Vec<Bytes>,
     ballots: Ballots,
     /// The first ticks at which the next tally and the next base may come.
     tally_at: u64,
@@ -85,6 +89,7 @@ impl<G: Game> Authority<G> {
             record: Record::default(),
             filter: FeedFilter::new(&world),
             inbox: Inbox::default(),
+            commands: Vec::new(),
             ballots,
             tally_at: 0,
             base_at: world.tick() + settings.rules.ticks_in(BASE_INTERVAL),
@@ -98,6 +103,11 @@ impl<G: Game> Authority<G> {
     /// The state after the last run.
     pub fn world(&self) -> &World<G> {
         &self.world
+    }
+
+    /// How many operator commands wait for the next run.
+    pub fn commands_waiting(&self) -> usize {
+        self.commands.len()
     }
 
     /// How many snapshots it has encoded.
@@ -133,7 +143,11 @@ impl<G: Game> Authority<G> {
         }
         let encode = |kind| encode_fact::<G>(tick, &Fact { player: NOBODY, kind });
         let authored = kinds.into_iter().map(encode).collect::<Result<Vec<_>, _>>();
-        let authored = authored.map_err(|cause| GameError::unsavable(tick, cause))?;
+        let mut authored = authored.map_err(|cause| GameError::unsavable(tick, cause))?;
+        authored.extend((0..).zip(self.commands.drain(..)).map(|(number, value)| {
+            let kind = proto::fact::Kind::Command(proto::Command { number, value, late_by: 0 });
+            proto::Fact { tick, kind: Some(kind), ..proto::Fact::default() }
+        }));
         run.facts.extend(authored.iter().cloned());
 
         let (batch, snapshot) = self.step(&run)?;
@@ -169,7 +183,7 @@ impl<G: Game> Authority<G> {
         let snapshot = (run.end == checkpoint).then(|| encode_snapshot(&self.world)).transpose()?;
         self.snapshots_encoded += u64::from(snapshot.is_some());
         let (ticks, hash) = ((run.end - first_tick) as u32, snapshot.as_ref().map(|s| s.hash));
-        Ok((Batch { first_tick, ticks, facts: fed, hash }, snapshot))
+        Ok((Batch { first_tick, ticks, facts: fed, hash, trace: String::new() }, snapshot))
     }
 }
 
@@ -196,6 +210,7 @@ impl<G: Game> Part for Authority<G> {
                     .push_back(result.map_or_else(Mail::Failed, |ran| Mail::Journal(ran.into())));
             }
             AuthorityMail::Voices(voices) => self.ballots.hear(voices),
+            AuthorityMail::Command(command) => self.commands.push(command),
             AuthorityMail::Letter(letter) => self.out.extend(self.inbox.receive(letter)),
             AuthorityMail::Settled(number, undeliverable) => {
                 self.inbox.settle(number, undeliverable)

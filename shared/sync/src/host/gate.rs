@@ -6,13 +6,18 @@ use std::{
 };
 
 use bytes::Bytes;
-use hushnet_proto::{ClientMessage, CloseCode, Play, Pong, client_message, server_message};
+use hushnet_proto::{
+    ClientMessage, CloseCode, Event, EventKind, Participant, Play, Pong, Rollback, client_message,
+    server_message,
+};
+use hushnet_sim::player_id;
 use prost::Message;
 
 use super::{AreaSettings, Mail, SequencerMail, SnapshotsMail};
 use crate::{
     Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
     admission::ClientId,
+    codec::printable,
     pacing::Bucket,
     relay::{FanoutMail, Source},
     rules::micros,
@@ -20,6 +25,8 @@ use crate::{
 
 /// Messages per second on one link, and its burst. A client sends at most 200 in a second.
 const MESSAGE_RATE: (u32, u32) = (500, 4000);
+/// Rollbacks that one link may report per second, and in a burst. More are ignored.
+const REPORTS: (u32, u32) = (4, 8);
 /// Links beyond seats and queue, for clients that are on their way in or out.
 const SPARE_LINKS: usize = 64;
 /// A client's clock is implausible if it gains this share on the host's, plus a link timeout that
@@ -33,6 +40,8 @@ pub enum GateMail {
     Opened(LinkId, ClientId, Play),
     /// Something happened on a link.
     Net(LinkId, NetEvent),
+    /// The area's clock was set anew.
+    Source(Source),
     /// The sequencer wants a link closed.
     Close(LinkId, Closure),
 }
@@ -45,6 +54,9 @@ struct Link {
     /// The client's clock and the host's at the first ping.
     first_ping: Option<(u64, Moment)>,
     fast_clock: bool,
+    drift_ppm: i32,
+    input_delay: u32,
+    reports: Bucket,
 }
 
 /// Keeps one link per client, and passes on what is well-formed.
@@ -82,6 +94,15 @@ impl Gate {
         self.links.values().filter(|link| link.fast_clock).map(|link| link.client)
     }
 
+    /// Fills in what it knows of a client.
+    pub fn describe(&self, client: ClientId, participant: &mut Participant) {
+        if let Some(link) = self.links.values().find(|link| link.client == client) {
+            (participant.clock_drift_ppm, participant.fast_clock) =
+                (link.drift_ppm, link.fast_clock);
+            participant.input_delay = link.input_delay;
+        }
+    }
+
     fn open(&mut self, now: Moment, id: LinkId, client: ClientId, play: Play) {
         let old = self.links.iter().find(|(_, link)| link.client == client);
         let replaced = old.map(|(&old_id, old)| {
@@ -94,6 +115,7 @@ impl Gate {
         });
         if replaced.is_none() && self.links.len() >= self.most_links {
             let closure = Closure::full("the area takes no more players", Duration::from_secs(5));
+            self.out.push_back(Mail::Relay(FanoutMail::Gone(id)));
             return self.out.push_back(Mail::Net(NetAction::Close(id, closure)));
         }
         let link = Link {
@@ -103,6 +125,9 @@ impl Gate {
             messages: Bucket::new(MESSAGE_RATE.0, MESSAGE_RATE.1),
             first_ping: None,
             fast_clock: false,
+            drift_ppm: 0,
+            input_delay: 0,
+            reports: Bucket::new(REPORTS.0, REPORTS.1),
         };
         self.links.insert(id, link);
         self.check_at.get_or_insert(now + self.rules.link_timeout);
@@ -130,11 +155,30 @@ impl Gate {
                 let ours = micros(now - first_heard) as f64;
                 let plausible = ours * (1.0 + FAST_CLOCK) + micros(self.rules.link_timeout) as f64;
                 link.fast_clock |= theirs.as_micros() as f64 > plausible;
-                let pong = Pong { sent: ping.sent, clock: self.source.clock.read(now) };
+                // Over the first seconds, jitter would pass for drift.
+                link.drift_ppm = if ours > 5e6 {
+                    ((micros(theirs) as f64 / ours - 1.0) * 1e6) as i32
+                } else {
+                    0
+                };
+                link.input_delay = ping.input_delay;
+                if let Some(Rollback { tick, depth, player, query }) =
+                    ping.rollback.filter(|_| link.reports.take(now))
+                {
+                    let (cause, query) = (player_id(player).to_string(), printable(&query));
+                    let event = Event { tick, depth, cause, query, ..Event::default() };
+                    self.out.push_back(Mail::note(EventKind::Rollback, link.client, event));
+                }
+                let (clock, epoch) = (self.source.clock.read(now), self.source.epoch as u32);
+                let pong = Pong { sent: ping.sent, clock, epoch };
                 self.send(id, server_message::Kind::Pong(pong));
             }
             Some(client_message::Kind::Mismatch(mismatch)) => {
-                self.out.push_back(Mail::Snapshots(SnapshotsMail::Mismatch(id, mismatch.tick)));
+                self.out.push_back(Mail::Snapshots(SnapshotsMail::Mismatch(
+                    id,
+                    link.client,
+                    mismatch,
+                )));
             }
             Some(client_message::Kind::Voices(voices)) => {
                 self.out.push_back(Mail::Relay(FanoutMail::Voices(id, link.client, voices)));
@@ -180,13 +224,19 @@ impl Part for Gate {
                 }
             }
             GateMail::Net(id, NetEvent::Closed(closure)) => {
-                if closure.code == CloseCode::Done {
+                if matches!(closure.code, CloseCode::Done | CloseCode::Denied) {
                     self.out.push_back(Mail::Sequencer(SequencerMail::Quit(id)));
                 }
                 self.refused += u64::from(self.forget(id) && closure.code == CloseCode::Refused);
             }
             // A player's stream carries little, and the transport caps what it holds.
             GateMail::Net(_, NetEvent::Backlogged(_)) => {}
+            GateMail::Source(source) => {
+                let welcome =
+                    |&id: &LinkId| Mail::Net(NetAction::to_client(id, source.welcome(now)));
+                self.out.extend(self.links.keys().map(welcome));
+                self.source = source;
+            }
             GateMail::Close(id, closure) => self.close(id, closure),
         }
     }

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 pub use authority::{Authority, AuthorityMail, Ran};
 pub use gate::{Gate, GateMail};
+use hushnet_proto::{Event, EventKind};
 use hushnet_sim::{AreaId, Game, GameError, World};
 pub use office::{Office, OfficeMail};
 pub use saved::{Parts, Saved};
@@ -55,8 +56,17 @@ pub enum Mail {
     Dial(LinkId, Option<String>),
     /// For the network.
     Net(NetAction),
+    /// For operators.
+    Note(Box<Event>),
     /// For the supervisor: the area cannot go on.
     Failed(GameError),
+}
+
+impl Mail {
+    /// Something that has befallen a client or a player.
+    pub(crate) fn note(kind: EventKind, who: impl ToString, event: Event) -> Self {
+        Self::Note(Box::new(Event { kind: kind.into(), identity: who.to_string(), ..event }))
+    }
 }
 
 /// How an area is run.

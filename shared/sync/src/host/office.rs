@@ -13,6 +13,7 @@ use hushnet_proto::{
 };
 use hushnet_sim::{AreaId, Parcel, Post};
 use prost::Message;
+use tracing::{Span, info_span};
 
 use super::{AuthorityMail, Mail, inbox::Incoming};
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
     admission::hello,
     codec::{letter_of, parcel_of},
     dial::{FIRST_DIAL, Tether},
+    trace,
 };
 
 /// Areas whose host is remembered.
@@ -44,6 +46,8 @@ struct Route {
     /// The last letter sent on this link, and the last that is answered.
     sent: u64,
     answered: u64,
+    /// The hand-overs under way, by the number of their letter.
+    spans: BTreeMap<u64, Span>,
 }
 
 /// Has a link to each area that it has letters for, and closes it after a few idle seconds.
@@ -71,7 +75,7 @@ impl Office {
             let route = || {
                 let mut tether = Tether::new(self.post.birth);
                 tether.redial.suggest(self.hosts.remove(&parcel.area));
-                Route { tether, sent: 0, answered: 0 }
+                Route { tether, sent: 0, answered: 0, spans: BTreeMap::new() }
             };
             self.routes.entry(parcel.area.clone()).or_insert_with(route);
         }
@@ -79,11 +83,13 @@ impl Office {
 
     fn receive(&mut self, link: LinkId, bytes: Bytes) -> Result<(), Closure> {
         let kind = ClientMessage::decode(bytes).ok().and_then(|message| message.kind);
-        let Some(client_message::Kind::Delivery(Delivery { letter: Some(letter), after })) = kind
+        let Some(client_message::Kind::Delivery(Delivery { letter: Some(letter), after, trace })) =
+            kind
         else {
             return Err(Closure::refused("this link takes only letters"));
         };
         let parcel = parcel_of(&letter).map_err(Closure::refused)?;
+        drop(trace::child(&trace, || info_span!("arrival", area = %self.area)).entered());
         let letter = Incoming { link, parcel, birth: letter.birth, after };
         self.out.push_back(Mail::Authority(AuthorityMail::Letter(letter)));
         Ok(())
@@ -117,6 +123,7 @@ impl Office {
         for number in numbers.filter(|&number| number <= upto) {
             if number > route.answered {
                 route.answered = number;
+                route.spans.remove(&number);
                 self.out.push_back(Mail::Authority(AuthorityMail::Settled(number, undeliverable)));
             }
         }
@@ -170,7 +177,17 @@ impl Part for Office {
                     route.sent = parcel.number;
                     let from_here = Parcel { area: self.area.clone(), ..parcel.clone() };
                     let letter = Some(letter_of(&from_here, self.post.birth));
-                    let delivery = client_message::Kind::Delivery(Delivery { letter, after });
+                    let trace = parcel.traveller.map_or_else(String::new, |player| {
+                        let make = || info_span!("hand-over", %player, from = %self.area, %to);
+                        trace::context_of(
+                            route
+                                .spans
+                                .entry(parcel.number)
+                                .or_insert_with(|| trace::root(|| true, make)),
+                        )
+                    });
+                    let delivery =
+                        client_message::Kind::Delivery(Delivery { letter, after, trace });
                     self.out.push_back(Mail::Net(NetAction::to_server(link, delivery)));
                 }
                 after = parcel.number;

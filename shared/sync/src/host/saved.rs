@@ -107,12 +107,18 @@ impl<G: Game> Parts<G> {
             if world.tick() == rules.first_tick { settings.start_in } else { Duration::ZERO };
         let clock = HostClock::reading(rules.time_of(world.tick()), now + wait);
         let (birth, host) = (world.post().birth, settings.address.clone());
-        let source = Source { rules, clock, birth, epoch: settings.epoch, host };
+        let source = Source { rules, clock, birth, epoch: settings.epoch, host, halt: (0, false) };
         relay.handle(now, FanoutMail::Source(source.clone()));
         feed.into_iter().for_each(|mail| relay.handle(now, mail));
         Ok(Self {
-            gate: Gate::new(settings, source),
-            sequencer: Sequencer::new(now, settings, clock, world, (snapshot.tick, since)),
+            gate: Gate::new(settings, source.clone()),
+            sequencer: Sequencer::new(
+                now,
+                settings,
+                (area.clone(), source),
+                world,
+                (snapshot.tick, since),
+            ),
             office: Office::new(G::ID, area.clone(), world.post().clone()),
             snapshots: Snapshots::new(snapshot),
             authority,

@@ -36,6 +36,14 @@ pub(super) enum Change {
     Place(PlayerId, State),
 }
 
+/// A player's facts that have missed their tick.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lateness {
+    pub count: u32,
+    /// When the last one came, and by how many ticks it missed.
+    pub last: Option<(Moment, u64)>,
+}
+
 struct Member {
     joined: u64,
     sequence: u64,
@@ -50,6 +58,7 @@ struct Member {
     /// Since when, and how many times in a row, it has been too late.
     late: Option<(Moment, u32)>,
     unsealed_facts: u32,
+    lateness: Lateness,
 }
 
 struct Waiting {
@@ -107,6 +116,10 @@ impl Seats {
 
     pub fn seated(&self) -> usize {
         self.members.len()
+    }
+
+    pub fn lateness(&self) -> impl Iterator<Item = (PlayerId, Lateness)> {
+        self.members.iter().map(|(&player, member)| (player, member.lateness))
     }
 
     pub fn queued(&self) -> usize {
@@ -218,6 +231,10 @@ impl Seats {
         }
         member.unsealed_facts += 1;
         member.horizon = member.horizon.max(fact.tick);
+        if wanted < window.first_open {
+            let last = Some((window.now, window.first_open - wanted));
+            member.lateness = Lateness { count: member.lateness.count.saturating_add(1), last };
+        }
         self.changes.push(Change::Fact(fact));
 
         let limit = self.settings.rules.ticks_in(self.settings.late_limit);
@@ -287,6 +304,7 @@ impl Member {
             gone_since: None,
             late: None,
             unsealed_facts: 0,
+            lateness: Lateness::default(),
         }
     }
 
@@ -297,5 +315,10 @@ impl Member {
 }
 
 fn fact(tick: u64, player: PlayerId, kind: Kind) -> Change {
-    Change::Fact(proto::Fact { tick, player: player_number(player), kind: Some(kind) })
+    Change::Fact(proto::Fact {
+        tick,
+        player: player_number(player),
+        kind: Some(kind),
+        trace: String::new(),
+    })
 }

@@ -1,5 +1,7 @@
 //! An area's sync part: it accepts facts, forwards them at once, and seals ticks.
 
+mod operating;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     time::Duration,
@@ -8,10 +10,11 @@ use std::{
 use hushnet_proto::{
     self as proto, CloseCode, Delta, Play, Run, UnseatedReason, entry, fact, server_message,
 };
-use hushnet_sim::{Game, World, player_id};
+use hushnet_sim::{AreaId, Game, World, player_id};
+use tracing::Span;
 
 use super::{
-    AreaSettings, AuthorityMail, GateMail, HostClock, Mail, OfficeMail, Ran, SnapshotsMail,
+    AreaSettings, AuthorityMail, GateMail, Mail, OfficeMail, Ran, SnapshotsMail,
     seats::{Change, Seats, Window},
 };
 use crate::{
@@ -21,8 +24,9 @@ use crate::{
     delta::{Direction, Neighbour, Store},
     earliest, limits,
     pacing::Bucket,
-    relay::FanoutMail,
+    relay::{FanoutMail, Source},
     rules::micros,
+    trace,
 };
 
 /// How often seals are released, unless the flush interval is shorter. Each release costs a write
@@ -48,6 +52,8 @@ pub enum SequencerMail {
     Quit(LinkId),
     /// A link has ended.
     Gone(LinkId),
+    /// An operator stops the clock: for so long, or until further notice.
+    Halt(Option<Duration>),
     /// The game has run some sealed ticks, and the journal holds them.
     Ran(Box<Ran>),
 }
@@ -74,13 +80,17 @@ struct Client {
     round: u32,
     facts: [Bucket; limits::LOCAL_PLAYERS],
     seat_requests: Bucket,
+    samples: Bucket,
     busy_at: Moment,
 }
 
 /// Decides which facts happen, and when.
 pub struct Sequencer {
     rules: Rules,
-    clock: HostClock,
+    area: AreaId,
+    source: Source,
+    /// The next seal that is traced, and that trace's first span.
+    traced: (u64, Span),
     check: fn(&proto::Fact) -> Result<(), CodecError>,
     seats: Seats,
     clients: BTreeMap<ClientId, Client>,
@@ -102,14 +112,16 @@ impl Sequencer {
     pub(super) fn new<G: Game>(
         now: Moment,
         settings: &AreaSettings,
-        clock: HostClock,
+        (area, source): (AreaId, Source),
         world: &World<G>,
         (checkpoint, since): (u64, Vec<proto::Fact>),
     ) -> Self {
         let tick = world.tick();
         let mut sequencer = Self {
             rules: settings.rules,
-            clock,
+            area,
+            source,
+            traced: (settings.rules.checkpoint_after(tick), Span::none()),
             check: |fact| decode_fact::<G>(fact).map(drop),
             seats: Seats::new(settings),
             clients: BTreeMap::new(),
@@ -142,14 +154,14 @@ impl Sequencer {
 
     /// The first tick whose acceptance window has not ended.
     fn unexpired(&self, now: Moment) -> u64 {
-        self.rules.ticks_due(self.clock.read(now) - micros(self.rules.acceptance))
+        self.rules.ticks_due(self.source.clock.read(now) - micros(self.rules.acceptance))
     }
 
     fn window(&self, now: Moment) -> Window {
         // Players pause at the prediction limit, so when the game lags that is their present.
         let limit = self.counts.sealed + self.rules.ticks_in(self.rules.prediction);
         let first_open = self.unexpired(now).min(limit).max(self.cut);
-        let present = self.rules.ticks_due(self.clock.read(now)).min(limit).max(first_open);
+        let present = self.rules.ticks_due(self.source.clock.read(now)).min(limit).max(first_open);
         let last_open = limit.max(present) + u64::from(limits::INPUT_DELAY_TICKS);
         Window { now, first_open, present, last_open }
     }
@@ -173,6 +185,7 @@ impl Sequencer {
             round: 0,
             facts: std::array::from_fn(|_| Bucket::new(rate, burst)),
             seat_requests: Bucket::new(8, 32),
+            samples: Bucket::new(2 * limits::TRACED_INPUTS, 4),
             busy_at: now,
         };
         if let Some(old) = self.clients.insert(id, client) {
@@ -202,7 +215,10 @@ impl Sequencer {
         }
         for entry in client.neighbour.handle_entries(now, delta.first_id, delta.entries) {
             match entry {
-                entry::Kind::Fact(fact) => {
+                entry::Kind::Fact(mut fact) => {
+                    if !(trace::is_context(&fact.trace) && client.samples.take(now)) {
+                        fact.trace.clear();
+                    }
                     let (author, slot) = ClientId::of(player_id(fact.player));
                     if author != id {
                         return Err(Closure::refused("a fact names another client's player"));
@@ -248,13 +264,15 @@ impl Sequencer {
                 facts,
                 ..Run::default()
             })));
+            self.trace_cut(end);
             self.cut = end;
             self.runs_in_flight += 1;
         }
     }
 
-    fn release(&mut self, now: Moment, ran: Ran) {
+    fn release(&mut self, now: Moment, mut ran: Ran) {
         let tick = ran.run.end;
+        ran.batch.trace = self.trace_release(tick);
         self.runs_in_flight -= 1;
         self.counts.sealed = tick;
         self.counts.input_changes_fed += count_inputs(&ran.batch.facts);
@@ -275,8 +293,10 @@ impl Sequencer {
         self.out.extend(ran.replies);
     }
 
-    fn record(&mut self, now: Moment, fact: proto::Fact) {
+    fn record(&mut self, now: Moment, mut fact: proto::Fact) {
+        let trace = self.observe(now, &mut fact);
         self.facts.entry(fact.tick).or_default().push(fact.clone());
+        fact.trace = trace;
         self.store.push(now, entry::Kind::Fact(fact));
     }
 
@@ -379,6 +399,7 @@ impl Part for Sequencer {
                 players.for_each(|player| self.seats.release(window, player, None));
             }
             SequencerMail::Gone(link) => self.drop_link(now, link),
+            SequencerMail::Halt(wait) => self.halt(now, wait),
             SequencerMail::Ran(ran) => self.release(now, *ran),
         }
         self.handle_timeout(now);
@@ -395,7 +416,8 @@ impl Part for Sequencer {
 
     fn poll_timeout(&self) -> Option<Moment> {
         let expiry = self.rules.time_of(self.next_cut() - 1) + micros(self.rules.acceptance);
-        let cut = (self.runs_in_flight < RUNS_IN_FLIGHT).then(|| self.clock.moment_of(expiry));
+        let cut =
+            (self.runs_in_flight < RUNS_IN_FLIGHT).then(|| self.source.clock.moment_of(expiry));
         let deltas = self.clients.values().map(|client| client.neighbour.deadline(&self.store));
         earliest(deltas.chain([cut, Some(self.tidy_at)]))
     }

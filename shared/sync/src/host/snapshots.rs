@@ -2,19 +2,41 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use hushnet_proto::{Event, EventKind, Mismatch};
+use tracing::{Span, info_span};
+
 use super::Mail;
-use crate::{Channel, LinkId, Moment, NetAction, Part, codec::Snapshot, pacing::RepairGate};
+use crate::{
+    Channel, LinkId, Moment, NetAction, Part, admission::ClientId, codec::Snapshot,
+    pacing::RepairGate, trace,
+};
+
+struct Request {
+    client: ClientId,
+    tick: u64,
+    _span: Span,
+}
 
 /// The links that have reported a mismatch. A report that comes too soon waits its turn.
 #[derive(Default)]
 pub(crate) struct Repairs {
-    /// Each link's back-off, and the checkpoint that it waits for.
-    links: BTreeMap<LinkId, (RepairGate, Option<u64>)>,
+    /// Each link's back-off, and what it waits for.
+    links: BTreeMap<LinkId, (RepairGate, Option<Request>)>,
 }
 
 impl Repairs {
-    pub fn request(&mut self, link: LinkId, tick: u64) {
-        self.links.entry(link).or_insert_with(|| (RepairGate::new(), None)).1 = Some(tick);
+    /// Returns a note, unless the link was waiting already.
+    pub fn request(&mut self, link: LinkId, client: ClientId, report: Mismatch) -> Option<Mail> {
+        let ((_, waiting), tick) =
+            (self.links.entry(link).or_insert_with(|| (RepairGate::new(), None)), report.tick);
+        if let Some(request) = waiting {
+            request.tick = tick;
+            return None;
+        }
+        let _span = trace::child(&report.trace, || info_span!("send snapshot", %client, tick));
+        *waiting = Some(Request { client, tick, _span });
+        let detail = format!("its hash is {:016x}", report.hash);
+        Some(Mail::note(EventKind::Desync, client, Event { tick, detail, ..Event::default() }))
     }
 
     pub fn forget(&mut self, link: LinkId) {
@@ -23,17 +45,21 @@ impl Repairs {
 
     /// `newest` is the checkpoint whose snapshot is at hand.
     pub fn deadline(&self, newest: u64) -> Option<Moment> {
-        let waiting = self.links.values().filter(|(_, tick)| tick.is_some_and(|t| t <= newest));
+        let waiting =
+            self.links.values().filter(|(_, r)| r.as_ref().is_some_and(|r| r.tick <= newest));
         waiting.map(|(gate, _)| gate.opens_at()).min()
     }
 
     /// The transfers that are due.
-    pub fn serve(&mut self, now: Moment, snapshot: &Snapshot) -> Vec<NetAction> {
-        let due = self.links.iter_mut().filter_map(|(&link, (gate, wanted))| {
-            wanted.take_if(|tick| *tick <= snapshot.tick && gate.pass(now))?;
-            Some(NetAction::Send(link, Channel::Bulk, snapshot.message.clone()))
+    pub fn serve(&mut self, now: Moment, snapshot: &Snapshot) -> Vec<Mail> {
+        let due = self.links.iter_mut().filter_map(|(&link, (gate, waiting))| {
+            let request =
+                waiting.take_if(|request| request.tick <= snapshot.tick && gate.pass(now))?;
+            let event = Event { tick: snapshot.tick, ..Event::default() };
+            let transfer = NetAction::Send(link, Channel::Bulk, snapshot.message.clone());
+            Some([Mail::Net(transfer), Mail::note(EventKind::Recovery, request.client, event)])
         });
-        due.collect()
+        due.flatten().collect()
     }
 }
 
@@ -45,7 +71,7 @@ pub enum SnapshotsMail {
     /// A link was told to start from the newest checkpoint.
     Start(LinkId),
     /// A link reports that its hash of a checkpoint differs.
-    Mismatch(LinkId, u64),
+    Mismatch(LinkId, ClientId, Mismatch),
     /// A link has ended.
     Gone(LinkId),
 }
@@ -58,6 +84,11 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
+    /// The snapshot of the last released checkpoint.
+    pub fn newest(&self) -> &Snapshot {
+        &self.newest
+    }
+
     pub(super) fn new(newest: Snapshot) -> Self {
         Self { newest, repairs: Repairs::default(), out: VecDeque::new() }
     }
@@ -74,14 +105,16 @@ impl Part for Snapshots {
                 let message = self.newest.message.clone();
                 self.out.push_back(Mail::Net(NetAction::Send(link, Channel::Bulk, message)));
             }
-            SnapshotsMail::Mismatch(link, tick) => self.repairs.request(link, tick),
+            SnapshotsMail::Mismatch(link, client, report) => {
+                self.out.extend(self.repairs.request(link, client, report))
+            }
             SnapshotsMail::Gone(link) => self.repairs.forget(link),
         }
         self.handle_timeout(now);
     }
 
     fn handle_timeout(&mut self, now: Moment) {
-        self.out.extend(self.repairs.serve(now, &self.newest).into_iter().map(Mail::Net));
+        self.out.extend(self.repairs.serve(now, &self.newest));
     }
 
     fn poll_timeout(&self) -> Option<Moment> {

@@ -1,8 +1,11 @@
 //! Gathers cheers and ballots on their way to the host, and takes receipts back.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use hushnet_proto::{Ballot, Receipt, Receipts, Voices, server_message};
+use hushnet_proto::{Ballot, Receipt, Receipts, Voices, VoteOutcome, server_message};
 use hushnet_sim::CHEER_KINDS;
 
 use crate::{Bucket, LinkId, Moment, NetAction, admission::ClientId, limits};
@@ -15,6 +18,8 @@ const EXPIRY: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct Desk {
     rates: BTreeMap<LinkId, Bucket>,
+    /// Links whose ticket does not allow cheers and votes.
+    pub muted: BTreeSet<LinkId>,
     gathered: Voices,
     pub send_at: Option<Moment>,
     /// By voter and poll: where the receipt goes, and since when it is awaited.
@@ -23,17 +28,33 @@ pub(super) struct Desk {
 }
 
 impl Desk {
-    /// Takes a client's voices, as far as its rate allows. It can vote only as itself.
-    pub fn hear_client(&mut self, now: Moment, link: LinkId, client: ClientId, mut voices: Voices) {
+    /// Takes a client's voices, as far as its rate allows. It can vote only as itself. Returns
+    /// the answer to votes that it may not cast.
+    pub fn hear_client(
+        &mut self,
+        now: Moment,
+        link: LinkId,
+        client: ClientId,
+        mut voices: Voices,
+    ) -> Option<NetAction> {
         // Twice the client's own burst, since the network bunches what it sent evenly.
         let fresh = || Bucket::new(limits::VOICES.0, 2 * limits::VOICES.1);
         let rate = self.rates.entry(link).or_insert_with(fresh);
         voices.ballots.retain(|_| rate.take(now));
         voices.ballots.iter_mut().for_each(|ballot| ballot.voter = client.number());
+        if self.muted.contains(&link) {
+            let forbidden =
+                |ballot| Receipt { ballot: Some(ballot), outcome: VoteOutcome::Forbidden.into() };
+            let receipts: Vec<_> = voices.ballots.into_iter().map(forbidden).collect();
+            let answer = (!receipts.is_empty()).then_some(Receipts { receipts });
+            return answer
+                .map(|all| NetAction::to_client(link, server_message::Kind::Receipts(all)));
+        }
         for count in &mut voices.cheers {
             *count = (0..*count).take_while(|_| rate.take(now)).count() as u64;
         }
         self.hear(now, link, voices);
+        None
     }
 
     /// Takes voices as they are.
@@ -57,6 +78,7 @@ impl Desk {
 
     pub fn forget(&mut self, link: LinkId) {
         self.rates.remove(&link);
+        self.muted.remove(&link);
     }
 
     /// The messages for the host, if they are due.

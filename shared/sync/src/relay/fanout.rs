@@ -12,17 +12,19 @@ use std::{
 
 use bytes::Bytes;
 use hushnet_proto::{
-    Batch, ClientMessage, CloseCode, Receipt, Start, Voices, Watch, client_message, server_message,
+    AreaInfo, Batch, ClientMessage, CloseCode, Receipt, Start, Voices, Watch, client_message,
+    server_message,
 };
 use prost::Message;
 
 use super::{Audience, RETRY_WHEN_FULL, Shelf, Source, desk::Desk, history::History};
 use crate::{
-    Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part,
+    Bucket, Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part,
     admission::ClientId,
     codec::Snapshot,
     earliest,
     host::{Mail, Repairs},
+    limits, trace,
 };
 
 /// The least time between two bursts of writes. Longer ones would overflow socket buffers.
@@ -32,6 +34,8 @@ const SLICE: Duration = Duration::from_millis(5);
 const CATCH_UP: Duration = Duration::from_millis(50);
 /// A link with no news gets an empty write this often, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_millis(400);
+/// A link that takes nothing for this long is cut off.
+const UNREAD: Duration = Duration::from_secs(30);
 
 /// Mail for [`Fanout`].
 #[derive(Debug)]
@@ -42,6 +46,10 @@ pub enum FanoutMail {
     Net(LinkId, NetEvent),
     /// A player has cheered or voted, over its link to the host.
     Voices(LinkId, ClientId, Voices),
+    /// A link's ticket does not allow cheers and votes.
+    Mute(LinkId),
+    /// An operator has set another broadcast delay.
+    Delay(Duration),
     /// A player's link has ended.
     Gone(LinkId),
     /// What follows comes from this source.
@@ -75,6 +83,9 @@ struct Reader {
     birth: u64,
     written_at: Moment,
     backlogged: bool,
+    /// The epoch that its last welcome named.
+    epoch: Option<u64>,
+    messages: Bucket,
     /// The checkpoint whose snapshot a relay has asked for.
     wants: Option<u64>,
 }
@@ -124,6 +135,15 @@ impl Fanout {
         FanoutCounts { watchers: self.watchers.len(), relays: self.relays.len(), ..self.counts }
     }
 
+    /// Fills in what it knows of its area.
+    pub fn describe(&self, area: &mut AreaInfo) {
+        let interval =
+            self.source.as_ref().map(|source| self.audience.interval(source.rules.flush));
+        area.flush_interval_ms = interval.unwrap_or_default().as_millis() as u32;
+        (area.watchers, area.broadcast_delay_ms) =
+            (self.watchers.len() as u32, self.history.delay.as_millis() as u32);
+    }
+
     /// How many batches, facts, ballots and links are held.
     pub fn footprint(&self) -> usize {
         self.history.footprint() + self.desk.footprint() + self.watchers.len() + self.relays.len()
@@ -133,26 +153,31 @@ impl Fanout {
         if client.is_some() && !self.audience.admit() {
             let closure =
                 Closure::full("the server has no room for more watchers", RETRY_WHEN_FULL);
-            return self.out.push_back(Mail::Net(NetAction::Close(link, closure)));
+            return self.close(link, Some(closure));
         }
         if self.watchers.is_empty() {
             self.paced_until = now;
         }
         let (next_tick, birth) = (watch.resume_tick, watch.birth);
-        let reader =
-            Reader { client, next_tick, birth, written_at: now, backlogged: false, wants: None };
+        let messages = Bucket::new(limits::WATCHER_MESSAGES.0, limits::WATCHER_MESSAGES.1);
+        let reader = Reader {
+            client,
+            next_tick,
+            birth,
+            written_at: now,
+            backlogged: false,
+            epoch: None,
+            messages,
+            wants: None,
+        };
         if client.is_some() { &mut self.watchers } else { &mut self.relays }.insert(link, reader);
-        self.welcome(now, link);
-    }
-
-    fn welcome(&mut self, now: Moment, link: LinkId) {
-        let Some(source) = &self.source else { return };
-        self.out.push_back(Mail::Net(NetAction::to_client(link, source.welcome(now))));
         self.write(now, link, true);
     }
 
     fn close(&mut self, link: LinkId, closure: Option<Closure>) {
         self.audience.release(self.watchers.remove(&link).is_some().into());
+        self.counts.refused +=
+            u64::from(closure.as_ref().is_some_and(|c| c.code == CloseCode::Refused));
         self.relays.remove(&link);
         self.repairs.forget(link);
         self.desk.forget(link);
@@ -163,7 +188,7 @@ impl Fanout {
         let links: Vec<_> = self.watchers.keys().chain(self.relays.keys()).copied().collect();
         let birth = source.birth;
         match self.source.replace(source) {
-            None => links.into_iter().for_each(|link| self.welcome(now, link)),
+            None => links.into_iter().for_each(|link| self.write(now, link, true)),
             Some(old) if old.birth != birth => {
                 self.history.clear();
                 self.encoded.clear();
@@ -184,19 +209,23 @@ impl Fanout {
             NetEvent::Received(_, bytes) => bytes,
         };
         self.counts.messages_after_join += u64::from(reader.client.is_some());
+        if reader.client.is_some() && !reader.messages.take(now) {
+            return self.close(link, Some(Closure::refused("too many messages")));
+        }
         use client_message::Kind::{Mismatch, Voices};
         match (ClientMessage::decode(bytes).ok().and_then(|message| message.kind), reader.client) {
-            (Some(Mismatch(report)), Some(_)) => self.repairs.request(link, report.tick),
+            (Some(Mismatch(report)), Some(client)) => {
+                self.out.extend(self.repairs.request(link, client, report))
+            }
             (Some(Mismatch(request)), None) => {
                 reader.wants = Some(request.tick);
                 self.write(now, link, false);
             }
             (Some(Voices(voices)), Some(client)) => {
-                self.desk.hear_client(now, link, client, voices)
+                self.out.extend(self.desk.hear_client(now, link, client, voices).map(Mail::Net))
             }
             (Some(Voices(voices)), None) => self.desk.hear(now, link, voices),
             _ => {
-                self.counts.refused += 1;
                 let closure =
                     Closure::refused("a watcher may only cheer, vote or report a mismatch");
                 self.close(link, Some(closure));
@@ -207,10 +236,17 @@ impl Fanout {
     /// Sends a link all that it lacks.
     fn write(&mut self, now: Moment, link: LinkId, even_if_empty: bool) {
         let reader = self.watchers.get_mut(&link).or(self.relays.get_mut(&link));
-        let Some((reader, source)) = reader.filter(|r| !r.backlogged).zip(self.source.as_ref())
-        else {
-            return;
-        };
+        let Some((reader, source)) = reader.zip(self.source.as_ref()) else { return };
+        if reader.backlogged {
+            let closure = || Closure::refused("the feed is not being read");
+            return (now >= reader.written_at + UNREAD)
+                .then(closure)
+                .into_iter()
+                .for_each(|c| self.close(link, Some(c)));
+        }
+        if reader.epoch.replace(source.epoch) != Some(source.epoch) {
+            self.out.push_back(Mail::Net(NetAction::to_client(link, source.welcome(now))));
+        }
         let history = &self.history;
         reader.next_tick.take_if(|_| reader.birth != source.birth);
         reader.birth = source.birth;
@@ -259,7 +295,8 @@ impl Fanout {
         while self.paced_until + turn <= now {
             self.paced_until += turn;
             let later = self.watchers.range((Bound::Excluded(self.cursor), Bound::Unbounded));
-            self.cursor = *later.chain(&self.watchers).next().expect("a turn has a watcher").0;
+            let Some((&next, _)) = later.chain(&self.watchers).next() else { return };
+            self.cursor = next;
             self.write(now, self.cursor, false);
         }
     }
@@ -274,11 +311,20 @@ impl Part for Fanout {
             FanoutMail::Opened(link, client, watch) => self.open(now, link, client, watch),
             FanoutMail::Net(link, event) => self.handle_link(now, link, event),
             FanoutMail::Voices(link, client, voices) => {
-                self.desk.hear_client(now, link, client, voices)
+                self.out.extend(self.desk.hear_client(now, link, client, voices).map(Mail::Net))
             }
             FanoutMail::Gone(link) => self.desk.forget(link),
             FanoutMail::Source(source) => self.take_source(now, source),
-            FanoutMail::Batch(batch) => self.history.add_batch(batch),
+            FanoutMail::Mute(link) => drop(self.desk.muted.insert(link)),
+            FanoutMail::Delay(delay) => self.history.delay = delay,
+            FanoutMail::Batch(mut batch) => {
+                let (tick, watchers, relays) =
+                    (batch.first_tick, self.watchers.len(), self.relays.len());
+                trace::pass_on(&mut batch.trace, || {
+                    tracing::info_span!("fan out", tick, watchers, relays)
+                });
+                self.history.add_batch(batch);
+            }
             FanoutMail::Snapshot(snapshot) => self.history.add_snapshot(snapshot),
             FanoutMail::Receipts(receipts) => {
                 self.out.extend(self.desk.answer(receipts).map(Mail::Net))
@@ -305,7 +351,7 @@ impl Part for Fanout {
         if let Some(snapshot) =
             repairs_at.filter(|&at| at <= now).and_then(|_| self.history.snapshot())
         {
-            self.out.extend(self.repairs.serve(now, &snapshot).into_iter().map(Mail::Net));
+            self.out.extend(self.repairs.serve(now, &snapshot));
         }
     }
 

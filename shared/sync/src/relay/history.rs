@@ -34,7 +34,7 @@ impl Shelf for Option<Snapshot> {
 }
 
 pub(super) struct History {
-    delay: Duration,
+    pub delay: Duration,
     held_batches: VecDeque<Batch>,
     held_snapshots: VecDeque<Snapshot>,
     batches: VecDeque<Batch>,
@@ -150,6 +150,7 @@ impl History {
                     last.facts.extend(batch.facts.iter().map(moved));
                     (last.ticks, last.hash) = (last.ticks + batch.ticks, batch.hash);
                 }
+                None if joined => batches.push(Batch { trace: String::new(), ..batch.clone() }),
                 None => batches.push(batch.clone()),
             }
         }

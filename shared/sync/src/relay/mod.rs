@@ -19,7 +19,7 @@ pub use history::Shelf;
 use hushnet_proto::{Welcome, server_message};
 pub use uplink::{Uplink, UplinkMail};
 
-use crate::{InvalidSetting, Moment, Rules, host::HostClock, limits};
+use crate::{AreaTime, InvalidSetting, Moment, Rules, host::HostClock, limits};
 
 /// How long a watcher for whom there is no room stays away. Its jitter up to doubles this.
 pub(crate) const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
@@ -32,6 +32,8 @@ pub struct Source {
     pub(crate) birth: u64,
     pub(crate) epoch: u64,
     pub(crate) host: String,
+    /// No tick runs before this time, and whether that is for as long as an operator says.
+    pub(crate) halt: (AreaTime, bool),
 }
 
 impl Source {
@@ -42,6 +44,8 @@ impl Source {
             birth: self.birth,
             epoch: self.epoch,
             host: self.host.clone(),
+            resumes_at: self.halt.0,
+            paused: self.halt.1,
         })
     }
 }
@@ -69,7 +73,7 @@ impl RelaySettings {
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         InvalidSetting::check("the number of watchers", self.watchers, 0..=1 << 20)?;
         InvalidSetting::check("the writes per second", self.writes_per_second, 1..=1 << 24)?;
-        let delays = Duration::ZERO..=Duration::from_secs(300);
+        let delays = Duration::ZERO..=limits::LONGEST_DELAY;
         InvalidSetting::check("the broadcast delay", self.broadcast_delay, delays)
     }
 }

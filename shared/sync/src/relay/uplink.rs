@@ -107,7 +107,14 @@ impl Uplink {
                     (self.checkpoint, self.fetched) = (0, 0);
                 }
                 let (birth, epoch) = (welcome.birth, welcome.epoch);
-                self.tell(FanoutMail::Source(Source { rules, clock, birth, epoch, host }));
+                self.tell(FanoutMail::Source(Source {
+                    rules,
+                    clock,
+                    birth,
+                    epoch,
+                    host,
+                    halt: (welcome.resumes_at, welcome.paused),
+                }));
             }
             Some(Kind::Start(start)) => self.checkpoint = in_range(start.checkpoint)?,
             Some(Kind::Feed(feed)) => {
@@ -154,7 +161,7 @@ impl Part for Uplink {
                     self.fetching = true;
                     self.send(client_message::Kind::Mismatch(Mismatch {
                         tick: self.checkpoint,
-                        hash: 0,
+                        ..Mismatch::default()
                     }));
                 }
             }

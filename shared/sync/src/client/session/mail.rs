@@ -8,14 +8,14 @@ use hushnet_sim::{Game, PlayerId, World};
 use super::Session;
 use crate::{
     LinkId, Moment, Part,
-    admission::hello,
+    admission::hello_with,
     client::{
         Error, Event, Greeting, LinksMail, Mail, Route, Update,
         author::Author,
         stage::{IDLE_STEP, LOOP_STALLED},
     },
     clock::{Clock, Sample},
-    earliest,
+    earliest, trace,
 };
 
 /// Mail for [`Session`].
@@ -38,6 +38,8 @@ pub enum SessionMail<G: Game> {
     Clock(Sample),
     /// A snapshot arrived.
     Snapshot(LinkId, World<G>),
+    /// The ticket does not allow playing.
+    Forbidden,
     /// The participant cannot go on.
     Failed(Error),
 }
@@ -56,7 +58,14 @@ impl<G: Game> Session<G> {
                 instance: self.settings.instance,
             }),
         };
-        self.out.push_back(Mail::Net(hello(link, G::ID, &self.settings.area, purpose)));
+        let papers = [self.settings.ticket.clone(), trace::context_of(&self.join_span)];
+        self.out.push_back(Mail::Net(hello_with(
+            link,
+            G::ID,
+            &self.settings.area,
+            purpose,
+            papers,
+        )));
     }
 
     fn take_welcome(&mut self, now: Moment, route: Route, greeting: Greeting) {
@@ -68,6 +77,13 @@ impl<G: Game> Session<G> {
         }
         if route == Route::Host && self.epoch.replace(greeting.epoch) != Some(greeting.epoch) {
             (self.clock, self.sampled) = (Clock::default(), 0);
+        }
+        // A relay may lag behind the host, so it has the say only while there is no link to that.
+        if route == Route::Host || self.links.host.is_none() {
+            if route == Route::Feed && self.halt != greeting.halt {
+                (self.clock, self.epoch) = (Clock::default(), None);
+            }
+            self.halt = greeting.halt;
         }
         // A relay's reading is second-hand, and serves only until the host has been asked.
         if route == Route::Host || self.epoch.is_none() {
@@ -107,6 +123,13 @@ impl<G: Game> Session<G> {
                 Update::Seal(tick, _) if route == Route::Host => {
                     if let Some(timeline) = self.follower.fed_by(route) {
                         self.authors.iter_mut().for_each(|author| author.postpone(*tick, timeline));
+                    }
+                }
+                Update::Trace(tick, player, context)
+                    if self.authors.iter().all(|a| a.player != *player) =>
+                {
+                    if let Some(timeline) = self.follower.fed_by(route) {
+                        self.checks.begin(context, *player, *tick, timeline.head());
                     }
                 }
                 _ => {}
@@ -163,6 +186,15 @@ impl<G: Game> Part for Session<G> {
                     self.follower.offer(route, world);
                 }
             }
+            SessionMail::Forbidden => {
+                self.follower
+                    .predicting()
+                    .into_iter()
+                    .for_each(|t| self.authors.iter().for_each(|a| a.withdraw(t)));
+                self.authors
+                    .iter_mut()
+                    .for_each(|author| author.handle_forbidden(now, &mut self.outbox));
+            }
             SessionMail::Failed(error) => drop(self.failure.get_or_insert(error)),
         }
         if let Some(rules) = self.rules {
@@ -181,7 +213,7 @@ impl<G: Game> Part for Session<G> {
             for author in &mut self.authors {
                 author.set_intent(now, shut_out.then(G::Input::default));
             }
-            self.guard(|session| session.step(now));
+            self.guard(|session| session.correct().and_then(|()| session.step(now)));
         }
     }
 

@@ -1,11 +1,15 @@
 //! How a session moves its timeline on.
 
-use hushnet_sim::{Game, GameError, Timeline};
+use hushnet_proto as proto;
+use hushnet_sim::{Game, GameError, Timeline, player_number};
 
 use super::Session;
 use crate::{
     AreaTime, Moment, Rules,
-    client::{Event, Mail, RepairMail, Route, playout::Playout, stage::STEP_BUDGET},
+    client::{
+        Event, LinksMail, Mail, RepairMail, Route, checks::query_of, playout::Playout,
+        stage::STEP_BUDGET,
+    },
 };
 
 impl<G: Game> Session<G> {
@@ -16,6 +20,7 @@ impl<G: Game> Session<G> {
         let Some(adoption) = self.follower.adopt(route, rules, &players) else { return Ok(()) };
         let timeline = self.follower.timeline.as_mut().expect("it has just adopted a snapshot");
         self.out.push_back(Mail::Repair(RepairMail::Adopted));
+        self.join_span = tracing::Span::none();
 
         let live = timeline.sealed().saturating_sub(rules.ticks_in(rules.flush));
         let (head, final_tick) = adoption.before.unwrap_or_else(|| {
@@ -41,7 +46,15 @@ impl<G: Game> Session<G> {
     }
 
     pub(super) fn correct(&mut self) -> Result<(), GameError> {
-        self.follower.timeline.as_mut().map_or(Ok(None), Timeline::correct).map(drop)
+        let rollback = self.follower.timeline.as_mut().map_or(Ok(None), Timeline::correct)?;
+        self.checks.end(rollback.as_ref());
+        if let Some(rollback) = rollback {
+            let (tick, depth, player) =
+                (rollback.tick, rollback.depth as u32, player_number(rollback.player));
+            let report = proto::Rollback { tick, depth, player, query: query_of(&rollback) };
+            self.out.push_back(Mail::Links(LinksMail::Vitals(self.delay.ticks(), Some(report))));
+        }
+        Ok(())
     }
 
     /// The head that a player may run to: the clock's, up to the prediction limit.
@@ -58,7 +71,11 @@ impl<G: Game> Session<G> {
             return;
         }
         self.sampled = due;
+        let before = self.delay.ticks();
         self.delay.adapt(now, due, self.clock.round_trip(), rules);
+        if self.delay.ticks() != before || due.is_multiple_of(rules.tick_rate.into()) {
+            self.out.push_back(Mail::Links(LinksMail::Vitals(self.delay.ticks(), None)));
+        }
         let last = self.predictable(now, rules).saturating_sub(1);
         let head = self.follower.predicting().map_or(0, |timeline| timeline.head());
         let tick = last.max(head) + u64::from(self.delay.ticks());

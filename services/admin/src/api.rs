@@ -1,0 +1,349 @@
+//! The calls of the admin API.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use hushnet_proto::{order::Kind, *};
+use hushnet_service::page_size;
+use hushnet_transport::Dialer;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tonic::{Request, Response, Status};
+
+use crate::{Tokens, fleet::Fleet, generated::admin_server::Admin, tokens::Need};
+
+/// Calls and streams under way. Each has a link to every node.
+const CALLS: usize = 32;
+/// How often a stream of events asks the nodes for news.
+const POLL: Duration = Duration::from_millis(250);
+const CHUNK_BYTES: usize = 1 << 20;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) struct Api {
+    dialer: Dialer,
+    tokens: Tokens,
+    calls: Arc<Semaphore>,
+}
+
+struct Call<T> {
+    request: T,
+    fleet: Fleet,
+    _permit: OwnedSemaphorePermit,
+}
+
+fn by_time(reports: Vec<(String, Report)>) -> Vec<Event> {
+    let mut events: Vec<_> = reports.into_iter().flat_map(|(_, report)| report.events).collect();
+    events.sort_by(|a, b| a.time.cmp(&b.time));
+    events
+}
+
+impl Api {
+    pub fn new(dialer: Dialer, tokens: Tokens) -> Self {
+        Self { dialer, tokens, calls: Arc::new(Semaphore::new(CALLS)) }
+    }
+
+    async fn begin<T: std::fmt::Debug>(
+        &self,
+        name: &str,
+        request: Request<T>,
+        need: Need,
+    ) -> Result<Call<T>, Status> {
+        let operator = self.tokens.check(&request, need)?;
+        let busy = |_| Status::resource_exhausted(format!("{CALLS} calls are under way"));
+        let (_permit, request) =
+            (self.calls.clone().try_acquire_owned().map_err(busy)?, request.into_inner());
+        if need == Need::Act {
+            tracing::info!(call = name, operator, ?request, "an operator acts");
+        }
+        Ok(Call { request, fleet: Fleet::muster(&self.dialer, operator).await?, _permit })
+    }
+
+    async fn events(
+        &self,
+        request: Request<ListEventsRequest>,
+        kinds: &[EventKind],
+    ) -> Answer<ListEventsResponse> {
+        let mut call = self.begin("ListEvents", request, Need::Read).await?;
+        if !kinds.is_empty() {
+            call.request.kinds = kinds.iter().map(|&kind| kind.into()).collect();
+        }
+        let order = Kind::Events(EventsOrder { filter: Some(call.request.clone()), after: 0 });
+        let mut events = by_time(call.fleet.ask(|_| Some(order.clone())).await?);
+        events.drain(..events.len().saturating_sub(page_size(call.request.limit, 50)));
+        Ok(Response::new(ListEventsResponse { events, unreachable: call.fleet.unreachable }))
+    }
+
+    async fn expel(
+        &self,
+        name: &str,
+        request: Request<ExpelRequest>,
+        order: fn(ExpelRequest) -> Kind,
+        outcome: fn(u32) -> Option<String>,
+    ) -> Answer<ActionResponse> {
+        let mut call = self.begin(name, request, Need::Act).await?;
+        let reports = call.fleet.ask(|_| Some(order(call.request.clone()))).await?;
+        let outcome = outcome(reports.iter().map(|(_, report)| report.affected).sum());
+        let outcome = outcome.ok_or_else(|| missed("no node knows that client", &call.fleet))?;
+        Ok(Response::new(ActionResponse { outcome, unreachable: call.fleet.unreachable }))
+    }
+
+    /// Returns the area's name, and its host's report.
+    async fn steer<T: std::fmt::Debug>(
+        &self,
+        name: &str,
+        request: Request<T>,
+        order: impl FnOnce(T) -> Result<(String, steer::Kind), Status>,
+    ) -> Result<(String, Report), Status> {
+        let Call { request, mut fleet, _permit } = self.begin(name, request, Need::Act).await?;
+        let (area, kind) = order(request)?;
+        let order = Kind::Steer(Steer { area: area.clone(), kind: Some(kind) });
+        let hosts = fleet
+            .ask(|_| Some(order.clone()))
+            .await?
+            .into_iter()
+            .find(|(_, report)| report.affected > 0);
+        let (_, report) =
+            hosts.ok_or_else(|| missed(&format!("no node hosts the area {area}"), &fleet))?;
+        Ok((area, report))
+    }
+}
+
+/// The events since the last call. A node's first answer only says where its events stand.
+async fn poll(
+    call: &mut Call<ListEventsRequest>,
+    cursors: &mut BTreeMap<String, u64>,
+) -> Result<Vec<Event>, Status> {
+    call.fleet.unreachable.clear();
+    call.fleet.refresh().await?;
+    let after = |node: &str| cursors.get(node).copied().unwrap_or(u64::MAX);
+    let order = |node: &str| {
+        Some(Kind::Events(EventsOrder { filter: Some(call.request.clone()), after: after(node) }))
+    };
+    let (reports, nodes) = (call.fleet.ask(order).await?, call.fleet.addresses());
+    cursors.extend(reports.iter().map(|(node, report)| (node.clone(), report.cursor)));
+    cursors.retain(|node, _| nodes.contains(node));
+    Ok(by_time(reports))
+}
+
+fn missed(what: &str, fleet: &Fleet) -> Status {
+    match &fleet.unreachable[..] {
+        [] => Status::not_found(what),
+        some => {
+            Status::unavailable(format!("{what}, but some did not answer: {}", some.join("; ")))
+        }
+    }
+}
+
+fn done(outcome: String) -> Answer<ActionResponse> {
+    Ok(Response::new(ActionResponse { outcome, unreachable: Vec::new() }))
+}
+
+fn wait_until(when: Option<schedule_start_request::When>) -> Result<Duration, Status> {
+    match when.ok_or_else(|| Status::invalid_argument("say when to start"))? {
+        schedule_start_request::When::InSeconds(seconds) => Ok(Duration::from_secs(seconds.into())),
+        schedule_start_request::When::At(text) => {
+            let at = humantime::parse_rfc3339(&text).map_err(|_| {
+                Status::invalid_argument("write a time in UTC, like 2030-01-31T20:00:00Z")
+            })?;
+            at.duration_since(SystemTime::now())
+                .map_err(|_| Status::invalid_argument("that time has passed"))
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Admin for Api {
+    type WatchEventsStream = BoxStream<'static, Result<Event, Status>>;
+    type DownloadSnapshotStream = BoxStream<'static, Result<SnapshotChunk, Status>>;
+
+    async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
+        let mut call = self.begin("ListNodes", request, Need::Read).await?;
+        let reports = call.fleet.ask(|_| Some(Kind::Describe(call.request))).await?;
+        let nodes = reports.into_iter().filter_map(|(_, report)| report.node).collect();
+        Ok(Response::new(ListNodesResponse { nodes, unreachable: call.fleet.unreachable }))
+    }
+
+    async fn list_areas(&self, request: Request<ListAreasRequest>) -> Answer<ListAreasResponse> {
+        let mut call = self.begin("ListAreas", request, Need::Read).await?;
+        let reports = call.fleet.ask(|_| Some(Kind::Areas(call.request.clone()))).await?;
+        let mut merged = BTreeMap::<String, AreaInfo>::new();
+        for area in reports.into_iter().flat_map(|(_, report)| report.areas) {
+            let known = merged.entry(area.name.clone()).or_default();
+            let (watchers, flush_interval_ms) = (
+                known.watchers + area.watchers,
+                known.flush_interval_ms.max(area.flush_interval_ms),
+            );
+            *known = AreaInfo {
+                watchers,
+                flush_interval_ms,
+                ..if known.node.is_empty() { area } else { known.clone() }
+            };
+        }
+        let (size, count) = (page_size(call.request.page_size, 100), merged.len());
+        let areas: Vec<_> = merged.into_values().take(size).collect();
+        let next_page_token =
+            if count > size { areas[size - 1].name.clone() } else { String::new() };
+        Ok(Response::new(ListAreasResponse {
+            areas,
+            next_page_token,
+            unreachable: call.fleet.unreachable,
+        }))
+    }
+
+    /// A page token is a node's address, and the last serial number that was looked at there.
+    async fn list_participants(
+        &self,
+        request: Request<ListParticipantsRequest>,
+    ) -> Answer<ListParticipantsResponse> {
+        let Call { request, mut fleet, _permit } =
+            self.begin("ListParticipants", request, Need::Read).await?;
+        let token =
+            request.page_token.rsplit_once('/').filter(|(_, serial)| serial.parse::<u64>().is_ok());
+        let token = token.or(request.page_token.is_empty().then_some(("", "")));
+        let (first, serial) =
+            token.ok_or_else(|| Status::invalid_argument("that is no page token"))?;
+        let (size, mut response) =
+            (page_size(request.page_size, 100), ListParticipantsResponse::default());
+        for node in fleet.addresses().into_iter().filter(|node| node.as_str() >= first) {
+            let (page_size, page_token) = (
+                (size - response.participants.len()) as u32,
+                if node == first { serial } else { "" }.to_owned(),
+            );
+            let order = Kind::Participants(ListParticipantsRequest {
+                page_size,
+                page_token,
+                ..request.clone()
+            });
+            let Some((_, report)) =
+                fleet.ask(|address| (address == node).then(|| order.clone())).await?.pop()
+            else {
+                continue;
+            };
+            response.participants.extend(report.participants);
+            if response.participants.len() >= size {
+                response.next_page_token = format!("{node}/{}", report.cursor);
+                break;
+            }
+        }
+        Ok(Response::new(ListParticipantsResponse { unreachable: fleet.unreachable, ..response }))
+    }
+
+    async fn list_rollbacks(
+        &self,
+        request: Request<ListEventsRequest>,
+    ) -> Answer<ListEventsResponse> {
+        self.events(request, &[EventKind::Rollback]).await
+    }
+
+    async fn list_desyncs(
+        &self,
+        request: Request<ListEventsRequest>,
+    ) -> Answer<ListEventsResponse> {
+        self.events(request, &[EventKind::Desync, EventKind::Recovery]).await
+    }
+
+    async fn list_events(&self, request: Request<ListEventsRequest>) -> Answer<ListEventsResponse> {
+        self.events(request, &[]).await
+    }
+
+    async fn watch_events(
+        &self,
+        request: Request<ListEventsRequest>,
+    ) -> Answer<Self::WatchEventsStream> {
+        let mut call = self.begin("WatchEvents", request, Need::Read).await?;
+        call.request.limit = u32::MAX;
+        let mut cursors = BTreeMap::new();
+        poll(&mut call, &mut cursors).await?;
+        let batches = stream::unfold((call, cursors), move |(mut call, mut cursors)| async move {
+            tokio::time::sleep(POLL).await;
+            let batch = poll(&mut call, &mut cursors).await;
+            let batch = batch.map_or_else(
+                |status| vec![Err(status)],
+                |events| events.into_iter().map(Ok).collect(),
+            );
+            Some((stream::iter(batch), (call, cursors)))
+        });
+        Ok(Response::new(batches.flatten().boxed()))
+    }
+
+    async fn kick(&self, request: Request<ExpelRequest>) -> Answer<ActionResponse> {
+        self.expel("Kick", request, Kind::Kick, |links| {
+            (links > 0).then(|| format!("kicked: links closed: {links}"))
+        })
+        .await
+    }
+
+    async fn ban(&self, request: Request<ExpelRequest>) -> Answer<ActionResponse> {
+        self.expel("Ban", request, Kind::Ban, |links| {
+            Some(format!("banned: links closed: {links}"))
+        })
+        .await
+    }
+
+    async fn unban(&self, request: Request<ExpelRequest>) -> Answer<ActionResponse> {
+        self.expel("Unban", request, Kind::Unban, |nodes| {
+            (nodes > 0).then(|| "unbanned".to_owned())
+        })
+        .await
+    }
+
+    async fn pause_area(&self, request: Request<AreaRequest>) -> Answer<ActionResponse> {
+        let (area, _) =
+            self.steer("PauseArea", request, |r| Ok((r.area, steer::Kind::Pause(true)))).await?;
+        done(format!("{area} is paused"))
+    }
+
+    async fn resume_area(&self, request: Request<AreaRequest>) -> Answer<ActionResponse> {
+        let (area, _) =
+            self.steer("ResumeArea", request, |r| Ok((r.area, steer::Kind::StartInMs(0)))).await?;
+        done(format!("{area} is running"))
+    }
+
+    async fn schedule_start(
+        &self,
+        request: Request<ScheduleStartRequest>,
+    ) -> Answer<ActionResponse> {
+        let order = |r: ScheduleStartRequest| {
+            Ok((r.area, steer::Kind::StartInMs(wait_until(r.when)?.as_millis() as u64)))
+        };
+        let (area, _) = self.steer("ScheduleStart", request, order).await?;
+        done(format!("{area} waits for its start"))
+    }
+
+    async fn send_command(&self, request: Request<SendCommandRequest>) -> Answer<ActionResponse> {
+        let (area, _) = self
+            .steer("SendCommand", request, |r| Ok((r.area, steer::Kind::Command(r.json))))
+            .await?;
+        done(format!("{area} gets the command with its next seal"))
+    }
+
+    async fn set_broadcast_delay(
+        &self,
+        request: Request<SetBroadcastDelayRequest>,
+    ) -> Answer<ActionResponse> {
+        let (area, _) = self
+            .steer("SetBroadcastDelay", request, |r| {
+                Ok((r.area, steer::Kind::BroadcastDelayMs(r.delay_ms)))
+            })
+            .await?;
+        done(format!("{area} has the new delay"))
+    }
+
+    async fn download_snapshot(
+        &self,
+        request: Request<AreaRequest>,
+    ) -> Answer<Self::DownloadSnapshotStream> {
+        let (_, Report { snapshot, .. }) = self
+            .steer("DownloadSnapshot", request, |r| Ok((r.area, steer::Kind::Snapshot(true))))
+            .await?;
+        let chunks: Vec<_> = snapshot
+            .chunks(CHUNK_BYTES)
+            .map(|chunk| Ok(SnapshotChunk { data: snapshot.slice_ref(chunk) }))
+            .collect();
+        Ok(Response::new(stream::iter(chunks).boxed()))
+    }
+}

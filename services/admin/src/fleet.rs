@@ -1,0 +1,140 @@
+//! Asks this node, and all that have registered with it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::join_all;
+use hushnet_proto::{
+    CloseCode, ListNodesRequest, Order, Orders, Report, hello::Purpose, order::Kind,
+};
+use hushnet_sync::{Channel, Closure, LinkId, NetAction, NetEvent, admission::hello, limits};
+use hushnet_transport::{DialError, Dialer, Link, addresses_of};
+use prost::Message;
+use tokio::{sync::mpsc, time::timeout};
+use tonic::Status;
+
+/// How long a node has to shake hands, and to answer. The longest answer is a snapshot.
+const DIAL: Duration = Duration::from_secs(2);
+const ANSWER: Duration = Duration::from_secs(20);
+
+/// A link that takes orders.
+pub(crate) struct Line {
+    link: Link,
+    events: mpsc::Receiver<NetEvent>,
+}
+
+impl Line {
+    async fn open(dialer: &Dialer, address: &str) -> Result<Self, String> {
+        let (link, reader) = match timeout(DIAL, dialer.dial(Some(address))).await {
+            Ok(Ok(opened)) => opened,
+            Ok(Err(DialError::Untrusted(reason) | DialError::Failed(Closure { reason, .. }))) => {
+                return Err(reason);
+            }
+            Err(_) => return Err(Closure::silent(DIAL).reason),
+        };
+        if let NetAction::Send(_, channel, message) =
+            hello(LinkId(0), "", dialer.url.area(), Purpose::Orders(Orders {}))
+        {
+            link.send(channel, message);
+        }
+        let (sender, events) = mpsc::channel(1);
+        tokio::spawn(
+            async move { reader.run(|event| async { drop(sender.send(event).await) }).await },
+        );
+        Ok(Self { link, events })
+    }
+
+    async fn ask(&mut self, order: &Order) -> Result<Report, String> {
+        self.link.send(Channel::Stream, order.encode_to_vec().into());
+        loop {
+            match timeout(ANSWER, self.events.recv()).await.ok().flatten() {
+                Some(NetEvent::Received(_, bytes)) => {
+                    return Report::decode(bytes).map_err(|cause| cause.to_string());
+                }
+                Some(NetEvent::Backlogged(_)) => {}
+                Some(NetEvent::Closed(closure)) => return Err(closure.reason),
+                None => return Err(Closure::silent(ANSWER).reason),
+            }
+        }
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        self.link.close(&Closure::new(CloseCode::Done, "there are no more orders"));
+    }
+}
+
+/// The nodes of one call.
+pub(crate) struct Fleet {
+    dialer: Dialer,
+    operator: String,
+    /// By address. A line is opened when first needed.
+    lines: BTreeMap<String, Option<Line>>,
+    /// Each with the cause.
+    pub unreachable: Vec<String>,
+}
+
+impl Fleet {
+    /// `dialer` leads to this node.
+    pub async fn muster(dialer: &Dialer, operator: String) -> Result<Self, Status> {
+        let mut fleet = Self {
+            dialer: dialer.clone(),
+            operator,
+            lines: BTreeMap::new(),
+            unreachable: Vec::new(),
+        };
+        fleet.refresh().await.map(|()| fleet)
+    }
+
+    /// Takes in the nodes that have come, and lets go of those that have left.
+    pub async fn refresh(&mut self) -> Result<(), Status> {
+        let own = addresses_of(&self.dialer.url).to_owned();
+        self.lines.entry(own.clone()).or_default();
+        let answer = self
+            .ask(|address| (address == own).then_some(Kind::Describe(ListNodesRequest {})))
+            .await?
+            .pop();
+        let (_, Report { others, .. }) =
+            answer.ok_or_else(|| Status::unavailable(self.unreachable.join("; ")))?;
+        self.lines.retain(|address, _| *address == own || others.contains(address));
+        others.into_iter().for_each(|address| _ = self.lines.entry(address).or_default());
+        Ok(())
+    }
+
+    pub fn addresses(&self) -> Vec<String> {
+        self.lines.keys().cloned().collect()
+    }
+
+    /// Gives each node the order for it, if any, all at once. Fails if one finds the order wrong.
+    pub async fn ask(
+        &mut self,
+        order_for: impl Fn(&str) -> Option<Kind>,
+    ) -> Result<Vec<(String, Report)>, Status> {
+        let (dialer, mut asking) = (&self.dialer, Vec::new());
+        for (address, line) in &mut self.lines {
+            let order = Order { operator: self.operator.clone(), kind: order_for(address) };
+            if order.encoded_len() > limits::CLIENT_MESSAGE_BYTES {
+                return Err(Status::invalid_argument("the request is too long"));
+            }
+            asking.extend(order.kind.is_some().then_some(async move {
+                let answer = async {
+                    let mut open = match line.take() {
+                        Some(open) => open,
+                        None => Line::open(dialer, address).await?,
+                    };
+                    open.ask(&order).await.inspect(|_| *line = Some(open))
+                };
+                (address.clone(), answer.await)
+            }));
+        }
+        let mut reports = Vec::new();
+        for (address, answer) in join_all(asking).await {
+            match answer {
+                Ok(report) if report.error.is_empty() => reports.push((address, report)),
+                Ok(report) => return Err(Status::invalid_argument(report.error)),
+                Err(cause) => self.unreachable.push(format!("{address}: {cause}")),
+            }
+        }
+        Ok(reports)
+    }
+}

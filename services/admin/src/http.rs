@@ -1,0 +1,44 @@
+//! Serves `/metrics`, `/healthz` and `/readyz`.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use hushnet_service::{Bureau, Node};
+use hushnet_sync::client::Error;
+use tokio::sync::Mutex;
+
+use crate::{bind, metrics};
+
+/// Serves them until the node stops. Returns the address.
+pub fn serve_http(node: &Node, address: SocketAddr) -> Result<SocketAddr, Error> {
+    let (listener, address) = bind(address)?;
+    let router = Router::new()
+        .route("/metrics", get(scrape))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready));
+    let serving = axum::serve(listener, router.with_state(node.bureau().clone())).into_future();
+    node.spawn(|stop| async move { drop(stop.run_until_cancelled(serving).await) });
+    Ok(address)
+}
+
+async fn ready(State(bureau): State<Arc<Bureau>>) -> impl IntoResponse {
+    match bureau.unready() {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+    }
+}
+
+async fn scrape(State(bureau): State<Arc<Bureau>>) -> impl IntoResponse {
+    // A scrape visits every area, so however many come, one runs at a time.
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    let text = tokio::task::spawn_blocking(move || (metrics::render(&bureau), drop(turn)).0).await;
+    let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR);
+    text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+}

@@ -1,0 +1,133 @@
+//! Takes each new link, and each operator's order, to its area.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use hushnet_directory::Directory;
+use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, steer::Kind};
+use hushnet_service::{Duty, Visitor};
+use hushnet_sim::{AreaId, Game};
+use hushnet_sync::{
+    Closure, InvalidSetting,
+    admission::{Admitted, ClientId},
+    codec::encode_command,
+    host::{AuthorityMail, SequencerMail},
+    limits,
+    relay::FanoutMail,
+};
+
+use crate::{area::stopped, areas::Areas};
+
+pub(crate) struct Reception<G: Game> {
+    pub areas: Arc<Areas<G>>,
+    pub directory: Directory,
+    /// The directory that knows the other shards.
+    pub elsewhere: Option<String>,
+}
+
+impl<G: Game> Reception<G> {
+    pub async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
+        if let Admitted::Register(offer) = visitor.visit.purpose.clone() {
+            if offer.shards > 0 {
+                return Err(Closure::refused(
+                    "this server hosts areas itself: shards need a directory",
+                ));
+            }
+            return Box::pin(self.directory.keep(visitor, offer)).await;
+        }
+        if let Admitted::Enrol(enrol) = visitor.visit.purpose.clone() {
+            return Box::pin(self.directory.enrol(visitor, enrol)).await;
+        }
+        let visit = &visitor.visit;
+        visit.check_game(G::ID)?;
+        if let Some(directory) = self.elsewhere.as_ref().filter(|_| !self.areas.hosts(&visit.area))
+        {
+            return Err(Closure::moved(directory));
+        }
+        if matches!(visit.purpose, Admitted::Watch(_)) {
+            self.directory.to_relay().map_or(Ok(()), Err)?;
+        }
+        let wiring = Box::pin(self.areas.visit(&visit.area)).await?.wiring.clone();
+        wiring.serve(visitor).await;
+        Ok(())
+    }
+
+    async fn order(self: Arc<Self>, id: AreaId, order: Kind) -> Result<Report, String> {
+        if !self.areas.hosts(&id) {
+            return Ok(Report::default());
+        }
+        let area = self.areas.wake(&id).await.map_err(|error| error.to_string())?;
+        let (wiring, mut report) = (&area.wiring, Report { affected: 1, ..Report::default() });
+        let within = |name, millis: u64, most| {
+            let time = Duration::from_millis(millis);
+            InvalidSetting::check(name, time, Duration::ZERO..=most)
+                .map(|()| time)
+                .map_err(|cause| cause.0)
+        };
+        match (order, area.failure()) {
+            (Kind::Snapshot(_), _) => report.snapshot = area.snapshot().message,
+            (_, Some(failure)) => return Err(stopped(&id, &failure).reason),
+            (Kind::Pause(_), _) => wiring.sequencer.post(SequencerMail::Halt(None)),
+            (Kind::StartInMs(wait), _) => {
+                let wait =
+                    within("the wait before the start", wait, Duration::from_secs(30 * 86_400))?;
+                wiring.sequencer.post(SequencerMail::Halt(Some(wait)));
+            }
+            (Kind::BroadcastDelayMs(delay), _) => {
+                wiring.relay.post(FanoutMail::Delay(within(
+                    "the broadcast delay",
+                    delay.into(),
+                    limits::LONGEST_DELAY,
+                )?));
+            }
+            (Kind::Command(_), _) if area.commands_waiting() >= limits::PENDING_COMMANDS => {
+                return Err(format!(
+                    "{} commands wait for the area's next tick",
+                    limits::PENDING_COMMANDS
+                ));
+            }
+            (Kind::Command(json), _) => {
+                let command = serde_json::from_str(&json)
+                    .map_err(|cause| format!("that is no command of {}: {cause}", G::ID))?;
+                let encoded = encode_command::<G>(&command).map_err(|cause| cause.0)?;
+                wiring.authority.post(AuthorityMail::Command(encoded));
+            }
+        }
+        Ok(report)
+    }
+}
+
+impl<G: Game> Duty for Reception<G> {
+    fn describe(&self) -> NodeInfo {
+        let ((watchers, capacity), (shard, shards)) =
+            (self.areas.audience.load(), self.areas.plan.shard);
+        NodeInfo {
+            role: if self.elsewhere.is_some() { "area" } else { "serve" }.to_owned(),
+            shard: format!("{shard}/{shards}"),
+            areas: self.areas.count() as u32,
+            watchers: watchers as u32,
+            watcher_capacity: capacity as u32,
+            ..NodeInfo::default()
+        }
+    }
+
+    fn others(&self) -> Vec<String> {
+        self.directory.others()
+    }
+
+    fn areas(&self) -> Vec<AreaInfo> {
+        self.areas.describe()
+    }
+
+    fn describe_player(&self, area: &AreaId, client: ClientId, participant: &mut Participant) {
+        self.areas.get(area).inspect(|area| area.describe_player(client, participant));
+    }
+
+    fn steer(
+        self: Arc<Self>,
+        area: AreaId,
+        order: Kind,
+    ) -> BoxFuture<'static, Result<Report, String>> {
+        Box::pin(self.order(area, order))
+    }
+}

@@ -1,0 +1,298 @@
+//! `admin`: the admin API, as tables or JSON.
+
+use std::{
+    error::Error,
+    io::{self, Write},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use hushnet_admin::generated::admin_client::AdminClient;
+use hushnet_proto::{schedule_start_request::When, *};
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+use serde_json::{Value, json};
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    transport::{ClientTlsConfig, Endpoint},
+};
+
+use crate::{
+    args::{Admin, Call, Events, Target},
+    files,
+    process::{Failure, Outcome, say},
+    table,
+};
+
+const CONNECT: Duration = Duration::from_secs(5);
+const PAGE: u32 = 1000;
+const NODES: &str =
+    "address role shard version ready uptime_seconds areas links watchers watcher_capacity bans";
+const AREAS: &str = "name node state tick seal_lag_ms checkpoint_hash players lagging_players queued watchers broadcast_delay_ms failure";
+const PARTICIPANTS: &str = "identity subject name role area address rtt_ms lagging late_facts last_late_ms clock_drift_ppm fast_clock";
+const ROLLBACKS: &str = "time area identity tick depth cause query";
+const EVENTS: &str = "time kind area identity tick cause query detail";
+
+static SCHEMA: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(ADMIN_DESCRIPTORS).expect("the descriptors are valid"));
+
+/// A message of this type, with every field under its name in the schema.
+fn json_of(name: &str, message: &impl Message) -> Value {
+    let descriptor =
+        SCHEMA.get_message_by_name(&format!("hushnet.v1.{name}")).expect("the schema has it");
+    let message =
+        DynamicMessage::decode(descriptor, &*message.encode_to_vec()).expect("it is of that type");
+    let options = SerializeOptions::new()
+        .skip_default_fields(false)
+        .use_proto_field_name(true)
+        .stringify_64_bit_integers(false);
+    message
+        .serialize_with_options(serde_json::value::Serializer, &options)
+        .expect("a message is plain data")
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        if status.code() == tonic::Code::InvalidArgument {
+            Self::usage(status.message())
+        } else {
+            Self::run(status.message())
+        }
+    }
+}
+
+impl From<Target> for ExpelRequest {
+    fn from(Target { identity, subject, reason }: Target) -> Self {
+        Self {
+            identity: identity.unwrap_or_default(),
+            subject: subject.unwrap_or_default(),
+            reason,
+        }
+    }
+}
+
+impl From<Events> for ListEventsRequest {
+    fn from(Events { area, identity, limit }: Events) -> Self {
+        Self {
+            area: area.unwrap_or_default(),
+            identity: identity.unwrap_or_default(),
+            kinds: Vec::new(),
+            limit,
+        }
+    }
+}
+
+/// Where answers go.
+struct Output {
+    json: bool,
+}
+
+impl Output {
+    fn show(
+        &self,
+        whole: Value,
+        lines: impl FnOnce() -> Vec<String>,
+        unreachable: &[String],
+    ) -> Outcome {
+        if self.json {
+            say(whole);
+            return Ok(());
+        }
+        lines().into_iter().for_each(say);
+        for node in unreachable {
+            drop(writeln!(
+                io::stderr(),
+                "warning: this leaves out {}",
+                node.replace(char::is_control, " ")
+            ));
+        }
+        Ok(())
+    }
+
+    /// `key` names the list, and `item` the type of its items.
+    fn list(
+        &self,
+        [key, item, columns]: [&str; 3],
+        items: &[impl Message],
+        unreachable: &[String],
+    ) -> Outcome {
+        let rows: Vec<_> = items.iter().map(|message| json_of(item, message)).collect();
+        let lines = || {
+            if rows.is_empty() { vec![format!("no {key}")] } else { table::lines(&rows, columns) }
+        };
+        self.show(json!({ key: rows, "unreachable": unreachable }), lines, unreachable)
+    }
+
+    fn events(&self, columns: &str, page: tonic::Response<ListEventsResponse>) -> Outcome {
+        self.list(["events", "Event", columns], &page.get_ref().events, &page.get_ref().unreachable)
+    }
+
+    fn action(&self, answer: &ActionResponse) -> Outcome {
+        self.show(
+            json_of("ActionResponse", answer),
+            || vec![answer.outcome.replace(char::is_control, " ")],
+            &answer.unreachable,
+        )
+    }
+}
+
+fn header(name: &str, text: String) -> Outcome<AsciiMetadataValue> {
+    let value = text.is_ascii().then(|| text.parse().ok()).flatten();
+    value.ok_or_else(|| Failure::usage(format!("{name} takes only printable ASCII")))
+}
+
+async fn connect(address: &str) -> Outcome<tonic::transport::Channel> {
+    let url =
+        if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+    let mut endpoint = Endpoint::from_shared(url)
+        .map_err(|_| Failure::usage("--at takes HOST:PORT or https://HOST:PORT"))?;
+    let unreachable = |error: tonic::transport::Error| {
+        let cause =
+            std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+        Failure::run(format!(
+            "cannot reach the admin API at {address}: {}",
+            cause.unwrap_or(&error)
+        ))
+    };
+    if address.starts_with("https://") {
+        endpoint =
+            endpoint.tls_config(ClientTlsConfig::new().with_native_roots()).map_err(unreachable)?;
+    }
+    let endpoint = endpoint
+        .connect_timeout(CONNECT)
+        .http2_keep_alive_interval(CONNECT)
+        .keep_alive_timeout(CONNECT);
+    endpoint.connect().await.map_err(unreachable)
+}
+
+pub(crate) fn run(args: Admin) -> Outcome {
+    hushnet_actor::runtime().block_on(call(args))
+}
+
+async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
+    let token =
+        token.map(|token| header("--token", format!("Bearer {}", token.trim()))).transpose()?;
+    let operator = operator.map(|name| header("--operator", name)).transpose()?;
+    let sign = move |mut request: Request<()>| {
+        for (name, value) in [("authorization", &token), ("x-operator", &operator)] {
+            value.clone().and_then(|value| request.metadata_mut().insert(name, value));
+        }
+        Ok(request)
+    };
+    let (mut api, out) =
+        (AdminClient::with_interceptor(connect(&at).await?, sign), Output { json });
+    let answer = match call {
+        Call::Nodes => {
+            let list = api.list_nodes(ListNodesRequest {}).await?.into_inner();
+            return out.list(["nodes", "NodeInfo", NODES], &list.nodes, &list.unreachable);
+        }
+        Call::Areas { prefix } => {
+            let (mut request, mut areas) = (
+                ListAreasRequest {
+                    prefix: prefix.unwrap_or_default(),
+                    page_size: PAGE,
+                    page_token: String::new(),
+                },
+                Vec::new(),
+            );
+            loop {
+                let page = api.list_areas(request.clone()).await?.into_inner();
+                areas.extend(page.areas);
+                if page.next_page_token.is_empty() {
+                    return out.list(["areas", "AreaInfo", AREAS], &areas, &page.unreachable);
+                }
+                request.page_token = page.next_page_token;
+            }
+        }
+        Call::Participants { who, area, role, lagging, fast_clock, limit } => {
+            let role = role
+                .and_then(|role| Role::from_str_name(&format!("ROLE_{}", role.to_uppercase())))
+                .unwrap_or_default()
+                .into();
+            let (who, area, mut all) =
+                (who.unwrap_or_default(), area.unwrap_or_default(), Vec::new());
+            let mut request = ListParticipantsRequest {
+                area,
+                role,
+                who,
+                lagging,
+                fast_clock,
+                ..Default::default()
+            };
+            loop {
+                request.page_size = PAGE.min(limit - all.len() as u32);
+                let page = api.list_participants(request.clone()).await?.into_inner();
+                all.extend(page.participants);
+                if page.next_page_token.is_empty() || all.len() >= limit as usize {
+                    if !page.next_page_token.is_empty() {
+                        drop(writeln!(
+                            io::stderr(),
+                            "warning: there may be more than these {limit}: raise --limit"
+                        ));
+                    }
+                    return out.list(
+                        ["participants", "Participant", PARTICIPANTS],
+                        &all,
+                        &page.unreachable,
+                    );
+                }
+                request.page_token = page.next_page_token;
+            }
+        }
+        Call::Rollbacks(filter) => {
+            return out
+                .events(ROLLBACKS, api.list_rollbacks(ListEventsRequest::from(filter)).await?);
+        }
+        Call::Desyncs(filter) => {
+            return out.events(EVENTS, api.list_desyncs(ListEventsRequest::from(filter)).await?);
+        }
+        Call::Events { filter, follow: false } => {
+            return out.events(EVENTS, api.list_events(ListEventsRequest::from(filter)).await?);
+        }
+        Call::Events { filter, follow: true } => {
+            let mut stream = api.watch_events(ListEventsRequest::from(filter)).await?.into_inner();
+            while let Some(event) = stream.message().await?.map(|event| json_of("Event", &event)) {
+                let line =
+                    if json { event.to_string() } else { table::cells(&event, EVENTS).join("  ") };
+                if writeln!(io::stdout(), "{line}").is_err() {
+                    break;
+                }
+            }
+            return Ok(());
+        }
+        Call::Kick(target) => api.kick(ExpelRequest::from(target)).await?,
+        Call::Ban(target) => api.ban(ExpelRequest::from(target)).await?,
+        Call::Unban(target) => api.unban(ExpelRequest::from(target)).await?,
+        Call::Pause { area } => api.pause_area(AreaRequest { area }).await?,
+        Call::Resume { area } => api.resume_area(AreaRequest { area }).await?,
+        Call::Start { area, when } => {
+            let wait = humantime::parse_duration(&when)
+                .map(|wait| wait.as_secs().try_into().unwrap_or(u32::MAX));
+            api.schedule_start(ScheduleStartRequest {
+                area,
+                when: Some(wait.map_or(When::At(when), When::InSeconds)),
+            })
+            .await?
+        }
+        Call::Command { area, command } => {
+            api.send_command(SendCommandRequest { area, json: command }).await?
+        }
+        Call::Delay { area, time } => {
+            let delay_ms = time.as_millis().try_into().unwrap_or(u32::MAX);
+            api.set_broadcast_delay(SetBroadcastDelayRequest { area, delay_ms }).await?
+        }
+        Call::Snapshot { area, file } => {
+            files::check_writable(&file)?;
+            let (mut stream, mut bytes) =
+                (api.download_snapshot(AreaRequest { area }).await?.into_inner(), Vec::new());
+            while let Some(chunk) = stream.message().await? {
+                bytes.extend_from_slice(&chunk.data);
+            }
+            files::write(&file, &bytes, 0o644)?;
+            let outcome = format!("wrote {} bytes to {}", bytes.len(), file.display());
+            tonic::Response::new(ActionResponse { outcome, unreachable: Vec::new() })
+        }
+    };
+    out.action(answer.get_ref())
+}

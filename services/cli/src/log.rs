@@ -1,0 +1,35 @@
+//! Where a process's logs and spans go.
+
+use std::io::{self, IsTerminal};
+
+use hushnet_telemetry::Telemetry;
+use tracing_subscriber::{
+    EnvFilter,
+    filter::{FilterExt, filter_fn},
+    fmt,
+    prelude::*,
+};
+
+use crate::{
+    args::{Listen, LogFormat},
+    process::Outcome,
+};
+
+/// Servers log to standard error, and `RUST_LOG` overrides what. Spans are exported for as long as
+/// the result is kept.
+pub(crate) fn start(command: &str, server: Option<&Listen>) -> Outcome<Option<Telemetry>> {
+    let default = if server.is_some() { "hushnet=info" } else { "off" };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
+    let log = fmt::layer().with_target(false).with_writer(io::stderr);
+    let log = match server.map(|server| server.log_format) {
+        Some(LogFormat::Json) => log.json().flatten_event(true).boxed(),
+        _ => log.with_ansi(io::stderr().is_terminal()).boxed(),
+    };
+    let log = log.with_filter(filter.and(filter_fn(|metadata| metadata.is_event())));
+    let telemetry = Telemetry::from_env(&format!("hushnet-{command}"))?;
+    let subscriber =
+        tracing_subscriber::registry().with(log).with(telemetry.as_ref().map(Telemetry::layer));
+    // The program around this command line may have a subscriber of its own.
+    drop(subscriber.try_init());
+    Ok(telemetry)
+}

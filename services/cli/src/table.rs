@@ -1,0 +1,44 @@
+//! Rows of JSON objects, as text for people.
+
+use ratatui::text::Span;
+use serde_json::Value;
+
+/// A field as one line of plain text. Nothing, and no, are a dash.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null | Value::Bool(false) => "-".to_owned(),
+        Value::Bool(true) => "yes".to_owned(),
+        Value::String(text) if text.is_empty() => "-".to_owned(),
+        Value::String(text) => text.replace(char::is_control, " "),
+        other => other.to_string(),
+    }
+}
+
+/// The cells of a row. `columns` has the names of fields, with spaces between them.
+pub(crate) fn cells(row: &Value, columns: &str) -> Vec<String> {
+    let field = |column: &str| match (column, cell(&row[column])) {
+        ("kind" | "role", name) => {
+            name.trim_start_matches("EVENT_KIND_").trim_start_matches("ROLE_").to_lowercase()
+        }
+        (_, text) => text,
+    };
+    columns.split(' ').map(field).collect()
+}
+
+/// A heading and a line for each row, without the columns that are empty in all of them.
+pub(crate) fn lines(rows: &[Value], columns: &str) -> Vec<String> {
+    let mut table = vec![columns.split(' ').map(str::to_uppercase).collect::<Vec<_>>()];
+    table.extend(rows.iter().map(|row| cells(row, columns)));
+    let (mut lines, width) =
+        (vec![String::new(); table.len()], |text: &str| Span::raw(text).width());
+    for column in
+        (0..table[0].len()).filter(|&column| table[1..].iter().any(|row| row[column] != "-"))
+    {
+        let widest = table.iter().map(|row| width(&row[column])).max().unwrap_or(0);
+        for (line, row) in lines.iter_mut().zip(&table) {
+            line.push_str(&row[column]);
+            line.push_str(&" ".repeat(widest + 2 - width(&row[column])));
+        }
+    }
+    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+}

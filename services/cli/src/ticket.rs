@@ -1,0 +1,53 @@
+//! `ticket`: keys, and tickets for events that have no backend to issue them.
+
+use hushnet_access::{Keys, Right};
+use hushnet_transport::{Identity, client_of_subject};
+use serde_json::{Value, json};
+
+use crate::{
+    args::Ticket,
+    files,
+    process::{Failure, Outcome, say},
+};
+
+pub(crate) fn run(command: Ticket) -> Outcome {
+    match command {
+        Ticket::Keygen { key, keys } => {
+            let mut set = json!({ "keys": [] });
+            if keys.exists() {
+                let text = files::text(&keys)?;
+                Keys::parse(text.as_bytes())
+                    .map_err(|cause| files::failure("use", &keys, cause))?;
+                set = serde_json::from_str::<Value>(&text).map_err(Failure::run)?;
+            }
+            files::identity(&key, Identity::generate)?;
+            let minter = files::minter(&key)?;
+            if let Some(all) = set["keys"].as_array_mut().filter(|all| !all.contains(&minter.jwk()))
+            {
+                all.push(minter.jwk());
+            }
+            let text = format!("{set:#}\n");
+            Keys::parse(text.as_bytes()).map_err(|cause| files::failure("add to", &keys, cause))?;
+            files::write(&keys, text.as_bytes(), 0o644)?;
+            say(format_args!("{} has the key {}", keys.display(), minter.id()));
+        }
+        Ticket::Issue { subject, key, areas, can, valid } => {
+            let rights: Vec<_> = Right::ALL
+                .into_iter()
+                .filter(|right| can.iter().any(|name| name == right.name()))
+                .collect();
+            let ticket = files::minter(&key)?.mint(&subject, &areas, &rights, valid);
+            ticket.parse::<hushnet_transport::Ticket>()?;
+            say(ticket);
+        }
+        Ticket::Check { ticket, keys } => {
+            let set = Keys::parse(files::text(&keys)?.as_bytes())
+                .map_err(|cause| files::failure("use", &keys, cause))?;
+            let claims = set.verify(ticket.trim()).map_err(Failure::run)?;
+            say(
+                json!({ "identity": client_of_subject(&claims.sub).to_string(), "claims": claims }),
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! Tickets: standard JWTs that name an identity, its areas and its rights.
+#![allow(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "tickets expire by the clock"
+)]
+
+mod claims;
+mod keys;
+mod minter;
+
+pub use claims::{Claims, Right};
+pub use keys::Keys;
+pub use minter::Minter;

@@ -1,0 +1,67 @@
+//! Signs tickets with an Ed25519 key.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jsonwebtoken::{Algorithm, EncodingKey, Header, encode, get_current_timestamp};
+use ring::signature::{Ed25519KeyPair, KeyPair};
+use serde_json::{Value, json};
+
+use crate::{Right, claims::AUDIENCE};
+
+/// A private key.
+#[derive(Clone)]
+pub struct Minter {
+    key: EncodingKey,
+    /// In base64.
+    public: String,
+}
+
+impl Minter {
+    /// Reads an Ed25519 key in PKCS #8 DER.
+    pub fn new(pkcs8: &[u8]) -> Result<Self, &'static str> {
+        let pair = Ed25519KeyPair::from_pkcs8_maybe_unchecked(pkcs8)
+            .map_err(|_| "it is not an Ed25519 key")?;
+        Ok(Self {
+            key: EncodingKey::from_ed_der(pkcs8),
+            public: BASE64_URL_SAFE_NO_PAD.encode(pair.public_key()),
+        })
+    }
+
+    /// The key's id.
+    pub fn id(&self) -> &str {
+        &self.public[..8]
+    }
+
+    /// The public key, as a JWK.
+    pub fn jwk(&self) -> Value {
+        json!({ "kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "kid": self.id(), "x": self.public })
+    }
+
+    /// A ticket that is valid from now on.
+    pub fn mint(
+        &self,
+        subject: &str,
+        areas: &[String],
+        rights: &[Right],
+        valid: Duration,
+    ) -> String {
+        let can: Vec<_> = rights.iter().map(|right| right.name()).collect();
+        let exp = get_current_timestamp().saturating_add(valid.as_secs());
+        self.sign(
+            &json!({ "sub": subject, "aud": AUDIENCE, "exp": exp, "areas": areas, "can": can }),
+        )
+    }
+
+    /// A ticket for everything, for a week.
+    pub fn mint_all(&self, subject: &str) -> String {
+        self.mint(subject, &["*".to_owned()], &Right::ALL, Duration::from_secs(7 * 86_400))
+    }
+
+    /// A JWT with any claims.
+    pub fn sign(&self, claims: &Value) -> String {
+        let mut header = Header::new(Algorithm::EdDSA);
+        header.kid = Some(self.id().to_owned());
+        encode(&header, claims, &self.key).expect("the key was checked, and the claims are JSON")
+    }
+}

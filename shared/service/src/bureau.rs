@@ -1,0 +1,106 @@
+//! What a node knows of itself.
+
+use std::{
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use futures_util::future::BoxFuture;
+use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, steer};
+use hushnet_sim::AreaId;
+use hushnet_sync::admission::ClientId;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Diary, bans::Bans, roll::Roll};
+
+/// What a role adds to a node's answers.
+pub trait Duty: Send + Sync + 'static {
+    /// Its role, and its audience and shard if it has any.
+    fn describe(&self) -> NodeInfo;
+
+    /// The nodes that have registered with it.
+    fn others(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The areas that it hosts or relays.
+    fn areas(&self) -> Vec<AreaInfo> {
+        Vec::new()
+    }
+
+    /// Fills in what an area knows of a player.
+    fn describe_player(&self, _: &AreaId, _: ClientId, _: &mut Participant) {}
+
+    /// Does something to an area, if it is the host.
+    fn steer(
+        self: Arc<Self>,
+        _: AreaId,
+        _: steer::Kind,
+    ) -> BoxFuture<'static, Result<Report, String>> {
+        Box::pin(async { Ok(Report::default()) })
+    }
+}
+
+/// A node's clients, bans and events.
+pub struct Bureau {
+    /// Its recent events.
+    pub diary: Arc<Diary>,
+    pub(crate) address: String,
+    pub(crate) roll: Roll,
+    pub(crate) bans: Bans,
+    /// It is set once the node takes links.
+    pub(crate) duty: OnceLock<Weak<dyn Duty>>,
+    /// The directories that list it, if it has any to register with.
+    pub(crate) listings: Option<AtomicUsize>,
+    pub(crate) stop: CancellationToken,
+    pub(crate) started: Instant,
+}
+
+impl Bureau {
+    pub(crate) fn duty(&self) -> Option<Arc<dyn Duty>> {
+        self.duty.get()?.upgrade()
+    }
+
+    /// Why it should be sent no clients, if so.
+    pub fn unready(&self) -> Option<&'static str> {
+        match () {
+            _ if self.stop.is_cancelled() => Some("it is shutting down"),
+            _ if self.duty().is_none() => Some("it is starting"),
+            _ if self.listings.as_ref().is_some_and(|count| count.load(Relaxed) == 0) => {
+                Some("no directory lists it")
+            }
+            _ => None,
+        }
+    }
+
+    /// The node as a whole.
+    pub fn describe(&self) -> NodeInfo {
+        NodeInfo {
+            address: self.address.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            ready: self.unready().is_none(),
+            uptime_seconds: self.started.elapsed().as_secs() as u32,
+            links: self.roll.len() as u32,
+            bans: self.bans.all().len() as u32,
+            ..self.duty().map(|duty| duty.describe()).unwrap_or_default()
+        }
+    }
+
+    /// The areas that it hosts, which name it as their node, and those that it relays.
+    pub fn areas(&self) -> Vec<AreaInfo> {
+        let mut areas = self.duty().map(|duty| duty.areas()).unwrap_or_default();
+        areas
+            .iter_mut()
+            .filter(|area| !area.state.is_empty())
+            .for_each(|area| area.node.clone_from(&self.address));
+        areas
+    }
+
+    /// The identities that are banned.
+    pub fn banned(&self) -> Vec<u64> {
+        self.bans.all()
+    }
+}

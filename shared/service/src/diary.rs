@@ -1,0 +1,70 @@
+//! A node's recent events, and how many of each kind there have been.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::SystemTime,
+};
+
+use hushnet_proto::{Event, EventKind, ListEventsRequest};
+use parking_lot::Mutex;
+
+/// Events of each kind that are kept, so that a flood of one hides no other.
+const KEPT: usize = 1000;
+
+#[derive(Default)]
+struct Shelf {
+    count: u64,
+    /// With their serial numbers and times.
+    events: VecDeque<(u64, SystemTime, Event)>,
+}
+
+/// Recent events.
+#[derive(Default)]
+pub struct Diary(Mutex<(u64, BTreeMap<EventKind, Shelf>)>);
+
+impl Diary {
+    /// Enters an event of an area, or of none.
+    pub fn note(&self, area: &str, event: Event) {
+        let (serial, shelves) = &mut *self.0.lock();
+        let shelf = shelves.entry(event.kind()).or_default();
+        (*serial, shelf.count) = (*serial + 1, shelf.count + 1);
+        if shelf.events.len() == KEPT {
+            shelf.events.pop_front();
+        }
+        shelf.events.push_back((
+            *serial,
+            SystemTime::now(),
+            Event { area: area.to_owned(), ..event },
+        ));
+    }
+
+    /// How many events of a kind there have been.
+    pub fn count(&self, kind: EventKind) -> u64 {
+        self.0.lock().1.get(&kind).map_or(0, |shelf| shelf.count)
+    }
+
+    /// The newest matches after a serial number, oldest first, and the last serial number.
+    pub(crate) fn search(
+        &self,
+        filter: &ListEventsRequest,
+        after: u64,
+        limit: usize,
+    ) -> (Vec<Event>, u64) {
+        let (serial, shelves) = &*self.0.lock();
+        let shelves = shelves
+            .iter()
+            .filter(|&(&kind, _)| filter.kinds.is_empty() || filter.kinds.contains(&kind.into()));
+        let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
+        let events = shelves
+            .flat_map(|(_, shelf)| shelf.events.iter().rev().take_while(|entry| entry.0 > after));
+        let mut found: Vec<_> = events
+            .filter(|(.., e)| fits(&filter.area, &e.area) && fits(&filter.identity, &e.identity))
+            .collect();
+        found.sort_by_key(|(serial, ..)| serial);
+        let dated = |(_, time, event): &&(_, SystemTime, Event)| Event {
+            time: humantime::format_rfc3339_millis(*time).to_string(),
+            ..event.clone()
+        };
+        (found[found.len().saturating_sub(limit)..].iter().map(dated).collect(), *serial)
+    }
+}

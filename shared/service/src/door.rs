@@ -1,0 +1,110 @@
+//! The way from a handshake to a role, and what is noted when a link ends.
+
+use std::sync::Arc;
+
+use hushnet_proto::{CloseCode, Event, EventKind};
+use hushnet_sim::AreaId;
+use hushnet_sync::{
+    Closure,
+    admission::{Admitted, ClientId, Visit, admit},
+    trace,
+};
+use hushnet_transport::{Fingerprint, Greeting, Link, Reader};
+use tracing::info_span;
+
+use crate::{Bureau, porter::Porter, throttle::Throttle};
+
+/// Joins that one node traces per second.
+const TRACED_JOINS: u32 = 10;
+
+/// A link whose hello is in order.
+pub struct Visitor {
+    /// What it wants.
+    pub visit: Visit,
+    /// The key that it has proved.
+    pub key: Fingerprint,
+    /// Whether it may cheer and vote.
+    pub may_vote: bool,
+    /// Its sending side.
+    pub link: Link,
+    /// Its receiving side.
+    pub reader: Reader,
+}
+
+/// What is kept of a link while its role has it.
+pub(crate) struct Stay {
+    link: Link,
+    client: ClientId,
+    area: Option<AreaId>,
+    /// Its place in the roll.
+    serial: Option<u64>,
+}
+
+pub(crate) struct Door {
+    own_key: Fingerprint,
+    bureau: Arc<Bureau>,
+    porter: Arc<Porter>,
+    traces: Throttle<()>,
+}
+
+impl Door {
+    pub fn new(own_key: Fingerprint, bureau: Arc<Bureau>, porter: Arc<Porter>) -> Self {
+        Self { own_key, bureau, porter, traces: Throttle::new(TRACED_JOINS) }
+    }
+
+    /// There is no visitor for the role if the link brings orders.
+    pub fn greet(&self, greeting: Greeting) -> (Stay, Result<Option<Visitor>, Closure>) {
+        let mut stay = Stay {
+            link: greeting.link.clone(),
+            client: greeting.key.client(),
+            area: None,
+            serial: None,
+        };
+        let visitor = self.check(greeting, &mut stay);
+        (stay, visitor)
+    }
+
+    fn check(&self, greeting: Greeting, stay: &mut Stay) -> Result<Option<Visitor>, Closure> {
+        let Greeting { link, reader, key, hello } = greeting;
+        let (mut visit, mut may_vote) = (admit(hello, key.client(), key == self.own_key)?, true);
+        let mut context = std::mem::take(&mut visit.trace);
+        if !(trace::is_context(&context) && self.traces.pass(())) {
+            context.clear();
+        }
+        let _span = trace::child(&context, || info_span!("admit", area = %visit.area)).entered();
+        stay.area = Some(visit.area.clone());
+        match visit.purpose {
+            Admitted::Orders => {
+                tokio::spawn(self.bureau.clone().take_orders(link, reader));
+                return Ok(None);
+            }
+            Admitted::Relay(_) | Admitted::Post | Admitted::Register(_) => self.porter.trust(&link),
+            _ => {
+                let admitted = self.porter.admit(&mut visit, &link, &self.bureau);
+                stay.client = visit.client;
+                (stay.serial, may_vote) =
+                    admitted.map(|(serial, may_vote)| (Some(serial), may_vote))?;
+            }
+        }
+        Ok(Some(Visitor { visit, key, may_vote, link, reader }))
+    }
+
+    pub fn see_off(&self, stay: Stay, outcome: Result<(), Closure>) {
+        stay.serial.into_iter().for_each(|serial| self.bureau.roll.leave(serial));
+        let turned_away = outcome.err().inspect(|closure| stay.link.close(closure));
+        let turned_away = turned_away
+            .filter(|closure| closure.code != CloseCode::Moved)
+            .map(|closure| closure.reason);
+        if let Some(reason) = turned_away.as_deref().or(stay.link.refusal()) {
+            let detail = format!("{}: {reason}", stay.link.address());
+            tracing::debug!(client = %stay.client, detail, "a link was refused");
+            let event = Event {
+                kind: EventKind::Refused.into(),
+                identity: stay.client.to_string(),
+                detail,
+                ..Event::default()
+            };
+            self.bureau.diary.note(stay.area.as_ref().map_or("", AreaId::as_str), event);
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A certificate that an authority has signed, beside the key that a join URL pins.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+
+use crate::tls::PROVIDER;
+
+/// It can be replaced at any time. Connections that are up are not affected.
+#[derive(Clone, Debug, Default)]
+pub struct Certificate(Arc<RwLock<Option<Arc<CertifiedKey>>>>);
+
+impl Certificate {
+    /// Takes a chain and its private key, both in PEM. After an error the old one stays.
+    pub fn load(&self, chain: &[u8], key: &[u8]) -> Result<(), String> {
+        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>().ok();
+        let chain =
+            chain.filter(|chain| !chain.is_empty()).ok_or("the certificate is not in PEM form")?;
+        let key = PrivateKeyDer::from_pem_slice(key)
+            .map_err(|_| "the key is not a private key in PEM form")?;
+        let certified = CertifiedKey::from_der(chain, key, &PROVIDER);
+        let certified = certified
+            .map_err(|cause| format!("the key does not go with the certificate: {cause}"))?;
+        *self.0.write() = Some(Arc::new(certified));
+        Ok(())
+    }
+
+    /// TLS for a gRPC server over TCP, if one has been loaded.
+    pub fn for_grpc(&self) -> Option<Arc<ServerConfig>> {
+        self.0.read().as_ref()?;
+        let builder = ServerConfig::builder_with_provider(PROVIDER.clone())
+            .with_safe_default_protocol_versions();
+        let builder = builder.expect("ring has the default versions").with_no_client_auth();
+        let mut config = builder.with_cert_resolver(Arc::new(self.clone()));
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Some(Arc::new(config))
+    }
+}
+
+impl ResolvesServerCert for Certificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.read().clone()
+    }
+}
