@@ -32,13 +32,33 @@ fn build() -> Option<PathBuf> {
     Some(env::current_exe().ok()?.with_file_name(name)).filter(|_| status.success())
 }
 
-/// A `hushnet` process. Dropping it kills it, as `kill -9` does.
+/// Adds arguments that are separated by spaces. A word like `OTEL_X=y` sets a variable instead.
+pub fn add_words(command: &mut Command, words: &str) {
+    for word in words.split_whitespace() {
+        match word.split_once('=').filter(|_| word.starts_with(|c: char| c.is_ascii_uppercase())) {
+            Some((name, value)) => command.env(name, value),
+            None => command.arg(word),
+        };
+    }
+}
+
+/// A `hushnet` process, or a tool's. Dropping it kills it, as `kill -9` does.
 pub struct Process(Child);
 
 impl Process {
     /// Starts it with arguments that are separated by spaces.
     pub fn start(arguments: &str) -> Result<Self> {
         Self::spawn(None, arguments, Stdio::inherit())
+    }
+
+    /// Starts another program, from the `PATH`.
+    pub fn tool(program: &str, arguments: &str) -> Result<Self> {
+        let mut command = Command::new(program);
+        add_words(
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()),
+            arguments,
+        );
+        command.spawn().map(Self).with_context(|| format!("cannot run {program}"))
     }
 
     /// Starts it in a network namespace, or outside any. Returns once it has written its first line
@@ -58,7 +78,7 @@ impl Process {
         if let Some(namespace) = namespace {
             command.args(["netns", "exec", namespace]).arg(binary);
         }
-        command.args(arguments.split_whitespace()).env("RUST_LOG", "hushnet=error");
+        add_words(command.env("RUST_LOG", "hushnet=error"), arguments);
         Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors).spawn()?))
     }
 

@@ -5,6 +5,8 @@ pub mod audit;
 pub mod binary;
 pub mod cluster;
 pub mod internet;
+pub mod jaeger;
 pub mod party;
 pub mod restarts;
 mod tap;
+pub mod web;

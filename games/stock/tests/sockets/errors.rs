@@ -36,6 +36,10 @@ fn a_wrong_call_exits_2() {
         ("relay --upstream 127.0.0.1:1", "--key"),
         ("area --key k --directory 127.0.0.1:1 --shard 2/2", "like 0/2"),
         ("serve --listen 127.0.0.1:0 --broadcast-delay 1h", "broadcast delay"),
+        ("serve --listen 0.0.0.0:0", "--ticket-keys or --open-to-all"),
+        ("serve --listen 127.0.0.1:0 --admin 0.0.0.0:0", "needs a token"),
+        ("serve --listen 127.0.0.1:0 --admin 127.0.0.1:0 --admin-token abc", "at least 16"),
+        (&format!("watch {} --ticket abc", url_with("a", "127.0.0.1:1")), "a ticket is a JWT"),
         (&format!("loadtest {} --watchers 5 --voters 6", url_with("a", "127.0.0.1:1")), "--voters"),
     ] {
         assert_fails(arguments, 2, words);

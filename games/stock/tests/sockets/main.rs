@@ -3,15 +3,20 @@
 //! No test asserts a speed. Each waits for its outcome, and gives up only after [`PATIENCE`].
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "these tests do I/O")]
 
+mod access;
+mod admin;
 mod areas;
 mod cluster;
 mod commands;
 mod errors;
 mod library;
 mod lobbies;
+mod monitoring;
 mod nats;
 mod process;
+mod settings;
 mod storage;
+mod strangers;
 
 use std::time::{Duration, Instant};
 

@@ -15,7 +15,7 @@ pub struct Running(Option<Child>);
 
 pub fn start(arguments: &str) -> Running {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hushnet"));
-    command.args(arguments.split_whitespace()).env_remove("RUST_LOG");
+    xtask::binary::add_words(command.env_remove("RUST_LOG"), arguments);
     Running(Some(
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(),
     ))
@@ -26,6 +26,11 @@ pub fn serve(data: &Path, arguments: &str) -> (Running, String) {
     let server =
         start(&format!("serve --listen 127.0.0.1:0 --data {} {arguments}", data.display()));
     (server, eventually(|| fs::read_to_string(data.join("url")).ok()).trim().to_owned())
+}
+
+/// The address that a server has noted in its folder: `admin` or `http`.
+pub fn address(data: &Path, name: &str) -> String {
+    fs::read_to_string(data.join(name)).unwrap().trim().to_owned()
 }
 
 impl Running {

@@ -167,7 +167,13 @@ impl Bench {
         let hash = tick.is_multiple_of(60).then_some(0);
         self.0.handle(
             now,
-            FanoutMail::Batch(Batch { first_tick: tick - 6, ticks: 6, facts: vec![], trace: String::new(), hash }),
+            FanoutMail::Batch(Batch {
+                first_tick: tick - 6,
+                ticks: 6,
+                facts: vec![],
+                trace: String::new(),
+                hash,
+            }),
         );
         let message = proto::Snapshot { tick, ..Default::default() }.encode_to_vec().into();
         let snapshot = hash.map(|hash| FanoutMail::Snapshot(Snapshot { tick, hash, message }));

@@ -1,0 +1,151 @@
+//! Tickets and certificates.
+
+use std::{fs, path::Path};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hushnet::{ErrorKind, Event, LeaveReason, Peer, Status, Ticket};
+use hushnet_access::Minter;
+use hushnet_arcade::Yard;
+use serde_json::json;
+use xtask::binary::Process;
+
+use crate::{
+    cluster::prepare,
+    errors::assert_fails,
+    eventually,
+    process::{address, serve, start},
+};
+
+/// Adds a key to the set in `data`, and returns the key's file.
+fn keygen(data: &Path, name: &str) -> String {
+    let key = data.join(name).display().to_string();
+    start(&format!("ticket keygen --key {key} --keys {}/keys.json", data.display())).text();
+    key
+}
+
+fn issue(key: &str, arguments: &str) -> String {
+    start(&format!("ticket issue --key {key} {arguments}")).text().trim().to_owned()
+}
+
+#[test]
+fn a_ticket_that_is_not_in_order_is_refused_with_its_reason() {
+    let data = prepare();
+    let key = keygen(data.path(), "signer");
+    let (_server, url) =
+        serve(data.path(), &format!("--bots 1 --ticket-keys {}/keys.json", data.path().display()));
+    let minter = Minter::new(&fs::read(&key).unwrap()).unwrap();
+    let sign = |aud, exp: u64| {
+        minter
+            .sign(&json!({ "sub": "a", "aud": aud, "exp": exp, "areas": ["*"], "can": ["watch"] }))
+    };
+    let (good, better) = (issue(&key, "a"), issue(&key, "a --can play"));
+    let altered =
+        format!("{}.{}", better.rsplit_once('.').unwrap().0, good.rsplit_once('.').unwrap().1);
+    let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", good.split('.').nth(1).unwrap());
+    assert_fails(&format!("watch {url}"), 1, "this event needs a ticket");
+    for (ticket, words) in [
+        (sign("hushnet", 1), "has expired"),
+        (sign("shop", 1 << 40), "audience"),
+        (altered, "it was altered"),
+        (unsigned, "not a signed JWT"),
+        (issue(&key, "a --area final*"), "not for the area main"),
+        (issue(&key, "a --can vote"), "does not allow its holder to watch"),
+    ] {
+        assert_fails(&format!("watch {url} --ticket {ticket}"), 1, words);
+    }
+
+    let join = |ticket: &str| {
+        Peer::<Yard>::builder(&url.parse().unwrap())
+            .ticket(ticket.parse().unwrap())
+            .connect()
+            .unwrap()
+    };
+    let mut peer = join(&good);
+    eventually(|| {
+        let frame = peer.frame(|_, _| Some(Default::default())).unwrap();
+        assert_ne!(frame.status(), Status::Playing);
+        frame
+            .events()
+            .iter()
+            .any(|event| matches!(event, Event::Unseated { reason: LeaveReason::Forbidden, .. }))
+            .then_some(())
+    });
+    let other: Ticket = issue(&key, "b").parse().unwrap();
+    assert_eq!(peer.set_ticket(&other).unwrap_err().kind(), ErrorKind::Invalid);
+    peer.set_ticket(&better.parse().unwrap()).unwrap();
+    eventually(|| {
+        (peer.frame(|_, _| Some(Default::default())).unwrap().status() == Status::Playing)
+            .then_some(())
+    });
+    assert_eq!(join(&good).player(), peer.player());
+}
+
+#[test]
+fn keys_rotate_under_a_load_test_that_mints_its_own_tickets() {
+    let data = prepare();
+    let (old, keys) = (keygen(data.path(), "old"), data.path().join("keys.json"));
+    let (_server, url) = serve(data.path(), &format!("--ticket-keys {}", keys.display()));
+    let tester = Process::load(
+        &url,
+        &format!("--ticket-key {old} --players 1 --watchers 20 --simulating 2 --seconds 8"),
+    )
+    .unwrap();
+    fs::remove_file(&keys).unwrap();
+    let [before, after] = [old, keygen(data.path(), "new")].map(|key| issue(&key, "a"));
+    eventually(|| {
+        start(&format!("watch {url} --seconds 1 --ticket {after}"))
+            .output()
+            .status
+            .success()
+            .then_some(())
+    });
+    assert_fails(
+        &format!("watch {url} --ticket {before}"),
+        1,
+        "a key that this event does not have",
+    );
+    assert_fails(
+        &format!("ticket check {before} --keys {}", keys.display()),
+        1,
+        "a key that this event does not have",
+    );
+    assert_eq!(tester.json().unwrap()["watchers_connected"], 20);
+}
+
+/// Writes a certificate for 127.0.0.1 and its key, and returns the variable that makes a process trust it.
+fn certify(data: &Path, name: &str) -> String {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let pem = |label, der: &[u8]| {
+        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
+    };
+    fs::write(data.join("tls.key"), pem("PRIVATE KEY", &made.signing_key.serialize_der())).unwrap();
+    for file in ["tls.crt", name] {
+        fs::write(data.join(file), pem("CERTIFICATE", made.cert.der())).unwrap();
+    }
+    format!("SSL_CERT_FILE={0}/{name} SSL_CERT_DIR={0}/none", data.display())
+}
+
+#[test]
+fn a_certificate_is_replaced_and_those_who_are_there_stay() {
+    let data = prepare();
+    let old = certify(data.path(), "old");
+    let flags = format!(
+        "--admin 127.0.0.1:0 --certificate {0}/tls.crt --certificate-key {0}/tls.key",
+        data.path().display()
+    );
+    let (_server, pinned) = serve(data.path(), &flags);
+    let url = format!("hushnet://{}", pinned.split_once('@').unwrap().1);
+    let admin = |trust| {
+        crate::admin::Admin(format!("admin {trust} --at https://{}", address(data.path(), "admin")))
+    };
+    let watcher = start(&format!("watch {url} {old}"));
+    let before = admin(&old).await_row("participants", |_| true);
+    let new = certify(data.path(), "new");
+    eventually(|| {
+        start(&format!("watch {url} {new} --seconds 1")).output().status.success().then_some(())
+    });
+    assert_fails(&format!("watch {url} {old}"), 1, "no trusted certificate");
+    admin(&new).await_row("participants", |now| now["identity"] == before["identity"]);
+    watcher.terminate().text();
+    Peer::<Yard>::connect(&pinned.parse().unwrap()).unwrap();
+}

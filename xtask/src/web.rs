@@ -1,0 +1,26 @@
+//! HTTP on loopback.
+
+use std::net::{SocketAddr, TcpListener};
+
+use anyhow::Result;
+use reqwest::blocking::Client;
+
+/// A client that ignores the environment's proxies.
+pub fn client() -> Result<Client> {
+    Ok(Client::builder().no_proxy().build()?)
+}
+
+/// The status and the body of a page.
+pub fn get(address: &str, path: &str) -> Result<(u16, String)> {
+    let response = client()?.get(format!("http://{address}{path}")).send()?;
+    Ok((response.status().as_u16(), response.text()?))
+}
+
+/// Addresses that are free now, for programs that do not say which port they have picked.
+pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
+    // Other tests pick ports all the time, but on 127.0.0.1.
+    let sockets =
+        (0..N).map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<Vec<_>, _>>()?;
+    let addresses = sockets.iter().map(TcpListener::local_addr).collect::<Result<Vec<_>, _>>()?;
+    Ok(std::array::from_fn(|index| addresses[index]))
+}
