@@ -19,7 +19,7 @@ use tonic::{
 };
 
 use crate::{
-    args::{Admin, Call, Events, Target},
+    args::{Admin, Call, Filter, Target},
     files,
     process::{Failure, Outcome, say},
     table,
@@ -72,8 +72,8 @@ impl From<Target> for ExpelRequest {
     }
 }
 
-impl From<Events> for ListEventsRequest {
-    fn from(Events { area, identity, limit }: Events) -> Self {
+impl From<Filter> for ListEventsRequest {
+    fn from(Filter { area, identity, limit }: Filter) -> Self {
         Self {
             area: area.unwrap_or_default(),
             identity: identity.unwrap_or_default(),

@@ -11,7 +11,7 @@ use hushnet_simnet::Fault;
 use hushnet_sync::Conditions;
 use hushnet_transport::Url;
 pub(crate) use lobby::{Lobby, Member};
-pub(crate) use operators::{Admin, Call, Events, Target, Ticket};
+pub(crate) use operators::{Admin, Call, Filter, Target, Ticket};
 pub(crate) use servers::{Area, Hosting, Listen, LogFormat, Relay, Serve, Serving};
 
 /// The longest run that can be asked for, in seconds: a week.

@@ -23,9 +23,13 @@ pub fn start(arguments: &str) -> Running {
 
 /// Starts a server on a free port, and returns its URL.
 pub fn serve(data: &Path, arguments: &str) -> (Running, String) {
-    let server =
+    let mut server =
         start(&format!("serve --listen 127.0.0.1:0 --data {} {arguments}", data.display()));
-    (server, eventually(|| fs::read_to_string(data.join("url")).ok()).trim().to_owned())
+    let url = eventually(|| match server.0.as_mut().unwrap().try_wait().unwrap() {
+        Some(_) => panic!("{:?}", server.0.take().unwrap().wait_with_output()),
+        None => fs::read_to_string(data.join("url")).ok(),
+    });
+    (server, url.trim().to_owned())
 }
 
 /// The address that a server has noted in its folder: `admin` or `http`.

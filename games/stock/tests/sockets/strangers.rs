@@ -12,7 +12,7 @@ use hushnet_transport::Dialer;
 use prost::Message;
 use xtask::binary::Process;
 
-use crate::{PATIENCE, cluster::prepare, eventually, process::serve};
+use crate::{PATIENCE, admin::Admin, cluster::prepare, eventually, process::serve};
 
 /// Says hello, sends so many pings, and returns why the server has closed the link.
 fn refusal(url: &str, purpose: Purpose, pings: usize) -> String {
@@ -47,7 +47,7 @@ fn refusal(url: &str, purpose: Purpose, pings: usize) -> String {
 #[test]
 fn a_client_that_claims_to_be_a_service_or_floods_is_cut_off_alone() {
     let data = prepare();
-    let (_server, url) = serve(data.path(), "--bots 1");
+    let (_server, url) = serve(data.path(), "--bots 1 --admin 127.0.0.1:0");
     let bystander =
         Peer::<Yard>::builder(&url.parse().unwrap()).connect_timeout(PATIENCE).connect().unwrap();
     for purpose in [
@@ -58,7 +58,12 @@ fn a_client_that_claims_to_be_a_service_or_floods_is_cut_off_alone() {
         let reason = refusal(&url, purpose, 0);
         assert!(reason.contains("key"), "{reason}");
     }
-    assert_eq!(refusal(&url, Purpose::Play(Default::default()), 20_000), "too many messages");
+    // A flooder may see only a reset, so the server is asked why.
+    refusal(&url, Purpose::Play(Default::default()), 20_000);
+    let cut_off = |event: &serde_json::Value| {
+        event["detail"].as_str().unwrap().ends_with("too many messages")
+    };
+    Admin::of(data.path()).await_row("events", cut_off);
     let verified = bystander.stats().checkpoints_verified;
     eventually(|| (bystander.stats().checkpoints_verified > verified).then_some(()));
     assert_eq!((bystander.stats().feed_gaps, bystander.stats().hash_mismatches), (0, 0));

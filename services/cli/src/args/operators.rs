@@ -60,13 +60,13 @@ pub(crate) enum Call {
         limit: u32,
     },
     /// List players' last rollbacks, each with the player and the query that caused it
-    Rollbacks(Events),
+    Rollbacks(Filter),
     /// List the last desyncs and recoveries
-    Desyncs(Events),
+    Desyncs(Filter),
     /// List the last events of any kind
     Events {
         #[command(flatten)]
-        filter: Events,
+        filter: Filter,
         /// Print new ones as they happen instead
         #[arg(long)]
         follow: bool,
@@ -104,7 +104,7 @@ pub(crate) enum Call {
 }
 
 #[derive(Args)]
-pub(crate) struct Events {
+pub(crate) struct Filter {
     /// Only those of this identity
     pub identity: Option<String>,
     /// Only those in this area

@@ -149,6 +149,9 @@ fn a_broadcast_delay_lifts_only_with_a_seat_and_returns_without_one() {
     assert!((1800..1830).contains(&behind(stage.at(56_000))));
 }
 
+/// What a step returns for a link that is closed.
+const CUT_OFF: (u64, bool) = (u64::MAX, false);
+
 /// An area's relay, fed by hand: six ticks each 100 ms.
 struct Bench(Fanout);
 
@@ -192,6 +195,7 @@ impl Bench {
                     _ => (0, false),
                 }
             }
+            Mail::Net(NetAction::Close(..)) => CUT_OFF,
             other => panic!("{other:?}"),
         };
         std::iter::from_fn(|| self.0.poll_output()).map(newest).collect()
@@ -224,15 +228,24 @@ fn no_byte_to_a_watcher_describes_a_tick_inside_the_broadcast_delay() {
 }
 
 #[test]
-fn a_watcher_that_never_reads_is_sent_nothing_and_later_skips_to_the_snapshot() {
+fn a_watcher_that_stops_reading_is_sent_nothing_and_later_skips_to_the_snapshot() {
     let mut bench = Bench::new(RelaySettings::default());
     let backlogged = |yes| Some(FanoutMail::Net(LinkId(1), NetEvent::Backlogged(yes)));
     bench.step(0, joins(1, None));
     bench.step(1, backlogged(true));
-    for step in 2..6000 {
+    for step in 2..290 {
         assert_eq!(bench.step(step, None), []);
         assert!(bench.0.footprint() <= 160);
     }
-    bench.step(6000, backlogged(false));
-    assert!(bench.step(6001, None).contains(&(36_000, true)));
+    bench.step(290, backlogged(false));
+    assert!(bench.step(291, None).contains(&(1740, true)));
+}
+
+#[test]
+fn a_watcher_that_does_not_read_for_half_a_minute_is_cut_off() {
+    let mut bench = Bench::new(RelaySettings::default());
+    bench.step(0, joins(1, None));
+    bench.step(1, Some(FanoutMail::Net(LinkId(1), NetEvent::Backlogged(true))));
+    let sent: Vec<_> = (2..400).flat_map(|step| bench.step(step, None)).collect();
+    assert_eq!(sent, [CUT_OFF]);
 }
