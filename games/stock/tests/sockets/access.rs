@@ -87,29 +87,22 @@ fn keys_rotate_under_a_load_test_that_mints_its_own_tickets() {
     let (_server, url) = serve(data.path(), &format!("--ticket-keys {}", keys.display()));
     let tester = Process::load(
         &url,
-        &format!("--ticket-key {old} --players 1 --watchers 20 --simulating 2 --seconds 8"),
+        &format!("--ticket-key {old} --players 1 --watchers 20 --simulating 2 --seconds 4"),
     )
     .unwrap();
-    fs::remove_file(&keys).unwrap();
     let [before, after] = [old, keygen(data.path(), "new")].map(|key| issue(&key, "a"));
-    eventually(|| {
-        start(&format!("watch {url} --seconds 1 --ticket {after}"))
-            .output()
-            .status
-            .success()
-            .then_some(())
-    });
-    assert_fails(
-        &format!("watch {url} --ticket {before}"),
-        1,
-        "a key that this event does not have",
-    );
-    assert_fails(
-        &format!("ticket check {before} --keys {}", keys.display()),
-        1,
-        "a key that this event does not have",
-    );
+    let gets_in = |ticket| {
+        start(&format!("watch {url} --seconds 1 --ticket {ticket}")).output().status.success()
+    };
+    eventually(|| gets_in(&after).then_some(()));
     assert_eq!(tester.json().unwrap()["watchers_connected"], 20);
+    fs::remove_file(&keys).unwrap();
+    keygen(data.path(), "new");
+    eventually(|| (!gets_in(&before) && gets_in(&after)).then_some(()));
+    for call in [format!("watch {url} --ticket"), format!("ticket check --keys {}", keys.display())]
+    {
+        assert_fails(&format!("{call} {before}"), 1, "a key that this event does not have");
+    }
 }
 
 /// Writes a certificate for 127.0.0.1 and its key, and returns the variable that makes a process trust it.

@@ -135,13 +135,23 @@ fn an_area_is_paused_resumed_and_started_later_with_nobody_losing_a_seat() {
 #[test]
 fn commands_delays_and_snapshots_reach_their_area_or_are_refused() {
     let data = prepare();
-    let (_server, url) = serve(data.path(), "--admin 127.0.0.1:0 --bots 1");
+    let (_server, url) = serve(data.path(), "--admin 127.0.0.1:0");
     let (admin, file) = (Admin::of(data.path()), data.path().join("snapshot"));
-    let watcher = Peer::<Yard>::connect(&url.parse().unwrap()).unwrap();
-    admin.call("command main \"Cheer\"");
-    let verified = watcher.stats().checkpoints_verified;
-    eventually(|| (watcher.stats().checkpoints_verified > verified + 2).then_some(()));
-    assert_eq!(watcher.stats().hash_mismatches, 0);
+    let mut peer = Peer::<Yard>::connect(&url.parse().unwrap()).unwrap();
+    let mut cheers = || {
+        std::thread::sleep(Duration::from_millis(10));
+        let frame = peer.frame(|_, _| Some(Default::default())).unwrap();
+        serde_json::to_string(frame.state()).unwrap().contains("\"Cheer\"")
+    };
+    assert!(!cheers());
+    // A runner cheers only for a moment, and only once it has a seat.
+    eventually(|| {
+        admin.call("command main \"Cheer\"");
+        (0..100).any(|_| cheers()).then_some(())
+    });
+    let verified = peer.stats().checkpoints_verified;
+    eventually(|| (peer.stats().checkpoints_verified > verified + 2).then_some(()));
+    assert_eq!(peer.stats().hash_mismatches, 0);
     admin.call("delay main 2s");
     admin.await_row("areas", |area| area["broadcast_delay_ms"] == 2000);
     admin.call(&format!("snapshot main {}", file.display()));
