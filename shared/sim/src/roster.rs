@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Crowd, Fact, FactKind, NOBODY, PlayerId};
+use crate::{Crowd, Fact, FactKind, NOBODY, PlayerId, hash_bytes, player_number};
 
 /// One seated player.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,11 +34,14 @@ pub struct Seat<I> {
 pub struct Roster<I> {
     seats: Vec<Seat<I>>,
     crowd: Arc<Crowd>,
+    /// A digest of all players' commands so far. With it, a history that lacks a command never has
+    /// the hash of one that has it, even when the seat is gone and the game shows no trace.
+    commands: u64,
 }
 
 impl<I: Clone + Default> Roster<I> {
     pub(crate) fn new() -> Self {
-        Self { seats: Vec::new(), crowd: Arc::default() }
+        Self { seats: Vec::new(), crowd: Arc::default(), commands: 0 }
     }
 
     /// The audience's totals.
@@ -116,6 +119,8 @@ impl<I: Clone + Default> Roster<I> {
             }
             FactKind::Command { number, .. } if seat.cursor.checked_add(1) == Some(*number) => {
                 seat.cursor = *number;
+                let name = [player_number(fact.player), *number].map(u64::to_le_bytes);
+                self.commands = self.commands.wrapping_add(hash_bytes(name.as_flattened()));
             }
             FactKind::Disconnect { life }
                 if seat.connected && life.is_none_or(|life| seat.joined <= life) =>

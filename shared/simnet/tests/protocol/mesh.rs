@@ -43,8 +43,9 @@ fn arcade(scenario: Scenario) -> Report {
 #[test]
 fn every_mesh_converges_on_a_plain_replay_and_loses_no_intent_or_command() {
     let (mut recoveries, mut commands) = (0, 0);
-    // In the last, a peer starts again twice within its input delay.
-    for seed in (0..24).chain([886]) {
+    // In 886 a peer starts again twice within its input delay. In the last two, histories with and
+    // without a command reach the same game once its author's seat has expired.
+    for seed in (0..24).chain([886, 284, 4620]) {
         println!("seed {seed}");
         let report = passed(match (seed % 3, Scenario::random_mesh(seed)) {
             (0, scenario) => Generated::<false>::simulate(scenario).unwrap().0,
