@@ -11,7 +11,6 @@ use hushnet_sync::{
     Closure, LinkId, NetAction, NetEvent, Part,
     admission::hello_with,
     client::{ExchangeMail, Links, LinksMail, Mail, RepairMail, Voice},
-    earliest,
 };
 use hushnet_transport::{DialError, Dialer, Link, random_number};
 use parking_lot::Mutex;
@@ -83,7 +82,6 @@ impl<G: Game> Light<G> {
             .vote(self.origin.elapsed(), urn.poll, choice)
             .expect("a first vote is within the limits");
         self.state.lock().voting = Some(Box::new((voice, urn)));
-        self.nudge.notify_one();
     }
 
     pub fn leave(&self) {
@@ -140,13 +138,11 @@ impl<G: Game> Light<G> {
                 if state.left || done(&state) {
                     return !state.left;
                 }
-                let vote = state.voting.as_ref().and_then(|voting| voting.0.deadline());
-                let link = if self.dawdles(&state) {
+                if self.dawdles(&state) {
                     Some(self.origin.elapsed() + DAWDLE)
                 } else {
                     state.links.poll_timeout()
-                };
-                earliest([link, vote])
+                }
             };
             let Some(due) = due else { return false };
             drop(tokio::time::timeout_at((self.origin + due).into(), self.nudge.notified()).await);
@@ -182,11 +178,6 @@ impl<G: Game> Light<G> {
             self.meter.observe(&self.tracker, &mail);
             self.route(state, mail);
         }
-        if let Some((voices, id)) =
-            state.voting.as_mut().and_then(|v| v.0.poll(now)).zip(state.current)
-        {
-            state.act(NetAction::to_server(id, client_message::Kind::Voices(voices)));
-        }
     }
 
     fn route(&self, state: &mut State<G>, mail: Mail<G>) {
@@ -219,6 +210,13 @@ impl<G: Game> Light<G> {
                         .iter()
                         .filter_map(|r| voice.take_receipt(r))
                         .for_each(|(.., outcome)| urn.note(outcome));
+                }
+            }
+            // It speaks when its feed comes, as a session does.
+            Mail::Exchange(ExchangeMail::Received(id, _, Kind::Feed(_))) => {
+                let voices = state.voting.as_mut().and_then(|v| v.0.poll(self.origin.elapsed()));
+                if let Some(voices) = voices {
+                    state.act(NetAction::to_server(id, client_message::Kind::Voices(voices)));
                 }
             }
             Mail::Repair(RepairMail::Snapshot(..)) if !state.joined => {

@@ -3,8 +3,6 @@
 use std::{collections::BTreeSet, net::SocketAddr};
 
 use anyhow::Result;
-use axum::{Router, body::Bytes, http::StatusCode, routing::post};
-use hushnet_actor::runtime;
 use opentelemetry_proto::tonic::{
     collector::trace::v1::ExportTraceServiceRequest,
     common::v1::{
@@ -12,18 +10,15 @@ use opentelemetry_proto::tonic::{
         any_value::Value::{IntValue, StringValue},
     },
 };
-use prost::Message;
 use serde_json::{Map, Value, json};
-use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::{binary::Process, web};
+use crate::{binary::Process, collector::Collector, web};
 
 /// It runs until it is dropped.
 pub struct Jaeger {
     /// The address of its pages and its query API.
     pub query: SocketAddr,
-    otlp: SocketAddr,
-    bridge: JoinHandle<std::io::Result<()>>,
+    bridge: Collector,
     _process: Process,
 }
 
@@ -36,9 +31,9 @@ fn tags(attributes: Vec<KeyValue>) -> Map<String, Value> {
     attributes.into_iter().filter_map(tag).collect()
 }
 
-fn pass_on(body: Bytes, zipkin: SocketAddr) -> Result<()> {
+fn pass_on(export: ExportTraceServiceRequest, zipkin: SocketAddr) -> Result<()> {
     let mut spans = Vec::new();
-    for process in ExportTraceServiceRequest::decode(body)?.resource_spans {
+    for process in export.resource_spans {
         let service = tags(process.resource.unwrap_or_default().attributes).remove("service.name");
         spans.extend(process.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| {
             json!({
@@ -78,21 +73,14 @@ impl Jaeger {
              --reporter.grpc.host-port={collector} {unused} JAEGER_DISABLED=true"
         );
         let _process = Process::tool("jaeger-all-in-one", &flags)?;
-        let listener = runtime().block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
-        let take = async move |body| match spawn_blocking(move || pass_on(body, zipkin)).await {
-            Ok(Ok(())) => StatusCode::OK,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        let (otlp, router) =
-            (listener.local_addr()?, Router::new().route("/v1/traces", post(take)));
-        let bridge = runtime().spawn(axum::serve(listener, router).into_future());
-        Ok(Self { query, otlp, bridge, _process })
+        let bridge = Collector::start(move |export| pass_on(export, zipkin))?;
+        Ok(Self { query, bridge, _process })
     }
 
     /// Whether it takes spans and queries yet.
     pub fn is_ready(&self) -> bool {
         let empty = web::client().and_then(|client| {
-            Ok(client.post(format!("http://{}/v1/traces", self.otlp)).send()?)
+            Ok(client.post(format!("http://{}/v1/traces", self.bridge.address)).send()?)
         });
         empty.is_ok_and(|answer| answer.status().is_success())
             && web::get(&self.query.to_string(), "/api/services").is_ok()
@@ -102,7 +90,7 @@ impl Jaeger {
     pub fn variables(&self, service: &str) -> String {
         format!(
             "OTEL_EXPORTER_OTLP_ENDPOINT=http://{} OTEL_SERVICE_NAME={service} OTEL_BSP_SCHEDULE_DELAY=200",
-            self.otlp
+            self.bridge.address
         )
     }
 
@@ -123,11 +111,5 @@ impl Jaeger {
             steps.iter().all(|&(service, name)| seen.contains(&(service, name.to_owned())))
         };
         found["data"].as_array()?.iter().find(has_all).cloned()
-    }
-}
-
-impl Drop for Jaeger {
-    fn drop(&mut self) {
-        self.bridge.abort();
     }
 }

@@ -4,9 +4,12 @@
 pub mod audit;
 pub mod binary;
 pub mod cluster;
+pub mod collector;
+pub mod grpcurl;
 pub mod internet;
 pub mod jaeger;
 pub mod party;
 pub mod restarts;
+pub mod stranger;
 mod tap;
 pub mod web;

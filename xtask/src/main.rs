@@ -3,7 +3,9 @@
 
 mod capacity;
 mod events;
+mod fuzzing;
 mod meshes;
+mod operations;
 mod simulations;
 
 use std::time::Instant;
@@ -29,6 +31,11 @@ const CHECKS: &[(&str, Check)] = &[
     ("mesh-idle", meshes::idle),
     ("nat", meshes::nat),
     ("partition", meshes::partition),
+    ("paging", operations::paging),
+    ("tracing", operations::tracing),
+    ("dead-collector", operations::dead_collector),
+    ("strangers", operations::strangers),
+    ("fuzz", fuzzing::fuzz),
     ("sweep", || simulations::sweep(false)),
     ("mesh-sweep", || simulations::sweep(true)),
     ("late-watcher", events::late_watcher),

@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
+use axum::serve::Listener;
 use futures_util::{StreamExt, future::ready, stream};
 use hushnet_proto::ADMIN_DESCRIPTORS;
 use hushnet_service::Node;
@@ -15,20 +16,20 @@ use tonic_health::ServingStatus;
 use crate::{
     Tokens,
     api::Api,
-    bind,
     generated::admin_server::{AdminServer, SERVICE_NAME},
+    port::Port,
 };
 
-/// TLS handshakes under way, and how long each may take.
-const HANDSHAKES: (usize, Duration) = (64, Duration::from_secs(5));
+/// How long a TLS handshake may take. The port limits how many there are.
+const HANDSHAKE: Duration = Duration::from_secs(5);
 /// No request is longer.
 const REQUEST_BYTES: usize = 16 << 10;
 
 /// Serves it until the node stops, over TLS if the node has a certificate. Returns the address.
 pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<SocketAddr, Error> {
     tokens.validate(address)?;
-    let ((listener, address), tls) =
-        (bind(address)?, node.certificate().for_grpc().map(TlsAcceptor::from));
+    let port = Port::bind(address)?;
+    let (address, tls) = (port.address, node.certificate().for_grpc().map(TlsAcceptor::from));
     let (api, bureau) = (
         Api::new(node.dialer(Some(addresses_of(node.local_url())))?, tokens),
         node.bureau().clone(),
@@ -46,25 +47,15 @@ pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<So
         .add_service(health)
         .add_service(reflection().build_v1().expect("the descriptors are valid"))
         .add_service(reflection().build_v1alpha().expect("the descriptors are valid"));
-    let sockets = stream::unfold(listener, |listener| async move {
-        loop {
-            match listener.accept().await {
-                Ok((socket, _)) => {
-                    return Some((socket.set_nodelay(true).map(|()| socket), listener));
-                }
-                // The process is out of files, which passes.
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            }
-        }
-    });
-    let sockets = sockets.filter_map(|socket| ready(socket.ok()));
+    let sockets =
+        stream::unfold(port, |mut port| async move { Some((port.accept().await.0, port)) });
     let serving = async move {
         match tls {
             None => router.serve_with_incoming(sockets.map(Ok::<_, io::Error>)).await,
             Some(tls) => {
                 let shaken = sockets
-                    .map(move |socket| timeout(HANDSHAKES.1, tls.accept(socket)))
-                    .buffer_unordered(HANDSHAKES.0);
+                    .map(move |socket| timeout(HANDSHAKE, tls.accept(socket)))
+                    .buffer_unordered(usize::MAX);
                 router
                     .serve_with_incoming(
                         shaken.filter_map(|socket| ready(socket.ok().filter(Result::is_ok))),

@@ -13,16 +13,17 @@ use hushnet_service::{Bureau, Node};
 use hushnet_sync::client::Error;
 use tokio::sync::Mutex;
 
-use crate::{bind, metrics};
+use crate::{metrics, port::Port};
 
 /// Serves them until the node stops. Returns the address.
 pub fn serve_http(node: &Node, address: SocketAddr) -> Result<SocketAddr, Error> {
-    let (listener, address) = bind(address)?;
+    let port = Port::bind(address)?;
+    let address = port.address;
     let router = Router::new()
         .route("/metrics", get(scrape))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready));
-    let serving = axum::serve(listener, router.with_state(node.bureau().clone())).into_future();
+    let serving = axum::serve(port, router.with_state(node.bureau().clone())).into_future();
     node.spawn(|stop| async move { drop(stop.run_until_cancelled(serving).await) });
     Ok(address)
 }

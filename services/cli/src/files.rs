@@ -1,10 +1,6 @@
 //! The files that commands keep.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    path::Path,
-};
+use std::{fs, io::Read, path::Path};
 
 use hushnet_access::Minter;
 use hushnet_transport::Identity;
@@ -66,18 +62,5 @@ pub(crate) fn check_writable(path: &Path) -> Outcome {
 
 /// Writes a file so that a reader sees all of it or none. `mode` is its Unix permissions.
 pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> Outcome {
-    let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
-    let mut options = fs::File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
-    let written =
-        options.write(true).create(true).truncate(true).open(&draft).and_then(|mut file| {
-            file.write_all(bytes)?;
-            file.sync_all()?;
-            fs::rename(&draft, path)
-        });
-    written.map_err(|cause| {
-        drop(fs::remove_file(&draft));
-        failure("write", path, cause)
-    })
+    hushnet_store::write_whole(path, bytes, mode).map_err(|cause| failure("write", path, cause))
 }

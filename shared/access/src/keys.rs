@@ -1,7 +1,7 @@
 //! The keys whose tickets are taken.
 
 use jsonwebtoken::{
-    DecodingKey, Validation, decode, decode_header, errors::ErrorKind, jwk::JwkSet,
+    AlgorithmFamily, DecodingKey, Validation, decode, decode_header, errors::ErrorKind, jwk::JwkSet,
 };
 
 use crate::{Claims, claims::AUDIENCE};
@@ -27,6 +27,12 @@ impl Keys {
         let keys = (1..).zip(&set.keys).map(|(number, jwk)| {
             let key = DecodingKey::from_jwk(jwk)
                 .map_err(|cause| format!("key {number} cannot be used: {cause}"))?;
+            // The library would panic on a short one, at the first ticket.
+            if key.family() == AlgorithmFamily::Ed
+                && key.try_get_as_bytes().map_or(0, <[u8]>::len) != 32
+            {
+                return Err(format!("key {number} cannot be used: an Ed25519 key has 32 bytes"));
+            }
             Ok((jwk.common.key_id.clone(), key))
         });
         keys.collect::<Result<_, _>>().map(Self)

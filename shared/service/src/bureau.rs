@@ -84,7 +84,7 @@ impl Bureau {
             ready: self.unready().is_none(),
             uptime_seconds: self.started.elapsed().as_secs() as u32,
             links: self.roll.len() as u32,
-            bans: self.bans.all().len() as u32,
+            bans: self.bans.len() as u32,
             ..self.duty().map(|duty| duty.describe()).unwrap_or_default()
         }
     }

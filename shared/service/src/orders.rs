@@ -11,7 +11,7 @@ use hushnet_sync::{Channel, Closure, NetEvent, admission::ClientId, codec::print
 use hushnet_transport::{Link, Reader, client_of_subject};
 use prost::Message;
 
-use crate::{Bureau, bans::parse_identity, roll::Attendee};
+use crate::{Bureau, roll::Attendee};
 
 /// The size of a page, by what was asked for.
 pub fn page_size(asked: u32, default: usize) -> usize {
@@ -20,7 +20,7 @@ pub fn page_size(asked: u32, default: usize) -> usize {
 
 fn target_of(request: &ExpelRequest) -> Result<ClientId, String> {
     match (request.identity.is_empty(), request.subject.is_empty()) {
-        (false, true) => parse_identity(&request.identity)
+        (false, true) => ClientId::parse(&request.identity)
             .ok_or_else(|| "an identity is 16 hexadecimal digits".to_owned()),
         (true, false) => Ok(client_of_subject(&request.subject)),
         _ => Err("name either an identity or a subject".to_owned()),
@@ -160,7 +160,7 @@ impl Bureau {
 
     fn participants(&self, request: &ListParticipantsRequest) -> (Vec<Participant>, u64) {
         let (who, size) = (request.who.as_str(), page_size(request.page_size, 100));
-        let client = parse_identity(who);
+        let client = ClientId::parse(who);
         let attendees =
             self.roll.after(request.page_token.parse().unwrap_or(0)).filter(|(_, attendee)| {
                 (request.area.is_empty() || attendee.area.as_str() == request.area)

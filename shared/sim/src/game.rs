@@ -77,6 +77,15 @@ pub enum GameError {
         /// The cause.
         message: String,
     },
+    /// Another area has sent something that is no [`Game::Message`].
+    #[error("the message from {area} at tick {tick} is not one of this game's")]
+    #[non_exhaustive]
+    ForeignMessage {
+        /// The tick at which it arrives.
+        tick: u64,
+        /// The area that sent it.
+        area: AreaId,
+    },
     /// A snapshot does not hold a state of this game.
     #[error("a snapshot cannot be read: {message}")]
     #[non_exhaustive]

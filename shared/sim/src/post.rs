@@ -134,7 +134,7 @@ impl Post {
             self.forwards.drain(..self.forwards.len().saturating_sub(FORWARDS - 1));
             self.forwards.push_back((player, parcel.area.clone()));
         }
-        self.sent += 1;
+        self.sent = self.sent.wrapping_add(1);
         parcel.number = self.sent;
         self.outbox.push_back(parcel);
     }

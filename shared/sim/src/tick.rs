@@ -183,12 +183,9 @@ impl<'a, G: Game> Tick<'a, G> {
     }
 
     /// The messages and bounces that come at this tick. They are not offered again.
-    ///
-    /// Panics if one does not decode, because dropping it would lose it in silence.
     pub fn messages(&mut self) -> impl Iterator<Item = Received<G::Message>> + use<G> {
         self.inbox.clone().into_iter().map(|Parcel { area, value, traveller, returned, .. }| {
-            let message =
-                postcard::from_bytes(&value).expect("an area sends what this game encoded");
+            let message = postcard::from_bytes(&value).expect("it was checked before the tick");
             Received { area, traveller, bounced: returned, message }
         })
     }

@@ -135,6 +135,12 @@ impl<G: Game> World<G> {
         if self.alone && !self.post.outbox().is_empty() {
             inbox = Arc::make_mut(&mut self.post).bounce_all();
         }
+        // Dropping it would lose it in silence.
+        if let Some(parcel) =
+            inbox.iter().find(|p| postcard::from_bytes::<G::Message>(&p.value).is_err())
+        {
+            return Err(GameError::ForeignMessage { tick: self.tick, area: parcel.area.clone() });
+        }
         effects.clear();
         let hands_off = &G::Input::default();
         let scene = Scene { roster: &self.roster, guesses, events, hands_off };

@@ -34,6 +34,8 @@ pub enum FaultKind {
     Join,
     /// Their final state is altered.
     Corrupt,
+    /// An operator pauses the host's area.
+    Halt,
     /// Their clock gains this many parts per million.
     Skew(i64),
 }
@@ -51,13 +53,14 @@ pub struct Fault {
     pub length: Option<Duration>,
 }
 
-const NAMES: [(&str, FaultKind); 6] = [
+const NAMES: [(&str, FaultKind); 7] = [
     ("cut", FaultKind::Cut),
     ("mute", FaultKind::Mute),
     ("pause", FaultKind::Pause),
     ("crash", FaultKind::Crash),
     ("join", FaultKind::Join),
     ("corrupt", FaultKind::Corrupt),
+    ("halt", FaultKind::Halt),
 ];
 
 impl FromStr for Who {
@@ -85,7 +88,9 @@ impl FromStr for FaultKind {
             return ppm.map(Self::Skew).ok_or_else(range);
         }
         NAMES.iter().find(|(name, _)| *name == text).map(|&(_, kind)| kind).ok_or_else(|| {
-            format!("{text:?} is no fault: use cut, mute, pause, crash, join, corrupt or skew=PPM")
+            format!(
+                "{text:?} is no fault: use cut, mute, pause, crash, join, corrupt, halt or skew=PPM"
+            )
         })
     }
 }
@@ -110,6 +115,9 @@ impl FromStr for Fault {
         };
         if matches!(fault.kind, FaultKind::Join | FaultKind::Corrupt) && length.is_some() {
             return Err(format!("{kind} happens in an instant, and takes no length"));
+        }
+        if fault.kind == FaultKind::Halt && fault.who != [Who::Host] {
+            return Err("only the host can be halted".to_owned());
         }
         Ok(fault)
     }

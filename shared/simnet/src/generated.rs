@@ -80,12 +80,15 @@ impl<const GUESS: bool> Generated<GUESS> {
     fn deal_with_the_outside(&mut self, cx: &mut Tick<'_, Self>) {
         for received in cx.messages() {
             let (bounced, number) = (received.is_bounce(), received.into_message());
-            self.letters.1 += u64::from(!bounced);
+            self.letters.1 = self.letters.1.wrapping_add(u64::from(!bounced));
             self.misdelivered |= number != if bounced { 0 } else { self.letters.1 };
             mix(&mut self.shared, number);
         }
         match self.shared % 200 {
-            0..8 => self.letters.0 += u64::from(cx.send(&self.area, &(self.letters.0 + 1)).is_ok()),
+            0..8 => {
+                let next = self.letters.0.wrapping_add(1);
+                self.letters.0 = cx.send(&self.area, &next).map_or(self.letters.0, |_| next);
+            }
             8 => mix(&mut self.shared, cx.send(&AreaId::default(), &0).is_ok().into()),
             _ => {}
         }

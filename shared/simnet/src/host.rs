@@ -91,6 +91,15 @@ impl<G: Game> Host<G> {
         self.door.count() + self.sequencer.part.footprint() + self.relay.part.footprint()
     }
 
+    /// What it would resume from.
+    pub fn saved(&self) -> &Saved {
+        &self.saved
+    }
+
+    pub(crate) fn halt(&mut self, wait: Option<Duration>) {
+        self.sequencer.post(SequencerMail::Halt(wait));
+    }
+
     pub(crate) fn corrupt(&mut self) -> Result<(), GameError> {
         self.authority.part.corrupt()
     }

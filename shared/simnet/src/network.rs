@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use hushnet_proto::CloseCode;
 use hushnet_sync::{Channel, Closure, LinkId, NetAction, NetEvent, admission::ClientId};
 
 use crate::{Conditioner, Conditions, agenda::Agenda};
@@ -88,7 +89,11 @@ enum Packet {
     Forget,
 }
 
+/// Is shown each message and the node that sends it, and returns what is sent in its place.
+pub(crate) type Tamperer = Box<dyn FnMut(usize, Bytes) -> Bytes>;
+
 pub(crate) struct Network {
+    pub tamperer: Option<Tamperer>,
     pub reach: Vec<Reach>,
     pub arrivals: VecDeque<(usize, Arrival)>,
     conditioner: Conditioner,
@@ -105,6 +110,7 @@ pub(crate) struct Network {
 impl Network {
     pub fn new(names: Vec<(String, usize)>, conditions: Conditions, seed: u64) -> Self {
         Self {
+            tamperer: None,
             reach: vec![Reach::default(); names.len()],
             arrivals: VecDeque::new(),
             conditioner: Conditioner::new(conditions, seed),
@@ -125,7 +131,12 @@ impl Network {
         identity: Option<ClientId>,
     ) {
         let named = |address| self.names.iter().position(|(name, _)| *name == address);
-        let server = address.map_or(Some(self.names[node].1), named).expect("it names a node");
+        let Some(server) = address.map_or(Some(self.names[node].1), named) else {
+            let closure = Closure::new(CloseCode::Unspecified, "the name has no address");
+            return self
+                .arrivals
+                .push_back((node, Arrival::Event(link, NetEvent::Closed(closure))));
+        };
         self.last_id += 1;
         let id = self.last_id;
         let ends = [(node, link), (server, LinkId(id))].map(|(node, link)| End {
@@ -147,15 +158,24 @@ impl Network {
         match action {
             NetAction::Send(_, Channel::Datagram, bytes) => {
                 assert!(bytes.len() <= MTU, "a datagram of {} bytes fits no packet", bytes.len());
+                let bytes = self.tamper(node, bytes);
                 self.launch(now, path, Packet::Datagram(bytes));
             }
             NetAction::Send(_, channel, bytes) => {
+                let bytes = self.tamper(node, bytes);
                 self.transfer(now, path, Body::Message(channel, bytes));
             }
             NetAction::Close(_, closure) => {
                 self.launch(now, path, Packet::Close(closure.clone()));
                 self.end(now, path, Some(closure));
             }
+        }
+    }
+
+    fn tamper(&mut self, node: usize, bytes: Bytes) -> Bytes {
+        match &mut self.tamperer {
+            Some(tamperer) => tamperer(node, bytes),
+            None => bytes,
         }
     }
 

@@ -29,6 +29,7 @@ pub(crate) struct Oracle<G: Game> {
 impl<G: Game> Oracle<G> {
     pub fn new(world: World<G>, rules: Rules) -> Self {
         Self {
+            joined: world.roster().seats().iter().map(|seat| (seat.player, seat.joined)).collect(),
             world,
             history: None,
             corrupted_at: None,
@@ -36,7 +37,6 @@ impl<G: Game> Oracle<G> {
             ledger: Ledger::new(),
             rules,
             hashes: VecDeque::with_capacity(HASHES),
-            joined: BTreeMap::new(),
         }
     }
 

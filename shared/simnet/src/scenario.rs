@@ -178,6 +178,10 @@ impl Scenario {
             let fault = scenario.random_fault(rng);
             scenario.faults.push(fault);
         }
+        if rng.chance(1, 4) {
+            let fault = scenario.random_fault(rng);
+            scenario.faults.push(Fault { kind: FaultKind::Halt, who: vec![Who::Host], ..fault });
+        }
         // A corruption is in no journal, so a host could not replay its way through one.
         let of_host = |fault: &Fault, kind| fault.kind == kind && fault.who.contains(&Who::Host);
         if scenario.faults.iter().any(|fault| of_host(fault, FaultKind::Crash)) {

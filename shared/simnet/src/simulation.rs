@@ -7,12 +7,13 @@ mod mesh;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hushnet_sim::{FactOf, GameError, Rng, Tools};
+use hushnet_sim::{FactOf, GameError, Rng, Tools, World};
 use hushnet_sync::{
     Channel, Moment, NetAction, NetEvent,
     admission::ClientId,
     client::{CommandId, Error, ErrorKind, Route, Settings, Status},
-    host::Saved,
+    host::{Parts, Saved},
+    relay::Fanout,
 };
 
 use crate::{
@@ -88,6 +89,20 @@ impl<G: Tools> Simulation<G> {
         let world = scenario.settings.first_world::<G>(&scenario.area).ok_or_else(|| {
             Error::new(ErrorKind::NoSuchArea, format!("the game has no area {}", scenario.area))
         })?;
+        let saved = Saved::new(scenario.settings.rules, &world)?;
+        Ok(Self::with(scenario, saved, world))
+    }
+
+    /// An event whose host starts from a journal. The scenario must be valid.
+    pub fn resume(scenario: Scenario, saved: Saved) -> Result<Self, Error> {
+        let relay = Fanout::new(Default::default(), None);
+        let parts =
+            Parts::<G>::new(|| Moment::ZERO, &scenario.area, &scenario.settings, &saved, relay)?;
+        Ok(Self::with(scenario, saved, parts.authority.world().clone()))
+    }
+
+    /// `world` is what the journal leads to.
+    fn with(scenario: Scenario, saved: Saved, world: World<G>) -> Self {
         let mut rng = Rng::new(scenario.seed);
         let node = |who| {
             let mut key_hash = [0; 32];
@@ -116,7 +131,7 @@ impl<G: Tools> Simulation<G> {
             ),
             nodes,
             host: None,
-            disk: Some(Saved::new(scenario.settings.rules, &world)?),
+            disk: Some(saved),
             oracle: Oracle::new(world, scenario.settings.rules),
             archive: Archive::<G>::new(),
             rest: None,
@@ -133,7 +148,7 @@ impl<G: Tools> Simulation<G> {
             let phase = Duration::from_micros(simulation.rng.below(period));
             simulation.steps.add(phase, Step::Frame(node));
         }
-        Ok(simulation)
+        simulation
     }
 
     /// The time since the start.
@@ -184,6 +199,12 @@ impl<G: Tools> Simulation<G> {
         let link = if route == Route::Host { client.host_link } else { client.feed_link };
         let action = NetAction::Send(link.expect("the client has dialled"), channel, bytes);
         self.network.act(self.now, self.scenario.node_of(who), action);
+    }
+
+    /// From now on, `tamperer` is shown each message with its sender, and can rewrite it.
+    pub fn tamper(&mut self, mut tamperer: impl FnMut(Who, Bytes) -> Bytes + 'static) {
+        let nodes: Vec<_> = self.scenario.nodes().collect();
+        self.network.tamperer = Some(Box::new(move |node, bytes| tamperer(nodes[node], bytes)));
     }
 
     /// Runs everything that happens up to a time. A game's panic ends the run.

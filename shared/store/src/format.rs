@@ -15,12 +15,12 @@ const FRAME: usize = 16;
 const SECTOR: usize = 512;
 
 /// The start of a file.
-pub(crate) fn begin(base: &Base) -> Vec<u8> {
+pub fn begin(base: &Base) -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes(), &record(base)].concat()
 }
 
 /// The length has its own check, so that a damaged length cannot pass for a torn tail.
-pub(crate) fn record(message: &impl Message) -> Vec<u8> {
+pub fn record(message: &impl Message) -> Vec<u8> {
     let payload = message.encode_to_vec();
     let length = (payload.len() as u32).to_le_bytes();
     [&length[..], &check(&length), &hash_bytes(&payload).to_le_bytes(), &payload].concat()
@@ -52,7 +52,7 @@ fn payload(file: &[u8], at: usize) -> Result<Option<&[u8]>, String> {
 }
 
 /// What a file holds, and the length of its whole records.
-pub(crate) fn parse(file: &[u8]) -> Result<(Saved, usize), String> {
+pub fn parse(file: &[u8]) -> Result<(Saved, usize), String> {
     let version =
         file.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).ok_or("it is no journal")?;
     let version = u32::from_le_bytes(*version);

@@ -36,6 +36,11 @@ impl ClientId {
         Self(number & !Self::SLOT_BITS)
     }
 
+    /// The client of an identity or a player, as operators write it.
+    pub fn parse(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).map(Self::from_number)
+    }
+
     /// Its number on the wire.
     pub fn number(self) -> u64 {
         self.0

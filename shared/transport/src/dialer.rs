@@ -49,9 +49,15 @@ pub struct SharedSocket {
     bound: Arc<Mutex<BTreeMap<SocketAddr, Endpoint>>>,
     /// It serves all destinations.
     given: Option<Endpoint>,
+    window: Option<u32>,
 }
 
 impl SharedSocket {
+    /// Its links hold only so many unread bytes, so a server soon notices one that is not read.
+    pub fn narrow(window: u32) -> Self {
+        Self { window: Some(window), ..Self::default() }
+    }
+
     pub(crate) fn of(endpoint: Endpoint) -> Self {
         Self { given: Some(endpoint), ..Self::default() }
     }
@@ -102,7 +108,7 @@ impl Dialer {
         let pin = Arc::new(Pin { expected: self.url.fingerprint, objection: OnceLock::new() });
         let tls = tls::client(pin.clone(), &self.identity).map_err(io::Error::other)?;
         let mut config = ClientConfig::new(Arc::new(tls));
-        config.transport_config(socket::client_limits());
+        config.transport_config(socket::client_limits(self.socket.as_ref().and_then(|s| s.window)));
         let addresses = tokio::net::lookup_host(name).await?.take(ADDRESSES);
         let attempts: Vec<_> =
             addresses.map(|address| Box::pin(self.attempt(address, &config, &pin))).collect();

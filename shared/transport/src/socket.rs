@@ -44,8 +44,8 @@ pub(crate) fn server_limits() -> Arc<TransportConfig> {
 }
 
 /// A client takes two bulk streams: one that is being cancelled, and the next.
-pub(crate) fn client_limits() -> Arc<TransportConfig> {
-    limits(0, 2, CLIENT_WINDOW)
+pub(crate) fn client_limits(window: Option<u32>) -> Arc<TransportConfig> {
+    limits(0, 2, window.unwrap_or(CLIENT_WINDOW))
 }
 
 /// A peer of a mesh is sent the same whichever side has dialled.

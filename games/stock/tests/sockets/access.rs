@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hushnet::{ErrorKind, Event, LeaveReason, Peer, Status, Ticket};
+use hushnet::{ErrorKind, Event, LeaveReason, Peer, Status, Ticket, VoteOutcome};
 use hushnet_access::Minter;
 use hushnet_arcade::Yard;
 use serde_json::json;
@@ -38,7 +38,7 @@ fn a_ticket_that_is_not_in_order_is_refused_with_its_reason() {
         minter
             .sign(&json!({ "sub": "a", "aud": aud, "exp": exp, "areas": ["*"], "can": ["watch"] }))
     };
-    let (good, better) = (issue(&key, "a"), issue(&key, "a --can play"));
+    let (good, better) = (issue(&key, "a --can watch"), issue(&key, "a --can play"));
     let altered =
         format!("{}.{}", better.rsplit_once('.').unwrap().0, good.rsplit_once('.').unwrap().1);
     let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", good.split('.').nth(1).unwrap());
@@ -70,6 +70,25 @@ fn a_ticket_that_is_not_in_order_is_refused_with_its_reason() {
             .any(|event| matches!(event, Event::Unseated { reason: LeaveReason::Forbidden, .. }))
             .then_some(())
     });
+    let mut voter = join(&issue(&key, "c --can watch,vote"));
+    for (peer, expected) in [(&mut peer, VoteOutcome::Forbidden), (&mut voter, VoteOutcome::Closed)]
+    {
+        peer.vote(u64::MAX, 0).unwrap();
+        let receipt = |event: &Event<Yard>| match event {
+            Event::Voted { outcome, .. } => Some(*outcome),
+            _ => None,
+        };
+        assert_eq!(
+            eventually(|| peer.frame(|_, _| None).unwrap().events().iter().find_map(receipt)),
+            expected
+        );
+    }
+    let enrol = |ticket: &str| {
+        Peer::<Yard>::builder(&url.parse().unwrap()).ticket(ticket.parse().unwrap()).lobby()
+    };
+    assert!(enrol(&good).err().unwrap().to_string().contains("does not allow its holder to play"));
+    enrol(&better).unwrap();
+
     let other: Ticket = issue(&key, "b").parse().unwrap();
     assert_eq!(peer.set_ticket(&other).unwrap_err().kind(), ErrorKind::Invalid);
     peer.set_ticket(&better.parse().unwrap()).unwrap();

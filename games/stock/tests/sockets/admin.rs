@@ -191,6 +191,25 @@ fn a_kicked_client_may_come_back_and_a_banned_one_not_even_after_a_restart() {
 }
 
 #[test]
+fn a_relay_that_starts_later_takes_on_the_sample_of_bans_and_shows_a_pause() {
+    let data = prepare();
+    fs::write(data.path().join("bans"), include_str!("../samples/format-1.bans")).unwrap();
+    let (_server, url) = serve(data.path(), "--admin 127.0.0.1:0");
+    let (admin, home) = (Admin::of(data.path()), data.path().join("relay"));
+    let flags = format!("--key {}/key --directory {url}", data.path().display());
+    let (_relay, relay) = Process::listen("relay", &home, &flags).unwrap();
+    admin.await_row("nodes", |node| node["role"] == "relay" && node["bans"] == 2);
+    let kept = eventually(|| fs::read_to_string(home.join("bans")).ok());
+    assert_eq!(kept, include_str!("../samples/format-1.bans"));
+
+    let mut watcher = Peer::<Yard>::connect(&relay.parse().unwrap()).unwrap();
+    for (call, status) in [("pause main", Status::Halted), ("resume main", Status::Watching)] {
+        admin.call(call);
+        eventually(|| (watcher.frame(|_, _| None).unwrap().status() == status).then_some(()));
+    }
+}
+
+#[test]
 fn a_call_needs_a_token_and_an_action_the_full_one() {
     let (data, full, read) = (prepare(), "f".repeat(16), "r".repeat(16));
     let _server = serve(

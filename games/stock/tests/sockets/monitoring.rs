@@ -6,6 +6,7 @@ use std::{collections::BTreeSet, fs, net::TcpListener, process::Command, thread,
 use serde_json::{Value, json};
 use xtask::{
     binary::Process,
+    grpcurl,
     jaeger::Jaeger,
     web::{free_addresses, get},
 };
@@ -152,35 +153,13 @@ fn grpcurl_lists_areas_and_pages_through_watchers_by_reflection_alone() {
     let (_server, url) = serve(data.path(), "--admin 127.0.0.1:0");
     let _crowd =
         Process::load(&url, "--players 0 --watchers 50 --simulating 0 --seconds 600").unwrap();
-    let call = |method: &str, request: Value| {
-        Process::tool(
-            "grpcurl",
-            &format!("-plaintext -d {request} {} {method}", address(data.path(), "admin")),
-        )
-        .unwrap()
-        .json()
-        .unwrap()
-    };
+    let call = |method, request| grpcurl::call(data.path(), method, request).unwrap();
     assert_eq!(call("hushnet.v1.Admin/ListAreas", json!({}))["areas"][0]["name"], "main");
     eventually(|| {
         (call("grpc.health.v1.Health/Check", json!({}))["status"] == "SERVING").then_some(())
     });
-    let (mut identities, mut token, mut pages) = (BTreeSet::new(), json!(""), 0);
-    while token.is_string() {
-        let page = call(
-            "hushnet.v1.Admin/ListParticipants",
-            json!({ "page_size": 12, "page_token": token }),
-        );
-        identities.extend(
-            page["participants"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|one| one["identity"].to_string()),
-        );
-        (token, pages) = (page["nextPageToken"].clone(), pages + 1);
-    }
-    assert!(identities.len() >= 50 && pages >= 5, "{pages} pages of {identities:?}");
+    let (watchers, pages) = grpcurl::count_watchers(data.path(), 12).unwrap();
+    assert!(watchers >= 50 && pages >= 5, "{pages} pages had {watchers}");
 }
 
 #[test]
@@ -192,7 +171,7 @@ fn jaeger_has_each_story_as_one_trace_over_several_processes() {
     eventually(|| jaeger.is_ready().then_some(()));
     let (_host, url) = serve(data.path(), &jaeger.variables("host"));
     let flags = format!(
-        "--key {}/key --upstream {url} {}",
+        "--key {}/key --upstream {url} {} OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
         data.path().display(),
         jaeger.variables("relay")
     );

@@ -1,51 +1,23 @@
 //! Clients that pretend, flood or crowd in.
 
-use std::sync::{Arc, Mutex};
+use std::{io::Read, net::TcpStream};
 
-use hushnet::{Game, Identity, Peer};
+use hushnet::Peer;
 use hushnet_arcade::Yard;
-use hushnet_proto::{
-    ClientMessage, Orders, Ping, Register, Watch, client_message::Kind, hello::Purpose,
+use hushnet_proto::{Orders, Register, Watch, hello::Purpose};
+use serde_json::Value;
+use xtask::{binary::Process, stranger::Stranger, web::get};
+
+use crate::{
+    PATIENCE,
+    admin::Admin,
+    cluster::prepare,
+    eventually,
+    process::{address, serve},
 };
-use hushnet_sync::{Channel, Conditions, LinkId, NetAction, NetEvent, admission::hello};
-use hushnet_transport::Dialer;
-use prost::Message;
-use xtask::binary::Process;
-
-use crate::{PATIENCE, admin::Admin, cluster::prepare, eventually, process::serve};
-
-/// Says hello, sends so many pings, and returns why the server has closed the link.
-fn refusal(url: &str, purpose: Purpose, pings: usize) -> String {
-    let dialer = Dialer {
-        identity: Identity::generate(),
-        url: url.parse().unwrap(),
-        socket: None,
-        conditions: Conditions::default(),
-    };
-    let reason = Arc::new(Mutex::new(None));
-    let told = reason.clone();
-    hushnet_actor::runtime().spawn(async move {
-        let (link, reader) = dialer.dial(None).await.unwrap();
-        let NetAction::Send(_, _, first) = hello(LinkId(0), Yard::ID, dialer.url.area(), purpose)
-        else {
-            unreachable!()
-        };
-        link.send(Channel::Stream, first);
-        let ping = ClientMessage { kind: Some(Kind::Ping(Ping::default())) }.encode_to_vec();
-        (0..pings).for_each(|_| link.send(Channel::Stream, ping.clone().into()));
-        let note = |event| {
-            if let NetEvent::Closed(closure) = event {
-                *told.lock().unwrap() = Some(closure.reason);
-            }
-            async {}
-        };
-        reader.run(note).await;
-    });
-    eventually(|| reason.lock().unwrap().take())
-}
 
 #[test]
-fn a_client_that_claims_to_be_a_service_or_floods_is_cut_off_alone() {
+fn a_client_that_claims_to_be_a_service_floods_or_never_reads_is_cut_off_alone() {
     let data = prepare();
     let (_server, url) = serve(data.path(), "--bots 1 --admin 127.0.0.1:0");
     let bystander =
@@ -55,15 +27,16 @@ fn a_client_that_claims_to_be_a_service_or_floods_is_cut_off_alone() {
         Purpose::Orders(Orders {}),
         Purpose::Register(Register::default()),
     ] {
-        let reason = refusal(&url, purpose, 0);
+        let reason =
+            Stranger::claim(&url, purpose).unwrap().listen().recv_timeout(PATIENCE).unwrap();
         assert!(reason.contains("key"), "{reason}");
     }
-    // A flooder may see only a reset, so the server is asked why.
-    refusal(&url, Purpose::Play(Default::default()), 20_000);
-    let cut_off = |event: &serde_json::Value| {
-        event["detail"].as_str().unwrap().ends_with("too many messages")
-    };
-    Admin::of(data.path()).await_row("events", cut_off);
+    // They may see only a reset, so the server is asked why.
+    let _strangers = [Stranger::flood(&url).unwrap(), Stranger::deaf(&url).unwrap()];
+    for reason in ["too many messages", "the feed is not being read"] {
+        let cut_off = |event: &Value| event["detail"].as_str().unwrap().ends_with(reason);
+        Admin::of(data.path()).await_row("events", cut_off);
+    }
     let verified = bystander.stats().checkpoints_verified;
     eventually(|| (bystander.stats().checkpoints_verified > verified).then_some(()));
     assert_eq!((bystander.stats().feed_gaps, bystander.stats().hash_mismatches), (0, 0));
@@ -86,4 +59,28 @@ fn one_address_gets_only_its_share_of_connections() {
         report["refusal"].as_str().unwrap().contains("this address has 6 connections"),
         "{report}"
     );
+}
+
+#[test]
+fn one_address_gets_only_its_share_of_handshakes() {
+    let data = prepare();
+    let (_server, url) = serve(data.path(), "--limit-loopback --handshakes-per-address 1");
+    let watch = || Stranger::claim(&url, Purpose::Watch(Watch::default()));
+    let refusal = eventually(|| watch().err());
+    assert!(refusal.to_string().contains("refused"), "{refusal}");
+    eventually(|| watch().ok());
+}
+
+#[test]
+fn idle_connections_make_way_on_the_tcp_ports() {
+    let data = prepare();
+    let _server = serve(data.path(), "--admin 127.0.0.1:0 --http 127.0.0.1:0");
+    for port in ["admin", "http"] {
+        let connect = |_| TcpStream::connect(address(data.path(), port)).unwrap();
+        let mut idle: Vec<_> = (0..200).map(connect).collect();
+        idle[0].set_read_timeout(Some(PATIENCE)).unwrap();
+        idle[0].read_to_end(&mut Vec::new()).unwrap();
+        assert_eq!(get(&address(data.path(), "http"), "/healthz").unwrap().0, 200);
+        assert_eq!(Admin::of(data.path()).rows("areas").len(), 1);
+    }
 }

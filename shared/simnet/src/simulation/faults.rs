@@ -43,6 +43,7 @@ impl<G: Tools> Simulation<G> {
                 FaultKind::Pause => reach.pauses += 1,
                 FaultKind::Crash | FaultKind::Join => self.crash(node),
                 FaultKind::Corrupt => self.corrupt(node),
+                FaultKind::Halt => self.halt(None),
                 FaultKind::Skew(ppm) => self.nodes[node].clock.set_skew(self.now, ppm),
             }
         }
@@ -63,6 +64,7 @@ impl<G: Tools> Simulation<G> {
                     self.start(node);
                 }
                 FaultKind::Corrupt => {}
+                FaultKind::Halt => self.halt(Some(Duration::ZERO)),
                 FaultKind::Skew(_) => self.nodes[node].clock.set_skew(self.now, 0),
             }
             // Its timers and its socket race, as they do in a process that is thawed.
@@ -101,6 +103,11 @@ impl<G: Tools> Simulation<G> {
         } else if let Some(host) = self.host.take_if(|_| node == HOST) {
             self.disk = Some(host.saved);
         }
+    }
+
+    fn halt(&mut self, wait: Option<Duration>) {
+        self.host.iter_mut().for_each(|host| host.halt(wait));
+        self.settle(HOST);
     }
 
     fn corrupt(&mut self, node: usize) {

@@ -74,7 +74,8 @@ impl<G: Game> Exchange<G> {
                 updates.push(Update::Start(in_range(start.checkpoint)?));
             }
             (Kind::Feed(feed), Route::Feed, _) => {
-                if std::mem::replace(&mut self.interval_ms, feed.interval_ms) != feed.interval_ms {
+                let known = std::mem::replace(&mut self.interval_ms, feed.interval_ms);
+                if known != feed.interval_ms || feed.batches.is_empty() {
                     let interval = Duration::from_millis(feed.interval_ms.into());
                     self.tell(SessionMail::Interval(interval.min(limits::LONGEST_FLUSH)));
                 }

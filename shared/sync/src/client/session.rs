@@ -170,7 +170,15 @@ impl<G: Game> Session<G> {
         Ok(())
     }
 
+    /// A watcher waits for its feed, and speaks in the packet that acks it. The relay's turns thus
+    /// pace the whole audience, whose votes would otherwise come at once and crowd out the players.
     fn speak(&mut self, now: Moment) {
+        if self.links.feed.is_none() {
+            self.take_turn(now);
+        }
+    }
+
+    fn take_turn(&mut self, now: Moment) {
         let voices = self.voice.poll(now).map(client_message::Kind::Voices);
         if let Some((link, voices)) = self.links.feed.or(self.links.host).zip(voices) {
             self.out.push_back(Mail::Net(NetAction::to_server(link, voices)));

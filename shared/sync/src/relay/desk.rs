@@ -14,6 +14,9 @@ use crate::{Bucket, LinkId, Moment, NetAction, admission::ClientId, limits};
 const GATHER: Duration = Duration::from_millis(50);
 /// How long a receipt is waited for, when room is short. Its voter has asked again by then.
 const EXPIRY: Duration = Duration::from_secs(10);
+/// Twice a client's own burst, since the network bunches what it sent evenly, and all that a
+/// watcher can save up for one turn.
+const BURST: u32 = 2 * limits::VOICES.1 + limits::VOICES.0 * limits::LONGEST_FLUSH.as_secs() as u32;
 
 #[derive(Default)]
 pub(super) struct Desk {
@@ -25,6 +28,8 @@ pub(super) struct Desk {
     /// By voter and poll: where the receipt goes, and since when it is awaited.
     awaited: BTreeMap<(u64, u64), (LinkId, Moment)>,
     swept_at: Moment,
+    /// Receipts that wait for their watchers' turns.
+    owed: BTreeMap<LinkId, Receipts>,
 }
 
 impl Desk {
@@ -37,8 +42,7 @@ impl Desk {
         client: ClientId,
         mut voices: Voices,
     ) -> Option<NetAction> {
-        // Twice the client's own burst, since the network bunches what it sent evenly.
-        let fresh = || Bucket::new(limits::VOICES.0, 2 * limits::VOICES.1);
+        let fresh = || Bucket::new(limits::VOICES.0, BURST);
         let rate = self.rates.entry(link).or_insert_with(fresh);
         voices.ballots.retain(|_| rate.take(now));
         voices.ballots.iter_mut().for_each(|ballot| ballot.voter = client.number());
@@ -46,9 +50,7 @@ impl Desk {
             let forbidden =
                 |ballot| Receipt { ballot: Some(ballot), outcome: VoteOutcome::Forbidden.into() };
             let receipts: Vec<_> = voices.ballots.into_iter().map(forbidden).collect();
-            let answer = (!receipts.is_empty()).then_some(Receipts { receipts });
-            return answer
-                .map(|all| NetAction::to_client(link, server_message::Kind::Receipts(all)));
+            return (!receipts.is_empty()).then(|| message((link, Receipts { receipts })));
         }
         for count in &mut voices.cheers {
             *count = (0..*count).take_while(|_| rate.take(now)).count() as u64;
@@ -79,6 +81,7 @@ impl Desk {
     pub fn forget(&mut self, link: LinkId) {
         self.rates.remove(&link);
         self.muted.remove(&link);
+        self.owed.remove(&link);
     }
 
     /// The messages for the host, if they are due.
@@ -94,20 +97,33 @@ impl Desk {
         cheers.into_iter().chain(ballots).collect()
     }
 
-    /// One message for each link that a receipt is for.
-    pub fn answer(&mut self, receipts: Vec<Receipt>) -> impl Iterator<Item = NetAction> + use<> {
-        let mut by_link = BTreeMap::<LinkId, Receipts>::new();
+    /// Sorts receipts by link. Returns the messages for those links that have no turn to wait for.
+    pub fn answer(
+        &mut self,
+        receipts: Vec<Receipt>,
+        has_turns: impl Fn(LinkId) -> bool,
+    ) -> impl Iterator<Item = NetAction> {
+        let mut at_once = BTreeMap::<LinkId, Receipts>::new();
         for receipt in receipts {
             let Ballot { voter, poll, .. } = receipt.ballot.unwrap_or_default();
             if let Some((link, _)) = self.awaited.remove(&(voter, poll)) {
+                let by_link = if has_turns(link) { &mut self.owed } else { &mut at_once };
                 by_link.entry(link).or_default().receipts.push(receipt);
             }
         }
-        let message = |(link, all)| NetAction::to_client(link, server_message::Kind::Receipts(all));
-        by_link.into_iter().map(message)
+        at_once.into_iter().map(message)
+    }
+
+    /// The receipts of a watcher whose turn it is.
+    pub fn collect(&mut self, link: LinkId) -> Option<NetAction> {
+        self.owed.remove_entry(&link).map(message)
     }
 
     pub fn footprint(&self) -> usize {
-        self.rates.len() + self.awaited.len()
+        self.rates.len() + self.awaited.len() + self.owed.len()
     }
+}
+
+fn message((link, receipts): (LinkId, Receipts)) -> NetAction {
+    NetAction::to_client(link, server_message::Kind::Receipts(receipts))
 }

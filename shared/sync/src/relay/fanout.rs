@@ -247,6 +247,7 @@ impl Fanout {
         if reader.epoch.replace(source.epoch) != Some(source.epoch) {
             self.out.push_back(Mail::Net(NetAction::to_client(link, source.welcome(now))));
         }
+        self.out.extend(self.desk.collect(link).map(Mail::Net));
         let history = &self.history;
         reader.next_tick.take_if(|_| reader.birth != source.birth);
         reader.birth = source.birth;
@@ -327,7 +328,8 @@ impl Part for Fanout {
             }
             FanoutMail::Snapshot(snapshot) => self.history.add_snapshot(snapshot),
             FanoutMail::Receipts(receipts) => {
-                self.out.extend(self.desk.answer(receipts).map(Mail::Net))
+                let has_turns = |link| self.watchers.contains_key(&link);
+                self.out.extend(self.desk.answer(receipts, has_turns).map(Mail::Net))
             }
         }
         self.handle_timeout(now);

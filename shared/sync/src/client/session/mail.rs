@@ -24,7 +24,7 @@ pub enum SessionMail<G: Game> {
     Opened(LinkId, Route),
     /// The server has answered the hello.
     Welcomed(Route, Greeting),
-    /// The feed has another time between its writes.
+    /// The feed has another time between its writes, or has written with no news.
     Interval(Duration),
     /// Votes were answered.
     Receipts(Vec<Receipt>),
@@ -166,6 +166,9 @@ impl<G: Game> Part for Session<G> {
     type Out = Mail<G>;
 
     fn handle(&mut self, now: Moment, mail: SessionMail<G>) {
+        if matches!(mail, SessionMail::Interval(_) | SessionMail::Updates(_, Route::Feed, _)) {
+            self.take_turn(now);
+        }
         match mail {
             SessionMail::Opened(link, route) => self.hello(link, route),
             SessionMail::Welcomed(route, greeting) => self.take_welcome(now, route, greeting),
@@ -225,7 +228,8 @@ impl<G: Game> Part for Session<G> {
             // A watcher without a loop steps when the feed arrives, and needs no timer.
             _ => (self.wanted.host || behind).then_some(self.stepped_at + IDLE_STEP),
         };
-        earliest([step, self.voice.deadline()]).filter(|_| self.failure.is_none())
+        let vote = self.voice.deadline().filter(|_| self.links.feed.is_none());
+        earliest([step, vote]).filter(|_| self.failure.is_none())
     }
 
     fn poll_output(&mut self) -> Option<Mail<G>> {

@@ -1,0 +1,177 @@
+//! What operators, tracing and strangers cost a running event.
+
+use std::{
+    fs,
+    net::TcpListener,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use xtask::{
+    binary::{Process, figure},
+    collector::Collector,
+    grpcurl,
+    stranger::Stranger,
+};
+
+/// `serve`, and a load test with eight players.
+struct Event {
+    server: Process,
+    tester: Process,
+    url: String,
+    data: TempDir,
+}
+
+impl Event {
+    /// Both processes get the variables.
+    fn start(variables: &str, watchers: usize, seconds: u64) -> Result<Self> {
+        let data = tempfile::tempdir()?;
+        let (server, url) =
+            Process::listen("serve", data.path(), &format!("--admin 127.0.0.1:0 {variables}"))?;
+        let load = format!("--players 8 --watchers {watchers} --seconds {seconds} {variables}");
+        Ok(Self { tester: Process::load(&url, &load)?, server, url, data })
+    }
+
+    /// The CPU seconds and the resident KiB of the server, and of the tester.
+    fn usage(&self) -> Result<[(f64, f64); 2]> {
+        Ok([self.server.usage()?, self.tester.usage()?])
+    }
+
+    /// Waits for the end, and returns the tick rate and the 99th percentile of the input latency.
+    fn finish(self) -> Result<(f64, f64)> {
+        let report = self.tester.json()?;
+        ensure!(report["disconnects"] == 0, "{report}");
+        Ok((figure(&report, "slowest_tick_rate")?, figure(&report, "input_latency_ms/p99")?))
+    }
+}
+
+/// It pages through the audience again and again, for most of the run.
+pub fn paging() -> Result<String> {
+    let event = Event::start("", 10_000, 40)?;
+    let (data, started, mut rounds) = (event.data.path(), Instant::now(), 0);
+    let areas = grpcurl::call(data, "hushnet.v1.Admin/ListAreas", json!({}))?;
+    ensure!(figure(&areas, "areas/0/watchers")? >= 10_000.0, "{areas}");
+    while started.elapsed() < Duration::from_secs(30) {
+        let (watchers, pages) = grpcurl::count_watchers(data, 500)?;
+        ensure!(watchers == 10_000, "{pages} pages had {watchers} watchers");
+        rounds += 1;
+    }
+    let (each, (rate, latency)) = (started.elapsed() / rounds, event.finish()?);
+    let figures = format!(
+        "{rounds} rounds through 10,000 watchers in pages of 500, {each:.1?} each; \
+         {rate} ticks a second, input latency p99 {latency} ms"
+    );
+    ensure!(rate >= 59.5, "{figures}");
+    Ok(figures)
+}
+
+/// Two events side by side, so that the machine's moods touch both. They have next to no audience,
+/// which makes no spans and would only water the cost down.
+pub fn tracing() -> Result<String> {
+    const ROUNDS: usize = 4;
+    let spans = Arc::new(AtomicUsize::new(0));
+    let counted = spans.clone();
+    let collector = Collector::start(move |export| {
+        let scopes = export.resource_spans.iter().flat_map(|process| &process.scope_spans);
+        counted.fetch_add(scopes.map(|scope| scope.spans.len()).sum(), Relaxed);
+        Ok(())
+    })?;
+    let variables =
+        [String::new(), format!("OTEL_EXPORTER_OTLP_ENDPOINT=http://{}", collector.address)];
+    // By whether it traces, and then by process.
+    let mut seconds = [[0.0; 2]; 2];
+    for round in 0..ROUNDS {
+        let start = |kind: usize| Event::start(&variables[kind], 1, 60).map(|event| (kind, event));
+        let events = [start(round % 2)?, start(1 - round % 2)?];
+        for (wait, sign) in [(2, -1.0), (40, 1.0)] {
+            sleep(Duration::from_secs(wait));
+            for (kind, event) in &events {
+                for (sum, (used, _)) in seconds[*kind].iter_mut().zip(event.usage()?) {
+                    *sum += sign * used;
+                }
+            }
+        }
+    }
+    let ([plain, traced], spans) = (seconds, spans.load(Relaxed));
+    let [server, players] = [0, 1].map(|process| (traced[process] / plain[process] - 1.0) * 100.0);
+    let all = (traced.iter().sum::<f64>() / plain.iter().sum::<f64>() - 1.0) * 100.0;
+    let figures = format!(
+        "{all:+.1}% of CPU for {spans} spans: {server:+.1}% of the server's {:.1} s, {players:+.1}% of the players' {:.1} s",
+        plain[0], plain[1]
+    );
+    ensure!(spans > 10_000 && all <= 3.0, "{figures}");
+    Ok(figures)
+}
+
+/// Three events side by side: one does not trace, and two export to a port that never answers.
+/// By the first reading their queues have had time to fill.
+pub fn dead_collector() -> Result<String> {
+    let dead = TcpListener::bind("127.0.0.1:0")?;
+    let endpoint = format!("OTEL_EXPORTER_OTLP_ENDPOINT=http://{}", dead.local_addr()?);
+    let start = |protocol| {
+        Event::start(&format!("{endpoint} OTEL_EXPORTER_OTLP_PROTOCOL={protocol}"), 1, 310)
+    };
+    let events = [Event::start("", 1, 310)?, start("http/protobuf")?, start("grpc")?];
+    let resident = || -> Result<Vec<f64>> {
+        sleep(Duration::from_secs(150));
+        events.iter().map(|event| Ok(event.usage()?.iter().map(|usage| usage.1).sum())).collect()
+    };
+    let (before, after) = (resident()?, resident()?);
+    let (mut rows, mut figures) = (Vec::new(), Vec::new());
+    for (index, (event, name)) in events.into_iter().zip(["no tracing", "HTTP", "gRPC"]).enumerate()
+    {
+        let (growth, (rate, latency)) = (after[index] - before[index], event.finish()?);
+        figures.push(format!(
+            "{name}: {growth:+} KiB, {rate} ticks a second, input latency p99 {latency} ms"
+        ));
+        rows.push((growth, rate, latency));
+    }
+    let (figures, plain) = (figures.join("; "), rows[0]);
+    let unharmed = |row: &(f64, f64, f64)| {
+        row.0 <= plain.0 + 2048.0 && row.1 >= 59.5 && row.2 <= plain.2 + 5.0
+    };
+    ensure!(rows.iter().all(unharmed), "{figures}");
+    Ok(figures)
+}
+
+/// An event with 500 watchers is left alone. In the next, 500 more vanish without a word,
+/// one client never reads, and another floods anew each second.
+pub fn strangers() -> Result<String> {
+    let (_, calm) = Event::start("", 500, 45)?.finish()?;
+    let event = Event::start("", 500, 45)?;
+    let vanishing =
+        Process::load(&event.url, "--players 0 --watchers 500 --simulating 0 --seconds 45")?;
+    let (_deaf, before) = (Stranger::deaf(&event.url)?, event.server.usage()?.1);
+    drop(vanishing);
+    for _ in 0..40 {
+        let _flooder = Stranger::flood(&event.url)?;
+        sleep(Duration::from_secs(1));
+    }
+    let address = fs::read_to_string(event.data.path().join("admin"))?;
+    let events =
+        Process::start(&format!("admin --at {address} --json events --limit 1000"))?.json()?;
+    let count = |reason: &str| {
+        let details = events["events"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|event: &Value| event["detail"].as_str());
+        details.flatten().filter(|detail| detail.ends_with(reason)).count()
+    };
+    let (flooders, deaf) = (count("too many messages"), count("is not being read"));
+    let (growth, (rate, latency)) = (event.server.usage()?.1 - before, event.finish()?);
+    let figures = format!(
+        "{flooders} of 40 flooders and {deaf} of 1 that never read were cut off; {rate} ticks a second, \
+         input latency p99 {latency} ms against {calm} ms; the server's {before} KiB changed by {growth:+}"
+    );
+    ensure!((flooders, deaf) == (40, 1) && rate >= 59.5 && latency <= calm + 20.0, "{figures}");
+    ensure!(growth <= before / 10.0, "{figures}");
+    Ok(figures)
+}
