@@ -79,7 +79,10 @@ fn forged_journal(input: &mut Unstructured<'_>) -> Result<()> {
 }
 
 fn ban_file(input: &mut Unstructured<'_>) -> Result<()> {
-    let file = splice(b"hushnet bans 1\n0123456789abcde8\r\n\nfedcba9876543210\n", input)?;
+    let file = splice(
+        b"hushnet bans 1\n0123456789abcde8 banned 1\r\n\nfedcba9876543210 lifted 2\n",
+        input,
+    )?;
     if let Ok(banned) = bans::parse(&String::from_utf8_lossy(&file)) {
         assert_eq!(bans::parse(&bans::render(&banned)), Ok(banned));
     }

@@ -188,7 +188,8 @@ impl<G: Game> Light<G> {
             Mail::Net(action) => state.act(action),
             Mail::Exchange(ExchangeMail::Opened(id, _)) => {
                 let resume_tick = Some(self.tracker.reached.load(Relaxed)).filter(|&tick| tick > 0);
-                let watch = Purpose::Watch(Watch { resume_tick, birth: state.birth });
+                let watch =
+                    Purpose::Watch(Watch { resume_tick, birth: state.birth, ..Watch::default() });
                 state.act(hello_with(
                     id,
                     G::ID,

@@ -106,7 +106,7 @@ pub fn tracing() -> Result<String> {
         "{all:+.1}% of CPU for {spans} spans: {server:+.1}% of the server's {:.1} s, {players:+.1}% of the players' {:.1} s",
         plain[0], plain[1]
     );
-    ensure!(spans > 10_000 && all <= 3.0, "{figures}");
+    ensure!(spans > 10_000 && all.max(server) <= 3.0, "{figures}");
     Ok(figures)
 }
 
@@ -119,23 +119,27 @@ pub fn dead_collector() -> Result<String> {
         Event::start(&format!("{endpoint} OTEL_EXPORTER_OTLP_PROTOCOL={protocol}"), 1, 310)
     };
     let events = [Event::start("", 1, 310)?, start("http/protobuf")?, start("grpc")?];
-    let resident = || -> Result<Vec<f64>> {
+    // Each event's CPU seconds and resident KiB, of both its processes.
+    let read = || -> Result<Vec<(f64, f64)>> {
         sleep(Duration::from_secs(150));
-        events.iter().map(|event| Ok(event.usage()?.iter().map(|usage| usage.1).sum())).collect()
+        events.iter().map(|event| event.usage().map(|[a, b]| (a.0 + b.0, a.1 + b.1))).collect()
     };
-    let (before, after) = (resident()?, resident()?);
-    let (mut rows, mut figures) = (Vec::new(), Vec::new());
-    for (index, (event, name)) in events.into_iter().zip(["no tracing", "HTTP", "gRPC"]).enumerate()
-    {
-        let (growth, (rate, latency)) = (after[index] - before[index], event.finish()?);
+    let (before, after, mut rows, mut figures) = (read()?, read()?, Vec::new(), Vec::new());
+    for (at, (event, name)) in events.into_iter().zip(["no tracing", "HTTP", "gRPC"]).enumerate() {
+        let (cpu, growth) = (after[at].0 - before[at].0, after[at].1 - before[at].1);
+        let (rate, latency) = event.finish()?;
         figures.push(format!(
-            "{name}: {growth:+} KiB, {rate} ticks a second, input latency p99 {latency} ms"
+            "{name}: {cpu:.1} s of CPU, {} KiB and then {growth:+}, {rate} ticks a second, input latency p99 {latency} ms",
+            before[at].1
         ));
-        rows.push((growth, rate, latency));
+        rows.push([cpu, growth, rate, latency]);
     }
     let (figures, plain) = (figures.join("; "), rows[0]);
-    let unharmed = |row: &(f64, f64, f64)| {
-        row.0 <= plain.0 + 2048.0 && row.1 >= 59.5 && row.2 <= plain.2 + 5.0
+    let unharmed = |&[cpu, growth, rate, latency]: &[f64; 4]| {
+        cpu <= plain[0] * 1.05
+            && growth <= plain[1] + 1024.0
+            && rate >= 59.5
+            && latency <= plain[3] + 5.0
     };
     ensure!(rows.iter().all(unharmed), "{figures}");
     Ok(figures)

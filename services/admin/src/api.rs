@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use hushnet_proto::{order::Kind, *};
-use hushnet_service::page_size;
+use hushnet_service::{Bureau, page_size};
 use hushnet_transport::Dialer;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Request, Response, Status};
@@ -24,6 +24,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Api {
+    bureau: Arc<Bureau>,
     dialer: Dialer,
     tokens: Tokens,
     calls: Arc<Semaphore>,
@@ -42,8 +43,8 @@ fn by_time(reports: Vec<(String, Report)>) -> Vec<Event> {
 }
 
 impl Api {
-    pub fn new(dialer: Dialer, tokens: Tokens) -> Self {
-        Self { dialer, tokens, calls: Arc::new(Semaphore::new(CALLS)) }
+    pub fn new(bureau: Arc<Bureau>, dialer: Dialer, tokens: Tokens) -> Self {
+        Self { bureau, dialer, tokens, calls: Arc::new(Semaphore::new(CALLS)) }
     }
 
     async fn begin<T: std::fmt::Debug>(
@@ -52,14 +53,22 @@ impl Api {
         request: Request<T>,
         need: Need,
     ) -> Result<Call<T>, Status> {
-        let operator = self.tokens.check(&request, need)?;
+        let operator = self.tokens.check(&request, need).inspect_err(|status| {
+            let (from, reason) =
+                (request.remote_addr(), format!("the admin call {name}: {}", status.message()));
+            from.inspect(|&from| self.bureau.diary.note_refusal("", String::new(), from, &reason));
+        })?;
         let busy = |_| Status::resource_exhausted(format!("{CALLS} calls are under way"));
         let (_permit, request) =
             (self.calls.clone().try_acquire_owned().map_err(busy)?, request.into_inner());
         if need == Need::Act {
             tracing::info!(call = name, operator, ?request, "an operator acts");
         }
-        Ok(Call { request, fleet: Fleet::muster(&self.dialer, operator).await?, _permit })
+        Ok(Call {
+            request,
+            fleet: Fleet::muster(&self.bureau, &self.dialer, operator).await?,
+            _permit,
+        })
     }
 
     async fn events(
@@ -147,7 +156,9 @@ fn wait_until(when: Option<schedule_start_request::When>) -> Result<Duration, St
         schedule_start_request::When::InSeconds(seconds) => Ok(Duration::from_secs(seconds.into())),
         schedule_start_request::When::At(text) => {
             let at = humantime::parse_rfc3339(&text).map_err(|_| {
-                Status::invalid_argument("write a time in UTC, like 2030-01-31T20:00:00Z")
+                Status::invalid_argument(
+                    "write a wait like 5m, or a time in UTC like 2030-01-31T20:00:00Z",
+                )
             })?;
             at.duration_since(SystemTime::now())
                 .map_err(|_| Status::invalid_argument("that time has passed"))
@@ -184,7 +195,11 @@ impl Admin for Api {
             };
         }
         let (size, count) = (page_size(call.request.page_size, 100), merged.len());
-        let areas: Vec<_> = merged.into_values().take(size).collect();
+        let mut areas: Vec<_> = merged.into_values().take(size).collect();
+        areas
+            .iter_mut()
+            .filter(|area| area.state.is_empty())
+            .for_each(|area| area.state = "no host".to_owned());
         let next_page_token =
             if count > size { areas[size - 1].name.clone() } else { String::new() };
         Ok(Response::new(ListAreasResponse {
@@ -330,7 +345,7 @@ impl Admin for Api {
                 Ok((r.area, steer::Kind::BroadcastDelayMs(r.delay_ms)))
             })
             .await?;
-        done(format!("{area} has the new delay"))
+        done(format!("{area} has the new delay on its host"))
     }
 
     async fn download_snapshot(

@@ -1,11 +1,12 @@
 //! Asks this node, and all that have registered with it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use hushnet_proto::{
     CloseCode, ListNodesRequest, Order, Orders, Report, hello::Purpose, order::Kind,
 };
+use hushnet_service::Bureau;
 use hushnet_sync::{Channel, Closure, LinkId, NetAction, NetEvent, admission::hello, limits};
 use hushnet_transport::{DialError, Dialer, Link, addresses_of};
 use prost::Message;
@@ -66,6 +67,8 @@ impl Drop for Line {
 
 /// The nodes of one call.
 pub(crate) struct Fleet {
+    /// This node is asked directly, so that a crowd at its socket cannot lock the operator out.
+    bureau: Arc<Bureau>,
     dialer: Dialer,
     operator: String,
     /// By address. A line is opened when first needed.
@@ -76,8 +79,13 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     /// `dialer` leads to this node.
-    pub async fn muster(dialer: &Dialer, operator: String) -> Result<Self, Status> {
+    pub async fn muster(
+        bureau: &Arc<Bureau>,
+        dialer: &Dialer,
+        operator: String,
+    ) -> Result<Self, Status> {
         let mut fleet = Self {
+            bureau: bureau.clone(),
             dialer: dialer.clone(),
             operator,
             lines: BTreeMap::new(),
@@ -110,7 +118,7 @@ impl Fleet {
         &mut self,
         order_for: impl Fn(&str) -> Option<Kind>,
     ) -> Result<Vec<(String, Report)>, Status> {
-        let (dialer, mut asking) = (&self.dialer, Vec::new());
+        let (bureau, dialer, mut asking) = (&self.bureau, &self.dialer, Vec::new());
         for (address, line) in &mut self.lines {
             let order = Order { operator: self.operator.clone(), kind: order_for(address) };
             if order.encoded_len() > limits::CLIENT_MESSAGE_BYTES {
@@ -118,6 +126,12 @@ impl Fleet {
             }
             asking.extend(order.kind.is_some().then_some(async move {
                 let answer = async {
+                    if address == addresses_of(&dialer.url) {
+                        let report = bureau.clone().obey(order).await;
+                        return Ok(
+                            report.unwrap_or_else(|error| Report { error, ..Report::default() })
+                        );
+                    }
                     let mut open = match line.take() {
                         Some(open) => open,
                         None => Line::open(dialer, address).await?,

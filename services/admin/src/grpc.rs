@@ -31,7 +31,7 @@ pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<So
     let port = Port::bind(address)?;
     let (address, tls) = (port.address, node.certificate().for_grpc().map(TlsAcceptor::from));
     let (api, bureau) = (
-        Api::new(node.dialer(Some(addresses_of(node.local_url())))?, tokens),
+        Api::new(node.bureau().clone(), node.dialer(Some(addresses_of(node.local_url())))?, tokens),
         node.bureau().clone(),
     );
     let (reporter, health) = tonic_health::server::health_reporter();

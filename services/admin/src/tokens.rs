@@ -30,15 +30,20 @@ impl Tokens {
         self.full.iter().chain(&self.read_only)
     }
 
+    /// Checks that a token is long enough, and fits a header.
+    pub fn validate_one(token: &str) -> Result<(), InvalidSetting> {
+        let fit = token.len() >= SHORTEST && token.bytes().all(|byte| byte.is_ascii_graphic());
+        fit.then_some(()).ok_or_else(|| {
+            InvalidSetting(format!(
+                "an admin token has at least {SHORTEST} letters, digits or signs"
+            ))
+        })
+    }
+
     /// Checks that they can guard an address.
     pub fn validate(&self, address: SocketAddr) -> Result<(), InvalidSetting> {
+        self.all().try_for_each(|token| Self::validate_one(token))?;
         Err(InvalidSetting(match () {
-            _ if self.all().any(|token| {
-                token.len() < SHORTEST || !token.bytes().all(|byte| byte.is_ascii_graphic())
-            }) =>
-            {
-                format!("an admin token has at least {SHORTEST} letters, digits or signs")
-            }
             _ if self.full.is_some() && self.full == self.read_only => {
                 "the two admin tokens are the same".to_owned()
             }

@@ -1,6 +1,7 @@
 //! `admin`: the admin API, as tables or JSON.
 
 use std::{
+    collections::BTreeSet,
     error::Error,
     io::{self, Write},
     sync::LazyLock,
@@ -30,7 +31,7 @@ const PAGE: u32 = 1000;
 const NODES: &str =
     "address role shard version ready uptime_seconds areas links watchers watcher_capacity bans";
 const AREAS: &str = "name node state tick seal_lag_ms checkpoint_hash players lagging_players queued watchers broadcast_delay_ms failure";
-const PARTICIPANTS: &str = "identity subject name role area address rtt_ms lagging late_facts last_late_ms clock_drift_ppm fast_clock";
+const PARTICIPANTS: &str = "identity subject name role area address rtt_ms lagging late_facts last_late_ms input_delay clock_drift_ppm fast_clock";
 const ROLLBACKS: &str = "time area identity tick depth cause query";
 const EVENTS: &str = "time kind area identity tick cause query detail";
 
@@ -173,7 +174,8 @@ pub(crate) fn run(args: Admin) -> Outcome {
 async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
     let token =
         token.map(|token| header("--token", format!("Bearer {}", token.trim()))).transpose()?;
-    let operator = operator.map(|name| header("--operator", name)).transpose()?;
+    let operator =
+        operator.map(|name| header("--operator", name.escape_default().to_string())).transpose()?;
     let sign = move |mut request: Request<()>| {
         for (name, value) in [("authorization", &token), ("x-operator", &operator)] {
             value.clone().and_then(|value| request.metadata_mut().insert(name, value));
@@ -182,6 +184,8 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
     };
     let (mut api, out) =
         (AdminClient::with_interceptor(connect(&at).await?, sign), Output { json });
+    // Of all pages.
+    let mut unreachable = BTreeSet::new();
     let answer = match call {
         Call::Nodes => {
             let list = api.list_nodes(ListNodesRequest {}).await?.into_inner();
@@ -199,8 +203,13 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
             loop {
                 let page = api.list_areas(request.clone()).await?.into_inner();
                 areas.extend(page.areas);
+                unreachable.extend(page.unreachable);
                 if page.next_page_token.is_empty() {
-                    return out.list(["areas", "AreaInfo", AREAS], &areas, &page.unreachable);
+                    return out.list(
+                        ["areas", "AreaInfo", AREAS],
+                        &areas,
+                        &Vec::from_iter(unreachable),
+                    );
                 }
                 request.page_token = page.next_page_token;
             }
@@ -224,6 +233,7 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
                 request.page_size = PAGE.min(limit - all.len() as u32);
                 let page = api.list_participants(request.clone()).await?.into_inner();
                 all.extend(page.participants);
+                unreachable.extend(page.unreachable);
                 if page.next_page_token.is_empty() || all.len() >= limit as usize {
                     if !page.next_page_token.is_empty() {
                         drop(writeln!(
@@ -234,7 +244,7 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
                     return out.list(
                         ["participants", "Participant", PARTICIPANTS],
                         &all,
-                        &page.unreachable,
+                        &Vec::from_iter(unreachable),
                     );
                 }
                 request.page_token = page.next_page_token;

@@ -26,7 +26,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
     match command {
-        args::Lobby::Find { url, name, json } => find::<G>(&url, &name, json),
+        args::Lobby::Find { url, name, ticket, json } => find::<G>(&url, &name, ticket, json),
         args::Lobby::Host { member, open, seats, start_in } => {
             if member.start_at.is_none() && !has_terminal() {
                 return Err(Failure::usage(
@@ -48,8 +48,12 @@ pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
     }
 }
 
-fn find<G: Tools>(url: &Url, name: &str, json: bool) -> Outcome {
-    let listings = Peer::<G>::builder(url).name("visitor").lobby()?.find(name)?;
+fn find<G: Tools>(url: &Url, name: &str, ticket: Option<String>, json: bool) -> Outcome {
+    let mut builder = Peer::<G>::builder(url).name("visitor");
+    if let Some(ticket) = ticket.filter(|ticket| !ticket.is_empty()) {
+        builder = builder.ticket(ticket.parse()?);
+    }
+    let listings = builder.lobby()?.find(name)?;
     if json {
         let all =
             listings.iter().map(|l| json!({ "members": l.members(), "started": l.has_started() }));

@@ -13,6 +13,9 @@ use crate::{
 pub(crate) fn run(command: Ticket) -> Outcome {
     match command {
         Ticket::Keygen { key, keys } => {
+            if key == keys {
+                return Err(Failure::usage("--key and --keys must name two files"));
+            }
             let mut set = json!({ "keys": [] });
             if keys.exists() {
                 let text = files::text(&keys)?;

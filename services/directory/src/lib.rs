@@ -68,22 +68,17 @@ impl Directory {
     /// Lists a node for as long as its link lasts.
     pub async fn keep(&self, visitor: Visitor, offer: Register) -> Result<(), Closure> {
         let Some(id) = self.lines.accept(visitor.link, false) else { return Ok(()) };
-        let Register { address, shard, shards } = offer.clone();
+        let Register { address, shard, shards, .. } = offer.clone();
         let registered = self.registry.lock().register(self.origin.elapsed(), id, offer);
-        match registered {
-            Ok(()) => {
-                tracing::info!(address, shard, shards, "a node has come");
-                let bans = Bans { identities: self.bureau.banned() };
-                self.lines.act(NetAction::to_client(id, server_message::Kind::Bans(bans)));
-            }
-            Err(closure) => self.lines.act(NetAction::Close(id, closure)),
+        match &registered {
+            Ok(()) => tracing::info!(address, shard, shards, "a node has come"),
+            Err(closure) => self.lines.act(NetAction::Close(id, closure.clone())),
         }
-        let report = |event| {
-            self.hear(id, event);
-            async {}
-        };
-        self.lines.run(id, visitor.reader, report).await;
+        self.lines.run(id, visitor.reader, |event| self.hear(id, event)).await;
         self.registry.lock().forget(id);
+        if registered.is_ok() {
+            tracing::info!(address, "a node has gone");
+        }
         Ok(())
     }
 
@@ -110,16 +105,26 @@ impl Directory {
         lobbies.actions().into_iter().for_each(|action| self.lines.act(action));
     }
 
-    fn hear(&self, id: LinkId, event: NetEvent) {
+    async fn hear(&self, id: LinkId, event: NetEvent) {
         let NetEvent::Received(_, bytes) = event else { return };
-        let listed = match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
-            Some(Kind::Load(load)) => self.registry.lock().report(self.origin.elapsed(), id, load),
-            _ => false,
+        let load = match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
+            Some(Kind::Load(load)) => load,
+            Some(Kind::Bans(bans)) => return self.bureau.clone().take_rulings(bans.rulings).await,
+            _ => return,
         };
-        self.lines.act(if listed {
-            NetAction::to_client(id, server_message::Kind::Pong(Pong::default()))
-        } else {
-            NetAction::Close(id, Closure::refused("another node has this one's address"))
+        let (listed, bans) =
+            (self.registry.lock().report(self.origin.elapsed(), id, load), &self.bureau.bans);
+        self.lines.act(match () {
+            _ if !listed => {
+                NetAction::Close(id, Closure::refused("another node has this one's address"))
+            }
+            _ if load.digest_of_bans == bans.digest() => {
+                NetAction::to_client(id, server_message::Kind::Pong(Pong::default()))
+            }
+            _ => NetAction::to_client(
+                id,
+                server_message::Kind::Bans(Bans { rulings: bans.beyond(&[]) }),
+            ),
         });
     }
 }

@@ -32,6 +32,7 @@ struct Relay {
     audience: Arc<Audience>,
     shelves: Shelves,
     upstream: Dialer,
+    checks_tickets: bool,
 }
 
 /// Starts a relay. It follows `upstream`, which is a host or another relay, or else asks its
@@ -53,6 +54,7 @@ pub fn start(
         audience,
         shelves: Shelves::default(),
         upstream,
+        checks_tickets: settings.access.ticket_keys.is_some(),
     });
     node.open(relay, Relay::take);
     Ok(node)
@@ -99,8 +101,9 @@ impl Relay {
         if self.feeds.lock().len() >= FEEDS {
             return Err(Closure::full("the relay follows as many areas as it can", LINGER));
         }
-        let uplink =
+        let mut uplink =
             Uplink::new(key.0.clone(), key.1.clone(), self.entry().to_owned(), random_number());
+        uplink.checks_tickets = self.checks_tickets;
         let fanout = Fanout::new(self.audience.clone(), self.shelves.shelf());
         let feed = Arc::new(
             Feed::start(uplink, fanout, self.upstream.clone(), (key.1.clone(), self.diary.clone()))

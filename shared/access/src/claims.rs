@@ -37,7 +37,7 @@ pub struct Claims {
     /// The identity.
     pub sub: String,
     /// When it expires, in seconds since 1970.
-    pub exp: u64,
+    pub exp: serde_json::Number,
     /// Names of areas. One that ends in `*` stands for all that start so.
     pub areas: Vec<String>,
     /// Names of rights. Unknown ones are ignored.

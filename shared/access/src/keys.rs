@@ -27,12 +27,16 @@ impl Keys {
         let keys = (1..).zip(&set.keys).map(|(number, jwk)| {
             let key = DecodingKey::from_jwk(jwk)
                 .map_err(|cause| format!("key {number} cannot be used: {cause}"))?;
-            // The library would panic on a short one, at the first ticket.
-            if key.family() == AlgorithmFamily::Ed
-                && key.try_get_as_bytes().map_or(0, <[u8]>::len) != 32
-            {
-                return Err(format!("key {number} cannot be used: an Ed25519 key has 32 bytes"));
-            }
+            let length = key.try_get_as_bytes().map_or(0, <[u8]>::len);
+            let flaw = match key.family() {
+                // The library would panic on a short one, at the first ticket.
+                AlgorithmFamily::Ed if length != 32 => Some("an Ed25519 key has 32 bytes"),
+                AlgorithmFamily::Hmac if length < 32 => {
+                    Some("a shared secret has at least 32 bytes")
+                }
+                _ => None,
+            };
+            flaw.map_or(Ok(()), |flaw| Err(format!("key {number} cannot be used: {flaw}")))?;
             Ok((jwk.common.key_id.clone(), key))
         });
         keys.collect::<Result<_, _>>().map(Self)
@@ -61,6 +65,9 @@ impl Keys {
             validation.set_audience(&[AUDIENCE]);
             validation.set_required_spec_claims(&["exp", "aud", "sub"]);
             let error = match decode::<Claims>(ticket, key, &validation) {
+                Ok(token) if token.claims.sub.is_empty() => {
+                    return Err("the ticket's subject is empty".to_owned());
+                }
                 Ok(token) => return Ok(token.claims),
                 Err(error) => error,
             };

@@ -1,71 +1,124 @@
-//! Who is banned.
+//! Who is banned. Nodes and their directories exchange what the other lacks, and the latest ruling
+//! on an identity holds. So none needs to be up when an operator acts, or to keep its disk.
 
-use std::{collections::BTreeSet, fs, io, path::PathBuf};
+use std::{
+    fs, io,
+    path::PathBuf,
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    time::SystemTime,
+};
 
-use hushnet_store::{bans, write_whole};
+use hushnet_proto::Ruling;
+use hushnet_sim::hash_bytes;
+use hushnet_store::{
+    bans::{self, Rulings},
+    write_whole,
+};
 use hushnet_sync::{
     admission::ClientId,
     client::{Error, ErrorKind},
 };
 use parking_lot::{Mutex, RwLock};
 
+/// Rulings that are kept. The oldest lifted bans make way.
 const MOST: usize = 65_536;
 
-pub(crate) struct Bans {
+/// One node's rulings.
+#[derive(Default)]
+pub struct Bans {
     /// Its lock orders the changes, so that admission never waits for the disk.
     file: Mutex<Option<PathBuf>>,
-    banned: RwLock<BTreeSet<ClientId>>,
+    rulings: RwLock<Rulings>,
+    digest: AtomicU64,
+    count: AtomicUsize,
 }
 
 impl Bans {
-    pub fn open(file: Option<PathBuf>) -> Result<Self, Error> {
-        let banned = match file.as_ref().map(|path| (path, fs::read_to_string(path))) {
-            Some((_, Err(cause))) if cause.kind() == io::ErrorKind::NotFound => BTreeSet::new(),
-            Some((path, text)) => text
-                .map_err(|cause| cause.to_string())
-                .and_then(|text| bans::parse(&text))
-                .map_err(|cause| {
-                    Error::new(
-                        ErrorKind::Storage,
-                        format!("cannot use {}: {cause}", path.display()),
-                    )
-                })?,
-            None => BTreeSet::new(),
+    pub(crate) fn open(file: Option<PathBuf>) -> Result<Self, Error> {
+        let Some(path) = file else { return Ok(Self::default()) };
+        let rulings = match fs::read_to_string(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Rulings::new()),
+            text => text.map_err(|cause| cause.to_string()).and_then(|text| bans::parse(&text)),
         };
-        Ok(Self { file: Mutex::new(file), banned: RwLock::new(banned) })
+        let unusable = |cause| {
+            Error::new(ErrorKind::Storage, format!("cannot use {}: {cause}", path.display()))
+        };
+        let bans = Self {
+            rulings: RwLock::new(rulings.map_err(unusable)?),
+            file: Mutex::new(Some(path)),
+            ..Self::default()
+        };
+        bans.sum_up();
+        Ok(bans)
     }
 
-    pub fn contains(&self, client: ClientId) -> bool {
-        self.banned.read().contains(&client)
+    /// Brings the count and the digest up to date, and returns the file's text.
+    fn sum_up(&self) -> String {
+        let rulings = self.rulings.read();
+        let text = bans::render(&rulings);
+        self.count.store(rulings.values().filter(|(_, banned)| *banned).count(), Relaxed);
+        self.digest
+            .store(if rulings.is_empty() { 0 } else { hash_bytes(text.as_bytes()) }, Relaxed);
+        text
     }
 
-    pub fn len(&self) -> usize {
-        self.banned.read().len()
+    pub(crate) fn contains(&self, client: ClientId) -> bool {
+        self.rulings.read().get(&client).is_some_and(|&(_, banned)| banned)
     }
 
-    pub fn all(&self) -> Vec<u64> {
-        self.banned.read().iter().map(|client| client.number()).collect()
+    pub(crate) fn count(&self) -> usize {
+        self.count.load(Relaxed)
     }
 
-    /// Bans clients or lifts their bans, and returns whether that changed anything. It holds from
-    /// now on, even if it cannot be written.
-    pub fn set(
-        &self,
-        clients: impl IntoIterator<Item = ClientId>,
-        banned: bool,
-    ) -> Result<bool, String> {
-        let file = self.file.lock();
-        let (mut all, mut changed) = (self.banned.write(), false);
-        for client in clients {
-            if banned && all.len() >= MOST && !all.contains(&client) {
-                return Err(format!("{MOST} are banned already"));
-            }
-            changed |= if banned { all.insert(client) } else { all.remove(&client) };
+    /// It is the same on two nodes that have the same rulings.
+    pub fn digest(&self) -> u64 {
+        self.digest.load(Relaxed)
+    }
+
+    /// Its rulings that are not among these.
+    pub fn beyond(&self, known: &[Ruling]) -> Vec<Ruling> {
+        let known: Rulings = known.iter().map(entry_of).collect();
+        let rulings = self.rulings.read();
+        let news = rulings.iter().filter(|&(client, ruling)| known.get(client) < Some(ruling));
+        news.map(|(client, &(time, banned))| Ruling { identity: client.number(), banned, time })
+            .collect()
+    }
+
+    /// Bans a client or lifts its ban, and returns whether that changed anything.
+    pub(crate) fn set(&self, client: ClientId, banned: bool) -> Result<bool, String> {
+        let (last, was_banned) = self.rulings.read().get(&client).copied().unwrap_or_default();
+        if banned && !was_banned && self.count() >= MOST {
+            return Err(format!("{MOST} are banned already"));
         }
-        drop(all);
-        let Some(path) = file.as_ref().filter(|_| changed) else { return Ok(changed) };
-        let text = bans::render(&self.banned.read());
-        let written = write_whole(path, text.as_bytes(), 0o644);
-        written.map(|()| true).map_err(|cause| format!("cannot write {}: {cause}", path.display()))
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        self.merge(&[Ruling {
+            identity: client.number(),
+            banned,
+            time: now.max(last.saturating_add(1)),
+        }])?;
+        Ok(banned != was_banned)
     }
+
+    /// Takes those that are later than its own. They hold from now on, even if they cannot be written.
+    pub(crate) fn merge(&self, others: &[Ruling]) -> Result<(), String> {
+        let (file, before) = (self.file.lock(), self.digest());
+        let mut merged = self.rulings.read().clone();
+        for (client, ruling) in others.iter().map(entry_of) {
+            merged.entry(client).and_modify(|own| *own = ruling.max(*own)).or_insert(ruling);
+        }
+        if merged.len() > MOST {
+            let mut by_worth: Vec<_> = merged.into_iter().collect();
+            by_worth.sort_by_key(|&(_, (time, banned))| (banned, time));
+            merged = by_worth.into_iter().rev().take(MOST).collect();
+        }
+        *self.rulings.write() = merged;
+        let text = self.sum_up();
+        let Some(path) = file.as_ref().filter(|_| self.digest() != before) else { return Ok(()) };
+        write_whole(path, text.as_bytes(), 0o644)
+            .map_err(|cause| format!("cannot write {}: {cause}", path.display()))
+    }
+}
+
+fn entry_of(ruling: &Ruling) -> (ClientId, (u64, bool)) {
+    (ClientId::from_number(ruling.identity), (ruling.time, ruling.banned))
 }

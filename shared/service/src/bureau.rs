@@ -9,9 +9,9 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, steer};
+use hushnet_proto::{AreaInfo, CloseCode, NodeInfo, Participant, Report, Ruling, steer};
 use hushnet_sim::AreaId;
-use hushnet_sync::admission::ClientId;
+use hushnet_sync::{Closure, admission::ClientId};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Diary, bans::Bans, roll::Roll};
@@ -50,7 +50,8 @@ pub struct Bureau {
     pub diary: Arc<Diary>,
     pub(crate) address: String,
     pub(crate) roll: Roll,
-    pub(crate) bans: Bans,
+    /// Who is banned.
+    pub bans: Bans,
     /// It is set once the node takes links.
     pub(crate) duty: OnceLock<Weak<dyn Duty>>,
     /// The directories that list it, if it has any to register with.
@@ -84,7 +85,7 @@ impl Bureau {
             ready: self.unready().is_none(),
             uptime_seconds: self.started.elapsed().as_secs() as u32,
             links: self.roll.len() as u32,
-            bans: self.bans.len() as u32,
+            bans: self.bans.count() as u32,
             ..self.duty().map(|duty| duty.describe()).unwrap_or_default()
         }
     }
@@ -99,8 +100,18 @@ impl Bureau {
         areas
     }
 
-    /// The identities that are banned.
-    pub fn banned(&self) -> Vec<u64> {
-        self.bans.all()
+    /// Takes in another node's rulings, and closes the links of those who are banned now.
+    pub async fn take_rulings(self: Arc<Self>, rulings: Vec<Ruling>) {
+        let take = move || {
+            if let Err(error) = self.bans.merge(&rulings) {
+                tracing::warn!(error, "the bans are not kept");
+            }
+            let banned =
+                self.roll.after(0).filter(|(_, attendee)| self.bans.contains(attendee.client));
+            banned.for_each(|(_, attendee)| {
+                attendee.link.fail(Closure::new(CloseCode::Denied, "this client is banned"))
+            });
+        };
+        drop(tokio::task::spawn_blocking(take).await);
     }
 }

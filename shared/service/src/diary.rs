@@ -2,10 +2,12 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    net::SocketAddr,
     time::SystemTime,
 };
 
 use hushnet_proto::{Event, EventKind, ListEventsRequest};
+use hushnet_sync::admission::ClientId;
 use parking_lot::Mutex;
 
 /// Events of each kind that are kept, so that a flood of one hides no other.
@@ -38,6 +40,16 @@ impl Diary {
         ));
     }
 
+    /// Enters that somebody was turned away or cut off. The identity is empty if it is not known.
+    pub fn note_refusal(&self, area: &str, identity: String, from: SocketAddr, reason: &str) {
+        let detail = format!("{from}: {reason}");
+        tracing::debug!(identity, detail, "refused");
+        self.note(
+            area,
+            Event { kind: EventKind::Refused.into(), identity, detail, ..Event::default() },
+        );
+    }
+
     /// How many events of a kind there have been.
     pub fn count(&self, kind: EventKind) -> u64 {
         self.0.lock().1.get(&kind).map_or(0, |shelf| shelf.count)
@@ -54,12 +66,14 @@ impl Diary {
         let shelves = shelves
             .iter()
             .filter(|&(&kind, _)| filter.kinds.is_empty() || filter.kinds.contains(&kind.into()));
-        let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
+        let client = ClientId::parse(&filter.identity);
+        let fits = |event: &Event| {
+            ["", &event.area].contains(&filter.area.as_str())
+                && (client.is_none() || client == ClientId::parse(&event.identity))
+        };
         let events = shelves
             .flat_map(|(_, shelf)| shelf.events.iter().rev().take_while(|entry| entry.0 > after));
-        let mut found: Vec<_> = events
-            .filter(|(.., e)| fits(&filter.area, &e.area) && fits(&filter.identity, &e.identity))
-            .collect();
+        let mut found: Vec<_> = events.filter(|(.., event)| fits(event)).collect();
         found.sort_by_key(|(serial, ..)| serial);
         let dated = |(_, time, event): &&(_, SystemTime, Event)| Event {
             time: humantime::format_rfc3339_millis(*time).to_string(),

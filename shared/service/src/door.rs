@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hushnet_proto::{CloseCode, Event, EventKind};
+use hushnet_proto::{CloseCode, Register, Watch};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure,
@@ -74,7 +74,15 @@ impl Door {
         let _span = trace::child(&context, || info_span!("admit", area = %visit.area)).entered();
         stay.area = Some(visit.area.clone());
         match visit.purpose {
+            Admitted::Relay(Watch { checks_tickets: false, .. })
+            | Admitted::Register(Register { checks_tickets: false, .. })
+                if self.porter.minter.is_some() =>
+            {
+                let reason = "this event has tickets, but one of its servers has no ticket keys";
+                return Err(Closure::new(CloseCode::Denied, reason));
+            }
             Admitted::Orders => {
+                self.porter.trust(&link);
                 tokio::spawn(self.bureau.clone().take_orders(link, reader));
                 return Ok(None);
             }
@@ -96,15 +104,13 @@ impl Door {
             .filter(|closure| closure.code != CloseCode::Moved)
             .map(|closure| closure.reason);
         if let Some(reason) = turned_away.as_deref().or(stay.link.refusal()) {
-            let detail = format!("{}: {reason}", stay.link.address());
-            tracing::debug!(client = %stay.client, detail, "a link was refused");
-            let event = Event {
-                kind: EventKind::Refused.into(),
-                identity: stay.client.to_string(),
-                detail,
-                ..Event::default()
-            };
-            self.bureau.diary.note(stay.area.as_ref().map_or("", AreaId::as_str), event);
+            let area = stay.area.as_ref().map_or("", AreaId::as_str);
+            self.bureau.diary.note_refusal(
+                area,
+                stay.client.to_string(),
+                stay.link.address(),
+                reason,
+            );
         }
     }
 }

@@ -14,6 +14,7 @@ mod reload;
 mod roll;
 mod throttle;
 
+pub use bans::Bans;
 pub use bureau::{Bureau, Duty};
 pub use diary::Diary;
 pub use door::Visitor;

@@ -199,10 +199,12 @@ impl Node {
             self.bureau.clone(),
             porter.clone(),
         ));
+        let diary = self.bureau.diary.clone();
         self.spawn(|stop| async move {
+            let refused = |from, reason: &str| diary.note_refusal("", String::new(), from, reason);
             let allows = move |address, proved| porter.allows_handshake(address, proved);
             while let Some(Some(handshake)) =
-                stop.run_until_cancelled(listener.accept(allows.clone())).await
+                stop.run_until_cancelled(listener.accept(allows.clone(), &refused)).await
             {
                 let (door, duty, handshake) = (door.clone(), duty.clone(), Box::pin(handshake));
                 tokio::spawn(async move {
@@ -229,7 +231,12 @@ impl Node {
         audience: &Arc<Audience>,
     ) -> Result<(), Error> {
         let (shard, shards) = shard.unwrap_or_default();
-        let offer = Register { address: addresses_of(&self.url).to_owned(), shard, shards };
+        let offer = Register {
+            address: addresses_of(&self.url).to_owned(),
+            shard,
+            shards,
+            checks_tickets: self.minter().is_some(),
+        };
         for address in self.directories.iter().flat_map(|url| addresses_of(url).split(',')) {
             let dialer = self.dialer(Some(address))?;
             self.spawn(|stop| {

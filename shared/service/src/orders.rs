@@ -42,7 +42,8 @@ impl Bureau {
         reader.run(answer).await;
     }
 
-    async fn obey(self: Arc<Self>, Order { operator, kind }: Order) -> Result<Report, String> {
+    /// Carries out one order, or says why not.
+    pub async fn obey(self: Arc<Self>, Order { operator, kind }: Order) -> Result<Report, String> {
         match kind.ok_or("this node does not know that order")? {
             Kind::Steer(steer) => self.steer(&operator, steer).await,
             // These visit every area or link, or wait for the disk.
@@ -75,6 +76,9 @@ impl Bureau {
             }
             Kind::Events(order) => {
                 let filter = order.filter.unwrap_or_default();
+                if !filter.identity.is_empty() && ClientId::parse(&filter.identity).is_none() {
+                    return Err("an identity is 16 hexadecimal digits: the list of participants has it for a name".to_owned());
+                }
                 (report.events, report.cursor) =
                     self.diary.search(&filter, order.after, page_size(filter.limit, 50));
                 report.events.iter_mut().for_each(|event| event.node.clone_from(&self.address));
@@ -85,13 +89,13 @@ impl Bureau {
             }
             Kind::Ban(request) => {
                 let (client, kept) =
-                    target_of(&request).map(|client| (client, self.bans.set([client], true)))?;
+                    target_of(&request).map(|client| (client, self.bans.set(client, true)))?;
                 report.affected = self.expel(operator, "banned", client, &request.reason);
                 kept?;
             }
             Kind::Unban(request) => {
                 let client = target_of(&request)?;
-                report.affected = self.bans.set([client], false)?.into();
+                report.affected = self.bans.set(client, false)?.into();
                 self.note_action(operator, "", client.to_string(), "unbanned");
             }
             Kind::Steer(_) => unreachable!("it is steered before"),

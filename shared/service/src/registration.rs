@@ -6,12 +6,11 @@ use std::{
 };
 
 use hushnet_proto::{
-    CloseCode, Load, Register, ServerMessage, client_message::Kind, hello::Purpose, server_message,
+    Bans, CloseCode, Load, Register, ServerMessage, client_message::Kind, hello::Purpose,
+    server_message,
 };
 use hushnet_sync::{
-    Closure, LinkId, NetAction, NetEvent,
-    admission::{ClientId, hello},
-    directory::LOAD_INTERVAL,
+    Closure, LinkId, NetAction, NetEvent, admission::hello, directory::LOAD_INTERVAL,
     relay::Audience,
 };
 use hushnet_transport::{DialError, Dialer, Link, addresses_of};
@@ -24,6 +23,8 @@ use crate::Bureau;
 
 /// How long one dial, or one report, waits for its answer. QUIC's own retries grow far apart.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// So many fit a client's message.
+const RULINGS_PER_MESSAGE: usize = 128;
 
 pub(crate) async fn keep_up(
     dialer: Dialer,
@@ -48,10 +49,11 @@ pub(crate) async fn keep_up(
                     (Mutex::new(Closure::silent(PATIENCE)), tokio::sync::Notify::new());
                 let listed = OnceLock::new();
                 let listening = reader.run(|event| {
+                    let mut message = None;
                     match event {
                         NetEvent::Closed(cause) => *closure.lock() = cause,
                         NetEvent::Received(_, bytes) => {
-                            take_bans(&bureau, ServerMessage::decode(bytes).unwrap_or_default());
+                            message = ServerMessage::decode(bytes).unwrap_or_default().kind;
                             listed.get_or_init(|| {
                                 bureau
                                     .listings
@@ -62,9 +64,10 @@ pub(crate) async fn keep_up(
                         }
                         NetEvent::Backlogged(_) => {}
                     }
-                    async {}
+                    compare_bans(&link, &bureau, message)
                 });
-                let reporting = async { while report(&link, &audience, &answered).await {} };
+                let reporting =
+                    async { while report(&link, (&audience, &bureau), &answered).await {} };
                 stop.run_until_cancelled(async {
                     tokio::select! { () = listening => {}, () = reporting => {} }
                 })
@@ -82,20 +85,29 @@ pub(crate) async fn keep_up(
     }
 }
 
-/// A node that starts late, or with no data, must know who is banned.
-fn take_bans(bureau: &Bureau, message: ServerMessage) {
-    if let Some(server_message::Kind::Bans(bans)) = message.kind
-        && let Err(error) =
-            bureau.bans.set(bans.identities.into_iter().map(ClientId::from_number), true)
-    {
-        tracing::warn!(error, "the directory's bans are not kept");
+/// Takes the directory's bans, and sends it some of those that it lacks.
+async fn compare_bans(link: &Link, bureau: &Arc<Bureau>, message: Option<server_message::Kind>) {
+    let Some(server_message::Kind::Bans(theirs)) = message else { return };
+    let mut rulings = bureau.bans.beyond(&theirs.rulings);
+    rulings.truncate(RULINGS_PER_MESSAGE);
+    if !rulings.is_empty() {
+        send(link, NetAction::to_server(LinkId(0), Kind::Bans(Bans { rulings })));
     }
+    bureau.clone().take_rulings(theirs.rulings).await;
 }
 
 /// Reports once, and returns whether the directory has answered.
-async fn report(link: &Link, audience: &Audience, answered: &tokio::sync::Notify) -> bool {
+async fn report(
+    link: &Link,
+    (audience, bureau): (&Audience, &Bureau),
+    answered: &tokio::sync::Notify,
+) -> bool {
     let (watchers, capacity) = audience.load();
-    let load = Load { watchers: watchers as u64, capacity: capacity as u64 };
+    let load = Load {
+        watchers: watchers as u64,
+        capacity: capacity as u64,
+        digest_of_bans: bureau.bans.digest(),
+    };
     send(link, NetAction::to_server(LinkId(0), Kind::Load(load)));
     sleep(LOAD_INTERVAL).await;
     timeout(PATIENCE, answered.notified()).await.is_ok()

@@ -1,25 +1,41 @@
-//! The file of bans. It has a line with its format, and then one identity on each line.
+//! The file of bans. It has a line with its format, and then the last ruling on each identity.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use hushnet_sync::admission::ClientId;
 
 const HEADING: &str = "hushnet bans 1";
 
-/// The identities in a file.
-pub fn parse(text: &str) -> Result<BTreeSet<ClientId>, String> {
+/// For each identity: the time of its last ruling, in milliseconds since 1970, and whether that
+/// was a ban. A lifted ban is kept, so that a node which has missed it cannot bring the ban back.
+pub type Rulings = BTreeMap<ClientId, (u64, bool)>;
+
+fn parse_line(line: &str) -> Option<(ClientId, (u64, bool))> {
+    let [identity, verb @ ("banned" | "lifted"), time] =
+        line.split_whitespace().collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    Some((ClientId::parse(identity)?, (time.parse().ok()?, verb == "banned")))
+}
+
+/// The rulings in a file.
+pub fn parse(text: &str) -> Result<Rulings, String> {
     let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     if lines.next().is_none_or(|(_, first)| first != HEADING) {
         return Err(format!("its first line is not \"{HEADING}\""));
     }
-    let identity = |(number, line)| {
-        ClientId::parse(line).ok_or(format!("line {number} is not 16 hexadecimal digits"))
+    let ruling = |(number, line)| {
+        parse_line(line)
+            .ok_or(format!("line {number} is not an identity, banned or lifted, and a time"))
     };
-    lines.filter(|(_, line)| !line.is_empty()).map(identity).collect()
+    lines.filter(|(_, line)| !line.is_empty()).map(ruling).collect()
 }
 
-/// The file for some identities.
-pub fn render(banned: &BTreeSet<ClientId>) -> String {
-    let lines = [HEADING.to_owned()].into_iter().chain(banned.iter().map(ClientId::to_string));
-    lines.map(|line| line + "\n").collect()
+/// The file for some rulings.
+pub fn render(rulings: &Rulings) -> String {
+    let line = |(client, &(time, banned)): (&ClientId, _)| {
+        format!("{client} {} {time}\n", if banned { "banned" } else { "lifted" })
+    };
+    [format!("{HEADING}\n")].into_iter().chain(rulings.iter().map(line)).collect()
 }

@@ -38,7 +38,7 @@ impl Registry {
         let hosts = self.living(now).map(|node| &node.offer).filter(|other| other.shards > 0);
         let mut clashes =
             hosts.filter(|other| other.shards != offer.shards || other.shard == offer.shard);
-        if let Some(Register { address, shard, shards }) =
+        if let Some(Register { address, shard, shards, .. }) =
             clashes.next().filter(|_| offer.shards > 0)
         {
             return Err(Closure::refused(format!(

@@ -99,10 +99,11 @@ impl Listener {
     /// loop would let one slow client hold up all others.
     ///
     /// `allows` limits an address's handshakes. It is told whether the address is proved, so that a
-    /// forger cannot use up another's share.
+    /// forger cannot use up another's share. `refused` is told of each refusal, and why.
     pub async fn accept<A: Fn(IpAddr, bool) -> bool>(
         &self,
         allows: A,
+        refused: &(dyn Fn(SocketAddr, &str) + Sync),
     ) -> Option<impl Future<Output = Option<Greeting>> + use<A>> {
         loop {
             let incoming = self.endpoint.accept().await?;
@@ -121,6 +122,12 @@ impl Listener {
                     greeting.ok().flatten()
                 });
             } else {
+                let reason = if allowed {
+                    "the server has too many connections"
+                } else {
+                    "too many handshakes"
+                };
+                refused(incoming.remote_address(), reason);
                 incoming.refuse();
             }
         }

@@ -46,6 +46,12 @@ fn a_ticket_that_is_not_in_order_is_refused_with_its_reason() {
     for (ticket, words) in [
         (sign("hushnet", 1), "has expired"),
         (sign("shop", 1 << 40), "audience"),
+        (
+            minter.sign(
+                &json!({ "sub": "", "aud": "hushnet", "exp": 1e12 + 0.5, "areas": [], "can": [] }),
+            ),
+            "subject is empty",
+        ),
         (altered, "it was altered"),
         (unsigned, "not a signed JWT"),
         (issue(&key, "a --area final*"), "not for the area main"),
@@ -53,6 +59,11 @@ fn a_ticket_that_is_not_in_order_is_refused_with_its_reason() {
     ] {
         assert_fails(&format!("watch {url} --ticket {ticket}"), 1, words);
     }
+
+    let flags = format!("--key {}/key --upstream {url}", data.path().display());
+    let (_relay, unguarded) = Process::listen("relay", &data.path().join("relay"), &flags).unwrap();
+    assert_fails(&format!("watch {unguarded}"), 1, "one of its servers has no ticket keys");
+    assert_fails(&format!("ticket keygen --key {key}2 --keys {key}2"), 2, "two files");
 
     let join = |ticket: &str| {
         Peer::<Yard>::builder(&url.parse().unwrap())
@@ -83,11 +94,21 @@ fn a_ticket_that_is_not_in_order_is_refused_with_its_reason() {
             expected
         );
     }
-    let enrol = |ticket: &str| {
-        Peer::<Yard>::builder(&url.parse().unwrap()).ticket(ticket.parse().unwrap()).lobby()
-    };
-    assert!(enrol(&good).err().unwrap().to_string().contains("does not allow its holder to play"));
-    enrol(&better).unwrap();
+    assert_fails(
+        &format!("lobby find {url} --ticket {good}"),
+        1,
+        "does not allow its holder to play",
+    );
+    let pair = ["host", "find"].map(|call| format!("lobby {call} {url} --ticket {better}"));
+    let (_host, handle) =
+        Process::announce(None, &format!("{} --bot --json --start-at 2 --seconds 60", pair[0]))
+            .unwrap();
+    assert!(start(&pair[1]).text().contains(&handle));
+    let guest = issue(&key, "guest --can play");
+    let report =
+        start(&format!("lobby join {url} {handle} --ticket {guest} --bot --json --seconds 6"))
+            .json();
+    assert_eq!(report["players_seen"], 2, "{report}");
 
     let other: Ticket = issue(&key, "b").parse().unwrap();
     assert_eq!(peer.set_ticket(&other).unwrap_err().kind(), ErrorKind::Invalid);

@@ -162,6 +162,7 @@ fn commands_delays_and_snapshots_reach_their_area_or_are_refused() {
         ("pause nowhere", "nowhere"),
         ("start main soon", "in UTC"),
         ("kick me", "16 hex"),
+        ("rollbacks me", "16 hex"),
     ] {
         assert_fails(&format!("{} {call}", admin.0), 2, words);
     }
@@ -186,21 +187,29 @@ fn a_kicked_client_may_come_back_and_a_banned_one_not_even_after_a_restart() {
     assert!(join().err().unwrap().to_string().contains("banned"));
     let bans = fs::read_to_string(data.path().join("bans")).unwrap();
     Admin::of(data.path())
-        .call(&format!("unban {}", bans.strip_prefix("hushnet bans 1\n").unwrap()));
+        .call(&format!("unban {}", &bans.strip_prefix("hushnet bans 1\n").unwrap()[..16]));
     join().unwrap();
 }
 
 #[test]
-fn a_relay_that_starts_later_takes_on_the_sample_of_bans_and_shows_a_pause() {
+fn a_relay_and_its_directory_catch_up_on_each_others_bans_and_a_pause_gets_through() {
+    const SAMPLE: &str = include_str!("../samples/format-1.bans");
     let data = prepare();
-    fs::write(data.path().join("bans"), include_str!("../samples/format-1.bans")).unwrap();
+    let (home, missed) = (data.path().join("relay"), "2222222222222220 banned 7\n");
+    fs::create_dir(&home).unwrap();
+    fs::write(data.path().join("bans"), SAMPLE).unwrap();
+    // The sample has lifted the first of these.
+    fs::write(home.join("bans"), format!("hushnet bans 1\n1111111111111110 banned 5\n{missed}"))
+        .unwrap();
     let (_server, url) = serve(data.path(), "--admin 127.0.0.1:0");
-    let (admin, home) = (Admin::of(data.path()), data.path().join("relay"));
-    let flags = format!("--key {}/key --directory {url}", data.path().display());
+    let (admin, flags) =
+        (Admin::of(data.path()), format!("--key {}/key --directory {url}", data.path().display()));
     let (_relay, relay) = Process::listen("relay", &home, &flags).unwrap();
-    admin.await_row("nodes", |node| node["role"] == "relay" && node["bans"] == 2);
-    let kept = eventually(|| fs::read_to_string(home.join("bans")).ok());
-    assert_eq!(kept, include_str!("../samples/format-1.bans"));
+    let merged = SAMPLE.replace("fedcba", &format!("{missed}fedcba"));
+    for folder in [data.path(), &home] {
+        eventually(|| (fs::read_to_string(folder.join("bans")).unwrap() == merged).then_some(()));
+    }
+    assert!(admin.rows("nodes").iter().all(|node| node["bans"] == 3));
 
     let mut watcher = Peer::<Yard>::connect(&relay.parse().unwrap()).unwrap();
     for (call, status) in [("pause main", Status::Halted), ("resume main", Status::Watching)] {
@@ -222,4 +231,6 @@ fn a_call_needs_a_token_and_an_action_the_full_one() {
     assert_fails(&format!("{} pause main --token {read}", admin.0), 1, "read-only");
     assert_eq!(admin.rows(&format!("areas --token {read}"))[0]["state"], "running");
     assert_eq!(admin.call(&format!("pause main --token {full}"))["outcome"], "main is paused");
+    let events = admin.rows(&format!("events --token {read}"));
+    assert_eq!(events.iter().filter(|event| event["kind"] == "EVENT_KIND_REFUSED").count(), 3);
 }

@@ -64,10 +64,13 @@ fn one_address_gets_only_its_share_of_connections() {
 #[test]
 fn one_address_gets_only_its_share_of_handshakes() {
     let data = prepare();
-    let (_server, url) = serve(data.path(), "--limit-loopback --handshakes-per-address 1");
+    let (_server, url) =
+        serve(data.path(), "--limit-loopback --handshakes-per-address 1 --admin 127.0.0.1:0");
     let watch = || Stranger::claim(&url, Purpose::Watch(Watch::default()));
     let refusal = eventually(|| watch().err());
     assert!(refusal.to_string().contains("refused"), "{refusal}");
+    let events = Admin::of(data.path()).rows("events");
+    assert!(events[0]["detail"].as_str().unwrap().ends_with("too many handshakes"), "{events:?}");
     eventually(|| watch().ok());
 }
 

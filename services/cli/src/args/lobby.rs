@@ -37,6 +37,9 @@ pub(crate) enum Lobby {
         /// Only those with a member whose handle starts with this
         #[arg(default_value = "")]
         name: String,
+        /// The ticket, if the directory needs one
+        #[arg(long, value_name = "JWT", env = "HUSHNET_TICKET", hide_env_values = true)]
+        ticket: Option<String>,
         /// Print one JSON object, and nothing else
         #[arg(long)]
         json: bool,

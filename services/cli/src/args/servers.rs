@@ -1,11 +1,12 @@
 //! The flags of the commands that listen.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{fs::File, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum, builder::RangedU64ValueParser, value_parser};
+use hushnet_admin::Tokens;
 use hushnet_service::Access;
 use hushnet_sim::AreaId;
-use hushnet_sync::{InvalidSetting, limits, relay::RelaySettings};
+use hushnet_sync::{InvalidSetting, host::AreaSettings, limits, relay::RelaySettings};
 use hushnet_transport::{Url, addresses_of};
 
 use super::time;
@@ -35,10 +36,10 @@ pub(crate) struct Listen {
     #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
     pub admin: Option<SocketAddr>,
     /// The token that allows every admin call. HUSHNET_ADMIN_TOKEN keeps it out of the process list
-    #[arg(long, value_name = "TOKEN", help_heading = OPERATING)]
+    #[arg(long, value_name = "TOKEN", value_parser = token, help_heading = OPERATING)]
     pub admin_token: Option<String>,
     /// The token that allows only queries
-    #[arg(long, value_name = "TOKEN", help_heading = OPERATING)]
+    #[arg(long, value_name = "TOKEN", value_parser = token, help_heading = OPERATING)]
     pub admin_read_token: Option<String>,
     /// Serve /metrics, /healthz and /readyz on this TCP address
     #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
@@ -47,16 +48,16 @@ pub(crate) struct Listen {
     #[arg(long, value_name = "FORM", default_value = "text", help_heading = OPERATING)]
     pub log_format: LogFormat,
     /// A JWK set. Every client then needs a ticket that one of its keys has signed
-    #[arg(long, value_name = "FILE", help_heading = ACCESS)]
+    #[arg(long, value_name = "FILE", value_parser = readable, help_heading = ACCESS)]
     pub ticket_keys: Option<PathBuf>,
-    /// Let anybody in, though the address is not loopback
-    #[arg(long, conflicts_with = "ticket_keys", help_heading = ACCESS)]
+    /// Without ticket keys, let anybody in though the address is not loopback
+    #[arg(long, help_heading = ACCESS)]
     pub open_to_all: bool,
     /// A certificate chain in PEM, for the admin API and for join URLs with no fingerprint
-    #[arg(long, value_name = "FILE", requires = "certificate_key", help_heading = ACCESS)]
+    #[arg(long, value_name = "FILE", value_parser = readable, requires = "certificate_key", help_heading = ACCESS)]
     pub certificate: Option<PathBuf>,
     /// Its private key, in PEM
-    #[arg(long, value_name = "FILE", requires = "certificate", help_heading = ACCESS)]
+    #[arg(long, value_name = "FILE", value_parser = readable, requires = "certificate", help_heading = ACCESS)]
     pub certificate_key: Option<PathBuf>,
     /// Connections of one IPv4 address or IPv6 /64
     #[arg(long, value_name = "N", default_value_t = Access::default().connections_per_address, value_parser = count(1, 1 << 21), help_heading = ACCESS)]
@@ -102,7 +103,7 @@ pub(crate) struct Hosting {
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = count(1, 16_384))]
     pub max_areas: usize,
     /// The wait before a new area's first tick
-    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = time)]
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = start_in)]
     pub start_in: Duration,
     /// How long an area that nobody wants stays awake
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
@@ -159,6 +160,19 @@ pub(crate) struct Relay {
 
 fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..=most)
+}
+
+fn token(text: &str) -> Result<String, InvalidSetting> {
+    Tokens::validate_one(text).map(|()| text.to_owned())
+}
+
+fn readable(text: &str) -> Result<PathBuf, String> {
+    File::open(text).map(|_| text.into()).map_err(|cause| format!("cannot read {text}: {cause}"))
+}
+
+fn start_in(text: &str) -> Result<Duration, String> {
+    let settings = AreaSettings { start_in: time(text)?, ..AreaSettings::default() };
+    settings.validate().map(|()| settings.start_in).map_err(|cause| cause.0)
 }
 
 fn delay(text: &str) -> Result<Duration, String> {

@@ -154,7 +154,7 @@ impl<G: Game> Wiring<G> {
     }
 
     async fn listen(self: Arc<Self>) {
-        while let Some(handshake) = self.guest.listener.accept(|_, _| true).await {
+        while let Some(handshake) = self.guest.listener.accept(|_, _| true, &|_, _| {}).await {
             let wiring = self.clone();
             let link = async move { wiring.admit(handshake.await?).await };
             runtime().spawn(self.guest.stop.clone().run_until_cancelled_owned(link));

@@ -206,7 +206,7 @@ fn joins(link: u64, resume_tick: Option<u64>) -> Option<FanoutMail> {
     Some(FanoutMail::Opened(
         LinkId(link),
         Some(ClientId::from_key_hash(&[1; 32])),
-        Watch { resume_tick, birth: 0 },
+        Watch { resume_tick, ..Watch::default() },
     ))
 }
 

@@ -33,6 +33,8 @@ pub enum UplinkMail {
 
 /// Keeps the feed coming, and fetches each checkpoint's snapshot once.
 pub struct Uplink {
+    /// Whether this relay asks its watchers for tickets.
+    pub checks_tickets: bool,
     game: String,
     area: AreaId,
     /// The address that is dialled when no redirect says otherwise.
@@ -53,6 +55,7 @@ impl Uplink {
     /// A subscription that dials at once.
     pub fn new(game: String, area: AreaId, entry: String, seed: u64) -> Self {
         Self {
+            checks_tickets: false,
             game,
             area,
             entry,
@@ -103,7 +106,7 @@ impl Uplink {
                     || self.tether.redial.address().unwrap_or_else(|| self.entry.clone());
                 let host = if welcome.host.is_empty() { upstream() } else { welcome.host };
                 if self.resume.birth != welcome.birth {
-                    self.resume = Watch { resume_tick: None, birth: welcome.birth };
+                    self.resume = Watch { birth: welcome.birth, ..Watch::default() };
                     (self.checkpoint, self.fetched) = (0, 0);
                 }
                 let (birth, epoch) = (welcome.birth, welcome.epoch);
@@ -150,7 +153,8 @@ impl Part for Uplink {
                 if Some(link) != self.tether.link => {}
             UplinkMail::Dialled(link) => {
                 (self.tether.opened, self.fetching, self.backlogged) = (Some(now), false, false);
-                let hello = hello(link, &self.game, &self.area, Purpose::Relay(self.resume));
+                let watch = Watch { checks_tickets: self.checks_tickets, ..self.resume };
+                let hello = hello(link, &self.game, &self.area, Purpose::Relay(watch));
                 self.out.push_back(Mail::Net(hello));
             }
             UplinkMail::Net(link, NetEvent::Received(channel, message)) => {

@@ -51,6 +51,7 @@ impl<G: Game> Session<G> {
             Route::Feed => Purpose::Watch(Watch {
                 resume_tick: self.follower.resume_tick(),
                 birth: self.birth.unwrap_or(0),
+                ..Watch::default()
             }),
             Route::Host => Purpose::Play(Play {
                 name: self.settings.name.clone(),
