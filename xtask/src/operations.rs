@@ -1,7 +1,6 @@
 //! What operators, tracing and strangers cost a running event.
 
 use std::{
-    fs,
     net::TcpListener,
     sync::{
         Arc,
@@ -12,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 use xtask::{
     binary::{Process, figure},
@@ -72,10 +71,19 @@ pub fn paging() -> Result<String> {
     Ok(figures)
 }
 
-/// Two events side by side, so that the machine's moods touch both. They have next to no audience,
-/// which makes no spans and would only water the cost down.
+/// The mean of some readings, and its standard error.
+fn mean_of(readings: &[f64]) -> (f64, f64) {
+    let count = readings.len() as f64;
+    let mean = readings.iter().sum::<f64>() / count;
+    let variance =
+        readings.iter().map(|reading| (reading - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    (mean, (variance / count).sqrt())
+}
+
+/// Each round has three events that trace and three that do not, side by side, so that the machine's
+/// moods touch both. They have next to no audience, which makes no spans and would water the cost down.
 pub fn tracing() -> Result<String> {
-    const ROUNDS: usize = 4;
+    const ROUNDS: usize = 16;
     let spans = Arc::new(AtomicUsize::new(0));
     let counted = spans.clone();
     let collector = Collector::start(move |export| {
@@ -85,28 +93,33 @@ pub fn tracing() -> Result<String> {
     })?;
     let variables =
         [String::new(), format!("OTEL_EXPORTER_OTLP_ENDPOINT=http://{}", collector.address)];
-    // By whether it traces, and then by process.
-    let mut seconds = [[0.0; 2]; 2];
+    // The extra CPU of each round in percent: of the servers, and of the players.
+    let mut costs = [Vec::new(), Vec::new()];
     for round in 0..ROUNDS {
         let start = |kind: usize| Event::start(&variables[kind], 1, 60).map(|event| (kind, event));
-        let events = [start(round % 2)?, start(1 - round % 2)?];
-        for (wait, sign) in [(2, -1.0), (40, 1.0)] {
+        let events = (round..round + 6).map(|turn| start(turn % 2)).collect::<Result<Vec<_>>>()?;
+        // By process, and then by whether it traces.
+        let mut seconds = [[0.0; 2]; 2];
+        for (wait, sign) in [(2, -1.0), (20, 1.0)] {
             sleep(Duration::from_secs(wait));
             for (kind, event) in &events {
-                for (sum, (used, _)) in seconds[*kind].iter_mut().zip(event.usage()?) {
-                    *sum += sign * used;
-                }
+                seconds
+                    .iter_mut()
+                    .zip(event.usage()?)
+                    .for_each(|(sums, (used, _))| sums[*kind] += sign * used);
             }
         }
+        costs
+            .iter_mut()
+            .zip(seconds)
+            .for_each(|(all, [plain, traced])| all.push((traced / plain - 1.0) * 100.0));
     }
-    let ([plain, traced], spans) = (seconds, spans.load(Relaxed));
-    let [server, players] = [0, 1].map(|process| (traced[process] / plain[process] - 1.0) * 100.0);
-    let all = (traced.iter().sum::<f64>() / plain.iter().sum::<f64>() - 1.0) * 100.0;
+    let ([server, players], spans) = (costs.map(|all| mean_of(&all)), spans.load(Relaxed));
     let figures = format!(
-        "{all:+.1}% of CPU for {spans} spans: {server:+.1}% of the server's {:.1} s, {players:+.1}% of the players' {:.1} s",
-        plain[0], plain[1]
+        "{:+.1}% ± {:.1} of the server's CPU, {:+.1}% ± {:.1} of the players', for {spans} spans",
+        server.0, server.1, players.0, players.1
     );
-    ensure!(spans > 10_000 && all.max(server) <= 3.0, "{figures}");
+    ensure!(spans > 50_000 && server.0.max(players.0) <= 3.0, "{figures}");
     Ok(figures)
 }
 
@@ -154,28 +167,27 @@ pub fn strangers() -> Result<String> {
         Process::load(&event.url, "--players 0 --watchers 500 --simulating 0 --seconds 45")?;
     let (_deaf, before) = (Stranger::deaf(&event.url)?, event.server.usage()?.1);
     drop(vanishing);
-    for _ in 0..40 {
-        let _flooder = Stranger::flood(&event.url)?;
-        sleep(Duration::from_secs(1));
-    }
-    let address = fs::read_to_string(event.data.path().join("admin"))?;
-    let events =
-        Process::start(&format!("admin --at {address} --json events --limit 1000"))?.json()?;
-    let count = |reason: &str| {
-        let details = events["events"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|event: &Value| event["detail"].as_str());
-        details.flatten().filter(|detail| detail.ends_with(reason)).count()
+    let flood = || -> Result<f64> {
+        for _ in 0..20 {
+            let _flooder = Stranger::flood(&event.url)?;
+            sleep(Duration::from_secs(1));
+        }
+        Ok(event.server.usage()?.1)
     };
-    let (flooders, deaf) = (count("too many messages"), count("is not being read"));
-    let (growth, (rate, latency)) = (event.server.usage()?.1 - before, event.finish()?);
+    // The feed of one who has vanished piles up until its link times out.
+    let (timed_out, after) = (flood()?, flood()?);
+    let refusals = json!({ "kinds": ["EVENT_KIND_REFUSED"], "limit": 1000 });
+    let refusals =
+        grpcurl::call(event.data.path(), "hushnet.v1.Admin/ListEvents", refusals)?.to_string();
+    let [flooders, deaf] =
+        ["too many messages", "is not being read"].map(|reason| refusals.matches(reason).count());
+    let (each, growth, (rate, latency)) =
+        ((timed_out - before) / 500.0, after - timed_out, event.finish()?);
     let figures = format!(
         "{flooders} of 40 flooders and {deaf} of 1 that never read were cut off; {rate} ticks a second, \
-         input latency p99 {latency} ms against {calm} ms; the server's {before} KiB changed by {growth:+}"
+         input latency p99 {latency} ms against {calm} ms; {each:.0} KiB for each who vanished, and then {growth:+} KiB"
     );
     ensure!((flooders, deaf) == (40, 1) && rate >= 59.5 && latency <= calm + 20.0, "{figures}");
-    ensure!(growth <= before / 10.0, "{figures}");
+    ensure!(each <= 64.0 && growth <= 1024.0, "{figures}");
     Ok(figures)
 }

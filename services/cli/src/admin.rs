@@ -257,11 +257,15 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
         Call::Desyncs(filter) => {
             return out.events(EVENTS, api.list_desyncs(ListEventsRequest::from(filter)).await?);
         }
-        Call::Events { filter, follow: false } => {
-            return out.events(EVENTS, api.list_events(ListEventsRequest::from(filter)).await?);
+        Call::Events { filter, kinds, follow: false } => {
+            return out.events(
+                EVENTS,
+                api.list_events(ListEventsRequest { kinds, ..filter.into() }).await?,
+            );
         }
-        Call::Events { filter, follow: true } => {
-            let mut stream = api.watch_events(ListEventsRequest::from(filter)).await?.into_inner();
+        Call::Events { filter, kinds, follow: true } => {
+            let mut stream =
+                api.watch_events(ListEventsRequest { kinds, ..filter.into() }).await?.into_inner();
             while let Some(event) = stream.message().await?.map(|event| json_of("Event", &event)) {
                 let line =
                     if json { event.to_string() } else { table::cells(&event, EVENTS).join("  ") };

@@ -231,6 +231,5 @@ fn a_call_needs_a_token_and_an_action_the_full_one() {
     assert_fails(&format!("{} pause main --token {read}", admin.0), 1, "read-only");
     assert_eq!(admin.rows(&format!("areas --token {read}"))[0]["state"], "running");
     assert_eq!(admin.call(&format!("pause main --token {full}"))["outcome"], "main is paused");
-    let events = admin.rows(&format!("events --token {read}"));
-    assert_eq!(events.iter().filter(|event| event["kind"] == "EVENT_KIND_REFUSED").count(), 3);
+    assert_eq!(admin.rows(&format!("events --kind refused --token {read}")).len(), 3);
 }

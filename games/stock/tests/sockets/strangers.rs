@@ -35,7 +35,7 @@ fn a_client_that_claims_to_be_a_service_floods_or_never_reads_is_cut_off_alone()
     let _strangers = [Stranger::flood(&url).unwrap(), Stranger::deaf(&url).unwrap()];
     for reason in ["too many messages", "the feed is not being read"] {
         let cut_off = |event: &Value| event["detail"].as_str().unwrap().ends_with(reason);
-        Admin::of(data.path()).await_row("events", cut_off);
+        Admin::of(data.path()).await_row("events --kind refused", cut_off);
     }
     let verified = bystander.stats().checkpoints_verified;
     eventually(|| (bystander.stats().checkpoints_verified > verified).then_some(()));

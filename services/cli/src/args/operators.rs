@@ -4,6 +4,8 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand, value_parser};
 
+use hushnet_proto::EventKind;
+
 use super::time;
 
 #[derive(Args)]
@@ -67,6 +69,9 @@ pub(crate) enum Call {
     Events {
         #[command(flatten)]
         filter: Filter,
+        /// Only those of these kinds, such as refused,action
+        #[arg(long = "kind", value_name = "KIND", value_delimiter = ',', value_parser = kind)]
+        kinds: Vec<i32>,
         /// Print new ones as they happen instead
         #[arg(long)]
         follow: bool,
@@ -163,4 +168,13 @@ pub(crate) enum Ticket {
         #[arg(long, value_name = "FILE")]
         keys: PathBuf,
     },
+}
+
+fn kind(text: &str) -> Result<i32, String> {
+    let kinds = (1..).map_while(|number| EventKind::try_from(number).ok());
+    let names: Vec<_> = kinds
+        .map(|kind| kind.as_str_name().trim_start_matches("EVENT_KIND_").to_lowercase())
+        .collect();
+    let at = names.iter().position(|name| name.eq_ignore_ascii_case(text));
+    at.map(|at| at as i32 + 1).ok_or_else(|| format!("choose from {}", names.join(", ")))
 }
