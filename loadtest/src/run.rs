@@ -111,6 +111,12 @@ impl<G: Tools> LoadTest<G> {
             self.election = (voters > 0).then(Election::new);
             meter.holding.store(true, Relaxed);
         }
+        // An area that had sent no batch yet is timed from its first.
+        for (first, area) in
+            self.hold.iter_mut().flat_map(|hold| &mut hold.newest).zip(&self.usher.areas)
+        {
+            *first = first.or_else(|| *area.newest.lock());
+        }
         let held = self.hold.as_ref().map(|hold| hold.since.elapsed());
         self.churn(held.unwrap_or_default());
         self.vote()?;

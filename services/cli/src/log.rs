@@ -27,9 +27,10 @@ pub(crate) fn start(command: &str, server: Option<&Listen>) -> Outcome<Option<Te
     };
     let log = log.with_filter(filter.and(filter_fn(|metadata| metadata.is_event())));
     let telemetry = Telemetry::from_env(&format!("hushnet-{command}"))?;
-    let subscriber =
-        tracing_subscriber::registry().with(log).with(telemetry.as_ref().map(Telemetry::layer));
+    // An absent layer in an `Option` would switch on every span, quinn's for each packet too.
+    let layers: Vec<_> =
+        [log.boxed()].into_iter().chain(telemetry.as_ref().map(|t| t.layer().boxed())).collect();
     // The program around this command line may have a subscriber of its own.
-    drop(subscriber.try_init());
+    drop(tracing_subscriber::registry().with(layers).try_init());
     Ok(telemetry)
 }

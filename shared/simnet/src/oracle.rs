@@ -64,8 +64,10 @@ impl<G: Game> Oracle<G> {
         match &fact.kind {
             FactKind::Join { .. } => drop(self.joined.insert(fact.player, tick)),
             FactKind::Command { number, value, .. } => {
-                let id = CommandId::new(fact.player, self.joined[&fact.player], *number);
-                self.ledger.note_applied(id, value);
+                // An operator's command has no seat.
+                if let Some(&joined) = self.joined.get(&fact.player) {
+                    self.ledger.note_applied(CommandId::new(fact.player, joined, *number), value);
+                }
             }
             _ => {}
         }

@@ -26,7 +26,9 @@ const FAREWELL: Duration = Duration::from_secs(1);
 ///
 /// ```ignore
 /// let telemetry = Telemetry::from_env("my-game")?;
-/// tracing_subscriber::registry().with(telemetry.as_ref().map(Telemetry::layer)).init();
+/// if let Some(telemetry) = &telemetry {
+///     tracing_subscriber::registry().with(telemetry.layer()).init();
+/// }
 /// ```
 pub struct Telemetry(SdkTracerProvider);
 

@@ -133,3 +133,12 @@ fn a_seed_decides_the_whole_run() {
     assert_eq!(run(1), run(1));
     assert_ne!(run(1).final_hash, run(2).final_hash);
 }
+
+/// In these, a player leaves just before a pause, and asks for a seat again during it.
+#[test]
+fn a_pause_puts_no_join_before_the_leave_that_made_room_for_it() {
+    for seed in [310, 3220, 4660] {
+        let (report, _) = Generated::<true>::simulate(Scenario::random(seed)).unwrap();
+        assert_eq!(report.failures(), [""; 0], "seed {seed}");
+    }
+}

@@ -101,6 +101,9 @@ pub struct Sequencer {
     checkpoint: u64,
     /// The first tick that has not been handed to the game.
     cut: u64,
+    /// The present when the clock was last set back. It must not go back too, or a join could
+    /// land before the leave that made room for it.
+    halted_at: u64,
     runs_in_flight: usize,
     tidy_at: Moment,
     counts: SequencerCounts,
@@ -130,6 +133,7 @@ impl Sequencer {
             facts: BTreeMap::new(),
             checkpoint,
             cut: tick,
+            halted_at: 0,
             runs_in_flight: 0,
             tidy_at: Moment::ZERO,
             counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
@@ -162,6 +166,7 @@ impl Sequencer {
         let limit = self.counts.sealed + self.rules.ticks_in(self.rules.prediction);
         let first_open = self.unexpired(now).min(limit).max(self.cut);
         let present = self.rules.ticks_due(self.source.clock.read(now)).min(limit).max(first_open);
+        let present = present.max(self.halted_at);
         let last_open = limit.max(present) + u64::from(limits::INPUT_DELAY_TICKS);
         Window { now, first_open, present, last_open }
     }

@@ -65,6 +65,7 @@ impl Sequencer {
 
     /// Sets the clock back by the wait, so that it takes up again where it stands.
     pub(super) fn halt(&mut self, now: Moment, wait: Option<Duration>) {
+        self.halted_at = self.window(now).present;
         let source = &mut self.source;
         let until =
             source.clock.read(now).max(source.halt.0).max(self.rules.time_of(self.counts.sealed));
