@@ -80,9 +80,10 @@ fn idle_connections_make_way_on_the_tcp_ports() {
     let _server = serve(data.path(), "--admin 127.0.0.1:0 --http 127.0.0.1:0");
     for port in ["admin", "http"] {
         let connect = |_| TcpStream::connect(address(data.path(), port)).unwrap();
-        let mut idle: Vec<_> = (0..200).map(connect).collect();
-        idle[0].set_read_timeout(Some(PATIENCE)).unwrap();
-        idle[0].read_to_end(&mut Vec::new()).unwrap();
+        let idle: Vec<_> = (0..200).map(connect).collect();
+        idle.iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
+        let is_closed = |mut socket: &TcpStream| socket.read_to_end(&mut Vec::new()).is_ok();
+        eventually(|| (idle.iter().filter(|socket| is_closed(socket)).count() >= 72).then_some(()));
         assert_eq!(get(&address(data.path(), "http"), "/healthz").unwrap().0, 200);
         assert_eq!(Admin::of(data.path()).rows("areas").len(), 1);
     }
