@@ -43,9 +43,10 @@ fn arcade(scenario: Scenario) -> Report {
 #[test]
 fn every_mesh_converges_on_a_plain_replay_and_loses_no_intent_or_command() {
     let (mut recoveries, mut commands) = (0, 0);
-    // In 886 a peer starts again twice within its input delay. In the last two, histories with and
-    // without a command reach the same game once its author's seat has expired.
-    for seed in (0..24).chain([886, 284, 4620]) {
+    // In 886 a peer starts again twice within its input delay. In 284 and 4620, histories with and
+    // without a command reach the same game once its author's seat has expired. In 7634 a
+    // corrupted state is adopted before it is cured.
+    for seed in (0..24).chain([886, 284, 4620, 7634]) {
         println!("seed {seed}");
         let report = passed(match (seed % 3, Scenario::random_mesh(seed)) {
             (0, scenario) => Generated::<false>::simulate(scenario).unwrap().0,

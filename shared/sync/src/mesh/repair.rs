@@ -125,8 +125,9 @@ pub struct Repair<G: Game> {
     patron: (AreaTime, u64),
     /// Spaces out the transfers of a game that is not deterministic.
     gate: RepairGate,
-    /// The last checkpoint that was replayed from or reported on, for each kind.
-    replay_asked: Option<u64>,
+    /// The last dispute that called for a replay: which history it was in, and at which tick.
+    replay_asked: Option<(u64, u64)>,
+    /// The last checkpoint that was reported on, for each kind.
     reported: [u64; 4],
     out: VecDeque<Mail<G>>,
 }
@@ -234,10 +235,14 @@ impl<G: Game> Repair<G> {
         if let Some((page, claim)) = overlap.disputed().last()
             && page.dossier.digest == claim.digest
         {
-            let from = overlap.agreed().unwrap_or(self.pages[0].dossier.tick);
-            if self.summary.replayed <= from && self.replay_asked.replace(from) != Some(from) {
-                self.out.push_back(Mail::Session(SessionMail::Replay(from)));
-            } else if self.summary.replayed.min(rival.claims.replayed) >= claim.tick {
+            let (agreed, dispute) = (overlap.agreed(), (self.summary.transfers, claim.tick));
+            if self.summary.replayed < claim.tick {
+                if self.replay_asked.replace(dispute) != Some(dispute) {
+                    let from = agreed.unwrap_or(self.pages[0].dossier.tick);
+                    self.out.push_back(Mail::Session(SessionMail::Replay(from)));
+                }
+            } else if rival.claims.replayed >= claim.tick && agreed.is_some() {
+                // With no common start, one of the two may only have adopted a corrupted state.
                 found.push(Outcome::NonDeterminism(claim.tick));
             }
         }
