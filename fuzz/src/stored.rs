@@ -30,13 +30,6 @@ static SAVED: LazyLock<Saved> = LazyLock::new(|| {
     simulation.host().saved().clone()
 });
 
-fn file_of(saved: &Saved) -> Vec<u8> {
-    format::begin(&saved.base)
-        .into_iter()
-        .chain(saved.runs.iter().flat_map(format::record))
-        .collect()
-}
-
 fn remake<M: Message + Default>(message: &mut M, input: &mut Unstructured<'_>) {
     if let Ok(new) = M::decode(&*mangle(&message.encode_to_vec(), input)) {
         *message = new;
@@ -45,10 +38,10 @@ fn remake<M: Message + Default>(message: &mut M, input: &mut Unstructured<'_>) {
 
 /// Damage must never pass for something that was written.
 fn damaged_journal(input: &mut Unstructured<'_>) -> Result<()> {
-    let mut file = splice(&file_of(&SAVED), input)?;
+    let mut file = splice(&format::encode(&SAVED), input)?;
     file.truncate(file.len().saturating_sub(input.arbitrary::<u8>()?.into()));
     if let Ok((saved, whole)) = format::parse(&file) {
-        assert!(saved.base == SAVED.base && file_of(&saved) == file[..whole]);
+        assert!(saved.base == SAVED.base && format::encode(&saved) == file[..whole]);
         assert!(saved.runs.iter().all(|run| SAVED.runs.contains(run)));
     }
     Ok(())
@@ -71,7 +64,7 @@ fn forged_journal(input: &mut Unstructured<'_>) -> Result<()> {
             }
         }
     }
-    let (read, _) = format::parse(&file_of(&saved)).expect("what was written can be read");
+    let (read, _) = format::parse(&format::encode(&saved)).expect("what was written can be read");
     if let Ok(mut simulation) = Simulation::<Game>::resume(scenario(), read) {
         drop(simulation.run_until(Duration::from_millis(800)));
     }

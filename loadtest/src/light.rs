@@ -1,4 +1,4 @@
-//! A watcher that runs no game and no actors: one task around the real transport part.
+//! A watcher that runs no game and no actors: the real transport part, a timer, and a task for each link.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -12,9 +12,10 @@ use hushnet_sync::{
     admission::hello_with,
     client::{ExchangeMail, Links, LinksMail, Mail, RepairMail, Voice},
 };
-use hushnet_transport::{DialError, Dialer, Link, random_number};
+use hushnet_transport::{Dialer, Dialled, Lines, random_number};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     meter::{Meter, Tracker},
@@ -28,6 +29,8 @@ pub(crate) struct Light<G: Game> {
     pub tracker: Arc<Tracker>,
     meter: Arc<Meter>,
     ticket: String,
+    dialer: Dialer,
+    lines: Lines,
     state: Mutex<State<G>>,
     /// Its timer must be set anew, or it has left.
     nudge: Notify,
@@ -37,10 +40,6 @@ pub(crate) struct Light<G: Game> {
 struct State<G: Game> {
     links: Links<G>,
     birth: u64,
-    dial: Option<(LinkId, Option<String>)>,
-    /// The link that is being dialled or is open.
-    current: Option<LinkId>,
-    link: Option<Link>,
     /// Its place among those who are joining, until it has its snapshot or a refusal.
     permit: Option<OwnedSemaphorePermit>,
     joined: bool,
@@ -52,15 +51,12 @@ impl<G: Game> Light<G> {
     pub fn new(
         meter: Arc<Meter>,
         tracker: Arc<Tracker>,
-        ticket: String,
+        (ticket, dialer): (String, Dialer),
         permit: Option<OwnedSemaphorePermit>,
     ) -> Arc<Self> {
         let state = Mutex::new(State {
             links: Links::new(random_number()),
             birth: 0,
-            dial: None,
-            current: None,
-            link: None,
             permit,
             joined: false,
             voting: None,
@@ -70,6 +66,8 @@ impl<G: Game> Light<G> {
             tracker,
             meter,
             ticket,
+            dialer,
+            lines: Lines::default(),
             state,
             nudge: Notify::new(),
             origin: Instant::now(),
@@ -85,76 +83,54 @@ impl<G: Game> Light<G> {
     }
 
     pub fn leave(&self) {
-        let mut state = self.state.lock();
-        state.left = true;
-        state
-            .link
-            .take()
-            .inspect(|link| link.close(&Closure::new(CloseCode::Done, "the watcher has left")));
+        self.state.lock().left = true;
+        self.lines.end(Closure::new(CloseCode::Done, "the watcher has left"));
         self.nudge.notify_one();
     }
 
-    pub async fn run(self: Arc<Self>, dialer: Dialer) {
-        while self.tend(|state| state.dial.is_some()).await {
-            let Some((id, address)) = self.state.lock().dial.take() else { continue };
-            let link = async {
-                let (link, reader) = match Box::pin(dialer.dial(address.as_deref())).await {
-                    Ok(opened) => opened,
-                    Err(DialError::Untrusted(reason)) => {
-                        return self.handle(Some(LinksMail::Untrusted(reason)));
-                    }
-                    Err(DialError::Failed(closure)) => {
-                        return self.hear(id, NetEvent::Closed(closure));
-                    }
-                };
-                self.state.lock().link = Some(link);
-                self.handle(Some(LinksMail::Opened(id)));
-                let report = |event| {
-                    self.hear(id, event);
-                    let dawdle = self
-                        .dawdles(&self.state.lock())
-                        .then(|| Box::pin(tokio::time::sleep(DAWDLE)));
-                    async {
-                        if let Some(dawdle) = dawdle {
-                            dawdle.await;
-                        }
-                    }
-                };
-                reader.run(report).await;
-            };
-            tokio::select! {
-                () = link => {}
-                _ = self.tend(|state| state.current != Some(id)) => {}
-            }
-        }
-    }
-
-    /// Serves the timers until `done`. Returns `false` if the watcher is at its end first.
-    async fn tend(&self, done: impl Fn(&State<G>) -> bool) -> bool {
+    /// Serves the timers until the watcher is at its end.
+    pub async fn run(self: Arc<Self>) {
         loop {
             self.handle(None);
-            let due = {
-                let state = self.state.lock();
-                if state.left || done(&state) {
-                    return !state.left;
-                }
-                if self.dawdles(&state) {
-                    Some(self.origin.elapsed() + DAWDLE)
-                } else {
-                    state.links.poll_timeout()
-                }
+            let due = match &*self.state.lock() {
+                state if state.left => None,
+                state if self.dawdles(state) => Some(self.origin.elapsed() + DAWDLE),
+                state => state.links.poll_timeout(),
             };
-            let Some(due) = due else { return false };
+            let Some(due) = due else { return };
             drop(tokio::time::timeout_at((self.origin + due).into(), self.nudge.notified()).await);
         }
     }
 
-    /// A slow reader must not take its own slowness for the server's silence.
-    fn dawdles(&self, state: &State<G>) -> bool {
-        self.tracker.slow && state.joined && state.link.is_some()
+    async fn follow(
+        self: Arc<Self>,
+        planned: (LinkId, CancellationToken),
+        address: Option<String>,
+    ) {
+        let id = planned.0;
+        let report = |news| {
+            match news {
+                Dialled::Opened => self.handle(Some(LinksMail::Opened(id))),
+                Dialled::Untrusted(reason) => self.handle(Some(LinksMail::Untrusted(reason))),
+                Dialled::Net(event) => self.hear(id, event),
+            }
+            let dawdle =
+                self.dawdles(&self.state.lock()).then(|| Box::pin(tokio::time::sleep(DAWDLE)));
+            async {
+                if let Some(dawdle) = dawdle {
+                    dawdle.await;
+                }
+            }
+        };
+        self.lines.dial(planned, &self.dialer, address, report).await;
     }
 
-    fn hear(&self, id: LinkId, event: NetEvent) {
+    /// A slow reader must not take its own slowness for the server's silence.
+    fn dawdles(&self, state: &State<G>) -> bool {
+        self.tracker.slow && state.joined && self.tracker.online.load(Relaxed)
+    }
+
+    fn hear(self: &Arc<Self>, id: LinkId, event: NetEvent) {
         self.meter.count_bytes(&event);
         if let NetEvent::Closed(closure) = &event
             && matches!(closure.code, CloseCode::Full | CloseCode::Denied)
@@ -166,9 +142,9 @@ impl<G: Game> Light<G> {
         self.handle(Some(LinksMail::Net(id, event)));
     }
 
-    fn handle(&self, mail: Option<LinksMail>) {
+    fn handle(self: &Arc<Self>, mail: Option<LinksMail>) {
         let (state, now) = (&mut *self.state.lock(), self.origin.elapsed());
-        let dawdles = self.dawdles(state);
+        let (dawdles, due) = (self.dawdles(state), state.links.poll_timeout());
         match mail {
             Some(mail) => state.links.handle(now, mail),
             None if dawdles => {}
@@ -178,19 +154,22 @@ impl<G: Game> Light<G> {
             self.meter.observe(&self.tracker, &mail);
             self.route(state, mail);
         }
+        if state.links.poll_timeout() < due {
+            self.nudge.notify_one();
+        }
     }
 
-    fn route(&self, state: &mut State<G>, mail: Mail<G>) {
+    fn route(self: &Arc<Self>, state: &mut State<G>, mail: Mail<G>) {
         match mail {
             Mail::Dial(id, _, address) => {
-                (state.dial, state.current) = (Some((id, address)), Some(id))
+                tokio::spawn(self.clone().follow((id, self.lines.plan(id)), address));
             }
-            Mail::Net(action) => state.act(action),
-            Mail::Exchange(ExchangeMail::Opened(id, _)) => {
+            Mail::Net(action) => self.lines.act(action),
+            Mail::Exchange(ExchangeMail::Opened(id, _) | ExchangeMail::Approached(id)) => {
                 let resume_tick = Some(self.tracker.reached.load(Relaxed)).filter(|&tick| tick > 0);
                 let watch =
                     Purpose::Watch(Watch { resume_tick, birth: state.birth, ..Watch::default() });
-                state.act(hello_with(
+                self.lines.act(hello_with(
                     id,
                     G::ID,
                     &self.tracker.area.id,
@@ -200,7 +179,6 @@ impl<G: Game> Light<G> {
             }
             Mail::Exchange(ExchangeMail::Welcomed(.., greeting)) => state.birth = greeting.birth,
             Mail::Exchange(ExchangeMail::Down(_, _, reason)) => {
-                (state.current, state.link) = (None, None);
                 // A redirect has no reason, and keeps its place.
                 state.permit.take_if(|_| reason.is_some());
                 self.nudge.notify_one();
@@ -217,7 +195,7 @@ impl<G: Game> Light<G> {
             Mail::Exchange(ExchangeMail::Received(id, _, Kind::Feed(_))) => {
                 let voices = state.voting.as_mut().and_then(|v| v.0.poll(self.origin.elapsed()));
                 if let Some(voices) = voices {
-                    state.act(NetAction::to_server(id, client_message::Kind::Voices(voices)));
+                    self.lines.act(NetAction::to_server(id, client_message::Kind::Voices(voices)));
                 }
             }
             Mail::Repair(RepairMail::Snapshot(..)) if !state.joined => {
@@ -225,16 +203,6 @@ impl<G: Game> Light<G> {
                 self.meter.join.record([self.origin.elapsed()]);
             }
             _ => {}
-        }
-    }
-}
-
-impl<G: Game> State<G> {
-    fn act(&self, action: NetAction) {
-        match (&self.link, action) {
-            (Some(link), NetAction::Send(_, channel, message)) => link.send(channel, message),
-            (Some(link), NetAction::Close(_, closure)) => link.close(&closure),
-            (None, _) => {}
         }
     }
 }

@@ -55,19 +55,16 @@ impl Usher {
     ) -> Watcher<G> {
         let tracker = Tracker::new(self.areas[number % self.areas.len()].clone(), slow);
         let ticket = self.plan.minter.as_ref().map(plan::fresh_ticket).unwrap_or_default();
-        let light = Light::new(self.meter.clone(), tracker, ticket, permit);
         let (url, socket) =
             (self.plan.url.clone(), Some(self.sockets[number % self.sockets.len()].clone()));
-        let watcher = light.clone();
-        runtime().spawn(async move {
-            let dialer = Dialer {
-                url,
-                identity: Identity::generate(),
-                socket,
-                conditions: Conditions::default(),
-            };
-            watcher.run(dialer).await;
-        });
+        let dialer = Dialer {
+            url,
+            identity: Identity::generate(),
+            socket,
+            conditions: Conditions::default(),
+        };
+        let light = Light::new(self.meter.clone(), tracker, (ticket, dialer), permit);
+        runtime().spawn(light.clone().run());
         Watcher::Light(light)
     }
 

@@ -5,3 +5,12 @@ include!(concat!(env!("OUT_DIR"), "/hushnet.v1.rs"));
 
 /// The admin API's `FileDescriptorSet`.
 pub const ADMIN_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/admin.bin"));
+
+impl EventKind {
+    /// Every kind, with its name in metrics and flags.
+    pub fn named() -> impl Iterator<Item = (Self, String)> {
+        let kinds = (1..).map_while(|number| Self::try_from(number).ok());
+        kinds
+            .map(|kind| (kind, kind.as_str_name().trim_start_matches("EVENT_KIND_").to_lowercase()))
+    }
+}

@@ -32,6 +32,11 @@ fn build() -> Option<PathBuf> {
     Some(env::current_exe().ok()?.with_file_name(name)).filter(|_| status.success())
 }
 
+/// The binary that is run.
+pub fn binary() -> Result<&'static Path> {
+    BINARY.get_or_init(build).as_deref().context("the build failed")
+}
+
 /// Adds arguments that are separated by spaces. A word like `OTEL_X=y` sets a variable instead.
 pub fn add_words(command: &mut Command, words: &str) {
     for word in words.split_whitespace() {
@@ -51,14 +56,30 @@ impl Process {
         Self::spawn(None, arguments, Stdio::inherit())
     }
 
+    /// Starts any command.
+    pub fn of(command: &mut Command) -> Result<Self> {
+        let name = command.get_program().display().to_string();
+        command.stdin(Stdio::null()).spawn().map(Self).with_context(|| format!("cannot run {name}"))
+    }
+
+    /// Sends it a signal, such as `TERM` or `STOP`.
+    pub fn signal(&self, name: &str) -> Result<()> {
+        let status =
+            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.0.id())]).status()?;
+        ensure!(status.success(), "no {name} could be sent");
+        Ok(())
+    }
+
+    /// Whether it has exited, and if so whether cleanly.
+    pub fn outcome(&mut self) -> Result<Option<bool>> {
+        Ok(self.0.try_wait()?.map(|status| status.success()))
+    }
+
     /// Starts another program, from the `PATH`.
     pub fn tool(program: &str, arguments: &str) -> Result<Self> {
         let mut command = Command::new(program);
-        add_words(
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()),
-            arguments,
-        );
-        command.spawn().map(Self).with_context(|| format!("cannot run {program}"))
+        add_words(command.stdout(Stdio::piped()).stderr(Stdio::null()), arguments);
+        Self::of(&mut command)
     }
 
     /// Starts it in a network namespace, or outside any. Returns once it has written its first line
@@ -73,7 +94,7 @@ impl Process {
     }
 
     fn spawn(namespace: Option<&str>, arguments: &str, errors: Stdio) -> Result<Self> {
-        let binary = BINARY.get_or_init(build).as_ref().context("the build failed")?;
+        let binary = binary()?;
         let mut command = Command::new(if namespace.is_some() { Path::new("ip") } else { binary });
         if let Some(namespace) = namespace {
             command.args(["netns", "exec", namespace]).arg(binary);

@@ -8,6 +8,7 @@ pub mod collector;
 pub mod grpcurl;
 pub mod internet;
 pub mod jaeger;
+pub mod kubernetes;
 pub mod party;
 pub mod restarts;
 pub mod stranger;

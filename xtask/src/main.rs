@@ -3,6 +3,7 @@
 
 mod capacity;
 mod events;
+mod failovers;
 mod fuzzing;
 mod meshes;
 mod operations;
@@ -12,6 +13,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
+use simulations::Sweep;
 
 /// Returns its figures, or what fell short.
 type Check = fn() -> Result<String>;
@@ -35,9 +37,18 @@ const CHECKS: &[(&str, Check)] = &[
     ("tracing", operations::tracing),
     ("dead-collector", operations::dead_collector),
     ("strangers", operations::strangers),
+    ("manifests", failovers::manifests),
+    ("image", failovers::image),
+    ("failover", failovers::failover),
+    ("frozen", failovers::frozen),
+    ("double-loss", failovers::double_loss),
+    ("api-outage", failovers::api_outage),
+    ("rolling", failovers::rolling),
+    ("relay-loss", failovers::relay_loss),
     ("fuzz", fuzzing::fuzz),
-    ("sweep", || simulations::sweep(false)),
-    ("mesh-sweep", || simulations::sweep(true)),
+    ("sweep", || simulations::sweep(Sweep::Hosted)),
+    ("mesh-sweep", || simulations::sweep(Sweep::Mesh)),
+    ("cluster-sweep", || simulations::sweep(Sweep::Cluster)),
     ("late-watcher", events::late_watcher),
 ];
 
@@ -49,18 +60,18 @@ enum Task {
     /// Run one seed of a sweep, and print its scenario and report
     Seed {
         seed: u64,
-        /// Of `mesh-sweep`
-        #[arg(long)]
-        mesh: bool,
+        /// Which sweep
+        #[arg(long, default_value = "hosted")]
+        of: Sweep,
     },
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Accept { checks } => accept(&checks),
-        Task::Seed { seed, mesh } => {
-            println!("{:#?}", simulations::scenario(seed, mesh));
-            println!("{:#?}", simulations::run_seed(seed, mesh)?);
+        Task::Seed { seed, of } => {
+            println!("{:#?}", simulations::scenario(seed, of));
+            println!("{:#?}", simulations::run_seed(seed, of)?);
             Ok(())
         }
     }

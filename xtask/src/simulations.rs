@@ -87,13 +87,25 @@ pub fn memory() -> Result<String> {
     Ok(figures)
 }
 
-pub fn scenario(seed: u64, mesh: bool) -> Scenario {
-    if mesh { Scenario::random_mesh(seed) } else { Scenario::random(seed) }
+/// The kinds of sweep.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Sweep {
+    Hosted,
+    Mesh,
+    Cluster,
+}
+
+pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
+    match kind {
+        Sweep::Hosted => Scenario::random(seed),
+        Sweep::Mesh => Scenario::random_mesh(seed),
+        Sweep::Cluster => Scenario::random_cluster(seed),
+    }
 }
 
 /// The seed picks the game too. Players end up holding something, so that a lost intent shows.
-pub fn run_seed(seed: u64, mesh: bool) -> Result<Report> {
-    let scenario = scenario(seed, mesh);
+pub fn run_seed(seed: u64, kind: Sweep) -> Result<Report> {
+    let scenario = scenario(seed, kind);
     Ok(match seed % 3 {
         0 => Generated::<false>::simulate(scenario)?.0,
         1 => Generated::<true>::simulate(scenario)?.0,
@@ -101,18 +113,22 @@ pub fn run_seed(seed: u64, mesh: bool) -> Result<Report> {
     })
 }
 
-fn judge_seed(seed: u64, mesh: bool) -> Result<Report> {
-    let report = catch_unwind(|| run_seed(seed, mesh)).map_err(|_| anyhow!("a panic"))??;
+fn judge_seed(seed: u64, kind: Sweep) -> Result<Report> {
+    let report = catch_unwind(|| run_seed(seed, kind)).map_err(|_| anyhow!("a panic"))??;
     ensure!(report.failures().is_empty(), "{}", report.failures().join(", "));
-    ensure!(report.bystander_stalled_ticks == 0, "a bystander stalled");
+    // All of a cluster's faults are its servers', and some of its requests are slow at any time.
+    ensure!(
+        report.bystander_stalled_ticks == 0 || matches!(kind, Sweep::Cluster),
+        "a bystander stalled"
+    );
     Ok(report)
 }
 
-pub fn sweep(mesh: bool) -> Result<String> {
+pub fn sweep(kind: Sweep) -> Result<String> {
     let (next, threads) = (AtomicU64::new(0), thread::available_parallelism()?.get());
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let judge = |seed| judge_seed(seed, mesh).map_err(|cause| format!("{seed} ({cause})"));
+        let judge = |seed| judge_seed(seed, kind).map_err(|cause| format!("{seed} ({cause})"));
         seeds.take_while(|&seed| seed < SEEDS).map(judge).collect::<Vec<_>>()
     };
     let outcomes: Vec<_> = thread::scope(|scope| {
@@ -120,16 +136,17 @@ pub fn sweep(mesh: bool) -> Result<String> {
         workers.into_iter().flat_map(|worker| worker.join().expect("panics are caught")).collect()
     });
     let failed: Vec<_> = outcomes.iter().filter_map(|o| o.as_ref().err().cloned()).collect();
-    let flag = if mesh { " --mesh" } else { "" };
-    ensure!(failed.is_empty(), "run `cargo xtask seed N{flag}` on these: {}", failed.join(", "));
+    ensure!(failed.is_empty(), "run `cargo xtask seed` on these: {}", failed.join(", "));
     let sum = |figure: fn(&Report) -> u64| outcomes.iter().flatten().map(figure).sum::<u64>();
     Ok(format!(
-        "{} seeds, {} checkpoints, {} rollbacks, {} repairs, {} late facts, {} commands",
+        "{} seeds, {} checkpoints, {} rollbacks, {} repairs, {} late facts, {} commands, {} takeovers, {} revivals",
         outcomes.len(),
         sum(|report| report.checkpoints_verified),
         sum(|report| report.rollbacks),
         sum(|report| report.recoveries),
         sum(|report| report.late_facts),
         sum(|report| report.commands_issued),
+        sum(|report| report.takeovers),
+        sum(|report| report.revivals),
     ))
 }

@@ -348,6 +348,15 @@ impl Admin for Api {
         done(format!("{area} has the new delay on its host"))
     }
 
+    async fn drain(&self, request: Request<DrainRequest>) -> Answer<ActionResponse> {
+        let Call { request, mut fleet, _permit } = self.begin("Drain", request, Need::Act).await?;
+        let reports = fleet.ask(|_| Some(Kind::Drain(request.clone()))).await?;
+        if reports.iter().all(|(_, report)| report.affected == 0) {
+            return Err(missed(&format!("no node has the address {}", request.node), &fleet));
+        }
+        done(format!("{} is draining, and will exit", request.node))
+    }
+
     async fn download_snapshot(
         &self,
         request: Request<AreaRequest>,

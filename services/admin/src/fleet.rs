@@ -127,10 +127,7 @@ impl Fleet {
             asking.extend(order.kind.is_some().then_some(async move {
                 let answer = async {
                     if address == addresses_of(&dialer.url) {
-                        let report = bureau.clone().obey(order).await;
-                        return Ok(
-                            report.unwrap_or_else(|error| Report { error, ..Report::default() })
-                        );
+                        return Ok(bureau.clone().obey(order).await);
                     }
                     let mut open = match line.take() {
                         Some(open) => open,

@@ -15,14 +15,24 @@ use tokio::sync::Mutex;
 
 use crate::{metrics, port::Port};
 
+/// What a port serves beside the two probes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pages {
+    /// Only what anybody may see.
+    Public,
+    /// The metrics too.
+    All,
+}
+
 /// Serves them until the node stops. Returns the address.
-pub fn serve_http(node: &Node, address: SocketAddr) -> Result<SocketAddr, Error> {
+pub fn serve_http(node: &Node, address: SocketAddr, pages: Pages) -> Result<SocketAddr, Error> {
     let port = Port::bind(address)?;
     let address = port.address;
-    let router = Router::new()
-        .route("/metrics", get(scrape))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready));
+    let mut router =
+        Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
+    if pages == Pages::All {
+        router = router.route("/metrics", get(scrape));
+    }
     let serving = axum::serve(port, router.with_state(node.bureau().clone())).into_future();
     node.spawn(|stop| async move { drop(stop.run_until_cancelled(serving).await) });
     Ok(address)

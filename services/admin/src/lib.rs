@@ -10,7 +10,7 @@ mod port;
 mod tokens;
 
 pub use grpc::serve_grpc;
-pub use http::serve_http;
+pub use http::{Pages, serve_http};
 pub use tokens::Tokens;
 
 #[allow(missing_docs, clippy::all, reason = "it is generated")]

@@ -30,6 +30,12 @@ pub(crate) fn render(bureau: &Bureau) -> prometheus::Result<String> {
             "Areas that an operator has paused.",
             sum(|area| (area.state == "paused").into()),
         ),
+        ("shards_backed", "Shards that the node stands by for.", node.standby_shards.into()),
+        (
+            "shards_exposed",
+            "Its shards in a cluster that have no standby.",
+            node.exposed_shards.into(),
+        ),
         ("players", "Seats in use.", sum(|area| area.players)),
         ("players_queued", "Players who wait for a seat.", sum(|area| area.queued)),
         (
@@ -63,8 +69,7 @@ pub(crate) fn render(bureau: &Bureau) -> prometheus::Result<String> {
         Opts::new("events_total", "Events, as the admin API lists them."),
         &["kind"],
     )?;
-    for kind in (1..).map_while(|number| EventKind::try_from(number).ok()) {
-        let name = kind.as_str_name().trim_start_matches("EVENT_KIND_").to_lowercase();
+    for (kind, name) in EventKind::named() {
         events.with_label_values(&[name]).inc_by(bureau.diary.count(kind));
     }
     registry.register(Box::new(events))?;

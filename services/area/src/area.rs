@@ -1,29 +1,22 @@
 //! One running area: its actors, and what happens when they fail.
 
-use std::{
-    sync::{Arc, mpsc},
-    thread,
-};
+use std::sync::Arc;
 
-use hushnet_actor::{Crew, Station, runtime};
+use hushnet_actor::{Crew, Mailbox, Station, runtime};
 use hushnet_proto::{AreaInfo, CloseCode, Event, EventKind, Participant};
 use hushnet_service::Diary;
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Closure,
     admission::ClientId,
-    client::{Error, ErrorKind},
+    cluster::{StewardMail, Tenure},
     codec::Snapshot,
-    host::{Gate, Parts, Sequencer, SequencerMail, Snapshots},
+    host::{Gate, Parts, Sequencer, Snapshots},
     relay::Fanout,
 };
 use hushnet_transport::Dialer;
-use tokio::sync::oneshot;
 
-use crate::{
-    storage::{Medium, Order},
-    wiring::Wiring,
-};
+use crate::wiring::Wiring;
 
 /// Mail that may wait for an area's actors: a quarter of a second from 64 busy players.
 const MAIL_LIMIT: usize = 2048;
@@ -77,24 +70,13 @@ pub(crate) async fn new_crew() -> Crew {
 
 impl Area {
     pub async fn start<G: Game>(
-        id: &AreaId,
-        (crew, parts, medium): (Crew, Parts<G>, Medium),
+        crew: Crew,
+        parts: Parts<G>,
+        steward: (Tenure, Arc<Mailbox<StewardMail>>),
         dialer: Dialer,
         diary: Arc<Diary>,
-    ) -> Result<Arc<Self>, Error> {
-        let (journal, orders) = mpsc::channel();
-        let wiring = Arc::new(Wiring::new(&crew, journal, dialer, (id.clone(), diary)));
-        let writer = wiring.clone();
-        let write = move || {
-            let written =
-                medium.write(&orders, |ran| writer.sequencer.post(SequencerMail::Ran(ran)));
-            written.unwrap_or_else(|error| writer.fail(&error));
-        };
-        let spawned = thread::Builder::new().name("hushnet-journal".to_owned()).spawn(write);
-        spawned.map_err(|cause| {
-            Error::new(ErrorKind::TooMany, format!("no thread for {id}: {cause}"))
-        })?;
-
+    ) -> Arc<Self> {
+        let wiring = Arc::new(Wiring::new(&crew, steward, dialer, diary));
         let router = || {
             let wiring = wiring.clone();
             move |mail| wiring.route(mail)
@@ -110,11 +92,12 @@ impl Area {
             authority.read(|a| (a.world().post().outbox().len(), a.commands_waiting()))
         });
         let area = Arc::new(Self { wiring, crew, gate, sequencer, relay, snapshots, backlog });
-        runtime().spawn(area.clone().end_on_failure(id.clone()));
-        Ok(area)
+        runtime().spawn(area.clone().end_on_failure());
+        area
     }
 
-    async fn end_on_failure(self: Arc<Self>, id: AreaId) {
+    async fn end_on_failure(self: Arc<Self>) {
+        let id = &self.wiring.tenure.area;
         self.crew.stopped().run_until_cancelled(self.wiring.failed.cancelled()).await;
         if let Some(failure) = self.failure() {
             tracing::error!(area = %id, failure, "the area has stopped");
@@ -124,8 +107,9 @@ impl Area {
                 ..Event::default()
             };
             self.wiring.diary.note(id.as_str(), event);
-            self.wiring.lines.end(stopped(&id, &failure));
-            self.stop(false).await;
+            self.wiring.lines.end(stopped(id, &failure));
+            self.wiring.tell_steward(StewardMail::Failed);
+            self.stop();
         }
     }
 
@@ -148,15 +132,8 @@ impl Area {
             || self.sequencer.read(|s| s.describe(self.crew.now()).state != "running")
     }
 
-    /// Stops the actors and closes the journal. Returns whether the area sleeps, which it does if
-    /// it `may` and has no letters left.
-    pub async fn stop(&self, may_sleep: bool) -> bool {
+    pub fn stop(&self) {
         self.crew.stop();
-        self.crew.stopped().cancelled().await;
-        let (asleep, (done, closed)) = (may_sleep && (self.backlog)().0 == 0, oneshot::channel());
-        drop(self.wiring.journal.send(Order::Close(asleep, done)));
-        drop(closed.await);
-        asleep
     }
 
     pub fn commands_waiting(&self) -> usize {

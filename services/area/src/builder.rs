@@ -1,13 +1,28 @@
 //! A server's settings.
 
-use std::{marker::PhantomData, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{marker::PhantomData, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use hushnet_service::NodeSettings;
 use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{InvalidSetting, client::Error, host::AreaSettings, relay::RelaySettings};
+use hushnet_store::{Archive, Leases};
+use hushnet_sync::{
+    InvalidSetting, client::Error, host::AreaSettings, limits, relay::RelaySettings,
+};
 use hushnet_transport::Identity;
 
 use crate::Server;
+
+/// What the hosts of a cluster share.
+pub struct Cluster {
+    /// This host's name in the Leases.
+    pub name: String,
+    /// How many shards there are.
+    pub shards: u32,
+    /// The Leases.
+    pub leases: Arc<dyn Leases>,
+    /// The journals.
+    pub archive: Arc<dyn Archive>,
+}
 
 /// Settings for a [`Server`]. They are checked by [`start`](Self::start).
 #[must_use]
@@ -22,6 +37,7 @@ pub struct ServerBuilder<G: Game> {
     pub(crate) sleep_after: Duration,
     pub(crate) most_areas: usize,
     pub(crate) shard: (u32, u32),
+    pub(crate) cluster: Option<Cluster>,
     game: PhantomData<fn() -> G>,
 }
 
@@ -38,8 +54,18 @@ impl<G: Game> ServerBuilder<G> {
             sleep_after: Duration::from_secs(30),
             most_areas: 1024,
             shard: (0, 1),
+            cluster: None,
             game: PhantomData,
         }
+    }
+
+    pub(crate) fn shards(&self) -> u32 {
+        self.cluster.as_ref().map_or(self.shard.1, |cluster| cluster.shards)
+    }
+
+    /// The one shard of a host that is in no cluster.
+    pub(crate) fn fixed_shard(&self) -> Option<u32> {
+        self.cluster.is_none().then_some(self.shard.0)
     }
 
     /// The UDP address to listen on. The default is a free port on loopback.
@@ -226,7 +252,8 @@ impl<G: Game> ServerBuilder<G> {
         self.settings.validate()?;
         self.serving.validate()?;
         InvalidSetting::check("the number of areas", self.most_areas, 1..=16_384)?;
-        InvalidSetting::check("the number of shards", self.shard.1, 1..=4096)?;
+        let most = if self.cluster.is_some() { limits::SHARDS } else { 4096 };
+        InvalidSetting::check("the number of shards", self.shards(), 1..=most)?;
         InvalidSetting::check("the shard", self.shard.0, 0..=self.shard.1 - 1)?;
         Server::start(self)
     }
@@ -235,4 +262,9 @@ impl<G: Game> ServerBuilder<G> {
 /// Settings for a server with this socket, key and access.
 pub fn builder_on<G: Game>(node: NodeSettings) -> ServerBuilder<G> {
     ServerBuilder { data: node.data.clone(), node, ..ServerBuilder::new() }
+}
+
+/// The same settings for one host of a cluster.
+pub fn in_cluster<G: Game>(builder: ServerBuilder<G>, cluster: Cluster) -> ServerBuilder<G> {
+    ServerBuilder { cluster: Some(cluster), ..builder }
 }

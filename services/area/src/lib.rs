@@ -4,11 +4,12 @@
 mod area;
 mod areas;
 mod builder;
+mod errands;
 mod reception;
 mod server;
 mod storage;
 mod wiring;
 
 pub use area::AreaStats;
-pub use builder::{ServerBuilder, builder_on};
-pub use server::{Server, failure_of, node_of};
+pub use builder::{Cluster, ServerBuilder, builder_on, in_cluster};
+pub use server::{Server, breakdown_of, failure_of, node_of};

@@ -4,19 +4,23 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use hushnet_directory::Directory;
-use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, steer::Kind};
+use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, Standby, steer::Kind};
 use hushnet_service::{Duty, Visitor};
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Closure, InvalidSetting,
     admission::{Admitted, ClientId},
+    cluster::{Standing, Steering, StewardMail},
     codec::encode_command,
     host::{AuthorityMail, SequencerMail},
     limits,
     relay::FanoutMail,
 };
 
-use crate::{area::stopped, areas::Areas};
+use crate::{
+    area::stopped,
+    areas::{Areas, Refusal},
+};
 
 pub(crate) struct Reception<G: Game> {
     pub areas: Arc<Areas<G>>,
@@ -40,23 +44,41 @@ impl<G: Game> Reception<G> {
         }
         let visit = &visitor.visit;
         visit.check_game(G::ID)?;
-        if let Some(directory) = self.elsewhere.as_ref().filter(|_| !self.areas.hosts(&visit.area))
+        if let Admitted::Standby(offer) = visit.purpose.clone() {
+            Box::pin(self.take_standby(visitor, offer)).await;
+            return Ok(());
+        }
+        // In a cluster the steward knows the host.
+        if let Some(directory) =
+            self.elsewhere.as_ref().filter(|_| self.areas.plan.cluster.is_none())
+            && !self.areas.hosts(&visit.area)
         {
             return Err(Closure::moved(directory));
         }
         if matches!(visit.purpose, Admitted::Watch(_)) {
             self.directory.to_relay().map_or(Ok(()), Err)?;
         }
-        let wiring = Box::pin(self.areas.visit(&visit.area)).await?.wiring.clone();
+        let area = Box::pin(self.areas.wake(&visit.area)).await;
+        let wiring = area.map_err(|refusal| refusal.closure(&visit.area))?.wiring.clone();
         wiring.serve(visitor).await;
         Ok(())
+    }
+
+    async fn take_standby(&self, Visitor { link, reader, .. }: Visitor, offer: Standby) {
+        let Areas { lines, steward, .. } = &*self.areas;
+        let Some(id) = lines.accept(link, false) else { return };
+        steward.deliver(StewardMail::Opened(id, offer)).await;
+        lines.run(id, reader, |event| steward.deliver(StewardMail::Net(id, event))).await;
     }
 
     async fn order(self: Arc<Self>, id: AreaId, order: Kind) -> Result<Report, String> {
         if !self.areas.hosts(&id) {
             return Ok(Report::default());
         }
-        let area = self.areas.wake(&id).await.map_err(|error| error.to_string())?;
+        let area = self.areas.wake(&id).await.map_err(|refusal| match refusal {
+            Refusal::Failed(error) => error.to_string(),
+            Refusal::Elsewhere(closure) => closure.reason,
+        })?;
         let (wiring, mut report) = (&area.wiring, Report { affected: 1, ..Report::default() });
         let within = |name, millis: u64, most| {
             let time = Duration::from_millis(millis);
@@ -64,21 +86,23 @@ impl<G: Game> Reception<G> {
                 .map(|()| time)
                 .map_err(|cause| cause.0)
         };
+        let halt = |wait| {
+            wiring.sequencer.post(SequencerMail::Halt(wait));
+            wiring.tell_steward(|tenure| StewardMail::Steered(tenure, Steering::Halt(wait)));
+        };
         match (order, area.failure()) {
             (Kind::Snapshot(_), _) => report.snapshot = area.snapshot().message,
             (_, Some(failure)) => return Err(stopped(&id, &failure).reason),
-            (Kind::Pause(_), _) => wiring.sequencer.post(SequencerMail::Halt(None)),
+            (Kind::Pause(_), _) => halt(None),
             (Kind::StartInMs(wait), _) => {
                 let wait =
                     within("the wait before the start", wait, Duration::from_secs(30 * 86_400))?;
-                wiring.sequencer.post(SequencerMail::Halt(Some(wait)));
+                halt(Some(wait));
             }
             (Kind::BroadcastDelayMs(delay), _) => {
-                wiring.relay.post(FanoutMail::Delay(within(
-                    "the broadcast delay",
-                    delay.into(),
-                    limits::LONGEST_DELAY,
-                )?));
+                let delay = within("the broadcast delay", delay.into(), limits::LONGEST_DELAY)?;
+                wiring.relay.post(FanoutMail::Delay(delay));
+                wiring.tell_steward(|tenure| StewardMail::Steered(tenure, Steering::Delay(delay)));
             }
             (Kind::Command(_), _) if area.commands_waiting() >= limits::PENDING_COMMANDS => {
                 return Err(format!(
@@ -99,11 +123,16 @@ impl<G: Game> Reception<G> {
 
 impl<G: Game> Duty for Reception<G> {
     fn describe(&self) -> NodeInfo {
-        let ((watchers, capacity), (shard, shards)) =
-            (self.areas.audience.load(), self.areas.plan.shard);
+        let ((watchers, capacity), plan) = (self.areas.audience.load(), &self.areas.plan);
+        let Standing { hosted, backed } = self.areas.standing();
+        let shards: Vec<_> = hosted.keys().map(u32::to_string).collect();
+        let exposed =
+            hosted.values().filter(|(_, standby)| standby.is_none() && plan.cluster.is_some());
         NodeInfo {
             role: if self.elsewhere.is_some() { "area" } else { "serve" }.to_owned(),
-            shard: format!("{shard}/{shards}"),
+            shard: format!("{}/{}", shards.join(","), plan.shards()),
+            standby_shards: backed as u32,
+            exposed_shards: exposed.count() as u32,
             areas: self.areas.count() as u32,
             watchers: watchers as u32,
             watcher_capacity: capacity as u32,
@@ -129,5 +158,9 @@ impl<G: Game> Duty for Reception<G> {
         order: Kind,
     ) -> BoxFuture<'static, Result<Report, String>> {
         Box::pin(self.order(area, order))
+    }
+
+    fn drain(self: Arc<Self>, _: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(async move { self.areas.drain().await })
     }
 }

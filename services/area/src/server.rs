@@ -6,10 +6,15 @@ use hushnet_actor::wait;
 use hushnet_directory::Directory;
 use hushnet_service::Node;
 use hushnet_sim::{AreaId, Game};
-use hushnet_sync::client::Error;
+use hushnet_sync::client::{Error, ErrorKind};
 use hushnet_transport::Url;
 
-use crate::{AreaStats, ServerBuilder, areas::Areas, reception::Reception, storage::Storage};
+use crate::{
+    AreaStats, ServerBuilder,
+    areas::{Areas, Refusal},
+    reception::Reception,
+    storage::own_archive,
+};
 
 /// Hosts areas of the game `G` on background threads. Dropping it stops them.
 ///
@@ -26,33 +31,24 @@ impl<G: Game> Server<G> {
     }
 
     pub(crate) fn start(mut plan: ServerBuilder<G>) -> Result<Self, Error> {
-        let (storage, were_awake) = Storage::open(plan.data.as_deref(), plan.retention)?;
         if plan.areas.is_empty() {
             plan.areas.push(AreaId::default());
         }
         plan.node.data.clone_from(&plan.data);
+        // A folder that is in use is the better error than the port that goes with it.
+        let archive = match &plan.cluster {
+            Some(cluster) => cluster.archive.clone(),
+            None => own_archive(plan.data.as_deref(), plan.retention)?,
+        };
         let node = Node::bind(&plan.node, &plan.areas[0])?;
         let elsewhere = plan.node.directories.as_ref().and_then(|all| all.split(',').next());
-        let (elsewhere, shard, first) =
-            (elsewhere.map(str::to_owned), plan.shard, plan.areas.clone());
-        let areas =
-            Arc::new(Areas::new(plan, storage, node.dialer(None)?, node.bureau().diary.clone()));
+        let (elsewhere, shards) =
+            (elsewhere.map(str::to_owned), (plan.fixed_shard(), plan.shards()));
+        let areas = wait(Areas::open(plan, archive, node.dialer(None)?, node.bureau().clone()))?;
         node.spawn(|stop| areas.clone().tend(stop));
 
-        let waking = areas.clone();
-        let woken = wait(async move {
-            for id in first.iter().filter(|id| waking.hosts(id)) {
-                waking.wake(id).await?;
-            }
-            // They may have letters to send, or seats to hold.
-            for id in were_awake.iter().filter(|id| waking.hosts(id)) {
-                if let Err(error) = waking.wake(id).await {
-                    tracing::error!(area = %id, %error, "the area cannot wake");
-                }
-            }
-            Ok(())
-        });
-        if let Err(error) = woken.and_then(|()| node.register(Some(shard), &areas.audience)) {
+        let woken = if shards.0.is_some() { wait(wake_first(areas.clone())) } else { Ok(()) };
+        if let Err(error) = woken.and_then(|()| node.register(shards, &areas.audience)) {
             node.shutdown();
             return Err(error);
         }
@@ -75,10 +71,28 @@ impl<G: Game> Server<G> {
         self.areas.get(area).map(|area| area.stats())
     }
 
-    /// Tells every client that the server is going, and blocks for up to 5 s until it has gone.
+    /// Stores every area, tells every client that the server is going, and blocks until it has gone.
     pub fn shutdown(self) {
         self.node.shutdown();
     }
+}
+
+/// A host on its own starts only if the areas that it keeps awake do.
+async fn wake_first<G: Game>(areas: Arc<Areas<G>>) -> Result<(), Error> {
+    areas.claimed().await;
+    for id in areas.plan.areas.iter().filter(|id| areas.hosts(id)) {
+        areas.wake(id).await.map_err(|refusal| match refusal {
+            Refusal::Failed(error) => error,
+            Refusal::Elsewhere(closure) => Error::new(ErrorKind::Stopped, closure),
+        })?;
+    }
+    Ok(())
+}
+
+/// Why it can host no area at all, if so.
+pub fn breakdown_of<G: Game>(server: &Server<G>) -> Option<String> {
+    let panic = || Some(format!("the steward has failed: {}", server.areas.crew.failure()?));
+    server.areas.unfit.get().cloned().or_else(panic)
 }
 
 /// Its socket and tasks.

@@ -1,111 +1,152 @@
-//! Where areas are kept: in a folder, or else in memory.
+//! Where a host on its own keeps its Leases and its areas: in memory, or else in a folder.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-    sync::{Arc, mpsc},
-    time::Duration,
-};
+use std::{collections::BTreeMap, future::ready, path::Path, sync::Arc, time::Duration};
 
-use hushnet_sim::{AreaId, Game};
-use hushnet_store::{Folder, Journal};
+use hushnet_sim::AreaId;
+use hushnet_store::{Archive, Folder, Journal, Leases, Loaded, Pending};
 use hushnet_sync::{
-    admission::no_such_area,
     client::{Error, ErrorKind},
-    host::{AreaSettings, Ran, Saved},
+    cluster::{Answer, MemoryLeases, Request, Write},
+    host::Saved,
 };
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, task::spawn_blocking};
 
-/// Areas that one server keeps, awake or asleep.
-const KEPT: usize = 65_536;
+#[derive(Default)]
+pub(crate) struct OwnLeases(Mutex<MemoryLeases>);
 
-pub(crate) struct Storage {
-    folder: Option<Folder>,
-    names: Mutex<BTreeSet<AreaId>>,
-    memory: Mutex<BTreeMap<AreaId, Arc<Mutex<Saved>>>>,
-}
-
-/// Where one area's runs go.
-pub(crate) enum Medium {
-    Disk(Journal),
-    Memory(Arc<Mutex<Saved>>),
-}
-
-/// What an area's writer is asked to do.
-pub(crate) enum Order {
-    Append(Box<Ran>),
-    /// The flag says whether the area goes to sleep. The sender is dropped when that is done.
-    Close(bool, oneshot::Sender<()>),
-}
-
-impl Storage {
-    /// Also returns the areas that were awake when the last server ended.
-    pub fn open(data: Option<&Path>, retention: Duration) -> Result<(Self, Vec<AreaId>), Error> {
-        let folder = data.map(|data| Folder::open(data, retention)).transpose()?;
-        let areas = folder.as_ref().map_or(Ok(Vec::new()), Folder::areas)?;
-        let names = Mutex::new(areas.iter().map(|(area, _)| area.clone()).collect());
-        let awake = areas.into_iter().filter_map(|(area, awake)| awake.then_some(area)).collect();
-        Ok((Self { folder, names, memory: Mutex::default() }, awake))
-    }
-
-    /// What is kept of an area, which is made first if it is new. It blocks.
-    pub fn load<G: Game>(
-        &self,
-        area: &AreaId,
-        settings: &AreaSettings,
-    ) -> Result<(Saved, Medium), Error> {
-        if let Some((saved, journal)) = self.folder.as_ref().map_or(Ok(None), |f| f.resume(area))? {
-            return Ok((saved, Medium::Disk(journal)));
-        }
-        if let Some(kept) = self.memory.lock().get(area) {
-            return Ok((kept.lock().clone(), Medium::Memory(kept.clone())));
-        }
-        let world = settings.first_world::<G>(area);
-        let world = world.ok_or_else(|| Error::new(ErrorKind::NoSuchArea, no_such_area(area)))?;
-        let saved = Saved::new(settings.rules, &world)?;
-        if self.names.lock().len() >= KEPT {
-            return Err(Error::new(
-                ErrorKind::TooMany,
-                format!("the server keeps {KEPT} areas already"),
-            ));
-        }
-        self.names.lock().insert(area.clone());
-        let medium = match &self.folder {
-            Some(folder) => Medium::Disk(folder.create(area, world.tick(), &saved.base)?),
-            None => {
-                let kept = Arc::new(Mutex::new(saved.clone()));
-                self.memory.lock().insert(area.clone(), kept.clone());
-                Medium::Memory(kept)
-            }
-        };
-        Ok((saved, medium))
+impl Leases for OwnLeases {
+    fn ask<'a>(&'a self, request: &'a Request) -> Pending<'a, Answer> {
+        Box::pin(ready(self.0.lock().answer(request)))
     }
 }
 
-impl Medium {
-    /// Carries out orders until it is closed or fails. It blocks, so that no actor waits for a disk.
-    pub fn write(
-        mut self,
-        orders: &mpsc::Receiver<Order>,
-        release: impl Fn(Box<Ran>),
-    ) -> Result<(), Error> {
-        for order in orders {
-            match (order, &mut self) {
-                (Order::Append(ran), Self::Disk(journal)) => journal.append(ran, &release)?,
-                (Order::Append(ran), Self::Memory(saved)) => {
-                    saved.lock().append(&ran);
-                    release(ran);
-                }
-                (Order::Close(asleep, _done), _) => {
-                    return if let Self::Disk(journal) = self {
-                        journal.close(asleep)
-                    } else {
-                        Ok(())
-                    };
-                }
-            }
+pub(crate) fn own_archive(
+    data: Option<&Path>,
+    retention: Duration,
+) -> Result<Arc<dyn Archive>, Error> {
+    Ok(match data {
+        Some(data) => {
+            Arc::new(Disk { folder: Folder::open(data, retention)?.into(), open: Mutex::default() })
         }
-        Ok(())
+        None => Arc::new(Memory::default()),
+    })
+}
+
+#[derive(Default)]
+struct Memory(Mutex<BTreeMap<AreaId, Saved>>);
+
+impl Archive for Memory {
+    fn count(&self) -> Pending<'_, Result<usize, Error>> {
+        Box::pin(ready(Ok(self.0.lock().len())))
+    }
+
+    fn awake(&self) -> Pending<'_, Result<Vec<AreaId>, Error>> {
+        Box::pin(ready(Ok(Vec::new())))
+    }
+
+    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Option<Loaded>, Error>> {
+        Box::pin(ready(Ok(self.0.lock().get(area).cloned().map(whole))))
+    }
+
+    fn write<'a>(
+        &'a self,
+        area: &'a AreaId,
+        _: u64,
+        write: Write,
+    ) -> Pending<'a, Result<(), Error>> {
+        let mut areas = self.0.lock();
+        match (write, areas.get_mut(area)) {
+            (Write::Begin { journal, .. }, _) => drop(areas.insert(area.clone(), journal)),
+            (Write::Append { runs, .. }, Some(saved)) => saved.runs.extend(runs),
+            _ => {}
+        }
+        Box::pin(ready(Ok(())))
+    }
+}
+
+/// A host on its own releases nothing that is not stored.
+fn whole(saved: Saved) -> Loaded {
+    Loaded { saved, left_open_in: None }
+}
+
+/// An area's journal, if it has one yet, or why it must not be used again. Its lock is held while
+/// the disk is waited for.
+type Slot = Arc<Mutex<Result<Option<Journal>, Error>>>;
+
+struct Disk {
+    folder: Arc<Folder>,
+    open: Mutex<BTreeMap<AreaId, Slot>>,
+}
+
+fn stopped(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Stopped, format!("the disk is no longer served: {cause}"))
+}
+
+impl Disk {
+    async fn areas(&self) -> Result<Vec<(AreaId, bool)>, Error> {
+        let folder = self.folder.clone();
+        spawn_blocking(move || folder.areas()).await.map_err(stopped)?
+    }
+}
+
+impl Archive for Disk {
+    fn count(&self) -> Pending<'_, Result<usize, Error>> {
+        Box::pin(async { Ok(self.areas().await?.len()) })
+    }
+
+    fn awake(&self) -> Pending<'_, Result<Vec<AreaId>, Error>> {
+        let awake = |(area, awake): (AreaId, bool)| awake.then_some(area);
+        Box::pin(async move { Ok(self.areas().await?.into_iter().filter_map(awake).collect()) })
+    }
+
+    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Option<Loaded>, Error>> {
+        let (folder, id) = (self.folder.clone(), area.clone());
+        Box::pin(async move {
+            let resumed = spawn_blocking(move || folder.resume(&id)).await.map_err(stopped)??;
+            Ok(resumed.map(|(saved, journal)| {
+                self.open.lock().insert(area.clone(), Arc::new(Mutex::new(Ok(Some(journal)))));
+                whole(saved)
+            }))
+        })
+    }
+
+    fn write<'a>(
+        &'a self,
+        area: &'a AreaId,
+        _: u64,
+        write: Write,
+    ) -> Pending<'a, Result<(), Error>> {
+        let mut open = self.open.lock();
+        let slot =
+            open.entry(area.clone()).or_insert_with(|| Arc::new(Mutex::new(Ok(None)))).clone();
+        if matches!(write, Write::Close { .. }) {
+            open.remove(area);
+        }
+        let (folder, area, (done, outcome)) =
+            (self.folder.clone(), area.clone(), oneshot::channel());
+        spawn_blocking(move || {
+            let (mut slot, mut done) = (slot.lock(), Some(done));
+            let mut answer = |result| drop(done.take().map(|done| done.send(result)));
+            *slot = std::mem::replace(&mut *slot, Ok(None)).and_then(|journal| {
+                match (write, journal) {
+                    (Write::Begin { journal, .. }, None) => {
+                        folder.create(&area, &journal).map(Some)
+                    }
+                    (Write::Begin { journal: next, .. }, Some(mut journal)) => {
+                        journal.begin(&next).map(|()| Some(journal))
+                    }
+                    (Write::Append { runs, .. }, Some(mut journal)) => {
+                        journal.append(&runs, || answer(Ok(()))).map(|()| Some(journal))
+                    }
+                    (Write::Close { asleep, .. }, Some(journal)) => {
+                        journal.close(asleep).map(|()| None)
+                    }
+                    (_, None) => unreachable!("an area's first write begins a journal"),
+                }
+            });
+            answer(slot.as_ref().map(drop).map_err(Error::clone));
+        });
+        Box::pin(async { outcome.await.map_err(stopped)? })
     }
 }

@@ -1,20 +1,18 @@
-//! Carries an area's mail between its actors, its journal and its links.
+//! Carries an area's mail between its actors, its steward and its links.
 
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock};
 
 use hushnet_actor::{Crew, Mailbox, runtime};
 use hushnet_relay::serve_feed;
 use hushnet_service::{Diary, Visitor};
-use hushnet_sim::AreaId;
 use hushnet_sync::{
     admission::Admitted,
+    cluster::{StewardMail, Tenure},
     host::{AuthorityMail, GateMail, Mail, OfficeMail, SequencerMail, SnapshotsMail},
     relay::FanoutMail,
 };
 use hushnet_transport::{Dialer, Dialled, Lines};
 use tokio_util::sync::CancellationToken;
-
-use crate::storage::Order;
 
 pub(crate) struct Wiring {
     pub gate: Mailbox<GateMail>,
@@ -23,23 +21,22 @@ pub(crate) struct Wiring {
     pub snapshots: Mailbox<SnapshotsMail>,
     pub office: Mailbox<OfficeMail>,
     pub relay: Mailbox<FanoutMail>,
-    /// The sequencer has only a few runs under way, which bounds this.
-    pub journal: mpsc::Sender<Order>,
+    steward: Arc<Mailbox<StewardMail>>,
     pub lines: Lines,
     /// What the game or the journal failed with, and the signal that one has.
     pub failure: OnceLock<String>,
     pub failed: CancellationToken,
     pub diary: Arc<Diary>,
-    area: AreaId,
+    pub tenure: Tenure,
     dialer: Dialer,
 }
 
 impl Wiring {
     pub fn new(
         crew: &Crew,
-        journal: mpsc::Sender<Order>,
+        (tenure, steward): (Tenure, Arc<Mailbox<StewardMail>>),
         dialer: Dialer,
-        (area, diary): (AreaId, Arc<Diary>),
+        diary: Arc<Diary>,
     ) -> Self {
         Self {
             gate: crew.mailbox(),
@@ -48,12 +45,12 @@ impl Wiring {
             snapshots: crew.mailbox(),
             office: crew.mailbox(),
             relay: crew.mailbox(),
-            journal,
+            steward,
             lines: Lines::default(),
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
             diary,
-            area,
+            tenure,
             dialer,
         }
     }
@@ -67,9 +64,9 @@ impl Wiring {
             Mail::Snapshots(mail) => self.snapshots.post(mail),
             Mail::Office(mail) => self.office.post(mail),
             Mail::Relay(mail) => self.relay.post(mail),
-            // A journal that has ended releases nothing more.
-            Mail::Journal(ran) => drop(self.journal.send(Order::Append(ran))),
-            Mail::Note(event) => self.diary.note(self.area.as_str(), *event),
+            Mail::Journal(ran) => self.tell_steward(|tenure| StewardMail::Ran(tenure, ran)),
+            Mail::Finished(idle) => self.tell_steward(|tenure| StewardMail::Finished(tenure, idle)),
+            Mail::Note(event) => self.diary.note(self.tenure.area.as_str(), *event),
             Mail::Net(action) => self.lines.act(action),
             Mail::Failed(error) => self.fail(&error),
             Mail::Dial(id, address) => {
@@ -85,6 +82,10 @@ impl Wiring {
                 });
             }
         }
+    }
+
+    pub fn tell_steward(&self, mail: impl FnOnce(Tenure) -> StewardMail) {
+        self.steward.post(mail(self.tenure.clone()));
     }
 
     pub fn fail(&self, cause: &impl ToString) {

@@ -28,9 +28,8 @@ use crate::{
 
 const CONNECT: Duration = Duration::from_secs(5);
 const PAGE: u32 = 1000;
-const NODES: &str =
-    "address role shard version ready uptime_seconds areas links watchers watcher_capacity bans";
-const AREAS: &str = "name node state tick seal_lag_ms checkpoint_hash players lagging_players queued watchers broadcast_delay_ms failure";
+const NODES: &str = "address role shard version ready uptime_seconds areas links watchers watcher_capacity bans standby_shards exposed_shards";
+const AREAS: &str = "name node standby state tick seal_lag_ms checkpoint_hash players lagging_players queued watchers broadcast_delay_ms failure";
 const PARTICIPANTS: &str = "identity subject name role area address rtt_ms lagging late_facts last_late_ms input_delay clock_drift_ppm fast_clock";
 const ROLLBACKS: &str = "time area identity tick depth cause query";
 const EVENTS: &str = "time kind area identity tick cause query detail";
@@ -296,6 +295,7 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
             let delay_ms = time.as_millis().try_into().unwrap_or(u32::MAX);
             api.set_broadcast_delay(SetBroadcastDelayRequest { area, delay_ms }).await?
         }
+        Call::Drain { node } => api.drain(DrainRequest { node }).await?,
         Call::Snapshot { area, file } => {
             files::check_writable(&file)?;
             let (mut stream, mut bytes) =

@@ -36,7 +36,7 @@ pub(crate) enum Command {
     Serve(Serve),
     /// Tell clients which host or relay to go to
     Directory(Listen),
-    /// Host one shard of a game's areas
+    /// Host some of a game's areas: one fixed shard, or a share of a cluster's
     Area(Area),
     /// Serve watchers, for any game
     Relay(Relay),
@@ -53,6 +53,11 @@ pub(crate) enum Command {
     Simulate(Simulate),
     /// Look into a running event, and steer it
     Admin(Admin),
+    /// Make the key that an event's servers share, unless it exists, and print its fingerprint
+    Key {
+        /// The private key
+        file: PathBuf,
+    },
     /// Make keys and tickets
     #[command(subcommand)]
     Ticket(Ticket),
@@ -124,7 +129,7 @@ pub(crate) struct Loadtest {
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=1000))]
     pub step_in: u32,
     /// The private key with which to sign a ticket for each client
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "HUSHNET_TICKET_KEY")]
     pub ticket_key: Option<PathBuf>,
     /// Write a report with plots, as one HTML file
     #[arg(long, value_name = "FILE")]
@@ -215,13 +220,16 @@ pub(crate) struct Simulate {
     /// Relays in a chain, over which the watchers are spread
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub relays: usize,
+    /// The area hosts of a cluster, a0, a1 and so on [default: one host on its own]
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    pub hosts: usize,
     /// Simulated time until faults heal and bots let go. Ten more seconds follow
     #[arg(long, value_name = "S", default_value_t = 60, value_parser = value_parser!(u64).range(..=LONGEST))]
     pub seconds: u64,
     /// Decides everything that is random
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
-    /// cut, mute, pause, crash, join, corrupt, halt or skew=PPM, like cut:p0,w1@10s+400ms. Repeat it for more
+    /// cut, mute, pause, crash, join, corrupt, halt, drain, sleep or skew=PPM, like cut:p0,w1@10s+400ms. Repeat it for more
     #[arg(long = "fault", value_name = "KIND:WHO@START[+LENGTH]")]
     pub faults: Vec<Fault>,
     /// Ticks by which inputs are delayed. In a mesh, too few keep it from agreeing [default: 0,

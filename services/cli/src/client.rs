@@ -182,6 +182,9 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
         Event::NonDeterministic { tick, .. } => {
             format!("the game is not deterministic at tick {tick}")
         }
+        Event::Revoked { from, to, .. } => {
+            format!("ticks {from} to {} were lost: the game goes on without them", to - 1)
+        }
         Event::Repaired { tick, .. } => format!("repaired from the snapshot of tick {tick}"),
         // Taking a seat can skip as far as the feed is behind.
         Event::Skipped { from, to, .. } if to - from > SHORT_SKIP => {

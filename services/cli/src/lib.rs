@@ -4,6 +4,8 @@
 mod admin;
 mod args;
 mod client;
+#[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
+mod cluster;
 mod config;
 mod demo;
 mod files;
@@ -85,6 +87,7 @@ fn run<G: Tools>(command: Command) -> Outcome {
         Command::Watch(args) => client::join::<G>(&args, None),
         Command::Lobby(args) => lobby::run::<G>(args),
         Command::Admin(args) => admin::run(args),
+        Command::Key { file } => serve::key(&file),
         Command::Ticket(args) => ticket::run(args),
         Command::Simulate(args) => simulate::run::<G>(args),
     }

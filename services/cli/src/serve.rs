@@ -1,19 +1,21 @@
-//! `serve`, `area`, `relay` and `directory`: they listen until they are told to stop.
+//! `serve`, `area`, `relay` and `directory`: they listen until they are told to stop. And their `key`.
 
-use std::{fs, net::SocketAddr, thread, time::Duration};
+use std::{fs, net::SocketAddr, path::Path, thread, time::Duration};
 
-use hushnet_admin::{Tokens, serve_grpc, serve_http};
-use hushnet_area::{Server, ServerBuilder, builder_on, failure_of, node_of};
+use hushnet_admin::{Pages, Tokens, serve_grpc, serve_http};
+use hushnet_area::{
+    Server, ServerBuilder, breakdown_of, builder_on, failure_of, in_cluster, node_of,
+};
 use hushnet_loadtest::Bots;
 use hushnet_service::{Access, Node, NodeSettings};
 use hushnet_sim::{AreaId, Tools};
 use hushnet_sync::{Conditions, host::AreaSettings, relay::RelaySettings};
-use hushnet_transport::{addresses_of, server_identity};
+use hushnet_transport::{addresses_of, fingerprint_of, server_identity};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::{Area, Hosting, Listen, Relay, Serve, Serving},
-    files,
+    cluster, files,
     process::{Failure, Outcome, interrupt, say},
 };
 
@@ -72,7 +74,14 @@ impl<'a> Run<'a> {
                 );
             }
         }
-        let (advertise, connections) = (args.advertise.clone(), watchers.saturating_add(RESERVE));
+        let (mut advertise, connections) =
+            (args.advertise.clone(), watchers.saturating_add(RESERVE));
+        if let Some((url, node)) = args.kubernetes.as_ref().zip(args.advertise_node.as_ref()) {
+            advertise = Some(
+                SocketAddr::new(cluster::address_of_node(url, node, args)?, listen.port())
+                    .to_string(),
+            );
+        }
         let (certificate, data) = (
             args.certificate.clone().zip(args.certificate_key.clone()).map(Into::into),
             args.data.clone(),
@@ -80,6 +89,8 @@ impl<'a> Run<'a> {
         let node = NodeSettings {
             listen,
             advertise,
+            internal: args.advertise_internal.clone(),
+            drain_timeout: args.drain_timeout,
             identity,
             connections,
             directories: None,
@@ -98,8 +109,11 @@ impl<'a> Run<'a> {
             .admin
             .map(|address| serve_grpc(node, address, self.tokens.clone()))
             .transpose()?;
-        let http = self.args.http.map(|address| serve_http(node, address)).transpose()?;
-        for (name, address) in [("admin", admin), ("http", http)] {
+        let pages = if self.args.metrics.is_some() { Pages::Public } else { Pages::All };
+        let http = self.args.http.map(|address| serve_http(node, address, pages)).transpose()?;
+        let metrics =
+            self.args.metrics.map(|address| serve_http(node, address, Pages::All)).transpose()?;
+        for (name, address) in [("admin", admin), ("http", http), ("metrics", metrics)] {
             let Some(address) = address else { continue };
             tracing::info!(%address, "listening for {name}");
             if let Some(data) = &self.args.data {
@@ -112,11 +126,16 @@ impl<'a> Run<'a> {
             files::write(&data.join("url"), format!("{url}\n").as_bytes(), 0o644)?;
         }
         say(url);
-        while !self.interrupted.is_cancelled() && failure().is_none() {
+        while !self.interrupted.is_cancelled()
+            && !node.bureau().dismissed.is_cancelled()
+            && failure().is_none()
+        {
             thread::sleep(WATCH_INTERVAL);
         }
         if let Some(data) = &self.args.data {
-            ["url", "admin", "http"].iter().for_each(|name| drop(fs::remove_file(data.join(name))));
+            ["url", "admin", "http", "metrics"]
+                .iter()
+                .for_each(|name| drop(fs::remove_file(data.join(name))));
         }
         failure().map_or(Ok(()), |failure| Err(Failure::run(failure)))
     }
@@ -124,6 +143,9 @@ impl<'a> Run<'a> {
     /// Holds a server until all areas that it keeps awake have failed.
     fn hold_server<G: Tools>(&self, server: &Server<G>, areas: &[AreaId]) -> Outcome {
         self.hold(node_of(server), || {
+            if let Some(cause) = breakdown_of(server) {
+                return Some(cause);
+            }
             let failures: Vec<_> =
                 areas.iter().map(|area| failure_of(server, area)).collect::<Option<_>>()?;
             Some(format!("the area {} has stopped: {}", areas.first()?, failures[0]))
@@ -155,6 +177,10 @@ pub(crate) fn first_area<G: Tools>() -> AreaId {
     G::areas().into_iter().next().unwrap_or_default()
 }
 
+pub(crate) fn key(file: &Path) -> Outcome {
+    files::identity(file, server_identity).map(|key| say(fingerprint_of(&key)))
+}
+
 pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
     let run = Run::prepare(&args.listen, PORT, args.serving.max_watchers)?;
     let (builder, areas) = run.builder::<G>(&args.hosting, &args.serving, args.bots.into());
@@ -176,7 +202,10 @@ pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
 pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
     let run = Run::prepare(&args.listen, 0, args.serving.max_watchers)?;
     let (builder, _) = run.builder::<G>(&args.hosting, &args.serving, 0);
-    let server = builder.shard(args.shard.0, args.shard.1, &args.directory).start()?;
+    let builder = builder.shard(args.shard.0, args.shard.1, &args.directory);
+    let cluster =
+        args.listen.kubernetes.as_ref().map(|url| cluster::join(url, args)).transpose()?;
+    let server = cluster.into_iter().fold(builder, in_cluster).start()?;
     // A shard has other areas to serve when one fails.
     let outcome = run.hold_server(&server, &[]);
     server.shutdown();

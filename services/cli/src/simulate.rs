@@ -23,6 +23,7 @@ pub(crate) fn run<G: Tools>(args: Simulate) -> Outcome {
         players: args.players,
         watchers: args.watchers,
         relays: args.relays,
+        pods: args.hosts,
         area: crate::serve::first_area::<G>(),
         length: Duration::from_secs(args.seconds),
         conditions: args.network.into(),

@@ -32,7 +32,8 @@ impl Duty for Directory {
     }
 
     fn others(&self) -> Vec<String> {
-        self.registry.lock().addresses()
+        let offers = self.registry.lock().offers(self.origin.elapsed());
+        offers.into_iter().map(|offer| offer.internal).collect()
     }
 }
 
@@ -51,12 +52,17 @@ impl Directory {
     }
 
     async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
-        let to_host = || self.registry.lock().to_host(self.origin.elapsed(), &visitor.visit.area);
         match visitor.visit.purpose.clone() {
             Admitted::Register(offer) => self.keep(visitor, offer).await,
             Admitted::Enrol(enrol) => self.enrol(visitor, enrol).await,
-            Admitted::Watch(_) => Err(self.to_relay().unwrap_or_else(to_host)),
-            _ => Err(to_host()),
+            purpose => {
+                let watches = matches!(purpose, Admitted::Watch(_));
+                Err(self.registry.lock().direct(
+                    self.origin.elapsed(),
+                    &visitor.visit.area,
+                    watches,
+                ))
+            }
         }
     }
 
@@ -112,13 +118,13 @@ impl Directory {
             Some(Kind::Bans(bans)) => return self.bureau.clone().take_rulings(bans.rulings).await,
             _ => return,
         };
-        let (listed, bans) =
-            (self.registry.lock().report(self.origin.elapsed(), id, load), &self.bureau.bans);
+        let (digest, bans) = (load.digest_of_bans, &self.bureau.bans);
+        let listed = self.registry.lock().report(self.origin.elapsed(), id, load);
         self.lines.act(match () {
             _ if !listed => {
                 NetAction::Close(id, Closure::refused("another node has this one's address"))
             }
-            _ if load.digest_of_bans == bans.digest() => {
+            _ if digest == bans.digest() => {
                 NetAction::to_client(id, server_message::Kind::Pong(Pong::default()))
             }
             _ => NetAction::to_client(

@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use hushnet_proto::{AreaInfo, CloseCode, NodeInfo};
-use hushnet_service::{Diary, Duty, Node, NodeSettings, Visitor};
+use hushnet_service::{Bureau, Duty, Node, NodeSettings, Visitor};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure,
     admission::Admitted,
     client::Error,
-    relay::{Audience, Fanout, RelaySettings, Uplink},
+    relay::{Audience, Fanout, FanoutMail, RelaySettings, Uplink},
 };
 use hushnet_transport::{Dialer, addresses_of, random_number};
 use parking_lot::Mutex;
@@ -21,6 +22,10 @@ const FEEDS: usize = 4096;
 /// A feed ends when it has no watcher at one of these intervals.
 const LINGER: Duration = Duration::from_secs(5);
 
+/// The time that a drain gives each watcher to move: a directory's and a relay's handshake.
+const MOVE_TIME: Duration = Duration::from_millis(2);
+const DRAIN_CHECK: Duration = Duration::from_millis(100);
+
 /// A game and an area. A watcher with the wrong game gets a feed of its own, which the host refuses.
 type Key = (String, AreaId);
 
@@ -28,7 +33,7 @@ struct Relay {
     feeds: Mutex<BTreeMap<Key, Arc<Feed>>>,
     /// It is held while a feed starts.
     starting: tokio::sync::Mutex<()>,
-    diary: Arc<Diary>,
+    bureau: Arc<Bureau>,
     audience: Arc<Audience>,
     shelves: Shelves,
     upstream: Dialer,
@@ -45,12 +50,12 @@ pub fn start(
 ) -> Result<Node, Error> {
     serving.validate()?;
     let (node, audience) = (Node::bind(settings, area)?, Arc::new(Audience::new(serving)));
-    node.register(None, &audience)?;
+    node.register((None, 0), &audience)?;
     let upstream = node.dialer(upstream)?;
     let relay = Arc::new(Relay {
         feeds: Mutex::default(),
         starting: tokio::sync::Mutex::default(),
-        diary: node.bureau().diary.clone(),
+        bureau: node.bureau().clone(),
         audience,
         shelves: Shelves::default(),
         upstream,
@@ -76,6 +81,19 @@ impl Duty for Relay {
         let feeds = self.feeds.lock().clone();
         feeds.values().map(|feed| feed.describe()).collect()
     }
+
+    /// Its watchers move by way of a directory, so with none there is nothing to wait for.
+    fn drain(self: Arc<Self>, deadline: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let watchers = || self.audience.load().0;
+            let within = (MOVE_TIME * watchers() as u32).min(deadline / 2);
+            while watchers() > 0 && self.bureau.is_listed() {
+                let feeds = self.feeds.lock().clone();
+                feeds.values().for_each(|feed| feed.wiring.fanout.post(FanoutMail::Drain(within)));
+                tokio::time::sleep(DRAIN_CHECK).await;
+            }
+        })
+    }
 }
 
 impl Relay {
@@ -86,6 +104,9 @@ impl Relay {
     async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
         if !matches!(visitor.visit.purpose, Admitted::Watch(_) | Admitted::Relay(_)) {
             return Err(Closure::moved(self.entry()));
+        }
+        if self.bureau.is_draining() {
+            return Err(Closure::new(CloseCode::Moved, "this relay is draining"));
         }
         let key = (visitor.visit.game.clone(), visitor.visit.area.clone());
         let wiring = Box::pin(self.feed(key)).await?.wiring.clone();
@@ -106,8 +127,13 @@ impl Relay {
         uplink.checks_tickets = self.checks_tickets;
         let fanout = Fanout::new(self.audience.clone(), self.shelves.shelf());
         let feed = Arc::new(
-            Feed::start(uplink, fanout, self.upstream.clone(), (key.1.clone(), self.diary.clone()))
-                .await,
+            Feed::start(
+                uplink,
+                fanout,
+                self.upstream.clone(),
+                (key.1.clone(), self.bureau.diary.clone()),
+            )
+            .await,
         );
         self.feeds.lock().insert(key.clone(), feed.clone());
         tokio::spawn(self.clone().tend(key, feed.clone()));

@@ -84,6 +84,12 @@ impl Bans {
             .collect()
     }
 
+    /// Whether any of these is later than its own.
+    pub(crate) fn lacks_any(&self, others: &[Ruling]) -> bool {
+        let rulings = self.rulings.read();
+        others.iter().map(entry_of).any(|(client, ruling)| rulings.get(&client) < Some(&ruling))
+    }
+
     /// Bans a client or lifts its ban, and returns whether that changed anything.
     pub(crate) fn set(&self, client: ClientId, banned: bool) -> Result<bool, String> {
         let (last, was_banned) = self.rulings.read().get(&client).copied().unwrap_or_default();

@@ -1,17 +1,19 @@
 //! What a node knows of itself.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc, OnceLock, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::BoxFuture;
 use hushnet_proto::{AreaInfo, CloseCode, NodeInfo, Participant, Report, Ruling, steer};
 use hushnet_sim::AreaId;
 use hushnet_sync::{Closure, admission::ClientId};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Diary, bans::Bans, roll::Roll};
@@ -42,13 +44,21 @@ pub trait Duty: Send + Sync + 'static {
     ) -> BoxFuture<'static, Result<Report, String>> {
         Box::pin(async { Ok(Report::default()) })
     }
+
+    /// Passes on its areas and its watchers, which should take no longer than this.
+    fn drain(self: Arc<Self>, _: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// A node's clients, bans and events.
 pub struct Bureau {
     /// Its recent events.
     pub diary: Arc<Diary>,
-    pub(crate) address: String,
+    /// Where clients reach it.
+    pub address: String,
+    /// Where other servers do.
+    pub internal: String,
     pub(crate) roll: Roll,
     /// Who is banned.
     pub bans: Bans,
@@ -56,6 +66,11 @@ pub struct Bureau {
     pub(crate) duty: OnceLock<Weak<dyn Duty>>,
     /// The directories that list it, if it has any to register with.
     pub(crate) listings: Option<AtomicUsize>,
+    /// The shards that it hosts, with their epochs. Its directories hear of a change at once.
+    pub shards: watch::Sender<BTreeMap<u32, u64>>,
+    /// Is cancelled when an operator asks it to drain, and when it starts to.
+    pub dismissed: CancellationToken,
+    pub(crate) draining: CancellationToken,
     pub(crate) stop: CancellationToken,
     pub(crate) started: Instant,
 }
@@ -65,14 +80,23 @@ impl Bureau {
         self.duty.get()?.upgrade()
     }
 
+    /// Whether it has begun to pass on its areas and watchers.
+    pub fn is_draining(&self) -> bool {
+        self.draining.is_cancelled()
+    }
+
+    /// Whether any directory lists it.
+    pub fn is_listed(&self) -> bool {
+        self.listings.as_ref().is_some_and(|count| count.load(Relaxed) > 0)
+    }
+
     /// Why it should be sent no clients, if so.
     pub fn unready(&self) -> Option<&'static str> {
         match () {
             _ if self.stop.is_cancelled() => Some("it is shutting down"),
+            _ if self.is_draining() => Some("it is draining"),
             _ if self.duty().is_none() => Some("it is starting"),
-            _ if self.listings.as_ref().is_some_and(|count| count.load(Relaxed) == 0) => {
-                Some("no directory lists it")
-            }
+            _ if self.listings.is_some() && !self.is_listed() => Some("no directory lists it"),
             _ => None,
         }
     }
@@ -102,6 +126,9 @@ impl Bureau {
 
     /// Takes in another node's rulings, and closes the links of those who are banned now.
     pub async fn take_rulings(self: Arc<Self>, rulings: Vec<Ruling>) {
+        if !self.bans.lacks_any(&rulings) {
+            return;
+        }
         let take = move || {
             if let Err(error) = self.bans.merge(&rulings) {
                 tracing::warn!(error, "the bans are not kept");

@@ -86,7 +86,9 @@ impl Door {
                 tokio::spawn(self.bureau.clone().take_orders(link, reader));
                 return Ok(None);
             }
-            Admitted::Relay(_) | Admitted::Post | Admitted::Register(_) => self.porter.trust(&link),
+            Admitted::Relay(_) | Admitted::Post | Admitted::Register(_) | Admitted::Standby(_) => {
+                self.porter.trust(&link)
+            }
             _ => {
                 let admitted = self.porter.admit(&mut visit, &link, &self.bureau);
                 stay.client = visit.client;

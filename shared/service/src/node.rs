@@ -40,6 +40,10 @@ pub struct NodeSettings {
     pub listen: SocketAddr,
     /// The `HOST:PORT` by which others reach it, if that is another.
     pub advertise: Option<String>,
+    /// The one by which other servers reach it, if that is yet another.
+    pub internal: Option<String>,
+    /// How long it may take to pass on its areas and watchers before it stops.
+    pub drain_timeout: Duration,
     /// The key that all servers of one event share, or else a new one.
     pub identity: Option<Identity>,
     /// How many connections may be open.
@@ -61,6 +65,8 @@ impl Default for NodeSettings {
         Self {
             listen,
             advertise,
+            internal: None,
+            drain_timeout: Duration::from_secs(25),
             identity,
             connections: 65_536,
             directories,
@@ -81,6 +87,7 @@ pub struct Node {
     socket: SharedSocket,
     bureau: Arc<Bureau>,
     porter: Arc<Porter>,
+    drain_timeout: Duration,
     tasks: TaskTracker,
     _stop: DropGuard,
 }
@@ -94,7 +101,9 @@ impl Node {
         let url_at = |address: &str| url_of(fingerprint_of(&identity), address, area.clone());
         let directories = settings.directories.as_deref().map(url_at).transpose()?;
         let advertised = settings.advertise.as_deref().map(url_at).transpose()?;
-        if settings.advertise.as_ref().is_some_and(|address| address.contains(',')) {
+        settings.internal.as_deref().map(url_at).transpose()?;
+        if settings.advertise.iter().chain(&settings.internal).any(|address| address.contains(','))
+        {
             return Err(Error::new(ErrorKind::Invalid, "a server advertises one address"));
         }
         let unbound = |cause| {
@@ -122,6 +131,10 @@ impl Node {
         let bureau = Arc::new(Bureau {
             diary: Arc::default(),
             address: addresses_of(&url).to_owned(),
+            internal: settings.internal.as_deref().unwrap_or(addresses_of(&url)).to_owned(),
+            shards: Default::default(),
+            dismissed: CancellationToken::new(),
+            draining: CancellationToken::new(),
             roll: Roll::default(),
             bans: Bans::open(settings.data.as_ref().map(|data| data.join("bans")))?,
             duty: OnceLock::new(),
@@ -138,6 +151,7 @@ impl Node {
             socket,
             bureau,
             porter,
+            drain_timeout: settings.drain_timeout,
             tasks,
             _stop,
         })
@@ -224,15 +238,16 @@ impl Node {
         });
     }
 
-    /// Offers it to each of its directories: as the host of a shard, or else as a relay.
+    /// Offers it to each of its directories: as a relay if there are no shards, or else as a host,
+    /// which may be that of one fixed shard.
     pub fn register(
         &self,
-        shard: Option<(u32, u32)>,
+        (shard, shards): (Option<u32>, u32),
         audience: &Arc<Audience>,
     ) -> Result<(), Error> {
-        let (shard, shards) = shard.unwrap_or_default();
         let offer = Register {
-            address: addresses_of(&self.url).to_owned(),
+            address: self.bureau.address.clone(),
+            internal: self.bureau.internal.clone(),
             shard,
             shards,
             checks_tickets: self.minter().is_some(),
@@ -252,8 +267,16 @@ impl Node {
         Ok(())
     }
 
-    /// Tells every client that the server is going, and blocks for up to 5 s until it has gone.
+    /// Drains it, tells every client that is left that it is going, and blocks until it has gone:
+    /// for up to the drain timeout and 5 s.
     pub fn shutdown(self) {
+        self.bureau.draining.cancel();
+        self.bureau.shards.send_modify(|_| {});
+        if let Some((duty, time)) = self.bureau.duty().zip(Some(self.drain_timeout))
+            && wait(async move { tokio::time::timeout(time, duty.drain(time)).await }).is_err()
+        {
+            tracing::warn!(?time, "the drain has run out of time");
+        }
         let tasks = self.tasks.clone();
         drop(self);
         tasks.close();

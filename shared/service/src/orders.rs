@@ -1,6 +1,6 @@
 //! Carries out operators' orders on one node.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use hushnet_proto::{
     CloseCode, Event, EventKind, ExpelRequest, ListAreasRequest, ListParticipantsRequest, Order,
@@ -12,6 +12,9 @@ use hushnet_transport::{Link, Reader, client_of_subject};
 use prost::Message;
 
 use crate::{Bureau, roll::Attendee};
+
+/// How long a node that is told to drain gives its answer to get out.
+const LAST_ANSWER: Duration = Duration::from_millis(300);
 
 /// The size of a page, by what was asked for.
 pub fn page_size(asked: u32, default: usize) -> usize {
@@ -35,7 +38,6 @@ impl Bureau {
             async move {
                 let NetEvent::Received(_, bytes) = event else { return };
                 let report = bureau.obey(Order::decode(bytes).unwrap_or_default()).await;
-                let report = report.unwrap_or_else(|error| Report { error, ..Report::default() });
                 link.send(Channel::Bulk, report.encode_to_vec().into());
             }
         };
@@ -43,7 +45,11 @@ impl Bureau {
     }
 
     /// Carries out one order, or says why not.
-    pub async fn obey(self: Arc<Self>, Order { operator, kind }: Order) -> Result<Report, String> {
+    pub async fn obey(self: Arc<Self>, order: Order) -> Report {
+        self.carry_out(order).await.unwrap_or_else(|error| Report { error, ..Report::default() })
+    }
+
+    async fn carry_out(self: Arc<Self>, Order { operator, kind }: Order) -> Result<Report, String> {
         match kind.ok_or("this node does not know that order")? {
             Kind::Steer(steer) => self.steer(&operator, steer).await,
             // These visit every area or link, or wait for the disk.
@@ -98,6 +104,16 @@ impl Bureau {
                 report.affected = self.bans.set(client, false)?.into();
                 self.note_action(operator, "", client.to_string(), "unbanned");
             }
+            Kind::Drain(request) if request.node == self.address => {
+                self.note_action(operator, "", String::new(), "drained");
+                let dismissed = self.dismissed.clone();
+                tokio::spawn(async move {
+                    tokio::time::sleep(LAST_ANSWER).await;
+                    dismissed.cancel();
+                });
+                report.affected = 1;
+            }
+            Kind::Drain(_) => {}
             Kind::Steer(_) => unreachable!("it is steered before"),
         }
         Ok(report)

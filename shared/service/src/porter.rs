@@ -126,6 +126,7 @@ impl Porter {
 
     /// A relay opens a link for each area, so a service's address has no limit on handshakes.
     pub fn trust(&self, link: &Link) {
+        link.note_service();
         let address = link.address().ip();
         if !address.is_loopback() {
             self.services.insert(address, ());

@@ -102,14 +102,15 @@ async fn report(
     (audience, bureau): (&Audience, &Bureau),
     answered: &tokio::sync::Notify,
 ) -> bool {
-    let (watchers, capacity) = audience.load();
+    let ((watchers, capacity), mut shards) = (audience.load(), bureau.shards.subscribe());
     let load = Load {
         watchers: watchers as u64,
-        capacity: capacity as u64,
+        capacity: if bureau.is_draining() { 0 } else { capacity as u64 },
+        shards: shards.borrow().clone(),
         digest_of_bans: bureau.bans.digest(),
     };
     send(link, NetAction::to_server(LinkId(0), Kind::Load(load)));
-    sleep(LOAD_INTERVAL).await;
+    drop(timeout(LOAD_INTERVAL, shards.changed()).await);
     timeout(PATIENCE, answered.notified()).await.is_ok()
 }
 

@@ -139,6 +139,10 @@ impl Post {
         self.outbox.push_back(parcel);
     }
 
+    pub(crate) fn skip_numbers(&mut self) {
+        self.sent = self.sent.wrapping_add(1 << 32);
+    }
+
     /// Empties the outbox, as if no destination existed.
     pub(crate) fn bounce_all(&mut self) -> Vec<Parcel> {
         self.forwards.clear();

@@ -81,6 +81,13 @@ impl<G: Game> World<G> {
         self
     }
 
+    /// The same world after its later ticks were lost. Other areas may have had letters from those,
+    /// so their numbers are not used again.
+    pub fn revived(mut self) -> Self {
+        Arc::make_mut(&mut self.post).skip_numbers();
+        self
+    }
+
     /// The same world with no other area beside it: each message bounces at the next tick.
     pub fn alone(self) -> Self {
         Self { alone: true, ..self }

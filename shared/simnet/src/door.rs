@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use hushnet_sim::AreaId;
 use hushnet_sync::{
     Channel, Closure, LinkId, NetAction, NetEvent,
-    admission::{Admitted, ClientId, Visit, admit},
+    admission::{Admitted, ClientId, Visit, admit, no_such_area},
 };
 
 use crate::network::{Arrival, Network};
@@ -16,6 +17,7 @@ pub(crate) enum Room {
     Relay,
     /// A host's office, or a relay's uplink: whichever part dials.
     Dialler,
+    Steward,
 }
 
 enum Stage {
@@ -27,7 +29,7 @@ enum Stage {
 /// What comes through the door.
 pub(crate) enum Caller {
     Visit(LinkId, Visit),
-    Dialled(LinkId),
+    Dialled(Room, LinkId),
     Event(Room, LinkId, NetEvent),
 }
 
@@ -54,7 +56,10 @@ impl Door {
     ) -> Option<Caller> {
         let (link, event) = match arrival {
             Arrival::Event(link, event) => (link, event),
-            Arrival::Opened(link) => return Some(Caller::Dialled(link)),
+            Arrival::Opened(link) => {
+                let &Stage::In(room) = self.links.get(&link)? else { return None };
+                return Some(Caller::Dialled(room, link));
+            }
             Arrival::Accepted(link, client) => {
                 self.links.insert(link, Stage::AwaitingHello(client));
                 return None;
@@ -73,6 +78,7 @@ impl Door {
                 let room = match visit.purpose {
                     Admitted::Play(_) => Room::Gate,
                     Admitted::Post => Room::Dialler,
+                    Admitted::Standby(_) => Room::Steward,
                     _ => Room::Relay,
                 };
                 self.links.insert(link, Stage::In(room));
@@ -86,6 +92,39 @@ impl Door {
         caller
     }
 
+    /// The same, for a server that has only one area of one game.
+    pub fn arrive_for(
+        &mut self,
+        time: Duration,
+        arrival: Arrival,
+        (game, area): (&str, &AreaId),
+        net: &mut Network,
+    ) -> Option<Caller> {
+        let caller = self.arrive(time, arrival, net)?;
+        if let Caller::Visit(link, visit) = &caller {
+            let has_area = visit.area == *area || matches!(visit.purpose, Admitted::Standby(_));
+            let missing = || has_area.then_some(()).ok_or_else(|| no_such_area(&visit.area));
+            let checked = visit.check_game(game).and_then(|()| missing());
+            checked.map_err(|closure| self.refuse(time, *link, closure, net)).ok()?;
+        }
+        Some(caller)
+    }
+
+    /// Closes the links of all rooms that fit.
+    pub fn clear(
+        &mut self,
+        time: Duration,
+        fits: impl Fn(Room) -> bool,
+        closure: &Closure,
+        net: &mut Network,
+    ) {
+        let links =
+            self.links.iter().filter(|(_, stage)| matches!(stage, Stage::In(room) if fits(*room)));
+        for link in links.map(|(&link, _)| link).collect::<Vec<_>>() {
+            self.refuse(time, link, closure.clone(), net);
+        }
+    }
+
     pub fn refuse(&mut self, time: Duration, link: LinkId, closure: Closure, net: &mut Network) {
         self.act(time, NetAction::Close(link, closure), net);
     }
@@ -93,11 +132,11 @@ impl Door {
     pub fn dial(
         &mut self,
         time: Duration,
-        link: LinkId,
+        (room, link): (Room, LinkId),
         address: Option<String>,
         net: &mut Network,
     ) {
-        self.links.insert(link, Stage::In(Room::Dialler));
+        self.links.insert(link, Stage::In(room));
         net.dial(time, (self.node, link), address, None);
     }
 

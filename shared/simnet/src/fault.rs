@@ -8,8 +8,18 @@ const MOST_SKEW: i64 = 500_000;
 /// A node of a simulated event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Who {
-    /// The area's host.
+    /// The area's host. In a cluster it is whichever the Lease names when a fault starts.
     Host,
+    /// In a cluster: the standby that the Lease names when a fault starts.
+    Standby,
+    /// One of a cluster's hosts.
+    Pod(usize),
+    /// A cluster's directory.
+    Directory,
+    /// Its store of Leases, which loses nothing in a crash.
+    Leases,
+    /// Its storage, which loses nothing in a crash.
+    Storage,
     /// A relay. The first follows the host, and each other one follows the one before it.
     Relay(usize),
     /// A client with bots.
@@ -36,6 +46,10 @@ pub enum FaultKind {
     Corrupt,
     /// An operator pauses the host's area.
     Halt,
+    /// In a cluster: they drain and exit, and start again after the length, drained or not.
+    Drain,
+    /// In a cluster: the host puts its area to sleep, though it is wanted.
+    Sleep,
     /// Their clock gains this many parts per million.
     Skew(i64),
 }
@@ -53,7 +67,17 @@ pub struct Fault {
     pub length: Option<Duration>,
 }
 
-const NAMES: [(&str, FaultKind); 7] = [
+const SINGLES: [(&str, Who); 5] = [
+    ("host", Who::Host),
+    ("standby", Who::Standby),
+    ("directory", Who::Directory),
+    ("leases", Who::Leases),
+    ("storage", Who::Storage),
+];
+
+const NAMES: [(&str, FaultKind); 9] = [
+    ("drain", FaultKind::Drain),
+    ("sleep", FaultKind::Sleep),
     ("cut", FaultKind::Cut),
     ("mute", FaultKind::Mute),
     ("pause", FaultKind::Pause),
@@ -63,17 +87,24 @@ const NAMES: [(&str, FaultKind); 7] = [
     ("halt", FaultKind::Halt),
 ];
 
+impl Who {
+    /// Whether it is no participant.
+    pub fn is_server(self) -> bool {
+        !matches!(self, Self::Player(_) | Self::Watcher(_))
+    }
+}
+
 impl FromStr for Who {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let number = |prefix: char| text.strip_prefix(prefix)?.parse().ok();
-        let host = (text == "host").then_some(Self::Host);
-        host.or(number('p').map(Self::Player))
+        let single = SINGLES.iter().find(|(name, _)| *name == text).map(|&(_, who)| who);
+        single.or(number('a').map(Self::Pod)).or(number('p').map(Self::Player))
             .or(number('r').map(Self::Relay))
             .or(number('w').map(Self::Watcher))
             .ok_or_else(|| {
-                format!("{text:?} is nobody: name p0, p1, …, w0, w1, …, r0, r1, … or host")
+                format!("{text:?} is nobody: name p0, p1, …, w0, w1, …, r0, r1, …, a0, a1, …, host, standby, directory, leases or storage")
             })
     }
 }
@@ -89,7 +120,7 @@ impl FromStr for FaultKind {
         }
         NAMES.iter().find(|(name, _)| *name == text).map(|&(_, kind)| kind).ok_or_else(|| {
             format!(
-                "{text:?} is no fault: use cut, mute, pause, crash, join, corrupt, halt or skew=PPM"
+                "{text:?} is no fault: use cut, mute, pause, crash, join, corrupt, halt, drain, sleep or skew=PPM"
             )
         })
     }
@@ -113,7 +144,9 @@ impl FromStr for Fault {
             start: time(start)?,
             length: length.map(time).transpose()?,
         };
-        if matches!(fault.kind, FaultKind::Join | FaultKind::Corrupt) && length.is_some() {
+        if matches!(fault.kind, FaultKind::Join | FaultKind::Corrupt | FaultKind::Sleep)
+            && length.is_some()
+        {
             return Err(format!("{kind} happens in an instant, and takes no length"));
         }
         if fault.kind == FaultKind::Halt && fault.who != [Who::Host] {
@@ -126,10 +159,13 @@ impl FromStr for Fault {
 impl fmt::Display for Who {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Host => f.write_str("host"),
+            Self::Pod(number) => write!(f, "a{number}"),
             Self::Relay(number) => write!(f, "r{number}"),
             Self::Player(number) => write!(f, "p{number}"),
             Self::Watcher(number) => write!(f, "w{number}"),
+            single => {
+                f.write_str(SINGLES.iter().find(|(_, who)| who == single).map_or("", |s| s.0))
+            }
         }
     }
 }

@@ -104,7 +104,7 @@ impl<const GUESS: bool> Generated<GUESS> {
         let (length, mesh) = (scenario.length, scenario.is_mesh());
         let mut simulation = Simulation::<Self>::new(scenario)?;
         simulation.run_until(length)?;
-        let host = (!mesh).then(|| simulation.host().world().game());
+        let host = (!mesh).then(|| simulation.final_state().game());
         let (received, misdelivered) =
             host.map_or((0, false), |game| (game.letters.1, game.misdelivered));
         if misdelivered {

@@ -3,10 +3,13 @@
 //! Nothing here reads a clock or opens a socket, so one [`Scenario`] always gives one [`Report`].
 
 mod agenda;
+mod area;
 mod cell;
 mod client;
+mod directory;
 mod door;
 mod fault;
+mod finality;
 pub mod generated;
 mod host;
 mod ledger;
@@ -14,10 +17,12 @@ mod lineage;
 mod network;
 mod oracle;
 mod peer;
+mod pod;
 mod relay;
 mod report;
 mod scenario;
 mod simulation;
+mod storage;
 mod topology;
 
 pub use client::Client;

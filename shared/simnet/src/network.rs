@@ -61,6 +61,7 @@ struct End {
     ordered: VecDeque<Transfer>,
     bulk: Option<Transfer>,
     backlogged: bool,
+    has_spoken: bool,
 }
 
 enum State {
@@ -99,12 +100,18 @@ pub(crate) struct Network {
     conditioner: Conditioner,
     /// The wait before a lost segment goes again. It doubles with each loss.
     retry: Duration,
+    /// The first node of a cluster, and the same two for the links within that.
+    backbone: Option<(usize, Conditioner, Duration)>,
     connections: BTreeMap<u64, [End; 2]>,
     paths: BTreeMap<(usize, LinkId), Path>,
     packets: Agenda<(Path, Packet)>,
     last_id: u64,
     /// Each node's name, which is its address, and the node that it dials by default.
     names: Vec<(String, usize)>,
+}
+
+fn retry_under(conditions: Conditions) -> Duration {
+    conditions.rtt + conditions.jitter * 2 + Duration::from_millis(25)
 }
 
 impl Network {
@@ -114,13 +121,32 @@ impl Network {
             reach: vec![Reach::default(); names.len()],
             arrivals: VecDeque::new(),
             conditioner: Conditioner::new(conditions, seed),
-            retry: conditions.rtt + conditions.jitter * 2 + Duration::from_millis(25),
+            retry: retry_under(conditions),
+            backbone: None,
             connections: BTreeMap::new(),
             paths: BTreeMap::new(),
             packets: Agenda::new(),
             last_id: 0,
             names,
         }
+    }
+
+    /// Gives the links between the nodes from `first` on conditions of their own.
+    pub fn set_backbone(&mut self, first: usize, conditions: Conditions, seed: u64) {
+        self.backbone = Some((first, Conditioner::new(conditions, seed), retry_under(conditions)));
+    }
+
+    fn way(&mut self, a: usize, b: usize) -> (&mut Conditioner, Duration) {
+        match self.backbone.as_mut().filter(|(first, ..)| a.min(b) >= *first) {
+            Some((_, conditioner, retry)) => (conditioner, *retry),
+            None => (&mut self.conditioner, self.retry),
+        }
+    }
+
+    /// Whether no fault stops what one node sends to another on its way.
+    pub fn passes(&self, from: usize, to: usize) -> bool {
+        let (from, to) = (&self.reach[from], &self.reach[to]);
+        from.mutes + from.pauses == 0 && from.cuts == to.cuts
     }
 
     pub fn dial(
@@ -146,6 +172,7 @@ impl Network {
             ordered: VecDeque::new(),
             bulk: None,
             backlogged: false,
+            has_spoken: false,
         });
         self.paths.extend([((node, link), (id, 0)), ((server, LinkId(id)), (id, 1))]);
         self.connections.insert(id, ends);
@@ -155,6 +182,7 @@ impl Network {
     pub fn act(&mut self, now: Duration, node: usize, action: NetAction) {
         let (NetAction::Send(link, ..) | NetAction::Close(link, _)) = action;
         let Some(&path) = self.paths.get(&(node, link)) else { return };
+        let has_spoken = std::mem::replace(&mut self.ends(path)[path.1].has_spoken, true);
         match action {
             NetAction::Send(_, Channel::Datagram, bytes) => {
                 assert!(bytes.len() <= MTU, "a datagram of {} bytes fits no packet", bytes.len());
@@ -166,7 +194,11 @@ impl Network {
                 self.transfer(now, path, Body::Message(channel, bytes));
             }
             NetAction::Close(_, closure) => {
-                self.launch(now, path, Packet::Close(closure.clone()));
+                // One that answers a hello takes the place of its ack, so the hello comes again.
+                let tries = if path.1 == 1 && !has_spoken { 3 } else { 1 };
+                (0..tries).any(|n| {
+                    self.launch(now + self.retry * n, path, Packet::Close(closure.clone()))
+                });
                 self.end(now, path, Some(closure));
             }
         }
@@ -229,9 +261,7 @@ impl Network {
     fn launch(&mut self, now: Duration, path: Path, packet: Packet) -> bool {
         let ends = self.ends(path);
         let (from, to) = (ends[path.1].node, ends[1 - path.1].node);
-        let (from, to) = (&self.reach[from], &self.reach[to]);
-        let passes = from.mutes + from.pauses == 0 && from.cuts == to.cuts;
-        let delay = self.conditioner.fate().filter(|_| passes);
+        let delay = self.way(from, to).0.fate().filter(|_| self.passes(from, to));
         delay.map(|delay| self.packets.add(now + delay, (path, packet))).is_some()
     }
 
@@ -265,10 +295,10 @@ impl Network {
     fn retry(&mut self, now: Duration, path: Path, segment: Segment) {
         let ends = self.ends(path);
         let (from, to) = (ends[path.1].node, ends[1 - path.1].node);
-        let (from, to) = (&self.reach[from], &self.reach[to]);
+        let (retry, from, to) = (self.way(from, to).1, &self.reach[from], &self.reach[to]);
         // QUIC backs off only while nothing at all gets through.
         let broken = from.mutes + from.pauses + to.pauses + to.absences > 0 || from.cuts != to.cuts;
-        let wait = self.retry * if broken { 1 << segment.tries.min(4) } else { 1 };
+        let wait = retry * if broken { 1 << segment.tries.min(4) } else { 1 };
         let segment = Segment { tries: segment.tries + 1, ..segment };
         self.packets.add(now + wait, (path, Packet::Send(segment)));
     }

@@ -40,6 +40,12 @@ impl<G: Game> Oracle<G> {
         }
     }
 
+    /// Goes on from a state that has lost ticks.
+    pub fn begin_anew(&mut self, world: World<G>) {
+        self.world = world;
+        self.hashes.clear();
+    }
+
     pub fn replay(&mut self, run: &Run) -> Result<(), GameError> {
         let mut record = Record::default();
         for tick in self.world.tick()..run.end {

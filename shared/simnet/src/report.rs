@@ -9,6 +9,14 @@ pub struct Report {
     pub converged: bool,
     /// Every checkpoint on every node equalled the plain replay's, unless it was corrupted.
     pub replay_matches: bool,
+    /// In a cluster: times that a host changed or lacked ticks that had been released, or that they
+    /// were given up though a host had them.
+    pub revisions: u64,
+    /// Times that a host took the area up after the first.
+    pub takeovers: u64,
+    /// Those that began from storage, after its host and its standby were lost. Hashes and commands
+    /// are not judged in such a run.
+    pub revivals: u64,
     /// That last checkpoint.
     pub final_tick: u64,
     /// Its hash, in hexadecimal.
@@ -75,6 +83,7 @@ impl Report {
         let checks = [
             ("converged", self.converged),
             ("replay_matches", self.replay_matches),
+            ("revisions", self.revisions == 0),
             ("stuck_inputs", self.stuck_inputs == 0),
             ("commands_duplicated", self.commands_duplicated == 0),
             ("commands_lost", self.commands_lost == 0),

@@ -1,8 +1,10 @@
 //! What a simulation is asked to do.
 
+mod random;
+
 use std::time::Duration;
 
-use hushnet_sim::{AreaId, Rng};
+use hushnet_sim::AreaId;
 use hushnet_sync::{
     InvalidSetting, client::InputDelay, host::AreaSettings, limits, mesh::Charter,
     relay::RelaySettings,
@@ -33,8 +35,15 @@ pub struct Scenario {
     pub input_delay: InputDelay,
     /// Clients without bots.
     pub watchers: usize,
-    /// Relays in a chain. Watchers are spread over them, or with none use the host.
+    /// Relays: in a chain, unless there is a cluster. Watchers are spread over them, or with none use
+    /// the host.
     pub relays: usize,
+    /// The hosts of a cluster, or 0 for one host on its own.
+    pub pods: usize,
+    /// The shards that they share out.
+    pub shards: u32,
+    /// The quality of the links between them.
+    pub backbone: Conditions,
     /// How the host serves watchers and relays.
     pub serving: RelaySettings,
     /// Whether players also cheer and vote at random.
@@ -62,6 +71,9 @@ impl Scenario {
             input_delay: InputDelay::default(),
             watchers: 1,
             relays: 0,
+            pods: 0,
+            shards: 4,
+            backbone: Conditions { rtt: Duration::from_millis(2), ..Conditions::default() },
             serving: RelaySettings::default(),
             noisy: false,
             length: Duration::from_secs(10),
@@ -75,61 +87,6 @@ impl Scenario {
         Self { topology, input_delay: InputDelay::for_mesh(), ..Self::new(seed) }
     }
 
-    /// A mesh of 2 to 16 drawn from the seed, with up to 30% loss, and 10 to 20 seconds of faults.
-    /// Its longest path has a round trip of at most a second, and stays whole in the end.
-    pub fn random_mesh(seed: u64) -> Self {
-        let rng = &mut Rng::new(seed ^ 0x3e5b_77c1);
-        let topology =
-            [Topology::Full, Topology::Line, Topology::Ring, Topology::Star][seed as usize % 4];
-        let peers = 2 + rng.below(15).min(rng.below(20)) as usize;
-        let watchers = match seed % 5 {
-            0 => rng.below(peers as u64) as usize,
-            _ if rng.chance(1, 2) => rng.below(peers as u64 / 2 + 1) as usize,
-            _ => 0,
-        };
-        let (mingle, hosted) = (rng.chance(1, 2), Self::random(seed));
-        let hops = if mingle || watchers == 0 {
-            topology.diameter(peers)
-        } else {
-            topology.diameter(peers - watchers)
-                + 2 * (1 + (watchers / (peers - watchers)).max(1).ilog(2) as usize)
-        };
-        let rtt = rng.below(300.min(1000 / hops as u64));
-        let mut scenario = Self {
-            mingle,
-            open_hashes: rng.chance(1, 4),
-            players: peers - watchers,
-            local_players: if peers <= 8 { hosted.local_players } else { 1 },
-            watchers,
-            conditions: Conditions {
-                rtt: Duration::from_millis(rtt),
-                jitter: Duration::from_millis(rng.below(rtt / 4 + 1)),
-                loss: rng.below(31) as f64 / 100.0,
-            },
-            area: hosted.area,
-            length: hosted.length,
-            settings: AreaSettings { seats: 16, ..hosted.settings },
-            ..Self::mesh(seed, topology)
-        };
-        for _ in 0..2 + rng.below(6) {
-            let mut fault = scenario.random_fault(rng);
-            if fault.kind == FaultKind::Cut {
-                fault.who.extend(scenario.nodes().skip(1).filter(|_| rng.chance(1, 4)));
-            }
-            fault.who.retain(|&who| who != Who::Host);
-            fault.who.sort();
-            fault.who.dedup();
-            let is_spare = topology == Topology::Full
-                && (mingle || watchers == 0)
-                && !fault.who.contains(&Who::Player(0));
-            if fault.kind == FaultKind::Crash && !is_spare {
-                fault.length.get_or_insert(Duration::from_secs(5));
-            }
-            scenario.faults.extend((!fault.who.is_empty()).then_some(fault));
-        }
-        scenario
-    }
-
     pub(crate) fn is_mesh(&self) -> bool {
         self.topology != Topology::Hosted
     }
@@ -139,82 +96,7 @@ impl Scenario {
         Charter { rules, seats, seat_hold, ..Charter::new(self.seed) }
     }
 
-    /// An event drawn from the seed, with 10 to 20 seconds of faults of every kind.
-    pub fn random(seed: u64) -> Self {
-        let rng = &mut Rng::new(seed ^ 0x5ce9_a210);
-        let millis = |rng: &mut Rng, below: u64| Duration::from_millis(rng.below(below));
-        let mut scenario = Self {
-            area: format!("room-{}", seed % 1000)
-                .parse()
-                .expect("a letter and digits name an area"),
-            players: 1 + rng.below(4) as usize,
-            local_players: 1 + usize::from(rng.chance(1, 4)),
-            watchers: rng.below(3) as usize,
-            relays: rng.below(3) as usize,
-            noisy: rng.chance(1, 2),
-            length: Duration::from_secs(10) + millis(rng, 10_000),
-            conditions: Conditions {
-                rtt: millis(rng, 300),
-                jitter: millis(rng, 40),
-                loss: rng.below(8) as f64 / 100.0,
-            },
-            ..Self::new(seed)
-        };
-        if rng.chance(1, 3) {
-            scenario.input_delay = InputDelay::fixed(rng.below(8) as u32);
-        }
-        let settings = &mut scenario.settings;
-        settings.rules.first_tick = [0, (1 << 16) - 300, (1 << 32) - 300][rng.below(3) as usize];
-        if rng.chance(1, 4) {
-            settings.seats = 1 + rng.below(3) as usize;
-        }
-        if rng.chance(1, 3) {
-            settings.seat_hold = millis(rng, 4000);
-        }
-        if rng.chance(1, 5) {
-            settings.start_in = millis(rng, 2000);
-        }
-        for _ in 0..2 + rng.below(6) {
-            let fault = scenario.random_fault(rng);
-            scenario.faults.push(fault);
-        }
-        if rng.chance(1, 4) {
-            let fault = scenario.random_fault(rng);
-            scenario.faults.push(Fault { kind: FaultKind::Halt, who: vec![Who::Host], ..fault });
-        }
-        // A corruption is in no journal, so a host could not replay its way through one.
-        let of_host = |fault: &Fault, kind| fault.kind == kind && fault.who.contains(&Who::Host);
-        if scenario.faults.iter().any(|fault| of_host(fault, FaultKind::Crash)) {
-            scenario.faults.retain(|fault| !of_host(fault, FaultKind::Corrupt));
-        }
-        scenario
-    }
-
-    fn random_fault(&self, rng: &mut Rng) -> Fault {
-        use FaultKind::{Corrupt, Crash, Cut, Join, Mute, Pause, Skew};
-        let skew = Skew(rng.range(-5000..5000));
-        let kinds = [Cut, Cut, Mute, Mute, Pause, Pause, Crash, Crash, Join, Corrupt, skew];
-        let kind = kinds[rng.below(kinds.len() as u64) as usize];
-        let clients: Vec<_> = self.nodes().skip(1).collect();
-        let mut who = vec![clients[rng.below(clients.len() as u64) as usize]];
-        who.extend(rng.pick(&clients).filter(|&other| *other != who[0] && rng.chance(1, 4)));
-        if kind != Join && rng.chance(1, 6) {
-            who[0] = Who::Host;
-        }
-        // Most outages are shorter than the link timeout, some are about as long, some far longer.
-        let longest = [500, 2500, 12_000][rng.below(3) as usize];
-        let needed =
-            kind == Crash && who.iter().any(|who| matches!(who, Who::Host | Who::Relay(_)));
-        let lasts = matches!(kind, Join | Corrupt) || (!needed && rng.chance(1, 8));
-        Fault {
-            kind,
-            who,
-            start: Duration::from_millis(rng.below(self.length.as_millis() as u64)),
-            length: (!lasts).then(|| Duration::from_millis(1 + rng.below(longest))),
-        }
-    }
-
-    /// The host, the players, the watchers and the relays, in the order of their node numbers.
+    /// The host, the players, the watchers, the relays and any cluster, in the order of their node numbers.
     pub fn nodes(&self) -> impl Iterator<Item = Who> + use<> {
         let players = (0..self.players).map(Who::Player);
         [Who::Host]
@@ -222,11 +104,18 @@ impl Scenario {
             .chain(players)
             .chain((0..self.watchers).map(Who::Watcher))
             .chain((0..self.relays).map(Who::Relay))
+            .chain((0..self.pods).map(Who::Pod))
+            .chain([Who::Directory, Who::Leases, Who::Storage].into_iter().take(self.pods * 3))
     }
 
     pub(crate) fn node_of(&self, who: Who) -> usize {
+        let first_pod = 1 + self.players + self.watchers + self.relays;
         match who {
-            Who::Host => 0,
+            Who::Host | Who::Standby => 0,
+            Who::Pod(number) => first_pod + number,
+            Who::Directory => first_pod + self.pods,
+            Who::Leases => first_pod + self.pods + 1,
+            Who::Storage => first_pod + self.pods + 2,
             Who::Player(number) => 1 + number,
             Who::Watcher(number) => 1 + self.players + number,
             Who::Relay(number) => 1 + self.players + self.watchers + number,
@@ -236,6 +125,7 @@ impl Scenario {
     /// The server that a node dials when no redirect says otherwise.
     pub(crate) fn entry_of(&self, who: Who) -> Who {
         match who {
+            _ if self.pods > 0 => Who::Directory,
             Who::Watcher(number) if self.relays > 0 => Who::Relay(number % self.relays),
             Who::Relay(number) if number > 0 => Who::Relay(number - 1),
             _ => Who::Host,
@@ -248,6 +138,8 @@ impl Scenario {
         self.conditions.validate()?;
         self.serving.validate()?;
         InvalidSetting::check("the number of relays", self.relays, 0..=8)?;
+        InvalidSetting::check("the number of hosts", self.pods, 0..=16)?;
+        self.backbone.validate()?;
         self.input_delay.validate()?;
         InvalidSetting::check("the number of players", self.players, 0..=1024)?;
         InvalidSetting::check("the number of watchers", self.watchers, 0..=100_000)?;
@@ -261,16 +153,30 @@ impl Scenario {
                 self.players,
                 1..=limits::MESH_SEATS,
             )?;
-            if self.relays > 0 {
-                return Err(InvalidSetting("a mesh has no relays".to_owned()));
+            if self.relays + self.pods > 0 {
+                return Err(InvalidSetting("a mesh has no relays and no hosts".to_owned()));
             }
             self.charter().validate()?;
         }
-        let is_here = |who| self.nodes().skip(self.is_mesh().into()).any(|node| node == who);
+        let is_here = |who| {
+            (who == Who::Standby && self.pods > 0)
+                || self.nodes().skip(self.is_mesh().into()).any(|node| node == who)
+        };
         for fault in &self.faults {
             let invalid = |why: String| Err(InvalidSetting(format!("the fault {fault} {why}")));
             if let Some(who) = fault.who.iter().find(|&&who| !is_here(who)) {
                 return invalid(format!("names {who}, who is not in this run"));
+            }
+            if matches!(fault.kind, FaultKind::Drain | FaultKind::Sleep) && self.pods == 0 {
+                return invalid("needs a cluster".to_owned());
+            }
+            if fault.kind == FaultKind::Corrupt
+                && self.pods > 0
+                && fault.who.iter().any(|who| who.is_server())
+            {
+                return invalid(
+                    "would leave a standby with a journal that it cannot replay".to_owned(),
+                );
             }
             if fault.start > self.length {
                 return invalid(format!("starts after the run's {:?}", self.length));

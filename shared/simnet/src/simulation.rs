@@ -1,5 +1,6 @@
 //! The loop that moves time, and hands each node what is due.
 
+mod cluster;
 mod faults;
 mod judgement;
 mod mesh;
@@ -20,11 +21,14 @@ use crate::{
     Client, Host, MeshPeer, Report, Scenario, Who,
     agenda::{Agenda, LocalClock},
     client::Pilot,
+    directory::Directory,
     lineage::Archive,
     network::{Arrival, HOST, Network},
     oracle::Oracle,
+    pod::Pod,
     relay::Relay,
 };
+use cluster::{Cluster, Errand};
 
 /// Timers fire no sooner than this, as real ones do.
 const TIMER_STEP: Duration = Duration::from_micros(250);
@@ -39,6 +43,8 @@ enum Step {
     Frame(usize),
     FaultStarts(usize),
     FaultEnds(usize),
+    Errand(Box<Errand>),
+    Resume,
 }
 
 struct Node<G: Tools> {
@@ -48,6 +54,10 @@ struct Node<G: Tools> {
     client: Option<Client<G>>,
     peer: Option<MeshPeer<G>>,
     relay: Option<Relay>,
+    pod: Option<Pod<G>>,
+    directory: Option<Directory>,
+    /// The end of its last fault.
+    troubled_until: Duration,
     wake_at: Option<Duration>,
     /// What arrived while it was frozen.
     buffered: Vec<Arrival>,
@@ -66,6 +76,9 @@ pub struct Simulation<G: Tools> {
     host: Option<Host<G>>,
     /// The host's journal, while the host is away.
     disk: Option<Saved>,
+    cluster: Option<Cluster>,
+    /// The nodes that each fault has struck.
+    struck: Vec<Vec<usize>>,
     oracle: Oracle<G>,
     archive: Archive<G>,
     /// The intent that all players hold once the bots have let go.
@@ -96,9 +109,10 @@ impl<G: Tools> Simulation<G> {
     /// An event whose host starts from a journal. The scenario must be valid.
     pub fn resume(scenario: Scenario, saved: Saved) -> Result<Self, Error> {
         let relay = Fanout::new(Default::default(), None);
+        let resume = saved.into();
         let parts =
-            Parts::<G>::new(|| Moment::ZERO, &scenario.area, &scenario.settings, &saved, relay)?;
-        Ok(Self::with(scenario, saved, parts.authority.world().clone()))
+            Parts::<G>::new(|| Moment::ZERO, &scenario.area, &scenario.settings, &resume, relay)?;
+        Ok(Self::with(scenario, resume.saved, parts.authority.world().clone()))
     }
 
     /// `world` is what the journal leads to.
@@ -114,6 +128,9 @@ impl<G: Tools> Simulation<G> {
                 client: None,
                 peer: None,
                 relay: None,
+                pod: None,
+                directory: None,
+                troubled_until: Duration::ZERO,
                 wake_at: None,
                 buffered: Vec::new(),
                 bystander: scenario.faults.iter().all(|fault| !fault.who.contains(&who)),
@@ -131,6 +148,8 @@ impl<G: Tools> Simulation<G> {
             ),
             nodes,
             host: None,
+            cluster: (scenario.pods > 0).then(|| Cluster::new(saved.clone())),
+            struck: vec![Vec::new(); scenario.faults.len()],
             disk: Some(saved),
             oracle: Oracle::new(world, scenario.settings.rules),
             archive: Archive::<G>::new(),
@@ -141,6 +160,11 @@ impl<G: Tools> Simulation<G> {
             rng,
             scenario,
         };
+        if simulation.cluster.is_some() {
+            let (first, seed) = (simulation.scenario.node_of(Who::Pod(0)), simulation.rng.bits());
+            simulation.network.set_backbone(first, simulation.scenario.backbone, seed);
+            simulation.start_reports();
+        }
         simulation.schedule_faults();
         for node in 0..simulation.nodes.len() {
             simulation.start(node);
@@ -159,6 +183,11 @@ impl<G: Tools> Simulation<G> {
     /// The host. Panics while it is absent.
     pub fn host(&self) -> &Host<G> {
         self.host.as_ref().expect("the host is up")
+    }
+
+    /// The state that a plain replay of all released seals leads to.
+    pub fn final_state(&self) -> &World<G> {
+        &self.oracle.world
     }
 
     /// A client. Panics while it is absent.
@@ -229,6 +258,8 @@ impl<G: Tools> Simulation<G> {
                     Step::Frame(node) => self.frame(node),
                     Step::FaultStarts(fault) => self.start_fault(fault),
                     Step::FaultEnds(fault) => self.end_fault(fault),
+                    Step::Errand(errand) => self.run_errand(*errand),
+                    Step::Resume => self.resume_cluster(),
                 }
             }
             while let Some((node, arrival)) = self.network.arrivals.pop_front() {
@@ -240,7 +271,8 @@ impl<G: Tools> Simulation<G> {
 
     /// Starts a node with no memory, unless a fault keeps it away.
     fn start(&mut self, index: usize) {
-        if self.network.reach[index].absences > 0 || (index == HOST && self.scenario.is_mesh()) {
+        let is_unused = index == HOST && (self.scenario.is_mesh() || self.cluster.is_some());
+        if self.network.reach[index].absences > 0 || is_unused {
             return;
         }
         let (node, scenario) = (&mut self.nodes[index], &self.scenario);
@@ -250,8 +282,17 @@ impl<G: Tools> Simulation<G> {
             self.host = self.guard(host);
             return self.settle(index);
         }
-        if let Who::Relay(_) = node.who {
-            node.relay = Some(Relay::new(index, G::ID, scenario, node.who, self.rng.bits()));
+        if node.who.is_server() {
+            match node.who {
+                Who::Relay(_) => {
+                    node.relay = Some(Relay::new(index, G::ID, scenario, node.who, self.rng.bits()))
+                }
+                Who::Pod(_) => {
+                    node.pod = Some(Pod::new(index, node.who, scenario, self.rng.bits()))
+                }
+                Who::Directory => node.directory = Some(Directory::new(index)),
+                _ => {}
+            }
             return self.settle(index);
         }
         let plays = matches!(node.who, Who::Player(_));
@@ -295,6 +336,11 @@ impl<G: Tools> Simulation<G> {
         } else if let Some(relay) = &mut node.relay {
             relay.arrive(self.now, arrival, &mut self.network);
             self.settle(index);
+        } else if let Some(pod) = &mut node.pod {
+            pod.arrive(self.now, arrival, &mut self.network);
+            self.settle(index);
+        } else if let Some(directory) = &mut node.directory {
+            directory.arrive((self.now, node.clock.read(self.now)), arrival, &mut self.network);
         } else if let Some(host) = self.host.as_mut().filter(|_| index == HOST) {
             host.arrive(self.now, arrival, &mut self.network);
             self.settle(index);
@@ -355,12 +401,13 @@ impl<G: Tools> Simulation<G> {
                 self.failure = self.failure.take().or(host.failure.take().map(Error::from));
                 due
             }
+            _ if node.pod.is_some() => self.settle_pod(index, times, order),
             _ => match &mut node.peer {
                 Some(peer) => peer.settle(times, order, network),
                 None => node.relay.as_mut().and_then(|relay| relay.settle(times, order, network)),
             },
         };
-        if let Some(due) = due.map(|due| node.clock.when(due)) {
+        if let Some(due) = due.map(|due| self.nodes[index].clock.when(due)) {
             self.wake(index, due.max(self.now + TIMER_STEP));
         }
         self.read_annals(index);

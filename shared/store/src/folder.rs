@@ -8,11 +8,11 @@ use std::{
     time::Duration,
 };
 
-use hushnet_proto::Base;
+use hushnet_proto::Run;
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     client::{Error, ErrorKind},
-    host::{Ran, Saved},
+    host::Saved,
 };
 
 use crate::format;
@@ -106,15 +106,16 @@ impl Folder {
             tracing::warn!(file = %path.display(), bytes = length - whole, "cutting off a torn tail");
             file.set_len(whole as u64).map_err(failure("shorten", &path))?;
         }
-        Ok(Some((saved, Journal::awake(folder, (path, file), self.retention)?)))
+        let journal = Journal::awake(folder, (path, file), &saved, self.retention)?;
+        Ok(Some((saved, journal)))
     }
 
-    /// The journal of a new area, whose base is at `tick`.
-    pub fn create(&self, area: &AreaId, tick: u64, base: &Base) -> Result<Journal, Error> {
+    /// The journal of a new area.
+    pub fn create(&self, area: &AreaId, saved: &Saved) -> Result<Journal, Error> {
         let folder = self.areas.join(area.as_str());
         fs::create_dir_all(&folder).map_err(failure("make", &folder))?;
         sync_folder(&self.areas)?;
-        Journal::awake(folder.clone(), begin(&folder, tick, base)?, self.retention)
+        Journal::awake(folder.clone(), begin(&folder, saved)?, saved, self.retention)
     }
 }
 
@@ -124,10 +125,11 @@ fn sync_folder(folder: &Path) -> Result<(), Error> {
     synced.map_err(failure("sync", folder))
 }
 
-fn begin(folder: &Path, tick: u64, base: &Base) -> Result<(PathBuf, File), Error> {
+fn begin(folder: &Path, saved: &Saved) -> Result<(PathBuf, File), Error> {
+    let tick = saved.first_tick();
     let (draft, path) = (folder.join("draft"), folder.join(format!("{tick:013}.journal")));
     let file = File::create(&draft).and_then(|mut file| {
-        file.write_all(&format::begin(base))?;
+        file.write_all(&format::encode(saved))?;
         file.sync_all()?;
         fs::rename(&draft, &path).map(|()| file)
     });
@@ -139,31 +141,37 @@ fn begin(folder: &Path, tick: u64, base: &Base) -> Result<(PathBuf, File), Error
 pub struct Journal {
     folder: PathBuf,
     file: (PathBuf, File),
+    first_tick: u64,
     retention: Duration,
 }
 
 impl Journal {
-    fn awake(folder: PathBuf, file: (PathBuf, File), retention: Duration) -> Result<Self, Error> {
+    fn awake(
+        folder: PathBuf,
+        file: (PathBuf, File),
+        saved: &Saved,
+        retention: Duration,
+    ) -> Result<Self, Error> {
         File::create(folder.join(AWAKE)).map_err(failure("write to", &folder))?;
-        Ok(Self { folder, file, retention })
+        Ok(Self { folder, file, first_tick: saved.first_tick(), retention })
     }
 
-    /// Writes a run, calls `release`, and at a checkpoint waits for the disk.
-    pub fn append(
-        &mut self,
-        mut ran: Box<Ran>,
-        release: impl FnOnce(Box<Ran>),
-    ) -> Result<(), Error> {
-        let (path, file) = &mut self.file;
-        file.write_all(&format::record(&ran.run)).map_err(failure("write", path))?;
-        let (end, checkpoint, base) = (ran.run.end, ran.run.hash.is_some(), ran.base.take());
-        release(ran);
-        if checkpoint {
-            file.sync_data().map_err(failure("sync", path))?;
-        }
-        if let Some(base) = base {
-            self.file = begin(&self.folder, end, &base)?;
+    /// Goes on in a new file, unless this is the journal that it has.
+    pub fn begin(&mut self, saved: &Saved) -> Result<(), Error> {
+        if std::mem::replace(&mut self.first_tick, saved.first_tick()) != self.first_tick {
+            self.file = begin(&self.folder, saved)?;
             self.prune()?;
+        }
+        Ok(())
+    }
+
+    /// Writes runs, calls `written`, and at a checkpoint waits for the disk.
+    pub fn append(&mut self, runs: &[Run], written: impl FnOnce()) -> Result<(), Error> {
+        let (path, file) = &mut self.file;
+        file.write_all(&format::records(runs)).map_err(failure("write", path))?;
+        written();
+        if runs.iter().any(|run| run.hash.is_some()) {
+            file.sync_data().map_err(failure("sync", path))?;
         }
         Ok(())
     }

@@ -14,13 +14,18 @@ const FRAME: usize = 16;
 /// The least that a disk writes at once.
 const SECTOR: usize = 512;
 
-/// The start of a file.
-pub fn begin(base: &Base) -> Vec<u8> {
-    [&MAGIC[..], &VERSION.to_le_bytes(), &record(base)].concat()
+/// A whole file.
+pub fn encode(saved: &Saved) -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes(), &record(&saved.base), &records(&saved.runs)].concat()
+}
+
+/// What these runs add to a file.
+pub fn records(runs: &[Run]) -> Vec<u8> {
+    runs.iter().flat_map(record).collect()
 }
 
 /// The length has its own check, so that a damaged length cannot pass for a torn tail.
-pub fn record(message: &impl Message) -> Vec<u8> {
+fn record(message: &impl Message) -> Vec<u8> {
     let payload = message.encode_to_vec();
     let length = (payload.len() as u32).to_le_bytes();
     [&length[..], &check(&length), &hash_bytes(&payload).to_le_bytes(), &payload].concat()

@@ -1,10 +1,12 @@
-//! Journals and bans on disk. `docs/storage.md` describes the formats.
+//! Journals and bans on disk, and what other stores must offer. `docs/storage.md` describes the formats.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
+mod backends;
 pub mod bans;
 mod folder;
 pub mod format;
 mod whole;
 
+pub use backends::{Archive, Leases, Loaded, Pending};
 pub use folder::{Folder, Journal, lock, read_area};
 pub use whole::write_whole;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hushnet_proto::{
-    ClientMessage, CloseCode, Enrol, Hello, Play, Register, Watch, client_message, hello::Purpose,
+    ClientMessage, CloseCode, Enrol, Hello, Play, Register, Standby, Watch, client_message,
+    hello::Purpose,
 };
 use hushnet_sim::{AreaId, PlayerId, player_id, player_number};
 use prost::Message;
@@ -88,6 +89,8 @@ pub enum Admitted {
     Register(Register),
     /// It brings an operator's orders.
     Orders,
+    /// It comes from another area host, which offers to hold replicas.
+    Standby(Standby),
 }
 
 /// A link whose hello is in order.
@@ -164,6 +167,7 @@ pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<Visit, C
         _ if !service => return Err(Closure::refused("a service must prove the server's key")),
         Purpose::Relay(watch) => Admitted::Relay(watch),
         Purpose::Orders(_) => Admitted::Orders,
+        Purpose::Standby(offer) => Admitted::Standby(offer),
         Purpose::Post(_) => Admitted::Post,
         Purpose::Register(register) => Admitted::Register(register),
     };

@@ -14,6 +14,10 @@ const REDIRECTS: u32 = 8;
 /// No server keeps a client away for longer.
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
+/// What a second try at a server that was lost may take, beyond twice its last handshake. That
+/// server is most often dead, and its successor is waiting.
+const SECOND_TRY: Duration = Duration::from_millis(500);
+
 /// The ids of a service's own dials start here, above those of the links that it accepts.
 pub(crate) const FIRST_DIAL: u64 = 1 << 63;
 
@@ -24,6 +28,10 @@ pub(crate) struct Redial {
     /// Whether that address has served the present link. It then gets a second try, so that a
     /// game goes on while its directory is down.
     served: bool,
+    second_try: bool,
+    /// The last address that has served, and how long after the dial it first did.
+    proven: (Option<String>, Duration),
+    dialled_at: Moment,
     redirects: u32,
     backoff: Backoff,
     jitter: Rng,
@@ -35,6 +43,9 @@ impl Redial {
             dial_at: Moment::ZERO,
             address: None,
             served: false,
+            second_try: false,
+            proven: (None, Duration::ZERO),
+            dialled_at: Moment::ZERO,
             redirects: 0,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(2)),
             jitter: Rng::new(seed),
@@ -49,20 +60,46 @@ impl Redial {
         self.address = address;
     }
 
-    pub fn note_served(&mut self) {
-        (self.served, self.redirects) = (true, 0);
+    /// Puts the next dial at a random moment within this time.
+    pub fn spread(&mut self, now: Moment, within: Duration) {
+        self.dial_at = now + within.min(LONGEST_RETRY) * self.jitter.below(1000) as u32 / 1000;
+    }
+
+    /// Notes a dial, and says where it goes.
+    pub fn dial(&mut self, now: Moment) -> Option<String> {
+        self.dialled_at = now;
+        self.address()
+    }
+
+    /// How long the present dial may stay unanswered.
+    pub fn patience(&self, usual: Duration) -> Duration {
+        if self.second_try { usual.min(SECOND_TRY + self.proven.1 * 2) } else { usual }
+    }
+
+    pub fn note_served(&mut self, now: Moment) {
+        if !std::mem::replace(&mut self.served, true) {
+            self.proven = (self.address(), now.saturating_sub(self.dialled_at));
+        }
+        (self.second_try, self.redirects) = (false, 0);
     }
 
     /// Plans the next dial, and returns whether it only follows a redirect.
     pub fn lose(&mut self, now: Moment, opened: Option<Moment>, closure: &Closure) -> bool {
         let served = std::mem::take(&mut self.served);
+        self.second_try = false;
         if closure.code == CloseCode::Moved && self.redirects < REDIRECTS {
             (self.address, self.dial_at) = (closure.address.clone(), now);
             self.redirects += 1;
             return true;
         }
         self.redirects = 0;
-        self.address.take_if(|_| !served || closure.code == CloseCode::ShuttingDown);
+        if self.address.is_none() && opened.is_none() {
+            // No entry point answers, so the last server is the only hope.
+            self.address.clone_from(&self.proven.0);
+        } else {
+            self.address.take_if(|_| !served || closure.code == CloseCode::ShuttingDown);
+            self.second_try = self.address.is_some();
+        }
         if opened.is_some_and(|opened| opened + HEALTHY <= now) {
             self.backoff.reset();
         }
@@ -79,10 +116,12 @@ pub(crate) struct Tether {
     pub link: Option<LinkId>,
     pub opened: Option<Moment>,
     pub heard: Moment,
+    /// The silence after which the link is given up.
+    pub patience: Duration,
 }
 
 /// How long a service waits for another to answer a dial or a message.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(4);
+const PATIENCE: Duration = Duration::from_secs(4);
 
 /// What a [`Tether`] needs done.
 pub(crate) enum Tend {
@@ -92,7 +131,13 @@ pub(crate) enum Tend {
 
 impl Tether {
     pub fn new(seed: u64) -> Self {
-        Self { redial: Redial::new(seed), link: None, opened: None, heard: Moment::ZERO }
+        Self {
+            redial: Redial::new(seed),
+            link: None,
+            opened: None,
+            heard: Moment::ZERO,
+            patience: PATIENCE,
+        }
     }
 
     /// The link, once its dial has succeeded.
@@ -101,7 +146,11 @@ impl Tether {
     }
 
     pub fn deadline(&self) -> Moment {
-        if self.link.is_some() { self.heard + PATIENCE } else { self.redial.dial_at }
+        match (self.link, self.opened) {
+            (Some(_), Some(_)) => self.heard + self.patience,
+            (Some(_), None) => self.heard + self.redial.patience(self.patience),
+            (None, _) => self.redial.dial_at,
+        }
     }
 
     /// Dials, or gives up on a silent link, if that is due.
@@ -110,13 +159,13 @@ impl Tether {
             return None;
         }
         if let Some(link) = self.link {
-            let closure = Closure::silent(PATIENCE);
+            let closure = Closure::silent(now - self.heard);
             self.lose(now, &closure);
             return Some(Tend::Close(link, closure));
         }
         *last_id += 1;
         self.heard = now;
-        Some(Tend::Dial(*self.link.insert(LinkId(*last_id)), self.redial.address()))
+        Some(Tend::Dial(*self.link.insert(LinkId(*last_id)), self.redial.dial(now)))
     }
 
     pub fn lose(&mut self, now: Moment, closure: &Closure) {

@@ -2,15 +2,17 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use hushnet_proto::{CloseCode, Load, Register};
+use hushnet_proto::{Load, Register};
 use hushnet_sim::{AreaId, hash_bytes};
 
 use crate::{Closure, LinkId, Moment, relay::RETRY_WHEN_FULL};
 
 /// How often a node reports its load.
 pub const LOAD_INTERVAL: Duration = Duration::from_millis(500);
-/// A node that has not reported for this long gets no clients.
-const STALE: Duration = Duration::from_secs(3);
+/// A node that has not reported for this long gets no clients. Those of a dead one come no sooner.
+const STALE: Duration = Duration::from_secs(2);
+/// After this long it is not listed either.
+const GONE: Duration = Duration::from_secs(4);
 
 /// The shard of an area, out of `shards`. Stored areas depend on this never changing.
 pub fn shard_of(area: &AreaId, shards: u32) -> u32 {
@@ -35,17 +37,20 @@ impl Registry {
     /// Adds a node. A host is refused if its shard clashes with that of a living one.
     pub fn register(&mut self, now: Moment, link: LinkId, offer: Register) -> Result<(), Closure> {
         self.nodes.retain(|_, node| node.offer.address != offer.address);
-        let hosts = self.living(now).map(|node| &node.offer).filter(|other| other.shards > 0);
-        let mut clashes =
-            hosts.filter(|other| other.shards != offer.shards || other.shard == offer.shard);
+        let clashes = |other: &&Register| {
+            let shares_leases = other.shard.is_none() && offer.shard.is_none();
+            let has_another = other.shard.zip(offer.shard).is_some_and(|(a, b)| a != b);
+            other.shards.min(offer.shards) > 0
+                && (other.shards != offer.shards || !(shares_leases || has_another))
+        };
         if let Some(Register { address, shard, shards, .. }) =
-            clashes.next().filter(|_| offer.shards > 0)
+            self.living(now).map(|node| &node.offer).find(clashes)
         {
-            return Err(Closure::refused(format!(
-                "{address} already hosts shard {shard}/{shards}"
-            )));
+            return Err(Closure::refused(match shard {
+                Some(shard) => format!("{address} already hosts shard {shard}/{shards}"),
+                None => format!("{address} is in a cluster with {shards} shards"),
+            }));
         }
-        drop(clashes);
         self.nodes.insert(link, Node { offer, load: Load::default(), heard: now });
         Ok(())
     }
@@ -60,24 +65,35 @@ impl Registry {
         self.nodes.remove(&link);
     }
 
-    /// The addresses of all nodes, living or not.
-    pub fn addresses(&self) -> Vec<String> {
-        self.nodes.values().map(|node| node.offer.address.clone()).collect()
+    /// The nodes that have reported lately.
+    pub fn offers(&self, now: Moment) -> Vec<Register> {
+        let listed = self.nodes.values().filter(|node| now < node.heard + GONE);
+        listed.map(|node| node.offer.clone()).collect()
     }
 
     fn living(&self, now: Moment) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(move |node| now < node.heard + STALE)
     }
 
-    /// Sends a link on to its area's host.
-    pub fn to_host(&self, now: Moment, area: &AreaId) -> Closure {
-        let mut offers = self.living(now).map(|node| &node.offer);
-        match offers.find(|offer| offer.shards > 0 && offer.shard == shard_of(area, offer.shards)) {
-            Some(offer) => Closure::moved(&offer.address),
-            None => {
-                Closure::new(CloseCode::Unavailable, format!("no host has the area {area} now"))
-            }
+    /// The answer to a hello.
+    pub fn direct(&mut self, now: Moment, area: &AreaId, watches: bool) -> Closure {
+        if !watches {
+            return self.to_host(now, area);
         }
+        // An audience must back off, and not come back four times a second.
+        self.to_relay(now).unwrap_or_else(|| Closure { retry: None, ..self.to_host(now, area) })
+    }
+
+    /// Sends a link on to its area's host: the one with the highest epoch.
+    fn to_host(&self, now: Moment, area: &AreaId) -> Closure {
+        let hosts = self.living(now).filter_map(|Node { offer, load, .. }| {
+            Some((load.shards.get(&shard_of(area, offer.shards))?, offer))
+        });
+        let host = hosts.max_by_key(|&(epoch, _)| epoch);
+        host.map_or_else(
+            || Closure::hostless(area),
+            |(_, o)| Closure::moved_to(&o.address, &o.internal),
+        )
     }
 
     /// Sends a watcher on to the relay that is least full, unless there are no relays.
@@ -85,9 +101,9 @@ impl Registry {
         let relays =
             self.nodes.values_mut().filter(|n| n.offer.shards == 0 && now < n.heard + STALE);
         let fullness =
-            |load: Load| (u128::from(load.watchers) << 32) / u128::from(load.capacity.max(1));
+            |load: &Load| (u128::from(load.watchers) << 32) / u128::from(load.capacity.max(1));
         let relay =
-            relays.filter(|node| node.load.capacity > 0).min_by_key(|node| fullness(node.load))?;
+            relays.filter(|node| node.load.capacity > 0).min_by_key(|node| fullness(&node.load))?;
         if relay.load.watchers >= relay.load.capacity {
             return Some(Closure::full("all relays are full", RETRY_WHEN_FULL));
         }

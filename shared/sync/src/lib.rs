@@ -5,6 +5,7 @@
 
 pub mod admission;
 pub mod client;
+pub mod cluster;
 pub mod codec;
 mod conditioner;
 pub mod delta;

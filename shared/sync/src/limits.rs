@@ -90,3 +90,13 @@ pub const WATCHER_MESSAGES: (u32, u32) = (20, 100);
 
 /// The longest broadcast delay.
 pub const LONGEST_DELAY: std::time::Duration = std::time::Duration::from_secs(300);
+
+/// How far back a watcher can resume. One that is further behind skips to the snapshot. It allows
+/// for a lost relay's whole audience shaking hands with another.
+pub const RESUMABLE: std::time::Duration = std::time::Duration::from_secs(30);
+
+/// Shards of a cluster. Each of its hosts reads all their Leases every 400 ms.
+pub const SHARDS: u32 = 256;
+
+/// Area hosts of a cluster that one of them has links to.
+pub const HOSTS: usize = 64;

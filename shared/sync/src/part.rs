@@ -4,9 +4,13 @@ use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 use hushnet_proto::{ClientMessage, CloseCode, ServerMessage, client_message, server_message};
+use hushnet_sim::AreaId;
 use prost::Message;
 
 use crate::{codec::printable, limits};
+
+/// Its jitter up to doubles this, which is then what a failover takes a player beyond the takeover.
+const RETRY_WHEN_HOSTLESS: Duration = Duration::from_millis(250);
 
 /// A reading of the driver's monotonic clock, from any origin.
 pub type Moment = Duration;
@@ -67,6 +71,8 @@ pub struct Closure {
     pub reason: String,
     /// Where the other side should go instead.
     pub address: Option<String>,
+    /// Where it should go if it is a service.
+    pub internal: Option<String>,
     /// How long it should stay away.
     pub retry: Option<Duration>,
 }
@@ -74,13 +80,29 @@ pub struct Closure {
 impl Closure {
     /// A closure with this cause.
     pub fn new(code: CloseCode, reason: impl ToString) -> Self {
-        Self { code, reason: reason.to_string(), address: None, retry: None }
+        Self { code, reason: reason.to_string(), address: None, internal: None, retry: None }
     }
 
     /// Another node serves this.
     pub fn moved(address: &str) -> Self {
         let reason = format!("this is served at {address}");
         Self { address: Some(address.to_owned()), ..Self::new(CloseCode::Moved, reason) }
+    }
+
+    /// Another node serves this, which services reach at an address of its own.
+    pub fn moved_to(address: &str, internal: &str) -> Self {
+        Self { internal: Some(internal.to_owned()), ..Self::moved(address) }
+    }
+
+    /// No node serves this at the moment, as in the middle of a failover.
+    pub fn hostless(area: &AreaId) -> Self {
+        let reason = format!("no host has the area {area} now");
+        Self { retry: Some(RETRY_WHEN_HOSTLESS), ..Self::new(CloseCode::Unavailable, reason) }
+    }
+
+    /// The same as a service is told it.
+    pub fn for_service(&self) -> Self {
+        Self { address: self.internal.clone().or(self.address.clone()), ..self.clone() }
     }
 
     /// There is no room now.
@@ -110,6 +132,7 @@ impl Closure {
             code,
             reason: printable(text.lines().next().unwrap_or_default()),
             address: field("go=").map(printable),
+            internal: None,
             retry: field("retry-ms=").and_then(|ms| ms.parse().ok()).map(Duration::from_millis),
         }
     }

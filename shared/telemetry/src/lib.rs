@@ -63,6 +63,7 @@ impl Telemetry {
         {
             return Ok(None);
         }
+        hushnet_transport::choose_cryptography();
         let exporter = {
             let _runtime = hushnet_actor::runtime().enter();
             SpanExporter::builder().build()

@@ -21,4 +21,5 @@ pub use lines::{Dialled, Lines};
 pub use link::{Link, Reader};
 pub use listener::{Greeting, Listener};
 pub use ticket::{Ticket, client_of_subject, holder_of};
+pub use tls::choose_cryptography;
 pub use url::{Url, addresses_of, url_of};

@@ -3,7 +3,10 @@
 use std::{
     future::poll_fn,
     net::SocketAddr,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -36,6 +39,7 @@ struct Shared {
     /// Set if this side ended the link on its own account, and its user must hear of it.
     failure: Mutex<Option<Closure>>,
     refusal: OnceLock<Box<str>>,
+    is_service: AtomicBool,
     runtime: Handle,
 }
 
@@ -63,6 +67,7 @@ pub(crate) fn link(
         bulk: Mutex::new(None),
         failure: Mutex::new(None),
         refusal: OnceLock::new(),
+        is_service: AtomicBool::new(false),
         runtime: Handle::current(),
     }));
     (link.clone(), Reader { link, stream, limit, endpoint: None, proxy: None })
@@ -91,7 +96,15 @@ impl Link {
         if closure.code == CloseCode::Refused && self.0.connection.close_reason().is_none() {
             self.0.refusal.get_or_init(|| closure.reason.as_str().into());
         }
+        if self.0.is_service.load(Relaxed) {
+            return close(&self.0.connection, &closure.for_service());
+        }
         close(&self.0.connection, closure);
+    }
+
+    /// Notes that the other side is a service, so that a redirect names an internal address.
+    pub fn note_service(&self) {
+        self.0.is_service.store(true, Relaxed);
     }
 
     /// Where the other side's packets come from.

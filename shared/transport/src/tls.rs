@@ -172,3 +172,8 @@ impl ClientCertVerifier for AnyKey {
 
     verify_signatures!();
 }
+
+/// HTTP clients take their cryptography from the process. One that has chosen keeps its choice.
+pub fn choose_cryptography() {
+    drop(CryptoProvider::clone(&PROVIDER).install_default());
+}

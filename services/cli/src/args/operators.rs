@@ -106,6 +106,11 @@ pub(crate) enum Call {
     },
     /// Download the snapshot of an area's last checkpoint
     Snapshot { area: String, file: PathBuf },
+    /// Have a node hand over its areas, move its watchers and exit
+    Drain {
+        /// Its address, as `nodes` lists it
+        node: String,
+    },
 }
 
 #[derive(Args)]
@@ -171,10 +176,7 @@ pub(crate) enum Ticket {
 }
 
 fn kind(text: &str) -> Result<i32, String> {
-    let kinds = (1..).map_while(|number| EventKind::try_from(number).ok());
-    let names: Vec<_> = kinds
-        .map(|kind| kind.as_str_name().trim_start_matches("EVENT_KIND_").to_lowercase())
-        .collect();
-    let at = names.iter().position(|name| name.eq_ignore_ascii_case(text));
-    at.map(|at| at as i32 + 1).ok_or_else(|| format!("choose from {}", names.join(", ")))
+    let names = || EventKind::named().map(|(_, name)| name).collect::<Vec<_>>().join(", ");
+    let found = EventKind::named().find(|(_, name)| name.eq_ignore_ascii_case(text));
+    found.map(|(kind, _)| kind.into()).ok_or_else(|| format!("choose from {}", names()))
 }

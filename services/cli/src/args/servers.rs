@@ -13,6 +13,7 @@ use super::time;
 
 const OPERATING: &str = "Operating";
 const ACCESS: &str = "Access";
+const CLUSTER: &str = "Cluster";
 
 #[derive(Args)]
 pub(crate) struct Listen {
@@ -23,6 +24,9 @@ pub(crate) struct Listen {
     /// The address by which clients and other servers reach this one, if that is another
     #[arg(long, value_name = "HOST:PORT")]
     pub advertise: Option<String>,
+    /// The address by which other servers reach this one, if that is yet another
+    #[arg(long, value_name = "HOST:PORT")]
+    pub advertise_internal: Option<String>,
     /// Keeps the key and the areas' journals. The join URL is written to DIR/url
     #[arg(long, value_name = "DIR")]
     pub data: Option<PathBuf>,
@@ -44,6 +48,12 @@ pub(crate) struct Listen {
     /// Serve /metrics, /healthz and /readyz on this TCP address
     #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
     pub http: Option<SocketAddr>,
+    /// Serve /metrics here instead, so that --http can be public
+    #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
+    pub metrics: Option<SocketAddr>,
+    /// How long it may take after SIGTERM to hand over its areas and move its watchers
+    #[arg(long, value_name = "TIME", default_value = "25s", value_parser = drain_timeout, help_heading = OPERATING)]
+    pub drain_timeout: Duration,
     /// The form of the log on standard error
     #[arg(long, value_name = "FORM", default_value = "text", help_heading = OPERATING)]
     pub log_format: LogFormat,
@@ -68,6 +78,15 @@ pub(crate) struct Listen {
     /// Hold loopback to those two limits too
     #[arg(long, help_heading = ACCESS)]
     pub limit_loopback: bool,
+    /// The Kubernetes API, such as https://kubernetes.default.svc. Area hosts keep their Leases there
+    #[arg(long, value_name = "URL", help_heading = CLUSTER)]
+    pub kubernetes: Option<String>,
+    /// The folder with the token, ca.crt and namespace for it
+    #[arg(long, value_name = "DIR", default_value = "/var/run/secrets/kubernetes.io/serviceaccount", help_heading = CLUSTER)]
+    pub service_account: PathBuf,
+    /// Advertise this Kubernetes node's external address, with the port listened on
+    #[arg(long, value_name = "NODE", requires = "kubernetes", conflicts_with = "advertise", help_heading = CLUSTER)]
+    pub advertise_node: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -127,14 +146,33 @@ pub(crate) struct Serve {
 }
 
 #[derive(Args)]
+pub(crate) struct Sharing {
+    /// Where all hosts keep the journals: s3://BUCKET/PREFIX with the AWS_* variables, or a folder
+    /// that they share [default: storage in --data]
+    #[arg(long, value_name = "WHERE", requires = "kubernetes", help_heading = CLUSTER)]
+    pub storage: Option<String>,
+    /// How many shards the hosts share out. It is the same on all
+    #[arg(long, value_name = "N", default_value_t = 16, requires = "kubernetes", value_parser = value_parser!(u32).range(1..=i64::from(limits::SHARDS)), help_heading = CLUSTER)]
+    pub shards: u32,
+    /// What the names of their Leases begin with. Each event in a namespace needs its own
+    #[arg(long, value_name = "NAME", default_value = "hushnet", requires = "kubernetes", value_parser = label, help_heading = CLUSTER)]
+    pub event: String,
+    /// This host's name in the Leases
+    #[arg(long, value_name = "NAME", default_value = "host", requires = "kubernetes", value_parser = label, help_heading = CLUSTER)]
+    pub pod: String,
+}
+
+#[derive(Args)]
 #[command(mut_arg("key", |key| key.required(true)))]
 pub(crate) struct Area {
     /// The directories: a join URL, or HOST:PORT with commas between several
     #[arg(long, value_name = "WHERE", value_parser = addresses)]
     pub directory: String,
-    /// Which shard of how many this process hosts
-    #[arg(long, value_name = "INDEX/COUNT", default_value = "0/1", value_parser = shard)]
+    /// Which shard of how many this process hosts, if there is no --kubernetes to say
+    #[arg(long, value_name = "INDEX/COUNT", default_value = "0/1", value_parser = shard, conflicts_with = "kubernetes")]
     pub shard: (u32, u32),
+    #[command(flatten)]
+    pub sharing: Sharing,
     #[command(flatten)]
     pub listen: Listen,
     #[command(flatten)]
@@ -180,6 +218,22 @@ fn delay(text: &str) -> Result<Duration, String> {
     InvalidSetting::check("the broadcast delay", delay, Duration::ZERO..=limits::LONGEST_DELAY)
         .map(|()| delay)
         .map_err(|cause| cause.0)
+}
+
+fn drain_timeout(text: &str) -> Result<Duration, String> {
+    let (timeout, range) = (time(text)?, Duration::from_secs(1)..=Duration::from_secs(3600));
+    InvalidSetting::check("the drain timeout", timeout, range)
+        .map(|()| timeout)
+        .map_err(|cause| cause.0)
+}
+
+/// A name that Kubernetes takes for an object and for a label's value.
+fn label(text: &str) -> Result<String, &'static str> {
+    let plain = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-';
+    let fits =
+        (1..=63).contains(&text.len()) && text.bytes().all(plain) && text.trim_matches('-') == text;
+    fits.then(|| text.to_owned())
+        .ok_or("write up to 63 small letters and digits, with hyphens between them")
 }
 
 /// The addresses of a URL. Anything else is checked when it is used.

@@ -6,7 +6,7 @@ use hushnet_sim::{PlayerId, Tools, World};
 use hushnet_sync::client::Error;
 
 use super::Simulation;
-use crate::{BotRates, Report, Who, client::Pilot, network::HOST};
+use crate::{BotRates, Report, Who, area::Area, client::Pilot, finality::Finality, network::HOST};
 
 /// How long a run goes on after its faults have healed and its bots have let go.
 const CALM: Duration = Duration::from_secs(10);
@@ -33,13 +33,19 @@ impl<G: Tools> Simulation<G> {
             self.judge_agreement();
             self.judge_inputs();
         }
-        self.report.replay_matches = self.oracle.deviations == 0;
-        let ledger = &self.oracle.ledger;
+        if let Some(Finality { revisions, revivals, starts, .. }) =
+            self.cluster.as_ref().map(|c| &c.finality)
+        {
+            (self.report.revisions, self.report.revivals) = (*revisions, *revivals);
+            self.report.takeovers = starts.saturating_sub(1);
+        }
+        let (ledger, whole) = (&self.oracle.ledger, self.report.revivals == 0);
+        self.report.replay_matches = self.oracle.deviations == 0 || !whole;
         Ok(Report {
             commands_issued: ledger.issued,
             commands_reported: ledger.reported,
-            commands_duplicated: ledger.duplicated,
-            commands_lost: ledger.lost(),
+            commands_duplicated: if whole { ledger.duplicated } else { 0 },
+            commands_lost: if whole { ledger.lost() } else { 0 },
             ..self.report
         })
     }
@@ -92,23 +98,34 @@ impl<G: Tools> Simulation<G> {
         let slack = rules
             .ticks_in(FRESH + self.scenario.conditions.rtt + self.scenario.serving.broadcast_delay);
         let fresh = newest.is_some_and(|newest| newest <= tick + slack);
-        self.report.converged = agree && fresh;
+        // A cluster whose hosts have all stopped agrees too.
+        let lag = |area: &Area<G>| area.sequencer.part.describe(self.host_time()).seal_lag_ms;
+        let alive = self.cluster.is_none()
+            || self.area().is_some_and(|area| {
+                self.resolve(Who::Host).is_some() && u128::from(lag(area)) < FRESH.as_millis()
+            });
+        self.report.converged = agree && fresh && alive;
         self.report.final_tick = tick;
         self.report.final_hash = format!("{:016x}", hash.unwrap_or(0));
+    }
+
+    fn host_time(&self) -> Duration {
+        self.resolve(Who::Host).map_or(Duration::ZERO, |node| self.nodes[node].clock.read(self.now))
     }
 
     /// A player must hold the resting intent if it is alive, and nothing if it has crashed. It may
     /// lack a seat only if none is free.
     fn judge_inputs(&mut self) {
-        let (Some(host), Some(rest)) = (&self.host, &self.rest) else { return };
+        let (Some(area), Some(rest)) = (self.area(), &self.rest) else { return };
+        let world = area.authority.part.world();
         let players = self.nodes.iter().filter(|node| matches!(node.who, Who::Player(_)));
         let alive = players.filter_map(|node| node.client.as_ref()).flat_map(|c| c.players());
         let alive: Vec<_> = alive.copied().collect();
         let stuck = |world: &World<G>| stuck_seats(world, &alive, rest);
-        let roster = host.world().roster();
+        let roster = world.roster();
         let free = self.scenario.settings.seats.saturating_sub(roster.seats().len());
         let unseated = alive.iter().filter(|&&player| roster.seat(player).is_none()).count();
-        let mut count = stuck(host.world()) + unseated.min(free);
+        let mut count = stuck(world) + unseated.min(free);
         for client in self.nodes.iter_mut().filter_map(|node| node.client.as_mut()) {
             count += client.session().timeline().map_or(0, |t| stuck(t.final_state()));
         }

@@ -161,7 +161,11 @@ impl Bench {
         let saved =
             Saved::new(settings.rules, &settings.first_world::<Diary>(&area).unwrap()).unwrap();
         let relay = Fanout::new(Arc::new(Audience::new(serving)), None);
-        Self(Parts::<Diary>::new(|| Moment::ZERO, &area, &settings, &saved, relay).unwrap().relay)
+        Self(
+            Parts::<Diary>::new(|| Moment::ZERO, &area, &settings, &saved.into(), relay)
+                .unwrap()
+                .relay,
+        )
     }
 
     /// Returns the newest tick in each message sent, and whether that is a snapshot.

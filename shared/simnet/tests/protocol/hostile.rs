@@ -71,7 +71,7 @@ fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
     let (saved, relay) =
         (Saved::new(settings.rules, &world).unwrap(), Fanout::new(Default::default(), None));
     let mut gate =
-        Parts::<Diary>::new(|| Moment::ZERO, &AreaId::default(), &settings, &saved, relay)
+        Parts::<Diary>::new(|| Moment::ZERO, &AreaId::default(), &settings, &saved.into(), relay)
             .unwrap()
             .gate;
     let client = ClientId::from_key_hash(&[1; 32]);

@@ -3,6 +3,7 @@
 mod arcade;
 mod audience;
 mod borders;
+mod cluster;
 mod corrections;
 mod crowd;
 mod diary;

@@ -24,6 +24,8 @@ const STORE_CAP: usize = 1 << 14;
 pub enum ExchangeMail {
     /// A link is ready for its hello.
     Opened(LinkId, Route),
+    /// So is one that takes over the feed once it is welcomed.
+    Approached(LinkId),
     /// The server has answered the hello.
     Welcomed(LinkId, Route, Greeting),
     /// A message arrived.
@@ -168,11 +170,12 @@ impl<G: Game> Part for Exchange<G> {
                 }
                 self.tell(SessionMail::Opened(id, route));
             }
+            ExchangeMail::Approached(id) => self.tell(SessionMail::Approached(id)),
             ExchangeMail::Welcomed(id, route, greeting) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
                     host.neighbour.send_from(host.neighbour.needs().or(Some(1)));
                 }
-                self.tell(SessionMail::Welcomed(route, greeting));
+                self.tell(SessionMail::Welcomed(id, route, greeting));
             }
             ExchangeMail::Received(id, route, kind) => {
                 if let Err(closure) = self.receive(now, id, route, kind) {

@@ -105,11 +105,13 @@ impl<G: Game> Follower<G> {
         self.sealed(Route::Feed).filter(|_| self.follows(Route::Feed))
     }
 
-    /// Lets go of an area that has started again with none of its state. Its last picture stays
-    /// until the next snapshot.
-    pub fn orphan(&mut self) {
+    /// Lets go of an area that has started again without all of its state. Its last picture stays
+    /// until the next snapshot. Returns the first tick that was not sealed in it.
+    pub fn orphan(&mut self) -> u64 {
         [Route::Feed, Route::Host].into_iter().for_each(|route| self.scripts[route] = None);
+        let sealed = self.timeline.as_ref().filter(|_| !self.orphaned).map_or(0, Timeline::sealed);
         (self.attached, self.orphaned) = (false, true);
+        sealed
     }
 
     pub fn forget(&mut self, route: Route) {

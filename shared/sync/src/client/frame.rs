@@ -238,8 +238,9 @@ pub enum Event<G: Game> {
         /// The first checkpoint that is known to differ.
         tick: u64,
     },
-    /// In a mesh: another history has replaced ticks that were final here. Effects that were
-    /// confirmed in them may not have happened, and those of the new history are not delivered.
+    /// Another history has replaced ticks that were final here: in a mesh, or because an area's
+    /// servers have lost them. Effects that were confirmed in them, and votes that were counted, may
+    /// not have happened.
     #[non_exhaustive]
     Revoked {
         /// The first tick that may differ.

@@ -9,10 +9,13 @@ use hushnet_proto::{
 use hushnet_sim::Game;
 use prost::Message;
 
-use super::{ByRoute, Error, ErrorKind, ExchangeMail, Mail, RepairMail, Route, SessionMail};
+use super::{
+    ByRoute, Error, ErrorKind, ExchangeMail, Mail, RepairMail, Route, SessionMail, moving::Seam,
+};
 use crate::{
     AreaTime, Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
     admission::HELLO_TIMEOUT, clock::Sample, codec::printable, dial::Redial, earliest, limits,
+    relay::check_epoch,
 };
 
 const ROUTES: [Route; 2] = [Route::Feed, Route::Host];
@@ -26,8 +29,10 @@ pub struct Greeting {
     pub rules: Rules,
     /// A reading of its clock.
     pub sample: Sample,
-    /// It changes when the area starts again with none of its state.
+    /// It changes when the area starts again without all of its state.
     pub birth: u64,
+    /// The first tick of that birth.
+    pub born_at: u64,
     /// It changes when the area's clock is set anew.
     pub epoch: u64,
     /// No tick runs before this time, and whether that is for as long as an operator says.
@@ -64,16 +69,6 @@ struct Link {
     round_trip: Option<Duration>,
 }
 
-impl Link {
-    fn timeout(&self, route: Route) -> Duration {
-        self.rules.map_or(HELLO_TIMEOUT, |rules| match route {
-            // An overloaded relay is late, and watchers who dial again would only add to its load.
-            Route::Feed => rules.link_timeout + self.interval.max(rules.flush) * 3,
-            Route::Host => rules.link_timeout,
-        })
-    }
-}
-
 struct Line {
     wanted: bool,
     link: Option<Link>,
@@ -84,6 +79,49 @@ impl Line {
     fn new(wanted: bool, seed: u64) -> Self {
         Self { wanted, link: None, redial: Redial::new(seed) }
     }
+
+    /// The silence after which its link is down.
+    fn timeout(&self, route: Route) -> Duration {
+        match self.link.as_ref().map(|link| (link.opened, link.rules, link.interval)) {
+            // An overloaded relay is late, and watchers who dial again would only add to its load.
+            Some((_, Some(rules), interval)) if route == Route::Feed => {
+                rules.link_timeout + interval.max(rules.flush) * 3
+            }
+            Some((_, Some(rules), _)) => rules.link_timeout,
+            Some((Some(_), ..)) => HELLO_TIMEOUT,
+            _ => self.redial.patience(HELLO_TIMEOUT),
+        }
+    }
+
+    fn deadline(&self, route: Route) -> Option<Moment> {
+        match &self.link {
+            Some(link) => earliest([Some(link.heard + self.timeout(route)), link.ping_at]),
+            None => self.wanted.then_some(self.redial.dial_at),
+        }
+    }
+
+    fn has(&self, id: LinkId) -> bool {
+        self.link.as_ref().is_some_and(|link| link.id == id)
+    }
+
+    fn dial<G: Game>(&mut self, now: Moment, route: Route, last_id: &mut u64) -> Option<Mail<G>> {
+        if self.link.is_some() || !self.wanted || now < self.redial.dial_at {
+            return None;
+        }
+        *last_id += 1;
+        let id = LinkId(*last_id);
+        self.link = Some(Link {
+            id,
+            opened: None,
+            rules: None,
+            heard: now,
+            ping_at: None,
+            interval: Duration::ZERO,
+            epoch: 0,
+            round_trip: None,
+        });
+        Some(Mail::Dial(id, route, self.redial.dial(now)))
+    }
 }
 
 /// Keeps up the links that the session wants.
@@ -91,6 +129,11 @@ pub struct Links<G: Game> {
     lines: ByRoute<Line>,
     /// The relay that last served the feed, until it fails to.
     relay: Option<String>,
+    /// The feed's next line, while its present server drains.
+    successor: Option<Box<Line>>,
+    seam: Seam,
+    lease_epoch: u64,
+    seed: u64,
     ping: Ping,
     next_id: u64,
     failed: bool,
@@ -103,6 +146,10 @@ impl<G: Game> Links<G> {
         Self {
             lines: ByRoute { feed: Line::new(true, seed), host: Line::new(false, !seed) },
             relay: None,
+            successor: None,
+            seam: Seam::default(),
+            lease_epoch: 0,
+            seed,
             ping: Ping::default(),
             next_id: 0,
             failed: false,
@@ -121,16 +168,23 @@ impl<G: Game> Links<G> {
     }
 
     fn find(&mut self, id: LinkId) -> Option<(Route, &mut Link)> {
-        let has = |&route: &Route| self.lines[route].link.as_ref().is_some_and(|l| l.id == id);
-        let route = ROUTES.into_iter().find(has)?;
+        let route = ROUTES.into_iter().find(|&route| self.lines[route].has(id))?;
         Some((route, self.lines[route].link.as_mut()?))
     }
 
     fn receive(&mut self, now: Moment, id: LinkId, bytes: Bytes) -> Result<(), Closure> {
-        let Some((route, link)) = self.find(id) else { return Ok(()) };
+        if let Some(successor) = self.successor.take_if(|line| line.has(id)) {
+            let old = std::mem::replace(&mut self.lines.feed, *successor).link;
+            let closure = Closure::new(CloseCode::Done, "the watcher has moved");
+            self.out.extend(old.map(|old| Mail::Net(NetAction::Close(old.id, closure))));
+            self.seam.note_move();
+        }
+        let Some((route, _)) = self.find(id) else { return Ok(()) };
+        let link = self.lines[route].link.as_mut().expect("it was just found");
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
         let mail = match kind.ok_or_else(|| Closure::refused("a message cannot be read"))? {
             Kind::Welcome(welcome) => {
+                check_epoch(&mut self.lease_epoch, &welcome)?;
                 let rules = Rules::try_from(welcome.rules.unwrap_or_default());
                 let rules = rules.map_err(Closure::refused)?;
                 if link.rules.replace(rules).is_some_and(|before| before != rules) {
@@ -144,7 +198,7 @@ impl<G: Game> Links<G> {
                 let sample = Sample { sent, received: now, clock: welcome.clock };
                 let (birth, epoch) = (welcome.birth, welcome.epoch);
                 link.heard = now;
-                self.lines[route].redial.note_served();
+                self.lines[route].redial.note_served(now);
                 if route == Route::Feed {
                     // A first intent then goes straight to the host, past any directory.
                     let host = (!welcome.host.is_empty()).then(|| printable(&welcome.host));
@@ -156,6 +210,7 @@ impl<G: Game> Links<G> {
                     rules,
                     sample,
                     birth,
+                    born_at: welcome.born_at,
                     epoch,
                     halt: (welcome.resumes_at, welcome.paused),
                 };
@@ -171,10 +226,28 @@ impl<G: Game> Links<G> {
                 link.round_trip = Some(now - sent);
                 Mail::Session(SessionMail::Clock(Sample { sent, received: now, clock: pong.clock }))
             }
-            kind => {
-                if let Kind::Feed(feed) = &kind {
+            Kind::Farewell(farewell) if route == Route::Feed => {
+                let mut line = Line::new(true, self.seed ^ id.0);
+                line.redial.spread(now, Duration::from_millis(farewell.within_ms.into()));
+                self.successor.get_or_insert(line.into());
+                self.relay = None;
+                return Ok(());
+            }
+            mut kind => {
+                if let Kind::Feed(feed) = &mut kind {
                     let interval = Duration::from_millis(feed.interval_ms.into());
                     link.interval = interval.min(limits::LONGEST_FLUSH);
+                    self.seam.trim(feed);
+                } else if route == Route::Feed && matches!(kind, Kind::Start(_)) {
+                    // What the successor has asked for no longer fits.
+                    link.heard = now;
+                    self.seam = Seam::default();
+                    self.lose_successor(
+                        now,
+                        Closure::new(CloseCode::Stale, "the feed has skipped"),
+                    );
+                    self.out.push_back(Mail::Exchange(ExchangeMail::Received(id, route, kind)));
+                    return Ok(());
                 }
                 Mail::Exchange(ExchangeMail::Received(id, route, kind))
             }
@@ -191,9 +264,25 @@ impl<G: Game> Links<G> {
         }
     }
 
+    /// Ends the successor's link, if it has one. It dials again.
+    fn lose_successor(&mut self, now: Moment, closure: Closure) {
+        let Some(line) = &mut self.successor else { return };
+        if let Some(link) = line.link.take() {
+            line.redial.lose(now, link.opened, &closure);
+            self.out.push_back(Mail::Net(NetAction::Close(link.id, closure)));
+        }
+    }
+
     fn lose(&mut self, now: Moment, id: LinkId, closure: Closure) {
+        if self.successor.as_ref().is_some_and(|line| line.has(id)) {
+            return self.lose_successor(now, closure);
+        }
         let Some((route, link)) = self.find(id) else { return };
         let opened = link.opened;
+        if route == Route::Feed {
+            self.lose_successor(now, Closure::new(CloseCode::Done, "the link is not needed"));
+            (self.successor, self.seam) = (None, Seam::default());
+        }
         let line = &mut self.lines[route];
         line.link = None;
         let redirected = line.wanted && line.redial.lose(now, opened, &closure);
@@ -223,25 +312,10 @@ impl<G: Game> Links<G> {
     fn tend(&mut self, now: Moment, route: Route) {
         let line = &mut self.lines[route];
         line.wanted &= !self.failed;
-        let Some(link) = &mut line.link else {
-            if line.wanted && now >= line.redial.dial_at {
-                self.next_id += 1;
-                let id = LinkId(self.next_id);
-                line.link = Some(Link {
-                    id,
-                    opened: None,
-                    rules: None,
-                    heard: now,
-                    ping_at: None,
-                    interval: Duration::ZERO,
-                    epoch: 0,
-                    round_trip: None,
-                });
-                self.out.push_back(Mail::Dial(id, route, line.redial.address()));
-            }
-            return;
-        };
-        let (id, timeout) = (link.id, link.timeout(route));
+        self.out.extend(line.dial(now, route, &mut self.next_id));
+        let timeout = line.timeout(route);
+        let Some(link) = &mut line.link else { return };
+        let id = link.id;
         if !line.wanted {
             self.close(now, id, Closure::new(CloseCode::Done, "the link is not needed"));
         } else if now >= link.heard + timeout {
@@ -273,11 +347,16 @@ impl<G: Game> Part for Links<G> {
                 if let Some((route, link)) = self.find(id) {
                     (link.opened, link.heard) = (Some(now), now);
                     self.out.push_back(Mail::Exchange(ExchangeMail::Opened(id, route)));
+                } else if let Some(link) = self.successor.as_mut().and_then(|l| l.link.as_mut())
+                    && link.id == id
+                {
+                    (link.opened, link.heard) = (Some(now), now);
+                    self.out.push_back(Mail::Exchange(ExchangeMail::Approached(id)));
                 }
             }
             LinksMail::Untrusted(reason) => self.fail(Error::new(ErrorKind::Untrusted, reason)),
             LinksMail::Net(id, NetEvent::Received(Channel::Bulk, bytes)) => {
-                if self.find(id).is_some() {
+                if self.find(id).is_some() || self.successor.as_ref().is_some_and(|l| l.has(id)) {
                     self.out.push_back(Mail::Repair(RepairMail::Snapshot(id, bytes)));
                 }
             }
@@ -300,15 +379,18 @@ impl<G: Game> Part for Links<G> {
 
     fn handle_timeout(&mut self, now: Moment) {
         ROUTES.into_iter().for_each(|route| self.tend(now, route));
+        let Some(line) = &mut self.successor else { return };
+        self.out.extend(line.dial(now, Route::Feed, &mut self.next_id));
+        if line.link.is_some() && line.deadline(Route::Feed).is_some_and(|at| at <= now) {
+            self.lose_successor(now, Closure::silent(HELLO_TIMEOUT));
+        }
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
-        earliest(ROUTES.map(|route| match &self.lines[route] {
-            Line { link: Some(link), .. } => {
-                earliest([Some(link.heard + link.timeout(route)), link.ping_at])
-            }
-            Line { wanted, redial, .. } => wanted.then_some(redial.dial_at),
-        }))
+        let successor = self.successor.as_ref().and_then(|line| line.deadline(Route::Feed));
+        earliest(
+            ROUTES.map(|route| self.lines[route].deadline(route)).into_iter().chain([successor]),
+        )
     }
 
     fn poll_output(&mut self) -> Option<Mail<G>> {

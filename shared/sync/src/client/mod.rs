@@ -16,6 +16,7 @@ mod exchange;
 mod follower;
 mod frame;
 mod links;
+mod moving;
 mod playout;
 mod repair;
 mod session;

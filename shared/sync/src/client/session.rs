@@ -42,6 +42,8 @@ pub struct Session<G: Game> {
     interval: Duration,
     voice: Voice,
     links: ByRoute<Option<LinkId>>,
+    /// The last link that was to take over the feed.
+    approached: Option<LinkId>,
     lost: ByRoute<bool>,
     wanted: ByRoute<bool>,
     last_loss: Option<String>,
@@ -79,6 +81,7 @@ impl<G: Game> Session<G> {
             interval: Duration::ZERO,
             voice: Voice::default(),
             links: ByRoute::default(),
+            approached: None,
             lost: ByRoute::default(),
             wanted: ByRoute { feed: true, host: false },
             last_loss: None,

@@ -6,13 +6,13 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use hushnet_proto::{self as proto, Base, Batch, Run, Voices};
+use hushnet_proto::{self as proto, Base, Batch, Revival, Run, Voices};
 use hushnet_sim::{
     Fact, FactKind, Facts, FeedFilter, Game, GameError, NOBODY, Post, Record, World,
 };
 
 use super::{
-    AreaSettings, Mail,
+    AreaSettings, Mail, Saved,
     ballots::Ballots,
     inbox::{Inbox, Incoming},
 };
@@ -24,8 +24,6 @@ use crate::{
 
 /// The least time between two tallies.
 const TALLY_INTERVAL: Duration = Duration::from_millis(100);
-/// How often the journal gets a new base. A host that resumes replays at most this much.
-const BASE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Mail for [`Authority`].
 #[derive(Debug)]
@@ -42,7 +40,7 @@ pub enum AuthorityMail {
     Settled(u64, bool),
 }
 
-/// What came of a [`Run`]. None of it leaves the host before the journal holds the run.
+/// What came of a [`Run`]. None of it leaves the host before a standby or storage holds the run.
 #[derive(Debug)]
 pub struct Ran {
     /// The run, with the facts and ballots that the authority added.
@@ -52,9 +50,9 @@ pub struct Ran {
     /// The facts that the authority added.
     pub(super) authored: Vec<proto::Fact>,
     /// What watchers need of it.
-    pub(super) batch: Batch,
+    pub(crate) batch: Batch,
     /// The state after it, if that is a checkpoint.
-    pub(super) snapshot: Option<Snapshot>,
+    pub(crate) snapshot: Option<Snapshot>,
     /// The post after it, if that has changed.
     pub(super) post: Option<Arc<Post>>,
     /// Receipts for ballots and letters.
@@ -74,15 +72,21 @@ pub struct Authority<G: Game> {
     /// The first ticks at which the next tally and the next base may come.
     tally_at: u64,
     base_at: u64,
+    base_ticks: u64,
+    revival: Option<Revival>,
     snapshots_encoded: u64,
     failed: bool,
     out: VecDeque<Mail>,
 }
 
 impl<G: Game> Authority<G> {
-    pub(super) fn new(world: World<G>, counted: &[proto::Ballot], settings: &AreaSettings) -> Self {
-        let mut ballots = Ballots::default();
-        counted.iter().for_each(|ballot| ballots.enter(ballot));
+    /// `world` is the state at one of the journal's checkpoints.
+    pub(super) fn new(world: World<G>, saved: &Saved, settings: &AreaSettings) -> Self {
+        let (mut ballots, base_ticks) =
+            (Ballots::default(), settings.rules.ticks_in(settings.base_interval));
+        let past = saved.runs.iter().filter(|run| run.end <= world.tick());
+        let counted = saved.base.ballots.iter().chain(past.flat_map(|run| &run.ballots));
+        counted.for_each(|ballot| ballots.enter(ballot));
         Self {
             rules: settings.rules,
             seats: settings.seats,
@@ -92,7 +96,9 @@ impl<G: Game> Authority<G> {
             commands: Vec::new(),
             ballots,
             tally_at: 0,
-            base_at: world.tick() + settings.rules.ticks_in(BASE_INTERVAL),
+            base_at: saved.first_tick().saturating_add(base_ticks),
+            base_ticks,
+            revival: saved.base.revival,
             snapshots_encoded: 0,
             failed: false,
             out: VecDeque::new(),
@@ -118,6 +124,13 @@ impl<G: Game> Authority<G> {
     /// Injects a fault: see [`World::corrupt`].
     pub fn corrupt(&mut self) -> Result<(), GameError> {
         self.world.corrupt()
+    }
+
+    /// A base that goes on from its state as another history.
+    pub(super) fn revived(&self, birth: u64) -> Result<Base, GameError> {
+        let snapshot = encode_snapshot(&self.world.clone().revived())?;
+        let revival = Some(Revival { birth, tick: snapshot.tick });
+        Ok(Base { revival, ..base_of::<G>(self.rules, &snapshot, self.ballots.all()) })
     }
 
     /// Runs ticks from the journal again.
@@ -153,8 +166,8 @@ impl<G: Game> Authority<G> {
         let (batch, snapshot) = self.step(&run)?;
         run.hash = batch.hash;
         let base = snapshot.as_ref().filter(|_| run.end >= self.base_at).map(|snapshot| {
-            self.base_at = run.end + self.rules.ticks_in(BASE_INTERVAL);
-            base_of::<G>(self.rules, snapshot, self.ballots.all())
+            self.base_at = run.end + self.base_ticks;
+            Base { revival: self.revival, ..base_of::<G>(self.rules, snapshot, self.ballots.all()) }
         });
         let post = (!Arc::ptr_eq(&post, self.world.post())).then(|| self.world.post().clone());
         Ok(Ran { run, base, authored, batch, snapshot, post, replies })
@@ -193,7 +206,7 @@ pub(super) fn base_of<G: Game>(
     ballots: Vec<proto::Ballot>,
 ) -> Base {
     let (game, snapshot) = (G::ID.to_owned(), snapshot.message.clone());
-    Base { game, rules: Some(rules.into()), snapshot, ballots }
+    Base { game, rules: Some(rules.into()), snapshot, ballots, revival: None }
 }
 
 impl<G: Game> Part for Authority<G> {

@@ -12,6 +12,7 @@ mod ballots;
 mod gate;
 mod inbox;
 mod office;
+mod parts;
 mod saved;
 mod seats;
 mod sequencer;
@@ -24,7 +25,8 @@ pub use gate::{Gate, GateMail};
 use hushnet_proto::{Event, EventKind};
 use hushnet_sim::{AreaId, Game, GameError, World};
 pub use office::{Office, OfficeMail};
-pub use saved::{Parts, Saved};
+pub use parts::{Parts, Resume, Warm};
+pub use saved::Saved;
 pub use sequencer::{Sequencer, SequencerCounts, SequencerMail};
 pub(crate) use snapshots::Repairs;
 pub use snapshots::{Snapshots, SnapshotsMail};
@@ -50,8 +52,10 @@ pub enum Mail {
     Relay(FanoutMail),
     /// For the host, by way of any relays.
     Voices(hushnet_proto::Voices),
-    /// For storage, which hands it to the sequencer once it is written.
+    /// For the steward, which hands it to the sequencer once it is safe.
     Journal(Box<Ran>),
+    /// For the steward: the last seal is released. The flag says that no letter is left to send.
+    Finished(bool),
     /// For the network: open a link to this address, or else to the directory.
     Dial(LinkId, Option<String>),
     /// For the network.
@@ -82,6 +86,8 @@ pub struct AreaSettings {
     pub address: String,
     /// The wait before the first tick. Players can take their seats during it.
     pub start_in: Duration,
+    /// How often the journal gets a new base. A host that resumes from storage replays at most this much.
+    pub base_interval: Duration,
     /// How many may play at once. Each player's facts go to every other, so traffic grows with
     /// the square of this.
     pub seats: usize,
@@ -104,6 +110,7 @@ impl Default for AreaSettings {
             epoch: 0,
             address: String::new(),
             start_in: Duration::ZERO,
+            base_interval: Duration::from_secs(60),
             seats: 16,
             queue: 256,
             seat_hold: Duration::from_secs(30),

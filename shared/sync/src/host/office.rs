@@ -110,7 +110,7 @@ impl Office {
                 let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
                 let Some(server_message::Kind::Delivered(delivered)) = kind else { return };
                 route.tether.heard = now;
-                route.tether.redial.note_served();
+                route.tether.redial.note_served(now);
                 (delivered.number, false)
             }
             Some(NetEvent::Closed(closure)) => {

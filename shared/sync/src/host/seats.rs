@@ -55,6 +55,7 @@ struct Member {
     /// The latest tick of any of its facts. A disconnect or leave must not overtake any.
     horizon: u64,
     gone_since: Option<Moment>,
+    awaited_until: Option<Moment>,
     /// Since when, and how many times in a row, it has been too late.
     late: Option<(Moment, u32)>,
     unsealed_facts: u32,
@@ -92,13 +93,18 @@ impl Seats {
         }
     }
 
-    /// Holds a seat that an earlier host gave out, as after a disconnect at this tick.
-    pub fn inherit<I>(&mut self, now: Moment, tick: u64, seat: &Seat<I>) {
+    /// Holds a seat that an earlier host gave out, as after a disconnect at this tick. A player
+    /// who is `awaited` is first given a link timeout to come, so that the game notices nothing.
+    pub fn inherit<I>(&mut self, now: Moment, tick: u64, seat: &Seat<I>, awaited: bool) {
         let &Seat { player, joined, sequence, cursor, .. } = seat;
-        let member =
-            Member { joined, sequence, cursor, gone_since: Some(now), ..Member::new(tick) };
+        let mut member = Member { joined, sequence, cursor, ..Member::new(tick) };
+        if awaited {
+            member.awaited_until = Some(now + self.settings.rules.link_timeout);
+        } else {
+            member.gone_since = Some(now);
+            self.changes.push(fact(tick, player, Kind::Disconnect(proto::Disconnect::default())));
+        }
         self.members.insert(player, member);
-        self.changes.push(fact(tick, player, Kind::Disconnect(proto::Disconnect::default())));
     }
 
     /// Sends on those who have arrived elsewhere.
@@ -140,7 +146,7 @@ impl Seats {
             return self.release(window, player, Some(UnseatedReason::Moved));
         }
         if let Some(member) = self.members.get_mut(&player) {
-            member.late = None;
+            (member.late, member.awaited_until) = (None, None);
             if member.gone_since.take().is_some() {
                 member.floor = window.present.max(member.floor + 1);
                 member.horizon = member.floor;
@@ -253,6 +259,12 @@ impl Seats {
 
     /// Frees the seats that were held for too long, and moves the queue up.
     pub fn tidy(&mut self, window: Window) {
+        let missing = self.members.iter_mut().filter_map(|(&player, member)| {
+            member.awaited_until.take_if(|until| *until <= window.now).map(|_| player)
+        });
+        for player in missing.collect::<Vec<_>>() {
+            self.disconnect(window, ClientId::of(player).0);
+        }
         let expired = self.members.iter().filter(|(_, member)| {
             member.gone_since.is_some_and(|since| since + self.settings.seat_hold <= window.now)
         });
@@ -302,6 +314,7 @@ impl Member {
             command_tick: joined,
             horizon: joined,
             gone_since: None,
+            awaited_until: None,
             late: None,
             unsealed_facts: 0,
             lateness: Lateness::default(),

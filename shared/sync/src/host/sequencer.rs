@@ -54,8 +54,10 @@ pub enum SequencerMail {
     Gone(LinkId),
     /// An operator stops the clock: for so long, or until further notice.
     Halt(Option<Duration>),
-    /// The game has run some sealed ticks, and the journal holds them.
+    /// The game has run some sealed ticks, and a standby or storage holds them.
     Ran(Box<Ran>),
+    /// The area is to leave this host. It seals up to the present, so that the next loses no fact.
+    Finish,
 }
 
 /// What an area has done so far.
@@ -105,18 +107,23 @@ pub struct Sequencer {
     /// land before the leave that made room for it.
     halted_at: u64,
     runs_in_flight: usize,
+    /// The end of the last run, once it is to finish, and whether it has.
+    last_cut: Option<u64>,
+    finished: bool,
+    has_letters: bool,
     tidy_at: Moment,
     counts: SequencerCounts,
     out: VecDeque<Mail>,
 }
 
 impl Sequencer {
-    /// Goes on from `world`. `since` are the facts between the checkpoint and it.
+    /// Goes on from `world`. `since` are the facts between the checkpoint and it. If it is
+    /// `warm`, its players are on their way from another host.
     pub(super) fn new<G: Game>(
         now: Moment,
         settings: &AreaSettings,
         (area, source): (AreaId, Source),
-        world: &World<G>,
+        (world, warm): (&World<G>, bool),
         (checkpoint, since): (u64, Vec<proto::Fact>),
     ) -> Self {
         let tick = world.tick();
@@ -135,12 +142,17 @@ impl Sequencer {
             cut: tick,
             halted_at: 0,
             runs_in_flight: 0,
+            last_cut: None,
+            finished: false,
+            has_letters: !world.post().outbox().is_empty(),
             tidy_at: Moment::ZERO,
             counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
             out: VecDeque::new(),
         };
         since.into_iter().for_each(|fact| sequencer.facts.entry(fact.tick).or_default().push(fact));
-        world.roster().seats().iter().for_each(|seat| sequencer.seats.inherit(now, tick, seat));
+        for seat in world.roster().seats() {
+            sequencer.seats.inherit(now, tick, seat, warm && seat.connected);
+        }
         sequencer.seats.set_whereabouts(sequencer.window(now), world.post().whereabouts());
         sequencer
     }
@@ -254,11 +266,12 @@ impl Sequencer {
     /// The end of the next run: a seal interval on, or the checkpoint if that is sooner.
     fn next_cut(&self) -> u64 {
         let step = self.rules.ticks_in(SEAL_INTERVAL.min(self.rules.flush)).max(1);
+        let step = if self.last_cut.is_some() { 1 } else { step };
         (self.cut + step).min(self.rules.checkpoint_after(self.cut))
     }
 
     fn cut_runs(&mut self, now: Moment) {
-        let unexpired = self.unexpired(now);
+        let unexpired = self.last_cut.unwrap_or_else(|| self.unexpired(now));
         while self.runs_in_flight < RUNS_IN_FLIGHT && self.next_cut() <= unexpired {
             let end = unexpired.min(self.rules.checkpoint_after(self.cut));
             let ticks = self.facts.range(self.cut..end);
@@ -272,6 +285,12 @@ impl Sequencer {
             self.trace_cut(end);
             self.cut = end;
             self.runs_in_flight += 1;
+        }
+        if self.last_cut.is_some()
+            && self.runs_in_flight == 0
+            && !std::mem::replace(&mut self.finished, true)
+        {
+            self.out.push_back(Mail::Finished(!self.has_letters));
         }
     }
 
@@ -292,6 +311,7 @@ impl Sequencer {
             self.out.push_back(Mail::Relay(FanoutMail::Snapshot(snapshot)));
         }
         if let Some(post) = ran.post {
+            self.has_letters = !post.outbox().is_empty();
             self.seats.set_whereabouts(self.window(now), post.whereabouts());
             self.out.push_back(Mail::Office(OfficeMail::Outbox(post)));
         }
@@ -406,6 +426,9 @@ impl Part for Sequencer {
             SequencerMail::Gone(link) => self.drop_link(now, link),
             SequencerMail::Halt(wait) => self.halt(now, wait),
             SequencerMail::Ran(ran) => self.release(now, *ran),
+            SequencerMail::Finish => {
+                self.last_cut = self.last_cut.or(Some(self.window(now).present))
+            }
         }
         self.handle_timeout(now);
     }
@@ -421,8 +444,8 @@ impl Part for Sequencer {
 
     fn poll_timeout(&self) -> Option<Moment> {
         let expiry = self.rules.time_of(self.next_cut() - 1) + micros(self.rules.acceptance);
-        let cut =
-            (self.runs_in_flight < RUNS_IN_FLIGHT).then(|| self.source.clock.moment_of(expiry));
+        let cut = (self.runs_in_flight < RUNS_IN_FLIGHT && self.last_cut.is_none())
+            .then(|| self.source.clock.moment_of(expiry));
         let deltas = self.clients.values().map(|client| client.neighbour.deadline(&self.store));
         earliest(deltas.chain([cut, Some(self.tidy_at)]))
     }

@@ -12,8 +12,8 @@ use std::{
 
 use bytes::Bytes;
 use hushnet_proto::{
-    AreaInfo, Batch, ClientMessage, CloseCode, Receipt, Start, Voices, Watch, client_message,
-    server_message,
+    AreaInfo, Batch, ClientMessage, CloseCode, Farewell, Receipt, Start, Voices, Watch,
+    client_message, server_message,
 };
 use prost::Message;
 
@@ -50,6 +50,8 @@ pub enum FanoutMail {
     Mute(LinkId),
     /// An operator has set another broadcast delay.
     Delay(Duration),
+    /// The node is draining: watchers are to move within this time.
+    Drain(Duration),
     /// A player's link has ended.
     Gone(LinkId),
     /// What follows comes from this source.
@@ -88,6 +90,7 @@ struct Reader {
     messages: Bucket,
     /// The checkpoint whose snapshot a relay has asked for.
     wants: Option<u64>,
+    told_to_move: bool,
 }
 
 /// Serves the feed and the snapshots of one area.
@@ -104,6 +107,7 @@ pub struct Fanout {
     heartbeat_at: Moment,
     /// The messages made since the last news, by first batch and by whether batches are joined.
     encoded: BTreeMap<(usize, bool), Bytes>,
+    farewell: Option<Farewell>,
     repairs: Repairs,
     desk: Desk,
     counts: FanoutCounts,
@@ -123,6 +127,7 @@ impl Fanout {
             paced_until: Moment::ZERO,
             heartbeat_at: Moment::ZERO,
             encoded: BTreeMap::new(),
+            farewell: None,
             repairs: Repairs::default(),
             desk: Desk::default(),
             counts: FanoutCounts::default(),
@@ -169,6 +174,7 @@ impl Fanout {
             epoch: None,
             messages,
             wants: None,
+            told_to_move: false,
         };
         if client.is_some() { &mut self.watchers } else { &mut self.relays }.insert(link, reader);
         self.write(now, link, true);
@@ -247,6 +253,12 @@ impl Fanout {
         if reader.epoch.replace(source.epoch) != Some(source.epoch) {
             self.out.push_back(Mail::Net(NetAction::to_client(link, source.welcome(now))));
         }
+        if let Some(farewell) = self.farewell.filter(|_| reader.client.is_some())
+            && !std::mem::replace(&mut reader.told_to_move, true)
+        {
+            let farewell = server_message::Kind::Farewell(farewell);
+            self.out.push_back(Mail::Net(NetAction::to_client(link, farewell)));
+        }
         self.out.extend(self.desk.collect(link).map(Mail::Net));
         let history = &self.history;
         reader.next_tick.take_if(|_| reader.birth != source.birth);
@@ -257,7 +269,9 @@ impl Fanout {
         let wanted = reader.wants.is_some_and(|tick| Some(tick) <= history.checkpoint);
         if let Some(snapshot) = (restart || wanted).then(|| history.snapshot()).flatten() {
             if restart {
-                reader.next_tick = Some(snapshot.tick);
+                // A relay gets all, so that the watchers of a lost one can resume there.
+                let oldest = history.oldest().filter(|_| reader.client.is_none());
+                reader.next_tick = oldest.or(Some(snapshot.tick));
                 let start = Start { checkpoint: snapshot.tick, ..Start::default() };
                 self.out.push_back(Mail::Net(NetAction::to_client(
                     link,
@@ -318,6 +332,9 @@ impl Part for Fanout {
             FanoutMail::Source(source) => self.take_source(now, source),
             FanoutMail::Mute(link) => drop(self.desk.muted.insert(link)),
             FanoutMail::Delay(delay) => self.history.delay = delay,
+            FanoutMail::Drain(within) => {
+                self.farewell = Some(Farewell { within_ms: within.as_millis() as u32 })
+            }
             FanoutMail::Batch(mut batch) => {
                 let (tick, watchers, relays) =
                     (batch.first_tick, self.watchers.len(), self.relays.len());

@@ -7,10 +7,8 @@ use hushnet_proto::{Batch, Fact, Feed, ServerMessage, server_message};
 use prost::Message;
 
 use super::Source;
-use crate::{Moment, codec::Snapshot};
+use crate::{Moment, codec::Snapshot, limits::RESUMABLE};
 
-/// How far back a watcher can resume. One that is further behind skips to the snapshot.
-const RESUMABLE: Duration = Duration::from_secs(15);
 /// How far back batches are kept for the sake of an old snapshot.
 const LONGEST: Duration = Duration::from_secs(120);
 
@@ -119,6 +117,11 @@ impl History {
     pub fn position(&self, tick: u64) -> Option<usize> {
         let found = self.batches.binary_search_by_key(&tick, |batch| batch.first_tick);
         found.ok().or((Some(tick) == self.sealed).then_some(self.batches.len()))
+    }
+
+    /// The earliest tick that the feed can go on from.
+    pub fn oldest(&self) -> Option<u64> {
+        self.batches.front().map(|batch| batch.first_tick)
     }
 
     /// The index after the last batch.

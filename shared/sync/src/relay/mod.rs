@@ -16,10 +16,10 @@ use std::{
 
 pub use fanout::{Fanout, FanoutCounts, FanoutMail};
 pub use history::Shelf;
-use hushnet_proto::{Welcome, server_message};
+use hushnet_proto::{CloseCode, Welcome, server_message};
 pub use uplink::{Uplink, UplinkMail};
 
-use crate::{AreaTime, InvalidSetting, Moment, Rules, host::HostClock, limits};
+use crate::{AreaTime, Closure, InvalidSetting, Moment, Rules, host::HostClock, limits};
 
 /// How long a watcher for whom there is no room stays away. Its jitter up to doubles this.
 pub(crate) const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
@@ -30,7 +30,9 @@ pub struct Source {
     pub(crate) rules: Rules,
     pub(crate) clock: HostClock,
     pub(crate) birth: u64,
+    pub(crate) born_at: u64,
     pub(crate) epoch: u64,
+    pub(crate) lease_epoch: u64,
     pub(crate) host: String,
     /// No tick runs before this time, and whether that is for as long as an operator says.
     pub(crate) halt: (AreaTime, bool),
@@ -42,12 +44,23 @@ impl Source {
             rules: Some(self.rules.into()),
             clock: self.clock.read(now),
             birth: self.birth,
+            born_at: self.born_at,
             epoch: self.epoch,
+            lease_epoch: self.lease_epoch,
             host: self.host.clone(),
             resumes_at: self.halt.0,
             paused: self.halt.1,
         })
     }
+}
+
+/// Refuses a welcome from a host whose shard has passed to another.
+pub(crate) fn check_epoch(highest: &mut u64, welcome: &Welcome) -> Result<(), Closure> {
+    if (1..*highest).contains(&welcome.lease_epoch) {
+        return Err(Closure::new(CloseCode::Stale, "this area has a newer host"));
+    }
+    *highest = welcome.lease_epoch;
+    Ok(())
 }
 
 /// How a node serves watchers, over all its areas.

@@ -1,6 +1,6 @@
 //! A relay's one subscription to an area, however many watch it.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use hushnet_proto::{
@@ -10,7 +10,7 @@ use hushnet_proto::{
 use hushnet_sim::AreaId;
 use prost::Message;
 
-use super::{FanoutMail, Source};
+use super::{FanoutMail, Source, check_epoch};
 use crate::{
     Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
     admission::hello,
@@ -19,6 +19,9 @@ use crate::{
     host::{HostClock, Mail},
     limits,
 };
+
+/// The silence after which the link is given up, however short the area's link timeout is.
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Mail for [`Uplink`].
 #[derive(Debug)]
@@ -47,6 +50,11 @@ pub struct Uplink {
     checkpoint: u64,
     fetched: u64,
     fetching: bool,
+    lease_epoch: u64,
+    /// Whether a start has come, and whether the batches behind it have. A snapshot that overtakes
+    /// them waits, or else watchers who could resume in them would skip to it.
+    started: (bool, bool),
+    early: Option<Snapshot>,
     refusal: Option<Closure>,
     out: VecDeque<Mail>,
 }
@@ -66,6 +74,9 @@ impl Uplink {
             checkpoint: 0,
             fetched: 0,
             fetching: false,
+            lease_epoch: 0,
+            started: (false, false),
+            early: None,
             refusal: None,
             out: VecDeque::new(),
         }
@@ -87,19 +98,18 @@ impl Uplink {
         if channel == Channel::Bulk {
             let snapshot = proto::Snapshot::decode(message.clone()).map_err(Closure::refused)?;
             (self.fetched, self.fetching) = (in_range(snapshot.tick)?, false);
-            self.tell(FanoutMail::Snapshot(Snapshot {
-                tick: snapshot.tick,
-                hash: snapshot.hash,
-                message,
-            }));
+            self.early = Some(Snapshot { tick: snapshot.tick, hash: snapshot.hash, message });
+            self.pass_on_snapshot();
             return Ok(());
         }
         self.tether.heard = now;
         match ServerMessage::decode(message).map_err(Closure::refused)?.kind {
             Some(Kind::Welcome(welcome)) => {
-                self.tether.redial.note_served();
+                check_epoch(&mut self.lease_epoch, &welcome)?;
+                self.tether.redial.note_served(now);
                 let rules =
                     Rules::try_from(welcome.rules.unwrap_or_default()).map_err(Closure::refused)?;
+                self.tether.patience = rules.link_timeout.max(LEAST_PATIENCE);
                 // It runs late by the welcome's way here, which only lengthens a broadcast delay.
                 let clock = HostClock::reading(welcome.clock, now);
                 let upstream =
@@ -109,17 +119,21 @@ impl Uplink {
                     self.resume = Watch { birth: welcome.birth, ..Watch::default() };
                     (self.checkpoint, self.fetched) = (0, 0);
                 }
-                let (birth, epoch) = (welcome.birth, welcome.epoch);
+                let proto::Welcome { birth, born_at, epoch, lease_epoch, .. } = welcome;
                 self.tell(FanoutMail::Source(Source {
                     rules,
                     clock,
                     birth,
+                    born_at,
                     epoch,
+                    lease_epoch,
                     host,
                     halt: (welcome.resumes_at, welcome.paused),
                 }));
             }
-            Some(Kind::Start(start)) => self.checkpoint = in_range(start.checkpoint)?,
+            Some(Kind::Start(start)) => {
+                (self.checkpoint, self.started.0) = (in_range(start.checkpoint)?, true)
+            }
             Some(Kind::Feed(feed)) => {
                 for batch in feed.batches {
                     let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
@@ -127,11 +141,18 @@ impl Uplink {
                     self.resume.resume_tick = Some(end);
                     self.tell(FanoutMail::Batch(batch));
                 }
+                self.started.1 = self.started.0;
+                self.pass_on_snapshot();
             }
             Some(Kind::Receipts(all)) => self.tell(FanoutMail::Receipts(all.receipts)),
             _ => return Err(Closure::refused("a message does not belong on its link")),
         }
         Ok(())
+    }
+
+    fn pass_on_snapshot(&mut self) {
+        let ready = self.early.take_if(|_| self.started.1);
+        self.out.extend(ready.map(|snapshot| Mail::Relay(FanoutMail::Snapshot(snapshot))));
     }
 
     fn send(&mut self, kind: client_message::Kind) {
@@ -153,6 +174,7 @@ impl Part for Uplink {
                 if Some(link) != self.tether.link => {}
             UplinkMail::Dialled(link) => {
                 (self.tether.opened, self.fetching, self.backlogged) = (Some(now), false, false);
+                self.fetched = self.early.take().map_or(self.fetched, |_| 0);
                 let watch = Watch { checks_tickets: self.checks_tickets, ..self.resume };
                 let hello = hello(link, &self.game, &self.area, Purpose::Relay(watch));
                 self.out.push_back(Mail::Net(hello));

@@ -22,8 +22,10 @@ use crate::{
 pub enum SessionMail<G: Game> {
     /// A link is ready for its hello.
     Opened(LinkId, Route),
+    /// So is one that takes over the feed once it is welcomed.
+    Approached(LinkId),
     /// The server has answered the hello.
-    Welcomed(Route, Greeting),
+    Welcomed(LinkId, Route, Greeting),
     /// The feed has another time between its writes, or has written with no news.
     Interval(Duration),
     /// Votes were answered.
@@ -46,7 +48,6 @@ pub enum SessionMail<G: Game> {
 
 impl<G: Game> Session<G> {
     fn hello(&mut self, link: LinkId, route: Route) {
-        self.links[route] = Some(link);
         let purpose = match route {
             Route::Feed => Purpose::Watch(Watch {
                 resume_tick: self.follower.resume_tick(),
@@ -72,7 +73,8 @@ impl<G: Game> Session<G> {
     fn take_welcome(&mut self, now: Moment, route: Route, greeting: Greeting) {
         (self.rules, self.lost[route]) = (Some(greeting.rules), false);
         if self.birth.replace(greeting.birth).is_some_and(|birth| birth != greeting.birth) {
-            self.follower.orphan();
+            let (from, to) = (greeting.born_at, self.follower.orphan());
+            self.outbox.events.extend((from < to).then_some(Event::Revoked { from, to }));
             self.authors.iter_mut().for_each(|author| author.handle_rebirth(&mut self.outbox));
             (self.clock, self.epoch) = (Clock::default(), None);
         }
@@ -171,8 +173,18 @@ impl<G: Game> Part for Session<G> {
             self.take_turn(now);
         }
         match mail {
-            SessionMail::Opened(link, route) => self.hello(link, route),
-            SessionMail::Welcomed(route, greeting) => self.take_welcome(now, route, greeting),
+            SessionMail::Opened(link, route) => {
+                self.links[route] = Some(link);
+                self.hello(link, route);
+            }
+            SessionMail::Approached(link) => {
+                self.approached = Some(link);
+                self.hello(link, Route::Feed);
+            }
+            SessionMail::Welcomed(link, route, greeting) => {
+                self.links[route] = Some(link);
+                self.take_welcome(now, route, greeting);
+            }
             SessionMail::Interval(interval) => self.interval = interval,
             SessionMail::Receipts(receipts) => {
                 let answers =
@@ -186,7 +198,9 @@ impl<G: Game> Part for Session<G> {
             SessionMail::Clock(sample) => self.clock.add(sample),
             SessionMail::Snapshot(link, world) => {
                 let mut routes = [Route::Feed, Route::Host].into_iter();
-                if let Some(route) = routes.find(|&route| self.links[route] == Some(link)) {
+                let next = (self.approached == Some(link)).then_some(Route::Feed);
+                if let Some(route) = routes.find(|&route| self.links[route] == Some(link)).or(next)
+                {
                     self.follower.offer(route, world);
                 }
             }

@@ -1,0 +1,71 @@
+//! A client of the Kubernetes API, with a ServiceAccount's token.
+
+use std::{fs, net::IpAddr, path::Path, time::Duration};
+
+use hushnet_sync::client::{Error, ErrorKind};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, Config};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+/// How long a request may take at the start.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The API server, and the namespace of this pod.
+#[derive(Clone)]
+pub struct Kubernetes(pub(crate) Client);
+
+/// An error with all its causes, each once.
+pub(crate) fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    if let Some(kube::Error::Api(status)) = error.downcast_ref() {
+        return status.message.clone();
+    }
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.map(ToString::to_string).fold(error.to_string(), |all, cause| {
+        if all.contains(&cause) { all } else { format!("{all}: {cause}") }
+    })
+}
+
+impl Kubernetes {
+    /// `account` is a folder with the files `token`, `ca.crt` and `namespace`. The token is read
+    /// again as it is rotated. It must be called on a runtime.
+    pub fn new(url: &str, account: &Path) -> Result<Self, Error> {
+        hushnet_transport::choose_cryptography();
+        let invalid = |cause: String| Error::new(ErrorKind::Invalid, cause);
+        let read = |name: &str| {
+            let path = account.join(name);
+            fs::read_to_string(&path)
+                .map_err(|cause| invalid(format!("cannot read {}: {cause}", path.display())))
+        };
+        let address = url.parse().ok().filter(|_| url.starts_with("https://"));
+        let mut config =
+            Config::new(address.ok_or_else(|| invalid(format!("{url} is no https:// URL")))?);
+        read("token")?;
+        let authority = read("ca.crt")?;
+        let roots = CertificateDer::pem_slice_iter(authority.as_bytes()).flatten();
+        config.root_cert = Some(roots.map(|root| root.to_vec()).collect());
+        config.default_namespace = read("namespace")?.trim().to_owned();
+        config.auth_info.token_file = Some(account.join("token").to_string_lossy().into());
+        // The steward repeats what it must, and a write that comes late does no good.
+        config.default_retry = false;
+        Client::try_from(config)
+            .map(Self)
+            .map_err(|cause| invalid(format!("cannot use {url}: {}", explain(&cause))))
+    }
+
+    /// A node's external address.
+    pub async fn address_of_node(&self, name: &str) -> Result<IpAddr, Error> {
+        let failed = |cause: String| {
+            Error::new(ErrorKind::Unreachable, format!("cannot use the node {name}: {cause}"))
+        };
+        let nodes = Api::<Node>::all(self.0.clone());
+        let node = tokio::time::timeout(PATIENCE, nodes.get(name))
+            .await
+            .map_err(|_| failed("no answer".to_owned()))?;
+        let node = node.map_err(|cause| failed(explain(&cause)))?;
+        let addresses = node.status.and_then(|status| status.addresses).into_iter().flatten();
+        let mut external = addresses.filter(|address| address.type_ == "ExternalIP");
+        external
+            .find_map(|ip| ip.address.parse().ok())
+            .ok_or_else(|| failed("it has no ExternalIP".to_owned()))
+    }
+}

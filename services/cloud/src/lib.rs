@@ -1,0 +1,15 @@
+//! What the hosts of a cluster share: Leases in Kubernetes, and journals in object storage.
+//!
+//! Every endpoint and credential is given. Nothing here looks for a default, or asks a metadata service.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+mod bucket;
+mod kubernetes;
+mod leases;
+mod names;
+mod objects;
+
+pub use bucket::open_store;
+pub use kubernetes::Kubernetes;
+pub use leases::KubeLeases;
+pub use objects::Objects;

@@ -1,0 +1,34 @@
+//! A simulated directory.
+
+use std::time::Duration;
+
+use hushnet_proto::{Load, Register};
+use hushnet_sync::{LinkId, Moment, admission::Admitted, directory::Registry};
+
+use crate::{
+    door::{Caller, Door},
+    network::{Arrival, Network},
+};
+
+pub(crate) struct Directory {
+    door: Door,
+    registry: Registry,
+}
+
+impl Directory {
+    pub fn new(node: usize) -> Self {
+        Self { door: Door::new(node), registry: Registry::default() }
+    }
+
+    pub fn hear(&mut self, now: Moment, node: usize, offer: Register, load: Load) {
+        let link = LinkId(node as u64);
+        self.registry.register(now, link, offer).expect("all nodes fit the cluster");
+        self.registry.report(now, link, load);
+    }
+
+    pub fn arrive(&mut self, (time, now): (Duration, Moment), arrival: Arrival, net: &mut Network) {
+        let Some(Caller::Visit(link, visit)) = self.door.arrive(time, arrival, net) else { return };
+        let watches = matches!(visit.purpose, Admitted::Watch(_));
+        self.door.refuse(time, link, self.registry.direct(now, &visit.area, watches), net);
+    }
+}
