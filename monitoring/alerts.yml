@@ -56,3 +56,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} turns away over 10 links a second."
+      - alert: HushnetNoStandby
+        expr: hushnet_shards_exposed > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} hosts shards that have no standby."
+      - alert: HushnetOutage
+        expr: increase(hushnet_events_total{kind="outage"}[1m]) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its storage or the Kubernetes API."
+      - alert: HushnetTicksLost
+        expr: increase(hushnet_events_total{kind="revived"}[10m]) > 0
+        for: 0s
+        labels: {severity: critical}
+        annotations:
+          summary: "An area on {{ $labels.instance }} has gone on from storage, and may have lost ticks."

@@ -45,6 +45,7 @@
 //! | `server` | `Server`, which hosts areas. |
 //! | `telemetry` | `Telemetry`, which exports traces over OTLP. |
 //! | `cli` | `Cli`: `demo`, `serve`, `play`, `loadtest` and the other commands, for your game. |
+//! | `cluster` | The same, and its `area` can keep Leases in Kubernetes and journals in S3. |
 
 #[cfg(feature = "server")]
 pub use hushnet_area::{AreaStats, Server, ServerBuilder};

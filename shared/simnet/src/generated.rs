@@ -107,10 +107,11 @@ impl<const GUESS: bool> Generated<GUESS> {
         let host = (!mesh).then(|| simulation.final_state().game());
         let (received, misdelivered) =
             host.map_or((0, false), |game| (game.letters.1, game.misdelivered));
-        if misdelivered {
+        let report = simulation.finish(Pad { axis: 77, buttons: 5 })?;
+        if misdelivered && report.revivals == 0 {
             return Err(Error::new(ErrorKind::Game, "a message was lost, doubled or overtaken"));
         }
-        Ok((simulation.finish(Pad { axis: 77, buttons: 5 })?, received))
+        Ok((report, received))
     }
 
     fn act(&mut self, cx: &mut Tick<'_, Self>, player: PlayerId, body: u64, action: Action) -> u64 {

@@ -93,7 +93,7 @@ pub const LONGEST_DELAY: std::time::Duration = std::time::Duration::from_secs(30
 
 /// How far back a watcher can resume. One that is further behind skips to the snapshot. It allows
 /// for a lost relay's whole audience shaking hands with another.
-pub const RESUMABLE: std::time::Duration = std::time::Duration::from_secs(30);
+pub const RESUMABLE: std::time::Duration = std::time::Duration::from_secs(25);
 
 /// Shards of a cluster. Each of its hosts reads all their Leases every 400 ms.
 pub const SHARDS: u32 = 256;

@@ -36,7 +36,9 @@ impl ControlPlane {
         let block = format!("127.{}.{}", 64 + random % 128, (random >> 8) % 256);
         let token = format!("{:016x}", random_number());
         fs::write(folder.path().join("tokens.csv"), format!("{token},admin,1,system:masters\n"))?;
-        fs::write(folder.path().join("sa.key"), rcgen::KeyPair::generate()?.serialize_pem())?;
+        let key = rcgen::KeyPair::generate()?;
+        fs::write(folder.path().join("sa.key"), key.serialize_pem())?;
+        fs::write(folder.path().join("sa.pub"), key.public_key_pem())?;
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
             "clusters": [{"name": "test", "cluster": {"server": format!("https://{block}.1:6443"), "certificate-authority": "certs/apiserver.crt"}}],
@@ -59,7 +61,7 @@ impl ControlPlane {
         let arguments = format!(
             "--etcd-servers=http://{ip}:2379 --bind-address={ip} --advertise-address={ip} --secure-port=6443 \
              --endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC \
-             --service-account-issuer=https://{ip}:6443 --service-account-key-file=sa.key \
+             --service-account-issuer=https://{ip}:6443 --service-account-key-file=sa.pub \
              --service-account-signing-key-file=sa.key --service-cluster-ip-range=10.96.0.0/24"
         );
         self.api = Some(daemon("kube-apiserver", &arguments, self.folder.path())?);

@@ -22,7 +22,7 @@ pub use manifests::check_manifests;
 pub use scenes::{Show, move_watchers, play_locally};
 
 /// How long anything may take. The checks that have a deadline measure it themselves.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 fn repository() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))

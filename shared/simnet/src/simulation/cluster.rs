@@ -78,6 +78,11 @@ impl<G: Tools> Simulation<G> {
         self.lease_of(shard_of(&self.scenario.area, self.scenario.shards))
     }
 
+    /// How many hosts have neither crashed nor drained.
+    pub fn hosts_running(&self) -> usize {
+        self.nodes.iter().filter(|node| node.pod.is_some()).count()
+    }
+
     /// For this time only one host reaches the Leases, though all reach each other.
     pub fn keep_leases_for(&mut self, who: Who, time: Range<Duration>) {
         let node = self.scenario.node_of(who);

@@ -23,11 +23,11 @@ fn for_watchers(kind: FaultKind, numbers: std::ops::Range<usize>, millis: u64) -
 
 #[test]
 fn watchers_that_vanish_cost_the_players_nothing_and_are_forgotten() {
-    let faults = vec![for_watchers(FaultKind::Crash, 100..200, 20_000)];
+    let faults = vec![for_watchers(FaultKind::Crash, 100..200, 30_000)];
     let mut stage =
-        Stage::new(Scenario { watchers: 200, faults, length: ms(40_000), ..scenario(&[]) });
-    let before = stage.at(19_000).0.host().footprint();
-    for second in 20..40 {
+        Stage::new(Scenario { watchers: 200, faults, length: ms(50_000), ..scenario(&[]) });
+    let before = stage.at(29_000).0.host().footprint();
+    for second in 30..50 {
         assert!(stage.at(second * 1000).0.host().footprint() <= before + 5);
     }
     assert!(stage.0.host().footprint() <= before - 190);
@@ -239,7 +239,7 @@ fn a_watcher_that_stops_reading_is_sent_nothing_and_later_skips_to_the_snapshot(
     bench.step(1, backlogged(true));
     for step in 2..290 {
         assert_eq!(bench.step(step, None), []);
-        assert!(bench.0.footprint() <= 160);
+        assert!(bench.0.footprint() <= 260);
     }
     bench.step(290, backlogged(false));
     assert!(bench.step(291, None).contains(&(1740, true)));

@@ -88,7 +88,7 @@ fn a_standby_that_acks_what_it_does_not_hold_counts_as_a_revision() {
         if sent.kind.take_if(|kind| matches!(kind, dispatch::Kind::Sealed(_))).is_none() {
             return bytes;
         }
-        let piece = Piece { data: sent.encode_to_vec().into(), more: false };
+        let piece = Piece { data: sent.encode_to_vec().into(), ..Piece::default() };
         ServerMessage { kind: Some(Kind::Piece(piece)) }.encode_to_vec().into()
     });
     assert!(event.finish(REST).unwrap().failures().contains(&"revisions"));
@@ -183,9 +183,15 @@ fn watchers_move_from_a_draining_relay_with_no_gap_and_no_disconnect() {
 }
 
 #[test]
-fn a_new_host_takes_its_share_and_no_other_shard_moves() {
-    let scenario = Scenario { shards: 12, ..cluster(4, &["join:a3@12s"]) };
-    let mut event = Simulation::<Yard>::new(scenario).unwrap();
+fn a_host_that_comes_or_goes_moves_its_share_and_no_other_shard() {
+    for (fault, shares) in [("join:a3@12s", &[3; 4][..]), ("drain:a0@12s", &[4; 3])] {
+        // The pause leaves a0 with sessions that their hosts have given up.
+        let scenario = Scenario { shards: 12, ..cluster(4, &["pause:a0@3s+3s", fault]) };
+        check_move(Simulation::<Yard>::new(scenario).unwrap(), shares);
+    }
+}
+
+fn check_move(mut event: Simulation<Yard>, shares: &[u32]) {
     let mut hosts_at = |time| {
         event.run_until(ms(time)).unwrap();
         let lease = |shard| event.lease_of(shard).unwrap().clone();
@@ -197,6 +203,7 @@ fn a_new_host_takes_its_share_and_no_other_shard_moves() {
     let (before, after) = (hosts_at(11_900), hosts_at(20_000));
     let mut counts = BTreeMap::<_, u32>::new();
     after.iter().for_each(|(host, _)| *counts.entry(host).or_default() += 1);
-    assert_eq!(counts.into_values().collect::<Vec<_>>(), [3; 4]);
+    assert_eq!(counts.into_values().collect::<Vec<_>>(), shares);
+    assert_eq!(event.hosts_running(), shares.len());
     assert_eq!(before.iter().zip(&after).map(|(old, new)| new.1 - old.1).sum::<u64>(), 3);
 }

@@ -42,6 +42,7 @@ struct Outlet {
     queued: usize,
     sent: u64,
     taken: u64,
+    draining: bool,
 }
 
 struct Peer {
@@ -54,6 +55,7 @@ struct Peer {
     /// When it was last heard on its outlet, and on either link. Both start when it is first known.
     answered: Moment,
     heard: Moment,
+    draining: bool,
 }
 
 /// What a peer has said.
@@ -67,6 +69,7 @@ pub(super) struct Peers {
     me: Pod,
     peers: BTreeMap<String, Peer>,
     last_id: u64,
+    draining: bool,
     pub out: VecDeque<Order>,
 }
 
@@ -74,18 +77,18 @@ impl Peer {
     fn new(now: Moment, pod: Pod) -> Self {
         let tether = Tether { patience: PATIENCE, ..Tether::new(hash_bytes(pod.id.as_bytes())) };
         let (outlet, partial, taken) = Default::default();
-        Self { pod, outlet, tether, partial, taken, answered: now, heard: now }
+        Self { pod, outlet, tether, partial, taken, answered: now, heard: now, draining: false }
     }
 
     fn take_piece(&mut self, bytes: Bytes) -> Result<Option<Word>, Closure> {
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
-        let Some(server_message::Kind::Piece(Piece { data, more })) = kind else {
+        let Some(server_message::Kind::Piece(Piece { data, more, draining })) = kind else {
             return Err(Closure::refused("this link takes only pieces"));
         };
         if self.partial.len() + data.len() > BACKLOG {
             return Err(Closure::refused("a dispatch is too long"));
         }
-        self.taken += data.len() as u64;
+        (self.taken, self.draining) = (self.taken + data.len() as u64, draining);
         self.partial.extend_from_slice(&data);
         if more || data.is_empty() {
             return Ok(None);
@@ -101,7 +104,8 @@ impl Peer {
 }
 
 impl Outlet {
-    fn piece(&self, piece: Piece) -> Order {
+    fn piece(&self, data: Bytes, more: bool) -> Order {
+        let piece = Piece { data, more, draining: self.draining };
         Order::Net(NetAction::to_client(self.link, server_message::Kind::Piece(piece)))
     }
 
@@ -112,7 +116,7 @@ impl Outlet {
             let data = rest.split_to(rest.len().min(PIECE_BYTES));
             let more = self.queue.pop_front_if(|rest| rest.is_empty()).is_none();
             (self.sent, self.queued) = (self.sent + data.len() as u64, self.queued - data.len());
-            out.push_back(self.piece(Piece { data, more }));
+            out.push_back(self.piece(data, more));
         }
     }
 }
@@ -123,7 +127,14 @@ fn close(link: LinkId, closure: Closure) -> Order {
 
 impl Peers {
     pub fn new(game: &'static str, me: Pod) -> Self {
-        Self { game, me, peers: BTreeMap::new(), last_id: FIRST_DIAL, out: VecDeque::new() }
+        Self {
+            game,
+            me,
+            peers: BTreeMap::new(),
+            last_id: FIRST_DIAL,
+            draining: false,
+            out: VecDeque::new(),
+        }
     }
 
     /// Keeps links to these, and to no others than have dialled this host.
@@ -157,6 +168,23 @@ impl Peers {
         Some(self.peers.get(id)?.outlet.as_ref()?.link)
     }
 
+    /// The link over which a host sends its own.
+    pub fn inlet(&self, id: &str) -> Option<LinkId> {
+        self.peers.get(id)?.tether.open_link()
+    }
+
+    pub fn drain(&mut self) {
+        self.draining = true;
+        self.peers
+            .values_mut()
+            .flat_map(|peer| &mut peer.outlet)
+            .for_each(|outlet| outlet.draining = true);
+    }
+
+    pub fn is_draining(&self, id: &str) -> bool {
+        self.peers.get(id).is_some_and(|peer| peer.draining)
+    }
+
     pub fn ids(&self) -> Vec<String> {
         self.peers.keys().cloned().collect()
     }
@@ -187,7 +215,14 @@ impl Peers {
             return self.out.push_back(close(link, closure));
         };
         let peer = self.peers.entry(pod.id.clone()).or_insert_with(|| Peer::new(now, pod));
-        let outlet = Outlet { link, queue: VecDeque::new(), queued: 0, sent: 0, taken: 0 };
+        let outlet = Outlet {
+            link,
+            queue: VecDeque::new(),
+            queued: 0,
+            sent: 0,
+            taken: 0,
+            draining: self.draining,
+        };
         let stale =
             |old: Outlet| close(old.link, Closure::new(CloseCode::Stale, "there is a newer link"));
         self.out.extend(peer.outlet.replace(outlet).map(stale));
@@ -248,7 +283,7 @@ impl Peers {
         for peer in self.peers.values_mut() {
             let silent = peer.outlet.take_if(|_| now >= peer.answered + PATIENCE);
             self.out.extend(silent.map(|outlet| close(outlet.link, Closure::silent(PATIENCE))));
-            let beat = |outlet: &Outlet| outlet.piece(Piece::default());
+            let beat = |outlet: &Outlet| outlet.piece(Bytes::new(), false);
             self.out.extend(peer.outlet.as_ref().map(beat));
             self.out.extend(peer.tether.tend(now, &mut self.last_id).map(|tend| match tend {
                 Tend::Dial(link, _) => Order::Dial(link, peer.pod.internal.clone()),

@@ -116,8 +116,8 @@ pub(super) struct Shard {
     /// removed must write it again, or a claim that is on its way could still succeed.
     pub confirmed: u64,
     pub hosting: Option<Hosting>,
-    /// As a standby: the host and its session, and the areas.
-    pub session: Option<(String, u64)>,
+    /// As a standby: the host, its session and the link that this ends with, and the areas.
+    pub session: Option<(String, u64, Option<LinkId>)>,
     pub replicas: BTreeMap<AreaId, Replica>,
 }
 

@@ -12,7 +12,7 @@ use hushnet_sim::AreaId;
 
 use super::{
     Answer, Order, Request, StewardMail, StewardSettings,
-    peers::{Peers, SILENCE, Word},
+    peers::{Peers, Word},
     roll::{ROUND, Roll},
     shard::{Hosting, Pending, Shard, id_of},
 };
@@ -231,7 +231,7 @@ impl Steward {
         }
         if self.roll.draining
             && self.exit == Exit::NotYet
-            && self.shards.values().all(|s| self.is_free(now, s))
+            && self.shards.values().all(|s| self.is_free(s))
         {
             match self.roll.leave() {
                 Some(Some(removal)) => {
@@ -246,8 +246,8 @@ impl Steward {
         }
     }
 
-    fn is_free(&self, now: Moment, shard: &Shard) -> bool {
-        let courted = |(host, _): &(String, u64)| !self.peers.is_silent(now, host, SILENCE);
+    fn is_free(&self, shard: &Shard) -> bool {
+        let courted = |(host, _, link): &(String, u64, _)| self.peers.inlet(host) == *link;
         shard.hosting.is_none()
             && shard.pending.is_none()
             && !self.is_me(&shard.lease.standby)
@@ -283,6 +283,7 @@ impl Part for Steward {
             StewardMail::Drain if self.roll.draining => {}
             StewardMail::Drain => {
                 (self.roll.draining, self.roll.round_at) = (true, now);
+                self.peers.drain();
                 self.review(now);
             }
         }

@@ -32,7 +32,10 @@ impl Steward {
             _ => {}
         }
         let (shard, delay) = (self.shards.get_mut(&index)?, self.settings.broadcast_delay);
-        shard.session.as_ref().filter(|(id, number)| (id.as_str(), *number) == (host, session))?;
+        shard
+            .session
+            .as_ref()
+            .filter(|(id, number, _)| (id.as_str(), *number) == (host, session))?;
         let replicas = &mut shard.replicas;
         match (kind, area.parse()) {
             (None, _) => {}
@@ -65,7 +68,7 @@ impl Steward {
         }
         // The others stay until they are replaced, in case the host is lost meanwhile.
         shard.replicas.retain(|area, _| awake.iter().any(|name| name == area.as_str()));
-        shard.session = Some((host.to_owned(), session));
+        shard.session = Some((host.to_owned(), session, self.peers.inlet(host)));
         Some(())
     }
 }

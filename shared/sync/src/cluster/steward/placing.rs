@@ -54,9 +54,15 @@ impl Steward {
         }
     }
 
+    /// The other hosts that take shards.
+    fn takers(&self) -> impl Iterator<Item = &Pod> {
+        let staying = self.roll.others().filter(|lease| !lease.draining).map(|lease| &lease.pod);
+        staying.filter(|pod| !self.peers.is_draining(&pod.id))
+    }
+
     fn counts(&self) -> Counts {
-        let others = self.roll.others().filter(|lease| !lease.draining).map(|lease| &lease.pod);
-        let takers = others.chain([&self.settings.pod].into_iter().filter(|_| !self.roll.draining));
+        let takers =
+            self.takers().chain([&self.settings.pod].into_iter().filter(|_| !self.roll.draining));
         let mut counts: Counts = takers.map(|pod| (pod.id.clone(), 0)).collect();
         for shard in self.shards.values() {
             let lease = shard.pending.as_ref().map_or(&shard.lease, |pending| &pending.lease);
@@ -97,8 +103,8 @@ impl Steward {
 
     /// A standby for each of its shards. They are spread evenly, so that a lost host's shards are too.
     fn plan_standbys(&self, now: Moment, gift: Option<&(u32, String)>) -> Vec<(u32, Option<Pod>)> {
-        let fit = self.roll.others().filter(|l| !l.draining && self.peers.is_near(now, &l.pod.id));
-        let pods: BTreeMap<_, _> = fit.map(|lease| (lease.pod.id.as_str(), &lease.pod)).collect();
+        let fit = self.takers().filter(|pod| self.peers.is_near(now, &pod.id));
+        let pods: BTreeMap<_, _> = fit.map(|pod| (pod.id.as_str(), pod)).collect();
         let mut counts: Counts = pods.keys().map(|&id| (id.to_owned(), 0)).collect();
         let linked = pods.keys().filter(|id| self.is_reachable(now, id)).count();
         let quota = self.hosted().count().div_ceil(linked.max(1));
