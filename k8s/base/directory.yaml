@@ -7,7 +7,8 @@ spec:
   replicas: 2
   serviceName: directory
   podManagementPolicy: Parallel
-  minReadySeconds: 10
+  # Hosts and relays find a new one only once DNS has forgotten the old, which takes up to 30 s.
+  minReadySeconds: 45
   selector:
     matchLabels: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: directory}
   template:
@@ -114,4 +115,3 @@ spec:
   selector: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: directory}
   ports:
     - {name: game, port: 4870, protocol: UDP}
-    - {name: web, port: 8080}

@@ -8,9 +8,11 @@ resources:
   - directory.yaml
   - area.yaml
   - relay.yaml
-# Any flag of a server can be set here, as HUSHNET_ and its name. A change restarts the pods in turn.
+# A flag that is not in a pod's arguments can be set here, as HUSHNET_ and its name. A change restarts
+# the pods in turn.
 configMapGenerator:
   - name: settings
     literals:
       - HUSHNET_DIRECTORY=directory-0.directory:4870,directory-1.directory:4870
       - HUSHNET_LOG_FORMAT=json
+      - HUSHNET_MAX_WATCHERS=12000

@@ -42,7 +42,6 @@ spec:
             - --http=0.0.0.0:8083
             - --metrics=0.0.0.0:9090
             - --key=/etc/hushnet/key
-            - --max-watchers=12000
           envFrom:
             - configMapRef: {name: settings}
           env:

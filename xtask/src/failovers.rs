@@ -24,7 +24,8 @@ pub fn failover() -> Result<String> {
     show.keep_through_failover()?;
     let (least, median, most) = (outages[0], outages[KILLS / 2], outages[KILLS - 1]);
     let figures = format!(
-        "{KILLS} kills: all play again after {least:.1?} to {most:.1?}, median {median:.1?}; {}",
+        "{KILLS} kills: all play again after {least:.1?} to {most:.1?}, median {median:.1?}, with {} skips to a snapshot; {}",
+        show.skips(),
         show.audit()?
     );
     ensure!(most <= FAILOVER, "{figures}");
@@ -58,9 +59,12 @@ pub fn api_outage() -> Result<String> {
 pub fn rolling() -> Result<String> {
     let mut show = Show::open(PLAYERS, WATCHERS)?;
     let (pause, drain) = show.roll()?;
-    let figures =
-        format!("longest pause {pause:.0?}, longest drain {drain:.1?}; {}", show.audit()?);
-    ensure!(pause <= PAUSE, "{figures}");
+    let figures = format!(
+        "longest pause {pause:.0?}, longest drain {drain:.1?}, {} skips; {}",
+        show.skips(),
+        show.audit()?
+    );
+    ensure!(pause <= PAUSE && show.skips() == 0, "{figures}");
     Ok(figures)
 }
 

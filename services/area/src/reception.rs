@@ -9,7 +9,7 @@ use hushnet_service::{Duty, Visitor};
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Closure, InvalidSetting,
-    admission::{Admitted, ClientId},
+    admission::{Admitted, ClientId, HELLO_TIMEOUT},
     cluster::{Standing, Steering, StewardMail},
     codec::encode_command,
     host::{AuthorityMail, SequencerMail},
@@ -18,7 +18,7 @@ use hushnet_sync::{
 };
 
 use crate::{
-    area::stopped,
+    area::{Area, stopped},
     areas::{Areas, Refusal},
 };
 
@@ -58,10 +58,16 @@ impl<G: Game> Reception<G> {
         if matches!(visit.purpose, Admitted::Watch(_)) {
             self.directory.to_relay().map_or(Ok(()), Err)?;
         }
-        let area = Box::pin(self.areas.wake(&visit.area)).await;
+        let area = Box::pin(self.wake(&visit.area)).await;
         let wiring = area.map_err(|refusal| refusal.closure(&visit.area))?.wiring.clone();
         wiring.serve(visitor).await;
         Ok(())
+    }
+
+    /// An area can wait for its standby or for storage, but no client waits longer than this.
+    async fn wake(&self, id: &AreaId) -> Result<Arc<Area>, Refusal> {
+        let woken = tokio::time::timeout(HELLO_TIMEOUT, self.areas.wake(id)).await;
+        woken.unwrap_or_else(|_| Err(Refusal::Elsewhere(Closure::hostless(id))))
     }
 
     async fn take_standby(&self, Visitor { link, reader, .. }: Visitor, offer: Standby) {
@@ -75,7 +81,7 @@ impl<G: Game> Reception<G> {
         if !self.areas.hosts(&id) {
             return Ok(Report::default());
         }
-        let area = self.areas.wake(&id).await.map_err(|refusal| match refusal {
+        let area = self.wake(&id).await.map_err(|refusal| match refusal {
             Refusal::Failed(error) => error.to_string(),
             Refusal::Elsewhere(closure) => closure.reason,
         })?;

@@ -33,7 +33,7 @@ impl Name {
             stem.split('-').map(|digits| digits.parse().ok()).collect::<Option<_>>()?;
         match (kind, &numbers[..]) {
             ("journal", &[base, epoch, end]) => Some(Self { epoch, base, from: None, end }),
-            ("runs", &[base, epoch, from, end]) => {
+            ("runs", &[base, epoch, from, end]) if from < end => {
                 Some(Self { epoch, base, from: Some(from), end })
             }
             _ => None,

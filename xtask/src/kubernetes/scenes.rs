@@ -93,6 +93,11 @@ impl Show {
         ))
     }
 
+    /// How often a player has gone on from a snapshot beyond its own final tick.
+    pub fn skips(&self) -> u32 {
+        self.players.notes.lock().skips
+    }
+
     /// Kills the host. Returns how long it took until all played again.
     pub fn kill_host(&mut self) -> Result<Duration> {
         let [host, _] = self.event.settle()?;

@@ -41,7 +41,9 @@ pub(super) struct Notes {
     pub longest_pause: Duration,
     /// Ticks that a player was told are lost.
     pub revoked: Vec<(u64, u64)>,
-    /// Ticks skipped, seats lost, commands failed, hashes that differed.
+    /// Times that one came back after a checkpoint, and went on from its snapshot.
+    pub skips: u32,
+    /// Seats lost, commands failed, hashes that differed.
     pub mishaps: Vec<String>,
     /// A poll in which all are to vote, and the choices that were counted.
     pub vote: Option<(u64, u8)>,
@@ -85,7 +87,7 @@ fn note_news(notes: &mut Notes, news: &News<Yard>, playing: bool) {
         &News::Voted { choice, outcome: VoteOutcome::Counted, .. } => {
             return notes.counted.push(choice);
         }
-        News::Skipped { from, to, .. } if playing => format!("skipped from {from} to {to}"),
+        News::Skipped { .. } => return notes.skips += u32::from(playing),
         News::Unseated { reason, .. } => format!("unseated: {reason:?}"),
         News::CommandFailed { .. } => "a command failed".to_owned(),
         News::Desynced { tick, .. } => format!("desynced at {tick}"),

@@ -16,7 +16,7 @@ pub(super) const ROUND: Duration = Duration::from_millis(400);
 const HOLD: Duration = Duration::from_millis(1500);
 /// How long others let a Lease go unchanged. A failover takes this, and up to two rounds.
 const LAPSE: Duration = Duration::from_secs(2);
-/// After such a gap between two listings the store may have been down, so nobody is to blame.
+/// After such a gap from one listing to the next request the store may have been down, so nobody is to blame.
 const GAP: Duration = Duration::from_millis(1200);
 
 struct Seen {
@@ -32,7 +32,7 @@ pub(super) struct Roll {
     /// That of its own Lease, unless it must be looked up.
     version: Option<String>,
     fresh_until: Moment,
-    /// When the renewal and the listing that are under way were sent, and the last good listing.
+    /// When the renewal and the listing that are under way were sent, and when the last listing came.
     renewing: Option<Moment>,
     listing: Option<Moment>,
     listed: Option<Moment>,
@@ -115,7 +115,7 @@ impl Roll {
         (sent, now): (Moment, Moment),
         all: Vec<PodLease>,
     ) -> Vec<Request> {
-        let unbroken = self.listed.replace(sent).is_some_and(|before| sent < before + GAP);
+        let unbroken = self.listed.replace(now).is_some_and(|before| sent < before + GAP);
         let (own, others): (Vec<_>, _) = all.into_iter().partition(|l| l.pod.id == self.me.id);
         let own = own.into_iter().next().map(|lease| lease.version);
         self.version.get_or_insert(own.unwrap_or_default());

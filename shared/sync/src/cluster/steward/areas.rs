@@ -186,7 +186,9 @@ impl Steward {
             (Stored::Later, _) => kept.retry_at = now + STORE_RETRY,
             (Stored::Done, Some(Some(cursor))) => {
                 kept.stored = Some(cursor);
-                kept.replica.iter_mut().filter(|_| alone).for_each(|r| r.forget_stored(cursor));
+                // An area that has not started yet is to start from them.
+                let spare = alone && !matches!(kept.phase, Phase::Opening { .. });
+                kept.replica.iter_mut().filter(|_| spare).for_each(|r| r.forget_stored(cursor));
             }
             _ => return self.forget(now, tenure),
         }

@@ -181,7 +181,9 @@ impl Steward {
             };
             let lossy = lease.standby.is_some();
             let silence = if lossy { LOST } else { Duration::ZERO };
-            if self.is_me(&lease.standby) && is_lost(&lease.host, SILENCE) {
+            // A host that is off the roll cannot replace a standby that has to go.
+            let patience = if self.roll.draining { Duration::ZERO } else { SILENCE };
+            if self.is_me(&lease.standby) && is_lost(&lease.host, patience) {
                 self.shard(index).session = None;
                 self.propose(index, |lease| {
                     lease.epoch += 1;
