@@ -87,6 +87,7 @@ impl Duty for Relay {
         Box::pin(async move {
             let watchers = || self.audience.load().0;
             let within = (MOVE_TIME * watchers() as u32).min(deadline / 2);
+            self.audience.keep_pace();
             while watchers() > 0 && self.bureau.is_listed() {
                 let feeds = self.feeds.lock().clone();
                 feeds.values().for_each(|feed| feed.wiring.fanout.post(FanoutMail::Drain(within)));

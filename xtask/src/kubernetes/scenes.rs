@@ -286,6 +286,11 @@ impl Show {
         storage(&self.event, "CONT")?;
         thread::sleep(IN_FLIGHT);
         let (seen, notes) = (self.players.sealed(), self.players.notes.clone());
+        until("all to be told", || {
+            let notes = notes.lock();
+            ensure!(notes.revoked.len() >= notes.reached.len(), "{:?}", notes.revoked);
+            Ok(())
+        })?;
         notes.lock().reached.fill(0);
         self.players.await_tick(1)?;
         let (outage, told) = (since.elapsed(), notes.lock().revoked.clone());

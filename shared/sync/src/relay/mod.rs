@@ -96,12 +96,14 @@ impl RelaySettings {
 pub struct Audience {
     settings: RelaySettings,
     watchers: AtomicUsize,
+    /// The least number of watchers that the interval is made for.
+    paced_for: AtomicUsize,
 }
 
 impl Audience {
     /// An empty audience.
     pub fn new(settings: RelaySettings) -> Self {
-        Self { settings, watchers: AtomicUsize::new(0) }
+        Self { settings, ..Self::default() }
     }
 
     /// How many watch now, and how many may.
@@ -111,8 +113,15 @@ impl Audience {
 
     /// The time between two writes to a watcher, at this load.
     pub fn interval(&self, shortest: Duration) -> Duration {
-        let micros = self.load().0 as u64 * 1_000_000 / self.settings.writes_per_second as u64;
+        let watchers = self.load().0.max(self.paced_for.load(Relaxed));
+        let micros = watchers as u64 * 1_000_000 / self.settings.writes_per_second as u64;
         Duration::from_micros(micros).min(limits::LONGEST_FLUSH).max(shortest)
+    }
+
+    /// From now on the interval does not shrink as watchers leave. A node that drains thus frees
+    /// its core, and theirs, for their handshakes.
+    pub fn keep_pace(&self) {
+        self.paced_for.store(self.load().0, Relaxed);
     }
 
     fn admit(&self) -> bool {
