@@ -17,7 +17,7 @@ use crate::{
     Tokens,
     api::Api,
     generated::admin_server::{AdminServer, SERVICE_NAME},
-    port::Port,
+    port::{CONNECTIONS, Port},
 };
 
 /// How long a TLS handshake may take. The port limits how many there are.
@@ -28,8 +28,8 @@ const REQUEST_BYTES: usize = 16 << 10;
 /// Serves it until the node stops, over TLS if the node has a certificate. Returns the address.
 pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<SocketAddr, Error> {
     tokens.validate(address)?;
-    let port = Port::bind(address)?;
-    let (address, tls) = (port.address, node.certificate().for_grpc().map(TlsAcceptor::from));
+    let port = Port::bind(address, CONNECTIONS)?;
+    let (address, tls) = (port.address, node.certificate().for_tcp("h2").map(TlsAcceptor::from));
     let (api, bureau) = (
         Api::new(node.bureau().clone(), node.dialer(Some(addresses_of(node.local_url())))?, tokens),
         node.bureau().clone(),

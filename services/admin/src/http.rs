@@ -13,7 +13,7 @@ use hushnet_service::{Bureau, Node};
 use hushnet_sync::client::Error;
 use tokio::sync::Mutex;
 
-use crate::{metrics, port::Port};
+use crate::{metrics, port::{CONNECTIONS, Port}};
 
 /// What a port serves beside the two probes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,16 +24,21 @@ pub enum Pages {
     All,
 }
 
-/// Serves them until the node stops. Returns the address.
-pub fn serve_http(node: &Node, address: SocketAddr, pages: Pages) -> Result<SocketAddr, Error> {
-    let port = Port::bind(address)?;
-    let address = port.address;
+/// Their routes.
+pub fn routes(node: &Node, pages: Pages) -> Router {
     let mut router =
         Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
     if pages == Pages::All {
         router = router.route("/metrics", get(scrape));
     }
-    let serving = axum::serve(port, router.with_state(node.bureau().clone())).into_future();
+    router.with_state(node.bureau().clone())
+}
+
+/// Serves all three on a port of their own, until the node stops. Returns the address.
+pub fn serve_metrics(node: &Node, address: SocketAddr) -> Result<SocketAddr, Error> {
+    let port = Port::bind(address, CONNECTIONS)?;
+    let address = port.address;
+    let serving = axum::serve(port, routes(node, Pages::All)).into_future();
     node.spawn(|stop| async move { drop(stop.run_until_cancelled(serving).await) });
     Ok(address)
 }

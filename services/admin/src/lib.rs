@@ -10,7 +10,8 @@ mod port;
 mod tokens;
 
 pub use grpc::serve_grpc;
-pub use http::{Pages, serve_http};
+pub use http::{Pages, routes, serve_metrics};
+pub use port::{Connection, Port};
 pub use tokens::Tokens;
 
 #[allow(missing_docs, clippy::all, reason = "it is generated")]

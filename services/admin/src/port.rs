@@ -22,28 +22,36 @@ use tokio::{
 };
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
-const CONNECTIONS: usize = 128;
+/// Those of a port for operators.
+pub(crate) const CONNECTIONS: usize = 128;
 
 struct Socket {
     stream: TcpStream,
-    active_at: Instant,
+    /// `None` once it has left the port's count.
+    active_at: Option<Instant>,
 }
 
-pub(crate) struct Connection(Arc<Mutex<Socket>>);
+/// One connection. It closes when its last clone is dropped.
+#[derive(Clone)]
+pub struct Connection(Arc<Mutex<Socket>>);
 
-pub(crate) struct Port {
+/// A listening socket.
+pub struct Port {
+    /// What it is bound to.
     pub address: SocketAddr,
+    most: usize,
     listener: TcpListener,
     open: Vec<Weak<Mutex<Socket>>>,
 }
 
 impl Port {
-    pub fn bind(address: SocketAddr) -> Result<Self, Error> {
+    /// Binds an address, for at most so many connections.
+    pub fn bind(address: SocketAddr, most: usize) -> Result<Self, Error> {
         let _runtime = hushnet_actor::runtime().enter();
         let bound = net::TcpListener::bind(address).and_then(|listener| {
             listener.set_nonblocking(true)?;
             let address = listener.local_addr()?;
-            Ok(Self { address, listener: TcpListener::from_std(listener)?, open: Vec::new() })
+            Ok(Self { address, most, listener: TcpListener::from_std(listener)?, open: Vec::new() })
         });
         bound.map_err(|cause| {
             Error::new(ErrorKind::Listen, format!("cannot listen on {address}: {cause}"))
@@ -51,9 +59,15 @@ impl Port {
     }
 
     fn make_room(&mut self) {
+        if self.open.len() < self.most {
+            return;
+        }
         let mut open: Vec<_> = self.open.iter().filter_map(Weak::upgrade).collect();
+        open.retain(|socket| socket.lock().active_at.is_some());
         open.sort_by_cached_key(|socket| socket.lock().active_at);
-        for quietest in open.drain(..open.len().saturating_sub(CONNECTIONS - 1)) {
+        // A large port makes room for several, so that it need not sort for each.
+        let kept = self.most - self.most.div_ceil(CONNECTIONS);
+        for quietest in open.drain(..open.len().saturating_sub(kept)) {
             drop(SockRef::from(&quietest.lock().stream).shutdown(net::Shutdown::Both));
         }
         self.open = open.iter().map(Arc::downgrade).collect();
@@ -73,7 +87,7 @@ impl axum::serve::Listener for Port {
             };
             drop(stream.set_nodelay(true));
             self.make_room();
-            let socket = Arc::new(Mutex::new(Socket { stream, active_at: Instant::now() }));
+            let socket = Arc::new(Mutex::new(Socket { stream, active_at: Some(Instant::now()) }));
             self.open.push(Arc::downgrade(&socket));
             return (Connection(socket), from);
         }
@@ -85,11 +99,16 @@ impl axum::serve::Listener for Port {
 }
 
 impl Connection {
+    /// Takes it out of its port's count, because something else limits it now.
+    pub fn release(self) {
+        self.0.lock().active_at = None;
+    }
+
     fn poll<T>(&self, step: impl FnOnce(Pin<&mut TcpStream>) -> Poll<T>) -> Poll<T> {
         let socket = &mut *self.0.lock();
         let outcome = step(Pin::new(&mut socket.stream));
         if outcome.is_ready() {
-            socket.active_at = Instant::now();
+            socket.active_at = socket.active_at.map(|_| Instant::now());
         }
         outcome
     }

@@ -61,6 +61,7 @@ impl Wiring {
             Mail::Sequencer(mail) => self.sequencer.post(mail),
             Mail::Authority(mail) => self.authority.post(mail),
             Mail::Voices(voices) => self.authority.post(AuthorityMail::Voices(voices)),
+            Mail::Audience(watchers) => self.gate.post(GateMail::Audience(watchers)),
             Mail::Snapshots(mail) => self.snapshots.post(mail),
             Mail::Office(mail) => self.office.post(mail),
             Mail::Relay(mail) => self.relay.post(mail),

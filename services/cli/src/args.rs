@@ -4,7 +4,7 @@ mod lobby;
 mod operators;
 mod servers;
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use hushnet_simnet::Fault;
@@ -90,6 +90,12 @@ pub(crate) struct Demo {
     /// Print one JSON object, and nothing else
     #[arg(long)]
     pub json: bool,
+    /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the program]
+    #[arg(long, value_name = "PATH")]
+    pub page: Option<PathBuf>,
+    /// The TCP address to serve it on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    pub http: SocketAddr,
     #[command(flatten, next_help_heading = "The bots' links")]
     pub network: Network,
 }

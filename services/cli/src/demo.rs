@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_area::Server;
+use hushnet_admin::{Pages, routes};
+use hushnet_area::{Server, node_of};
+use hushnet_gateway::{Gateway, Poster};
 use hushnet_loadtest::{Figures, LoadTest, Plan};
 use hushnet_peer::Peer;
 use hushnet_sim::Tools;
@@ -14,6 +16,7 @@ use serde::Serialize;
 
 use crate::{
     args::Demo,
+    browsers::{link_to, load_page},
     keyboard::Keyboard,
     loadtest::is_done,
     process::{Failure, Outcome, has_terminal, interrupt, print_report, say},
@@ -37,6 +40,8 @@ struct Event<G: Tools> {
     plan: Plan,
     test: LoadTest<G>,
     server: Server<G>,
+    /// If there is a page: its link, and whether anybody has opened it.
+    page: Option<(String, Box<dyn Fn() -> bool>)>,
     /// When all had joined, and what had been sent to watchers by then.
     holding: Option<(Instant, u64)>,
 }
@@ -44,6 +49,10 @@ struct Event<G: Tools> {
 pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
     let interrupted = interrupt()?;
     let mut event = Event::<G>::start(args)?;
+    let link = event.page.as_ref().map_or_else(String::new, |(link, _)| link.clone());
+    if !link.is_empty() && !args.json {
+        say(format_args!("Watch and play at {link}"));
+    }
     let mut screen = (!args.json && has_terminal()).then(Screen::open).transpose()?;
     let (mut keyboard, mut viewer) = (Keyboard::new(false), None);
     let (started, length) = (Instant::now(), Duration::from_secs(args.seconds));
@@ -63,7 +72,7 @@ pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
             viewer = Some(Peer::connect(event.server.url())?);
         }
         if let Some(peer) = event.test.viewer().or(viewer.as_mut()) {
-            let footer = format!("{} s left   q quit", length.saturating_sub(held).as_secs());
+            let footer = format!("{} s left   q quit   {link}", length.saturating_sub(held).as_secs());
             screen.draw((&peer.frame(|_, _| None)?, &[]), None, &report.panel(), &footer)?;
         }
         if keyboard.read()?.quit {
@@ -83,6 +92,13 @@ impl<G: Tools> Event<G> {
         let area = crate::serve::first_area::<G>();
         let seats = AreaSettings::default().seats.max(players);
         let server = Server::<G>::builder().area(area.clone()).seats(seats).start()?;
+        let page = load_page(args.page.as_deref())?.map(|page| {
+            let (node, poster) = (node_of(&server), Poster { game: G::ID, advertised: false, others: None });
+            let gateway = Gateway::open(node, poster, Some(page));
+            let address = gateway.serve(args.http, routes(node, Pages::Public));
+            address.map(|address| (link_to(address), Box::new(gateway.visited()) as Box<_>))
+        });
+        let page = page.transpose()?;
         let plan = Plan {
             url: server.url().clone(),
             minter: None,
@@ -97,7 +113,7 @@ impl<G: Tools> Event<G> {
             voters: 0,
             churn: 0,
         };
-        Ok(Self { test: LoadTest::start(plan.clone())?, plan, server, holding: None })
+        Ok(Self { test: LoadTest::start(plan.clone())?, plan, server, page, holding: None })
     }
 
     fn area(&self) -> hushnet_area::AreaStats {
@@ -120,11 +136,13 @@ impl<G: Tools> Event<G> {
             let watcher_seconds = since.elapsed().as_secs_f64() * area.watchers.max(1) as f64;
             (area.watcher_bytes.saturating_sub(before) as f64 / watcher_seconds) as u64
         };
+        let mut audience = self.test.figures()?;
+        // The server's count is the stricter one, until people come who may cheer and vote.
+        if !self.page.as_ref().is_some_and(|(_, visited)| visited()) {
+            audience.watcher_messages_after_join = area.watcher_messages;
+        }
         Ok(Report {
-            audience: Figures {
-                watcher_messages_after_join: area.watcher_messages,
-                ..self.test.figures()?
-            },
+            audience,
             input_changes: area.input_changes,
             input_changes_fed: area.input_changes_fed,
             bytes_per_watcher_second: self.holding.map_or(0, rate),

@@ -3,6 +3,7 @@
 
 mod admin;
 mod args;
+mod browsers;
 mod client;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;

@@ -1,11 +1,12 @@
 //! `serve`, `area`, `relay` and `directory`: they listen until they are told to stop. And their `key`.
 
-use std::{fs, net::SocketAddr, path::Path, thread, time::Duration};
+use std::{cell::Cell, fs, net::SocketAddr, path::Path, thread, time::Duration};
 
-use hushnet_admin::{Pages, Tokens, serve_grpc, serve_http};
+use hushnet_admin::{Pages, Tokens, routes, serve_grpc, serve_metrics};
 use hushnet_area::{
     Server, ServerBuilder, breakdown_of, builder_on, failure_of, in_cluster, node_of,
 };
+use hushnet_gateway::{Gateway, Page, Poster};
 use hushnet_loadtest::Bots;
 use hushnet_service::{Access, Node, NodeSettings};
 use hushnet_sim::{AreaId, Tools};
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::{Area, Hosting, Listen, Relay, Serve, Serving},
-    cluster, files,
+    browsers::{link_to, load_page}, cluster, files,
     process::{Failure, Outcome, interrupt, say},
 };
 
@@ -31,6 +32,7 @@ struct Run<'a> {
     args: &'a Listen,
     node: NodeSettings,
     tokens: Tokens,
+    page: Cell<Option<Page>>,
     interrupted: CancellationToken,
 }
 
@@ -57,6 +59,7 @@ impl<'a> Run<'a> {
         if let errors @ [_, ..] = &open.into_iter().chain(unguarded).collect::<Vec<_>>()[..] {
             return Err(Failure::usage(errors.join("; ")));
         }
+        let page = load_page(args.page.as_deref())?.into();
         let mut identity = args.key.as_deref().map(files::key).transpose()?;
         if let Some(data) = &args.data {
             fs::create_dir_all(data).map_err(|cause| files::failure("make", data, cause))?;
@@ -98,11 +101,12 @@ impl<'a> Run<'a> {
             certificate,
             data,
         };
-        Ok(Self { args, node, tokens, interrupted: interrupt()? })
+        Ok(Self { args, node, tokens, page, interrupted: interrupt()? })
     }
 
-    /// Opens the operators' ports, announces the URL, and waits for a signal or a failure.
-    fn hold(&self, node: &Node, failure: impl Fn() -> Option<String>) -> Outcome {
+    /// Opens the TCP ports, announces the URL, and waits for a signal or a failure. `others` are the
+    /// servers that it follows or registers with.
+    fn hold<G: Tools>(&self, node: &Node, others: Option<&String>, failure: impl Fn() -> Option<String>) -> Outcome {
         let (url, local) = (node.url(), node.local_url());
         let admin = self
             .args
@@ -110,9 +114,19 @@ impl<'a> Run<'a> {
             .map(|address| serve_grpc(node, address, self.tokens.clone()))
             .transpose()?;
         let pages = if self.args.metrics.is_some() { Pages::Public } else { Pages::All };
-        let http = self.args.http.map(|address| serve_http(node, address, pages)).transpose()?;
-        let metrics =
-            self.args.metrics.map(|address| serve_http(node, address, Pages::All)).transpose()?;
+        let (page, advertised) = (self.page.take(), self.node.advertise.is_some());
+        let (has_page, poster) = (page.is_some(), Poster { game: G::ID, advertised, others: others.cloned() });
+        let gateway = Gateway::open(node, poster, page);
+        let http = self.args.http.map(|at| gateway.serve(at, routes(node, pages))).transpose()?;
+        let metrics = self.args.metrics.map(|at| serve_metrics(node, at)).transpose()?;
+        let shares_port = http.is_some_and(|http| http.port() == self.node.listen.port());
+        let beside_udp = (!shares_port).then(|| gateway.serve_beside_udp()).and_then(|opened| {
+            // It serves all others, so a port that is taken is no reason to stop.
+            opened.inspect_err(|error| tracing::warn!(%error, "browsers with no UDP cannot be sent here")).ok()
+        });
+        if let Some(address) = http.or(beside_udp).filter(|_| has_page) {
+            tracing::info!(link = %link_to(address), "serving the page");
+        }
         for (name, address) in [("admin", admin), ("http", http), ("metrics", metrics)] {
             let Some(address) = address else { continue };
             tracing::info!(%address, "listening for {name}");
@@ -141,8 +155,8 @@ impl<'a> Run<'a> {
     }
 
     /// Holds a server until all areas that it keeps awake have failed.
-    fn hold_server<G: Tools>(&self, server: &Server<G>, areas: &[AreaId]) -> Outcome {
-        self.hold(node_of(server), || {
+    fn hold_server<G: Tools>(&self, server: &Server<G>, areas: &[AreaId], others: Option<&String>) -> Outcome {
+        self.hold::<G>(node_of(server), others, || {
             if let Some(cause) = breakdown_of(server) {
                 return Some(cause);
             }
@@ -193,7 +207,7 @@ pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
             false,
         )?;
     }
-    let outcome = run.hold_server(&server, &areas);
+    let outcome = run.hold_server(&server, &areas, None);
     drop(bots);
     server.shutdown();
     outcome
@@ -207,7 +221,7 @@ pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
         args.listen.kubernetes.as_ref().map(|url| cluster::join(url, args)).transpose()?;
     let server = cluster.into_iter().fold(builder, in_cluster).start()?;
     // A shard has other areas to serve when one fails.
-    let outcome = run.hold_server(&server, &[]);
+    let outcome = run.hold_server(&server, &[], Some(&args.directory));
     server.shutdown();
     outcome
 }
@@ -220,7 +234,7 @@ pub(crate) fn relay<G: Tools>(args: &Relay) -> Outcome {
     let serving = RelaySettings { watchers, writes_per_second, broadcast_delay };
     let node =
         hushnet_relay::start(&run.node, &first_area::<G>(), serving, args.upstream.as_deref())?;
-    let outcome = run.hold(&node, || None);
+    let outcome = run.hold::<G>(&node, args.directory.as_ref().or(args.upstream.as_ref()), || None);
     node.shutdown();
     outcome
 }
@@ -234,7 +248,7 @@ pub(crate) fn directory<G: Tools>(args: &Listen) -> Outcome {
     let run = Run::prepare(args, PORT, RelaySettings::default().watchers)?;
     let _lock = args.data.as_deref().map(hushnet_store::lock).transpose()?;
     let node = hushnet_directory::start(&run.node, &first_area::<G>())?;
-    let outcome = run.hold(&node, || None);
+    let outcome = run.hold::<G>(&node, None, || None);
     node.shutdown();
     outcome
 }

@@ -1,7 +1,8 @@
 //! `ticket`: keys, and tickets for events that have no backend to issue them.
 
 use hushnet_access::{Keys, Right};
-use hushnet_transport::{Identity, client_of_subject};
+use hushnet_sync::client::client_of_subject;
+use hushnet_transport::Identity;
 use serde_json::{Value, json};
 
 use crate::{
@@ -40,7 +41,7 @@ pub(crate) fn run(command: Ticket) -> Outcome {
                 .filter(|right| can.iter().any(|name| name == right.name()))
                 .collect();
             let ticket = files::minter(&key)?.mint(&subject, &areas, &rights, valid);
-            ticket.parse::<hushnet_transport::Ticket>()?;
+            ticket.parse::<hushnet_sync::client::Ticket>()?;
             say(ticket);
         }
         Ticket::Check { ticket, keys } => {

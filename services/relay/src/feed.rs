@@ -94,6 +94,7 @@ impl Wiring {
         match mail {
             Mail::Relay(mail) => self.fanout.post(mail),
             Mail::Voices(voices) => self.uplink.post(UplinkMail::Voices(voices)),
+            Mail::Audience(watchers) => self.uplink.post(UplinkMail::Audience(watchers)),
             Mail::Note(event) => self.diary.note(self.area.as_str(), *event),
             Mail::Net(action) => self.lines.act(action),
             Mail::Dial(id, address) => {

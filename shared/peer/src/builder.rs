@@ -1,22 +1,22 @@
 //! A peer's settings, and the wait for its first state.
 
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::{Duration, Instant}};
 
 use hushnet_actor::wait;
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Conditions,
-    client::{Error, ErrorKind, InputDelay, Mail, Session, Settings},
+    client::{Error, ErrorKind, InputDelay, Mail, Session, Settings, Ticket, holder_of},
 };
 use hushnet_transport::{
-    Dialer, Identity, SharedSocket, Ticket, Url, addresses_of, fingerprint_of, holder_of,
+    Dialer, Identity, SharedSocket, Url, addresses_of, fingerprint_of,
     random_number,
 };
 use tokio::time::timeout;
 
 use crate::{
     Lobby, Peer,
-    hosted::{Hosted, Interest, Kit, Member},
+    hosted::{Actors, Hosted, Kit},
     peer::Mode,
 };
 
@@ -171,8 +171,8 @@ pub async fn connect<G: Game>(
 
     let address = addresses_of(&url).to_owned();
     let dialer = Dialer { url, identity, socket: harness.socket, conditions };
-    let kit = Arc::new(Kit { dialer, probe: harness.probe, tasks: Default::default() });
-    let home = Member::start(settings.clone(), None, kit.clone()).await;
+    let kit = Arc::new(Kit { dialer, probe: harness.probe, tasks: Default::default(), origin: Instant::now() });
+    let home = Actors::start(settings.clone(), None, kit).await;
     let session = &home.session;
     if builder.to_play {
         session.with(Session::insist);
@@ -191,8 +191,8 @@ pub async fn connect<G: Game>(
                 format!("cannot reach {address}: {cause}"),
             ));
         }
-        home.is_loaded()?;
+        home.check().and_then(|()| session.read(Session::check))?;
     }
     let players = settings.players();
-    Ok(Peer::new(Mode::Hosted(Box::new(Hosted::new(home, Interest::new(settings, kit)))), players))
+    Ok(Peer::new(Mode::Hosted(Box::new(Hosted::new(home.into(), settings))), players))
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use hushnet_actor::wait;
 use hushnet_sim::{AreaId, Game, PlayerId};
-use hushnet_sync::client::{CommandId, Error, ErrorKind, Frame, InputDelay, Session, Stats};
-use hushnet_transport::{Ticket, Url, holder_of};
+use hushnet_sync::client::{CommandId, Error, ErrorKind, Frame, InputDelay, Member, Session, Stats, Ticket};
+use hushnet_transport::Url;
 
 use crate::{PeerBuilder, hosted::Hosted, mesh::Meshed};
 
@@ -66,7 +66,7 @@ impl<G: Game> Peer<G> {
     /// How many ticks make a second in this area.
     pub fn tick_rate(&self) -> u32 {
         let rules = match &self.mode {
-            Mode::Hosted(hosted) => hosted.home.session.read(Session::rules),
+            Mode::Hosted(hosted) => hosted.home().read(Session::rules).flatten(),
             Mode::Mesh(mesh, _) => Some(mesh.rules),
         };
         rules.expect("connecting waits for the rules").tick_rate
@@ -88,7 +88,7 @@ impl<G: Game> Peer<G> {
     ) -> Result<Frame<G>, Error> {
         let by_slot = |slot: usize, seen: &G| intent(seen, self.players[slot]);
         match &mut self.mode {
-            Mode::Hosted(hosted) => hosted.frame(self.players[0], by_slot),
+            Mode::Hosted(hosted) => hosted.frame(by_slot).map(|frame| frame.expect("connecting waits for the state")),
             Mode::Mesh(mesh, elsewhere) => match elsewhere.take() {
                 Some(area) => {
                     Err(Error::new(ErrorKind::NoSuchArea, format!("a mesh has no way to {area}")))
@@ -101,7 +101,7 @@ impl<G: Game> Peer<G> {
     /// The area that it is in.
     pub fn area(&self) -> &AreaId {
         match &self.mode {
-            Mode::Hosted(hosted) => hosted.home.area(),
+            Mode::Hosted(hosted) => hosted.area(),
             Mode::Mesh(mesh, _) => &mesh.area,
         }
     }
@@ -128,13 +128,13 @@ impl<G: Game> Peer<G> {
 
     /// Cheers, with a kind from 0 to 7. It needs no seat, and is lost while no link is up.
     pub fn cheer(&mut self, kind: u8) -> Result<(), Error> {
-        self.hosted("crowd")?.home.session.with(|session, now| session.cheer(now, kind))
+        self.hosted("crowd")?.at_home(|session, now| session.cheer(now, kind))
     }
 
     /// Votes in one of [`Game::polls`]. It needs no seat, and only an identity's first vote counts.
     /// The receipt comes as an `Event::Voted`.
     pub fn vote(&mut self, poll: u64, choice: u8) -> Result<(), Error> {
-        self.hosted("crowd")?.home.session.with(|session, now| session.vote(now, poll, choice))
+        self.hosted("crowd")?.at_home(|session, now| session.vote(now, poll, choice))
     }
 
     /// Issues a command for a local player who has a seat. It applies exactly once and in order,
@@ -146,7 +146,7 @@ impl<G: Game> Peer<G> {
         })?;
         match &self.mode {
             Mode::Hosted(hosted) => {
-                hosted.home.session.with(|s, now| s.command(now, slot, command))
+                hosted.at_home(|s, now| s.command(now, slot, command))
             }
             Mode::Mesh(mesh, _) => mesh.session.with(|s, now| s.command(now, slot, command)),
         }
@@ -163,7 +163,7 @@ impl<G: Game> Peer<G> {
     /// Shows a newer ticket, with the same subject, from now on. A ticket is checked whenever a link
     /// opens, so renew it before it expires.
     pub fn set_ticket(&mut self, ticket: &Ticket) -> Result<(), Error> {
-        self.hosted("tickets")?.set_ticket(holder_of(ticket))
+        self.hosted("tickets")?.set_ticket(ticket)
     }
 
     /// What this peer has done so far.
@@ -177,7 +177,7 @@ impl<G: Game> Peer<G> {
     /// The error that has ended this peer, if one has.
     pub fn check(&self) -> Result<(), Error> {
         match &self.mode {
-            Mode::Hosted(hosted) => hosted.home.is_loaded().map(drop),
+            Mode::Hosted(hosted) => hosted.home().is_loaded().map(drop),
             Mode::Mesh(mesh, _) => mesh.check(),
         }
     }
@@ -186,7 +186,7 @@ impl<G: Game> Peer<G> {
     /// the process ends next. In a mesh, a peer that is only dropped counts as disconnected.
     pub fn leave(self) {
         let tasks = match self.mode {
-            Mode::Hosted(hosted) => hosted.tasks(),
+            Mode::Hosted(hosted) => hosted.home().kit.tasks.clone(),
             Mode::Mesh(mesh, _) => mesh.leave(FAREWELL / 2),
         };
         tasks.close();
@@ -196,5 +196,5 @@ impl<G: Game> Peer<G> {
 
 /// Damages a hosted peer's own state, for a drill.
 pub fn corrupt<G: Game>(peer: &mut Peer<G>) -> Result<(), Error> {
-    peer.hosted("drills").map(|hosted| hosted.corrupt())
+    peer.hosted("drills").map(|hosted| hosted.at_home(|session, _| session.corrupt()))
 }

@@ -85,6 +85,11 @@ impl Bureau {
         self.draining.is_cancelled()
     }
 
+    /// Is cancelled when it stops.
+    pub fn stopping(&self) -> CancellationToken {
+        self.stop.child_token()
+    }
+
     /// Whether any directory lists it.
     pub fn is_listed(&self) -> bool {
         self.listings.as_ref().is_some_and(|count| count.load(Relaxed) > 0)

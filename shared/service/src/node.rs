@@ -17,7 +17,7 @@ use hushnet_sync::{
     relay::Audience,
 };
 use hushnet_transport::{
-    Certificate, Dialer, Identity, Listener, SharedSocket, Url, addresses_of, fingerprint_of,
+    Certificate, Dialer, Greeting, Identity, Listener, SharedSocket, Url, addresses_of, fingerprint_of,
     server_identity, url_of,
 };
 use tokio_util::{
@@ -26,7 +26,7 @@ use tokio_util::{
 };
 
 use crate::{
-    Access, Bureau, Duty, Visitor, bans::Bans, door::Door, porter::Porter, registration, reload,
+    Access, Bureau, Duty, Entrance, Visitor, bans::Bans, door::Door, porter::Porter, registration, reload,
     roll::Roll,
 };
 
@@ -87,6 +87,7 @@ pub struct Node {
     socket: SharedSocket,
     bureau: Arc<Bureau>,
     porter: Arc<Porter>,
+    entrance: Entrance,
     drain_timeout: Duration,
     tasks: TaskTracker,
     _stop: DropGuard,
@@ -142,7 +143,9 @@ impl Node {
             stop,
             started: Instant::now(),
         });
+        let entrance = Entrance::new(listener.clone(), porter.clone(), bureau.clone());
         Ok(Self {
+            entrance,
             listener,
             identity,
             url,
@@ -165,6 +168,16 @@ impl Node {
     /// Its signed certificate, which may be empty.
     pub fn certificate(&self) -> &Certificate {
         &self.listener.certificate
+    }
+
+    /// The key that all servers of its event share.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// Its way in, for links that come by other ways than its own.
+    pub fn entrance(&self) -> &Entrance {
+        &self.entrance
     }
 
     /// Signs tickets that this node alone takes, if it needs any.
@@ -213,25 +226,30 @@ impl Node {
             self.bureau.clone(),
             porter.clone(),
         ));
-        let diary = self.bureau.diary.clone();
+        let serve = move |greeting: Greeting| {
+            let (door, duty) = (door.clone(), duty.clone());
+            let (stay, visitor) = door.greet(greeting);
+            let serving = visitor.map(|visitor| visitor.map(|v| Box::pin(take(duty, v))));
+            tokio::spawn(async move {
+                let outcome = match serving {
+                    Ok(Some(serving)) => serving.await,
+                    other => other.map(drop),
+                };
+                door.see_off(stay, outcome);
+            });
+        };
+        let (entrance, diary) = (self.entrance.clone(), self.bureau.diary.clone());
+        let open = entrance.open(serve);
         self.spawn(|stop| async move {
             let refused = |from, reason: &str| diary.note_refusal("", String::new(), from, reason);
             let allows = move |address, proved| porter.allows_handshake(address, proved);
             while let Some(Some(handshake)) =
                 stop.run_until_cancelled(listener.accept(allows.clone(), &refused)).await
             {
-                let (door, duty, handshake) = (door.clone(), duty.clone(), Box::pin(handshake));
-                tokio::spawn(async move {
-                    let Some(greeting) = handshake.await else { return };
-                    let (stay, visitor) = door.greet(greeting);
-                    let outcome =
-                        match visitor.map(|visitor| visitor.map(|v| Box::pin(take(duty, v)))) {
-                            Ok(Some(serving)) => serving.await,
-                            other => other.map(drop),
-                        };
-                    door.see_off(stay, outcome);
-                });
+                let entrance = entrance.clone();
+                tokio::spawn(async move { handshake.await.map(|greeting| entrance.enter(greeting)) });
             }
+            drop(open);
             listener
                 .close(&Closure::new(CloseCode::ShuttingDown, "the server is shutting down"))
                 .await;

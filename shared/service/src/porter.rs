@@ -12,10 +12,10 @@ use hushnet_proto::{CloseCode, Role};
 use hushnet_sync::{
     Closure, InvalidSetting,
     admission::{Admitted, Visit},
-    client::Error,
+    client::{Error, client_of_subject},
     limits,
 };
-use hushnet_transport::{Identity, Link, client_of_subject};
+use hushnet_transport::{Identity, Link};
 use moka::sync::Cache;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;

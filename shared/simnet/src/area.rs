@@ -98,6 +98,7 @@ impl<G: Game> Area<G> {
             Turn::Sent(Mail::Voices(voices)) => self.authority.post(AuthorityMail::Voices(voices)),
             Turn::Sent(Mail::Snapshots(mail)) => self.snapshots.post(mail),
             Turn::Sent(Mail::Office(mail)) => self.office.post(mail),
+            Turn::Sent(Mail::Audience(count)) => self.gate.post(GateMail::Audience(count)),
             Turn::Sent(Mail::Relay(mail)) => self.relay.post(mail),
             Turn::Sent(Mail::Dial(link, address)) => {
                 door.dial(time, (Room::Dialler, link), address, net)

@@ -90,6 +90,7 @@ impl Relay {
                 Turn::Worked | Turn::Sent(Mail::Note(_)) => {}
                 Turn::Sent(Mail::Relay(mail)) => self.fanout.post(mail),
                 Turn::Sent(Mail::Voices(voices)) => self.uplink.post(UplinkMail::Voices(voices)),
+                Turn::Sent(Mail::Audience(count)) => self.uplink.post(UplinkMail::Audience(count)),
                 Turn::Sent(Mail::Dial(link, address)) => {
                     self.door.dial(time, (Room::Dialler, link), address, net)
                 }

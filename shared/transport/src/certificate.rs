@@ -31,14 +31,14 @@ impl Certificate {
         Ok(())
     }
 
-    /// TLS for a gRPC server over TCP, if one has been loaded.
-    pub fn for_grpc(&self) -> Option<Arc<ServerConfig>> {
+    /// TLS for a server of this protocol over TCP, if one has been loaded.
+    pub fn for_tcp(&self, protocol: &str) -> Option<Arc<ServerConfig>> {
         self.0.read().as_ref()?;
         let builder = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions();
         let builder = builder.expect("ring has the default versions").with_no_client_auth();
         let mut config = builder.with_cert_resolver(Arc::new(self.clone()));
-        config.alpn_protocols = vec![b"h2".to_vec()];
+        config.alpn_protocols = vec![protocol.into()];
         Some(Arc::new(config))
     }
 }

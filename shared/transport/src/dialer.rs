@@ -16,8 +16,7 @@ use quinn::{ClientConfig, Endpoint};
 
 use crate::{
     Identity, Link, Reader, Url, addresses_of,
-    link::{closure_of, link},
-    proxy, random_number, socket,
+    proxy, quic::{closure_of, link}, random_number, socket,
     tls::{self, Pin},
 };
 
@@ -143,9 +142,8 @@ impl Dialer {
         };
         let connection = connecting.map_err(io::Error::other)?.await.map_err(failed)?;
         let stream = connection.open_bi().await.map_err(failed)?;
-        let (link, mut reader) = link(connection, stream, limits::SERVER_MESSAGE_BYTES);
-        (reader.endpoint, reader.proxy) = (self.socket.is_none().then_some(endpoint), proxy);
-        Ok((link, reader))
+        let own = (self.socket.is_none().then_some(endpoint), proxy);
+        Ok(link(connection, stream, limits::SERVER_MESSAGE_BYTES, own))
     }
 }
 

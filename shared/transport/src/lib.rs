@@ -1,4 +1,4 @@
-//! QUIC links: one ordered stream, datagrams, and bulk transfers. It knows nothing of ticks.
+//! Links: one ordered stream, datagrams, and bulk transfers. It knows nothing of ticks.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod certificate;
@@ -7,9 +7,10 @@ mod identity;
 mod lines;
 mod link;
 mod listener;
+mod pipe;
 mod proxy;
+mod quic;
 mod socket;
-mod ticket;
 mod tls;
 mod url;
 mod writer;
@@ -19,7 +20,8 @@ pub use dialer::{DialError, Dialer, SharedSocket};
 pub use identity::{Fingerprint, Identity, fingerprint_of, random_number, server_identity};
 pub use lines::{Dialled, Lines};
 pub use link::{Link, Reader};
-pub use listener::{Greeting, Listener};
-pub use ticket::{Ticket, client_of_subject, holder_of};
-pub use tls::choose_cryptography;
+pub use listener::{Browsers, Greeting, Listener};
+pub use pipe::{Outgoing, Pipe};
+pub use quic::read_message;
+pub use tls::{certified_key, choose_cryptography};
 pub use url::{Url, addresses_of, url_of};

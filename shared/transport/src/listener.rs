@@ -3,18 +3,19 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use hushnet_sync::{Closure, admission::HELLO_TIMEOUT, limits};
-use quinn::{Endpoint, Incoming, ServerConfig, TransportConfig};
-use rustls::pki_types::CertificateDer;
+use quinn::{Connection, Endpoint, Incoming, ServerConfig, TransportConfig, crypto::rustls::HandshakeData};
+use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
     Certificate, Fingerprint, Identity, Link, Reader, SharedSocket,
-    link::{close, link, read_message},
+    quic::{close, link, read_message},
     socket, tls,
 };
 
@@ -37,12 +38,24 @@ pub struct Greeting {
     pub hello: Bytes,
 }
 
+/// Takes the connections that ask for HTTP/3.
+pub trait Browsers: Send + Sync + std::fmt::Debug {
+    /// What they are shown.
+    fn certificate(&self) -> Arc<CertifiedKey>;
+
+    /// The way from the handshake to the first message.
+    fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<Greeting>>;
+}
+
+pub(crate) type BrowserSlot = Arc<OnceLock<Box<dyn Browsers>>>;
+
 /// A bound QUIC socket.
 #[derive(Clone)]
 pub struct Listener {
     endpoint: Endpoint,
     /// What clients that pin no key are shown.
     pub certificate: Certificate,
+    browsers: BrowserSlot,
     handshakes: Arc<Semaphore>,
     most_links: usize,
 }
@@ -73,8 +86,8 @@ impl Listener {
         most_links: usize,
         limits: Arc<TransportConfig>,
     ) -> io::Result<Self> {
-        let certificate = Certificate::default();
-        let tls = tls::server(identity, certificate.clone()).map_err(io::Error::other)?;
+        let (certificate, browsers) = (Certificate::default(), BrowserSlot::default());
+        let tls = tls::server(identity, certificate.clone(), browsers.clone()).map_err(io::Error::other)?;
         let mut config = ServerConfig::with_crypto(Arc::new(tls));
         config
             .transport_config(limits)
@@ -85,9 +98,20 @@ impl Listener {
         Ok(Self {
             endpoint,
             certificate,
+            browsers,
             handshakes: Arc::new(Semaphore::new(HANDSHAKES)),
             most_links,
         })
+    }
+
+    /// Takes browsers too from now on. Only the first call counts.
+    pub fn serve_browsers(&self, browsers: impl Browsers + 'static) {
+        self.browsers.get_or_init(|| Box::new(browsers));
+    }
+
+    /// How many more connections it would take.
+    pub fn room(&self) -> usize {
+        self.most_links.saturating_sub(self.endpoint.open_connections())
     }
 
     /// The address that was bound.
@@ -113,11 +137,12 @@ impl Listener {
             if (busy || !allowed) && !proved {
                 drop(incoming.retry());
             } else if allowed
-                && self.endpoint.open_connections() < self.most_links
+                && self.room() > 0
                 && let Ok(permit) = self.handshakes.clone().try_acquire_owned()
             {
+                let browsers = self.browsers.clone();
                 return Some(async move {
-                    let greeting = timeout(HELLO_TIMEOUT, Box::pin(greet(incoming))).await;
+                    let greeting = timeout(HELLO_TIMEOUT, Box::pin(greet(incoming, browsers))).await;
                     drop(permit);
                     greeting.ok().flatten()
                 });
@@ -140,13 +165,17 @@ impl Listener {
     }
 }
 
-async fn greet(incoming: Incoming) -> Option<Greeting> {
+async fn greet(incoming: Incoming, browsers: BrowserSlot) -> Option<Greeting> {
     let connection = incoming.await.ok()?;
+    let handshake = connection.handshake_data()?.downcast::<HandshakeData>().ok()?;
+    if handshake.protocol.as_deref() == Some(tls::HTTP_3) {
+        return browsers.get()?.greet(connection).await;
+    }
     let (send, mut receive) = connection.accept_bi().await.ok()?;
     let hello = read_message(&mut receive, limits::CLIENT_MESSAGE_BYTES).await;
     let hello = hello.inspect_err(|closure| close(&connection, closure)).ok()??;
     let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'_>>>().ok()?;
     let key = Fingerprint::of(chain.first()?).ok()?;
-    let (link, reader) = link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES);
+    let (link, reader) = link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES, (None, None));
     Some(Greeting { link, reader, key, hello })
 }

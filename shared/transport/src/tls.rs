@@ -13,7 +13,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::{CryptoProvider, ring::kx_group, verify_tls13_signature},
-    pki_types::{CertificateDer, ServerName, UnixTime},
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
     server::{
         ClientHello, ResolvesServerCert,
         danger::{ClientCertVerified, ClientCertVerifier},
@@ -22,9 +22,10 @@ use rustls::{
     version::TLS13,
 };
 
-use crate::{Certificate, Fingerprint, Identity};
+use crate::{Certificate, Fingerprint, Identity, listener::BrowserSlot};
 
 const ALPN: &[u8] = b"hushnet";
+pub(crate) const HTTP_3: &[u8] = b"h3";
 /// The name that a client asks for if it wants the pinned key.
 pub(crate) const PINNED: &str = "hushnet";
 
@@ -48,18 +49,21 @@ pub(crate) struct Pin {
     pub objection: OnceLock<String>,
 }
 
-/// The pinned key, and for other names the certificate.
+/// The pinned key, for other names the certificate, and for browsers their own.
 #[derive(Debug)]
-struct ByName(Arc<CertifiedKey>, Certificate);
+struct ByName(Arc<CertifiedKey>, Certificate, BrowserSlot);
 
 impl ResolvesServerCert for ByName {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if !hello.alpn()?.any(|protocol| protocol == ALPN) {
+            return self.2.get().map(|browsers| browsers.certificate());
+        }
         let signed = (hello.server_name() != Some(PINNED)).then(|| self.1.resolve(hello));
         signed.flatten().or_else(|| Some(self.0.clone()))
     }
 }
 
-/// Lets a client prove any key.
+/// Lets a client prove any key. A browser proves none.
 #[derive(Debug)]
 struct AnyKey;
 
@@ -75,7 +79,7 @@ pub(crate) fn client(pin: Arc<Pin>, identity: &Identity) -> Result<QuicClientCon
     Ok(config.try_into().expect("ring has QUIC's initial cipher suite"))
 }
 
-pub(crate) fn server(identity: &Identity, signed: Certificate) -> Result<QuicServerConfig, Error> {
+pub(crate) fn server(identity: &Identity, signed: Certificate, browsers: BrowserSlot) -> Result<QuicServerConfig, Error> {
     let (chain, key) = identity.credentials();
     let mut config = rustls::ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])?
@@ -83,8 +87,9 @@ pub(crate) fn server(identity: &Identity, signed: Certificate) -> Result<QuicSer
         .with_cert_resolver(Arc::new(ByName(
             CertifiedKey::from_der(chain, key, &PROVIDER)?.into(),
             signed,
+            browsers,
         )));
-    config.alpn_protocols = vec![ALPN.to_vec()];
+    config.alpn_protocols = vec![ALPN.to_vec(), HTTP_3.to_vec()];
     config.send_tls13_tickets = 0;
     Ok(config.try_into().expect("ring has QUIC's initial cipher suite"))
 }
@@ -157,6 +162,10 @@ impl ServerCertVerifier for Pin {
 }
 
 impl ClientCertVerifier for AnyKey {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -171,6 +180,11 @@ impl ClientCertVerifier for AnyKey {
     }
 
     verify_signatures!();
+}
+
+/// A certificate in DER, with its key in PKCS #8 DER.
+pub fn certified_key(certificate: Vec<u8>, key: Vec<u8>) -> Result<CertifiedKey, Error> {
+    CertifiedKey::from_der(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into(), &PROVIDER)
 }
 
 /// HTTP clients take their cryptography from the process. One that has chosen keeps its choice.

@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use quinn::SendStream;
 
 /// A link whose queue is longer than this when another message comes is not reading.
-const QUEUE_BYTES: usize = 1 << 20;
+pub(crate) const QUEUE_BYTES: usize = 1 << 20;
 
 /// Writes messages, each behind its length as four big-endian bytes.
 pub(crate) struct Writer {

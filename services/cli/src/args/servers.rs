@@ -17,7 +17,7 @@ const CLUSTER: &str = "Cluster";
 
 #[derive(Args)]
 pub(crate) struct Listen {
-    /// The UDP address to listen on. Port 0 picks a free one, and --data remembers it
+    /// The address to listen on: UDP, and TCP for browsers. Port 0 picks a free one, and --data remembers it
     /// [default: 127.0.0.1:4870 for serve and directory, else 127.0.0.1:0]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<SocketAddr>,
@@ -33,6 +33,9 @@ pub(crate) struct Listen {
     /// The key that all servers of an event share: the file DIR/key of its serve or directory
     #[arg(long, value_name = "FILE")]
     pub key: Option<PathBuf>,
+    /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the program]
+    #[arg(long, value_name = "PATH")]
+    pub page: Option<PathBuf>,
     /// A TOML file with any of these flags. Variables like HUSHNET_DATA override it, and flags both
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -45,7 +48,7 @@ pub(crate) struct Listen {
     /// The token that allows only queries
     #[arg(long, value_name = "TOKEN", value_parser = token, help_heading = OPERATING)]
     pub admin_read_token: Option<String>,
-    /// Serve /metrics, /healthz and /readyz on this TCP address
+    /// Serve the page, /metrics, /healthz and /readyz on this TCP address
     #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
     pub http: Option<SocketAddr>,
     /// Serve /metrics here instead, so that --http can be public
@@ -63,7 +66,7 @@ pub(crate) struct Listen {
     /// Without ticket keys, let anybody in though the address is not loopback
     #[arg(long, help_heading = ACCESS)]
     pub open_to_all: bool,
-    /// A certificate chain in PEM, for the admin API and for join URLs with no fingerprint
+    /// A certificate chain in PEM, for HTTPS, the admin API, and join URLs with no fingerprint
     #[arg(long, value_name = "FILE", value_parser = readable, requires = "certificate_key", help_heading = ACCESS)]
     pub certificate: Option<PathBuf>,
     /// Its private key, in PEM

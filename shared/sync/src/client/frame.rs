@@ -10,7 +10,9 @@ pub struct Frame<G: Game> {
     pub(super) state: Arc<G>,
     pub(super) area: AreaId,
     pub(super) crowd: Arc<Crowd>,
+    pub(super) audience: u32,
     pub(super) ticks: u64,
+    pub(super) corrected: bool,
     pub(super) blend: f32,
     pub(super) status: Status,
     pub(super) effects: Vec<EffectEvent<G::Effect>>,
@@ -26,6 +28,16 @@ impl<G: Game> Frame<G> {
     /// The audience's totals. Showing them from here costs no rollback.
     pub fn crowd(&self) -> &Crowd {
         &self.crowd
+    }
+
+    /// How many watch the area, on all its relays. It is a second or two behind, and 0 in a mesh.
+    pub fn audience(&self) -> u32 {
+        self.audience
+    }
+
+    /// Whether a rollback or a repair has changed the past since the last frame.
+    pub fn is_corrected(&self) -> bool {
+        self.corrected
     }
 
     /// The newest state.

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use hushnet_proto::{
-    CloseCode, Ping, Rollback, ServerMessage, client_message, server_message::Kind,
+    CloseCode, Feed, Ping, Pong, Rollback, ServerMessage, client_message, server_message::Kind,
 };
 use hushnet_sim::Game;
 use prost::Message;
@@ -133,6 +133,8 @@ pub struct Links<G: Game> {
     successor: Option<Box<Line>>,
     seam: Seam,
     lease_epoch: u64,
+    /// What the session was last told.
+    audience: u32,
     seed: u64,
     ping: Ping,
     next_id: u64,
@@ -149,6 +151,7 @@ impl<G: Game> Links<G> {
             successor: None,
             seam: Seam::default(),
             lease_epoch: 0,
+            audience: 0,
             seed,
             ping: Ping::default(),
             next_id: 0,
@@ -182,6 +185,11 @@ impl<G: Game> Links<G> {
         let Some((route, _)) = self.find(id) else { return Ok(()) };
         let link = self.lines[route].link.as_mut().expect("it was just found");
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
+        if let Some(Kind::Feed(Feed { audience, .. }) | Kind::Pong(Pong { audience, .. })) = kind
+            && std::mem::replace(&mut self.audience, audience) != audience
+        {
+            self.out.push_back(Mail::Session(SessionMail::Audience(audience)));
+        }
         let mail = match kind.ok_or_else(|| Closure::refused("a message cannot be read"))? {
             Kind::Welcome(welcome) => {
                 check_epoch(&mut self.lease_epoch, &welcome)?;

@@ -16,11 +16,14 @@ mod exchange;
 mod follower;
 mod frame;
 mod links;
+mod motion;
 mod moving;
 mod playout;
 mod repair;
+mod roamer;
 mod session;
 pub(crate) mod stage;
+mod ticket;
 mod voice;
 
 use std::time::Duration;
@@ -32,8 +35,11 @@ pub use follower::Update;
 pub use frame::{CommandFailure, CommandId, Event, Frame, LeaveReason, Stats, Status, VoteOutcome};
 use hushnet_sim::{AreaId, Game, PlayerId};
 pub use links::{Greeting, Links, LinksMail};
+pub use motion::{Curve, Motion};
 pub use repair::{Repair, RepairMail, Verdict};
+pub use roamer::{Member, Roamer};
 pub use session::{Session, SessionMail};
+pub use ticket::{Ticket, client_of_subject, holder_of, key_of_secret};
 pub use voice::Voice;
 
 use crate::{InvalidSetting, LinkId, NetAction, admission::ClientId, codec::check_name, limits};

@@ -195,6 +195,11 @@ impl<G: Game> Session<G> {
         Ok(())
     }
 
+    /// Calls its players this from their next link to the host on. The name must be valid.
+    pub(super) fn set_name(&mut self, name: String) {
+        self.settings.name = name;
+    }
+
     /// Shows this ticket from now on.
     pub fn set_ticket(&mut self, ticket: String) {
         self.settings.ticket = ticket;

@@ -21,6 +21,9 @@ pub(crate) struct Stage<G: Game> {
     pub framed_at: Option<Moment>,
     pub events: Vec<Event<G>>,
     pub counts: Stats,
+    pub audience: u32,
+    /// The rollbacks and recoveries that had been made at the last frame.
+    corrections: u64,
     effects: VecDeque<EffectEvent<G::Effect>>,
 }
 
@@ -30,6 +33,8 @@ impl<G: Game> Default for Stage<G> {
             framed_at: None,
             events: Vec::new(),
             counts: Stats::default(),
+            audience: 0,
+            corrections: 0,
             effects: VecDeque::new(),
         }
     }
@@ -69,7 +74,10 @@ impl<G: Game> Stage<G> {
         status: Status,
     ) -> Frame<G> {
         let into_tick = time.saturating_sub(rules.time_of(timeline.head().saturating_sub(1)));
+        let corrections = timeline.counts().rollbacks + self.counts.recoveries;
         Frame {
+            corrected: std::mem::replace(&mut self.corrections, corrections) != corrections,
+            audience: self.audience,
             previous: timeline.previous().clone(),
             state: timeline.present().game().clone(),
             area: area.clone(),

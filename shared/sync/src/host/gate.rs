@@ -42,6 +42,8 @@ pub enum GateMail {
     Net(LinkId, NetEvent),
     /// The area's clock was set anew.
     Source(Source),
+    /// So many watch.
+    Audience(u32),
     /// The sequencer wants a link closed.
     Close(LinkId, Closure),
 }
@@ -68,6 +70,7 @@ pub struct Gate {
     /// No link falls silent before this.
     check_at: Option<Moment>,
     refused: u64,
+    audience: u32,
     out: VecDeque<Mail>,
 }
 
@@ -80,6 +83,7 @@ impl Gate {
             links: BTreeMap::new(),
             check_at: None,
             refused: 0,
+            audience: 0,
             out: VecDeque::new(),
         }
     }
@@ -170,7 +174,7 @@ impl Gate {
                     self.out.push_back(Mail::note(EventKind::Rollback, link.client, event));
                 }
                 let (clock, epoch) = (self.source.clock.read(now), self.source.epoch as u32);
-                let pong = Pong { sent: ping.sent, clock, epoch };
+                let pong = Pong { sent: ping.sent, clock, epoch, audience: self.audience };
                 self.send(id, server_message::Kind::Pong(pong));
             }
             Some(client_message::Kind::Mismatch(mismatch)) => {
@@ -237,6 +241,7 @@ impl Part for Gate {
                 self.out.extend(self.links.keys().map(welcome));
                 self.source = source;
             }
+            GateMail::Audience(audience) => self.audience = audience,
             GateMail::Close(id, closure) => self.close(id, closure),
         }
     }

@@ -52,6 +52,8 @@ pub enum Mail {
     Relay(FanoutMail),
     /// For the host, by way of any relays.
     Voices(hushnet_proto::Voices),
+    /// For the same: how many watch here and behind here.
+    Audience(u32),
     /// For the steward, which hands it to the sequencer once it is safe.
     Journal(Box<Ran>),
     /// For the steward: the last seal is released. The flag says that no letter is left to send.

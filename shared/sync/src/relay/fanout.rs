@@ -17,7 +17,7 @@ use hushnet_proto::{
 };
 use prost::Message;
 
-use super::{Audience, RETRY_WHEN_FULL, Shelf, Source, desk::Desk, history::History};
+use super::{Audience, RETRY_WHEN_FULL, Shelf, Source, census::Census, desk::Desk, history::History};
 use crate::{
     Bucket, Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part,
     admission::ClientId,
@@ -62,6 +62,8 @@ pub enum FanoutMail {
     Snapshot(Snapshot),
     /// The host has answered ballots.
     Receipts(Vec<Receipt>),
+    /// The source knows of so many watchers in all.
+    Audience(u32),
 }
 
 /// What a relay has done so far.
@@ -110,6 +112,7 @@ pub struct Fanout {
     farewell: Option<Farewell>,
     repairs: Repairs,
     desk: Desk,
+    census: Census,
     counts: FanoutCounts,
     out: VecDeque<Mail>,
 }
@@ -130,6 +133,7 @@ impl Fanout {
             farewell: None,
             repairs: Repairs::default(),
             desk: Desk::default(),
+            census: Census::default(),
             counts: FanoutCounts::default(),
             out: VecDeque::new(),
         }
@@ -187,6 +191,7 @@ impl Fanout {
         self.relays.remove(&link);
         self.repairs.forget(link);
         self.desk.forget(link);
+        self.census.forget(link);
         self.out.extend(closure.map(|closure| Mail::Net(NetAction::Close(link, closure))));
     }
 
@@ -218,7 +223,7 @@ impl Fanout {
         if reader.client.is_some() && !reader.messages.take(now) {
             return self.close(link, Some(Closure::refused("too many messages")));
         }
-        use client_message::Kind::{Mismatch, Voices};
+        use client_message::Kind::{Audience, Mismatch, Voices};
         match (ClientMessage::decode(bytes).ok().and_then(|message| message.kind), reader.client) {
             (Some(Mismatch(report)), Some(client)) => {
                 self.out.extend(self.repairs.request(link, client, report))
@@ -231,6 +236,7 @@ impl Fanout {
                 self.out.extend(self.desk.hear_client(now, link, client, voices).map(Mail::Net))
             }
             (Some(Voices(voices)), None) => self.desk.hear(now, link, voices),
+            (Some(Audience(behind)), None) => self.census.hear(link, behind.watchers),
             _ => {
                 let closure =
                     Closure::refused("a watcher may only cheer, vote or report a mismatch");
@@ -241,6 +247,7 @@ impl Fanout {
 
     /// Sends a link all that it lacks.
     fn write(&mut self, now: Moment, link: LinkId, even_if_empty: bool) {
+        let audience = self.census.audience(self.watchers.len());
         let reader = self.watchers.get_mut(&link).or(self.relays.get_mut(&link));
         let Some((reader, source)) = reader.zip(self.source.as_ref()) else { return };
         if reader.backlogged {
@@ -287,7 +294,7 @@ impl Fanout {
             let (joined, interval) =
                 (reader.client.is_some(), self.audience.interval(source.rules.flush));
             let from = from.inspect(|_| reader.next_tick = history.sealed).unwrap_or(history.len());
-            let encode = || history.encode(from, joined, interval);
+            let encode = || history.encode(from, joined, interval, audience);
             let message = self.encoded.entry((from, joined)).or_insert_with(encode).clone();
             reader.written_at = now;
             self.out.push_back(Mail::Net(NetAction::Send(link, Channel::Stream, message)));
@@ -331,6 +338,7 @@ impl Part for Fanout {
             FanoutMail::Gone(link) => self.desk.forget(link),
             FanoutMail::Source(source) => self.take_source(now, source),
             FanoutMail::Mute(link) => drop(self.desk.muted.insert(link)),
+            FanoutMail::Audience(total) => self.census.total = total,
             FanoutMail::Delay(delay) => self.history.delay = delay,
             FanoutMail::Drain(within) => {
                 self.farewell = Some(Farewell { within_ms: within.as_millis() as u32 })
@@ -366,6 +374,7 @@ impl Part for Fanout {
         }
         self.give_turns(now);
         self.out.extend(self.desk.poll(now).into_iter().map(Mail::Voices));
+        self.out.extend(self.census.poll(now, self.watchers.len()).map(Mail::Audience));
         let repairs_at = self.repairs.deadline(self.history.checkpoint.unwrap_or(0));
         if let Some(snapshot) =
             repairs_at.filter(|&at| at <= now).and_then(|_| self.history.snapshot())
@@ -381,6 +390,7 @@ impl Part for Fanout {
             self.source.as_ref().and_then(|source| self.history.deadline(source)),
             (!self.relays.is_empty()).then_some(self.heartbeat_at),
             self.desk.send_at,
+            self.census.deadline(self.watchers.len()),
         ])
     }
 

@@ -143,7 +143,7 @@ impl History {
 
     /// The message with all batches from an index on. A relay must get them as they are, because
     /// its watchers resume at their borders. For others they are joined.
-    pub fn encode(&self, from: usize, joined: bool, interval: Duration) -> Bytes {
+    pub fn encode(&self, from: usize, joined: bool, interval: Duration, audience: u32) -> Bytes {
         let mut batches = Vec::<Batch>::new();
         for batch in self.batches.range(from..) {
             match batches.last_mut().filter(|last| joined && last.hash.is_none()) {
@@ -157,7 +157,7 @@ impl History {
                 None => batches.push(batch.clone()),
             }
         }
-        let feed = Feed { batches, interval_ms: interval.as_millis() as u32 };
+        let feed = Feed { batches, interval_ms: interval.as_millis() as u32, audience };
         ServerMessage { kind: Some(server_message::Kind::Feed(feed)) }.encode_to_vec().into()
     }
 

@@ -4,6 +4,7 @@
 //! a host's Sequencer, or an Uplink -> Fanout <-> watchers and further relays
 //! ```
 
+mod census;
 mod desk;
 mod fanout;
 mod history;

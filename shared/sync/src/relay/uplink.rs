@@ -32,6 +32,8 @@ pub enum UplinkMail {
     Net(LinkId, NetEvent),
     /// Voices for the host. They are dropped while the link is down, and voters repeat theirs.
     Voices(Voices),
+    /// So many watch here and behind here.
+    Audience(u32),
 }
 
 /// Keeps the feed coming, and fetches each checkpoint's snapshot once.
@@ -55,6 +57,8 @@ pub struct Uplink {
     /// them waits, or else watchers who could resume in them would skip to it.
     started: (bool, bool),
     early: Option<Snapshot>,
+    /// The watchers here and behind here, and those that the source has last named.
+    audience: (u32, u32),
     refusal: Option<Closure>,
     out: VecDeque<Mail>,
 }
@@ -77,6 +81,7 @@ impl Uplink {
             lease_epoch: 0,
             started: (false, false),
             early: None,
+            audience: (0, 0),
             refusal: None,
             out: VecDeque::new(),
         }
@@ -130,11 +135,15 @@ impl Uplink {
                     host,
                     halt: (welcome.resumes_at, welcome.paused),
                 }));
+                self.report_audience();
             }
             Some(Kind::Start(start)) => {
                 (self.checkpoint, self.started.0) = (in_range(start.checkpoint)?, true)
             }
             Some(Kind::Feed(feed)) => {
+                if std::mem::replace(&mut self.audience.1, feed.audience) != feed.audience {
+                    self.tell(FanoutMail::Audience(feed.audience));
+                }
                 for batch in feed.batches {
                     let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
                     self.checkpoint = batch.hash.map_or(self.checkpoint, |_| end);
@@ -155,6 +164,10 @@ impl Uplink {
         self.out.extend(ready.map(|snapshot| Mail::Relay(FanoutMail::Snapshot(snapshot))));
     }
 
+    fn report_audience(&mut self) {
+        self.send(client_message::Kind::Audience(proto::Audience { watchers: self.audience.0 }));
+    }
+
     fn send(&mut self, kind: client_message::Kind) {
         self.out.extend(
             self.tether.open_link().map(|link| Mail::Net(NetAction::to_server(link, kind))),
@@ -170,6 +183,10 @@ impl Part for Uplink {
         match mail {
             UplinkMail::Voices(_) if self.backlogged => {}
             UplinkMail::Voices(voices) => self.send(client_message::Kind::Voices(voices)),
+            UplinkMail::Audience(watchers) => {
+                self.audience.0 = watchers;
+                self.report_audience();
+            }
             UplinkMail::Dialled(link) | UplinkMail::Net(link, _)
                 if Some(link) != self.tether.link => {}
             UplinkMail::Dialled(link) => {

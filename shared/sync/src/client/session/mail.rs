@@ -28,6 +28,8 @@ pub enum SessionMail<G: Game> {
     Welcomed(LinkId, Route, Greeting),
     /// The feed has another time between its writes, or has written with no news.
     Interval(Duration),
+    /// So many watch.
+    Audience(u32),
     /// Votes were answered.
     Receipts(Vec<Receipt>),
     /// A link or a dial has ended: with a reason, unless it was no longer wanted.
@@ -186,6 +188,7 @@ impl<G: Game> Part for Session<G> {
                 self.take_welcome(now, route, greeting);
             }
             SessionMail::Interval(interval) => self.interval = interval,
+            SessionMail::Audience(watchers) => self.stage.audience = watchers,
             SessionMail::Receipts(receipts) => {
                 let answers =
                     receipts.iter().filter_map(|receipt| self.voice.take_receipt(receipt));

@@ -1,14 +1,14 @@
-//! A peer's presence in one area: four actors, and the mail between them and their links.
+//! A peer's presence in one hosted area: four actors, and the mail between them and their links.
 
-use std::sync::Arc;
+use std::{sync::{Arc, OnceLock}, time::Instant};
 
 use hushnet_actor::{Crew, Mailbox, Station, runtime};
 use hushnet_proto::CloseCode;
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
-    Closure,
+    Closure, Moment,
     client::{
-        Error, ErrorKind, ExchangeMail, Links, LinksMail, Mail, Parts, RepairMail, Session,
+        Error, ErrorKind, ExchangeMail, Links, LinksMail, Mail, Member, Parts, RepairMail, Roamer, Session,
         SessionMail, Settings,
     },
 };
@@ -25,6 +25,48 @@ pub(crate) struct Kit<G: Game> {
     pub dialer: Dialer,
     pub probe: Option<Probe<G>>,
     pub tasks: TaskTracker,
+    pub origin: Instant,
+}
+
+pub(crate) type Hosted<G> = Roamer<G, Presence<G>>;
+
+pub(crate) struct Presence<G: Game> {
+    /// Empty for the moment that they take to start.
+    actors: Arc<OnceLock<Actors<G>>>,
+    pub kit: Arc<Kit<G>>,
+}
+
+impl<G: Game> From<Actors<G>> for Presence<G> {
+    fn from(actors: Actors<G>) -> Self {
+        Self { kit: actors.wiring.kit.clone(), actors: Arc::new(actors.into()) }
+    }
+}
+
+impl<G: Game> Member<G> for Presence<G> {
+    fn start_another(&self, settings: Settings) -> Self {
+        let relay = |own: &Actors<G>| own.links.read(|links| links.relay().map(str::to_owned));
+        let starting = Actors::start(settings, self.actors.get().and_then(relay), self.kit.clone());
+        let actors = Arc::new(OnceLock::new());
+        let started = actors.clone();
+        runtime().spawn(async move { drop(started.set(starting.await)) });
+        Self { actors, kit: self.kit.clone() }
+    }
+
+    fn now(&self) -> Moment {
+        self.kit.origin.elapsed()
+    }
+
+    fn with<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> Option<T> {
+        self.actors.get().map(|actors| actors.session.with(call))
+    }
+
+    fn read<T>(&self, read: impl FnOnce(&Session<G>) -> T) -> Option<T> {
+        self.actors.get().map(|actors| actors.session.read(read))
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.actors.get().map_or(Ok(()), Actors::check)
+    }
 }
 
 struct Wiring<G: Game> {
@@ -38,14 +80,14 @@ struct Wiring<G: Game> {
 }
 
 /// Dropping it ends its links, which gives up any seat.
-pub(crate) struct Member<G: Game> {
+pub(crate) struct Actors<G: Game> {
     pub crew: Crew,
     pub session: Arc<Station<Session<G>>>,
     links: Arc<Station<Links<G>>>,
     wiring: Arc<Wiring<G>>,
 }
 
-impl<G: Game> Member<G> {
+impl<G: Game> Actors<G> {
     /// Spawns the four actors, which start by dialling the feed: at `relay`, if there is one.
     pub async fn start(settings: Settings, relay: Option<String>, kit: Arc<Kit<G>>) -> Self {
         let crew = Crew::new(MAIL_LIMIT).await;
@@ -72,24 +114,13 @@ impl<G: Game> Member<G> {
         Self { crew, session, links, wiring }
     }
 
-    pub fn relay(&self) -> Option<String> {
-        self.links.read(|links| links.relay().map(str::to_owned))
-    }
-
-    pub fn area(&self) -> &AreaId {
-        &self.wiring.area
-    }
-
-    /// Whether the game's state is here, or the error that has ended it.
-    pub fn is_loaded(&self) -> Result<bool, Error> {
-        if let Some(cause) = self.crew.failure() {
-            return Err(Error::new(ErrorKind::Stopped, format!("an actor failed: {cause}")));
-        }
-        self.session.read(|session| session.check().map(|()| session.timeline().is_some()))
+    pub fn check(&self) -> Result<(), Error> {
+        let failed = |cause| Error::new(ErrorKind::Stopped, format!("an actor failed: {cause}"));
+        self.crew.failure().map(failed).map_or(Ok(()), Err)
     }
 }
 
-impl<G: Game> Drop for Member<G> {
+impl<G: Game> Drop for Actors<G> {
     fn drop(&mut self) {
         self.wiring.lines.end(Closure::new(CloseCode::Done, "the client has left"));
     }

@@ -1,15 +1,12 @@
-//! A ticket, as the client that holds it knows it.
+//! Identities that are no key: a ticket, as its holder knows it, and a browser's secret.
 
 use std::{fmt, str::FromStr};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use hushnet_sync::{
-    admission::ClientId,
-    client::{Error, ErrorKind},
-    limits,
-};
+use sha2::{Digest, Sha256};
 
-use crate::Fingerprint;
+use super::{Error, ErrorKind};
+use crate::{admission::ClientId, limits};
 
 /// A signed JWT that lets its holder into an event. Its subject is then the holder's identity.
 ///
@@ -22,7 +19,12 @@ pub struct Ticket {
 
 /// The client that a ticket with this subject stands for.
 pub fn client_of_subject(subject: &str) -> ClientId {
-    Fingerprint::of_key(format!("ticket:{subject}").as_bytes()).client()
+    ClientId::from_key_hash(&Sha256::digest(format!("ticket:{subject}")).into())
+}
+
+/// What stands for the hash of a key, for a client that shows this secret because it can prove none.
+pub fn key_of_secret(secret: &[u8; 32]) -> [u8; 32] {
+    Sha256::new().chain_update("secret:").chain_update(secret).finalize().into()
 }
 
 /// The client that a ticket stands for, and the ticket's text.

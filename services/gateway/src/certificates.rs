@@ -1,0 +1,159 @@
+//! The certificates that browsers pin by their hashes.
+//!
+//! A browser takes only P-256, and under two weeks of validity. Each week's certificate follows,
+//! byte for byte, from the event's key. So all servers have the same without a word between them,
+//! and a page is told those of the weeks to come.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use hushnet_transport::certified_key;
+use p256::{
+    ecdsa::{DerSignature, SigningKey, signature::Signer},
+    pkcs8::EncodePrivateKey,
+};
+use parking_lot::Mutex;
+use rcgen::{CertificateParams, DistinguishedName, DnType, PublicKeyData, SignatureAlgorithm};
+use rustls::sign::CertifiedKey;
+use sha2::{Digest, Sha256};
+
+const WEEK: Duration = Duration::from_secs(7 * 86_400);
+/// A certificate is valid for this long before and after its week, for clocks that are wrong.
+const MARGIN: Duration = Duration::from_secs(2 * 86_400);
+/// A page is told the last week's, the present one's, and so many more.
+const WEEKS_AHEAD: u32 = 4;
+
+/// It signs by RFC 6979, and so with no randomness.
+struct Key {
+    secret: SigningKey,
+    public: Box<[u8]>,
+}
+
+impl PublicKeyData for Key {
+    fn der_bytes(&self) -> &[u8] {
+        &self.public
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &rcgen::PKCS_ECDSA_P256_SHA256
+    }
+}
+
+impl rcgen::SigningKey for Key {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        let signature: DerSignature = self.secret.sign(message);
+        Ok(signature.as_bytes().to_vec())
+    }
+}
+
+struct Week {
+    number: u32,
+    certificate: Arc<CertifiedKey>,
+    hashes: Vec<String>,
+}
+
+pub(crate) struct Certificates {
+    key: Key,
+    present: Mutex<Option<Week>>,
+}
+
+/// The time since 1970.
+pub(crate) fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+impl Certificates {
+    pub fn new(event_key: &[u8]) -> Self {
+        let derive = |attempt: u8| {
+            let hash = Sha256::new().chain_update("webtransport:").chain_update([attempt]);
+            SigningKey::from_slice(&hash.chain_update(event_key).finalize()).ok()
+        };
+        let secret = (0..=u8::MAX).find_map(derive).expect("all but one hash in 2^32 is a key");
+        let public = secret.verifying_key().to_sec1_point(false).as_bytes().into();
+        Self { key: Key { secret, public }, present: Mutex::new(None) }
+    }
+
+    fn terms(week: u32) -> CertificateParams {
+        let (mut terms, start) =
+            (CertificateParams::default(), rcgen::date_time_ymd(1970, 1, 1) + WEEK * week);
+        (terms.not_before, terms.not_after) = (start - MARGIN, start + WEEK + MARGIN);
+        terms.serial_number = Some((u64::from(week) + 1).into());
+        terms.distinguished_name = DistinguishedName::new();
+        terms.distinguished_name.push(DnType::CommonName, "hushnet");
+        terms
+    }
+
+    fn make(&self, week: u32) -> Vec<u8> {
+        Self::terms(week).self_signed(&self.key).expect("its terms are valid").der().to_vec()
+    }
+
+    fn with_week<T>(&self, now: Duration, read: impl FnOnce(&Week) -> T) -> T {
+        let (number, mut present) = ((now.as_secs() / WEEK.as_secs()) as u32, self.present.lock());
+        present.take_if(|week| week.number != number);
+        read(present.get_or_insert_with(|| {
+            let key = self.key.secret.to_pkcs8_der().expect("a key can be encoded");
+            let certificate = certified_key(self.make(number), key.as_bytes().to_vec());
+            let weeks = number.saturating_sub(1)..=number + WEEKS_AHEAD;
+            Week {
+                number,
+                certificate: certificate.expect("it was made for this key").into(),
+                hashes: weeks.map(|week| hex::encode(Sha256::digest(self.make(week)))).collect(),
+            }
+        }))
+    }
+
+    /// The one to show.
+    pub fn certificate(&self, now: Duration) -> Arc<CertifiedKey> {
+        self.with_week(now, |week| week.certificate.clone())
+    }
+
+    /// Those that a page is to trust.
+    pub fn hashes(&self, now: Duration) -> Vec<String> {
+        self.with_week(now, |week| week.hashes.clone())
+    }
+}
+
+impl fmt::Debug for Certificates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Certificates")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    const LOADED: Duration = Duration::from_secs(1_798_000_000);
+
+    fn shown(server: &Certificates, now: Duration) -> String {
+        hex::encode(Sha256::digest(&server.certificate(now).cert[0]))
+    }
+
+    #[test]
+    fn a_page_trusts_every_server_of_its_event_for_four_weeks_and_no_other() {
+        let [directory, relay, stranger] = [b"ours", b"ours", b"else"].map(|key| Certificates::new(key));
+        let (trusted, mut seen) = (directory.hashes(LOADED), BTreeSet::new());
+        for day in 0..=28 {
+            let now = LOADED + Duration::from_secs(day * 86_400);
+            assert!(trusted.contains(&shown(&relay, now)) && !trusted.contains(&shown(&stranger, now)));
+            seen.insert(shown(&relay, now));
+
+            let terms = Certificates::terms(relay.with_week(now, |week| week.number));
+            let now = rcgen::date_time_ymd(1970, 1, 1) + now;
+            assert!(terms.not_before + MARGIN <= now && now + MARGIN <= terms.not_after);
+            assert!(terms.not_after - terms.not_before < WEEK * 2);
+        }
+        assert_eq!(seen.len(), 5);
+    }
+
+    /// During an upgrade, pages from old servers meet new ones.
+    #[test]
+    fn a_certificate_is_the_same_in_every_version() {
+        assert_eq!(shown(&Certificates::new(b"ours"), LOADED), "GOLDEN");
+    }
+}

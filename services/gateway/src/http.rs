@@ -1,0 +1,52 @@
+//! HTTP/1.1 on one port, with TLS for those who start with it.
+
+use std::net::SocketAddr;
+
+use axum::{Router, extract::ConnectInfo, http::Request, serve::Listener};
+use hushnet_admin::{Connection, Port};
+use hyper::{
+    body::Incoming,
+    server::conn::http1::Builder,
+    service::{Service, service_fn},
+};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio_rustls::TlsAcceptor;
+
+/// The first byte of a TLS handshake.
+const TLS: u8 = 0x16;
+/// The most that a request's head may have.
+const HEAD_BYTES: usize = 16 << 10;
+
+/// There is no timeout: the port pushes out whoever has been quiet for longest.
+pub(crate) async fn serve(mut port: Port, router: Router, tls: Option<TlsAcceptor>) {
+    loop {
+        let (connection, from) = port.accept().await;
+        tokio::spawn(take(connection, from, router.clone(), tls.clone()));
+    }
+}
+
+async fn take(connection: Connection, from: SocketAddr, router: Router, tls: Option<TlsAcceptor>) {
+    let mut stream = BufReader::with_capacity(1, connection.clone());
+    let is_tls = matches!(stream.fill_buf().await, Ok([TLS]));
+    match tls.filter(|_| is_tls) {
+        None => answer(stream, from, router).await,
+        Some(tls) => {
+            if let Ok(stream) = tls.accept(stream).await {
+                answer(stream, from, router).await;
+            }
+        }
+    }
+    // If it is still open, it is a WebSocket.
+    connection.release();
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, from: SocketAddr, router: Router) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(ConnectInfo(from));
+        router.call(request)
+    });
+    let serving = Builder::new().max_buf_size(HEAD_BYTES).serve_connection(TokioIo::new(stream), service);
+    drop(serving.with_upgrades().await);
+}

@@ -1,0 +1,122 @@
+//! A link over WebTransport. It has the same stream, datagrams and bulk streams as a native one.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use hushnet_sync::{Channel, NetEvent, limits::CLIENT_MESSAGE_BYTES};
+use hushnet_transport::{Browsers, Greeting, Outgoing, Pipe, read_message};
+use quinn::Connection;
+use rustls::sign::CertifiedKey;
+use tokio::{sync::watch, time::sleep};
+use web_transport_quinn::{RecvStream, Request, SendStream, Session, SessionError, WebTransportError};
+
+use crate::{
+    FAREWELL, Kind,
+    certificates::{Certificates, now},
+    decode_closure, encode_closure, greeting,
+};
+
+#[derive(Debug)]
+pub(crate) struct WebTransport(pub Arc<Certificates>);
+
+impl Browsers for WebTransport {
+    fn certificate(&self) -> Arc<CertifiedKey> {
+        self.0.certificate(now())
+    }
+
+    fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<Greeting>> {
+        // HTTP/3 takes three streams of its own, and one for the request.
+        connection.set_max_concurrent_uni_streams(3u8.into());
+        connection.set_max_concurrent_bi_streams(2u8.into());
+        Box::pin(async move {
+            let session = Request::accept(connection).await.ok()?.ok().await.ok()?;
+            let (send, mut receive) = session.accept_bi().await.ok()?;
+            let secret = read_message(&mut receive, CLIENT_MESSAGE_BYTES).await.ok()??;
+            let hello = read_message(&mut receive, CLIENT_MESSAGE_BYTES).await.ok()??;
+            let (sides, pipe, outgoing) = Pipe::open(session.remote_address());
+            tokio::spawn(carry(session, (send, receive), pipe, outgoing));
+            greeting(sides, &secret, hello)
+        })
+    }
+}
+
+async fn carry(
+    session: Session,
+    (mut send, mut receive): (SendStream, RecvStream),
+    pipe: Pipe,
+    Outgoing { mut ordered, mut datagrams, bulk }: Outgoing,
+) {
+    drop(send.set_priority(1));
+    let writing = async {
+        loop {
+            let next = tokio::select! {
+                biased;
+                closure = pipe.closed() => break write(&mut send, Kind::Closure, &encode_closure(&closure)).await,
+                Some(next) = ordered.recv() => next,
+            };
+            pipe.note_taken(&next);
+            pipe.note_round_trip(session.rtt());
+            write(&mut send, Kind::Ordered, &next).await;
+        }
+    };
+    let reading = async {
+        loop {
+            match read_message(&mut receive, CLIENT_MESSAGE_BYTES).await {
+                Ok(Some(message)) => pipe.deliver(NetEvent::Received(Channel::Stream, message)).await,
+                Ok(None) => break,
+                Err(closure) => break pipe.link().fail(closure),
+            }
+        }
+    };
+    let throwing = async {
+        while let Some(datagram) = datagrams.recv().await {
+            drop(session.send_datagram(datagram));
+        }
+    };
+    let catching = async {
+        while let Ok(datagram) = session.read_datagram().await {
+            pipe.deliver(NetEvent::Received(Channel::Datagram, datagram)).await;
+        }
+    };
+    let carrying = async {
+        tokio::join!(writing, reading, throwing, catching, send_bulk(&session, bulk));
+        std::future::pending().await
+    };
+    let overdue = async {
+        pipe.closed().await;
+        sleep(FAREWELL).await;
+    };
+    tokio::select! {
+        () = carrying => {}
+        () = overdue => session.close(0, b""),
+        error = session.closed() => {
+            let closure = match error {
+                SessionError::WebTransportError(WebTransportError::Closed(code, reason)) => decode_closure(code, &reason),
+                _ => Pipe::lost(),
+            };
+            pipe.deliver(NetEvent::Closed(closure)).await;
+        }
+    }
+}
+
+/// An error means that the session is ending, which is found out elsewhere.
+async fn write(stream: &mut SendStream, kind: Kind, message: &[u8]) {
+    let length = (message.len() as u32 + 1).to_be_bytes();
+    drop(stream.write_chunk([&length[..], &[kind as u8], message].concat().into()).await);
+}
+
+/// Each has a stream of its own, which ends with it.
+async fn send_bulk(session: &Session, mut bulk: watch::Receiver<Bytes>) {
+    while bulk.changed().await.is_ok() {
+        let Ok(mut stream) = session.open_uni().await else { return };
+        let message = bulk.borrow_and_update().clone();
+        tokio::select! {
+            _ = stream.write_chunk(message) => drop(stream.finish()),
+            Ok(()) = bulk.changed() => {
+                drop(stream.reset(0));
+                bulk.mark_changed();
+            }
+        }
+    }
+}

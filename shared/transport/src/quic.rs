@@ -1,0 +1,181 @@
+//! A link over a QUIC connection of its own.
+
+use std::{future::poll_fn, time::Duration};
+
+use bytes::Bytes;
+use hushnet_proto::CloseCode;
+use hushnet_sync::{Channel, Closure, NetEvent, limits};
+use parking_lot::Mutex;
+use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    runtime::Handle,
+    sync::Notify,
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{
+    Link, Reader,
+    link::{self, Carrier, Source},
+    socket::IDLE_TIMEOUT,
+    writer::{Writer, Written},
+};
+
+/// Memory for a message grows as it arrives, from at most this, whatever length it claims.
+const FIRST_ALLOCATION: usize = 64 << 10;
+
+pub(crate) struct Sender {
+    pub connection: Connection,
+    writer: Mutex<Writer>,
+    queued: Notify,
+    /// Cancels the bulk transfer that is under way.
+    bulk: Mutex<Option<DropGuard>>,
+    runtime: Handle,
+}
+
+pub(crate) struct Receiver {
+    stream: RecvStream,
+    limit: usize,
+    /// The link's own socket, if it has one.
+    pub endpoint: Option<Endpoint>,
+    /// Stops the link's conditioner, if it has one.
+    _proxy: Option<DropGuard>,
+}
+
+/// `limit` is the longest message that the other side may put on the stream.
+pub(crate) fn link(
+    connection: Connection,
+    (send, stream): (SendStream, RecvStream),
+    limit: usize,
+    (endpoint, _proxy): (Option<Endpoint>, Option<DropGuard>),
+) -> (Link, Reader) {
+    let (writer, (queued, bulk)) = (Mutex::new(Writer::new(send)), Default::default());
+    link::link(
+        Carrier::Quic(Sender { connection, writer, queued, bulk, runtime: Handle::current() }),
+        Source::Quic(Receiver { stream, limit, endpoint, _proxy }),
+    )
+}
+
+impl Sender {
+    /// Returns whether the stream has room.
+    pub fn send(&self, channel: Channel, message: Bytes) -> bool {
+        match channel {
+            Channel::Datagram => drop(self.connection.send_datagram(message)),
+            Channel::Stream => match self.writer.lock().write(&message) {
+                Written::Taken => {}
+                Written::Queued => self.queued.notify_one(),
+                Written::Overflow => return false,
+            },
+            Channel::Bulk => {
+                let cancelled = CancellationToken::new();
+                *self.bulk.lock() = Some(cancelled.clone().drop_guard());
+                self.runtime.spawn(send_bulk(self.connection.clone(), message, cancelled));
+            }
+        }
+        true
+    }
+
+    pub fn quality(&self) -> (Duration, bool) {
+        (self.connection.rtt(), self.writer.lock().is_backlogged())
+    }
+}
+
+pub(crate) fn close(connection: &Connection, closure: &Closure) {
+    connection.close((closure.code as u32).into(), closure.to_text().as_bytes());
+}
+
+async fn send_bulk(connection: Connection, message: Bytes, cancelled: CancellationToken) {
+    let Some(Ok(mut stream)) = cancelled.run_until_cancelled(connection.open_uni()).await else {
+        return;
+    };
+    let length = Bytes::copy_from_slice(&(message.len() as u32).to_be_bytes());
+    let mut chunks = [length, message];
+    if cancelled.run_until_cancelled(stream.write_all_chunks(&mut chunks)).await.is_none() {
+        drop(stream.reset(0u8.into()));
+    }
+}
+
+/// The next message, or `None` if the stream ends first.
+pub async fn read_message(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> Result<Option<Bytes>, Closure> {
+    let Ok(length) = stream.read_u32().await.map(|length| length as usize) else { return Ok(None) };
+    if length > limit {
+        return Err(Closure::refused(format!(
+            "a message has {length} bytes, over the {limit} allowed"
+        )));
+    }
+    let mut message = Vec::with_capacity(length.min(FIRST_ALLOCATION));
+    while message.len() < length {
+        let rest = (length - message.len()) as u64;
+        if !matches!(stream.take(rest).read_buf(&mut message).await, Ok(1..)) {
+            return Ok(None);
+        }
+    }
+    Ok(Some(message.into()))
+}
+
+impl Receiver {
+    /// Returns why the other side has ended the link, unless this side has.
+    pub async fn run<F: Future<Output = ()>>(
+        &mut self,
+        Sender { connection, writer, queued, .. }: &Sender,
+        link: &Link,
+        report: &impl Fn(NetEvent) -> F,
+    ) -> Option<Closure> {
+        let ordered = async {
+            while let Some(message) = read_message(&mut self.stream, self.limit).await? {
+                report(NetEvent::Received(Channel::Stream, message)).await;
+            }
+            Err(Closure::refused("the stream was ended"))
+        };
+        let datagrams = async {
+            while let Ok(message) = connection.read_datagram().await {
+                report(NetEvent::Received(Channel::Datagram, message)).await;
+            }
+            std::future::pending().await
+        };
+        let bulk = async {
+            while let Ok(mut stream) = connection.accept_uni().await {
+                // A snapshot's state is limited, and a little more comes with it.
+                let limit = limits::SNAPSHOT_BYTES + 1024;
+                if let Some(message) = read_message(&mut stream, limit).await? {
+                    report(NetEvent::Received(Channel::Bulk, message)).await;
+                }
+            }
+            std::future::pending().await
+        };
+        let backlog = async {
+            loop {
+                queued.notified().await;
+                report(NetEvent::Backlogged(true)).await;
+                poll_fn(|cx| writer.lock().poll_flush(cx)).await;
+                report(NetEvent::Backlogged(false)).await;
+            }
+        };
+        let ended: Result<(), Closure> = tokio::select! {
+            ended = ordered => ended,
+            ended = datagrams => ended,
+            ended = bulk => ended,
+            ended = backlog => ended,
+        };
+        ended.err().into_iter().for_each(|closure| link.fail(closure));
+        match connection.closed().await {
+            ConnectionError::LocallyClosed => None,
+            error => Some(closure_of(&error)),
+        }
+    }
+}
+
+pub(crate) fn closure_of(error: &ConnectionError) -> Closure {
+    match error {
+        ConnectionError::ApplicationClosed(close) => {
+            let code = i32::try_from(close.error_code.into_inner()).ok();
+            let code = code.and_then(|code| CloseCode::try_from(code).ok()).unwrap_or_default();
+            Closure::from_text(code, &String::from_utf8_lossy(&close.reason))
+        }
+        ConnectionError::TimedOut => Closure::silent(IDLE_TIMEOUT),
+        other => Closure::new(CloseCode::Unspecified, other),
+    }
+}
