@@ -41,7 +41,7 @@ spec:
             - area
             - --listen=0.0.0.0:4872
             - --advertise-internal=$(POD_IP):4872
-            - --http=0.0.0.0:8082
+            - --http=0.0.0.0:4872
             - --metrics=0.0.0.0:9090
             - --key=/etc/hushnet/key
             - --kubernetes=https://kubernetes.default.svc
@@ -56,7 +56,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
           ports:
             - {name: game, containerPort: 4872, protocol: UDP}
-            - {name: web, containerPort: 8082}
+            - {name: web, containerPort: 4872, protocol: TCP}
             - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

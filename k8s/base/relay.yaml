@@ -39,7 +39,7 @@ spec:
             - relay
             - --listen=0.0.0.0:4873
             - --advertise-internal=$(POD_IP):4873
-            - --http=0.0.0.0:8083
+            - --http=0.0.0.0:4873
             - --metrics=0.0.0.0:9090
             - --key=/etc/hushnet/key
           envFrom:
@@ -51,7 +51,7 @@ spec:
               value: $(POD_IP):4873
           ports:
             - {name: game, containerPort: 4873, protocol: UDP}
-            - {name: web, containerPort: 8083}
+            - {name: web, containerPort: 4873, protocol: TCP}
             - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -20,13 +20,7 @@ pub fn use_binary(path: &str) {
 }
 
 fn build() -> Option<PathBuf> {
-    let mut cargo = Command::new(env!("CARGO"));
-    // Ring's build script watches these, so leaving them set would rebuild everything each time.
-    let of_this_crate =
-        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(of_this_crate)) {
-        cargo.env_remove(name);
-    }
+    let mut cargo = xtask_front::cargo_at(env!("CARGO"));
     let status = cargo.args(["build", "--release", "--quiet"]).status().ok()?;
     let name = format!("hushnet{}", env::consts::EXE_SUFFIX);
     Some(env::current_exe().ok()?.with_file_name(name)).filter(|_| status.success())

@@ -3,6 +3,7 @@
 
 pub mod audit;
 pub mod binary;
+pub mod browser;
 pub mod cluster;
 pub mod collector;
 pub mod grpcurl;

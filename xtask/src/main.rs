@@ -14,6 +14,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use simulations::Sweep;
+use xtask::browser::{self, Size};
 
 /// Returns its figures, or what fell short.
 type Check = fn() -> Result<String>;
@@ -45,6 +46,14 @@ const CHECKS: &[(&str, Check)] = &[
     ("api-outage", failovers::api_outage),
     ("rolling", failovers::rolling),
     ("relay-loss", failovers::relay_loss),
+    ("page-watch", || browser::watch(Size::timed(60))),
+    ("page-play", || browser::play(Size::timed(0))),
+    ("page-lossy", || browser::lossy(Size::timed(60))),
+    ("page-hidden", || browser::hidden(Size::timed(300))),
+    ("page-no-udp", || browser::no_udp(Size::timed(0))),
+    ("page-restart", || browser::restart(Size::timed(0))),
+    ("page-town", browser::town),
+    ("page-hashes", browser::fixed_facts),
     ("fuzz", fuzzing::fuzz),
     ("sweep", || simulations::sweep(Sweep::Hosted)),
     ("mesh-sweep", || simulations::sweep(Sweep::Mesh)),

@@ -1,4 +1,4 @@
-//! A UDP forwarder on loopback that counts what a server sends.
+//! A UDP forwarder on loopback that counts what a server sends, and can delay and lose packets.
 
 use std::{
     collections::HashMap,
@@ -7,15 +7,34 @@ use std::{
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc::{Sender, channel},
     },
     thread,
     time::{Duration, Instant},
 };
 
+use hushnet_sync::{Conditioner, Conditions};
+use parking_lot::Mutex;
+
+/// When it is due, its way out, and where it goes.
+type Delayed = (Instant, Vec<u8>, Arc<UdpSocket>, SocketAddr);
+
 #[derive(Default)]
 struct Shared {
     server: OnceLock<SocketAddr>,
     bytes: AtomicU64,
+    spoiler: OnceLock<(Mutex<Conditioner>, Sender<Delayed>)>,
+}
+
+impl Shared {
+    fn send(&self, socket: &Arc<UdpSocket>, packet: &[u8], to: SocketAddr) {
+        let Some((conditioner, line)) = self.spoiler.get() else {
+            return drop(socket.send_to(packet, to));
+        };
+        if let Some(delay) = conditioner.lock().fate() {
+            drop(line.send((Instant::now() + delay, packet.to_vec(), socket.clone(), to)));
+        }
+    }
 }
 
 /// Its threads end soon after it is dropped.
@@ -57,17 +76,30 @@ impl Tap {
                 let (back, front) = (bind().expect("loopback has a free port"), front.clone());
                 pump(back.clone(), shared, move |shared, packet, _| {
                     shared.bytes.fetch_add(packet.len() as u64, Relaxed);
-                    drop(front.send_to(packet, client));
+                    shared.send(&front, packet, client);
                 });
                 back
             });
-            drop(shared.server.get().map(|server| back.send_to(packet, server)));
+            shared.server.get().into_iter().for_each(|&server| shared.send(back, packet, server));
         });
         Ok(Self { address, shared })
     }
 
     pub fn lead_to(&self, server: SocketAddr) {
         self.shared.server.get_or_init(|| server);
+    }
+
+    /// Adds a round trip, and loses a share of the packets each way.
+    pub fn spoil(&self, rtt: Duration, loss: f64) {
+        let (conditions, (line, delayed)) =
+            (Conditions { rtt, loss, ..Conditions::default() }, channel());
+        self.shared.spoiler.get_or_init(|| (Conditioner::new(conditions, 1).into(), line));
+        thread::spawn(move || {
+            for (due, packet, socket, to) in delayed {
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                drop(socket.send_to(&packet, to));
+            }
+        });
     }
 
     /// Waits, and returns the UDP payload that the server sent meanwhile.

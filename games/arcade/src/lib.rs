@@ -12,10 +12,12 @@ mod body;
 mod bot;
 mod map;
 mod runner;
+mod scene;
 mod things;
 mod view;
 mod wave;
 mod yard;
 
 pub use runner::{Emote, Pad, Runner};
+pub use scene::Scene;
 pub use yard::{Sound, Yard};

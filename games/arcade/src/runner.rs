@@ -50,7 +50,7 @@ pub struct Runner {
     pub(crate) facing: i8,
     pub(crate) score: u32,
     /// Ticks until it can be hurt again. It is frozen for the first of them.
-    safe: u16,
+    pub(crate) safe: u16,
     pub(crate) emote: Option<(Emote, u16)>,
     pub(crate) away: bool,
 }

@@ -16,12 +16,12 @@ use crate::{
 /// Beside `main`, there are the areas `room-0` and so on.
 pub(crate) const ROOMS: u32 = 1000;
 /// Cheers that make one coin fall.
-const CHEERS_PER_COIN: u64 = 20;
+pub(crate) const CHEERS_PER_COIN: u64 = 20;
 const MOST_LOOT: usize = 12;
 /// How far from a bumped block a crawler is flipped.
 pub(crate) const BUMP_REACH: Fixed = Fixed::lit("1.25");
 /// How long a girder shakes, and how long a `?` block is empty.
-const DENT_TICKS: (u16, u16) = (10, 480);
+pub(crate) const DENT_TICKS: (u16, u16) = (10, 480);
 const FLIP_POINTS: u32 = 10;
 const COIN_POINTS: u32 = 25;
 const KICK_POINTS: u32 = 100;

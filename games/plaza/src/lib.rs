@@ -8,8 +8,10 @@ mod avatar;
 mod bot;
 mod grid;
 mod plaza;
+mod scene;
 mod strollers;
 mod view;
 
 pub use avatar::{Avatar, Intent};
 pub use plaza::{Plaza, Step, Trace};
+pub use scene::Scene;

@@ -17,7 +17,7 @@ fn turn() -> Option<MutexGuard<'static, ()>> {
 #[test]
 fn every_overlay_applies_and_needs_no_more_than_its_host_ports_and_its_rights() {
     let Some(_turn) = turn() else { return };
-    let expected = ["area 4872", "area 8082", "relay 4873", "relay 8083"];
+    let expected = ["area 4872", "area 4872", "relay 4873", "relay 4873"];
     assert_eq!(
         check_manifests().unwrap(),
         expected.map(|port| format!("overlays/production {port}"))

@@ -34,7 +34,7 @@ spec:
         - name: hushnet
           ports:
             - {containerPort: 4872, hostPort: 4872, protocol: UDP}
-            - {containerPort: 8082, hostPort: 8082}
+            - {containerPort: 4872, hostPort: 4872, protocol: TCP}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -47,4 +47,4 @@ spec:
         - name: hushnet
           ports:
             - {containerPort: 4873, hostPort: 4873, protocol: UDP}
-            - {containerPort: 8083, hostPort: 8083}
+            - {containerPort: 4873, hostPort: 4873, protocol: TCP}

@@ -13,7 +13,10 @@ use hushnet_service::{Bureau, Node};
 use hushnet_sync::client::Error;
 use tokio::sync::Mutex;
 
-use crate::{metrics, port::{CONNECTIONS, Port}};
+use crate::{
+    metrics,
+    port::{CONNECTIONS, Port},
+};
 
 /// What a port serves beside the two probes.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -72,7 +72,8 @@ pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
             viewer = Some(Peer::connect(event.server.url())?);
         }
         if let Some(peer) = event.test.viewer().or(viewer.as_mut()) {
-            let footer = format!("{} s left   q quit   {link}", length.saturating_sub(held).as_secs());
+            let footer =
+                format!("{} s left   q quit   {link}", length.saturating_sub(held).as_secs());
             screen.draw((&peer.frame(|_, _| None)?, &[]), None, &report.panel(), &footer)?;
         }
         if keyboard.read()?.quit {
@@ -93,7 +94,8 @@ impl<G: Tools> Event<G> {
         let seats = AreaSettings::default().seats.max(players);
         let server = Server::<G>::builder().area(area.clone()).seats(seats).start()?;
         let page = load_page(args.page.as_deref())?.map(|page| {
-            let (node, poster) = (node_of(&server), Poster { game: G::ID, advertised: false, others: None });
+            let (node, poster) =
+                (node_of(&server), Poster { game: G::ID, advertised: false, others: None });
             let gateway = Gateway::open(node, poster, Some(page));
             let address = gateway.serve(args.http, routes(node, Pages::Public));
             address.map(|address| (link_to(address), Box::new(gateway.visited()) as Box<_>))

@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::{Area, Hosting, Listen, Relay, Serve, Serving},
-    browsers::{link_to, load_page}, cluster, files,
+    browsers::{link_to, load_page},
+    cluster, files,
     process::{Failure, Outcome, interrupt, say},
 };
 
@@ -106,7 +107,12 @@ impl<'a> Run<'a> {
 
     /// Opens the TCP ports, announces the URL, and waits for a signal or a failure. `others` are the
     /// servers that it follows or registers with.
-    fn hold<G: Tools>(&self, node: &Node, others: Option<&String>, failure: impl Fn() -> Option<String>) -> Outcome {
+    fn hold<G: Tools>(
+        &self,
+        node: &Node,
+        others: Option<&String>,
+        failure: impl Fn() -> Option<String>,
+    ) -> Outcome {
         let (url, local) = (node.url(), node.local_url());
         let admin = self
             .args
@@ -115,14 +121,19 @@ impl<'a> Run<'a> {
             .transpose()?;
         let pages = if self.args.metrics.is_some() { Pages::Public } else { Pages::All };
         let (page, advertised) = (self.page.take(), self.node.advertise.is_some());
-        let (has_page, poster) = (page.is_some(), Poster { game: G::ID, advertised, others: others.cloned() });
+        let (has_page, poster) =
+            (page.is_some(), Poster { game: G::ID, advertised, others: others.cloned() });
         let gateway = Gateway::open(node, poster, page);
         let http = self.args.http.map(|at| gateway.serve(at, routes(node, pages))).transpose()?;
         let metrics = self.args.metrics.map(|at| serve_metrics(node, at)).transpose()?;
         let shares_port = http.is_some_and(|http| http.port() == self.node.listen.port());
         let beside_udp = (!shares_port).then(|| gateway.serve_beside_udp()).and_then(|opened| {
             // It serves all others, so a port that is taken is no reason to stop.
-            opened.inspect_err(|error| tracing::warn!(%error, "browsers with no UDP cannot be sent here")).ok()
+            opened
+                .inspect_err(
+                    |error| tracing::warn!(%error, "browsers with no UDP cannot be sent here"),
+                )
+                .ok()
         });
         if let Some(address) = http.or(beside_udp).filter(|_| has_page) {
             tracing::info!(link = %link_to(address), "serving the page");
@@ -155,7 +166,12 @@ impl<'a> Run<'a> {
     }
 
     /// Holds a server until all areas that it keeps awake have failed.
-    fn hold_server<G: Tools>(&self, server: &Server<G>, areas: &[AreaId], others: Option<&String>) -> Outcome {
+    fn hold_server<G: Tools>(
+        &self,
+        server: &Server<G>,
+        areas: &[AreaId],
+        others: Option<&String>,
+    ) -> Outcome {
         self.hold::<G>(node_of(server), others, || {
             if let Some(cause) = breakdown_of(server) {
                 return Some(cause);

@@ -136,11 +136,14 @@ mod tests {
 
     #[test]
     fn a_page_trusts_every_server_of_its_event_for_four_weeks_and_no_other() {
-        let [directory, relay, stranger] = [b"ours", b"ours", b"else"].map(|key| Certificates::new(key));
+        let [directory, relay, stranger] =
+            [b"ours", b"ours", b"else"].map(|key| Certificates::new(key));
         let (trusted, mut seen) = (directory.hashes(LOADED), BTreeSet::new());
         for day in 0..=28 {
             let now = LOADED + Duration::from_secs(day * 86_400);
-            assert!(trusted.contains(&shown(&relay, now)) && !trusted.contains(&shown(&stranger, now)));
+            assert!(
+                trusted.contains(&shown(&relay, now)) && !trusted.contains(&shown(&stranger, now))
+            );
             seen.insert(shown(&relay, now));
 
             let terms = Certificates::terms(relay.with_week(now, |week| week.number));

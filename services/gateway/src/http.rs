@@ -41,12 +41,17 @@ async fn take(connection: Connection, from: SocketAddr, router: Router, tls: Opt
     connection.release();
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, from: SocketAddr, router: Router) {
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    from: SocketAddr,
+    router: Router,
+) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(ConnectInfo(from));
         router.call(request)
     });
-    let serving = Builder::new().max_buf_size(HEAD_BYTES).serve_connection(TokioIo::new(stream), service);
+    let serving =
+        Builder::new().max_buf_size(HEAD_BYTES).serve_connection(TokioIo::new(stream), service);
     drop(serving.with_upgrades().await);
 }

@@ -63,7 +63,8 @@ fn decode_closure(code: u32, reason: &str) -> Closure {
 }
 
 fn greeting((link, reader): (Link, Reader), secret: &[u8], hello: Bytes) -> Option<Greeting> {
-    let refuse = |_: &_| link.close(&Closure::refused("a browser must start with a secret of 32 bytes"));
+    let refuse =
+        |_: &_| link.close(&Closure::refused("a browser must start with a secret of 32 bytes"));
     let key = Fingerprint(key_of_secret(secret.try_into().inspect_err(refuse).ok()?));
     Some(Greeting { link, reader, key, hello })
 }
@@ -113,7 +114,8 @@ impl<'a> Gateway<'a> {
         // Half is left for journals, operators and requests.
         let files = rlimit::increase_nofile_limit(1 << 22).unwrap_or(1024) as usize;
         let (sockets, visited) = ((AtomicUsize::new(0), files / 2), AtomicBool::new(false));
-        let shared = Arc::new(Shared { entrance, certificates, page, event, sockets, visited, stop });
+        let shared =
+            Arc::new(Shared { entrance, certificates, page, event, sockets, visited, stop });
         Self { node, shared, requests: (files / 8).clamp(1, REQUESTS) }
     }
 

@@ -102,12 +102,18 @@ impl Page {
     }
 }
 
-pub(crate) async fn serve(State(shared): State<Arc<Shared>>, uri: Uri, asked: HeaderMap) -> Response {
+pub(crate) async fn serve(
+    State(shared): State<Arc<Shared>>,
+    uri: Uri,
+    asked: HeaderMap,
+) -> Response {
     let Some(Page(files)) = &shared.page else {
-        return (StatusCode::NOT_FOUND, "this server has no page: start it with --page\n").into_response();
+        return (StatusCode::NOT_FOUND, "this server has no page: start it with --page\n")
+            .into_response();
     };
     let path = percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy();
-    let name = Some(path.trim_start_matches('/')).filter(|name| !name.is_empty()).unwrap_or("index.html");
+    let name =
+        Some(path.trim_start_matches('/')).filter(|name| !name.is_empty()).unwrap_or("index.html");
     let Some(file) = files.get(name) else {
         return (StatusCode::NOT_FOUND, "there is no such file\n").into_response();
     };
@@ -120,9 +126,13 @@ pub(crate) async fn serve(State(shared): State<Arc<Shared>>, uri: Uri, asked: He
         (header::VARY, "accept-encoding"),
         (header::ETAG, &file.tag),
     ];
-    let lists = |name, word| asked.get(name).and_then(|all| all.to_str().ok()).is_some_and(|all| all.contains(word));
+    let lists = |name, word| {
+        asked.get(name).and_then(|all| all.to_str().ok()).is_some_and(|all| all.contains(word))
+    };
     match &file.zipped {
-        _ if lists(header::IF_NONE_MATCH, &*file.tag) => (StatusCode::NOT_MODIFIED, headers).into_response(),
+        _ if lists(header::IF_NONE_MATCH, &*file.tag) => {
+            (StatusCode::NOT_MODIFIED, headers).into_response()
+        }
         Some(zipped) if lists(header::ACCEPT_ENCODING, "gzip") => {
             (headers, [(header::CONTENT_ENCODING, "gzip")], zipped.clone()).into_response()
         }

@@ -17,7 +17,9 @@ use axum::{
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, stream::SplitSink};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{Channel, Closure, NetEvent, admission::HELLO_TIMEOUT, limits::CLIENT_MESSAGE_BYTES};
+use hushnet_sync::{
+    Channel, Closure, NetEvent, admission::HELLO_TIMEOUT, limits::CLIENT_MESSAGE_BYTES,
+};
 use hushnet_transport::{Outgoing, Pipe};
 use parking_lot::Mutex;
 use tokio::time::{Instant, interval, sleep, timeout};
@@ -63,9 +65,12 @@ async fn take(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Optio
         Message::Binary(message) if !message.is_empty() => Some(message.slice(1..)),
         _ => None,
     };
-    let (secret, hello) = timeout(HELLO_TIMEOUT, async { next().await.zip(next().await) }).await.ok()??;
+    let (secret, hello) =
+        timeout(HELLO_TIMEOUT, async { next().await.zip(next().await) }).await.ok()??;
     let (sides, pipe, outgoing) = Pipe::open(from);
-    greeting(sides, &secret, hello).map(|greeting| shared.entrance.enter(greeting));
+    if let Some(greeting) = greeting(sides, &secret, hello) {
+        shared.entrance.enter(greeting);
+    }
 
     let ((sink, mut messages), pinged_at) = (socket.split(), Mutex::new(Instant::now()));
     let reading = async {
@@ -112,7 +117,8 @@ async fn write(
     Outgoing { mut ordered, mut datagrams, mut bulk }: Outgoing,
     pinged_at: &Mutex<Instant>,
 ) {
-    let frame = |kind: Kind, message: &[u8]| Message::Binary([&[kind as u8], message].concat().into());
+    let frame =
+        |kind: Kind, message: &[u8]| Message::Binary([&[kind as u8], message].concat().into());
     let (mut pings, mut rest) = (interval(PING), Bytes::new());
     loop {
         let message = tokio::select! {

@@ -9,7 +9,9 @@ use hushnet_transport::{Browsers, Greeting, Outgoing, Pipe, read_message};
 use quinn::Connection;
 use rustls::sign::CertifiedKey;
 use tokio::{sync::watch, time::sleep};
-use web_transport_quinn::{RecvStream, Request, SendStream, Session, SessionError, WebTransportError};
+use web_transport_quinn::{
+    RecvStream, Request, SendStream, Session, SessionError, WebTransportError,
+};
 
 use crate::{
     FAREWELL, Kind,
@@ -63,7 +65,9 @@ async fn carry(
     let reading = async {
         loop {
             match read_message(&mut receive, CLIENT_MESSAGE_BYTES).await {
-                Ok(Some(message)) => pipe.deliver(NetEvent::Received(Channel::Stream, message)).await,
+                Ok(Some(message)) => {
+                    pipe.deliver(NetEvent::Received(Channel::Stream, message)).await
+                }
                 Ok(None) => break,
                 Err(closure) => break pipe.link().fail(closure),
             }

@@ -46,21 +46,30 @@
 //! | `telemetry` | `Telemetry`, which exports traces over OTLP. |
 //! | `cli` | `Cli`: `demo`, `serve`, `play`, `loadtest` and the other commands, for your game. |
 //! | `cluster` | The same, and its `area` can keep Leases in Kubernetes and journals in S3. |
+//!
+//! For `wasm32-unknown-unknown`, [`Page`] takes the place of `Peer`, and the features add nothing.
 
-#[cfg(feature = "server")]
-pub use hushnet_area::{AreaStats, Server, ServerBuilder};
-#[cfg(feature = "cli")]
-pub use hushnet_cli::Cli;
-pub use hushnet_peer::{Listing, Lobby, MeshSettings, Peer, PeerBuilder};
+#[cfg(not(target_family = "wasm"))]
+mod native {
+    #[cfg(feature = "server")]
+    pub use hushnet_area::{AreaStats, Server, ServerBuilder};
+    #[cfg(feature = "cli")]
+    pub use hushnet_cli::Cli;
+    pub use hushnet_peer::{Listing, Lobby, MeshSettings, Peer, PeerBuilder};
+    #[cfg(feature = "telemetry")]
+    pub use hushnet_telemetry::Telemetry;
+    pub use hushnet_transport::{Identity, Url};
+}
+
 pub use hushnet_sim::{
     AreaId, Bot, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed, Game,
     InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, Received, Rng, SendError, Tick,
     Tools,
 };
 pub use hushnet_sync::client::{
-    CommandFailure, CommandId, Error, ErrorKind, Event, Frame, InputDelay, LeaveReason, Stats,
-    Status, VoteOutcome,
+    CommandFailure, CommandId, Curve, Error, ErrorKind, Event, Frame, InputDelay, LeaveReason,
+    Motion, Stats, Status, Ticket, VoteOutcome,
 };
-#[cfg(feature = "telemetry")]
-pub use hushnet_telemetry::Telemetry;
-pub use hushnet_transport::{Identity, Ticket, Url};
+pub use hushnet_web::{Page, Sight, View};
+#[cfg(not(target_family = "wasm"))]
+pub use native::*;

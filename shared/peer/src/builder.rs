@@ -1,6 +1,10 @@
 //! A peer's settings, and the wait for its first state.
 
-use std::{marker::PhantomData, sync::Arc, time::{Duration, Instant}};
+use std::{
+    marker::PhantomData,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use hushnet_actor::wait;
 use hushnet_sim::{AreaId, Game};
@@ -9,8 +13,7 @@ use hushnet_sync::{
     client::{Error, ErrorKind, InputDelay, Mail, Session, Settings, Ticket, holder_of},
 };
 use hushnet_transport::{
-    Dialer, Identity, SharedSocket, Url, addresses_of, fingerprint_of,
-    random_number,
+    Dialer, Identity, SharedSocket, Url, addresses_of, fingerprint_of, random_number,
 };
 use tokio::time::timeout;
 
@@ -171,7 +174,12 @@ pub async fn connect<G: Game>(
 
     let address = addresses_of(&url).to_owned();
     let dialer = Dialer { url, identity, socket: harness.socket, conditions };
-    let kit = Arc::new(Kit { dialer, probe: harness.probe, tasks: Default::default(), origin: Instant::now() });
+    let kit = Arc::new(Kit {
+        dialer,
+        probe: harness.probe,
+        tasks: Default::default(),
+        origin: Instant::now(),
+    });
     let home = Actors::start(settings.clone(), None, kit).await;
     let session = &home.session;
     if builder.to_play {

@@ -1,6 +1,9 @@
 //! A peer's presence in one hosted area: four actors, and the mail between them and their links.
 
-use std::{sync::{Arc, OnceLock}, time::Instant};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 use hushnet_actor::{Crew, Mailbox, Station, runtime};
 use hushnet_proto::CloseCode;
@@ -8,8 +11,8 @@ use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Closure, Moment,
     client::{
-        Error, ErrorKind, ExchangeMail, Links, LinksMail, Mail, Member, Parts, RepairMail, Roamer, Session,
-        SessionMail, Settings,
+        Error, ErrorKind, ExchangeMail, Links, LinksMail, Mail, Member, Parts, RepairMail, Roamer,
+        Session, SessionMail, Settings,
     },
 };
 use hushnet_transport::{Dialer, Dialled, Lines};

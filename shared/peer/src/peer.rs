@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use hushnet_actor::wait;
 use hushnet_sim::{AreaId, Game, PlayerId};
-use hushnet_sync::client::{CommandId, Error, ErrorKind, Frame, InputDelay, Member, Session, Stats, Ticket};
+use hushnet_sync::client::{
+    CommandId, Error, ErrorKind, Frame, InputDelay, Member, Session, Stats, Ticket,
+};
 use hushnet_transport::Url;
 
 use crate::{PeerBuilder, hosted::Hosted, mesh::Meshed};
@@ -88,7 +90,9 @@ impl<G: Game> Peer<G> {
     ) -> Result<Frame<G>, Error> {
         let by_slot = |slot: usize, seen: &G| intent(seen, self.players[slot]);
         match &mut self.mode {
-            Mode::Hosted(hosted) => hosted.frame(by_slot).map(|frame| frame.expect("connecting waits for the state")),
+            Mode::Hosted(hosted) => {
+                hosted.frame(by_slot).map(|frame| frame.expect("connecting waits for the state"))
+            }
             Mode::Mesh(mesh, elsewhere) => match elsewhere.take() {
                 Some(area) => {
                     Err(Error::new(ErrorKind::NoSuchArea, format!("a mesh has no way to {area}")))
@@ -145,9 +149,7 @@ impl<G: Game> Peer<G> {
             Error::new(ErrorKind::Invalid, format!("{player} is not a player of this peer"))
         })?;
         match &self.mode {
-            Mode::Hosted(hosted) => {
-                hosted.at_home(|s, now| s.command(now, slot, command))
-            }
+            Mode::Hosted(hosted) => hosted.at_home(|s, now| s.command(now, slot, command)),
             Mode::Mesh(mesh, _) => mesh.session.with(|s, now| s.command(now, slot, command)),
         }
     }

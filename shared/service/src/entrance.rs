@@ -53,7 +53,9 @@ impl Entrance {
     pub fn enter(&self, greeting: Greeting) {
         match self.serve.get().and_then(Weak::upgrade) {
             Some(serve) => serve(greeting),
-            None => greeting.link.close(&Closure::new(CloseCode::ShuttingDown, "the server is not open")),
+            None => greeting
+                .link
+                .close(&Closure::new(CloseCode::ShuttingDown, "the server is not open")),
         }
     }
 }

@@ -17,8 +17,8 @@ use hushnet_sync::{
     relay::Audience,
 };
 use hushnet_transport::{
-    Certificate, Dialer, Greeting, Identity, Listener, SharedSocket, Url, addresses_of, fingerprint_of,
-    server_identity, url_of,
+    Certificate, Dialer, Greeting, Identity, Listener, SharedSocket, Url, addresses_of,
+    fingerprint_of, server_identity, url_of,
 };
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -26,8 +26,8 @@ use tokio_util::{
 };
 
 use crate::{
-    Access, Bureau, Duty, Entrance, Visitor, bans::Bans, door::Door, porter::Porter, registration, reload,
-    roll::Roll,
+    Access, Bureau, Duty, Entrance, Visitor, bans::Bans, door::Door, porter::Porter, registration,
+    reload, roll::Roll,
 };
 
 /// How long [`Node::shutdown`] waits for clients to be told, and for journals to be closed.
@@ -247,7 +247,9 @@ impl Node {
                 stop.run_until_cancelled(listener.accept(allows.clone(), &refused)).await
             {
                 let entrance = entrance.clone();
-                tokio::spawn(async move { handshake.await.map(|greeting| entrance.enter(greeting)) });
+                tokio::spawn(
+                    async move { handshake.await.map(|greeting| entrance.enter(greeting)) },
+                );
             }
             drop(open);
             listener

@@ -7,7 +7,9 @@ use hushnet_proto::{
     Participant, Report, Role, Steer, order::Kind, steer,
 };
 use hushnet_sim::AreaId;
-use hushnet_sync::{client::client_of_subject, Channel, Closure, NetEvent, admission::ClientId, codec::printable};
+use hushnet_sync::{
+    Channel, Closure, NetEvent, admission::ClientId, client::client_of_subject, codec::printable,
+};
 use hushnet_transport::{Link, Reader};
 use prost::Message;
 

@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 use quinn::{ClientConfig, Endpoint};
 
 use crate::{
-    Identity, Link, Reader, Url, addresses_of,
-    proxy, quic::{closure_of, link}, random_number, socket,
+    Identity, Link, Reader, Url, addresses_of, proxy,
+    quic::{closure_of, link},
+    random_number, socket,
     tls::{self, Pin},
 };
 

@@ -133,7 +133,9 @@ impl Reader {
     pub async fn run<F: Future<Output = ()>>(mut self, report: impl Fn(NetEvent) -> F) {
         let theirs = match (&self.link.0.carrier, &mut self.source) {
             (Carrier::Quic(quic), Source::Quic(from)) => from.run(quic, &self.link, &report).await,
-            (Carrier::Piped(piped), Source::Piped(from)) => Box::pin(piped.run(from, &report)).await,
+            (Carrier::Piped(piped), Source::Piped(from)) => {
+                Box::pin(piped.run(from, &report)).await
+            }
             _ => unreachable!("a link's two sides are of one kind"),
         };
         if let Some(closure) = theirs.or_else(|| self.link.0.failure.lock().take()) {

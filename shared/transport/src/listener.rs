@@ -9,7 +9,9 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hushnet_sync::{Closure, admission::HELLO_TIMEOUT, limits};
-use quinn::{Connection, Endpoint, Incoming, ServerConfig, TransportConfig, crypto::rustls::HandshakeData};
+use quinn::{
+    Connection, Endpoint, Incoming, ServerConfig, TransportConfig, crypto::rustls::HandshakeData,
+};
 use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -87,7 +89,8 @@ impl Listener {
         limits: Arc<TransportConfig>,
     ) -> io::Result<Self> {
         let (certificate, browsers) = (Certificate::default(), BrowserSlot::default());
-        let tls = tls::server(identity, certificate.clone(), browsers.clone()).map_err(io::Error::other)?;
+        let tls = tls::server(identity, certificate.clone(), browsers.clone())
+            .map_err(io::Error::other)?;
         let mut config = ServerConfig::with_crypto(Arc::new(tls));
         config
             .transport_config(limits)
@@ -142,7 +145,8 @@ impl Listener {
             {
                 let browsers = self.browsers.clone();
                 return Some(async move {
-                    let greeting = timeout(HELLO_TIMEOUT, Box::pin(greet(incoming, browsers))).await;
+                    let greeting =
+                        timeout(HELLO_TIMEOUT, Box::pin(greet(incoming, browsers))).await;
                     drop(permit);
                     greeting.ok().flatten()
                 });
@@ -176,6 +180,7 @@ async fn greet(incoming: Incoming, browsers: BrowserSlot) -> Option<Greeting> {
     let hello = hello.inspect_err(|closure| close(&connection, closure)).ok()??;
     let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'_>>>().ok()?;
     let key = Fingerprint::of(chain.first()?).ok()?;
-    let (link, reader) = link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES, (None, None));
+    let (link, reader) =
+        link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES, (None, None));
     Some(Greeting { link, reader, key, hello })
 }

@@ -79,7 +79,11 @@ pub(crate) fn client(pin: Arc<Pin>, identity: &Identity) -> Result<QuicClientCon
     Ok(config.try_into().expect("ring has QUIC's initial cipher suite"))
 }
 
-pub(crate) fn server(identity: &Identity, signed: Certificate, browsers: BrowserSlot) -> Result<QuicServerConfig, Error> {
+pub(crate) fn server(
+    identity: &Identity,
+    signed: Certificate,
+    browsers: BrowserSlot,
+) -> Result<QuicServerConfig, Error> {
     let (chain, key) = identity.credentials();
     let mut config = rustls::ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])?
@@ -184,7 +188,11 @@ impl ClientCertVerifier for AnyKey {
 
 /// A certificate in DER, with its key in PKCS #8 DER.
 pub fn certified_key(certificate: Vec<u8>, key: Vec<u8>) -> Result<CertifiedKey, Error> {
-    CertifiedKey::from_der(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into(), &PROVIDER)
+    CertifiedKey::from_der(
+        vec![certificate.into()],
+        PrivatePkcs8KeyDer::from(key).into(),
+        &PROVIDER,
+    )
 }
 
 /// HTTP clients take their cryptography from the process. One that has chosen keeps its choice.

@@ -9,15 +9,20 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{repository, run, until};
-use crate::binary::{Process, binary};
+use crate::{
+    binary::{Process, binary},
+    browser::pages,
+    web::get,
+};
 
 /// Builds the image, and plays an event that it serves. Returns the user that it ran as, and its
 /// size in bytes.
 pub fn serve_from_image() -> Result<(u32, u64)> {
     let folder = tempfile::tempdir()?;
     let (source, recipe) = (folder.path().join("build/src"), repository().join("Dockerfile"));
-    fs::create_dir_all(&source)?;
-    fs::copy(binary()?, source.join(".binary"))?;
+    fs::create_dir_all(source.join(".built"))?;
+    fs::copy(binary()?, source.join(".built/hushnet"))?;
+    run(Command::new("cp").arg("-r").arg(&pages()?.0).arg(source.join(".built/page")))?;
     // No base image can be had offline, so the first stage's last step is run here.
     let lines = fs::read_to_string(&recipe)?;
     let gather = lines
@@ -60,8 +65,10 @@ pub fn serve_from_image() -> Result<(u32, u64)> {
         Process::load(url.trim(), "--players 1 --watchers 5 --seconds 2").and_then(Process::json);
     let [admin, port] =
         ["admin", "port"].map(|name| fs::read_to_string(data.join(name)).unwrap_or_default());
+    let page = get(&format!("127.0.0.1:{}", port.trim()), "/arcade.js");
     Process::start(&format!("admin --at {admin} drain 127.0.0.1:{port}"))?.text()?;
     server.text()?;
+    ensure!(page?.0 == 200, "the image serves no page");
     ensure!(
         tested?["checkpoints_verified"].as_u64() > Some(0) && user != 0,
         "it ran as user {user}"

@@ -6,6 +6,7 @@
 mod access;
 mod admin;
 mod areas;
+mod browsers;
 mod cluster;
 mod commands;
 mod errors;

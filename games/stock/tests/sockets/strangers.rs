@@ -78,9 +78,10 @@ fn one_address_gets_only_its_share_of_handshakes() {
 fn idle_connections_make_way_on_the_tcp_ports() {
     let data = prepare();
     let _server = serve(data.path(), "--admin 127.0.0.1:0 --http 127.0.0.1:0");
-    for port in ["admin", "http"] {
+    rlimit::increase_nofile_limit(4096).unwrap();
+    for (port, limit) in [("admin", 128), ("http", 1024)] {
         let connect = |_| TcpStream::connect(address(data.path(), port)).unwrap();
-        let idle: Vec<_> = (0..200).map(connect).collect();
+        let idle: Vec<_> = (0..limit + 72).map(connect).collect();
         idle.iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
         let is_closed = |mut socket: &TcpStream| socket.read_to_end(&mut Vec::new()).is_ok();
         eventually(|| (idle.iter().filter(|socket| is_closed(socket)).count() >= 72).then_some(()));

@@ -106,9 +106,11 @@ impl<const N: usize> Motion<N> {
             let error = self.way(self.place(&seen, then), self.place(&last, last.blend));
             let offset = from_fn(|i| self.offset[i] + error[i]);
             let smooths = self.frames > 0 && !self.is_leap(offset);
-            (self.offset, self.frames_left) = (if smooths { offset } else { [0.0; N] }, self.frames);
+            (self.offset, self.frames_left) =
+                (if smooths { offset } else { [0.0; N] }, self.frames);
         }
-        let kept = f32::from(self.frames_left.saturating_sub(1)) / f32::from(self.frames_left.max(1));
+        let kept =
+            f32::from(self.frames_left.saturating_sub(1)) / f32::from(self.frames_left.max(1));
         self.offset = self.offset.map(|offset| offset * kept);
         self.frames_left = self.frames_left.saturating_sub(1);
         let place = self.place(&seen, blend);
@@ -130,7 +132,8 @@ impl<const N: usize> Motion<N> {
     fn way(&self, from: [f32; N], to: [f32; N]) -> [f32; N] {
         from_fn(|i| {
             let straight = to[i] - from[i];
-            self.periods[i].map_or(straight, |period| straight - (straight / period).round() * period)
+            self.periods[i]
+                .map_or(straight, |period| straight - (straight / period).round() * period)
         })
     }
 
@@ -153,7 +156,8 @@ mod tests {
 
     #[test]
     fn each_curve_takes_the_shorter_way_round() {
-        let [nearest, linear, cubic] = [Curve::Nearest, Curve::Linear, Curve::Cubic].map(Motion::new);
+        let [nearest, linear, cubic] =
+            [Curve::Nearest, Curve::Linear, Curve::Cubic].map(Motion::new);
         assert_eq!([at(nearest, 0.4, 2.0, 6.0), at(nearest, 0.6, 2.0, 6.0)], [2.0, 6.0]);
         assert_eq!([at(linear, 0.25, 2.0, 6.0), at(cubic, 0.25, 2.0, 6.0)], [3.0, 3.0]);
         assert_eq!(at(linear.wrap(0, 28.0), 0.75, 27.0, 1.0), 0.5);
@@ -169,7 +173,8 @@ mod tests {
         let roughness = |curve| {
             let (mut motion, mut way) = (Motion::new(curve), Vec::new());
             for (tick, pair) in (1..).zip(keys.windows(2)) {
-                let mut place = |blend| motion.advance((tick, blend), false, [pair[0]], [pair[1]])[0];
+                let mut place =
+                    |blend| motion.advance((tick, blend), false, [pair[0]], [pair[1]])[0];
                 way.extend((0..100).map(|part| place(part as f32 / 100.0)));
                 assert_eq!(place(1.0), pair[1]);
             }

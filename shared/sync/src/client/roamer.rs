@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, marker::PhantomData, time::Duration};
 
 use hushnet_sim::{AreaId, Game};
 
-use super::{Error, ErrorKind, Event, Frame, InputDelay, Session, Settings, Stats, Ticket, holder_of};
+use super::{
+    Error, ErrorKind, Event, Frame, InputDelay, Session, Settings, Stats, Ticket, holder_of,
+};
 use crate::{Bucket, InvalidSetting, Moment, limits};
 
 /// Areas that it starts to watch per second, and in a burst. More wait their turn.
@@ -133,7 +135,8 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
         }
         let (new, _) = self.watched.remove(&area).expect("it was just found");
         let old = std::mem::replace(&mut self.home, new);
-        self.watched.insert(std::mem::replace(&mut self.settings.area, area), (old, self.home.now()));
+        self.watched
+            .insert(std::mem::replace(&mut self.settings.area, area), (old, self.home.now()));
         self.bound_for = None;
         Ok(true)
     }

@@ -17,7 +17,9 @@ use hushnet_proto::{
 };
 use prost::Message;
 
-use super::{Audience, RETRY_WHEN_FULL, Shelf, Source, census::Census, desk::Desk, history::History};
+use super::{
+    Audience, RETRY_WHEN_FULL, Shelf, Source, census::Census, desk::Desk, history::History,
+};
 use crate::{
     Bucket, Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part,
     admission::ClientId,

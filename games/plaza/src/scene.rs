@@ -1,0 +1,88 @@
+//! The picture for a page, which `games/stock/page/plaza.js` draws. Lengths are in the widths of a cell.
+
+use std::collections::BTreeMap;
+
+use hushnet::{Curve, Motion, PlayerId, Sight, View};
+use serde::Serialize;
+
+use crate::{
+    Plaza,
+    avatar::LINES,
+    grid::{AREA, Block, CELL, Point, SIDE},
+};
+
+const AVATAR: Motion<2> = Motion::new(Curve::Linear).leap_beyond(12.0);
+/// How far from its middle the picture goes.
+const REACH: [f32; 2] = [34.0, 26.0];
+
+/// The town's view in a browser.
+#[derive(Default)]
+pub struct Scene {
+    avatars: BTreeMap<PlayerId, Motion<2>>,
+}
+
+#[derive(Serialize)]
+struct Picture<'a> {
+    centre: [f32; 2],
+    /// The areas along each side of the town, and the size of one.
+    side: i32,
+    size: [f32; 2],
+    /// The areas that are here, the viewer's own first.
+    blocks: Vec<Block>,
+    /// The place and the number of each stroller in sight.
+    strollers: Vec<([f32; 2], usize)>,
+    /// The player, its name and its place.
+    avatars: Vec<(String, &'a str, [f32; 2])>,
+    line: Option<&'static str>,
+}
+
+/// A cell is twice as high as it is wide.
+fn place(at: Point) -> [f32; 2] {
+    [at.x as f32 / CELL as f32, 2.0 * at.y as f32 / CELL as f32]
+}
+
+impl View for Scene {
+    type Game = Plaza;
+
+    fn view(&mut self, sight: &Sight<'_, Plaza>) -> impl Serialize {
+        let (home, me) = (sight.frame().state(), sight.me());
+        let frames = || [sight.frame()].into_iter().chain(sight.neighbours());
+        let (mut past, mut avatars, mut own) =
+            (std::mem::take(&mut self.avatars), Vec::new(), None);
+        for frame in frames() {
+            for (&player, avatar) in &frame.state().avatars {
+                // At a border, two areas may show the same one for a moment.
+                if !self.avatars.contains_key(&player) {
+                    let from = frame.previous().avatars.get(&player).unwrap_or(avatar).at;
+                    let motion = self
+                        .avatars
+                        .entry(player)
+                        .or_insert(past.remove(&player).unwrap_or(AVATAR));
+                    let at = motion.follow(frame, place(from), place(avatar.at));
+                    own = own.or((player == me).then_some(at));
+                    avatars.push((player.to_string(), &*avatar.name, at));
+                }
+            }
+        }
+        let middle = place(home.block.corner().moved(AREA.x / 2, AREA.y / 2));
+        let followed =
+            own.or(home.place_of(me).map(place)).or(avatars.first().map(|avatar| avatar.2));
+        let centre = followed.unwrap_or(middle);
+        let in_sight =
+            |(at, _): &([f32; 2], usize)| (0..2).all(|i| (at[i] - centre[i]).abs() < REACH[i]);
+        let strollers = frames().flat_map(|frame| frame.state().strollers().map(place).zip(0..));
+        Picture {
+            centre,
+            side: SIDE,
+            size: place(AREA),
+            blocks: frames().map(|frame| frame.state().block).collect(),
+            strollers: strollers.filter(in_sight).collect(),
+            avatars,
+            line: home
+                .avatars
+                .get(&me)
+                .and_then(|avatar| avatar.line)
+                .map(|line| LINES[usize::from(line)]),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A fixed list of facts for each stock game: eight players who come, play and go for a minute.
+
+use std::sync::Arc;
+
+use hushnet_arcade::{Pad, Yard};
+use hushnet_plaza::{Intent, Plaza};
+use hushnet_sim::{
+    Fact, FactKind, NOBODY, Record, Rng, Tools, World, crowd_of, hash_bytes, player_id,
+};
+
+/// For each game, the hash of the hashes of every 30th state.
+pub const HASHES: [fn() -> u64; 2] = [
+    || hash::<Yard>(|rng| Pad { stick: rng.range(-127..128) as i8, jump: rng.chance(1, 2) }),
+    || {
+        hash::<Plaza>(|rng| match rng.below(4) {
+            0 => Intent::Greet,
+            _ => Intent::Walk(rng.range(-1..2) as i8, rng.range(-1..2) as i8),
+        })
+    },
+];
+
+fn hash<G: Tools>(input: fn(&mut Rng) -> G::Input) -> u64 {
+    let game = G::new(&G::areas()[0]).expect("a game has its first area");
+    let (mut world, mut rng, mut hashes) = (World::new(game, 0, 60, 7), Rng::new(11), Vec::new());
+    for tick in 0..3600 {
+        let mut facts = Vec::new();
+        if tick % 100 == 0 {
+            let crowd = crowd_of([tick / 5; 8], vec![(tick / 1800, vec![1, 2 + tick, 3])]);
+            facts.push(Fact { player: NOBODY, kind: FactKind::Tally(Arc::new(crowd)) });
+        }
+        for number in 1..=8 {
+            let kind = match tick.checked_sub(10 * number) {
+                Some(0) => FactKind::Join { name: format!("player {number}") },
+                Some(3500) => FactKind::Leave,
+                Some(1..3500) if rng.chance(1, 20) => {
+                    FactKind::Input { sequence: tick, value: input(&mut rng) }
+                }
+                _ => continue,
+            };
+            facts.push(Fact { player: player_id(number << 40 | number), kind });
+        }
+        facts.sort_by_key(Fact::key);
+        world.step(&facts, &mut Record::default()).expect("the stock games do not fail");
+        if tick % 30 == 0 {
+            hashes.extend(world.hash().expect("their states can be encoded").to_le_bytes());
+        }
+    }
+    hash_bytes(&hashes)
+}

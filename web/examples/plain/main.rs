@@ -1,0 +1,14 @@
+//! A module for the browser tests: the arcade game with no view of its own, and the hashes that a
+//! fixed list of facts gives in wasm.
+#![allow(unsafe_code, reason = "an export needs a fixed name; there is no unsafe block")]
+
+mod facts;
+
+fn main() {
+    hushnet_web::Page::new().game::<hushnet_arcade::Yard>().run();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fixed_hash(game: usize) -> u64 {
+    facts::HASHES[game]()
+}

@@ -1,0 +1,111 @@
+// Keyboard, gamepad and touch. All three come down to the names of keys.
+
+import { find, make } from "./dom.js";
+
+/** @import { Skin } from "./types.js" */
+
+/** @type {NonNullable<Skin["buttons"]>} */
+const BUTTONS = [
+  [
+    ["ArrowLeft", "←"],
+    ["ArrowUp", "↑"],
+    ["ArrowDown", "↓"],
+    ["ArrowRight", "→"],
+  ],
+  [[" ", "●"]],
+];
+/** The buttons of a standard gamepad. */
+const PAD = { 0: " ", 1: " ", 9: "Enter", 12: "ArrowUp", 13: "ArrowDown", 14: "ArrowLeft", 15: "ArrowRight" };
+const DEAD_ZONE = 0.5;
+
+function keysOfPads() {
+  const pads = (navigator.getGamepads?.() ?? []).filter((pad) => pad !== null);
+  return pads.flatMap(({ buttons, axes: [across = 0, down = 0] }) => [
+    ...Object.entries(PAD).flatMap(([index, key]) => (buttons[Number(index)]?.pressed ? [key] : [])),
+    ...(Math.abs(across) > DEAD_ZONE ? [across < 0 ? "ArrowLeft" : "ArrowRight"] : []),
+    ...(Math.abs(down) > DEAD_ZONE ? [down < 0 ? "ArrowUp" : "ArrowDown"] : []),
+  ]);
+}
+
+/**
+ * Whether a key is the game's, and not the browser's or that of the element in focus.
+ * @param {KeyboardEvent} event
+ */
+function isForGame({ key, target, ctrlKey, metaKey, altKey }) {
+  if (ctrlKey || metaKey || altKey || target instanceof HTMLInputElement) return false;
+  if (key === " " || key === "Enter") return !(target instanceof HTMLButtonElement);
+  return key.length === 1 || key.startsWith("Arrow");
+}
+
+export class Controls {
+  /**
+   * By the place of a key, or by a finger.
+   * @type {Map<string | number, string>}
+   */
+  #held = new Map();
+  /**
+   * A tap between two frames counts for the next.
+   * @type {Set<string>}
+   */
+  #tapped = new Set();
+  #pressed;
+
+  /**
+   * @param {Skin["buttons"]} buttons
+   * @param {(key: string) => boolean} pressed Returns whether the key is the game's.
+   */
+  constructor(buttons = BUTTONS, pressed) {
+    this.#pressed = pressed;
+    addEventListener("keydown", (event) => {
+      if (!isForGame(event)) return;
+      event.preventDefault();
+      if (!event.repeat) this.#hold(event.code, event.key);
+    });
+    addEventListener("keyup", ({ code }) => this.#held.delete(code));
+    addEventListener("blur", () => this.#held.clear());
+    addEventListener("pointerup", ({ pointerId }) => this.#held.delete(pointerId));
+    addEventListener("pointercancel", ({ pointerId }) => this.#held.delete(pointerId));
+    // After a click, the space bar is the game's again.
+    addEventListener(
+      "click",
+      ({ detail, target }) => detail > 0 && target instanceof Element && target.closest("button")?.blur(),
+    );
+    find("pad").append(
+      ...buttons.map((group) => make("div", "", ...group.map(([key, label]) => this.#button(key, label)))),
+    );
+  }
+
+  /**
+   * @param {string} key
+   * @param {string} label
+   */
+  #button(key, label) {
+    const button = make("button", "", label);
+    Object.assign(button.dataset, { key });
+    button.onpointerdown = ({ pointerId }) => {
+      // This lets a thumb slide from one button to the next.
+      button.releasePointerCapture(pointerId);
+      this.#hold(pointerId, key);
+    };
+    button.onpointerenter = ({ pointerId }) => this.#held.has(pointerId) && this.#hold(pointerId, key);
+    button.oncontextmenu = (event) => event.preventDefault();
+    return button;
+  }
+
+  /**
+   * @param {string | number} by
+   * @param {string} key
+   */
+  #hold(by, key) {
+    if (this.#held.get(by) === key || !this.#pressed(key)) return;
+    this.#held.set(by, key);
+    this.#tapped.add(key);
+  }
+
+  /** The keys for this frame. */
+  take() {
+    const keys = [...new Set([...this.#held.values(), ...this.#tapped, ...keysOfPads()])];
+    this.#tapped.clear();
+    return keys;
+  }
+}

@@ -1,0 +1,97 @@
+// The few ways in which the page changes its document. None of them parses markup.
+
+/**
+ * @template {HTMLElement} [T=HTMLElement]
+ * @param {string} id
+ * @param {new () => T} [kind]
+ * @returns {T}
+ */
+export function find(id, kind) {
+  const element = document.getElementById(id);
+  if (!(element instanceof (kind ?? HTMLElement)))
+    throw new Error(`the page has no #${id} of the right kind`);
+  return /** @type {T} */ (element);
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} T
+ * @param {T} tag
+ * @param {string} className
+ * @param {(Node | string)[]} children
+ */
+export function make(tag, className = "", ...children) {
+  const element = Object.assign(document.createElement(tag), { className });
+  element.append(...children);
+  return element;
+}
+
+/**
+ * @param {Element} element
+ * @param {string} text
+ */
+export function write(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/**
+ * Gives a list so many children, and keeps those that it has.
+ * @param {Element} list
+ * @param {number} count
+ * @param {(index: number) => HTMLElement} another
+ */
+export function resize(list, count, another) {
+  while (list.children.length > count) list.lastElementChild?.remove();
+  while (list.children.length < count) list.append(another(list.children.length));
+  return /** @type {HTMLElement[]} */ ([...list.children]);
+}
+
+/**
+ * Gives a canvas as many pixels as it covers, up to twice its CSS size, and scales its pen.
+ * @param {HTMLCanvasElement} canvas
+ * @param {number} width In the units to draw in.
+ */
+export function penOf(canvas, width) {
+  const sharpness = Math.min(devicePixelRatio, 2);
+  const [across, down] = [canvas.clientWidth, canvas.clientHeight].map((size) =>
+    Math.round(size * sharpness),
+  );
+  if (canvas.width !== across || canvas.height !== down)
+    Object.assign(canvas, { width: across, height: down });
+  const pen = canvas.getContext("2d");
+  if (!pen) throw new Error("this browser cannot draw");
+  pen.setTransform(across / width, 0, 0, across / width, 0, 0);
+  pen.imageSmoothingEnabled = false;
+  return pen;
+}
+
+const numbers = new Intl.NumberFormat("en");
+
+/** @param {number} count */
+export function figure(count) {
+  return numbers.format(Math.round(count));
+}
+
+let noticeTimer = 0;
+
+/**
+ * Shows a line over the picture for a few seconds.
+ * @param {string} text
+ */
+export function notify(text) {
+  const notice = find("notice");
+  write(notice, text);
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => write(notice, ""), 4000);
+}
+
+/**
+ * Does something that the viewer has asked for, or says why it cannot be done.
+ * @param {() => void} action
+ */
+export function attempt(action) {
+  try {
+    action();
+  } catch (error) {
+    notify(error instanceof Error ? error.message : String(error));
+  }
+}

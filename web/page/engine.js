@@ -1,0 +1,100 @@
+// The wasm module: requests in, replies out. `web/src/call.rs` is the other side.
+
+/** @typedef {"ordered" | "datagram" | "bulk"} Lane */
+/**
+ * @typedef {{ do: "dial", link: number, address: string | null }
+ *   | { do: "send", link: number, lane: Lane, length: number }
+ *   | { do: "close", link: number, code: number, reason: string }} Action
+ */
+/**
+ * @typedef {object} Reply
+ * @property {unknown} value
+ * @property {[kind: string, message: string] | null} error
+ * @property {Action[]} actions
+ * @property {number | null} wake
+ */
+/**
+ * @typedef {object} Exports
+ * @property {WebAssembly.Memory} memory
+ * @property {(count: number, words: number) => number} main
+ * @property {(length: number) => number} hushnet_reserve
+ * @property {(length: number) => number} hushnet_call
+ * @property {() => number} hushnet_panic
+ */
+
+const encoder = new TextEncoder();
+const decoder = new TextDecoder();
+
+export class HushnetError extends Error {
+  /**
+   * @param {string} kind A variant of Rust's `ErrorKind`.
+   * @param {string} message
+   */
+  constructor(kind, message) {
+    super(message);
+    this.name = "HushnetError";
+    this.kind = kind;
+  }
+}
+
+export class Engine {
+  #exports;
+  /** @type {HushnetError | null} */
+  #failure = null;
+
+  /** @param {string | URL} address */
+  static async load(address) {
+    const { instance } = await WebAssembly.instantiateStreaming(fetch(address));
+    if (!instance.exports.main || !instance.exports.hushnet_call) {
+      throw new HushnetError("Invalid", "the module is no program whose main calls Page::run");
+    }
+    return new Engine(/** @type {Exports} */ (/** @type {unknown} */ (instance.exports)));
+  }
+
+  /** @param {Exports} exports */
+  constructor(exports) {
+    this.#exports = exports;
+    exports.main(0, 0);
+  }
+
+  /**
+   * Returns the reply, and the bytes of its sends one after another.
+   * @param {unknown} call
+   * @param {Uint8Array} bytes
+   * @returns {[Reply, Uint8Array<ArrayBuffer>]}
+   */
+  call(call, bytes) {
+    if (this.#failure) throw this.#failure;
+    const { memory, hushnet_reserve, hushnet_call, hushnet_panic } = this.#exports;
+    const json = encoder.encode(JSON.stringify([performance.now(), call]));
+    try {
+      const at = hushnet_reserve(json.length + bytes.length) >>> 0;
+      new Uint8Array(memory.buffer).set(json, at);
+      new Uint8Array(memory.buffer).set(bytes, at + json.length);
+      const [text, end] = this.#read(hushnet_call(json.length));
+      /** @type {Reply} */
+      const reply = JSON.parse(text);
+      const length = reply.actions.reduce(
+        (sum, action) => sum + (action.do === "send" ? action.length : 0),
+        0,
+      );
+      return [reply, new Uint8Array(memory.buffer, end, length).slice()];
+    } catch {
+      // Wasm cannot unwind, so nothing in the module can be trusted after this.
+      this.#failure = new HushnetError("Game", this.#read(hushnet_panic())[0]);
+      throw this.#failure;
+    }
+  }
+
+  /**
+   * The text that stands after its length, and where it ends.
+   * @param {number} pointer
+   * @returns {[string, number]}
+   */
+  #read(pointer) {
+    const { buffer } = this.#exports.memory;
+    const at = pointer >>> 0;
+    const length = new DataView(buffer).getUint32(at, true);
+    return [decoder.decode(new Uint8Array(buffer, at + 4, length)), at + 4 + length];
+  }
+}

@@ -1,0 +1,107 @@
+// Shows what the netcode does: ticks, rollbacks, bytes and hashes. Its sliders spoil the link.
+
+import { figure, find, penOf, write } from "./dom.js";
+import { hasSeat } from "./seat.js";
+
+/** @import { Client, Frame, Stats } from "./types.js" */
+
+/** The ticks on the timeline. */
+const SPAN = 180;
+/** The milliseconds over which rates are taken. */
+const WINDOW = 2000;
+const COLORS = { sealed: "#3d5a80", open: "#ffd166", made: "#ff5d73", avoided: "#5fe3a1" };
+
+export class Overlay {
+  #client;
+  /**
+   * The depth is that of a rollback, or 0 for one that was avoided.
+   * @type {{ tick: number, depth: number }[]}
+   */
+  #marks = [];
+  /** @type {Stats | null} */
+  #last = null;
+  /** @type {{ at: number, received: number, sent: number }[]} */
+  #samples = [];
+
+  /** @param {Client} client */
+  constructor(client) {
+    this.#client = client;
+    const [panel, toggle] = [find("overlay"), find("explain")];
+    toggle.onclick = () => {
+      panel.hidden = !panel.hidden;
+      toggle.ariaPressed = String(!panel.hidden);
+      document.body.classList.toggle("explained", !panel.hidden);
+      panel.scrollIntoView({ block: "nearest" });
+    };
+    const [latency, loss] = [find("latency", HTMLInputElement), find("loss", HTMLInputElement)];
+    latency.oninput = loss.oninput = () => {
+      client.condition(latency.valueAsNumber, loss.valueAsNumber / 100);
+      write(find("latency-now"), `${latency.value} ms`);
+      write(find("loss-now"), `${loss.value}%`);
+    };
+    // After a drag, the arrows are the game's again.
+    for (const slider of [latency, loss]) slider.onpointerup = () => slider.blur();
+  }
+
+  /** @param {Frame} frame */
+  follow({ tick, stats }) {
+    const last = this.#last ?? stats;
+    this.#marks = this.#marks.filter((mark) => mark.tick > tick - SPAN && mark.tick <= tick).slice(-SPAN);
+    if (stats.rollbacks > last.rollbacks)
+      this.#marks.push({ tick, depth: Math.max(1, stats.resimulatedTicks - last.resimulatedTicks) });
+    else if (stats.rawRollbacks > last.rawRollbacks) this.#marks.push({ tick, depth: 0 });
+    this.#last = stats;
+    if (!find("overlay").hidden) this.#drawTimeline(tick, stats.finalTick);
+  }
+
+  /**
+   * @param {number} now
+   * @param {number} finalTick
+   */
+  #drawTimeline(now, finalTick) {
+    const canvas = find("timeline", HTMLCanvasElement);
+    const pen = penOf(canvas, SPAN);
+    const height = (SPAN * canvas.height) / canvas.width;
+    /** @type {(color: string, tick: number, ticks: number, top: number, share: number) => void} */
+    const bar = (color, tick, ticks, top, share) => {
+      pen.fillStyle = color;
+      pen.fillRect(tick - now + SPAN, top * height, ticks, share * height);
+    };
+    pen.clearRect(0, 0, SPAN, height);
+    for (let tick = now - SPAN; tick < now; tick++) {
+      const rise = tick % 30 === 0 ? 0.1 : 0;
+      bar(tick < finalTick ? COLORS.sealed : COLORS.open, tick, 0.7, 0.6 - rise, 0.4 + rise);
+    }
+    for (const { tick, depth } of this.#marks) {
+      if (depth === 0) bar(COLORS.avoided, tick - 1, 0.7, 0.3, 0.16);
+      else {
+        bar(COLORS.made, tick - 1, 0.7, 0.04, 0.42);
+        bar(COLORS.made, tick - depth, depth - 0.3, 0.04, 0.08);
+      }
+    }
+  }
+
+  /** @param {Frame} frame */
+  show({ stats, status }) {
+    const { received, sent, transport } = this.#client.traffic;
+    const at = performance.now();
+    this.#samples = [...this.#samples.filter((sample) => sample.at > at - WINDOW), { at, received, sent }];
+    const first = this.#samples[0];
+    const seconds = (at - first.at) / 1000 || 1;
+    const mismatches = stats.hashMismatches > 0 ? `, ${figure(stats.hashMismatches)} differed` : "";
+    const texts = {
+      made: figure(stats.rollbacks),
+      avoided: figure(Math.max(0, stats.rawRollbacks - stats.rollbacks)),
+      received: `${figure((received - first.received) / seconds)} B/s`,
+      sent: `${figure((sent - first.sent) / seconds)} B/s`,
+      hash: stats.checkpointHash?.slice(0, 8) ?? "–",
+      verified: `${figure(stats.checkpointsVerified)} hashes verified${mismatches}`,
+      "round-trip": `${figure(stats.roundTrip)} ms`,
+      transport: transport === "websocket" ? "by WebSocket" : "by WebTransport",
+      lesson: hasSeat(status)
+        ? "You run ahead of the host, on guesses. A wrong guess costs a rollback only if it changes an answer that the game asked for."
+        : "Your browser runs the game itself from sealed inputs, and sends nothing. Step in to see open ticks and rollbacks.",
+    };
+    for (const [id, text] of Object.entries(texts)) write(find(id), text);
+  }
+}

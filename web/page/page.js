@@ -1,0 +1,130 @@
+// The stock page: joins the event, and runs the loop.
+
+import { Controls } from "./controls.js";
+import { Crowd } from "./crowd.js";
+import { attempt, find, notify, penOf, write } from "./dom.js";
+import makeSkin from "./game.js";
+import { HushnetError, join } from "./hushnet.js";
+import { Overlay } from "./overlay.js";
+import { Seat, hasSeat } from "./seat.js";
+
+/** @import { Client, Frame, Skin, Status } from "./types.js" */
+
+/** The milliseconds between updates of the panels, and between tries to load. */
+const PANELS = 100;
+const RETRY = 2000;
+/** @type {Partial<Record<Status, string>>} */
+const CURTAINS = { reconnecting: "Reconnecting…", halted: "The show is paused" };
+
+// A fragment never reaches a server's log or a referrer.
+const wishes = new URLSearchParams(location.hash.slice(1));
+
+/**
+ * Covers the picture, unless the headline is empty.
+ * @param {string} state
+ * @param {string} headline
+ * @param {string} detail
+ */
+function showState(state, headline, detail = "") {
+  if (document.body.dataset.state !== state) document.body.dataset.state = state;
+  write(find("state"), state);
+  write(find("headline"), headline);
+  write(find("detail"), detail);
+  find("curtain").hidden = headline === "";
+}
+
+/** @param {unknown} error */
+function fail(error) {
+  showState("stopped", "This cannot go on", error instanceof Error ? error.message : String(error));
+  find("reload").hidden = false;
+}
+
+/** @param {Frame} frame */
+function showStatus({ status, startsIn }) {
+  const seconds = Math.ceil((startsIn ?? 0) / 1000);
+  const countdown = `Starts in ${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
+  const headline = status === "starting" ? countdown : CURTAINS[status];
+  showState(headline ? status : "live", headline ?? "");
+}
+
+/** Returns a way to get the audio, which a browser allows only after the viewer has done something. */
+function offerSound() {
+  /** @type {AudioContext | null} */
+  let audio = null;
+  const toggle = find("sound");
+  toggle.onclick = () => (toggle.ariaPressed = String(toggle.ariaPressed !== "true"));
+  for (const gesture of ["keydown", "click"])
+    addEventListener(gesture, () => (audio ??= new AudioContext()).resume());
+  return () => (toggle.ariaPressed === "true" && audio?.state === "running" ? audio : null);
+}
+
+/** @param {Client} client */
+function run(client) {
+  /** @type {Skin<any>} */
+  const skin = makeSkin(client);
+  const [seat, crowd, overlay] = [
+    new Seat(client, wishes.get("name") ?? ""),
+    new Crowd(client, skin),
+    new Overlay(client),
+  ];
+  const controls = new Controls(skin.buttons, (key) => {
+    if (crowd.press(key)) return false;
+    if (hasSeat(seat.status)) attempt(() => client.press(key));
+    return true;
+  });
+  const [canvas, audio] = [find("picture", HTMLCanvasElement), offerSound()];
+  document.title = skin.title;
+  write(find("title"), skin.title);
+  write(find("keys"), skin.controls ?? client.controls);
+  document.body.style.setProperty("--aspect", String(skin.width / skin.height));
+  canvas.onclick = ({ offsetX, offsetY }) => {
+    const scale = skin.width / canvas.clientWidth;
+    attempt(() => skin.point?.(offsetX * scale, offsetY * scale));
+  };
+
+  let shownAt = -Infinity;
+  /** @param {number} now */
+  const step = (now) => {
+    const frame = client.frame(seat.intent(controls.take()));
+    if (!frame) return client.outage && showState("reconnecting", "Reconnecting…", client.outage);
+    // For the browser's console.
+    Object.assign(globalThis, { hushnet: { client, frame } });
+    skin.draw(penOf(canvas, skin.width), frame, audio());
+    for (const panel of [seat, crowd, overlay]) panel.follow(frame);
+    if (frame.events.some(({ type }) => type === "revoked"))
+      notify("The servers have lost the last few moments. The game goes on from before them.");
+    if (now - shownAt < PANELS) return;
+    shownAt = now;
+    showStatus(frame);
+    for (const panel of [seat, crowd, overlay]) panel.show(frame);
+  };
+  /** @param {number} now */
+  const loop = (now) => {
+    try {
+      step(now);
+      requestAnimationFrame(loop);
+    } catch (error) {
+      fail(error);
+      client.leave();
+    }
+  };
+  requestAnimationFrame(loop);
+  addEventListener("pagehide", () => client.leave());
+  addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+}
+
+async function start() {
+  const [area, ticket, wanted] = ["area", "ticket", "transport"].map((name) => wishes.get(name) ?? undefined);
+  const transport = wanted === "websocket" || wanted === "webtransport" ? wanted : undefined;
+  try {
+    run(await join({ area, ticket, transport }));
+  } catch (error) {
+    if (!(error instanceof HushnetError) || error.kind !== "Unreachable") return fail(error);
+    showState("reconnecting", "Reconnecting…", error.message);
+    setTimeout(start, RETRY);
+  }
+}
+
+find("reload").onclick = () => location.reload();
+addEventListener("hashchange", () => location.reload());
+start();

@@ -1,0 +1,87 @@
+// Whether the viewer wants a seat, and the panel that says where it stands.
+
+import { attempt, figure, find, notify, write } from "./dom.js";
+
+/** @import { Client, Frame, Intent, Status } from "./types.js" */
+
+/** The milliseconds with no key after which a player has no intent. Its seat lasts 3 s longer. */
+const IDLE = 5000;
+/** @type {Record<string, string | undefined>} */
+const REASONS = {
+  Passive: "You are watching again.",
+  TooLate: "Your connection is too slow to play.",
+  QueueFull: "All seats are taken, and the queue is full.",
+  Expired: "Your seat ran out while you were away.",
+  Forbidden: "Your ticket does not allow playing here.",
+};
+
+/** @param {Status} status */
+export function hasSeat(status) {
+  return status === "playing" || status === "paused";
+}
+
+/** @param {Frame} frame */
+function headline({ status, queuePosition }) {
+  if (status === "queued")
+    return queuePosition === 1 ? "You are next" : `You are number ${figure(queuePosition ?? 0)} in the queue`;
+  if (status === "joining") return "Taking a seat…";
+  return hasSeat(status) ? "You are playing" : "Press any key to play";
+}
+
+export class Seat {
+  /**
+   * When a key was last held, or null if no seat is wanted.
+   * @type {number | null}
+   */
+  #activeAt = null;
+  /** @type {Status} */
+  status = "watching";
+
+  /**
+   * @param {Client} client
+   * @param {string} name
+   */
+  constructor(client, name) {
+    const field = find("name", HTMLInputElement);
+    field.value = name;
+    field.oninput = () => attempt(() => client.setName(field.value.trim()));
+    attempt(() => client.setName(name));
+    find("seat", HTMLFormElement).onsubmit = (event) => {
+      event.preventDefault();
+      field.blur();
+      this.#activeAt = this.#activeAt === null ? performance.now() : null;
+    };
+    document.addEventListener("visibilitychange", () => (this.#activeAt = null));
+  }
+
+  /**
+   * @param {string[]} keys
+   * @returns {Intent | null}
+   */
+  intent(keys) {
+    const now = performance.now();
+    // Nobody has to hold a key to stay in the queue.
+    const waits = this.#activeAt !== null && !hasSeat(this.status);
+    if (keys.length > 0 || waits) this.#activeAt = now;
+    if (this.#activeAt !== null && now - this.#activeAt > IDLE) this.#activeAt = null;
+    return this.#activeAt === null ? null : { keys };
+  }
+
+  /** @param {Frame} frame */
+  follow({ status, events }) {
+    this.status = status;
+    for (const event of events) {
+      const words = event.type === "unseated" && REASONS[event.reason];
+      if (!words) continue;
+      notify(words);
+      this.#activeAt = null;
+    }
+  }
+
+  /** @param {Frame} frame */
+  show(frame) {
+    write(find("standing"), headline(frame));
+    write(find("step"), this.#activeAt === null ? "Play" : hasSeat(frame.status) ? "Step out" : "Cancel");
+    find("name", HTMLInputElement).disabled = frame.status !== "watching";
+  }
+}

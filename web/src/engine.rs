@@ -1,0 +1,161 @@
+//! One participant of one game, driven by calls.
+
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+use bytes::Bytes;
+use hushnet_proto::CloseCode;
+use hushnet_sim::{Game, Keys, PlayerId, Tools};
+use hushnet_sync::{
+    Closure, Conditions, Moment, NetEvent,
+    client::{Error, ErrorKind, Frame, LinksMail, Member, Roamer, Settings},
+};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{
+    Sight, View,
+    call::{Call, Intent, key_named},
+    member::Presence,
+    net::Net,
+    report::Report,
+};
+
+pub(crate) fn invalid(cause: impl ToString) -> Error {
+    Error::new(ErrorKind::Invalid, cause)
+}
+
+/// An [`Engine`] of any game.
+pub(crate) trait Running {
+    fn call(&mut self, call: Call, bytes: &[u8]) -> Result<Option<Box<RawValue>>, Error>;
+
+    /// Does all that is due, and returns its next deadline.
+    fn settle(&mut self) -> Option<Moment>;
+}
+
+pub(crate) struct Engine<V: View> {
+    roamer: Roamer<V::Game, Presence<V::Game>>,
+    net: Rc<RefCell<Net>>,
+    view: V,
+    me: PlayerId,
+    last: Option<Frame<V::Game>>,
+}
+
+impl<V: View> Engine<V> {
+    pub fn start(settings: Settings, net: Rc<RefCell<Net>>) -> Box<dyn Running> {
+        let (me, home) =
+            (settings.client.player(0), Presence::start(settings.clone(), None, net.clone()));
+        Box::new(Self {
+            roamer: Roamer::new(home, settings),
+            net,
+            view: V::default(),
+            me,
+            last: None,
+        })
+    }
+
+    fn deliver(&self, (number, mail): (u32, LinksMail)) {
+        if let Some(member) = self.roamer.members().find(|member| member.number == number) {
+            member.deliver(mail);
+        }
+    }
+
+    fn frame(&mut self, intent: Option<Intent>) -> Result<Box<RawValue>, Error> {
+        let (keys, input): (Option<Keys>, Option<<V::Game as Game>::Input>) = match intent {
+            None => (None, None),
+            Some(Intent::Keys(names)) => {
+                (Some(names.iter().filter_map(|name| key_named(name)).collect()), None)
+            }
+            Some(Intent::Input(input)) => {
+                let no_input = |cause| invalid(format!("this is no input of the game: {cause}"));
+                (None, Some(serde_json::from_value(input).map_err(no_input)?))
+            }
+        };
+        let me = self.me;
+        let frame = self
+            .roamer
+            .frame(|_, seen| keys.as_ref().map(|keys| seen.intent(me, keys)).or(input.clone()))?;
+        let Some(frame) = frame else {
+            let outage = self.roamer.home().read(|session| session.outage().map(str::to_owned));
+            return to_raw_value(&outage).map_err(invalid);
+        };
+        let neighbours: Vec<_> = self.roamer.neighbours().into_iter().flatten().collect();
+        let rate = self
+            .roamer
+            .home()
+            .read(|session| session.rules())
+            .flatten()
+            .map_or(60, |rules| rules.tick_rate);
+        let sight = Sight::new(&frame, &neighbours, me, rate);
+        let report =
+            to_raw_value(&Report::new(&sight, self.roamer.stats(), self.view.view(&sight)));
+        self.last = Some(frame);
+        report.map_err(|cause| invalid(format!("the view is no JSON: {cause}")))
+    }
+
+    fn command(&self, command: <V::Game as Game>::Command) -> Result<(), Error> {
+        self.roamer.at_home(|session, now| session.command(now, 0, command)).map(drop)
+    }
+}
+
+impl<V: View> Running for Engine<V> {
+    fn call(&mut self, call: Call, bytes: &[u8]) -> Result<Option<Box<RawValue>>, Error> {
+        match call {
+            Call::Start(_) | Call::Wake | Call::Leave => {}
+            Call::Opened(link) => self.deliver(Net::opened(link)),
+            Call::Received(link, lane) => {
+                self.net
+                    .borrow_mut()
+                    .receive(link, NetEvent::Received(lane.into(), Bytes::copy_from_slice(bytes)));
+            }
+            Call::Closed(link, code, text) => {
+                let closure =
+                    Closure::from_text(CloseCode::try_from(code).unwrap_or_default(), &text);
+                self.net.borrow_mut().receive(link, NetEvent::Closed(closure));
+            }
+            Call::Frame(intent) => return self.frame(intent).map(Some),
+            Call::Press(name) => {
+                let pressed = self.last.as_ref().zip(key_named(&name));
+                if let Some(command) =
+                    pressed.and_then(|(frame, key)| frame.state().command(self.me, key))
+                {
+                    self.command(command)?;
+                }
+            }
+            Call::Command(command) => {
+                let no_command =
+                    |cause| invalid(format!("this is no command of the game: {cause}"));
+                self.command(serde_json::from_value(command).map_err(no_command)?)?;
+            }
+            Call::Cheer(kind) => self.roamer.at_home(|session, now| session.cheer(now, kind))?,
+            Call::Vote(poll, choice) => {
+                let poll = poll.parse().map_err(|_| invalid("a poll's id is a whole number"))?;
+                self.roamer.at_home(|session, now| session.vote(now, poll, choice))?;
+            }
+            Call::Name(name) => self.roamer.set_name(name)?,
+            Call::Ticket(ticket) => self.roamer.set_ticket(&ticket.parse()?)?,
+            Call::GoTo(area) => self.roamer.go_to(area.parse().map_err(invalid)?),
+            Call::Condition(round_trip, loss) => {
+                let rtt = Duration::from_millis(round_trip.into());
+                let conditions = Conditions { rtt, loss, ..Conditions::default() };
+                conditions.validate()?;
+                self.net.borrow_mut().condition(conditions);
+            }
+        }
+        Ok(None)
+    }
+
+    fn settle(&mut self) -> Option<Moment> {
+        let deliver_all = || {
+            let next = || self.net.borrow_mut().poll();
+            std::iter::from_fn(next).for_each(|mail| self.deliver(mail));
+        };
+        // Mail comes first, so that a page that was held up does not take its links for silent.
+        deliver_all();
+        self.roamer.members().for_each(Presence::wake);
+        deliver_all();
+        self.roamer
+            .members()
+            .filter_map(Presence::deadline)
+            .chain(self.net.borrow().deadline())
+            .min()
+    }
+}

@@ -1,0 +1,40 @@
+//! A participant as a wasm module, and the page that drives it.
+//!
+//! The module runs the same parts as a native peer, on one thread. It has no clock and no network:
+//! `page/engine.js` hands it one request at a time, and does what the reply asks.
+
+mod call;
+mod engine;
+#[cfg(target_family = "wasm")]
+mod exports;
+mod member;
+mod net;
+mod page;
+mod report;
+mod view;
+
+pub use page::{Page, answer};
+pub use view::{Sight, View};
+
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../page/", $name)))),*] };
+}
+
+/// The stock page, by path, without its module.
+pub const FILES: &[(&str, &str)] = files![
+    "index.html",
+    "style.css",
+    "icon.svg",
+    "hushnet.js",
+    "engine.js",
+    "dialer.js",
+    "wires.js",
+    "page.js",
+    "seat.js",
+    "controls.js",
+    "crowd.js",
+    "overlay.js",
+    "dom.js",
+    "game.js",
+    "types.d.ts"
+];

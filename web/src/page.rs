@@ -1,0 +1,127 @@
+//! The games that a module has, and the one that it runs.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+
+use hushnet_sim::{Game, Tools};
+use hushnet_sync::{
+    admission::ClientId,
+    client::{Error, ErrorKind, Settings, holder_of, key_of_secret},
+};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{
+    View,
+    call::{Call, Reply, Request, Start},
+    engine::{Engine, Running, invalid},
+    net::Net,
+    view::Text,
+};
+
+type Starter = fn(Settings, Rc<RefCell<Net>>) -> Box<dyn Running>;
+
+/// Your games in a browser: the `main` of a program that is built for `wasm32-unknown-unknown`.
+///
+/// Give the module to a server's `--page`. It runs whichever of its games the server has.
+#[derive(Default)]
+#[must_use]
+pub struct Page {
+    /// By ID, each with the line on its controls.
+    games: BTreeMap<&'static str, (Starter, &'static str)>,
+}
+
+struct Module {
+    page: Page,
+    net: Rc<RefCell<Net>>,
+    engine: Option<Box<dyn Running>>,
+}
+
+thread_local! {
+    static MODULE: RefCell<Option<Module>> = const { RefCell::new(None) };
+}
+
+impl Page {
+    /// A page with no game yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a game that looks as it does in a terminal, by [`Tools::draw`]. It needs no JavaScript.
+    pub fn game<G: Tools>(self) -> Self {
+        self.view::<Text<G>>()
+    }
+
+    /// Adds a game that your own `game.js` draws from this view.
+    pub fn view<V: View>(mut self) -> Self {
+        self.games.insert(V::Game::ID, (Engine::<V>::start, V::Game::controls()));
+        self
+    }
+
+    /// Hands the games to the page, and returns. Outside a browser nothing comes of it.
+    pub fn run(self) {
+        #[cfg(target_family = "wasm")]
+        crate::exports::keep_panics();
+        MODULE.set(Some(Module {
+            page: self,
+            net: Rc::new(Net::new(Duration::ZERO).into()),
+            engine: None,
+        }));
+    }
+}
+
+impl Module {
+    /// Returns the line on the game's controls.
+    fn start(
+        &mut self,
+        Start(game, area, ticket): Start,
+        random: &[u8],
+    ) -> Result<&'static str, Error> {
+        let Some(&(start, controls)) = self.page.games.get(&*game) else {
+            let own = self.page.games.keys().copied().collect::<Vec<_>>().join(", ");
+            let message = format!("the server runs {game}, and this page has only {own}");
+            return Err(Error::new(ErrorKind::Incompatible, message));
+        };
+        let (secret, instance) = random
+            .split_first_chunk()
+            .zip(random.last_chunk())
+            .ok_or_else(|| invalid("no secret"))?;
+        let client = ClientId::from_key_hash(&key_of_secret(secret.0));
+        let mut settings =
+            Settings::new(area.parse().map_err(invalid)?, client, u64::from_le_bytes(*instance));
+        if !ticket.is_empty() {
+            (settings.client, settings.ticket) = holder_of(&ticket.parse()?);
+        }
+        self.engine = Some(start(settings, self.net.clone()));
+        Ok(controls)
+    }
+
+    fn call(&mut self, request: &[u8], bytes: &[u8]) -> Result<Option<Box<RawValue>>, Error> {
+        let Request(now, call) = serde_json::from_slice(request).map_err(invalid)?;
+        self.net.borrow_mut().now = Duration::from_micros((now * 1000.0) as u64);
+        match (call, &mut self.engine) {
+            (Call::Start(start), _) => Ok(to_raw_value(self.start(start, bytes)?).ok()),
+            (Call::Leave, engine) => Ok(engine.take().and(None)),
+            (call, Some(engine)) => engine.call(call, bytes),
+            (_, None) => Err(Error::new(ErrorKind::Stopped, "the client has left")),
+        }
+    }
+}
+
+/// Answers a request of the page's with JSON, and the bytes that this names.
+pub fn answer(request: &[u8], bytes: &[u8]) -> (Vec<u8>, Vec<u8>) {
+    let (mut reply, mut sent) = (Reply::default(), Vec::new());
+    let outcome = MODULE.with_borrow_mut(|module| {
+        let module =
+            module.as_mut().ok_or_else(|| invalid("the module's main must call Page::run"))?;
+        let outcome = module.call(request, bytes);
+        let deadline = module.engine.as_mut().and_then(|engine| engine.settle());
+        reply.wake = deadline.map(|at| at.as_secs_f64() * 1000.0);
+        let net = &mut *module.net.borrow_mut();
+        (reply.actions, sent) = (std::mem::take(&mut net.actions), std::mem::take(&mut net.bytes));
+        outcome
+    });
+    match outcome {
+        Ok(value) => reply.value = value,
+        Err(error) => reply.error = Some((format!("{:?}", error.kind()), error.to_string())),
+    }
+    (serde_json::to_vec(&reply).expect("a reply has only text for keys"), sent)
+}
