@@ -11,6 +11,11 @@ const SPAN = 180;
 const WINDOW = 2000;
 const COLORS = { sealed: "#3d5a80", open: "#ffd166", made: "#ff5d73", avoided: "#5fe3a1" };
 
+/** @param {number} bytes In a second. */
+function rate(bytes) {
+  return bytes < 1000 ? `${figure(bytes)} B/s` : `${(bytes / 1000).toFixed(1)} kB/s`;
+}
+
 export class Overlay {
   #client;
   /**
@@ -92,8 +97,8 @@ export class Overlay {
     const texts = {
       made: figure(stats.rollbacks),
       avoided: figure(Math.max(0, stats.rawRollbacks - stats.rollbacks)),
-      received: `${figure((received - first.received) / seconds)} B/s`,
-      sent: `${figure((sent - first.sent) / seconds)} B/s`,
+      received: rate((received - first.received) / seconds),
+      sent: rate((sent - first.sent) / seconds),
       hash: stats.checkpointHash?.slice(0, 8) ?? "–",
       verified: `${figure(stats.checkpointsVerified)} hashes verified${mismatches}`,
       "round-trip": `${figure(stats.roundTrip)} ms`,

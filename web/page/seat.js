@@ -25,7 +25,11 @@ function headline({ status, queuePosition }) {
   if (status === "queued")
     return queuePosition === 1 ? "You are next" : `You are number ${figure(queuePosition ?? 0)} in the queue`;
   if (status === "joining") return "Taking a seat…";
-  return hasSeat(status) ? "You are playing" : "Press any key to play";
+  return hasSeat(status)
+    ? "You are playing"
+    : matchMedia("(pointer: coarse)").matches
+      ? "Tap a button to play"
+      : "Press any key to play";
 }
 
 export class Seat {

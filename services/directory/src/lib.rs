@@ -119,13 +119,22 @@ impl Directory {
             _ => return,
         };
         let (digest, bans) = (load.digest_of_bans, &self.bureau.bans);
+        let leaving = Some(load.watchers).filter(|&watchers| watchers > 0 && load.capacity == 0);
         let listed = self.registry.lock().report(self.origin.elapsed(), id, load);
         self.lines.act(match () {
             _ if !listed => {
                 NetAction::Close(id, Closure::refused("another node has this one's address"))
             }
             _ if digest == bans.digest() => {
-                NetAction::to_client(id, server_message::Kind::Pong(Pong::default()))
+                let successors = |watchers| {
+                    let addresses =
+                        self.registry.lock().successors(self.origin.elapsed(), watchers);
+                    server_message::Kind::Successors(hushnet_proto::Successors { addresses })
+                };
+                NetAction::to_client(
+                    id,
+                    leaving.map_or(server_message::Kind::Pong(Pong::default()), successors),
+                )
             }
             _ => NetAction::to_client(
                 id,

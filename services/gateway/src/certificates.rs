@@ -77,8 +77,9 @@ impl Certificates {
     }
 
     fn terms(week: u32) -> CertificateParams {
-        let (mut terms, start) =
-            (CertificateParams::default(), rcgen::date_time_ymd(1970, 1, 1) + WEEK * week);
+        // The name means nothing, but Chromium cannot read a certificate that has no extension.
+        let mut terms = CertificateParams::new(["hushnet".to_owned()]).expect("it is a valid name");
+        let start = rcgen::date_time_ymd(1970, 1, 1) + WEEK * week;
         (terms.not_before, terms.not_after) = (start - MARGIN, start + WEEK + MARGIN);
         terms.serial_number = Some((u64::from(week) + 1).into());
         terms.distinguished_name = DistinguishedName::new();
@@ -157,6 +158,9 @@ mod tests {
     /// During an upgrade, pages from old servers meet new ones.
     #[test]
     fn a_certificate_is_the_same_in_every_version() {
-        assert_eq!(shown(&Certificates::new(b"ours"), LOADED), "GOLDEN");
+        assert_eq!(
+            shown(&Certificates::new(b"ours"), LOADED),
+            "1d6eb04af53d8fd465f849faea80a73e0f42918913140c1df52077d5973db928"
+        );
     }
 }

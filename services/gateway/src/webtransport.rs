@@ -28,9 +28,6 @@ impl Browsers for WebTransport {
     }
 
     fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<Greeting>> {
-        // HTTP/3 takes three streams of its own, and one for the request.
-        connection.set_max_concurrent_uni_streams(3u8.into());
-        connection.set_max_concurrent_bi_streams(2u8.into());
         Box::pin(async move {
             let session = Request::accept(connection).await.ok()?.ok().await.ok()?;
             let (send, mut receive) = session.accept_bi().await.ok()?;

@@ -22,7 +22,7 @@ const FEEDS: usize = 4096;
 /// A feed ends when it has no watcher at one of these intervals.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// The time that a drain gives each watcher to move: a directory's and a relay's handshake.
+/// The time that a drain gives each watcher to move: its handshake with another relay.
 const MOVE_TIME: Duration = Duration::from_millis(2);
 const DRAIN_CHECK: Duration = Duration::from_millis(100);
 
@@ -82,16 +82,20 @@ impl Duty for Relay {
         feeds.values().map(|feed| feed.describe()).collect()
     }
 
-    /// Its watchers move by way of a directory, so with none there is nothing to wait for.
+    /// A directory says where its watchers go, so with none there is nothing to wait for.
     fn drain(self: Arc<Self>, deadline: Duration) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let watchers = || self.audience.load().0;
             let within = (MOVE_TIME * watchers() as u32).min(deadline / 2);
             self.audience.keep_pace();
             while watchers() > 0 && self.bureau.is_listed() {
-                let feeds = self.feeds.lock().clone();
-                feeds.values().for_each(|feed| feed.wiring.fanout.post(FanoutMail::Drain(within)));
+                // The first wait lets a directory name the successors.
                 tokio::time::sleep(DRAIN_CHECK).await;
+                let (feeds, successors) =
+                    (self.feeds.lock().clone(), self.bureau.successors.lock().clone());
+                for feed in feeds.values() {
+                    feed.wiring.fanout.post(FanoutMail::Drain(within, successors.clone()));
+                }
             }
         })
     }

@@ -13,6 +13,7 @@ use futures_util::future::BoxFuture;
 use hushnet_proto::{AreaInfo, CloseCode, NodeInfo, Participant, Report, Ruling, steer};
 use hushnet_sim::AreaId;
 use hushnet_sync::{Closure, admission::ClientId};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -68,6 +69,8 @@ pub struct Bureau {
     pub(crate) listings: Option<AtomicUsize>,
     /// The shards that it hosts, with their epochs. Its directories hear of a change at once.
     pub shards: watch::Sender<BTreeMap<u32, u64>>,
+    /// Where a directory has said that its watchers should go, once it drains.
+    pub successors: Mutex<Vec<String>>,
     /// Is cancelled when an operator asks it to drain, and when it starts to.
     pub dismissed: CancellationToken,
     pub(crate) draining: CancellationToken,

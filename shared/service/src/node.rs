@@ -134,6 +134,7 @@ impl Node {
             address: addresses_of(&url).to_owned(),
             internal: settings.internal.as_deref().unwrap_or(addresses_of(&url)).to_owned(),
             shards: Default::default(),
+            successors: Default::default(),
             dismissed: CancellationToken::new(),
             draining: CancellationToken::new(),
             roll: Roll::default(),

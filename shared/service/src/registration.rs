@@ -64,6 +64,9 @@ pub(crate) async fn keep_up(
                         }
                         NetEvent::Backlogged(_) => {}
                     }
+                    if let Some(server_message::Kind::Successors(successors)) = &message {
+                        bureau.successors.lock().clone_from(&successors.addresses);
+                    }
                     compare_bans(&link, &bureau, message)
                 });
                 let reporting =

@@ -74,7 +74,7 @@ impl Relay {
 
     pub fn drain(&mut self) {
         self.draining = true;
-        self.fanout.post(FanoutMail::Drain(Duration::from_millis(500)));
+        self.fanout.post(FanoutMail::Drain(Duration::from_millis(500), Vec::new()));
     }
 
     /// Runs the parts until both are idle, and says when the next one is due.

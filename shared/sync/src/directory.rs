@@ -14,11 +14,15 @@ const STALE: Duration = Duration::from_secs(2);
 /// After this long it is not listed either.
 const GONE: Duration = Duration::from_secs(4);
 
+/// The shares in which a draining relay's watchers go to others.
+const SHARES: u64 = 32;
+
 /// The shard of an area, out of `shards`. Stored areas depend on this never changing.
 pub fn shard_of(area: &AreaId, shards: u32) -> u32 {
     (hash_bytes(area.as_str().as_bytes()) % u64::from(shards.max(1))) as u32
 }
 
+#[derive(Clone)]
 struct Node {
     offer: Register,
     /// Its last report, plus the watchers sent to it since.
@@ -28,7 +32,7 @@ struct Node {
 
 /// The nodes that have offered themselves. A directory keeps nothing else, so any number of
 /// directories can run side by side.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Registry {
     nodes: BTreeMap<LinkId, Node>,
 }
@@ -96,8 +100,8 @@ impl Registry {
         )
     }
 
-    /// Sends a watcher on to the relay that is least full, unless there are no relays.
-    pub fn to_relay(&mut self, now: Moment) -> Option<Closure> {
+    /// The relay that is least full, with so many more watchers on its load if it has room.
+    fn book(&mut self, now: Moment, watchers: u64) -> Option<Result<&str, Closure>> {
         let relays =
             self.nodes.values_mut().filter(|n| n.offer.shards == 0 && now < n.heard + STALE);
         let fullness =
@@ -105,9 +109,44 @@ impl Registry {
         let relay =
             relays.filter(|node| node.load.capacity > 0).min_by_key(|node| fullness(&node.load))?;
         if relay.load.watchers >= relay.load.capacity {
-            return Some(Closure::full("all relays are full", RETRY_WHEN_FULL));
+            return Some(Err(Closure::full("all relays are full", RETRY_WHEN_FULL)));
         }
-        relay.load.watchers += 1;
-        Some(Closure::moved(&relay.offer.address))
+        relay.load.watchers = relay.load.watchers.saturating_add(watchers);
+        Some(Ok(&relay.offer.address))
+    }
+
+    /// Sends a watcher on to the relay that is least full, unless there are no relays.
+    pub fn to_relay(&mut self, now: Moment) -> Option<Closure> {
+        self.book(now, 1).map(|relay| relay.map_or_else(|full| full, Closure::moved))
+    }
+
+    /// Where so many watchers of a relay that drains should go, in equal shares. Going straight
+    /// there saves each of them a handshake with a directory.
+    pub fn successors(&self, now: Moment, watchers: u64) -> Vec<String> {
+        let (mut plan, share) = (self.clone(), watchers.div_ceil(SHARES));
+        (0..SHARES).map_while(|_| Some(plan.book(now, share)?.ok()?.to_owned())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_draining_relay_s_watchers_even_out_the_others_and_overfill_none() {
+        let (mut registry, now) = (Registry::default(), Moment::ZERO);
+        for (link, (address, watchers, capacity)) in
+            (0..).map(LinkId).zip([("draining", 3200, 0), ("busy", 1600, 5000), ("idle", 0, 5000)])
+        {
+            registry
+                .register(now, link, Register { address: address.into(), ..Default::default() })
+                .unwrap();
+            registry.report(now, link, Load { watchers, capacity, ..Default::default() });
+        }
+        let shares = |watchers, name| {
+            registry.successors(now, watchers).iter().filter(|it| *it == name).count()
+        };
+        assert_eq!(["draining", "busy", "idle"].map(|name| shares(3200, name)), [0, 8, 24]);
+        assert_eq!(["busy", "idle"].map(|name| shares(32_000, name)), [4, 5]);
     }
 }

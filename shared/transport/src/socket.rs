@@ -39,8 +39,10 @@ pub(crate) fn bind(
     Ok((Endpoint::new(EndpointConfig::default(), server, socket.into(), runtime)?, granted))
 }
 
+/// A native client needs one stream. A browser's HTTP/3 takes one more for its request and three of its
+/// own, and Chromium wants those from the first packet. What nobody reads stays within the window.
 pub(crate) fn server_limits() -> Arc<TransportConfig> {
-    limits(1, 0, SERVER_WINDOW)
+    limits(2, 3, SERVER_WINDOW)
 }
 
 /// A client takes two bulk streams: one that is being cancelled, and the next.

@@ -237,6 +237,8 @@ impl<G: Game> Links<G> {
             Kind::Farewell(farewell) if route == Route::Feed => {
                 let mut line = Line::new(true, self.seed ^ id.0);
                 line.redial.spread(now, Duration::from_millis(farewell.within_ms.into()));
+                line.redial
+                    .suggest((!farewell.address.is_empty()).then(|| printable(&farewell.address)));
                 self.successor.get_or_insert(line.into());
                 self.relay = None;
                 return Ok(());

@@ -52,8 +52,8 @@ pub enum FanoutMail {
     Mute(LinkId),
     /// An operator has set another broadcast delay.
     Delay(Duration),
-    /// The node is draining: watchers are to move within this time.
-    Drain(Duration),
+    /// The node is draining: watchers are to move within this time, in equal shares to any relays named.
+    Drain(Duration, Vec<String>),
     /// A player's link has ended.
     Gone(LinkId),
     /// What follows comes from this source.
@@ -111,7 +111,7 @@ pub struct Fanout {
     heartbeat_at: Moment,
     /// The messages made since the last news, by first batch and by whether batches are joined.
     encoded: BTreeMap<(usize, bool), Bytes>,
-    farewell: Option<Farewell>,
+    farewell: Option<(Duration, Vec<String>)>,
     repairs: Repairs,
     desk: Desk,
     census: Census,
@@ -262,9 +262,13 @@ impl Fanout {
         if reader.epoch.replace(source.epoch) != Some(source.epoch) {
             self.out.push_back(Mail::Net(NetAction::to_client(link, source.welcome(now))));
         }
-        if let Some(farewell) = self.farewell.filter(|_| reader.client.is_some())
+        if let Some((within, successors)) =
+            self.farewell.as_ref().filter(|_| reader.client.is_some())
             && !std::mem::replace(&mut reader.told_to_move, true)
         {
+            let share = (link.0 % successors.len().max(1) as u64) as usize;
+            let address = successors.get(share).cloned().unwrap_or_default();
+            let farewell = Farewell { within_ms: within.as_millis() as u32, address };
             let farewell = server_message::Kind::Farewell(farewell);
             self.out.push_back(Mail::Net(NetAction::to_client(link, farewell)));
         }
@@ -342,9 +346,7 @@ impl Part for Fanout {
             FanoutMail::Mute(link) => drop(self.desk.muted.insert(link)),
             FanoutMail::Audience(total) => self.census.total = total,
             FanoutMail::Delay(delay) => self.history.delay = delay,
-            FanoutMail::Drain(within) => {
-                self.farewell = Some(Farewell { within_ms: within.as_millis() as u32 })
-            }
+            FanoutMail::Drain(within, successors) => self.farewell = Some((within, successors)),
             FanoutMail::Batch(mut batch) => {
                 let (tick, watchers, relays) =
                     (batch.first_tick, self.watchers.len(), self.relays.len());
