@@ -21,6 +21,8 @@ const SHUNNED = 60_000;
 /** Certificates are announced days ahead. */
 const POSTER_LIFE = 3_600_000;
 const POSTER_PATIENCE = 1000;
+/** An address that leads only to the machine that has it. */
+const LOCAL = /^(127\.|0\.0\.0\.0:|\[::1?\]:|localhost:)/;
 
 /**
  * @param {URL} server
@@ -85,11 +87,11 @@ export class Dialer {
    * @param {boolean} isOwn
    */
   #reach(address, isOwn) {
-    const isLocal = /^(127\.|0\.0\.0\.0:|\[::1?\]:|localhost:)/.test(address);
+    const isLocal = LOCAL.test(address);
     if (this.#poster.advertised || !(isOwn || isLocal)) return address;
-    // Browsers try localhost by IPv6 alone for UDP, where the server may not listen.
-    const host = this.#server.hostname === "localhost" && isLocal ? null : this.#server.hostname;
-    return host ? host + address.slice(address.lastIndexOf(":")) : address;
+    // On its own machine the address is right as it is.
+    const isHere = isLocal && LOCAL.test(`${this.#server.hostname}:`);
+    return isHere ? address : this.#server.hostname + address.slice(address.lastIndexOf(":"));
   }
 
   /**

@@ -12,7 +12,7 @@ const REASONS = {
   TooLate: "Your connection is too slow to play.",
   QueueFull: "All seats are taken, and the queue is full.",
   Expired: "Your seat ran out while you were away.",
-  Forbidden: "Your ticket does not allow playing here.",
+  Forbidden: "You can only watch here.",
 };
 
 /** @param {Status} status */

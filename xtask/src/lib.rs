@@ -10,6 +10,7 @@ pub mod grpcurl;
 pub mod internet;
 pub mod jaeger;
 pub mod kubernetes;
+pub mod packaging;
 pub mod party;
 pub mod restarts;
 pub mod stranger;

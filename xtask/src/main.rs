@@ -14,7 +14,10 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use simulations::Sweep;
-use xtask::browser::{self, Size};
+use xtask::{
+    browser::{self, Size},
+    packaging,
+};
 
 /// Returns its figures, or what fell short.
 type Check = fn() -> Result<String>;
@@ -54,6 +57,10 @@ const CHECKS: &[(&str, Check)] = &[
     ("page-restart", || browser::restart(Size::timed(0))),
     ("page-town", browser::town),
     ("page-hashes", browser::fixed_facts),
+    ("client-only", packaging::client_only),
+    ("install", packaging::install),
+    ("archives", packaging::archives),
+    ("own-game", packaging::own_game),
     ("fuzz", fuzzing::fuzz),
     ("sweep", || simulations::sweep(Sweep::Hosted)),
     ("mesh-sweep", || simulations::sweep(Sweep::Mesh)),

@@ -29,6 +29,7 @@ use crate::{
     ServerBuilder,
     area::{Area, new_crew, stopped},
     errands::{blocking, unusable},
+    recording::Tape,
     storage::OwnLeases,
 };
 
@@ -90,6 +91,8 @@ pub(crate) struct Areas<G: Game> {
     pub lines: Lines,
     pub leases: Arc<dyn Leases>,
     pub archive: Arc<dyn Archive>,
+    /// The first area's recording.
+    pub tape: Option<Arc<Tape>>,
     /// How many areas that has.
     pub kept: AtomicUsize,
     /// When each kind of outage was last logged.
@@ -124,6 +127,7 @@ impl<G: Game> Areas<G> {
         dialer: Dialer,
         bureau: Arc<Bureau>,
     ) -> Result<Arc<Self>, Error> {
+        let tape = plan.recording.as_deref().map(Tape::open).transpose()?.map(Arc::new);
         let shared = plan.cluster.as_ref().map(|cluster| cluster.leases.clone());
         let leases = shared.unwrap_or_else(|| Arc::new(OwnLeases::default()));
         let (kept, crew) = (archive.count().await?, Crew::new(MAIL_LIMIT).await);
@@ -151,6 +155,7 @@ impl<G: Game> Areas<G> {
             lines: Lines::default(),
             leases,
             archive,
+            tape,
             kept: kept.into(),
             outages: Mutex::default(),
             shelves: Shelves::default(),
@@ -255,6 +260,8 @@ impl<G: Game> Areas<G> {
         slot.errands = Some((tenure.clone(), errands));
         let outcome = slot.outcome.clone();
         drop(slots);
+        let tape = self.tape.clone().filter(|_| tenure.area == self.plan.areas[0]);
+        tape.iter().for_each(|tape| tape.begin(&tenure.area, resume.saved.clone()));
         runtime().spawn(async move {
             let area = match self.clone().assemble(tenure.clone(), resume).await {
                 Ok(area) => area,
@@ -265,7 +272,10 @@ impl<G: Game> Areas<G> {
             outcome.send_if_modified(|outcome| outcome.get_or_insert(Ok(area.clone())).is_ok());
             while let Some(errand) = inbox.recv().await {
                 match errand {
-                    Errand::Release(ran) => area.wiring.sequencer.post(SequencerMail::Ran(ran)),
+                    Errand::Release(ran) => {
+                        tape.iter().for_each(|tape| tape.add(&ran));
+                        area.wiring.sequencer.post(SequencerMail::Ran(ran));
+                    }
                     Errand::Finish => area.wiring.sequencer.post(SequencerMail::Finish),
                     Errand::End(refusal) => area.wiring.lines.end(refusal.closure(&tenure.area)),
                 }

@@ -33,6 +33,7 @@ pub struct ServerBuilder<G: Game> {
     pub(crate) areas: Vec<AreaId>,
     pub(crate) seed: Option<u64>,
     pub(crate) data: Option<PathBuf>,
+    pub(crate) recording: Option<PathBuf>,
     pub(crate) retention: Duration,
     pub(crate) sleep_after: Duration,
     pub(crate) most_areas: usize,
@@ -50,6 +51,7 @@ impl<G: Game> ServerBuilder<G> {
             areas: Vec::new(),
             seed: None,
             data: None,
+            recording: None,
             retention: Duration::from_secs(3600),
             sleep_after: Duration::from_secs(30),
             most_areas: 1024,
@@ -156,6 +158,11 @@ impl<G: Game> ServerBuilder<G> {
     /// keep them in memory.
     pub fn data(self, folder: impl Into<PathBuf>) -> Self {
         Self { data: Some(folder.into()), ..self }
+    }
+
+    /// Records the first area to this file, for the command `replay`. There must be nothing in it yet.
+    pub fn record(self, file: impl Into<PathBuf>) -> Self {
+        Self { recording: Some(file.into()), ..self }
     }
 
     /// How long journal files are kept once they are not needed to resume. The default is 1 h.

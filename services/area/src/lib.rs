@@ -6,6 +6,7 @@ mod areas;
 mod builder;
 mod errands;
 mod reception;
+mod recording;
 mod server;
 mod storage;
 mod wiring;

@@ -72,8 +72,10 @@ impl<G: Game> Server<G> {
     }
 
     /// Stores every area, tells every client that the server is going, and blocks until it has gone.
-    pub fn shutdown(self) {
+    /// It fails if its recording is not whole.
+    pub fn shutdown(self) -> Result<(), Error> {
         self.node.shutdown();
+        self.areas.tape.as_ref().map_or(Ok(()), |tape| tape.close())
     }
 }
 

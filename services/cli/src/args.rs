@@ -3,6 +3,7 @@
 mod lobby;
 mod operators;
 mod servers;
+mod tools;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -13,6 +14,7 @@ use hushnet_transport::Url;
 pub(crate) use lobby::{Lobby, Member};
 pub(crate) use operators::{Admin, Call, Filter, Target, Ticket};
 pub(crate) use servers::{Area, Hosting, Listen, LogFormat, Relay, Serve, Serving};
+pub(crate) use tools::{Check, Desync, Inputs, Local, Replay};
 
 /// The longest run that can be asked for, in seconds: a week.
 const LONGEST: u64 = 7 * 86_400;
@@ -46,11 +48,19 @@ pub(crate) enum Command {
     Play(Play),
     /// Join a game and watch it
     Watch(Watch),
+    /// Play on this machine alone, with no network
+    Local(Local),
     /// Meet others in a directory, and play with no host
     #[command(subcommand)]
     Lobby(Lobby),
     /// Run the protocol on a seeded virtual network, with faults, and check the outcome
     Simulate(Simulate),
+    /// Find non-determinism in the game, and profile its queries
+    Check(Check),
+    /// Play, verify, look into or serve a recording
+    Replay(Replay),
+    /// Show the fields that differ in a desync's bundle
+    Desync(Desync),
     /// Look into a running event, and steer it
     Admin(Admin),
     /// Make the key that an event's servers share, unless it exists, and print its fingerprint
@@ -61,6 +71,11 @@ pub(crate) enum Command {
     /// Make keys and tickets
     #[command(subcommand)]
     Ticket(Ticket),
+    /// Print the script with which a shell completes these commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -70,6 +85,7 @@ impl Command {
             Self::Serve(Serve { listen, .. })
             | Self::Area(Area { listen, .. })
             | Self::Relay(Relay { listen, .. })
+            | Self::Replay(Replay { listen, serve: true, .. })
             | Self::Directory(listen) => Some(listen),
             _ => None,
         }
@@ -90,6 +106,9 @@ pub(crate) struct Demo {
     /// Print one JSON object, and nothing else
     #[arg(long)]
     pub json: bool,
+    /// Record the game to this new file, for replay
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
     /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the program]
     #[arg(long, value_name = "PATH")]
     pub page: Option<PathBuf>,
@@ -190,6 +209,9 @@ pub(crate) struct Client {
     /// The ticket, if the event needs one. In hosted play it decides who you are
     #[arg(long, value_name = "JWT", env = "HUSHNET_TICKET", hide_env_values = true)]
     pub ticket: Option<String>,
+    /// Where to save the evidence of a desync
+    #[arg(long, value_name = "DIR", default_value = "desyncs")]
+    pub bundles: PathBuf,
     /// Leave after this long
     #[arg(long, value_name = "S", value_parser = value_parser!(u64).range(1..=LONGEST))]
     pub seconds: Option<u64>,
@@ -242,6 +264,9 @@ pub(crate) struct Simulate {
     /// and more only as the network needs]
     #[arg(long, value_name = "TICKS")]
     pub input_delay: Option<u32>,
+    /// Record the game to this new file, for replay
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
     /// Print one JSON object, and nothing else
     #[arg(long)]
     pub json: bool,

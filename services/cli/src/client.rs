@@ -1,4 +1,4 @@
-//! The game loop of `play`, `watch` and `lobby`. On a terminal, Tab goes from playing to watching.
+//! The game loop of `play`, `watch`, `local` and `lobby`. On a terminal, Tab goes from playing to watching.
 
 mod report;
 
@@ -15,7 +15,7 @@ use hushnet_transport::{Identity, random_number};
 
 use self::report::Report;
 use crate::{
-    args::{Client, Player, Watch},
+    args::{Client, Local, Player, Watch},
     files,
     keyboard::{Keyboard, Typed},
     process::{Failure, Outcome, has_terminal, interrupt, print_report, say},
@@ -31,6 +31,8 @@ const NEWS_TIME: Duration = Duration::from_secs(4);
 struct Controls<G: Tools> {
     playing: bool,
     bot: Option<Box<dyn Bot<G>>>,
+    /// Those of its further local players.
+    rivals: Vec<Box<dyn Bot<G>>>,
     keyboard: Keyboard,
 }
 
@@ -44,27 +46,37 @@ pub(crate) fn join<G: Tools>(
     if *drill_desync {
         hushnet_peer::corrupt(&mut peer)?;
     }
-    run(peer, client, player, started, false)
+    run(peer, (client.seconds, client.json), player, started, false)
+}
+
+pub(crate) fn local<G: Tools>(args: Local) -> Outcome {
+    let builder = Peer::<G>::local().area(args.area.unwrap_or_else(crate::serve::first_area::<G>));
+    let (peer, player) = (
+        builder.local_players(1 + usize::from(args.bots)).start()?,
+        Player { bot: false, input_delay: None },
+    );
+    run(peer, (args.seconds, args.json), Some(&player), Instant::now(), false)
 }
 
 pub(crate) fn run<G: Tools>(
     mut peer: Peer<G>,
-    args: &Client,
+    (seconds, json): (Option<u64>, bool),
     player: Option<&Player>,
     started: Instant,
     mesh: bool,
 ) -> Outcome {
     let interrupted = interrupt()?;
-    let mut screen = (!args.json && has_terminal()).then(Screen::open).transpose()?;
-    let plain = screen.is_none() && !args.json;
+    let mut screen = (!json && has_terminal()).then(Screen::open).transpose()?;
+    let plain = screen.is_none() && !json;
     let mut controls = Controls {
         playing: player.is_some(),
         bot: player.filter(|player| player.bot).map(|_| G::bot(random_number())),
+        rivals: peer.players()[1..].iter().map(|_| G::bot(random_number())).collect(),
         keyboard: Keyboard::new(screen.as_ref().is_some_and(Screen::reports_releases)),
     };
     let mut report = Report::new(peer.player().to_string(), mesh);
     let (period, mut due) = (tick_period(&peer), Instant::now());
-    let end = args.seconds.map(|seconds| due + Duration::from_secs(seconds));
+    let end = seconds.map(|seconds| due + Duration::from_secs(seconds));
     let (mut line_at, mut first_tick, mut latest) = (due + LINE_INTERVAL, None, None);
     while !interrupted.is_cancelled() && end.is_none_or(|end| due < end) {
         let typed = if screen.is_some() { controls.keyboard.read()? } else { Typed::default() };
@@ -103,14 +115,14 @@ pub(crate) fn run<G: Tools>(
     }
     drop(screen);
     peer.leave();
-    if args.json {
+    if json {
         print_report(&report, true);
     }
     Failure::of_checks(report.failures())
 }
 
 pub(crate) fn builder<G: Tools>(args: &Client, player: Option<&Player>) -> Outcome<PeerBuilder<G>> {
-    let mut builder = Peer::builder(&args.url).name(&args.name);
+    let mut builder = Peer::builder(&args.url).name(&args.name).desync_bundles(&args.bundles);
     if let Some(ticks) = player.and_then(|player| player.input_delay) {
         builder = builder.input_delay(InputDelay::fixed(ticks));
     }
@@ -130,7 +142,11 @@ impl<G: Tools> Controls<G> {
             return play(peer, &mut **bot);
         }
         let (keys, me) = (self.keyboard.held(), peer.player());
-        let frame = peer.frame(|seen, me| self.playing.then(|| seen.intent(me, &keys)))?;
+        let mut rivals = self.rivals.iter_mut();
+        let frame = peer.frame(|seen, player| match player == me {
+            true => self.playing.then(|| seen.intent(me, &keys)),
+            false => rivals.next()?.intent(seen, player),
+        })?;
         let poll = frame.state().polls().last().copied();
         for &key in &typed.presses {
             // A key that is pressed with no seat, or too often, does nothing.
@@ -164,7 +180,7 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
             LeaveReason::TooLate => "lost the seat: inputs kept arriving too late",
             LeaveReason::QueueFull => "no seat: all are taken, and there is no room to wait",
             LeaveReason::Expired => "lost the seat: disconnected for too long",
-            LeaveReason::Forbidden => "no seat: the ticket does not allow playing",
+            LeaveReason::Forbidden => "no seat: this ticket or this server allows only watching",
             LeaveReason::Moved => return None,
             _ => "gave up the seat",
         }
@@ -179,6 +195,8 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
         Event::CommandFailed { .. } => "a command was not confirmed".to_owned(),
         Event::Disconnected { reason, .. } => format!("disconnected: {reason}"),
         Event::Desynced { tick, .. } => format!("the states differ at tick {tick}"),
+        Event::Bundled { file: Ok(file), .. } => format!("the evidence is in {}", file.display()),
+        Event::Bundled { file: Err(error), .. } => format!("the evidence is lost: {error}"),
         Event::NonDeterministic { tick, .. } => {
             format!("the game is not deterministic at tick {tick}")
         }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The commands that read settings. Each may have a table of its own in the file.
-const ROLES: [&str; 4] = ["serve", "directory", "area", "relay"];
+const ROLES: [&str; 5] = ["serve", "directory", "area", "relay", "replay"];
 
 /// A flag's values, and where they are from.
 type Setting = (String, Vec<OsString>);

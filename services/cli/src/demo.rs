@@ -6,7 +6,7 @@ use std::{
 };
 
 use hushnet_admin::{Pages, routes};
-use hushnet_area::{Server, node_of};
+use hushnet_area::{Server, ServerBuilder, node_of};
 use hushnet_gateway::{Gateway, Poster};
 use hushnet_loadtest::{Figures, LoadTest, Plan};
 use hushnet_peer::Peer;
@@ -82,7 +82,7 @@ pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
     }
     drop(screen);
     let report = event.report()?;
-    event.server.shutdown();
+    event.server.shutdown()?;
     print_report(&report, args.json);
     Failure::of_checks(&event.plan.failures(&report.audience, complete))
 }
@@ -92,7 +92,8 @@ impl<G: Tools> Event<G> {
         let (players, watchers) = (args.players.into(), args.watchers.into());
         let area = crate::serve::first_area::<G>();
         let seats = AreaSettings::default().seats.max(players);
-        let server = Server::<G>::builder().area(area.clone()).seats(seats).start()?;
+        let builder = Server::<G>::builder().area(area.clone()).seats(seats);
+        let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
         let page = load_page(args.page.as_deref())?.map(|page| {
             let (node, poster) =
                 (node_of(&server), Poster { game: G::ID, advertised: false, others: None });

@@ -4,17 +4,20 @@
 mod admin;
 mod args;
 mod browsers;
+mod check;
 mod client;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
 mod config;
 mod demo;
+mod desync;
 mod files;
 mod keyboard;
 mod loadtest;
 mod lobby;
 mod log;
 mod process;
+mod replay;
 mod screen;
 mod serve;
 mod simulate;
@@ -31,11 +34,11 @@ use crate::{
     process::{Failure, Outcome},
 };
 
-/// The whole command line for your own games: `Cli::new().game::<Tug>("tug").run()`.
+/// The whole command line for your own games: `Cli::new().game::<Sumo>("sumo").run()`.
 #[derive(Default)]
 #[must_use]
 pub struct Cli {
-    games: Vec<(&'static str, Runner)>,
+    games: Vec<(&'static str, &'static str, Runner)>,
 }
 
 type Runner = fn(Command) -> Outcome;
@@ -48,7 +51,7 @@ impl Cli {
 
     /// Adds a game, under the name that `--game` chooses it by. The first is the default.
     pub fn game<G: Tools>(mut self, name: &'static str) -> Self {
-        self.games.push((name, run::<G>));
+        self.games.push((name, G::ID, run::<G>));
         self
     }
 
@@ -59,20 +62,29 @@ impl Cli {
     }
 
     fn dispatch(self) -> Outcome {
-        let names: Vec<_> = self.games.iter().map(|&(name, _)| name).collect();
+        let names: Vec<_> = self.games.iter().map(|&(name, ..)| name).collect();
         let default = *names.first().ok_or_else(|| Failure::usage("this program has no game"))?;
-        let command = Arguments::command().mut_arg("game", |game| {
+        let ids: Vec<_> = self.games.iter().map(|&(_, id, _)| id).collect();
+        let version = format!("{} ({})", env!("CARGO_PKG_VERSION"), ids.join(", "));
+        let mut all = Arguments::command().version(version).mut_arg("game", |game| {
             game.value_parser(PossibleValuesParser::new(names))
                 .default_value(default)
                 .required(false)
         });
-        let words = config::complete(&command, std::env::args_os().collect())?;
-        let matches = command.try_get_matches_from(words)?;
+        let words = config::complete(&all, std::env::args_os().collect())?;
+        let matches = all.try_get_matches_from_mut(words)?;
         let Arguments { game, command } = Arguments::from_arg_matches(&matches)?;
+        if let Command::Completions { shell } = command {
+            let (program, mut script) =
+                (all.get_bin_name().unwrap_or("hushnet").to_owned(), Vec::new());
+            clap_complete::generate(shell, &mut all, program, &mut script);
+            process::say(String::from_utf8_lossy(&script));
+            return Ok(());
+        }
         let _telemetry =
             log::start(matches.subcommand_name().unwrap_or_default(), command.listen())?;
-        let chosen = self.games.iter().find(|&&(name, _)| name == game);
-        chosen.expect("the parser takes only these names").1(command)
+        let chosen = self.games.iter().find(|&&(name, ..)| name == game);
+        chosen.expect("the parser takes only these names").2(command)
     }
 }
 
@@ -91,5 +103,10 @@ fn run<G: Tools>(command: Command) -> Outcome {
         Command::Key { file } => serve::key(&file),
         Command::Ticket(args) => ticket::run(args),
         Command::Simulate(args) => simulate::run::<G>(args),
+        Command::Local(args) => client::local::<G>(args),
+        Command::Check(args) => check::run::<G>(args),
+        Command::Replay(args) => replay::run::<G>(&args),
+        Command::Desync(args) => desync::run::<G>(&args),
+        Command::Completions { .. } => unreachable!("it needs no game"),
     }
 }

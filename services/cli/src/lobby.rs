@@ -123,7 +123,7 @@ fn play<G: Tools>(mut lobby: Lobby<G>, member: &Member) -> Outcome {
     let started = Instant::now();
     client::run(
         lobby.play()?,
-        &member.client,
+        (member.client.seconds, member.client.json),
         Some(&member.player).filter(|_| !member.watch),
         started,
         true,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use hushnet_sim::{Canvas, PlayerId, Tools, strokes};
+use hushnet_sim::{AreaId, Canvas, PlayerId, Tools, strokes};
 use hushnet_sync::client::Frame;
 use ratatui::{
     DefaultTerminal,
@@ -78,22 +78,32 @@ impl Screen {
         panel: &Panel,
         footer: &str,
     ) -> io::Result<()> {
+        self.draw_state((shown.state(), shown.area(), neighbours), me, panel, footer)
+    }
+
+    pub fn draw_state<G: Tools>(
+        &mut self,
+        (shown, area, neighbours): (&G, &AreaId, &[Frame<G>]),
+        me: Option<PlayerId>,
+        panel: &Panel,
+        footer: &str,
+    ) -> io::Result<()> {
         let drawn = self.terminal.draw(|frame| {
             let rows = [Constraint::Max(GAME_SIZE.1), Constraint::Length(1)];
             let [top, bottom] = Layout::vertical(rows).areas(frame.area());
             let columns = [Constraint::Length(GAME_SIZE.0), Constraint::Max(PANEL_WIDTH)];
             let [left, right] = Layout::horizontal(columns).areas(top);
             let border = Block::bordered()
-                .title(format!(" {} · {} ", G::ID, shown.area()))
+                .title(format!(" {} · {area} ", G::ID))
                 .border_style(Style::new().dim());
             let inner = border.inner(left);
             frame.render_widget(border, left);
 
             let mut canvas = Canvas::new(inner.width, inner.height);
             for (neighbour, me) in neighbours.iter().zip(me.into_iter().cycle()) {
-                shown.state().draw_neighbour(neighbour.state(), me, &mut canvas);
+                shown.draw_neighbour(neighbour.state(), me, &mut canvas);
             }
-            shown.state().draw(me, &mut canvas);
+            shown.draw(me, &mut canvas);
             for stroke in strokes(&canvas).iter().filter(|stroke| stroke.x < inner.width) {
                 let (x, y, room) = (inner.x + stroke.x, inner.y + stroke.y, inner.width - stroke.x);
                 let style = Style::new().fg(Color::Indexed(stroke.color.index()));

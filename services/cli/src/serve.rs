@@ -22,23 +22,23 @@ use crate::{
 };
 
 /// The port of the commands whose URL is handed out.
-const PORT: u16 = 4870;
+pub(crate) const PORT: u16 = 4870;
 /// Connections beyond the watchers: players, relays, and those who are being turned away.
 const RESERVE: usize = 16_384;
 /// How often the areas are checked for failure, and a signal is looked for.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What all four do before they listen and after.
-struct Run<'a> {
+pub(crate) struct Run<'a> {
     args: &'a Listen,
-    node: NodeSettings,
+    pub node: NodeSettings,
     tokens: Tokens,
     page: Cell<Option<Page>>,
-    interrupted: CancellationToken,
+    pub interrupted: CancellationToken,
 }
 
 impl<'a> Run<'a> {
-    fn prepare(args: &'a Listen, port: u16, watchers: usize) -> Outcome<Self> {
+    pub fn prepare(args: &'a Listen, port: u16, watchers: usize) -> Outcome<Self> {
         let mut listen = args.listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], port)));
         let access = Access {
             ticket_keys: args.ticket_keys.clone(),
@@ -107,7 +107,7 @@ impl<'a> Run<'a> {
 
     /// Opens the TCP ports, announces the URL, and waits for a signal or a failure. `others` are the
     /// servers that it follows or registers with.
-    fn hold<G: Tools>(
+    pub fn hold<G: Tools>(
         &self,
         node: &Node,
         others: Option<&String>,
@@ -214,7 +214,7 @@ pub(crate) fn key(file: &Path) -> Outcome {
 pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
     let run = Run::prepare(&args.listen, PORT, args.serving.max_watchers)?;
     let (builder, areas) = run.builder::<G>(&args.hosting, &args.serving, args.bots.into());
-    let server = builder.start()?;
+    let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
     let mut bots = Bots::<G>::new(node_of(&server).minter().cloned());
     for area in areas.iter().flat_map(|area| std::iter::repeat_n(area, args.bots.into())) {
         bots.add(
@@ -225,8 +225,7 @@ pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
     }
     let outcome = run.hold_server(&server, &areas, None);
     drop(bots);
-    server.shutdown();
-    outcome
+    outcome.and(server.shutdown().map_err(Failure::from))
 }
 
 pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
@@ -238,8 +237,7 @@ pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
     let server = cluster.into_iter().fold(builder, in_cluster).start()?;
     // A shard has other areas to serve when one fails.
     let outcome = run.hold_server(&server, &[], Some(&args.directory));
-    server.shutdown();
-    outcome
+    outcome.and(server.shutdown().map_err(Failure::from))
 }
 
 pub(crate) fn relay<G: Tools>(args: &Relay) -> Outcome {

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use hushnet_proto::Title;
 use hushnet_sim::Tools;
-use hushnet_simnet::{Scenario, simulate};
+use hushnet_simnet::{Scenario, Simulation};
+use hushnet_store::Recorder;
 use hushnet_sync::client::InputDelay;
 
 use crate::{
@@ -28,11 +30,28 @@ pub(crate) fn run<G: Tools>(args: Simulate) -> Outcome {
         length: Duration::from_secs(args.seconds),
         conditions: args.network.into(),
         faults: args.faults,
+        records: args.record.is_some(),
         input_delay: args.input_delay.map_or(base.input_delay, InputDelay::fixed),
         ..base
     };
     scenario.settings.seats = args.players.clamp(scenario.settings.seats, 1024);
-    let report = simulate::<G>(scenario)?;
+    let hostless = !matches!(args.topology, Topology::Hosted);
+    let title =
+        Title { game: G::ID.to_owned(), area: scenario.area.to_string(), hostless, rules: None };
+    let (rules, simulation) = (scenario.settings.rules, Simulation::<G>::new(scenario)?);
+    let recorder = args.record.as_deref().map(Recorder::create).transpose()?;
+    let (report, past) = simulation.finish_with_past(G::Input::default())?;
     print_report(&report, args.json);
+    if let Some(recorder) = recorder.filter(|_| report.converged) {
+        let past =
+            past.ok_or_else(|| Failure::run("nobody is left whose game could be recorded"))?;
+        let hash = u64::from_str_radix(&report.final_hash, 16).expect("it was written so");
+        hushnet_tools::record(
+            recorder,
+            (title, rules),
+            (past.origin.clone(), past.facts()),
+            (report.final_tick, hash),
+        )?;
+    }
     Failure::of_checks(&report.failures())
 }

@@ -15,7 +15,7 @@ use hushnet_sync::{
 use hushnet_transport::{Dialer, Dialled, Lines};
 
 /// Mail that may wait for a feed's actors.
-const MAIL_LIMIT: usize = 2048;
+pub(crate) const MAIL_LIMIT: usize = 2048;
 
 /// Hands a watcher or a relay to a fan-out, and feeds that its events until it ends.
 pub async fn serve_feed(lines: &Lines, fanout: &Mailbox<FanoutMail>, visitor: Visitor) {

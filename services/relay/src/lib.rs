@@ -1,10 +1,12 @@
 //! A relay: one subscription upstream for each area, and any number of watchers below.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
+mod broadcast;
 mod feed;
 mod relay;
 mod shelves;
 
+pub use broadcast::Broadcast;
 pub use feed::serve_feed;
 pub use relay::start;
 pub use shelves::Shelves;

@@ -55,16 +55,17 @@ mod native {
     pub use hushnet_area::{AreaStats, Server, ServerBuilder};
     #[cfg(feature = "cli")]
     pub use hushnet_cli::Cli;
-    pub use hushnet_peer::{Listing, Lobby, MeshSettings, Peer, PeerBuilder};
+    pub use hushnet_peer::{Listing, Lobby, LocalBuilder, MeshSettings, Peer, PeerBuilder};
     #[cfg(feature = "telemetry")]
     pub use hushnet_telemetry::Telemetry;
+    pub use hushnet_tools::{Check, CheckError, Checked, Difference, Inputs};
     pub use hushnet_transport::{Identity, Url};
 }
 
 pub use hushnet_sim::{
     AreaId, Bot, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed, Game,
-    InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, Received, Rng, SendError, Tick,
-    Tools,
+    InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, QueryProfile, Received, Rng,
+    SendError, Tick, Tools,
 };
 pub use hushnet_sync::client::{
     CommandFailure, CommandId, Curve, Error, ErrorKind, Event, Frame, InputDelay, LeaveReason,

@@ -19,6 +19,7 @@ use tokio::time::timeout;
 
 use crate::{
     Lobby, Peer,
+    bundler::Bundler,
     hosted::{Actors, Hosted, Kit},
     peer::Mode,
 };
@@ -52,6 +53,7 @@ pub struct PeerBuilder<G: Game> {
     open_hashes: bool,
     timeout: Duration,
     conditions: Conditions,
+    bundler: Bundler,
     game: PhantomData<fn() -> G>,
 }
 
@@ -69,6 +71,7 @@ impl<G: Game> PeerBuilder<G> {
             open_hashes: false,
             timeout: Duration::from_secs(5),
             conditions: Conditions::default(),
+            bundler: Bundler::default(),
             game: PhantomData,
         }
     }
@@ -120,6 +123,14 @@ impl<G: Game> PeerBuilder<G> {
         Self { conditions: Conditions { rtt, jitter, loss }, ..self }
     }
 
+    /// Saves the evidence of a desync in this folder, for the command `desync`: at most one bundle a
+    /// minute, and 16 in the folder. [`Peer::frame`] writes it, and gives an `Event::Bundled`. A hosted
+    /// peer then keeps one more copy of the state.
+    pub fn desync_bundles(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
+        self.bundler.folder = Some(folder.into());
+        self
+    }
+
     /// In a mesh, also compares checkpoints that are not final yet, with neighbours who do the same.
     /// It finds non-determinism a little sooner, for one more hash of the state each second.
     pub fn open_hashes(self, open_hashes: bool) -> Self {
@@ -138,7 +149,7 @@ impl<G: Game> PeerBuilder<G> {
         let (settings, identity) = self.settings(InputDelay::for_mesh())?;
         // The peers of a mesh know each other by their keys alone.
         let settings = Settings { client: fingerprint_of(&identity).client(), ..settings };
-        Lobby::connect(self.url, identity, settings, self.open_hashes, self.timeout)
+        Lobby::connect(self.url, identity, settings, (self.open_hashes, self.bundler), self.timeout)
     }
 
     fn settings(&self, default_delay: InputDelay) -> Result<(Settings, Identity), Error> {
@@ -151,6 +162,7 @@ impl<G: Game> PeerBuilder<G> {
             local_players: self.local_players,
             input_delay: self.input_delay.unwrap_or(default_delay),
             passive_after: self.passive_after,
+            keeps_evidence: self.bundler.folder.is_some(),
             ..Settings::new(self.url.area().clone(), client, random_number())
         };
         settings.validate()?;
@@ -202,5 +214,9 @@ pub async fn connect<G: Game>(
         home.check().and_then(|()| session.read(Session::check))?;
     }
     let players = settings.players();
-    Ok(Peer::new(Mode::Hosted(Box::new(Hosted::new(home.into(), settings))), players))
+    Ok(Peer::new(
+        Mode::Hosted(Box::new(Hosted::new(home.into(), settings))),
+        players,
+        builder.bundler,
+    ))
 }

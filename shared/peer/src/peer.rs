@@ -1,15 +1,15 @@
 //! The handle that a game loop holds.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hushnet_actor::wait;
 use hushnet_sim::{AreaId, Game, PlayerId};
 use hushnet_sync::client::{
-    CommandId, Error, ErrorKind, Frame, InputDelay, Member, Session, Stats, Ticket,
+    CommandId, Error, ErrorKind, Frame, InputDelay, Member, Session, Solo, Stats, Ticket,
 };
 use hushnet_transport::Url;
 
-use crate::{PeerBuilder, hosted::Hosted, mesh::Meshed};
+use crate::{LocalBuilder, PeerBuilder, bundler::Bundler, hosted::Hosted, mesh::Meshed};
 
 /// How long [`Peer::leave`] waits for its last packet to get out.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -23,17 +23,21 @@ const FAREWELL: Duration = Duration::from_millis(500);
 pub struct Peer<G: Game> {
     mode: Mode<G>,
     players: Vec<PlayerId>,
+    bundler: Bundler,
+    /// An area that it was told to go to, and cannot.
+    astray: Option<Error>,
 }
 
 pub(crate) enum Mode<G: Game> {
     Hosted(Box<Hosted<G>>),
-    /// With an area that it was told to go to, and cannot.
-    Mesh(Box<Meshed<G>>, Option<AreaId>),
+    Mesh(Box<Meshed<G>>),
+    /// With the start of its clock.
+    Local(Box<Solo<G>>, Instant),
 }
 
 impl<G: Game> Peer<G> {
-    pub(crate) fn new(mode: Mode<G>, players: Vec<PlayerId>) -> Self {
-        Self { mode, players }
+    pub(crate) fn new(mode: Mode<G>, players: Vec<PlayerId>, bundler: Bundler) -> Self {
+        Self { mode, players, bundler, astray: None }
     }
 
     fn hosted(&mut self, needed: &str) -> Result<&mut Hosted<G>, Error> {
@@ -41,6 +45,9 @@ impl<G: Game> Peer<G> {
             Mode::Hosted(hosted) => Ok(hosted),
             Mode::Mesh(..) => {
                 Err(Error::new(ErrorKind::Invalid, format!("a mesh has no {needed}")))
+            }
+            Mode::Local(..) => {
+                Err(Error::new(ErrorKind::Invalid, format!("a local game has no {needed}")))
             }
         }
     }
@@ -53,6 +60,11 @@ impl<G: Game> Peer<G> {
     /// Settings for a peer that will join this URL.
     pub fn builder(url: &Url) -> PeerBuilder<G> {
         PeerBuilder::new(url.clone())
+    }
+
+    /// Settings for a game on this machine alone, with no network.
+    pub fn local() -> LocalBuilder<G> {
+        LocalBuilder::new()
     }
 
     /// The id that the first local player has in the game, whenever it has a seat.
@@ -69,7 +81,8 @@ impl<G: Game> Peer<G> {
     pub fn tick_rate(&self) -> u32 {
         let rules = match &self.mode {
             Mode::Hosted(hosted) => hosted.home().read(Session::rules).flatten(),
-            Mode::Mesh(mesh, _) => Some(mesh.rules),
+            Mode::Mesh(mesh) => Some(mesh.rules),
+            Mode::Local(solo, _) => Some(solo.rules),
         };
         rules.expect("connecting waits for the rules").tick_rate
     }
@@ -88,35 +101,37 @@ impl<G: Game> Peer<G> {
         &mut self,
         mut intent: impl FnMut(&G, PlayerId) -> Option<G::Input>,
     ) -> Result<Frame<G>, Error> {
+        self.astray.take().map_or(Ok(()), Err)?;
         let by_slot = |slot: usize, seen: &G| intent(seen, self.players[slot]);
-        match &mut self.mode {
-            Mode::Hosted(hosted) => {
-                hosted.frame(by_slot).map(|frame| frame.expect("connecting waits for the state"))
-            }
-            Mode::Mesh(mesh, elsewhere) => match elsewhere.take() {
-                Some(area) => {
-                    Err(Error::new(ErrorKind::NoSuchArea, format!("a mesh has no way to {area}")))
-                }
-                None => mesh.frame(by_slot),
-            },
-        }
+        let frame = match &mut self.mode {
+            Mode::Hosted(hosted) => hosted.frame(by_slot)?.expect("connecting waits for the state"),
+            Mode::Mesh(mesh) => mesh.frame(by_slot)?,
+            Mode::Local(solo, origin) => solo.frame(origin.elapsed(), by_slot)?,
+        };
+        Ok(self.bundler.take(frame))
     }
 
     /// The area that it is in.
     pub fn area(&self) -> &AreaId {
         match &self.mode {
             Mode::Hosted(hosted) => hosted.area(),
-            Mode::Mesh(mesh, _) => &mesh.area,
+            Mode::Mesh(mesh) => &mesh.area,
+            Mode::Local(solo, _) => solo.area(),
         }
     }
 
     /// Moves to another area by its own choice, as a stranger there. Frames show the old area
-    /// until the new one's state is here.
+    /// until the new one's state is here. A local game starts that area anew.
     pub fn go_to(&mut self, area: AreaId) {
-        match &mut self.mode {
-            Mode::Hosted(hosted) => hosted.go_to(area),
-            Mode::Mesh(mesh, elsewhere) => *elsewhere = (area != mesh.area).then_some(area),
-        }
+        let is_there = area == *self.area();
+        self.astray = match &mut self.mode {
+            Mode::Hosted(hosted) => return hosted.go_to(area),
+            _ if is_there => None,
+            Mode::Mesh(_) => {
+                Some(Error::new(ErrorKind::NoSuchArea, format!("a mesh has no way to {area}")))
+            }
+            Mode::Local(solo, _) => solo.elsewhere(area).map(|other| **solo = other).err(),
+        };
     }
 
     /// Watches these areas, at most eight, beside those that [`Game::interest`] names. It starts on
@@ -127,17 +142,24 @@ impl<G: Game> Peer<G> {
 
     /// A frame of each other area whose state is here, or the reason why it cannot be watched.
     pub fn neighbours(&mut self) -> Vec<Result<Frame<G>, Error>> {
-        self.hosted("other areas").map(Hosted::neighbours).unwrap_or_default()
+        let frames = self.hosted("other areas").map(Hosted::neighbours).unwrap_or_default();
+        frames.into_iter().map(|frame| frame.map(|frame| self.bundler.take(frame))).collect()
     }
 
     /// Cheers, with a kind from 0 to 7. It needs no seat, and is lost while no link is up.
     pub fn cheer(&mut self, kind: u8) -> Result<(), Error> {
+        if let Mode::Local(solo, _) = &mut self.mode {
+            return solo.cheer(kind);
+        }
         self.hosted("crowd")?.at_home(|session, now| session.cheer(now, kind))
     }
 
     /// Votes in one of [`Game::polls`]. It needs no seat, and only an identity's first vote counts.
     /// The receipt comes as an `Event::Voted`.
     pub fn vote(&mut self, poll: u64, choice: u8) -> Result<(), Error> {
+        if let Mode::Local(solo, _) = &mut self.mode {
+            return solo.vote(poll, choice);
+        }
         self.hosted("crowd")?.at_home(|session, now| session.vote(now, poll, choice))
     }
 
@@ -148,17 +170,19 @@ impl<G: Game> Peer<G> {
         let slot = self.players.iter().position(|&local| local == player).ok_or_else(|| {
             Error::new(ErrorKind::Invalid, format!("{player} is not a player of this peer"))
         })?;
-        match &self.mode {
+        match &mut self.mode {
+            Mode::Local(solo, _) => solo.command(slot, command),
             Mode::Hosted(hosted) => hosted.at_home(|s, now| s.command(now, slot, command)),
-            Mode::Mesh(mesh, _) => mesh.session.with(|s, now| s.command(now, slot, command)),
+            Mode::Mesh(mesh) => mesh.session.with(|s, now| s.command(now, slot, command)),
         }
     }
 
-    /// Changes the input delay. No input is lost or doubled by the change.
+    /// Changes the input delay. No input is lost or doubled by the change. A local game has none.
     pub fn set_input_delay(&mut self, delay: InputDelay) -> Result<(), Error> {
         match &mut self.mode {
             Mode::Hosted(hosted) => hosted.set_input_delay(delay),
-            Mode::Mesh(mesh, _) => mesh.session.with(|session, _| session.set_input_delay(delay)),
+            Mode::Mesh(mesh) => mesh.session.with(|session, _| session.set_input_delay(delay)),
+            Mode::Local(..) => Ok(()),
         }
     }
 
@@ -172,7 +196,8 @@ impl<G: Game> Peer<G> {
     pub fn stats(&self) -> Stats {
         match &self.mode {
             Mode::Hosted(hosted) => hosted.stats(),
-            Mode::Mesh(mesh, _) => mesh.stats(),
+            Mode::Mesh(mesh) => mesh.stats(),
+            Mode::Local(solo, _) => solo.stats(),
         }
     }
 
@@ -180,7 +205,8 @@ impl<G: Game> Peer<G> {
     pub fn check(&self) -> Result<(), Error> {
         match &self.mode {
             Mode::Hosted(hosted) => hosted.home().is_loaded().map(drop),
-            Mode::Mesh(mesh, _) => mesh.check(),
+            Mode::Mesh(mesh) => mesh.check(),
+            Mode::Local(solo, _) => solo.check(),
         }
     }
 
@@ -189,7 +215,8 @@ impl<G: Game> Peer<G> {
     pub fn leave(self) {
         let tasks = match self.mode {
             Mode::Hosted(hosted) => hosted.home().kit.tasks.clone(),
-            Mode::Mesh(mesh, _) => mesh.leave(FAREWELL / 2),
+            Mode::Mesh(mesh) => mesh.leave(FAREWELL / 2),
+            Mode::Local(..) => return,
         };
         tasks.close();
         wait(async move { drop(tokio::time::timeout(FAREWELL / 2, tasks.wait()).await) });

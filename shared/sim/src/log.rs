@@ -16,12 +16,17 @@ pub(crate) type Site = &'static Location<'static>;
 
 trait Closures<I>: Any + Send {
     fn tells_apart(&self, row: usize, a: &I, b: &I) -> bool;
+    fn count(&self) -> usize;
     fn reset(&mut self);
 }
 
 impl<I, F: Fn(&I) -> R + Send + 'static, R: Eq> Closures<I> for Vec<F> {
     fn tells_apart(&self, row: usize, a: &I, b: &I) -> bool {
         self[row](a) != self[row](b)
+    }
+
+    fn count(&self) -> usize {
+        self.len()
     }
 
     fn reset(&mut self) {
@@ -81,20 +86,36 @@ impl<I: 'static> Log<I> {
         &self.reads
     }
 
+    /// How often each site has asked.
+    pub fn sites(&self) -> impl Iterator<Item = (Site, usize)> {
+        self.columns.iter().map(|(site, closures)| (*site, closures.count()))
+    }
+
     /// The site of a query about `player` that answers differently on `a` and `b`.
     pub fn tells_apart(&mut self, player: PlayerId, a: &I, b: &I) -> Option<Site> {
+        self.ask_again(player, a, b).find_map(|(site, differs)| differs.then_some(site))
+    }
+
+    /// The site of each query about `player`, and whether it answers differently on `a` and `b`.
+    pub fn ask_again(
+        &mut self,
+        player: PlayerId,
+        a: &I,
+        b: &I,
+    ) -> impl Iterator<Item = (Site, bool)> {
         if !self.indexed {
             self.queries.sort_unstable_by_key(|query| query.player);
             self.indexed = true;
         }
-        let first = self.queries.partition_point(|query| query.player < player);
-        let mut theirs = self.queries[first..].iter().take_while(|query| query.player == player);
-        theirs.find_map(|query| {
-            let (site, closures) = &self.columns[query.column as usize];
+        let (first, columns) =
+            (self.queries.partition_point(|query| query.player < player), &self.columns);
+        let theirs = self.queries[first..].iter().take_while(move |query| query.player == player);
+        theirs.map(move |query| {
+            let (site, closures) = &columns[query.column as usize];
             // One of the inputs may be one that this closure never meets in a real run. A panic
             // on it only says that the answers differ; a real one recurs when the tick is run.
             let ask = AssertUnwindSafe(|| closures.tells_apart(query.row as usize, a, b));
-            catch_unwind(ask).unwrap_or(true).then_some(*site)
+            (*site, catch_unwind(ask).unwrap_or(true))
         })
     }
 }

@@ -43,6 +43,28 @@ impl<'a, G: Game> Tick<'a, G> {
     /// again when the input is corrected, so it can capture only copies, with `move`.
     ///
     /// A player who has no seat, or is disconnected, holds the default input.
+    ///
+    /// The closure may be asked again later, so it can copy from the state:
+    ///
+    /// ```
+    /// # use hushnet_sim::{Game, PlayerId, Tick};
+    /// # struct Body { speed: i8 }
+    /// fn is_pushed<G: Game<Input = i8>>(body: &Body, cx: &mut Tick<'_, G>, player: PlayerId) -> bool {
+    ///     let speed = body.speed;
+    ///     cx.query(player, move |stick| *stick > speed)
+    /// }
+    /// ```
+    ///
+    /// But it cannot borrow from it:
+    ///
+    /// ```compile_fail
+    /// # use hushnet_sim::{Game, PlayerId, Tick};
+    /// # struct Body { speed: i8 }
+    /// fn is_pushed<G: Game<Input = i8>>(body: &Body, cx: &mut Tick<'_, G>, player: PlayerId) -> bool {
+    ///     let speed = &body.speed;
+    ///     cx.query(player, move |stick| *stick > *speed)
+    /// }
+    /// ```
     #[track_caller]
     pub fn query<F, R>(&mut self, player: PlayerId, question: F) -> R
     where

@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, panic::Location, sync::Arc};
 
 use crate::{
-    EffectEvent, FactKey, FactOf, Facts, Game, GameError, NOBODY, PlayerId, Record, Roster, World,
-    effects::Ledger, scene::Scene,
+    EffectEvent, FactKey, FactOf, Facts, Game, GameError, NOBODY, PlayerId, QueryProfile, Record,
+    Roster, World, effects::Ledger, profile::Profile, scene::Scene,
 };
 
 /// Records kept for reuse: as many as one seal frees at the default rate, and one more.
@@ -66,7 +66,9 @@ pub struct Timeline<G: Game> {
     /// These players' inputs are known, so they are never guessed.
     local: Vec<PlayerId>,
     checkpoint_ticks: u64,
-    checkpoints: VecDeque<Checkpoint>,
+    checkpoints: VecDeque<(Checkpoint, Option<World<G>>)>,
+    keeps_states: bool,
+    profile: Option<Box<Profile>>,
     effects: Ledger<G::Effect>,
     spare_records: Vec<Record<G>>,
     counts: Counts,
@@ -86,10 +88,27 @@ impl<G: Game> Timeline<G> {
             local,
             checkpoint_ticks,
             checkpoints: VecDeque::new(),
+            keeps_states: false,
+            profile: None,
             effects: Ledger::new(),
             spare_records: Vec::new(),
             counts: Counts::default(),
         }
+    }
+
+    /// Makes each checkpoint come with its state, for one more copy of the game.
+    pub fn keeping_states(self, keeps_states: bool) -> Self {
+        Self { keeps_states, ..self }
+    }
+
+    /// Makes it keep a profile of the queries in predicted ticks.
+    pub fn profiled(self) -> Self {
+        Self { profile: Some(Box::default()), ..self }
+    }
+
+    /// That profile, in the order of the source.
+    pub fn queries(&self) -> Vec<QueryProfile> {
+        self.profile.as_ref().map_or_else(Vec::new, |profile| profile.queries())
     }
 
     /// Starts again from another final state, with no facts. No effect is delivered twice.
@@ -180,6 +199,11 @@ impl<G: Game> Timeline<G> {
                 hands_off,
             };
             differed |= old.events != new.events;
+            if let Some(profile) = &mut self.profile {
+                for player in old.changed_inputs(&new) {
+                    profile.note_input(log, player, old.input(player), new.input(player));
+                }
+            }
             let by_query = old.changed_inputs(&new).find_map(|player| {
                 differed = true;
                 Some((player, log.tells_apart(player, old.input(player), new.input(player))?))
@@ -199,6 +223,9 @@ impl<G: Game> Timeline<G> {
             after.roster = roster;
             std::mem::swap(old_events, &mut events);
             std::mem::swap(old_guesses, &mut guesses);
+        }
+        if let Some(profile) = &mut self.profile {
+            profile.note_correction(rollback.map(|rollback| rollback.site));
         }
         self.counts.raw_rollbacks += u64::from(differed);
         rollback
@@ -244,6 +271,7 @@ impl<G: Game> Timeline<G> {
                 after.roster.apply_all(tick, self.facts.at(tick), &mut record.events);
                 self.guess(tick, &after.roster, &mut record.guesses);
                 after.run(&mut record)?;
+                self.profile.iter_mut().for_each(|profile| profile.note_tick(&record.log));
                 self.effects.emit(tick, &mut record.effects);
                 self.frames.push_back(Frame { after, record });
             }
@@ -260,7 +288,8 @@ impl<G: Game> Timeline<G> {
     fn note_final(&mut self) -> Result<(), GameError> {
         let tick = self.base.tick();
         if tick.is_multiple_of(self.checkpoint_ticks) {
-            self.checkpoints.push_back(Checkpoint { tick, hash: self.base.hash()? });
+            let state = self.keeps_states.then(|| self.base.clone());
+            self.checkpoints.push_back((Checkpoint { tick, hash: self.base.hash()? }, state));
         }
         Ok(())
     }
@@ -309,6 +338,11 @@ impl<G: Game> Timeline<G> {
 
     /// The next checkpoint that has become final.
     pub fn poll_checkpoint(&mut self) -> Option<Checkpoint> {
+        self.poll_state().map(|(checkpoint, _)| checkpoint)
+    }
+
+    /// The same with its state, if states are kept.
+    pub fn poll_state(&mut self) -> Option<(Checkpoint, Option<World<G>>)> {
         self.checkpoints.pop_front()
     }
 

@@ -181,6 +181,21 @@ impl<G: Game> World<G> {
         .map_err(|cause| GameError::unsavable(self.tick, cause))
     }
 
+    /// All that [`encode`](Self::encode) has, by name, for people.
+    pub fn named(&self) -> impl serde::Serialize {
+        #[derive(serde::Serialize)]
+        struct Named<'a, G, R> {
+            game: &'a G,
+            tick: u64,
+            tick_rate: u32,
+            rng: &'a Rng,
+            roster: &'a R,
+            post: &'a Post,
+        }
+        let Self { tick, rate, rng, roster, post, game, .. } = self;
+        Named { game: &**game, tick: *tick, tick_rate: *rate, rng, roster, post }
+    }
+
     /// The hash of [`encode`](Self::encode).
     pub fn hash(&self) -> Result<u64, GameError> {
         Ok(hash_bytes(&self.encode()?))

@@ -8,6 +8,8 @@ use std::{
 use hushnet_sim::{FactKind, FactOf, Game, GameError, Record, World};
 use hushnet_sync::{client::CommandId, mesh::Annal};
 
+use crate::Past;
+
 /// Checkpoints of one history that are kept: more than any two peers are apart after the calm.
 const HASHES: usize = 16;
 /// Checkpoints of all histories that are kept: more than are made while a transfer lasts.
@@ -17,13 +19,14 @@ const CHECKPOINTS: usize = 4096;
 pub(crate) type Applied<G> = Arc<Vec<(CommandId, <G as Game>::Command)>>;
 
 /// What has led to each recent checkpoint, by tick and hash.
-pub(crate) type Archive<G> = BTreeMap<(u64, u64), Applied<G>>;
+pub(crate) type Archive<G> = BTreeMap<(u64, u64), (Applied<G>, Option<Past<G>>)>;
 
 pub(crate) struct Lineage<G: Game> {
     /// The last checkpoint, and the facts of each final tick since.
     world: Option<World<G>>,
     since: Vec<Vec<FactOf<G>>>,
     pub applied: Applied<G>,
+    pub past: Option<Past<G>>,
     /// The facts that took effect up to the last checkpoint, if a test has asked for them.
     pub history: Option<Vec<(u64, FactOf<G>)>>,
     /// The peer's own last checkpoints: tick and hash.
@@ -35,11 +38,16 @@ pub(crate) struct Lineage<G: Game> {
 impl<G: Game> Lineage<G> {
     pub fn new() -> Self {
         let (world, since, applied, hashes) = Default::default();
-        Self { world, since, applied, history: None, hashes, corrupted: false }
+        Self { world, since, applied, past: None, history: None, hashes, corrupted: false }
     }
 
     /// Returns `false` if the peer has reached another state than the replay, with no excuse.
-    pub fn follow(&mut self, annal: Annal<G>, archive: &mut Archive<G>) -> Result<bool, GameError> {
+    pub fn follow(
+        &mut self,
+        annal: Annal<G>,
+        archive: &mut Archive<G>,
+        records: bool,
+    ) -> Result<bool, GameError> {
         let (mut matches, adopted) = (true, matches!(annal, Annal::Adopted(_)));
         let checkpoint = match annal {
             Annal::Ran(facts) => {
@@ -54,7 +62,9 @@ impl<G: Game> Lineage<G> {
             Annal::Adopted(world) | Annal::Replayed(world) => {
                 let checkpoint = (world.tick(), world.hash()?);
                 if adopted {
-                    self.applied = archive.get(&checkpoint).cloned().unwrap_or_default();
+                    let unknown = || (Arc::default(), records.then(|| Past::new(world.clone())));
+                    (self.applied, self.past) =
+                        archive.get(&checkpoint).cloned().unwrap_or_else(unknown);
                     self.since.clear();
                 }
                 self.hashes.retain(|&(tick, _)| tick < world.tick() && !adopted);
@@ -67,13 +77,21 @@ impl<G: Game> Lineage<G> {
         if archive.len() >= CHECKPOINTS {
             archive.pop_first();
         }
-        archive.insert(checkpoint, self.applied.clone());
+        archive.insert(checkpoint, (self.applied.clone(), self.past.clone()));
         Ok(matches)
     }
 
     fn replay(&mut self) -> Result<(u64, u64), GameError> {
         let world = self.world.as_mut().expect("a history starts with an adoption");
         let mut record = Record::default();
+        if let Some(past) = &mut self.past {
+            let ticks = (world.tick()..).zip(&self.since);
+            past.add(
+                ticks
+                    .flat_map(|(tick, facts)| facts.iter().map(move |fact| (tick, fact.clone())))
+                    .collect(),
+            );
+        }
         for facts in self.since.drain(..) {
             world.step(&facts, &mut record)?;
             for fact in record.events() {

@@ -7,7 +7,7 @@ use hushnet_proto::Run;
 use hushnet_sim::{FactKind, FactOf, Game, GameError, PlayerId, Record, World};
 use hushnet_sync::{Rules, client::CommandId, codec::decode_fact};
 
-use crate::ledger::Ledger;
+use crate::{Past, ledger::Ledger};
 
 /// Checkpoints whose hashes are kept. No link outlives a lag of this many.
 const HASHES: usize = 1024;
@@ -21,14 +21,17 @@ pub(crate) struct Oracle<G: Game> {
     /// Hashes that differed from the replay's with no corruption to explain it.
     pub deviations: u64,
     pub ledger: Ledger<G::Command>,
+    /// Since the start or the last revival, if it is recorded.
+    pub past: Option<Past<G>>,
     rules: Rules,
     hashes: VecDeque<(u64, u64)>,
     joined: BTreeMap<PlayerId, u64>,
 }
 
 impl<G: Game> Oracle<G> {
-    pub fn new(world: World<G>, rules: Rules) -> Self {
+    pub fn new(world: World<G>, rules: Rules, records: bool) -> Self {
         Self {
+            past: records.then(|| Past::new(world.clone())),
             joined: world.roster().seats().iter().map(|seat| (seat.player, seat.joined)).collect(),
             world,
             history: None,
@@ -42,6 +45,7 @@ impl<G: Game> Oracle<G> {
 
     /// Goes on from a state that has lost ticks.
     pub fn begin_anew(&mut self, world: World<G>) {
+        self.past.iter_mut().for_each(|past| *past = Past::new(world.clone()));
         self.world = world;
         self.hashes.clear();
     }
@@ -55,6 +59,9 @@ impl<G: Game> Oracle<G> {
             facts.sort_by_key(|fact| fact.key());
             self.world.step(&facts, &mut record)?;
             record.events().iter().for_each(|fact| self.note(tick, fact));
+            if let Some(past) = &mut self.past {
+                past.add(facts.iter().map(|fact| (tick, fact.clone())).collect());
+            }
             if let Some(history) = &mut self.history {
                 history.extend(facts.into_iter().map(|fact| (tick, fact)));
             }

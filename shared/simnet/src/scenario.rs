@@ -48,6 +48,8 @@ pub struct Scenario {
     pub serving: RelaySettings,
     /// Whether players also cheer and vote at random.
     pub noisy: bool,
+    /// Whether all facts are kept, for a recording.
+    pub records: bool,
     /// The time until faults heal and bots let go.
     pub length: Duration,
     /// Every link's quality.
@@ -76,6 +78,7 @@ impl Scenario {
             backbone: Conditions { rtt: Duration::from_millis(2), ..Conditions::default() },
             serving: RelaySettings::default(),
             noisy: false,
+            records: false,
             length: Duration::from_secs(10),
             conditions: Conditions::default(),
             faults: Vec::new(),

@@ -151,7 +151,7 @@ impl<G: Tools> Simulation<G> {
             cluster: (scenario.pods > 0).then(|| Cluster::new(saved.clone())),
             struck: vec![Vec::new(); scenario.faults.len()],
             disk: Some(saved),
-            oracle: Oracle::new(world, scenario.settings.rules),
+            oracle: Oracle::new(world, scenario.settings.rules, scenario.records),
             archive: Archive::<G>::new(),
             rest: None,
             host_troubled_until: Duration::ZERO,
@@ -300,6 +300,7 @@ impl<G: Tools> Simulation<G> {
             name: node.who.to_string(),
             local_players: if plays { scenario.local_players } else { 1 },
             input_delay: scenario.input_delay,
+            keeps_evidence: true,
             ..Settings::new(scenario.area.clone(), node.identity, self.rng.bits())
         };
         let pilot = |_| match &self.rest {

@@ -20,7 +20,7 @@ use crate::format;
 /// This file is there from an area's waking until it sleeps with nothing left to send.
 const AWAKE: &str = "awake";
 
-fn failure<C: Display>(verb: &str, path: &Path) -> impl FnOnce(C) -> Error {
+pub(crate) fn failure<C: Display>(verb: &str, path: &Path) -> impl FnOnce(C) -> Error {
     move |cause| {
         Error::new(ErrorKind::Storage, format!("cannot {verb} {}: {cause}", path.display()))
     }

@@ -7,9 +7,9 @@ use prost::Message;
 
 const MAGIC: &[u8; 8] = b"hushjrnl";
 const VERSION: u32 = 1;
-const HEADER: usize = 12;
+pub(crate) const HEADER: usize = 12;
 /// A record's length, the check of that length, and the hash of its payload.
-const FRAME: usize = 16;
+pub(crate) const FRAME: usize = 16;
 
 /// The least that a disk writes at once.
 const SECTOR: usize = 512;
@@ -25,7 +25,7 @@ pub fn records(runs: &[Run]) -> Vec<u8> {
 }
 
 /// The length has its own check, so that a damaged length cannot pass for a torn tail.
-fn record(message: &impl Message) -> Vec<u8> {
+pub(crate) fn record(message: &impl Message) -> Vec<u8> {
     let payload = message.encode_to_vec();
     let length = (payload.len() as u32).to_le_bytes();
     [&length[..], &check(&length), &hash_bytes(&payload).to_le_bytes(), &payload].concat()
@@ -36,7 +36,7 @@ fn check(length: &[u8]) -> [u8; 4] {
 }
 
 /// The payload of the record at an offset, or `None` if the file ends or is torn there.
-fn payload(file: &[u8], at: usize) -> Result<Option<&[u8]>, String> {
+pub(crate) fn payload(file: &[u8], at: usize) -> Result<Option<&[u8]>, String> {
     let Some((frame, rest)) = file[at..].split_first_chunk::<FRAME>() else { return Ok(None) };
     let length = u32::from_le_bytes(*frame.first_chunk().expect("a frame starts with its length"));
     // A power cut can leave zeros in place of a file's last sectors.
@@ -56,14 +56,23 @@ fn payload(file: &[u8], at: usize) -> Result<Option<&[u8]>, String> {
     }
 }
 
+/// Checks that a file is of this kind and this format.
+pub(crate) fn check_header(
+    file: &[u8],
+    (magic, ours): (&[u8; 8], u32),
+    kind: &str,
+) -> Result<(), String> {
+    let version =
+        file.strip_prefix(magic).and_then(<[u8]>::first_chunk).ok_or(format!("it is no {kind}"))?;
+    let version = u32::from_le_bytes(*version);
+    (version == ours)
+        .then_some(())
+        .ok_or(format!("its format is {version}, and this build reads {ours}"))
+}
+
 /// What a file holds, and the length of its whole records.
 pub fn parse(file: &[u8]) -> Result<(Saved, usize), String> {
-    let version =
-        file.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).ok_or("it is no journal")?;
-    let version = u32::from_le_bytes(*version);
-    if version != VERSION {
-        return Err(format!("its format is {version}, and this build reads {VERSION}"));
-    }
+    check_header(file, (MAGIC, VERSION), "journal")?;
     let unreadable = |cause| format!("a record cannot be read: {cause}");
     // A file gets its name only once its base is on disk, so a base is never torn.
     let base = payload(file, HEADER)?.ok_or("it is cut off in its first record")?;

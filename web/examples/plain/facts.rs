@@ -1,21 +1,30 @@
 //! A fixed list of facts for each stock game: eight players who come, play and go for a minute.
+//! And a recording.
 
 use std::sync::Arc;
 
 use hushnet_arcade::{Pad, Yard};
 use hushnet_plaza::{Intent, Plaza};
 use hushnet_sim::{
-    Fact, FactKind, NOBODY, Record, Rng, Tools, World, crowd_of, hash_bytes, player_id,
+    Fact, FactKind, Game, NOBODY, Record, Rng, Tools, World, crowd_of, hash_bytes, player_id,
 };
 
-/// For each game, the hash of the hashes of every 30th state.
-pub const HASHES: [fn() -> u64; 2] = [
+/// For each game, the hash of the hashes of every 30th state. Then the recording's last hash.
+pub const HASHES: [fn() -> u64; 3] = [
     || hash::<Yard>(|rng| Pad { stick: rng.range(-127..128) as i8, jump: rng.chance(1, 2) }),
     || {
         hash::<Plaza>(|rng| match rng.below(4) {
             0 => Intent::Greet,
             _ => Intent::Walk(rng.range(-1..2) as i8, rng.range(-1..2) as i8),
         })
+    },
+    || {
+        let sample = include_bytes!("../../../games/stock/tests/samples/format-1.recording");
+        let recording =
+            hushnet_store::Recording::parse(sample[..].into(), Yard::ID).expect("the sample opens");
+        let mut replay = hushnet_tools::Replay::<Yard>::at(&recording, 0).expect("it starts at 0");
+        while replay.step().expect("every hash is the recorded one") {}
+        replay.checkpoint.1
     },
 ];
 

@@ -21,7 +21,8 @@ pub fn root() -> &'static Path {
         .expect("this crate is two folders down")
 }
 
-fn target() -> PathBuf {
+/// Its target folder.
+pub fn target() -> PathBuf {
     env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
 }
 

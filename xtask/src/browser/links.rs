@@ -109,8 +109,10 @@ pub fn town() -> Result<String> {
 
     let mut tabs = Vec::new();
     for transport in ["webtransport", "websocket"] {
-        let ticket =
-            Process::start(&format!("ticket issue --key {at}/signer {transport}"))?.text()?;
+        let ticket = Process::start(&format!(
+            "ticket issue --key {at}/signer --can watch,play {transport}"
+        ))?
+        .text()?;
         let tab = browser.window(640, 500)?;
         tab.open(&format!("{link}area=x4y4&transport={transport}&ticket={}", ticket.trim()))?;
         tab.check("client.traffic.dials > 1")?;

@@ -79,7 +79,7 @@ pub fn hidden(size: Size) -> Result<String> {
     Ok(format!("{figures}; {live}"))
 }
 
-/// One list of facts gives the same hashes here and in wasm. The module that has it shows a game
+/// Lists of facts and a recording give the same hashes here and in wasm. The module that has them shows a game
 /// with no JavaScript of its own.
 pub fn fixed_facts() -> Result<String> {
     let (show, browser) = (Show::with_page(&pages()?.1, "--bots 1")?, Chromium::start()?);
@@ -90,7 +90,7 @@ pub fn fixed_facts() -> Result<String> {
     )?;
     let in_wasm = tab.get(
         "WebAssembly.instantiateStreaming(fetch('game.wasm')).then(({ instance }) =>
-           [0, 1].map((game) => BigInt.asUintN(64, instance.exports.fixed_hash(game)).toString(16)))",
+           [0, 1, 2].map((game) => BigInt.asUintN(64, instance.exports.fixed_hash(game)).toString(16)))",
     )?;
     let here = json!(HASHES.map(|hash| format!("{:x}", hash())));
     ensure!(in_wasm == here, "wasm gives {in_wasm}, and this machine {here}");

@@ -38,7 +38,7 @@ fn run(command: &mut Command) -> Result<String> {
 }
 
 /// Tries something until it works.
-fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+pub(crate) fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let since = Instant::now();
     loop {
         match attempt() {

@@ -84,7 +84,8 @@ fn a_directory_answers_for_its_host_and_its_relay() {
     let slow = admin.await_row("participants --lagging", |player| player["name"] == "slow");
     assert!(slow["late_facts"].as_u64() > Some(0) && slow["rtt_ms"].as_u64() > Some(300), "{slow}");
 
-    let _drill = start(&format!("watch {url} --drill-desync --json"));
+    let _drill =
+        start(&format!("watch {url} --drill-desync --json --bundles {}", data.path().display()));
     let [desync, recovery] = ["DESYNC", "RECOVERY"].map(|kind| {
         admin.await_row("desyncs", |event| event["kind"] == format!("EVENT_KIND_{kind}"))
     });

@@ -153,7 +153,7 @@ fn a_large_snapshot_crosses_real_loss() {
 fn a_shutdown_is_announced() {
     let server = Server::<Tally>::builder().link_timeout(Duration::from_secs(8)).start().unwrap();
     let mut peer = Peer::<Tally>::connect(server.url()).unwrap();
-    server.shutdown();
+    server.shutdown().unwrap();
     let reason = eventually(|| match peer.frame(|_, _| None).unwrap().events().first() {
         Some(Event::Disconnected { reason, .. }) => Some(reason.clone()),
         _ => None,

@@ -119,7 +119,7 @@ fn a_lobby_closes_at_the_start_but_takes_its_own_back_and_the_game_outlives_the_
     bob.join(&own).unwrap();
     peers.push(bob.play().unwrap());
     agree(&mut peers);
-    server.shutdown();
+    server.shutdown().unwrap();
     agree(&mut peers);
     peers.pop().unwrap().leave();
     eventually(|| {

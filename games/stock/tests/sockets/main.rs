@@ -7,17 +7,21 @@ mod access;
 mod admin;
 mod areas;
 mod browsers;
+mod checking;
 mod cluster;
 mod commands;
 mod errors;
 mod library;
 mod lobbies;
+mod local;
 mod monitoring;
 mod nats;
 mod process;
+mod recordings;
 mod settings;
 mod storage;
 mod strangers;
+mod surface;
 
 use std::time::{Duration, Instant};
 

@@ -179,8 +179,11 @@ fn jaeger_has_each_story_as_one_trace_over_several_processes() {
     let _players = ["one", "two"].map(|name| {
         start(&format!("play {url} --bot --rtt 100ms --json {}", jaeger.variables(name)))
     });
-    let _watcher =
-        start(&format!("watch {relay} --drill-desync --json {}", jaeger.variables("watcher")));
+    let _watcher = start(&format!(
+        "watch {relay} --drill-desync --json --bundles {} {}",
+        data.path().display(),
+        jaeger.variables("watcher")
+    ));
     let _plaza = serve(
         &data.path().join("plaza"),
         &format!("--game plaza --bots 8 {}", jaeger.variables("plaza")),

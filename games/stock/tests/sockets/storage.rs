@@ -98,7 +98,7 @@ fn a_torn_tail_costs_only_its_own_record() {
                 .to_string()
                 .ends_with("another server is using it")
         );
-        server.shutdown();
+        server.shutdown().unwrap();
         eventually(|| fs::File::open(data.path().join("lock")).unwrap().try_lock().ok());
     }
 }
@@ -159,7 +159,7 @@ fn a_stray_file_is_neither_resumed_from_nor_pruned() {
     let server =
         Server::<Sum>::builder().data(data.path()).retention(Duration::ZERO).start().unwrap();
     assert!(whole >= 120 && server.stats(&AreaId::default()).unwrap().sealed_tick >= whole);
-    server.shutdown();
+    server.shutdown().unwrap();
     assert_eq!(fs::read(backup).unwrap(), SAMPLE[..500]);
 }
 
@@ -169,7 +169,13 @@ fn only_files_that_are_older_than_the_retention_are_pruned() {
         let data = tempfile::tempdir().unwrap();
         let old = plant(data.path(), SAMPLE);
         fs::copy(&old, old.with_file_name("0000000003600.journal")).unwrap();
-        Server::<Sum>::builder().data(data.path()).retention(retention).start().unwrap().shutdown();
+        Server::<Sum>::builder()
+            .data(data.path())
+            .retention(retention)
+            .start()
+            .unwrap()
+            .shutdown()
+            .unwrap();
         eventually(|| {
             (!old.with_file_name("awake").exists() && old.exists() == (kept == 2)).then_some(())
         });

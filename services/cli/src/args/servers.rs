@@ -140,6 +140,9 @@ pub(crate) struct Serve {
     /// Bots that play in each area that is kept awake
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u16).range(..=256))]
     pub bots: u16,
+    /// Record the first area to this new file, for replay
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
     #[command(flatten)]
     pub listen: Listen,
     #[command(flatten)]

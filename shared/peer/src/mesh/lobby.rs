@@ -20,7 +20,7 @@ use super::{
     MeshSettings, Meshed,
     guest::{Guest, State},
 };
-use crate::{Peer, builder::SNAPSHOT_TIMEOUT, peer::Mode};
+use crate::{Peer, builder::SNAPSHOT_TIMEOUT, bundler::Bundler, peer::Mode};
 
 /// How long the first link to another member may take, beside the connect timeout.
 const MEETING: Duration = Duration::from_secs(10);
@@ -58,6 +58,7 @@ pub struct Lobby<G: Game> {
     handle: String,
     settings: client::Settings,
     open_hashes: bool,
+    bundler: Bundler,
     timeout: Duration,
     founds: bool,
     game: PhantomData<fn() -> G>,
@@ -72,7 +73,7 @@ impl<G: Game> Lobby<G> {
         url: Url,
         identity: Identity,
         settings: client::Settings,
-        open_hashes: bool,
+        (open_hashes, bundler): (bool, Bundler),
         limit: Duration,
     ) -> Result<Self, Error> {
         if settings.name.is_empty() {
@@ -103,6 +104,7 @@ impl<G: Game> Lobby<G> {
                 handle,
                 settings,
                 open_hashes,
+                bundler,
                 timeout: limit,
                 founds: false,
                 game: PhantomData,
@@ -224,6 +226,7 @@ impl<G: Game> Lobby<G> {
     /// Connects to the other members, and blocks until the game's state is here. The peer starts out
     /// watching. From now on it needs a directory only for newcomers and for relayed links.
     pub fn play(self) -> Result<Peer<G>, Error> {
+        let bundler = self.bundler.clone();
         let lobby = self.guest.state.borrow().lobby.clone().filter(|lobby| lobby.started);
         let lobby = lobby.ok_or_else(|| denied("the game has not started"))?;
         let (charter, area) = check_lobby(&lobby).map_err(|cause| denied(&cause))?;
@@ -259,7 +262,7 @@ impl<G: Game> Lobby<G> {
                 };
                 return Err(Error::new(ErrorKind::Unreachable, cause));
             }
-            mesh.check().map(|()| Peer::new(Mode::Mesh(Box::new(mesh), None), players))
+            mesh.check().map(|()| Peer::new(Mode::Mesh(Box::new(mesh)), players, bundler))
         })
     }
 }

@@ -6,7 +6,9 @@ use hushnet_sim::{PlayerId, Tools, World};
 use hushnet_sync::client::Error;
 
 use super::Simulation;
-use crate::{BotRates, Report, Who, area::Area, client::Pilot, finality::Finality, network::HOST};
+use crate::{
+    BotRates, Past, Report, Who, area::Area, client::Pilot, finality::Finality, network::HOST,
+};
 
 /// How long a run goes on after its faults have healed and its bots have let go.
 const CALM: Duration = Duration::from_secs(10);
@@ -15,7 +17,12 @@ pub(super) const FRESH: Duration = Duration::from_secs(3);
 
 impl<G: Tools> Simulation<G> {
     /// Runs to the scenario's end, has every player hold `rest` through the calm, and judges.
-    pub fn finish(mut self, rest: G::Input) -> Result<Report, Error> {
+    pub fn finish(self, rest: G::Input) -> Result<Report, Error> {
+        self.finish_with_past(rest).map(|(report, _)| report)
+    }
+
+    /// The same, with what has led to the final state if the scenario records.
+    pub fn finish_with_past(mut self, rest: G::Input) -> Result<(Report, Option<Past<G>>), Error> {
         self.run_until(self.scenario.length)?;
         self.note_bot_rates();
         for node in self.nodes.iter_mut().filter(|node| matches!(node.who, Who::Player(_))) {
@@ -41,13 +48,14 @@ impl<G: Tools> Simulation<G> {
         }
         let (ledger, whole) = (&self.oracle.ledger, self.report.revivals == 0);
         self.report.replay_matches = self.oracle.deviations == 0 || !whole;
-        Ok(Report {
+        let report = Report {
             commands_issued: ledger.issued,
             commands_reported: ledger.reported,
             commands_duplicated: if whole { ledger.duplicated } else { 0 },
             commands_lost: if whole { ledger.lost() } else { 0 },
             ..self.report
-        })
+        };
+        Ok((report, self.oracle.past))
     }
 
     /// Adds a node's figures to the report, once in each of its lives.

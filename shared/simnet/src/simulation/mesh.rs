@@ -100,7 +100,7 @@ impl<G: Tools> Simulation<G> {
                     facts.iter().filter(|f| f.is_input() && peer.players().contains(&f.player));
                 self.report.input_changes += own.count() as u64;
             }
-            match peer.lineage.follow(annal, &mut self.archive) {
+            match peer.lineage.follow(annal, &mut self.archive, self.scenario.records) {
                 Ok(matches) => self.oracle.deviations += u64::from(!matches),
                 Err(error) => self.failure = Some(error.into()),
             }
@@ -120,6 +120,8 @@ impl<G: Tools> Simulation<G> {
             fresh && hash.is_some() && self.peers().all(|peer| hash_of(peer) == hash);
         (self.report.final_tick, self.report.final_hash) =
             (tick, format!("{:016x}", hash.unwrap_or(0)));
+        let past = self.peers().next().and_then(|peer| peer.lineage.past.clone());
+        self.oracle.past = past;
         let applied = self.peers().next().map(|peer| peer.lineage.applied.clone());
         for (id, command) in applied.iter().flat_map(|applied| applied.iter()) {
             self.oracle.ledger.note_applied(*id, command);

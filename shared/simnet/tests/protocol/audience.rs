@@ -202,7 +202,8 @@ impl Bench {
             Mail::Net(NetAction::Close(..)) => CUT_OFF,
             other => panic!("{other:?}"),
         };
-        std::iter::from_fn(|| self.0.poll_output()).map(newest).collect()
+        let all = std::iter::from_fn(|| self.0.poll_output());
+        all.filter(|mail| !matches!(mail, Mail::Audience(_))).map(newest).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use hushnet_sim::{FactOf, Facts, Game, PlayerId, Timeline, World};
 
-use super::{ByRoute, Route, Verdict};
+use super::{ByRoute, Route, Verdict, evidence::Evidence};
 use crate::{Closure, Rules};
 
 /// Facts and hashes kept while a snapshot is awaited: over a minute of 64 busy players.
@@ -65,10 +65,11 @@ pub(super) struct Follower<G: Game> {
     scripts: ByRoute<Option<Script<G>>>,
     offers: ByRoute<Option<Offer<G>>>,
     pub feed_gaps: u64,
+    pub evidence: Option<Evidence<G>>,
 }
 
 impl<G: Game> Follower<G> {
-    pub fn new() -> Self {
+    pub fn new(keeps_evidence: bool) -> Self {
         Self {
             timeline: None,
             route: Route::Feed,
@@ -78,6 +79,7 @@ impl<G: Game> Follower<G> {
             scripts: ByRoute { feed: None, host: None },
             offers: ByRoute { feed: None, host: None },
             feed_gaps: 0,
+            evidence: keeps_evidence.then(Evidence::new),
         }
     }
 
@@ -130,6 +132,7 @@ impl<G: Game> Follower<G> {
         }
         let follows = self.follows(route);
         let timeline = self.timeline.as_mut().filter(|_| follows);
+        let evidence = self.evidence.as_mut().filter(|_| follows);
         let Some(script) = &mut self.scripts[route] else { return Ok(()) };
         let problem = match update {
             Update::Continue(tick) if tick != script.sealed => {
@@ -144,11 +147,13 @@ impl<G: Game> Follower<G> {
             }
             Update::Fact(tick, fact) => {
                 timeline.into_iter().for_each(|timeline| timeline.insert(tick, fact.clone()));
+                evidence.into_iter().for_each(|evidence| evidence.note_fact(tick, &fact));
                 script.facts.insert(tick, fact);
                 return Ok(());
             }
             Update::Seal(tick, hash) => {
                 timeline.into_iter().for_each(|timeline| timeline.seal(tick));
+                evidence.into_iter().for_each(|evidence| evidence.note_seal(tick));
                 script.sealed = tick;
                 script.hashes.extend(hash.map(|hash| (tick, hash)));
                 return Ok(());
@@ -188,7 +193,9 @@ impl<G: Game> Follower<G> {
         let world = offer.world.clone();
         let timeline = self.timeline.get_or_insert_with(|| {
             Timeline::new(world.clone(), rules.checkpoint_ticks.into(), local.to_vec())
+                .keeping_states(self.evidence.is_some())
         });
+        self.evidence.iter_mut().for_each(|evidence| evidence.note_agreed(world.clone(), true));
         timeline.restore(world);
         script.facts.since(checkpoint).for_each(|(tick, fact)| timeline.insert(tick, fact.clone()));
         timeline.seal(script.sealed);
@@ -199,11 +206,18 @@ impl<G: Game> Follower<G> {
     /// Compares the next final checkpoint with the host's. A match frees the script before it.
     pub fn poll_verdict(&mut self) -> Option<Verdict> {
         loop {
-            let ours = self.timeline.as_mut()?.poll_checkpoint()?;
+            let (ours, state) = self.timeline.as_mut()?.poll_state()?;
             if let Some(script) = self.scripts[self.route].as_mut().filter(|_| self.attached)
                 && let Some(&theirs) = script.hashes.get(&ours.tick)
             {
                 self.diverged = theirs != ours.hash;
+                match self.evidence.as_mut().zip(state) {
+                    Some((evidence, state)) if self.diverged => {
+                        evidence.note_mismatch(state, theirs, (&script.facts, script.sealed));
+                    }
+                    Some((evidence, state)) => evidence.note_agreed(state, false),
+                    None => {}
+                }
                 if !self.diverged {
                     script.from = ours.tick;
                     script.facts.forget_before(ours.tick);

@@ -1,8 +1,11 @@
 //! What a game loop is handed.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use hushnet_proto::Bundle;
 use hushnet_sim::{AreaId, Crowd, EffectEvent, Game, PlayerId};
+
+use super::Error;
 
 /// What to show and do now.
 pub struct Frame<G: Game> {
@@ -17,6 +20,16 @@ pub struct Frame<G: Game> {
     pub(super) status: Status,
     pub(super) effects: Vec<EffectEvent<G::Effect>>,
     pub(super) events: Vec<Event<G>>,
+    pub(super) bundle: Option<Box<Bundle>>,
+}
+
+/// If a desync's bundle has come with the frame, lets `save` have it. What that returns becomes an event.
+pub fn offer_bundle<G: Game>(
+    frame: &mut Frame<G>,
+    save: impl FnOnce(&Bundle) -> Option<Result<PathBuf, Error>>,
+) {
+    let file = frame.bundle.take().and_then(|bundle| save(&bundle));
+    frame.events.extend(file.map(|file| Event::Bundled { file }));
 }
 
 impl<G: Game> Frame<G> {
@@ -236,6 +249,12 @@ pub enum Event<G: Game> {
     Desynced {
         /// The checkpoint whose hash differs.
         tick: u64,
+    },
+    /// The evidence of a desync was to be saved, for the command `desync`.
+    #[non_exhaustive]
+    Bundled {
+        /// Where it is, or why it is not.
+        file: Result<PathBuf, Error>,
     },
     /// In a mesh with open hashes: a neighbour predicts another state, from other facts. This is
     /// no alarm, since the missing facts are on their way.

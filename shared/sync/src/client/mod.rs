@@ -12,6 +12,7 @@ mod author;
 mod checks;
 pub(crate) mod delay;
 mod error;
+pub(crate) mod evidence;
 mod exchange;
 mod follower;
 mod frame;
@@ -22,6 +23,7 @@ mod playout;
 mod repair;
 mod roamer;
 mod session;
+mod solo;
 pub(crate) mod stage;
 mod ticket;
 mod voice;
@@ -32,13 +34,16 @@ pub use delay::InputDelay;
 pub use error::{Error, ErrorKind};
 pub use exchange::{Exchange, ExchangeMail};
 pub use follower::Update;
-pub use frame::{CommandFailure, CommandId, Event, Frame, LeaveReason, Stats, Status, VoteOutcome};
+pub use frame::{
+    CommandFailure, CommandId, Event, Frame, LeaveReason, Stats, Status, VoteOutcome, offer_bundle,
+};
 use hushnet_sim::{AreaId, Game, PlayerId};
 pub use links::{Greeting, Links, LinksMail};
 pub use motion::{Curve, Motion};
 pub use repair::{Repair, RepairMail, Verdict};
 pub use roamer::{Member, Roamer};
 pub use session::{Session, SessionMail};
+pub use solo::Solo;
 pub use ticket::{Ticket, client_of_subject, holder_of, key_of_secret};
 pub use voice::Voice;
 
@@ -109,6 +114,8 @@ pub struct Settings {
     pub input_delay: InputDelay,
     /// How long a player with no intent keeps its seat.
     pub passive_after: Duration,
+    /// Whether it makes a bundle of each desync, in hosted play.
+    pub keeps_evidence: bool,
 }
 
 impl Settings {
@@ -126,6 +133,7 @@ impl Settings {
             local_players: 1,
             input_delay: InputDelay::default(),
             passive_after: Self::PASSIVE_AFTER,
+            keeps_evidence: false,
         }
     }
 

@@ -86,7 +86,7 @@ impl<G: Game> Session<G> {
             wanted: ByRoute { feed: true, host: false },
             last_loss: None,
             insists: false,
-            follower: Follower::new(),
+            follower: Follower::new(settings.keeps_evidence),
             authors: settings.players().into_iter().map(Author::new).collect(),
             clock: Clock::default(),
             playout: Playout::new(Moment::ZERO, 0),

@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use hushnet_proto::Bundle;
 use hushnet_sim::{AreaId, EffectEvent, Game, Timeline};
 
 use super::{Event, Frame, Stats, Status};
@@ -22,6 +23,8 @@ pub(crate) struct Stage<G: Game> {
     pub events: Vec<Event<G>>,
     pub counts: Stats,
     pub audience: u32,
+    /// That of the first desync since the last frame.
+    pub bundle: Option<Box<Bundle>>,
     /// The rollbacks and recoveries that had been made at the last frame.
     corrections: u64,
     effects: VecDeque<EffectEvent<G::Effect>>,
@@ -34,6 +37,7 @@ impl<G: Game> Default for Stage<G> {
             events: Vec::new(),
             counts: Stats::default(),
             audience: 0,
+            bundle: None,
             corrections: 0,
             effects: VecDeque::new(),
         }
@@ -75,7 +79,11 @@ impl<G: Game> Stage<G> {
     ) -> Frame<G> {
         let into_tick = time.saturating_sub(rules.time_of(timeline.head().saturating_sub(1)));
         let corrections = timeline.counts().rollbacks + self.counts.recoveries;
+        if let Some(title) = self.bundle.as_mut().and_then(|bundle| bundle.title.as_mut()) {
+            (title.area, title.rules) = (area.to_string(), Some((*rules).into()));
+        }
         Frame {
+            bundle: self.bundle.take(),
             corrected: std::mem::replace(&mut self.corrections, corrections) != corrections,
             audience: self.audience,
             previous: timeline.previous().clone(),

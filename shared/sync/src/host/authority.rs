@@ -52,7 +52,7 @@ pub struct Ran {
     /// What watchers need of it.
     pub(crate) batch: Batch,
     /// The state after it, if that is a checkpoint.
-    pub(crate) snapshot: Option<Snapshot>,
+    pub snapshot: Option<Snapshot>,
     /// The post after it, if that has changed.
     pub(super) post: Option<Arc<Post>>,
     /// Receipts for ballots and letters.
@@ -136,7 +136,13 @@ impl<G: Game> Authority<G> {
     /// Runs ticks from the journal again.
     pub(super) fn replay(&mut self, run: &Run) -> Result<(Batch, Option<Snapshot>), GameError> {
         run.ballots.iter().for_each(|ballot| self.ballots.enter(ballot));
-        self.step(run)
+        let (batch, snapshot) = self.step(run)?;
+        if batch.hash != run.hash {
+            let cause =
+                format!("its replay differs at tick {}: is the game deterministic?", run.end);
+            return Err(GameError::unreadable(cause));
+        }
+        Ok((batch, snapshot))
     }
 
     fn run(&mut self, mut run: Run) -> Result<Ran, GameError> {

@@ -81,11 +81,6 @@ fn replay<G: Game>(settings: &AreaSettings, resume: &Resume) -> Result<Replayed<
     feed.push(FanoutMail::Snapshot(snapshot.clone()));
     for run in saved.runs.iter().skip_while(|run| checkpoint.is_some() && run.end <= start) {
         let (batch, checkpoint) = authority.replay(run)?;
-        if batch.hash != run.hash {
-            let cause =
-                format!("its replay differs at tick {}: is the game deterministic?", run.end);
-            return Err(GameError::unreadable(cause));
-        }
         feed.push(FanoutMail::Batch(batch));
         since.extend(run.facts.iter().cloned());
         if let Some(checkpoint) = checkpoint {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use hushnet_proto::{self as proto, Dossier};
+use hushnet_proto::{self as proto, Bundle, Dossier};
 use hushnet_sim::{
     FactKind, FactOf, Facts, Game, GameError, Record, Roster, World, hash_bytes, player_number,
 };
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     Rules,
+    client::evidence,
     codec::{encode_fact, encode_snapshot},
     limits,
 };
@@ -167,8 +168,36 @@ impl<G: Game> Chronicle<G> {
         later.chain([&mut self.count.dossier]).for_each(|later| rebase(later, &old, new));
     }
 
-    /// Computes the checkpoints after this one again, and returns whether the last has changed.
-    pub fn replay(&mut self, from: u64) -> Result<bool, GameError> {
+    /// The bundle of a state that has gone wrong at this checkpoint, which is not the oldest.
+    fn bundle(&self, at: usize, [ours, theirs]: [&World<G>; 2]) -> Option<Box<Bundle>> {
+        let (agreed, wrong) = (&self.checkpoints[at - 1].0, &self.checkpoints[at].0);
+        let their_hash = theirs.hash().ok().filter(|_| theirs.tick() == wrong.tick());
+        let mut bundle =
+            evidence::bundle((agreed, &self.facts), (wrong, their_hash), Some([ours, theirs]))?;
+        bundle.title.as_mut()?.hostless = true;
+        Some(bundle)
+    }
+
+    /// The bundle of a neighbour's history that has reached another state by the same facts.
+    pub fn bundle_against(&self, other: &Transfer<G>) -> Option<Box<Bundle>> {
+        let (theirs, fork) = (&other.dossier, self.fork(other));
+        let (ours, _) = self.checkpoints.iter().find(|(_, ours)| {
+            (ours.tick, ours.digest) == (theirs.tick, theirs.digest) && ours.hash != theirs.hash
+        })?;
+        let agreed = self
+            .checkpoints
+            .iter()
+            .position(|(world, _)| world.tick() == fork && fork < ours.tick())?;
+        self.bundle(agreed + 1, [ours, &other.world])
+    }
+
+    /// Computes the checkpoints after this one again, and returns whether the last has changed. The
+    /// first that has gives a bundle, unless there is one already.
+    pub fn replay(
+        &mut self,
+        from: u64,
+        bundle: &mut Option<Box<Bundle>>,
+    ) -> Result<bool, GameError> {
         let first = self.checkpoints.iter().rposition(|(_, d)| d.tick <= from).unwrap_or(0);
         let (mut world, before) = (self.checkpoints[first].0.clone(), self.last().1.hash);
         let mut record = Record::default();
@@ -177,6 +206,9 @@ impl<G: Game> Chronicle<G> {
                 world.step(self.facts.at(tick), &mut record)?;
             }
             let hash = world.hash()?;
+            if bundle.is_none() && hash != self.checkpoints[at].1.hash {
+                *bundle = self.bundle(at, [&self.checkpoints[at].0, &world]);
+            }
             self.trail[self.checkpoints.len() - 1 - at] = hash as u32;
             (self.checkpoints[at].0, self.checkpoints[at].1.hash) = (world.clone(), hash);
         }

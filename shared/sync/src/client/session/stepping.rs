@@ -131,6 +131,11 @@ impl<G: Game> Session<G> {
             let link = self.links[self.follower.route];
             self.out.push_back(Mail::Repair(RepairMail::Verdict(link, verdict)));
         }
+        if let Some(bundle) =
+            self.follower.evidence.as_mut().and_then(|evidence| evidence.ready.take())
+        {
+            self.stage.bundle.get_or_insert(bundle);
+        }
         let Some(timeline) = &mut self.follower.timeline else { return };
         self.authors.iter_mut().for_each(|author| author.forget_final(timeline.final_state()));
         self.stage.collect(timeline);

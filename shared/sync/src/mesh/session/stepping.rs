@@ -111,6 +111,8 @@ impl<G: Game> Session<G> {
 
         let (timeline, annals) = match old {
             Some(History { timeline, chronicle, .. }) => {
+                self.stage.bundle =
+                    self.stage.bundle.take().or_else(|| chronicle.bundle_against(&transfer));
                 let (from, to) = (chronicle.fork(&transfer), chronicle.sealed());
                 self.authors
                     .iter_mut()
@@ -157,8 +159,11 @@ impl<G: Game> Session<G> {
     /// Computes the final history again from a checkpoint, which cures a one-off corruption.
     pub(super) fn replay(&mut self, from: u64) -> Result<(), GameError> {
         let Some(History { chronicle, .. }) = &mut self.history else { return Ok(()) };
-        let (cured, tick, sealed) =
-            (chronicle.replay(from)?, chronicle.last().1.tick, chronicle.sealed());
+        let (cured, tick, sealed) = (
+            chronicle.replay(from, &mut self.stage.bundle)?,
+            chronicle.last().1.tick,
+            chronicle.sealed(),
+        );
         if cured {
             self.stage
                 .events

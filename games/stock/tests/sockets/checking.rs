@@ -1,0 +1,188 @@
+//! Games with one flaw each, under `check` and under a real desync.
+
+use std::{
+    collections::HashMap,
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::SystemTime,
+};
+
+use hushnet::{AreaId, Check, CheckError, Event, Game, Inputs, Peer, Server, Tick, Tools};
+use hushnet_store::bundles;
+use serde::{Deserialize, Serialize};
+
+use crate::{eventually, process::start};
+
+const NONE: u8 = 0;
+const MAP_IN_STATE: u8 = 1;
+const MAP_IN_TICK: u8 = 2;
+const CLOCK: u8 = 3;
+const SKIPPED: u8 = 4;
+const SHARED: u8 = 5;
+const PANIC: u8 = 6;
+const GLITCH: u8 = 7;
+
+/// Its flaw first matters at tick 500.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Flawed<const FLAW: u8> {
+    pulled: i64,
+    leaned: i64,
+    cells: Vec<Cellar>,
+    names: HashMap<(u8, u8), u8>,
+    #[serde(skip)]
+    age: u64,
+    shared: Arc<AtomicU32>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Cellar {
+    stock: u64,
+}
+
+static RUNS: AtomicU32 = AtomicU32::new(0);
+
+impl<const FLAW: u8> Game for Flawed<FLAW> {
+    const ID: &'static str = "flawed/1";
+    type Input = i8;
+    type Command = ();
+    type Message = ();
+    type Effect = ();
+
+    fn new(_: &AreaId) -> Option<Self> {
+        Some(Self { cells: vec![Cellar::default(); 3], ..Self::default() })
+    }
+
+    fn tick(&mut self, cx: &mut Tick<'_, Self>) {
+        for player in cx.players() {
+            self.pulled += i64::from(cx.query(player, |stick| *stick));
+            self.leaned += i64::from(cx.query(player, |stick| *stick > 100));
+        }
+        self.age += 1;
+        let many = || (0..20).map(|n| ((n, n), n)).collect::<HashMap<_, _>>();
+        match FLAW {
+            _ if cx.number() != 500 => {}
+            MAP_IN_STATE => self.names = many(),
+            MAP_IN_TICK => {
+                self.cells[2].stock = many().values().fold(0, |sum, &n| sum * 3 + u64::from(n))
+            }
+            CLOCK => self.cells[2].stock = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs(),
+            SKIPPED => self.cells[2].stock = self.age,
+            SHARED => _ = self.shared.fetch_add(1, Relaxed),
+            PANIC => panic!("oh no"),
+            // The host runs it first, and the one client second.
+            GLITCH => self.cells[2].stock += u64::from(RUNS.fetch_add(1, Relaxed) == 1),
+            _ => {}
+        }
+    }
+}
+
+impl<const FLAW: u8> Tools for Flawed<FLAW> {}
+
+fn check<const FLAW: u8>() -> CheckError {
+    Check::<Flawed<FLAW>>::new().ticks(600).run().unwrap_err()
+}
+
+#[test]
+fn check_names_the_tick_and_the_field() {
+    for (error, field, cause) in [
+        (check::<MAP_IN_STATE>(), "game.names", "in the order"),
+        (check::<MAP_IN_TICK>(), "game.cells[2].stock", "HashMap"),
+        (check::<CLOCK>(), "game.cells[2].stock", "differs"),
+        (
+            check::<SKIPPED>(),
+            "game.cells[2].stock",
+            "is 1 instead of 501: an instance that is restored",
+        ),
+    ] {
+        assert_eq!((error.tick(), &*error.differences()[0].field), (Some(500), field), "{error}");
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    // What clones share shows in the states before the tick too.
+    let shared = check::<SHARED>();
+    assert!(
+        shared.differences()[0].field == "game.shared" && shared.to_string().contains("rolls back"),
+        "{shared}"
+    );
+    assert_eq!(check::<PANIC>().to_string(), "the game panicked at tick 500: oh no");
+}
+
+#[test]
+fn the_profile_points_out_a_query_of_a_raw_axis() {
+    let checked = Check::<Flawed<NONE>>::new().inputs(Inputs::Generated).run().unwrap();
+    let [raw, decided] = &checked.queries[..] else { panic!("{checked:?}") };
+    assert!(
+        raw.site.contains("checking.rs:") && raw.is_sensitive() && !decided.is_sensitive(),
+        "{checked:?}"
+    );
+    assert!(
+        raw.runs > 10_000 && raw.runs == decided.runs && raw.late_inputs == raw.answers_changed,
+        "{checked:?}"
+    );
+    assert!(raw.rollbacks_caused > 100 && raw.rollbacks_avoided == 0, "{checked:?}");
+    assert!(raw.rollbacks_caused + decided.rollbacks_caused <= checked.rollbacks);
+}
+
+#[test]
+fn check_passes_on_both_games() {
+    let arcade = start("check --json --inputs bots --ticks 1200").json();
+    let avoided = arcade["queries"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|query| query["rollbacks_avoided"].as_u64());
+    assert!(arcade["passed"] == true && avoided.max().flatten() > Some(500), "{arcade}");
+    for game in ["arcade", "plaza"] {
+        assert!(
+            start(&format!("check --game {game}"))
+                .text()
+                .contains("is deterministic over 3600 ticks")
+        );
+    }
+}
+
+#[test]
+fn a_field_that_is_altered_on_one_client_shows_in_its_bundle() {
+    type Glitch = Flawed<GLITCH>;
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::<Glitch>::builder().tick_rate(120).start().unwrap();
+    let mut peer =
+        Peer::<Glitch>::builder(server.url()).desync_bundles(folder.path()).connect().unwrap();
+    let file = eventually(|| {
+        peer.frame(|_, _| None).unwrap().events().iter().find_map(|event| match event {
+            Event::Bundled { file, .. } => Some(file.clone().unwrap()),
+            _ => None,
+        })
+    });
+    let verified = peer.stats().checkpoints_verified;
+    eventually(|| (peer.stats().checkpoints_verified > verified + 3).then_some(()));
+    assert_eq!(peer.stats().recoveries, 1);
+    drop((peer, server));
+
+    let bundle = bundles::read(&file, Glitch::ID).unwrap();
+    // With no replay to go by, the host's own state serves.
+    let unreplayable = hushnet_proto::Bundle { their_hash: Some(0), ..bundle.clone() };
+    for (bundle, verdict) in [(bundle.clone(), "theirs"), (unreplayable, "neither")] {
+        let finding = hushnet_tools::explain::<Glitch>(bundle).unwrap();
+        assert_eq!(
+            (finding.agreed_tick, finding.first_bad_tick, finding.replay_gives),
+            (480, 540, verdict)
+        );
+        let fields: Vec<_> = finding.differences.iter().map(ToString::to_string).collect();
+        assert!(
+            fields == ["game.cells[2].stock is 1 instead of 0"]
+                || finding.compared_tick.is_none() && verdict == "neither",
+            "{fields:?}"
+        );
+    }
+    (1..16)
+        .for_each(|number| fs::write(folder.path().join(format!("{number}.desync")), "").unwrap());
+    assert!(
+        bundles::save(folder.path(), &bundle)
+            .unwrap_err()
+            .to_string()
+            .contains("at most 16 bundles")
+    );
+}

@@ -1,0 +1,96 @@
+//! Records an area on a thread of its own, so that a slow disk never holds up the game.
+
+use std::{
+    path::Path,
+    sync::{
+        Arc, OnceLock,
+        mpsc::{SyncSender, TrySendError, sync_channel},
+    },
+    thread::{self, JoinHandle},
+};
+
+use hushnet_proto::Title;
+use hushnet_sim::AreaId;
+use hushnet_store::Recorder;
+use hushnet_sync::{
+    client::{Error, ErrorKind},
+    host::{Ran, Saved},
+};
+use parking_lot::Mutex;
+
+/// Runs that may wait for the disk: those of about two minutes.
+const WAITING: usize = 1200;
+
+type Job = Box<dyn FnOnce(&mut Recorder) -> Result<(), Error> + Send>;
+
+/// After a failure it records no more, and what it has is a recording that is cut off.
+pub(crate) struct Tape {
+    writer: Mutex<Option<(SyncSender<Job>, JoinHandle<()>)>>,
+    failure: Arc<OnceLock<Error>>,
+    begun: OnceLock<()>,
+}
+
+fn note(failure: &OnceLock<Error>, error: Error) {
+    if failure.set(error.clone()).is_ok() {
+        tracing::error!(%error, "the recording has stopped");
+    }
+}
+
+impl Tape {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let (mut recorder, (jobs, inbox)) = (Recorder::create(path)?, sync_channel::<Job>(WAITING));
+        let failure = Arc::<OnceLock<Error>>::default();
+        let shared = failure.clone();
+        let writer = thread::spawn(move || {
+            let written = inbox.iter().try_for_each(|job| job(&mut recorder));
+            let outcome =
+                written.and_then(|()| shared.get().cloned().map_or_else(|| recorder.finish(), Err));
+            outcome.unwrap_or_else(|error| note(&shared, error));
+        });
+        Ok(Self { writer: Some((jobs, writer)).into(), failure, begun: OnceLock::new() })
+    }
+
+    fn ask(&self, job: impl FnOnce(&mut Recorder) -> Result<(), Error> + Send + 'static) {
+        let writer = self.writer.lock();
+        let sent = writer
+            .as_ref()
+            .filter(|_| self.failure.get().is_none())
+            .map(|(jobs, _)| jobs.try_send(Box::new(job)));
+        if let Some(Err(TrySendError::Full(_))) = sent {
+            note(
+                &self.failure,
+                Error::new(ErrorKind::Storage, "the disk is too slow for the recording"),
+            );
+        }
+    }
+
+    /// Begins with all that the area's journal has.
+    pub fn begin(&self, area: &AreaId, saved: Saved) {
+        if self.begun.set(()).is_err() {
+            return note(
+                &self.failure,
+                Error::new(ErrorKind::Stopped, "the recorded area has started a second time"),
+            );
+        }
+        let (tick, Saved { base, runs }) = (saved.first_tick(), saved);
+        let title =
+            Title { game: base.game, area: area.to_string(), rules: base.rules, hostless: false };
+        self.ask(move |recorder| {
+            recorder.begin(title, (tick, base.snapshot))?;
+            runs.into_iter().try_for_each(|run| recorder.add(run, None))
+        });
+    }
+
+    pub fn add(&self, ran: &Ran) {
+        let (run, snapshot) =
+            (ran.run.clone(), ran.snapshot.as_ref().map(|snapshot| snapshot.message.clone()));
+        self.ask(move |recorder| recorder.add(run, snapshot));
+    }
+
+    /// Blocks until all is on disk.
+    pub fn close(&self) -> Result<(), Error> {
+        let writer = self.writer.lock().take().map(|(_, writer)| writer);
+        drop(writer.map(JoinHandle::join));
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,48 @@
+//! `desync`: what a bundle shows.
+
+use hushnet_sim::Tools;
+use hushnet_store::bundles;
+use hushnet_tools::{Finding, explain};
+use serde_json::json;
+
+use crate::{
+    args::Desync,
+    process::{Failure, Outcome, say},
+    table,
+};
+
+pub(crate) fn run<G: Tools>(args: &Desync) -> Outcome {
+    let finding = explain::<G>(bundles::read(&args.file, G::ID)?).map_err(Failure::run)?;
+    if args.json {
+        say(json!(finding));
+        return Ok(());
+    }
+    let Finding { area, agreed_tick, first_bad_tick, replay_gives, compared_tick, differences } =
+        finding;
+    say(format_args!(
+        "In {area}, both sides agreed at tick {agreed_tick}. The first bad checkpoint is {first_bad_tick}."
+    ));
+    say(match replay_gives {
+        "theirs" => {
+            "A replay here gives the other side's state, so the client that saved this went wrong."
+        }
+        "ours" => {
+            "A replay here gives the client's state, so the other side went wrong, or its build or machine differs."
+        }
+        "neither" => {
+            "A replay here gives a third state, so the game is not deterministic. Run check."
+        }
+        _ => "A replay here does not give the client's state.",
+    });
+    let Some(tick) = compared_tick else {
+        say("No state of the other side's came in time to be compared.");
+        return Ok(());
+    };
+    say(format_args!("\nAt tick {tick}:"));
+    let rows: Vec<_> = differences
+        .iter()
+        .map(|it| json!({ "field": it.field, "theirs": it.expected, "ours": it.found }))
+        .collect();
+    table::lines(&rows, "field theirs ours").into_iter().for_each(say);
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! `replay`: plays a recording, looks into it, or serves it.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use hushnet_relay::Broadcast;
+use hushnet_service::Node;
+use hushnet_sim::{AreaId, Key, Tools};
+use hushnet_store::Recording;
+use hushnet_sync::{client::Error, codec::decode_snapshot, host::Rerun, relay::RelaySettings};
+use hushnet_tools::{Replay, profile, tree};
+use hushnet_transport::random_number;
+use serde_json::json;
+
+use crate::{
+    args,
+    check::{rows, show_profile},
+    keyboard::Keyboard,
+    process::{Failure, Outcome, has_terminal, interrupt, print_report, say},
+    screen::{Panel, Screen},
+    serve::{PORT, Run},
+};
+
+const FRAME: Duration = Duration::from_millis(16);
+const LEAP: Duration = Duration::from_secs(10);
+/// How long a server stays after its last tick, for watchers who are behind.
+const CREDITS: Duration = Duration::from_secs(5);
+
+pub(crate) fn run<G: Tools>(args: &args::Replay) -> Outcome {
+    let recording = Recording::open(&args.file, G::ID)?;
+    let area: AreaId = recording.title.area.parse().map_err(Failure::run)?;
+    let mut replay =
+        Replay::<G>::at(&recording, args.state.or(args.from).unwrap_or(recording.start()))?;
+    if args.state.is_some() {
+        let state = tree(&replay.world).map_err(Error::from)?;
+        say(if args.json { format!("{state}") } else { format!("{state:#}") });
+    } else if args.profile {
+        let queries = profile(replay)?;
+        if args.json { say(json!({ "queries": rows(&queries) })) } else { show_profile(&queries) }
+    } else if args.serve {
+        serve::<G>(args, &recording, &area, replay.world.tick())?;
+    } else if args.verify || args.json || !has_terminal() {
+        let first_tick = replay.world.tick();
+        while replay.step()? {}
+        let report = json!({
+            "game": G::ID,
+            "area": area.as_str(),
+            "first_tick": first_tick,
+            "final_tick": replay.checkpoint.0,
+            "final_hash": format!("{:016x}", replay.checkpoint.1),
+            "checkpoints_verified": replay.verified,
+            "truncated": recording.truncated,
+        });
+        print_report(&report, args.json);
+    } else {
+        play(&recording, &area, replay)?;
+    }
+    Ok(())
+}
+
+fn play<'a, G: Tools>(
+    recording: &'a Recording,
+    area: &AreaId,
+    mut replay: Replay<'a, G>,
+) -> Outcome {
+    let (interrupted, mut screen, mut keyboard) =
+        (interrupt()?, Screen::open()?, Keyboard::new(false));
+    let (rules, ticks) = (recording.rules, recording.start()..=recording.end);
+    let (mut due, mut paused) = (Instant::now(), false);
+    while !interrupted.is_cancelled() {
+        let typed = keyboard.read()?;
+        if typed.quit {
+            break;
+        }
+        for key in typed.presses {
+            paused = if key == Key::Char(' ') {
+                !paused
+            } else {
+                paused || matches!(key, Key::Char(',' | '.'))
+            };
+            let tick = match (key, replay.world.tick()) {
+                (Key::Left, tick) => tick.saturating_sub(rules.ticks_in(LEAP)),
+                (Key::Right, tick) => tick + rules.ticks_in(LEAP),
+                (Key::Char(','), tick) => tick.saturating_sub(1),
+                (Key::Char('.'), tick) => tick + 1,
+                _ => continue,
+            };
+            replay = Replay::at(recording, tick.clamp(*ticks.start(), *ticks.end()))?;
+        }
+        let now = Instant::now();
+        while due <= now {
+            due = if !paused && replay.step()? { due + rules.period() } else { now + FRAME };
+        }
+        let (tick, end) =
+            (replay.world.tick(), if recording.truncated { "cut off at" } else { "ends at" });
+        let state = if tick == recording.end {
+            "over"
+        } else if paused {
+            "paused"
+        } else {
+            "playing"
+        };
+        let panel = Panel::default().heading(state).row("tick", tick).row(end, recording.end);
+        let keys = "space pause  ← → 10 s  , . one tick  q quit";
+        screen.draw_state((&**replay.world.game(), area, &[]), None, &panel, keys)?;
+        thread::sleep(FRAME);
+    }
+    Ok(())
+}
+
+/// It starts at the last snapshot before the tick.
+fn serve<G: Tools>(
+    args: &args::Replay,
+    recording: &Recording,
+    area: &AreaId,
+    tick: u64,
+) -> Outcome {
+    if recording.title.hostless && size_of::<G::Message>() > 0 {
+        return Err(Failure::run("a mesh's recording of a game with messages cannot be served"));
+    }
+    let run = Run::prepare(&args.listen, PORT, RelaySettings::default().watchers)?;
+    let (node, rules, (snapshot, runs)) =
+        (Node::bind(&run.node, area)?, recording.rules, recording.from(tick));
+    let (broadcast, world) =
+        (Broadcast::open(&node, G::ID), decode_snapshot::<G>(snapshot).map_err(Error::from)?);
+    let (started, first) = (broadcast.now(), rules.time_of(world.tick()));
+    let (mut rerun, opening) =
+        Rerun::new(world, rules, random_number(), started).map_err(Error::from)?;
+    opening.into_iter().for_each(|mail| broadcast.post(mail));
+    let over = run.interrupted.clone();
+    let sleep_until = |at: Duration| {
+        while !over.is_cancelled() && broadcast.now() < at {
+            thread::sleep(at.saturating_sub(broadcast.now()).min(FRAME));
+        }
+    };
+    let feed = || {
+        let _ends_the_server = over.drop_guard_ref();
+        for next in runs.take_while(|_| !over.is_cancelled()) {
+            sleep_until(started + Duration::from_micros(rules.time_of(next.end).abs_diff(first)));
+            rerun.run(&next)?.for_each(|mail| broadcast.post(mail));
+        }
+        sleep_until(broadcast.now() + CREDITS);
+        Ok::<_, Error>(())
+    };
+    let outcome = thread::scope(|scope| {
+        let feeding = scope.spawn(feed);
+        let held = run.hold::<G>(&node, None, || None);
+        over.cancel();
+        held.and(feeding.join().expect("a game's panic is caught").map_err(Failure::from))
+    });
+    node.shutdown();
+    outcome
+}

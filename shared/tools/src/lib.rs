@@ -1,0 +1,13 @@
+//! Finds out why two states differ: before a show, from its recording, and from a desync's bundle.
+
+mod cast;
+mod check;
+mod desync;
+mod fields;
+mod late;
+mod replay;
+
+pub use check::{Check, CheckError, Checked, Inputs};
+pub use desync::{Finding, explain};
+pub use fields::{Difference, tree};
+pub use replay::{Replay, profile, record};
