@@ -107,7 +107,7 @@ impl<G: Tools> Bots<G> {
     pub fn stats(&self) -> Result<(Stats, usize), Error> {
         let (mut sum, mut playing) = (Stats::default(), 0);
         for player in self.players.iter().map(|player| player.lock()) {
-            player.peer.check()?;
+            player.peer.health()?;
             sum.absorb(&player.peer.stats());
             playing += usize::from(player.played_at.is_some_and(|at| at.elapsed() < STINT.1));
         }

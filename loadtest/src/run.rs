@@ -208,7 +208,7 @@ impl<G: Tools> LoadTest<G> {
             (self.bots.stats()?, Stats::default(), 0);
         for watcher in &self.watchers {
             if let Watcher::Full(peer, _) = watcher {
-                let stats = peer.check().map(|()| peer.stats())?;
+                let stats = peer.health().map(|()| peer.stats())?;
                 simulating += usize::from(
                     stats.checkpoints_verified > 0 && watcher.keeps_up(stats.final_tick),
                 );

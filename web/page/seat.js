@@ -17,7 +17,7 @@ const REASONS = {
 
 /** @param {Status} status */
 export function hasSeat(status) {
-  return status === "playing" || status === "paused";
+  return status === "playing" || status === "stalled";
 }
 
 /** @param {Frame} frame */

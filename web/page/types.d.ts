@@ -25,7 +25,7 @@ export type Status =
   | "joining"
   | "queued"
   | "playing"
-  | "paused"
+  | "stalled"
   | "reconnecting";
 
 /** The variants of Rust's `Event`, whose own enums go by their Rust names. Later versions may add some. */

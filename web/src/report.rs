@@ -58,7 +58,7 @@ impl<'a, S> Report<'a, S> {
             Status::Joining => ("joining", None, None),
             Status::Queued { position, .. } => ("queued", Some(position), None),
             Status::Playing => ("playing", None, None),
-            Status::Paused => ("paused", None, None),
+            Status::Stalled => ("stalled", None, None),
             Status::Reconnecting => ("reconnecting", None, None),
             _ => ("watching", None, None),
         };

@@ -166,7 +166,7 @@ impl<G: Game> Peer<G> {
     /// Issues a command for a local player who has a seat. It applies exactly once and in order,
     /// or comes back as an `Event::CommandFailed`.
     pub fn command(&mut self, player: PlayerId, command: G::Command) -> Result<CommandId, Error> {
-        self.check()?;
+        self.health()?;
         let slot = self.players.iter().position(|&local| local == player).ok_or_else(|| {
             Error::new(ErrorKind::Invalid, format!("{player} is not a player of this peer"))
         })?;
@@ -202,7 +202,7 @@ impl<G: Game> Peer<G> {
     }
 
     /// The error that has ended this peer, if one has.
-    pub fn check(&self) -> Result<(), Error> {
+    pub fn health(&self) -> Result<(), Error> {
         match &self.mode {
             Mode::Hosted(hosted) => hosted.home().is_loaded().map(drop),
             Mode::Mesh(mesh) => mesh.check(),

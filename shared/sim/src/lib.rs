@@ -37,5 +37,5 @@ pub use world::{Record, SNAPSHOT_FORMAT, World, hash_bytes};
 
 /// A number with 48 whole and 16 fractional bits, whose arithmetic is the same on every machine.
 ///
-/// Write constants as `Fixed::lit("0.25")`.
+/// Write constants as `Fixed::lit("0.25")`. Its methods are those of the crate `fixed`, version 1.
 pub type Fixed = fixed::types::I48F16;

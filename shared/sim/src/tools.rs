@@ -148,7 +148,7 @@ pub fn strokes(canvas: &Canvas) -> &[Stroke] {
 }
 
 impl Canvas {
-    /// An empty canvas.
+    #[doc(hidden)]
     pub fn new(width: u16, height: u16) -> Self {
         Self { width, height, strokes: Vec::new() }
     }

@@ -53,7 +53,7 @@ pub struct Report {
     pub commands_duplicated: u64,
     /// Commands that neither applied nor were reported to a living author.
     pub commands_lost: u64,
-    /// Ticks in which a client that no fault names was paused or reconnecting, outside faults of
+    /// Ticks in which a client that no fault names was stalled or reconnecting, outside faults of
     /// a server.
     pub bystander_stalled_ticks: u64,
     /// What watchers sent after the hello of a link.

@@ -369,7 +369,7 @@ impl<G: Tools> Simulation<G> {
             client.make_noise(now, &mut self.rng);
         }
         let status = client.frame().map(|frame| frame.status());
-        let stalled = matches!(status, Some(Status::Paused | Status::Reconnecting));
+        let stalled = matches!(status, Some(Status::Stalled | Status::Reconnecting));
         let blameless = node.bystander && self.now >= self.host_troubled_until;
         self.report.bystander_stalled_ticks += u64::from(stalled && blameless);
         if status == Some(Status::Playing) {

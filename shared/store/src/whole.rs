@@ -7,6 +7,7 @@ use std::{
 };
 
 /// Writes a file so that a reader sees all of it or none. `mode` is its Unix permissions.
+#[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has the mode"))]
 pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
     let mut options = fs::File::options();

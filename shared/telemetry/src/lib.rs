@@ -88,7 +88,7 @@ impl Telemetry {
         )))
     }
 
-    /// The layer that exports hushnet's own spans.
+    /// The layer that exports hushnet's own spans, for `tracing-subscriber` 0.3.
     pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {
         let layer = tracing_opentelemetry::layer().with_tracer(self.0.tracer("hushnet"));
         let layer = layer

@@ -177,7 +177,7 @@ fn a_kicked_client_may_come_back_and_a_banned_one_not_even_after_a_restart() {
     for verb in ["kick", "ban"] {
         let peer = join().unwrap();
         Admin::of(data.path()).call(&format!("{verb} {} --reason spam", peer.player()));
-        let error = eventually(|| peer.check().err());
+        let error = eventually(|| peer.health().err());
         assert!(
             error.kind() == ErrorKind::Denied && error.to_string().ends_with("ed: spam"),
             "{error}"

@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     fs,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -14,7 +15,11 @@ use hushnet::{AreaId, Check, CheckError, Event, Game, Inputs, Peer, Server, Tick
 use hushnet_store::bundles;
 use serde::{Deserialize, Serialize};
 
-use crate::{eventually, process::start};
+use crate::{
+    PATIENCE, eventually,
+    lobbies::{at_once, begin},
+    process::start,
+};
 
 const NONE: u8 = 0;
 const MAP_IN_STATE: u8 = 1;
@@ -24,6 +29,7 @@ const SKIPPED: u8 = 4;
 const SHARED: u8 = 5;
 const PANIC: u8 = 6;
 const GLITCH: u8 = 7;
+const STRUCK: u8 = 8;
 
 /// Its flaw first matters at tick 500.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -43,6 +49,8 @@ struct Cellar {
 }
 
 static RUNS: AtomicU32 = AtomicU32::new(0);
+/// What the next tick to run adds, in whichever peer that is.
+static STRIKE: AtomicU32 = AtomicU32::new(0);
 
 impl<const FLAW: u8> Game for Flawed<FLAW> {
     const ID: &'static str = "flawed/1";
@@ -63,6 +71,7 @@ impl<const FLAW: u8> Game for Flawed<FLAW> {
         self.age += 1;
         let many = || (0..20).map(|n| ((n, n), n)).collect::<HashMap<_, _>>();
         match FLAW {
+            STRUCK => self.cells[2].stock += u64::from(STRIKE.swap(0, Relaxed)),
             _ if cx.number() != 500 => {}
             MAP_IN_STATE => self.names = many(),
             MAP_IN_TICK => {
@@ -143,6 +152,13 @@ fn check_passes_on_both_games() {
     }
 }
 
+fn bundled<G: Game>(events: &[Event<G>]) -> Option<PathBuf> {
+    events.iter().find_map(|event| match event {
+        Event::Bundled { file, .. } => Some(file.clone().unwrap()),
+        _ => None,
+    })
+}
+
 #[test]
 fn a_field_that_is_altered_on_one_client_shows_in_its_bundle() {
     type Glitch = Flawed<GLITCH>;
@@ -150,12 +166,7 @@ fn a_field_that_is_altered_on_one_client_shows_in_its_bundle() {
     let server = Server::<Glitch>::builder().tick_rate(120).start().unwrap();
     let mut peer =
         Peer::<Glitch>::builder(server.url()).desync_bundles(folder.path()).connect().unwrap();
-    let file = eventually(|| {
-        peer.frame(|_, _| None).unwrap().events().iter().find_map(|event| match event {
-            Event::Bundled { file, .. } => Some(file.clone().unwrap()),
-            _ => None,
-        })
-    });
+    let file = eventually(|| bundled(peer.frame(|_, _| None).unwrap().events()));
     let verified = peer.stats().checkpoints_verified;
     eventually(|| (peer.stats().checkpoints_verified > verified + 3).then_some(()));
     assert_eq!(peer.stats().recoveries, 1);
@@ -185,4 +196,33 @@ fn a_field_that_is_altered_on_one_client_shows_in_its_bundle() {
             .to_string()
             .contains("at most 16 bundles")
     );
+}
+
+#[test]
+fn a_peer_in_a_mesh_saves_a_bundle_when_it_is_corrected() {
+    type Struck = Flawed<STRUCK>;
+    let (folder, server) =
+        (tempfile::tempdir().unwrap(), Server::<Struck>::builder().start().unwrap());
+    let [mut left, mut right] = ["left", "right"].map(|name| {
+        let builder = Peer::<Struck>::builder(server.url()).name(name).connect_timeout(PATIENCE);
+        builder.desync_bundles(folder.path()).lobby().unwrap()
+    });
+    left.host(&at_once()).unwrap();
+    right.join(left.handle()).unwrap();
+    let (mut peers, mut next_strike) = (begin(vec![left, right]), 120);
+    let file = eventually(|| {
+        // A rollback may undo a strike.
+        if peers[0].stats().final_tick >= next_strike {
+            STRIKE.store(1, Relaxed);
+            next_strike += 600;
+        }
+        peers.iter_mut().find_map(|peer| bundled(peer.frame(|_, _| Some(0)).unwrap().events()))
+    });
+    drop(peers);
+    STRIKE.store(0, Relaxed);
+    let finding =
+        hushnet_tools::explain::<Struck>(bundles::read(&file, Struck::ID).unwrap()).unwrap();
+    let fields: Vec<_> = finding.differences.iter().map(|difference| &difference.field).collect();
+    assert_eq!(fields, ["game.cells[2].stock"]);
+    assert_ne!(finding.replay_gives, "neither");
 }

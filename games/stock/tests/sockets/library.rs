@@ -103,7 +103,7 @@ fn a_game_that_panics_takes_down_its_own_area_alone() {
 
     let failure = eventually(|| server.stats(&area("a")).unwrap().failure);
     assert!(failure.starts_with("the game panicked at tick ") && failure.ends_with(": unlucky"));
-    for error in [eventually(|| watcher.check().err()), join("a").err().unwrap()] {
+    for error in [eventually(|| watcher.health().err()), join("a").err().unwrap()] {
         assert!(
             error.kind() == ErrorKind::Game && error.to_string().ends_with(&failure),
             "{error}"
@@ -134,7 +134,7 @@ fn an_identity_takes_its_seat_along_to_a_new_address() {
     old.command(old.player(), 1).unwrap();
     await_sum(&mut new, 1);
     sit(&mut new);
-    assert_eq!(eventually(|| old.check().err()).kind(), ErrorKind::Replaced);
+    assert_eq!(eventually(|| old.health().err()).kind(), ErrorKind::Replaced);
     new.command(old.player(), 2).unwrap();
     await_sum(&mut Peer::connect(server.url()).unwrap(), 3);
     assert!(server.stats(&area("main")).unwrap().players <= 1);

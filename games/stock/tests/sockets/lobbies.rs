@@ -2,7 +2,7 @@
 
 use std::{net::UdpSocket, thread, time::Duration};
 
-use hushnet::{ErrorKind, Identity, Lobby, MeshSettings, Peer, Server, Status, Url};
+use hushnet::{ErrorKind, Game, Identity, Lobby, MeshSettings, Peer, Server, Status, Url};
 use hushnet_arcade::{Pad, Yard};
 use hushnet_plaza::Plaza;
 use xtask::binary::Process;
@@ -22,7 +22,7 @@ fn guest(url: &Url, name: &str) -> Lobby<Yard> {
     enrol(url, name, &Identity::generate())
 }
 
-fn at_once() -> MeshSettings {
+pub fn at_once() -> MeshSettings {
     MeshSettings::default().start_in(Duration::ZERO)
 }
 
@@ -33,10 +33,10 @@ fn denial(result: Result<(), hushnet::Error>) -> String {
 }
 
 /// Starts the game of the first, once it sees all the others.
-fn begin(mut lobbies: Vec<Lobby<Yard>>) -> Vec<Peer<Yard>> {
+pub fn begin<G: Game>(mut lobbies: Vec<Lobby<G>>) -> Vec<Peer<G>> {
     eventually(|| (lobbies[0].members().len() == lobbies.len()).then_some(()));
     lobbies[0].start().unwrap();
-    let play = |lobby: Lobby<Yard>| {
+    let play = |lobby: Lobby<G>| {
         eventually(|| lobby.has_started().then_some(()));
         lobby.play().unwrap()
     };

@@ -107,7 +107,7 @@ fn a_replay_that_leaves_its_recording_says_where() {
 fn the_samples_of_format_1_open() {
     let replay =
         |flags| start(&format!("replay {SAMPLES}/format-1.recording --json {flags}")).json();
-    assert_eq!(replay("")["final_hash"], "FINALHASH");
+    assert_eq!(replay("")["final_hash"], "d14d17d288d9be5e");
     let state = replay("--state 615");
     assert!(
         state["game"]["age"] == 615 && state["game"]["runners"].as_object().unwrap().len() == 2,

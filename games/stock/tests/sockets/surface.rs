@@ -5,6 +5,7 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use hushnet_proto::{self as proto, client_message, fact, hello::Purpose, server_message};
@@ -189,7 +190,10 @@ fn flags(command: &str) -> Vec<String> {
 fn the_flags_are_their_snapshot() {
     assert_snapshot("flags.txt", flags(""));
     assert!(start("--version").text().contains("(sprocket-yard/1, plaza/1)"));
-    assert!(start("completions bash").text().contains("--ticket-keys"));
+    // The script is longer than a pipe holds, so it is read as it comes.
+    let mut completions = Command::new(env!("CARGO_BIN_EXE_hushnet"));
+    let script = completions.args(["completions", "bash"]).output().unwrap().stdout;
+    assert!(String::from_utf8(script).unwrap().contains("--ticket-keys"));
 }
 
 #[test]

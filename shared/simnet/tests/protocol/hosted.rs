@@ -71,7 +71,7 @@ fn a_correction_applies_on_whichever_tick_prediction_reaches_its_limit() {
         stage.at(2100).hold(P1, DOWN);
         let mut paused = 0;
         while stage.0.now() < ms(9000) {
-            paused += u64::from(stage.pass(1).status(P0) == Status::Paused);
+            paused += u64::from(stage.pass(1).status(P0) == Status::Stalled);
         }
         pauses.insert(paused.div_ceil(17));
         assert_eq!(stage.story(P1), [Joined, Pressed], "at {limit} ms");

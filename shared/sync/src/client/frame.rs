@@ -114,7 +114,7 @@ pub enum Status {
     /// It has a seat, and predicts.
     Playing,
     /// Its link is up, but it has predicted as far as it may, and waits for a seal.
-    Paused,
+    Stalled,
     /// Its link is down, and it is dialling again.
     Reconnecting,
 }
@@ -185,6 +185,7 @@ pub enum CommandFailure {
 }
 
 /// Something that happened to a peer.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event<G: Game> {
     /// A local player has a seat.

@@ -269,7 +269,7 @@ impl<G: Game> Session<G> {
             _ if self.halt.1 => Status::Halted,
             _ if wait > 0 => Status::Starting { starts_in: Duration::from_micros(wait as u64) },
             (Route::Host, _) if !self.follower.follows(route) => Status::Joining,
-            (Route::Host, _) if self.aim.0 < due => Status::Paused,
+            (Route::Host, _) if self.aim.0 < due => Status::Stalled,
             (Route::Host, _) => Status::Playing,
             (Route::Feed, Some(position)) => Status::Queued { position },
             _ if self.authors.iter().any(Author::wants_seat) => Status::Joining,
