@@ -13,6 +13,8 @@ configMapGenerator:
     literals:
       - HUSHNET_OPEN_TO_ALL=true
       - HUSHNET_STORAGE=/var/lib/hushnet
+      # All relays share the one node, and the load test too.
+      - HUSHNET_WRITES_PER_SECOND=2000
 patches:
   - target: {kind: Deployment, name: area}
     patch: |

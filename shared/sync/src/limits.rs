@@ -92,7 +92,7 @@ pub const WATCHER_MESSAGES: (u32, u32) = (20, 100);
 pub const LONGEST_DELAY: std::time::Duration = std::time::Duration::from_secs(300);
 
 /// How far back a watcher can resume. One that is further behind skips to the snapshot. It allows
-/// for a lost relay's whole audience shaking hands with another.
+/// for noticing a lost relay at the longest flush interval.
 pub const RESUMABLE: std::time::Duration = std::time::Duration::from_secs(25);
 
 /// Shards of a cluster. Each of its hosts reads all their Leases every 400 ms.

@@ -69,8 +69,8 @@ fn one_address_gets_only_its_share_of_handshakes() {
     let watch = || Stranger::claim(&url, Purpose::Watch(Watch::default()));
     let refusal = eventually(|| watch().err());
     assert!(refusal.to_string().contains("refused"), "{refusal}");
-    let events = Admin::of(data.path()).rows("events");
-    assert!(events[0]["detail"].as_str().unwrap().ends_with("too many handshakes"), "{events:?}");
+    let is_it = |event: &Value| event["detail"].as_str().unwrap().ends_with("too many handshakes");
+    Admin::of(data.path()).await_row("events --kind refused", is_it);
     eventually(|| watch().ok());
 }
 

@@ -247,6 +247,22 @@ fn a_watcher_that_stops_reading_is_sent_nothing_and_later_skips_to_the_snapshot(
 }
 
 #[test]
+fn the_feed_is_kept_longer_only_while_an_audience_rushes_back() {
+    // From 10 s to 50 s, watchers come back who were all cut off after 2 s.
+    let skips = |per_step: u64, last_at: u64| {
+        let mut bench = Bench::new(RelaySettings::default());
+        for step in 0..last_at {
+            for link in (0..per_step).filter(|_| (100..500).contains(&step)) {
+                bench.0.handle(ms(step * 100), joins(step * 10 + link, Some(120)).unwrap());
+            }
+            bench.step(step, None);
+        }
+        bench.step(last_at, joins(1, Some(120))).iter().any(|&(_, is_snapshot)| is_snapshot)
+    };
+    assert_eq!([skips(2, 500), skips(1, 500), skips(2, 560)], [false, true, true]);
+}
+
+#[test]
 fn a_watcher_that_does_not_read_for_half_a_minute_is_cut_off() {
     let mut bench = Bench::new(RelaySettings::default());
     bench.step(0, joins(1, None));

@@ -170,6 +170,9 @@ impl Fanout {
             self.paced_until = now;
         }
         let (next_tick, birth) = (watch.resume_tick, watch.birth);
+        if next_tick.is_some() {
+            self.history.note_resumer(now);
+        }
         let messages = Bucket::new(limits::WATCHER_MESSAGES.0, limits::WATCHER_MESSAGES.1);
         let reader = Reader {
             client,

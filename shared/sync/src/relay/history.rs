@@ -7,10 +7,16 @@ use hushnet_proto::{Batch, Fact, Feed, ServerMessage, server_message};
 use prost::Message;
 
 use super::Source;
-use crate::{Moment, codec::Snapshot, limits::RESUMABLE};
+use crate::{Bucket, Moment, codec::Snapshot, limits::RESUMABLE};
 
 /// How far back batches are kept for the sake of an old snapshot.
 const LONGEST: Duration = Duration::from_secs(120);
+/// The same for the sake of a rush: a lost relay's audience takes a while to shake hands.
+const IN_A_RUSH: Duration = Duration::from_secs(60);
+/// More watchers than these resume in a rush: per second, and at once.
+const CALM: (u32, u32) = (10, 50);
+/// A rush is over after a lull of this length.
+const LULL: Duration = Duration::from_secs(5);
 
 /// Where an area's newest snapshot is kept. A shelf that many areas share may lose it, and
 /// newcomers then wait for the next.
@@ -41,6 +47,8 @@ pub(super) struct History {
     /// The tick of the shelf's snapshot.
     pub checkpoint: Option<u64>,
     shelf: Box<dyn Shelf>,
+    resumers: Bucket,
+    rush_until: Moment,
 }
 
 fn end_of(batch: &Batch) -> u64 {
@@ -57,6 +65,8 @@ impl History {
             sealed: None,
             checkpoint: None,
             shelf,
+            resumers: Bucket::new(CALM.0, CALM.1),
+            rush_until: Moment::ZERO,
         }
     }
 
@@ -65,6 +75,13 @@ impl History {
         self.held_snapshots.clear();
         self.batches.clear();
         (self.sealed, self.checkpoint) = (None, None);
+    }
+
+    /// Notes a watcher who has come to resume.
+    pub fn note_resumer(&mut self, now: Moment) {
+        if !self.resumers.take(now) {
+            self.rush_until = now + LULL;
+        }
     }
 
     pub fn add_batch(&mut self, batch: Batch) {
@@ -108,7 +125,8 @@ impl History {
             self.shelf.put(snapshot);
         }
         let back = |time| self.sealed.unwrap_or(0).saturating_sub(source.rules.ticks_in(time));
-        let kept = self.checkpoint.unwrap_or(0).clamp(back(LONGEST), back(RESUMABLE));
+        let least = if now < self.rush_until { IN_A_RUSH } else { RESUMABLE };
+        let kept = self.checkpoint.unwrap_or(0).clamp(back(LONGEST), back(least));
         while self.batches.pop_front_if(|batch| batch.first_tick < kept).is_some() {}
         true
     }
