@@ -1,6 +1,6 @@
 //! When and where to dial again: back-off, jitter and redirects.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use hushnet_proto::CloseCode;
 use hushnet_sim::Rng;
@@ -17,6 +17,11 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// What a second try at a server that was lost may take, beyond twice its last handshake. That
 /// server is most often dead, and its successor is waiting.
 const SECOND_TRY: Duration = Duration::from_millis(500);
+
+/// What each member of an audience takes of the servers' time when all dial: two handshakes.
+const TURN: Duration = Duration::from_millis(5);
+/// An audience spreads its dials over this much. One that needs less makes do with the back-off.
+const TURNS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(25);
 
 /// The ids of a service's own dials start here, above those of the links that it accepts.
 pub(crate) const FIRST_DIAL: u64 = 1 << 63;
@@ -63,6 +68,15 @@ impl Redial {
     /// Puts the next dial at a random moment within this time.
     pub fn spread(&mut self, now: Moment, within: Duration) {
         self.dial_at = now + within.min(LONGEST_RETRY) * self.jitter.below(1000) as u32 / 1000;
+    }
+
+    /// Puts off the next dial after one that failed, as it may have for so many others. If all came at
+    /// once, each handshake would take so long that it is given up, again and again.
+    pub fn take_turn(&mut self, audience: u32) {
+        let all = TURN * audience;
+        if all >= *TURNS.start() {
+            self.spread(self.dial_at, all.min(*TURNS.end()));
+        }
     }
 
     /// Notes a dial, and says where it goes.

@@ -6,9 +6,9 @@ use hushnet_proto::{self as proto, Batch, ServerMessage, Watch, server_message::
 use hushnet_sim::AreaId;
 use hushnet_simnet::{Fault, FaultKind, Scenario, Who};
 use hushnet_sync::{
-    Channel, LinkId, Moment, NetAction, NetEvent, Part,
+    Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part,
     admission::ClientId,
-    client::Status,
+    client::{Links, LinksMail, Status},
     codec::Snapshot,
     host::{AreaSettings, Mail, Parts, Saved},
     relay::{Audience, Fanout, FanoutMail, RelaySettings},
@@ -244,6 +244,27 @@ fn a_watcher_that_stops_reading_is_sent_nothing_and_later_skips_to_the_snapshot(
     }
     bench.step(290, backlogged(false));
     assert!(bench.step(291, None).contains(&(1740, true)));
+}
+
+#[test]
+fn the_larger_an_audience_the_more_it_spreads_its_dials_after_one_has_failed() {
+    let seconds_used = |audience: u32| {
+        let feed = Kind::Feed(proto::Feed { audience, ..Default::default() });
+        let feed = ServerMessage { kind: Some(feed) }.encode_to_vec();
+        let next_dial = |seed| {
+            let mut links = Links::<Diary>::new(seed);
+            links.handle_timeout(Moment::ZERO);
+            for event in [
+                NetEvent::Received(Channel::Stream, feed.clone().into()),
+                NetEvent::Closed(Closure::silent(ms(5000))),
+            ] {
+                links.handle(Moment::ZERO, LinksMail::Net(LinkId(1), event));
+            }
+            links.poll_timeout().unwrap().as_secs_f64().round() as u32
+        };
+        (0..1000).map(next_dial).max().unwrap()
+    };
+    assert_eq!([10, 800, 5000, u32::MAX].map(seconds_used), [0, 4, 25, 25]);
 }
 
 #[test]

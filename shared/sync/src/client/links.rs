@@ -279,6 +279,9 @@ impl<G: Game> Links<G> {
         let Some(line) = &mut self.successor else { return };
         if let Some(link) = line.link.take() {
             line.redial.lose(now, link.opened, &closure);
+            if link.opened.is_none() {
+                line.redial.take_turn(self.audience);
+            }
             self.out.push_back(Mail::Net(NetAction::Close(link.id, closure)));
         }
     }
@@ -296,6 +299,9 @@ impl<G: Game> Links<G> {
         let line = &mut self.lines[route];
         line.link = None;
         let redirected = line.wanted && line.redial.lose(now, opened, &closure);
+        if route == Route::Feed && line.wanted && opened.is_none() {
+            line.redial.take_turn(self.audience);
+        }
         let reason = printable(&closure.reason);
         let reason_if_lost = (line.wanted && !redirected).then(|| reason.clone());
         self.relay.take_if(|_| route == Route::Feed && reason_if_lost.is_some());
