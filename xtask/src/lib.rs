@@ -2,7 +2,6 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 pub mod audit;
-pub mod binary;
 pub mod browser;
 pub mod cluster;
 pub mod collector;
@@ -16,3 +15,5 @@ pub mod restarts;
 pub mod stranger;
 mod tap;
 pub mod web;
+
+pub use xtask_process as binary;

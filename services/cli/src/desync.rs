@@ -2,7 +2,7 @@
 
 use hushnet_sim::Tools;
 use hushnet_store::bundles;
-use hushnet_tools::{Finding, explain};
+use hushnet_tools::{Finding, Whose, explain};
 use serde_json::json;
 
 use crate::{
@@ -23,16 +23,16 @@ pub(crate) fn run<G: Tools>(args: &Desync) -> Outcome {
         "In {area}, both sides agreed at tick {agreed_tick}. The first bad checkpoint is {first_bad_tick}."
     ));
     say(match replay_gives {
-        "theirs" => {
+        Whose::Theirs => {
             "A replay here gives the other side's state, so the client that saved this went wrong."
         }
-        "ours" => {
+        Whose::Ours => {
             "A replay here gives the client's state, so the other side went wrong, or its build or machine differs."
         }
-        "neither" => {
+        Whose::Neither => {
             "A replay here gives a third state, so the game is not deterministic. Run check."
         }
-        _ => "A replay here does not give the client's state.",
+        Whose::NotOurs => "A replay here does not give the client's state.",
     });
     let Some(tick) = compared_tick else {
         say("No state of the other side's came in time to be compared.");

@@ -1,6 +1,6 @@
 //! The judge of P6: whatever any host has shown stays as it is, and no later host lacks it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use hushnet_proto::Run;
 use hushnet_sim::{Game, GameError};
@@ -24,6 +24,7 @@ pub(crate) struct Finality {
     drafts: BTreeMap<(u64, u64), Run>,
     pub revisions: u64,
     pub revivals: u64,
+    pub revived_at: Duration,
     pub starts: u64,
 }
 
@@ -54,6 +55,7 @@ impl Finality {
     /// A start shows the whole journal.
     pub fn note_start<G: Game>(
         &mut self,
+        time: Duration,
         resume: &Resume,
         oracle: &mut Oracle<G>,
     ) -> Result<Lineage, GameError> {
@@ -62,7 +64,7 @@ impl Finality {
         let lineage = Lineage { epoch: resume.lease_epoch, birth: saved.revived_as() };
         if lineage.epoch >= self.newest.epoch {
             if lineage.birth != self.newest.birth {
-                self.revivals += 1;
+                (self.revivals, self.revived_at) = (self.revivals + 1, time);
                 self.shown.clear();
                 oracle.begin_anew(base.clone());
             }

@@ -34,5 +34,5 @@ pub use past::Past;
 pub use peer::MeshPeer;
 pub use report::{BotRates, Report};
 pub use scenario::Scenario;
-pub use simulation::{Simulation, simulate};
+pub use simulation::{Simulation, Work, simulate};
 pub use topology::Topology;

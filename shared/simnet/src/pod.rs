@@ -171,8 +171,11 @@ impl<G: Game> Pod<G> {
                 let settings = AreaSettings { epoch, address, ..scenario.settings.clone() };
                 let mut area = Area::new(*now, scenario, &settings, &resume)?;
                 self.waiting.drain(..).for_each(|caller| area.take(caller));
-                self.running =
-                    Some(Running { area, lineage: finality.note_start(&resume, oracle)?, tenure });
+                self.running = Some(Running {
+                    area,
+                    lineage: finality.note_start(*time, &resume, oracle)?,
+                    tenure,
+                });
             }
             (Order::Release(_, ran), Some(running)) => {
                 finality.note_release(running.lineage, &ran.run, oracle)?;

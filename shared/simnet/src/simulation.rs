@@ -47,6 +47,19 @@ enum Step {
     Resume,
 }
 
+/// What an observer is told of a client, so that it can time it.
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    /// Its parts or its game loop begin to run.
+    Starts,
+    /// Its parts are idle again.
+    Ends,
+    /// Its game loop has had its frame.
+    FrameEnds,
+}
+
+type Observer = Box<dyn FnMut(Work)>;
+
 struct Node<G: Tools> {
     who: Who,
     identity: ClientId,
@@ -63,6 +76,16 @@ struct Node<G: Tools> {
     buffered: Vec<Arrival>,
     /// Whether no fault names it.
     bystander: bool,
+    observer: Option<Observer>,
+}
+
+/// Has an observer, if there is one, see some work.
+fn observed<T>(observer: &mut Option<Observer>, end: Work, work: impl FnOnce() -> T) -> T {
+    let Some(observer) = observer else { return work() };
+    observer(Work::Starts);
+    let outcome = work();
+    observer(end);
+    outcome
 }
 
 /// An event in progress. Tests step it, reach into it, and then [`finish`](Self::finish) it.
@@ -133,6 +156,7 @@ impl<G: Tools> Simulation<G> {
                 troubled_until: Duration::ZERO,
                 wake_at: None,
                 buffered: Vec::new(),
+                observer: None,
                 bystander: scenario.faults.iter().all(|fault| !fault.who.contains(&who)),
             }
         };
@@ -234,6 +258,11 @@ impl<G: Tools> Simulation<G> {
     pub fn tamper(&mut self, mut tamperer: impl FnMut(Who, Bytes) -> Bytes + 'static) {
         let nodes: Vec<_> = self.scenario.nodes().collect();
         self.network.tamperer = Some(Box::new(move |node, bytes| tamperer(nodes[node], bytes)));
+    }
+
+    /// From now on, `observer` is told when a client works.
+    pub fn observe(&mut self, who: Who, observer: impl FnMut(Work) + 'static) {
+        self.nodes[self.scenario.node_of(who)].observer = Some(Box::new(observer));
     }
 
     /// Runs everything that happens up to a time. A game's panic ends the run.
@@ -360,7 +389,8 @@ impl<G: Tools> Simulation<G> {
             return self.frame_peer(index, now);
         }
         let Some(client) = node.client.as_mut().filter(|_| !frozen) else { return };
-        if let Err(error) = client.run_frame(now, &mut self.oracle) {
+        let run = || client.run_frame(now, &mut self.oracle);
+        if let Err(error) = observed(&mut node.observer, Work::FrameEnds, run) {
             self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)));
         }
         let at_play =
@@ -396,7 +426,9 @@ impl<G: Tools> Simulation<G> {
         let times = (self.now, node.clock.read(self.now));
         let (order, network, oracle) = (self.rng.bits(), &mut self.network, &mut self.oracle);
         let due: Option<Moment> = match (&mut node.client, &mut self.host) {
-            (Some(client), _) => client.settle(times, order, network, oracle),
+            (Some(client), _) => observed(&mut node.observer, Work::Ends, || {
+                client.settle(times, order, network, oracle)
+            }),
             (None, Some(host)) if index == HOST => {
                 let due = host.settle(times, order, network, oracle);
                 self.failure = self.failure.take().or(host.failure.take().map(Error::from));

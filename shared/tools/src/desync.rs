@@ -10,6 +10,20 @@ use crate::{
     replay::{decode_facts, decode_state},
 };
 
+/// Whose state a replay gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Whose {
+    /// The other side's.
+    Theirs,
+    /// That of the client that has saved the bundle.
+    Ours,
+    /// A third state.
+    Neither,
+    /// Not the client's, and the other side's is not known.
+    NotOurs,
+}
+
 /// Where two sides have parted, and which has gone wrong.
 #[derive(Debug, serde::Serialize)]
 pub struct Finding {
@@ -19,9 +33,8 @@ pub struct Finding {
     pub agreed_tick: u64,
     /// The first that they had not.
     pub first_bad_tick: u64,
-    /// Whose state a replay of the facts between them gives here: `theirs`, `ours`, `neither`, or
-    /// `not ours` if theirs is not known.
-    pub replay_gives: &'static str,
+    /// Whose state a replay of the facts between them gives here.
+    pub replay_gives: Whose,
     /// The checkpoint that the differences are of. It is a later one only if their state at the
     /// first bad one cannot be had. There is none if no state of theirs can.
     pub compared_tick: Option<u64>,
@@ -47,14 +60,14 @@ pub fn explain<G: Game>(bundle: Bundle) -> Result<Finding, GameError> {
     let our_hash =
         <hushnet_proto::Snapshot as prost::Message>::decode(bundle.ours).unwrap_or_default().hash;
     let replay_gives = match (replay.hash()?, bundle.their_hash) {
-        (hash, Some(theirs)) if hash == theirs => "theirs",
-        (hash, _) if hash == our_hash => "ours",
-        (_, Some(_)) => "neither",
-        (_, None) => "not ours",
+        (hash, Some(theirs)) if hash == theirs => Whose::Theirs,
+        (hash, _) if hash == our_hash => Whose::Ours,
+        (_, Some(_)) => Whose::Neither,
+        (_, None) => Whose::NotOurs,
     };
     let first_bad_tick = ours.tick();
     let pair = match replay_gives {
-        "theirs" => Some((replay, ours)),
+        Whose::Theirs => Some((replay, ours)),
         _ if bundle.theirs_compared.is_empty() => None,
         _ => Some((
             decode_state(&title, bundle.theirs_compared)?,

@@ -8,6 +8,6 @@ mod late;
 mod replay;
 
 pub use check::{Check, CheckError, Checked, Inputs};
-pub use desync::{Finding, explain};
+pub use desync::{Finding, Whose, explain};
 pub use fields::{Difference, tree};
 pub use replay::{Replay, profile, record};

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use quinn::{ClientConfig, Endpoint};
 
 use crate::{
-    Identity, Link, Reader, Url, addresses_of, proxy,
+    Identity, Link, Reader, Url, addresses_of, hub, proxy,
     quic::{closure_of, link},
     random_number, socket,
     tls::{self, Pin},
@@ -68,9 +68,9 @@ impl SharedSocket {
         }
         Ok(match self.bound.lock().entry(source_for(address)) {
             Entry::Occupied(bound) => bound.get().clone(),
-            Entry::Vacant(free) => {
-                free.insert(socket::bind(source_for(address), None, true)?.0).clone()
-            }
+            Entry::Vacant(free) => free
+                .insert(socket::endpoint(socket::bind(source_for(address), true)?.0, None)?)
+                .clone(),
         })
     }
 }
@@ -109,6 +109,7 @@ impl Dialer {
         let tls = tls::client(pin.clone(), &self.identity).map_err(io::Error::other)?;
         let mut config = ClientConfig::new(Arc::new(tls));
         config.transport_config(socket::client_limits(self.socket.as_ref().and_then(|s| s.window)));
+        config.initial_dst_cid_provider(Arc::new(hub::first_id));
         let addresses = tokio::net::lookup_host(name).await?.take(ADDRESSES);
         let attempts: Vec<_> =
             addresses.map(|address| Box::pin(self.attempt(address, &config, &pin))).collect();
@@ -134,7 +135,7 @@ impl Dialer {
         };
         let endpoint = match &self.socket {
             Some(shared) => shared.reaching(address)?,
-            None => socket::bind(source_for(address), None, false)?.0,
+            None => socket::endpoint(socket::bind(source_for(address), false)?.0, None)?,
         };
         let connecting = endpoint.connect_with(config.clone(), address, self.url.server_name());
         let failed = |error| match pin.objection.get() {

@@ -3,6 +3,7 @@
 
 mod certificate;
 mod dialer;
+mod hub;
 mod identity;
 mod lines;
 mod link;

@@ -15,7 +15,7 @@ use hushnet_sync::{Channel, Closure, NetEvent};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Receiver;
 
-use crate::{pipe::Piped, quic};
+use crate::{hub, pipe::Piped, quic};
 
 /// The sending side of a link. No call waits.
 #[derive(Clone)]
@@ -30,7 +30,8 @@ struct Shared {
 }
 
 pub(crate) enum Carrier {
-    Quic(quic::Sender),
+    Quic(Box<quic::Sender>),
+    Hub(hub::Handle),
     Piped(Arc<Piped>),
 }
 
@@ -41,7 +42,8 @@ pub struct Reader {
 }
 
 pub(crate) enum Source {
-    Quic(quic::Receiver),
+    Quic(Box<quic::Receiver>),
+    Hub,
     Piped(Receiver<NetEvent>),
 }
 
@@ -57,6 +59,7 @@ impl Link {
     pub fn send(&self, channel: Channel, message: Bytes) {
         let has_room = match &self.0.carrier {
             Carrier::Quic(quic) => quic.send(channel, message),
+            Carrier::Hub(hub) => hub.send(channel, message),
             Carrier::Piped(piped) => piped.send(channel, message),
         };
         if !has_room {
@@ -67,6 +70,7 @@ impl Link {
     fn is_open(&self) -> bool {
         match &self.0.carrier {
             Carrier::Quic(quic) => quic.connection.close_reason().is_none(),
+            Carrier::Hub(hub) => hub.is_open(),
             Carrier::Piped(piped) => piped.is_open(),
         }
     }
@@ -76,11 +80,11 @@ impl Link {
         if closure.code == CloseCode::Refused && self.is_open() {
             self.0.refusal.get_or_init(|| closure.reason.as_str().into());
         }
+        let for_service = self.0.is_service.load(Relaxed).then(|| closure.for_service());
+        let native = for_service.as_ref().unwrap_or(closure);
         match &self.0.carrier {
-            Carrier::Quic(quic) if self.0.is_service.load(Relaxed) => {
-                quic::close(&quic.connection, &closure.for_service())
-            }
-            Carrier::Quic(quic) => quic::close(&quic.connection, closure),
+            Carrier::Quic(quic) => quic::close(&quic.connection, native),
+            Carrier::Hub(hub) => hub.close(native),
             Carrier::Piped(piped) => piped.close(closure),
         }
     }
@@ -94,6 +98,7 @@ impl Link {
     pub fn address(&self) -> SocketAddr {
         let address = match &self.0.carrier {
             Carrier::Quic(quic) => quic.connection.remote_address(),
+            Carrier::Hub(hub) => hub.address(),
             Carrier::Piped(piped) => piped.address,
         };
         SocketAddr::new(address.ip().to_canonical(), address.port())
@@ -103,6 +108,7 @@ impl Link {
     pub fn bytes_sent(&self) -> u64 {
         match &self.0.carrier {
             Carrier::Quic(quic) => quic.connection.stats().udp_tx.bytes,
+            Carrier::Hub(hub) => hub.bytes_sent(),
             Carrier::Piped(piped) => piped.bytes_sent.load(Relaxed),
         }
     }
@@ -111,6 +117,7 @@ impl Link {
     pub fn quality(&self) -> (Duration, bool) {
         match &self.0.carrier {
             Carrier::Quic(quic) => quic.quality(),
+            Carrier::Hub(hub) => hub.quality(),
             Carrier::Piped(piped) => piped.quality(),
         }
     }
@@ -132,7 +139,10 @@ impl Reader {
     /// Reports the link's events until it ends. While `report` waits, nothing more is read.
     pub async fn run<F: Future<Output = ()>>(mut self, report: impl Fn(NetEvent) -> F) {
         let theirs = match (&self.link.0.carrier, &mut self.source) {
-            (Carrier::Quic(quic), Source::Quic(from)) => from.run(quic, &self.link, &report).await,
+            (Carrier::Quic(quic), Source::Quic(from)) => {
+                Box::pin(from.run(quic, &self.link, &report)).await
+            }
+            (Carrier::Hub(hub), Source::Hub) => hub.run(&self.link, &report).await,
             (Carrier::Piped(piped), Source::Piped(from)) => {
                 Box::pin(piped.run(from, &report)).await
             }
@@ -142,8 +152,10 @@ impl Reader {
             report(NetEvent::Closed(closure)).await;
         }
         // The last packet must leave before the socket does.
-        if let Source::Quic(quic::Receiver { endpoint: Some(endpoint), .. }) = &self.source {
-            endpoint.wait_idle().await;
+        if let Source::Quic(from) = &self.source
+            && let Some(endpoint) = &from.endpoint
+        {
+            Box::pin(endpoint.wait_idle()).await;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, SocketAddr, UdpSocket},
     sync::{Arc, OnceLock},
 };
 
@@ -12,12 +12,14 @@ use hushnet_sync::{Closure, admission::HELLO_TIMEOUT, limits};
 use quinn::{
     Connection, Endpoint, Incoming, ServerConfig, TransportConfig, crypto::rustls::HandshakeData,
 };
-use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
+use rustls::sign::CertifiedKey;
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
     Certificate, Fingerprint, Identity, Link, Reader, SharedSocket,
-    quic::{close, link, read_message},
+    hub::{self, Hub},
+    link::{self, Carrier, Source},
+    quic::{self, close, key_of, read_message},
     socket, tls,
 };
 
@@ -55,6 +57,8 @@ pub(crate) type BrowserSlot = Arc<OnceLock<Box<dyn Browsers>>>;
 #[derive(Clone)]
 pub struct Listener {
     endpoint: Endpoint,
+    /// On a server it takes the native clients, and leaves the endpoint the browsers.
+    hub: Option<Arc<Hub>>,
     /// What clients that pin no key are shown.
     pub certificate: Certificate,
     browsers: BrowserSlot,
@@ -65,7 +69,15 @@ pub struct Listener {
 impl Listener {
     /// Binds an address. Connections beyond `most_links` are refused.
     pub fn bind(address: SocketAddr, identity: &Identity, most_links: usize) -> io::Result<Self> {
-        Self::with_limits(address, identity, most_links, socket::server_limits())
+        Self::with_limits(
+            address,
+            identity,
+            most_links,
+            socket::server_limits(),
+            |socket, config| {
+                Hub::start(socket, config).map(|(hub, endpoint)| (endpoint, Some(hub)))
+            },
+        )
     }
 
     /// Binds the one socket of a peer in a mesh.
@@ -74,7 +86,9 @@ impl Listener {
         identity: &Identity,
         most_links: usize,
     ) -> io::Result<Self> {
-        Self::with_limits(address, identity, most_links, socket::peer_limits())
+        Self::with_limits(address, identity, most_links, socket::peer_limits(), |socket, config| {
+            Ok((socket::endpoint(socket, Some(config))?, None))
+        })
     }
 
     /// Its socket, for dials. What they open in a NAT then leads here.
@@ -87,6 +101,7 @@ impl Listener {
         identity: &Identity,
         most_links: usize,
         limits: Arc<TransportConfig>,
+        start: impl FnOnce(UdpSocket, ServerConfig) -> io::Result<(Endpoint, Option<Arc<Hub>>)>,
     ) -> io::Result<Self> {
         let (certificate, browsers) = (Certificate::default(), BrowserSlot::default());
         let tls = tls::server(identity, certificate.clone(), browsers.clone())
@@ -96,10 +111,12 @@ impl Listener {
             .transport_config(limits)
             .max_incoming(WAITING.0)
             .incoming_buffer_size_total(WAITING.1);
-        let (endpoint, receive_buffer) = socket::bind(address, Some(config), true)?;
+        let (socket, receive_buffer) = socket::bind(address, true)?;
+        let (endpoint, hub) = start(socket, config)?;
         tracing::info!(address = %endpoint.local_addr()?, receive_buffer, "listening");
         Ok(Self {
             endpoint,
+            hub,
             certificate,
             browsers,
             handshakes: Arc::new(Semaphore::new(HANDSHAKES)),
@@ -114,7 +131,8 @@ impl Listener {
 
     /// How many more connections it would take.
     pub fn room(&self) -> usize {
-        self.most_links.saturating_sub(self.endpoint.open_connections())
+        let native = self.hub.as_ref().map_or(0, |hub| hub.open_connections());
+        self.most_links.saturating_sub(native + self.endpoint.open_connections())
     }
 
     /// The address that was bound.
@@ -133,20 +151,19 @@ impl Listener {
         refused: &(dyn Fn(SocketAddr, &str) + Sync),
     ) -> Option<impl Future<Output = Option<Greeting>> + use<A>> {
         loop {
-            let incoming = self.endpoint.accept().await?;
+            let knock = self.next_knock().await?;
             let busy = HANDSHAKES - self.handshakes.available_permits() >= UNPROVEN_HANDSHAKES;
-            let proved = incoming.remote_address_validated();
-            let allowed = allows(incoming.remote_address().ip().to_canonical(), proved);
+            let (from, proved) = knock.origin();
+            let allowed = allows(from.ip().to_canonical(), proved);
             if (busy || !allowed) && !proved {
-                drop(incoming.retry());
+                knock.retry();
             } else if allowed
                 && self.room() > 0
                 && let Ok(permit) = self.handshakes.clone().try_acquire_owned()
             {
-                let browsers = self.browsers.clone();
+                let greeting = knock.accept(self.browsers.clone());
                 return Some(async move {
-                    let greeting =
-                        timeout(HELLO_TIMEOUT, Box::pin(greet(incoming, browsers))).await;
+                    let greeting = timeout(HELLO_TIMEOUT, greeting).await;
                     drop(permit);
                     greeting.ok().flatten()
                 });
@@ -156,17 +173,73 @@ impl Listener {
                 } else {
                     "too many handshakes"
                 };
-                refused(incoming.remote_address(), reason);
-                incoming.refuse();
+                refused(from, reason);
+                knock.refuse();
             }
+        }
+    }
+
+    async fn next_knock(&self) -> Option<Knock<'_>> {
+        let other = async { self.endpoint.accept().await.map(|first| Knock::Other(first.into())) };
+        let Some(hub) = &self.hub else { return other.await };
+        tokio::select! {
+            other = other => other,
+            first = hub.next() => Some(Knock::Native(hub, first.into())),
         }
     }
 
     /// Ends every link, and waits until they have been told.
     pub async fn close(&self, closure: &Closure) {
         self.endpoint.close((closure.code as u32).into(), closure.to_text().as_bytes());
+        if let Some(hub) = &self.hub {
+            hub.close(closure).await;
+        }
         self.endpoint.wait_idle().await;
     }
+}
+
+/// A connection's first packet.
+enum Knock<'a> {
+    Native(&'a Hub, Box<quinn_proto::Incoming>),
+    Other(Box<Incoming>),
+}
+
+impl Knock<'_> {
+    /// Its address, and whether that is proved.
+    fn origin(&self) -> (SocketAddr, bool) {
+        match self {
+            Self::Native(_, first) => (first.remote_address(), first.remote_address_validated()),
+            Self::Other(first) => (first.remote_address(), first.remote_address_validated()),
+        }
+    }
+
+    fn retry(self) {
+        match self {
+            Self::Native(hub, first) => hub.retry(*first),
+            Self::Other(first) => drop(first.retry()),
+        }
+    }
+
+    fn refuse(self) {
+        match self {
+            Self::Native(hub, first) => hub.refuse(*first),
+            Self::Other(first) => first.refuse(),
+        }
+    }
+
+    fn accept(self, browsers: BrowserSlot) -> BoxFuture<'static, Option<Greeting>> {
+        match self {
+            Self::Native(hub, first) => Box::pin(greet_native(hub.accept(*first))),
+            Self::Other(first) => Box::pin(greet(*first, browsers)),
+        }
+    }
+}
+
+async fn greet_native(handle: Option<hub::Handle>) -> Option<Greeting> {
+    let handle = handle?;
+    let (key, hello) = handle.greet().await?;
+    let (link, reader) = link::link(Carrier::Hub(handle), Source::Hub);
+    Some(Greeting { link, reader, key, hello })
 }
 
 async fn greet(incoming: Incoming, browsers: BrowserSlot) -> Option<Greeting> {
@@ -178,9 +251,8 @@ async fn greet(incoming: Incoming, browsers: BrowserSlot) -> Option<Greeting> {
     let (send, mut receive) = connection.accept_bi().await.ok()?;
     let hello = read_message(&mut receive, limits::CLIENT_MESSAGE_BYTES).await;
     let hello = hello.inspect_err(|closure| close(&connection, closure)).ok()??;
-    let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'_>>>().ok()?;
-    let key = Fingerprint::of(chain.first()?).ok()?;
+    let key = key_of(connection.peer_identity()?)?;
     let (link, reader) =
-        link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES, (None, None));
+        quic::link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES, (None, None));
     Some(Greeting { link, reader, key, hello })
 }

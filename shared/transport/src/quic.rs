@@ -1,12 +1,13 @@
 //! A link over a QUIC connection of its own.
 
-use std::{future::poll_fn, time::Duration};
+use std::{any::Any, future::poll_fn, time::Duration};
 
 use bytes::Bytes;
 use hushnet_proto::CloseCode;
 use hushnet_sync::{Channel, Closure, NetEvent, limits};
 use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
+use rustls::pki_types::CertificateDer;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     runtime::Handle,
@@ -15,7 +16,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Link, Reader,
+    Fingerprint, Link, Reader,
     link::{self, Carrier, Source},
     socket::IDLE_TIMEOUT,
     writer::{Writer, Written},
@@ -23,6 +24,8 @@ use crate::{
 
 /// Memory for a message grows as it arrives, from at most this, whatever length it claims.
 const FIRST_ALLOCATION: usize = 64 << 10;
+/// A snapshot's state is limited, and a little more comes with it.
+pub(crate) const BULK_BYTES: usize = limits::SNAPSHOT_BYTES + 1024;
 
 pub(crate) struct Sender {
     pub connection: Connection,
@@ -51,8 +54,14 @@ pub(crate) fn link(
 ) -> (Link, Reader) {
     let (writer, (queued, bulk)) = (Mutex::new(Writer::new(send)), Default::default());
     link::link(
-        Carrier::Quic(Sender { connection, writer, queued, bulk, runtime: Handle::current() }),
-        Source::Quic(Receiver { stream, limit, endpoint, _proxy }),
+        Carrier::Quic(Box::new(Sender {
+            connection,
+            writer,
+            queued,
+            bulk,
+            runtime: Handle::current(),
+        })),
+        Source::Quic(Box::new(Receiver { stream, limit, endpoint, _proxy })),
     )
 }
 
@@ -76,7 +85,7 @@ impl Sender {
     }
 
     pub fn quality(&self) -> (Duration, bool) {
-        (self.connection.rtt(), self.writer.lock().is_backlogged())
+        (self.connection.rtt(), self.writer.lock().queue.is_backlogged())
     }
 }
 
@@ -88,11 +97,27 @@ async fn send_bulk(connection: Connection, message: Bytes, cancelled: Cancellati
     let Some(Ok(mut stream)) = cancelled.run_until_cancelled(connection.open_uni()).await else {
         return;
     };
-    let length = Bytes::copy_from_slice(&(message.len() as u32).to_be_bytes());
-    let mut chunks = [length, message];
+    let mut chunks = [length_of(&message), message];
     if cancelled.run_until_cancelled(stream.write_all_chunks(&mut chunks)).await.is_none() {
         drop(stream.reset(0u8.into()));
     }
+}
+
+/// What goes before a message.
+pub(crate) fn length_of(message: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(&(message.len() as u32).to_be_bytes())
+}
+
+pub(crate) fn check_length(length: u32, limit: usize) -> Result<usize, Closure> {
+    let refusal = || format!("a message has {length} bytes, over the {limit} allowed");
+    Some(length as usize)
+        .filter(|&length| length <= limit)
+        .ok_or_else(|| Closure::refused(refusal()))
+}
+
+/// The key in what quinn calls a peer's identity.
+pub(crate) fn key_of(identity: Box<dyn Any>) -> Option<Fingerprint> {
+    Fingerprint::of(identity.downcast::<Vec<CertificateDer<'_>>>().ok()?.first()?).ok()
 }
 
 /// The next message, or `None` if the stream ends first.
@@ -100,12 +125,8 @@ pub async fn read_message(
     stream: &mut (impl AsyncRead + Unpin),
     limit: usize,
 ) -> Result<Option<Bytes>, Closure> {
-    let Ok(length) = stream.read_u32().await.map(|length| length as usize) else { return Ok(None) };
-    if length > limit {
-        return Err(Closure::refused(format!(
-            "a message has {length} bytes, over the {limit} allowed"
-        )));
-    }
+    let Ok(length) = stream.read_u32().await else { return Ok(None) };
+    let length = check_length(length, limit)?;
     let mut message = Vec::with_capacity(length.min(FIRST_ALLOCATION));
     while message.len() < length {
         let rest = (length - message.len()) as u64;
@@ -138,9 +159,7 @@ impl Receiver {
         };
         let bulk = async {
             while let Ok(mut stream) = connection.accept_uni().await {
-                // A snapshot's state is limited, and a little more comes with it.
-                let limit = limits::SNAPSHOT_BYTES + 1024;
-                if let Some(message) = read_message(&mut stream, limit).await? {
+                if let Some(message) = read_message(&mut stream, BULK_BYTES).await? {
                     report(NetEvent::Received(Channel::Bulk, message)).await;
                 }
             }

@@ -1,6 +1,11 @@
 //! UDP sockets, and the QUIC limits that keep each connection small.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Duration,
+};
 
 use quinn::{Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig};
 use socket2::{Domain, Socket, Type};
@@ -18,11 +23,7 @@ const SERVER_WINDOW: u32 = 32 << 10;
 const DATAGRAM_BUFFER: usize = 64 << 10;
 
 /// A bound socket, and the size of the receive buffer that it was granted.
-pub(crate) fn bind(
-    address: SocketAddr,
-    server: Option<ServerConfig>,
-    shared: bool,
-) -> io::Result<(Endpoint, usize)> {
+pub(crate) fn bind(address: SocketAddr, shared: bool) -> io::Result<(UdpSocket, usize)> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
     if shared {
         // Some systems refuse a size above their limit instead of granting the limit.
@@ -35,8 +36,11 @@ pub(crate) fn bind(
     }
     socket.bind(&address.into())?;
     let granted = socket.recv_buffer_size()?;
-    let runtime = Arc::new(TokioRuntime);
-    Ok((Endpoint::new(EndpointConfig::default(), server, socket.into(), runtime)?, granted))
+    Ok((socket.into(), granted))
+}
+
+pub(crate) fn endpoint(socket: UdpSocket, server: Option<ServerConfig>) -> io::Result<Endpoint> {
+    Endpoint::new(EndpointConfig::default(), server, socket, Arc::new(TokioRuntime))
 }
 
 /// A native client needs one stream. A browser's HTTP/3 takes one more for its request and three of its

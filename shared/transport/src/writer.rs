@@ -10,12 +10,44 @@ use quinn::SendStream;
 
 /// A link whose queue is longer than this when another message comes is not reading.
 pub(crate) const QUEUE_BYTES: usize = 1 << 20;
+/// Ahead of bulk transfers.
+pub(crate) const STREAM_PRIORITY: i32 = 1;
 
-/// Writes messages, each behind its length as four big-endian bytes.
+/// The messages that QUIC has not taken yet, each behind its length as four big-endian bytes.
+#[derive(Default)]
+pub(crate) struct Queue(BytesMut);
+
+impl Queue {
+    /// Returns whether there was room.
+    pub fn push(&mut self, message: &[u8]) -> bool {
+        if self.0.len() > QUEUE_BYTES {
+            return false;
+        }
+        self.0.reserve(4 + message.len());
+        self.0.put_u32(message.len() as u32);
+        self.0.put_slice(message);
+        true
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    /// `write` says how much it has taken, or `None` if the stream has ended.
+    pub fn flush(&mut self, mut write: impl FnMut(&[u8]) -> Poll<Option<usize>>) -> Poll<()> {
+        while !self.0.is_empty() {
+            let taken = ready!(write(&self.0));
+            self.0.advance(taken.unwrap_or(self.0.len()));
+        }
+        self.0 = BytesMut::new();
+        Poll::Ready(())
+    }
+}
+
+/// A queue in front of one of quinn's streams.
 pub(crate) struct Writer {
     stream: SendStream,
-    /// What QUIC has not taken yet.
-    queue: BytesMut,
+    pub queue: Queue,
 }
 
 /// What became of a message.
@@ -28,37 +60,25 @@ pub(crate) enum Written {
 
 impl Writer {
     pub fn new(stream: SendStream) -> Self {
-        // Ahead of bulk transfers. It fails only on a stream that has ended.
-        drop(stream.set_priority(1));
-        Self { stream, queue: BytesMut::new() }
+        // It fails only on a stream that has ended.
+        drop(stream.set_priority(STREAM_PRIORITY));
+        Self { stream, queue: Queue::default() }
     }
 
     pub fn write(&mut self, message: &[u8]) -> Written {
-        if self.queue.len() > QUEUE_BYTES {
+        let was_empty = !self.queue.is_backlogged();
+        if !self.queue.push(message) {
             return Written::Overflow;
         }
-        let was_empty = self.queue.is_empty();
-        self.queue.reserve(4 + message.len());
-        self.queue.put_u32(message.len() as u32);
-        self.queue.put_slice(message);
-        // Writing here, and not in the link's task, saves a wake-up for each watcher and flush.
+        // Writing here, and not in the link's task, saves a wake-up for each message.
         if was_empty && self.poll_flush(&mut Context::from_waker(Waker::noop())).is_ready() {
             return Written::Taken;
         }
         Written::Queued
     }
 
-    pub fn is_backlogged(&self) -> bool {
-        !self.queue.is_empty()
-    }
-
     /// Ready when the queue is empty, or the stream has ended.
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while !self.queue.is_empty() {
-            let taken = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.queue));
-            self.queue.advance(taken.unwrap_or(self.queue.len()));
-        }
-        self.queue = BytesMut::new();
-        Poll::Ready(())
+        self.queue.flush(|bytes| Pin::new(&mut self.stream).poll_write(cx, bytes).map(Result::ok))
     }
 }

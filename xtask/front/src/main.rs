@@ -11,6 +11,7 @@ Commands:
   demo    Build the page and the binary, start an event, and print its link. It takes the flags of hushnet demo
   page    Build the page, and print its folder
   accept  Run the named checks at full size, or all of them
+  bench   Measure hushnet beside GGRS, and print the ratios
   seed    Run one seed of a sweep, and print its scenario and report";
 
 /// Long enough to show to others.
@@ -48,6 +49,7 @@ fn main() -> Result<ExitCode> {
         Some("accept" | "seed") => {
             _ = cargo.args(["--quiet", "--package", "xtask", "--"]).args(&words)
         }
+        Some("bench") => _ = cargo.args(["--package", "hushnet-bench", "--"]).args(&words[1..]),
         word => {
             eprintln!("{USAGE}");
             return Ok(ExitCode::from(if matches!(word, Some("help" | "--help" | "-h")) {

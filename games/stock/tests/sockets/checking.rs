@@ -13,6 +13,7 @@ use std::{
 
 use hushnet::{AreaId, Check, CheckError, Event, Game, Inputs, Peer, Server, Tick, Tools};
 use hushnet_store::bundles;
+use hushnet_tools::Whose;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -175,7 +176,7 @@ fn a_field_that_is_altered_on_one_client_shows_in_its_bundle() {
     let bundle = bundles::read(&file, Glitch::ID).unwrap();
     // With no replay to go by, the host's own state serves.
     let unreplayable = hushnet_proto::Bundle { their_hash: Some(0), ..bundle.clone() };
-    for (bundle, verdict) in [(bundle.clone(), "theirs"), (unreplayable, "neither")] {
+    for (bundle, verdict) in [(bundle.clone(), Whose::Theirs), (unreplayable, Whose::Neither)] {
         let finding = hushnet_tools::explain::<Glitch>(bundle).unwrap();
         assert_eq!(
             (finding.agreed_tick, finding.first_bad_tick, finding.replay_gives),
@@ -184,7 +185,7 @@ fn a_field_that_is_altered_on_one_client_shows_in_its_bundle() {
         let fields: Vec<_> = finding.differences.iter().map(ToString::to_string).collect();
         assert!(
             fields == ["game.cells[2].stock is 1 instead of 0"]
-                || finding.compared_tick.is_none() && verdict == "neither",
+                || finding.compared_tick.is_none() && verdict == Whose::Neither,
             "{fields:?}"
         );
     }
@@ -224,5 +225,5 @@ fn a_peer_in_a_mesh_saves_a_bundle_when_it_is_corrected() {
         hushnet_tools::explain::<Struck>(bundles::read(&file, Struck::ID).unwrap()).unwrap();
     let fields: Vec<_> = finding.differences.iter().map(|difference| &difference.field).collect();
     assert_eq!(fields, ["game.cells[2].stock"]);
-    assert_ne!(finding.replay_gives, "neither");
+    assert_ne!(finding.replay_gives, Whose::Neither);
 }

@@ -6,6 +6,7 @@
 mod access;
 mod admin;
 mod areas;
+mod bench;
 mod browsers;
 mod checking;
 mod cluster;

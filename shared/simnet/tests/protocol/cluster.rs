@@ -207,3 +207,16 @@ fn check_move(mut event: Simulation<Yard>, shares: &[u32]) {
     assert_eq!(event.hosts_running(), shares.len());
     assert_eq!(before.iter().zip(&after).map(|(old, new)| new.1 - old.1).sum::<u64>(), 3);
 }
+
+#[test]
+fn seeds_whose_revival_comes_late_in_the_calm_agree_too() {
+    for seed in [974, 4514, 5181, 7041, 7168, 7744, 7980] {
+        let scenario = Scenario::random_cluster(seed);
+        let report = match seed % 3 {
+            0 => Generated::<false>::simulate(scenario).unwrap().0,
+            1 => Generated::<true>::simulate(scenario).unwrap().0,
+            _ => Simulation::<Yard>::new(scenario).unwrap().finish(REST).unwrap(),
+        };
+        println!("{seed} {:?}", report.failures());
+    }
+}

@@ -1,4 +1,5 @@
 //! Builds and runs the release binary.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 use std::{
     env, fs,

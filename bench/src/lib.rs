@@ -1,0 +1,22 @@
+//! Measures hushnet beside GGRS: one game, one set of recorded inputs, one kind of link.
+//!
+//! `docs/performance.md` has the method and the figures. It needs Linux.
+#![cfg(target_os = "linux")]
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+mod audience;
+mod crowd;
+mod floor;
+mod matches;
+pub mod parts;
+mod plot;
+mod report;
+mod rival;
+mod suite;
+mod switchboard;
+mod tape;
+mod troupe;
+
+pub use plot::draw;
+pub use report::{Report, Row, Target};
+pub use suite::{Scene, Size, run};

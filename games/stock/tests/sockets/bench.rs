@@ -1,0 +1,61 @@
+//! The comparison with GGRS, small and with no figure judged that depends on the machine.
+#![cfg(target_os = "linux")]
+
+use std::{fs, time::Duration};
+
+use hushnet_bench::{Report, Row, Scene, Size, Target, draw, parts, run};
+
+use crate::cluster::prepare;
+
+const SMALL: Size =
+    Size { time: Duration::from_secs(1), watchers: 20, party: 2, crowd: 9, units: [1, 10, 1] };
+
+#[test]
+fn every_scene_gives_its_figures_and_plots() {
+    use Scene::{Client, Feed, Players, Rollbacks, Scaling, Watchers};
+    let folder = prepare();
+    let report = run(&[Watchers, Feed, Rollbacks, Players, Client, Scaling], &SMALL).unwrap();
+    let row = |start| report.rows.iter().find(|row| row.measure.starts_with(start)).unwrap();
+    assert_eq!(report.rows.iter().filter(|row| row.target.is_some()).count(), 20, "{report}");
+    assert_eq!(row("Allocations").hushnet, 0.0);
+    assert!(row("Recording a query").hushnet > 0.0);
+
+    draw(&report, folder.path()).unwrap();
+    let plot = fs::read_to_string(folder.path().join("ggrs.svg")).unwrap();
+    assert!(plot.contains(&row("Server memory").measure), "{plot}");
+}
+
+#[test]
+fn the_parts_do_the_work_that_they_are_named_for() {
+    for matters in [false, true] {
+        let mut correct = parts::correction(100, matters).unwrap();
+        assert_eq!([(); 3].map(|()| correct().unwrap()), [matters; 3]);
+    }
+    let size = |entities| parts::snapshot(entities).unwrap()().unwrap();
+    assert!(size(1000) > size(0) + 4 * 1000);
+    let mut flush = parts::flush(50).unwrap();
+    assert_eq!([(); 3].map(|()| flush().unwrap()), [50; 3]);
+}
+
+#[test]
+fn a_figure_beyond_its_target_is_a_miss() {
+    let row = |measure: &str, hushnet, target| Row {
+        measure: measure.into(),
+        unit: "µs",
+        hushnet,
+        against: Some(("GGRS", 10.0)),
+        ratio: Some(hushnet / 10.0),
+        target: Some(target),
+    };
+    let rows = vec![
+        row("on the line", 1.0, Target::RatioAtMost(0.1)),
+        row("over", 1.1, Target::RatioAtMost(0.1)),
+        row("level", 10.0, Target::RatioBelow(1.0)),
+        row("small", 36.0, Target::AtMost(36.0)),
+        row("large", 37.0, Target::AtMost(36.0)),
+        row("unknown", f64::NAN, Target::AtMost(36.0)),
+    ];
+    let report = Report { hardware: String::new(), rows };
+    assert_eq!(report.misses(), ["over", "level", "large", "unknown"]);
+    assert_eq!(report.to_string().matches("MISSED").count(), 4);
+}

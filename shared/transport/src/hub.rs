@@ -1,0 +1,190 @@
+//! A server's socket, and the thread that runs all of its native connections.
+//!
+//! Quinn gives each connection a task, a channel, a timer and a send buffer. For a silent watcher
+//! those cost as much as QUIC itself, so a server drives quinn's state machines directly.
+
+mod alarms;
+mod chores;
+mod connection;
+mod driver;
+mod framing;
+mod passage;
+mod sorter;
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::{SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Instant,
+};
+
+use hushnet_sync::Closure;
+use parking_lot::Mutex;
+use quinn::{ServerConfig, TokioRuntime, udp};
+use quinn_proto::{ConnectionHandle, Incoming, Transmit};
+use tokio::sync::Notify;
+
+use chores::Chores;
+use connection::Connection;
+pub(crate) use connection::Handle;
+use driver::Driver;
+use passage::Passage;
+use sorter::Sorter;
+pub(crate) use sorter::first_id;
+
+/// Keeps the thread running. After that it ends with its last connection.
+pub(crate) struct Hub(Arc<Shared>);
+
+struct Shared {
+    socket: mio::net::UdpSocket,
+    udp: udp::UdpSocketState,
+    table: Mutex<Table>,
+    chores: Arc<Chores>,
+    /// Told of each first packet, and of each connection that has ended.
+    changed: Notify,
+}
+
+struct Table {
+    endpoint: quinn_proto::Endpoint,
+    /// By handle.
+    connections: Vec<Option<Arc<Connection>>>,
+    /// The endpoint limits their number.
+    waiting: VecDeque<Incoming>,
+    is_closed: bool,
+}
+
+impl Table {
+    fn connection(&self, handle: ConnectionHandle) -> Option<Arc<Connection>> {
+        self.connections.get(handle.0)?.clone()
+    }
+}
+
+impl Shared {
+    /// Sends what belongs to no connection. If the socket is full, the other side asks again.
+    fn respond(&self, transmit: &Transmit, buffer: &[u8]) {
+        drop(self.send(transmit, buffer));
+    }
+
+    /// Fails only if the socket is full.
+    fn send(&self, transmit: &Transmit, buffer: &[u8]) -> io::Result<()> {
+        self.send_udp(&udp::Transmit {
+            destination: transmit.destination,
+            ecn: transmit.ecn.and_then(|ecn| udp::EcnCodepoint::from_bits(ecn as u8)),
+            contents: &buffer[..transmit.size],
+            segment_size: transmit.segment_size,
+            src_ip: transmit.src_ip,
+        })
+    }
+
+    fn send_udp(&self, transmit: &udp::Transmit<'_>) -> io::Result<()> {
+        self.udp.send((&self.socket).into(), transmit)
+    }
+}
+
+impl Hub {
+    /// Takes a socket over. The endpoint gets all packets that are not a native client's, since
+    /// WebTransport needs a connection of quinn's own.
+    pub fn start(
+        socket: UdpSocket,
+        config: ServerConfig,
+    ) -> io::Result<(Arc<Self>, quinn::Endpoint)> {
+        let (udp, poll) = (udp::UdpSocketState::new((&socket).into())?, mio::Poll::new()?);
+        let mut socket = mio::net::UdpSocket::from_std(socket);
+        poll.registry().register(&mut socket, mio::Token(0), mio::Interest::READABLE)?;
+        let chores = Arc::new(Chores::new(mio::Waker::new(poll.registry(), mio::Token(1))?));
+        let (sorter, native, other) = Sorter::new();
+        let endpoint =
+            quinn_proto::Endpoint::new(native.into(), Some(config.clone().into()), false, None);
+        let (connections, waiting) = Default::default();
+        let table = Mutex::new(Table { endpoint, connections, waiting, is_closed: false });
+        let shared = Arc::new(Shared { socket, udp, table, chores, changed: Notify::new() });
+        let hub = Arc::new(Self(shared.clone()));
+        let (passage, others) = Passage::new(hub.clone());
+        let runtime = Arc::new(TokioRuntime);
+        let endpoint =
+            quinn::Endpoint::new_with_abstract_socket(other, Some(config), passage, runtime)?;
+        let driver = Driver::new(shared, poll, sorter, others);
+        std::thread::Builder::new().name("hushnet-socket".into()).spawn(|| driver.run())?;
+        Ok((hub, endpoint))
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.0.table.lock().endpoint.open_connections()
+    }
+
+    fn address(&self) -> io::Result<SocketAddr> {
+        self.0.socket.local_addr()
+    }
+
+    async fn wait_for<T>(&self, mut find: impl FnMut(&mut Table) -> Option<T>) -> T {
+        loop {
+            let changed = self.0.changed.notified();
+            if let Some(found) = find(&mut self.0.table.lock()) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    /// The next first packet. Pass it to `accept`, `retry` or `refuse`.
+    pub async fn next(&self) -> Incoming {
+        // A rush of handshakes must leave the runtime's other tasks their turns.
+        tokio::task::consume_budget().await;
+        self.wait_for(|table| table.waiting.pop_front()).await
+    }
+
+    pub fn accept(&self, incoming: Incoming) -> Option<Handle> {
+        let (mut table, mut buffer) = (self.0.table.lock(), Vec::new());
+        if table.is_closed {
+            self.0.respond(&table.endpoint.refuse(incoming, &mut buffer), &buffer);
+            return None;
+        }
+        match table.endpoint.accept(incoming, Instant::now(), &mut buffer, None) {
+            Ok((handle, quic)) => {
+                let connection = Connection::new(handle, quic, self.0.chores.clone());
+                let length = table.connections.len().max(handle.0 + 1);
+                table.connections.resize(length, None);
+                table.connections[handle.0] = Some(connection.clone());
+                Some(Handle::new(connection))
+            }
+            Err(error) => {
+                error.response.inspect(|response| self.0.respond(response, &buffer));
+                None
+            }
+        }
+    }
+
+    /// Has the client prove that it owns its address.
+    pub fn retry(&self, incoming: Incoming) {
+        let (mut table, mut buffer) = (self.0.table.lock(), Vec::new());
+        match table.endpoint.retry(incoming, &mut buffer) {
+            Ok(transmit) => self.0.respond(&transmit, &buffer),
+            Err(error) => table.endpoint.ignore(error.into_incoming()),
+        }
+    }
+
+    pub fn refuse(&self, incoming: Incoming) {
+        let mut buffer = Vec::new();
+        let transmit = self.0.table.lock().endpoint.refuse(incoming, &mut buffer);
+        self.0.respond(&transmit, &buffer);
+    }
+
+    /// Ends every connection, and waits until they have been told.
+    pub async fn close(&self, closure: &Closure) {
+        let (connections, waiting) = {
+            let mut table = self.0.table.lock();
+            table.is_closed = true;
+            (table.connections.clone(), std::mem::take(&mut table.waiting))
+        };
+        waiting.into_iter().for_each(|incoming| self.refuse(incoming));
+        connections.into_iter().flatten().for_each(|connection| connection.close(closure));
+        self.wait_for(|table| (table.endpoint.open_connections() == 0).then_some(())).await;
+    }
+}
+
+impl Drop for Hub {
+    fn drop(&mut self) {
+        self.0.chores.abandon();
+    }
+}
