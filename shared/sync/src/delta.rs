@@ -17,10 +17,10 @@ use crate::{Moment, earliest, limits};
 
 /// Entries made within this time of a send share the next datagram.
 const PACE: Duration = Duration::from_millis(5);
-/// How long an ack waits for an entry to ride with. QUIC's own waits 25 ms, and so rides with it.
+/// How long an ack waits for an entry to ride with. QUIC's own waits longer, and so rides with it.
 const ACK_DELAY: Duration = Duration::from_millis(20);
-/// What is allowed for the ack's delay and for jitter before the tail is sent again.
-const RESEND_SLACK: Duration = Duration::from_millis(60);
+/// What is allowed for jitter, beside the ack's delay, before the tail is sent again.
+const RESEND_SLACK: Duration = Duration::from_millis(40);
 /// The most that one send spends on repeats.
 const REPEAT_BYTES: usize = 600;
 /// Datagrams per send: about 3 MB/s at [`PACE`].
@@ -89,13 +89,20 @@ pub struct Direction {
     window: u64,
     /// How long a repeat waits for a new entry to ride with.
     repeat_after: Duration,
+    /// The least time from the receiver's last datagram to one that is only an ack.
+    ack_gap: Duration,
 }
 
 impl Direction {
     /// To the host. A lone key press must survive two losses inside the acceptance window.
-    pub const UP: Self = Self { window: 1 << 10, repeat_after: Duration::from_millis(25) };
-    /// From the host. Its window holds a second of 255 players.
-    pub const DOWN: Self = Self { window: 1 << 14, repeat_after: Duration::from_millis(60) };
+    pub const UP: Self =
+        Self { window: 1 << 10, repeat_after: Duration::from_millis(25), ack_gap: ACK_DELAY };
+    /// From the host. Its window holds a second of 255 players. Acks are all that an idle player sends.
+    pub const DOWN: Self = Self {
+        window: 1 << 14,
+        repeat_after: Duration::from_millis(60),
+        ack_gap: Duration::from_millis(40),
+    };
     /// From one peer of a mesh to another.
     pub const SIDEWAYS: Self = Self { window: 1 << 12, ..Self::UP };
 }
@@ -119,6 +126,7 @@ pub struct Neighbour {
     received: u64,
     early: BTreeMap<u64, Entry>,
     ack_at: Option<Moment>,
+    acked_at: Moment,
 }
 
 impl Neighbour {
@@ -134,6 +142,7 @@ impl Neighbour {
             received: 0,
             early: BTreeMap::new(),
             ack_at: None,
+            acked_at: Moment::ZERO,
         }
     }
 
@@ -191,7 +200,7 @@ impl Neighbour {
     pub fn handle_entries(&mut self, now: Moment, first: u64, run: Vec<Entry>) -> Vec<entry::Kind> {
         let mut ready = Vec::new();
         for (id, entry) in (first..u64::MAX).zip(run) {
-            self.ack_at.get_or_insert(now + ACK_DELAY);
+            self.ack_at.get_or_insert((now + ACK_DELAY).max(self.acked_at + self.inward.ack_gap));
             match id.saturating_sub(self.received) {
                 1 => {
                     let mut next = Some(entry);
@@ -239,7 +248,12 @@ impl Neighbour {
     fn resend_at(&self, store: &Store) -> Option<Moment> {
         let sending = self.sending.as_ref()?;
         let oldest = store.get(sending.acked + 1)?;
-        Some(oldest.made.max(sending.resent_at) + self.round_trip + RESEND_SLACK)
+        Some(
+            oldest.made.max(sending.resent_at)
+                + self.round_trip
+                + self.outward.ack_gap
+                + RESEND_SLACK,
+        )
     }
 
     fn last_sendable(&self, sending: &Sending, store: &Store) -> u64 {
@@ -257,7 +271,7 @@ impl Neighbour {
         } else {
             self.sent_at = Some(now);
         }
-        self.ack_at = None;
+        (self.ack_at, self.acked_at) = (None, now);
         deltas.iter_mut().for_each(|delta| delta.ack = self.received);
         deltas
     }
@@ -350,6 +364,18 @@ mod tests {
             assert!(got == made, "seed {seed}");
             assert_eq!((host.deadline(&store), client.deadline(&empty)), (None, None));
         }
+    }
+
+    #[test]
+    fn a_steady_flow_from_the_host_is_acked_25_times_a_second() {
+        let (mut client, empty) = (Neighbour::new(Direction::UP, Direction::DOWN), Store::new(1));
+        let mut acks = 0;
+        for id in 1..=1000 {
+            let now = Duration::from_millis(id);
+            client.handle_entries(now, id, vec![Entry { kind: Some(numbered(id)) }]);
+            acks += client.transmit(now, &empty).len();
+        }
+        assert_eq!(acks, 25);
     }
 
     #[test]

@@ -25,6 +25,7 @@ use quinn::{ServerConfig, TokioRuntime, udp};
 use quinn_proto::{ConnectionHandle, Incoming, Transmit};
 use tokio::sync::Notify;
 
+use crate::socket::native_limits;
 use chores::Chores;
 use connection::Connection;
 pub(crate) use connection::Handle;
@@ -94,8 +95,9 @@ impl Hub {
         poll.registry().register(&mut socket, mio::Token(0), mio::Interest::READABLE)?;
         let chores = Arc::new(Chores::new(mio::Waker::new(poll.registry(), mio::Token(1))?));
         let (sorter, native, other) = Sorter::new();
-        let endpoint =
-            quinn_proto::Endpoint::new(native.into(), Some(config.clone().into()), false, None);
+        let mut own = config.clone();
+        own.transport_config(native_limits());
+        let endpoint = quinn_proto::Endpoint::new(native.into(), Some(own.into()), false, None);
         let (connections, waiting) = Default::default();
         let table = Mutex::new(Table { endpoint, connections, waiting, is_closed: false });
         let shared = Arc::new(Shared { socket, udp, table, chores, changed: Notify::new() });

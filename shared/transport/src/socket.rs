@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use quinn::{Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig};
+use quinn::{
+    AckFrequencyConfig, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig,
+};
 use socket2::{Domain, Socket, Type};
 
 /// What is asked of the kernel for a socket that many connections share. It may grant less.
@@ -46,20 +48,30 @@ pub(crate) fn endpoint(socket: UdpSocket, server: Option<ServerConfig>) -> io::R
 /// A native client needs one stream. A browser's HTTP/3 takes one more for its request and three of its
 /// own, and Chromium wants those from the first packet. What nobody reads stays within the window.
 pub(crate) fn server_limits() -> Arc<TransportConfig> {
-    limits(2, 3, SERVER_WINDOW)
+    limits(2, 3, SERVER_WINDOW).into()
+}
+
+/// The same for a client that is known to be native, and is asked for fewer acks. By default it
+/// would ack every second packet, which is most of what a player sends.
+pub(crate) fn native_limits() -> Arc<TransportConfig> {
+    let (mut config, mut acks) = (limits(1, 2, SERVER_WINDOW), AckFrequencyConfig::default());
+    // Ten packets fill a new connection's window. Quinn waits for a round trip at most, or 25 ms.
+    acks.ack_eliciting_threshold(9u8.into()).max_ack_delay(Some(Duration::from_millis(50)));
+    config.ack_frequency_config(Some(acks));
+    config.into()
 }
 
 /// A client takes two bulk streams: one that is being cancelled, and the next.
 pub(crate) fn client_limits(window: Option<u32>) -> Arc<TransportConfig> {
-    limits(0, 2, window.unwrap_or(CLIENT_WINDOW))
+    limits(0, 2, window.unwrap_or(CLIENT_WINDOW)).into()
 }
 
 /// A peer of a mesh is sent the same whichever side has dialled.
 pub(crate) fn peer_limits() -> Arc<TransportConfig> {
-    limits(1, 2, CLIENT_WINDOW)
+    limits(1, 2, CLIENT_WINDOW).into()
 }
 
-fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> Arc<TransportConfig> {
+fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> TransportConfig {
     let mut config = TransportConfig::default();
     config
         .max_concurrent_bidi_streams(bidirectional.into())
@@ -75,5 +87,5 @@ fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> Arc<TransportCo
         // Almost every packet is small, so probing for larger ones is waste.
         .mtu_discovery_config(None)
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok());
-    Arc::new(config)
+    config
 }

@@ -18,15 +18,14 @@ pub(crate) const STREAM_PRIORITY: i32 = 1;
 pub(crate) struct Queue(BytesMut);
 
 impl Queue {
-    /// Returns whether there was room.
-    pub fn push(&mut self, message: &[u8]) -> bool {
-        if self.0.len() > QUEUE_BYTES {
-            return false;
-        }
+    pub fn is_full(&self) -> bool {
+        self.0.len() > QUEUE_BYTES
+    }
+
+    pub fn push(&mut self, message: &[u8]) {
         self.0.reserve(4 + message.len());
         self.0.put_u32(message.len() as u32);
         self.0.put_slice(message);
-        true
     }
 
     pub fn is_backlogged(&self) -> bool {
@@ -67,9 +66,10 @@ impl Writer {
 
     pub fn write(&mut self, message: &[u8]) -> Written {
         let was_empty = !self.queue.is_backlogged();
-        if !self.queue.push(message) {
+        if self.queue.is_full() {
             return Written::Overflow;
         }
+        self.queue.push(message);
         // Writing here, and not in the link's task, saves a wake-up for each message.
         if was_empty && self.poll_flush(&mut Context::from_waker(Waker::noop())).is_ready() {
             return Written::Taken;

@@ -67,3 +67,38 @@ impl Alarms {
         Some(ConnectionHandle(index))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The millisecond at which each alarm rings for a thread that sleeps as long as it is told to.
+    fn rings(settings: &[(usize, Option<u64>)]) -> Vec<(u128, usize)> {
+        let start = Instant::now();
+        let (mut alarms, mut rung) = (Alarms::new(start), Vec::new());
+        for &(index, at) in settings {
+            alarms.set(ConnectionHandle(index), at.map(|at| start + Duration::from_millis(at)));
+        }
+        while let Some(now) = Some(alarms.next()).filter(|&now| now < start + 20 * SCAN) {
+            let due = std::iter::from_fn(|| alarms.pop(now));
+            rung.extend(due.map(|handle| ((now - start).as_millis(), handle.0)));
+        }
+        rung
+    }
+
+    #[test]
+    fn near_and_far_deadlines_ring_once_and_on_time() {
+        let rung = rings(&[(7, Some(15_001)), (0, Some(30)), (3, Some(1000)), (2, Some(30))]);
+        assert_eq!(rung, [(30, 0), (30, 2), (1000, 3), (15_001, 7)]);
+    }
+
+    #[test]
+    fn only_the_last_deadline_of_a_connection_counts() {
+        let moved = [(0, Some(30)), (0, Some(15_000)), (1, Some(9000)), (1, Some(40))];
+        assert_eq!(rings(&moved), [(40, 1), (15_000, 0)]);
+        assert_eq!(
+            rings(&[(0, Some(30)), (0, None), (1, Some(5)), (1, None), (1, Some(5))]),
+            [(5, 1)]
+        );
+    }
+}

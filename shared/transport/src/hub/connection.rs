@@ -38,6 +38,9 @@ pub(super) struct State {
     end: Option<ConnectionError>,
     reader: Option<Waker>,
     ordered: Option<Inbound>,
+    /// A message for the ordered stream, after those of the queue. The thread hands it to QUIC,
+    /// so that only one core has to fetch the connection from memory.
+    next: Option<Bytes>,
     queue: Queue,
     /// What the reader was last told of the queue.
     said_backlogged: bool,
@@ -57,13 +60,17 @@ impl State {
             }
             news = true;
         }
-        if news {
+        if news || self.next.is_some() {
             self.flush();
         }
+        news |= self.queue.is_backlogged() != self.said_backlogged;
         self.reader.take_if(|_| news)
     }
 
     fn flush(&mut self) {
+        if let Some(message) = self.next.take() {
+            self.queue.push(&message);
+        }
         if let Some(ordered) = &self.ordered {
             let mut stream = self.quic.send_stream(ordered.id);
             let _ = self.queue.flush(|bytes| match stream.write(bytes) {
@@ -118,6 +125,7 @@ impl Connection {
             end: None,
             reader: None,
             ordered: None,
+            next: None,
             queue: Queue::default(),
             said_backlogged: false,
             bulk_in: None,
@@ -172,16 +180,20 @@ impl Handle {
         }
         match channel {
             Channel::Datagram => drop(state.quic.datagrams().send(message, true)),
-            Channel::Stream if !state.queue.push(&message) => return false,
-            Channel::Stream => {}
+            Channel::Stream => {
+                if state.next.is_some() {
+                    state.flush();
+                }
+                if state.queue.is_full() {
+                    return false;
+                }
+                state.next = Some(message);
+            }
             Channel::Bulk => {
                 let old = state.bulk_out.replace(Box::new(Transfer::new(message)));
                 old.inspect(|old| old.cancel(&mut state.quic));
+                state.flush();
             }
-        }
-        state.flush();
-        if state.queue.is_backlogged() != state.said_backlogged {
-            state.reader.take().into_iter().for_each(Waker::wake);
         }
         self.0.list(state);
         true

@@ -51,3 +51,35 @@ impl Sorter {
         id.is_some_and(|id| id.starts_with(MARK) || is_of(&self.native, id))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn long(id: &[u8]) -> Vec<u8> {
+        [&[0xc0, 0, 0, 0, 1, id.len() as u8], id, &[0; 30]].concat()
+    }
+
+    fn short(id: &[u8]) -> Vec<u8> {
+        [&[0x40], id, &[0; 30]].concat()
+    }
+
+    #[test]
+    fn a_packet_goes_to_the_endpoint_that_made_its_id() {
+        let (mut sorter, ..) = Sorter::new();
+        let (native, other) = (sorter.native.generate_cid(), sorter.other.generate_cid());
+        for packet in [long(&first_id()), long(&native), short(&native)] {
+            assert!(sorter.is_native(&packet), "{packet:?}");
+        }
+        for packet in [long(&[7; 8]), long(&[7; 255]), long(&other), short(&other)] {
+            assert!(!sorter.is_native(&packet), "{packet:?}");
+        }
+    }
+
+    #[test]
+    fn a_first_packet_that_ends_within_its_id_is_not_native() {
+        let (sorter, packet) = (Sorter::new().0, long(&first_id()));
+        let shortest = (0..packet.len()).find(|&length| sorter.is_native(&packet[..length]));
+        assert_eq!(shortest, Some(ID_LENGTH_AT + 1 + first_id().len()));
+    }
+}
