@@ -34,6 +34,15 @@ fn unreachable(cause: object_store::Error) -> Error {
     Error::new(ErrorKind::Unreachable, format!("cannot use the storage: {}", explain(&cause)))
 }
 
+/// Fails if the other epoch is a later one. Only a host that has lost its shard can meet one.
+fn yield_to(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
+    if other <= epoch {
+        return Ok(());
+    }
+    let cause = format!("epoch {other} has taken the area {area}, and this is {epoch}");
+    Err(Error::new(ErrorKind::Unreachable, cause))
+}
+
 impl Objects {
     /// `retention` is how long a journal is kept once it is not needed to resume.
     pub fn new(store: Arc<dyn ObjectStore>, retention: Duration) -> Self {
@@ -56,6 +65,13 @@ impl Objects {
             objects.iter().filter_map(|object| Name::parse(&object.location)).collect();
         names.sort();
         Ok(names)
+    }
+
+    /// The parts of the journal that an epoch goes on from.
+    async fn newest(&self, area: &AreaId, epoch: u64) -> Result<Option<Vec<Name>>, Error> {
+        let parts = journals(&self.names(area).await?).pop();
+        parts.iter().try_for_each(|parts| yield_to(parts[0].epoch, area, epoch))?;
+        Ok(parts)
     }
 
     async fn read(&self, area: &AreaId, parts: Vec<Name>) -> Result<Saved, Error> {
@@ -136,16 +152,18 @@ impl Archive for Objects {
         epoch: u64,
     ) -> Pending<'a, Result<Option<Loaded>, Error>> {
         Box::pin(async move {
-            let Some(parts) = journals(&self.names(area).await?).pop() else { return Ok(None) };
-            let written_in = parts[0].epoch;
-            if written_in > epoch {
-                let cause =
-                    format!("epoch {written_in} has stored the area {area}, and this is {epoch}");
-                return Err(Error::new(ErrorKind::Unreachable, cause));
+            if self.newest(area, epoch).await?.is_none() {
+                return Ok(None);
             }
-            let (saved, marks) = (self.read(area, parts).await?, self.list(&marks_of(area)).await?);
+            // Of two epochs that wake it at once, at least one sees the other's mark. The journal
+            // is read after that, since an older epoch may have gone on with it until now.
             self.mark(area, epoch).await?;
-            let woken_in = marks.iter().filter_map(|mark| epoch_of(&mark.location)).min();
+            let marks = self.list(&marks_of(area)).await?;
+            let wakers = || marks.iter().filter_map(|mark| epoch_of(&mark.location));
+            wakers().try_for_each(|waker| yield_to(waker, area, epoch))?;
+            let Some(parts) = self.newest(area, epoch).await? else { return Ok(None) };
+            let (written_in, saved) = (parts[0].epoch, self.read(area, parts).await?);
+            let woken_in = wakers().filter(|&waker| waker < epoch).min();
             Ok(Some(Loaded { saved, left_open_in: woken_in.map(|woken| woken.max(written_in)) }))
         })
     }

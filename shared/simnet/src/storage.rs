@@ -16,12 +16,15 @@ impl Storage {
         Self { journals: [((0, saved.first_tick()), saved)].into(), marks: BTreeSet::new() }
     }
 
-    /// The newest journal, and the epoch that left it open.
-    pub fn load(&mut self, epoch: u64) -> (Saved, Option<u64>) {
+    /// The newest journal, and the epoch that left it open, unless a later epoch has the area.
+    pub fn load(&mut self, epoch: u64) -> Option<(Saved, Option<u64>)> {
         let (&(written_in, _), saved) = self.journals.last_key_value().expect("one is always kept");
-        let left_open_in = self.marks.first().map(|&woken| woken.max(written_in));
+        if written_in > epoch {
+            return None;
+        }
         self.marks.insert(epoch);
-        (saved.clone(), left_open_in)
+        let left_open_in = self.marks.range(..epoch).next().map(|&woken| woken.max(written_in));
+        (self.marks.last() == Some(&epoch)).then(|| (saved.clone(), left_open_in))
     }
 
     /// A write may come twice, and late.

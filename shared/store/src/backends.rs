@@ -34,7 +34,7 @@ pub trait Archive: Send + Sync + 'static {
     /// The areas that were not asleep when their last host ended.
     fn awake(&self) -> Pending<'_, Result<Vec<AreaId>, Error>>;
 
-    /// Reads an area, if it has it, and marks it as awake.
+    /// Reads an area, if it has it, and marks it as awake. It fails if a later epoch has done so.
     fn load<'a>(
         &'a self,
         area: &'a AreaId,

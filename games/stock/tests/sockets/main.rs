@@ -17,6 +17,7 @@ mod lobbies;
 mod local;
 mod monitoring;
 mod nats;
+mod objects;
 mod process;
 mod recordings;
 mod settings;

@@ -275,7 +275,9 @@ impl<G: Tools> Simulation<G> {
                 StewardMail::Stored(tenure, Stored::Done)
             }
             Order::Load { tenure, epoch, lost_at } => {
-                let (saved, left_open_in) = cluster.storage.load(epoch);
+                let Some((saved, left_open_in)) = cluster.storage.load(epoch) else {
+                    return Some(StewardMail::Failed(tenure));
+                };
                 let settings = AreaSettings { epoch, ..self.scenario.settings.clone() };
                 let lossy = left_open_in.is_some_and(|old| old < lost_at);
                 let saved = if lossy { saved.revive::<G>(&settings) } else { Ok(saved) };

@@ -34,9 +34,7 @@ impl<G: Tools> Simulation<G> {
         self.run_until(self.now + CALM)?;
         // Nobody gives ticks up in a hurry, so a revival may come late in the calm.
         let revived_at = self.cluster.as_ref().map(|cluster| cluster.finality.revived_at);
-        if std::env::var("OLD").is_err() {
-            self.run_until(revived_at.unwrap_or_default() + CALM)?;
-        }
+        self.run_until(revived_at.unwrap_or_default() + CALM)?;
 
         (0..self.nodes.len()).for_each(|node| self.tally(node));
         if self.scenario.is_mesh() {
@@ -117,24 +115,6 @@ impl<G: Tools> Simulation<G> {
             || self.area().is_some_and(|area| {
                 self.resolve(Who::Host).is_some() && u128::from(lag(area)) < FRESH.as_millis()
             });
-        if std::env::var("OLD").is_ok() {
-            eprintln!(
-                "agree {agree} fresh {fresh} alive {alive} tick {tick} newest {newest:?} hash {hash:?} revived {:?} len {:?} {:?}",
-                self.cluster.as_ref().map(|c| c.finality.revived_at),
-                self.scenario.length,
-                clients()
-                    .map(|c| (
-                        c.frame().map(|f| f.status()),
-                        c.verdicts
-                            .iter()
-                            .rev()
-                            .take(3)
-                            .map(|v| (v.tick, Some(v.ours) == self.oracle.hash_at(v.tick)))
-                            .collect::<Vec<_>>()
-                    ))
-                    .collect::<Vec<_>>()
-            );
-        }
         self.report.converged = agree && fresh && alive;
         self.report.final_tick = tick;
         self.report.final_hash = format!("{:016x}", hash.unwrap_or(0));

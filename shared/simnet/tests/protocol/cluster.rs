@@ -62,7 +62,8 @@ fn follow(event: &mut Simulation<Yard>, end: u64) -> (Duration, Vec<(u64, u64)>)
 #[test]
 fn no_released_tick_is_revised_under_random_faults_of_the_servers() {
     let (mut takeovers, mut revivals) = (0, 0);
-    for seed in 0..60 {
+    // In 4084 a revival comes late in the calm. In 7062 a lost pair wakes an area that has been revived.
+    for seed in (0..60).chain([4084, 7062]) {
         println!("seed {seed}");
         let report = match (seed % 3, Scenario::random_cluster(seed)) {
             (0, scenario) => Generated::<false>::simulate(scenario).unwrap().0,
@@ -206,17 +207,4 @@ fn check_move(mut event: Simulation<Yard>, shares: &[u32]) {
     assert_eq!(counts.into_values().collect::<Vec<_>>(), shares);
     assert_eq!(event.hosts_running(), shares.len());
     assert_eq!(before.iter().zip(&after).map(|(old, new)| new.1 - old.1).sum::<u64>(), 3);
-}
-
-#[test]
-fn seeds_whose_revival_comes_late_in_the_calm_agree_too() {
-    for seed in [974, 4514, 5181, 7041, 7168, 7744, 7980] {
-        let scenario = Scenario::random_cluster(seed);
-        let report = match seed % 3 {
-            0 => Generated::<false>::simulate(scenario).unwrap().0,
-            1 => Generated::<true>::simulate(scenario).unwrap().0,
-            _ => Simulation::<Yard>::new(scenario).unwrap().finish(REST).unwrap(),
-        };
-        println!("{seed} {:?}", report.failures());
-    }
 }
