@@ -1,4 +1,5 @@
 //! `cargo xtask bench`.
+#![allow(clippy::disallowed_methods, reason = "this program does I/O")]
 
 #[cfg(target_os = "linux")]
 fn main() -> anyhow::Result<()> {
