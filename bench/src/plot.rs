@@ -25,7 +25,7 @@ const BEHIND: RGBColor = RGBColor(213, 94, 0);
 pub fn draw(report: &Report, folder: &Path) -> Result<()> {
     let plots = [
         ("ggrs.svg", GGRS, "hushnet's cost over GGRS's (log scale; left is better)"),
-        ("scaling.svg", SMALL, "Cost per unit at ten times the load (log scale; left is better)"),
+        ("scaling.svg", SMALL, "Unit cost at 10× the load (log scale; left is better)"),
     ];
     for (file, other, title) in plots {
         let is_shown = |row: &&Row| row.against.is_some_and(|(name, _)| name == other);
