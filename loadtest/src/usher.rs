@@ -20,8 +20,13 @@ use crate::{
     players::PATIENCE,
 };
 
-/// Watchers on one socket: few enough for its buffer, and for quinn's work on one lock.
-const PER_SOCKET: usize = 256;
+/// Watchers on one socket. Quinn reads little from a socket in one turn, so on a busy machine more
+/// would wait in its buffer until their links look dead.
+const PER_SOCKET: usize = 16;
+/// Sockets are files, of which a process may have as few as 1,024. Beyond these, more watchers share one.
+const SOCKETS: usize = 256;
+/// The most watchers that a socket's buffer has room for.
+const MOST_PER_SOCKET: usize = 256;
 /// Joins under way at once. More would only queue on loopback.
 const JOINING: u32 = 64;
 /// A watcher that is further behind its area's newest batch than this has lost its feed.
@@ -43,7 +48,8 @@ pub(crate) struct Usher {
 impl Usher {
     pub fn new(plan: Plan, meter: Arc<Meter>) -> Self {
         let areas = plan.areas.iter().cloned().map(AreaMeter::new).collect();
-        let sockets = (0..=plan.watchers / PER_SOCKET).map(|_| SharedSocket::default()).collect();
+        let last = (plan.watchers / PER_SOCKET).min(SOCKETS).max(plan.watchers / MOST_PER_SOCKET);
+        let sockets = (0..=last).map(|_| SharedSocket::default()).collect();
         Self { plan, meter, areas, sockets }
     }
 
