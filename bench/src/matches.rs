@@ -78,7 +78,7 @@ fn perform(
         counts.resimulated_ticks.fetch_add(resimulated - before, Relaxed);
     }
     let stats = peer.stats();
-    ensure!(stats.hash_mismatches == 0 && stats.neighbours_relayed == 0, "a peer has {stats:?}");
+    ensure!(stats.hash_mismatches == 0 && stats.mesh_links_relayed == 0, "a peer has {stats:?}");
     Ok(())
 }
 

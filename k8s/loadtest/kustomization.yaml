@@ -14,4 +14,4 @@ configMapGenerator:
       - RAMP=30s
       - SECONDS=300
       # If the event has tickets, add its ticket key to the secret `loadtest`, and set:
-      # - HUSHNET_TICKET_KEY=/etc/hushnet/ticket-key
+      # - HUSHNET_SIGNING_KEY=/etc/hushnet/ticket-key

@@ -22,12 +22,10 @@ use parking_lot::Mutex;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-use crate::{meter::Meter, plan};
+use crate::{meter::Meter, plan, usher::PER_SOCKET};
 
 /// How long one who steps in plays, and how long it then has no intent: enough to go passive.
 const STINT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(5));
-/// Bots on one socket. Quinn reads little from a socket in one turn, so more would starve.
-const PER_SOCKET: usize = 16;
 /// Input changes that are timed at once.
 const TIMED: usize = 256;
 /// How long a bot tries to reach a server that is under load.

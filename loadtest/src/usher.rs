@@ -20,9 +20,9 @@ use crate::{
     players::PATIENCE,
 };
 
-/// Watchers on one socket. Quinn reads little from a socket in one turn, so on a busy machine more
+/// Clients on one socket. Quinn reads little from a socket in one turn, so on a busy machine more
 /// would wait in its buffer until their links look dead.
-const PER_SOCKET: usize = 16;
+pub(crate) const PER_SOCKET: usize = 16;
 /// Sockets are files, of which a process may have as few as 1,024. Beyond these, more watchers share one.
 const SOCKETS: usize = 256;
 /// The most watchers that a socket's buffer has room for.

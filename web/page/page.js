@@ -14,7 +14,7 @@ import { Seat, hasSeat } from "./seat.js";
 const PANELS = 100;
 const RETRY = 2000;
 /** @type {Partial<Record<Status, string>>} */
-const CURTAINS = { reconnecting: "Reconnecting…", halted: "The show is paused" };
+const CURTAINS = { reconnecting: "Reconnecting…", paused: "The show is paused" };
 
 // A fragment never reaches a server's log or a referrer.
 const wishes = new URLSearchParams(location.hash.slice(1));

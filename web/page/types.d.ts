@@ -14,12 +14,20 @@ export interface JoinOptions {
   transport?: Transport;
 }
 
+/** Loads the module, and starts to watch. From then on the client dials again by itself. */
+export function join(options?: JoinOptions): Promise<Client>;
+
+export class HushnetError extends Error {
+  /** The name of a variant of Rust's `ErrorKind`. Later versions may add some. */
+  kind: string;
+}
+
 /** The keys that are held, named as in `KeyboardEvent.key`, or the game's `Input` as JSON. */
 export type Intent = { keys: string[] } | { input: unknown };
 
 /** The variants of Rust's `Status`. Later versions may add some. */
 export type Status =
-  | "halted"
+  | "paused"
   | "starting"
   | "watching"
   | "joining"

@@ -51,7 +51,7 @@ impl<'a, S> Report<'a, S> {
     pub fn new<G: Game>(sight: &Sight<'a, G>, stats: Stats, view: S) -> Self {
         let frame = sight.frame();
         let (status, queue_position, starts_in) = match frame.status() {
-            Status::Halted => ("halted", None, None),
+            Status::Paused => ("paused", None, None),
             Status::Starting { starts_in, .. } => {
                 ("starting", None, Some(starts_in.as_secs_f64() * 1000.0))
             }

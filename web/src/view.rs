@@ -11,8 +11,8 @@ pub trait View: Default + 'static {
     /// The game that it shows.
     type Game: Tools;
 
-    /// What JavaScript gets as `frame.view`. Whole numbers above 2⁵³ lose digits there, so turn a
-    /// [`PlayerId`] into text.
+    /// What JavaScript gets as `frame.view`. Whole numbers above 2⁵³ lose digits there. A
+    /// [`PlayerId`] is text, and can be compared with `frame.me`.
     fn view(&mut self, sight: &Sight<'_, Self::Game>) -> impl Serialize;
 }
 

@@ -29,7 +29,7 @@ impl Party {
         );
         let (directory, url) = Process::serve(Some(&internet.backbone()), &call)?;
         let flags = format!("--seconds {seconds} --json {flags}");
-        let call = format!("lobby host {url} --start-at {} --start-in 0s {flags}", routers.len());
+        let call = format!("lobby host {url} --start-with {} --start-in 0s {flags}", routers.len());
         let (host, handle) = Process::announce(Some(&internet.home(0)), &call)?;
         let mut peers = vec![host];
         for number in 1..routers.len() {
@@ -85,8 +85,8 @@ impl Party {
                 "{all}"
             );
             ensure!(
-                report["neighbours"] == reports.len() - 1
-                    && report["neighbours_relayed"] == relayed,
+                report["mesh_links"] == reports.len() - 1
+                    && report["mesh_links_relayed"] == relayed,
                 "{all}"
             );
         }

@@ -39,6 +39,7 @@ pub struct ServerBuilder<G: Game> {
     pub(crate) most_areas: usize,
     pub(crate) shard: (u32, u32),
     pub(crate) cluster: Option<Cluster>,
+    checkpoint_ticks: Option<u32>,
     game: PhantomData<fn() -> G>,
 }
 
@@ -57,6 +58,7 @@ impl<G: Game> ServerBuilder<G> {
             most_areas: 1024,
             shard: (0, 1),
             cluster: None,
+            checkpoint_ticks: None,
             game: PhantomData,
         }
     }
@@ -190,12 +192,13 @@ impl<G: Game> ServerBuilder<G> {
     /// How many ticks make a second. The default is 60.
     pub fn tick_rate(mut self, rate: u32) -> Self {
         self.settings.rules.tick_rate = rate;
+        self.settings.rules.checkpoint_ticks = self.checkpoint_ticks.unwrap_or(rate);
         self
     }
 
-    /// The ticks from one snapshot and hash to the next. The default is 60.
+    /// The ticks from one snapshot and hash to the next. The default is the tick rate.
     pub fn checkpoint_ticks(mut self, ticks: u32) -> Self {
-        self.settings.rules.checkpoint_ticks = ticks;
+        (self.settings.rules.checkpoint_ticks, self.checkpoint_ticks) = (ticks, Some(ticks));
         self
     }
 

@@ -131,12 +131,12 @@ impl<G: Game> Duty for Reception<G> {
     fn describe(&self) -> NodeInfo {
         let ((watchers, capacity), plan) = (self.areas.audience.load(), &self.areas.plan);
         let Standing { hosted, backed } = self.areas.standing();
-        let shards: Vec<_> = hosted.keys().map(u32::to_string).collect();
         let exposed =
             hosted.values().filter(|(_, standby)| standby.is_none() && plan.cluster.is_some());
         NodeInfo {
             role: if self.elsewhere.is_some() { "area" } else { "serve" }.to_owned(),
-            shard: format!("{}/{}", shards.join(","), plan.shards()),
+            shards: hosted.keys().copied().collect(),
+            shard_count: plan.shards(),
             standby_shards: backed as u32,
             exposed_shards: exposed.count() as u32,
             areas: self.areas.count() as u32,

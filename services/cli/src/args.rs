@@ -154,8 +154,8 @@ pub(crate) struct Loadtest {
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=1000))]
     pub step_in: u32,
     /// The private key with which to sign a ticket for each client
-    #[arg(long, value_name = "FILE", env = "HUSHNET_TICKET_KEY")]
-    pub ticket_key: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", env = "HUSHNET_SIGNING_KEY")]
+    pub signing_key: Option<PathBuf>,
     /// Write a report with plots, as one HTML file
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,

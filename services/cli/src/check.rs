@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use crate::{
     args,
     process::{Failure, Outcome, say},
-    serve::first_area,
     table,
 };
 
@@ -17,7 +16,9 @@ pub(crate) fn run<G: Tools>(args: args::Check) -> Outcome {
         args::Inputs::Generated => Inputs::Generated,
         args::Inputs::Both => Inputs::Both,
     };
-    let check = Check::<G>::new().area(args.area.unwrap_or_else(first_area::<G>)).inputs(inputs);
+    let check = Check::<G>::new()
+        .area(args.area.unwrap_or_else(hushnet_tools::first_area::<G>))
+        .inputs(inputs);
     match check.ticks(args.ticks).players(args.players).seed(args.seed).run() {
         Ok(checked) if args.json => {
             let mut report = json!(checked);

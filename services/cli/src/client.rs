@@ -50,7 +50,7 @@ pub(crate) fn join<G: Tools>(
 }
 
 pub(crate) fn local<G: Tools>(args: Local) -> Outcome {
-    let builder = Peer::<G>::local().area(args.area.unwrap_or_else(crate::serve::first_area::<G>));
+    let builder = Peer::<G>::local().area(args.area.unwrap_or_else(hushnet_tools::first_area::<G>));
     let (peer, player) = (
         builder.local_players(1 + usize::from(args.bots)).start()?,
         Player { bot: false, input_delay: None },

@@ -90,7 +90,7 @@ pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
 impl<G: Tools> Event<G> {
     fn start(args: &Demo) -> Outcome<Self> {
         let (players, watchers) = (args.players.into(), args.watchers.into());
-        let area = crate::serve::first_area::<G>();
+        let area = hushnet_tools::first_area::<G>();
         let seats = AreaSettings::default().seats.max(players);
         let builder = Server::<G>::builder().area(area.clone()).seats(seats);
         let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;

@@ -52,7 +52,7 @@ fn plan<G: Tools>(args: &Loadtest) -> Outcome<Plan> {
     }
     Ok(Plan {
         url: args.url.clone(),
-        minter: args.ticket_key.as_deref().map(files::minter).transpose()?,
+        minter: args.signing_key.as_deref().map(files::minter).transpose()?,
         areas,
         players: args.players as usize,
         step_in: args.step_in as usize,

@@ -28,9 +28,9 @@ pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
     match command {
         args::Lobby::Find { url, name, ticket, json } => find::<G>(&url, &name, ticket, json),
         args::Lobby::Host { member, open, seats, start_in } => {
-            if member.start_at.is_none() && !has_terminal() {
+            if member.start_with.is_none() && !has_terminal() {
                 return Err(Failure::usage(
-                    "there is no terminal to start the game from: give --start-at",
+                    "there is no terminal to start the game from: give --start-with",
                 ));
             }
             let mut lobby = enrol::<G>(&member)?;
@@ -112,7 +112,7 @@ fn play<G: Tools>(mut lobby: Lobby<G>, member: &Member) -> Outcome {
         }
         // One who has become the host with no terminal cannot be asked, and waits for nobody.
         let enough =
-            member.start_at.map_or(!has_terminal(), |count| members.len() >= usize::from(count));
+            member.start_with.map_or(!has_terminal(), |count| members.len() >= usize::from(count));
         if may_start && (enough || pressed) {
             lobby.start()?;
         } else {

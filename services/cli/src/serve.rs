@@ -11,6 +11,7 @@ use hushnet_loadtest::Bots;
 use hushnet_service::{Access, Node, NodeSettings};
 use hushnet_sim::{AreaId, Tools};
 use hushnet_sync::{Conditions, host::AreaSettings, relay::RelaySettings};
+use hushnet_tools::first_area;
 use hushnet_transport::{addresses_of, fingerprint_of, server_identity};
 use tokio_util::sync::CancellationToken;
 
@@ -201,10 +202,6 @@ impl<'a> Run<'a> {
             if hosting.areas.is_empty() { vec![first_area::<G>()] } else { hosting.areas.clone() };
         (areas.iter().cloned().fold(builder, ServerBuilder::area), areas)
     }
-}
-
-pub(crate) fn first_area<G: Tools>() -> AreaId {
-    G::areas().into_iter().next().unwrap_or_default()
 }
 
 pub(crate) fn key(file: &Path) -> Outcome {

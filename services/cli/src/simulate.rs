@@ -26,7 +26,7 @@ pub(crate) fn run<G: Tools>(args: Simulate) -> Outcome {
         watchers: args.watchers,
         relays: args.relays,
         pods: args.hosts,
-        area: crate::serve::first_area::<G>(),
+        area: hushnet_tools::first_area::<G>(),
         length: Duration::from_secs(args.seconds),
         conditions: args.network.into(),
         faults: args.faults,

@@ -65,7 +65,7 @@ impl<G: Game> LocalBuilder<G> {
 
     /// How many ticks make a second. The default is 60.
     pub fn tick_rate(mut self, rate: u32) -> Self {
-        self.rules.tick_rate = rate;
+        self.rules.set_tick_rate(rate);
         self
     }
 

@@ -2,10 +2,13 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// A player. It derives from the client's identity, so it is the same after a reconnect.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+///
+/// It is displayed as 16 hexadecimal digits, and is that text in JSON too, where a number of
+/// 64 bits would lose digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PlayerId(u64);
 
 /// The player with this number on the wire.
@@ -28,6 +31,28 @@ impl fmt::Debug for PlayerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "PlayerId({self})")
     }
+}
+
+impl Serialize for PlayerId {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        if to.is_human_readable() { to.collect_str(self) } else { to.serialize_u64(self.0) }
+    }
+}
+
+impl<'de> Deserialize<'de> for PlayerId {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if !from.is_human_readable() {
+            return u64::deserialize(from).map(Self);
+        }
+        parse_player_id(&String::deserialize(from)?)
+            .ok_or_else(|| D::Error::custom("a player's id is 16 hexadecimal digits"))
+    }
+}
+
+/// The player that is displayed as this text.
+pub fn parse_player_id(text: &str) -> Option<PlayerId> {
+    let is_id = text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    u64::from_str_radix(text, 16).ok().filter(|_| is_id).map(PlayerId)
 }
 
 /// The name of an area: 1 to 64 ASCII letters, digits, `-`, `_` or `.`, not starting with `.`.

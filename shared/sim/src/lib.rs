@@ -25,7 +25,7 @@ pub use effects::{EffectEvent, EffectId, EffectStatus};
 pub use fact::{Fact, FactKey, FactKind, FactOf, Facts, NOBODY};
 pub use filter::FeedFilter;
 pub use game::{Game, GameError};
-pub use ids::{AreaId, InvalidAreaId, PlayerId, player_id, player_number};
+pub use ids::{AreaId, InvalidAreaId, PlayerId, parse_player_id, player_id, player_number};
 pub use post::{MESSAGE_BYTES, OUTBOX, Parcel, Post, PostFact, Received, SendError};
 pub use profile::QueryProfile;
 pub use rng::Rng;

@@ -11,7 +11,8 @@ pub trait Tools: Game {
         Box::new(Idle)
     }
 
-    /// Draws the game on a terminal. `me` is the player at the keyboard, if it has a seat.
+    /// Draws the game on a terminal. `me` is the viewer's player, or `None` while the viewer is
+    /// only watching. That player may have no seat, and so not be in the game.
     fn draw(&self, me: Option<PlayerId>, canvas: &mut Canvas) {
         let _ = me;
         canvas.text(0, 0, "This game has no terminal view.", Color::GRAY);

@@ -66,6 +66,11 @@ impl InvalidSetting {
 }
 
 impl Rules {
+    /// Sets the tick rate, with a checkpoint each second.
+    pub fn set_tick_rate(&mut self, rate: u32) {
+        (self.tick_rate, self.checkpoint_ticks) = (rate, rate);
+    }
+
     /// Checks every rule's range.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let ms = Duration::from_millis;

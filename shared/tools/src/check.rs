@@ -133,14 +133,17 @@ fn compare<G: Tools>(
     Err(CheckError { message: format!("{when}, {what}: {cause}"), tick, differences })
 }
 
+/// The area that is meant where none is named.
+pub fn first_area<G: Tools>() -> AreaId {
+    G::areas().into_iter().next().unwrap_or_default()
+}
+
 impl<G: Tools> Default for Check<G> {
     fn default() -> Self {
-        let (area, tick_rate) =
-            (G::areas().into_iter().next().unwrap_or_default(), Rules::default().tick_rate);
         Self {
-            area,
+            area: first_area::<G>(),
             ticks: 3600,
-            tick_rate,
+            tick_rate: Rules::default().tick_rate,
             players: 4,
             inputs: Inputs::default(),
             seed: 1,
@@ -193,7 +196,8 @@ impl<G: Tools> Check<G> {
 
     /// Runs it, which takes at least a second.
     pub fn run(self) -> Result<Checked, CheckError> {
-        let rules = Rules { tick_rate: self.tick_rate, ..Rules::default() };
+        let mut rules = Rules::default();
+        rules.set_tick_rate(self.tick_rate);
         let valid = rules
             .validate()
             .and_then(|()| InvalidSetting::check("the number of players", self.players, 0..=1024));

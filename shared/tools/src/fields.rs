@@ -3,8 +3,9 @@
 use std::fmt;
 
 use ciborium::Value as Cbor;
-use hushnet_sim::{Game, GameError, World};
+use hushnet_sim::{Game, GameError, World, parse_player_id};
 use serde_json::{Number, Value};
+use serde_test::Configure;
 
 /// The most that are listed, and the characters of a value that are shown.
 const MOST: usize = 50;
@@ -56,7 +57,8 @@ fn json_of(value: Cbor) -> Value {
 
 /// A whole state as JSON.
 pub fn tree<G: Game>(world: &World<G>) -> Result<Value, GameError> {
-    Cbor::serialized(&world.named())
+    // `readable` has each type take the form that it has in JSON, such as text for a player.
+    Cbor::serialized(&world.named().readable())
         .map(json_of)
         .map_err(|cause| GameError::unsavable(world.tick(), cause))
 }
@@ -93,7 +95,8 @@ impl Found {
                 }
                 for key in a.keys().chain(b.keys().filter(|key| !a.contains_key(*key))) {
                     let is_name = key.chars().all(|c| c.is_alphanumeric() || c == '_')
-                        && !key.starts_with(char::is_numeric);
+                        && !key.starts_with(char::is_numeric)
+                        && parse_player_id(key).is_none();
                     let field = if is_name {
                         format!("{field}.{key}")
                     } else {

@@ -7,7 +7,7 @@ mod fields;
 mod late;
 mod replay;
 
-pub use check::{Check, CheckError, Checked, Inputs};
+pub use check::{Check, CheckError, Checked, Inputs, first_area};
 pub use desync::{Finding, Whose, explain};
 pub use fields::{Difference, tree};
 pub use replay::{Replay, profile, record};

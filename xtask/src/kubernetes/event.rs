@@ -212,7 +212,7 @@ impl Event {
         let key = self
             .s3
             .as_ref()
-            .map(|_| format!("--ticket-key {}", self.plane.path("ticket-key").display()));
+            .map(|_| format!("--signing-key {}", self.plane.path("ticket-key").display()));
         Process::load(
             &self.url,
             &format!(

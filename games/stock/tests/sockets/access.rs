@@ -101,7 +101,7 @@ fn a_ticket_that_is_not_in_order_is_refused_with_its_reason() {
     );
     let pair = ["host", "find"].map(|call| format!("lobby {call} {url} --ticket {better}"));
     let (_host, handle) =
-        Process::announce(None, &format!("{} --bot --json --start-at 2 --seconds 60", pair[0]))
+        Process::announce(None, &format!("{} --bot --json --start-with 2 --seconds 60", pair[0]))
             .unwrap();
     assert!(start(&pair[1]).text().contains(&handle));
     let guest = issue(&key, "guest --can play");
@@ -127,7 +127,7 @@ fn keys_rotate_under_a_load_test_that_mints_its_own_tickets() {
     let (_server, url) = serve(data.path(), &format!("--ticket-keys {}", keys.display()));
     let tester = Process::load(
         &url,
-        &format!("--ticket-key {old} --players 1 --watchers 20 --simulating 2 --seconds 4"),
+        &format!("--signing-key {old} --players 1 --watchers 20 --simulating 2 --seconds 4"),
     )
     .unwrap();
     let [before, after] = [old, keygen(data.path(), "new")].map(|key| issue(&key, "a"));

@@ -51,7 +51,7 @@ fn a_directory_answers_for_its_host_and_its_relay() {
         .map(|role| Process::listen(role, &data.path().join(role), &flags).unwrap());
     let [host, relay] =
         ["area", "relay"].map(|role| admin.await_row("nodes", |node| node["role"] == role));
-    assert_eq!(host["shard"], "0/1");
+    assert!(host["shards"] == serde_json::json!([0]) && host["shard_count"] == 1, "{host}");
 
     let _crowd =
         Process::load(&url, "--players 2 --watchers 30 --simulating 1 --seconds 600 --rtt 100ms")
@@ -113,7 +113,7 @@ fn an_area_is_paused_resumed_and_started_later_with_nobody_losing_a_seat() {
     };
     until(&|statuses, _| statuses[0] == Status::Playing);
     admin.call("pause main");
-    until(&|statuses, _| statuses == [Status::Halted; 2]);
+    until(&|statuses, _| statuses == [Status::Paused; 2]);
     let tick = admin.await_row("areas", |area| area["state"] == "paused")["tick"].as_u64().unwrap();
     std::thread::sleep(Duration::from_secs(1));
     admin.call("start main 1h");
@@ -213,7 +213,7 @@ fn a_relay_and_its_directory_catch_up_on_each_others_bans_and_a_pause_gets_throu
     assert!(admin.rows("nodes").iter().all(|node| node["bans"] == 3));
 
     let mut watcher = Peer::<Yard>::connect(&relay.parse().unwrap()).unwrap();
-    for (call, status) in [("pause main", Status::Halted), ("resume main", Status::Watching)] {
+    for (call, status) in [("pause main", Status::Paused), ("resume main", Status::Watching)] {
         admin.call(call);
         eventually(|| (watcher.frame(|_, _| None).unwrap().status() == status).then_some(()));
     }

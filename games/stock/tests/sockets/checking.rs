@@ -11,7 +11,10 @@ use std::{
     time::SystemTime,
 };
 
-use hushnet::{AreaId, Check, CheckError, Event, Game, Inputs, Peer, Server, Tick, Tools};
+use hushnet::{
+    AreaId, Check, CheckError, Event, Game, Inputs, Peer, PlayerId, Server, Tick, Tools,
+};
+use hushnet_sim::{Fact, FactKind, Record, World, player_id};
 use hushnet_store::bundles;
 use hushnet_tools::Whose;
 use serde::{Deserialize, Serialize};
@@ -153,6 +156,33 @@ fn check_passes_on_both_games() {
     }
 }
 
+#[test]
+fn the_lowest_tick_rate_needs_no_other_setting() {
+    type Sound = Flawed<NONE>;
+    Check::<Sound>::new().tick_rate(5).ticks(50).run().unwrap();
+    assert_eq!(Peer::<Sound>::local().tick_rate(5).start().unwrap().tick_rate(), 5);
+    let server = Server::<Sound>::builder().tick_rate(5).start().unwrap();
+    assert_eq!(Peer::<Sound>::connect(server.url()).unwrap().tick_rate(), 5);
+    let too_rare = Server::<Sound>::builder().checkpoint_ticks(60).tick_rate(5).start();
+    assert!(too_rare.err().unwrap().to_string().contains("ticks per checkpoint is 60"));
+}
+
+#[test]
+fn a_player_is_the_same_text_in_json_and_in_a_printed_state() {
+    let (player, text) = (player_id(0xf000_0000_0000_0001), "f000000000000001");
+    assert_eq!(serde_json::to_value(player).unwrap(), text);
+    assert_eq!(serde_json::from_value::<PlayerId>(text.into()).unwrap(), player);
+    for wrong in ["f1", "+000000000000001"] {
+        let error = serde_json::from_value::<PlayerId>(wrong.into()).unwrap_err();
+        assert!(error.to_string().contains("16 hexadecimal digits"), "{error}");
+    }
+    let mut world = World::new(hushnet_arcade::Yard::default(), 0, 60, 1);
+    let join = Fact { player, kind: FactKind::Join { name: String::new() } };
+    world.step(&[join], &mut Record::default()).unwrap();
+    let state = hushnet_tools::tree(&world).unwrap()["game"].to_string();
+    assert!(state.contains(text), "{state}");
+}
+
 fn bundled<G: Game>(events: &[Event<G>]) -> Option<PathBuf> {
     events.iter().find_map(|event| match event {
         Event::Bundled { file, .. } => Some(file.clone().unwrap()),
@@ -164,7 +194,7 @@ fn bundled<G: Game>(events: &[Event<G>]) -> Option<PathBuf> {
 fn a_field_that_is_altered_on_one_client_shows_in_its_bundle() {
     type Glitch = Flawed<GLITCH>;
     let folder = tempfile::tempdir().unwrap();
-    let server = Server::<Glitch>::builder().tick_rate(120).start().unwrap();
+    let server = Server::<Glitch>::builder().tick_rate(120).checkpoint_ticks(60).start().unwrap();
     let mut peer =
         Peer::<Glitch>::builder(server.url()).desync_bundles(folder.path()).connect().unwrap();
     let file = eventually(|| bundled(peer.frame(|_, _| None).unwrap().events()));

@@ -177,7 +177,7 @@ fn peers_who_reach_different_mirrors_play_by_way_of_one_who_reaches_both() {
     others.iter_mut().for_each(|other| eventually(|| other.join(ada.handle()).ok()));
     let mut peers = begin([ada].into_iter().chain(others).collect());
     agree(&mut peers);
-    assert_eq!(peers.iter().map(|peer| peer.stats().neighbours).collect::<Vec<_>>(), [2, 1, 1]);
+    assert_eq!(peers.iter().map(|peer| peer.stats().mesh_links).collect::<Vec<_>>(), [2, 1, 1]);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn the_lobby_command_hosts_finds_and_joins() {
     let flags = "--bot --seconds 12 --json";
     let (host, handle) = Process::announce(
         None,
-        &format!("lobby host {url} --name ada --start-at 2 --start-in 0s {flags}"),
+        &format!("lobby host {url} --name ada --start-with 2 --start-in 0s {flags}"),
     )
     .unwrap();
     assert_eq!(start(&format!("lobby find {url}")).text(), format!("waiting  {handle}\n"));
@@ -201,7 +201,7 @@ fn the_lobby_command_hosts_finds_and_joins() {
     for report in [host.json().unwrap(), joiner.join().unwrap()] {
         assert!(
             report["players_seen"] == 2
-                && report["neighbours"] == 1
+                && report["mesh_links"] == 1
                 && report["checkpoints_verified"] != 0,
             "{report}"
         );

@@ -1,5 +1,5 @@
-//! All that users' programs depend on, against its snapshot in `tests/surface`. After a release, a
-//! snapshot may only gain lines. `HUSHNET_BLESS=1` writes them anew.
+//! All that users' programs depend on, against its snapshot in `tests/surface`. A snapshot may only
+//! gain lines. `HUSHNET_BLESS=1` writes them anew.
 
 use std::{
     collections::BTreeSet,
@@ -167,6 +167,16 @@ fn the_public_api_is_its_snapshot() {
     assert_snapshot("api.txt", lines);
 }
 
+/// Users move these between threads.
+const _: fn() = || {
+    use hushnet::{Error, Frame, Lobby, Peer, PeerBuilder, Server};
+    type Yard = hushnet_arcade::Yard;
+    fn is_send<T: Send>() {}
+    fn is_shared<T: Send + Sync>() {}
+    is_send::<(Peer<Yard>, PeerBuilder<Yard>, Lobby<Yard>)>();
+    is_shared::<(Server<Yard>, Frame<Yard>, Error)>();
+};
+
 fn flags(command: &str) -> Vec<String> {
     let (help, mut lines, mut heading) = (start(&format!("{command} -h")).text(), Vec::new(), "");
     for line in help.lines() {
@@ -182,6 +192,10 @@ fn flags(command: &str) -> Vec<String> {
             }
             _ => {}
         }
+        let note = |name| Some(line.split_once(name)?.1.split_once([']', '='])?.0);
+        let choices = note("[possible values: ").into_iter().flat_map(|all| all.split(", "));
+        lines.extend(note("[env: ").map(|name| format!("hushnet{command} reads {name}")));
+        lines.extend(choices.map(|choice| format!("hushnet{command} offers {choice}")));
     }
     [vec![format!("hushnet{command}")], lines].concat()
 }

@@ -55,7 +55,7 @@ pub(crate) struct Member {
     pub player: Player,
     /// As the host, start once so many are in the lobby [default: when Enter is pressed]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
-    pub start_at: Option<u8>,
+    pub start_with: Option<u8>,
     /// Start out watching
     #[arg(long, conflicts_with = "bot")]
     pub watch: bool,

@@ -39,8 +39,8 @@ pub(super) struct Report {
 #[derive(Default, Serialize)]
 struct MeshReport {
     /// The most links that it had at once, and how many of them were relayed when it last had.
-    neighbours: usize,
-    neighbours_relayed: usize,
+    mesh_links: usize,
+    mesh_links_relayed: usize,
     recoveries: u64,
     non_deterministic: bool,
     /// The hashes of its last checkpoints, by tick.
@@ -51,9 +51,9 @@ struct MeshReport {
 
 impl MeshReport {
     fn note<G: Tools>(&mut self, frame: &Frame<G>, stats: &Stats) {
-        self.now = (stats.neighbours, stats.neighbours_relayed);
-        if stats.neighbours >= self.neighbours {
-            (self.neighbours, self.neighbours_relayed) = self.now;
+        self.now = (stats.mesh_links, stats.mesh_links_relayed);
+        if stats.mesh_links >= self.mesh_links {
+            (self.mesh_links, self.mesh_links_relayed) = self.now;
         }
         self.recoveries = stats.recoveries;
         self.non_deterministic |=
@@ -86,7 +86,7 @@ impl Report {
                 format!("starts in {} s", starts_in.as_secs() + 1)
             }
             Status::Queued { position, .. } => format!("queued at {position}"),
-            Status::Halted => "paused by an operator".to_owned(),
+            Status::Paused => "paused by an operator".to_owned(),
             other => format!("{other:?}").to_lowercase(),
         };
         self.mesh.iter_mut().for_each(|mesh| mesh.note(frame, stats));

@@ -253,7 +253,7 @@ impl<G: Game> Lobby<G> {
             .is_err()
             {
                 let cause = match () {
-                    _ if mesh.stats().neighbours == 0 => "no other member can be reached",
+                    _ if mesh.stats().mesh_links == 0 => "no other member can be reached",
                     _ if !mesh.repair.read(Repair::is_asking) => {
                         "no member has the game: its host has gone at the start"
                     }

@@ -95,8 +95,8 @@ impl<G: Game> Meshed<G> {
         let mut stats = self.session.read(Session::stats);
         let ways: Vec<_> =
             self.links.read(|links| links.neighbours().map(|(.., way)| way).collect());
-        stats.neighbours = ways.len();
-        stats.neighbours_relayed = ways.iter().filter(|&&way| way == Way::Relayed).count();
+        stats.mesh_links = ways.len();
+        stats.mesh_links_relayed = ways.iter().filter(|&&way| way == Way::Relayed).count();
         stats
     }
 

@@ -24,8 +24,7 @@ impl Default for MeshSettings {
 impl MeshSettings {
     /// Ticks per second, from 5 to 240. The default is 60. There is a checkpoint each second.
     pub fn tick_rate(mut self, tick_rate: u32) -> Self {
-        (self.charter.rules.tick_rate, self.charter.rules.checkpoint_ticks) =
-            (tick_rate, tick_rate);
+        self.charter.rules.set_tick_rate(tick_rate);
         self
     }
 

@@ -94,7 +94,7 @@ impl<G: Game> Frame<G> {
 #[non_exhaustive]
 pub enum Status {
     /// An operator has paused the area.
-    Halted,
+    Paused,
     /// The first tick has not run yet, or an operator has set a time for the next.
     #[non_exhaustive]
     Starting {
@@ -313,9 +313,9 @@ pub struct Stats {
     /// The last final checkpoint that was computed here, and its hash.
     pub checkpoint: Option<(u64, u64)>,
     /// In a mesh, the peers that this one has a link to.
-    pub neighbours: usize,
+    pub mesh_links: usize,
     /// Those of them whose link leads through a directory.
-    pub neighbours_relayed: usize,
+    pub mesh_links_relayed: usize,
     /// The players who have a seat in the final state.
     pub players: usize,
     /// Checkpoints whose hash equalled the host's, or in a mesh a neighbour's.

@@ -266,7 +266,7 @@ impl<G: Game> Session<G> {
         let queued = self.authors.iter().filter_map(|author| author.queue_position).min();
         match (route, queued) {
             _ if self.lost[route] => Status::Reconnecting,
-            _ if self.halt.1 => Status::Halted,
+            _ if self.halt.1 => Status::Paused,
             _ if wait > 0 => Status::Starting { starts_in: Duration::from_micros(wait as u64) },
             (Route::Host, _) if !self.follower.follows(route) => Status::Joining,
             (Route::Host, _) if self.aim.0 < due => Status::Stalled,
