@@ -179,6 +179,11 @@ fn the_turn_order_favours_nobody() {
         }
         let worlds = replay(World::new(Race(vec![]), 0, 60, 1), &facts, 2 * count);
         let orders = &worlds.last().unwrap().game().0;
+        if count == 3 {
+            // Recordings depend on these very orders.
+            let pinned = [[0, 1, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0], [0, 2, 1], [1, 0, 2]];
+            assert_eq!(*orders, pinned.map(|order| order.map(player_id)));
+        }
         for one in players.clone() {
             assert_eq!(orders.iter().filter(|order| order[0] == one).count(), 2);
             for other in players.clone().filter(|&other| other != one) {
@@ -188,4 +193,14 @@ fn the_turn_order_favours_nobody() {
             }
         }
     }
+}
+
+/// Recordings depend on them. They were worked out from the definition of xoshiro256++.
+#[test]
+fn a_seed_gives_the_same_numbers_in_every_version() {
+    let mut rng = hushnet_sim::Rng::new(7);
+    assert_eq!(rng.bits(), 0x0e2c_1a00_2aae_913d);
+    assert_eq!((rng.below(1000), rng.range(-50..50), rng.chance(1, 2)), (172, 21, true));
+    assert_eq!(rng.fraction().to_bits(), 4_138_886_130);
+    assert_eq!(rng.pick(&['a', 'b', 'c', 'd', 'e']), Some(&'c'));
 }
