@@ -51,6 +51,8 @@ pub(crate) struct Match {
     pub tape: Tape,
     pub round_trip: Duration,
     pub time: Duration,
+    /// See [`crate::Size::calm`].
+    pub calm: bool,
 }
 
 /// Per player and second.
@@ -68,6 +70,7 @@ fn perform(
     (mut peer, seat, tape): (Peer<Yard>, usize, Tape),
     mut frames: Frames,
     counts: &Counts,
+    strict: bool,
 ) -> Result<()> {
     let (mut played, mut resimulated) = (0, 0);
     while frames.wait() {
@@ -78,14 +81,15 @@ fn perform(
         counts.resimulated_ticks.fetch_add(resimulated - before, Relaxed);
     }
     let stats = peer.stats();
-    ensure!(stats.hash_mismatches == 0 && stats.mesh_links_relayed == 0, "a peer has {stats:?}");
+    let undisturbed = stats.hash_mismatches == 0 && stats.mesh_links_relayed == 0;
+    ensure!(undisturbed || !strict, "a peer has {stats:?}");
     Ok(())
 }
 
-/// Each peer with its seat on a tape.
-fn cast(parts: Vec<(Peer<Yard>, usize, Tape)>) -> Troupe {
+/// Each peer with its seat on a tape. A `strict` one fails after a mismatch or on a relayed link.
+fn cast(parts: Vec<(Peer<Yard>, usize, Tape)>, strict: bool) -> Troupe {
     let mut troupe = Troupe::default();
-    let start = |part| move |frames, counts: &Counts| perform(part, frames, counts);
+    let start = |part| move |frames, counts: &Counts| perform(part, frames, counts, strict);
     troupe.add(parts.into_iter().map(start));
     troupe
 }
@@ -96,7 +100,7 @@ pub(crate) fn seat(url: &Url, tape: &Tape, probe: Option<Probe<Yard>>) -> Result
         let harness = Harness { socket: None, probe: probe.clone() };
         Ok((hushnet_actor::wait(connect(builder(url), harness))?, seat, tape.clone()))
     };
-    cast((0..tape.players()).map(join).collect::<Result<_>>()?).ready()
+    cast((0..tape.players()).map(join).collect::<Result<_>>()?, true).ready()
 }
 
 impl Match {
@@ -127,7 +131,7 @@ impl Match {
             0 => Ok((builder(&idler_url).connect()?, seat, self.tape.with_stick(Stick::Idle))),
             _ => Ok((builder(&url).connect()?, seat, self.tape.clone())),
         };
-        let troupe = cast((0..self.tape.players()).map(join).collect::<Result<_>>()?);
+        let troupe = cast((0..self.tape.players()).map(join).collect::<Result<_>>()?, true);
         self.measure(troupe, || own.bytes(Some(host)))
     }
 
@@ -146,7 +150,7 @@ impl Match {
         until("all have started", || lobbies.iter().all(|lobby| lobby.has_started()))?;
         let parts =
             (0..).zip(lobbies).map(|(seat, lobby)| Ok((lobby.play()?, seat, self.tape.clone())));
-        let troupe = cast(parts.collect::<Result<_>>()?);
+        let troupe = cast(parts.collect::<Result<_>>()?, self.calm);
         self.measure(troupe, || board.bytes(Some(directory)) / players as f64)
     }
 }

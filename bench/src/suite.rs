@@ -49,6 +49,9 @@ pub struct Size {
     pub crowd: usize,
     /// The smaller number of areas, of entities and of players.
     pub units: [usize; 3],
+    /// Nothing else loads the machine, so a mesh must need no recovery and no relay. A peer that
+    /// stalls makes its inputs late, and a mesh drops those.
+    pub calm: bool,
 }
 
 impl Size {
@@ -59,6 +62,7 @@ impl Size {
         party: 8,
         crowd: 255,
         units: [5, 10_000, 8],
+        calm: true,
     };
 }
 
@@ -135,8 +139,12 @@ fn rollbacks(report: &mut Report, size: &Size) -> Result<()> {
         (Stick::Quantised, "quantised", RatioBelow(1.0)),
     ];
     for (stick, name, target) in sticks {
-        let game =
-            Match { tape: Tape::record(4, stick)?, round_trip: ROUND_TRIP, time: 2 * size.time };
+        let game = Match {
+            tape: Tape::record(4, stick)?,
+            round_trip: ROUND_TRIP,
+            time: 2 * size.time,
+            calm: size.calm,
+        };
         let ticks = rival::play(&game)?.resimulated_ticks;
         for (form, outcome, target) in
             [("mesh", game.meshed()?, Some(target)), ("hosted", game.hosted()?, None)]
@@ -149,8 +157,9 @@ fn rollbacks(report: &mut Report, size: &Size) -> Result<()> {
     Ok(())
 }
 
-fn players(report: &mut Report, &Size { time, party, .. }: &Size) -> Result<()> {
+fn players(report: &mut Report, &Size { time, party, calm, .. }: &Size) -> Result<()> {
     let busy = Match {
+        calm,
         tape: Tape::record(party, Stick::Noisy)?,
         round_trip: ROUND_TRIP,
         time: time * 3 / 4,

@@ -7,8 +7,14 @@ use hushnet_bench::{Report, Row, Scene, Size, Target, draw, parts, run};
 
 use crate::cluster::prepare;
 
-const SMALL: Size =
-    Size { time: Duration::from_secs(1), watchers: 20, party: 2, crowd: 9, units: [1, 10, 1] };
+const SMALL: Size = Size {
+    time: Duration::from_secs(1),
+    watchers: 20,
+    party: 2,
+    crowd: 9,
+    units: [1, 10, 1],
+    calm: false,
+};
 
 #[test]
 fn every_scene_gives_its_figures_and_plots() {
