@@ -137,7 +137,7 @@ fn no_avatar_is_lost_or_doubled_between_two_hosts() {
 #[test]
 fn the_audit_finds_an_avatar_that_is_doubled_or_lost() {
     use Step::*;
-    let player = serde_json::from_str("8").unwrap();
+    let player = serde_json::from_value("0000000000000008".into()).unwrap();
     let passes = |steps: &[(u32, Step)], present, posted| {
         let traces: Vec<_> = steps
             .iter()

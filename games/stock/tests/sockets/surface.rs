@@ -193,7 +193,11 @@ fn flags(command: &str) -> Vec<String> {
             _ => {}
         }
         let note = |name| Some(line.split_once(name)?.1.split_once([']', '='])?.0);
-        let choices = note("[possible values: ").into_iter().flat_map(|all| all.split(", "));
+        // Every command takes `--game`, so its choices are listed once.
+        let choices = note("[possible values: ")
+            .filter(|_| command.is_empty() || !first.starts_with("--game"))
+            .into_iter()
+            .flat_map(|all| all.split(", "));
         lines.extend(note("[env: ").map(|name| format!("hushnet{command} reads {name}")));
         lines.extend(choices.map(|choice| format!("hushnet{command} offers {choice}")));
     }
