@@ -71,6 +71,9 @@ pub struct Timeline<G: Game> {
     profile: Option<Box<Profile>>,
     effects: Ledger<G::Effect>,
     spare_records: Vec<Record<G>>,
+    /// The states that a rollback has discarded. Each is freed just before a new one is made. If all
+    /// went at once, the allocator would hand large ones back to the kernel, and fault them in again.
+    discarded: Vec<World<G>>,
     counts: Counts,
 }
 
@@ -92,6 +95,7 @@ impl<G: Game> Timeline<G> {
             profile: None,
             effects: Ledger::new(),
             spare_records: Vec::new(),
+            discarded: Vec::new(),
             counts: Counts::default(),
         }
     }
@@ -114,6 +118,7 @@ impl<G: Game> Timeline<G> {
     /// Starts again from another final state, with no facts. No effect is delivered twice.
     pub fn restore(&mut self, world: World<G>) {
         self.discard_frames(0);
+        self.discarded.clear();
         self.before_base = world.game().clone();
         self.sealed = world.tick();
         self.base = world;
@@ -267,6 +272,7 @@ impl<G: Game> Timeline<G> {
                 self.spare_records.push(record);
                 self.note_final()?;
             } else {
+                self.discarded.pop();
                 let mut after = self.before(self.frames.len()).clone();
                 after.roster.apply_all(tick, self.facts.at(tick), &mut record.events);
                 self.guess(tick, &after.roster, &mut record.guesses);
@@ -276,7 +282,9 @@ impl<G: Game> Timeline<G> {
                 self.frames.push_back(Frame { after, record });
             }
         }
+        self.discarded.clear();
         // One bad spell of the network must not set the size of the timeline for good.
+        self.discarded.shrink_to(2 * SPARE_RECORDS);
         self.spare_records.truncate(SPARE_RECORDS);
         self.spare_records.shrink_to(2 * SPARE_RECORDS + self.frames.len());
         self.frames.shrink_to(2 * (self.frames.len() + SPARE_RECORDS));
@@ -296,7 +304,10 @@ impl<G: Game> Timeline<G> {
 
     fn discard_frames(&mut self, kept: usize) {
         self.effects.rewind(self.base.tick() + kept as u64);
-        self.spare_records.extend(self.frames.drain(kept..).map(|frame| frame.record));
+        for Frame { after, record } in self.frames.drain(kept..) {
+            self.discarded.push(after);
+            self.spare_records.push(record);
+        }
     }
 
     /// The state before the frame at this index.
@@ -358,7 +369,11 @@ impl<G: Game> Timeline<G> {
 
     /// How many states, facts and effects are held.
     pub fn footprint(&self) -> usize {
-        self.frames.len() + self.spare_records.len() + self.facts.count() + self.effects.count()
+        self.frames.len()
+            + self.discarded.len()
+            + self.spare_records.len()
+            + self.facts.count()
+            + self.effects.count()
     }
 
     /// Injects a fault: see [`World::corrupt`].
