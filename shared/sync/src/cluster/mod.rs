@@ -19,7 +19,7 @@ mod steward;
 
 use std::time::Duration;
 
-use hushnet_proto::{Pod, Run, Standby};
+use hushnet_proto::{Controls, Pod, Run, Standby};
 use hushnet_sim::AreaId;
 pub use leases::{Answer, MemoryLeases, PodLease, Request};
 pub use steward::{Standing, Steward};
@@ -66,6 +66,19 @@ pub enum Steering {
     Delay(Duration),
 }
 
+/// What storage has of an area. The default is that of an area which it does not have.
+#[derive(Clone, Debug, Default)]
+pub struct Loaded {
+    /// Its newest journal.
+    pub saved: Option<Saved>,
+    /// Its controls.
+    pub controls: Controls,
+    /// The epoch that last wrote or first woke it, if it was never closed and a standby may have held more.
+    pub left_open_in: Option<u64>,
+    /// Whether storage once had a newer journal, which has been removed.
+    pub rewound: bool,
+}
+
 /// A change to an area in storage.
 #[derive(Clone, Debug)]
 pub enum Write {
@@ -85,6 +98,8 @@ pub enum Write {
         /// At least one.
         runs: Vec<Run>,
     },
+    /// The area's controls are replaced. This can come before its first journal.
+    Controls(Controls),
     /// The area has stopped.
     Close {
         /// Its newest journal, which storage has too, unless the host has kept none.
