@@ -63,8 +63,8 @@ mod native {
 }
 
 pub use hushnet_sim::{
-    AreaId, Bot, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed, Game,
-    InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, QueryProfile, Received, Rng,
+    AreaId, Bot, BounceReason, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed,
+    Game, InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, QueryProfile, Received, Rng,
     SendError, Tick, Tools,
 };
 pub use hushnet_sync::client::{

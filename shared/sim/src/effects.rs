@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-/// Links the two deliveries of one effect. It means nothing to other peers.
+/// Links the two deliveries of one effect. A peer never uses one twice, in any area. It means
+/// nothing to other peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EffectId(u64);
 
@@ -72,6 +73,22 @@ impl<E: Clone + PartialEq> Ledger<E> {
             emitted: Vec::new(),
             deliveries: VecDeque::new(),
         }
+    }
+
+    pub fn number_from(&mut self, first_id: u64) {
+        self.next_id = first_id;
+    }
+
+    pub fn settled_before(&self) -> u64 {
+        self.settled_before
+    }
+
+    /// Cancels every effect that is not settled. Those of the ticks from `tick` on are delivered anew.
+    pub fn revoke(&mut self, tick: u64) {
+        let open = self.predicted.drain(..).chain(self.in_doubt.drain(..));
+        self.deliveries
+            .extend(open.map(|event| EffectEvent { status: EffectStatus::Cancelled, ..event }));
+        self.settled_before = self.settled_before.min(tick);
     }
 
     pub fn ignore_before(&mut self, tick: u64) {

@@ -26,7 +26,7 @@ pub use fact::{Fact, FactKey, FactKind, FactOf, Facts, NOBODY};
 pub use filter::FeedFilter;
 pub use game::{Game, GameError};
 pub use ids::{AreaId, InvalidAreaId, PlayerId, parse_player_id, player_id, player_number};
-pub use post::{MESSAGE_BYTES, OUTBOX, Parcel, Post, PostFact, Received, SendError};
+pub use post::{BounceReason, MESSAGE_BYTES, OUTBOX, Parcel, Post, PostFact, Received, SendError};
 pub use profile::QueryProfile;
 pub use rng::Rng;
 pub use roster::{Roster, Seat};

@@ -45,9 +45,36 @@ pub enum PostFact {
     Settled {
         /// Its number.
         number: u64,
-        /// Whether its destination does not exist. Otherwise it has arrived.
-        undeliverable: bool,
+        /// Why it goes back to the game. Otherwise it has arrived.
+        bounce: Option<BounceReason>,
     },
+    /// A player who was handed over from here joins again by its own choice.
+    Comeback(PlayerId),
+}
+
+/// Why a message, or a player who was handed over, has come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BounceReason {
+    /// The game has no such area, or is played with no host.
+    NoSuchArea,
+    /// The area has no free seat, or its server has as many areas awake as it can.
+    Full,
+    /// An operator has paused the area.
+    Paused,
+    /// The area is counting down to its start.
+    Starting,
+    /// The player's ticket is not for that area.
+    Forbidden,
+    /// The area has failed, or could not be reached for 10 s.
+    Unavailable,
+}
+
+/// A message that the game gets at this tick.
+#[derive(Clone)]
+pub(crate) struct Delivery {
+    pub parcel: Parcel,
+    pub bounce: Option<BounceReason>,
 }
 
 /// Why a message was not sent. The game still has it.
@@ -67,7 +94,7 @@ pub enum SendError {
 pub struct Received<M> {
     pub(crate) area: AreaId,
     pub(crate) traveller: Option<PlayerId>,
-    pub(crate) bounced: bool,
+    pub(crate) bounce: Option<BounceReason>,
     pub(crate) message: M,
 }
 
@@ -82,9 +109,14 @@ impl<M> Received<M> {
         self.traveller
     }
 
-    /// Whether this area sent it, and its destination does not exist or had no seat.
+    /// Whether this area sent it, and it has come back.
     pub fn is_bounce(&self) -> bool {
-        self.bounced
+        self.bounce.is_some()
+    }
+
+    /// Why it has come back, if it has.
+    pub fn bounce_reason(&self) -> Option<BounceReason> {
+        self.bounce
     }
 
     /// The message.
@@ -144,28 +176,34 @@ impl Post {
     }
 
     /// Empties the outbox, as if no destination existed.
-    pub(crate) fn bounce_all(&mut self) -> Vec<Parcel> {
+    pub(crate) fn bounce_all(&mut self) -> Vec<Delivery> {
         self.forwards.clear();
-        self.outbox.drain(..).map(|parcel| Parcel { returned: true, ..parcel }).collect()
+        let bounce = Some(BounceReason::NoSuchArea);
+        self.outbox.drain(..).map(|parcel| Delivery { parcel, bounce }).collect()
     }
 
     /// Returns the message that the game gets from this fact, if any.
-    pub(crate) fn apply(&mut self, fact: &PostFact) -> Option<Parcel> {
-        let parcel = match fact {
+    pub(crate) fn apply(&mut self, fact: &PostFact) -> Option<Delivery> {
+        let (parcel, bounce) = match fact {
             PostFact::Arrived { parcel, birth, refused } => {
                 self.cursors.insert(parcel.area.clone(), (*birth, parcel.number));
                 if *refused {
                     self.push(Parcel { returned: true, ..parcel.clone() });
                     return None;
                 }
-                parcel.clone()
+                // An area sends a letter back only for want of a seat.
+                (parcel.clone(), parcel.returned.then_some(BounceReason::Full))
             }
-            PostFact::Settled { number, undeliverable } => {
+            PostFact::Settled { number, bounce } => {
                 let at = self.outbox.iter().position(|parcel| parcel.number == *number)?;
-                Parcel { returned: true, ..self.outbox.remove(at).filter(|_| *undeliverable)? }
+                (self.outbox.remove(at).filter(|_| bounce.is_some())?, *bounce)
+            }
+            PostFact::Comeback(player) => {
+                self.forwards.retain(|(gone, _)| gone != player);
+                return None;
             }
         };
         self.forwards.retain(|(gone, _)| Some(*gone) != parcel.traveller);
-        Some(parcel)
+        Some(Delivery { parcel, bounce })
     }
 }

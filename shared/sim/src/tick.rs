@@ -6,6 +6,7 @@ use crate::{
     AreaId, Crowd, FactKind, Game, MESSAGE_BYTES, NOBODY, OUTBOX, Parcel, PlayerId, Post, Received,
     Rng, SendError,
     log::Log,
+    post::Delivery,
     scene::{Read, Scene},
 };
 
@@ -21,7 +22,7 @@ pub struct Tick<'a, G: Game> {
     pub(crate) log: &'a mut Log<G::Input>,
     pub(crate) crowd_log: &'a mut Log<Crowd>,
     pub(crate) post: &'a mut Arc<Post>,
-    pub(crate) inbox: Vec<Parcel>,
+    pub(crate) inbox: Vec<Delivery>,
     pub(crate) effects: &'a mut Vec<G::Effect>,
 }
 
@@ -178,7 +179,7 @@ impl<'a, G: Game> Tick<'a, G> {
 
     /// Sends a message and a player with it. Remove the player's figure if this succeeds, and let
     /// the message carry it. The player's peer follows once the message has arrived. It bounces if
-    /// the destination has no free seat.
+    /// the destination cannot take the player now: see [`BounceReason`](crate::BounceReason).
     pub fn hand_over(
         &mut self,
         player: PlayerId,
@@ -206,9 +207,10 @@ impl<'a, G: Game> Tick<'a, G> {
 
     /// The messages and bounces that come at this tick. They are not offered again.
     pub fn messages(&mut self) -> impl Iterator<Item = Received<G::Message>> + use<G> {
-        self.inbox.clone().into_iter().map(|Parcel { area, value, traveller, returned, .. }| {
+        self.inbox.clone().into_iter().map(|Delivery { parcel, bounce }| {
+            let Parcel { area, value, traveller, .. } = parcel;
             let message = postcard::from_bytes(&value).expect("it was checked before the tick");
-            Received { area, traveller, bounced: returned, message }
+            Received { area, traveller, bounce, message }
         })
     }
 

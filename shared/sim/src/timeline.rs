@@ -105,6 +105,12 @@ impl<G: Game> Timeline<G> {
         Self { keeps_states, ..self }
     }
 
+    /// Makes the ids of its effects start at this number, apart from those of other timelines.
+    pub fn numbering_effects_from(mut self, first_id: u64) -> Self {
+        self.effects.number_from(first_id);
+        self
+    }
+
     /// Makes it keep a profile of the queries in predicted ticks.
     pub fn profiled(self) -> Self {
         Self { profile: Some(Box::default()), ..self }
@@ -124,6 +130,23 @@ impl<G: Game> Timeline<G> {
         self.base = world;
         self.facts = Facts::default();
         self.outdated_from = None;
+    }
+
+    /// Gives up its predictions and its facts, because another history replaces the ticks from this
+    /// one on. Every effect that is not settled is cancelled.
+    pub fn revoke(&mut self, tick: u64) {
+        self.restore(self.base.clone());
+        self.effects.revoke(tick);
+    }
+
+    /// Changes the grid of checkpoints, for an area that has started anew under other rules.
+    pub fn set_checkpoint_ticks(&mut self, ticks: u64) {
+        self.checkpoint_ticks = ticks;
+    }
+
+    /// The first tick whose effects have been neither settled nor ignored.
+    pub fn effects_settled_before(&self) -> u64 {
+        self.effects.settled_before()
     }
 
     /// Delivers no effect of a tick before this one.

@@ -143,8 +143,10 @@ impl<G: Game> World<G> {
             inbox = Arc::make_mut(&mut self.post).bounce_all();
         }
         // Dropping it would lose it in silence.
-        if let Some(parcel) =
-            inbox.iter().find(|p| postcard::from_bytes::<G::Message>(&p.value).is_err())
+        if let Some(parcel) = inbox
+            .iter()
+            .map(|delivery| &delivery.parcel)
+            .find(|p| postcard::from_bytes::<G::Message>(&p.value).is_err())
         {
             return Err(GameError::ForeignMessage { tick: self.tick, area: parcel.area.clone() });
         }

@@ -1,6 +1,6 @@
 //! The first message of a link: who is let in, and where it goes.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hushnet_proto::{
@@ -93,6 +93,34 @@ pub enum Admitted {
     Standby(Standby),
 }
 
+/// What a client's ticket allows. The default is for an event with no tickets.
+#[derive(Clone, Debug)]
+pub struct Rights {
+    /// Whether it may cheer and vote.
+    pub vote: bool,
+    /// How many of its local players may sit or wait in one area.
+    pub seats: usize,
+    /// The names of its areas, or `None` for all. One that ends in `*` stands for all that start so.
+    pub areas: Option<Arc<[String]>>,
+}
+
+impl Default for Rights {
+    fn default() -> Self {
+        Self { vote: true, seats: limits::LOCAL_PLAYERS, areas: None }
+    }
+}
+
+impl Rights {
+    /// Whether it may enter an area.
+    pub fn covers(&self, area: &AreaId) -> bool {
+        let covers = |name: &String| match name.strip_suffix('*') {
+            Some(start) => area.as_str().starts_with(start),
+            None => area.as_str() == name,
+        };
+        self.areas.as_ref().is_none_or(|names| names.iter().any(covers))
+    }
+}
+
 /// A link whose hello is in order.
 #[derive(Clone, Debug)]
 pub struct Visit {
@@ -104,6 +132,8 @@ pub struct Visit {
     pub area: AreaId,
     /// What for.
     pub purpose: Admitted,
+    /// What it may do, once its ticket is checked.
+    pub rights: Rights,
     /// Its ticket, which is not checked yet, and its trace context. Both may be empty.
     pub ticket: String,
     /// See [`ticket`](Self::ticket).
@@ -176,6 +206,7 @@ pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<Visit, C
         game: printable(&hello.game),
         area,
         purpose,
+        rights: Rights::default(),
         ticket: hello.ticket,
         trace: hello.trace,
     })

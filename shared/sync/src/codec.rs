@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use hushnet_proto::{self as proto, fact::Kind};
 use hushnet_sim::{
-    CHEER_KINDS, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES, Parcel, PostFact,
-    SNAPSHOT_FORMAT, World, crowd_of, hash_bytes, player_id, player_number, totals_of,
+    BounceReason, CHEER_KINDS, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES, Parcel,
+    PostFact, SNAPSHOT_FORMAT, World, crowd_of, hash_bytes, player_id, player_number, totals_of,
 };
 use prost::Message;
 use serde::{Serialize, de::DeserializeOwned};
@@ -74,9 +74,13 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
                 let letter = Some(letter_of(parcel, birth));
                 Kind::Arrival(Box::new(proto::Arrival { order, letter, refused }))
             }
-            PostFact::Settled { number, undeliverable } => {
-                Kind::Settlement(proto::Settlement { order, number, undeliverable })
-            }
+            PostFact::Settled { number, bounce } => Kind::Settlement(proto::Settlement {
+                order,
+                number,
+                undeliverable: bounce.is_some(),
+                reason: bounce.map_or(0, |reason| encode_bounce(reason).into()),
+            }),
+            PostFact::Comeback(_) => Kind::Comeback(proto::Comeback {}),
         },
         FactKind::Tally(crowd) => {
             let (cheers, polls) = totals_of(crowd);
@@ -118,8 +122,13 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
             let fact = Box::new(PostFact::Arrived { parcel, birth, refused });
             FactKind::Post { order: arrival.order, fact }
         }
-        &Kind::Settlement(proto::Settlement { order, number, undeliverable }) => {
-            FactKind::Post { order, fact: Box::new(PostFact::Settled { number, undeliverable }) }
+        Kind::Settlement(settlement) => {
+            let bounce = settlement.undeliverable.then(|| decode_bounce(settlement.reason()));
+            let fact = Box::new(PostFact::Settled { number: settlement.number, bounce });
+            FactKind::Post { order: settlement.order, fact }
+        }
+        Kind::Comeback(_) => {
+            FactKind::Post { order: 0, fact: Box::new(PostFact::Comeback(player_id(fact.player))) }
         }
         Kind::Tally(tally) => {
             let cheers: [u64; CHEER_KINDS] =
@@ -129,6 +138,30 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
         }
     };
     Ok(Fact { player: player_id(fact.player), kind })
+}
+
+/// A reason for a bounce as it travels.
+pub(crate) fn encode_bounce(reason: BounceReason) -> proto::BounceReason {
+    match reason {
+        BounceReason::NoSuchArea => proto::BounceReason::NoSuchArea,
+        BounceReason::Full => proto::BounceReason::Full,
+        BounceReason::Paused => proto::BounceReason::Paused,
+        BounceReason::Starting => proto::BounceReason::Starting,
+        BounceReason::Forbidden => proto::BounceReason::Forbidden,
+        _ => proto::BounceReason::Unavailable,
+    }
+}
+
+/// A reason for a bounce as the game is told it.
+pub(crate) fn decode_bounce(reason: proto::BounceReason) -> BounceReason {
+    match reason {
+        proto::BounceReason::NoSuchArea => BounceReason::NoSuchArea,
+        proto::BounceReason::Full => BounceReason::Full,
+        proto::BounceReason::Paused => BounceReason::Paused,
+        proto::BounceReason::Starting => BounceReason::Starting,
+        proto::BounceReason::Forbidden => BounceReason::Forbidden,
+        proto::BounceReason::Unavailable => BounceReason::Unavailable,
+    }
 }
 
 /// A parcel as it travels. The parcel's area is its source.

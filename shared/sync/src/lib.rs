@@ -12,10 +12,13 @@ pub mod delta;
 mod dial;
 pub mod directory;
 pub mod host;
+pub mod inline;
 pub mod limits;
+mod lineage;
 pub mod lobbies;
 pub mod mesh;
 pub mod relay;
+pub mod server;
 pub mod trace;
 
 mod clock;
@@ -25,6 +28,9 @@ mod rules;
 
 pub use clock::Sample;
 pub use conditioner::{Conditioner, Conditions};
+pub use lineage::Lineage;
 pub use pacing::Bucket;
-pub use part::{Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, earliest};
+pub use part::{
+    Address, Channel, Closure, Io, LinkId, Moment, NetAction, NetEvent, Part, earliest,
+};
 pub use rules::{AreaTime, InvalidSetting, Rules};

@@ -2,7 +2,7 @@
 //! [`AreaSettings`](crate::host::AreaSettings).
 
 /// The version of the protocol. Both sides of a link must speak the same one.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// An encoded input. Inputs are resent, so several must fit one datagram.
 pub const INPUT_BYTES: usize = 128;
@@ -100,3 +100,12 @@ pub const SHARDS: u32 = 256;
 
 /// Area hosts of a cluster that one of them has links to.
 pub const HOSTS: usize = 64;
+
+/// An area's last operator commands whose keys are remembered.
+pub const OPERATOR_COMMANDS: usize = 256;
+
+/// The key of an operator's command, in UTF-8.
+pub const COMMAND_KEY_BYTES: usize = 128;
+
+/// The longest wait before a start.
+pub const LONGEST_WAIT: std::time::Duration = std::time::Duration::from_secs(30 * 86_400);

@@ -42,6 +42,20 @@ pub trait Part: Send + 'static {
     fn poll_output(&mut self) -> Option<Self::Out>;
 }
 
+/// Takes mail for one part: into an actor's mailbox, or into a queue on the same thread.
+pub type Address<M> = Box<dyn Fn(M) + Send + Sync>;
+
+/// What a router cannot deliver to a part, and leaves to its driver.
+#[derive(Debug)]
+pub enum Io {
+    /// Open a link to this address, or else to the entry points.
+    Dial(LinkId, Option<String>),
+    /// Send on a link, or close it.
+    Net(NetAction),
+    /// Keep an event for operators.
+    Note(Box<hushnet_proto::Event>),
+}
+
 /// The first of some deadlines.
 pub fn earliest(deadlines: impl IntoIterator<Item = Option<Moment>>) -> Option<Moment> {
     deadlines.into_iter().flatten().min()

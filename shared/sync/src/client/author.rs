@@ -62,6 +62,8 @@ pub(super) struct Outbox<G: Game> {
 pub(super) struct Author<G: Game> {
     pub player: PlayerId,
     pub queue_position: Option<u32>,
+    /// Whether a hand-over has brought it here, and the host has not answered its request yet.
+    pub handed_over: bool,
     intent: Option<G::Input>,
     idle_since: Option<Moment>,
     wish: Wish,
@@ -75,6 +77,7 @@ impl<G: Game> Author<G> {
         Self {
             player,
             queue_position: None,
+            handed_over: false,
             intent: None,
             idle_since: None,
             wish: Wish::Nothing,
@@ -94,6 +97,12 @@ impl<G: Game> Author<G> {
 
     pub fn wants_seat(&self) -> bool {
         self.wish == Wish::Seat
+    }
+
+    /// Whether it should be sent on if the game has handed it over from here. One who asks for a
+    /// seat by its own choice is not.
+    pub fn follows(&self) -> bool {
+        self.handed_over || self.has_seat()
     }
 
     pub fn needs_host(&self) -> bool {
@@ -126,13 +135,17 @@ impl<G: Game> Author<G> {
             _ => return,
         };
         if linked {
-            let request = proto::SeatRequest { slot: self.slot(), wanted: self.wants_seat() };
+            let request = proto::SeatRequest {
+                slot: self.slot(),
+                wanted: self.wants_seat(),
+                follows: self.follows(),
+            };
             out.entries.push(entry::Kind::Seat(request));
         }
     }
 
-    /// Ends the stay in an area that has lost its state.
-    pub fn handle_rebirth(&mut self, out: &mut Outbox<G>) {
+    /// Ends the stay when the host can no longer say what has become of it.
+    pub fn give_up(&mut self, out: &mut Outbox<G>) {
         self.end_stay(LeaveReason::Expired, None, out);
     }
 
@@ -157,6 +170,7 @@ impl<G: Game> Author<G> {
 
     pub fn handle_place(&mut self, now: Moment, state: State, out: &mut Outbox<G>) {
         self.queue_position = None;
+        self.handed_over &= matches!(state, State::Queued(_));
         match state {
             State::Seated(seated) => self.sit(seated, out),
             State::Queued(queued) => {
@@ -171,6 +185,8 @@ impl<G: Game> Author<G> {
                     UnseatedReason::TooLate => {
                         (LeaveReason::TooLate, Some(unseated.command_number))
                     }
+                    UnseatedReason::Idle => (LeaveReason::Idle, Some(unseated.command_number)),
+                    UnseatedReason::Forbidden => (LeaveReason::Forbidden, None),
                     UnseatedReason::Moved => (LeaveReason::Moved, Some(unseated.command_number)),
                     _ => (LeaveReason::QueueFull, None),
                 };
@@ -185,7 +201,7 @@ impl<G: Game> Author<G> {
                 } else if reason != LeaveReason::Passive {
                     self.ask_at = now + ASK_AGAIN;
                 }
-                if reason == LeaveReason::QueueFull {
+                if matches!(reason, LeaveReason::QueueFull | LeaveReason::Forbidden) {
                     self.end_stay(LeaveReason::Expired, None, out);
                     out.events.push(Event::Unseated { player: self.player, reason });
                 }

@@ -87,7 +87,10 @@ impl<G: Game> Exchange<G> {
             (Kind::Start(start), _, Some(host)) => {
                 host.round = start.round;
                 host.neighbour.receive_from(start.next_id);
-                updates.push(Update::Start(in_range(start.checkpoint)?));
+                let first = start.past.first().map_or(start.checkpoint, |batch| batch.first_tick);
+                updates.push(Update::Start(in_range(first)?));
+                start.past.iter().try_for_each(|batch| read_batch(batch, &mut updates))?;
+                updates.push(Update::Continue(start.checkpoint));
                 for fact in &start.facts {
                     updates.push(read_fact(fact, 0)?);
                 }

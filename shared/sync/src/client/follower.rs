@@ -1,15 +1,20 @@
-//! Keeps a timeline on one link's history, and moves it to another history by way of a snapshot.
+//! Keeps a timeline on one link's history, and moves it to another history by way of a checkpoint.
 //!
 //! The feed's facts and the host's lead to the same checkpoints, but cannot be mixed between
 //! them. So each route has its own script, and every change of route, skip and repair is the same
-//! step: restore a snapshot, then replay the script from there.
+//! step: restore a checkpoint, then replay the script from there.
+//!
+//! That checkpoint is the anchor, the last one that is known to be right, whenever the script reaches
+//! back to it. No tick is skipped then. Otherwise it is a snapshot from the server.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use hushnet_sim::{FactOf, Facts, Game, PlayerId, Timeline, World};
 
-use super::{ByRoute, Route, Verdict, evidence::Evidence};
-use crate::{Closure, Rules};
+use hushnet_proto::CloseCode;
+
+use super::{ByRoute, Route, Settings, Verdict, evidence::Evidence};
+use crate::{Closure, LinkId, Rules};
 
 /// Facts and hashes kept while a snapshot is awaited: over a minute of 64 busy players.
 const SCRIPT_CAP: usize = 1 << 18;
@@ -41,16 +46,19 @@ struct Script<G: Game> {
 
 /// The newest snapshot that came over a route.
 struct Offer<G: Game> {
+    link: LinkId,
     world: World<G>,
     /// It stays after use, because it can overtake the start that it belongs to.
     used: bool,
 }
 
-/// What happened when a timeline moved to a snapshot.
+/// What happened when a timeline moved to a checkpoint.
 pub(super) struct Adoption {
     pub checkpoint: u64,
-    /// The head and the final tick before, unless this is the first state.
-    pub before: Option<(u64, u64)>,
+    /// The head before, unless this is the first state of its history.
+    pub head: Option<u64>,
+    /// The first tick whose effects were not settled, unless this is the first state of all.
+    pub unsettled: Option<u64>,
     pub repaired: bool,
 }
 
@@ -61,7 +69,12 @@ pub(super) struct Follower<G: Game> {
     /// Whether that route's script still continues the timeline.
     attached: bool,
     diverged: bool,
+    /// Whether the timeline is of a history that has been replaced, and is only a picture to show.
     orphaned: bool,
+    /// The last checkpoint that is known to be right.
+    anchor: Option<World<G>>,
+    /// The furthest that any link has sealed this history.
+    pub furthest: u64,
     scripts: ByRoute<Option<Script<G>>>,
     offers: ByRoute<Option<Offer<G>>>,
     pub feed_gaps: u64,
@@ -76,6 +89,8 @@ impl<G: Game> Follower<G> {
             attached: false,
             diverged: false,
             orphaned: false,
+            anchor: None,
+            furthest: 0,
             scripts: ByRoute { feed: None, host: None },
             offers: ByRoute { feed: None, host: None },
             feed_gaps: 0,
@@ -92,9 +107,20 @@ impl<G: Game> Follower<G> {
         self.attached && self.route == route
     }
 
+    /// The timeline, unless its history has been replaced.
+    pub fn current(&mut self) -> Option<&mut Timeline<G>> {
+        self.timeline.as_mut().filter(|_| !self.orphaned)
+    }
+
     /// The timeline, if it predicts.
     pub fn predicting(&mut self) -> Option<&mut Timeline<G>> {
-        self.timeline.as_mut().filter(|_| self.route == Route::Host)
+        let predicts = self.route == Route::Host;
+        self.current().filter(|_| predicts)
+    }
+
+    /// The tick of the anchor.
+    pub fn anchor(&self) -> Option<u64> {
+        self.anchor.as_ref().map(World::tick)
     }
 
     /// The first tick that a route has not sealed.
@@ -107,12 +133,24 @@ impl<G: Game> Follower<G> {
         self.sealed(Route::Feed).filter(|_| self.follows(Route::Feed))
     }
 
-    /// Lets go of an area that has started again without all of its state. Its last picture stays
-    /// until the next snapshot. Returns the first tick that was not sealed in it.
-    pub fn orphan(&mut self) -> u64 {
-        [Route::Feed, Route::Host].into_iter().for_each(|route| self.scripts[route] = None);
-        let sealed = self.timeline.as_ref().filter(|_| !self.orphaned).map_or(0, Timeline::sealed);
-        (self.attached, self.orphaned) = (false, true);
+    /// Lets go of a history that another replaces from `tick` on, as `link` has just said. Its last
+    /// final state stays in the picture until the next snapshot. Returns the first tick that was not
+    /// sealed in it.
+    pub fn orphan(&mut self, tick: u64, link: LinkId) -> u64 {
+        for route in [Route::Feed, Route::Host] {
+            self.scripts[route] = None;
+            // A snapshot of the new history can overtake its welcome.
+            self.offers[route].take_if(|offer| offer.link != link);
+        }
+        let sealed = self.current().map_or(0, |timeline| timeline.sealed());
+        if let Some(timeline) = &mut self.timeline {
+            timeline.revoke(tick);
+        }
+        if let Some(evidence) = &mut self.evidence {
+            *evidence = Evidence::new();
+        }
+        (self.attached, self.diverged, self.orphaned) = (false, false, self.timeline.is_some());
+        (self.anchor, self.furthest) = (None, 0);
         sealed
     }
 
@@ -133,7 +171,10 @@ impl<G: Game> Follower<G> {
         let follows = self.follows(route);
         let timeline = self.timeline.as_mut().filter(|_| follows);
         let evidence = self.evidence.as_mut().filter(|_| follows);
-        let Some(script) = &mut self.scripts[route] else { return Ok(()) };
+        let Some(script) = &mut self.scripts[route] else {
+            // The server has taken up a history that was let go of meanwhile.
+            return Err(Closure::new(CloseCode::Stale, "the link goes on without a start"));
+        };
         let problem = match update {
             Update::Continue(tick) if tick != script.sealed => {
                 self.feed_gaps += 1;
@@ -154,7 +195,7 @@ impl<G: Game> Follower<G> {
             Update::Seal(tick, hash) => {
                 timeline.into_iter().for_each(|timeline| timeline.seal(tick));
                 evidence.into_iter().for_each(|evidence| evidence.note_seal(tick));
-                script.sealed = tick;
+                (script.sealed, self.furthest) = (tick, self.furthest.max(tick));
                 script.hashes.extend(hash.map(|hash| (tick, hash)));
                 return Ok(());
             }
@@ -164,43 +205,54 @@ impl<G: Game> Follower<G> {
         Err(Closure::refused(problem))
     }
 
-    pub fn offer(&mut self, route: Route, world: World<G>) {
-        if self.offers[route].as_ref().is_none_or(|offer| offer.world.tick() <= world.tick()) {
-            self.offers[route] = Some(Offer { world, used: false });
+    pub fn offer(&mut self, route: Route, link: LinkId, world: World<G>) {
+        let is_stale = |offer: &Offer<G>| offer.link != link || offer.world.tick() <= world.tick();
+        if self.offers[route].as_ref().is_none_or(is_stale) {
+            self.offers[route] = Some(Offer { link, world, used: false });
         }
     }
 
-    /// Moves the timeline to a route's snapshot, if there is one that its script continues.
-    pub fn adopt(&mut self, route: Route, rules: &Rules, local: &[PlayerId]) -> Option<Adoption> {
+    /// The checkpoint at which the timeline should move to a route's script now, if any.
+    pub fn next_start(&self, route: Route, rules: &Rules) -> Option<&World<G>> {
         let script = self.scripts[route].as_ref()?;
-        let offer = self.offers[route].as_mut().filter(|offer| !offer.used)?;
-        let checkpoint = offer.world.tick();
-        let before = self
-            .timeline
-            .as_ref()
-            .filter(|_| !self.orphaned)
-            .map(|t| (t.head(), t.final_state().tick()));
+        let fits = |world: &&World<G>| (script.from..=script.sealed).contains(&world.tick());
+        let offer = self.offers[route].as_ref().filter(|offer| !offer.used);
+        let snapshot = offer.map(|offer| &offer.world).filter(fits);
+        let start = if self.follows(route) {
+            snapshot.filter(|_| self.diverged)
+        } else {
+            self.anchor.as_ref().filter(fits).or(snapshot)
+        };
         // A player who goes passive holds its picture until the feed gets there, unless the feed
         // has a broadcast delay.
-        let near =
-            |head: u64| (script.sealed + 1..script.sealed + rules.ticks_in(HOLD)).contains(&head);
-        let would_step_back = route == Route::Feed && before.is_some_and(|(head, _)| near(head));
-        if !(script.from..=script.sealed).contains(&checkpoint) || would_step_back {
-            return None;
+        let near = script.sealed + 1..script.sealed + rules.ticks_in(HOLD);
+        let head = self.timeline.as_ref().filter(|_| !self.orphaned).map(Timeline::head);
+        start.filter(|_| route == Route::Host || head.is_none_or(|head| !near.contains(&head)))
+    }
+
+    /// Moves the timeline to a route's script, if there is a checkpoint that this continues.
+    pub fn adopt(&mut self, route: Route, rules: &Rules, settings: &Settings) -> Option<Adoption> {
+        let world = self.next_start(route, rules)?.clone();
+        let checkpoint = world.tick();
+        let head = self.current().map(|timeline| timeline.head());
+        let unsettled = self.timeline.as_ref().map(Timeline::effects_settled_before);
+        let offer = self.offers[route].as_mut().filter(|offer| offer.world.tick() <= checkpoint);
+        if let Some(offer) = offer {
+            offer.used = true;
         }
-        offer.used = true;
-        self.timeline.take_if(|_| std::mem::take(&mut self.orphaned));
-        let world = offer.world.clone();
         let timeline = self.timeline.get_or_insert_with(|| {
-            Timeline::new(world.clone(), rules.checkpoint_ticks.into(), local.to_vec())
-                .keeping_states(self.evidence.is_some())
+            Timeline::new(world.clone(), rules.checkpoint_ticks.into(), settings.players())
+                .keeping_states(true)
+                .numbering_effects_from(settings.first_effect())
         });
         self.evidence.iter_mut().for_each(|evidence| evidence.note_agreed(world.clone(), true));
-        timeline.restore(world);
+        timeline.set_checkpoint_ticks(rules.checkpoint_ticks.into());
+        timeline.restore(self.anchor.insert(world).clone());
+        let script = self.scripts[route].as_ref().expect("a start needs a script");
         script.facts.since(checkpoint).for_each(|(tick, fact)| timeline.insert(tick, fact.clone()));
         timeline.seal(script.sealed);
-        (self.route, self.attached) = (route, true);
-        Some(Adoption { checkpoint, before, repaired: std::mem::take(&mut self.diverged) })
+        (self.route, self.attached, self.orphaned) = (route, true, false);
+        Some(Adoption { checkpoint, head, unsettled, repaired: std::mem::take(&mut self.diverged) })
     }
 
     /// Compares the next final checkpoint with the host's. A match frees the script before it.
@@ -211,7 +263,7 @@ impl<G: Game> Follower<G> {
                 && let Some(&theirs) = script.hashes.get(&ours.tick)
             {
                 self.diverged = theirs != ours.hash;
-                match self.evidence.as_mut().zip(state) {
+                match self.evidence.as_mut().zip(state.clone()) {
                     Some((evidence, state)) if self.diverged => {
                         evidence.note_mismatch(state, theirs, (&script.facts, script.sealed));
                     }
@@ -219,6 +271,7 @@ impl<G: Game> Follower<G> {
                     None => {}
                 }
                 if !self.diverged {
+                    self.anchor = state;
                     script.from = ours.tick;
                     script.facts.forget_before(ours.tick);
                     script.hashes.retain(|&tick, _| tick > ours.tick);

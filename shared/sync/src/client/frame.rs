@@ -145,13 +145,15 @@ impl CommandId {
 pub enum LeaveReason {
     /// It had no intent for a while.
     Passive,
+    /// It was hands-off for too long while somebody waited for a seat.
+    Idle,
     /// Its facts kept arriving too late.
     TooLate,
     /// All seats are taken, and the queue is full.
     QueueFull,
-    /// It was disconnected for longer than its seat is held.
+    /// It was disconnected for longer than its seat is held, or the area's servers have lost ticks.
     Expired,
-    /// Its ticket does not allow playing here.
+    /// Its ticket does not allow playing here, or not with so many local players.
     Forbidden,
     /// The game handed it over to another area.
     Moved,
@@ -179,8 +181,8 @@ pub enum VoteOutcome {
 pub enum CommandFailure {
     /// The seat was lost before the host got the command. It never applies.
     NotApplied,
-    /// The seat expired during a disconnect, or a mesh has taken on a history in which the seat is
-    /// gone. The command applied once before that, or never.
+    /// The seat expired during a disconnect, the peer has left the area, or another history has
+    /// replaced the one that had the seat. The command applied once before that, or never.
     Unknown,
 }
 

@@ -13,7 +13,7 @@ use super::{
     ByRoute, Error, ErrorKind, ExchangeMail, Mail, RepairMail, Route, SessionMail, moving::Seam,
 };
 use crate::{
-    AreaTime, Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
+    AreaTime, Channel, Closure, Lineage, LinkId, Moment, NetAction, NetEvent, Part, Rules,
     admission::HELLO_TIMEOUT, clock::Sample, codec::printable, dial::Redial, earliest, limits,
     relay::check_epoch,
 };
@@ -23,16 +23,16 @@ const ROUTES: [Route; 2] = [Route::Feed, Route::Host];
 const PINGS_PER_TIMEOUT: u32 = 8;
 
 /// What a server's welcome said.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Greeting {
     /// The area's rules.
     pub rules: Rules,
     /// A reading of its clock.
     pub sample: Sample,
-    /// It changes when the area starts again without all of its state.
-    pub birth: u64,
-    /// The first tick of that birth.
-    pub born_at: u64,
+    /// Its last few starts.
+    pub lineage: Lineage,
+    /// When the host takes it that the person chose to play on this device.
+    pub chosen_at_ms: u64,
     /// It changes when the area's clock is set anew.
     pub epoch: u64,
     /// No tick runs before this time, and whether that is for as long as an operator says.
@@ -52,6 +52,8 @@ pub enum LinksMail {
     Net(LinkId, NetEvent),
     /// The input delay has changed, or there was a rollback. The next ping says so.
     Vitals(u32, Option<Rollback>),
+    /// The session holds the state of this checkpoint. The next pings say so.
+    Anchor(Option<u64>),
     /// Another part wants a link closed. It is dialled again.
     Close(LinkId, Closure),
 }
@@ -133,6 +135,8 @@ pub struct Links<G: Game> {
     successor: Option<Box<Line>>,
     seam: Seam,
     lease_epoch: u64,
+    /// That of the last welcome that was taken.
+    lineage: Lineage,
     /// What the session was last told.
     audience: u32,
     seed: u64,
@@ -151,6 +155,7 @@ impl<G: Game> Links<G> {
             successor: None,
             seam: Seam::default(),
             lease_epoch: 0,
+            lineage: Lineage::default(),
             audience: 0,
             seed,
             ping: Ping::default(),
@@ -175,6 +180,30 @@ impl<G: Game> Links<G> {
         Some((route, self.lines[route].link.as_mut()?))
     }
 
+    /// Keeps both links in one incarnation of the area, so that two histories are never mixed. A
+    /// relay can still be serving an earlier one, so the host has the say while it has a link.
+    fn take_lineage(
+        &mut self,
+        now: Moment,
+        route: Route,
+        lineage: &Lineage,
+    ) -> Result<(), Closure> {
+        if self.lineage.id() == lineage.id() {
+            return Ok(());
+        }
+        let stale = Closure::new(CloseCode::Stale, "the area has started again");
+        let welcomed = |route| self.lines[route].link.as_ref().filter(|link| link.rules.is_some());
+        let (feed, has_host) =
+            (welcomed(Route::Feed).map(|link| link.id), welcomed(Route::Host).is_some());
+        match (route, feed) {
+            (Route::Feed, _) if has_host || self.lineage.supersedes(lineage) => return Err(stale),
+            (Route::Host, Some(feed)) => self.close(now, feed, stale),
+            _ => {}
+        }
+        self.lineage = lineage.clone();
+        Ok(())
+    }
+
     fn receive(&mut self, now: Moment, id: LinkId, bytes: Bytes) -> Result<(), Closure> {
         if let Some(successor) = self.successor.take_if(|line| line.has(id)) {
             let old = std::mem::replace(&mut self.lines.feed, *successor).link;
@@ -195,6 +224,9 @@ impl<G: Game> Links<G> {
                 check_epoch(&mut self.lease_epoch, &welcome)?;
                 let rules = Rules::try_from(welcome.rules.unwrap_or_default());
                 let rules = rules.map_err(Closure::refused)?;
+                let lineage = Lineage::decode(welcome.lineage)?;
+                self.take_lineage(now, route, &lineage)?;
+                let link = self.lines[route].link.as_mut().expect("only the other link is closed");
                 if link.rules.replace(rules).is_some_and(|before| before != rules) {
                     return Err(Closure::new(CloseCode::Stale, "the rules have changed"));
                 }
@@ -204,7 +236,7 @@ impl<G: Game> Links<G> {
                 );
                 link.epoch = welcome.epoch as u32;
                 let sample = Sample { sent, received: now, clock: welcome.clock };
-                let (birth, epoch) = (welcome.birth, welcome.epoch);
+
                 link.heard = now;
                 self.lines[route].redial.note_served(now);
                 if route == Route::Feed {
@@ -217,9 +249,9 @@ impl<G: Game> Links<G> {
                 let greeting = Greeting {
                     rules,
                     sample,
-                    birth,
-                    born_at: welcome.born_at,
-                    epoch,
+                    lineage,
+                    chosen_at_ms: welcome.chosen_at_ms,
+                    epoch: welcome.epoch,
                     halt: (welcome.resumes_at, welcome.paused),
                 };
                 self.out.push_back(Mail::Exchange(ExchangeMail::Welcomed(id, route, greeting)));
@@ -385,9 +417,10 @@ impl<G: Game> Part for Links<G> {
             // A client writes only its hello and rare reports to the stream.
             LinksMail::Net(_, NetEvent::Backlogged(_)) => {}
             LinksMail::Vitals(input_delay, rollback) => {
-                self.ping =
-                    Ping { input_delay, rollback: rollback.or(self.ping.rollback.take()), sent: 0 };
+                self.ping.input_delay = input_delay;
+                self.ping.rollback = rollback.or(self.ping.rollback.take());
             }
+            LinksMail::Anchor(anchor) => self.ping.anchor = anchor,
             LinksMail::Close(id, closure) => self.close(now, id, closure),
         }
         self.handle_timeout(now);

@@ -22,6 +22,7 @@ mod moving;
 mod playout;
 mod repair;
 mod roamer;
+mod router;
 mod session;
 mod solo;
 pub(crate) mod stage;
@@ -42,6 +43,7 @@ pub use links::{Greeting, Links, LinksMail};
 pub use motion::{Curve, Motion};
 pub use repair::{Repair, RepairMail, Verdict};
 pub use roamer::{Member, Roamer};
+pub use router::{Inline, Router};
 pub use session::{Session, SessionMail};
 pub use solo::Solo;
 pub use ticket::{Ticket, client_of_subject, holder_of, key_of_secret};
@@ -116,6 +118,8 @@ pub struct Settings {
     pub passive_after: Duration,
     /// Whether it makes a bundle of each desync, in hosted play.
     pub keeps_evidence: bool,
+    /// How many areas the peer has entered or watched before this one. It keeps their effects' ids apart.
+    pub areas_before: u64,
 }
 
 impl Settings {
@@ -134,6 +138,7 @@ impl Settings {
             input_delay: InputDelay::default(),
             passive_after: Self::PASSIVE_AFTER,
             keeps_evidence: false,
+            areas_before: 0,
         }
     }
 
@@ -145,6 +150,11 @@ impl Settings {
         let times = Duration::from_secs(1)..=Duration::from_secs(86_400);
         InvalidSetting::check("the time before going passive", self.passive_after, times)?;
         self.input_delay.validate()
+    }
+
+    /// The id of its first effect.
+    fn first_effect(&self) -> u64 {
+        self.areas_before << 40
     }
 
     /// The local players, by slot.

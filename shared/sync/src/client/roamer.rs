@@ -6,6 +6,7 @@ use hushnet_sim::{AreaId, Game};
 
 use super::{
     Error, ErrorKind, Event, Frame, InputDelay, Session, Settings, Stats, Ticket, holder_of,
+    stage::Outcomes,
 };
 use crate::{Bucket, InvalidSetting, Moment, limits};
 
@@ -49,7 +50,7 @@ pub struct Roamer<G: Game, M> {
     watched: BTreeMap<AreaId, (M, Moment)>,
     /// The area that it moves to as soon as that one's state is here.
     bound_for: Option<AreaId>,
-    /// Whether its player waits there.
+    /// Whether its player waits there, and that area's session is yet to be told.
     handed_over: bool,
     /// The other areas that its user wants, and those that its game wants.
     declared: Vec<AreaId>,
@@ -57,6 +58,9 @@ pub struct Roamer<G: Game, M> {
     openings: Bucket,
     /// The counts of areas that are no longer watched.
     past: Stats,
+    /// What has come of effects and commands in areas that it has left. The next frame brings it.
+    outcomes: Vec<Outcomes<G>>,
+    has_warned_of_interest: bool,
     game: PhantomData<fn() -> G>,
 }
 
@@ -73,6 +77,8 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
             derived: Vec::new(),
             openings: Bucket::new(OPENINGS.0, OPENINGS.1),
             past: Stats::default(),
+            outcomes: Vec::new(),
+            has_warned_of_interest: false,
             game: PhantomData,
         }
     }
@@ -106,7 +112,7 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
         self.home.check()?;
         let (staying, first) = (self.bound_for.is_none(), self.settings.client.player(0));
         let by_slot = |slot: usize, seen: &G| staying.then(|| intent(slot, seen))?;
-        let Some(frame) = self.at_home(|session, now| session.frame(now, by_slot))? else {
+        let Some(mut frame) = self.at_home(|session, now| session.frame(now, by_slot))? else {
             return Ok(None);
         };
         // A move that is waiting may date from an earlier stay. If not, the host repeats it.
@@ -120,8 +126,21 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
             }
         }
         self.derived = frame.state().interest(first);
-        self.derived.truncate(limits::INTEREST);
+        let (wanted, limit) = (self.derived.len(), limits::INTEREST);
+        if wanted > limit && !std::mem::replace(&mut self.has_warned_of_interest, true) {
+            tracing::warn!(
+                "the game is interested in {wanted} areas, and only the first {limit} are watched"
+            );
+        }
+        self.derived.truncate(limit);
         self.tend();
+        let others = self.watched.values().map(|(member, _)| member);
+        let news =
+            others.filter_map(|member| member.with(|session, _| session.take_outcomes(false)));
+        for Outcomes { effects, events } in self.outcomes.drain(..).chain(news) {
+            frame.effects.extend(effects);
+            frame.events.extend(events);
+        }
         Ok(Some(frame))
     }
 
@@ -129,8 +148,8 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
     fn arrive(&mut self) -> Result<bool, Error> {
         let Some(area) = self.bound_for.clone() else { return Ok(false) };
         let Some((new, _)) = self.watched.get(&area) else { return Ok(false) };
+        self.handed_over = self.handed_over && new.with(Session::expect_hand_over).is_none();
         if !new.is_loaded().inspect_err(|_| self.bound_for = None)? {
-            self.handed_over = self.handed_over && new.with(Session::insist).is_none();
             return Ok(false);
         }
         let (new, _) = self.watched.remove(&area).expect("it was just found");
@@ -149,12 +168,15 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
             if let Some((_, wanted_at)) = self.watched.get_mut(area) {
                 *wanted_at = now;
             } else if self.openings.take(now) {
+                self.settings.areas_before += 1;
                 let settings = Settings { area: area.clone(), ..self.settings.clone() };
                 self.watched.insert(area.clone(), (self.home.start_another(settings), now));
             }
         }
         for (_, (gone, _)) in self.watched.extract_if(.., |_, (_, at)| *at + LINGER < now) {
             gone.read(|session| self.past.absorb(&session.stats()));
+            let outcomes = gone.with(|session, _| session.take_outcomes(true));
+            self.outcomes.extend(outcomes.filter(|all| all.effects.len() + all.events.len() > 0));
         }
     }
 

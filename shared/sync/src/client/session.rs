@@ -19,18 +19,31 @@ use super::{
     delay::DelayControl,
     follower::Follower,
     playout::Playout,
-    stage::Stage,
+    stage::{Outcomes, Stage},
 };
 use crate::{
-    AreaTime, Bucket, LinkId, Moment, NetAction, Part, Rules, clock::Clock, codec::encode_input,
-    limits, trace,
+    AreaTime, Bucket, Lineage, LinkId, Moment, NetAction, Part, Rules, clock::Clock,
+    codec::encode_input, limits, trace,
 };
+
+/// When a person chose to play. A reconnect repeats it, so that it never throws out a device that
+/// the person has chosen since.
+#[derive(Clone, Copy)]
+struct Choice {
+    made_at: Moment,
+    /// The same on the host's clock, once a welcome has said so, and until then 0.
+    stamp_ms: u64,
+}
 
 /// Owns the timeline, and the local players who write to it.
 pub struct Session<G: Game> {
     settings: Settings,
     rules: Option<Rules>,
-    birth: Option<u64>,
+    lineage: Lineage,
+    /// Since when the person wants to play on this device.
+    choice: Option<Choice>,
+    /// The anchor that the links were last told.
+    told_anchor: Option<u64>,
     /// The epoch of the host whose clock is followed.
     epoch: Option<u64>,
     /// No tick runs before this time, and whether that is for as long as an operator says.
@@ -47,7 +60,7 @@ pub struct Session<G: Game> {
     lost: ByRoute<bool>,
     wanted: ByRoute<bool>,
     last_loss: Option<String>,
-    /// See [`insist`](Self::insist).
+    /// See [`expect_hand_over`](Self::expect_hand_over).
     insists: bool,
     follower: Follower<G>,
     authors: Vec<Author<G>>,
@@ -69,7 +82,9 @@ impl<G: Game> Session<G> {
     pub(super) fn new(settings: Settings) -> Self {
         Self {
             rules: None,
-            birth: None,
+            lineage: Lineage::default(),
+            choice: None,
+            told_anchor: None,
             epoch: None,
             halt: (0, false),
             join_span: trace::root(
@@ -151,10 +166,25 @@ impl<G: Game> Session<G> {
         Ok(id)
     }
 
-    /// Asks for seats, and gets its first state with them, if no feed will have it.
-    pub fn insist(&mut self, now: Moment) {
-        self.insists = true;
+    /// Notes that the game has handed its first player over to this area. It then asks for seats,
+    /// and gets its first state with them, even if no feed will have it.
+    pub fn expect_hand_over(&mut self, now: Moment) {
+        (self.insists, self.authors[0].handed_over) = (true, true);
         self.handle_timeout(now);
+    }
+
+    /// Takes out what settles the effects and the commands that the game loop knows of, for a peer
+    /// that has moved to another area. With `is_final`, all that is still open is given up first.
+    pub(super) fn take_outcomes(&mut self, is_final: bool) -> Outcomes<G> {
+        if is_final {
+            self.authors.iter_mut().for_each(|author| author.give_up(&mut self.outbox));
+            self.stage.events.append(&mut self.outbox.events);
+            if let Some(timeline) = &mut self.follower.timeline {
+                timeline.revoke(u64::MAX);
+                self.stage.collect(timeline);
+            }
+        }
+        self.stage.take_outcomes()
     }
 
     /// Cheers. A cheer is lost if no link is up.
@@ -298,6 +328,13 @@ impl<G: Game> Session<G> {
             feed: alive && !(self.has_seat() && self.follower.route == Route::Host),
             host: alive && self.authors.iter().any(Author::needs_host),
         };
+        let is_playing = wanted.host || self.authors.iter().any(|author| author.intent().is_some());
+        let choice = self.choice.unwrap_or(Choice { made_at: self.stepped_at, stamp_ms: 0 });
+        self.choice = is_playing.then_some(choice);
+        if wanted.host && self.told_anchor != self.follower.anchor() {
+            self.told_anchor = self.follower.anchor();
+            self.out.push_back(Mail::Links(LinksMail::Anchor(self.told_anchor)));
+        }
         if wanted != self.wanted {
             self.wanted = wanted;
             self.out.push_back(Mail::Links(LinksMail::Want(wanted)));

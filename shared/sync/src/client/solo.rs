@@ -51,7 +51,8 @@ impl<G: Game> Solo<G> {
         let world = World::new(game, 0, rules.tick_rate, settings.instance).alone();
         let local = |player| Local { player, active_at: Moment::ZERO, commands: 0 };
         Ok(Self {
-            timeline: Timeline::new(world, rules.checkpoint_ticks.into(), settings.players()),
+            timeline: Timeline::new(world, rules.checkpoint_ticks.into(), settings.players())
+                .numbering_effects_from(settings.first_effect()),
             locals: settings.players().into_iter().map(local).collect(),
             stage: Stage::default(),
             played: Moment::ZERO,
@@ -65,7 +66,8 @@ impl<G: Game> Solo<G> {
 
     /// The same players, at the start of another area.
     pub fn elsewhere(&self, area: AreaId) -> Result<Self, Error> {
-        Self::new(Settings { area, ..self.settings.clone() }, self.rules)
+        let areas_before = self.settings.areas_before + 1;
+        Self::new(Settings { area, areas_before, ..self.settings.clone() }, self.rules)
     }
 
     /// Its area.

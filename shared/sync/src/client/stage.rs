@@ -1,9 +1,13 @@
 //! What waits for a game loop, hosted or in a mesh: effects, events and counts.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem::discriminant,
+    time::Duration,
+};
 
 use hushnet_proto::Bundle;
-use hushnet_sim::{AreaId, EffectEvent, Game, Timeline};
+use hushnet_sim::{AreaId, EffectEvent, EffectId, EffectStatus, Game, PlayerId, Timeline};
 
 use super::{Event, Frame, Stats, Status};
 use crate::{AreaTime, Moment, Rules, rules::micros};
@@ -18,6 +22,12 @@ pub(crate) const STEP_BUDGET: u64 = 1024;
 const EVENTS_CAP: usize = 256;
 const EFFECTS_CAP: usize = 4096;
 
+/// What settles the effects and the commands that a game loop knows of.
+pub(crate) struct Outcomes<G: Game> {
+    pub effects: Vec<EffectEvent<G::Effect>>,
+    pub events: Vec<Event<G>>,
+}
+
 pub(crate) struct Stage<G: Game> {
     pub framed_at: Option<Moment>,
     pub events: Vec<Event<G>>,
@@ -28,6 +38,8 @@ pub(crate) struct Stage<G: Game> {
     /// The rollbacks and recoveries that had been made at the last frame.
     corrections: u64,
     effects: VecDeque<EffectEvent<G::Effect>>,
+    /// The effects that the game loop has had as predicted, and not yet as settled.
+    shown: BTreeSet<EffectId>,
 }
 
 impl<G: Game> Default for Stage<G> {
@@ -40,6 +52,7 @@ impl<G: Game> Default for Stage<G> {
             bundle: None,
             corrections: 0,
             effects: VecDeque::new(),
+            shown: BTreeSet::new(),
         }
     }
 }
@@ -54,18 +67,61 @@ impl<G: Game> Stage<G> {
         // A peer that has never had a game loop has nobody to keep effects for.
         let effects = std::iter::from_fn(|| timeline.poll_effect());
         self.effects.extend(effects.filter(|_| self.framed_at.is_some()));
-        let excess = self.effects.len().saturating_sub(EFFECTS_CAP);
-        self.effects.drain(..excess);
-        self.counts.effects_dropped += excess as u64;
+        let mut excess = self.effects.len().saturating_sub(EFFECTS_CAP + self.shown.len());
+        if excess == 0 {
+            return;
+        }
+        // The oldest effects go whole, and none that the game loop waits to see settled.
+        let settled = self.effects.iter().filter(|event| event.status() != EffectStatus::Predicted);
+        let unseen = settled.map(EffectEvent::id).filter(|id| !self.shown.contains(id));
+        // Dropping more than is needed makes this a rare job.
+        excess += EFFECTS_CAP / 8;
+        let dropped: BTreeSet<_> = unseen.take(excess.div_ceil(2)).collect();
+        let before = self.effects.len();
+        self.effects.retain(|event| !dropped.contains(&event.id()));
+        self.counts.effects_dropped += (before - self.effects.len()) as u64;
     }
 
-    /// Failed commands are never dropped. Their number is bounded by the commands that are kept.
+    /// Bounds the events that wait. Beyond the newest ones, it keeps the last of each kind for each
+    /// player, and joins all revoked and all skipped ticks into that one. The answers to the game's
+    /// own commands and votes all stay, since its calls bound their number.
     pub fn trim(&mut self) {
-        let mut room = EVENTS_CAP;
-        self.events.retain(|event| {
-            room = room.saturating_sub(1);
-            room > 0 || matches!(event, Event::CommandFailed { .. })
-        });
+        if self.events.len() <= EVENTS_CAP {
+            return;
+        }
+        let newest = self.events.split_off(self.events.len() - EVENTS_CAP / 2);
+        let mut kept = Vec::<Event<G>>::new();
+        for mut event in self.events.drain(..) {
+            let kind = |event: &Event<G>| (discriminant(event), player_of(event));
+            let is_answer = matches!(event, Event::CommandFailed { .. } | Event::Voted { .. });
+            let twin = (!is_answer).then(|| kept.iter().position(|old| kind(old) == kind(&event)));
+            if let Some(
+                Event::Revoked { from: old_from, to: old_to }
+                | Event::Skipped { from: old_from, to: old_to },
+            ) = twin.flatten().map(|at| kept.remove(at))
+                && let Event::Revoked { from, to } | Event::Skipped { from, to } = &mut event
+            {
+                (*from, *to) = (old_from.min(*from), old_to.max(*to));
+            }
+            kept.push(event);
+        }
+        self.events = kept;
+        self.events.extend(newest);
+    }
+
+    /// Takes out the failed commands, and the settlements of effects that the game loop has had.
+    pub fn take_outcomes(&mut self) -> Outcomes<G> {
+        let mut effects = Vec::new();
+        if !self.shown.is_empty() {
+            self.effects.retain(|event| {
+                let settles = self.shown.remove(&event.id());
+                effects.extend(settles.then(|| event.clone()));
+                !settles
+            });
+        }
+        let failed =
+            self.events.extract_if(.., |event| matches!(event, Event::CommandFailed { .. }));
+        Outcomes { effects, events: failed.collect() }
     }
 
     /// Hands over all that has waited, with the picture for an area time.
@@ -81,6 +137,13 @@ impl<G: Game> Stage<G> {
         let corrections = timeline.counts().rollbacks + self.counts.recoveries;
         if let Some(title) = self.bundle.as_mut().and_then(|bundle| bundle.title.as_mut()) {
             (title.area, title.rules) = (area.to_string(), Some((*rules).into()));
+        }
+        for event in &self.effects {
+            if event.status() == EffectStatus::Predicted {
+                self.shown.insert(event.id());
+            } else {
+                self.shown.remove(&event.id());
+            }
         }
         Frame {
             bundle: self.bundle.take(),
@@ -112,5 +175,15 @@ impl<G: Game> Stage<G> {
 
     pub fn footprint(&self) -> usize {
         self.effects.len() + self.events.len()
+    }
+}
+
+fn player_of<G: Game>(event: &Event<G>) -> Option<PlayerId> {
+    match *event {
+        Event::Seated { player }
+        | Event::Unseated { player, .. }
+        | Event::Moved { player, .. }
+        | Event::Late { player, .. } => Some(player),
+        _ => None,
     }
 }

@@ -27,6 +27,7 @@ pub use steward::{Standing, Steward};
 use crate::{
     Closure, LinkId, NetAction, NetEvent,
     host::{Ran, Resume, Saved},
+    server::CallId,
 };
 
 /// Who a steward is.
@@ -40,30 +41,19 @@ pub struct StewardSettings {
     pub shards: u32,
     /// The one that it hosts, if it shares its Leases with nobody.
     pub alone: Option<u32>,
-    /// The seconds from 1970 to the origin of its clock. A new Lease starts its epochs at the
+    /// The time from 1970 to the origin of its clock. A new Lease starts its epochs at the
     /// present second, so they keep rising when Leases are deleted and storage is not.
-    pub origin: u64,
+    pub origin: Duration,
     /// The broadcast delay of an area for which no operator has set another.
     pub broadcast_delay: Duration,
-    /// The wait before a new area's first tick.
-    pub start_in: Duration,
 }
 
 /// One stay of an area on this host. Mail about an earlier one is ignored.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tenure {
     /// The area.
     pub area: AreaId,
     number: u64,
-}
-
-/// What an operator has done to an area, and its next host must know.
-#[derive(Clone, Copy, Debug)]
-pub enum Steering {
-    /// The clock stops: for so long, or until further notice.
-    Halt(Option<Duration>),
-    /// The broadcast delay is this.
-    Delay(Duration),
 }
 
 /// What storage has of an area. The default is that of an area which it does not have.
@@ -123,11 +113,11 @@ pub enum StewardMail {
     /// Somebody wants an area. It is answered with a start or an end, unless it is running.
     Want(AreaId),
     /// What storage has of an area, or what it starts from if it is new.
-    Loaded(Tenure, Box<Saved>),
+    Loaded(Tenure, Box<(Saved, Controls)>),
     /// The area has run some ticks.
     Ran(Tenure, Box<Ran>),
-    /// An operator has acted.
-    Steered(Tenure, Steering),
+    /// The area's controls have changed. If an operator's call is named, it waits to hear that they are durable.
+    Controls(Tenure, Box<Controls>, Option<CallId>),
     /// Nobody wants the area.
     Sleep(Tenure),
     /// The area has released its last seal. The flag says that it has no letter left to send.
@@ -179,6 +169,8 @@ pub enum Order {
     Start(Tenure, Box<Resume>),
     /// For the area's sequencer: release these ticks.
     Release(Tenure, Box<Ran>),
+    /// Storage and any standby hold the controls that this call has set.
+    Durable(Tenure, CallId),
     /// For the area's sequencer: finish.
     Finish(Tenure),
     /// Stop the area's parts if they run, and tell all who are there or want it.

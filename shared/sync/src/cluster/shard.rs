@@ -10,7 +10,7 @@ use super::{
     peers::Peers,
     replica::{Cursor, Replica},
 };
-use crate::{LinkId, Moment, host::Ran};
+use crate::{LinkId, Moment, host::Ran, server::CallId};
 
 /// A write to the Lease that may have been made, or yet be. It is sent again until the Lease changes.
 pub(super) struct Pending {
@@ -54,6 +54,23 @@ pub(super) enum Phase {
     },
 }
 
+/// Where storage will stand after a write that is under way.
+#[derive(Clone, Copy)]
+pub(super) enum Writing {
+    Journal(Cursor),
+    /// It will have this version of the controls.
+    Controls(u64),
+    Close,
+}
+
+/// An operator's call that waits for the controls which it has set to be durable.
+pub(super) struct Change {
+    pub call: CallId,
+    /// The serial number that the standbys must hold, and the version that storage must.
+    pub serial: u64,
+    pub version: u64,
+}
+
 /// An area on its host.
 pub(super) struct Kept {
     pub tenure: Tenure,
@@ -64,8 +81,12 @@ pub(super) struct Kept {
     /// The tick before which somebody may have seen all.
     pub shown: u64,
     pub stored: Option<Cursor>,
-    /// The write under way, and where it leads unless it is the last.
-    pub writing: Option<Option<Cursor>>,
+    /// The version of the controls, and the one that storage has. Every host writes them anew before
+    /// anything else, so that a late write of an earlier host never counts.
+    pub version: u64,
+    pub stored_version: u64,
+    pub changes: VecDeque<Change>,
+    pub writing: Option<Writing>,
     /// When the next write is due if nothing waits for it, and when one may follow a failure.
     pub store_at: Moment,
     pub retry_at: Moment,
@@ -80,6 +101,9 @@ impl Kept {
             waiting: VecDeque::new(),
             shown: 0,
             stored: None,
+            version: 1,
+            stored_version: 0,
+            changes: VecDeque::new(),
             writing: None,
             store_at: Moment::ZERO,
             retry_at: Moment::ZERO,

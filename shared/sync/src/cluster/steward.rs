@@ -81,6 +81,11 @@ impl Steward {
         Standing { hosted: hosted.map(entry).collect(), backed: backed.count() }
     }
 
+    /// Whether it hosts an area's shard.
+    pub fn hosts(&self, area: &AreaId) -> bool {
+        self.shards.get(&self.shard_of(area)).is_some_and(|shard| shard.hosting.is_some())
+    }
+
     /// Whether it has drained: it has no part in any shard, and has left the roll.
     pub fn is_drained(&self) -> bool {
         self.exit == Exit::Left
@@ -208,7 +213,7 @@ impl Steward {
                 shard.replicas.clear();
             }
             if hosts {
-                self.take_up(now, index);
+                self.take_up(index);
             }
         }
         self.order(Order::Changed);
@@ -275,7 +280,9 @@ impl Part for Steward {
             StewardMail::Want(area) => self.want(area),
             StewardMail::Loaded(tenure, saved) => self.take_loaded(now, &tenure, *saved),
             StewardMail::Ran(tenure, ran) => self.take_ran(now, &tenure, ran),
-            StewardMail::Steered(tenure, steering) => self.steer(now, &tenure, steering),
+            StewardMail::Controls(tenure, controls, call) => {
+                self.set_controls(now, &tenure, *controls, call)
+            }
             StewardMail::Sleep(tenure) => self.finish(&tenure),
             StewardMail::Finished(tenure, idle) => self.take_finished(now, &tenure, idle),
             StewardMail::Failed(tenure) => self.take_failure(now, &tenure),

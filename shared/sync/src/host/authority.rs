@@ -6,20 +6,23 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use hushnet_proto::{self as proto, Base, Batch, Revival, Run, Voices};
+use hushnet_proto::{self as proto, Base, Batch, Incarnation, OperatorCommand, Run, Voices};
 use hushnet_sim::{
-    Fact, FactKind, Facts, FeedFilter, Game, GameError, NOBODY, Post, Record, World,
+    BounceReason, Fact, FactKind, Facts, FeedFilter, Game, GameError, NOBODY, OPEN_POLLS, Post,
+    Record, World,
 };
 
 use super::{
-    AreaSettings, Mail, Saved,
+    AreaNews, AreaSettings, Mail, RecentFeed, Saved,
     ballots::Ballots,
+    commands::Commands,
     inbox::{Inbox, Incoming},
 };
 use crate::{
-    Moment, Part, Rules,
+    Lineage, LinkId, Moment, Part, Rules,
     codec::{Snapshot, decode_fact, encode_fact, encode_snapshot},
     relay::FanoutMail,
+    server::CallId,
 };
 
 /// The least time between two tallies.
@@ -32,12 +35,20 @@ pub enum AuthorityMail {
     Run(Run),
     /// Cheers and ballots.
     Voices(Voices),
-    /// An operator's command, encoded. It applies at the first tick of the next run.
-    Command(Bytes),
+    /// An operator's command, encoded, and its key. It applies at the first tick of the next run.
+    Command(CallId, Bytes, String),
+    /// The broadcast delay is this.
+    Delay(Duration),
+    /// The clock has stopped for this reason, or runs again.
+    Halted(Option<BounceReason>),
+    /// Another area has opened a link for letters.
+    Opened(LinkId),
+    /// Such a link has ended.
+    Closed(LinkId),
     /// A letter has come.
     Letter(Incoming),
-    /// The letter with this number has arrived, or if `true`, has no destination.
-    Settled(u64, bool),
+    /// The letter with this number has arrived, or else goes back to the game for this reason.
+    Settled(u64, Option<BounceReason>),
 }
 
 /// What came of a [`Run`]. None of it leaves the host before a standby or storage holds the run.
@@ -67,13 +78,19 @@ pub struct Authority<G: Game> {
     record: Record<G>,
     filter: FeedFilter<G>,
     inbox: Inbox,
-    commands: Vec<Bytes>,
+    commands: Commands,
     ballots: Ballots,
     /// The first ticks at which the next tally and the next base may come.
     tally_at: u64,
     base_at: u64,
     base_ticks: u64,
-    revival: Option<Revival>,
+    pub(super) lineage: Lineage,
+    /// The id of this incarnation, until a run has carried it into the journal.
+    unrecorded: Option<u64>,
+    /// What the next base keeps of the feed, and the broadcast delay that decides how much.
+    recent: RecentFeed,
+    delay: Duration,
+    has_warned_of_polls: bool,
     snapshots_encoded: u64,
     failed: bool,
     out: VecDeque<Mail>,
@@ -81,7 +98,12 @@ pub struct Authority<G: Game> {
 
 impl<G: Game> Authority<G> {
     /// `world` is the state at one of the journal's checkpoints.
-    pub(super) fn new(world: World<G>, saved: &Saved, settings: &AreaSettings) -> Self {
+    pub(super) fn new(
+        world: World<G>,
+        saved: &Saved,
+        settings: &AreaSettings,
+        delay: Duration,
+    ) -> Self {
         let (mut ballots, base_ticks) =
             (Ballots::default(), settings.rules.ticks_in(settings.base_interval));
         let past = saved.runs.iter().filter(|run| run.end <= world.tick());
@@ -93,12 +115,16 @@ impl<G: Game> Authority<G> {
             record: Record::default(),
             filter: FeedFilter::new(&world),
             inbox: Inbox::default(),
-            commands: Vec::new(),
+            commands: Commands(Vec::new()),
             ballots,
             tally_at: 0,
             base_at: saved.first_tick().saturating_add(base_ticks),
             base_ticks,
-            revival: saved.base.revival,
+            lineage: saved.lineage(world.post().birth),
+            unrecorded: None,
+            recent: RecentFeed::default(),
+            delay,
+            has_warned_of_polls: false,
             snapshots_encoded: 0,
             failed: false,
             out: VecDeque::new(),
@@ -111,9 +137,15 @@ impl<G: Game> Authority<G> {
         &self.world
     }
 
-    /// How many operator commands wait for the next run.
-    pub fn commands_waiting(&self) -> usize {
-        self.commands.len()
+    /// Makes the ticks from here on those of a new incarnation, with the commands that are stored.
+    pub(super) fn begin(&mut self, id: u64, commands: Vec<OperatorCommand>) {
+        self.lineage.push(Incarnation { id, first_tick: self.world.tick(), revived: false });
+        (self.unrecorded, self.commands) = (Some(id), Commands(commands));
+    }
+
+    /// Adds a batch to what the next base keeps of the feed.
+    pub(super) fn remember(&mut self, batch: &Batch) {
+        self.recent.push(batch.clone(), self.rules.tick_rate, self.delay);
     }
 
     /// How many snapshots it has encoded.
@@ -127,10 +159,27 @@ impl<G: Game> Authority<G> {
     }
 
     /// A base that goes on from its state as another history.
-    pub(super) fn revived(&self, birth: u64) -> Result<Base, GameError> {
+    pub(super) fn revived(mut self, id: u64) -> Result<Base, GameError> {
         let snapshot = encode_snapshot(&self.world.clone().revived())?;
-        let revival = Some(Revival { birth, tick: snapshot.tick });
-        Ok(Base { revival, ..base_of::<G>(self.rules, &snapshot, self.ballots.all()) })
+        self.lineage.push(Incarnation { id, first_tick: snapshot.tick, revived: true });
+        Ok(Base { feed: Vec::new(), ..self.base(&snapshot) })
+    }
+
+    fn base(&self, snapshot: &Snapshot) -> Base {
+        let (ballots, lineage) = (self.ballots.all(), self.lineage.encode());
+        Base { ballots, lineage, feed: self.recent.to_vec(), ..base_of::<G>(self.rules, snapshot) }
+    }
+
+    fn check_polls(&mut self) -> Result<(), GameError> {
+        let open = self.world.ask(G::polls)?.len();
+        if open > OPEN_POLLS && !std::mem::replace(&mut self.has_warned_of_polls, true) {
+            let tick = self.world.tick();
+            tracing::warn!(
+                tick,
+                "the game has {open} open polls, and only the first {OPEN_POLLS} take votes"
+            );
+        }
+        Ok(())
     }
 
     /// Runs ticks from the journal again.
@@ -163,17 +212,17 @@ impl<G: Game> Authority<G> {
         let encode = |kind| encode_fact::<G>(tick, &Fact { player: NOBODY, kind });
         let authored = kinds.into_iter().map(encode).collect::<Result<Vec<_>, _>>();
         let mut authored = authored.map_err(|cause| GameError::unsavable(tick, cause))?;
-        authored.extend((0..).zip(self.commands.drain(..)).map(|(number, value)| {
-            let kind = proto::fact::Kind::Command(proto::Command { number, value, late_by: 0 });
-            proto::Fact { tick, kind: Some(kind), ..proto::Fact::default() }
-        }));
+        authored.extend(self.commands.facts(tick..run.end));
         run.facts.extend(authored.iter().cloned());
 
         let (batch, snapshot) = self.step(&run)?;
-        run.hash = batch.hash;
+        (run.hash, run.incarnation) = (batch.hash, self.unrecorded.take());
+        if snapshot.is_some() {
+            self.check_polls()?;
+        }
         let base = snapshot.as_ref().filter(|_| run.end >= self.base_at).map(|snapshot| {
             self.base_at = run.end + self.base_ticks;
-            Base { revival: self.revival, ..base_of::<G>(self.rules, snapshot, self.ballots.all()) }
+            self.base(snapshot)
         });
         let post = (!Arc::ptr_eq(&post, self.world.post())).then(|| self.world.post().clone());
         Ok(Ran { run, base, authored, batch, snapshot, post, replies })
@@ -202,17 +251,15 @@ impl<G: Game> Authority<G> {
         let snapshot = (run.end == checkpoint).then(|| encode_snapshot(&self.world)).transpose()?;
         self.snapshots_encoded += u64::from(snapshot.is_some());
         let (ticks, hash) = ((run.end - first_tick) as u32, snapshot.as_ref().map(|s| s.hash));
-        Ok((Batch { first_tick, ticks, facts: fed, hash, trace: String::new() }, snapshot))
+        let batch = Batch { first_tick, ticks, facts: fed, hash, trace: String::new() };
+        self.remember(&batch);
+        Ok((batch, snapshot))
     }
 }
 
-pub(super) fn base_of<G: Game>(
-    rules: Rules,
-    snapshot: &Snapshot,
-    ballots: Vec<proto::Ballot>,
-) -> Base {
+pub(super) fn base_of<G: Game>(rules: Rules, snapshot: &Snapshot) -> Base {
     let (game, snapshot) = (G::ID.to_owned(), snapshot.message.clone());
-    Base { game, rules: Some(rules.into()), snapshot, ballots, revival: None }
+    Base { game, rules: Some(rules.into()), snapshot, ..Base::default() }
 }
 
 impl<G: Game> Part for Authority<G> {
@@ -225,15 +272,25 @@ impl<G: Game> Part for Authority<G> {
             AuthorityMail::Run(run) => {
                 let result = self.run(run);
                 self.failed = result.is_err();
-                self.out
-                    .push_back(result.map_or_else(Mail::Failed, |ran| Mail::Journal(ran.into())));
+                self.out.push_back(Mail::Host(match result {
+                    Ok(ran) => AreaNews::Ran(ran.into()),
+                    Err(error) => AreaNews::Failed(error.to_string()),
+                }));
             }
             AuthorityMail::Voices(voices) => self.ballots.hear(voices),
-            AuthorityMail::Command(command) => self.commands.push(command),
-            AuthorityMail::Letter(letter) => self.out.extend(self.inbox.receive(letter)),
-            AuthorityMail::Settled(number, undeliverable) => {
-                self.inbox.settle(number, undeliverable)
+            AuthorityMail::Command(call, value, key) => {
+                let news = match self.commands.schedule(self.world.tick(), key, value) {
+                    Ok(tick) => AreaNews::Scheduled(call, tick, self.commands.0.clone()),
+                    Err(reason) => AreaNews::Rejected(call, reason),
+                };
+                self.out.push_back(Mail::Host(news));
             }
+            AuthorityMail::Delay(delay) => self.delay = delay,
+            AuthorityMail::Halted(reason) => self.out.extend(self.inbox.halt(reason)),
+            AuthorityMail::Opened(link) => self.out.push_back(self.inbox.greet(link)),
+            AuthorityMail::Closed(link) => self.inbox.forget(link),
+            AuthorityMail::Letter(letter) => self.out.extend(self.inbox.receive(letter)),
+            AuthorityMail::Settled(number, bounce) => self.inbox.settle(number, bounce),
         }
     }
 

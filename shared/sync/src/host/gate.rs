@@ -16,7 +16,7 @@ use prost::Message;
 use super::{AreaSettings, Mail, SequencerMail, SnapshotsMail};
 use crate::{
     Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
-    admission::ClientId,
+    admission::{ClientId, Rights},
     codec::printable,
     pacing::Bucket,
     relay::{FanoutMail, Source},
@@ -37,7 +37,7 @@ const FAST_CLOCK: f64 = 0.02;
 #[derive(Debug)]
 pub enum GateMail {
     /// A link was admitted to play.
-    Opened(LinkId, ClientId, Play),
+    Opened(LinkId, ClientId, Play, Rights),
     /// Something happened on a link.
     Net(LinkId, NetEvent),
     /// The area's clock was set anew.
@@ -51,6 +51,9 @@ pub enum GateMail {
 struct Link {
     client: ClientId,
     instance: u64,
+    /// When the person chose to play on this device, in milliseconds since 1970.
+    chosen_at_ms: u64,
+    anchor: Option<u64>,
     heard: Moment,
     messages: Bucket,
     /// The client's clock and the host's at the first ping.
@@ -65,6 +68,7 @@ struct Link {
 pub struct Gate {
     rules: Rules,
     source: Source,
+    origin: Duration,
     most_links: usize,
     links: BTreeMap<LinkId, Link>,
     /// No link falls silent before this.
@@ -79,6 +83,7 @@ impl Gate {
         Self {
             rules: settings.rules,
             source,
+            origin: settings.origin,
             most_links: settings.seats + settings.queue + SPARE_LINKS,
             links: BTreeMap::new(),
             check_at: None,
@@ -107,24 +112,39 @@ impl Gate {
         }
     }
 
-    fn open(&mut self, now: Moment, id: LinkId, client: ClientId, play: Play) {
-        let old = self.links.iter().find(|(_, link)| link.client == client);
-        let replaced = old.map(|(&old_id, old)| {
-            let closure = if old.instance == play.instance {
-                Closure::new(CloseCode::Stale, "this client has a newer link")
-            } else {
-                Closure::new(CloseCode::Replaced, "another client connected with this identity")
-            };
-            (old_id, closure)
-        });
-        if replaced.is_none() && self.links.len() >= self.most_links {
-            let closure = Closure::full("the area takes no more players", Duration::from_secs(5));
-            self.out.push_back(Mail::Relay(FanoutMail::Gone(id)));
-            return self.out.push_back(Mail::Net(NetAction::Close(id, closure)));
-        }
+    fn refuse(&mut self, id: LinkId, closure: Closure) {
+        self.out.push_back(Mail::Relay(FanoutMail::Gone(id)));
+        self.out.push_back(Mail::Net(NetAction::Close(id, closure)));
+    }
+
+    fn open(&mut self, now: Moment, id: LinkId, client: ClientId, play: Play, rights: Rights) {
+        let now_ms = (self.origin + now).as_millis() as u64;
+        let chosen_at_ms = match play.chosen_at_ms {
+            0 => now_ms.saturating_sub(play.chosen_ago_ms.into()).max(1),
+            stamp => stamp.min(now_ms),
+        };
+        let by_another =
+            || Closure::new(CloseCode::Replaced, "another client connected with this identity");
+        let replaced = match self.links.iter().find(|(_, link)| link.client == client) {
+            Some((&old_id, old)) if old.instance == play.instance => {
+                Some((old_id, Closure::new(CloseCode::Stale, "this client has a newer link")))
+            }
+            Some((_, old)) if old.chosen_at_ms > chosen_at_ms => {
+                return self.refuse(id, by_another());
+            }
+            Some((&old_id, _)) => Some((old_id, by_another())),
+            None if self.links.len() >= self.most_links => {
+                let closure =
+                    Closure::full("the area takes no more players", Duration::from_secs(5));
+                return self.refuse(id, closure);
+            }
+            None => None,
+        };
         let link = Link {
             client,
             instance: play.instance,
+            chosen_at_ms,
+            anchor: play.anchor,
             heard: now,
             messages: Bucket::new(MESSAGE_RATE.0, MESSAGE_RATE.1),
             first_ping: None,
@@ -135,9 +155,9 @@ impl Gate {
         };
         self.links.insert(id, link);
         self.check_at.get_or_insert(now + self.rules.link_timeout);
-        self.send(id, self.source.welcome(now));
+        self.send(id, self.source.welcome(now, chosen_at_ms));
         // The new link goes first, so that the seats move to it with no disconnect in between.
-        self.out.push_back(Mail::Sequencer(SequencerMail::Opened(id, client, play)));
+        self.out.push_back(Mail::Sequencer(SequencerMail::Opened(id, client, play, rights)));
         if let Some((old_id, closure)) = replaced {
             self.close(old_id, closure);
         }
@@ -166,6 +186,10 @@ impl Gate {
                     0
                 };
                 link.input_delay = ping.input_delay;
+                if let Some(anchor) = ping.anchor.filter(|_| ping.anchor != link.anchor) {
+                    link.anchor = ping.anchor;
+                    self.out.push_back(Mail::Sequencer(SequencerMail::Anchor(id, anchor)));
+                }
                 if let Some(Rollback { tick, depth, player, query }) =
                     ping.rollback.filter(|_| link.reports.take(now))
                 {
@@ -221,7 +245,7 @@ impl Part for Gate {
 
     fn handle(&mut self, now: Moment, mail: GateMail) {
         match mail {
-            GateMail::Opened(id, client, play) => self.open(now, id, client, play),
+            GateMail::Opened(id, client, play, rights) => self.open(now, id, client, play, rights),
             GateMail::Net(id, NetEvent::Received(_, bytes)) => {
                 if let Err(closure) = self.receive(now, id, bytes) {
                     self.close(id, closure);
@@ -236,9 +260,9 @@ impl Part for Gate {
             // A player's stream carries little, and the transport caps what it holds.
             GateMail::Net(_, NetEvent::Backlogged(_)) => {}
             GateMail::Source(source) => {
-                let welcome =
-                    |&id: &LinkId| Mail::Net(NetAction::to_client(id, source.welcome(now)));
-                self.out.extend(self.links.keys().map(welcome));
+                self.out.extend(self.links.iter().map(|(&id, link)| {
+                    Mail::Net(NetAction::to_client(id, source.welcome(now, link.chosen_at_ms)))
+                }));
                 self.source = source;
             }
             GateMail::Audience(audience) => self.audience = audience,

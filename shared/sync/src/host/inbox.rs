@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use hushnet_proto::{CloseCode, Delivered, server_message};
-use hushnet_sim::{OUTBOX, Parcel, Post, PostFact};
+use hushnet_proto::{CloseCode, Delivered, Reception, server_message};
+use hushnet_sim::{BounceReason, OUTBOX, Parcel, Post, PostFact};
 
 use super::{Mail, OfficeMail};
-use crate::{Closure, LinkId, NetAction};
+use crate::{Closure, LinkId, NetAction, codec::encode_bounce};
 
 /// Letters that one run takes: 20,000 a second. A link that brings more is closed, and its
 /// sender starts again from its oldest letter.
@@ -25,26 +25,63 @@ pub struct Incoming {
 #[derive(Default)]
 pub(super) struct Inbox {
     letters: Vec<Incoming>,
-    /// By number: whether the letter is undeliverable.
-    settled: BTreeMap<u64, bool>,
+    /// By number: why the letter goes back to the game, unless it has arrived.
+    settled: BTreeMap<u64, Option<BounceReason>>,
+    /// The links that it takes letters from, each with the last that has gone into a run.
+    links: BTreeMap<LinkId, u64>,
+    /// Why no tick runs, if so.
+    halted: Option<BounceReason>,
 }
 
 fn hang_up(link: LinkId, reason: &str) -> Mail {
-    Mail::Office(OfficeMail::Close(link, Closure::new(CloseCode::Full, reason)))
+    Mail::Office(OfficeMail::Close(link, Closure::new(CloseCode::Stale, reason)))
+}
+
+fn reception(link: LinkId, refusal: Option<BounceReason>, taken: u64) -> Mail {
+    let refusal = refusal.map(|reason| encode_bounce(reason).into());
+    let message = server_message::Kind::Reception(Reception { refusal, taken });
+    Mail::Net(NetAction::to_client(link, message))
 }
 
 impl Inbox {
+    /// Tells a new link whether it may send letters.
+    pub fn greet(&mut self, link: LinkId) -> Mail {
+        if self.halted.is_none() {
+            self.links.insert(link, 0);
+        }
+        reception(link, self.halted, 0)
+    }
+
+    pub fn forget(&mut self, link: LinkId) {
+        self.links.remove(&link);
+    }
+
+    /// While no tick runs, a traveller would be nowhere. So the letters that wait are dropped, and
+    /// their senders are told how far they have got. None of these links is ever read again, since
+    /// letters that their senders have taken back may still be on their way.
+    pub fn halt(&mut self, reason: Option<BounceReason>) -> Vec<Mail> {
+        self.halted = reason;
+        if reason.is_none() {
+            return Vec::new();
+        }
+        self.letters.clear();
+        let links = std::mem::take(&mut self.links).into_iter();
+        links.map(|(link, taken)| reception(link, reason, taken)).collect()
+    }
+
     /// Returns the answer to a letter for which there is no room.
     pub fn receive(&mut self, letter: Incoming) -> Option<Mail> {
+        self.links.get(&letter.link)?;
         if self.letters.len() >= LETTERS {
+            self.forget(letter.link);
             return Some(hang_up(letter.link, "too many letters"));
         }
         self.letters.push(letter);
         None
     }
 
-    pub fn settle(&mut self, number: u64, undeliverable: bool) {
-        self.settled.entry(number).or_insert(undeliverable);
+    pub fn settle(&mut self, number: u64, bounce: Option<BounceReason>) {
+        self.settled.entry(number).or_insert(bounce);
     }
 
     /// The facts for a tick, and the answers that may go out once it is released.
@@ -52,7 +89,7 @@ impl Inbox {
         let settled = std::mem::take(&mut self.settled).into_iter();
         let settled =
             settled.filter(|(number, _)| post.outbox().iter().any(|p| p.number == *number));
-        let settlement = |(number, undeliverable)| PostFact::Settled { number, undeliverable };
+        let settlement = |(number, bounce)| PostFact::Settled { number, bounce };
         let (mut facts, mut replies): (Vec<_>, _) = (settled.map(settlement).collect(), Vec::new());
         let (mut cursors, mut delivered) = (BTreeMap::new(), BTreeMap::new());
         let mut outbox_room = OUTBOX.saturating_sub(post.outbox().len());
@@ -60,6 +97,7 @@ impl Inbox {
             let source = (parcel.area.clone(), birth);
             let cursor = cursors.entry(source).or_insert_with(|| post.cursor(&parcel.area, birth));
             if after > *cursor {
+                self.links.remove(&link);
                 replies.push(hang_up(link, "a letter is missing"));
                 continue;
             }
@@ -72,6 +110,7 @@ impl Inbox {
                 outbox_room -= usize::from(refused);
                 facts.push(PostFact::Arrived { parcel, birth, refused });
             }
+            self.links.entry(link).and_modify(|taken| *taken = *cursor);
             delivered.insert(link, *cursor);
         }
         replies.extend(delivered.into_iter().map(|(link, number)| {

@@ -9,11 +9,14 @@
 
 mod authority;
 mod ballots;
+mod commands;
 mod gate;
 mod inbox;
 mod office;
 mod parts;
+mod recent;
 mod rerun;
+mod router;
 mod saved;
 mod seats;
 mod sequencer;
@@ -23,18 +26,21 @@ use std::time::Duration;
 
 pub use authority::{Authority, AuthorityMail, Ran};
 pub use gate::{Gate, GateMail};
-use hushnet_proto::{Event, EventKind};
-use hushnet_sim::{AreaId, Game, GameError, World};
+use hushnet_proto::{Event, EventKind, OperatorCommand};
+use hushnet_sim::{AreaId, Game, PlayerId, World};
 pub use office::{Office, OfficeMail};
 pub use parts::{Parts, Resume, Warm};
+pub(crate) use recent::RecentFeed;
 pub use rerun::Rerun;
+pub use router::{LinkRole, Router};
 pub use saved::Saved;
 pub use sequencer::{Sequencer, SequencerCounts, SequencerMail};
 pub(crate) use snapshots::Repairs;
 pub use snapshots::{Snapshots, SnapshotsMail};
 
 use crate::{
-    AreaTime, InvalidSetting, LinkId, Moment, NetAction, Rules, relay::FanoutMail, rules::micros,
+    AreaTime, InvalidSetting, LinkId, Moment, NetAction, Rules, limits, relay::FanoutMail,
+    rules::micros, server::CallId,
 };
 
 /// Mail from one of an area's or a relay's parts.
@@ -56,18 +62,35 @@ pub enum Mail {
     Voices(hushnet_proto::Voices),
     /// For the same: how many watch here and behind here.
     Audience(u32),
-    /// For the steward, which hands it to the sequencer once it is safe.
-    Journal(Box<Ran>),
-    /// For the steward: the last seal is released. The flag says that no letter is left to send.
-    Finished(bool),
+    /// For the area's host.
+    Host(AreaNews),
     /// For the network: open a link to this address, or else to the directory.
     Dial(LinkId, Option<String>),
     /// For the network.
     Net(NetAction),
     /// For operators.
     Note(Box<Event>),
-    /// For the supervisor: the area cannot go on.
-    Failed(GameError),
+}
+
+/// What an area tells its host.
+#[derive(Debug)]
+pub enum AreaNews {
+    /// The game has run these ticks. They go back to the sequencer once they are durable.
+    Ran(Box<Ran>),
+    /// Nothing has been released after this tick for a long time.
+    Overdue(u64),
+    /// The last seal is released. The flag says that no letter is left to send.
+    Finished(bool),
+    /// Whether it has a seat in use or a letter to send, and so must not sleep.
+    Busy(bool),
+    /// These players wait for a seat.
+    Queue(Vec<PlayerId>),
+    /// An operator's command has got this tick, and these are all that are remembered now.
+    Scheduled(CallId, u64, Vec<OperatorCommand>),
+    /// An operator's command is refused, for this reason.
+    Rejected(CallId, String),
+    /// The game cannot go on, for this reason.
+    Failed(String),
 }
 
 impl Mail {
@@ -84,11 +107,13 @@ pub struct AreaSettings {
     pub rules: Rules,
     /// The seed of the game's random generator.
     pub seed: u64,
-    /// A number that is new each time that a host takes up the area. The first is its birth.
+    /// A random number, new each time that a host makes or takes up the area.
     pub epoch: u64,
     /// Where clients reach the host, unless that is wherever they reached its relay.
     pub address: String,
-    /// The wait before the first tick. Players can take their seats during it.
+    /// The time since 1970 at the origin of the host's clock.
+    pub origin: Duration,
+    /// The wait before the first tick of the event. Players can take their seats during it.
     pub start_in: Duration,
     /// How often the journal gets a new base. A host that resumes from storage replays at most this much.
     pub base_interval: Duration,
@@ -97,8 +122,10 @@ pub struct AreaSettings {
     pub seats: usize,
     /// How many may wait for a seat.
     pub queue: usize,
-    /// How long a disconnected player keeps its seat.
+    /// How long a disconnected player keeps its seat, or its place in the queue.
     pub seat_hold: Duration,
+    /// While somebody waits, a seat that has been hands-off for this long passes on.
+    pub idle_limit: Duration,
     /// A player loses its seat if all its facts miss the acceptance window by more than this,
     /// for [`late_patience`](Self::late_patience) on end.
     pub late_limit: Duration,
@@ -113,11 +140,13 @@ impl Default for AreaSettings {
             seed: 0,
             epoch: 0,
             address: String::new(),
+            origin: Duration::ZERO,
             start_in: Duration::ZERO,
             base_interval: Duration::from_secs(60),
             seats: 16,
             queue: 256,
             seat_hold: Duration::from_secs(30),
+            idle_limit: Duration::from_secs(30),
             late_limit: Duration::from_millis(250),
             late_patience: Duration::from_secs(10),
         }
@@ -129,7 +158,13 @@ impl AreaSettings {
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let up_to = |seconds| Duration::ZERO..=Duration::from_secs(seconds);
         self.rules.validate()?;
-        InvalidSetting::check("the wait before the start", self.start_in, up_to(30 * 86_400))?;
+        InvalidSetting::check(
+            "the wait before the start",
+            self.start_in,
+            up_to(limits::LONGEST_WAIT.as_secs()),
+        )?;
+        let idle_limits = Duration::from_secs(1)..=limits::LONGEST_WAIT;
+        InvalidSetting::check("the idle limit", self.idle_limit, idle_limits)?;
         InvalidSetting::check("the number of seats", self.seats, 1..=1024)?;
         InvalidSetting::check("the length of the queue", self.queue, 0..=4096)?;
         InvalidSetting::check("the time that a seat is held", self.seat_hold, up_to(3600))?;

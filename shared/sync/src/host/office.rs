@@ -1,9 +1,13 @@
 //! An area's links to other areas. It sends the outbox of the last released seal until each
 //! letter is answered, and passes on the letters that come in.
+//!
+//! A traveller whose destination cannot take it bounces. That is safe only for a letter which
+//! cannot have arrived, so each route keeps track of the last letter that may have.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -11,7 +15,7 @@ use hushnet_proto::{
     self as proto, ClientMessage, CloseCode, Delivery, ServerMessage, client_message,
     hello::Purpose, server_message,
 };
-use hushnet_sim::{AreaId, Parcel, Post};
+use hushnet_sim::{AreaId, BounceReason, Parcel, Post};
 use prost::Message;
 use tracing::{Span, info_span};
 
@@ -19,10 +23,16 @@ use super::{AuthorityMail, Mail, inbox::Incoming};
 use crate::{
     Closure, LinkId, Moment, NetAction, NetEvent, Part,
     admission::hello,
-    codec::{letter_of, parcel_of},
+    codec::{decode_bounce, letter_of, parcel_of},
     dial::{FIRST_DIAL, Tether},
     trace,
 };
+
+/// How long a traveller waits for a destination that does not answer. A failover takes half of it.
+const UNREACHABLE: Duration = Duration::from_secs(10);
+
+/// How long a link that was refused stays open, for the answers to the letters that it has brought.
+const REFUSED_LINK: Duration = Duration::from_secs(1);
 
 /// Areas whose host is remembered.
 const HOSTS: usize = 64;
@@ -30,8 +40,8 @@ const HOSTS: usize = 64;
 /// Mail for [`Office`].
 #[derive(Debug)]
 pub enum OfficeMail {
-    /// The post of a released seal.
-    Outbox(Arc<Post>),
+    /// The post of a released seal, and the letters in it whose travellers' tickets forbid the trip.
+    Outbox(Arc<Post>, Vec<u64>),
     /// A dial has succeeded.
     Dialled(LinkId),
     /// Something happened on a link in either direction, or a dial failed.
@@ -40,14 +50,67 @@ pub enum OfficeMail {
     Close(LinkId, Closure),
 }
 
+/// What a destination has last said.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reception {
+    /// Nothing yet. Letters have waited since this moment, if any do.
+    Unknown(Option<Moment>),
+    Open,
+    Refused(BounceReason),
+}
+
 /// The way to one destination.
 struct Route {
     tether: Tether,
+    reception: Reception,
     /// The last letter sent on this link, and the last that is answered.
     sent: u64,
     answered: u64,
+    /// The last letter that may have arrived by an earlier link, or from an earlier host.
+    in_doubt: u64,
+    /// The letters that go back to the game, until they have left the outbox. No later letter is
+    /// sent meanwhile: if this host were lost, the next would take them to have arrived before it.
+    bounced: BTreeSet<u64>,
     /// The hand-overs under way, by the number of their letter.
     spans: BTreeMap<u64, Span>,
+    /// Whether it has no link and nothing to do until the outbox changes.
+    is_idle: bool,
+}
+
+impl Route {
+    fn is_open(&self, parcel: &Parcel) -> bool {
+        parcel.number > self.answered && !self.bounced.contains(&parcel.number)
+    }
+
+    fn may_bounce(&self, parcel: &Parcel) -> bool {
+        let has_left = parcel.number <= self.in_doubt.max(self.sent);
+        self.is_open(parcel) && parcel.traveller.is_some() && !parcel.returned && !has_left
+    }
+
+    fn bounce(&mut self, number: u64, reason: BounceReason) -> Mail {
+        self.bounced.insert(number);
+        self.spans.remove(&number);
+        Mail::Authority(AuthorityMail::Settled(number, Some(reason)))
+    }
+
+    /// Notes that the link has ended, with all that it has carried in doubt.
+    fn note_loss(&mut self) {
+        self.in_doubt = self.in_doubt.max(std::mem::take(&mut self.sent));
+        if self.reception == Reception::Open {
+            self.reception = Reception::Unknown(None);
+        }
+    }
+
+    /// Why the travellers that wait must go back, if they must.
+    fn refusal(&self, now: Moment) -> Option<BounceReason> {
+        match self.reception {
+            Reception::Refused(reason) => Some(reason),
+            Reception::Unknown(Some(since)) if now >= since + UNREACHABLE => {
+                Some(BounceReason::Unavailable)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// Has a link to each area that it has letters for, and closes it after a few idle seconds.
@@ -67,6 +130,8 @@ impl Office {
         let (routes, hosts, out) = Default::default();
         let mut office = Self { game, area, post, routes, hosts, last_id: FIRST_DIAL, out };
         office.plan_routes();
+        let last = office.post.outbox().back().map_or(0, |parcel| parcel.number);
+        office.routes.values_mut().for_each(|route| route.in_doubt = last);
         office
     }
 
@@ -75,7 +140,16 @@ impl Office {
             let route = || {
                 let mut tether = Tether::new(self.post.birth);
                 tether.redial.suggest(self.hosts.remove(&parcel.area));
-                Route { tether, sent: 0, answered: 0, spans: BTreeMap::new() }
+                Route {
+                    tether,
+                    reception: Reception::Unknown(None),
+                    sent: 0,
+                    answered: 0,
+                    in_doubt: 0,
+                    bounced: BTreeSet::new(),
+                    spans: BTreeMap::new(),
+                    is_idle: false,
+                }
             };
             self.routes.entry(parcel.area.clone()).or_insert_with(route);
         }
@@ -100,32 +174,144 @@ impl Office {
         let Some((to, route)) = routes.find(|(_, route)| route.tether.link == Some(link)) else {
             return;
         };
-        let (upto, undeliverable) = match event {
+        let parcels = self.post.outbox().iter().filter(|parcel| parcel.area == *to);
+        match event {
             None => {
-                (route.tether.opened, route.sent) = (Some(now), 0);
+                route.tether.opened = Some(now);
                 let hello = hello(link, self.game, to, Purpose::Post(proto::Post {}));
-                return self.out.push_back(Mail::Net(hello));
+                self.out.push_back(Mail::Net(hello));
             }
             Some(NetEvent::Received(_, bytes)) => {
-                let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
-                let Some(server_message::Kind::Delivered(delivered)) = kind else { return };
-                route.tether.heard = now;
                 route.tether.redial.note_served(now);
-                (delivered.number, false)
+                match ServerMessage::decode(bytes).ok().and_then(|message| message.kind) {
+                    Some(server_message::Kind::Delivered(delivered)) => {
+                        route.tether.heard = route.tether.heard.max(now);
+                        for parcel in parcels.filter(|parcel| parcel.number <= delivered.number) {
+                            if route.is_open(parcel) {
+                                route.answered = parcel.number;
+                                route.spans.remove(&parcel.number);
+                                let arrived = AuthorityMail::Settled(parcel.number, None);
+                                self.out.push_back(Mail::Authority(arrived));
+                            }
+                        }
+                    }
+                    Some(server_message::Kind::Reception(news)) if news.refusal.is_some() => {
+                        route.reception = Reception::Refused(decode_bounce(news.refusal()));
+                        route.sent = route.sent.min(news.taken);
+                        route.tether.heard =
+                            (now + REFUSED_LINK).saturating_sub(route.tether.patience);
+                    }
+                    Some(server_message::Kind::Reception(_)) => {
+                        (route.reception, route.tether.heard) = (Reception::Open, now);
+                    }
+                    _ => {}
+                }
             }
             Some(NetEvent::Closed(closure)) => {
                 route.tether.lose(now, &closure);
-                (if closure.code == CloseCode::NoSuchArea { u64::MAX } else { 0 }, true)
+                route.note_loss();
+                match closure.code {
+                    CloseCode::Full => route.reception = Reception::Refused(BounceReason::Full),
+                    CloseCode::AreaFailed => {
+                        route.reception = Reception::Refused(BounceReason::Unavailable);
+                    }
+                    CloseCode::NoSuchArea => {
+                        for parcel in parcels {
+                            if route.is_open(parcel) {
+                                self.out.push_back(
+                                    route.bounce(parcel.number, BounceReason::NoSuchArea),
+                                );
+                            }
+                        }
+                    }
+                    _ => {}
+                }
             }
-            Some(NetEvent::Backlogged(_)) => return,
+            Some(NetEvent::Backlogged(_)) => {}
+        }
+    }
+
+    fn take_outbox(&mut self, post: Arc<Post>, forbidden: &[u64]) {
+        self.post = post;
+        self.plan_routes();
+        let outbox = self.post.outbox();
+        for route in self.routes.values_mut() {
+            route.bounced.retain(|&number| outbox.iter().any(|parcel| parcel.number == number));
+        }
+        for parcel in outbox.iter().filter(|parcel| forbidden.contains(&parcel.number)) {
+            let route = self.routes.get_mut(&parcel.area).expect("its route was just planned");
+            if route.may_bounce(parcel) {
+                self.out.push_back(route.bounce(parcel.number, BounceReason::Forbidden));
+            }
+        }
+    }
+
+    /// Sends or bounces what waits for one destination, and keeps its link up while any does.
+    /// Returns whether the route is still needed.
+    fn tend(&mut self, now: Moment, to: &AreaId, route: &mut Route) -> bool {
+        let post = self.post.clone();
+        let parcels: Vec<_> = post.outbox().iter().filter(|parcel| parcel.area == *to).collect();
+        if let Some(reason) = route.refusal(now) {
+            for parcel in &parcels {
+                if route.may_bounce(parcel) {
+                    self.out.push_back(route.bounce(parcel.number, reason));
+                }
+            }
+        }
+        let has_work = parcels.iter().any(|parcel| route.is_open(parcel));
+        route.is_idle = !has_work && now >= route.tether.deadline();
+        if route.is_idle {
+            if let Some(link) = route.tether.link.take() {
+                let closure = Closure::new(CloseCode::Done, "no letters");
+                self.out.push_back(Mail::Net(NetAction::Close(link, closure)));
+            }
+            route.note_loss();
+            (route.tether.opened, route.reception) = (None, Reception::Unknown(None));
+            let host = route.tether.redial.address();
+            let host = host.filter(|_| parcels.is_empty() && self.hosts.len() < HOSTS);
+            self.hosts.extend(host.map(|host| (to.clone(), host)));
+            return !parcels.is_empty();
+        }
+        if let Reception::Unknown(since) = &mut route.reception {
+            *since = has_work.then(|| since.unwrap_or(now));
+        }
+        self.send(now, to, route, &parcels);
+        if let Some(tend) = route.tether.tend(now, &mut self.last_id) {
+            route.note_loss();
+            // A refusal holds until the next dial.
+            if route.tether.link.is_some() && matches!(route.reception, Reception::Refused(_)) {
+                route.reception = Reception::Unknown(Some(now));
+            }
+            self.out.push_back(tend.into());
+        }
+        true
+    }
+
+    fn send(&mut self, now: Moment, to: &AreaId, route: &mut Route, parcels: &[&Parcel]) {
+        let Some(link) = route.tether.open_link().filter(|_| route.reception == Reception::Open)
+        else {
+            return;
         };
-        let numbers = self.post.outbox().iter().filter(|p| p.area == *to).map(|p| p.number);
-        for number in numbers.filter(|&number| number <= upto) {
-            if number > route.answered {
-                route.answered = number;
-                route.spans.remove(&number);
-                self.out.push_back(Mail::Authority(AuthorityMail::Settled(number, undeliverable)));
+        let mut after = 0;
+        for &parcel in parcels.iter().filter(|parcel| parcel.number > route.answered) {
+            if route.bounced.contains(&parcel.number) {
+                break;
             }
+            if parcel.number > route.sent {
+                // The wait for an answer starts with the first letter that needs one.
+                route.tether.heard = if after == 0 { now } else { route.tether.heard };
+                route.sent = parcel.number;
+                let from_here = Parcel { area: self.area.clone(), ..parcel.clone() };
+                let letter = Some(letter_of(&from_here, self.post.birth));
+                let trace = parcel.traveller.map_or_else(String::new, |player| {
+                    let make = || info_span!("hand-over", %player, from = %self.area, %to);
+                    let span = route.spans.entry(parcel.number);
+                    trace::context_of(span.or_insert_with(|| trace::root(|| true, make)))
+                });
+                let delivery = client_message::Kind::Delivery(Delivery { letter, after, trace });
+                self.out.push_back(Mail::Net(NetAction::to_server(link, delivery)));
+            }
+            after = parcel.number;
         }
     }
 }
@@ -136,69 +322,38 @@ impl Part for Office {
 
     fn handle(&mut self, now: Moment, mail: OfficeMail) {
         match mail {
-            OfficeMail::Outbox(post) => {
-                self.post = post;
-                self.plan_routes();
-            }
+            OfficeMail::Outbox(post, forbidden) => self.take_outbox(post, &forbidden),
             OfficeMail::Dialled(link) => self.handle_route(now, link, None),
             OfficeMail::Net(link, event) if link.0 > FIRST_DIAL => {
                 self.handle_route(now, link, Some(event));
             }
             OfficeMail::Net(link, NetEvent::Received(_, bytes)) => {
-                let refusal = self.receive(link, bytes).err();
-                self.out.extend(refusal.map(|closure| Mail::Net(NetAction::Close(link, closure))));
+                if let Err(closure) = self.receive(link, bytes) {
+                    self.handle(now, OfficeMail::Close(link, closure));
+                }
             }
-            OfficeMail::Net(..) => {}
+            OfficeMail::Net(link, NetEvent::Closed(_)) => {
+                self.out.push_back(Mail::Authority(AuthorityMail::Closed(link)));
+            }
+            OfficeMail::Net(_, NetEvent::Backlogged(_)) => {}
             OfficeMail::Close(link, closure) => {
                 self.out.push_back(Mail::Net(NetAction::Close(link, closure)));
+                self.out.push_back(Mail::Authority(AuthorityMail::Closed(link)));
             }
         }
         self.handle_timeout(now);
     }
 
     fn handle_timeout(&mut self, now: Moment) {
-        self.routes.retain(|to, route| {
-            let parcels = self.post.outbox().iter().filter(|p| p.area == *to);
-            let parcels: Vec<_> = parcels.filter(|p| p.number > route.answered).collect();
-            if parcels.is_empty() && now >= route.tether.deadline() {
-                let idle =
-                    |link| NetAction::Close(link, Closure::new(CloseCode::Done, "no letters"));
-                self.out.extend(route.tether.link.map(idle).map(Mail::Net));
-                let host = route.tether.redial.address().filter(|_| self.hosts.len() < HOSTS);
-                self.hosts.extend(host.map(|host| (to.clone(), host)));
-                return false;
-            }
-            let mut after = 0;
-            for (&parcel, link) in parcels.iter().zip(route.tether.open_link().into_iter().cycle())
-            {
-                if parcel.number > route.sent {
-                    // The wait for an answer starts with the first letter that needs one.
-                    route.tether.heard = if after == 0 { now } else { route.tether.heard };
-                    route.sent = parcel.number;
-                    let from_here = Parcel { area: self.area.clone(), ..parcel.clone() };
-                    let letter = Some(letter_of(&from_here, self.post.birth));
-                    let trace = parcel.traveller.map_or_else(String::new, |player| {
-                        let make = || info_span!("hand-over", %player, from = %self.area, %to);
-                        trace::context_of(
-                            route
-                                .spans
-                                .entry(parcel.number)
-                                .or_insert_with(|| trace::root(|| true, make)),
-                        )
-                    });
-                    let delivery =
-                        client_message::Kind::Delivery(Delivery { letter, after, trace });
-                    self.out.push_back(Mail::Net(NetAction::to_server(link, delivery)));
-                }
-                after = parcel.number;
-            }
-            self.out.extend(route.tether.tend(now, &mut self.last_id).map(Mail::from));
-            true
-        });
+        let mut routes = std::mem::take(&mut self.routes);
+        routes.retain(|to, route| self.tend(now, to, route));
+        self.routes = routes;
     }
 
+    /// A traveller's wait needs no timer of its own, since its route dials again every few seconds.
     fn poll_timeout(&self) -> Option<Moment> {
-        self.routes.values().map(|route| route.tether.deadline()).min()
+        let busy = self.routes.values().filter(|route| !route.is_idle);
+        busy.map(|route| route.tether.deadline()).min()
     }
 
     fn poll_output(&mut self) -> Option<Mail> {

@@ -4,15 +4,17 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hushnet_proto::{Batch, Fact};
-use hushnet_sim::{AreaId, Game, GameError};
+use hushnet_proto::{Batch, Controls, Fact};
+use hushnet_sim::{AreaId, Game, GameError, player_id};
 
 use super::{
     AreaSettings, Authority, Gate, HostClock, Office, Saved, Sequencer, SequencerMail, Snapshots,
+    sequencer::Inheritance,
 };
 use crate::{
     Moment, Part,
     codec::{Snapshot, decode_snapshot, encode_snapshot},
+    limits,
     relay::{Fanout, FanoutMail, Source},
 };
 
@@ -21,6 +23,8 @@ use crate::{
 pub struct Resume {
     /// Its journal.
     pub saved: Saved,
+    /// What operators have set, and who waits for a seat.
+    pub controls: Controls,
     /// The epoch of its shard's Lease, or 0.
     pub lease_epoch: u64,
     /// The rest, if it was running on another host just now.
@@ -33,14 +37,21 @@ pub struct Warm {
     /// The snapshot of the journal's last checkpoint, which spares replaying it all.
     pub(crate) checkpoint: Option<Bytes>,
     pub(crate) feed: Vec<Batch>,
-    /// The time until the next tick, unless an operator has paused the area.
-    pub(crate) wait: Option<Duration>,
-    pub(crate) delay: Option<Duration>,
 }
 
 impl From<Saved> for Resume {
     fn from(saved: Saved) -> Self {
-        Self { saved, lease_epoch: 0, warm: None }
+        Self { saved, controls: Controls::default(), lease_epoch: 0, warm: None }
+    }
+}
+
+impl Resume {
+    /// What a standby held, if its feed reaches as far back as a replay of the journal would bring it.
+    fn shortcut(&self, rules: &crate::Rules) -> Option<(&Bytes, &[Batch])> {
+        let Warm { checkpoint, feed } = self.warm.as_ref()?;
+        let needed = self.saved.end().saturating_sub(rules.ticks_in(limits::RESUMABLE));
+        let reaches_back = feed.first()?.first_tick <= needed.max(self.saved.first_tick());
+        Some((checkpoint.as_ref().filter(|_| reaches_back)?, feed))
     }
 }
 
@@ -69,17 +80,24 @@ struct Replayed<G: Game> {
     since: Vec<Fact>,
 }
 
-fn replay<G: Game>(settings: &AreaSettings, resume: &Resume) -> Result<Replayed<G>, GameError> {
-    let Resume { saved, warm, .. } = resume;
+fn replay<G: Game>(
+    settings: &AreaSettings,
+    resume: &Resume,
+    delay: Duration,
+) -> Result<Replayed<G>, GameError> {
+    let (saved, shortcut) = (&resume.saved, resume.shortcut(&settings.rules));
     saved.check::<G>(&settings.rules)?;
-    let checkpoint = warm.as_ref().and_then(|warm| warm.checkpoint.as_ref());
-    let world = decode_snapshot::<G>(checkpoint.unwrap_or(&saved.base.snapshot).clone())?;
+    let (message, held) = shortcut.unwrap_or((&saved.base.snapshot, &[]));
+    let world = decode_snapshot::<G>(message.clone())?;
     let (start, mut snapshot, mut since) = (world.tick(), encode_snapshot(&world)?, Vec::new());
-    let mut authority = Authority::new(world, saved, settings);
-    let past = warm.iter().flat_map(|warm| &warm.feed).filter(|batch| batch.first_tick < start);
-    let mut feed: Vec<_> = past.cloned().map(FanoutMail::Batch).collect();
+    let mut authority = Authority::new(world, saved, settings, delay);
+    let held_from = held.first().map_or(start, |batch| batch.first_tick);
+    let stored = saved.base.feed.iter().filter(|batch| batch.first_tick < held_from);
+    let past = stored.chain(held.iter().filter(|batch| batch.first_tick < start));
+    let mut feed: Vec<_> =
+        past.inspect(|batch| authority.remember(batch)).cloned().map(FanoutMail::Batch).collect();
     feed.push(FanoutMail::Snapshot(snapshot.clone()));
-    for run in saved.runs.iter().skip_while(|run| checkpoint.is_some() && run.end <= start) {
+    for run in saved.runs.iter().skip_while(|run| shortcut.is_some() && run.end <= start) {
         let (batch, checkpoint) = authority.replay(run)?;
         feed.push(FanoutMail::Batch(batch));
         since.extend(run.facts.iter().cloned());
@@ -94,13 +112,14 @@ fn replay<G: Game>(settings: &AreaSettings, resume: &Resume) -> Result<Replayed<
 impl Saved {
     /// Goes on from its end as another history, because later ticks may have been released and lost.
     pub fn revive<G: Game>(self, settings: &AreaSettings) -> Result<Self, GameError> {
-        Ok(replay::<G>(settings, &self.into())?.authority.revived(settings.epoch)?.into())
+        let Replayed { authority, .. } = replay::<G>(settings, &self.into(), Duration::ZERO)?;
+        Ok(authority.revived(settings.epoch)?.into())
     }
 }
 
 impl<G: Game> Parts<G> {
     /// Replays what was saved, and goes on from its last seal at `now`, as if no time had passed.
-    /// The settings must be valid.
+    /// The settings must be valid, and their `start_in` counts from the origin of the clock.
     pub fn new(
         now: impl FnOnce() -> Moment,
         area: &AreaId,
@@ -108,33 +127,57 @@ impl<G: Game> Parts<G> {
         resume: &Resume,
         mut relay: Fanout,
     ) -> Result<Self, GameError> {
-        let Replayed { authority, feed, snapshot, since } = replay::<G>(settings, resume)?;
-        let (now, world, rules, warm) = (now(), authority.world(), settings.rules, &resume.warm);
-        let is_new = world.tick() == rules.first_tick && warm.is_none();
-        let wait = if is_new { settings.start_in } else { Duration::ZERO };
-        let revival = resume.saved.base.revival;
+        let (controls, rules) = (&resume.controls, settings.rules);
+        let delay = controls.broadcast_delay_ms.map_or(relay.delay(), |ms| {
+            Duration::from_millis(ms.into()).min(limits::LONGEST_DELAY)
+        });
+        let Replayed { mut authority, feed, snapshot, since } =
+            replay::<G>(settings, resume, delay)?;
+        authority.begin(settings.epoch, controls.commands.clone());
+        let (now, world) = (now(), authority.world());
+        let resumes_at = match controls.resumes_at_ms {
+            Some(ms) => Duration::from_millis(ms).saturating_sub(settings.origin),
+            None if world.tick() == rules.first_tick => settings.start_in,
+            None => now,
+        };
+        let wait = resumes_at.saturating_sub(now).min(limits::LONGEST_WAIT);
         let source = Source {
             rules,
-            clock: HostClock::reading(rules.time_of(world.tick()), now + wait),
-            birth: revival.map_or(world.post().birth, |revival| revival.birth),
-            born_at: revival.map_or(rules.first_tick, |revival| revival.tick),
+            clock: HostClock::reading(rules.time_of(world.tick()), now),
+            lineage: authority.lineage.clone(),
             epoch: settings.epoch,
             lease_epoch: resume.lease_epoch,
             host: settings.address.clone(),
             halt: (0, false),
         };
-        let delay = warm.as_ref().and_then(|warm| warm.delay).map(FanoutMail::Delay);
-        let opening = delay.into_iter().chain([FanoutMail::Source(source.clone())]);
-        opening.chain(feed).for_each(|mail| relay.handle(now, mail));
-        let (place, past) = ((area.clone(), source.clone()), (snapshot.tick, since));
-        let mut sequencer = Sequencer::new(now, settings, place, (world, warm.is_some()), past);
-        if let Some(Warm { wait, .. }) = warm.as_ref().filter(|w| w.wait != Some(Duration::ZERO)) {
-            sequencer.handle(now, SequencerMail::Halt(*wait));
+        let batch_of = |mail: &FanoutMail| match mail {
+            FanoutMail::Batch(batch) => Some(batch.clone()),
+            _ => None,
+        };
+        let inheritance = Inheritance {
+            checkpoint: snapshot.tick,
+            facts: since,
+            feed: feed.iter().filter_map(batch_of).collect(),
+            queue: controls.queue.iter().copied().map(player_id).collect(),
+            players_are_coming: resume.warm.is_some(),
+        };
+        let mut sequencer =
+            Sequencer::new(now, settings, (area.clone(), source.clone()), world, inheritance);
+        let opening = [FanoutMail::Delay(delay), FanoutMail::Source(source)];
+        opening.into_iter().chain(feed).for_each(|mail| relay.handle(now, mail));
+        if controls.paused || !wait.is_zero() {
+            sequencer.handle(now, SequencerMail::Halt((!controls.paused).then_some(wait)));
         }
+        // No link is welcomed with a clock that runs, if it is to stand.
+        let source = sequencer.source().clone();
+        relay.handle(now, FanoutMail::Source(source.clone()));
+        let halted = sequencer.halted(now);
+        let office = Office::new(G::ID, area.clone(), world.post().clone());
+        authority.handle(now, super::AuthorityMail::Halted(halted));
         Ok(Self {
             gate: Gate::new(settings, source),
             sequencer,
-            office: Office::new(G::ID, area.clone(), world.post().clone()),
+            office,
             snapshots: Snapshots::new(snapshot),
             authority,
             relay,

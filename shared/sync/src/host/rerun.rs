@@ -1,5 +1,7 @@
 //! Turns recorded runs into a feed, as the host did that first ran them.
 
+use std::time::Duration;
+
 use hushnet_proto::Run;
 use hushnet_sim::{Game, GameError, World};
 
@@ -21,20 +23,19 @@ impl<G: Game> Rerun<G> {
         birth: u64,
         now: Moment,
     ) -> Result<(Self, [FanoutMail; 2]), GameError> {
+        let (saved, settings) =
+            (Saved::new(rules, &world)?, AreaSettings { rules, ..AreaSettings::default() });
         let source = Source {
             rules,
             clock: HostClock::reading(rules.time_of(world.tick()), now),
-            birth,
-            born_at: world.tick(),
+            lineage: saved.lineage(birth),
             epoch: birth,
             lease_epoch: 0,
             host: String::new(),
             halt: (0, false),
         };
         let opening = [FanoutMail::Source(source), FanoutMail::Snapshot(encode_snapshot(&world)?)];
-        let (saved, settings) =
-            (Saved::new(rules, &world)?, AreaSettings { rules, ..AreaSettings::default() });
-        Ok((Self(Authority::new(world, &saved, &settings)), opening))
+        Ok((Self(Authority::new(world, &saved, &settings, Duration::ZERO)), opening))
     }
 
     /// The feed's mail for the next run.

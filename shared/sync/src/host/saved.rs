@@ -1,12 +1,12 @@
 //! What is kept of an area.
 
-use hushnet_proto::{self as proto, Base, Run};
+use hushnet_proto::{self as proto, Base, Incarnation, Run};
 use hushnet_sim::{Game, GameError, World};
 use prost::Message;
 
-use super::{Ran, authority::base_of};
+use super::authority::base_of;
 use crate::{
-    Rules,
+    Lineage, Rules,
     codec::{encode_snapshot, printable},
 };
 
@@ -28,7 +28,7 @@ impl From<Base> for Saved {
 impl Saved {
     /// An area at its first tick.
     pub fn new<G: Game>(rules: Rules, world: &World<G>) -> Result<Self, GameError> {
-        Ok(base_of::<G>(rules, &encode_snapshot(world)?, Vec::new()).into())
+        Ok(base_of::<G>(rules, &encode_snapshot(world)?).into())
     }
 
     /// The tick of its base.
@@ -41,17 +41,21 @@ impl Saved {
         self.runs.last().map_or_else(|| self.first_tick(), |run| run.end)
     }
 
-    /// Its birth, if it was ever revived.
-    pub fn revived_as(&self) -> Option<u64> {
-        self.base.revival.map(|revival| revival.birth)
-    }
-
-    /// Keeps a run.
-    pub fn append(&mut self, ran: &Ran) {
-        match &ran.base {
-            Some(base) => *self = base.clone().into(),
-            None => self.runs.push(ran.run.clone()),
+    /// The starts that have led to its end. `birth` stands for the first, if the base lists none.
+    pub(super) fn lineage(&self, birth: u64) -> Lineage {
+        let mut lineage = Lineage::default();
+        if self.base.lineage.is_empty() {
+            lineage.push(Incarnation { id: birth, ..Incarnation::default() });
         }
+        self.base.lineage.iter().for_each(|&start| lineage.push(start));
+        let mut first_tick = self.first_tick();
+        for run in &self.runs {
+            if let Some(id) = run.incarnation {
+                lineage.push(Incarnation { id, first_tick, revived: false });
+            }
+            first_tick = run.end;
+        }
+        lineage
     }
 
     /// Checks that it was written by this game, on this grid of ticks.

@@ -5,11 +5,16 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use hushnet_proto::{self as proto, UnseatedReason, fact::Kind, place::State};
 use hushnet_sim::{AreaId, PlayerId, Seat, player_id, player_number};
 
 use super::AreaSettings;
-use crate::{Closure, Moment, admission::ClientId};
+use crate::{
+    Closure, Moment,
+    admission::{ClientId, Rights},
+    limits,
+};
 
 /// Facts that one player may add while nothing is sealed, before the start or in a hung game.
 const FACTS_BETWEEN_SEALS: u32 = 4096;
@@ -17,6 +22,9 @@ const FACTS_BETWEEN_SEALS: u32 = 4096;
 const CHRONIC_FACTS: u32 = 5;
 /// How often those who wait are told that they have moved up.
 const QUEUE_NEWS: Duration = Duration::from_secs(1);
+
+/// How long a free seat is kept for a player whose turn it is, and whose link has gone down.
+const RESERVATION: Duration = Duration::from_secs(5);
 
 /// Where in time the area is.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +52,21 @@ pub(super) struct Lateness {
     pub last: Option<(Moment, u64)>,
 }
 
+/// A client's request for a seat for one of its players.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub player: PlayerId,
+    pub name: &'a str,
+    pub rights: &'a Rights,
+    /// Whether the player is to be sent on if the game has handed it over from here.
+    pub follows: bool,
+}
+
 struct Member {
+    rights: Rights,
+    /// Whether it holds the default input, and the tick of the last thing that it did.
+    hands_off: bool,
+    active_at: u64,
     joined: u64,
     sequence: u64,
     cursor: u64,
@@ -65,7 +87,19 @@ struct Member {
 struct Waiting {
     player: PlayerId,
     name: String,
+    rights: Rights,
     told_position: u32,
+    /// Since when its link is down.
+    gone_since: Option<Moment>,
+    /// Whether it was once handed over from here, and now asks by its own choice.
+    comes_back: bool,
+}
+
+impl Waiting {
+    fn new(player: PlayerId, gone_since: Option<Moment>) -> Self {
+        let (name, rights) = Default::default();
+        Self { player, name, rights, told_position: 0, gone_since, comes_back: false }
+    }
 }
 
 pub(super) struct Seats {
@@ -77,11 +111,15 @@ pub(super) struct Seats {
     queue_news_at: Moment,
     /// Players who were handed over, each with its new area once it has arrived there.
     whereabouts: BTreeMap<PlayerId, Option<AreaId>>,
+    /// The ticks at which such players have joined again, until those are released.
+    comebacks: BTreeMap<PlayerId, u64>,
+    /// The default input, encoded.
+    hands_off: Bytes,
     pub changes: Vec<Change>,
 }
 
 impl Seats {
-    pub fn new(settings: &AreaSettings) -> Self {
+    pub fn new(settings: &AreaSettings, hands_off: Bytes) -> Self {
         Self {
             settings: settings.clone(),
             members: BTreeMap::new(),
@@ -89,15 +127,24 @@ impl Seats {
             queue: VecDeque::new(),
             queue_news_at: Moment::ZERO,
             whereabouts: BTreeMap::new(),
+            comebacks: BTreeMap::new(),
+            hands_off,
             changes: Vec::new(),
         }
     }
 
     /// Holds a seat that an earlier host gave out, as after a disconnect at this tick. A player
     /// who is `awaited` is first given a link timeout to come, so that the game notices nothing.
-    pub fn inherit<I>(&mut self, now: Moment, tick: u64, seat: &Seat<I>, awaited: bool) {
+    pub fn inherit<I: Default + Eq>(
+        &mut self,
+        now: Moment,
+        tick: u64,
+        seat: &Seat<I>,
+        awaited: bool,
+    ) {
         let &Seat { player, joined, sequence, cursor, .. } = seat;
-        let mut member = Member { joined, sequence, cursor, ..Member::new(tick) };
+        let hands_off = !awaited || seat.input == I::default();
+        let mut member = Member { joined, sequence, cursor, hands_off, ..Member::new(tick) };
         if awaited {
             member.awaited_until = Some(now + self.settings.rules.link_timeout);
         } else {
@@ -107,13 +154,42 @@ impl Seats {
         self.members.insert(player, member);
     }
 
-    /// Sends on those who have arrived elsewhere.
-    pub fn set_whereabouts(&mut self, window: Window, all: BTreeMap<PlayerId, Option<AreaId>>) {
+    /// Keeps the places that players had in the queue of an earlier host.
+    pub fn inherit_queue(&mut self, now: Moment, players: Vec<PlayerId>) {
+        let players = players.into_iter().filter(|player| !self.members.contains_key(player));
+        self.queue.extend(players.map(|player| Waiting::new(player, Some(now))));
+    }
+
+    /// The order in which the next host should give out seats: to those whose joins it would lack,
+    /// and then to the queue. It is empty if nobody waits.
+    pub fn line(&self, sealed: u64) -> Vec<PlayerId> {
+        if self.queue.is_empty() {
+            return Vec::new();
+        }
+        let unsealed = self.members.iter().filter(|(_, member)| member.joined >= sealed);
+        unsealed.map(|(&player, _)| player).chain(self.queue.iter().map(|w| w.player)).collect()
+    }
+
+    /// Sends on those who have arrived elsewhere, as the state before `tick` has it.
+    pub fn set_whereabouts(
+        &mut self,
+        window: Window,
+        tick: u64,
+        all: BTreeMap<PlayerId, Option<AreaId>>,
+    ) {
+        self.comebacks.retain(|_, joined| *joined >= tick);
         self.whereabouts = all;
-        let here = self.members.keys().copied().chain(self.queue.iter().map(|w| w.player));
+        self.whereabouts.retain(|player, _| !self.comebacks.contains_key(player));
+        let waiting = self.queue.iter().filter(|w| w.gone_since.is_none() && !w.comes_back);
+        let here = self.members.keys().copied().chain(waiting.map(|w| w.player));
         for player in here.filter(|&player| self.new_area(player).is_some()).collect::<Vec<_>>() {
             self.release(window, player, Some(UnseatedReason::Moved));
         }
+    }
+
+    /// Whether a player's ticket allows another area, as far as that is known.
+    pub fn may_enter(&self, player: PlayerId, area: &AreaId) -> bool {
+        self.members.get(&player).is_none_or(|member| member.rights.covers(area))
     }
 
     fn new_area(&self, player: PlayerId) -> Option<&AreaId> {
@@ -129,7 +205,7 @@ impl Seats {
     }
 
     pub fn queued(&self) -> usize {
-        self.queue.len()
+        self.queue.iter().filter(|waiting| waiting.gone_since.is_none()).count()
     }
 
     pub fn has_seat(&self, client: ClientId) -> bool {
@@ -141,12 +217,24 @@ impl Seats {
     }
 
     /// Gives a player a seat, its seat back, or a place in the queue.
-    pub fn request(&mut self, window: Window, player: PlayerId, name: &str) {
-        if self.new_area(player).is_some() {
+    pub fn request(
+        &mut self,
+        window: Window,
+        Request { player, name, rights, follows }: Request<'_>,
+    ) {
+        let has_moved = self.new_area(player).is_some();
+        if has_moved && follows {
             return self.release(window, player, Some(UnseatedReason::Moved));
         }
+        let has_place =
+            |other: &PlayerId| self.members.contains_key(other) || self.position(*other).is_some();
+        let others = ClientId::of(player).0.players().filter(|&other| other != player);
+        if rights.seats < limits::LOCAL_PLAYERS && others.filter(has_place).count() >= rights.seats
+        {
+            return self.release(window, player, Some(UnseatedReason::Forbidden));
+        }
         if let Some(member) = self.members.get_mut(&player) {
-            (member.late, member.awaited_until) = (None, None);
+            (member.late, member.awaited_until, member.rights) = (None, None, rights.clone());
             if member.gone_since.take().is_some() {
                 member.floor = window.present.max(member.floor + 1);
                 member.horizon = member.floor;
@@ -158,18 +246,24 @@ impl Seats {
             }
             return self.changes.push(Change::Place(player, member.seated()));
         }
-        if !self.queue.iter().any(|waiting| waiting.player == player) {
-            self.queue.push_back(Waiting { player, name: name.to_owned(), told_position: 0 });
-            self.promote(window);
-        }
-        let Some(at) = self.queue.iter().position(|waiting| waiting.player == player) else {
-            return;
-        };
+        let at = self.position(player).unwrap_or_else(|| {
+            self.queue.push_back(Waiting::new(player, None));
+            self.queue.len() - 1
+        });
+        let (name, rights) = (name.to_owned(), rights.clone());
+        self.queue[at] =
+            Waiting { name, rights, comes_back: has_moved, ..Waiting::new(player, None) };
+        self.promote(window);
+        let Some(at) = self.position(player) else { return };
         if self.members.len() + at >= self.settings.seats + self.settings.queue {
             self.release(window, player, Some(UnseatedReason::QueueFull));
         } else {
             self.tell_position(at);
         }
+    }
+
+    fn position(&self, player: PlayerId) -> Option<usize> {
+        self.queue.iter().position(|waiting| waiting.player == player)
     }
 
     /// Takes a player out of its seat or the queue, and tells it why if there is a reason.
@@ -193,7 +287,9 @@ impl Seats {
 
     /// Disconnects all of a client's players at one tick.
     pub fn disconnect(&mut self, window: Window, client: ClientId) {
-        self.queue.retain(|waiting| ClientId::of(waiting.player).0 != client);
+        for waiting in self.queue.iter_mut().filter(|w| ClientId::of(w.player).0 == client) {
+            waiting.gone_since.get_or_insert(window.now);
+        }
         let horizons = client.players().filter_map(|player| self.members.get(&player));
         let tick = horizons.fold(window.present, |tick, member| tick.max(member.horizon));
         for player in client.players() {
@@ -201,6 +297,7 @@ impl Seats {
                 && member.gone_since.is_none()
             {
                 (member.gone_since, member.floor, member.horizon) = (Some(window.now), tick, tick);
+                member.hold(true, tick);
                 self.changes.push(fact(
                     tick,
                     player,
@@ -225,11 +322,15 @@ impl Seats {
         fact.tick = wanted.max(window.first_open).max(member.floor);
         match &mut fact.kind {
             Some(Kind::Input(input)) if input.sequence <= member.sequence => return Ok(()),
-            Some(Kind::Input(input)) => member.sequence = input.sequence,
+            Some(Kind::Input(input)) => {
+                member.sequence = input.sequence;
+                member.hold(input.value == self.hands_off, fact.tick);
+            }
             Some(Kind::Command(command)) if command.number <= member.cursor => return Ok(()),
             Some(Kind::Command(command)) if command.number == member.cursor + 1 => {
                 fact.tick = fact.tick.max(member.command_tick);
                 (member.cursor, member.command_tick) = (command.number, fact.tick);
+                member.active_at = member.active_at.max(fact.tick);
                 command.late_by = u32::try_from(fact.tick - wanted).unwrap_or(u32::MAX);
             }
             Some(Kind::Command(_)) => return Err(Closure::refused("a command skips a number")),
@@ -257,7 +358,7 @@ impl Seats {
         self.members.values_mut().for_each(|member| member.unsealed_facts = 0);
     }
 
-    /// Frees the seats that were held for too long, and moves the queue up.
+    /// Frees the seats that were held or idle for too long, and moves the queue up.
     pub fn tidy(&mut self, window: Window) {
         let missing = self.members.iter_mut().filter_map(|(&player, member)| {
             member.awaited_until.take_if(|until| *until <= window.now).map(|_| player)
@@ -271,7 +372,11 @@ impl Seats {
         for player in expired.map(|(&player, _)| player).collect::<Vec<_>>() {
             self.release(window, player, None);
         }
+        let hold = self.settings.seat_hold;
+        self.queue
+            .retain(|waiting| waiting.gone_since.is_none_or(|since| window.now < since + hold));
         self.promote(window);
+        self.unseat_idle(window);
         if window.now >= self.queue_news_at {
             self.queue_news_at = window.now + QUEUE_NEWS;
             for at in 0..self.queue.len() {
@@ -282,19 +387,61 @@ impl Seats {
         }
     }
 
+    fn free(&self) -> usize {
+        self.settings.seats.saturating_sub(self.members.len() + self.leaving.len())
+    }
+
+    /// Whether a player could take a seat now, if one were free.
+    fn is_ready(&self, Waiting { player, gone_since, comes_back, .. }: &Waiting) -> bool {
+        let is_travelling = self.whereabouts.contains_key(player) && !comes_back;
+        gone_since.is_none() && !self.leaving.contains_key(player) && !is_travelling
+    }
+
+    /// Frees a seat for each player who waits, as long as any has been hands-off for too long.
+    fn unseat_idle(&mut self, window: Window) {
+        let ready = self.queue.iter().filter(|waiting| self.is_ready(waiting)).count();
+        let needed = ready.saturating_sub(self.leaving.len() + self.free());
+        let limit = self.settings.rules.ticks_in(self.settings.idle_limit);
+        let idle = self.members.iter().filter(|(_, member)| {
+            member.hands_off
+                && member.gone_since.is_none()
+                && member.active_at + limit <= window.present
+        });
+        let mut idle: Vec<_> = idle.map(|(&player, member)| (member.active_at, player)).collect();
+        idle.sort();
+        for (_, player) in idle.into_iter().take(needed) {
+            self.release(window, player, Some(UnseatedReason::Idle));
+        }
+    }
+
     fn promote(&mut self, window: Window) {
         self.leaving.retain(|_, tick| *tick >= window.present);
-        while self.members.len() + self.leaving.len() < self.settings.seats
-            && let Some(at) = self.queue.iter().position(|Waiting { player, .. }| {
-                !self.leaving.contains_key(player) && !self.whereabouts.contains_key(player)
-            })
-            && let Some(Waiting { player, name, .. }) = self.queue.remove(at)
+        let (mut free, mut at) = (self.free(), 0);
+        while free > 0
+            && let Some(waiting) = self.queue.get(at)
         {
-            let member = Member::new(window.present);
-            self.changes.push(fact(member.joined, player, Kind::Join(proto::Join { name })));
-            self.changes.push(Change::Place(player, member.seated()));
-            self.members.insert(player, member);
+            if self.is_ready(waiting) {
+                let waiting = self.queue.remove(at).expect("it was just found");
+                self.seat(window, waiting);
+                free -= 1;
+            } else {
+                free -= usize::from(
+                    waiting.gone_since.is_some_and(|since| window.now < since + RESERVATION),
+                );
+                at += 1;
+            }
         }
+    }
+
+    fn seat(&mut self, window: Window, Waiting { player, name, rights, .. }: Waiting) {
+        let member = Member { rights, ..Member::new(window.present) };
+        if self.whereabouts.remove(&player).is_some() {
+            self.comebacks.insert(player, member.joined);
+            self.changes.push(fact(member.joined, player, Kind::Comeback(proto::Comeback {})));
+        }
+        self.changes.push(fact(member.joined, player, Kind::Join(proto::Join { name })));
+        self.changes.push(Change::Place(player, member.seated()));
+        self.members.insert(player, member);
     }
 
     fn tell_position(&mut self, at: usize) {
@@ -307,6 +454,9 @@ impl Seats {
 impl Member {
     fn new(joined: u64) -> Self {
         Self {
+            rights: Rights::default(),
+            hands_off: true,
+            active_at: joined,
             joined,
             sequence: 0,
             cursor: 0,
@@ -318,6 +468,13 @@ impl Member {
             late: None,
             unsealed_facts: 0,
             lateness: Lateness::default(),
+        }
+    }
+
+    /// Notes the input that it holds from a tick on. Saying "hands off" again is no activity.
+    fn hold(&mut self, hands_off: bool, tick: u64) {
+        if !(std::mem::replace(&mut self.hands_off, hands_off) && hands_off) {
+            self.active_at = self.active_at.max(tick);
         }
     }
 

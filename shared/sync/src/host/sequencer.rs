@@ -1,6 +1,7 @@
 //! An area's sync part: it accepts facts, forwards them at once, and seals ticks.
 
 mod operating;
+mod pacing;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -8,19 +9,20 @@ use std::{
 };
 
 use hushnet_proto::{
-    self as proto, CloseCode, Delta, Play, Run, UnseatedReason, entry, fact, server_message,
+    self as proto, Batch, CloseCode, Delta, Play, Run, UnseatedReason, entry, fact, server_message,
 };
-use hushnet_sim::{AreaId, Game, World, player_id};
+use hushnet_sim::{AreaId, BounceReason, Game, PlayerId, World, player_id};
 use tracing::Span;
 
 use super::{
-    AreaSettings, AuthorityMail, GateMail, Mail, OfficeMail, Ran, SnapshotsMail,
-    seats::{Change, Seats, Window},
+    AreaNews, AreaSettings, AuthorityMail, GateMail, Mail, OfficeMail, Ran, RecentFeed,
+    SnapshotsMail,
+    seats::{Change, Request, Seats, Window},
 };
 use crate::{
     Closure, LinkId, Moment, NetAction, Part, Rules,
-    admission::ClientId,
-    codec::{CodecError, decode_fact},
+    admission::{ClientId, Rights},
+    codec::{CodecError, decode_fact, encode_input},
     delta::{Direction, Neighbour, Store},
     earliest, limits,
     pacing::Bucket,
@@ -38,6 +40,9 @@ const RUNS_IN_FLIGHT: usize = 4;
 const ENTRIES_PER_SEAT: usize = 256;
 /// How often seats are checked for expiry, and the queue is moved.
 const TIDY_INTERVAL: Duration = Duration::from_millis(100);
+/// The least time between two writes of the queue to storage.
+const QUEUE_INTERVAL: Duration = Duration::from_millis(500);
+
 /// A link with no seat and no place in the queue is closed after this.
 const IDLE_LINK: Duration = Duration::from_secs(10);
 
@@ -45,7 +50,9 @@ const IDLE_LINK: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub enum SequencerMail {
     /// A client has a new link, which replaces any older one.
-    Opened(LinkId, ClientId, Play),
+    Opened(LinkId, ClientId, Play, Rights),
+    /// A client holds the state of this checkpoint.
+    Anchor(LinkId, u64),
     /// A delta arrived.
     Delta(LinkId, Delta),
     /// A client has left for good, so its seats need not be held.
@@ -75,9 +82,32 @@ pub struct SequencerCounts {
     pub input_changes_fed: u64,
 }
 
+/// What an area's last host has left, beside the state.
+pub(super) struct Inheritance {
+    /// The last checkpoint, and the facts since.
+    pub checkpoint: u64,
+    pub facts: Vec<proto::Fact>,
+    /// The last stretch of the feed.
+    pub feed: Vec<Batch>,
+    pub queue: Vec<PlayerId>,
+    /// Whether the players are on their way from that host, and have not noticed any loss.
+    pub players_are_coming: bool,
+}
+
+/// What the other parts were last told, so that they hear only of changes.
+#[derive(Default)]
+struct Told {
+    busy: bool,
+    halted: Option<BounceReason>,
+    queue: Vec<PlayerId>,
+    queue_at: Moment,
+}
+
 struct Client {
     link: LinkId,
     name: String,
+    rights: Rights,
+    anchor: Option<u64>,
     neighbour: Neighbour,
     round: u32,
     facts: [Bucket; limits::LOCAL_PLAYERS],
@@ -103,10 +133,15 @@ pub struct Sequencer {
     checkpoint: u64,
     /// The first tick that has not been handed to the game.
     cut: u64,
-    /// The present when the clock was last set back. It must not go back too, or a join could
+    /// The latest that the present has been. It must not go back with the clock, or a join could
     /// land before the leave that made room for it.
-    halted_at: u64,
+    least_present: u64,
     runs_in_flight: usize,
+    /// The rounds of tidying since a run was last released, while one is under way.
+    rounds_waited: u32,
+    /// The feed, with which a player catches up from its anchor.
+    recent: RecentFeed,
+    told: Told,
     /// The end of the last run, once it is to finish, and whether it has.
     last_cut: Option<u64>,
     finished: bool,
@@ -117,14 +152,13 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
-    /// Goes on from `world`. `since` are the facts between the checkpoint and it. If it is
-    /// `warm`, its players are on their way from another host.
+    /// Goes on from `world`.
     pub(super) fn new<G: Game>(
         now: Moment,
         settings: &AreaSettings,
         (area, source): (AreaId, Source),
-        (world, warm): (&World<G>, bool),
-        (checkpoint, since): (u64, Vec<proto::Fact>),
+        world: &World<G>,
+        Inheritance { checkpoint, facts, feed, queue, players_are_coming }: Inheritance,
     ) -> Self {
         let tick = world.tick();
         let mut sequencer = Self {
@@ -133,15 +167,21 @@ impl Sequencer {
             source,
             traced: (settings.rules.checkpoint_after(tick), Span::none()),
             check: |fact| decode_fact::<G>(fact).map(drop),
-            seats: Seats::new(settings),
+            seats: Seats::new(
+                settings,
+                encode_input::<G>(&G::Input::default()).unwrap_or_default(),
+            ),
             clients: BTreeMap::new(),
             by_link: BTreeMap::new(),
             store: Store::new(settings.seats.max(16) * ENTRIES_PER_SEAT),
             facts: BTreeMap::new(),
             checkpoint,
             cut: tick,
-            halted_at: 0,
+            least_present: 0,
             runs_in_flight: 0,
+            rounds_waited: 0,
+            recent: RecentFeed::default(),
+            told: Told { queue: queue.clone(), ..Told::default() },
             last_cut: None,
             finished: false,
             has_letters: !world.post().outbox().is_empty(),
@@ -149,12 +189,22 @@ impl Sequencer {
             counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
             out: VecDeque::new(),
         };
-        since.into_iter().for_each(|fact| sequencer.facts.entry(fact.tick).or_default().push(fact));
+        feed.into_iter().for_each(|batch| sequencer.remember(batch));
+        facts.into_iter().for_each(|fact| sequencer.facts.entry(fact.tick).or_default().push(fact));
         for seat in world.roster().seats() {
-            sequencer.seats.inherit(now, tick, seat, warm && seat.connected);
+            sequencer.seats.inherit(now, tick, seat, players_are_coming && seat.connected);
         }
-        sequencer.seats.set_whereabouts(sequencer.window(now), world.post().whereabouts());
+        sequencer.seats.inherit_queue(now, queue);
+        sequencer.seats.set_whereabouts(sequencer.window(now), tick, world.post().whereabouts());
         sequencer
+    }
+
+    pub(super) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    fn remember(&mut self, batch: Batch) {
+        self.recent.push(batch, self.rules.tick_rate, Duration::ZERO);
     }
 
     /// What the area has done so far.
@@ -165,7 +215,10 @@ impl Sequencer {
     /// How many facts, entries and clients are held.
     pub fn footprint(&self) -> usize {
         let clients: usize = self.clients.values().map(|client| 1 + client.neighbour.count()).sum();
-        self.facts.values().map(Vec::len).sum::<usize>() + self.store.count() + clients
+        self.facts.values().map(Vec::len).sum::<usize>()
+            + self.store.count()
+            + clients
+            + self.recent.footprint()
     }
 
     /// The first tick whose acceptance window has not ended.
@@ -178,26 +231,29 @@ impl Sequencer {
         let limit = self.counts.sealed + self.rules.ticks_in(self.rules.prediction);
         let first_open = self.unexpired(now).min(limit).max(self.cut);
         let present = self.rules.ticks_due(self.source.clock.read(now)).min(limit).max(first_open);
-        let present = present.max(self.halted_at);
+        let present = present.max(self.least_present);
         let last_open = limit.max(present) + u64::from(limits::INPUT_DELAY_TICKS);
         Window { now, first_open, present, last_open }
     }
 
-    fn open(&mut self, now: Moment, link: LinkId, id: ClientId, play: Play) {
+    fn open(&mut self, now: Moment, link: LinkId, id: ClientId, play: Play, rights: Rights) {
         // After a stall a client sends all that it made in up to a link timeout.
         let rate = 2 * (self.rules.tick_rate + limits::COMMANDS_PER_SECOND);
         let burst = rate * (self.rules.link_timeout.as_secs() as u32 + 2);
         let window = self.window(now);
-        for (slot, player) in (0..).zip(id.players()) {
-            if play.slots.contains(&slot) {
-                self.seats.request(window, player, &play.name);
-            } else {
-                self.seats.release(window, player, None);
-            }
+        let (wanted, unwanted): (Vec<_>, _) =
+            (0..).zip(id.players()).partition(|(slot, _)| play.slots.contains(slot));
+        unwanted.into_iter().for_each(|(_, player)| self.seats.release(window, player, None));
+        for (slot, player) in wanted {
+            let follows = play.following.contains(&slot);
+            self.seats
+                .request(window, Request { player, name: &play.name, rights: &rights, follows });
         }
         let client = Client {
             link,
             name: play.name,
+            rights,
+            anchor: play.anchor,
             neighbour: Neighbour::new(Direction::DOWN, Direction::UP),
             round: 0,
             facts: std::array::from_fn(|_| Bucket::new(rate, burst)),
@@ -252,7 +308,11 @@ impl Sequencer {
                         return Err(Closure::refused("too many seat requests"));
                     }
                     if request.wanted {
-                        self.seats.request(window, id.player(slot), &client.name);
+                        let (player, follows) = (id.player(slot), request.follows);
+                        self.seats.request(
+                            window,
+                            Request { player, name: &client.name, rights: &client.rights, follows },
+                        );
                     } else {
                         self.seats.release(window, id.player(slot), Some(UnseatedReason::Asked));
                     }
@@ -290,14 +350,15 @@ impl Sequencer {
             && self.runs_in_flight == 0
             && !std::mem::replace(&mut self.finished, true)
         {
-            self.out.push_back(Mail::Finished(!self.has_letters));
+            self.out.push_back(Mail::Host(AreaNews::Finished(!self.has_letters)));
         }
     }
 
     fn release(&mut self, now: Moment, mut ran: Ran) {
         let tick = ran.run.end;
+        self.remember(ran.batch.clone());
         ran.batch.trace = self.trace_release(tick);
-        self.runs_in_flight -= 1;
+        (self.runs_in_flight, self.rounds_waited) = (self.runs_in_flight - 1, 0);
         self.counts.sealed = tick;
         self.counts.input_changes_fed += count_inputs(&ran.batch.facts);
         self.seats.note_seal();
@@ -312,8 +373,12 @@ impl Sequencer {
         }
         if let Some(post) = ran.post {
             self.has_letters = !post.outbox().is_empty();
-            self.seats.set_whereabouts(self.window(now), post.whereabouts());
-            self.out.push_back(Mail::Office(OfficeMail::Outbox(post)));
+            let forbidden = post.outbox().iter().filter(|parcel| {
+                parcel.traveller.is_some_and(|player| !self.seats.may_enter(player, &parcel.area))
+            });
+            let forbidden = forbidden.map(|parcel| parcel.number).collect();
+            self.seats.set_whereabouts(self.window(now), tick, post.whereabouts());
+            self.out.push_back(Mail::Office(OfficeMail::Outbox(post, forbidden)));
         }
         self.out.extend(ran.replies);
     }
@@ -328,6 +393,8 @@ impl Sequencer {
     fn tidy(&mut self, now: Moment) {
         self.tidy_at = now + TIDY_INTERVAL;
         self.seats.tidy(self.window(now));
+        self.watch_the_game();
+        self.tell_changes(now);
         let mut idle = Vec::new();
         for (&id, client) in &mut self.clients {
             if client.busy_at + IDLE_LINK <= now {
@@ -339,6 +406,21 @@ impl Sequencer {
         }
         for link in idle {
             self.close(now, link, Closure::new(CloseCode::Done, "the link has no player"));
+        }
+    }
+
+    fn tell_changes(&mut self, now: Moment) {
+        let (busy, halted) = (self.has_letters || self.seats.seated() > 0, self.halted(now));
+        if std::mem::replace(&mut self.told.busy, busy) != busy {
+            self.out.push_back(Mail::Host(AreaNews::Busy(busy)));
+        }
+        if std::mem::replace(&mut self.told.halted, halted) != halted {
+            self.out.push_back(Mail::Authority(AuthorityMail::Halted(halted)));
+        }
+        let queue = self.seats.line(self.counts.sealed);
+        if now >= self.told.queue_at && queue != self.told.queue {
+            (self.told.queue, self.told.queue_at) = (queue.clone(), now + QUEUE_INTERVAL);
+            self.out.push_back(Mail::Host(AreaNews::Queue(queue)));
         }
     }
 
@@ -360,15 +442,22 @@ impl Sequencer {
             client.busy_at = now;
             let message = NetAction::to_client(client.link, server_message::Kind::Seats(seats));
             self.out.push_back(Mail::Net(message));
-            if !self.seats.has_seat(id) {
-                client.neighbour.send_from(None);
-            } else if client.neighbour.needs().is_none() {
-                self.start(id);
+            match (self.seats.has_seat(id), client.neighbour.needs().is_some()) {
+                (true, false) => {
+                    self.out.push_back(Mail::Relay(FanoutMail::Seated(client.link, true)));
+                    self.start(id);
+                }
+                (false, true) => {
+                    client.neighbour.send_from(None);
+                    self.out.push_back(Mail::Snapshots(SnapshotsMail::Gone(client.link)));
+                    self.out.push_back(Mail::Relay(FanoutMail::Seated(client.link, false)));
+                }
+                _ => {}
             }
         }
     }
 
-    /// Brings a client up to date from the checkpoint, and sends it deltas from here on.
+    /// Brings a client up to date from its anchor or the checkpoint, and sends it deltas from here on.
     fn start(&mut self, id: ClientId) {
         let client = self.clients.get_mut(&id).expect("only connected clients are started");
         client.round = client.round.wrapping_add(1);
@@ -379,6 +468,9 @@ impl Sequencer {
             sealed: self.counts.sealed,
             next_id: self.store.next_id(),
             round: client.round,
+            past: client
+                .anchor
+                .map_or_else(Vec::new, |tick| self.recent.between(tick, self.checkpoint)),
         });
         self.out.push_back(Mail::Net(NetAction::to_client(client.link, start)));
         self.out.push_back(Mail::Snapshots(SnapshotsMail::Start(client.link)));
@@ -411,8 +503,16 @@ impl Part for Sequencer {
     type Out = Mail;
 
     fn handle(&mut self, now: Moment, mail: SequencerMail) {
+        self.make_up_for_a_stall(now);
         match mail {
-            SequencerMail::Opened(link, id, play) => self.open(now, link, id, play),
+            SequencerMail::Opened(link, id, play, rights) => self.open(now, link, id, play, rights),
+            SequencerMail::Anchor(link, tick) => {
+                if let Some(client) =
+                    self.by_link.get(&link).and_then(|id| self.clients.get_mut(id))
+                {
+                    client.anchor = Some(tick);
+                }
+            }
             SequencerMail::Delta(link, delta) => {
                 if let Err(closure) = self.receive(now, link, delta) {
                     self.close(now, link, closure);
@@ -434,6 +534,8 @@ impl Part for Sequencer {
     }
 
     fn handle_timeout(&mut self, now: Moment) {
+        self.make_up_for_a_stall(now);
+        self.least_present = self.window(now).present;
         if now >= self.tidy_at {
             self.tidy(now);
         }

@@ -1,6 +1,6 @@
 //! An area's recovery part: it sends the newest snapshot to players who start or have diverged.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use hushnet_proto::{Event, EventKind, Mismatch};
 use tracing::{Span, info_span};
@@ -11,9 +11,14 @@ use crate::{
     pacing::RepairGate, trace,
 };
 
+/// Checkpoints whose hashes are kept, to check reports of a mismatch against.
+const HASHES: usize = 32;
+
 struct Request {
     client: ClientId,
     tick: u64,
+    /// Whether its hash is known to differ. Only then are operators told.
+    is_confirmed: bool,
     _span: Span,
 }
 
@@ -25,8 +30,17 @@ pub(crate) struct Repairs {
 }
 
 impl Repairs {
-    /// Returns a note, unless the link was waiting already.
-    pub fn request(&mut self, link: LinkId, client: ClientId, report: Mismatch) -> Option<Mail> {
+    /// `truth` is the checkpoint's hash, if that is known here. Returns a note if the report's
+    /// differs, unless the link was waiting already. A report with the right hash is ignored.
+    pub fn request(
+        &mut self,
+        (link, client): (LinkId, ClientId),
+        report: Mismatch,
+        truth: Option<u64>,
+    ) -> Option<Mail> {
+        if truth == Some(report.hash) {
+            return None;
+        }
         let ((_, waiting), tick) =
             (self.links.entry(link).or_insert_with(|| (RepairGate::new(), None)), report.tick);
         if let Some(request) = waiting {
@@ -34,9 +48,11 @@ impl Repairs {
             return None;
         }
         let _span = trace::child(&report.trace, || info_span!("send snapshot", %client, tick));
-        *waiting = Some(Request { client, tick, _span });
+        *waiting = Some(Request { client, tick, is_confirmed: truth.is_some(), _span });
         let detail = format!("its hash is {:016x}", report.hash);
-        Some(Mail::note(EventKind::Desync, client, Event { tick, detail, ..Event::default() }))
+        truth.map(|_| {
+            Mail::note(EventKind::Desync, client, Event { tick, detail, ..Event::default() })
+        })
     }
 
     pub fn forget(&mut self, link: LinkId) {
@@ -57,7 +73,10 @@ impl Repairs {
                 waiting.take_if(|request| request.tick <= snapshot.tick && gate.pass(now))?;
             let event = Event { tick: snapshot.tick, ..Event::default() };
             let transfer = NetAction::Send(link, Channel::Bulk, snapshot.message.clone());
-            Some([Mail::Net(transfer), Mail::note(EventKind::Recovery, request.client, event)])
+            let note = request
+                .is_confirmed
+                .then(|| Mail::note(EventKind::Recovery, request.client, event));
+            Some([Mail::Net(transfer)].into_iter().chain(note))
         });
         due.flatten().collect()
     }
@@ -68,17 +87,21 @@ impl Repairs {
 pub enum SnapshotsMail {
     /// There is a newer checkpoint.
     Checkpoint(Snapshot),
-    /// A link was told to start from the newest checkpoint.
+    /// A link has a seat, and was told to start from the newest checkpoint.
     Start(LinkId),
     /// A link reports that its hash of a checkpoint differs.
     Mismatch(LinkId, ClientId, Mismatch),
-    /// A link has ended.
+    /// A link has ended, or has no seat any more.
     Gone(LinkId),
 }
 
 /// Holds the newest snapshot, which is encoded once however many need it.
 pub struct Snapshots {
     newest: Snapshot,
+    /// The last checkpoints, each with its hash.
+    hashes: VecDeque<(u64, u64)>,
+    /// The links that have a seat. No other is sent a snapshot, which is ahead of any broadcast delay.
+    seated: BTreeSet<LinkId>,
     repairs: Repairs,
     out: VecDeque<Mail>,
 }
@@ -90,7 +113,14 @@ impl Snapshots {
     }
 
     pub(super) fn new(newest: Snapshot) -> Self {
-        Self { newest, repairs: Repairs::default(), out: VecDeque::new() }
+        let hashes = [(newest.tick, newest.hash)].into();
+        Self {
+            newest,
+            hashes,
+            seated: BTreeSet::new(),
+            repairs: Repairs::default(),
+            out: VecDeque::new(),
+        }
     }
 }
 
@@ -100,15 +130,26 @@ impl Part for Snapshots {
 
     fn handle(&mut self, now: Moment, mail: SnapshotsMail) {
         match mail {
-            SnapshotsMail::Checkpoint(snapshot) => self.newest = snapshot,
+            SnapshotsMail::Checkpoint(snapshot) => {
+                self.hashes.drain(..self.hashes.len().saturating_sub(HASHES - 1));
+                self.hashes.push_back((snapshot.tick, snapshot.hash));
+                self.newest = snapshot;
+            }
             SnapshotsMail::Start(link) => {
+                self.seated.insert(link);
                 let message = self.newest.message.clone();
                 self.out.push_back(Mail::Net(NetAction::Send(link, Channel::Bulk, message)));
             }
-            SnapshotsMail::Mismatch(link, client, report) => {
-                self.out.extend(self.repairs.request(link, client, report))
+            SnapshotsMail::Mismatch(link, client, report) if self.seated.contains(&link) => {
+                let known = self.hashes.iter().find(|(tick, _)| *tick == report.tick);
+                let truth = known.map(|&(_, hash)| hash);
+                self.out.extend(self.repairs.request((link, client), report, truth));
             }
-            SnapshotsMail::Gone(link) => self.repairs.forget(link),
+            SnapshotsMail::Mismatch(..) => {}
+            SnapshotsMail::Gone(link) => {
+                self.seated.remove(&link);
+                self.repairs.forget(link);
+            }
         }
         self.handle_timeout(now);
     }

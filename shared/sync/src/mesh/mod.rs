@@ -15,6 +15,7 @@ mod intake;
 mod links;
 mod pulse;
 mod repair;
+mod router;
 mod session;
 mod tally;
 mod window;
@@ -28,6 +29,7 @@ use hushnet_sim::{Game, World};
 pub use links::{Links, LinksMail, Way};
 use prost::Message;
 pub use repair::{Repair, RepairMail};
+pub use router::{Io, Router};
 pub use session::{Session, SessionMail};
 
 use self::clock::SharedClock;

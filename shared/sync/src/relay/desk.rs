@@ -1,7 +1,7 @@
 //! Gathers cheers and ballots on their way to the host, and takes receipts back.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -30,6 +30,17 @@ pub(super) struct Desk {
     swept_at: Moment,
     /// Receipts that wait for their watchers' turns.
     owed: BTreeMap<LinkId, Receipts>,
+    /// The links that have a seat.
+    pub seated: BTreeSet<LinkId>,
+    /// Receipts that wait for the feed to reach a tick, and their voters and polls. A receipt tells
+    /// whether a poll is open, so it must not get ahead of a broadcast delay.
+    held: VecDeque<(u64, Receipt)>,
+    held_for: BTreeSet<(u64, u64)>,
+}
+
+fn key_of(receipt: &Receipt) -> (u64, u64) {
+    let Ballot { voter, poll, .. } = receipt.ballot.unwrap_or_default();
+    (voter, poll)
 }
 
 impl Desk {
@@ -78,7 +89,35 @@ impl Desk {
         }
     }
 
+    /// Holds receipts back until the feed has reached a tick. Returns those of seated players.
+    pub fn hold(&mut self, tick: u64, mut receipts: Vec<Receipt>) -> Vec<Receipt> {
+        receipts.retain(|receipt| {
+            let link = self.awaited.get(&key_of(receipt)).map(|(link, _)| link);
+            let is_seated = link.is_some_and(|link| self.seated.contains(link));
+            if !is_seated
+                && self.held.len() < limits::PENDING_BALLOTS
+                && self.held_for.insert(key_of(receipt))
+            {
+                self.held.push_back((tick, *receipt));
+            }
+            is_seated
+        });
+        receipts
+    }
+
+    /// The receipts that need not be held back once the feed has reached this tick.
+    pub fn release(&mut self, sealed: u64) -> Vec<Receipt> {
+        let due = std::iter::from_fn(|| self.held.pop_front_if(|(tick, _)| *tick <= sealed));
+        due.map(|(_, receipt)| receipt).inspect(|r| _ = self.held_for.remove(&key_of(r))).collect()
+    }
+
+    /// Forgets the receipts of ticks that were lost. Their voters are still asking.
+    pub fn drop_held(&mut self) {
+        self.release(u64::MAX);
+    }
+
     pub fn forget(&mut self, link: LinkId) {
+        self.seated.remove(&link);
         self.rates.remove(&link);
         self.muted.remove(&link);
         self.owed.remove(&link);
@@ -105,8 +144,7 @@ impl Desk {
     ) -> impl Iterator<Item = NetAction> {
         let mut at_once = BTreeMap::<LinkId, Receipts>::new();
         for receipt in receipts {
-            let Ballot { voter, poll, .. } = receipt.ballot.unwrap_or_default();
-            if let Some((link, _)) = self.awaited.remove(&(voter, poll)) {
+            if let Some((link, _)) = self.awaited.remove(&key_of(&receipt)) {
                 let by_link = if has_turns(link) { &mut self.owed } else { &mut at_once };
                 by_link.entry(link).or_default().receipts.push(receipt);
             }
@@ -120,7 +158,7 @@ impl Desk {
     }
 
     pub fn footprint(&self) -> usize {
-        self.rates.len() + self.awaited.len() + self.owed.len()
+        self.rates.len() + self.awaited.len() + self.owed.len() + self.held.len()
     }
 }
 

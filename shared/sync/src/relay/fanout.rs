@@ -54,6 +54,8 @@ pub enum FanoutMail {
     Delay(Duration),
     /// The node is draining: watchers are to move within this time, in equal shares to any relays named.
     Drain(Duration, Vec<String>),
+    /// Whether a player's link has a seat.
+    Seated(LinkId, bool),
     /// A player's link has ended.
     Gone(LinkId),
     /// What follows comes from this source.
@@ -84,9 +86,12 @@ pub struct FanoutCounts {
 struct Reader {
     /// `None` for a relay.
     client: Option<ClientId>,
-    /// The first tick that it has not been sent, and the birth of the area that this counts in.
+    /// The first tick that it has not been sent.
     next_tick: Option<u64>,
-    birth: u64,
+    /// The checkpoint that it would rather start from than skip to the snapshot.
+    anchor: Option<u64>,
+    /// The incarnation that these two are of, until they are checked.
+    incarnation: Option<u64>,
     written_at: Moment,
     backlogged: bool,
     /// The epoch that its last welcome named.
@@ -146,6 +151,11 @@ impl Fanout {
         FanoutCounts { watchers: self.watchers.len(), relays: self.relays.len(), ..self.counts }
     }
 
+    /// How far behind the game it keeps the feed.
+    pub fn delay(&self) -> Duration {
+        self.history.delay
+    }
+
     /// Fills in what it knows of its area.
     pub fn describe(&self, area: &mut AreaInfo) {
         let interval =
@@ -169,15 +179,15 @@ impl Fanout {
         if self.watchers.is_empty() {
             self.paced_until = now;
         }
-        let (next_tick, birth) = (watch.resume_tick, watch.birth);
-        if next_tick.is_some() {
+        if watch.resume_tick.is_some() {
             self.history.note_resumer(now);
         }
         let messages = Bucket::new(limits::WATCHER_MESSAGES.0, limits::WATCHER_MESSAGES.1);
         let reader = Reader {
             client,
-            next_tick,
-            birth,
+            next_tick: watch.resume_tick,
+            anchor: watch.anchor,
+            incarnation: Some(watch.incarnation),
             written_at: now,
             backlogged: false,
             epoch: None,
@@ -202,11 +212,12 @@ impl Fanout {
 
     fn take_source(&mut self, now: Moment, source: Source) {
         let links: Vec<_> = self.watchers.keys().chain(self.relays.keys()).copied().collect();
-        let birth = source.birth;
+        let fork = self.source.as_ref().and_then(|old| old.lineage.fork(&source.lineage));
         match self.source.replace(source) {
             None => links.into_iter().for_each(|link| self.write(now, link, true)),
-            Some(old) if old.birth != birth => {
+            Some(_) if fork.is_some_and(|fork| !fork.keeps(self.history.end())) => {
                 self.history.clear();
+                self.desk.drop_held();
                 self.encoded.clear();
                 let closure = Closure::new(CloseCode::Stale, "the area has started again");
                 links.into_iter().for_each(|link| self.close(link, Some(closure.clone())));
@@ -231,7 +242,8 @@ impl Fanout {
         use client_message::Kind::{Audience, Mismatch, Voices};
         match (ClientMessage::decode(bytes).ok().and_then(|message| message.kind), reader.client) {
             (Some(Mismatch(report)), Some(client)) => {
-                self.out.extend(self.repairs.request(link, client, report))
+                let truth = self.history.hash_at(report.tick);
+                self.out.extend(self.repairs.request((link, client), report, truth))
             }
             (Some(Mismatch(request)), None) => {
                 reader.wants = Some(request.tick);
@@ -263,7 +275,7 @@ impl Fanout {
                 .for_each(|c| self.close(link, Some(c)));
         }
         if reader.epoch.replace(source.epoch) != Some(source.epoch) {
-            self.out.push_back(Mail::Net(NetAction::to_client(link, source.welcome(now))));
+            self.out.push_back(Mail::Net(NetAction::to_client(link, source.welcome(now, 0))));
         }
         if let Some((within, successors)) =
             self.farewell.as_ref().filter(|_| reader.client.is_some())
@@ -277,8 +289,11 @@ impl Fanout {
         }
         self.out.extend(self.desk.collect(link).map(Mail::Net));
         let history = &self.history;
-        reader.next_tick.take_if(|_| reader.birth != source.birth);
-        reader.birth = source.birth;
+        if let Some(id) = reader.incarnation.take() {
+            for tick in [&mut reader.next_tick, &mut reader.anchor] {
+                tick.take_if(|tick| !source.lineage.continues(id, *tick));
+            }
+        }
         let is_lost =
             |tick| history.position(tick).is_none() && !history.is_just_ahead(tick, source);
         let restart = reader.next_tick.is_none_or(is_lost);
@@ -287,8 +302,10 @@ impl Fanout {
             if restart {
                 // A relay gets all, so that the watchers of a lost one can resume there.
                 let oldest = history.oldest().filter(|_| reader.client.is_none());
-                reader.next_tick = oldest.or(Some(snapshot.tick));
-                let start = Start { checkpoint: snapshot.tick, ..Start::default() };
+                let anchor = reader.anchor.take().filter(|&tick| history.position(tick).is_some());
+                let checkpoint = anchor.unwrap_or(snapshot.tick).min(snapshot.tick);
+                reader.next_tick = oldest.or(Some(checkpoint));
+                let start = Start { checkpoint, ..Start::default() };
                 self.out.push_back(Mail::Net(NetAction::to_client(
                     link,
                     server_message::Kind::Start(start),
@@ -308,6 +325,11 @@ impl Fanout {
             reader.written_at = now;
             self.out.push_back(Mail::Net(NetAction::Send(link, Channel::Stream, message)));
         }
+    }
+
+    fn answer(&mut self, receipts: Vec<Receipt>) {
+        let has_turns = |link| self.watchers.contains_key(&link);
+        self.out.extend(self.desk.answer(receipts, has_turns).map(Mail::Net));
     }
 
     /// The time that one watcher's turn takes of the interval.
@@ -344,6 +366,8 @@ impl Part for Fanout {
             FanoutMail::Voices(link, client, voices) => {
                 self.out.extend(self.desk.hear_client(now, link, client, voices).map(Mail::Net))
             }
+            FanoutMail::Seated(link, true) => drop(self.desk.seated.insert(link)),
+            FanoutMail::Seated(link, false) => drop(self.desk.seated.remove(&link)),
             FanoutMail::Gone(link) => self.desk.forget(link),
             FanoutMail::Source(source) => self.take_source(now, source),
             FanoutMail::Mute(link) => drop(self.desk.muted.insert(link)),
@@ -359,9 +383,10 @@ impl Part for Fanout {
                 self.history.add_batch(batch);
             }
             FanoutMail::Snapshot(snapshot) => self.history.add_snapshot(snapshot),
+            FanoutMail::Receipts(receipts) if self.history.delay.is_zero() => self.answer(receipts),
             FanoutMail::Receipts(receipts) => {
-                let has_turns = |link| self.watchers.contains_key(&link);
-                self.out.extend(self.desk.answer(receipts, has_turns).map(Mail::Net))
+                let for_players = self.desk.hold(self.history.end(), receipts);
+                self.answer(for_players);
             }
         }
         self.handle_timeout(now);
@@ -379,6 +404,8 @@ impl Part for Fanout {
                 .into_iter()
                 .for_each(|l| self.write(now, l, false));
         }
+        let due = self.desk.release(self.history.sealed.unwrap_or(0));
+        self.answer(due);
         self.give_turns(now);
         self.out.extend(self.desk.poll(now).into_iter().map(Mail::Voices));
         self.out.extend(self.census.poll(now, self.watchers.len()).map(Mail::Audience));

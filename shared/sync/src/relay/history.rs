@@ -92,6 +92,18 @@ impl History {
         self.held_snapshots.push_back(snapshot);
     }
 
+    /// The tick after the last one that it has, held back or not.
+    pub fn end(&self) -> u64 {
+        let held =
+            [self.held_batches.back().map(end_of), self.held_snapshots.back().map(|s| s.tick)];
+        held.into_iter().chain([self.sealed, self.checkpoint]).flatten().max().unwrap_or(0)
+    }
+
+    /// The hash of a checkpoint that is out.
+    pub fn hash_at(&self, tick: u64) -> Option<u64> {
+        self.batches.get(self.position(tick)?.checked_sub(1)?)?.hash
+    }
+
     /// When the state before a tick may be shown. The first state gives nothing away.
     fn due(&self, tick: u64, source: &Source) -> Moment {
         if self.delay.is_zero() || tick <= source.rules.first_tick {

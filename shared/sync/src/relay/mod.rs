@@ -8,6 +8,7 @@ mod census;
 mod desk;
 mod fanout;
 mod history;
+mod router;
 mod uplink;
 
 use std::{
@@ -18,9 +19,10 @@ use std::{
 pub use fanout::{Fanout, FanoutCounts, FanoutMail};
 pub use history::Shelf;
 use hushnet_proto::{CloseCode, Welcome, server_message};
+pub use router::{Router, admit, open};
 pub use uplink::{Uplink, UplinkMail};
 
-use crate::{AreaTime, Closure, InvalidSetting, Moment, Rules, host::HostClock, limits};
+use crate::{AreaTime, Closure, InvalidSetting, Lineage, Moment, Rules, host::HostClock, limits};
 
 /// How long a watcher for whom there is no room stays away. Its jitter up to doubles this.
 pub(crate) const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
@@ -30,8 +32,7 @@ pub(crate) const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
 pub struct Source {
     pub(crate) rules: Rules,
     pub(crate) clock: HostClock,
-    pub(crate) birth: u64,
-    pub(crate) born_at: u64,
+    pub(crate) lineage: Lineage,
     pub(crate) epoch: u64,
     pub(crate) lease_epoch: u64,
     pub(crate) host: String,
@@ -40,12 +41,12 @@ pub struct Source {
 }
 
 impl Source {
-    pub(crate) fn welcome(&self, now: Moment) -> server_message::Kind {
+    pub(crate) fn welcome(&self, now: Moment, chosen_at_ms: u64) -> server_message::Kind {
         server_message::Kind::Welcome(Welcome {
             rules: Some(self.rules.into()),
             clock: self.clock.read(now),
-            birth: self.birth,
-            born_at: self.born_at,
+            lineage: self.lineage.encode(),
+            chosen_at_ms,
             epoch: self.epoch,
             lease_epoch: self.lease_epoch,
             host: self.host.clone(),

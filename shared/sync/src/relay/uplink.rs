@@ -12,7 +12,7 @@ use prost::Message;
 
 use super::{FanoutMail, Source, check_epoch};
 use crate::{
-    Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part, Rules,
+    Channel, Closure, Lineage, LinkId, Moment, NetAction, NetEvent, Part, Rules,
     admission::hello,
     codec::Snapshot,
     dial::{FIRST_DIAL, Tether},
@@ -46,16 +46,18 @@ pub struct Uplink {
     entry: String,
     tether: Tether,
     last_id: u64,
-    resume: Watch,
+    lineage: Lineage,
+    /// The first tick that it lacks.
+    resume_tick: Option<u64>,
     backlogged: bool,
     /// The newest checkpoint in the feed, and the newest that was asked for or has come.
     checkpoint: u64,
     fetched: u64,
     fetching: bool,
     lease_epoch: u64,
-    /// Whether a start has come, and whether the batches behind it have. A snapshot that overtakes
-    /// them waits, or else watchers who could resume in them would skip to it.
-    started: (bool, bool),
+    /// Whether batches have come since the dial and the last start. A snapshot that overtakes them
+    /// waits, or else watchers who could resume in them would skip to it.
+    has_feed: bool,
     early: Option<Snapshot>,
     /// The watchers here and behind here, and those that the source has last named.
     audience: (u32, u32),
@@ -73,13 +75,14 @@ impl Uplink {
             entry,
             tether: Tether::new(seed),
             last_id: FIRST_DIAL,
-            resume: Watch::default(),
+            lineage: Lineage::default(),
+            resume_tick: None,
             backlogged: false,
             checkpoint: 0,
             fetched: 0,
             fetching: false,
             lease_epoch: 0,
-            started: (false, false),
+            has_feed: false,
             early: None,
             audience: (0, 0),
             refusal: None,
@@ -120,25 +123,32 @@ impl Uplink {
                 let upstream =
                     || self.tether.redial.address().unwrap_or_else(|| self.entry.clone());
                 let host = if welcome.host.is_empty() { upstream() } else { welcome.host };
-                if self.resume.birth != welcome.birth {
-                    self.resume = Watch { birth: welcome.birth, ..Watch::default() };
-                    (self.checkpoint, self.fetched) = (0, 0);
+                let (lineage, end) =
+                    (Lineage::decode(welcome.lineage)?, self.resume_tick.unwrap_or(0));
+                if self.lineage.supersedes(&lineage) {
+                    return Err(Closure::new(CloseCode::Stale, "the area has started again"));
                 }
-                let proto::Welcome { birth, born_at, epoch, lease_epoch, .. } = welcome;
+                if self
+                    .lineage
+                    .fork(&lineage)
+                    .is_some_and(|fork| !fork.keeps(end.max(self.fetched)))
+                {
+                    (self.resume_tick, self.checkpoint, self.fetched) = (None, 0, 0);
+                }
+                self.lineage = lineage.clone();
                 self.tell(FanoutMail::Source(Source {
                     rules,
                     clock,
-                    birth,
-                    born_at,
-                    epoch,
-                    lease_epoch,
+                    lineage,
+                    epoch: welcome.epoch,
+                    lease_epoch: welcome.lease_epoch,
                     host,
                     halt: (welcome.resumes_at, welcome.paused),
                 }));
                 self.report_audience();
             }
             Some(Kind::Start(start)) => {
-                (self.checkpoint, self.started.0) = (in_range(start.checkpoint)?, true)
+                (self.checkpoint, self.has_feed) = (in_range(start.checkpoint)?, false)
             }
             Some(Kind::Feed(feed)) => {
                 if std::mem::replace(&mut self.audience.1, feed.audience) != feed.audience {
@@ -147,10 +157,10 @@ impl Uplink {
                 for batch in feed.batches {
                     let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
                     self.checkpoint = batch.hash.map_or(self.checkpoint, |_| end);
-                    self.resume.resume_tick = Some(end);
+                    self.resume_tick = Some(end);
                     self.tell(FanoutMail::Batch(batch));
                 }
-                self.started.1 = self.started.0;
+                self.has_feed = true;
                 self.pass_on_snapshot();
             }
             Some(Kind::Receipts(all)) => self.tell(FanoutMail::Receipts(all.receipts)),
@@ -160,7 +170,7 @@ impl Uplink {
     }
 
     fn pass_on_snapshot(&mut self) {
-        let ready = self.early.take_if(|_| self.started.1);
+        let ready = self.early.take_if(|_| self.has_feed);
         self.out.extend(ready.map(|snapshot| Mail::Relay(FanoutMail::Snapshot(snapshot))));
     }
 
@@ -192,7 +202,13 @@ impl Part for Uplink {
             UplinkMail::Dialled(link) => {
                 (self.tether.opened, self.fetching, self.backlogged) = (Some(now), false, false);
                 self.fetched = self.early.take().map_or(self.fetched, |_| 0);
-                let watch = Watch { checks_tickets: self.checks_tickets, ..self.resume };
+                self.has_feed = false;
+                let watch = Watch {
+                    resume_tick: self.resume_tick,
+                    incarnation: self.lineage.id(),
+                    checks_tickets: self.checks_tickets,
+                    anchor: None,
+                };
                 let hello = hello(link, &self.game, &self.area, Purpose::Relay(watch));
                 self.out.push_back(Mail::Net(hello));
             }
@@ -213,7 +229,7 @@ impl Part for Uplink {
                 self.tether.lose(now, &closure);
                 // With nothing to serve meanwhile, watchers are better told that there is no host.
                 let hostless =
-                    closure.code == CloseCode::Unavailable && self.resume == Watch::default();
+                    closure.code == CloseCode::Unavailable && self.lineage == Lineage::default();
                 self.refusal = (closure.is_fatal() || hostless).then_some(closure);
             }
         }

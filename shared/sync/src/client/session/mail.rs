@@ -49,17 +49,27 @@ pub enum SessionMail<G: Game> {
 }
 
 impl<G: Game> Session<G> {
-    fn hello(&mut self, link: LinkId, route: Route) {
+    fn hello(&mut self, now: Moment, link: LinkId, route: Route) {
+        let slots = |fits: fn(&Author<G>) -> bool| {
+            self.authors.iter().filter(|author| fits(author)).map(Author::slot).collect()
+        };
         let purpose = match route {
             Route::Feed => Purpose::Watch(Watch {
                 resume_tick: self.follower.resume_tick(),
-                birth: self.birth.unwrap_or(0),
+                incarnation: self.lineage.id(),
+                anchor: self.follower.anchor(),
                 ..Watch::default()
             }),
             Route::Host => Purpose::Play(Play {
                 name: self.settings.name.clone(),
-                slots: self.authors.iter().filter(|a| a.wants_seat()).map(Author::slot).collect(),
+                slots: slots(Author::wants_seat),
+                following: slots(Author::follows),
                 instance: self.settings.instance,
+                anchor: self.follower.anchor(),
+                chosen_at_ms: self.choice.map_or(0, |choice| choice.stamp_ms),
+                chosen_ago_ms: self.choice.map_or(0, |choice| {
+                    now.saturating_sub(choice.made_at).as_millis().try_into().unwrap_or(u32::MAX)
+                }),
             }),
         };
         let papers = [self.settings.ticket.clone(), trace::context_of(&self.join_span)];
@@ -72,13 +82,27 @@ impl<G: Game> Session<G> {
         )));
     }
 
-    fn take_welcome(&mut self, now: Moment, route: Route, greeting: Greeting) {
+    /// Lets go of all that rests on ticks which the area's servers have lost.
+    fn revoke(&mut self, from: u64, link: LinkId) {
+        let to = self.follower.orphan(from, link);
+        self.outbox.events.extend((from < to).then_some(Event::Revoked { from, to }));
+        self.authors.iter_mut().for_each(|author| author.give_up(&mut self.outbox));
+        if let Some(timeline) = &mut self.follower.timeline {
+            self.stage.collect(timeline);
+        }
+        (self.clock, self.epoch, self.aim) = (Clock::default(), None, (0, 0));
+    }
+
+    fn take_welcome(&mut self, now: Moment, link: LinkId, route: Route, greeting: Greeting) {
         (self.rules, self.lost[route]) = (Some(greeting.rules), false);
-        if self.birth.replace(greeting.birth).is_some_and(|birth| birth != greeting.birth) {
-            let (from, to) = (greeting.born_at, self.follower.orphan());
-            self.outbox.events.extend((from < to).then_some(Event::Revoked { from, to }));
-            self.authors.iter_mut().for_each(|author| author.handle_rebirth(&mut self.outbox));
-            (self.clock, self.epoch) = (Clock::default(), None);
+        self.links[route] = Some(link);
+        let fork = self.lineage.fork(&greeting.lineage);
+        if let Some(fork) = fork.filter(|fork| !fork.keeps(self.follower.furthest)) {
+            self.revoke(fork.tick.max(greeting.rules.first_tick), link);
+        }
+        self.lineage = greeting.lineage;
+        if let Some(choice) = self.choice.as_mut().filter(|choice| choice.stamp_ms == 0) {
+            choice.stamp_ms = greeting.chosen_at_ms;
         }
         if route == Route::Host && self.epoch.replace(greeting.epoch) != Some(greeting.epoch) {
             (self.clock, self.sampled) = (Clock::default(), 0);
@@ -177,15 +201,14 @@ impl<G: Game> Part for Session<G> {
         match mail {
             SessionMail::Opened(link, route) => {
                 self.links[route] = Some(link);
-                self.hello(link, route);
+                self.hello(now, link, route);
             }
             SessionMail::Approached(link) => {
                 self.approached = Some(link);
-                self.hello(link, Route::Feed);
+                self.hello(now, link, Route::Feed);
             }
             SessionMail::Welcomed(link, route, greeting) => {
-                self.links[route] = Some(link);
-                self.take_welcome(now, route, greeting);
+                self.take_welcome(now, link, route, greeting)
             }
             SessionMail::Interval(interval) => self.interval = interval,
             SessionMail::Audience(watchers) => self.stage.audience = watchers,
@@ -204,7 +227,7 @@ impl<G: Game> Part for Session<G> {
                 let next = (self.approached == Some(link)).then_some(Route::Feed);
                 if let Some(route) = routes.find(|&route| self.links[route] == Some(link)).or(next)
                 {
-                    self.follower.offer(route, world);
+                    self.follower.offer(route, link, world);
                 }
             }
             SessionMail::Forbidden => {

@@ -1,7 +1,7 @@
 //! How a session moves its timeline on.
 
 use hushnet_proto as proto;
-use hushnet_sim::{Game, GameError, Timeline, player_number};
+use hushnet_sim::{Game, GameError, Timeline, World, player_number};
 
 use super::Session;
 use crate::{
@@ -13,23 +13,33 @@ use crate::{
 };
 
 impl<G: Game> Session<G> {
-    /// Moves to a snapshot of the route that fits whether there is a seat, if one is ready.
+    /// Moves to the route that fits whether there is a seat, if it has a checkpoint to start from.
     pub(super) fn adopt(&mut self, now: Moment, rules: &Rules) -> Result<(), GameError> {
         let route = if self.has_seat() { Route::Host } else { Route::Feed };
-        let players: Vec<_> = self.authors.iter().map(|author| author.player).collect();
-        let Some(adoption) = self.follower.adopt(route, rules, &players) else { return Ok(()) };
-        let timeline = self.follower.timeline.as_mut().expect("it has just adopted a snapshot");
+        let Some(start) = self.follower.next_start(route, rules).map(World::tick) else {
+            return Ok(());
+        };
+        // The ticks before it that are sealed here already need not be skipped.
+        if let Some(timeline) = self.follower.current() {
+            timeline.advance(start.min(timeline.sealed()).min(timeline.head() + STEP_BUDGET))?;
+            self.collect();
+        }
+        let Some(adoption) = self.follower.adopt(route, rules, &self.settings) else {
+            return Ok(());
+        };
+        let timeline = self.follower.timeline.as_mut().expect("it has just adopted a checkpoint");
         self.out.push_back(Mail::Repair(RepairMail::Adopted));
         self.join_span = tracing::Span::none();
 
         let live = timeline.sealed().saturating_sub(rules.ticks_in(rules.flush));
-        let (head, final_tick) = adoption.before.unwrap_or_else(|| {
-            timeline.ignore_effects_before(live);
-            (live, adoption.checkpoint)
-        });
-        if final_tick < adoption.checkpoint {
-            self.outbox.events.push(Event::Skipped { from: final_tick, to: adoption.checkpoint });
+        match adoption.unsettled {
+            None => timeline.ignore_effects_before(live),
+            Some(from) if from < adoption.checkpoint => {
+                self.outbox.events.push(Event::Skipped { from, to: adoption.checkpoint });
+            }
+            Some(_) => {}
         }
+        let head = adoption.head.unwrap_or(live);
         if adoption.repaired {
             self.stage.counts.recoveries += 1;
             self.outbox.events.push(Event::Repaired { tick: adoption.checkpoint });
@@ -59,7 +69,7 @@ impl<G: Game> Session<G> {
 
     /// The head that a player may run to: the clock's, up to the prediction limit.
     pub(super) fn predictable(&mut self, now: Moment, rules: &Rules) -> u64 {
-        let shown = self.timeline().map_or(0, Timeline::sealed);
+        let shown = self.follower.current().map_or(0, |timeline| timeline.sealed());
         let sealed = self.follower.sealed(Route::Host).unwrap_or(0).max(shown);
         rules.ticks_due(self.clock.read(now)).min(sealed + rules.ticks_in(rules.prediction))
     }
@@ -95,9 +105,10 @@ impl<G: Game> Session<G> {
         if seated {
             self.sample_intents(now, &rules);
         }
-        let Some(timeline) = &mut self.follower.timeline else { return Ok(()) };
+        let route = self.follower.route;
+        let Some(timeline) = self.follower.current() else { return Ok(()) };
         let sealed = timeline.sealed();
-        self.aim = match self.follower.route {
+        self.aim = match route {
             Route::Host if seated => {
                 let time = self.clock.read(now);
                 (rules.ticks_due(time).min(sealed + rules.ticks_in(rules.prediction)), time)
@@ -136,7 +147,7 @@ impl<G: Game> Session<G> {
         {
             self.stage.bundle.get_or_insert(bundle);
         }
-        let Some(timeline) = &mut self.follower.timeline else { return };
+        let Some(timeline) = self.follower.current() else { return };
         self.authors.iter_mut().for_each(|author| author.forget_final(timeline.final_state()));
         self.stage.collect(timeline);
     }

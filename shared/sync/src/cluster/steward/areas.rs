@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use hushnet_proto::{CloseCode, dispatch::Kind};
+use hushnet_proto::{CloseCode, Controls, dispatch::Kind};
 use hushnet_sim::AreaId;
 
 use super::Steward;
 use crate::{
     Closure, Moment,
     cluster::{
-        Order, Steering, Stored, Tenure, Write,
+        Order, Stored, Tenure, Write,
         replica::Replica,
-        shard::{Bar, Hosting, Kept, Phase, Shard},
+        shard::{Bar, Change, Hosting, Kept, Phase, Shard, Writing},
     },
     host::{Ran, Saved},
+    server::CallId,
 };
 
 /// How often an area with a standby is written to storage. Losing both hosts loses up to this much.
@@ -48,11 +49,11 @@ impl Steward {
     }
 
     /// Becomes a shard's host, and goes on with the areas that it has held as the standby.
-    pub(super) fn take_up(&mut self, now: Moment, index: u32) {
+    pub(super) fn take_up(&mut self, index: u32) {
         self.shard(index).hosting = Some(Hosting::default());
         for (area, replica) in std::mem::take(&mut self.shard(index).replicas) {
             let tenure = self.enter(area);
-            self.open(now, &tenure, replica, true);
+            self.open(&tenure, replica, true);
         }
         self.order(Order::Taken(index));
     }
@@ -85,15 +86,20 @@ impl Steward {
         }
     }
 
-    pub(super) fn take_loaded(&mut self, now: Moment, tenure: &Tenure, saved: Saved) {
+    pub(super) fn take_loaded(
+        &mut self,
+        now: Moment,
+        tenure: &Tenure,
+        (saved, controls): (Saved, Controls),
+    ) {
         if self.kept(tenure).is_some_and(|kept| kept.phase == Phase::Loading) {
-            self.open(now, tenure, Replica::new(now, saved, self.settings.start_in), false);
+            self.open(tenure, Replica::new(saved, controls), false);
             self.advance(now, &tenure.area);
         }
     }
 
-    fn open(&mut self, now: Moment, tenure: &Tenure, replica: Replica, warm: bool) {
-        let serial = self.dispatch(&tenure.area, |_| Some(Kind::Replica(replica.encode(now))));
+    fn open(&mut self, tenure: &Tenure, replica: Replica, warm: bool) {
+        let serial = self.dispatch(&tenure.area, |_| Some(Kind::Replica(replica.encode())));
         let kept = self.kept(tenure).expect("it has been entered");
         (kept.phase, kept.shown) = (Phase::Opening { serial, warm }, replica.end);
         kept.replica = Some(replica);
@@ -120,11 +126,20 @@ impl Steward {
         self.advance(now, &tenure.area);
     }
 
-    pub(super) fn steer(&mut self, now: Moment, tenure: &Tenure, steering: Steering) {
+    pub(super) fn set_controls(
+        &mut self,
+        now: Moment,
+        tenure: &Tenure,
+        controls: Controls,
+        call: Option<CallId>,
+    ) {
         let Some(replica) = self.running(tenure) else { return };
-        replica.steer(now, steering);
-        let controls = replica.controls(now);
-        self.dispatch(&tenure.area, |_| Some(Kind::Controls(controls)));
+        replica.controls = controls.clone();
+        let serial = self.dispatch(&tenure.area, |_| Some(Kind::Controls(controls)));
+        let kept = self.kept(tenure).expect("it was just found");
+        kept.version += 1;
+        kept.changes.extend(call.map(|call| Change { call, serial, version: kept.version }));
+        self.advance(now, &tenure.area);
     }
 
     pub(super) fn finish(&mut self, tenure: &Tenure) {
@@ -184,7 +199,8 @@ impl Steward {
         let Some(kept) = self.kept(tenure) else { return };
         match (outcome, kept.writing.take()) {
             (Stored::Later, _) => kept.retry_at = now + STORE_RETRY,
-            (Stored::Done, Some(Some(cursor))) => {
+            (Stored::Done, Some(Writing::Controls(version))) => kept.stored_version = version,
+            (Stored::Done, Some(Writing::Journal(cursor))) => {
                 kept.stored = Some(cursor);
                 // An area that has not started yet is to start from them.
                 let spare = alone && !matches!(kept.phase, Phase::Opening { .. });
@@ -230,7 +246,7 @@ impl Steward {
             && is_safe(kept, serial, replica.end)
             && hosting.leaving.is_none()
         {
-            let resume = replica.resume(now, if alone { 0 } else { lease.epoch }, warm);
+            let resume = replica.resume(if alone { 0 } else { lease.epoch }, warm);
             kept.phase = Phase::Running;
             out.push_back(Order::Start(tenure.clone(), resume.into()));
         }
@@ -239,6 +255,10 @@ impl Steward {
             let (_, ran) = kept.waiting.pop_front().expect("one is safe");
             kept.shown = ran.run.end;
             out.push_back(Order::Release(tenure.clone(), ran));
+        }
+        let is_durable = |c: &mut Change| c.serial <= bar.held && c.version <= kept.stored_version;
+        while let Some(change) = kept.changes.pop_front_if(is_durable) {
+            out.push_back(Order::Durable(tenure.clone(), change.call));
         }
         if kept.replica.is_none() && matches!(kept.phase, Phase::Closing { .. }) {
             return self.forget(now, &tenure);
@@ -249,20 +269,29 @@ impl Steward {
 }
 
 fn next_write(now: Moment, kept: &mut Kept, bar: Bar, alone: bool) -> Option<Write> {
-    let urgent = bar.stored || matches!(kept.phase, Phase::Closing { .. });
-    if kept.writing.is_some() || now < kept.retry_at || (!urgent && now < kept.store_at) {
+    if kept.writing.is_some() || now < kept.retry_at {
         return None;
     }
     let replica = kept.replica.as_mut()?;
-    let (write, cursor) = match (replica.unstored(kept.stored), kept.phase) {
-        (Some((write, cursor)), _) => (write, Some(cursor)),
+    // They go first, so that storage never has the tick of a command without the command's key.
+    if kept.stored_version < kept.version {
+        kept.writing = Some(Writing::Controls(kept.version));
+        return Some(Write::Controls(replica.controls.clone()));
+    }
+    let urgent = bar.stored || matches!(kept.phase, Phase::Closing { .. });
+    if !urgent && now < kept.store_at {
+        return None;
+    }
+    let (write, writing) = match (replica.unstored(kept.stored), kept.phase) {
+        (Some((write, cursor)), _) => (write, Writing::Journal(cursor)),
         (None, Phase::Closing { asleep, .. }) => {
-            (Write::Close { finished: (!alone).then(|| replica.newest().clone()), asleep }, None)
+            let finished = (!alone).then(|| replica.newest().clone());
+            (Write::Close { finished, asleep }, Writing::Close)
         }
         (None, _) => return None,
     };
-    let caught_up = cursor.is_some_and(|(_, end)| end == replica.end);
+    let caught_up = matches!(writing, Writing::Journal((_, end)) if end == replica.end);
     (kept.writing, kept.store_at) =
-        (Some(cursor), if caught_up { now + STORE_INTERVAL } else { now });
+        (Some(writing), if caught_up { now + STORE_INTERVAL } else { now });
     Some(write)
 }

@@ -41,14 +41,12 @@ impl Steward {
             (None, _) => {}
             (Some(Kind::Dismissed(_)), _) => (shard.session, *replicas) = Default::default(),
             (Some(Kind::Replica(wire)), Ok(area)) => {
-                drop(replicas.insert(area, Replica::decode(now, wire)?))
+                drop(replicas.insert(area, Replica::decode(wire, delay)?))
             }
             (Some(Kind::Sealed(sealed)), Ok(area)) => {
                 replicas.get_mut(&area)?.append(sealed, delay)
             }
-            (Some(Kind::Controls(set)), Ok(area)) => {
-                replicas.get_mut(&area)?.set_controls(now, set)
-            }
+            (Some(Kind::Controls(set)), Ok(area)) => replicas.get_mut(&area)?.controls = set,
             (Some(Kind::Asleep(_)), Ok(area)) => drop(replicas.remove(&area)),
             _ => return None,
         }

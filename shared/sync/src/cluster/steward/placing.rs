@@ -193,7 +193,7 @@ impl Steward {
                 && is_lost(&lease.standby, silence)
                 && let Some(taker) = least(&counts, |_| true)
             {
-                let (is_new, present) = (lease.epoch == 0, self.settings.origin + now.as_secs());
+                let (is_new, present) = (lease.epoch == 0, (self.settings.origin + now).as_secs());
                 counts.entry(taker.clone()).and_modify(|count| *count += 1);
                 if taker == me.id {
                     self.propose(index, |lease| {

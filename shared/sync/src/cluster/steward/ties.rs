@@ -34,12 +34,12 @@ impl Steward {
             let hosting = self.hosting(index).expect("it was just tended");
             let shunned = hosting.shunned.as_ref().is_some_and(|(shunned, _)| *shunned == id);
             if !shunned && !hosting.ties.contains_key(&id) {
-                self.peers.outlet(&id).into_iter().for_each(|link| self.tie(now, index, &id, link));
+                self.peers.outlet(&id).into_iter().for_each(|link| self.tie(index, &id, link));
             }
         }
     }
 
-    fn tie(&mut self, now: Moment, index: u32, id: &str, link: LinkId) {
+    fn tie(&mut self, index: u32, id: &str, link: LinkId) {
         let session = self.next_number();
         let Some(Shard { lease, hosting: Some(hosting), .. }) = self.shards.get_mut(&index) else {
             return;
@@ -50,8 +50,7 @@ impl Steward {
             areas.filter_map(|(area, kept)| Some((area.to_string(), kept.replica.as_ref()?)));
         let awake = areas.clone().map(|(area, _)| area).collect();
         let begin = (String::new(), Some(Kind::Begin(Begin { lease: Some(lease.clone()), awake })));
-        let replicas =
-            areas.map(|(area, replica)| (area, Some(Kind::Replica(replica.encode(now)))));
+        let replicas = areas.map(|(area, replica)| (area, Some(Kind::Replica(replica.encode()))));
         for (area, kind) in [begin].into_iter().chain(replicas).chain([(String::new(), None)]) {
             let serial = if kind.is_none() { mark } else { 0 };
             self.peers.send(id, &Dispatch { shard: index, session, serial, area, kind });

@@ -3,22 +3,19 @@
 use std::time::Duration;
 
 use hushnet_proto::{self as proto, AreaInfo, Event, EventKind, Participant, fact::Kind};
-use hushnet_sim::player_id;
+use hushnet_sim::{BounceReason, player_id};
 use tracing::{Span, info_span};
 
 use super::Sequencer;
 use crate::{
     Moment,
     admission::ClientId,
-    host::{GateMail, HostClock, Mail, seats::Lateness},
-    relay::FanoutMail,
+    host::{Mail, seats::Lateness},
     trace,
 };
 
 /// A player counts as lagging for this long after a late fact.
 const LAGGING: Duration = Duration::from_secs(10);
-/// How far a pause sets the clock back.
-const PAUSE: Duration = Duration::from_secs(365 * 86_400);
 /// The time from one traced seal to the next.
 const TRACE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -30,10 +27,10 @@ impl Sequencer {
     /// What it knows of its area.
     pub fn describe(&self, now: Moment) -> AreaInfo {
         let (time, counts) = (self.source.clock.read(now), self.counts());
-        let state = match self.source.halt {
-            (_, true) => "paused",
-            (until, _) if time < until.max(self.rules.time_of(self.rules.first_tick)) => "starting",
-            _ => "running",
+        let state = match self.halted(now) {
+            None => "running",
+            Some(BounceReason::Paused) => "paused",
+            Some(_) => "starting",
         };
         AreaInfo {
             name: self.area.to_string(),
@@ -61,18 +58,6 @@ impl Sequencer {
                 .max((ticks * 1000 / u64::from(self.rules.tick_rate)) as u32);
             participant.lagging |= is_lagging(&lateness, now);
         }
-    }
-
-    /// Sets the clock back by the wait, so that it takes up again where it stands.
-    pub(super) fn halt(&mut self, now: Moment, wait: Option<Duration>) {
-        self.halted_at = self.window(now).present;
-        let source = &mut self.source;
-        let until =
-            source.clock.read(now).max(source.halt.0).max(self.rules.time_of(self.counts.sealed));
-        source.clock = HostClock::reading(until, now + wait.unwrap_or(PAUSE));
-        (source.halt, source.epoch) = ((until, wait.is_none()), source.epoch.wrapping_add(1));
-        self.out.push_back(Mail::Gate(GateMail::Source(source.clone())));
-        self.out.push_back(Mail::Relay(FanoutMail::Source(source.clone())));
     }
 
     /// Notes an accepted fact, and takes its trace context out. Returns the one that it goes on with.

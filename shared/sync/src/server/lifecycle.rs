@@ -1,0 +1,307 @@
+//! An area's life on a host: it is wanted, loaded and started, and it sleeps, moves or fails.
+
+use std::time::Duration;
+
+use hushnet_proto::{CloseCode, Event, EventKind};
+use hushnet_sim::{AreaId, hash_bytes, player_number};
+
+use super::{
+    Host, Launch, Output, Preparation, Prepared,
+    failures::{Refusal, unreadable},
+    host::{ROUND, Slot, Stage},
+};
+use crate::{
+    Closure, Moment, Part,
+    client::{Error, ErrorKind},
+    cluster::{Loaded, StewardMail, Stored, Tenure},
+    host::{AreaNews, AreaSettings, Mail, Ran, Resume, SequencerMail},
+};
+
+/// Areas that one archive keeps, awake or asleep. Each host counts those that it makes.
+const STORED_AREAS: usize = 65_536;
+
+fn full(cause: &str) -> Refusal {
+    Closure::full(cause, Duration::from_secs(5)).into()
+}
+
+impl Host {
+    /// Asks the steward for an area, unless that has been done.
+    pub(super) fn want(&mut self, now: Moment, area: &AreaId) -> Result<&mut Slot, Refusal> {
+        if !self.slots.contains_key(area) {
+            self.failures.refusal(now, area).map_or(Ok(()), Err)?;
+            let is_full =
+                self.slots.len() + self.failures.count_final() >= self.settings.most_areas;
+            if is_full && self.hosts(area) && !self.settings.kept_awake.contains(area) {
+                return Err(full("the server has as many areas awake as it can"));
+            }
+            self.steward.handle(now, StewardMail::Want(area.clone()));
+        }
+        let slot = self.slots.entry(area.clone()).or_default();
+        slot.wanted_at = now;
+        Ok(slot)
+    }
+
+    pub(super) fn wake_for_its_own_sake(&mut self, now: Moment, area: &AreaId) {
+        if self.hosts(area) && !self.is_draining {
+            // A refusal has been logged, and nobody waits for it.
+            _ = self.want(now, area);
+        }
+    }
+
+    fn settings_for(&mut self, area: &AreaId) -> AreaSettings {
+        let fixed = self.settings.seed.map(|seed| seed ^ hash_bytes(area.as_str().as_bytes()));
+        let (seed, epoch) = (fixed.unwrap_or_else(|| self.rng.bits()), self.rng.bits());
+        AreaSettings { seed, epoch, ..self.settings.area.clone() }
+    }
+
+    pub(super) fn load(&mut self, now: Moment, tenure: Tenure, epoch: u64, lost_at: u64) {
+        let slot = self.slots.entry(tenure.area.clone()).or_default();
+        (slot.tenure, slot.lost_at, slot.wanted_at) = (Some(tenure.clone()), lost_at, now);
+        self.out.push_back(Output::Load(tenure, epoch));
+    }
+
+    pub(super) fn take_loaded(
+        &mut self,
+        now: Moment,
+        tenure: Tenure,
+        loaded: Result<Box<Loaded>, Error>,
+    ) {
+        let Some(lost_at) = self.slot(&tenure).map(|slot| slot.lost_at) else { return };
+        let Loaded { saved, controls, left_open_in, rewound } = match loaded {
+            Ok(loaded) => *loaded,
+            Err(error) => return self.fail_to_wake(now, tenure, error),
+        };
+        let may_lack_ticks = rewound || left_open_in.is_some_and(|epoch| epoch < lost_at);
+        match saved {
+            Some(saved) if !may_lack_ticks => {
+                self.steward.handle(now, StewardMail::Loaded(tenure, (saved, controls).into()));
+            }
+            saved => {
+                let (area, settings) = (tenure.area.clone(), self.settings_for(&tenure.area));
+                let preparation = Preparation { area, settings, saved, controls };
+                self.out.push_back(Output::Prepare(tenure, preparation.into()));
+            }
+        }
+    }
+
+    pub(super) fn take_prepared(
+        &mut self,
+        now: Moment,
+        tenure: Tenure,
+        prepared: Result<Box<Prepared>, Error>,
+    ) {
+        if self.slot(&tenure).is_none() {
+            return;
+        }
+        let Prepared { saved, controls, is_new } = match prepared {
+            Ok(prepared) => *prepared,
+            Err(error) => return self.fail_to_wake(now, tenure, error),
+        };
+        if !is_new {
+            let (area, tick, detail) = (&tenure.area, saved.end(), "any later ticks are lost");
+            let cause = if self.is_alone() {
+                "the newest journal is gone"
+            } else {
+                "the host and its standby were lost"
+            };
+            tracing::warn!(%area, tick, "{cause}: {detail}");
+            let event = Event { tick, detail: detail.to_owned(), ..Event::default() };
+            self.note(Some(area), EventKind::Revived, event);
+        } else if self.settings.stored_areas >= STORED_AREAS {
+            let refusal = full(&format!("the server keeps {STORED_AREAS} areas already"));
+            return self.give_up(now, tenure, refusal);
+        }
+        self.settings.stored_areas += usize::from(is_new);
+        self.steward.handle(now, StewardMail::Loaded(tenure, (saved, controls).into()));
+    }
+
+    pub(super) fn start(&mut self, tenure: Tenure, resume: Resume) {
+        let (area, settings) = (tenure.area.clone(), self.settings_for(&tenure.area));
+        let slot = self.slots.entry(area.clone()).or_default();
+        (slot.stage, slot.tenure) = (Stage::Starting(false), Some(tenure.clone()));
+        (slot.ran, slot.released) = (resume.saved.end(), resume.saved.end());
+        slot.controls = resume.controls.clone();
+        self.out.push_back(Output::Start(tenure, Launch { area, settings, resume }.into()));
+    }
+
+    pub(super) fn take_started(&mut self, now: Moment, tenure: Tenure, outcome: Result<(), Error>) {
+        let Some(slot) = self.slot(&tenure) else {
+            let closure = Closure::hostless(&tenure.area);
+            return self.out.push_back(Output::Stop(tenure, closure));
+        };
+        if let Err(error) = outcome {
+            return self.fail_to_wake(now, tenure, error);
+        }
+        slot.wanted_at = now;
+        let stage = std::mem::replace(&mut slot.stage, Stage::Running);
+        if self.failures.forget(&tenure.area) {
+            tracing::info!(area = %tenure.area, "the area runs again");
+        }
+        tracing::debug!(area = %tenure.area, "awake");
+        if stage == Stage::Starting(true) {
+            self.finish(tenure);
+        } else {
+            self.serve_waiters(now, &tenure.area);
+        }
+    }
+
+    pub(super) fn take_news(&mut self, now: Moment, tenure: Tenure, news: AreaNews) {
+        let Some(slot) = self.slot(&tenure) else { return };
+        match news {
+            AreaNews::Ran(ran) => {
+                slot.ran = ran.run.end;
+                self.steward.handle(now, StewardMail::Ran(tenure, ran));
+            }
+            AreaNews::Overdue(tick) if tick == slot.ran => {
+                let cause =
+                    format!("the game hangs: it has not finished the ticks from {tick} on in 10 s");
+                self.fail_for_good(now, tenure, cause);
+            }
+            // The run waits for storage or for a standby, whose outage has been logged.
+            AreaNews::Overdue(_) => {}
+            AreaNews::Finished(idle) => {
+                self.steward.handle(now, StewardMail::Finished(tenure, idle))
+            }
+            AreaNews::Busy(is_busy) => (slot.is_busy, slot.wanted_at) = (is_busy, now),
+            AreaNews::Queue(players) => {
+                slot.controls.queue = players.into_iter().map(player_number).collect();
+                self.store_controls(now, tenure, None);
+            }
+            AreaNews::Scheduled(call, tick, commands) => {
+                slot.controls.commands = commands;
+                self.note_scheduled(&tenure, call, tick);
+                self.store_controls(now, tenure, Some(call));
+            }
+            AreaNews::Rejected(call, reason) => self.reject(&tenure, call, reason),
+            AreaNews::Failed(cause) => self.fail_for_good(now, tenure, cause),
+        }
+    }
+
+    pub(super) fn release(&mut self, now: Moment, tenure: Tenure, ran: Box<Ran>) {
+        let Some(slot) = self.slot(&tenure) else { return };
+        slot.released = ran.run.end;
+        self.out.push_back(Output::Post(tenure.clone(), Mail::Sequencer(SequencerMail::Ran(ran))));
+        self.answer_orders(now, &tenure.area);
+    }
+
+    pub(super) fn take_stored(&mut self, now: Moment, tenure: Tenure, outcome: Result<(), Error>) {
+        if let Some(slot) = self.slot(&tenure) {
+            slot.is_stalled = outcome.is_err();
+        }
+        let stored = match outcome {
+            Ok(()) => Stored::Done,
+            Err(error) if error.kind() == ErrorKind::Unreachable => {
+                self.note_outage(now, "storage", &error.to_string());
+                Stored::Later
+            }
+            Err(error) => {
+                self.fail(now, tenure.clone(), error, false);
+                Stored::Never
+            }
+        };
+        self.steward.handle(now, StewardMail::Stored(tenure, stored));
+    }
+
+    pub(super) fn put_unwanted_to_sleep(&mut self, now: Moment) {
+        let patience = self.settings.sleep_after.max(ROUND);
+        for slot in self.slots.values().filter(|slot| slot.stage == Stage::Running) {
+            let is_wanted = slot.is_busy || slot.visitors > 0 || !slot.orders.is_empty();
+            if let Some(tenure) = &slot.tenure
+                && !is_wanted
+                && now >= slot.wanted_at + patience
+                && !self.settings.kept_awake.contains(&tenure.area)
+            {
+                self.steward.handle(now, StewardMail::Sleep(tenure.clone()));
+            }
+        }
+    }
+
+    /// Injects a fault: an area goes to sleep, though it may be wanted.
+    pub fn force_sleep(&mut self, now: Moment, area: &AreaId) {
+        if let Some(tenure) = self.slots.get(area).and_then(|slot| slot.tenure.clone()) {
+            self.steward.handle(now, StewardMail::Sleep(tenure));
+            self.obey_steward(now);
+        }
+    }
+
+    pub(super) fn finish(&mut self, tenure: Tenure) {
+        let Some(slot) = self.slot(&tenure) else { return };
+        if matches!(slot.stage, Stage::Starting(_)) {
+            slot.stage = Stage::Starting(true);
+        } else {
+            slot.stage = Stage::Finishing;
+            self.out.push_back(Output::Post(tenure, Mail::Sequencer(SequencerMail::Finish)));
+        }
+    }
+
+    /// Stops an area if it runs, and tells all who are there or wait for it. If it has only gone to
+    /// sleep, those who wait wake it again.
+    pub(super) fn end(&mut self, now: Moment, area: &AreaId, refusal: Refusal) {
+        let Some(slot) = self.slots.remove(area) else { return };
+        if let Some(tenure) =
+            slot.tenure.filter(|_| matches!(slot.stage, Stage::Running | Stage::Finishing))
+        {
+            self.out.push_back(Output::Stop(tenure, refusal.closure.clone()));
+        }
+        slot.orders.into_iter().for_each(|order| self.abandon(order, &refusal));
+        for waiter in slot.waiters {
+            if refusal.closure.code == CloseCode::Stale {
+                self.wait_for(now, area, waiter);
+            } else {
+                self.refuse(waiter, &refusal);
+            }
+        }
+    }
+
+    fn give_up(&mut self, now: Moment, tenure: Tenure, refusal: Refusal) {
+        // First, so that the steward has heard of it before anybody wants the area again.
+        self.steward.handle(now, StewardMail::Failed(tenure.clone()));
+        self.end(now, &tenure.area, refusal);
+    }
+
+    fn fail_to_wake(&mut self, now: Moment, tenure: Tenure, error: Error) {
+        match error.kind() {
+            ErrorKind::NoSuchArea => {
+                self.give_up(now, tenure, Closure::new(CloseCode::NoSuchArea, error).into());
+            }
+            ErrorKind::Unreachable if !self.is_alone() => {
+                self.note_outage(now, "storage", &error.to_string());
+                let refusal =
+                    Refusal { closure: unreadable(&tenure.area), detail: error.to_string() };
+                self.relist(&tenure.area);
+                self.give_up(now, tenure, refusal);
+            }
+            _ => self.fail(now, tenure, error, false),
+        }
+    }
+
+    fn fail_for_good(&mut self, now: Moment, tenure: Tenure, cause: String) {
+        let Some(slot) = self.slot(&tenure) else { return };
+        // One of the commands that have not run may be the cause, and would be after each restart.
+        let (ran, before) = (slot.ran, slot.controls.commands.len());
+        slot.controls.commands.retain(|command| command.tick < ran);
+        if let dropped @ 1.. = before - slot.controls.commands.len() {
+            tracing::warn!(area = %tenure.area, dropped, "operators' commands that had not run are dropped");
+            self.store_controls(now, tenure.clone(), None);
+        }
+        self.fail(now, tenure, Error::new(ErrorKind::Game, cause), true);
+    }
+
+    fn fail(&mut self, now: Moment, tenure: Tenure, error: Error, is_final: bool) {
+        let (area, failure) = (tenure.area.clone(), error.to_string());
+        if self.slot(&tenure).is_none() {
+            return tracing::error!(%area, failure, "an area that has ended cannot be stored");
+        }
+        if self.failures.note(now, &area, error, is_final) {
+            let next = if is_final { "" } else { ", and is tried again when it is wanted" };
+            tracing::error!(%area, failure, "the area has stopped{next}");
+            self.note(
+                Some(&area),
+                EventKind::AreaFailed,
+                Event { detail: failure, ..Event::default() },
+            );
+        }
+        let refusal = self.failures.refusal(now, &area);
+        self.give_up(now, tenure, refusal.unwrap_or_else(|| unreadable(&area).into()));
+    }
+}
