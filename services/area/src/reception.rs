@@ -90,7 +90,7 @@ impl<G: Game> Reception<G> {
             let time = Duration::from_millis(millis);
             InvalidSetting::check(name, time, Duration::ZERO..=most)
                 .map(|()| time)
-                .map_err(|cause| cause.0)
+                .map_err(|cause| cause.to_string())
         };
         let halt = |wait| {
             wiring.sequencer.post(SequencerMail::Halt(wait));
@@ -119,7 +119,7 @@ impl<G: Game> Reception<G> {
             (Kind::Command(json), _) => {
                 let command = serde_json::from_str(&json)
                     .map_err(|cause| format!("that is no command of {}: {cause}", G::ID))?;
-                let encoded = encode_command::<G>(&command).map_err(|cause| cause.0)?;
+                let encoded = encode_command::<G>(&command).map_err(|cause| cause.to_string())?;
                 wiring.authority.post(AuthorityMail::Command(encoded));
             }
         }

@@ -19,7 +19,7 @@ pub struct Poll {
 impl Poll {
     /// A poll whose choices are numbered from 0. It has at most 16. Never use an id twice.
     pub fn new(id: u64, choices: u8) -> Self {
-        Self { id, choices: choices.min(POLL_CHOICES) }
+        Self { id, choices }
     }
 
     /// What votes name it by.
@@ -29,8 +29,13 @@ impl Poll {
 
     /// How many choices it has.
     pub fn choices(&self) -> u8 {
-        self.choices
+        self.choices.min(POLL_CHOICES)
     }
+}
+
+/// The number of choices that [`Poll::new`] was given, which may be over the limit.
+pub fn choices_requested(poll: &Poll) -> u8 {
+    poll.choices
 }
 
 /// The audience's totals.

@@ -5,6 +5,7 @@
 
 mod crowd;
 mod effects;
+mod encoding;
 mod fact;
 mod filter;
 mod game;
@@ -20,8 +21,13 @@ mod timeline;
 mod tools;
 mod world;
 
-pub use crowd::{CHEER_KINDS, Crowd, OPEN_POLLS, POLL_CHOICES, Poll, crowd_of, totals_of};
+pub use crowd::{
+    CHEER_KINDS, Crowd, OPEN_POLLS, POLL_CHOICES, Poll, choices_requested, crowd_of, totals_of,
+};
 pub use effects::{EffectEvent, EffectId, EffectStatus};
+pub use encoding::{
+    EncodingError, decode_exact, encode_message, encode_verified, find_unsupported,
+};
 pub use fact::{Fact, FactKey, FactKind, FactOf, Facts, NOBODY};
 pub use filter::FeedFilter;
 pub use game::{Game, GameError};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AreaId, PlayerId};
+use crate::{AreaId, EncodingError, PlayerId};
 
 /// An encoded message. Its fact must fit one datagram.
 pub const MESSAGE_BYTES: usize = 512;
@@ -57,9 +57,12 @@ pub enum SendError {
     /// Too many earlier messages have not arrived yet.
     #[error("{OUTBOX} messages to other areas have not arrived yet")]
     OutboxFull,
-    /// The message is too large, or cannot be encoded.
+    /// The message is too large.
     #[error("a message to another area must encode to at most {MESSAGE_BYTES} bytes")]
     TooLarge,
+    /// The message cannot be encoded, or its destination could not decode it.
+    #[error("a message to another area cannot be sent: {0}")]
+    Invalid(EncodingError),
 }
 
 /// A message that reaches the game at this tick.

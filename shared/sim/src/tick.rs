@@ -5,6 +5,7 @@ use std::{panic::Location, sync::Arc};
 use crate::{
     AreaId, Crowd, FactKind, Game, MESSAGE_BYTES, NOBODY, OUTBOX, Parcel, PlayerId, Post, Received,
     Rng, SendError,
+    encoding::encode_message,
     log::Log,
     scene::{Read, Scene},
 };
@@ -197,8 +198,10 @@ impl<'a, G: Game> Tick<'a, G> {
         if self.post.outbox().len() >= OUTBOX {
             return Err(SendError::OutboxFull);
         }
-        let value = postcard::to_stdvec(message).ok().filter(|value| value.len() <= MESSAGE_BYTES);
-        let value = value.ok_or(SendError::TooLarge)?;
+        let value = encode_message(message).map_err(SendError::Invalid)?;
+        if value.len() > MESSAGE_BYTES {
+            return Err(SendError::TooLarge);
+        }
         let parcel = Parcel { area: to.clone(), number: 0, value, traveller, returned: false };
         Arc::make_mut(self.post).push(parcel);
         Ok(())

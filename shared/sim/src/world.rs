@@ -7,13 +7,16 @@ use std::{
 };
 
 use crate::{
-    Crowd, FactKind, FactOf, Game, GameError, PlayerId, Post, Rng, Roster, Tick, log::Log,
-    scene::Read, scene::Scene,
+    Crowd, FactKind, FactOf, Game, GameError, PlayerId, Post, Rng, Roster, Tick, encoding,
+    log::Log, scene::Read, scene::Scene,
 };
 
 /// The layout of [`World::encode`]: tick, tick rate, generator, roster, post and game, in postcard.
 /// Postcard writes lengths as varints, so the bytes are the same on 32 and 64 bits.
 pub const SNAPSHOT_FORMAT: u32 = 1;
+
+/// What a snapshot decodes to, in the order of [`SNAPSHOT_FORMAT`].
+type Fields<G> = (u64, u32, Rng, Roster<<G as Game>::Input>, Arc<Post>, G);
 
 /// The hash of an encoded state.
 pub fn hash_bytes(state: &[u8]) -> u64 {
@@ -170,15 +173,21 @@ impl<G: Game> World<G> {
 
     /// The canonical bytes of this state.
     pub fn encode(&self) -> Result<Vec<u8>, GameError> {
-        postcard::to_stdvec(&(
-            self.tick,
-            self.rate,
-            &self.rng,
-            &self.roster,
-            &self.post,
-            &self.game,
-        ))
-        .map_err(|cause| GameError::unsavable(self.tick, cause))
+        encoding::encode(&self.fields()).map_err(|cause| GameError::unsavable(self.tick, cause))
+    }
+
+    /// The same bytes as [`encode`](Self::encode), once it is verified that they decode to this
+    /// state. Use it for bytes that are stored or sent.
+    pub fn encode_verified(&self) -> Result<Vec<u8>, GameError> {
+        let bytes = self.encode()?;
+        encoding::verify_state::<Fields<G>>(&self.fields(), &bytes)
+            .map_err(|cause| GameError::unsavable(self.tick, cause))?;
+        Ok(bytes)
+    }
+
+    /// The borrowed form of [`Fields`].
+    fn fields(&self) -> impl serde::Serialize {
+        (self.tick, self.rate, &self.rng, &self.roster, &*self.post, &*self.game)
     }
 
     /// All that [`encode`](Self::encode) has, by name, for people.
@@ -203,7 +212,7 @@ impl<G: Game> World<G> {
 
     /// Reads what [`encode`](Self::encode) wrote.
     pub fn decode(state: &[u8]) -> Result<Self, GameError> {
-        let ((tick, rate, rng, roster, post, game), rest): ((_, _, _, Roster<_>, _, G), _) =
+        let ((tick, rate, rng, roster, post, game), rest): (Fields<G>, _) =
             postcard::take_from_bytes(state).map_err(GameError::unreadable)?;
         if !rest.is_empty() {
             return Err(GameError::unreadable("it is longer than this game's state"));

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use hushnet_proto::{self as proto, fact::Kind};
 use hushnet_sim::{
     CHEER_KINDS, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES, Parcel, PostFact,
-    SNAPSHOT_FORMAT, World, crowd_of, hash_bytes, player_id, player_number, totals_of,
+    SNAPSHOT_FORMAT, World, crowd_of, decode_exact, encode_verified, hash_bytes, player_id,
+    player_number, totals_of,
 };
 use prost::Message;
 use serde::{Serialize, de::DeserializeOwned};
@@ -23,33 +24,60 @@ fn check_size(what: &str, size: usize, limit: usize) -> Result<(), CodecError> {
     Ok(())
 }
 
-fn encode<T: Serialize>(what: &str, value: &T, limit: usize) -> Result<Bytes, CodecError> {
-    let bytes = postcard::to_stdvec(value)
-        .map_err(|cause| CodecError(format!("the {what} cannot be encoded: {cause}")))?;
-    check_size(what, bytes.len(), limit)?;
-    Ok(bytes.into())
+/// Why an input or a command is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EncodeError {
+    /// It is over its size limit.
+    #[error("{0}")]
+    TooLarge(String),
+    /// It cannot be encoded, or it does not decode to an equal value.
+    #[error("{0}")]
+    Invalid(String),
 }
 
-fn decode<T: DeserializeOwned>(what: &str, bytes: &[u8], limit: usize) -> Result<T, CodecError> {
-    check_size(what, bytes.len(), limit)?;
-    match postcard::take_from_bytes(bytes) {
-        Ok((value, [])) => Ok(value),
-        _ => Err(CodecError(format!("the {what} is not one of this game's"))),
+impl From<EncodeError> for CodecError {
+    fn from(error: EncodeError) -> Self {
+        Self(error.to_string())
     }
 }
 
-/// An input's bytes. The error names the type.
-pub fn encode_input<G: Game>(input: &G::Input) -> Result<Bytes, CodecError> {
-    encode("input", input, limits::INPUT_BYTES).map_err(named::<G::Input>)
+fn encode<T>(what: &str, value: &T, limit: usize) -> Result<Bytes, EncodeError>
+where
+    T: Serialize + DeserializeOwned + Eq,
+{
+    let name = std::any::type_name::<T>();
+    let bytes = encode_verified(value).map_err(|cause| {
+        EncodeError::Invalid(format!("{name}: the {what} cannot be sent: {cause}"))
+    })?;
+    check_size(what, bytes.len(), limit)
+        .map_err(|cause| EncodeError::TooLarge(format!("{name}: {cause}")))?;
+    Ok(bytes.into())
 }
 
-/// A command's bytes. The error names the type.
-pub fn encode_command<G: Game>(command: &G::Command) -> Result<Bytes, CodecError> {
-    encode("command", command, limits::COMMAND_BYTES).map_err(named::<G::Command>)
+fn decode<T>(what: &str, bytes: &[u8], limit: usize) -> Result<T, CodecError>
+where
+    T: Serialize + DeserializeOwned + Eq,
+{
+    check_size(what, bytes.len(), limit)?;
+    let value = decode_exact(bytes)
+        .ok_or_else(|| CodecError(format!("the {what} is not one of this game's")))?;
+    // A host encodes each value again for its feed, and a failure there stops the area. So a value
+    // that `encode` refuses must not get in. One that encodes to the same bytes is known to pass.
+    let mut buffer = [0; limits::COMMAND_BYTES];
+    if !postcard::to_slice(&value, &mut buffer).is_ok_and(|again| again == bytes) {
+        encode(what, &value, limit)?;
+    }
+    Ok(value)
 }
 
-fn named<T>(error: CodecError) -> CodecError {
-    CodecError(format!("{}: {error}", std::any::type_name::<T>()))
+/// An input's bytes, which decode to an equal input. The error names the type.
+pub fn encode_input<G: Game>(input: &G::Input) -> Result<Bytes, EncodeError> {
+    encode("input", input, limits::INPUT_BYTES)
+}
+
+/// A command's bytes, which decode to an equal command. The error names the type.
+pub fn encode_command<G: Game>(command: &G::Command) -> Result<Bytes, EncodeError> {
+    encode("command", command, limits::COMMAND_BYTES)
 }
 
 /// A fact as it travels.
@@ -185,9 +213,9 @@ pub struct Snapshot {
     pub message: Bytes,
 }
 
-/// Encodes and hashes a state.
+/// Encodes and hashes a state. It fails if the state could not be restored from the snapshot.
 pub fn encode_snapshot<G: Game>(world: &World<G>) -> Result<Snapshot, GameError> {
-    let (tick, state) = (world.tick(), world.encode()?);
+    let (tick, state) = (world.tick(), world.encode_verified()?);
     let hash = hash_bytes(&state);
     let message = proto::Snapshot { format: SNAPSHOT_FORMAT, hash, state: state.into(), tick };
     check_size("snapshot", message.encoded_len(), limits::SNAPSHOT_BYTES)

@@ -275,7 +275,7 @@ impl<G: Game> Author<G> {
         timeline: Option<&mut Timeline<G>>,
         out: &mut Outbox<G>,
     ) -> Result<CommandId, Error> {
-        encode_command::<G>(&value).map_err(|cause| Error::new(ErrorKind::TooLarge, cause))?;
+        encode_command::<G>(&value)?;
         let playing = self.wish == Wish::Seat;
         let Some(stay) = self.stay.as_mut().filter(|_| playing) else {
             return Err(Error::new(ErrorKind::NotSeated, "a command needs a seat"));

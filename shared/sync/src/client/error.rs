@@ -2,7 +2,7 @@
 
 use hushnet_sim::GameError;
 
-use crate::{InvalidSetting, limits};
+use crate::{InvalidSetting, codec::EncodeError, limits};
 
 /// Something went wrong. Its text is one line that names the cause.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -16,7 +16,8 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A URL, a setting or an argument is not valid.
+    /// A URL, a setting or an argument is not valid. That includes an input or a command that does
+    /// not survive encoding, after which the peer can go on.
     Invalid,
     /// The server did not answer in time.
     Unreachable,
@@ -70,6 +71,16 @@ impl Error {
 impl From<GameError> for Error {
     fn from(error: GameError) -> Self {
         Self::new(ErrorKind::Game, error)
+    }
+}
+
+#[doc(hidden)]
+impl From<EncodeError> for Error {
+    fn from(error: EncodeError) -> Self {
+        match error {
+            EncodeError::TooLarge(message) => Self::new(ErrorKind::TooLarge, message),
+            EncodeError::Invalid(message) => Self::new(ErrorKind::Invalid, message),
+        }
     }
 }
 

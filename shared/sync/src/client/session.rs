@@ -118,7 +118,7 @@ impl<G: Game> Session<G> {
         for (slot, author) in self.authors.iter_mut().enumerate() {
             let intent = intent(slot, timeline.present().game());
             if let Some(changed) = intent.as_ref().filter(|&new| Some(new) != author.intent()) {
-                encode_input::<G>(changed).map_err(|e| Error::new(ErrorKind::TooLarge, e))?;
+                encode_input::<G>(changed)?;
             }
             author.set_intent(now, intent);
         }

@@ -93,7 +93,7 @@ impl<G: Game> Solo<G> {
             .map(|slot| intent(slot, self.timeline.present().game()))
             .collect();
         for input in intents.iter().flatten() {
-            encode_input::<G>(input).map_err(|cause| Error::new(ErrorKind::TooLarge, cause))?;
+            encode_input::<G>(input)?;
         }
         self.played +=
             now.saturating_sub(self.stage.framed_at.replace(now).unwrap_or(now)).min(LOOP_STALLED);
@@ -151,7 +151,7 @@ impl<G: Game> Solo<G> {
 
     /// Issues a command for the next tick.
     pub fn command(&mut self, slot: usize, value: G::Command) -> Result<CommandId, Error> {
-        encode_command::<G>(&value).map_err(|cause| Error::new(ErrorKind::TooLarge, cause))?;
+        encode_command::<G>(&value)?;
         let local = &mut self.locals[slot];
         let seat = self.timeline.present().roster().seat(local.player);
         let joined =

@@ -94,7 +94,7 @@ impl<G: Game> Author<G> {
         tick: u64,
         value: G::Command,
     ) -> Result<CommandId, Error> {
-        encode_command::<G>(&value).map_err(|cause| Error::new(ErrorKind::TooLarge, cause))?;
+        encode_command::<G>(&value)?;
         if !self.seated {
             return Err(Error::new(ErrorKind::NotSeated, "a command needs a seat"));
         }
