@@ -23,15 +23,17 @@ pub(crate) struct Cast<G: Tools> {
     cheers: [u64; CHEER_KINDS],
 }
 
-/// Any value that a client could send. Small bytes are the likeliest to be a variant or a length.
-fn generate<T: DeserializeOwned>(rng: &mut Rng) -> Option<T> {
-    (0..32).find_map(|_| {
-        let mut byte = || {
-            let below = [2, 4, 16, 256][rng.below(4) as usize];
-            rng.below(below) as u8
-        };
-        postcard::from_bytes(&std::array::from_fn::<_, { limits::INPUT_BYTES }, _>(|_| byte())).ok()
+/// Bytes to decode a value from. Small bytes are the likeliest to be a variant or a length.
+pub(crate) fn random_bytes(rng: &mut Rng) -> [u8; limits::INPUT_BYTES] {
+    std::array::from_fn(|_| {
+        let below = [2, 4, 16, 256][rng.below(4) as usize];
+        rng.below(below) as u8
     })
+}
+
+/// Any value that a client could send.
+fn generate<T: DeserializeOwned>(rng: &mut Rng) -> Option<T> {
+    (0..32).find_map(|_| postcard::from_bytes(&random_bytes(rng)).ok())
 }
 
 impl<G: Tools> Cast<G> {

@@ -12,8 +12,10 @@ use hushnet_sync::{
 use crate::{
     Difference,
     cast::Cast,
+    encodings::check_types,
     fields::differences,
     late::{LATEST, Late},
+    limits,
 };
 
 /// The states that are kept for the run that comes later, and how much later it comes.
@@ -45,6 +47,9 @@ pub enum Inputs {
 /// snapshot at every tick, with one that hears of everything late and rolls back, and with one that
 /// runs a second later. Players join, leave and drop out, and the crowd cheers and votes. A message to
 /// another area comes back. It cannot find what differs only between machines.
+///
+/// It also fails if a state, an input, a command or a message does not survive encoding, and if the
+/// game exceeds the limit on polls, on their choices or on areas of interest.
 #[must_use]
 pub struct Check<G: Tools> {
     area: AreaId,
@@ -93,7 +98,7 @@ impl CheckError {
     }
 
     /// The first tick that went wrong, as [`Tick::number`](hushnet_sim::Tick::number) has it. There is
-    /// none if the fault is in the settings or in the first state.
+    /// none if the fault is in the settings, in a type or in the first state.
     pub fn tick(&self) -> Option<u64> {
         self.tick
     }
@@ -125,12 +130,30 @@ fn compare<G: Tools>(
     }
     let differences =
         expected().and_then(|expected| differences(&expected, found)).map_err(failed)?;
-    let when =
-        tick.map_or_else(|| "in the first state".to_owned(), |tick| format!("after tick {tick}"));
     let what = differences
         .first()
         .map_or_else(|| "the bytes are others".to_owned(), Difference::to_string);
-    Err(CheckError { message: format!("{when}, {what}: {cause}"), tick, differences })
+    Err(CheckError { message: format!("{}, {what}: {cause}", when(tick)), tick, differences })
+}
+
+/// The bytes of a state that can be restored from them, and that exceeds no limit.
+fn inspect<G: Tools>(world: &World<G>) -> Result<Vec<u8>, CheckError> {
+    let tick = world.tick().checked_sub(1);
+    let bytes = world.encode_verified().map_err(|cause| {
+        // If the bytes decode to another state, the fields that differ show where to look.
+        let copy = world.encode().and_then(|bytes| World::decode(&bytes));
+        let differences = copy.and_then(|copy| differences(world, &copy)).unwrap_or_default();
+        CheckError { differences, ..CheckError::new(tick, cause) }
+    })?;
+    let exceeded = limits::exceeded(world).map_err(|cause| CheckError::new(tick, cause))?;
+    if !exceeded.is_empty() {
+        return Err(CheckError::new(tick, format!("{}, {}", when(tick), exceeded.join("; "))));
+    }
+    Ok(bytes)
+}
+
+fn when(tick: Option<u64>) -> String {
+    tick.map_or_else(|| "in the first state".to_owned(), |tick| format!("after tick {tick}"))
 }
 
 /// The area that is meant where none is named.
@@ -202,6 +225,7 @@ impl<G: Tools> Check<G> {
             .validate()
             .and_then(|()| InvalidSetting::check("the number of players", self.players, 0..=1024));
         valid.map_err(|cause| CheckError::new(None, cause))?;
+        check_types::<G>(self.seed).map_err(|cause| CheckError::new(None, cause))?;
         let (checked, steps) = self.run_side_by_side()?;
         thread::sleep(WAIT);
         let later = thread::scope(|scope| scope.spawn(|| self.run_again(steps)).join());
@@ -217,14 +241,12 @@ impl<G: Tools> Check<G> {
         );
         let (mut record, mut recent, mut steps) = (Record::default(), VecDeque::new(), Vec::new());
         let (mut total, mut largest_snapshot) = (0, 0);
-        let first = plain.encode().map_err(|cause| CheckError::new(None, cause))?;
+        let first = inspect(&plain)?;
         compare(&first, || Ok(plain.clone()), &second, SECOND)?;
         for tick in 0..self.ticks {
             let facts = cast.facts(&plain).map_err(blame(tick))?;
-            let bytes = plain
-                .step(&facts, &mut record)
-                .and_then(|()| plain.encode())
-                .map_err(blame(tick))?;
+            plain.step(&facts, &mut record).map_err(blame(tick))?;
+            let bytes = inspect(&plain)?;
             second.step(&facts, &mut record).map_err(blame(tick))?;
             compare(&bytes, || Ok(plain.clone()), &second, SECOND)?;
 

@@ -3,8 +3,10 @@
 mod cast;
 mod check;
 mod desync;
+mod encodings;
 mod fields;
 mod late;
+mod limits;
 mod replay;
 
 pub use check::{Check, CheckError, Checked, Inputs, first_area};

@@ -11,6 +11,7 @@ mod browsers;
 mod checking;
 mod cluster;
 mod commands;
+mod encodings;
 mod errors;
 mod library;
 mod lobbies;

@@ -1,0 +1,36 @@
+//! Tries a game's input, command and message types on random values.
+//!
+//! Play alone would miss a type that never decodes, because no generated player can send one, and
+//! a message whose `SendError` the game ignores.
+
+use hushnet_sim::{EncodingError, Game, Rng, encode_message, encode_verified, find_unsupported};
+use serde::de::DeserializeOwned;
+
+use crate::cast::random_bytes;
+
+/// Random byte strings for each type.
+const SAMPLES: usize = 4096;
+
+/// Fails with a message if one of the types has a value that does not survive encoding.
+pub(crate) fn check_types<G: Game>(seed: u64) -> Result<(), String> {
+    let rng = &mut Rng::new(seed);
+    let blame = |name| move |cause| format!("`Game::{name}` cannot be sent: {cause}");
+    check_type::<G::Input>(rng, encode_verified).map_err(blame("Input"))?;
+    check_type::<G::Command>(rng, encode_verified).map_err(blame("Command"))?;
+    check_type::<G::Message>(rng, encode_message).map_err(blame("Message"))
+}
+
+fn check_type<T: DeserializeOwned>(
+    rng: &mut Rng,
+    encode: fn(&T) -> Result<Vec<u8>, EncodingError>,
+) -> Result<(), EncodingError> {
+    for _ in 0..SAMPLES {
+        let bytes = random_bytes(rng);
+        if let Ok(value) = postcard::from_bytes(&bytes) {
+            encode(&value)?;
+        } else if let Some(error) = find_unsupported::<T>(&bytes) {
+            return Err(error);
+        }
+    }
+    Ok(())
+}
