@@ -3,14 +3,17 @@
 use std::{collections::BTreeMap, future::ready, path::Path, sync::Arc, time::Duration};
 
 use hushnet_sim::AreaId;
-use hushnet_store::{Archive, Folder, Journal, Leases, Loaded, Pending};
+use hushnet_store::{Archive, Folder, Leases, Pending, StartTime};
 use hushnet_sync::{
     client::{Error, ErrorKind},
-    cluster::{Answer, MemoryLeases, Request, Write},
-    host::Saved,
+    cluster::{Answer, Loaded, MemoryLeases, Request, Write},
 };
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, task::spawn_blocking};
+use tokio::{sync::Semaphore, task::spawn_blocking};
+
+/// The most threads that wait for the disk at once. The file system merges the syncs of those that
+/// do. Each has at most one file open.
+const DISK_THREADS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct OwnLeases(Mutex<MemoryLeases>);
@@ -25,28 +28,29 @@ pub(crate) fn own_archive(
     data: Option<&Path>,
     retention: Duration,
 ) -> Result<Arc<dyn Archive>, Error> {
-    Ok(match data {
-        Some(data) => {
-            Arc::new(Disk { folder: Folder::open(data, retention)?.into(), open: Mutex::default() })
-        }
-        None => Arc::new(Memory::default()),
-    })
+    let Some(data) = data else { return Ok(Arc::new(Memory::default())) };
+    let folder = Arc::new(Folder::open(data, retention)?);
+    Ok(Arc::new(Disk { folder, threads: Arc::new(Semaphore::new(DISK_THREADS)) }))
 }
 
+/// Keeps each area's newest journal and its controls until the process ends.
 #[derive(Default)]
-struct Memory(Mutex<BTreeMap<AreaId, Saved>>);
+struct Memory {
+    areas: Mutex<BTreeMap<AreaId, Loaded>>,
+    start: Mutex<Option<StartTime>>,
+}
 
 impl Archive for Memory {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
-        Box::pin(ready(Ok(self.0.lock().len())))
+        Box::pin(ready(Ok(self.areas.lock().len())))
     }
 
     fn awake(&self) -> Pending<'_, Result<Vec<AreaId>, Error>> {
         Box::pin(ready(Ok(Vec::new())))
     }
 
-    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Option<Loaded>, Error>> {
-        Box::pin(ready(Ok(self.0.lock().get(area).cloned().map(whole))))
+    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Loaded, Error>> {
+        Box::pin(ready(Ok(self.areas.lock().get(area).cloned().unwrap_or_default())))
     }
 
     fn write<'a>(
@@ -55,28 +59,36 @@ impl Archive for Memory {
         _: u64,
         write: Write,
     ) -> Pending<'a, Result<(), Error>> {
-        let mut areas = self.0.lock();
-        match (write, areas.get_mut(area)) {
-            (Write::Begin { journal, .. }, _) => drop(areas.insert(area.clone(), journal)),
-            (Write::Append { runs, .. }, Some(saved)) => saved.runs.extend(runs),
-            _ => {}
+        let mut areas = self.areas.lock();
+        match write {
+            Write::Begin { journal, .. } => {
+                areas.entry(area.clone()).or_default().saved = Some(journal);
+            }
+            Write::Append { runs, .. } => {
+                if let Some(saved) = areas.get_mut(area).and_then(|kept| kept.saved.as_mut()) {
+                    saved.runs.extend(runs);
+                }
+            }
+            Write::Controls(controls) => areas.entry(area.clone()).or_default().controls = controls,
+            Write::Close { .. } => {}
         }
         Box::pin(ready(Ok(())))
     }
+
+    fn start_time(&self, wait: Duration, now: Duration) -> Pending<'_, Result<Duration, Error>> {
+        if wait.is_zero() {
+            return Box::pin(ready(Ok(now)));
+        }
+        let mut stored = self.start.lock();
+        stored.take_if(|start| !start.is_for(wait));
+        Box::pin(ready(Ok(stored.get_or_insert(StartTime::new(wait, now)).instant())))
+    }
 }
 
-/// A host on its own releases nothing that is not stored.
-fn whole(saved: Saved) -> Loaded {
-    Loaded { saved, left_open_in: None }
-}
-
-/// An area's journal, if it has one yet, or why it must not be used again. Its lock is held while
-/// the disk is waited for.
-type Slot = Arc<Mutex<Result<Option<Journal>, Error>>>;
-
+/// Runs the calls of a [`Folder`] on blocking threads.
 struct Disk {
     folder: Arc<Folder>,
-    open: Mutex<BTreeMap<AreaId, Slot>>,
+    threads: Arc<Semaphore>,
 }
 
 fn stopped(cause: impl std::fmt::Display) -> Error {
@@ -84,31 +96,36 @@ fn stopped(cause: impl std::fmt::Display) -> Error {
 }
 
 impl Disk {
-    async fn areas(&self) -> Result<Vec<(AreaId, bool)>, Error> {
+    async fn run<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Folder) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let permit = self.threads.clone().acquire_owned().await.map_err(stopped)?;
         let folder = self.folder.clone();
-        spawn_blocking(move || folder.areas()).await.map_err(stopped)?
+        let thread = spawn_blocking(move || {
+            // The thread goes on even if this future is dropped, so the permit goes with it.
+            let _permit = permit;
+            call(&folder)
+        });
+        thread.await.map_err(stopped)?
     }
 }
 
 impl Archive for Disk {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
-        Box::pin(async { Ok(self.areas().await?.len()) })
+        Box::pin(self.run(|folder| Ok(folder.areas()?.len())))
     }
 
     fn awake(&self) -> Pending<'_, Result<Vec<AreaId>, Error>> {
-        let awake = |(area, awake): (AreaId, bool)| awake.then_some(area);
-        Box::pin(async move { Ok(self.areas().await?.into_iter().filter_map(awake).collect()) })
+        Box::pin(self.run(|folder| {
+            let areas = folder.areas()?.into_iter();
+            Ok(areas.filter_map(|(area, awake)| awake.then_some(area)).collect())
+        }))
     }
 
-    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Option<Loaded>, Error>> {
-        let (folder, id) = (self.folder.clone(), area.clone());
-        Box::pin(async move {
-            let resumed = spawn_blocking(move || folder.resume(&id)).await.map_err(stopped)??;
-            Ok(resumed.map(|(saved, journal)| {
-                self.open.lock().insert(area.clone(), Arc::new(Mutex::new(Ok(Some(journal)))));
-                whole(saved)
-            }))
-        })
+    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Loaded, Error>> {
+        let area = area.clone();
+        Box::pin(self.run(move |folder| folder.load(&area)))
     }
 
     fn write<'a>(
@@ -117,36 +134,11 @@ impl Archive for Disk {
         _: u64,
         write: Write,
     ) -> Pending<'a, Result<(), Error>> {
-        let mut open = self.open.lock();
-        let slot =
-            open.entry(area.clone()).or_insert_with(|| Arc::new(Mutex::new(Ok(None)))).clone();
-        if matches!(write, Write::Close { .. }) {
-            open.remove(area);
-        }
-        let (folder, area, (done, outcome)) =
-            (self.folder.clone(), area.clone(), oneshot::channel());
-        spawn_blocking(move || {
-            let (mut slot, mut done) = (slot.lock(), Some(done));
-            let mut answer = |result| drop(done.take().map(|done| done.send(result)));
-            *slot = std::mem::replace(&mut *slot, Ok(None)).and_then(|journal| {
-                match (write, journal) {
-                    (Write::Begin { journal, .. }, None) => {
-                        folder.create(&area, &journal).map(Some)
-                    }
-                    (Write::Begin { journal: next, .. }, Some(mut journal)) => {
-                        journal.begin(&next).map(|()| Some(journal))
-                    }
-                    (Write::Append { runs, .. }, Some(mut journal)) => {
-                        journal.append(&runs, || answer(Ok(()))).map(|()| Some(journal))
-                    }
-                    (Write::Close { asleep, .. }, Some(journal)) => {
-                        journal.close(asleep).map(|()| None)
-                    }
-                    (_, None) => unreachable!("an area's first write begins a journal"),
-                }
-            });
-            answer(slot.as_ref().map(drop).map_err(Error::clone));
-        });
-        Box::pin(async { outcome.await.map_err(stopped)? })
+        let area = area.clone();
+        Box::pin(self.run(move |folder| folder.write(&area, &write)))
+    }
+
+    fn start_time(&self, wait: Duration, now: Duration) -> Pending<'_, Result<Duration, Error>> {
+        Box::pin(self.run(move |folder| folder.start_time(wait, now)))
     }
 }

@@ -1,12 +1,11 @@
 //! What a host needs of the outside world: a store of Leases, and one of journals.
 
-use std::pin::Pin;
+use std::{pin::Pin, time::Duration};
 
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     client::Error,
-    cluster::{Answer, Request, Write},
-    host::Saved,
+    cluster::{Answer, Loaded, Request, Write},
 };
 
 /// Work under way.
@@ -18,14 +17,6 @@ pub trait Leases: Send + Sync + 'static {
     fn ask<'a>(&'a self, request: &'a Request) -> Pending<'a, Answer>;
 }
 
-/// What is kept of an area.
-pub struct Loaded {
-    /// Its newest journal.
-    pub saved: Saved,
-    /// The epoch that last wrote or first woke it, if it was never closed and a standby may have held more.
-    pub left_open_in: Option<u64>,
-}
-
 /// A store of journals. An error of the kind `Unreachable` is worth another try, and no other is.
 pub trait Archive: Send + Sync + 'static {
     /// How many areas it has.
@@ -34,18 +25,21 @@ pub trait Archive: Send + Sync + 'static {
     /// The areas that were not asleep when their last host ended.
     fn awake(&self) -> Pending<'_, Result<Vec<AreaId>, Error>>;
 
-    /// Reads an area, if it has it, and marks it as awake. It fails if a later epoch has done so.
-    fn load<'a>(
-        &'a self,
-        area: &'a AreaId,
-        epoch: u64,
-    ) -> Pending<'a, Result<Option<Loaded>, Error>>;
+    /// Reads an area. A shared store also marks an area that has a journal as awake, and fails if a
+    /// later epoch has done so.
+    fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<Loaded, Error>>;
 
-    /// Changes an area. What an epoch writes counts for nothing once a later one has begun.
+    /// Changes an area durably. What an epoch writes counts for nothing once a later one has begun.
     fn write<'a>(
         &'a self,
         area: &'a AreaId,
         epoch: u64,
         write: Write,
     ) -> Pending<'a, Result<(), Error>>;
+
+    /// The instant at which the event starts. It and `now` are times since 1970.
+    ///
+    /// The first call stores `now + wait`, and later calls with the same wait return that, on every
+    /// host. Another wait replaces it. A wait of zero stores nothing, and returns `now`.
+    fn start_time(&self, wait: Duration, now: Duration) -> Pending<'_, Result<Duration, Error>>;
 }

@@ -11,7 +11,7 @@ use prost::Message;
 
 use crate::{
     check_game,
-    folder::failure,
+    errors::failure,
     format::{HEADER, check_header, payload, record},
     write_whole,
 };

@@ -1,63 +1,47 @@
-//! A folder of areas, each with its journal files.
+//! A server's data folder: its areas, its start time and its lock.
 
 use std::{
-    fmt::Display,
+    collections::BTreeMap,
     fs::{self, File},
-    io::{self, Write},
     path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use hushnet_proto::Run;
 use hushnet_sim::AreaId;
 use hushnet_sync::{
-    client::{Error, ErrorKind},
+    client::Error,
+    cluster::{Loaded, Write},
     host::Saved,
 };
 
-use crate::format;
+pub(crate) use crate::errors::failure;
+use crate::{
+    FileSystem, OsFileSystem, SmallFile, StartTime,
+    area::{AppendPosition, AreaFolder},
+    errors::{read_failure, write_failure},
+    files::if_present,
+    names::{escape, migrate, unescape},
+    whole::{read_small, replace},
+};
 
-/// This file is there from an area's waking until it sleeps with nothing left to send.
-const AWAKE: &str = "awake";
+const AREAS: &str = "areas";
+const START: &str = "start";
 
-pub(crate) fn failure<C: Display>(verb: &str, path: &Path) -> impl FnOnce(C) -> Error {
-    move |cause| {
-        Error::new(ErrorKind::Storage, format!("cannot {verb} {}: {cause}", path.display()))
-    }
-}
-
-fn list(folder: &Path) -> Result<Vec<PathBuf>, Error> {
-    let entries = fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<_> = match entries {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
-        entries => entries.map_err(failure("list", folder))?,
-    };
-    paths.sort();
-    Ok(paths)
-}
-
-/// An area's files, oldest first. One with another name, such as a backup, is left alone.
-fn journals(folder: &Path) -> Result<Vec<PathBuf>, Error> {
-    let is_tick = |stem: &str| stem.len() == 13 && stem.bytes().all(|byte| byte.is_ascii_digit());
-    let stem =
-        |path: &PathBuf| Some(path.file_name()?.to_str()?.strip_suffix(".journal")?.to_owned());
-    let mut paths = list(folder)?;
-    paths.retain(|path| stem(path).is_some_and(|stem| is_tick(&stem)));
-    Ok(paths)
-}
-
-fn read(path: &Path) -> Result<(Saved, usize, usize), Error> {
-    let bytes = fs::read(path).map_err(failure("read", path))?;
-    let (saved, whole) = format::parse(&bytes).map_err(failure("use", path))?;
-    Ok((saved, whole, bytes.len()))
-}
-
-/// All that is kept of an area in a data folder, oldest first. It changes nothing.
+/// All that is kept of an area in a data folder, oldest first. It changes nothing, and also finds
+/// an area that release 0.1.0 stored under an unescaped name.
 pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<Saved>, Error> {
-    journals(&data.join("areas").join(area.as_str()))?
-        .iter()
-        .map(|path| Ok(read(path)?.0))
-        .collect()
+    let areas = data.join(AREAS);
+    // Only a listing tells `main` from `Main` on a file system that ignores case.
+    let names = if_present(OsFileSystem.list(&areas)).map_err(read_failure(&areas))?;
+    let names = names.unwrap_or_default();
+    let Some(name) = [escape(area), area.to_string()].into_iter().find(|name| names.contains(name))
+    else {
+        return Ok(Vec::new());
+    };
+    let folder = AreaFolder { files: &OsFileSystem, path: areas.join(name) };
+    folder.journals()?.into_iter().map(|base| Ok(folder.read_journal(base)?.0)).collect()
 }
 
 /// Keeps other servers out of a data folder, for as long as the file is open.
@@ -73,130 +57,169 @@ pub fn lock(data: &Path) -> Result<File, Error> {
 }
 
 /// The areas of one server, which no other process may use meanwhile.
+///
+/// Every call blocks. Many threads may call at once, but only one at a time for each area. No
+/// file of an area stays open between calls.
 pub struct Folder {
+    files: Box<dyn FileSystem>,
+    data: PathBuf,
     areas: PathBuf,
     retention: Duration,
-    _lock: File,
+    /// An area is in here from a successful [`Write::Begin`] until its [`Write::Close`].
+    positions: Mutex<BTreeMap<AreaId, AppendPosition>>,
+    /// Held while the start time is read and replaced.
+    start_guard: Mutex<()>,
+    _lock: Option<File>,
 }
 
 impl Folder {
-    /// Opens a data folder, or makes it.
+    /// Opens or makes a data folder on the real disk, and locks it. `retention` is how long a
+    /// journal is kept once it is not needed to resume.
     pub fn open(data: &Path, retention: Duration) -> Result<Self, Error> {
-        let areas = data.join("areas");
-        fs::create_dir_all(&areas).map_err(failure("make", &areas))?;
-        Ok(Self { areas, retention, _lock: lock(data)? })
+        fs::create_dir_all(data).map_err(failure("make", data))?;
+        let lock = lock(data)?;
+        Ok(Self { _lock: Some(lock), ..Self::on(OsFileSystem, data, retention)? })
     }
 
-    /// Every area that is kept, and whether it was awake when its server ended.
+    /// Opens or makes a data folder on any file system. It takes no lock.
+    pub fn on(files: impl FileSystem, data: &Path, retention: Duration) -> Result<Self, Error> {
+        let areas = data.join(AREAS);
+        files.create_folder(&areas).map_err(failure("make", &areas))?;
+        // Any folder on the way may be new. One that cannot be synced is read-only or belongs to
+        // somebody else, so this server has not changed it.
+        for ancestor in data.ancestors().skip(1) {
+            let _ = files.sync_folder(ancestor);
+        }
+        files.sync_folder(data).map_err(failure("sync", data))?;
+        migrate(&files, &areas)?;
+        Ok(Self {
+            files: Box::new(files),
+            data: data.to_owned(),
+            areas,
+            retention,
+            positions: Mutex::default(),
+            start_guard: Mutex::default(),
+            _lock: None,
+        })
+    }
+
+    fn area(&self, area: &AreaId) -> AreaFolder<'_> {
+        AreaFolder { files: &*self.files, path: self.areas.join(escape(area)) }
+    }
+
+    fn positions(&self) -> MutexGuard<'_, BTreeMap<AreaId, AppendPosition>> {
+        self.positions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Every area that is kept, in order, and whether it was awake when its server ended.
     pub fn areas(&self) -> Result<Vec<(AreaId, bool)>, Error> {
-        let area = |path: &PathBuf| {
-            Some((path.file_name()?.to_str()?.parse().ok()?, path.join(AWAKE).exists()))
-        };
-        Ok(list(&self.areas)?.iter().filter_map(area).collect())
+        let names = self.files.list(&self.areas).map_err(read_failure(&self.areas))?;
+        let mut areas: Vec<_> = names.iter().filter_map(|name| unescape(name)).collect();
+        areas.sort();
+        areas
+            .into_iter()
+            .map(|area| self.area(&area).is_awake().map(|awake| (area, awake)))
+            .collect()
     }
 
-    /// What is kept of an area, and the journal that goes on from there. A torn tail is cut off.
-    /// Nothing else is ever changed in a file.
-    pub fn resume(&self, area: &AreaId) -> Result<Option<(Saved, Journal)>, Error> {
-        let folder = self.areas.join(area.as_str());
-        let Some(path) = journals(&folder)?.pop() else { return Ok(None) };
-        let (saved, whole, length) = read(&path)?;
-        let file = File::options().append(true).open(&path).map_err(failure("open", &path))?;
-        if whole < length {
-            tracing::warn!(file = %path.display(), bytes = length - whole, "cutting off a torn tail");
-            file.set_len(whole as u64).map_err(failure("shorten", &path))?;
-        }
-        let journal = Journal::awake(folder, (path, file), &saved, self.retention)?;
-        Ok(Some((saved, journal)))
+    /// What is kept of an area. It changes nothing, so a torn tail stays in its file until the
+    /// next [`Write::Begin`], which must come before any [`Write::Append`].
+    pub fn load(&self, area: &AreaId) -> Result<Loaded, Error> {
+        self.area(area).load()
     }
 
-    /// The journal of a new area.
-    pub fn create(&self, area: &AreaId, saved: &Saved) -> Result<Journal, Error> {
-        let folder = self.areas.join(area.as_str());
-        fs::create_dir_all(&folder).map_err(failure("make", &folder))?;
-        sync_folder(&self.areas)?;
-        Journal::awake(folder.clone(), begin(&folder, saved)?, saved, self.retention)
-    }
-}
-
-fn sync_folder(folder: &Path) -> Result<(), Error> {
-    // Windows cannot open a folder, and orders its renames by itself.
-    let synced = if cfg!(unix) { File::open(folder).and_then(|f| f.sync_all()) } else { Ok(()) };
-    synced.map_err(failure("sync", folder))
-}
-
-fn begin(folder: &Path, saved: &Saved) -> Result<(PathBuf, File), Error> {
-    let tick = saved.first_tick();
-    let (draft, path) = (folder.join("draft"), folder.join(format!("{tick:013}.journal")));
-    let file = File::create(&draft).and_then(|mut file| {
-        file.write_all(&format::encode(saved))?;
-        file.sync_all()?;
-        fs::rename(&draft, &path).map(|()| file)
-    });
-    let file = file.map_err(failure("write", &path))?;
-    sync_folder(folder).map(|()| (path, file))
-}
-
-/// Where an area's runs are written. After an error it must not be used again.
-pub struct Journal {
-    folder: PathBuf,
-    file: (PathBuf, File),
-    first_tick: u64,
-    retention: Duration,
-}
-
-impl Journal {
-    fn awake(
-        folder: PathBuf,
-        file: (PathBuf, File),
-        saved: &Saved,
-        retention: Duration,
-    ) -> Result<Self, Error> {
-        File::create(folder.join(AWAKE)).map_err(failure("write to", &folder))?;
-        Ok(Self { folder, file, first_tick: saved.first_tick(), retention })
-    }
-
-    /// Goes on in a new file, unless this is the journal that it has.
-    pub fn begin(&mut self, saved: &Saved) -> Result<(), Error> {
-        if std::mem::replace(&mut self.first_tick, saved.first_tick()) != self.first_tick {
-            self.file = begin(&self.folder, saved)?;
-            self.prune()?;
-        }
-        Ok(())
-    }
-
-    /// Writes runs, calls `written`, and at a checkpoint waits for the disk.
-    pub fn append(&mut self, runs: &[Run], written: impl FnOnce()) -> Result<(), Error> {
-        let (path, file) = &mut self.file;
-        file.write_all(&format::records(runs)).map_err(failure("write", path))?;
-        written();
-        if runs.iter().any(|run| run.hash.is_some()) {
-            file.sync_data().map_err(failure("sync", path))?;
-        }
-        Ok(())
-    }
-
-    /// Ends the journal. `asleep` says that the area need not be woken when its server starts.
-    pub fn close(self, asleep: bool) -> Result<(), Error> {
-        self.file.1.sync_data().map_err(failure("sync", &self.file.0))?;
-        if asleep {
-            fs::remove_file(self.folder.join(AWAKE)).map_err(failure("write to", &self.folder))?;
-        }
-        self.prune()
-    }
-
-    /// Removes the files, other than the present one, that were last written before the retention.
-    fn prune(&self) -> Result<(), Error> {
-        for path in journals(&self.folder)?.iter().filter(|path| **path != self.file.0) {
-            let written = fs::metadata(path).and_then(|file| file.modified());
-            if written
-                .map_err(failure("read", path))?
-                .elapsed()
-                .is_ok_and(|age| age >= self.retention)
-            {
-                fs::remove_file(path).map_err(failure("remove", path))?;
+    /// Changes an area. `Ok` means that the change survives a power cut.
+    ///
+    /// After an error of the kind `Unreachable`, the caller repeats the write. A repeated append
+    /// may have more runs than the failed one.
+    pub fn write(&self, area: &AreaId, write: &Write) -> Result<(), Error> {
+        let folder = self.area(area);
+        match write {
+            // The finished journal is on the disk already, and the caller's copy may lack its runs.
+            Write::Begin { journal, finished: _ } => self.begin(area, &folder, journal),
+            Write::Append { base, from, runs } => self.append(area, &folder, *base, *from, runs),
+            Write::Controls(controls) => {
+                if !self.positions().contains_key(area) {
+                    folder.create(&self.areas)?;
+                }
+                folder.write_controls(controls)
             }
+            Write::Close { finished: _, asleep } => self.close(area, &folder, *asleep),
+        }
+    }
+
+    fn begin(&self, area: &AreaId, folder: &AreaFolder, journal: &Saved) -> Result<(), Error> {
+        // Even a failed try may replace the file, so the old position is void from here on.
+        if self.positions().remove(area).is_none() {
+            folder.create(&self.areas)?;
+        }
+        let position = folder.begin(journal)?;
+        self.positions().insert(area.clone(), position);
+        self.prune(folder, position.base);
+        Ok(())
+    }
+
+    fn append(
+        &self,
+        area: &AreaId,
+        folder: &AreaFolder,
+        base: u64,
+        from: u64,
+        runs: &[Run],
+    ) -> Result<(), Error> {
+        let position = self.positions().get(area).copied();
+        let Some(mut position) = position.filter(|at| (at.base, at.end) == (base, from)) else {
+            let cause = format!("it has not been begun, or does not end at tick {from}");
+            return Err(failure("append to", &folder.journal_path(base))(cause));
+        };
+        let outcome = folder.append(&mut position, runs);
+        self.positions().insert(area.clone(), position);
+        outcome
+    }
+
+    fn close(&self, area: &AreaId, folder: &AreaFolder, asleep: bool) -> Result<(), Error> {
+        if asleep {
+            folder.mark_asleep()?;
+        }
+        let position = self.positions().remove(area);
+        if let Some(position) = position {
+            self.prune(folder, position.base);
         }
         Ok(())
+    }
+
+    /// An old file that cannot be removed is no reason to hold up the area.
+    fn prune(&self, folder: &AreaFolder, base: u64) {
+        if let Err(error) = folder.prune(base, self.retention) {
+            tracing::warn!(%error, "an expired journal is kept for now");
+        }
+    }
+
+    /// The instant at which the event starts. It and `now` are times since 1970.
+    ///
+    /// The first call stores `now + wait`, and later calls with the same wait return that. Another
+    /// wait replaces it. A wait of zero stores nothing, and returns `now`.
+    pub fn start_time(&self, wait: Duration, now: Duration) -> Result<Duration, Error> {
+        if wait.is_zero() {
+            return Ok(now);
+        }
+        let _guard = self.start_guard.lock().unwrap_or_else(PoisonError::into_inner);
+        let stored = read_small::<StartTime>(&*self.files, &self.data.join(START))?;
+        if let Some(start) = stored.filter(|start| start.is_for(wait)) {
+            // An earlier call may have failed between its rename and its sync.
+            self.files.sync_folder(&self.data).map_err(write_failure("sync", &self.data))?;
+            return Ok(start.instant());
+        }
+        let start = StartTime::new(wait, now);
+        replace(&*self.files, &self.data, START, &start.to_file()).map(|()| start.instant())
+    }
+
+    /// Removes an area's newest journal, as an operator does with a damaged one. It returns
+    /// whether there was one.
+    pub fn remove_newest_journal(&self, area: &AreaId) -> Result<bool, Error> {
+        let folder = self.area(area);
+        let Some(base) = folder.journals()?.pop() else { return Ok(false) };
+        self.positions().remove(area);
+        folder.remove_durably(&folder.journal_path(base)).map(|()| true)
     }
 }

@@ -12,7 +12,9 @@ pub(crate) const HEADER: usize = 12;
 pub(crate) const FRAME: usize = 16;
 
 /// The least that a disk writes at once.
-const SECTOR: usize = 512;
+pub(crate) const SECTOR: usize = 512;
+/// The Protobuf field 2047 with the value 127. No message has that field, so readers skip it.
+const PADDING: [u8; 3] = [0xf8, 0x7f, 0x7f];
 
 /// A whole file.
 pub fn encode(saved: &Saved) -> Vec<u8> {
@@ -24,11 +26,40 @@ pub fn records(runs: &[Run]) -> Vec<u8> {
     runs.iter().flat_map(record).collect()
 }
 
-/// The length has its own check, so that a damaged length cannot pass for a torn tail.
+/// Like [`encode`], for a file that a power cut can tear later on.
+pub(crate) fn encode_for_disk(saved: &Saved) -> Vec<u8> {
+    let mut file = [&MAGIC[..], &VERSION.to_le_bytes(), &record(&saved.base)].concat();
+    file.extend(records_for_disk(file.len() as u64, &saved.runs));
+    file
+}
+
+/// Like [`records`], for a file of this length that a power cut can tear.
+///
+/// A bad record with only zeros in its last sector passes for a torn tail. So a record is padded
+/// if it has fewer than two set bits there, and a single flipped bit is always seen as damage.
+pub(crate) fn records_for_disk(length: u64, runs: &[Run]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for run in runs {
+        let mut payload = run.encode_to_vec();
+        let end = length + (bytes.len() + FRAME + payload.len()) as u64;
+        let in_last_sector = ((end - 1) % SECTOR as u64) as usize + 1;
+        let tail = payload.iter().rev().take(in_last_sector);
+        if tail.map(|byte| byte.count_ones()).sum::<u32>() < 2 {
+            payload.extend(PADDING);
+        }
+        bytes.extend(framed(&payload));
+    }
+    bytes
+}
+
 pub(crate) fn record(message: &impl Message) -> Vec<u8> {
-    let payload = message.encode_to_vec();
+    framed(&message.encode_to_vec())
+}
+
+/// The length has its own check, so that a damaged length cannot pass for a torn tail.
+fn framed(payload: &[u8]) -> Vec<u8> {
     let length = (payload.len() as u32).to_le_bytes();
-    [&length[..], &check(&length), &hash_bytes(&payload).to_le_bytes(), &payload].concat()
+    [&length[..], &check(&length), &hash_bytes(payload).to_le_bytes(), payload].concat()
 }
 
 fn check(length: &[u8]) -> [u8; 4] {

@@ -1,15 +1,22 @@
 //! Journals, recordings, bundles and bans on disk, and what other stores must offer. `docs/storage.md` describes the formats.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
+mod area;
 mod backends;
 pub mod bans;
 pub mod bundles;
+mod errors;
+mod files;
 mod folder;
 pub mod format;
+pub mod names;
 mod recording;
+mod small;
 mod whole;
 
-pub use backends::{Archive, Leases, Loaded, Pending};
-pub use folder::{Folder, Journal, lock, read_area};
+pub use backends::{Archive, Leases, Pending};
+pub use files::{FileSystem, MemoryFileSystem, OpenFile, OsFileSystem};
+pub use folder::{Folder, lock, read_area};
 pub use recording::{Recorder, Recording, check_game};
+pub use small::{SmallFile, StartTime};
 pub use whole::write_whole;

@@ -1,4 +1,4 @@
-//! Small files that are replaced as a whole.
+//! Files that are read and replaced as a whole.
 
 use std::{
     fs,
@@ -6,7 +6,19 @@ use std::{
     path::Path,
 };
 
-/// Writes a file so that a reader sees all of it or none. `mode` is its Unix permissions.
+use hushnet_sync::client::Error;
+
+use crate::{
+    FileSystem, OsFileSystem, SmallFile,
+    errors::{failure, read_failure, write_failure},
+    files::if_present,
+};
+
+/// The name under which [`replace`] writes a file before the file gets its own.
+const DRAFT: &str = "draft";
+
+/// Writes a file durably, and so that a reader sees all of it or none. `mode` is its Unix
+/// permissions.
 #[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has the mode"))]
 pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
@@ -19,5 +31,35 @@ pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
             file.sync_all()?;
             fs::rename(&draft, path)
         });
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    path.parent().map_or(Ok(()), |folder| OsFileSystem.sync_folder(folder))
+}
+
+/// Replaces a file atomically and durably, in a folder in which nobody else does so meanwhile.
+pub(crate) fn replace(
+    files: &dyn FileSystem,
+    folder: &Path,
+    name: &str,
+    bytes: &[u8],
+) -> Result<(), Error> {
+    let draft = folder.join(DRAFT);
+    let drafted = files.create(&draft).and_then(|mut file| {
+        file.write_at(0, bytes)?;
+        file.sync()
+    });
+    drafted
+        .and_then(|()| files.rename(folder, DRAFT, name))
+        // On a full disk, other areas can use the room that a failed draft has taken.
+        .inspect_err(|_| drop(files.remove(&draft)))
+        .and_then(|()| files.sync_folder(folder))
+        .map_err(write_failure("write", &folder.join(name)))
+}
+
+/// The message in a small file, or `None` if there is no such file.
+pub(crate) fn read_small<T: SmallFile>(
+    files: &dyn FileSystem,
+    path: &Path,
+) -> Result<Option<T>, Error> {
+    let file = if_present(files.read(path)).map_err(read_failure(path))?;
+    file.map(|file| T::from_file(&file).map_err(failure("use", path))).transpose()
 }
