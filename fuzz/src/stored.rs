@@ -27,7 +27,7 @@ static SAVED: LazyLock<Saved> = LazyLock::new(|| {
     let mut simulation = Simulation::<Game>::new(Scenario { length, players: 3, ..scenario() })
         .expect("the scenario is valid");
     simulation.run_until(length).expect("the game runs");
-    simulation.host().saved().clone()
+    simulation.host().saved().expect("the area is stored")
 });
 
 fn remake<M: Message + Default>(message: &mut M, input: &mut Unstructured<'_>) {

@@ -150,7 +150,7 @@ impl<V: View> Running for Engine<V> {
         };
         // Mail comes first, so that a page that was held up does not take its links for silent.
         deliver_all();
-        self.roamer.members().for_each(Presence::wake);
+        self.roamer.members().for_each(Presence::settle);
         deliver_all();
         self.roamer
             .members()

@@ -1,20 +1,21 @@
-//! One running area: its actors, and what happens when they fail.
+//! One running area's actors.
 
 use std::sync::Arc;
 
 use hushnet_actor::{Crew, Mailbox, Station, runtime};
-use hushnet_proto::{AreaInfo, CloseCode, Event, EventKind, Participant};
+use hushnet_proto::{AreaInfo, Participant};
 use hushnet_service::Diary;
-use hushnet_sim::{AreaId, Game};
+use hushnet_sim::Game;
 use hushnet_sync::{
     Closure,
     admission::ClientId,
-    cluster::{StewardMail, Tenure},
+    cluster::Tenure,
     codec::Snapshot,
-    host::{Gate, Parts, Sequencer, Snapshots},
+    host::{AreaNews, Gate, Parts, Router, Sequencer, Snapshots},
     relay::Fanout,
+    server::HostMail,
 };
-use hushnet_transport::Dialer;
+use hushnet_transport::{Dialer, Lines};
 
 use crate::wiring::Wiring;
 
@@ -58,86 +59,61 @@ pub(crate) struct Area {
     sequencer: Arc<Station<Sequencer>>,
     relay: Arc<Station<Fanout>>,
     snapshots: Arc<Station<Snapshots>>,
-    /// The letters that the newest state, released or not, has to send, and the operator commands
-    /// that wait for it.
-    backlog: Box<dyn Fn() -> (usize, usize) + Send + Sync>,
-}
-
-/// The supervisor for an area's actors. Its clock is the one that their parts are made with.
-pub(crate) async fn new_crew() -> Crew {
-    Crew::new(MAIL_LIMIT).await
-}
+    }
 
 impl Area {
-    pub async fn start<G: Game>(
-        crew: Crew,
+    /// Spawns the actors, on the clock of their host's. They wait for [`run`](Self::run).
+    pub async fn new<G: Game>(
         parts: Parts<G>,
-        steward: (Tenure, Arc<Mailbox<StewardMail>>),
+        tenure: Tenure,
+        (host_crew, host): (&Crew, Mailbox<HostMail>),
         dialer: Dialer,
         diary: Arc<Diary>,
     ) -> Arc<Self> {
-        let wiring = Arc::new(Wiring::new(&crew, steward, dialer, diary));
-        let router = || {
+        let crew = Crew::new(MAIL_LIMIT).await.on_clock_of(host_crew);
+        let (gate, sequencer, authority) = (crew.mailbox(), crew.mailbox(), crew.mailbox());
+        let (snapshots, office, relay) = (crew.mailbox(), crew.mailbox(), crew.mailbox());
+        let sender = tenure.clone();
+        let router = Router {
+            gate: gate.address(),
+            sequencer: sequencer.address(),
+            authority: authority.address(),
+            snapshots: snapshots.address(),
+            office: office.address(),
+            relay: relay.address(),
+            host: Box::new(move |news| host.post(HostMail::Area(sender.clone(), news))),
+        };
+        let (backpressure, lines) = (gate.clone(), Lines::default());
+        let wiring = Arc::new(Wiring { router, backpressure, lines, diary, tenure, dialer });
+        let route = || {
             let wiring = wiring.clone();
             move |mail| wiring.route(mail)
         };
-        let gate = crew.hire(&wiring.gate, parts.gate, router()).await;
-        let sequencer = crew.hire(&wiring.sequencer, parts.sequencer, router()).await;
-        let authority = crew.hire(&wiring.authority, parts.authority, router()).await;
-        let snapshots = crew.hire(&wiring.snapshots, parts.snapshots, router()).await;
-        crew.hire(&wiring.office, parts.office, router()).await;
-        let relay = crew.hire(&wiring.relay, parts.relay, router()).await;
-        crew.start();
-        let backlog = Box::new(move || {
-            authority.read(|a| (a.world().post().outbox().len(), a.commands_waiting()))
+        let gate = crew.hire(&gate, parts.gate, route()).await;
+        let sequencer = crew.hire(&sequencer, parts.sequencer, route()).await;
+        crew.hire_for_game(&authority, parts.authority, route()).await;
+        let snapshots = crew.hire(&snapshots, parts.snapshots, route()).await;
+        crew.hire(&office, parts.office, route()).await;
+        let relay = crew.hire(&relay, parts.relay, route()).await;
+        Arc::new(Self { wiring, crew, gate, sequencer, relay, snapshots })
+    }
+
+    /// Starts the actors' timers. The host is told if one of them panics.
+    pub fn run(self: Arc<Self>) {
+        self.crew.start();
+        runtime().spawn(async move {
+            self.crew.stopped().cancelled().await;
+            if let Some(cause) = self.crew.failure() {
+                let tick = self.sequencer.read(Sequencer::counts).sealed;
+                let failure = format!("an actor failed after tick {tick}: {cause}");
+                (self.wiring.router.host)(AreaNews::Failed(failure));
+            }
         });
-        let area = Arc::new(Self { wiring, crew, gate, sequencer, relay, snapshots, backlog });
-        runtime().spawn(area.clone().end_on_failure());
-        area
     }
 
-    async fn end_on_failure(self: Arc<Self>) {
-        let id = &self.wiring.tenure.area;
-        self.crew.stopped().run_until_cancelled(self.wiring.failed.cancelled()).await;
-        if let Some(failure) = self.failure() {
-            tracing::error!(area = %id, failure, "the area has stopped");
-            let event = Event {
-                kind: EventKind::AreaFailed.into(),
-                detail: failure.clone(),
-                ..Event::default()
-            };
-            self.wiring.diary.note(id.as_str(), event);
-            self.wiring.lines.end(stopped(id, &failure));
-            self.wiring.tell_steward(StewardMail::Failed);
-            self.stop();
-        }
-    }
-
-    pub fn failure(&self) -> Option<String> {
-        let of_actor = || {
-            let cause = self.crew.failure()?;
-            Some(format!(
-                "an actor failed after tick {}: {cause}",
-                self.sequencer.read(Sequencer::counts).sealed
-            ))
-        };
-        self.wiring.failure.get().cloned().or_else(of_actor)
-    }
-
-    /// Whether anybody is here, holds a seat, or waits for one of its letters or for its start.
-    pub fn is_wanted(&self) -> bool {
-        self.wiring.lines.has_visitors()
-            || self.sequencer.read(Sequencer::counts).seated > 0
-            || (self.backlog)() != (0, 0)
-            || self.sequencer.read(|s| s.describe(self.crew.now()).state != "running")
-    }
-
-    pub fn stop(&self) {
+    pub fn stop(&self, closure: Closure) {
+        self.wiring.lines.end(closure);
         self.crew.stop();
-    }
-
-    pub fn commands_waiting(&self) -> usize {
-        (self.backlog)().1
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -150,20 +126,15 @@ impl Area {
         self.relay.read(|relay| relay.describe(&mut area));
         (area.checkpoint_tick, area.checkpoint_hash) =
             (snapshot.tick, format!("{:016x}", snapshot.hash));
-        match self.failure() {
-            Some(failure) => {
-                AreaInfo { state: "failed".to_owned(), failure, seal_lag_ms: 0, ..area }
-            }
-            None => area,
-        }
-    }
+        area
+ }
 
-    pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
+pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
         self.gate.read(|gate| gate.describe(client, participant));
         self.sequencer.read(|s| s.describe_client(self.crew.now(), client, participant));
     }
 
-    pub fn stats(&self) -> AreaStats {
+    pub fn stats(&self, failure: Option<String>) -> AreaStats {
         let (counts, relay) =
             (self.sequencer.read(Sequencer::counts), self.relay.read(Fanout::counts));
         AreaStats {
@@ -178,12 +149,8 @@ impl Area {
             watcher_messages: relay.messages_after_join,
             refused: relay.refused + self.gate.read(Gate::refused),
             fast_clocks: self.gate.read(|gate| gate.fast_clocks().count()),
-            failure: self.failure(),
+            failure,
         }
     }
 }
 
-/// The answer to all who want an area that has failed.
-pub(crate) fn stopped(id: &AreaId, failure: &str) -> Closure {
-    Closure::new(CloseCode::AreaFailed, format!("the area {id} has stopped: {failure}"))
-}

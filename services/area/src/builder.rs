@@ -67,6 +67,11 @@ impl<G: Game> ServerBuilder<G> {
         self.cluster.as_ref().map_or(self.shard.1, |cluster| cluster.shards)
     }
 
+    /// The directory that knows the other shards, if there are any.
+    pub(crate) fn directory(&self) -> Option<String> {
+        self.node.directories.as_ref()?.split(',').next().map(str::to_owned)
+    }
+
     /// The one shard of a host that is in no cluster.
     pub(crate) fn fixed_shard(&self) -> Option<u32> {
         self.cluster.is_none().then_some(self.shard.0)
@@ -226,7 +231,8 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// The wait before the first tick, during which players can take their seats.
+    /// The wait before the event's first tick, during which players can take their seats. It names one
+    /// instant for all areas, which is stored: a restart with the same wait does not count anew.
     pub fn start_in(mut self, wait: Duration) -> Self {
         self.settings.start_in = wait;
         self
@@ -244,9 +250,16 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// How long a disconnected player keeps its seat. The default is 30 s.
+    /// How long a disconnected player keeps its seat, or its place in the queue. The default is 30 s.
     pub fn seat_hold(mut self, hold: Duration) -> Self {
         self.settings.seat_hold = hold;
+        self
+    }
+
+    /// While somebody waits, a seat passes on once its player has held the default input and issued
+    /// no command for this long. The default is 30 s.
+    pub fn idle_limit(mut self, limit: Duration) -> Self {
+        self.settings.idle_limit = limit;
         self
     }
 

@@ -1,188 +1,143 @@
-//! Carries out a steward's orders: on the Leases, in storage and on the network.
+//! Carries out a host's output: on the Leases, in storage, on the network and in its areas.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::Arc;
 
 use hushnet_actor::runtime;
-use hushnet_proto::{Event, EventKind};
+use hushnet_proto::CloseCode;
 use hushnet_sim::{AreaId, Game};
-use hushnet_store::Loaded;
 use hushnet_sync::{
-    admission::no_such_area,
+    LinkId,
     client::{Error, ErrorKind},
-    cluster::{Answer, Order, Request, StewardMail, Stored, Tenure, Write},
-    directory::shard_of,
-    host::Saved,
+    cluster::{StewardMail, Tenure},
+    host::{Mail, SequencerMail},
+    relay::Fanout,
+    server::{HostMail, Launch, Output},
 };
 use hushnet_transport::Dialled;
 
-use crate::areas::{Areas, Errand, Refusal};
-
-/// Areas that one archive keeps, awake or asleep. Each host counts those that it makes.
-const KEPT: usize = 65_536;
-/// How often one kind of outage is logged.
-const OUTAGE_LOG: Duration = Duration::from_secs(10);
-/// The wait before storage is asked again which areas are awake.
-const RETRY: Duration = Duration::from_secs(1);
+use crate::{
+    area::Area,
+    areas::{Areas, Reply, shutting_down},
+    recording::Tape,
+};
 
 impl<G: Game> Areas<G> {
-    /// It is called under the steward's lock, so it must not wait.
-    pub fn obey(self: Arc<Self>, order: Order) {
-        match order {
-            Order::Ask(request) => drop(runtime().spawn(self.ask(request))),
-            Order::Dial(id, address) => {
-                let planned = self.lines.plan(id);
-                runtime().spawn(async move {
-                    let report = |news: Dialled| {
-                        let net = |event| StewardMail::Net(id, event);
-                        self.steward
-                            .deliver(news.into_event().map_or(StewardMail::Dialled(id), net))
-                    };
-                    self.lines.dial((id, planned), &self.dialer, Some(address), report).await;
-                });
+    /// It is called under the host's lock, so it must not wait.
+    pub fn carry_out(self: Arc<Self>, output: Output) {
+        match output {
+            Output::Ask(request) => self.spawn(|areas| async move {
+                let answer = areas.leases.ask(&request).await;
+                HostMail::Steward(StewardMail::Answered(request, answer))
+            }),
+            Output::Dial(id, address) => self.dial(id, address),
+            Output::Net(action) => self.lines.act(action),
+            Output::ListAwake => self.spawn(|areas| async move { HostMail::Listed(areas.archive.awake().await) }),
+            Output::Load(tenure, epoch) => self.spawn(|areas| async move {
+                let loaded = areas.archive.load(&tenure.area, epoch).await;
+                HostMail::Loaded(tenure, loaded.map(Box::new))
+            }),
+            Output::Store(tenure, epoch, write) => self.spawn(|areas| async move {
+                let outcome = areas.archive.write(&tenure.area, epoch, *write).await;
+                HostMail::Stored(tenure, outcome)
+            }),
+            Output::Prepare(tenure, preparation) => self.spawn(|_| async move {
+                let prepared = blocking(&tenure.area, || preparation.run::<G>()).await;
+                HostMail::Prepared(tenure, prepared)
+            }),
+            Output::Start(tenure, launch) => drop(runtime().spawn(self.start(tenure, launch))),
+            Output::Post(tenure, mail) => {
+                let Some(area) = self.area_of(&tenure) else { return };
+                if let (Some(tape), Mail::Sequencer(SequencerMail::Ran(ran))) = (self.tape_of(&tenure.area), &mail) {
+                    tape.add(ran);
+                }
+                area.wiring.route(mail);
             }
-            Order::Net(action) => self.lines.act(action),
-            Order::Taken(shard) => drop(runtime().spawn(self.wake_shard(shard))),
-            Order::Changed => self.changed.notify_one(),
-            Order::Load { tenure, epoch, lost_at } => {
-                runtime().spawn(async move {
-                    match self.load(&tenure.area, epoch, lost_at).await {
-                        Ok(saved) => self.steward.post(StewardMail::Loaded(tenure, saved.into())),
-                        Err(error) => self.fail(tenure, error),
-                    }
-                });
+            Output::Stop(tenure, closure) => {
+                let Some(area) = self.area_of(&tenure) else { return };
+                if closure.code != CloseCode::AreaFailed {
+                    self.running.lock().remove(&tenure.area);
+                }
+                // Closing thousands of links takes too long for the host's lock.
+                runtime().spawn(async move { area.stop(closure) });
             }
-            Order::Store(tenure, epoch, write) => {
-                drop(runtime().spawn(self.store(tenure, epoch, *write)))
+            Output::Admit(call, tenure) => {
+                let reply = self.area_of(&tenure).map_or_else(|| Reply::Refused(shutting_down()), Reply::Admitted);
+                if !self.reply(call, reply) {
+                    self.mailbox.post(HostMail::Left(tenure));
+                }
             }
-            Order::Start(tenure, resume) => self.start(tenure, *resume),
-            Order::Release(tenure, ran) => self.pass_on(&tenure.area, Errand::Release(ran)),
-            Order::Finish(tenure) => self.pass_on(&tenure.area, Errand::Finish),
-            Order::End(area, closure) => self.end(&area, Refusal::Elsewhere(closure)),
-            Order::Unfit(cause) => drop(self.unfit.set(cause)),
+            Output::AdmitStandby(call, offer) => drop(self.reply(call, Reply::Standby(offer))),
+            Output::Refuse(call, closure) => drop(self.reply(call, Reply::Refused(closure))),
+            Output::Answer(call, outcome) => drop(self.reply(call, Reply::Answered(outcome))),
+            Output::Changed => self.changed.notify_one(),
+            Output::Note(area, event) => {
+                self.bureau.diary.note(area.as_ref().map_or("", AreaId::as_str), *event);
+            }
+            Output::Unfit(cause) => drop(self.unfit.set(cause)),
         }
     }
 
-    fn note_outage(&self, what: &'static str, cause: String) {
-        let now = self.crew.now();
-        let mut logged = self.outages.lock();
-        if logged.get(what).is_none_or(|&at| now >= at + OUTAGE_LOG) {
-            logged.insert(what, now);
-            tracing::warn!(cause, "{what} has failed: trying again");
-        }
-        let detail = format!("{what}: {cause}");
-        self.bureau
-            .diary
-            .note("", Event { kind: EventKind::Outage.into(), detail, ..Event::default() });
+    /// Runs a job, and sends the host what comes of it.
+    fn spawn<F>(self: Arc<Self>, job: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = HostMail> + Send + 'static,
+    {
+        let (mailbox, job) = (self.mailbox.clone(), job(self));
+        runtime().spawn(async move { mailbox.post(job.await) });
     }
 
-    async fn ask(self: Arc<Self>, request: Request) {
-        let answer = self.leases.ask(&request).await;
-        if let Answer::Failed(cause) = &answer {
-            self.note_outage("a request for Leases", cause.clone());
-        }
-        self.steward.post(StewardMail::Answered(request, answer));
+    fn area_of(&self, tenure: &Tenure) -> Option<Arc<Area>> {
+        self.get(&tenure.area).filter(|area| area.wiring.tenure == *tenure)
     }
 
-    async fn store(self: Arc<Self>, tenure: Tenure, epoch: u64, write: Write) {
-        let outcome = match self.archive.write(&tenure.area, epoch, write).await {
-            Ok(()) => Stored::Done,
-            Err(error) if error.kind() == ErrorKind::Unreachable => {
-                self.note_outage("storage", error.to_string());
-                Stored::Later
+    fn tape_of(&self, area: &AreaId) -> Option<&Tape> {
+        self.tape.as_deref().filter(|_| *area == self.plan.areas[0])
+    }
+
+    fn dial(self: Arc<Self>, id: LinkId, address: String) {
+        let planned = self.lines.plan(id);
+        runtime().spawn(async move {
+            let report = |news: Dialled| {
+                let mail = news.into_event().map_or(StewardMail::Dialled(id), |event| StewardMail::Net(id, event));
+                self.mailbox.deliver(HostMail::Steward(mail))
+            };
+            self.lines.dial((id, planned), &self.dialer, Some(address), report).await;
+        });
+    }
+
+    async fn start(self: Arc<Self>, tenure: Tenure, launch: Box<Launch>) {
+        let (areas, id) = (self.clone(), tenure.area.clone());
+        let replay = move || {
+            let relay = Fanout::new(areas.audience.clone(), areas.shelves.shelf());
+            let parts = launch.run::<G>(|| areas.crew.now(), relay)?;
+            if let Some(tape) = areas.tape_of(&id) {
+                tape.begin(&id, launch.resume.saved);
             }
-            Err(error) => {
-                self.fail(tenure.clone(), error);
-                Stored::Never
-            }
+            Ok(parts)
         };
-        self.steward.post(StewardMail::Stored(tenure, outcome));
-    }
-
-    /// What storage has of an area, or else its first state.
-    async fn load(&self, area: &AreaId, epoch: u64, lost_at: u64) -> Result<Saved, Error> {
-        let (settings, id) = (self.settings_for(area), area.clone());
-        let loaded = self.archive.load(area, epoch).await.inspect_err(|error| {
-            if error.kind() == ErrorKind::Unreachable {
-                self.note_outage("storage", error.to_string());
-            }
-        })?;
-        match loaded {
-            Some(Loaded { saved, left_open_in })
-                if left_open_in.is_some_and(|old| old < lost_at) =>
-            {
-                let saved =
-                    blocking(area, move || saved.revive::<G>(&settings).map_err(unusable(&id)))
-                        .await?;
-                let (tick, detail) = (saved.end(), "any later ticks are lost".to_owned());
-                tracing::warn!(%area, tick, "the host and its standby were lost: {detail}");
-                let event =
-                    Event { kind: EventKind::Revived.into(), tick, detail, ..Event::default() };
-                self.bureau.diary.note(area.as_str(), event);
-                Ok(saved)
-            }
-            Some(loaded) => Ok(loaded.saved),
-            None => {
-                let first = move || {
-                    let missing = || Error::new(ErrorKind::NoSuchArea, no_such_area(&id));
-                    Ok(Saved::new(
-                        settings.rules,
-                        &settings.first_world::<G>(&id).ok_or_else(missing)?,
-                    )?)
-                };
-                let saved = blocking(area, first).await?;
-                let counted =
-                    self.kept.fetch_update(Relaxed, Relaxed, |n| (n < KEPT).then_some(n + 1));
-                let full = |_| {
-                    Error::new(ErrorKind::TooMany, format!("the server keeps {KEPT} areas already"))
-                };
-                counted.map(|_| saved).map_err(full)
-            }
+        let parts = match blocking(&tenure.area, replay).await {
+            Ok(parts) => parts,
+            Err(error) => return self.mailbox.post(HostMail::Started(tenure, Err(error))),
+        };
+        let (host, diary) = ((&self.crew, self.mailbox.clone()), self.bureau.diary.clone());
+        let area = Area::new(parts, tenure.clone(), host, self.dialer.clone(), diary).await;
+        let mut running = self.running.lock();
+        // A slow start can end after that of the same area's next tenure, or after the server.
+        let is_superseded = running.get(&tenure.area).is_some_and(|known| known.wiring.tenure > tenure);
+        if is_superseded || self.crew.stopped().is_cancelled() {
+            return;
         }
-    }
-
-    /// Wakes the areas that a shard's last host left awake. They may have letters to send, or seats
-    /// to hold.
-    async fn wake_shard(self: Arc<Self>, shard: u32) {
-        if self.plan.cluster.is_some() {
-            tracing::info!(shard, "this node hosts the shard now");
-            let (kind, detail) = (EventKind::ShardTaken.into(), format!("shard {shard}"));
-            self.bureau.diary.note("", Event { kind, detail, ..Event::default() });
+        if let Some(older) = running.insert(tenure.area.clone(), area.clone()) {
+            older.stop(shutting_down());
         }
-        let is_of_shard = |area: &AreaId| shard_of(area, self.plan.shards()) == shard;
-        while let Err(error) = self.wake_all(is_of_shard).await {
-            self.note_outage("storage", error.to_string());
-            tokio::time::sleep(RETRY).await;
-            if self.bureau.is_draining() || !self.bureau.shards.borrow().contains_key(&shard) {
-                return;
-            }
-        }
+        drop(running);
+        self.mailbox.post(HostMail::Started(tenure, Ok(())));
+        area.run();
     }
-
-    async fn wake_all(&self, fits: impl Fn(&AreaId) -> bool) -> Result<(), Error> {
-        for area in self.archive.awake().await?.iter().filter(|area| fits(area)) {
-            match self.wake(area).await {
-                Err(Refusal::Failed(error)) if error.kind() == ErrorKind::Unreachable => {
-                    return Err(error);
-                }
-                Err(Refusal::Failed(error)) => {
-                    tracing::error!(%area, %error, "the area cannot wake")
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-}
-
-pub(crate) fn unusable<C: std::fmt::Display>(area: &AreaId) -> impl FnOnce(C) -> Error {
-    move |cause| Error::new(ErrorKind::Storage, format!("cannot resume the area {area}: {cause}"))
 }
 
 /// Runs game code away from the actors.
-pub(crate) async fn blocking<T: Send + 'static>(
+async fn blocking<T: Send + 'static>(
     area: &AreaId,
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {

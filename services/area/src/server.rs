@@ -6,12 +6,12 @@ use hushnet_actor::wait;
 use hushnet_directory::Directory;
 use hushnet_service::Node;
 use hushnet_sim::{AreaId, Game};
-use hushnet_sync::client::{Error, ErrorKind};
+use hushnet_sync::{client::{Error, ErrorKind}, server::{Outcome, Steer}};
 use hushnet_transport::Url;
 
 use crate::{
     AreaStats, ServerBuilder,
-    areas::{Areas, Refusal},
+    areas::{Areas, Reply},
     reception::Reception,
     storage::own_archive,
 };
@@ -41,10 +41,8 @@ impl<G: Game> Server<G> {
             None => own_archive(plan.data.as_deref(), plan.retention)?,
         };
         let node = Node::bind(&plan.node, &plan.areas[0])?;
-        let elsewhere = plan.node.directories.as_ref().and_then(|all| all.split(',').next());
-        let (elsewhere, shards) =
-            (elsewhere.map(str::to_owned), (plan.fixed_shard(), plan.shards()));
-        let areas = wait(Areas::open(plan, archive, node.dialer(None)?, node.bureau().clone()))?;
+        let shards = (plan.fixed_shard(), plan.shards());
+let areas = wait(Areas::open(plan, archive, node.dialer(None)?, node.bureau().clone()))?;
         node.spawn(|stop| areas.clone().tend(stop));
 
         let woken = if shards.0.is_some() { wait(wake_first(areas.clone())) } else { Ok(()) };
@@ -55,7 +53,6 @@ impl<G: Game> Server<G> {
         let reception = Arc::new(Reception {
             areas: areas.clone(),
             directory: Directory::new(&node),
-            elsewhere,
         });
         node.open(reception, Reception::take);
         Ok(Self { node, areas })
@@ -68,7 +65,7 @@ impl<G: Game> Server<G> {
 
     /// What an area has done since it woke, or `None` if it is not awake here.
     pub fn stats(&self, area: &AreaId) -> Option<AreaStats> {
-        self.areas.get(area).map(|area| area.stats())
+        Some(self.areas.get(area)?.stats(self.areas.failure(area)))
     }
 
     /// Stores every area, tells every client that the server is going, and blocks until it has gone.
@@ -82,11 +79,17 @@ impl<G: Game> Server<G> {
 /// A host on its own starts only if the areas that it keeps awake do.
 async fn wake_first<G: Game>(areas: Arc<Areas<G>>) -> Result<(), Error> {
     areas.claimed().await;
-    for id in areas.plan.areas.iter().filter(|id| areas.hosts(id)) {
-        areas.wake(id).await.map_err(|refusal| match refusal {
-            Refusal::Failed(error) => error,
-            Refusal::Elsewhere(closure) => Error::new(ErrorKind::Stopped, closure),
-        })?;
+    for id in &areas.plan.areas {
+        let wake = || areas.call(|host, now, call| host.steer(now, call, id, Steer::Wake));
+        // A long journal can take longer to replay than one call waits.
+        while let Reply::Answered(Outcome::Failed(cause)) = wake().await {
+            let (failure, is_waking) = areas.host().read(|host| (host.failure(id).cloned(), host.is_waking(id)));
+            match failure {
+                Some(error) => return Err(error),
+                None if is_waking => {}
+                None => return Err(Error::new(ErrorKind::NoSuchArea, cause)),
+            }
+        }
     }
     Ok(())
 }
@@ -102,7 +105,7 @@ pub fn node_of<G: Game>(server: &Server<G>) -> &Node {
     &server.node
 }
 
-/// Why an area has stopped, if it has. Unlike its stats, this does not visit every link.
+/// Why an area has stopped, if its game has failed and it is not tried again.
 pub fn failure_of<G: Game>(server: &Server<G>, area: &AreaId) -> Option<String> {
-    server.areas.get(area)?.failure()
+    server.areas.failure(area).filter(|_| server.areas.host().read(|host| host.has_given_up(area)))
 }

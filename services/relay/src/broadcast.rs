@@ -14,7 +14,7 @@ use hushnet_sync::{
 };
 use hushnet_transport::Lines;
 
-use crate::{feed::MAIL_LIMIT, serve_feed};
+use crate::feed::{MAIL_LIMIT, serve_feed};
 
 /// It takes watchers and relays, and no players, cheers or votes.
 pub struct Broadcast {
@@ -59,7 +59,8 @@ impl Broadcast {
         self.mailbox.post(mail);
     }
 
-    async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
+    async fn take(self: Arc<Self>, mut visitor: Visitor) -> Result<(), Closure> {
+ visitor.visit.rights.vote = false;
         let refuse = |code, what: &dyn std::fmt::Display| {
             Err(Closure::new(code, format!("this is a recording of {what}")))
         };
@@ -67,7 +68,7 @@ impl Broadcast {
             visit if visit.game != self.game => refuse(CloseCode::Incompatible, &self.game),
             visit if visit.area != self.area => refuse(CloseCode::NoSuchArea, &self.area),
             visit if matches!(visit.purpose, Admitted::Watch(_) | Admitted::Relay(_)) => {
-                serve_feed(&self.lines, &self.mailbox, Visitor { may_vote: false, ..visitor })
+                serve_feed(&self.lines, &self.mailbox, visitor)
                     .await;
                 Ok(())
             }

@@ -7,10 +7,9 @@ use hushnet_proto::AreaInfo;
 use hushnet_service::{Diary, Visitor};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
-    Closure,
-    admission::Admitted,
+    Closure, Io, LinkId,
     host::Mail,
-    relay::{Fanout, FanoutMail, Uplink, UplinkMail},
+    relay::{self, Fanout, FanoutMail, Router, Uplink},
 };
 use hushnet_transport::{Dialer, Dialled, Lines};
 
@@ -18,17 +17,10 @@ use hushnet_transport::{Dialer, Dialled, Lines};
 pub(crate) const MAIL_LIMIT: usize = 2048;
 
 /// Hands a watcher or a relay to a fan-out, and feeds that its events until it ends.
-pub async fn serve_feed(lines: &Lines, fanout: &Mailbox<FanoutMail>, visitor: Visitor) {
-    let (client, watch) = match visitor.visit.purpose {
-        Admitted::Watch(watch) => (Some(visitor.visit.client), watch),
-        Admitted::Relay(watch) => (None, watch),
-        _ => unreachable!("only these are brought here"),
-    };
+pub(crate) async fn serve_feed(lines: &Lines, fanout: &Mailbox<FanoutMail>, visitor: Visitor) {
     if let Some(id) = lines.accept(visitor.link, true) {
-        if !visitor.may_vote {
-            fanout.post(FanoutMail::Mute(id));
-        }
-        fanout.deliver(FanoutMail::Opened(id, client, watch)).await;
+        fanout.ready().await;
+        relay::open(&fanout.address(), id, visitor.visit);
         lines.run(id, visitor.reader, |event| fanout.deliver(FanoutMail::Net(id, event))).await;
     }
 }
@@ -36,7 +28,7 @@ pub async fn serve_feed(lines: &Lines, fanout: &Mailbox<FanoutMail>, visitor: Vi
 pub(crate) struct Wiring {
     pub lines: Lines,
     pub fanout: Mailbox<FanoutMail>,
-    uplink: Mailbox<UplinkMail>,
+    router: Router,
     dialer: Dialer,
     area: AreaId,
     diary: Arc<Diary>,
@@ -57,18 +49,12 @@ impl Feed {
         (area, diary): (AreaId, Arc<Diary>),
     ) -> Self {
         let crew = Crew::new(MAIL_LIMIT).await;
-        let lines = Lines::default();
-        let wiring = Arc::new(Wiring {
-            lines,
-            fanout: crew.mailbox(),
-            uplink: crew.mailbox(),
-            dialer,
-            area,
-            diary,
-        });
+        let (lines, own, above) = (Lines::default(), crew.mailbox(), crew.mailbox());
+        let router = Router { fanout: own.address(), uplink: above.address() };
+        let wiring = Arc::new(Wiring { lines, fanout: own, router, dialer, area, diary });
         let (down, up) = (wiring.clone(), wiring.clone());
         let fanout = crew.hire(&wiring.fanout, fanout, move |mail| down.route(mail)).await;
-        let uplink = crew.hire(&wiring.uplink, uplink, move |mail| up.route(mail)).await;
+        let uplink = crew.hire(&above, uplink, move |mail| up.route(mail)).await;
         crew.start();
         Self { wiring, crew, uplink, fanout }
     }
@@ -91,25 +77,23 @@ impl Feed {
 
 impl Wiring {
     fn route(self: &Arc<Self>, mail: Mail) {
-        match mail {
-            Mail::Relay(mail) => self.fanout.post(mail),
-            Mail::Voices(voices) => self.uplink.post(UplinkMail::Voices(voices)),
-            Mail::Audience(watchers) => self.uplink.post(UplinkMail::Audience(watchers)),
-            Mail::Note(event) => self.diary.note(self.area.as_str(), *event),
-            Mail::Net(action) => self.lines.act(action),
-            Mail::Dial(id, address) => {
-                let (wiring, planned) = (self.clone(), self.lines.plan(id));
-                runtime().spawn(async move {
-                    let report = |news: Dialled| {
-                        let net = |event| UplinkMail::Net(id, event);
-                        wiring
-                            .uplink
-                            .deliver(news.into_event().map_or(UplinkMail::Dialled(id), net))
-                    };
-                    wiring.lines.dial((id, planned), &wiring.dialer, address, report).await;
-                });
-            }
-            other => unreachable!("a relay has no part for {other:?}"),
+        match self.router.route(mail) {
+            Some(Io::Note(event)) => self.diary.note(self.area.as_str(), *event),
+            Some(Io::Net(action)) => self.lines.act(action),
+            Some(Io::Dial(id, address)) => self.dial(id, address),
+            None => {}
         }
+    }
+
+    fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
+        let (wiring, planned) = (self.clone(), self.lines.plan(id));
+        runtime().spawn(async move {
+            let wiring = &wiring;
+            let report = |news: Dialled| async move {
+                wiring.fanout.ready().await;
+                wiring.router.dialled(id, news.into_event());
+            };
+            wiring.lines.dial((id, planned), &wiring.dialer, address, report).await;
+        });
     }
 }

@@ -7,6 +7,6 @@ mod relay;
 mod shelves;
 
 pub use broadcast::Broadcast;
-pub use feed::serve_feed;
+
 pub use relay::start;
 pub use shelves::Shelves;

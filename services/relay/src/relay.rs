@@ -8,14 +8,14 @@ use hushnet_service::{Bureau, Duty, Node, NodeSettings, Visitor};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure,
-    admission::Admitted,
+    
     client::Error,
-    relay::{Audience, Fanout, FanoutMail, RelaySettings, Uplink},
+    relay::{Audience, Fanout, FanoutMail, RelaySettings, Uplink, admit},
 };
 use hushnet_transport::{Dialer, addresses_of, random_number};
 use parking_lot::Mutex;
 
-use crate::{Shelves, feed::Feed, serve_feed};
+use crate::{Shelves, feed::{Feed, serve_feed}};
 
 /// Areas that one relay follows at once.
 const FEEDS: usize = 4096;
@@ -107,13 +107,8 @@ impl Relay {
     }
 
     async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
-        if !matches!(visitor.visit.purpose, Admitted::Watch(_) | Admitted::Relay(_)) {
-            return Err(Closure::moved(self.entry()));
-        }
-        if self.bureau.is_draining() {
-            return Err(Closure::new(CloseCode::Moved, "this relay is draining"));
-        }
-        let key = (visitor.visit.game.clone(), visitor.visit.area.clone());
+        admit(&visitor.visit, self.entry(), self.bureau.is_draining())?;
+let key = (visitor.visit.game.clone(), visitor.visit.area.clone());
         let wiring = Box::pin(self.feed(key)).await?.wiring.clone();
         serve_feed(&wiring.lines, &wiring.fanout, visitor).await;
         Ok(())

@@ -3,7 +3,7 @@
 use std::{
     marker::PhantomData,
     sync::{Arc, OnceLock},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use hushnet_sync::{Moment, Part};
@@ -12,6 +12,9 @@ use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Mailbox, Station, mailbox::Pressure, station::Worker};
+
+/// How long a supervisor that stops waits for an actor. One whose game hangs never stops.
+const STOPPING: Duration = Duration::from_secs(1);
 
 /// The actors of one peer or area. Dropping it stops them.
 pub struct Crew {
@@ -42,6 +45,12 @@ impl Crew {
         }
     }
 
+    /// The same supervisor on the clock of another. Call it before any actor is hired.
+    pub fn on_clock_of(mut self, other: &Self) -> Self {
+        self.origin = other.origin;
+        self
+    }
+
     /// The clock that the crew's parts are given.
     pub fn now(&self) -> Moment {
         self.origin.elapsed()
@@ -59,8 +68,22 @@ impl Crew {
         part: P,
         route: impl Fn(P::Out) + Send + Sync + 'static,
     ) -> Arc<Station<P>> {
-        let station = Arc::new(Station::new(part, self.origin, Box::new(route)));
-        let (worker, supervisor) = (Worker(PhantomData), self.supervisor.get_cell());
+        self.spawn(mailbox, Station::new(part, self.origin, Box::new(route)), false).await
+    }
+
+    /// The same for a part that runs game code. It gets a thread to itself for each piece of mail.
+    pub async fn hire_for_game<P: Part>(
+        &self,
+        mailbox: &Mailbox<P::In>,
+        part: P,
+        route: impl Fn(P::Out) + Send + Sync + 'static,
+    ) -> Arc<Station<P>> {
+        self.spawn(mailbox, Station::new(part, self.origin, Box::new(route)), true).await
+    }
+
+    async fn spawn<P: Part>(&self, mailbox: &Mailbox<P::In>, station: Station<P>, runs_game: bool) -> Arc<Station<P>> {
+        let (station, supervisor) = (Arc::new(station), self.supervisor.get_cell());
+        let worker = Worker { runs_game, part: PhantomData };
         let spawned = Actor::spawn_linked(None, worker, station.clone(), supervisor).await;
         let (actor, _) = spawned.expect("a worker's start cannot fail");
         mailbox.actor.get_or_init(|| actor.clone());
@@ -129,7 +152,7 @@ impl Actor for Supervisor {
         myself: ActorRef<()>,
         fate: &mut Arc<Fate>,
     ) -> Result<(), ActorProcessingErr> {
-        myself.stop_children_and_wait(None, None).await;
+        myself.stop_children_and_wait(None, Some(STOPPING)).await;
         fate.stopped.cancel();
         Ok(())
     }

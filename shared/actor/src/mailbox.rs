@@ -9,6 +9,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
+use hushnet_sync::Address;
 use ractor::ActorRef;
 use tokio::sync::Notify;
 
@@ -43,13 +44,19 @@ pub(crate) enum Envelope<M> {
 
 /// Where an actor's mail goes. It exists before the actor, so that actors can write to each other.
 pub struct Mailbox<M> {
-    pub(crate) actor: OnceLock<ActorRef<Envelope<M>>>,
+    pub(crate) actor: Arc<OnceLock<ActorRef<Envelope<M>>>>,
     pressure: Arc<Pressure>,
+}
+
+impl<M> Clone for Mailbox<M> {
+    fn clone(&self) -> Self {
+        Self { actor: self.actor.clone(), pressure: self.pressure.clone() }
+    }
 }
 
 impl<M: Send + 'static> Mailbox<M> {
     pub(crate) fn new(pressure: Arc<Pressure>) -> Self {
-        Self { actor: OnceLock::new(), pressure }
+        Self { actor: Arc::default(), pressure }
     }
 
     /// Sends mail at once. Mail for an actor that has stopped is dropped.
@@ -59,15 +66,27 @@ impl<M: Send + 'static> Mailbox<M> {
         drop(self.actor.get().map(|actor| actor.cast(envelope)));
     }
 
-    /// Sends mail from the network, once the crew has room for it.
-    pub async fn deliver(&self, mail: M) {
+    /// An address that posts here.
+    pub fn address(&self) -> Address<M> {
+        let mailbox = self.clone();
+        Box::new(move |mail| mailbox.post(mail))
+    }
+
+    /// Waits until the crew has room for mail from the network.
+    pub async fn ready(&self) {
         let Pressure { waiting, limit, relieved } = &*self.pressure;
         loop {
             let relief = relieved.notified();
             if waiting.load(Ordering::SeqCst) < *limit {
-                return self.post(mail);
+                return;
             }
             relief.await;
         }
+    }
+
+    /// Sends mail from the network, once the crew has room for it.
+    pub async fn deliver(&self, mail: M) {
+        self.ready().await;
+        self.post(mail);
     }
 }

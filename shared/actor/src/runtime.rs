@@ -5,7 +5,7 @@ use std::sync::{LazyLock, mpsc};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    // With two threads or more, a slow game tick does not stop the network.
+    // With two threads or more, one long turn of an actor does not stop the network.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(threads).thread_name("hushnet").enable_all();

@@ -63,12 +63,24 @@ impl<P: Part> Station<P> {
         }
     }
 
+    fn take(&self, envelope: Envelope<P::In>) {
+        self.turn(|state, now| match envelope {
+            Envelope::Mail(mail, _stamp) => state.part.handle(now, mail),
+            Envelope::Timer => {
+                state.timer = None;
+                if state.part.poll_timeout().is_some_and(|due| due <= now) {
+                    state.part.handle_timeout(now);
+                }
+            }
+        });
+    }
+
     fn turn<T>(&self, call: impl FnOnce(&mut State<P>, Moment) -> T) -> T {
         let mut state = self.state.lock();
         // Read under the lock, so that the part never sees time go back.
         let now = self.origin.elapsed();
         let result = call(&mut state, now);
-        while let Some(out) = state.part.poll_output() {
+ while let Some(out) = state.part.poll_output() {
             (self.route)(out);
         }
         if let Some(due) = state.part.poll_timeout()
@@ -84,7 +96,12 @@ impl<P: Part> Station<P> {
     }
 }
 
-pub(crate) struct Worker<P>(pub PhantomData<fn() -> P>);
+pub(crate) struct Worker<P> {
+    /// Whether the part runs game code, which may take long or hang. It then takes each piece of mail
+    /// on a thread of the blocking pool, so that it holds up no socket and no other actor.
+    pub runs_game: bool,
+    pub part: PhantomData<fn() -> P>,
+}
 
 impl<P: Part> Actor for Worker<P> {
     type Msg = Envelope<P::In>;
@@ -105,15 +122,12 @@ impl<P: Part> Actor for Worker<P> {
         envelope: Self::Msg,
         station: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        station.turn(|state, now| match envelope {
-            Envelope::Mail(mail, _stamp) => state.part.handle(now, mail),
-            Envelope::Timer => {
-                state.timer = None;
-                if state.part.poll_timeout().is_some_and(|due| due <= now) {
-                    state.part.handle_timeout(now);
-                }
-            }
-        });
+        if self.runs_game {
+            let station = station.clone();
+            tokio::task::spawn_blocking(move || station.take(envelope)).await?;
+        } else {
+            station.take(envelope);
+        }
         Ok(())
     }
 }

@@ -63,7 +63,7 @@ mod native {
 }
 
 pub use hushnet_sim::{
-    AreaId, Bot, BounceReason, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed,
+    AreaId, Bot, BounceReason, EncodingError, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed,
     Game, InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, QueryProfile, Received, Rng,
     SendError, Tick, Tools,
 };

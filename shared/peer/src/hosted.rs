@@ -9,11 +9,8 @@ use hushnet_actor::{Crew, Mailbox, Station, runtime};
 use hushnet_proto::CloseCode;
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
-    Closure, Moment,
-    client::{
-        Error, ErrorKind, ExchangeMail, Links, LinksMail, Mail, Member, Parts, RepairMail, Roamer,
-        Session, SessionMail, Settings,
-    },
+    Closure, Io, LinkId, Moment,
+    client::{Error, ErrorKind, Links, LinksMail, Mail, Member, Parts, Roamer, Router, Session, Settings},
 };
 use hushnet_transport::{Dialer, Dialled, Lines};
 use tokio_util::task::TaskTracker;
@@ -75,10 +72,8 @@ impl<G: Game> Member<G> for Presence<G> {
 struct Wiring<G: Game> {
     area: AreaId,
     links: Mailbox<LinksMail>,
-    exchange: Mailbox<ExchangeMail>,
-    session: Mailbox<SessionMail<G>>,
-    repair: Mailbox<RepairMail>,
-    lines: Lines,
+    router: Router<G>,
+lines: Lines,
     kit: Arc<Kit<G>>,
 }
 
@@ -94,15 +89,16 @@ impl<G: Game> Actors<G> {
     /// Spawns the four actors, which start by dialling the feed: at `relay`, if there is one.
     pub async fn start(settings: Settings, relay: Option<String>, kit: Arc<Kit<G>>) -> Self {
         let crew = Crew::new(MAIL_LIMIT).await;
-        let wiring = Arc::new(Wiring {
-            area: settings.area.clone(),
-            links: crew.mailbox(),
-            exchange: crew.mailbox(),
-            session: crew.mailbox(),
-            repair: crew.mailbox(),
-            lines: Lines::default(),
-            kit,
-        });
+        let (links, exchange, session, repair) =
+            (crew.mailbox(), crew.mailbox(), crew.mailbox(), crew.mailbox());
+        let router = Router {
+            links: links.address(),
+            exchange: exchange.address(),
+            session: session.address(),
+            repair: repair.address(),
+        };
+        let (area, lines) = (settings.area.clone(), Lines::default());
+        let wiring = Arc::new(Wiring { area, links, router, lines, kit });
         let router = || {
             let wiring = wiring.clone();
             move |mail| wiring.route(mail)
@@ -110,9 +106,9 @@ impl<G: Game> Actors<G> {
         let mut parts = Parts::new(settings);
         parts.links.suggest_relay(relay);
         let links = crew.hire(&wiring.links, parts.links, router()).await;
-        crew.hire(&wiring.exchange, parts.exchange, router()).await;
-        crew.hire(&wiring.repair, parts.repair, router()).await;
-        let session = crew.hire(&wiring.session, parts.session, router()).await;
+        crew.hire(&exchange, parts.exchange, router()).await;
+        crew.hire(&repair, parts.repair, router()).await;
+        let session = crew.hire_for_game(&session, parts.session, router()).await;
         crew.start();
         Self { crew, session, links, wiring }
     }
@@ -132,14 +128,15 @@ impl<G: Game> Drop for Actors<G> {
 impl<G: Game> Wiring<G> {
     fn route(self: &Arc<Self>, mail: Mail<G>) {
         self.kit.probe.iter().for_each(|probe| probe(&self.area, &mail));
-        match mail {
-            Mail::Links(mail) => self.links.post(mail),
-            Mail::Exchange(mail) => self.exchange.post(mail),
-            Mail::Session(mail) => self.session.post(mail),
-            Mail::Repair(mail) => self.repair.post(mail),
-            Mail::Net(action) => self.lines.act(action),
-            Mail::Dial(id, _, address) => {
-                let (wiring, planned) = (self.clone(), self.lines.plan(id));
+        match self.router.route(mail) {
+            Some(Io::Net(action)) => self.lines.act(action),
+            Some(Io::Dial(id, address)) => self.dial(id, address),
+            Some(Io::Note(_)) | None => {}
+        }
+    }
+
+    fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
+        let (wiring, planned) = (self.clone(), self.lines.plan(id));
                 let link = async move {
                     let report = |news| {
                         let mail = Mail::Links(match news {
@@ -154,7 +151,5 @@ impl<G: Game> Wiring<G> {
                     wiring.lines.dial((id, planned), &wiring.kit.dialer, address, report).await;
                 };
                 self.kit.tasks.spawn_on(link, runtime());
-            }
-        }
     }
 }

@@ -37,11 +37,17 @@ pub trait Duty: Send + Sync + 'static {
     /// Fills in what an area knows of a player.
     fn describe_player(&self, _: &AreaId, _: ClientId, _: &mut Participant) {}
 
-    /// Does something to an area, if it is the host.
+    /// Why it cannot do its job now, if so.
+    fn unready(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Does something to an area, if it is the host. The last argument is the key of a command.
     fn steer(
         self: Arc<Self>,
         _: AreaId,
         _: steer::Kind,
+ _: String,
     ) -> BoxFuture<'static, Result<Report, String>> {
         Box::pin(async { Ok(Report::default()) })
     }
@@ -105,7 +111,7 @@ impl Bureau {
             _ if self.is_draining() => Some("it is draining"),
             _ if self.duty().is_none() => Some("it is starting"),
             _ if self.listings.is_some() && !self.is_listed() => Some("no directory lists it"),
-            _ => None,
+ _ => self.duty()?.unready(),
         }
     }
 

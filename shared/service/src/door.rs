@@ -23,8 +23,7 @@ pub struct Visitor {
     pub visit: Visit,
     /// The key that it has proved.
     pub key: Fingerprint,
-    /// Whether it may cheer and vote.
-    pub may_vote: bool,
+    
     /// Its sending side.
     pub link: Link,
     /// Its receiving side.
@@ -66,7 +65,7 @@ impl Door {
 
     fn check(&self, greeting: Greeting, stay: &mut Stay) -> Result<Option<Visitor>, Closure> {
         let Greeting { link, reader, key, hello } = greeting;
-        let (mut visit, mut may_vote) = (admit(hello, key.client(), key == self.own_key)?, true);
+        let mut visit = admit(hello, key.client(), key == self.own_key)?;
         let mut context = std::mem::take(&mut visit.trace);
         if !(trace::is_context(&context) && self.traces.pass(())) {
             context.clear();
@@ -92,11 +91,10 @@ impl Door {
             _ => {
                 let admitted = self.porter.admit(&mut visit, &link, &self.bureau);
                 stay.client = visit.client;
-                (stay.serial, may_vote) =
-                    admitted.map(|(serial, may_vote)| (Some(serial), may_vote))?;
+                stay.serial = Some(admitted?);
             }
         }
-        Ok(Some(Visitor { visit, key, may_vote, link, reader }))
+        Ok(Some(Visitor { visit, key, link, reader }))
     }
 
     pub fn see_off(&self, stay: Stay, outcome: Result<(), Closure>) {

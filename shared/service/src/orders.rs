@@ -140,7 +140,7 @@ impl Bureau {
         closed
     }
 
-    async fn steer(&self, operator: &str, Steer { area, kind }: Steer) -> Result<Report, String> {
+    async fn steer(&self, operator: &str, Steer { area, kind, key }: Steer) -> Result<Report, String> {
         let (id, kind) = (
             area.parse::<AreaId>().map_err(|cause| cause.to_string())?,
             kind.ok_or("this node does not know that order")?,
@@ -152,7 +152,7 @@ impl Bureau {
             steer::Kind::BroadcastDelayMs(delay) => format!("broadcast delay set to {delay} ms"),
             steer::Kind::Snapshot(_) => "snapshot downloaded".to_owned(),
         };
-        let report = self.duty().ok_or("the node is shutting down")?.steer(id, kind).await?;
+        let report = self.duty().ok_or("the node is shutting down")?.steer(id, kind, key).await?;
         if report.affected > 0 {
             self.note_action(operator, &area, String::new(), &what);
         }

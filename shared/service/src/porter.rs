@@ -11,7 +11,7 @@ use hushnet_access::{Keys, Minter, Right};
 use hushnet_proto::{CloseCode, Role};
 use hushnet_sync::{
     Closure, InvalidSetting,
-    admission::{Admitted, Visit},
+    admission::{Admitted, Rights, Visit},
     client::{Error, client_of_subject},
     limits,
 };
@@ -133,17 +133,22 @@ impl Porter {
         }
     }
 
-    /// Gives a visit its ticket's identity. Returns the subject, and whether it may vote.
-    fn check_ticket(&self, visit: &mut Visit) -> Result<(String, bool), Closure> {
+    /// Gives a visit its ticket's identity and rights. Returns the subject.
+    fn check_ticket(&self, visit: &mut Visit) -> Result<String, Closure> {
         let ticket = std::mem::take(&mut visit.ticket);
         let claims = match (self.minter.is_some(), ticket.is_empty()) {
-            (false, true) => return Ok((String::new(), true)),
+            (false, true) => return Ok(String::new()),
             (false, false) => return Err(denied("this server takes no tickets")),
             (true, true) => return Err(denied("this event needs a ticket")),
             (true, false) => self.keys.read().verify(&ticket).map_err(denied)?,
         };
         visit.client = client_of_subject(&claims.sub);
-        if !claims.covers(&visit.area) {
+        visit.rights = Rights {
+            vote: claims.allows(Right::Vote),
+            seats: 1,
+            areas: Some(claims.areas.as_slice().into()),
+        };
+        if !visit.rights.covers(&visit.area) {
             return Err(denied(format!("the ticket is not for the area {}", visit.area)));
         }
         let needed =
@@ -160,23 +165,23 @@ impl Porter {
                 format!("the ticket does not allow its holder to {}", needed.name()),
             ));
         }
-        Ok((hushnet_sync::codec::printable(&claims.sub), claims.allows(Right::Vote)))
+        Ok(hushnet_sync::codec::printable(&claims.sub))
     }
 
-    /// Enters a client in the roll. Returns its serial number there, and whether it may vote.
+    /// Enters a client in the roll. Returns its serial number there.
     pub fn admit(
         &self,
         visit: &mut Visit,
         link: &Link,
         bureau: &Bureau,
-    ) -> Result<(u64, bool), Closure> {
+    ) -> Result<u64, Closure> {
         let (role, name) = match &visit.purpose {
             Admitted::Watch(_) => (Role::Watcher, "".into()),
             Admitted::Play(play) => (Role::Player, play.name.as_str().into()),
             Admitted::Enrol(enrol) => (Role::Guest, enrol.name.as_str().into()),
             _ => return Err(Closure::refused("this is a server, and no peer of a mesh")),
         };
-        let (subject, may_vote) = self.check_ticket(visit)?;
+        let subject = self.check_ticket(visit)?;
         let client = visit.client;
         if !self.links.pass(client.number()) {
             return Err(Closure::full("this client opens links too fast", Duration::from_secs(1)));
@@ -199,6 +204,6 @@ impl Porter {
             bureau.roll.leave(serial);
             return Err(denied("this client is banned"));
         }
-        Ok((serial, may_vote))
+        Ok(serial)
     }
 }

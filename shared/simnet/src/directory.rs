@@ -17,7 +17,7 @@ pub(crate) struct Directory {
 
 impl Directory {
     pub fn new(node: usize) -> Self {
-        Self { door: Door::new(node), registry: Registry::default() }
+        Self { door: Door::new(node, Default::default()), registry: Registry::default() }
     }
 
     pub fn hear(&mut self, now: Moment, node: usize, offer: Register, load: Load) {
@@ -29,6 +29,6 @@ impl Directory {
     pub fn arrive(&mut self, (time, now): (Duration, Moment), arrival: Arrival, net: &mut Network) {
         let Some(Caller::Visit(link, visit)) = self.door.arrive(time, arrival, net) else { return };
         let watches = matches!(visit.purpose, Admitted::Watch(_));
-        self.door.refuse(time, link, self.registry.direct(now, &visit.area, watches), net);
+        self.door.close(time, link, self.registry.direct(now, &visit.area, watches), net);
     }
 }

@@ -1,156 +1,192 @@
-//! A simulated server's links, from their handshake until they have a part to go to.
+//! A simulated server's links: their hellos, and whose each one is.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use hushnet_sim::AreaId;
+use hushnet_proto::CloseCode;
+use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
-    Channel, Closure, LinkId, NetAction, NetEvent,
-    admission::{Admitted, ClientId, Visit, admit, no_such_area},
+    Channel, Closure, Io, LinkId, NetAction, NetEvent,
+    admission::{Admitted, ClientId, Rights, Visit, admit},
+    host::LinkRole,
 };
 
-use crate::network::{Arrival, Network};
+use crate::{
+    judges::{Judges, Recipient},
+    network::{Arrival, Network},
+};
 
-/// The part that a link's events go to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Room {
-    Gate,
-    Relay,
-    /// A host's office, or a relay's uplink: whichever part dials.
-    Dialler,
-    Steward,
-}
+/// The network's ids for a server's own dials start here, above those of the links that it accepts.
+const FIRST_DIAL: u64 = 1 << 62;
+
+/// Tells apart the areas, the feeds and the steward of one server. Each numbers its dials for itself.
+pub(crate) type Owner = u64;
 
 enum Stage {
     /// A service has no client id.
     AwaitingHello(Option<ClientId>),
-    In(Room),
+    /// The events that come before it has been admitted wait too.
+    AwaitingAdmission(Box<Visit>, Vec<NetEvent>),
+    Accepted(Accepted),
+    /// Its owner knows it by this id.
+    Dialled(Owner, LinkId),
+}
+
+struct Accepted {
+    owner: Owner,
+    role: LinkRole,
+    area: AreaId,
+    /// Only a client's link has one.
+    recipient: Option<Recipient>,
 }
 
 /// What comes through the door.
 pub(crate) enum Caller {
+    /// It waits to be admitted or refused.
     Visit(LinkId, Visit),
-    Dialled(Room, LinkId),
-    Event(Room, LinkId, NetEvent),
+    Event(Owner, LinkRole, LinkId, NetEvent),
+    /// What has come of a dial. `None` says that it has succeeded.
+    Dialled(Owner, LinkId, Option<NetEvent>),
+}
+
+/// What a server acts on.
+pub(crate) struct Outside<'a, G: Game> {
+    pub time: Duration,
+    pub net: &'a mut Network,
+    pub judges: &'a mut Judges<G>,
 }
 
 pub(crate) struct Door {
     node: usize,
+    /// What every client's ticket allows.
+    rights: Rights,
     links: BTreeMap<LinkId, Stage>,
+    dials: BTreeMap<(Owner, LinkId), LinkId>,
+    last_dial: u64,
+    /// The owners of accepted links that have ended.
+    pub departures: Vec<Owner>,
     pub feed_bytes: u64,
 }
 
 impl Door {
-    pub fn new(node: usize) -> Self {
-        Self { node, links: BTreeMap::new(), feed_bytes: 0 }
+    pub fn new(node: usize, rights: Rights) -> Self {
+        let (links, dials, departures) = Default::default();
+        Self { node, rights, links, dials, last_dial: FIRST_DIAL, departures, feed_bytes: 0 }
     }
 
     pub fn count(&self) -> usize {
         self.links.len()
     }
 
-    pub fn arrive(
-        &mut self,
-        time: Duration,
-        arrival: Arrival,
-        net: &mut Network,
-    ) -> Option<Caller> {
+    pub fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) -> Option<Caller> {
         let (link, event) = match arrival {
             Arrival::Event(link, event) => (link, event),
             Arrival::Opened(link) => {
-                let &Stage::In(room) = self.links.get(&link)? else { return None };
-                return Some(Caller::Dialled(room, link));
+                let &Stage::Dialled(owner, id) = self.links.get(&link)? else { return None };
+                return Some(Caller::Dialled(owner, id, None));
             }
             Arrival::Accepted(link, client) => {
                 self.links.insert(link, Stage::AwaitingHello(client));
                 return None;
             }
         };
-        let closed = matches!(event, NetEvent::Closed(_));
-        let caller = match (self.links.get(&link)?, event) {
-            (&Stage::In(room), event) => Some(Caller::Event(room, link, event)),
-            (&Stage::AwaitingHello(client), NetEvent::Received(Channel::Stream, hello)) => {
-                let visit = admit(
-                    hello,
-                    client.unwrap_or(ClientId::from_key_hash(&[0; 32])),
-                    client.is_none(),
-                );
-                let visit = visit.map_err(|closure| self.refuse(time, link, closure, net)).ok()?;
-                let room = match visit.purpose {
-                    Admitted::Play(_) => Room::Gate,
-                    Admitted::Post => Room::Dialler,
-                    Admitted::Standby(_) => Room::Steward,
-                    _ => Room::Relay,
-                };
-                self.links.insert(link, Stage::In(room));
+        let is_closed = matches!(event, NetEvent::Closed(_));
+        let caller = match (self.links.get_mut(&link)?, event) {
+            (Stage::Accepted(accepted), event) => Some(Caller::Event(accepted.owner, accepted.role, link, event)),
+            (&mut Stage::Dialled(owner, id), event) => Some(Caller::Dialled(owner, id, Some(event))),
+            (Stage::AwaitingAdmission(_, events), event) => {
+                events.push(event);
+                return None;
+            }
+            (&mut Stage::AwaitingHello(client), NetEvent::Received(Channel::Stream, hello)) => {
+                let visit = self.greet(hello, client);
+                let visit = visit.map_err(|closure| self.close(time, link, closure, net)).ok()?;
+                self.links.insert(link, Stage::AwaitingAdmission(visit.clone().into(), Vec::new()));
                 Some(Caller::Visit(link, visit))
             }
             (Stage::AwaitingHello(_), _) => None,
         };
-        if closed {
-            self.links.remove(&link);
+        if is_closed {
+            self.forget(link);
         }
         caller
     }
 
-    /// The same, for a server that has only one area of one game.
-    pub fn arrive_for(
-        &mut self,
-        time: Duration,
-        arrival: Arrival,
-        (game, area): (&str, &AreaId),
-        net: &mut Network,
-    ) -> Option<Caller> {
-        let caller = self.arrive(time, arrival, net)?;
-        if let Caller::Visit(link, visit) = &caller {
-            let has_area = visit.area == *area || matches!(visit.purpose, Admitted::Standby(_));
-            let missing = || has_area.then_some(()).ok_or_else(|| no_such_area(&visit.area));
-            let checked = visit.check_game(game).and_then(|()| missing());
-            checked.map_err(|closure| self.refuse(time, *link, closure, net)).ok()?;
+    fn greet(&self, hello: bytes::Bytes, client: Option<ClientId>) -> Result<Visit, Closure> {
+        let mut visit = admit(hello, client.unwrap_or(ClientId::from_number(0)), client.is_none())?;
+        if client.is_some() {
+            visit.rights = self.rights.clone();
         }
-        Some(caller)
+        let denied = || Closure::new(CloseCode::Denied, "the ticket is not for this area");
+        visit.rights.covers(&visit.area).then_some(visit).ok_or_else(denied)
     }
 
-    /// Closes the links of all rooms that fit.
-    pub fn clear(
-        &mut self,
-        time: Duration,
-        fits: impl Fn(Room) -> bool,
-        closure: &Closure,
-        net: &mut Network,
-    ) {
-        let links =
-            self.links.iter().filter(|(_, stage)| matches!(stage, Stage::In(room) if fits(*room)));
+    /// Gives a link that waits to its owner. Returns its visit, and the events that it has had since.
+    pub fn admit(&mut self, link: LinkId, owner: Owner) -> (Visit, Vec<NetEvent>) {
+        let Some(Stage::AwaitingAdmission(visit, events)) = self.links.remove(&link) else {
+            unreachable!("a link is admitted once, and only after its hello");
+        };
+        let is_client = matches!(visit.purpose, Admitted::Watch(_) | Admitted::Play(_));
+        let (role, area, recipient) = (LinkRole::of(&visit), visit.area.clone(), is_client.then(Recipient::default));
+        self.links.insert(link, Stage::Accepted(Accepted { owner, role, area, recipient }));
+        if events.iter().any(|event| matches!(event, NetEvent::Closed(_))) {
+            self.forget(link);
+        }
+        (*visit, events)
+    }
+
+    fn forget(&mut self, link: LinkId) {
+        match self.links.remove(&link) {
+            Some(Stage::Accepted(accepted)) => self.departures.push(accepted.owner),
+            Some(Stage::Dialled(owner, id)) => drop(self.dials.remove(&(owner, id))),
+            _ => {}
+        }
+    }
+
+    pub fn close(&mut self, time: Duration, link: LinkId, closure: Closure, net: &mut Network) {
+        self.forget(link);
+        net.act(time, self.node, NetAction::Close(link, closure));
+    }
+
+    /// Closes all links of one owner, or else all that there are.
+    pub fn clear(&mut self, time: Duration, owner: Option<Owner>, closure: &Closure, net: &mut Network) {
+        let links = self.links.iter().filter(|(_, stage)| match stage {
+            Stage::Accepted(Accepted { owner: its, .. }) | Stage::Dialled(its, _) => owner.is_none_or(|owner| owner == *its),
+            _ => owner.is_none(),
+        });
         for link in links.map(|(&link, _)| link).collect::<Vec<_>>() {
-            self.refuse(time, link, closure.clone(), net);
+            self.close(time, link, closure.clone(), net);
         }
     }
 
-    pub fn refuse(&mut self, time: Duration, link: LinkId, closure: Closure, net: &mut Network) {
-        self.act(time, NetAction::Close(link, closure), net);
-    }
-
-    pub fn dial(
-        &mut self,
-        time: Duration,
-        (room, link): (Room, LinkId),
-        address: Option<String>,
-        net: &mut Network,
-    ) {
-        self.links.insert(link, Stage::In(room));
-        net.dial(time, (self.node, link), address, None);
-    }
-
-    pub fn act(&mut self, time: Duration, action: NetAction, net: &mut Network) {
-        match &action {
-            NetAction::Close(link, _) => {
-                self.links.remove(link);
+    /// Does what an owner's parts ask of the network.
+    pub fn carry_out<G: Game>(&mut self, owner: Owner, io: Io, outside: &mut Outside<'_, G>) {
+        let Outside { time, net, judges } = outside;
+        let action = match io {
+            Io::Dial(id, address) => {
+                self.last_dial += 1;
+                let link = LinkId(self.last_dial);
+                self.links.insert(link, Stage::Dialled(owner, id));
+                self.dials.insert((owner, id), link);
+                return net.dial(*time, (self.node, link), address, None);
             }
-            NetAction::Send(link, _, bytes) => {
-                if matches!(self.links.get(link), Some(Stage::In(Room::Relay))) {
-                    self.feed_bytes += bytes.len() as u64;
+            Io::Net(action) => action,
+            Io::Note(event) => return judges.report.note_event(&event),
+        };
+        let (NetAction::Send(id, ..) | NetAction::Close(id, _)) = action;
+        let own = (id.0 < FIRST_DIAL).then_some(id).or_else(|| self.dials.get(&(owner, id)).copied());
+        match (own, action) {
+            (None, _) => {}
+            (Some(link), NetAction::Close(_, closure)) => self.close(*time, link, closure, net),
+            (Some(link), NetAction::Send(_, channel, bytes)) => {
+                if let Some(Stage::Accepted(Accepted { role, area, recipient, .. })) = self.links.get_mut(&link) {
+                    let is_feed = *role == LinkRole::Feed && owner != 0;
+                    self.feed_bytes += if is_feed { bytes.len() as u64 } else { 0 };
+                    if let Some(recipient) = recipient.as_mut().filter(|_| judges.watches_messages) {
+                        judges.of(area).delay.inspect(*time, recipient, channel, &bytes);
+                    }
                 }
+                net.act(*time, self.node, NetAction::Send(link, channel, bytes));
             }
         }
-        net.act(time, self.node, action);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
+use hushnet_sync::limits::LONGEST_DELAY;
+
 /// A clock that is off by more than half is no clock.
 const MOST_SKEW: i64 = 500_000;
 
@@ -26,6 +28,8 @@ pub enum Who {
     Player(usize),
     /// A client without.
     Watcher(usize),
+    /// A client that sends well-formed messages which the stock client never would.
+    Rogue(usize),
 }
 
 /// What goes wrong.
@@ -46,9 +50,23 @@ pub enum FaultKind {
     Corrupt,
     /// An operator pauses the host's area.
     Halt,
+    /// An operator sets a broadcast delay of so many milliseconds.
+    Delay(u32),
+    /// An operator sends the game the command that a bot has last issued.
+    Command,
+    /// A host on its own crashes, and its disk loses or tears what was not synced.
+    PowerCut,
+    /// It crashes, and starts again with an empty disk.
+    Wipe,
+    /// It crashes, and its area's newest journal is moved away.
+    Rewind,
+    /// It crashes, and its disk is restored from a backup that is 3 s old.
+    Restore,
+    /// Its disk is full.
+    Fill,
     /// In a cluster: they drain and exit, and start again after the length, drained or not.
     Drain,
-    /// In a cluster: the host puts its area to sleep, though it is wanted.
+    /// The host puts its area to sleep, though it is wanted.
     Sleep,
     /// Their clock gains this many parts per million.
     Skew(i64),
@@ -75,7 +93,8 @@ const SINGLES: [(&str, Who); 5] = [
     ("storage", Who::Storage),
 ];
 
-const NAMES: [(&str, FaultKind); 9] = [
+const NAMES: [(&str, FaultKind); 15] = [
+("command", FaultKind::Command),("power-cut", FaultKind::PowerCut),("wipe", FaultKind::Wipe),("rewind", FaultKind::Rewind),("restore", FaultKind::Restore),("fill", FaultKind::Fill),
     ("drain", FaultKind::Drain),
     ("sleep", FaultKind::Sleep),
     ("cut", FaultKind::Cut),
@@ -87,10 +106,29 @@ const NAMES: [(&str, FaultKind); 9] = [
     ("halt", FaultKind::Halt),
 ];
 
+impl FaultKind {
+    /// Whether the process dies.
+    pub(crate) fn kills(self) -> bool {
+        self == Self::Crash || self.strikes_the_disk() && self != Self::Fill
+    }
+
+    pub(crate) fn strikes_the_disk(self) -> bool {
+        matches!(self, Self::PowerCut | Self::Wipe | Self::Rewind | Self::Restore | Self::Fill)
+    }
+
+    pub(crate) fn is_an_order(self) -> bool {
+        matches!(self, Self::Halt | Self::Delay(_) | Self::Command)
+    }
+
+    pub(crate) fn is_instant(self) -> bool {
+        matches!(self, Self::Join | Self::Corrupt | Self::Sleep | Self::Command)
+    }
+}
+
 impl Who {
     /// Whether it is no participant.
     pub fn is_server(self) -> bool {
-        !matches!(self, Self::Player(_) | Self::Watcher(_))
+        !matches!(self, Self::Player(_) | Self::Watcher(_) | Self::Rogue(_))
     }
 }
 
@@ -118,9 +156,14 @@ impl FromStr for FaultKind {
             let range = || format!("a skew is a whole number from -{MOST_SKEW} to {MOST_SKEW}");
             return ppm.map(Self::Skew).ok_or_else(range);
         }
+        if let Some(delay) = text.strip_prefix("delay=") {
+            let delay = humantime::parse_duration(delay).ok().filter(|delay| *delay <= LONGEST_DELAY);
+            let range = || format!("a delay is a time of up to {LONGEST_DELAY:?}, like delay=5s");
+            return delay.map(|delay| Self::Delay(delay.as_millis() as u32)).ok_or_else(range);
+        }
         NAMES.iter().find(|(name, _)| *name == text).map(|&(_, kind)| kind).ok_or_else(|| {
             format!(
-                "{text:?} is no fault: use cut, mute, pause, crash, join, corrupt, halt, drain, sleep or skew=PPM"
+                "{text:?} is no fault: use cut, mute, pause, crash, join, corrupt, halt, command, delay=TIME, power-cut, wipe, rewind, restore, fill, drain, sleep or skew=PPM"
             )
         })
     }
@@ -144,13 +187,12 @@ impl FromStr for Fault {
             start: time(start)?,
             length: length.map(time).transpose()?,
         };
-        if matches!(fault.kind, FaultKind::Join | FaultKind::Corrupt | FaultKind::Sleep)
-            && length.is_some()
+        if fault.kind.is_instant() && length.is_some()
         {
             return Err(format!("{kind} happens in an instant, and takes no length"));
         }
-        if fault.kind == FaultKind::Halt && fault.who != [Who::Host] {
-            return Err("only the host can be halted".to_owned());
+        if (fault.kind.is_an_order() || fault.kind.strikes_the_disk()) && fault.who != [Who::Host] {
+            return Err(format!("{kind} can only strike the host"));
         }
         Ok(fault)
     }
@@ -163,6 +205,7 @@ impl fmt::Display for Who {
             Self::Relay(number) => write!(f, "r{number}"),
             Self::Player(number) => write!(f, "p{number}"),
             Self::Watcher(number) => write!(f, "w{number}"),
+ Self::Rogue(number) => write!(f, "x{number}"),
             single => {
                 f.write_str(SINGLES.iter().find(|(_, who)| who == single).map_or("", |s| s.0))
             }
@@ -172,8 +215,10 @@ impl fmt::Display for Who {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let FaultKind::Skew(ppm) = self.kind {
-            write!(f, "skew={ppm}")?;
+        match self.kind {
+            FaultKind::Skew(ppm) => write!(f, "skew={ppm}")?,
+            FaultKind::Delay(millis) => write!(f, "delay={millis}ms")?,
+            _ => {}
         }
         let name = NAMES.iter().find(|(_, kind)| *kind == self.kind).map_or("", |(name, _)| name);
         let who: Vec<_> = self.who.iter().map(Who::to_string).collect();

@@ -3,8 +3,9 @@
 //! Which queries run, whom they ask and what they capture all depend on the state, and every
 //! answer is mixed into the state. One missed rollback therefore changes the hash for good.
 //! Each game also writes numbered messages to its own area, and notes if one is lost or doubled.
+//! If its name ends in a dot and 0, 1 or 2, it hands players over to the other two such areas.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hushnet_sim::{
     AreaId, Bot, Game, Issued, PlayerId, Poll, Rng, Tick, Tools, hash_bytes, player_number,
@@ -16,6 +17,9 @@ use crate::{Report, Scenario, Simulation};
 
 /// Things that may exist at once, which keeps the state's size flat.
 const THINGS: usize = 12;
+
+/// The one area that these games do not have.
+const NOWHERE: &str = "nowhere";
 
 /// A stick and some buttons.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +61,9 @@ pub struct Generated<const GUESS: bool> {
     rules: Vec<Rule>,
     shared: u64,
     bodies: BTreeMap<PlayerId, u64>,
-    things: Vec<u64>,
+    /// The players who were handed over, and have not come back.
+ travellers: BTreeSet<PlayerId>,
+ things: Vec<u64>,
     last_player: Option<PlayerId>,
     area: AreaId,
     /// Messages sent to its own area, and those received from it.
@@ -79,6 +85,12 @@ fn digest(mut sum: u64, issued: Issued<'_, u32>) -> u64 {
 impl<const GUESS: bool> Generated<GUESS> {
     fn deal_with_the_outside(&mut self, cx: &mut Tick<'_, Self>) {
         for received in cx.messages() {
+            if let Some(player) = received.traveller() {
+                mix(&mut self.shared, received.bounce_reason().map_or(0, |reason| reason as u64));
+                self.travellers.remove(&player);
+ self.bodies.insert(player, received.into_message());
+                continue;
+            }
             let (bounced, number) = (received.is_bounce(), received.into_message());
             self.letters.1 = self.letters.1.wrapping_add(u64::from(!bounced));
             self.misdelivered |= number != if bounced { 0 } else { self.letters.1 };
@@ -89,13 +101,30 @@ impl<const GUESS: bool> Generated<GUESS> {
                 let next = self.letters.0.wrapping_add(1);
                 self.letters.0 = cx.send(&self.area, &next).map_or(self.letters.0, |_| next);
             }
-            8 => mix(&mut self.shared, cx.send(&AreaId::default(), &0).is_ok().into()),
+            8 => mix(&mut self.shared, cx.send(&NOWHERE.parse().expect("it is a name"), &0).is_ok().into()),
             _ => {}
         }
+        for &command in cx.operator_commands() {
+            mix(&mut self.shared, command.into());
+        }
+        self.hand_over(cx);
         self.poll = cx.number() / 100;
         let poll = self.poll;
         let (leader, cheers) = cx.crowd(move |crowd| (crowd.leader(poll), crowd.cheers(0) / 4));
         mix(&mut self.shared, cheers << 8 | leader.map_or(9, u64::from));
+    }
+
+    /// Now and then a command takes its author to another area, so nobody travels once the bots let go.
+    fn hand_over(&mut self, cx: &mut Tick<'_, Self>) {
+        let Some((stem, own)) = self.area.as_str().rsplit_once('.') else { return };
+        for issued in cx.commands().filter(|issued| *issued.command() == 3) {
+            let (player, wing) = (issued.player(), (self.shared >> 8) % 6);
+            let to = format!("{stem}.{wing}").parse().expect("it is as long as its own name");
+            if wing < 3 && own != wing.to_string() && !self.travellers.contains(&player) {
+                let body = self.bodies.get(&player).copied().unwrap_or(0);
+                self.travellers.extend(cx.hand_over(player, &to, &body).is_ok().then_some(player));
+            }
+        }
     }
 
     /// Runs a scenario on this game. Players end up holding something, so that a lost intent
@@ -157,11 +186,12 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
         let count = 2 + rng.below(6);
         let rule = |_| Rule { period: 1 + rng.below(9), action: actions[rng.below(7) as usize] };
         let rules = (0..count).map(rule).collect();
-        Some(Self {
-            rules,
+        (area.as_str() != NOWHERE).then(|| Self {
+ rules,
             shared: 1,
             bodies: BTreeMap::new(),
-            things: Vec::new(),
+            travellers: BTreeSet::new(),
+ things: Vec::new(),
             last_player: None,
             area: area.clone(),
             letters: (0, 0),
@@ -172,7 +202,8 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
 
     fn tick(&mut self, cx: &mut Tick<'_, Self>) {
         for joined in cx.joined() {
-            self.bodies.insert(joined.player(), player_number(joined.player()));
+            self.travellers.remove(&joined.player());
+ self.bodies.insert(joined.player(), player_number(joined.player()));
             mix(&mut self.shared, hash_bytes(joined.name().as_bytes()));
         }
         for player in cx.turn_order() {

@@ -4,23 +4,22 @@
 
 mod agenda;
 mod area;
-mod cell;
 mod client;
 mod directory;
+mod disk;
 mod door;
 mod fault;
-mod finality;
 pub mod generated;
 mod host;
-mod ledger;
+mod judges;
 mod lineage;
 mod network;
-mod oracle;
+mod operator;
 mod past;
 mod peer;
-mod pod;
 mod relay;
 mod report;
+mod rogue;
 mod scenario;
 mod simulation;
 mod storage;

@@ -9,14 +9,14 @@ use hushnet_sync::{
     admission::ClientId,
     client::{CommandId, Error, Event, Frame},
     earliest,
-    mesh::{Exchange, Links, LinksMail, Mail, Parts, Repair, Session, Settings, Way},
+ inline::{Cell, settle},
+ mesh::{Exchange, Io, Links, LinksMail, Parts, Repair, Router, Session, Settings, Way},
 };
 
 use crate::{
-    Who,
-    cell::{Cell, settle},
+ Report, Who,
     client::Pilot,
-    ledger::Ledger,
+ judges::{EffectJudge, Ledger},
     lineage::Lineage,
     network::{Arrival, Network},
 };
@@ -34,6 +34,8 @@ pub struct MeshPeer<G: Game> {
     exchange: Cell<Exchange<G>>,
     session: Cell<Session<G>>,
     repair: Cell<Repair<G>>,
+ router: Router<G>,
+ pub(crate) effects: EffectJudge,
     pub(crate) pilots: Vec<Pilot<G>>,
     pub(crate) lineage: Lineage<G>,
     censor: Option<Censor>,
@@ -52,18 +54,27 @@ impl<G: Game> MeshPeer<G> {
     ) -> Result<Self, Error> {
         let (identity, players) = (settings.peer.client, settings.peer.players());
         let parts = Parts::new(now, settings)?;
-        let mut links = Cell::new(parts.links);
-        links.post(LinksMail::Want(neighbours.keys().copied().collect()));
+        let (links, exchange) = (Cell::new(parts.links), Cell::new(parts.exchange));
+        let (session, repair) = (Cell::new(parts.session), Cell::new(parts.repair));
+        let router = Router {
+            links: links.inbox.address(),
+            exchange: exchange.inbox.address(),
+            session: session.inbox.address(),
+            repair: repair.inbox.address(),
+        };
+        links.inbox.post(LinksMail::Want(neighbours.keys().copied().collect()));
         Ok(Self {
             node,
             identity,
             players,
             neighbours,
             links,
-            exchange: Cell::new(parts.exchange),
-            session: Cell::new(parts.session),
-            repair: Cell::new(parts.repair),
-            pilots,
+            exchange,
+ session,
+ repair,
+ router,
+ effects: EffectJudge::default(),
+pilots,
             lineage: Lineage::new(),
             censor: None,
             sent: (0, 0),
@@ -153,8 +164,14 @@ impl<G: Game> MeshPeer<G> {
         Ok(())
     }
 
+    pub(crate) fn judge_effects(&mut self, time: Duration, report: &mut Report) {
+        if let Some(frame) = &self.frame {
+            self.effects.note_frame(time, frame, report);
+        }
+    }
+
     pub(crate) fn arrive(&mut self, arrival: Arrival) {
-        self.links.post(match arrival {
+        self.links.inbox.post(match arrival {
             Arrival::Opened(link) => LinksMail::Opened(link, Way::Direct),
             Arrival::Event(link, event) => LinksMail::Net(link, event),
             Arrival::Accepted(link, peer) => {
@@ -177,7 +194,9 @@ impl<G: Game> MeshPeer<G> {
                 2 => self.session.turn(now),
                 _ => self.repair.turn(now),
             };
-            turn.deliver(|mail| self.route(time, mail, network))
+            turn.deliver(|mail| {
+ if let Some(io) = self.router.route(mail) { self.carry_out(time, io, network); }
+ })
         });
         earliest([
             self.links.part.poll_timeout(),
@@ -187,17 +206,13 @@ impl<G: Game> MeshPeer<G> {
         ])
     }
 
-    fn route(&mut self, time: Duration, mail: Mail<G>, network: &mut Network) {
-        match mail {
-            Mail::Links(mail) => self.links.post(mail),
-            Mail::Exchange(mail) => self.exchange.post(mail),
-            Mail::Session(mail) => self.session.post(mail),
-            Mail::Repair(mail) => self.repair.post(mail),
-            Mail::Dial(link, peer, _) => {
+    fn carry_out(&mut self, time: Duration, io: Io, network: &mut Network) {
+        match io {
+            Io::Dial(link, peer, _) => {
                 let address = Some(self.neighbours[&peer].to_string());
                 network.dial(time, (self.node, link), address, Some(self.identity));
             }
-            Mail::Net(NetAction::Send(link, channel, bytes)) => {
+            Io::Net(NetAction::Send(link, channel, bytes)) => {
                 let to = || self.links.part.neighbours().find(|&(_, line, _)| line == link);
                 let bytes = match self.censor.as_mut().and_then(|censor| Some((censor, to()?.0))) {
                     Some((censor, peer)) => censor(self.neighbours[&peer], channel, bytes),
@@ -208,7 +223,7 @@ impl<G: Game> MeshPeer<G> {
                     network.act(time, self.node, NetAction::Send(link, channel, bytes));
                 }
             }
-            Mail::Net(action) => network.act(time, self.node, action),
+            Io::Net(action) => network.act(time, self.node, action),
         }
     }
 }

@@ -1,107 +1,109 @@
-//! A simulated relay of one area.
+//! A simulated relay, with a feed for each area that is asked of it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hushnet_proto::CloseCode;
+use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
-    Closure, Moment, Part,
-    admission::Admitted,
-    earliest,
-    host::Mail,
-    relay::{Fanout, FanoutMail, Uplink, UplinkMail},
+    Moment, Part, earliest,
+    inline::{Cell, settle},
+    relay::{self, Audience, Fanout, FanoutMail, Router, Uplink},
 };
 
 use crate::{
     Scenario, Who,
-    cell::{Cell, Turn, settle},
-    door::{Caller, Door, Room},
+    door::{Caller, Door, Outside, Owner},
     network::{Arrival, Network},
 };
+
+struct Feed {
+    game: String,
+    area: AreaId,
+    uplink: Cell<Uplink>,
+    fanout: Cell<Fanout>,
+    router: Router,
+}
 
 pub(crate) struct Relay {
     door: Door,
     upstream: String,
     pub draining: bool,
-    /// Makes the uplink for each start of its feed.
-    subscribe: Box<dyn Fn() -> Uplink>,
-    uplink: Cell<Uplink>,
-    fanout: Cell<Fanout>,
+    audience: Arc<Audience>,
+    feeds: BTreeMap<Owner, Feed>,
+    last_owner: Owner,
+    seed: u64,
 }
 
 impl Relay {
-    pub fn new(node: usize, game: &str, scenario: &Scenario, who: Who, seed: u64) -> Self {
-        let upstream = scenario.entry_of(who).to_string();
-        let (game, area, entry) = (game.to_owned(), scenario.area.clone(), upstream.clone());
-        let subscribe =
-            Box::new(move || Uplink::new(game.clone(), area.clone(), entry.clone(), seed));
-        let (uplink, fanout) =
-            (Cell::new(subscribe()), Cell::new(Fanout::new(Arc::default(), None)));
-        Self { door: Door::new(node), upstream, draining: false, subscribe, uplink, fanout }
+    pub fn new(node: usize, scenario: &Scenario, who: Who, seed: u64) -> Self {
+        Self {
+            door: Door::new(node, scenario.rights.clone()),
+            upstream: scenario.entry_of(who).to_string(),
+            draining: false,
+            audience: Arc::default(),
+            feeds: BTreeMap::new(),
+            last_owner: 0,
+            seed,
+        }
+    }
+
+    fn feed_for(&mut self, game: &str, area: &AreaId) -> Owner {
+        let known = self.feeds.iter().find(|(_, feed)| feed.game == game && feed.area == *area);
+        if let Some((&owner, _)) = known {
+            return owner;
+        }
+        let (game, area) = (game.to_owned(), area.clone());
+        let uplink = Cell::new(Uplink::new(game.clone(), area.clone(), self.upstream.clone(), self.seed));
+        let fanout = Cell::new(Fanout::new(self.audience.clone(), None));
+        let router = Router { fanout: fanout.inbox.address(), uplink: uplink.inbox.address() };
+        self.last_owner += 1;
+        self.feeds.insert(self.last_owner, Feed { game, area, uplink, fanout, router });
+        self.last_owner
     }
 
     pub fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
-        let caller = self.door.arrive(time, arrival, net);
-        if matches!(caller, Some(Caller::Visit(..))) && self.uplink.part.refusal().is_some() {
-            self.uplink = Cell::new((self.subscribe)());
-            self.fanout = Cell::new(Fanout::new(Arc::default(), None));
-        }
-        match caller {
-            Some(Caller::Visit(link, visit)) => match visit.purpose {
-                _ if self.draining => self.door.refuse(
-                    time,
-                    link,
-                    Closure::new(CloseCode::Moved, "this relay is draining"),
-                    net,
-                ),
-                Admitted::Watch(watch) => {
-                    self.fanout.post(FanoutMail::Opened(link, Some(visit.client), watch));
+        match self.door.arrive(time, arrival, net) {
+            Some(Caller::Visit(link, visit)) => match relay::admit(&visit, &self.upstream, self.draining) {
+                Ok(()) => {
+                    let owner = self.feed_for(&visit.game, &visit.area);
+                    relay::open(&self.feeds[&owner].router.fanout, link, self.door.admit(link, owner).0);
                 }
-                Admitted::Relay(watch) => self.fanout.post(FanoutMail::Opened(link, None, watch)),
-                _ => self.door.refuse(time, link, Closure::moved(&self.upstream), net),
+                Err(closure) => self.door.close(time, link, closure, net),
             },
-            Some(Caller::Dialled(_, link)) => self.uplink.post(UplinkMail::Dialled(link)),
-            Some(Caller::Event(Room::Dialler, link, event)) => {
-                self.uplink.post(UplinkMail::Net(link, event));
+            Some(Caller::Dialled(owner, link, event)) => self.feeds[&owner].router.dialled(link, event),
+            Some(Caller::Event(owner, _, link, event)) => {
+                self.feeds[&owner].fanout.inbox.post(FanoutMail::Net(link, event));
             }
-            Some(Caller::Event(_, link, event)) => self.fanout.post(FanoutMail::Net(link, event)),
             None => {}
         }
     }
 
     pub fn watchers(&self) -> usize {
-        self.fanout.part.counts().watchers
+        self.audience.load().0
     }
 
     pub fn drain(&mut self) {
         self.draining = true;
-        self.fanout.post(FanoutMail::Drain(Duration::from_millis(500), Vec::new()));
+        for feed in self.feeds.values() {
+            feed.fanout.inbox.post(FanoutMail::Drain(Duration::from_millis(500), Vec::new()));
+        }
     }
 
-    /// Runs the parts until both are idle, and says when the next one is due.
-    pub fn settle(
-        &mut self,
-        (time, now): (Duration, Moment),
-        order: u64,
-        net: &mut Network,
-    ) -> Option<Moment> {
-        settle(2, order, |index| {
-            match if index == 0 { self.uplink.turn(now) } else { self.fanout.turn(now) } {
-                Turn::Idle => return false,
-                Turn::Worked | Turn::Sent(Mail::Note(_)) => {}
-                Turn::Sent(Mail::Relay(mail)) => self.fanout.post(mail),
-                Turn::Sent(Mail::Voices(voices)) => self.uplink.post(UplinkMail::Voices(voices)),
-                Turn::Sent(Mail::Audience(count)) => self.uplink.post(UplinkMail::Audience(count)),
-                Turn::Sent(Mail::Dial(link, address)) => {
-                    self.door.dial(time, (Room::Dialler, link), address, net)
-                }
-                Turn::Sent(Mail::Net(action)) => self.door.act(time, action, net),
-                Turn::Sent(other) => unreachable!("a relay has no part for {other:?}"),
-            }
-            true
+    /// Runs the parts until all are idle, and says when the next one is due.
+    pub fn settle<G: Game>(&mut self, now: Moment, order: u64, outside: &mut Outside<'_, G>) -> Option<Moment> {
+        self.feeds.retain(|&owner, feed| {
+            settle(2, order, |index| {
+                let turn = if index == 0 { feed.uplink.turn(now) } else { feed.fanout.turn(now) };
+                turn.deliver(|mail| {
+                    if let Some(io) = feed.router.route(mail) {
+                        self.door.carry_out(owner, io, outside);
+                    }
+                })
+            });
+            let refusal = feed.uplink.part.refusal();
+            refusal.inspect(|closure| self.door.clear(outside.time, Some(owner), closure, outside.net)).is_none()
         });
-        if let Some(closure) = self.uplink.part.refusal() {
-            self.door.clear(time, |_| true, closure, net);
-        }
-        earliest([self.uplink.part.poll_timeout(), self.fanout.part.poll_timeout()])
+        self.door.departures.clear();
+        let feeds = self.feeds.values();
+        earliest(feeds.flat_map(|feed| [feed.uplink.part.poll_timeout(), feed.fanout.part.poll_timeout()]))
     }
 }

@@ -1,5 +1,6 @@
 //! What a simulation found.
 
+use hushnet_proto::{Event, EventKind};
 use serde::Serialize;
 
 /// The figures of one run. Those of clients are sums over all clients.
@@ -9,13 +10,12 @@ pub struct Report {
     pub converged: bool,
     /// Every checkpoint on every node equalled the plain replay's, unless it was corrupted.
     pub replay_matches: bool,
-    /// In a cluster: times that a host changed or lacked ticks that had been released, or that they
-    /// were given up though a host had them.
+    /// Times that a host changed or lacked ticks that had been released, with no fault that had
+    /// destroyed them, or that a cluster gave them up though a host had them.
     pub revisions: u64,
-    /// Times that a host took the area up after the first.
+    /// Times that a host took an area up after the first.
     pub takeovers: u64,
-    /// Those that began from storage, after its host and its standby were lost. Hashes and commands
-    /// are not judged in such a run.
+    /// Those that began without all released ticks. All other ticks are still judged.
     pub revivals: u64,
     /// That last checkpoint.
     pub final_tick: u64,
@@ -53,6 +53,28 @@ pub struct Report {
     pub commands_duplicated: u64,
     /// Commands that neither applied nor were reported to a living author.
     pub commands_lost: u64,
+    /// Operators' orders that were acknowledged.
+    pub orders_acknowledged: u64,
+    /// Those whose command is not at its tick, and pauses that did not hold.
+    pub orders_lost: u64,
+    /// Operators' commands that applied more than once.
+    pub orders_doubled: u64,
+    /// Messages that told a client without a seat of a tick within the broadcast delay.
+    pub delay_leaks: u64,
+    /// Effects that were confirmed or cancelled.
+    pub effects_settled: u64,
+    /// Effects that were settled twice or never, had another's id, or differed from the replay's.
+    pub effects_missettled: u64,
+    /// Times that a client skipped ticks which the servers still had.
+    pub needless_skips: u64,
+    /// Players who went to another area, and those who came back at once.
+    pub hand_overs: u64,
+    /// See [`hand_overs`](Self::hand_overs).
+    pub hand_overs_bounced: u64,
+    /// Messages between areas that vanished, arrived twice, or both arrived and bounced.
+    pub messages_misdelivered: u64,
+    /// Mismatches that servers have reported to operators.
+    pub desyncs_reported: u64,
     /// Ticks in which a client that no fault names was stalled or reconnecting, outside faults of
     /// a server.
     pub bystander_stalled_ticks: u64,
@@ -78,6 +100,10 @@ pub struct BotRates {
 }
 
 impl Report {
+    pub(crate) fn note_event(&mut self, event: &Event) {
+        self.desyncs_reported += u64::from(event.kind() == EventKind::Desync);
+    }
+
     /// The names of the checks that failed.
     pub fn failures(&self) -> Vec<&'static str> {
         let checks = [
@@ -87,6 +113,12 @@ impl Report {
             ("stuck_inputs", self.stuck_inputs == 0),
             ("commands_duplicated", self.commands_duplicated == 0),
             ("commands_lost", self.commands_lost == 0),
+            ("orders_lost", self.orders_lost == 0),
+            ("orders_doubled", self.orders_doubled == 0),
+            ("delay_leaks", self.delay_leaks == 0),
+            ("effects_missettled", self.effects_missettled == 0),
+            ("needless_skips", self.needless_skips == 0),
+            ("messages_misdelivered", self.messages_misdelivered == 0),
         ];
         checks.into_iter().filter(|(_, passed)| !passed).map(|(name, _)| name).collect()
     }

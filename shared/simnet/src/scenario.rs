@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hushnet_sim::AreaId;
 use hushnet_sync::{
-    InvalidSetting, client::InputDelay, host::AreaSettings, limits, mesh::Charter,
+    InvalidSetting, admission::Rights, client::InputDelay, host::AreaSettings, limits, mesh::Charter,
     relay::RelaySettings,
 };
 
@@ -25,6 +25,18 @@ pub struct Scenario {
     pub open_hashes: bool,
     /// The area that the game is asked for.
     pub area: AreaId,
+    /// Other areas that operators' orders and forced sleeps may go to.
+    pub other_areas: Vec<AreaId>,
+    /// How many areas a host may have awake, and how long one that nobody wants stays so.
+    pub most_areas: usize,
+    /// See [`most_areas`](Self::most_areas).
+    pub sleep_after: Duration,
+    /// What every client's ticket allows.
+    pub rights: Rights,
+    /// Clients that send what the stock client never would.
+    pub rogues: usize,
+    /// Whether the disk of a host on its own takes time.
+    pub slow_disk: bool,
     /// How it is run. Its seed is replaced by the scenario's.
     pub settings: AreaSettings,
     /// Clients with bots.
@@ -67,7 +79,13 @@ impl Scenario {
             mingle: false,
             open_hashes: false,
             area: AreaId::default(),
-            settings: AreaSettings::default(),
+            other_areas: Vec::new(),
+ most_areas: 1024,
+ sleep_after: Duration::from_secs(30),
+ rights: Rights::default(),
+ rogues: 0,
+ slow_disk: false,
+ settings: AreaSettings::default(),
             players: 2,
             local_players: 1,
             input_delay: InputDelay::default(),
@@ -94,25 +112,31 @@ impl Scenario {
         self.topology != Topology::Hosted
     }
 
+    pub(crate) fn has_delay(&self) -> bool {
+        let sets_one = |fault: &Fault| matches!(fault.kind, FaultKind::Delay(_));
+        !self.serving.broadcast_delay.is_zero() || self.faults.iter().any(sets_one)
+    }
+
     pub(crate) fn charter(&self) -> Charter {
         let AreaSettings { rules, seats, seat_hold, .. } = self.settings;
         Charter { rules, seats, seat_hold, ..Charter::new(self.seed) }
     }
 
-    /// The host, the players, the watchers, the relays and any cluster, in the order of their node numbers.
+    /// The host, the players, the watchers, the rogues, the relays and any cluster, in the order of their node numbers.
     pub fn nodes(&self) -> impl Iterator<Item = Who> + use<> {
         let players = (0..self.players).map(Who::Player);
         [Who::Host]
             .into_iter()
             .chain(players)
             .chain((0..self.watchers).map(Who::Watcher))
-            .chain((0..self.relays).map(Who::Relay))
+            .chain((0..self.rogues).map(Who::Rogue))
+.chain((0..self.relays).map(Who::Relay))
             .chain((0..self.pods).map(Who::Pod))
             .chain([Who::Directory, Who::Leases, Who::Storage].into_iter().take(self.pods * 3))
     }
 
     pub(crate) fn node_of(&self, who: Who) -> usize {
-        let first_pod = 1 + self.players + self.watchers + self.relays;
+        let first_pod = 1 + self.players + self.watchers + self.rogues + self.relays;
         match who {
             Who::Host | Who::Standby => 0,
             Who::Pod(number) => first_pod + number,
@@ -121,7 +145,8 @@ impl Scenario {
             Who::Storage => first_pod + self.pods + 2,
             Who::Player(number) => 1 + number,
             Who::Watcher(number) => 1 + self.players + number,
-            Who::Relay(number) => 1 + self.players + self.watchers + number,
+            Who::Rogue(number) => 1 + self.players + self.watchers + number,
+ Who::Relay(number) => first_pod - self.relays + number,
         }
     }
 
@@ -156,7 +181,7 @@ impl Scenario {
                 self.players,
                 1..=limits::MESH_SEATS,
             )?;
-            if self.relays + self.pods > 0 {
+            if self.relays + self.pods + self.rogues > 0 {
                 return Err(InvalidSetting("a mesh has no relays and no hosts".to_owned()));
             }
             self.charter().validate()?;
@@ -170,8 +195,11 @@ impl Scenario {
             if let Some(who) = fault.who.iter().find(|&&who| !is_here(who)) {
                 return invalid(format!("names {who}, who is not in this run"));
             }
-            if matches!(fault.kind, FaultKind::Drain | FaultKind::Sleep) && self.pods == 0 {
+            if fault.kind == FaultKind::Drain && self.pods == 0 {
                 return invalid("needs a cluster".to_owned());
+            }
+            if fault.kind.strikes_the_disk() && self.pods > 0 {
+                return invalid("needs a host on its own".to_owned());
             }
             if fault.kind == FaultKind::Corrupt
                 && self.pods > 0

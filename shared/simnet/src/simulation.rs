@@ -2,19 +2,21 @@
 
 mod cluster;
 mod faults;
+mod hosts;
 mod judgement;
 mod mesh;
+mod orders;
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use hushnet_sim::{FactOf, GameError, Rng, Tools, World};
+use hushnet_sim::{AreaId, FactOf, Rng, Tools, World};
 use hushnet_sync::{
     Channel, Moment, NetAction, NetEvent,
     admission::ClientId,
     client::{CommandId, Error, ErrorKind, Route, Settings, Status},
-    host::{Parts, Saved},
-    relay::Fanout,
+    cluster::Write,
+    host::Saved,
 };
 
 use crate::{
@@ -22,11 +24,15 @@ use crate::{
     agenda::{Agenda, LocalClock},
     client::Pilot,
     directory::Directory,
+    disk::Disk,
+    door::Outside,
+    host::Server,
+    judges::{Judges, Oracle},
     lineage::Archive,
     network::{Arrival, HOST, Network},
-    oracle::Oracle,
-    pod::Pod,
+    operator::Operator,
     relay::Relay,
+    rogue::Rogue,
 };
 use cluster::{Cluster, Errand};
 
@@ -44,7 +50,13 @@ enum Step {
     FaultStarts(usize),
     FaultEnds(usize),
     Errand(Box<Errand>),
-    Resume,
+    /// The disk does the job with this number.
+    Disk(u64),
+    /// The disk is copied, for the fault with this index.
+    Backup(usize),
+    Operate,
+    /// The operator takes back all pauses and delays.
+    Restore,
 }
 
 /// What an observer is told of a client, so that it can time it.
@@ -67,7 +79,8 @@ struct Node<G: Tools> {
     client: Option<Client<G>>,
     peer: Option<MeshPeer<G>>,
     relay: Option<Relay>,
-    pod: Option<Pod<G>>,
+    server: Option<Server<G>>,
+ rogue: Option<Rogue>,
     directory: Option<Directory>,
     /// The end of its last fault.
     troubled_until: Duration,
@@ -96,19 +109,24 @@ pub struct Simulation<G: Tools> {
     steps: Agenda<Step>,
     network: Network,
     nodes: Vec<Node<G>>,
-    host: Option<Host<G>>,
-    /// The host's journal, while the host is away.
-    disk: Option<Saved>,
+    /// That of a host on its own.
+    disk: Disk,
+    /// The number of the last request to storage or the Leases.
+    last_job: u64,
     cluster: Option<Cluster>,
     /// The nodes that each fault has struck.
     struck: Vec<Vec<usize>>,
-    oracle: Oracle<G>,
+    judges: Judges<G>,
+    operator: Operator,
+    /// Whether the operator's next turn is planned.
+    is_operating: bool,
+    /// The command that a bot has last issued.
+    sample_command: Option<G::Command>,
     archive: Archive<G>,
     /// The intent that all players hold once the bots have let go.
     rest: Option<G::Input>,
     /// Stalls are a server's doing until then.
     host_troubled_until: Duration,
-    report: Report,
     failure: Option<Error>,
 }
 
@@ -119,27 +137,25 @@ pub fn simulate<G: Tools>(scenario: Scenario) -> Result<Report, Error> {
 
 impl<G: Tools> Simulation<G> {
     /// An event at time zero.
-    pub fn new(mut scenario: Scenario) -> Result<Self, Error> {
+    pub fn new(scenario: Scenario) -> Result<Self, Error> {
+        Self::with(scenario, None)
+    }
+
+    /// An event whose host starts from a journal.
+    pub fn resume(scenario: Scenario, saved: Saved) -> Result<Self, Error> {
+        Self::with(scenario, Some(saved))
+    }
+
+    fn with(mut scenario: Scenario, saved: Option<Saved>) -> Result<Self, Error> {
         scenario.validate()?;
         scenario.settings.seed = scenario.seed;
         let world = scenario.settings.first_world::<G>(&scenario.area).ok_or_else(|| {
             Error::new(ErrorKind::NoSuchArea, format!("the game has no area {}", scenario.area))
         })?;
-        let saved = Saved::new(scenario.settings.rules, &world)?;
-        Ok(Self::with(scenario, saved, world))
-    }
-
-    /// An event whose host starts from a journal. The scenario must be valid.
-    pub fn resume(scenario: Scenario, saved: Saved) -> Result<Self, Error> {
-        let relay = Fanout::new(Default::default(), None);
-        let resume = saved.into();
-        let parts =
-            Parts::<G>::new(|| Moment::ZERO, &scenario.area, &scenario.settings, &resume, relay)?;
-        Ok(Self::with(scenario, resume.saved, parts.authority.world().clone()))
-    }
-
-    /// `world` is what the journal leads to.
-    fn with(scenario: Scenario, saved: Saved, world: World<G>) -> Self {
+        let disk = Disk::new(!scenario.faults.is_empty());
+        if let Some(journal) = saved {
+            disk.folder.write(&scenario.area, &Write::Begin { journal, finished: None })?;
+        }
         let mut rng = Rng::new(scenario.seed);
         let node = |who| {
             let mut key_hash = [0; 32];
@@ -151,7 +167,8 @@ impl<G: Tools> Simulation<G> {
                 client: None,
                 peer: None,
                 relay: None,
-                pod: None,
+                server: None,
+ rogue: None,
                 directory: None,
                 troubled_until: Duration::ZERO,
                 wake_at: None,
@@ -171,15 +188,18 @@ impl<G: Tools> Simulation<G> {
                 rng.bits(),
             ),
             nodes,
-            host: None,
-            cluster: (scenario.pods > 0).then(|| Cluster::new(saved.clone())),
+            cluster: (scenario.pods > 0).then(Cluster::default),
             struck: vec![Vec::new(); scenario.faults.len()],
-            disk: Some(saved),
-            oracle: Oracle::new(world, scenario.settings.rules, scenario.records),
+            disk,
+            last_job: 0,
+            judges: Judges::new(&scenario, world),
+            operator: Operator::default(),
+            is_operating: false,
+            sample_command: None,
             archive: Archive::<G>::new(),
             rest: None,
             host_troubled_until: Duration::ZERO,
-            report: Report::default(),
+            
             failure: None,
             rng,
             scenario,
@@ -195,23 +215,44 @@ impl<G: Tools> Simulation<G> {
             let period = simulation.scenario.settings.rules.period().as_micros() as u64;
             let phase = Duration::from_micros(simulation.rng.below(period));
             simulation.steps.add(phase, Step::Frame(node));
-        }
-        simulation
-    }
+ }
+ Ok(simulation)
+ }
 
     /// The time since the start.
     pub fn now(&self) -> Duration {
         self.now
     }
 
-    /// The host. Panics while it is absent.
-    pub fn host(&self) -> &Host<G> {
-        self.host.as_ref().expect("the host is up")
+    /// The scenario's area on its host. Panics while it does not run.
+    pub fn host(&self) -> Host<'_, G> {
+        self.host_of(&self.scenario.area).expect("the area runs")
     }
 
-    /// The state that a plain replay of all released seals leads to.
+    /// An area on its newest host, if it runs.
+    pub fn host_of(&self, area: &AreaId) -> Option<Host<'_, G>> {
+        let servers = self.nodes.iter().filter_map(|node| node.server.as_ref());
+        let hosts = servers.filter_map(|server| Some(Host { server, area: server.area(area)?, disk: &self.disk }));
+        hosts.max_by_key(|host| host.area.author.epoch)
+    }
+
+    /// The state of the scenario's area that a plain replay of all released seals leads to.
     pub fn final_state(&self) -> &World<G> {
-        &self.oracle.world
+        &self.judges.areas[&self.scenario.area].oracle.world
+    }
+
+    /// What the judges have counted so far.
+    pub fn report(&self) -> &Report {
+        &self.judges.report
+    }
+
+    /// Injects a fault: from now on the disk says that it has synced, and has not.
+    pub fn ignore_syncs(&mut self) {
+        self.disk.files.ignore_syncs(true);
+    }
+
+    fn oracle(&mut self) -> &mut Oracle<G> {
+        &mut self.judges.of(&self.scenario.area).oracle
     }
 
     /// A client. Panics while it is absent.
@@ -221,7 +262,7 @@ impl<G: Tools> Simulation<G> {
 
     /// The facts that were sealed since the first call of this, with their ticks.
     pub fn history(&mut self) -> &[(u64, FactOf<G>)] {
-        self.oracle.history.get_or_insert_default()
+        self.oracle().history.get_or_insert_default()
     }
 
     /// Issues a command as a client's game loop would.
@@ -229,8 +270,8 @@ impl<G: Tools> Simulation<G> {
         let index = self.scenario.node_of(who);
         let now = self.nodes[index].clock.read(self.now);
         let result = match &mut self.nodes[index] {
-            Node { peer: Some(peer), .. } => peer.command(now, 0, command, &mut self.oracle.ledger),
-            Node { client: Some(client), .. } => client.command(now, 0, command, &mut self.oracle),
+            Node { peer: Some(peer), .. } => peer.command(now, 0, command, &mut self.judges.of(&self.scenario.area).oracle.ledger),
+            Node { client: Some(client), .. } => client.command(now, 0, command, &mut self.judges),
             _ => panic!("{who} is not up"),
         };
         self.settle(index);
@@ -288,7 +329,10 @@ impl<G: Tools> Simulation<G> {
                     Step::FaultStarts(fault) => self.start_fault(fault),
                     Step::FaultEnds(fault) => self.end_fault(fault),
                     Step::Errand(errand) => self.run_errand(*errand),
-                    Step::Resume => self.resume_cluster(),
+                    Step::Disk(job) => self.finish_disk_job(job),
+                    Step::Backup(fault) => drop(self.disk.backups.insert(fault, self.disk.files.backup())),
+                    Step::Operate => self.operate(),
+                    Step::Restore => self.take_back_orders(),
                 }
             }
             while let Some((node, arrival)) = self.network.arrivals.pop_front() {
@@ -305,21 +349,15 @@ impl<G: Tools> Simulation<G> {
             return;
         }
         let (node, scenario) = (&mut self.nodes[index], &self.scenario);
-        if index == HOST {
-            let saved = self.disk.take().expect("a host that is away has left its journal");
-            let host = Host::new(node.clock.read(self.now), scenario, self.rng.bits(), saved);
-            self.host = self.guard(host);
-            return self.settle(index);
-        }
-        if node.who.is_server() {
+        if !matches!(node.who, Who::Player(_) | Who::Watcher(_)) {
+            let seed = self.rng.bits();
             match node.who {
-                Who::Relay(_) => {
-                    node.relay = Some(Relay::new(index, G::ID, scenario, node.who, self.rng.bits()))
-                }
-                Who::Pod(_) => {
-                    node.pod = Some(Pod::new(index, node.who, scenario, self.rng.bits()))
-                }
+                Who::Host | Who::Pod(_) => self.start_server(index, seed),
+                Who::Relay(_) => node.relay = Some(Relay::new(index, scenario, node.who, seed)),
                 Who::Directory => node.directory = Some(Directory::new(index)),
+                Who::Rogue(_) => {
+                    node.rogue = Some(Rogue::new((index, node.identity), G::ID, scenario.area.clone(), seed));
+                }
                 _ => {}
             }
             return self.settle(index);
@@ -345,10 +383,6 @@ impl<G: Tools> Simulation<G> {
         self.settle(index);
     }
 
-    fn guard<T>(&mut self, result: Result<T, GameError>) -> Option<T> {
-        result.map_err(|error| self.failure = Some(error.into())).ok()
-    }
-
     fn arrive(&mut self, index: usize, arrival: Arrival) {
         let node = &mut self.nodes[index];
         if self.network.reach[index].pauses > 0 {
@@ -366,32 +400,37 @@ impl<G: Tools> Simulation<G> {
         } else if let Some(relay) = &mut node.relay {
             relay.arrive(self.now, arrival, &mut self.network);
             self.settle(index);
-        } else if let Some(pod) = &mut node.pod {
-            pod.arrive(self.now, arrival, &mut self.network);
+        } else if let Some(server) = &mut node.server {
+            server.arrive((self.now, node.clock.read(self.now)), arrival, &mut self.network);
             self.settle(index);
         } else if let Some(directory) = &mut node.directory {
             directory.arrive((self.now, node.clock.read(self.now)), arrival, &mut self.network);
-        } else if let Some(host) = self.host.as_mut().filter(|_| index == HOST) {
-            host.arrive(self.now, arrival, &mut self.network);
-            self.settle(index);
+        } else if let Some(rogue) = &mut node.rogue {
+            rogue.arrive(self.now, arrival, &mut self.network);
         }
     }
 
     fn frame(&mut self, index: usize) {
         let node = &mut self.nodes[index];
         let now = node.clock.read(self.now);
-        if matches!(node.who, Who::Player(_) | Who::Watcher(_)) {
-            let next = node.clock.when(now + self.scenario.settings.rules.period());
+        if !node.who.is_server() {
+ let next = node.clock.when(now + self.scenario.settings.rules.period());
             self.steps.add(next, Step::Frame(index));
         }
         let frozen = self.network.reach[index].pauses > 0;
+        if let Some(mut rogue) = node.rogue.take_if(|_| self.rest.is_some()) {
+            rogue.quit(self.now, &mut self.network);
+        } else if let Some(rogue) = &mut node.rogue {
+            rogue.act(self.now, &mut self.network);
+        }
         if node.peer.is_some() && !frozen {
             return self.frame_peer(index, now);
         }
         let Some(client) = node.client.as_mut().filter(|_| !frozen) else { return };
-        let run = || client.run_frame(now, &mut self.oracle);
-        if let Err(error) = observed(&mut node.observer, Work::FrameEnds, run) {
-            self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)));
+        let run = || client.run_frame((self.now, now), &self.scenario.settings.rules, &mut self.judges);
+        match observed(&mut node.observer, Work::FrameEnds, run) {
+            Ok(command) => self.sample_command = command.or(self.sample_command.take()),
+            Err(error) => self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who))),
         }
         let at_play =
             self.scenario.noisy && self.rest.is_none() && matches!(node.who, Who::Player(_));
@@ -401,10 +440,10 @@ impl<G: Tools> Simulation<G> {
         let status = client.frame().map(|frame| frame.status());
         let stalled = matches!(status, Some(Status::Stalled | Status::Reconnecting));
         let blameless = node.bystander && self.now >= self.host_troubled_until;
-        self.report.bystander_stalled_ticks += u64::from(stalled && blameless);
+        self.judges.report.bystander_stalled_ticks += u64::from(stalled && blameless);
         if status == Some(Status::Playing) {
             let delay = client.session().stats().input_delay;
-            self.report.input_delay_max = self.report.input_delay_max.max(delay);
+            self.judges.report.input_delay_max = self.judges.report.input_delay_max.max(delay);
         }
         self.settle_soon(index);
     }
@@ -423,23 +462,18 @@ impl<G: Tools> Simulation<G> {
             return;
         }
         let node = &mut self.nodes[index];
-        let times = (self.now, node.clock.read(self.now));
-        let (order, network, oracle) = (self.rng.bits(), &mut self.network, &mut self.oracle);
-        let due: Option<Moment> = match (&mut node.client, &mut self.host) {
-            (Some(client), _) => observed(&mut node.observer, Work::Ends, || {
-                client.settle(times, order, network, oracle)
-            }),
-            (None, Some(host)) if index == HOST => {
-                let due = host.settle(times, order, network, oracle);
-                self.failure = self.failure.take().or(host.failure.take().map(Error::from));
-                due
+        let (now, order) = (node.clock.read(self.now), self.rng.bits());
+        let outside = &mut Outside { time: self.now, net: &mut self.network, judges: &mut self.judges };
+        let due: Option<Moment> = match node {
+            Node { client: Some(client), observer, .. } => {
+                observed(observer, Work::Ends, || client.settle(now, order, outside))
             }
-            _ if node.pod.is_some() => self.settle_pod(index, times, order),
-            _ => match &mut node.peer {
-                Some(peer) => peer.settle(times, order, network),
-                None => node.relay.as_mut().and_then(|relay| relay.settle(times, order, network)),
-            },
+            Node { peer: Some(peer), .. } => peer.settle((self.now, now), order, outside.net),
+            Node { relay: Some(relay), .. } => relay.settle(now, order, outside),
+            Node { server: Some(server), .. } => server.settle(now, order, outside),
+            _ => None,
         };
+        self.run_errands(index);
         if let Some(due) = due.map(|due| self.nodes[index].clock.when(due)) {
             self.wake(index, due.max(self.now + TIMER_STEP));
         }

@@ -1,40 +1,54 @@
-//! A simulated object store, with the journals of one area.
+//! A simulated object store, with the journals and the controls of one area.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hushnet_sync::{cluster::Write, host::Saved};
+use hushnet_proto::Controls;
+use hushnet_sync::{cluster::{Loaded, Write}, host::Saved};
 
+#[derive(Default)]
 pub(crate) struct Storage {
     /// By epoch and base.
     journals: BTreeMap<(u64, u64), Saved>,
     /// The epochs that have woken the area since it last slept.
     marks: BTreeSet<u64>,
+    /// The newest controls, with the epoch and the number of the write that brought them.
+    controls: ((u64, u64), Controls),
 }
 
 impl Storage {
-    pub fn new(saved: Saved) -> Self {
-        Self { journals: [((0, saved.first_tick()), saved)].into(), marks: BTreeSet::new() }
+    pub fn is_awake(&self) -> bool {
+        !self.marks.is_empty()
     }
 
-    /// The newest journal, and the epoch that left it open, unless a later epoch has the area.
-    pub fn load(&mut self, epoch: u64) -> Option<(Saved, Option<u64>)> {
-        let (&(written_in, _), saved) = self.journals.last_key_value().expect("one is always kept");
+    /// All that it has, unless a later epoch has the area.
+    pub fn load(&mut self, epoch: u64) -> Option<Loaded> {
+        let controls = self.controls.1.clone();
+        let Some((&(written_in, _), saved)) = self.journals.last_key_value() else {
+            return Some(Loaded { controls, ..Loaded::default() });
+        };
         if written_in > epoch {
             return None;
         }
         self.marks.insert(epoch);
         let left_open_in = self.marks.range(..epoch).next().map(|&woken| woken.max(written_in));
-        (self.marks.last() == Some(&epoch)).then(|| (saved.clone(), left_open_in))
+        let loaded = || Loaded { saved: Some(saved.clone()), controls, left_open_in, rewound: false };
+        (self.marks.last() == Some(&epoch)).then(loaded)
     }
 
-    /// A write may come twice, and late.
-    pub fn write(&mut self, epoch: u64, write: Write) {
+    /// A write may come twice, and late. `number` rises in the order in which writes are sent.
+    pub fn write(&mut self, epoch: u64, number: u64, write: Write) {
         let (base, runs) = match write {
             Write::Begin { journal, .. } => {
                 self.marks.insert(epoch);
                 let base = journal.first_tick();
                 self.journals.entry((epoch, base)).or_insert_with(|| journal.base.into());
                 (base, journal.runs)
+            }
+            Write::Controls(controls) => {
+                if (epoch, number) > self.controls.0 {
+                    self.controls = ((epoch, number), controls);
+                }
+                return;
             }
             Write::Append { base, runs, .. } => (base, runs),
             Write::Close { asleep, .. } => {

@@ -14,8 +14,7 @@ use hushnet_sync::{
     admission::ClientId,
     client::{Error, ErrorKind, Frame, Stats},
     mesh::{
-        ExchangeMail, Links, LinksMail, Mail, Parts, Repair, RepairMail, Session, SessionMail,
-        Settings, Way,
+        Links, Io, LinksMail, Router, Mail, Parts, Repair, Session, Settings, Way,
     },
 };
 use hushnet_transport::{Dialled, Greeting, Lines};
@@ -28,10 +27,8 @@ const MAIL_LIMIT: usize = 1024;
 
 struct Wiring<G: Game> {
     links: Mailbox<LinksMail>,
-    exchange: Mailbox<ExchangeMail>,
-    session: Mailbox<SessionMail<G>>,
-    repair: Mailbox<RepairMail>,
-    lines: Lines,
+    router: Router<G>,
+lines: Lines,
     guest: Arc<Guest>,
 }
 
@@ -58,16 +55,21 @@ impl<G: Game> Meshed<G> {
         let parts = Parts::new(crew.now(), settings)?;
         let (links, exchange, session, repair) =
             (crew.mailbox(), crew.mailbox(), crew.mailbox(), crew.mailbox());
-        let wiring =
-            Arc::new(Wiring { links, exchange, session, repair, lines: Lines::default(), guest });
+        let router = Router {
+            links: links.address(),
+            exchange: exchange.address(),
+            session: session.address(),
+            repair: repair.address(),
+        };
+        let wiring = Arc::new(Wiring { links, router, lines: Lines::default(), guest });
         let router = || {
             let wiring = wiring.clone();
             move |mail| wiring.route(mail)
         };
         let links = crew.hire(&wiring.links, parts.links, router()).await;
-        crew.hire(&wiring.exchange, parts.exchange, router()).await;
-        let repair = crew.hire(&wiring.repair, parts.repair, router()).await;
-        let session = crew.hire(&wiring.session, parts.session, router()).await;
+        crew.hire(&exchange, parts.exchange, router()).await;
+        let repair = crew.hire(&repair, parts.repair, router()).await;
+        let session = crew.hire_for_game(&session, parts.session, router()).await;
         crew.start();
         let token = || wiring.guest.stop.clone();
         runtime().spawn(token().run_until_cancelled_owned(wiring.clone().follow_members()));
@@ -110,13 +112,10 @@ impl<G: Game> Meshed<G> {
 
 impl<G: Game> Wiring<G> {
     fn route(self: &Arc<Self>, mail: Mail<G>) {
-        match mail {
-            Mail::Links(mail) => self.links.post(mail),
-            Mail::Exchange(mail) => self.exchange.post(mail),
-            Mail::Session(mail) => self.session.post(mail),
-            Mail::Repair(mail) => self.repair.post(mail),
-            Mail::Net(action) => self.lines.act(action),
-            Mail::Dial(id, peer, worst) => self.dial(id, peer, worst),
+        match self.router.route(mail) {
+            Some(Io::Net(action)) => self.lines.act(action),
+            Some(Io::Dial(id, peer, worst)) => self.dial(id, peer, worst),
+            None => {}
         }
     }
 

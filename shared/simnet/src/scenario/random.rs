@@ -8,8 +8,53 @@ use hushnet_sync::{client::InputDelay, host::AreaSettings};
 use crate::{Conditions, Fault, FaultKind, Scenario, Topology, Who};
 
 impl Scenario {
-    /// An event drawn from the seed, with 10 to 20 seconds of faults of every kind.
+    /// An event with a host on its own, drawn from the seed, with 10 to 20 seconds of faults of every kind.
     pub fn random(seed: u64) -> Self {
+        use FaultKind::{Crash, Fill, PowerCut, Restore, Rewind, Sleep, Wipe};
+        let (rng, mut scenario) = (&mut Rng::new(seed ^ 0x9d15_c0de), Self::random_clients(seed));
+        scenario.add_a_show(rng);
+        scenario.slow_disk = true;
+        for _ in 0..rng.below(4) {
+            let kinds = [Crash, PowerCut, PowerCut, Wipe, Rewind, Restore, Fill, Sleep];
+            let (kind, start) = (kinds[rng.below(8) as usize], scenario.random_time(rng));
+            let length = (kind != Sleep).then(|| Duration::from_millis(1 + rng.below(3000)));
+            scenario.faults.push(Fault { kind, who: vec![Who::Host], start, length });
+        }
+        // A corruption is in no journal, so a host could not replay its way through one.
+        let of_host = |fault: &&Fault| fault.who.contains(&Who::Host);
+        if scenario.faults.iter().filter(of_host).any(|fault| fault.kind.kills() || fault.kind == Sleep) {
+            scenario.faults.retain(|fault| !(of_host(&fault) && fault.kind == FaultKind::Corrupt));
+        }
+        scenario
+    }
+
+    fn random_time(&self, rng: &mut Rng) -> Duration {
+        Duration::from_millis(rng.below(self.length.as_millis() as u64))
+    }
+
+    /// Adds further areas, a rogue client, and an operator.
+    fn add_a_show(&mut self, rng: &mut Rng) {
+        self.settings.base_interval = Duration::from_secs(1 + rng.below(8));
+        self.rogues = usize::from(rng.chance(1, 3));
+        if rng.chance(1, 2) {
+            let wing = |number| format!("{}.{number}", self.area).parse().expect("it is a name");
+            (self.other_areas, self.area) = (vec![wing(1), wing(2)], wing(0));
+            self.sleep_after = Duration::from_millis(rng.below(4000));
+        }
+        if rng.chance(1, 4) {
+            self.settings.idle_limit = Duration::from_millis(1000 + rng.below(3000));
+        }
+        let delay = FaultKind::Delay(4000 + rng.below(3000) as u32);
+        let orders = [(FaultKind::Halt, 4), (delay, 3)].into_iter().chain([(FaultKind::Command, 2); 6]);
+        for (kind, odds) in orders {
+            let (start, length) = (self.random_time(rng), self.random_time(rng));
+            let length = (!kind.is_instant()).then_some(if kind == delay { length * 2 } else { length / 2 });
+            self.faults.extend(rng.chance(1, odds).then(|| Fault { kind, who: vec![Who::Host], start, length }));
+        }
+    }
+
+    /// The clients, the network, and faults that any node can have.
+    fn random_clients(seed: u64) -> Self {
         let rng = &mut Rng::new(seed ^ 0x5ce9_a210);
         let millis = |rng: &mut Rng, below: u64| Duration::from_millis(rng.below(below));
         let mut scenario = Self {
@@ -46,15 +91,6 @@ impl Scenario {
         for _ in 0..2 + rng.below(6) {
             let fault = scenario.random_fault(rng);
             scenario.faults.push(fault);
-        }
-        if rng.chance(1, 4) {
-            let fault = scenario.random_fault(rng);
-            scenario.faults.push(Fault { kind: FaultKind::Halt, who: vec![Who::Host], ..fault });
-        }
-        // A corruption is in no journal, so a host could not replay its way through one.
-        let of_host = |fault: &Fault, kind| fault.kind == kind && fault.who.contains(&Who::Host);
-        if scenario.faults.iter().any(|fault| of_host(fault, FaultKind::Crash)) {
-            scenario.faults.retain(|fault| !of_host(fault, FaultKind::Corrupt));
         }
         scenario
     }
@@ -95,7 +131,7 @@ impl Scenario {
             _ if rng.chance(1, 2) => rng.below(peers as u64 / 2 + 1) as usize,
             _ => 0,
         };
-        let (mingle, hosted) = (rng.chance(1, 2), Self::random(seed));
+        let (mingle, hosted) = (rng.chance(1, 2), Self::random_clients(seed));
         let hops = if mingle || watchers == 0 {
             topology.diameter(peers)
         } else {
@@ -142,7 +178,7 @@ impl Scenario {
     /// They come in bursts, so that one often strikes while another is being dealt with.
     pub fn random_cluster(seed: u64) -> Self {
         use FaultKind::{Crash, Cut, Drain, Halt, Join, Mute, Pause, Skew, Sleep};
-        let (rng, hosted) = (&mut Rng::new(seed ^ 0x7c1a_55e2), Self::random(seed));
+        let (rng, hosted) = (&mut Rng::new(seed ^ 0x7c1a_55e2), Self::random_clients(seed));
         let millis = |rng: &mut Rng, below: u64| Duration::from_millis(rng.below(below));
         let mut scenario = Self {
             pods: [1, 2, 2, 3, 3, 3, 3, 4][rng.below(8) as usize],
@@ -156,8 +192,8 @@ impl Scenario {
             faults: Vec::new(),
             ..hosted
         };
-        scenario.settings.base_interval = Duration::from_secs(1 + rng.below(8));
-        let mut servers: Vec<_> = scenario.nodes().filter(|who| who.is_server()).collect();
+        scenario.add_a_show(rng);
+ let mut servers: Vec<_> = scenario.nodes().filter(|who| who.is_server()).collect();
         servers.extend([Who::Host, Who::Host, Who::Host, Who::Standby, Who::Standby, Who::Standby]);
         let mut start = millis(rng, 3000);
         while start < scenario.length {

@@ -2,19 +2,19 @@
 //!
 //! A request or its answer can be lost, and a request can take effect long after it has timed out.
 
-use std::{ops::Range, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use hushnet_proto::{Load, Pod, Register, ShardLease};
-use hushnet_sim::Tools;
+use hushnet_sim::{AreaId, Tools};
 use hushnet_sync::{
-    Moment,
-    cluster::{Answer, MemoryLeases, Order, Request, StewardMail, Stored},
+    client::{Error, ErrorKind},
+    cluster::{Answer, MemoryLeases, Request, StewardMail},
     directory::{LOAD_INTERVAL, shard_of},
-    host::{AreaSettings, Saved},
+    server::{HostMail, Output},
 };
 
 use super::{Simulation, Step};
-use crate::{Who, area::Area, finality::Finality, pod::Surroundings, storage::Storage};
+use crate::{Who, storage::Storage};
 
 const TIMEOUT: Duration = Duration::from_millis(1500);
 /// One request in this many is slow, by up to twice the timeout, while faults last.
@@ -22,22 +22,11 @@ const SLOW_ODDS: u64 = 200;
 /// How long after a fault of a host it may still be taken for lost.
 const AFTERMATH: Duration = Duration::from_secs(8);
 
+#[derive(Default)]
 pub(super) struct Cluster {
     leases: MemoryLeases,
     reserved: Option<(usize, Range<Duration>)>,
-    storage: Storage,
-    pub finality: Finality,
-}
-
-impl Cluster {
-    pub fn new(saved: Saved) -> Self {
-        Self {
-            leases: MemoryLeases::default(),
-            reserved: None,
-            storage: Storage::new(saved),
-            finality: Finality::default(),
-        }
-    }
+    storage: BTreeMap<AreaId, Storage>,
 }
 
 /// One life of a node.
@@ -47,23 +36,29 @@ pub(super) enum Errand {
     /// A node's next report is due.
     Report(usize),
     Reported(usize, Register, Load),
-    /// An order reaches its service. The flag says whether its sender still waits.
-    Arrives(Sender, Order, bool),
-    Answers(Sender, StewardMail),
+    /// A request reaches its service. The flag says whether its sender still waits.
+    Arrives(Sender, Job, bool),
+    Answers(Sender, HostMail),
 }
 
-fn service_of(order: &Order) -> Who {
-    if matches!(order, Order::Ask(_)) { Who::Leases } else { Who::Storage }
+/// A request, and its number in the order in which all were sent.
+pub(super) struct Job(Output, u64);
+
+fn service_of(request: &Output) -> Who {
+    if matches!(request, Output::Ask(_)) { Who::Leases } else { Who::Storage }
 }
 
-/// What a steward is told of an order that has timed out. A load is simply made again.
-fn failure_of(order: &Order) -> Option<StewardMail> {
-    match order {
-        Order::Ask(request) => {
-            Some(StewardMail::Answered(request.clone(), Answer::Failed(String::new())))
+/// What a host is told of a request that has timed out or was refused.
+fn failure_of(request: &Output) -> HostMail {
+    let error = Error::new(ErrorKind::Unreachable, "no answer");
+    match request {
+        Output::Ask(request) => {
+            HostMail::Steward(StewardMail::Answered(request.clone(), Answer::Failed(error.to_string())))
         }
-        Order::Store(tenure, ..) => Some(StewardMail::Stored(tenure.clone(), Stored::Later)),
-        _ => None,
+        Output::ListAwake => HostMail::Listed(Err(error)),
+        Output::Load(tenure, _) => HostMail::Loaded(tenure.clone(), Err(error)),
+        Output::Store(tenure, ..) => HostMail::Stored(tenure.clone(), Err(error)),
+        other => unreachable!("no service takes {other:?}"),
     }
 }
 
@@ -80,7 +75,7 @@ impl<G: Tools> Simulation<G> {
 
     /// How many hosts have neither crashed nor drained.
     pub fn hosts_running(&self) -> usize {
-        self.nodes.iter().filter(|node| node.pod.is_some()).count()
+        self.nodes.iter().filter(|node| node.server.is_some()).count()
     }
 
     /// For this time only one host reaches the Leases, though all reach each other.
@@ -89,22 +84,17 @@ impl<G: Tools> Simulation<G> {
         self.cluster.iter_mut().for_each(|cluster| cluster.reserved = Some((node, time.clone())));
     }
 
-    /// The node that a name means now.
-    pub(super) fn resolve(&self, who: Who) -> Option<usize> {
-        let node_of =
-            |pod: &Option<Pod>| Some(self.scenario.node_of(pod.as_ref()?.address.parse().ok()?));
-        match who {
-            Who::Host if self.cluster.is_some() => node_of(&self.lease()?.host),
-            Who::Standby => node_of(&self.lease()?.standby),
-            who => Some(self.scenario.node_of(who)),
-        }
+    pub(super) fn node_of_pod(&self, pod: &Option<Pod>) -> Option<usize> {
+        Some(self.scenario.node_of(pod.as_ref()?.address.parse().ok()?))
     }
 
-    /// The area on its newest host.
-    pub(super) fn area(&self) -> Option<&Area<G>> {
-        let running = self.nodes.iter().filter_map(|node| node.pod.as_ref()?.running.as_ref());
-        let newest = running.max_by_key(|running| running.lineage.epoch);
-        newest.map(|running| &running.area).or(self.host.as_ref().map(|host| &host.area))
+    /// The node that a name means now.
+    pub(super) fn resolve(&self, who: Who) -> Option<usize> {
+        match who {
+            Who::Host => self.node_with(&self.scenario.area),
+            Who::Standby => self.node_of_pod(&self.lease()?.standby),
+            who => Some(self.scenario.node_of(who)),
+        }
     }
 
     fn plan(&mut self, after: Duration, errand: Errand) {
@@ -118,31 +108,6 @@ impl<G: Tools> Simulation<G> {
         }
     }
 
-    pub(super) fn settle_pod(
-        &mut self,
-        index: usize,
-        times: (Duration, Moment),
-        order: u64,
-    ) -> Option<Moment> {
-        let (pod, finality) =
-            (self.nodes[index].pod.as_mut()?, &mut self.cluster.as_mut()?.finality);
-        let (scenario, net, oracle) = (&self.scenario, &mut self.network, &mut self.oracle);
-        let due = pod.settle(order, &mut Surroundings { times, scenario, net, oracle, finality });
-        self.failure = self.failure.take().or(pod.failure.take().map(Into::into));
-        let (sender, drained) = ((index, pod.life), pod.steward.part.is_drained());
-        for order in std::mem::take(&mut pod.errands) {
-            match order {
-                Order::Changed => self.report_load(index),
-                Order::Taken(_) => {}
-                order => self.send(sender, order),
-            }
-        }
-        if drained {
-            self.nodes[index].pod.take()?.shut_down(self.now, &mut self.network);
-        }
-        due
-    }
-
     fn latency(&mut self) -> Duration {
         let slow = self.now < self.scenario.length
             && !self.scenario.faults.is_empty()
@@ -154,29 +119,27 @@ impl<G: Tools> Simulation<G> {
         }))
     }
 
-    fn send(&mut self, sender: Sender, order: Order) {
-        let (service, latency) = (self.scenario.node_of(service_of(&order)), self.latency());
+    pub(super) fn send(&mut self, sender: Sender, request: Output) {
+        let (service, latency) = (self.scenario.node_of(service_of(&request)), self.latency());
         let reserved = self.cluster.as_ref().and_then(|cluster| cluster.reserved.as_ref());
         let barred =
             reserved.is_some_and(|(node, time)| *node != sender.0 && time.contains(&self.now));
         let passes =
-            self.network.passes(sender.0, service) && !(barred && matches!(order, Order::Ask(_)));
-        let awaited = match failure_of(&order).filter(|_| !passes || latency >= TIMEOUT) {
-            Some(failure) => {
-                self.plan(TIMEOUT, Errand::Answers(sender, failure));
-                false
-            }
-            None => true,
-        };
-        if passes || awaited {
-            self.plan(latency, Errand::Arrives(sender, order, awaited));
+            self.network.passes(sender.0, service) && !(barred && matches!(request, Output::Ask(_)));
+        let awaited = passes && latency < TIMEOUT;
+        if !awaited {
+            self.plan(TIMEOUT, Errand::Answers(sender, failure_of(&request)));
+        }
+        if passes {
+            self.plan(latency, Errand::Arrives(sender, Job(request, self.last_job), awaited));
         }
     }
 
-    fn report_load(&mut self, index: usize) {
+    pub(super) fn report_load(&mut self, index: usize) {
         let (node, address) = (&self.nodes[index], self.nodes[index].who.to_string());
-        let (shards, load) = match (&node.pod, &node.relay) {
-            (Some(pod), _) => (self.scenario.shards, pod.load()),
+        let (shards, load) = match (&node.server, &node.relay) {
+            _ if self.cluster.is_none() => return,
+            (Some(server), _) => (self.scenario.shards, server.load()),
             (_, Some(relay)) => {
                 let (watchers, capacity) =
                     (relay.watchers() as u64, if relay.draining { 0 } else { 1000 });
@@ -204,86 +167,85 @@ impl<G: Tools> Simulation<G> {
                     .iter_mut()
                     .for_each(|d| d.hear(now, index, offer.clone(), load.clone()));
             }
-            Errand::Arrives(sender, order, awaited) => self.serve(sender, order, awaited),
+            Errand::Arrives(sender, job, awaited) => self.serve(sender, job, awaited),
             Errand::Answers((index, life), mail) => {
-                if let Some(pod) = self.nodes[index].pod.as_mut().filter(|pod| pod.life == life) {
-                    pod.steward.post(mail);
+                if let Some(server) = self.nodes[index].server.as_ref().filter(|server| server.life == life) {
+                    server.host.inbox.post(mail);
                     self.settle(index);
                 }
             }
         }
     }
 
-    fn serve(&mut self, sender: Sender, order: Order, awaited: bool) {
-        let service = self.scenario.node_of(service_of(&order));
-        let (reach, failure) = (&self.network.reach[service], failure_of(&order));
+    fn serve(&mut self, sender: Sender, job: Job, awaited: bool) {
+        let service = self.scenario.node_of(service_of(&job.0));
+        let reach = &self.network.reach[service];
         let (frozen, gone) = (reach.pauses > 0, reach.absences > 0);
         let answered = !gone && self.network.passes(service, sender.0);
-        match failure {
-            None if !answered => return self.plan(TIMEOUT, Errand::Arrives(sender, order, true)),
-            Some(failure) if awaited && !answered => {
-                self.plan(TIMEOUT, Errand::Answers(sender, failure))
-            }
-            _ => {}
+        if awaited && !answered {
+            self.plan(TIMEOUT, Errand::Answers(sender, failure_of(&job.0)));
         }
         if frozen {
-            self.plan(TIMEOUT, Errand::Arrives(sender, order, false));
-        } else if let Some(answer) = (!gone).then(|| self.carry_out(order)).flatten()
-            && awaited
-            && answered
-        {
-            let latency = self.latency().min(TIMEOUT);
-            self.plan(latency, Errand::Answers(sender, answer));
+            self.plan(TIMEOUT, Errand::Arrives(sender, job, false));
+        } else if !gone {
+            let (answer, latency) = (self.carry_out(job), self.latency().min(TIMEOUT));
+            if awaited && answered {
+                self.plan(latency, Errand::Answers(sender, answer));
+            }
         }
     }
 
-    fn is_troubled(&self, who: Who) -> bool {
-        let until = |node: usize| self.nodes[node].troubled_until.saturating_add(AFTERMATH);
-        self.resolve(who).is_some_and(|node| self.now < until(node))
+    fn is_troubled(&self, node: usize) -> bool {
+        self.now < self.nodes[node].troubled_until.saturating_add(AFTERMATH)
     }
 
     /// Whether that life of a host has ended, or has had a fault lately.
-    fn is_lost(&self, who: Who, named: &Option<Pod>) -> bool {
-        let living = self.resolve(who).and_then(|node| self.nodes[node].pod.as_ref());
-        let alive = living
-            .zip(named.as_ref())
-            .is_some_and(|(pod, named)| named.id.ends_with(&format!("{:x}", pod.life)));
-        !alive || self.is_troubled(who)
+    fn is_lost(&self, named: &Option<Pod>) -> bool {
+        let Some((node, pod)) = self.node_of_pod(named).zip(named.as_ref()) else { return true };
+        let living = self.nodes[node].server.as_ref();
+        living.is_none_or(|server| !pod.id.ends_with(&format!("{:x}", server.life))) || self.is_troubled(node)
     }
 
-    fn carry_out(&mut self, order: Order) -> Option<StewardMail> {
-        let before = self.lease().cloned();
-        let excused = self.is_troubled(Who::Leases)
-            || before.iter().all(|old| {
-                self.is_lost(Who::Host, &old.host) && self.is_lost(Who::Standby, &old.standby)
-            });
-        let cluster = self.cluster.as_mut()?;
-        Some(match order {
-            Order::Ask(request) => {
+    /// Ticks may be given up only if both of their hosts were lost.
+    fn judge_change(&mut self, old: &ShardLease, new: &ShardLease) {
+        if new.lost_at == old.lost_at {
+            return;
+        }
+        let is_excused = self.is_troubled(self.scenario.node_of(Who::Leases))
+            || (self.is_lost(&old.host) && self.is_lost(&old.standby));
+        self.judges.report.revisions += u64::from(!is_excused);
+        for (area, judges) in &mut self.judges.areas {
+            if shard_of(area, new.shards) == new.shard {
+                judges.oracle.lost_at = new.lost_at;
+            }
+        }
+    }
+
+    fn carry_out(&mut self, Job(request, number): Job) -> HostMail {
+        let (failure, cluster) = (failure_of(&request), self.cluster.as_mut().expect("it has services"));
+        match request {
+            Output::Ask(request) => {
+                let written = if let Request::Write(lease) = &request { Some(lease) } else { None };
+                let old = written.and_then(|lease| cluster.leases.shard(lease.shard)).cloned();
                 let answer = cluster.leases.answer(&request);
-                // Ticks may be given up only if both of their hosts were lost.
-                if let (Request::Write(new), Answer::Changed(_), Some(old)) =
-                    (&request, &answer, before)
-                {
-                    let gives_up = new.shard == old.shard && new.lost_at != old.lost_at;
-                    cluster.finality.revisions += u64::from(gives_up && !excused);
+                if let (Some((old, new)), Answer::Changed(_)) = (old.zip(written), &answer) {
+                    self.judge_change(&old, new);
                 }
-                StewardMail::Answered(request, answer)
+                HostMail::Steward(StewardMail::Answered(request, answer))
             }
-            Order::Store(tenure, epoch, write) => {
-                cluster.storage.write(epoch, *write);
-                StewardMail::Stored(tenure, Stored::Done)
+            Output::ListAwake => {
+                let awake = cluster.storage.iter().filter(|(_, storage)| storage.is_awake());
+                HostMail::Listed(Ok(awake.map(|(area, _)| area.clone()).collect()))
             }
-            Order::Load { tenure, epoch, lost_at } => {
-                let Some((saved, left_open_in)) = cluster.storage.load(epoch) else {
-                    return Some(StewardMail::Failed(tenure));
-                };
-                let settings = AreaSettings { epoch, ..self.scenario.settings.clone() };
-                let lossy = left_open_in.is_some_and(|old| old < lost_at);
-                let saved = if lossy { saved.revive::<G>(&settings) } else { Ok(saved) };
-                StewardMail::Loaded(tenure, self.guard(saved)?.into())
+            Output::Store(tenure, epoch, write) => {
+                cluster.storage.entry(tenure.area.clone()).or_default().write(epoch, number, *write);
+                HostMail::Stored(tenure, Ok(()))
             }
-            other => unreachable!("no service takes {other:?}"),
-        })
+            Output::Load(tenure, epoch) => {
+                let loaded = cluster.storage.entry(tenure.area.clone()).or_default().load(epoch);
+                loaded.map_or(failure, |loaded| HostMail::Loaded(tenure, Ok(loaded.into())))
+            }
+            _ => failure,
+        }
     }
 }

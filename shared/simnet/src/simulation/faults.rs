@@ -2,11 +2,18 @@
 
 use std::time::Duration;
 
-use hushnet_sim::Tools;
-use hushnet_sync::{cluster::StewardMail, host::SequencerMail};
+use hushnet_sim::{AreaId, Tools};
+use hushnet_store::MemoryFileSystem;
+use hushnet_sync::{
+    cluster::StewardMail,
+    server::{HostMail, Steer},
+};
 
 use super::{Node, Simulation, Step};
-use crate::{Fault, FaultKind, Who, area::Area, network::HOST, pod::Pod, relay::Relay};
+use crate::{Fault, FaultKind, network::HOST, relay::Relay};
+
+/// How old the backup is that a disk is restored from.
+const BACKUP_AGE: Duration = Duration::from_secs(3);
 
 /// How long clients may take to come back after a fault of a server: one dial that times out,
 /// the longest back-off, and a handshake.
@@ -19,10 +26,13 @@ impl<G: Tools> Simulation<G> {
             let end = fault.length.map(|length| fault.start.saturating_add(length).min(healed));
             let (start, end) = match fault.kind {
                 FaultKind::Join => (None, Some(fault.start)),
-                FaultKind::Corrupt | FaultKind::Sleep => (Some(fault.start), None),
-                FaultKind::Crash | FaultKind::Drain => (Some(fault.start), end),
+                kind if kind.is_instant() => (Some(fault.start), None),
+                kind if kind.kills() || kind == FaultKind::Drain => (Some(fault.start), end),
                 _ => (Some(fault.start), end.or(Some(healed))),
             };
+            if fault.kind == FaultKind::Restore {
+                self.steps.add(fault.start.saturating_sub(BACKUP_AGE), Step::Backup(index));
+            }
             match start {
                 Some(start) => self.steps.add(start, Step::FaultStarts(index)),
                 None => fault.who.iter().for_each(|&who| {
@@ -32,11 +42,28 @@ impl<G: Tools> Simulation<G> {
             }
             end.into_iter().for_each(|end| self.steps.add(end, Step::FaultEnds(index)));
         }
+        if self.scenario.faults.iter().any(|fault| fault.kind == FaultKind::Restore) {
+            self.steps.add(self.scenario.length, Step::Restore);
+        }
         self.note_host_trouble();
     }
 
+    /// The area that an order or a forced sleep goes to. Half of them go to the scenario's own.
+    fn area_of_fault(&self, index: usize) -> AreaId {
+        let others = &self.scenario.other_areas;
+        let pick = self.scenario.faults[index].start.as_millis() as usize % (2 * others.len()).max(1);
+        others.get(pick).unwrap_or(&self.scenario.area).clone()
+    }
+
     pub(super) fn start_fault(&mut self, index: usize) {
-        let Fault { kind, who, .. } = self.scenario.faults[index].clone();
+        let (Fault { kind, who, .. }, area) = (self.scenario.faults[index].clone(), self.area_of_fault(index));
+        match (kind, self.sample_command.clone()) {
+            (FaultKind::Halt, _) => return self.order(&area, Steer::Pause),
+            (FaultKind::Delay(ms), _) => return self.order(&area, Steer::Delay(Duration::from_millis(ms.into()))),
+            (FaultKind::Command, Some(command)) => return self.order_command(&area, &command),
+            (FaultKind::Sleep, _) => return self.force_sleep(&area),
+            _ => {}
+        }
         for node in who.into_iter().filter_map(|who| self.resolve(who)).collect::<Vec<_>>() {
             if self.struck[index].contains(&node) {
                 continue;
@@ -49,12 +76,13 @@ impl<G: Tools> Simulation<G> {
                 FaultKind::Pause => reach.pauses += 1,
                 FaultKind::Crash | FaultKind::Join => self.crash(node),
                 FaultKind::Corrupt => self.corrupt(node),
-                FaultKind::Halt => self.halt(None),
-                FaultKind::Drain => self.drain(node),
-                FaultKind::Sleep => {
-                    self.nodes[node].pod.iter_mut().for_each(Pod::sleep);
-                    self.settle(node);
+                FaultKind::PowerCut | FaultKind::Wipe | FaultKind::Rewind | FaultKind::Restore => {
+                    self.crash(node);
+                    self.damage_the_disk(index);
                 }
+                FaultKind::Fill => self.fill(1),
+                FaultKind::Drain => self.drain(node),
+                FaultKind::Halt | FaultKind::Delay(_) | FaultKind::Command | FaultKind::Sleep => {}
                 FaultKind::Skew(ppm) => self.nodes[node].clock.set_skew(self.now, ppm),
             }
         }
@@ -64,8 +92,12 @@ impl<G: Tools> Simulation<G> {
     pub(super) fn end_fault(&mut self, index: usize) {
         let kind = self.scenario.faults[index].kind;
         self.note_host_trouble();
-        if kind == FaultKind::Halt && self.cluster.is_some() {
-            self.steps.add(self.now.max(self.scenario.length), Step::Resume);
+        match kind {
+            FaultKind::Halt => self.order(&self.area_of_fault(index), Steer::StartIn(Duration::ZERO)),
+            FaultKind::Delay(_) => {
+                self.order(&self.area_of_fault(index), Steer::Delay(self.scenario.serving.broadcast_delay));
+            }
+            _ => {}
         }
         for node in self.struck[index].clone() {
             if kind == FaultKind::Drain {
@@ -77,13 +109,14 @@ impl<G: Tools> Simulation<G> {
                 FaultKind::Cut => reach.cuts.retain(|&cut| cut != index),
                 FaultKind::Mute => reach.mutes -= 1,
                 FaultKind::Pause => reach.pauses -= 1,
-                FaultKind::Crash | FaultKind::Join | FaultKind::Drain => {
+                FaultKind::Fill => self.fill(-1),
+                FaultKind::Skew(_) => self.nodes[node].clock.set_skew(self.now, 0),
+                // All others that last have made the node go away.
+                _ => {
                     reach.absences -= 1;
                     self.start(node);
                 }
-                FaultKind::Corrupt | FaultKind::Sleep => {}
-                FaultKind::Halt => self.halt(Some(Duration::ZERO)),
-                FaultKind::Skew(_) => self.nodes[node].clock.set_skew(self.now, 0),
+                
             }
             // Its timers and its socket race, as they do in a process that is thawed.
             if self.rng.chance(1, 2) {
@@ -97,18 +130,8 @@ impl<G: Tools> Simulation<G> {
         self.note_host_trouble();
     }
 
-    /// An operator's call can be lost with a host, so a cluster's is made again while it is needed.
-    pub(super) fn resume_cluster(&mut self) {
-        let is_paused =
-            |area: &Area<G>| area.sequencer.part.describe(Duration::ZERO).state == "paused";
-        if self.area().is_some_and(is_paused) {
-            self.halt(Some(Duration::ZERO));
-        }
-        self.steps.add(self.now + Duration::from_millis(500), Step::Resume);
-    }
-
     fn note_host_trouble(&mut self) {
-        let mut troubled = false;
+        let mut troubled = self.disk.fills > 0;
         for (node, r) in
             self.nodes.iter_mut().zip(&self.network.reach).filter(|(n, _)| n.who.is_server())
         {
@@ -129,41 +152,83 @@ impl<G: Tools> Simulation<G> {
         self.network.vanish(self.now, node);
         self.nodes[node].buffered.clear();
         self.tally(node);
-        let Node { relay, pod, directory, .. } = &mut self.nodes[node];
-        (*relay, *pod, *directory) = (None, None, None);
-        if let Some(client) = self.nodes[node].client.take() {
-            client.players().iter().for_each(|&player| self.oracle.ledger.note_crash(player));
-        } else if let Some(peer) = self.nodes[node].peer.take() {
-            peer.players().iter().for_each(|&player| self.oracle.ledger.note_crash(player));
+        let Node { relay, server, directory, client, peer, .. } = &mut self.nodes[node];
+        (*relay, *server, *directory) = (None, None, None);
+        let of_client = client.take().map(|client| client.players().to_vec());
+        let of_peer = peer.take().map(|peer| peer.players().to_vec());
+        for &player in of_client.iter().chain(&of_peer).flatten() {
+            self.judges.areas.values_mut().for_each(|area| area.oracle.ledger.note_crash(player));
+        }
+        self.operator.note_crash(self.now, node);
+        if of_peer.is_some() {
             self.refound();
-        } else if let Some(host) = self.host.take_if(|_| node == HOST) {
-            self.disk = Some(host.saved);
+        } else if node == HOST {
+            self.disk.interrupt(&mut self.rng);
         }
     }
 
-    fn halt(&mut self, wait: Option<Duration>) {
-        self.host.iter_mut().for_each(|host| host.area.sequencer.post(SequencerMail::Halt(wait)));
-        if let Some(node) = self.resolve(Who::Host) {
-            self.nodes[node].pod.iter_mut().for_each(|pod| pod.halt(wait));
-            self.settle(node);
+    fn damage_the_disk(&mut self, fault: usize) {
+        let area = &self.scenario.area;
+        let files = match self.scenario.faults[fault].kind {
+            FaultKind::PowerCut => return self.disk.files.cut_power(&mut self.rng),
+            FaultKind::Rewind => {
+                self.disk.backups.clear();
+                self.disk.folder.remove_newest_journal(area).expect("the disk is in order");
+                let judges = self.judges.of(area);
+                judges.oracle.is_damaged = true;
+                if self.disk.folder.load(area).is_ok_and(|loaded| loaded.saved.is_none()) {
+                    judges.orders.excuse_commands();
+                }
+                return;
+            }
+            FaultKind::Restore => self.disk.backups.remove(&fault),
+            _ => Some(MemoryFileSystem::default()),
+        };
+        // A backup of a history that has been given up since is not put back.
+        let Some(files) = files else { return };
+        self.disk.replace(files);
+        for judges in self.judges.areas.values_mut() {
+            judges.oracle.is_damaged = true;
+            judges.orders.note_lost_disk();
+            judges.delay.note_request(self.scenario.serving.broadcast_delay);
+        }
+    }
+
+    fn fill(&mut self, change: i32) {
+        self.disk.fills = self.disk.fills.saturating_add_signed(change);
+        self.disk.files.set_full(self.disk.fills > 0);
+    }
+
+    fn force_sleep(&mut self, area: &AreaId) {
+        let Some(index) = self.node_with(area) else { return };
+        let node = &mut self.nodes[index];
+        if let Some(server) = node.server.as_mut().filter(|_| self.network.reach[index].pauses == 0) {
+            server.host.part.force_sleep(node.clock.read(self.now), area);
+            self.host_troubled_until = self.host_troubled_until.max(self.now + HOST_RECOVERY);
+            self.settle(index);
         }
     }
 
     fn drain(&mut self, node: usize) {
-        self.nodes[node].pod.iter_mut().for_each(|pod| pod.steward.post(StewardMail::Drain));
+        if let Some(server) = &self.nodes[node].server {
+            server.host.inbox.post(HostMail::Steward(StewardMail::Drain));
+        }
         self.nodes[node].relay.iter_mut().for_each(Relay::drain);
         self.settle(node);
     }
 
     fn corrupt(&mut self, node: usize) {
-        if let Some(client) = &mut self.nodes[node].client {
+        let Node { client, peer, server, .. } = &mut self.nodes[node];
+        let mut areas = server.iter_mut().flat_map(|server| server.areas.values_mut());
+        if let Some(client) = client {
             client.corrupt();
-        } else if let Some(peer) = &mut self.nodes[node].peer {
+        } else if let Some(peer) = peer {
             peer.lineage.corrupted = true;
             peer.session().corrupt();
-        } else if let Some(host) = self.host.as_mut().filter(|_| node == HOST) {
-            let result = host.area.authority.part.corrupt().and_then(|()| self.oracle.corrupt());
-            self.guard(result);
+        } else if let Some(area) = areas.find(|area| area.tenure.area == self.scenario.area) {
+            let authority = &mut area.authority.part;
+            self.judges.of(&self.scenario.area).oracle.corrupt(authority.world().tick());
+            self.failure = self.failure.take().or(authority.corrupt().err().map(Into::into));
         }
         self.settle(node);
     }

@@ -70,24 +70,25 @@ impl<G: Tools> Simulation<G> {
     pub(super) fn frame_peer(&mut self, index: usize, now: Moment) {
         let node = &mut self.nodes[index];
         let Some(peer) = &mut node.peer else { return };
-        if let Err(error) = peer.run_frame(now, &mut self.oracle.ledger) {
+        if let Err(error) = peer.run_frame(now, &mut self.judges.of(&self.scenario.area).oracle.ledger) {
             self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)));
         }
-        for event in peer.frame().iter().flat_map(|frame| frame.events()) {
+        peer.judge_effects(self.now, &mut self.judges.report);
+ for event in peer.frame().iter().flat_map(|frame| frame.events()) {
             *match event {
-                Event::Desynced { .. } => &mut self.report.desyncs,
-                Event::NonDeterministic { .. } => &mut self.report.non_determinism,
-                Event::KnowledgeGap { .. } => &mut self.report.knowledge_gaps,
+                Event::Desynced { .. } => &mut self.judges.report.desyncs,
+                Event::NonDeterministic { .. } => &mut self.judges.report.non_determinism,
+                Event::KnowledgeGap { .. } => &mut self.judges.report.knowledge_gaps,
                 _ => continue,
             } += 1;
         }
         let status = peer.frame().map(|frame| frame.status());
         let has_begun = !matches!(status, Some(Status::Starting { .. }));
         peer.still *= u32::from(has_begun);
-        self.report.bystander_stalled_ticks += u64::from(node.bystander && peer.still >= STALL);
+        self.judges.report.bystander_stalled_ticks += u64::from(node.bystander && peer.still >= STALL);
         if status == Some(Status::Playing) {
             let delay = peer.session().stats().input_delay;
-            self.report.input_delay_max = self.report.input_delay_max.max(delay);
+            self.judges.report.input_delay_max = self.judges.report.input_delay_max.max(delay);
         }
         self.settle_soon(index);
     }
@@ -98,10 +99,10 @@ impl<G: Tools> Simulation<G> {
             if let Annal::Ran(facts) = &annal {
                 let own =
                     facts.iter().filter(|f| f.is_input() && peer.players().contains(&f.player));
-                self.report.input_changes += own.count() as u64;
+                self.judges.report.input_changes += own.count() as u64;
             }
             match peer.lineage.follow(annal, &mut self.archive, self.scenario.records) {
-                Ok(matches) => self.oracle.deviations += u64::from(!matches),
+                Ok(matches) => self.judges.deviations += u64::from(!matches),
                 Err(error) => self.failure = Some(error.into()),
             }
         }
@@ -116,15 +117,15 @@ impl<G: Tools> Simulation<G> {
         let hash = self.peers().next().and_then(hash_of);
         let fresh = newest
             .is_some_and(|newest| newest <= tick + self.scenario.settings.rules.ticks_in(FRESH));
-        self.report.converged =
+        self.judges.report.converged =
             fresh && hash.is_some() && self.peers().all(|peer| hash_of(peer) == hash);
-        (self.report.final_tick, self.report.final_hash) =
+        (self.judges.report.final_tick, self.judges.report.final_hash) =
             (tick, format!("{:016x}", hash.unwrap_or(0)));
         let past = self.peers().next().and_then(|peer| peer.lineage.past.clone());
-        self.oracle.past = past;
+        self.oracle().past = past;
         let applied = self.peers().next().map(|peer| peer.lineage.applied.clone());
         for (id, command) in applied.iter().flat_map(|applied| applied.iter()) {
-            self.oracle.ledger.note_applied(*id, command);
+            self.oracle().ledger.note_applied(tick, *id, command);
         }
 
         let players = self.nodes.iter().filter(|node| matches!(node.who, Who::Player(_)));
@@ -137,7 +138,7 @@ impl<G: Tools> Simulation<G> {
             let free = self.scenario.settings.seats.saturating_sub(world.roster().seats().len());
             let unseated =
                 alive.iter().filter(|&&player| world.roster().seat(player).is_none()).count();
-            self.report.stuck_inputs +=
+            self.judges.report.stuck_inputs +=
                 (stuck_seats(world, &alive, rest) + unseated.min(free)) as u64;
         }
     }

@@ -61,7 +61,7 @@ pub struct Ran {
     /// The facts that the authority added.
     pub(super) authored: Vec<proto::Fact>,
     /// What watchers need of it.
-    pub(crate) batch: Batch,
+    pub batch: Batch,
     /// The state after it, if that is a checkpoint.
     pub snapshot: Option<Snapshot>,
     /// The post after it, if that has changed.

@@ -116,6 +116,11 @@ impl Host {
         self.steward.hosts(area)
     }
 
+    /// Whether an area is on its way to running, and storage has taken all that it has written so far.
+    pub fn is_waking(&self, area: &AreaId) -> bool {
+        self.slots.get(area).is_some_and(|slot| !slot.is_stalled)
+    }
+
     /// The areas that have failed, each with its cause.
     pub fn failures(&self) -> impl Iterator<Item = (&AreaId, &Error)> {
         self.failures.all()

@@ -64,7 +64,9 @@ impl<G: Game> Session<G> {
             timeline.advance(end.max(timeline.head()))?;
             chronicle.seal(end);
             if let Some(checkpoint) = timeline.poll_checkpoint() {
-                chronicle.add_checkpoint(timeline.final_state().clone(), checkpoint.hash);
+                // A state that cannot be read back could never be handed to a neighbour.
+ timeline.final_state().encode_verified()?;
+ chronicle.add_checkpoint(timeline.final_state().clone(), checkpoint.hash);
                 self.stage.counts.checkpoint = Some((checkpoint.tick, checkpoint.hash));
                 self.changed = true;
             }

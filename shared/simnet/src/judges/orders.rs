@@ -1,0 +1,99 @@
+//! The judge of operators' orders in one area: what has been acknowledged holds.
+
+use std::{ops::Range, time::Duration};
+
+use bytes::Bytes;
+use hushnet_sync::{Rules, server::Steer};
+
+use crate::Report;
+
+struct Command {
+    key: String,
+    value: Bytes,
+    /// The tick that its first answer named.
+    tick: Option<u64>,
+    /// Whether the disk that held it has been lost since.
+    is_excused: bool,
+}
+
+pub(crate) struct OrderJudge {
+    commands: Vec<Command>,
+    /// The end of the furthest run, and of the furthest that may be released during a pause.
+    ran: u64,
+    paused_at: Option<u64>,
+    /// The ticks that may have begun when a pause does.
+    begun: u64,
+    acknowledged: u64,
+    broken_pauses: u64,
+}
+
+impl OrderJudge {
+    pub fn new(rules: Rules) -> Self {
+        let begun = rules.ticks_in(rules.prediction + Duration::from_millis(100));
+        Self { commands: Vec::new(), ran: rules.first_tick, paused_at: None, begun, acknowledged: 0, broken_pauses: 0 }
+    }
+
+    pub fn note_request(&mut self, order: &Steer) {
+        match order {
+            Steer::StartIn(_) => self.paused_at = None,
+            Steer::Command(value, key) if self.commands.iter().all(|known| known.key != *key) => {
+                let (key, value) = (key.clone(), value.clone());
+                self.commands.push(Command { key, value, tick: None, is_excused: false });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn note_answer(&mut self, order: &Steer, tick: Option<u64>) {
+        self.acknowledged += 1;
+        match order {
+            Steer::Pause => self.paused_at = Some(self.ran + self.begun),
+            Steer::Command(_, key) => {
+                let command = self.commands.iter_mut().find(|known| known.key == *key);
+                let command = command.expect("it has been requested");
+                command.tick = command.tick.or(tick);
+            }
+            _ => {}
+        }
+    }
+
+    /// The disk has been replaced by an empty or an older one.
+    pub fn note_lost_disk(&mut self) {
+        self.paused_at = None;
+        self.excuse_commands();
+    }
+
+    /// The game that the commands so far were for is gone.
+    pub fn excuse_commands(&mut self) {
+        self.commands.iter_mut().for_each(|command| command.is_excused = true);
+    }
+
+    pub fn note_ran(&mut self, end: u64) {
+        self.ran = self.ran.max(end);
+    }
+
+    pub fn note_release(&mut self, end: u64) {
+        self.broken_pauses += u64::from(self.paused_at.take_if(|last| end > *last).is_some());
+    }
+
+    /// Each acknowledged command must be in the history once: at the tick that was named, unless
+    /// ticks were revoked before that one had stayed.
+    pub fn conclude(&self, applied: &[(u64, Bytes)], revoked: &[Range<u64>], report: &mut Report) {
+        let mut unclaimed = applied.to_vec();
+        let mut claim = |command: &Command, tick: Option<u64>| {
+            let fits = |(at, value): &(u64, Bytes)| *value == command.value && tick.is_none_or(|tick| tick == *at);
+            unclaimed.iter().position(fits).map(|at| unclaimed.remove(at)).is_some()
+        };
+        let misplaced = self.commands.iter().filter(|c| c.tick.is_none() || !claim(c, c.tick));
+        let mut misplaced: Vec<_> = misplaced.collect();
+        misplaced.sort_by_key(|command| command.is_excused || command.tick.is_none());
+        for command in misplaced {
+            let may_have_moved = command.tick.is_none_or(|tick| revoked.iter().any(|lost| lost.start <= tick));
+            let is_found = (may_have_moved || command.is_excused) && claim(command, None);
+            report.orders_lost += u64::from(!is_found && !command.is_excused && command.tick.is_some());
+        }
+        report.orders_lost += self.broken_pauses;
+        report.orders_doubled += unclaimed.len() as u64;
+        report.orders_acknowledged += self.acknowledged;
+    }
+}

@@ -1,0 +1,128 @@
+//! A client that sends well-formed messages which the stock client never would.
+
+use std::time::Duration;
+
+use hushnet_proto::{
+    Ballot, CloseCode, Delta, Entry, Mismatch, Ping, Play, SeatRequest, ServerMessage, Voices, Watch,
+    client_message::Kind, entry, hello::Purpose, server_message,
+};
+use hushnet_sim::{AreaId, Rng};
+use hushnet_sync::{
+    Channel, Closure, LinkId, NetAction, NetEvent,
+    admission::{ClientId, hello},
+};
+use prost::Message;
+
+use crate::network::{Arrival, Network};
+
+/// It keeps one link at a time, and starts over now and then.
+pub(crate) struct Rogue {
+    node: usize,
+    identity: ClientId,
+    game: &'static str,
+    area: AreaId,
+    rng: Rng,
+    last_link: u64,
+    link: Option<Link>,
+    /// Where it was last sent, and whether it was asking to play then.
+    redirect: Option<(String, bool)>,
+    /// What it has learned from welcomes: the last incarnation, and about which tick it is.
+    incarnation: u64,
+    tick: u64,
+}
+
+struct Link {
+    id: LinkId,
+    plays: bool,
+    is_open: bool,
+    entries: u64,
+}
+
+impl Rogue {
+    pub fn new((node, identity): (usize, ClientId), game: &'static str, area: AreaId, seed: u64) -> Self {
+        let (link, redirect) = Default::default();
+        Self { node, identity, game, area, rng: Rng::new(seed), last_link: 0, link, redirect, incarnation: 0, tick: 0 }
+    }
+
+    /// A tick that a client has no reason to name.
+    fn odd_tick(&mut self) -> u64 {
+        let near = (self.tick + self.rng.below(600)).saturating_sub(300);
+        [0, near, near / 60 * 60, near / 60 * 60, u64::MAX][self.rng.below(5) as usize]
+    }
+
+    fn maybe_odd_tick(&mut self) -> Option<u64> {
+        self.rng.chance(2, 3).then(|| self.odd_tick())
+    }
+
+    pub fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
+        let (Arrival::Opened(id) | Arrival::Event(id, _) | Arrival::Accepted(id, _)) = arrival;
+        let Some(link) = self.link.as_mut().filter(|link| link.id == id) else { return };
+        match arrival {
+            Arrival::Opened(_) => {
+                link.is_open = true;
+                let (plays, anchor) = (link.plays, self.maybe_odd_tick());
+                let purpose = if plays {
+                    let slots = Vec::from_iter(self.rng.chance(1, 3).then(|| self.rng.below(10) as u32));
+                    let (following, chosen_at_ms) = (slots.clone(), self.odd_tick());
+                    Purpose::Play(Play { slots, following, anchor, chosen_at_ms, ..Play::default() })
+                } else {
+                    let (resume_tick, incarnation) = (self.maybe_odd_tick(), self.incarnation);
+                    Purpose::Watch(Watch { resume_tick, incarnation, anchor, checks_tickets: true })
+                };
+                net.act(time, self.node, hello(id, self.game, &self.area, purpose));
+            }
+            Arrival::Event(_, NetEvent::Closed(closure)) => {
+                self.redirect = closure.address.map(|address| (address, link.plays));
+                self.link = None;
+            }
+            Arrival::Event(_, NetEvent::Received(Channel::Stream, bytes)) => {
+                let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
+                if let Some(server_message::Kind::Welcome(welcome)) = kind {
+                    self.incarnation = welcome.lineage.last().map_or(0, |start| start.id);
+                    let rate = welcome.rules.unwrap_or_default().tick_rate;
+                    self.tick = (welcome.clock.max(0) as u64 / 1_000_000).saturating_mul(rate.into());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// One turn of its loop.
+    pub fn act(&mut self, time: Duration, net: &mut Network) {
+        if self.link.is_none() {
+            self.last_link += 1;
+            let (id, (address, plays)) = (LinkId(self.last_link), self.redirect.take().unzip());
+            let plays = plays.unwrap_or_else(|| self.rng.chance(2, 3));
+            self.link = Some(Link { id, plays, is_open: false, entries: 0 });
+            return net.dial(time, (self.node, id), address, Some(self.identity));
+        }
+        if self.rng.chance(1, 200) {
+            return self.quit(time, net);
+        }
+        let (tick, anchor, bits, choice) = (self.odd_tick(), self.maybe_odd_tick(), self.rng.bits(), self.rng.below(40));
+        let Some(link) = self.link.as_mut().filter(|link| link.is_open) else { return };
+        let kind = match choice {
+            0 | 1 => Kind::Mismatch(Mismatch { tick, hash: bits, trace: String::new() }),
+            2 => {
+                let ballots = vec![Ballot { voter: bits, poll: tick / 100, choice: bits as u32 % 5 }];
+                Kind::Voices(Voices { cheers: vec![0; (bits % 12) as usize], ballots })
+            }
+            3..8 if link.plays => Kind::Ping(Ping { sent: bits, anchor, ..Ping::default() }),
+            8 if link.plays => {
+                link.entries += 1;
+                let request = SeatRequest { slot: 0, wanted: bits % 3 == 0, follows: bits % 2 == 0 };
+                let entries = vec![Entry { kind: Some(entry::Kind::Seat(request)) }];
+                Kind::Delta(Delta { first_id: link.entries, entries, ack: tick, ..Delta::default() })
+            }
+            _ => return,
+        };
+        net.act(time, self.node, NetAction::to_server(link.id, kind));
+    }
+
+    pub fn quit(&mut self, time: Duration, net: &mut Network) {
+        if let Some(link) = self.link.take() {
+            let closure = Closure::new(CloseCode::Done, "the client has left");
+            net.act(time, self.node, NetAction::Close(link.id, closure));
+        }
+    }
+}
