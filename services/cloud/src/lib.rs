@@ -4,12 +4,14 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod bucket;
+mod controls;
 mod kubernetes;
 mod leases;
 mod names;
 mod objects;
+mod start;
 
-pub use bucket::open_store;
+pub use bucket::{Bucket, open_store};
 pub use kubernetes::Kubernetes;
 pub use leases::KubeLeases;
 pub use objects::Objects;

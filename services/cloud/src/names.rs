@@ -1,8 +1,18 @@
 //! The names of an area's objects. A name says all that its object holds, so no object is ever
 //! changed, and a write that arrives late does no harm.
 
-use hushnet_sim::AreaId;
 use object_store::path::Path;
+
+/// The folder of journals. Like the next three, it has a folder for each area.
+pub(crate) const AREAS: &str = "areas";
+/// Each epoch that wakes an area puts an empty object here, named by the epoch.
+pub(crate) const AWAKE: &str = "awake";
+/// Each journal that is begun leaves an empty object here, whose [`Version`] has its base.
+pub(crate) const NEWEST: &str = "newest";
+/// Each write of controls is an object here, named by its [`Version`].
+pub(crate) const CONTROLS: &str = "controls";
+/// Each start time of the event is an object here, numbered from 1.
+pub(crate) const START: &str = "start";
 
 /// `BASE-EPOCH-END.journal` is a whole file. `BASE-EPOCH-FROM-END.runs` is what follows in one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,17 +23,27 @@ pub(crate) struct Name {
     pub end: u64,
 }
 
-pub(crate) fn folder_of(area: &AreaId) -> Path {
-    Path::from_iter(["areas", area.as_str()])
+/// `EPOCH-NUMBER`, the name of an object that replaces all objects with lower versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Version {
+    pub epoch: u64,
+    pub number: u64,
 }
 
-/// Each epoch that wakes the area puts an empty object there.
-pub(crate) fn marks_of(area: &AreaId) -> Path {
-    Path::from_iter(["awake", area.as_str()])
+impl Version {
+    pub fn parse(path: &Path) -> Option<Self> {
+        let (epoch, number) = path.filename()?.split_once('-')?;
+        Some(Self { epoch: epoch.parse().ok()?, number: number.parse().ok()? })
+    }
+
+    pub fn path(self, folder: &Path) -> Path {
+        folder.clone().join(format!("{}-{}", self.epoch, self.number))
+    }
 }
 
-pub(crate) fn epoch_of(mark: &Path) -> Option<u64> {
-    mark.filename()?.parse().ok()
+/// The name of an object that is named by one number.
+pub(crate) fn number_of(path: &Path) -> Option<u64> {
+    path.filename()?.parse().ok()
 }
 
 impl Name {
@@ -40,9 +60,9 @@ impl Name {
         }
     }
 
-    pub fn path(self, area: &AreaId) -> Path {
+    pub fn path(self, folder: &Path) -> Path {
         let Self { epoch, base, from, end } = self;
-        folder_of(area).join(match from {
+        folder.clone().join(match from {
             None => format!("{base:013}-{epoch}-{end:013}.journal"),
             Some(from) => format!("{base:013}-{epoch}-{from:013}-{end:013}.runs"),
         })

@@ -1,41 +1,37 @@
 //! Journals in an object store. `docs/storage.md` describes the layout.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hushnet_sim::AreaId;
-use hushnet_store::{Archive, Loaded, Pending, format};
+use hushnet_store::{Archive, Pending, format};
 use hushnet_sync::{
     client::{Error, ErrorKind},
-    cluster::Write,
+    cluster::{Loaded, Write},
     host::Saved,
 };
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, path::Path};
+use object_store::ObjectMeta;
 
 use crate::{
-    kubernetes::explain,
-    names::{Name, epoch_of, folder_of, journals, marks_of},
+    bucket::{Bucket, damaged},
+    controls::ControlObjects,
+    names::{AREAS, AWAKE, NEWEST, Name, Version, journals, number_of},
+    start::start_time,
 };
 
 /// Objects of one journal that are fetched at once.
 const FETCHES: usize = 16;
 
-/// The journals of all areas of one event.
+/// The journals and controls of all areas of one event.
 #[derive(Clone)]
 pub struct Objects {
-    store: Arc<dyn ObjectStore>,
+    bucket: Bucket,
+    controls: ControlObjects,
     retention: Duration,
 }
 
-fn unreachable(cause: object_store::Error) -> Error {
-    Error::new(ErrorKind::Unreachable, format!("cannot use the storage: {}", explain(&cause)))
-}
-
 /// Fails if the other epoch is a later one. Only a host that has lost its shard can meet one.
-fn yield_to(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
+pub(crate) fn yield_to(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
     if other <= epoch {
         return Ok(());
     }
@@ -43,10 +39,15 @@ fn yield_to(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
     Err(Error::new(ErrorKind::Unreachable, cause))
 }
 
+/// The version of the marker that says that this journal has been begun.
+fn marker_of(journal: Name) -> Version {
+    Version { epoch: journal.epoch, number: journal.base }
+}
+
 impl Objects {
     /// `retention` is how long a journal is kept once it is not needed to resume.
-    pub fn new(store: Arc<dyn ObjectStore>, retention: Duration) -> Self {
-        Self { store, retention }
+    pub fn new(bucket: Bucket, retention: Duration) -> Self {
+        Self { controls: ControlObjects::new(bucket.clone()), bucket, retention }
     }
 
     /// All that is kept of an area, oldest first. It changes nothing.
@@ -55,16 +56,8 @@ impl Objects {
         stream::iter(all).then(|parts| self.read(area, parts)).try_collect().await
     }
 
-    async fn list(&self, folder: &Path) -> Result<Vec<ObjectMeta>, Error> {
-        self.store.list(Some(folder)).try_collect().await.map_err(unreachable)
-    }
-
     async fn names(&self, area: &AreaId) -> Result<Vec<Name>, Error> {
-        let objects = self.list(&folder_of(area)).await?;
-        let mut names: Vec<_> =
-            objects.iter().filter_map(|object| Name::parse(&object.location)).collect();
-        names.sort();
-        Ok(names)
+        self.bucket.list_parsed(&self.bucket.folder(AREAS, area), Name::parse).await
     }
 
     /// The parts of the journal that an epoch goes on from.
@@ -75,45 +68,59 @@ impl Objects {
     }
 
     async fn read(&self, area: &AreaId, parts: Vec<Name>) -> Result<Saved, Error> {
-        let (first, end) = (parts[0].path(area), parts[parts.len() - 1].end);
-        let fetch =
-            |name: Name| async move { self.store.get(&name.path(area)).await?.bytes().await };
-        let bytes: Vec<_> = stream::iter(parts)
-            .map(fetch)
-            .buffered(FETCHES)
-            .try_collect()
-            .await
-            .map_err(unreachable)?;
+        let folder = &self.bucket.folder(AREAS, area);
+        let (first, end) = (parts[0].path(folder), parts[parts.len() - 1].end);
+        let fetch = |name: Name| async move { self.bucket.get(&name.path(folder)).await };
+        let bytes: Vec<_> = stream::iter(parts).map(fetch).buffered(FETCHES).try_collect().await?;
         let whole = format::parse(&bytes.concat()).and_then(|(saved, _)| match saved.end() {
             last if last == end => Ok(saved),
             last => Err(format!("it ends at tick {last}, and not at {end}")),
         });
-        whole
-            .map_err(|cause| Error::new(ErrorKind::Storage, format!("cannot use {first}: {cause}")))
+        whole.map_err(|cause| damaged(&first, cause))
     }
 
-    async fn put(&self, path: &Path, bytes: Vec<u8>) -> Result<(), Error> {
-        self.store.put(path, bytes.into()).await.map(drop).map_err(unreachable)
+    async fn put(&self, area: &AreaId, name: Name, bytes: Vec<u8>) -> Result<(), Error> {
+        self.bucket.put(&name.path(&self.bucket.folder(AREAS, area)), bytes).await
     }
 
     async fn put_whole(&self, area: &AreaId, epoch: u64, journal: &Saved) -> Result<Name, Error> {
         let name = Name { epoch, base: journal.first_tick(), from: None, end: journal.end() };
-        self.put(&name.path(area), format::encode(journal)).await.map(|()| name)
+        self.put(area, name, format::encode(journal)).await.map(|()| name)
     }
 
-    async fn mark(&self, area: &AreaId, epoch: u64) -> Result<(), Error> {
-        self.put(&marks_of(area).join(epoch.to_string()), Vec::new()).await
+    /// Puts a journal, and only then its marker, so that no failure looks like a rewind.
+    async fn put_newest(
+        &self,
+        area: &AreaId,
+        epoch: u64,
+        journal: &Saved,
+    ) -> Result<Version, Error> {
+        let marker = marker_of(self.put_whole(area, epoch, journal).await?);
+        self.bucket.put(&marker.path(&self.bucket.folder(NEWEST, area)), Vec::new()).await?;
+        Ok(marker)
     }
 
-    async fn delete(&self, paths: Vec<Path>) -> Result<(), Error> {
-        let mut outcomes = self.store.delete_stream(stream::iter(paths).map(Ok).boxed());
-        while let Some(outcome) = outcomes.next().await {
-            match outcome {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(cause) => return Err(unreachable(cause)),
-            }
-        }
-        Ok(())
+    async fn markers(&self, area: &AreaId) -> Result<Vec<Version>, Error> {
+        self.bucket.list_parsed(&self.bucket.folder(NEWEST, area), Version::parse).await
+    }
+
+    async fn remove_markers(
+        &self,
+        area: &AreaId,
+        is_old: impl Fn(&Version) -> bool,
+    ) -> Result<(), Error> {
+        let folder = self.bucket.folder(NEWEST, area);
+        let old = self.markers(area).await?.into_iter().filter(is_old);
+        self.bucket.delete(old.map(|marker| marker.path(&folder)).collect()).await
+    }
+
+    async fn mark_awake(&self, area: &AreaId, epoch: u64) -> Result<(), Error> {
+        self.bucket.put(&self.bucket.folder(AWAKE, area).join(epoch.to_string()), Vec::new()).await
+    }
+
+    /// The epochs that have woken the area since it last slept, in ascending order.
+    async fn wakers(&self, area: &AreaId) -> Result<Vec<u64>, Error> {
+        self.bucket.list_parsed(&self.bucket.folder(AWAKE, area), number_of).await
     }
 
     /// Puts a finished journal in one object, and removes its parts and all that has expired.
@@ -126,45 +133,79 @@ impl Objects {
                 name != whole && name.epoch <= epoch && (name.base == whole.base || expired)
             })
         };
-        let spent = self.list(&folder_of(area)).await?.into_iter().filter(is_spent);
-        self.delete(spent.map(|object| object.location).collect()).await
+        let objects = self.bucket.list(&self.bucket.folder(AREAS, area)).await?;
+        let spent = objects.into_iter().filter(is_spent).map(|object| object.location);
+        self.bucket.delete(spent.collect()).await?;
+        self.remove_markers(area, |marker| *marker < marker_of(whole)).await
+    }
+
+    /// Everything of [`Loaded`] but the controls.
+    async fn load_journal(&self, area: &AreaId, epoch: u64) -> Result<Loaded, Error> {
+        // A marker is put after its journal, so it must be read before the journals are listed.
+        let marker = self.markers(area).await?.pop();
+        let without_journal = Loaded { rewound: marker.is_some(), ..Loaded::default() };
+        if self.newest(area, epoch).await?.is_none() {
+            return Ok(without_journal);
+        }
+        // Of two epochs that wake it at once, at least one sees the other's mark. The journal
+        // is read after that, since an older epoch may have gone on with it until now.
+        self.mark_awake(area, epoch).await?;
+        let wakers = self.wakers(area).await?;
+        wakers.iter().try_for_each(|&waker| yield_to(waker, area, epoch))?;
+        let Some(parts) = self.newest(area, epoch).await? else { return Ok(without_journal) };
+        let (whole, woken_in) = (parts[0], wakers.into_iter().find(|&waker| waker < epoch));
+        Ok(Loaded {
+            saved: Some(self.read(area, parts).await?),
+            left_open_in: woken_in.map(|woken| woken.max(whole.epoch)),
+            rewound: marker.is_some_and(|marker| marker > marker_of(whole)),
+            ..Loaded::default()
+        })
+    }
+
+    /// Begins the first journal since the area was woken or taken over.
+    async fn begin_first(&self, area: &AreaId, epoch: u64, journal: &Saved) -> Result<(), Error> {
+        let (newest, (), (), names) = tokio::try_join!(
+            self.put_newest(area, epoch, journal),
+            self.mark_awake(area, epoch),
+            self.controls.fence(area, epoch),
+            self.names(area),
+        )?;
+        // After a rewind within one epoch, objects of the history that was given up may be left.
+        // They would be taken for a newer journal, or for the rest of this one.
+        let (base, end) = (journal.first_tick(), journal.end());
+        let stale = names.into_iter().filter(|name| {
+            name.epoch == epoch && (name.base > base || (name.base == base && name.end > end))
+        });
+        let folder = self.bucket.folder(AREAS, area);
+        self.remove_markers(area, |marker| marker.epoch <= epoch && *marker != newest).await?;
+        self.bucket.delete(stale.map(|name| name.path(&folder)).collect()).await
+    }
+
+    async fn close(&self, area: &AreaId, epoch: u64, asleep: bool) -> Result<(), Error> {
+        let folder = self.bucket.folder(AWAKE, area);
+        let wakers = self.wakers(area).await?.into_iter();
+        let over = wakers.filter(|&waker| waker < epoch || (waker == epoch && asleep));
+        self.bucket.delete(over.map(|waker| folder.clone().join(waker.to_string())).collect()).await
     }
 }
 
 impl Archive for Objects {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
-        Box::pin(async {
-            let listing = self.store.list_with_delimiter(Some(&"areas".into())).await;
-            Ok(listing.map_err(unreachable)?.common_prefixes.len())
-        })
+        Box::pin(self.bucket.count_folders(AREAS))
     }
 
     fn awake(&self) -> Pending<'_, Result<Vec<AreaId>, Error>> {
         Box::pin(async {
-            let area = |mark: &ObjectMeta| mark.location.parts().nth(1)?.as_ref().parse().ok();
-            Ok(self.list(&"awake".into()).await?.iter().filter_map(area).collect())
+            let marks = self.bucket.list(&AWAKE.into()).await?;
+            Ok(marks.iter().filter_map(|mark| self.bucket.area_of(&mark.location)).collect())
         })
     }
 
-    fn load<'a>(
-        &'a self,
-        area: &'a AreaId,
-        epoch: u64,
-    ) -> Pending<'a, Result<Option<Loaded>, Error>> {
+    fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<Loaded, Error>> {
         Box::pin(async move {
-            if self.newest(area, epoch).await?.is_none() {
-                return Ok(None);
-            }
-            // Of two epochs that wake it at once, at least one sees the other's mark. The journal
-            // is read after that, since an older epoch may have gone on with it until now.
-            self.mark(area, epoch).await?;
-            let marks = self.list(&marks_of(area)).await?;
-            let wakers = || marks.iter().filter_map(|mark| epoch_of(&mark.location));
-            wakers().try_for_each(|waker| yield_to(waker, area, epoch))?;
-            let Some(parts) = self.newest(area, epoch).await? else { return Ok(None) };
-            let (written_in, saved) = (parts[0].epoch, self.read(area, parts).await?);
-            let woken_in = wakers().filter(|&waker| waker < epoch).min();
-            Ok(Some(Loaded { saved, left_open_in: woken_in.map(|woken| woken.max(written_in)) }))
+            let loaded = self.load_journal(area, epoch).await?;
+            let controls = self.controls.load(area, epoch, loaded.saved.is_some()).await?;
+            Ok(Loaded { controls, ..loaded })
         })
     }
 
@@ -177,11 +218,10 @@ impl Archive for Objects {
         Box::pin(async move {
             match write {
                 Write::Begin { journal, finished: None } => {
-                    tokio::try_join!(self.mark(area, epoch), self.put_whole(area, epoch, &journal))
-                        .map(drop)
+                    self.begin_first(area, epoch, &journal).await
                 }
                 Write::Begin { journal, finished: Some(finished) } => {
-                    self.put_whole(area, epoch, &journal).await?;
+                    self.put_newest(area, epoch, &journal).await?;
                     // Seals may be waiting for the next write. Its parts are as good if this fails.
                     let (objects, area) = (self.clone(), area.clone());
                     tokio::spawn(async move { objects.tidy(&area, epoch, &finished).await });
@@ -189,23 +229,21 @@ impl Archive for Objects {
                 }
                 Write::Append { base, from, runs } => {
                     let end = runs.last().map_or(from, |run| run.end);
-                    self.put(
-                        &Name { epoch, base, from: Some(from), end }.path(area),
-                        format::records(&runs),
-                    )
-                    .await
+                    let name = Name { epoch, base, from: Some(from), end };
+                    self.put(area, name, format::records(&runs)).await
                 }
+                Write::Controls(controls) => self.controls.write(area, epoch, &controls).await,
                 Write::Close { finished, asleep } => {
                     if let Some(journal) = finished {
                         self.tidy(area, epoch, &journal).await?;
                     }
-                    let marks =
-                        self.list(&marks_of(area)).await?.into_iter().map(|mark| mark.location);
-                    let is_over = |by: u64| by < epoch || (by == epoch && asleep);
-                    let over = marks.filter(|mark| epoch_of(mark).is_some_and(is_over));
-                    self.delete(over.collect()).await
+                    self.close(area, epoch, asleep).await
                 }
             }
         })
+    }
+
+    fn start_time(&self, wait: Duration, now: Duration) -> Pending<'_, Result<Duration, Error>> {
+        Box::pin(start_time(&self.bucket, wait, now))
     }
 }

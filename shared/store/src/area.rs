@@ -140,8 +140,9 @@ impl AreaFolder<'_> {
     pub fn append(&self, position: &mut AppendPosition, runs: &[Run]) -> Result<(), Error> {
         let path = self.journal_path(position.base);
         let bytes = format::records_for_disk(position.length, runs);
+        let is_repeat = std::mem::replace(&mut position.dirty, true);
         let appended = self.files.open(&path).and_then(|mut file| {
-            if std::mem::replace(&mut position.dirty, true) {
+            if is_repeat {
                 // After a failed sync, bytes can be readable and yet never reach the disk, so all
                 // are written again. The sync keeps a power cut from mixing the two tries.
                 file.truncate(position.length)?;

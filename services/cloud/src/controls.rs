@@ -1,0 +1,91 @@
+//! The controls of areas in an object store. Each write is a new object, and the highest version
+//! counts, so a write that arrives late never replaces a later one.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use hushnet_proto::Controls;
+use hushnet_sim::AreaId;
+use hushnet_store::SmallFile;
+use hushnet_sync::client::Error;
+
+use crate::{
+    Bucket,
+    names::{CONTROLS, Version},
+    objects::yield_to,
+};
+
+#[derive(Clone)]
+pub(crate) struct ControlObjects {
+    bucket: Bucket,
+    /// The highest number that this process has used. A listing alone would not do, because it
+    /// misses a write that has timed out and is still on its way.
+    last_number: Arc<AtomicU64>,
+}
+
+impl ControlObjects {
+    pub fn new(bucket: Bucket) -> Self {
+        Self { bucket, last_number: Arc::default() }
+    }
+
+    async fn versions(&self, area: &AreaId) -> Result<Vec<Version>, Error> {
+        self.bucket.list_parsed(&self.bucket.folder(CONTROLS, area), Version::parse).await
+    }
+
+    async fn read(&self, area: &AreaId, version: Option<&Version>) -> Result<Controls, Error> {
+        let Some(version) = version else { return Ok(Controls::default()) };
+        self.bucket.get_small(&version.path(&self.bucket.folder(CONTROLS, area))).await
+    }
+
+    /// Puts a version above this epoch's others, and removes the listed ones that it replaces.
+    async fn put(
+        &self,
+        area: &AreaId,
+        epoch: u64,
+        controls: &Controls,
+        listed: &[Version],
+    ) -> Result<(), Error> {
+        let own = listed.iter().rfind(|version| version.epoch == epoch);
+        self.last_number.fetch_max(own.map_or(0, |version| version.number), Relaxed);
+        let new = Version { epoch, number: self.last_number.fetch_add(1, Relaxed) + 1 };
+        let folder = self.bucket.folder(CONTROLS, area);
+        self.bucket.put(&new.path(&folder), controls.to_file()).await?;
+        let replaced = listed.iter().filter(|&&version| version < new);
+        self.bucket.delete(replaced.map(|version| version.path(&folder)).collect()).await
+    }
+
+    pub async fn write(&self, area: &AreaId, epoch: u64, controls: &Controls) -> Result<(), Error> {
+        self.put(area, epoch, controls, &self.versions(area).await?).await
+    }
+
+    /// Reads the controls and, as [`fence`](Self::fence) does, writes them again under this epoch.
+    /// An area of which nothing is stored may not exist at all, so nothing is written for it.
+    pub async fn load(
+        &self,
+        area: &AreaId,
+        epoch: u64,
+        has_journal: bool,
+    ) -> Result<Controls, Error> {
+        let listed = self.versions(area).await?;
+        if let Some(newest) = listed.last() {
+            yield_to(newest.epoch, area, epoch)?;
+        }
+        let controls = self.read(area, listed.last()).await?;
+        if listed.last().map_or(has_journal, |newest| newest.epoch < epoch) {
+            self.put(area, epoch, &controls, &listed).await?;
+        }
+        Ok(controls)
+    }
+
+    /// Writes the controls again if they are an older epoch's, or the default if there are none.
+    /// From then on, whatever older epochs write is ignored.
+    pub async fn fence(&self, area: &AreaId, epoch: u64) -> Result<(), Error> {
+        let listed = self.versions(area).await?;
+        if listed.last().is_some_and(|newest| newest.epoch >= epoch) {
+            return Ok(());
+        }
+        self.put(area, epoch, &self.read(area, listed.last()).await?, &listed).await
+    }
+}
