@@ -22,11 +22,11 @@ fn controls_can_come_before_the_first_journal() {
     let (disk, main) = (MemoryFileSystem::default(), AreaId::default());
     assert_eq!(open(&disk).load(&main).unwrap().controls, Controls::default());
     assert_eq!(open(&disk).areas().unwrap(), []);
-    for controls in [controls(500), Controls::default()] {
-        open(&disk).write(&main, &Write::Controls(controls.clone())).unwrap();
+    for controls in [|| controls(500), Controls::default] {
+        open(&disk).write(&main, &Write::Controls(controls())).unwrap();
         disk.cut_power(&mut Rng::new(0));
         let loaded = open(&disk).load(&main).unwrap();
-        assert_eq!((loaded.saved, loaded.controls), (None, controls));
+        assert_eq!((loaded.saved, loaded.controls), (None, controls()));
     }
 }
 
