@@ -1,7 +1,8 @@
 //! Records an area on a thread of its own, so that a slow disk never holds up the game.
 
 use std::{
-    path::Path,
+    fs,
+    path::{Path, PathBuf},
     sync::{
         Arc, OnceLock,
         mpsc::{SyncSender, TrySendError, sync_channel},
@@ -36,9 +37,27 @@ fn note(failure: &OnceLock<Error>, error: Error) {
     }
 }
 
+/// `show.recording` if that has nothing in it, or else the first such file of `show-2.recording`,
+/// `show-3.recording` and so on.
+fn unused_path(wanted: &Path) -> PathBuf {
+    let (mut path, mut number) = (wanted.to_owned(), 1);
+    while fs::metadata(&path).is_ok_and(|file| file.is_file() && file.len() > 0) {
+        number += 1;
+        let mut stem = wanted.file_stem().unwrap_or_default().to_owned();
+        stem.push(format!("-{number}"));
+        path = wanted.with_file_name(stem);
+        path.add_extension(wanted.extension().unwrap_or_default());
+    }
+    path
+}
+
 impl Tape {
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let (mut recorder, (jobs, inbox)) = (Recorder::create(path)?, sync_channel::<Job>(WAITING));
+    /// A server that starts again keeps what it has recorded before, and records to a new file.
+    pub fn open(wanted: &Path) -> Result<Self, Error> {
+        let path = unused_path(wanted);
+        let (mut recorder, (jobs, inbox)) =
+            (Recorder::create(&path)?, sync_channel::<Job>(WAITING));
+        tracing::info!(file = %path.display(), "recording");
         let failure = Arc::<OnceLock<Error>>::default();
         let shared = failure.clone();
         let writer = thread::spawn(move || {
