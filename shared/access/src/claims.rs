@@ -42,6 +42,9 @@ pub struct Claims {
     pub areas: Vec<String>,
     /// Names of rights. Unknown ones are ignored.
     pub can: Vec<String>,
+    /// How many seats its holder may take at once. Absent means one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seats: Option<u32>,
 }
 
 impl Claims {

@@ -1,50 +1,63 @@
 //! The keys whose tickets are taken.
 
-use jsonwebtoken::{
-    AlgorithmFamily, DecodingKey, Validation, decode, decode_header, errors::ErrorKind, jwk::JwkSet,
-};
+use jsonwebtoken::{DecodingKey, Validation, decode, decode_header, errors::ErrorKind};
+use serde::Deserialize;
+use serde_json::Value;
 
-use crate::{Claims, claims::AUDIENCE};
+use crate::{Claims, claims::AUDIENCE, jwk::verifying_key};
 
-/// Keys in a set. A ticket that names none is tried against each.
+/// Usable keys in a set. A ticket that names none is tried against each.
 const KEYS: usize = 16;
 /// Seconds by which the issuer's clock may differ from this one.
 const LEEWAY: u64 = 5;
 
-/// Each with its id, if it has one.
+#[derive(Deserialize)]
+#[serde(expecting = "an object with the field `keys`")]
+struct JwkSet {
+    keys: Vec<Value>,
+}
+
+/// The keys of a JWK set that can verify tickets.
 #[derive(Clone, Default)]
-pub struct Keys(Vec<(Option<String>, DecodingKey)>);
+pub struct Keys {
+    /// Each with its id, if it has one.
+    usable: Vec<(Option<String>, DecodingKey)>,
+    skipped: Vec<String>,
+}
 
 impl Keys {
-    /// Reads a JWK set.
+    /// Reads a JWK set. As RFC 7517 asks in section 5, a key that cannot be used is skipped, with a
+    /// warning in the log. It fails if no key is left.
     pub fn parse(json: &[u8]) -> Result<Self, String> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let set: JwkSet = serde_json::from_slice(json)
+        let json = str::from_utf8(json).map_err(|_| "it is not in UTF-8")?;
+        let set: JwkSet = serde_json::from_str(json.trim_start_matches('\u{feff}'))
             .map_err(|cause| format!("it is not a JWK set: {cause}"))?;
-        if !(1..=KEYS).contains(&set.keys.len()) {
-            return Err(format!("it has {} keys, but must have from 1 to {KEYS}", set.keys.len()));
+        let mut keys = Self::default();
+        for (number, jwk) in (1..).zip(&set.keys) {
+            match verifying_key(jwk) {
+                Ok(key) => keys.usable.push((jwk["kid"].as_str().map(str::to_owned), key)),
+                Err(cause) => keys.skipped.push(format!("key {number} is skipped: {cause}")),
+            }
         }
-        let keys = (1..).zip(&set.keys).map(|(number, jwk)| {
-            let key = DecodingKey::from_jwk(jwk)
-                .map_err(|cause| format!("key {number} cannot be used: {cause}"))?;
-            let length = key.try_get_as_bytes().map_or(0, <[u8]>::len);
-            let flaw = match key.family() {
-                // The library would panic on a short one, at the first ticket.
-                AlgorithmFamily::Ed if length != 32 => Some("an Ed25519 key has 32 bytes"),
-                AlgorithmFamily::Hmac if length < 32 => {
-                    Some("a shared secret has at least 32 bytes")
-                }
-                _ => None,
-            };
-            flaw.map_or(Ok(()), |flaw| Err(format!("key {number} cannot be used: {flaw}")))?;
-            Ok((jwk.common.key_id.clone(), key))
-        });
-        keys.collect::<Result<_, _>>().map(Self)
+        let count = keys.usable.len();
+        if !(1..=KEYS).contains(&count) {
+            let problem = format!("it has {count} usable keys, but must have from 1 to {KEYS}");
+            return Err([vec![problem], keys.skipped].concat().join("; "));
+        }
+        for skipped in &keys.skipped {
+            tracing::warn!("in the ticket keys, {skipped}");
+        }
+        Ok(keys)
+    }
+
+    /// One sentence for each key of the set that was skipped, with the cause.
+    pub fn skipped(&self) -> &[String] {
+        &self.skipped
     }
 
     /// These and some more.
     pub fn with(mut self, more: &Self) -> Self {
-        self.0.extend(more.0.iter().cloned());
+        self.usable.extend(more.usable.iter().cloned());
         self
     }
 
@@ -52,7 +65,7 @@ impl Keys {
     pub fn verify(&self, ticket: &str) -> Result<Claims, String> {
         let header = decode_header(ticket).map_err(|_| "the ticket is not a signed JWT")?;
         let named = self
-            .0
+            .usable
             .iter()
             .filter(|(id, _)| header.kid.is_none() || id.is_none() || *id == header.kid);
         let mut objection =

@@ -6,6 +6,7 @@
 )]
 
 mod claims;
+mod jwk;
 mod keys;
 mod minter;
 

@@ -15,6 +15,7 @@ pub struct Minter {
     key: EncodingKey,
     /// In base64.
     public: String,
+    seats: Option<u32>,
 }
 
 impl Minter {
@@ -25,7 +26,13 @@ impl Minter {
         Ok(Self {
             key: EncodingKey::from_ed_der(pkcs8),
             public: BASE64_URL_SAFE_NO_PAD.encode(pair.public_key()),
+            seats: None,
         })
+    }
+
+    /// The same key, whose tickets from [`mint`](Self::mint) grant so many seats instead of one.
+    pub fn with_seats(self, seats: u32) -> Self {
+        Self { seats: Some(seats), ..self }
     }
 
     /// The key's id.
@@ -48,9 +55,12 @@ impl Minter {
     ) -> String {
         let can: Vec<_> = rights.iter().map(|right| right.name()).collect();
         let exp = get_current_timestamp().saturating_add(valid.as_secs());
-        self.sign(
-            &json!({ "sub": subject, "aud": AUDIENCE, "exp": exp, "areas": areas, "can": can }),
-        )
+        let mut claims =
+            json!({ "sub": subject, "aud": AUDIENCE, "exp": exp, "areas": areas, "can": can });
+        if let Some(seats) = self.seats {
+            claims["seats"] = seats.into();
+        }
+        self.sign(&claims)
     }
 
     /// A ticket for everything, for a week.
