@@ -15,10 +15,10 @@ use crate::{
     process::Outcome,
 };
 
-/// Servers log to standard error, and `RUST_LOG` overrides what. Spans are exported for as long as
-/// the result is kept.
+/// Servers log to standard error, and other commands log only failed exports. `RUST_LOG` overrides
+/// that. Spans are exported for as long as the result is kept.
 pub(crate) fn start(command: &str, server: Option<&Listen>) -> Outcome<Option<Telemetry>> {
-    let default = if server.is_some() { "hushnet=info" } else { "off" };
+    let default = if server.is_some() { "hushnet=info" } else { "hushnet_telemetry=warn" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     let log = fmt::layer().with_target(false).with_writer(io::stderr);
     let log = match server.map(|server| server.log_format) {

@@ -1,6 +1,8 @@
 //! Exports spans over OTLP, and lets their contexts travel in messages.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
+mod exporter;
+
 use std::{collections::HashMap, env, time::Duration};
 
 use hushnet_sync::{
@@ -11,11 +13,12 @@ use opentelemetry::{
     propagation::TextMapPropagator,
     trace::{TraceContextExt, TracerProvider},
 };
-use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
 use tracing::{Span, Subscriber};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
+
+use crate::exporter::{LoggingExporter, setting};
 
 const HEADER: &str = "traceparent";
 /// How long the last spans may hold up the end of a process, when the collector is dead.
@@ -54,21 +57,12 @@ impl Telemetry {
     /// Follows the standard `OTEL_*` variables. There is none unless they name an endpoint. `service`
     /// is the name to use unless they give one.
     pub fn from_env(service: &str) -> Result<Option<Self>, Error> {
-        let endpoint = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-            .or(variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
+        let Some(endpoint) = setting("ENDPOINT") else { return Ok(None) };
         let is = |name, value| variable(name).is_some_and(|set| set.eq_ignore_ascii_case(value));
-        if endpoint.is_none()
-            || is("OTEL_SDK_DISABLED", "true")
-            || is("OTEL_TRACES_EXPORTER", "none")
-        {
+        if is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
             return Ok(None);
         }
-        hushnet_transport::choose_cryptography();
-        let exporter = {
-            let _runtime = hushnet_actor::runtime().enter();
-            SpanExporter::builder().build()
-        };
-        let exporter = exporter.map_err(|cause| {
+        let exporter = LoggingExporter::from_env(&endpoint).map_err(|cause| {
             Error::new(ErrorKind::Invalid, format!("the OTEL_* variables cannot be used: {cause}"))
         })?;
         let named = variable("OTEL_SERVICE_NAME").is_some()
@@ -104,6 +98,8 @@ impl Telemetry {
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        drop(self.0.shutdown_with_timeout(FAREWELL));
+        if let Err(error) = self.0.shutdown_with_timeout(FAREWELL) {
+            tracing::warn!(%error, "the last spans were not exported");
+        }
     }
 }

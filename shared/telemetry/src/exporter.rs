@@ -1,0 +1,98 @@
+//! Builds the OTLP exporter from the `OTEL_*` variables, and logs its failures.
+
+use std::{
+    error::Error,
+    fs,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
+
+use opentelemetry_otlp::{
+    OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, SpanExporter, WithHttpConfig, WithTonicConfig,
+    tonic_types::transport::{Certificate, ClientTlsConfig},
+};
+use opentelemetry_sdk::{
+    Resource,
+    error::OTelSdkResult,
+    trace::{self, SpanData},
+};
+
+use crate::variable;
+
+type BuildResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// An exporter's setting. The variable for traces overrides the general one.
+pub(crate) fn setting(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+fn grpc(endpoint: &str, authority: Option<Vec<u8>>) -> BuildResult<SpanExporter> {
+    let builder = SpanExporter::builder().with_tonic();
+    let _runtime = hushnet_actor::runtime().enter();
+    if endpoint.starts_with("http://") {
+        return Ok(builder.build()?);
+    }
+    // The library's default configuration trusts no authority at all.
+    let tls = match authority {
+        Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    Ok(builder.with_tls_config(tls).build()?)
+}
+
+fn http(authority: Option<Vec<u8>>) -> BuildResult<SpanExporter> {
+    let builder = SpanExporter::builder().with_http();
+    let Some(pem) = authority else { return Ok(builder.build()?) };
+    let timeout = setting("TIMEOUT").and_then(|millis| millis.parse().ok());
+    let client = reqwest::blocking::Client::builder()
+        .tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?)
+        .timeout(timeout.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis));
+    // A blocking client cannot be built in async code, and the caller may be that.
+    let client = thread::spawn(|| client.build()).join().expect("building does not panic")?;
+    Ok(builder.with_http_client(client).build()?)
+}
+
+/// Logs the first export that fails, and the first that succeeds after it.
+#[derive(Debug)]
+pub(crate) struct LoggingExporter {
+    inner: SpanExporter,
+    is_failing: AtomicBool,
+}
+
+impl LoggingExporter {
+    pub fn from_env(endpoint: &str) -> BuildResult<Self> {
+        hushnet_transport::choose_cryptography();
+        let read = |path| fs::read(&path).map_err(|cause| format!("cannot read {path}: {cause}"));
+        let authority = setting("CERTIFICATE").map(read).transpose()?;
+        let is_grpc = setting("PROTOCOL").is_some_and(|name| name.eq_ignore_ascii_case("grpc"));
+        let inner = if is_grpc { grpc(endpoint, authority)? } else { http(authority)? };
+        Ok(Self { inner, is_failing: AtomicBool::new(false) })
+    }
+}
+
+impl trace::SpanExporter for LoggingExporter {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let outcome = self.inner.export(batch).await;
+        let was_failing = self.is_failing.swap(outcome.is_err(), Relaxed);
+        match &outcome {
+            Err(error) if !was_failing => tracing::warn!(%error, "spans cannot be exported"),
+            Ok(()) if was_failing => tracing::info!("spans are exported again"),
+            _ => {}
+        }
+        outcome
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.inner.shutdown_with_timeout(timeout)
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.inner.force_flush()
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.inner.set_resource(resource);
+    }
+}
