@@ -10,7 +10,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::tls::PROVIDER;
+use crate::{tcp, tls::PROVIDER};
 
 /// It can be replaced at any time. Connections that are up are not affected.
 #[derive(Clone, Debug, Default)]
@@ -34,12 +34,7 @@ impl Certificate {
     /// TLS for a server of this protocol over TCP, if one has been loaded.
     pub fn for_tcp(&self, protocol: &str) -> Option<Arc<ServerConfig>> {
         self.0.read().as_ref()?;
-        let builder = ServerConfig::builder_with_provider(PROVIDER.clone())
-            .with_safe_default_protocol_versions();
-        let builder = builder.expect("ring has the default versions").with_no_client_auth();
-        let mut config = builder.with_cert_resolver(Arc::new(self.clone()));
-        config.alpn_protocols = vec![protocol.into()];
-        Some(Arc::new(config))
+        Some(tcp::config(Arc::new(self.clone()), protocol))
     }
 }
 

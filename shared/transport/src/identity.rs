@@ -82,6 +82,10 @@ impl Identity {
         identity.expect("the system has a random source, and ring has the algorithm")
     }
 
+    pub(crate) fn key_pair(&self) -> KeyPair {
+        KeyPair::try_from(&self.0.pkcs8[..]).expect("it was read or made as a key pair")
+    }
+
     fn certify(key: &KeyPair) -> Result<Self, rcgen::Error> {
         Ok(Self(Arc::new(Keys {
             pkcs8: key.serialize_der(),

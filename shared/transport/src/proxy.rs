@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::dialer::source_for;
+use crate::{dialer::source_for, receive_from};
 
 /// Packets that may be on their way. More are dropped, as a router would.
 const QUEUE: usize = 4096;
@@ -42,8 +42,8 @@ async fn forward(sockets: [UdpSocket; 2], server: SocketAddr, mut conditioner: C
     for number in 0.. {
         let due = queue.first_key_value().map(|(&(at, _), _)| at);
         let (side, packet, source) = tokio::select! {
-            Ok((length, source)) = sockets[0].recv_from(&mut up) => (0, &up[..length], source),
-            Ok((length, source)) = sockets[1].recv_from(&mut down) => (1, &down[..length], source),
+            (length, source) = receive_from(&sockets[0], &mut up) => (0, &up[..length], source),
+            (length, source) = receive_from(&sockets[1], &mut down) => (1, &down[..length], source),
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                 let (_, (side, packet)) = queue.pop_first().expect("a packet is due");
                 if let Some(peer) = peers[side] {
@@ -52,7 +52,6 @@ async fn forward(sockets: [UdpSocket; 2], server: SocketAddr, mut conditioner: C
                 }
                 continue;
             }
-            else => continue,
         };
         if *peers[side].get_or_insert(source) == source
             && let Some(delay) = conditioner.fate().filter(|_| queue.len() < QUEUE)

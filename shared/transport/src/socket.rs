@@ -23,6 +23,40 @@ const CLIENT_WINDOW: u32 = 512 << 10;
 const SERVER_WINDOW: u32 = 32 << 10;
 /// Datagrams that wait to be sent or read. Older ones would be stale, and are dropped.
 const DATAGRAM_BUFFER: usize = 64 << 10;
+/// Receive errors in a row after which the socket itself is taken to be failing.
+const RECEIVE_ERRORS: usize = 64;
+
+/// Calls `receive` until it succeeds or the socket is empty.
+///
+/// A UDP socket reports an ICMP message about an earlier packet as an error of its next receive.
+/// Windows does so on every socket: 10054 for "port unreachable", and 10052 for "time exceeded". It
+/// also reports an oversized packet, as 10040. Anybody can cause these, and the socket still works.
+///
+/// Any error other than `WouldBlock` means that many came in a row. Try again after a short pause.
+pub fn skip_receive_errors<T>(mut receive: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for _ in 1..RECEIVE_ERRORS {
+        match receive() {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {}
+            outcome => return outcome,
+        }
+    }
+    receive()
+}
+
+/// The length and the source of the next packet. Errors are skipped, for the reasons given at
+/// [`skip_receive_errors`]. It is cancel safe.
+pub async fn receive_from(
+    socket: &tokio::net::UdpSocket,
+    buffer: &mut [u8],
+) -> (usize, SocketAddr) {
+    loop {
+        match socket.recv_from(buffer).await {
+            Ok(received) => return received,
+            // The pause keeps a lasting error from taking a whole core.
+            Err(_) => tokio::time::sleep(Duration::from_millis(1)).await,
+        }
+    }
+}
 
 /// A bound socket, and the size of the receive buffer that it was granted.
 pub(crate) fn bind(address: SocketAddr, shared: bool) -> io::Result<(UdpSocket, usize)> {
@@ -41,6 +75,7 @@ pub(crate) fn bind(address: SocketAddr, shared: bool) -> io::Result<(UdpSocket, 
     Ok((socket.into(), granted))
 }
 
+/// Quinn's tokio socket skips all errors of receiving and sending by itself.
 pub(crate) fn endpoint(socket: UdpSocket, server: Option<ServerConfig>) -> io::Result<Endpoint> {
     Endpoint::new(EndpointConfig::default(), server, socket, Arc::new(TokioRuntime))
 }

@@ -27,7 +27,7 @@ use crate::{Certificate, Fingerprint, Identity, listener::BrowserSlot};
 const ALPN: &[u8] = b"hushnet";
 pub(crate) const HTTP_3: &[u8] = b"h3";
 /// The name that a client asks for if it wants the pinned key.
-pub(crate) const PINNED: &str = "hushnet";
+pub const PINNED: &str = "hushnet";
 
 static AUTHORITIES: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut store = RootCertStore::empty();
@@ -44,8 +44,10 @@ pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
 
 /// Trusts one server key, or else the system's authorities. It remembers why it has refused a server.
 #[derive(Debug)]
-pub(crate) struct Pin {
+pub struct Pin {
+    /// The key to trust.
     pub expected: Option<Fingerprint>,
+    /// Why a server was refused. It continues a sentence that starts with "the server".
     pub objection: OnceLock<String>,
 }
 
@@ -63,9 +65,9 @@ impl ResolvesServerCert for ByName {
     }
 }
 
-/// Lets a client prove any key. A browser proves none.
+/// Lets the other side prove any key. A browser proves none.
 #[derive(Debug)]
-struct AnyKey;
+pub struct AnyKey;
 
 pub(crate) fn client(pin: Arc<Pin>, identity: &Identity) -> Result<QuicClientConfig, Error> {
     let (chain, key) = identity.credentials();
@@ -160,6 +162,21 @@ impl ServerCertVerifier for Pin {
         };
         self.objection.get_or_init(|| objection);
         Err(CertificateError::ApplicationVerificationFailure.into())
+    }
+
+    verify_signatures!();
+}
+
+impl ServerCertVerifier for AnyKey {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
     }
 
     verify_signatures!();

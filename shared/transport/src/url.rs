@@ -105,3 +105,8 @@ impl fmt::Display for Url {
 pub fn addresses_of(url: &Url) -> &str {
     &url.address
 }
+
+/// The fingerprint that a URL pins, if it has one.
+pub fn pinned_key_of(url: &Url) -> Option<Fingerprint> {
+    url.fingerprint
+}

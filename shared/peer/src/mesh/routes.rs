@@ -17,7 +17,7 @@ use hushnet_actor::runtime;
 use hushnet_proto::{Tunnel, client_message::Kind};
 use hushnet_sim::AreaId;
 use hushnet_sync::{Conditions, admission::ClientId, mesh::Way};
-use hushnet_transport::{DialError, Dialer, Link, Reader, url_of};
+use hushnet_transport::{DialError, Dialer, Link, Reader, receive_from, url_of};
 use parking_lot::Mutex;
 use tokio::{net::UdpSocket, time::sleep};
 use tokio_util::sync::DropGuard;
@@ -83,7 +83,8 @@ impl Guest {
 
     async fn carry(self: Arc<Self>, peer: ClientId, socket: UdpSocket) {
         let mut buffer = [0; PACKET_BYTES];
-        while let Ok(length) = socket.recv(&mut buffer).await {
+        loop {
+            let (length, _) = receive_from(&socket, &mut buffer).await;
             let tunnel = Tunnel { peer: peer.number(), packet: buffer[..length].to_vec().into() };
             if let Some(mirror) =
                 self.state.borrow().mirrors.iter().find(|mirror| mirror.lists(peer))

@@ -19,6 +19,7 @@ use super::{
     passage::Packet,
     sorter::Sorter,
 };
+use crate::skip_receive_errors;
 
 /// The most that one receive may hand over, with the kernel's coalescing.
 const RECEIVE_BYTES: usize = 64 << 10;
@@ -106,10 +107,15 @@ impl Driver {
             std::array::from_fn(|_| slots.next().expect("the inbox holds a batch"));
         let (mut metas, Shared { socket, udp, .. }) =
             ([RecvMeta::default(); BATCH_SIZE], &*self.shared);
-        let count = match socket.try_io(|| udp.recv(socket.into(), &mut slots, &mut metas)) {
+        let receive = || socket.try_io(|| udp.recv(socket.into(), &mut slots, &mut metas));
+        let count = match skip_receive_errors(receive) {
             Ok(count) => count,
-            // Windows reports an ICMP message here, which anybody can send.
-            Err(error) => return error.kind() != ErrorKind::ConnectionReset,
+            // Only after this error does the poll report the socket again.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
+            Err(_) => {
+                thread::sleep(NAP);
+                return false;
+            }
         };
         self.traffic.0 += count;
         for (meta, slot) in metas.iter().zip(&slots).take(count) {
