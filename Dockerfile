@@ -18,6 +18,8 @@ FROM scratch
 COPY --from=build /src/.image/root /
 COPY --from=build --chown=65532:65532 /src/.image/data /data
 USER 65532:65532
+# With no --data, `serve` stores below its working folder. Mount a volume here to keep that.
+WORKDIR /data
 EXPOSE 4870/udp 4870/tcp
 ENTRYPOINT ["/hushnet"]
 CMD ["--help"]

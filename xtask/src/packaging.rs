@@ -1,6 +1,7 @@
 //! The crates as users get them, outside the checkout. Git gives the last commit.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -10,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 pub use xtask_front::root;
-use xtask_front::{cargo_at, target};
+use xtask_front::{Toolchain, cargo_at, target};
 
 use crate::binary::Process;
 
@@ -43,26 +44,43 @@ fn demo(program: &Path) -> Result<String> {
     Ok(format!("its demo has verified {verified} hashes"))
 }
 
+/// The names of all crates that `hushnet` needs with these features.
+pub fn dependencies(features: &str) -> Result<BTreeSet<String>> {
+    let call =
+        format!("tree --locked -p hushnet -e normal,build --prefix none --features={features}");
+    let tree = cargo(root(), &call)?;
+    Ok(tree.lines().filter_map(|line| Some(line.split_once(' ')?.0.to_owned())).collect())
+}
+
 /// With no features, the crate has none of a server's heavy dependencies.
 pub fn client_only() -> Result<String> {
-    let crates = |features| {
-        let tree = cargo(
-            root(),
-            &format!(
-                "tree --locked -p hushnet -e normal,build --prefix none --features={features}"
-            ),
-        )?;
-        anyhow::Ok(
-            tree.lines()
-                .filter_map(|line| Some(line.split_once(' ')?.0.to_owned()))
-                .collect::<std::collections::BTreeSet<_>>(),
-        )
-    };
-    let (client, all) = (crates("")?, crates("cluster")?);
+    let (client, all) = (dependencies("")?, dependencies("cluster")?);
     for heavy in ["tonic", "kube", "axum"] {
         ensure!(all.contains(heavy) && !client.contains(heavy), "{heavy} is in the wrong build");
     }
     Ok(format!("{} crates, of the {} that all features take", client.len(), all.len()))
+}
+
+/// The crate, with the features that a client may use, passes `cargo check` for Windows and macOS.
+pub fn other_systems() -> Result<String> {
+    const TARGETS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-apple-darwin"];
+    let toolchain = Toolchain::for_targets("other-systems", &TARGETS)?;
+    // Ring's build script compiles C, which needs the target's SDK. A check links nothing, so the
+    // script is overridden. Cargo knows it by its `links` name, which changes with ring's version.
+    let metadata: Value =
+        serde_json::from_str(&cargo(root(), "metadata --locked --format-version 1")?)?;
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let ring = packages.find(|package| package["name"] == "ring");
+    let links = ring.and_then(|ring| ring["links"].as_str()).context("ring has no `links`")?;
+    let mut check = toolchain.cargo();
+    check.args(["check", "--quiet", "--locked", "--package", "hushnet", "--features", "telemetry"]);
+    check.arg("--target-dir").arg(target().join("other-systems"));
+    for triple in TARGETS {
+        check.args(["--target", triple, "--config"]);
+        check.arg(format!("target.{triple}.{links}.rustc-link-lib=[]"));
+    }
+    output(&mut check)?;
+    Ok(format!("a client compiles for {}", TARGETS.join(" and ")))
 }
 
 /// `cargo install --git` gives a program that runs.

@@ -38,7 +38,7 @@ fn a_key_in_its_window_takes_a_seat() {
         )
         .unwrap()
     };
-    let (_server, url) = Process::serve(None, "serve --listen 127.0.0.1:0").unwrap();
+    let (_server, url) = Process::serve(None, "serve --in-memory --listen 127.0.0.1:0").unwrap();
     let mut window = on_screen(SUMO, &[&url]);
     let has_played = (0..60).any(|_| {
         on_screen("xdotool", &["keyup", "Right", "keydown", "Right"]).text().unwrap();

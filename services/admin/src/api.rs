@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 
 use crate::{Tokens, fleet::Fleet, generated::admin_server::Admin, tokens::Need};
 
-/// Calls and streams under way. Each has a link to every node.
+/// Calls of each [`Pool`] that are under way. Each has a link to every node.
 const CALLS: usize = 32;
 /// How often a stream of events asks the nodes for news.
 const POLL: Duration = Duration::from_millis(250);
@@ -28,6 +28,19 @@ pub(crate) struct Api {
     dialer: Dialer,
     tokens: Tokens,
     calls: Arc<Semaphore>,
+    steering: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
+}
+
+/// Which limit a call counts against. Slow calls have their own, so that they hold up no others.
+#[derive(Clone, Copy)]
+enum Pool {
+    /// Calls beyond the limit wait for their turn.
+    Calls,
+    /// Orders for an area, which wait for durability. Those beyond the limit wait for their turn too.
+    Steering,
+    /// A stream may never end, so one beyond the limit is refused.
+    Streams,
 }
 
 struct Call<T> {
@@ -44,7 +57,17 @@ fn by_time(reports: Vec<(String, Report)>) -> Vec<Event> {
 
 impl Api {
     pub fn new(bureau: Arc<Bureau>, dialer: Dialer, tokens: Tokens) -> Self {
-        Self { bureau, dialer, tokens, calls: Arc::new(Semaphore::new(CALLS)) }
+        let pool = || Arc::new(Semaphore::new(CALLS));
+        Self { bureau, dialer, tokens, calls: pool(), steering: pool(), streams: pool() }
+    }
+
+    async fn permit(&self, pool: Pool) -> Result<OwnedSemaphorePermit, Status> {
+        let permit = match pool {
+            Pool::Calls => self.calls.clone().acquire_owned().await.ok(),
+            Pool::Steering => self.steering.clone().acquire_owned().await.ok(),
+            Pool::Streams => self.streams.clone().try_acquire_owned().ok(),
+        };
+        permit.ok_or_else(|| Status::resource_exhausted(format!("{CALLS} streams are open")))
     }
 
     async fn begin<T: std::fmt::Debug>(
@@ -52,15 +75,14 @@ impl Api {
         name: &str,
         request: Request<T>,
         need: Need,
+        pool: Pool,
     ) -> Result<Call<T>, Status> {
         let operator = self.tokens.check(&request, need).inspect_err(|status| {
             let (from, reason) =
                 (request.remote_addr(), format!("the admin call {name}: {}", status.message()));
             from.inspect(|&from| self.bureau.diary.note_refusal("", String::new(), from, &reason));
         })?;
-        let busy = |_| Status::resource_exhausted(format!("{CALLS} calls are under way"));
-        let (_permit, request) =
-            (self.calls.clone().try_acquire_owned().map_err(busy)?, request.into_inner());
+        let (_permit, request) = (self.permit(pool).await?, request.into_inner());
         if need == Need::Act {
             tracing::info!(call = name, operator, ?request, "an operator acts");
         }
@@ -76,7 +98,7 @@ impl Api {
         request: Request<ListEventsRequest>,
         kinds: &[EventKind],
     ) -> Answer<ListEventsResponse> {
-        let mut call = self.begin("ListEvents", request, Need::Read).await?;
+        let mut call = self.begin("ListEvents", request, Need::Read, Pool::Calls).await?;
         if !kinds.is_empty() {
             call.request.kinds = kinds.iter().map(|&kind| kind.into()).collect();
         }
@@ -93,11 +115,15 @@ impl Api {
         order: fn(ExpelRequest) -> Kind,
         outcome: fn(u32) -> Option<String>,
     ) -> Answer<ActionResponse> {
-        let mut call = self.begin(name, request, Need::Act).await?;
+        let mut call = self.begin(name, request, Need::Act, Pool::Calls).await?;
         let reports = call.fleet.ask(|_| Some(order(call.request.clone()))).await?;
         let outcome = outcome(reports.iter().map(|(_, report)| report.affected).sum());
         let outcome = outcome.ok_or_else(|| missed("no node knows that client", &call.fleet))?;
-        Ok(Response::new(ActionResponse { outcome, unreachable: call.fleet.unreachable }))
+        Ok(Response::new(ActionResponse {
+            outcome,
+            unreachable: call.fleet.unreachable,
+            tick: None,
+        }))
     }
 
     /// Returns the area's name, and its host's report.
@@ -105,18 +131,15 @@ impl Api {
         &self,
         name: &str,
         request: Request<T>,
-        order: impl FnOnce(T) -> Result<(String, steer::Kind), Status>,
+        order: impl FnOnce(T) -> Result<Steer, Status>,
     ) -> Result<(String, Report), Status> {
-        let Call { request, mut fleet, _permit } = self.begin(name, request, Need::Act).await?;
-        let (area, kind) = order(request)?;
-        let order = Kind::Steer(Steer { area: area.clone(), kind: Some(kind) });
-        let hosts = fleet
-            .ask(|_| Some(order.clone()))
-            .await?
-            .into_iter()
-            .find(|(_, report)| report.affected > 0);
-        let (_, report) =
-            hosts.ok_or_else(|| missed(&format!("no node hosts the area {area}"), &fleet))?;
+        let Call { request, mut fleet, _permit } =
+            self.begin(name, request, Need::Act, Pool::Steering).await?;
+        let order = order(request)?;
+        let area = order.area.clone();
+        let report = fleet.ask_one(Kind::Steer(order)).await?;
+        let report =
+            report.ok_or_else(|| missed(&format!("no node hosts the area {area}"), &fleet))?;
         Ok((area, report))
     }
 }
@@ -148,7 +171,12 @@ fn missed(what: &str, fleet: &Fleet) -> Status {
 }
 
 fn done(outcome: String) -> Answer<ActionResponse> {
-    Ok(Response::new(ActionResponse { outcome, unreachable: Vec::new() }))
+    Ok(Response::new(ActionResponse { outcome, ..ActionResponse::default() }))
+}
+
+/// An order for an area, with no idempotency key.
+fn steer(area: String, kind: steer::Kind) -> Steer {
+    Steer { area, kind: Some(kind), key: String::new() }
 }
 
 fn wait_until(when: Option<schedule_start_request::When>) -> Result<Duration, Status> {
@@ -172,14 +200,14 @@ impl Admin for Api {
     type DownloadSnapshotStream = BoxStream<'static, Result<SnapshotChunk, Status>>;
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
-        let mut call = self.begin("ListNodes", request, Need::Read).await?;
+        let mut call = self.begin("ListNodes", request, Need::Read, Pool::Calls).await?;
         let reports = call.fleet.ask(|_| Some(Kind::Describe(call.request))).await?;
         let nodes = reports.into_iter().filter_map(|(_, report)| report.node).collect();
         Ok(Response::new(ListNodesResponse { nodes, unreachable: call.fleet.unreachable }))
     }
 
     async fn list_areas(&self, request: Request<ListAreasRequest>) -> Answer<ListAreasResponse> {
-        let mut call = self.begin("ListAreas", request, Need::Read).await?;
+        let mut call = self.begin("ListAreas", request, Need::Read, Pool::Calls).await?;
         let reports = call.fleet.ask(|_| Some(Kind::Areas(call.request.clone()))).await?;
         let mut merged = BTreeMap::<String, AreaInfo>::new();
         for area in reports.into_iter().flat_map(|(_, report)| report.areas) {
@@ -215,7 +243,7 @@ impl Admin for Api {
         request: Request<ListParticipantsRequest>,
     ) -> Answer<ListParticipantsResponse> {
         let Call { request, mut fleet, _permit } =
-            self.begin("ListParticipants", request, Need::Read).await?;
+            self.begin("ListParticipants", request, Need::Read, Pool::Calls).await?;
         let token =
             request.page_token.rsplit_once('/').filter(|(_, serial)| serial.parse::<u64>().is_ok());
         let token = token.or(request.page_token.is_empty().then_some(("", "")));
@@ -269,7 +297,7 @@ impl Admin for Api {
         &self,
         request: Request<ListEventsRequest>,
     ) -> Answer<Self::WatchEventsStream> {
-        let mut call = self.begin("WatchEvents", request, Need::Read).await?;
+        let mut call = self.begin("WatchEvents", request, Need::Read, Pool::Streams).await?;
         call.request.limit = u32::MAX;
         let mut cursors = BTreeMap::new();
         poll(&mut call, &mut cursors).await?;
@@ -307,14 +335,16 @@ impl Admin for Api {
     }
 
     async fn pause_area(&self, request: Request<AreaRequest>) -> Answer<ActionResponse> {
-        let (area, _) =
-            self.steer("PauseArea", request, |r| Ok((r.area, steer::Kind::Pause(true)))).await?;
+        let (area, _) = self
+            .steer("PauseArea", request, |r| Ok(steer(r.area, steer::Kind::Pause(true))))
+            .await?;
         done(format!("{area} is paused"))
     }
 
     async fn resume_area(&self, request: Request<AreaRequest>) -> Answer<ActionResponse> {
-        let (area, _) =
-            self.steer("ResumeArea", request, |r| Ok((r.area, steer::Kind::StartInMs(0)))).await?;
+        let (area, _) = self
+            .steer("ResumeArea", request, |r| Ok(steer(r.area, steer::Kind::StartInMs(0))))
+            .await?;
         done(format!("{area} is running"))
     }
 
@@ -323,17 +353,20 @@ impl Admin for Api {
         request: Request<ScheduleStartRequest>,
     ) -> Answer<ActionResponse> {
         let order = |r: ScheduleStartRequest| {
-            Ok((r.area, steer::Kind::StartInMs(wait_until(r.when)?.as_millis() as u64)))
+            Ok(steer(r.area, steer::Kind::StartInMs(wait_until(r.when)?.as_millis() as u64)))
         };
         let (area, _) = self.steer("ScheduleStart", request, order).await?;
         done(format!("{area} waits for its start"))
     }
 
     async fn send_command(&self, request: Request<SendCommandRequest>) -> Answer<ActionResponse> {
-        let (area, _) = self
-            .steer("SendCommand", request, |r| Ok((r.area, steer::Kind::Command(r.json))))
-            .await?;
-        done(format!("{area} gets the command with its next seal"))
+        let order = |SendCommandRequest { area, json, key }| {
+            Ok(Steer { area, kind: Some(steer::Kind::Command(json)), key })
+        };
+        let (area, Report { tick, .. }) = self.steer("SendCommand", request, order).await?;
+        let when = tick.map(|tick| format!(" at tick {tick}")).unwrap_or_default();
+        let outcome = format!("{area} applies the command{when}");
+        Ok(Response::new(ActionResponse { outcome, tick, unreachable: Vec::new() }))
     }
 
     async fn set_broadcast_delay(
@@ -342,16 +375,16 @@ impl Admin for Api {
     ) -> Answer<ActionResponse> {
         let (area, _) = self
             .steer("SetBroadcastDelay", request, |r| {
-                Ok((r.area, steer::Kind::BroadcastDelayMs(r.delay_ms)))
+                Ok(steer(r.area, steer::Kind::BroadcastDelayMs(r.delay_ms)))
             })
             .await?;
         done(format!("{area} has the new delay on its host"))
     }
 
     async fn drain(&self, request: Request<DrainRequest>) -> Answer<ActionResponse> {
-        let Call { request, mut fleet, _permit } = self.begin("Drain", request, Need::Act).await?;
-        let reports = fleet.ask(|_| Some(Kind::Drain(request.clone()))).await?;
-        if reports.iter().all(|(_, report)| report.affected == 0) {
+        let Call { request, mut fleet, _permit } =
+            self.begin("Drain", request, Need::Act, Pool::Calls).await?;
+        if fleet.ask_one(Kind::Drain(request.clone())).await?.is_none() {
             return Err(missed(&format!("no node has the address {}", request.node), &fleet));
         }
         done(format!("{} is draining, and will exit", request.node))
@@ -362,7 +395,7 @@ impl Admin for Api {
         request: Request<AreaRequest>,
     ) -> Answer<Self::DownloadSnapshotStream> {
         let (_, Report { snapshot, .. }) = self
-            .steer("DownloadSnapshot", request, |r| Ok((r.area, steer::Kind::Snapshot(true))))
+            .steer("DownloadSnapshot", request, |r| Ok(steer(r.area, steer::Kind::Snapshot(true))))
             .await?;
         let chunks: Vec<_> = snapshot
             .chunks(CHUNK_BYTES)

@@ -13,8 +13,11 @@ use prost::Message;
 use tokio::{sync::mpsc, time::timeout};
 use tonic::Status;
 
-/// How long a node has to shake hands, and to answer. The longest answer is a snapshot.
+use crate::validation;
+
+/// How long a node has to complete the handshake.
 const DIAL: Duration = Duration::from_secs(2);
+/// How long it has to answer. That covers a snapshot, and the 5 s that a host waits for durability.
 const ANSWER: Duration = Duration::from_secs(20);
 
 /// A link that takes orders.
@@ -113,14 +116,42 @@ impl Fleet {
         self.lines.keys().cloned().collect()
     }
 
-    /// Gives each node the order for it, if any, all at once. Fails if one finds the order wrong.
+    /// Gives each node the order for it, if any, all at once. Fails if one reports an error.
     pub async fn ask(
+        &mut self,
+        order_for: impl Fn(&str) -> Option<Kind>,
+    ) -> Result<Vec<(String, Report)>, Status> {
+        let mut reports = self.collect(order_for).await?;
+        match reports.iter().position(|(_, report)| !report.error.is_empty()) {
+            Some(failed) => Err(validation::status_of(reports.swap_remove(failed).1)),
+            None => Ok(reports),
+        }
+    }
+
+    /// Gives all nodes an order that only one carries out, and returns that node's report. Errors of
+    /// the others count only if none has carried it out.
+    pub async fn ask_one(&mut self, order: Kind) -> Result<Option<Report>, Status> {
+        let reports = self.collect(|_| Some(order.clone())).await?;
+        let (succeeded, failed): (Vec<_>, Vec<_>) = reports
+            .into_iter()
+            .map(|(_, report)| report)
+            .partition(|report| report.error.is_empty());
+        let carried_out = succeeded.into_iter().find(|report| report.affected > 0);
+        match (carried_out, failed.into_iter().next()) {
+            (None, Some(failed)) => Err(validation::status_of(failed)),
+            (carried_out, _) => Ok(carried_out),
+        }
+    }
+
+    /// The reports of all nodes that answer, with or without an error.
+    async fn collect(
         &mut self,
         order_for: impl Fn(&str) -> Option<Kind>,
     ) -> Result<Vec<(String, Report)>, Status> {
         let (bureau, dialer, mut asking) = (&self.bureau, &self.dialer, Vec::new());
         for (address, line) in &mut self.lines {
             let order = Order { operator: self.operator.clone(), kind: order_for(address) };
+            order.kind.iter().try_for_each(validation::check)?;
             if order.encoded_len() > limits::CLIENT_MESSAGE_BYTES {
                 return Err(Status::invalid_argument("the request is too long"));
             }
@@ -141,8 +172,7 @@ impl Fleet {
         let mut reports = Vec::new();
         for (address, answer) in join_all(asking).await {
             match answer {
-                Ok(report) if report.error.is_empty() => reports.push((address, report)),
-                Ok(report) => return Err(Status::invalid_argument(report.error)),
+                Ok(report) => reports.push((address, report)),
                 Err(cause) => self.unreachable.push(format!("{address}: {cause}")),
             }
         }

@@ -7,17 +7,23 @@ use futures_util::{StreamExt, future::ready, stream};
 use hushnet_proto::ADMIN_DESCRIPTORS;
 use hushnet_service::Node;
 use hushnet_sync::client::Error;
-use hushnet_transport::addresses_of;
-use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
-use tonic::transport::Server;
+use hushnet_transport::{addresses_of, tcp_server};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tonic::transport::{
+    Server,
+    server::{Connected, TcpConnectInfo},
+};
 use tonic_health::ServingStatus;
 
 use crate::{
-    Tokens,
+    Readiness, Tokens,
     api::Api,
     generated::admin_server::{AdminServer, SERVICE_NAME},
-    port::{CONNECTIONS, Port},
+    port::{CONNECTIONS, Connection, Port},
 };
 
 /// How long a TLS handshake may take. The port limits how many there are.
@@ -25,15 +31,56 @@ const HANDSHAKE: Duration = Duration::from_secs(5);
 /// No request is longer.
 const REQUEST_BYTES: usize = 16 << 10;
 
-/// Serves it until the node stops, over TLS if the node has a certificate. Returns the address.
-pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<SocketAddr, Error> {
+/// A connection with or without TLS.
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+    fn tcp(&self) -> &Connection;
+}
+
+impl Stream for Connection {
+    fn tcp(&self) -> &Connection {
+        self
+    }
+}
+
+impl Stream for TlsStream<Connection> {
+    fn tcp(&self) -> &Connection {
+        self.get_ref().0
+    }
+}
+
+impl Connected for Box<dyn Stream> {
+    type ConnectInfo = TcpConnectInfo;
+
+    fn connect_info(&self) -> TcpConnectInfo {
+        self.tcp().connect_info()
+    }
+}
+
+async fn handshake(
+    connection: Connection,
+    tls: TlsAcceptor,
+    allows_plaintext: bool,
+) -> io::Result<Box<dyn Stream>> {
+    if allows_plaintext && !connection.starts_with_tls().await {
+        return Ok(Box::new(connection));
+    }
+    Ok(Box::new(timeout(HANDSHAKE, tls.accept(connection)).await??))
+}
+
+/// Serves it over TLS until the node stops, and returns the address. Only a port on loopback also
+/// takes plaintext, because every call may carry a token.
+pub fn serve_grpc(
+    node: &Node,
+    readiness: &Readiness,
+    address: SocketAddr,
+    tokens: Tokens,
+) -> Result<SocketAddr, Error> {
     tokens.validate(address)?;
     let port = Port::bind(address, CONNECTIONS)?;
-    let (address, tls) = (port.address, node.certificate().for_tcp("h2").map(TlsAcceptor::from));
-    let (api, bureau) = (
-        Api::new(node.bureau().clone(), node.dialer(Some(addresses_of(node.local_url())))?, tokens),
-        node.bureau().clone(),
-    );
+    let (address, readiness) = (port.address, readiness.clone());
+    let tls = TlsAcceptor::from(tcp_server(node.identity(), node.certificate(), "h2"));
+    let dialer = node.dialer(Some(addresses_of(node.local_url())))?;
+    let api = Api::new(node.bureau().clone(), dialer, tokens);
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
@@ -49,24 +96,14 @@ pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<So
         .add_service(reflection().build_v1alpha().expect("the descriptors are valid"));
     let sockets =
         stream::unfold(port, |mut port| async move { Some((port.accept().await.0, port)) });
-    let serving = async move {
-        match tls {
-            None => router.serve_with_incoming(sockets.map(Ok::<_, io::Error>)).await,
-            Some(tls) => {
-                let shaken = sockets
-                    .map(move |socket| timeout(HANDSHAKE, tls.accept(socket)))
-                    .buffer_unordered(usize::MAX);
-                router
-                    .serve_with_incoming(
-                        shaken.filter_map(|socket| ready(socket.ok().filter(Result::is_ok))),
-                    )
-                    .await
-            }
-        }
-    };
+    let streams = sockets
+        .map(move |socket| handshake(socket, tls.clone(), address.ip().is_loopback()))
+        .buffer_unordered(usize::MAX)
+        .filter(|stream| ready(stream.is_ok()));
+    let serving = router.serve_with_incoming(streams);
     let reporting = async move {
         loop {
-            let status = if bureau.unready().is_none() {
+            let status = if readiness.unready().is_none() {
                 ServingStatus::Serving
             } else {
                 ServingStatus::NotServing

@@ -1,10 +1,12 @@
 //! A node's metrics. No label names an area or a client, so their number is fixed.
 
 use hushnet_proto::{AreaInfo, EventKind};
-use hushnet_service::Bureau;
 use prometheus::{Gauge, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
-pub(crate) fn render(bureau: &Bureau) -> prometheus::Result<String> {
+use crate::Readiness;
+
+pub(crate) fn render(readiness: &Readiness) -> prometheus::Result<String> {
+    let bureau = &readiness.bureau;
     let (node, areas) = (bureau.describe(), bureau.areas());
     let registry = Registry::new_custom(Some("hushnet".to_owned()), None)?;
     let sum =
@@ -13,7 +15,11 @@ pub(crate) fn render(bureau: &Bureau) -> prometheus::Result<String> {
         f64::from(areas.iter().map(millis).max().unwrap_or(0)) / 1000.0
     };
     for (name, help, value) in [
-        ("ready", "Whether the node should be sent clients.", f64::from(node.ready)),
+        (
+            "ready",
+            "Whether the node should be sent clients.",
+            f64::from(readiness.unready().is_none()),
+        ),
         ("uptime_seconds", "How long the node has run.", node.uptime_seconds.into()),
         ("links", "Links of clients.", node.links.into()),
         ("watchers", "Watchers that take their feed from this node.", node.watchers.into()),

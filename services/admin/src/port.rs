@@ -4,6 +4,7 @@
 //! let idle connections lock out the operator and the health checks.
 
 use std::{
+    future::poll_fn,
     io,
     net::{self, SocketAddr},
     pin::Pin,
@@ -24,6 +25,8 @@ use tonic::transport::server::{Connected, TcpConnectInfo};
 
 /// Those of a port for operators.
 pub(crate) const CONNECTIONS: usize = 128;
+/// The first byte of a TLS handshake.
+const TLS_HANDSHAKE: u8 = 0x16;
 
 struct Socket {
     stream: TcpStream,
@@ -102,6 +105,15 @@ impl Connection {
     /// Takes it out of its port's count, because something else limits it now.
     pub fn release(self) {
         self.0.lock().active_at = None;
+    }
+
+    /// Waits for the client's first byte, and leaves it unread.
+    pub async fn starts_with_tls(&self) -> bool {
+        let mut first = [0];
+        let peek = |cx: &mut Context<'_>| {
+            self.poll(|stream| stream.poll_peek(cx, &mut ReadBuf::new(&mut first)))
+        };
+        poll_fn(peek).await.is_ok() && first == [TLS_HANDSHAKE]
     }
 
     fn poll<T>(&self, step: impl FnOnce(Pin<&mut TcpStream>) -> Poll<T>) -> Poll<T> {

@@ -1,11 +1,11 @@
 //! `admin`: the admin API, as tables or JSON.
 
+mod connect;
+
 use std::{
     collections::BTreeSet,
-    error::Error,
     io::{self, Write},
     sync::LazyLock,
-    time::Duration,
 };
 
 use hushnet_admin::generated::admin_client::AdminClient;
@@ -13,20 +13,16 @@ use hushnet_proto::{schedule_start_request::When, *};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::{Value, json};
-use tonic::{
-    Request, Status,
-    metadata::AsciiMetadataValue,
-    transport::{ClientTlsConfig, Endpoint},
-};
+use tonic::{Code, Request, Status, metadata::AsciiMetadataValue};
 
+use self::connect::connect;
 use crate::{
     args::{Admin, Call, Filter, Target},
     files,
-    process::{Failure, Outcome, say},
+    process::{Failure, Outcome, say, warn},
     table,
 };
 
-const CONNECT: Duration = Duration::from_secs(5);
 const PAGE: u32 = 1000;
 const NODES: &str = "address role shards shard_count version ready uptime_seconds areas links watchers watcher_capacity bans standby_shards exposed_shards";
 const AREAS: &str = "name node standby state tick seal_lag_ms checkpoint_hash players lagging_players queued watchers broadcast_delay_ms failure";
@@ -54,7 +50,8 @@ fn json_of(name: &str, message: &impl Message) -> Value {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        if status.code() == tonic::Code::InvalidArgument {
+        // A request that is too long is refused as out of range.
+        if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange) {
             Self::usage(status.message())
         } else {
             Self::run(status.message())
@@ -101,11 +98,7 @@ impl Output {
         }
         lines().into_iter().for_each(say);
         for node in unreachable {
-            drop(writeln!(
-                io::stderr(),
-                "warning: this leaves out {}",
-                node.replace(char::is_control, " ")
-            ));
+            warn(format_args!("this leaves out {node}"));
         }
         Ok(())
     }
@@ -142,35 +135,11 @@ fn header(name: &str, text: String) -> Outcome<AsciiMetadataValue> {
     value.ok_or_else(|| Failure::usage(format!("{name} takes only printable ASCII")))
 }
 
-async fn connect(address: &str) -> Outcome<tonic::transport::Channel> {
-    let url =
-        if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-    let mut endpoint = Endpoint::from_shared(url)
-        .map_err(|_| Failure::usage("--at takes HOST:PORT or https://HOST:PORT"))?;
-    let unreachable = |error: tonic::transport::Error| {
-        let cause =
-            std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-        Failure::run(format!(
-            "cannot reach the admin API at {address}: {}",
-            cause.unwrap_or(&error)
-        ))
-    };
-    if address.starts_with("https://") {
-        endpoint =
-            endpoint.tls_config(ClientTlsConfig::new().with_native_roots()).map_err(unreachable)?;
-    }
-    let endpoint = endpoint
-        .connect_timeout(CONNECT)
-        .http2_keep_alive_interval(CONNECT)
-        .keep_alive_timeout(CONNECT);
-    endpoint.connect().await.map_err(unreachable)
-}
-
 pub(crate) fn run(args: Admin) -> Outcome {
     hushnet_actor::runtime().block_on(call(args))
 }
 
-async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
+async fn call(Admin { at, fingerprint, token, operator, json, call }: Admin) -> Outcome {
     let token =
         token.map(|token| header("--token", format!("Bearer {}", token.trim()))).transpose()?;
     let operator =
@@ -182,7 +151,7 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
         Ok(request)
     };
     let (mut api, out) =
-        (AdminClient::with_interceptor(connect(&at).await?, sign), Output { json });
+        (AdminClient::with_interceptor(connect(&at, fingerprint).await?, sign), Output { json });
     // Of all pages.
     let mut unreachable = BTreeSet::new();
     let answer = match call {
@@ -235,10 +204,7 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
                 unreachable.extend(page.unreachable);
                 if page.next_page_token.is_empty() || all.len() >= limit as usize {
                     if !page.next_page_token.is_empty() {
-                        drop(writeln!(
-                            io::stderr(),
-                            "warning: there may be more than these {limit}: raise --limit"
-                        ));
+                        warn(format_args!("there may be more than these {limit}: raise --limit"));
                     }
                     return out.list(
                         ["participants", "Participant", PARTICIPANTS],
@@ -288,8 +254,9 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
             })
             .await?
         }
-        Call::Command { area, command } => {
-            api.send_command(SendCommandRequest { area, json: command }).await?
+        Call::Command { area, command, key } => {
+            let key = key.unwrap_or_default();
+            api.send_command(SendCommandRequest { area, json: command, key }).await?
         }
         Call::Delay { area, time } => {
             let delay_ms = time.as_millis().try_into().unwrap_or(u32::MAX);
@@ -305,7 +272,7 @@ async fn call(Admin { at, token, operator, json, call }: Admin) -> Outcome {
             }
             files::write(&file, &bytes, 0o644)?;
             let outcome = format!("wrote {} bytes to {}", bytes.len(), file.display());
-            tonic::Response::new(ActionResponse { outcome, unreachable: Vec::new() })
+            tonic::Response::new(ActionResponse { outcome, ..ActionResponse::default() })
         }
     };
     out.action(answer.get_ref())

@@ -4,6 +4,7 @@ mod lobby;
 mod operators;
 mod servers;
 mod tools;
+mod values;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -15,6 +16,8 @@ pub(crate) use lobby::{Lobby, Member};
 pub(crate) use operators::{Admin, Call, Filter, Target, Ticket};
 pub(crate) use servers::{Area, Hosting, Listen, LogFormat, Relay, Serve, Serving};
 pub(crate) use tools::{Check, Desync, Inputs, Local, Replay};
+pub(crate) use values::expand_home;
+use values::{path, socket_address};
 
 /// The longest run that can be asked for, in seconds: a week.
 const LONGEST: u64 = 7 * 86_400;
@@ -66,7 +69,11 @@ pub(crate) enum Command {
     /// Make the key that an event's servers share, unless it exists, and print its fingerprint
     Key {
         /// The private key
+        #[arg(value_parser = path())]
         file: PathBuf,
+        /// Also write a CA certificate in PEM, with which tools like grpcurl verify the admin API
+        #[arg(long, value_name = "FILE", value_parser = path())]
+        ca_certificate: Option<PathBuf>,
     },
     /// Make keys and tickets
     #[command(subcommand)]
@@ -107,13 +114,13 @@ pub(crate) struct Demo {
     #[arg(long)]
     pub json: bool,
     /// Record the game to this new file, for replay
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub record: Option<PathBuf>,
     /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the program]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", value_parser = path())]
     pub page: Option<PathBuf>,
     /// The TCP address to serve it on
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = socket_address)]
     pub http: SocketAddr,
     #[command(flatten, next_help_heading = "The bots' links")]
     pub network: Network,
@@ -154,10 +161,10 @@ pub(crate) struct Loadtest {
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=1000))]
     pub step_in: u32,
     /// The private key with which to sign a ticket for each client
-    #[arg(long, value_name = "FILE", env = "HUSHNET_SIGNING_KEY")]
+    #[arg(long, value_name = "FILE", env = "HUSHNET_SIGNING_KEY", value_parser = path())]
     pub signing_key: Option<PathBuf>,
     /// Write a report with plots, as one HTML file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub report: Option<PathBuf>,
     /// Print one JSON object, and nothing else
     #[arg(long)]
@@ -204,13 +211,13 @@ pub(crate) struct Client {
     #[arg(long, default_value = "")]
     pub name: String,
     /// A key file, made if missing, that keeps you the same player after a restart
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub identity: Option<PathBuf>,
     /// The ticket, if the event needs one. In hosted play it decides who you are
     #[arg(long, value_name = "JWT", env = "HUSHNET_TICKET", hide_env_values = true)]
     pub ticket: Option<String>,
     /// Where to save the evidence of a desync
-    #[arg(long, value_name = "DIR", default_value = "desyncs")]
+    #[arg(long, value_name = "DIR", default_value = "desyncs", value_parser = path())]
     pub bundles: PathBuf,
     /// Leave after this long
     #[arg(long, value_name = "S", value_parser = value_parser!(u64).range(1..=LONGEST))]
@@ -265,7 +272,7 @@ pub(crate) struct Simulate {
     #[arg(long, value_name = "TICKS")]
     pub input_delay: Option<u32>,
     /// Record the game to this new file, for replay
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub record: Option<PathBuf>,
     /// Print one JSON object, and nothing else
     #[arg(long)]

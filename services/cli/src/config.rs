@@ -7,6 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, parser::ValueSource, value_parse
 use toml::{Table, Value};
 
 use crate::{
+    args::expand_home,
     files,
     process::{Failure, Outcome},
 };
@@ -68,7 +69,9 @@ fn objection(flag: &Arg, value: &OsString) -> Option<String> {
 /// The file's keys for one role. A key that no role has, or that a role's table cannot have, is an error.
 fn read(path: &Path, command: &Command, role: &str, errors: &mut Vec<String>) -> Table {
     let (name, mut keys) = (path.display(), Table::new());
-    let parsed = files::text(path).map_err(|failure| failure.to_string()).and_then(|text| {
+    let text = expand_home(path)
+        .and_then(|path| files::text(&path).map_err(|failure| failure.to_string()));
+    let parsed = text.and_then(|text| {
         text.parse::<Table>().map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             format!(
@@ -109,8 +112,10 @@ fn words_of(value: &Value) -> Option<Vec<OsString>> {
 
 fn from_environment(name: &str, many: bool) -> Option<Setting> {
     let value = env::var_os(variable_of(name)).filter(|value| !value.is_empty())?;
-    let list =
-        value.to_str().filter(|_| many).map(|all| all.split(',').map(OsString::from).collect());
+    let list = value
+        .to_str()
+        .filter(|_| many)
+        .map(|all| all.split(',').map(str::trim).map(OsString::from).collect());
     Some((variable_of(name), list.unwrap_or(vec![value])))
 }
 

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_admin::{Pages, routes};
+use hushnet_admin::{Pages, Readiness, routes};
 use hushnet_area::{Server, ServerBuilder, node_of};
 use hushnet_gateway::{Gateway, Poster};
 use hushnet_loadtest::{Figures, LoadTest, Plan};
@@ -93,12 +93,17 @@ impl<G: Tools> Event<G> {
         let area = hushnet_tools::first_area::<G>();
         let seats = AreaSettings::default().seats.max(players);
         let builder = Server::<G>::builder().area(area.clone()).seats(seats);
+        // A server would move on to another name, but a demo has no log in which to say so.
+        args.record.as_deref().map(hushnet_store::Recorder::create).transpose()?;
         let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
         let page = load_page(args.page.as_deref())?.map(|page| {
             let (node, poster) =
                 (node_of(&server), Poster { game: G::ID, advertised: false, others: None });
             let gateway = Gateway::open(node, poster, Some(page));
-            let address = gateway.serve(args.http, routes(node, Pages::Public));
+            // The page's own port is the only one that a demo's browsers use.
+            let readiness = Readiness::new(node);
+            readiness.set_tcp_bound();
+            let address = gateway.serve(args.http, routes(&readiness, Pages::Public));
             address.map(|address| (link_to(address), Box::new(gateway.visited()) as Box<_>))
         });
         let page = page.transpose()?;

@@ -9,6 +9,7 @@ mod client;
 #[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
 mod cluster;
 mod config;
+mod data;
 mod demo;
 mod desync;
 mod files;
@@ -100,7 +101,7 @@ fn run<G: Tools>(command: Command) -> Outcome {
         Command::Watch(args) => client::join::<G>(&args, None),
         Command::Lobby(args) => lobby::run::<G>(args),
         Command::Admin(args) => admin::run(args),
-        Command::Key { file } => serve::key(&file),
+        Command::Key { file, ca_certificate } => serve::key(&file, ca_certificate.as_deref()),
         Command::Ticket(args) => ticket::run(args),
         Command::Simulate(args) => simulate::run::<G>(args),
         Command::Local(args) => client::local::<G>(args),

@@ -94,6 +94,11 @@ pub(crate) fn say(line: impl Display) {
     drop(writeln!(io::stdout(), "{line}"));
 }
 
+/// Prints a warning to standard error.
+pub(crate) fn warn(line: impl Display) {
+    drop(writeln!(io::stderr(), "warning: {}", line.to_string().replace(char::is_control, " ")));
+}
+
 /// Prints a report as one JSON object, or as one line for each figure.
 pub(crate) fn print_report(report: &impl Serialize, json: bool) {
     let report = serde_json::to_value(report).expect("a report is plain data");

@@ -120,7 +120,7 @@ fn serve<G: Tools>(
     if recording.title.hostless && size_of::<G::Message>() > 0 {
         return Err(Failure::run("a mesh's recording of a game with messages cannot be served"));
     }
-    let run = Run::prepare(&args.listen, PORT, RelaySettings::default().watchers)?;
+    let run = Run::prepare(&args.listen, PORT, RelaySettings::default().watchers, None)?;
     let (node, rules, (snapshot, runs)) =
         (Node::bind(&run.node, area)?, recording.rules, recording.from(tick));
     let (broadcast, world) =

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, fs, net::SocketAddr, path::Path, thread, time::Duration};
 
-use hushnet_admin::{Pages, Tokens, routes, serve_grpc, serve_metrics};
+use hushnet_admin::{Pages, Readiness, Tokens, routes, serve_grpc, serve_metrics};
 use hushnet_area::{
     Server, ServerBuilder, breakdown_of, builder_on, failure_of, in_cluster, node_of,
 };
@@ -12,13 +12,13 @@ use hushnet_service::{Access, Node, NodeSettings};
 use hushnet_sim::{AreaId, Tools};
 use hushnet_sync::{Conditions, host::AreaSettings, relay::RelaySettings};
 use hushnet_tools::first_area;
-use hushnet_transport::{addresses_of, fingerprint_of, server_identity};
+use hushnet_transport::{addresses_of, authority_of, fingerprint_of, server_identity};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::{Area, Hosting, Listen, Relay, Serve, Serving},
     browsers::{link_to, load_page},
-    cluster, files,
+    cluster, data, files,
     process::{Failure, Outcome, interrupt, say},
 };
 
@@ -39,7 +39,13 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn prepare(args: &'a Listen, port: u16, watchers: usize) -> Outcome<Self> {
+    /// `default_data` names the data folder to use if there is no `--data`.
+    pub fn prepare(
+        args: &'a Listen,
+        port: u16,
+        watchers: usize,
+        default_data: Option<String>,
+    ) -> Outcome<Self> {
         let mut listen = args.listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], port)));
         let access = Access {
             ticket_keys: args.ticket_keys.clone(),
@@ -63,7 +69,11 @@ impl<'a> Run<'a> {
         }
         let page = load_page(args.page.as_deref())?.into();
         let mut identity = args.key.as_deref().map(files::key).transpose()?;
-        if let Some(data) = &args.data {
+        let data = match (&args.data, default_data) {
+            (None, Some(name)) => Some(data::open_default(&name)?),
+            (given, _) => given.clone(),
+        };
+        if let Some(data) = &data {
             fs::create_dir_all(data).map_err(|cause| files::failure("make", data, cause))?;
             if identity.is_none() {
                 identity = Some(files::identity(&data.join("key"), server_identity)?);
@@ -87,10 +97,8 @@ impl<'a> Run<'a> {
                     .to_string(),
             );
         }
-        let (certificate, data) = (
-            args.certificate.clone().zip(args.certificate_key.clone()).map(Into::into),
-            args.data.clone(),
-        );
+        let certificate =
+            args.certificate.clone().zip(args.certificate_key.clone()).map(Into::into);
         let node = NodeSettings {
             listen,
             advertise,
@@ -115,38 +123,48 @@ impl<'a> Run<'a> {
         failure: impl Fn() -> Option<String>,
     ) -> Outcome {
         let (url, local) = (node.url(), node.local_url());
+        let readiness = Readiness::new(node);
         let admin = self
             .args
             .admin
-            .map(|address| serve_grpc(node, address, self.tokens.clone()))
+            .map(|address| serve_grpc(node, &readiness, address, self.tokens.clone()))
             .transpose()?;
-        let pages = if self.args.metrics.is_some() { Pages::Public } else { Pages::All };
         let (page, advertised) = (self.page.take(), self.node.advertise.is_some());
         let (has_page, poster) =
             (page.is_some(), Poster { game: G::ID, advertised, others: others.cloned() });
         let gateway = Gateway::open(node, poster, page);
-        let http = self.args.http.map(|at| gateway.serve(at, routes(node, pages))).transpose()?;
-        let metrics = self.args.metrics.map(|at| serve_metrics(node, at)).transpose()?;
+        let http = self
+            .args
+            .http
+            .map(|at| gateway.serve(at, routes(&readiness, self.pages_at(at))))
+            .transpose()?;
+        let metrics =
+            self.args.metrics.map(|at| serve_metrics(node, &readiness, at)).transpose()?;
         let shares_port = http.is_some_and(|http| http.port() == self.node.listen.port());
-        let beside_udp = (!shares_port).then(|| gateway.serve_beside_udp()).and_then(|opened| {
-            // It serves all others, so a port that is taken is no reason to stop.
-            opened
-                .inspect_err(
-                    |error| tracing::warn!(%error, "browsers with no UDP cannot be sent here"),
-                )
-                .ok()
-        });
+        let beside_udp = if shares_port {
+            http
+        } else {
+            // The node serves all other clients meanwhile, so a port that is taken does not stop it.
+            let warn = |error: &_| {
+                tracing::warn!(%error, "the node is not ready until its TCP port is free");
+            };
+            gateway.serve_beside_udp().inspect_err(warn).ok()
+        };
+        if beside_udp.is_some() {
+            readiness.set_tcp_bound();
+        }
         if let Some(address) = http.or(beside_udp).filter(|_| has_page) {
             tracing::info!(link = %link_to(address), "serving the page");
         }
         for (name, address) in [("admin", admin), ("http", http), ("metrics", metrics)] {
             let Some(address) = address else { continue };
             tracing::info!(%address, "listening for {name}");
-            if let Some(data) = &self.args.data {
+            if let Some(data) = &self.node.data {
                 files::write(&data.join(name), format!("{address}\n").as_bytes(), 0o644)?;
             }
         }
-        if let Some(data) = &self.args.data {
+        if let Some(data) = &self.node.data {
+            tracing::info!(folder = %data.display(), "storing data");
             let port = addresses_of(local).rsplit(':').next().unwrap_or_default();
             files::write(&data.join("port"), format!("{port}\n").as_bytes(), 0o644)?;
             files::write(&data.join("url"), format!("{url}\n").as_bytes(), 0o644)?;
@@ -157,13 +175,31 @@ impl<'a> Run<'a> {
             && failure().is_none()
         {
             thread::sleep(WATCH_INTERVAL);
+            if !readiness.is_tcp_bound()
+                && let Ok(address) = gateway.serve_beside_udp()
+            {
+                readiness.set_tcp_bound();
+                tracing::info!(%address, "the TCP port is bound now");
+            }
         }
-        if let Some(data) = &self.args.data {
+        if let Some(data) = &self.node.data {
             ["url", "admin", "http", "metrics"]
                 .iter()
                 .for_each(|name| drop(fs::remove_file(data.join(name))));
         }
         failure().map_or(Ok(()), |failure| Err(Failure::run(failure)))
+    }
+
+    /// What `--http` serves beside the page. Beyond loopback the port is public, so it has no metrics.
+    fn pages_at(&self, address: SocketAddr) -> Pages {
+        if self.args.metrics.is_some() {
+            Pages::Public
+        } else if address.ip().is_loopback() {
+            Pages::All
+        } else {
+            tracing::info!("--http is not on loopback, so only --metrics would serve /metrics");
+            Pages::Public
+        }
     }
 
     /// Holds a server until all areas that it keeps awake have failed.
@@ -204,12 +240,22 @@ impl<'a> Run<'a> {
     }
 }
 
-pub(crate) fn key(file: &Path) -> Outcome {
-    files::identity(file, server_identity).map(|key| say(fingerprint_of(&key)))
+pub(crate) fn key(file: &Path, ca_certificate: Option<&Path>) -> Outcome {
+    if ca_certificate == Some(file) {
+        return Err(Failure::usage("the key and --ca-certificate must be two files"));
+    }
+    let key = files::identity(file, server_identity)?;
+    if let Some(path) = ca_certificate {
+        let text = pem::encode(&pem::Pem::new("CERTIFICATE", authority_of(&key)));
+        files::write(path, text.as_bytes(), 0o644)?;
+    }
+    say(fingerprint_of(&key));
+    Ok(())
 }
 
 pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
-    let run = Run::prepare(&args.listen, PORT, args.serving.max_watchers)?;
+    let default_data = (!args.hosting.in_memory).then(|| data::name_of(G::ID));
+    let run = Run::prepare(&args.listen, PORT, args.serving.max_watchers, default_data)?;
     let (builder, areas) = run.builder::<G>(&args.hosting, &args.serving, args.bots.into());
     let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
     let mut bots = Bots::<G>::new(node_of(&server).minter().cloned());
@@ -226,7 +272,12 @@ pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
 }
 
 pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
-    let run = Run::prepare(&args.listen, 0, args.serving.max_watchers)?;
+    // A host in a cluster keeps its journals in the shared storage.
+    let stores_locally = !args.hosting.in_memory && args.listen.kubernetes.is_none();
+    let (index, count) = args.shard;
+    let default_data =
+        stores_locally.then(|| format!("{}-shard-{index}-of-{count}", data::name_of(G::ID)));
+    let run = Run::prepare(&args.listen, 0, args.serving.max_watchers, default_data)?;
     let (builder, _) = run.builder::<G>(&args.hosting, &args.serving, 0);
     let builder = builder.shard(args.shard.0, args.shard.1, &args.directory);
     let cluster =
@@ -239,7 +290,7 @@ pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
 
 pub(crate) fn relay<G: Tools>(args: &Relay) -> Outcome {
     let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = args.serving;
-    let mut run = Run::prepare(&args.listen, 0, watchers)?;
+    let mut run = Run::prepare(&args.listen, 0, watchers, None)?;
     let _lock = args.listen.data.as_deref().map(hushnet_store::lock).transpose()?;
     run.node.directories.clone_from(&args.directory);
     let serving = RelaySettings { watchers, writes_per_second, broadcast_delay };
@@ -256,7 +307,7 @@ pub(crate) fn directory<G: Tools>(args: &Listen) -> Outcome {
             "a directory needs --data or --key, so that other servers can share its key",
         ));
     }
-    let run = Run::prepare(args, PORT, RelaySettings::default().watchers)?;
+    let run = Run::prepare(args, PORT, RelaySettings::default().watchers, None)?;
     let _lock = args.data.as_deref().map(hushnet_store::lock).transpose()?;
     let node = hushnet_directory::start(&run.node, &first_area::<G>())?;
     let outcome = run.hold::<G>(&node, None, || None);

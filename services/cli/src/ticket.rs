@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     args::Ticket,
     files,
-    process::{Failure, Outcome, say},
+    process::{Failure, Outcome, say, warn},
 };
 
 pub(crate) fn run(command: Ticket) -> Outcome {
@@ -19,15 +19,16 @@ pub(crate) fn run(command: Ticket) -> Outcome {
             }
             let mut set = json!({ "keys": [] });
             if keys.exists() {
-                let text = files::text(&keys)?;
-                Keys::parse(text.as_bytes())
-                    .map_err(|cause| files::failure("use", &keys, cause))?;
-                set = serde_json::from_str::<Value>(&text).map_err(Failure::run)?;
+                set = serde_json::from_str(&files::text(&keys)?).map_err(|cause| {
+                    files::failure("use", &keys, format_args!("it is not a JWK set: {cause}"))
+                })?;
             }
+            let all = set.get_mut("keys").and_then(Value::as_array_mut).ok_or_else(|| {
+                files::failure("use", &keys, "it is not a JWK set: it has no list `keys`")
+            })?;
             files::identity(&key, Identity::generate)?;
             let minter = files::minter(&key)?;
-            if let Some(all) = set["keys"].as_array_mut().filter(|all| !all.contains(&minter.jwk()))
-            {
+            if !all.contains(&minter.jwk()) {
                 all.push(minter.jwk());
             }
             let text = format!("{set:#}\n");
@@ -35,18 +36,23 @@ pub(crate) fn run(command: Ticket) -> Outcome {
             files::write(&keys, text.as_bytes(), 0o644)?;
             say(format_args!("{} has the key {}", keys.display(), minter.id()));
         }
-        Ticket::Issue { subject, key, areas, can, valid } => {
+        Ticket::Issue { subject, key, areas, can, seats, valid } => {
             let rights: Vec<_> = Right::ALL
                 .into_iter()
                 .filter(|right| can.iter().any(|name| name == right.name()))
                 .collect();
-            let ticket = files::minter(&key)?.mint(&subject, &areas, &rights, valid);
+            let mut minter = files::minter(&key)?;
+            if let Some(seats) = seats {
+                minter = minter.with_seats(seats);
+            }
+            let ticket = minter.mint(&subject, &areas, &rights, valid);
             ticket.parse::<hushnet_sync::client::Ticket>()?;
             say(ticket);
         }
         Ticket::Check { ticket, keys } => {
             let set = Keys::parse(files::text(&keys)?.as_bytes())
                 .map_err(|cause| files::failure("use", &keys, cause))?;
+            set.skipped().iter().for_each(warn);
             let claims = set.verify(ticket.trim()).map_err(Failure::run)?;
             say(
                 json!({ "identity": client_of_subject(&claims.sub).to_string(), "claims": claims }),

@@ -10,11 +10,9 @@ use hyper::{
     service::{Service, service_fn},
 };
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
-/// The first byte of a TLS handshake.
-const TLS: u8 = 0x16;
 /// The most that a request's head may have.
 const HEAD_BYTES: usize = 16 << 10;
 
@@ -27,8 +25,7 @@ pub(crate) async fn serve(mut port: Port, router: Router, tls: Option<TlsAccepto
 }
 
 async fn take(connection: Connection, from: SocketAddr, router: Router, tls: Option<TlsAcceptor>) {
-    let mut stream = BufReader::with_capacity(1, connection.clone());
-    let is_tls = matches!(stream.fill_buf().await, Ok([TLS]));
+    let (stream, is_tls) = (connection.clone(), connection.starts_with_tls().await);
     match tls.filter(|_| is_tls) {
         None => answer(stream, from, router).await,
         Some(tls) => {

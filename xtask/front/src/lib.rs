@@ -1,4 +1,4 @@
-//! Builds for the browser, and gets a toolchain for that where it can.
+//! Builds for the browser and for other systems, and gets a toolchain for that where it can.
 #![allow(clippy::disallowed_methods, reason = "this crate does I/O")]
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 const WASM: &str = "wasm32-unknown-unknown";
-/// The oldest Rust that is new enough, and that conda-forge has for wasm.
+/// The oldest Rust that is new enough, and that conda-forge has for other targets.
 const CONDA_RUST: &str = "1.96.0";
 
 /// The workspace.
@@ -42,43 +42,58 @@ fn succeeds(command: &mut Command) -> bool {
     command.stdin(Stdio::null()).output().is_ok_and(|output| output.status.success())
 }
 
-fn has_wasm(rustc: &Path) -> bool {
-    let output = Command::new(rustc).args(["--print", "target-libdir", "--target", WASM]).output();
+fn has_target(rustc: &Path, triple: &str) -> bool {
+    let output =
+        Command::new(rustc).args(["--print", "target-libdir", "--target", triple]).output();
     output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
 }
 
-/// A `rustc` that builds for wasm.
+/// A `rustc` that builds for other targets than this machine.
 pub struct Toolchain(PathBuf);
 
 impl Toolchain {
-    /// The usual one, if it has the target or rustup can add it. Or else conda-forge's, which
-    /// micromamba puts into the target folder.
+    /// The one for wasm.
     pub fn find() -> Result<Self> {
-        let (usual, folder) = (PathBuf::from("rustc"), target().join("wasm-toolchain"));
+        Self::for_targets("wasm", &[WASM])
+    }
+
+    /// The usual one, if it has these targets or rustup can add them. Or else conda-forge's, which
+    /// micromamba puts into `NAME-toolchain` in the target folder.
+    pub fn for_targets(name: &str, triples: &[&str]) -> Result<Self> {
+        let (usual, folder) = (PathBuf::from("rustc"), target().join(format!("{name}-toolchain")));
         let conda = folder.join("bin/rustc");
-        if let Some(rustc) = [&usual, &conda].into_iter().find(|rustc| has_wasm(rustc)) {
+        let has_all = |rustc: &Path| triples.iter().all(|triple| has_target(rustc, triple));
+        if let Some(rustc) = [&usual, &conda].into_iter().find(|rustc| has_all(rustc)) {
             return Ok(Self(rustc.clone()));
         }
-        eprintln!("Getting Rust for {WASM}");
-        if succeeds(Command::new("rustup").args(["target", "add", WASM])) && has_wasm(&usual) {
+        let wanted = triples.join(" and ");
+        eprintln!("Getting Rust for {wanted}");
+        if succeeds(Command::new("rustup").args(["target", "add"]).args(triples)) && has_all(&usual)
+        {
             return Ok(Self(usual));
         }
-        let packages = [format!("rust={CONDA_RUST}"), format!("rust-std-{WASM}={CONDA_RUST}")];
         let mut micromamba = Command::new("micromamba");
         micromamba
             .args(["create", "-y", "-q", "-c", "conda-forge", "-p"])
             .arg(&folder)
-            .args(packages);
-        if succeeds(&mut micromamba) && has_wasm(&conda) {
+            .arg(format!("rust={CONDA_RUST}"))
+            .args(triples.iter().map(|triple| format!("rust-std-{triple}={CONDA_RUST}")));
+        if succeeds(&mut micromamba) && has_all(&conda) {
             return Ok(Self(conda));
         }
-        bail!("neither rustup nor micromamba could get Rust for {WASM}")
+        bail!("neither rustup nor micromamba could get Rust for {wanted}")
+    }
+
+    /// A cargo that uses it, in the workspace.
+    pub fn cargo(&self) -> Command {
+        let mut cargo = cargo_at(env!("CARGO"));
+        cargo.current_dir(root()).env("RUSTC", &self.0).env_remove("LD_LIBRARY_PATH");
+        cargo
     }
 
     /// Builds what these arguments name, and returns the folder of the modules.
     pub fn build(&self, arguments: &[&str]) -> Result<PathBuf> {
-        let mut cargo = cargo_at(env!("CARGO"));
-        cargo.current_dir(root()).env("RUSTC", &self.0).env_remove("LD_LIBRARY_PATH");
+        let mut cargo = self.cargo();
         cargo.args(["build", "--locked", "--profile", "web", "--target", WASM]).args(arguments);
         ensure!(
             cargo.arg("--target-dir").arg(target()).status()?.success(),

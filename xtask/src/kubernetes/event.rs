@@ -195,7 +195,8 @@ impl Event {
             .iter()
             .find(|(name, pod)| name.starts_with("directory") && pod.process.is_some());
         let ip = &running.context("no directory runs")?.1.ip;
-        Process::start(&format!("admin --at {ip}:4871 --token {TOKEN} --json {call}"))?.json()
+        let server = format!("--at {ip}:4871 --fingerprint {} --token {TOKEN}", self.url);
+        Process::start(&format!("admin {server} --json {call}"))?.json()
     }
 
     /// A ticket for anything, if the event has tickets.

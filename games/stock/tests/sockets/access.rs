@@ -17,13 +17,13 @@ use crate::{
 };
 
 /// Adds a key to the set in `data`, and returns the key's file.
-fn keygen(data: &Path, name: &str) -> String {
+pub fn keygen(data: &Path, name: &str) -> String {
     let key = data.join(name).display().to_string();
     start(&format!("ticket keygen --key {key} --keys {}/keys.json", data.display())).text();
     key
 }
 
-fn issue(key: &str, arguments: &str) -> String {
+pub fn issue(key: &str, arguments: &str) -> String {
     start(&format!("ticket issue --key {key} {arguments}")).text().trim().to_owned()
 }
 
@@ -121,6 +121,17 @@ fn a_ticket_that_is_not_in_order_is_refused_with_its_reason() {
 }
 
 #[test]
+fn a_ticket_names_its_seats_only_if_it_is_issued_with_some() {
+    let data = prepare();
+    let key = keygen(data.path(), "signer");
+    for (flags, seats) in [("", json!(null)), ("--seats 8", json!(8))] {
+        let ticket = issue(&key, &format!("ada --can play {flags}"));
+        let check = format!("ticket check {ticket} --keys {}/keys.json", data.path().display());
+        assert_eq!(start(&check).json()["claims"]["seats"], seats);
+    }
+}
+
+#[test]
 fn keys_rotate_under_a_load_test_that_mints_its_own_tickets() {
     let data = prepare();
     let (old, keys) = (keygen(data.path(), "old"), data.path().join("keys.json"));
@@ -146,7 +157,7 @@ fn keys_rotate_under_a_load_test_that_mints_its_own_tickets() {
 }
 
 /// Writes a certificate for 127.0.0.1 and its key, and returns the variable that makes a process trust it.
-fn certify(data: &Path, name: &str) -> String {
+pub fn certify(data: &Path, name: &str) -> String {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let pem = |label, der: &[u8]| {
         format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
@@ -179,6 +190,8 @@ fn a_certificate_is_replaced_and_those_who_are_there_stay() {
     });
     assert_fails(&format!("watch {url} {old}"), 1, "no trusted certificate");
     admin(&new).await_row("participants", |now| now["identity"] == before["identity"]);
+    let by_fingerprint = format!("nodes --fingerprint {pinned}");
+    assert_eq!(crate::admin::Admin::of(data.path()).rows(&by_fingerprint).len(), 1);
     watcher.terminate().text();
     Peer::<Yard>::connect(&pinned.parse().unwrap()).unwrap();
 }

@@ -12,7 +12,7 @@ use crate::{
     cluster::prepare,
     errors::assert_fails,
     eventually,
-    process::{address, serve, start},
+    process::{Running, address, serve, start},
 };
 
 pub struct Admin(pub String);
@@ -162,7 +162,11 @@ fn commands_delays_and_snapshots_reach_their_area_or_are_refused() {
         ("delay main 1h", "broadcast delay"),
         ("pause nowhere", "nowhere"),
         ("start main soon", "in UTC"),
+        ("start main 60days", "the wait before the start"),
+        (&format!("command main 7 --key {}", "k".repeat(129)), "at most 128 bytes"),
+        (&format!("command main {}", "7".repeat(20_000)), "too large"),
         ("kick me", "16 hex"),
+        ("ban me", "16 hex"),
         ("rollbacks me", "16 hex"),
     ] {
         assert_fails(&format!("{} {call}", admin.0), 2, words);
@@ -233,4 +237,39 @@ fn a_call_needs_a_token_and_an_action_the_full_one() {
     assert_eq!(admin.rows(&format!("areas --token {read}"))[0]["state"], "running");
     assert_eq!(admin.call(&format!("pause main --token {full}"))["outcome"], "main is paused");
     assert_eq!(admin.rows(&format!("events --kind refused --token {read}")).len(), 3);
+}
+
+#[test]
+fn an_order_that_the_server_fails_to_carry_out_exits_1() {
+    let data = prepare();
+    let _server = serve(data.path(), "--admin 127.0.0.1:0");
+    // No file can take the place of a folder.
+    fs::create_dir_all(data.path().join("bans/in-the-way")).unwrap();
+    let admin = Admin::of(data.path());
+    for (call, words) in [
+        ("ban --subject ada", "bans"),
+        ("unban --subject ada", "bans"),
+        ("kick --subject ada", "no node knows that client"),
+        ("drain 127.0.0.1:1", "no node has the address"),
+    ] {
+        assert_fails(&format!("{} {call}", admin.0), 1, words);
+    }
+}
+
+#[test]
+fn open_streams_and_many_commands_fail_no_other_call() {
+    let data = prepare();
+    let _server = serve(data.path(), "--admin 127.0.0.1:0");
+    let admin = Admin::of(data.path());
+    // One more than the limit, so that the refusal of one shows that all others are open.
+    let mut streams: Vec<_> =
+        (0..33).map(|_| start(&format!("{} events --follow --kind outage", admin.0))).collect();
+    eventually(|| streams.iter_mut().any(Running::has_ended).then_some(()));
+    let commands: Vec<_> = (0..8)
+        .map(|key| start(&format!("{} command main \"Cheer\" --key {key} --json", admin.0)))
+        .collect();
+    assert_eq!(admin.rows("areas")[0]["name"], "main");
+    for command in commands {
+        assert!(command.json()["outcome"].is_string());
+    }
 }

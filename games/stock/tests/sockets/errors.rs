@@ -28,17 +28,26 @@ fn a_wrong_call_exits_2() {
         ("play http://localhost", "hushnet://FINGERPRINT@HOST:PORT/AREA"),
         ("watch hushnet://abc@127.0.0.1:1/main", "64 hexadecimal digits"),
         (&format!("watch {}", url_with("a", "127.0.0.1:99999")), "port"),
-        ("serve --listen 127.0.0.1:0 --seats 0", "seats"),
+        ("serve --in-memory --listen 127.0.0.1:0 --seats 0", "seats"),
+        ("serve --in-memory --data event", "cannot be used with"),
+        ("serve --in-memory --listen 4870", "like localhost:4870"),
+        ("serve --in-memory --http http://localhost:8080", "like localhost:4870"),
+        ("ticket issue a --key k --seats 9", "--seats"),
+        ("admin nodes --fingerprint abc", "64 hexadecimal digits"),
+        (&format!("admin nodes --at {}", url_with("a", "127.0.0.1:1")), "--fingerprint"),
         ("simulate --loss 5", "like 5%"),
         ("simulate --fault melt:p0@1s", "no fault"),
         ("simulate --fault cut:p9@1s", "p9"),
         ("directory --listen 127.0.0.1:0", "--data or --key"),
         ("relay --upstream 127.0.0.1:1", "--key"),
         ("area --key k --directory 127.0.0.1:1 --shard 2/2", "like 0/2"),
-        ("serve --listen 127.0.0.1:0 --broadcast-delay 1h", "broadcast delay"),
-        ("serve --listen 0.0.0.0:0", "--ticket-keys or --open-to-all"),
-        ("serve --listen 127.0.0.1:0 --admin 0.0.0.0:0", "needs a token"),
-        ("serve --listen 127.0.0.1:0 --admin 127.0.0.1:0 --admin-token abc", "at least 16"),
+        ("serve --in-memory --listen 127.0.0.1:0 --broadcast-delay 1h", "broadcast delay"),
+        ("serve --in-memory --listen 0.0.0.0:0", "--ticket-keys or --open-to-all"),
+        ("serve --in-memory --listen 127.0.0.1:0 --admin 0.0.0.0:0", "needs a token"),
+        (
+            "serve --in-memory --listen 127.0.0.1:0 --admin 127.0.0.1:0 --admin-token abc",
+            "at least 16",
+        ),
         (&format!("watch {} --ticket abc", url_with("a", "127.0.0.1:1")), "a ticket is a JWT"),
         (&format!("loadtest {} --watchers 5 --voters 6", url_with("a", "127.0.0.1:1")), "--voters"),
     ] {
@@ -60,7 +69,11 @@ fn a_wrong_fingerprint_or_area_is_named() {
 fn a_port_that_is_in_use_or_silent_is_named() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     let address = socket.local_addr().unwrap().to_string();
-    assert_fails(&format!("serve --listen {address}"), 1, &format!("cannot listen on {address}"));
+    assert_fails(
+        &format!("serve --in-memory --listen {address}"),
+        1,
+        &format!("cannot listen on {address}"),
+    );
     assert_fails(
         &format!("watch {}", url_with("a", &address)),
         1,

@@ -5,13 +5,16 @@
 
 mod access;
 mod admin;
+mod admin_tls;
 mod areas;
 mod bench;
 mod browsers;
 mod checking;
 mod cluster;
 mod commands;
+mod default_data;
 mod errors;
+mod key_sets;
 mod library;
 mod lobbies;
 mod local;
@@ -19,11 +22,13 @@ mod monitoring;
 mod nats;
 mod objects;
 mod process;
+mod receive_errors;
 mod recordings;
 mod settings;
 mod storage;
 mod strangers;
 mod surface;
+mod traces;
 
 use std::time::{Duration, Instant};
 

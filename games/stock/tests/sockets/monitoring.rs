@@ -19,7 +19,7 @@ use crate::{
 
 const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../monitoring");
 
-fn has_tools() -> bool {
+pub fn has_tools() -> bool {
     std::env::var_os("HUSHNET_TOOLS").is_some()
 }
 
@@ -61,6 +61,37 @@ fn a_relay_is_healthy_but_not_ready_once_its_directory_is_gone() {
     drop(server);
     eventually(|| (page("/readyz") == (503, "no directory lists it\n".to_owned())).then_some(()));
     assert_eq!(page("/healthz").0, 200);
+}
+
+#[test]
+fn a_node_is_not_ready_until_it_has_the_tcp_port_beside_its_udp_port() {
+    let (data, [port]) = (prepare(), free_addresses().unwrap());
+    let squatter = TcpListener::bind(port).unwrap();
+    let mut server = start(&format!(
+        "serve --listen {port} --http 127.0.0.1:0 --data {}",
+        data.path().display()
+    ));
+    server.url();
+    let page = |path| get(&address(data.path(), "http"), path).unwrap();
+    let (status, cause) = page("/readyz");
+    assert!(status == 503 && cause.contains("TCP port"), "{status} {cause}");
+    assert!(page("/metrics").1.contains("hushnet_ready 0"));
+    drop(squatter);
+    eventually(|| (page("/readyz").0 == 200).then_some(()));
+    assert_eq!(get(&port.to_string(), "/event.json").unwrap().0, 200);
+}
+
+#[test]
+fn a_public_page_port_serves_no_metrics() {
+    for flags in ["", "--metrics 0.0.0.0:0"] {
+        let data = prepare();
+        let _server = serve(data.path(), &format!("--http 0.0.0.0:0 {flags}"));
+        let status = |port, path| {
+            get(&address(data.path(), port).replace("0.0.0.0", "127.0.0.1"), path).unwrap().0
+        };
+        assert_eq!([status("http", "/metrics"), status("http", "/healthz")], [404, 200]);
+        assert!(flags.is_empty() || status("metrics", "/metrics") == 200);
+    }
 }
 
 #[test]

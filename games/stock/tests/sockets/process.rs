@@ -2,34 +2,42 @@
 
 use std::{
     fs,
+    io::{BufRead, BufReader, Read},
     path::Path,
     process::{Child, Command, Output, Stdio},
+    sync::mpsc,
+    thread,
 };
 
 use serde_json::Value;
 
-use crate::eventually;
+use crate::{PATIENCE, eventually};
 
 /// A process that is killed if its test fails.
 pub struct Running(Option<Child>);
 
-pub fn start(arguments: &str) -> Running {
+fn command(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hushnet"));
     xtask::binary::add_words(command.env_remove("RUST_LOG"), arguments);
-    Running(Some(
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap(),
-    ))
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+pub fn start(arguments: &str) -> Running {
+    Running(Some(command(arguments).spawn().unwrap()))
+}
+
+/// Starts it in a working folder.
+pub fn start_in(folder: &Path, arguments: &str) -> Running {
+    Running(Some(command(arguments).current_dir(folder).spawn().unwrap()))
 }
 
 /// Starts a server on a free port, and returns its URL.
 pub fn serve(data: &Path, arguments: &str) -> (Running, String) {
     let mut server =
         start(&format!("serve --listen 127.0.0.1:0 --data {} {arguments}", data.display()));
-    let url = eventually(|| match server.0.as_mut().unwrap().try_wait().unwrap() {
-        Some(_) => panic!("{:?}", server.0.take().unwrap().wait_with_output()),
-        None => fs::read_to_string(data.join("url")).ok(),
-    });
-    (server, url.trim().to_owned())
+    let url = server.url();
+    (server, url)
 }
 
 /// The address that a server has noted in its folder: `admin` or `http`.
@@ -37,9 +45,43 @@ pub fn address(data: &Path, name: &str) -> String {
     fs::read_to_string(data.join(name)).unwrap().trim().to_owned()
 }
 
+/// Reads a pipe up to the first line with these words in it. Returns that line, unless the pipe ends
+/// first, and the pipe.
+fn find_line<R: Read + Send + 'static>(pipe: R, words: &str) -> (Option<String>, R) {
+    let (words, (sender, receiver)) = (words.to_owned(), mpsc::channel());
+    thread::spawn(move || {
+        // A larger buffer would swallow the start of the next line.
+        let mut reader = BufReader::with_capacity(1, pipe);
+        let line = reader.by_ref().lines().map_while(Result::ok).find(|line| line.contains(&words));
+        drop(sender.send((line, reader.into_inner())));
+    });
+    receiver.recv_timeout(PATIENCE).expect("the line never came")
+}
+
 impl Running {
+    /// Waits for the join URL, which a server prints once it has started.
+    pub fn url(&mut self) -> String {
+        let child = self.0.as_mut().unwrap();
+        let (line, pipe) = find_line(child.stdout.take().unwrap(), "hushnet://");
+        child.stdout = Some(pipe);
+        line.unwrap_or_else(|| panic!("{:?}", self.0.take().unwrap().wait_with_output()))
+    }
+
+    /// Waits for the next line of the log that has these words.
+    #[track_caller]
+    pub fn logged(&mut self, words: &str) -> String {
+        let child = self.0.as_mut().unwrap();
+        let (line, pipe) = find_line(child.stderr.take().unwrap(), words);
+        child.stderr = Some(pipe);
+        line.expect("the process has ended without that line")
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.0.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
     pub fn output(mut self) -> Output {
-        eventually(|| self.0.as_mut().unwrap().try_wait().unwrap());
+        eventually(|| self.has_ended().then_some(()));
         self.0.take().unwrap().wait_with_output().unwrap()
     }
 

@@ -187,3 +187,24 @@ fn a_recording_is_served_as_if_it_were_live() {
     );
     server.terminate().text();
 }
+
+#[test]
+fn a_killed_server_starts_again_and_records_to_a_new_file() {
+    let data = tempfile::tempdir().unwrap();
+    let flags = format!("--record {}/show.recording", data.path().display());
+    let mut kept = Vec::new();
+    for name in ["show.recording", "show-2.recording", "show-3.recording"] {
+        let (mut server, _) = serve(data.path(), &flags);
+        let file = data.path().join(name);
+        eventually(|| hushnet_store::Recording::open(&file, "sprocket-yard/1").ok());
+        if !kept.is_empty() {
+            server.logged(name);
+        }
+        drop(server);
+        kept.push((fs::read(&file).unwrap(), file));
+    }
+    for (bytes, file) in kept {
+        assert_eq!(fs::read(&file).unwrap(), bytes);
+        start(&format!("replay {} --verify", file.display())).text();
+    }
+}

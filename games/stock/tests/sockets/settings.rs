@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::{
     admin::Admin,
-    process::{serve, start},
+    errors::assert_fails,
+    process::{address, serve, start, start_in},
 };
 
 #[test]
@@ -47,13 +48,13 @@ fn all_errors_are_reported_together() {
         "retention: it takes",
         "game: choose from arcade",
         "relay has no setting bots",
-        "--listen: invalid",
+        "--listen: write HOST:PORT",
         "HUSHNET_OPEN_TO_ALL: choose",
     ] {
         assert!(text.contains(words), "{words}: {text}");
     }
     fs::write(&file, "seats = 1\nseats = 2\n").unwrap();
-    crate::errors::assert_fails(&format!("serve HUSHNET_CONFIG={}", file.display()), 2, "line 2");
+    assert_fails(&format!("serve HUSHNET_CONFIG={}", file.display()), 2, "line 2");
 }
 
 #[test]
@@ -70,4 +71,36 @@ fn the_log_can_be_json_and_names_who_has_acted() {
                 && line["operator"] == "night-shift at 127.0.0.1"),
         "{log}"
     );
+}
+
+#[test]
+fn a_tilde_is_the_home_folder_in_the_file_in_variables_and_in_flags() {
+    let [home, work] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let run = |call: &str| start_in(work.path(), &format!("{call} HOME={}", home.path().display()));
+    run("ticket keygen --key=~/signer --keys=~/keys.json").text();
+    fs::write(
+        home.path().join("event.toml"),
+        "data = \"~/event\"\nticket-keys = \"~/keys.json\"\n",
+    )
+    .unwrap();
+    run("serve --listen 127.0.0.1:0 --config=~/event.toml HUSHNET_RECORD=~/show").url();
+    for name in ["signer", "event/key", "show"] {
+        assert!(home.path().join(name).exists(), "{name}");
+    }
+    for path in ["~ada/event", "$HOME/event", "%USERPROFILE%/event"] {
+        let output = run(&format!("directory --listen 127.0.0.1:0 HUSHNET_DATA={path}")).output();
+        let text = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(2) && text.contains("is not expanded"), "{text}");
+    }
+    assert_eq!(fs::read_dir(work.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn every_address_may_be_a_name() {
+    let data = tempfile::tempdir().unwrap();
+    let flags = ["listen", "admin", "http", "metrics"].map(|name| format!("--{name} localhost:0"));
+    let mut server = start(&format!("serve --data {} {}", data.path().display(), flags.join(" ")));
+    assert!(server.url().contains("@127.0.0.1:"));
+    let admin = address(data.path(), "admin").replace("127.0.0.1", "localhost");
+    assert_eq!(Admin(format!("admin --at {admin}")).rows("nodes").len(), 1);
 }

@@ -1,5 +1,8 @@
-//! All that users' programs depend on, against its snapshot in `tests/surface`. A snapshot may only
-//! gain lines. `HUSHNET_BLESS=1` writes them anew.
+//! The public API, the flags and the protocol, against their snapshots in `tests/surface`, so that
+//! none changes by accident. `HUSHNET_BLESS=1` writes them anew.
+//!
+//! A change that breaks a user's program needs its upgrade step in `CHANGELOG.md`. One that breaks the
+//! protocol between peers and servers needs a new protocol number. See `docs/compatibility.md`.
 
 use std::{
     collections::BTreeSet,

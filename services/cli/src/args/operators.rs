@@ -2,15 +2,17 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Args, Subcommand, value_parser};
+use clap::{Args, Subcommand, builder::NonEmptyStringValueParser, value_parser};
 
 use hushnet_proto::EventKind;
+use hushnet_sync::limits;
+use hushnet_transport::{Fingerprint, Url, pinned_key_of};
 
-use super::time;
+use super::{path, time};
 
 #[derive(Args)]
 pub(crate) struct Admin {
-    /// The --admin address of a serve or directory. Write https://HOST:PORT if that has a certificate
+    /// The --admin address of a serve or directory. Write https://HOST:PORT to verify its --certificate
     #[arg(
         long,
         global = true,
@@ -19,6 +21,10 @@ pub(crate) struct Admin {
         default_value = "127.0.0.1:4871"
     )]
     pub at: String,
+    /// The fingerprint of the event's key, or its join URL. Beyond loopback it is needed unless the
+    /// server has a --certificate
+    #[arg(long, global = true, value_name = "HEX|URL", env = "HUSHNET_FINGERPRINT", value_parser = fingerprint)]
+    pub fingerprint: Option<Fingerprint>,
     /// The server's admin token, or its read-only one
     #[arg(long, global = true, env = "HUSHNET_ADMIN_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
@@ -92,11 +98,15 @@ pub(crate) enum Call {
         /// A wait like 90s, or a time in UTC like 2030-01-31T20:00:00Z
         when: String,
     },
-    /// Hand the game an operator's command
+    /// Hand the game an operator's command, and print its tick once it is durable
     Command {
         area: String,
         /// A value of the game's command type, as JSON
         command: String,
+        /// An idempotency key of up to 128 bytes. A retry with the same key applies only once
+        // An empty key, such as that of an unset shell variable, would make a retry apply twice.
+        #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+        key: Option<String>,
     },
     /// Set an area's broadcast delay
     Delay {
@@ -105,7 +115,11 @@ pub(crate) enum Call {
         time: Duration,
     },
     /// Download the snapshot of an area's last checkpoint
-    Snapshot { area: String, file: PathBuf },
+    Snapshot {
+        area: String,
+        #[arg(value_parser = path())]
+        file: PathBuf,
+    },
     /// Have a node hand over its areas, move its watchers and exit
     Drain {
         /// Its address, as `nodes` lists it
@@ -143,10 +157,10 @@ pub(crate) enum Ticket {
     /// Make a key that signs tickets, and add its public half to a key set
     Keygen {
         /// The private key. One that exists is kept
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", value_parser = path())]
         key: PathBuf,
         /// The JWK set that servers take as --ticket-keys. It is made if missing
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", value_parser = path())]
         keys: PathBuf,
     },
     /// Print a new ticket
@@ -154,7 +168,7 @@ pub(crate) enum Ticket {
         /// Whom it is for, such as an account's id
         subject: String,
         /// The private key
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", value_parser = path())]
         key: PathBuf,
         /// An area that it is for, or the start of names and a *. Repeat it for more
         #[arg(long = "area", value_name = "NAME", default_value = "*")]
@@ -162,6 +176,9 @@ pub(crate) enum Ticket {
         /// What it allows
         #[arg(long, value_delimiter = ',', default_value = "watch,vote", value_parser = ["watch", "vote", "play"])]
         can: Vec<String>,
+        /// How many seats its holder may take at once, up to 8 [default: 1]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=limits::LOCAL_PLAYERS as i64))]
+        seats: Option<u32>,
         /// How long until it expires
         #[arg(long, value_name = "TIME", default_value = "12h", value_parser = time)]
         valid: Duration,
@@ -170,9 +187,20 @@ pub(crate) enum Ticket {
     Check {
         ticket: String,
         /// The JWK set
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", value_parser = path())]
         keys: PathBuf,
     },
+}
+
+fn fingerprint(text: &str) -> Result<Fingerprint, String> {
+    if !text.contains("://") {
+        return text
+            .trim()
+            .parse()
+            .map_err(|_| "write 64 hexadecimal digits, or a join URL".into());
+    }
+    let url = text.parse::<Url>().map_err(|cause| cause.to_string())?;
+    pinned_key_of(&url).ok_or_else(|| "this join URL has no fingerprint".into())
 }
 
 fn kind(text: &str) -> Result<i32, String> {

@@ -1,6 +1,11 @@
 //! The flags of the commands that listen.
 
-use std::{fs::File, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    fs::File,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{Args, ValueEnum, builder::RangedU64ValueParser, value_parser};
 use hushnet_admin::Tokens;
@@ -9,7 +14,7 @@ use hushnet_sim::AreaId;
 use hushnet_sync::{InvalidSetting, host::AreaSettings, limits, relay::RelaySettings};
 use hushnet_transport::{Url, addresses_of};
 
-use super::time;
+use super::{expand_home, path, socket_address, time};
 
 const OPERATING: &str = "Operating";
 const ACCESS: &str = "Access";
@@ -19,7 +24,7 @@ const CLUSTER: &str = "Cluster";
 pub(crate) struct Listen {
     /// The address to listen on: UDP, and TCP for browsers. Port 0 picks a free one, and --data remembers it
     /// [default: 127.0.0.1:4870 for serve and directory, else 127.0.0.1:0]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     pub listen: Option<SocketAddr>,
     /// The address by which clients and other servers reach this one, if that is another
     #[arg(long, value_name = "HOST:PORT")]
@@ -28,19 +33,20 @@ pub(crate) struct Listen {
     #[arg(long, value_name = "HOST:PORT")]
     pub advertise_internal: Option<String>,
     /// Keeps the key and the areas' journals. The join URL is written to DIR/url
-    #[arg(long, value_name = "DIR")]
+    /// [default: a folder in ./hushnet-data for serve, and for area with a fixed shard]
+    #[arg(long, value_name = "DIR", value_parser = path())]
     pub data: Option<PathBuf>,
     /// The key that all servers of an event share: the file DIR/key of its serve or directory
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub key: Option<PathBuf>,
     /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the program]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", value_parser = path())]
     pub page: Option<PathBuf>,
     /// A TOML file with any of these flags. Variables like HUSHNET_DATA override it, and flags both
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub config: Option<PathBuf>,
     /// Serve the gRPC admin API on this TCP address, such as 127.0.0.1:4871
-    #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
+    #[arg(long, value_name = "ADDR", help_heading = OPERATING, value_parser = socket_address)]
     pub admin: Option<SocketAddr>,
     /// The token that allows every admin call. HUSHNET_ADMIN_TOKEN keeps it out of the process list
     #[arg(long, value_name = "TOKEN", value_parser = token, help_heading = OPERATING)]
@@ -48,11 +54,11 @@ pub(crate) struct Listen {
     /// The token that allows only queries
     #[arg(long, value_name = "TOKEN", value_parser = token, help_heading = OPERATING)]
     pub admin_read_token: Option<String>,
-    /// Serve the page, /metrics, /healthz and /readyz on this TCP address
-    #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
+    /// Serve the page, /healthz and /readyz on this TCP address. On loopback it serves /metrics too
+    #[arg(long, value_name = "ADDR", help_heading = OPERATING, value_parser = socket_address)]
     pub http: Option<SocketAddr>,
-    /// Serve /metrics here instead, so that --http can be public
-    #[arg(long, value_name = "ADDR", help_heading = OPERATING)]
+    /// Serve /metrics, /healthz and /readyz on this TCP address. Keep it private
+    #[arg(long, value_name = "ADDR", help_heading = OPERATING, value_parser = socket_address)]
     pub metrics: Option<SocketAddr>,
     /// How long it may take after SIGTERM to hand over its areas and move its watchers
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = drain_timeout, help_heading = OPERATING)]
@@ -85,7 +91,7 @@ pub(crate) struct Listen {
     #[arg(long, value_name = "URL", help_heading = CLUSTER)]
     pub kubernetes: Option<String>,
     /// The folder with the token, ca.crt and namespace for it
-    #[arg(long, value_name = "DIR", default_value = "/var/run/secrets/kubernetes.io/serviceaccount", help_heading = CLUSTER)]
+    #[arg(long, value_name = "DIR", default_value = "/var/run/secrets/kubernetes.io/serviceaccount", help_heading = CLUSTER, value_parser = path())]
     pub service_account: PathBuf,
     /// Advertise this Kubernetes node's external address, with the port listened on
     #[arg(long, value_name = "NODE", requires = "kubernetes", conflicts_with = "advertise", help_heading = CLUSTER)]
@@ -133,6 +139,9 @@ pub(crate) struct Hosting {
     /// How long journal files are kept once they are not needed to resume
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = time)]
     pub retention: Duration,
+    /// Store nothing. The areas, the bans and a key that is made at the start end with the process
+    #[arg(long, conflicts_with_all = ["data", "kubernetes"])]
+    pub in_memory: bool,
 }
 
 #[derive(Args)]
@@ -140,8 +149,8 @@ pub(crate) struct Serve {
     /// Bots that play in each area that is kept awake
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u16).range(..=256))]
     pub bots: u16,
-    /// Record the first area to this new file, for replay
-    #[arg(long, value_name = "FILE")]
+    /// Record the first area to this file, for replay. If it exists, a number is added to the name
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub record: Option<PathBuf>,
     #[command(flatten)]
     pub listen: Listen,
@@ -155,7 +164,7 @@ pub(crate) struct Serve {
 pub(crate) struct Sharing {
     /// Where all hosts keep the journals: s3://BUCKET/PREFIX with the AWS_* variables, or a folder
     /// that they share [default: storage in --data]
-    #[arg(long, value_name = "WHERE", requires = "kubernetes", help_heading = CLUSTER)]
+    #[arg(long, value_name = "WHERE", value_parser = storage, requires = "kubernetes", help_heading = CLUSTER)]
     pub storage: Option<String>,
     /// How many shards the hosts share out. It is the same on all
     #[arg(long, value_name = "N", default_value_t = 16, requires = "kubernetes", value_parser = value_parser!(u32).range(1..=i64::from(limits::SHARDS)), help_heading = CLUSTER)]
@@ -211,7 +220,14 @@ fn token(text: &str) -> Result<String, InvalidSetting> {
 }
 
 fn readable(text: &str) -> Result<PathBuf, String> {
-    File::open(text).map(|_| text.into()).map_err(|cause| format!("cannot read {text}: {cause}"))
+    let path = expand_home(Path::new(text))?;
+    File::open(&path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+    Ok(path)
+}
+
+/// A bucket's URL stays as it is, and a folder is a path like any other.
+fn storage(text: &str) -> Result<String, String> {
+    expand_home(Path::new(text)).map(|place| place.to_string_lossy().into_owned())
 }
 
 fn start_in(text: &str) -> Result<Duration, String> {
@@ -245,7 +261,7 @@ fn label(text: &str) -> Result<String, &'static str> {
 /// The addresses of a URL. Anything else is checked when it is used.
 fn addresses(text: &str) -> Result<String, String> {
     if !text.contains("://") {
-        return Ok(text.to_owned());
+        return Ok(text.split(',').map(str::trim).collect::<Vec<_>>().join(","));
     }
     text.parse::<Url>().map(|url| addresses_of(&url).to_owned()).map_err(|cause| cause.to_string())
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum, value_parser};
 use hushnet_sim::AreaId;
 
-use super::{LONGEST, Listen};
+use super::{LONGEST, Listen, path};
 
 #[derive(Args)]
 pub(crate) struct Local {
@@ -58,6 +58,7 @@ pub(crate) struct Check {
 #[derive(Args)]
 pub(crate) struct Replay {
     /// What --record has written
+    #[arg(value_parser = path())]
     pub file: PathBuf,
     /// Start at this tick
     #[arg(long, value_name = "TICK")]
@@ -84,6 +85,7 @@ pub(crate) struct Replay {
 #[derive(Args)]
 pub(crate) struct Desync {
     /// A bundle that a client has saved
+    #[arg(value_parser = path())]
     pub file: PathBuf,
     /// Print one JSON object, and nothing else
     #[arg(long)]

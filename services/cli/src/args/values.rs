@@ -1,0 +1,47 @@
+//! Parsers for the paths and addresses that people type.
+
+use std::{
+    env,
+    net::{SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+};
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+
+/// The parser of every flag that names a file or a folder.
+pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| expand_home(&path))
+}
+
+/// Replaces a leading `~` with the home folder. No shell has done that for a settings file, a
+/// variable or `--flag=~/file`. Other shell syntax is refused, because it would become a folder's name.
+pub(crate) fn expand_home(path: &Path) -> Result<PathBuf, String> {
+    if let Ok(rest) = path.strip_prefix("~") {
+        let home = env::home_dir().ok_or("there is no home folder for ~: write the full path")?;
+        return Ok(home.join(rest));
+    }
+    let first = path.iter().next().unwrap_or_default().to_string_lossy();
+    if first.starts_with(['~', '$']) || (first.starts_with('%') && first.ends_with('%')) {
+        return Err(format!(
+            "{first} is not expanded: start with ~/ or write the full path, or ./{first} if that is its name"
+        ));
+    }
+    Ok(path.to_owned())
+}
+
+/// An address to listen on. Of a name's addresses it takes the first, and prefers IPv4.
+pub(super) fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    let has_host_and_port = text.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+    });
+    if !has_host_and_port {
+        return Err(
+            "write HOST:PORT with a port up to 65535, like localhost:4870, or 0.0.0.0:4870 for all interfaces"
+                .to_owned(),
+        );
+    }
+    let addresses =
+        text.to_socket_addrs().map_err(|cause| format!("cannot resolve {text}: {cause}"))?;
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| format!("{text} has no address"))
+}
