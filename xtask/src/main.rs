@@ -58,6 +58,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("page-town", browser::town),
     ("page-hashes", browser::fixed_facts),
     ("client-only", packaging::client_only),
+    ("other-systems", packaging::other_systems),
     ("install", packaging::install),
     ("archives", packaging::archives),
     ("own-game", packaging::own_game),
