@@ -7,7 +7,7 @@ use hushnet_arcade::Yard;
 
 use crate::{
     eventually,
-    process::{serve, start},
+    process::{address, serve, start},
 };
 
 #[test]
@@ -59,7 +59,8 @@ fn two_processes_play_together_and_a_third_joins_late() {
         }
     }
     see(&|yard, _| yard.runners().is_empty());
-    assert_eq!(server.terminate().text().trim(), url);
+    assert_eq!(address(data.path(), "url"), url);
+    assert_eq!(server.terminate().text(), "", "it prints nothing after its URL");
     assert!(!data.path().join("url").exists());
 }
 
