@@ -5,6 +5,7 @@
 
 mod access;
 mod admin;
+mod admin_tls;
 mod areas;
 mod bench;
 mod browsers;
@@ -12,7 +13,9 @@ mod checking;
 mod cluster;
 mod commands;
 mod encodings;
+mod default_data;
 mod errors;
+mod key_sets;
 mod library;
 mod lobbies;
 mod local;
@@ -20,11 +23,13 @@ mod monitoring;
 mod nats;
 mod objects;
 mod process;
+mod receive_errors;
 mod recordings;
 mod settings;
 mod storage;
 mod strangers;
 mod surface;
+mod traces;
 
 use std::time::{Duration, Instant};
 
