@@ -39,7 +39,7 @@ pub(crate) struct Light<G: Game> {
 
 struct State<G: Game> {
     links: Links<G>,
-    birth: u64,
+    incarnation: u64,
     /// Its place among those who are joining, until it has its snapshot or a refusal.
     permit: Option<OwnedSemaphorePermit>,
     joined: bool,
@@ -56,7 +56,7 @@ impl<G: Game> Light<G> {
     ) -> Arc<Self> {
         let state = Mutex::new(State {
             links: Links::new(random_number()),
-            birth: 0,
+            incarnation: 0,
             permit,
             joined: false,
             voting: None,
@@ -167,8 +167,11 @@ impl<G: Game> Light<G> {
             Mail::Net(action) => self.lines.act(action),
             Mail::Exchange(ExchangeMail::Opened(id, _) | ExchangeMail::Approached(id)) => {
                 let resume_tick = Some(self.tracker.reached.load(Relaxed)).filter(|&tick| tick > 0);
-                let watch =
-                    Purpose::Watch(Watch { resume_tick, birth: state.birth, ..Watch::default() });
+                let watch = Purpose::Watch(Watch {
+                    resume_tick,
+                    incarnation: state.incarnation,
+                    ..Watch::default()
+                });
                 self.lines.act(hello_with(
                     id,
                     G::ID,
@@ -177,7 +180,9 @@ impl<G: Game> Light<G> {
                     [self.ticket.clone(), String::new()],
                 ));
             }
-            Mail::Exchange(ExchangeMail::Welcomed(.., greeting)) => state.birth = greeting.birth,
+            Mail::Exchange(ExchangeMail::Welcomed(.., greeting)) => {
+                state.incarnation = greeting.lineage.id()
+            }
             Mail::Exchange(ExchangeMail::Down(_, _, reason)) => {
                 // A redirect has no reason, and keeps its place.
                 state.permit.take_if(|_| reason.is_some());

@@ -12,7 +12,7 @@ use hdrhistogram::Histogram;
 use hushnet_proto::{ClientMessage, Feed, client_message, server_message::Kind};
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
-    Channel, NetAction, NetEvent, Rules,
+    AreaTime, Channel, NetAction, NetEvent, Rules,
     client::{ExchangeMail, Greeting, LinksMail, Mail, Route},
 };
 use parking_lot::Mutex;
@@ -57,7 +57,9 @@ impl Times {
 /// An area's clock, from the welcome that had the shortest round trip.
 #[derive(Clone, Copy)]
 struct Reading {
-    greeting: Greeting,
+    rules: Rules,
+    epoch: u64,
+    clock: AreaTime,
     /// When the server read its clock, give or take half of the round trip.
     at: Instant,
     round_trip: Duration,
@@ -76,16 +78,21 @@ impl AreaMeter {
     }
 
     pub fn rules(&self) -> Option<Rules> {
-        self.reading.lock().map(|reading| reading.greeting.rules)
+        self.reading.lock().map(|reading| reading.rules)
     }
 
-    fn note_welcome(&self, greeting: Greeting) {
+    fn note_welcome(&self, greeting: &Greeting) {
         let round_trip = greeting.sample.received.saturating_sub(greeting.sample.sent);
         let mut best = self.reading.lock();
-        if best.is_none_or(|best| {
-            round_trip < best.round_trip || best.greeting.epoch != greeting.epoch
-        }) {
-            *best = Some(Reading { greeting, at: Instant::now() - round_trip / 2, round_trip });
+        if best.is_none_or(|best| round_trip < best.round_trip || best.epoch != greeting.epoch) {
+            let (rules, epoch, clock) = (greeting.rules, greeting.epoch, greeting.sample.clock);
+            *best = Some(Reading {
+                rules,
+                epoch,
+                clock,
+                at: Instant::now() - round_trip / 2,
+                round_trip,
+            });
         }
     }
 }
@@ -134,7 +141,7 @@ impl Meter {
         match mail {
             Mail::Exchange(ExchangeMail::Welcomed(_, Route::Feed, greeting)) => {
                 tracker.online.store(true, Relaxed);
-                tracker.area.note_welcome(*greeting);
+                tracker.area.note_welcome(greeting);
             }
             Mail::Exchange(ExchangeMail::Received(_, _, Kind::Feed(feed))) => {
                 self.note_feed(tracker, feed)
@@ -183,14 +190,13 @@ impl Meter {
 
         // A joiner's first batches are history, not delay.
         let reading = *tracker.area.reading.lock();
-        if let Some(Reading { greeting, at, .. }) = reading.filter(|_| before > 0 && !tracker.slow)
+        if let Some(Reading { rules, clock, at, .. }) =
+            reading.filter(|_| before > 0 && !tracker.slow)
         {
-            let present = greeting.sample.clock.saturating_add((now - at).as_micros() as i64);
-            let oldest = Duration::from_micros(
-                present.saturating_sub(greeting.rules.time_of(first)).max(0) as u64,
-            );
-            let (period, ticks) =
-                (greeting.rules.period(), end.saturating_sub(first).min(10_000) as u32);
+            let present = clock.saturating_add((now - at).as_micros() as i64);
+            let oldest =
+                Duration::from_micros(present.saturating_sub(rules.time_of(first)).max(0) as u64);
+            let (period, ticks) = (rules.period(), end.saturating_sub(first).min(10_000) as u32);
             // Every third tick says as much as all of them, and spares the tester.
             self.delay
                 .record((0..ticks).step_by(3).map(|tick| oldest.saturating_sub(period * tick)));

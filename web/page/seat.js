@@ -9,6 +9,7 @@ const IDLE = 5000;
 /** @type {Record<string, string | undefined>} */
 const REASONS = {
   Passive: "You are watching again.",
+  Idle: "Your seat went to the next in the queue, because you were idle.",
   TooLate: "Your connection is too slow to play.",
   QueueFull: "All seats are taken, and the queue is full.",
   Expired: "Your seat ran out while you were away.",

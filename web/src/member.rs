@@ -38,7 +38,9 @@ impl<G: Game> Presence<G> {
         for io in self.parts.borrow_mut().settle(now, 0, |_| {}) {
             match io {
                 Io::Net(action) => self.net.borrow_mut().act(self.number, action),
-                Io::Dial(id, address) => self.net.borrow_mut().dial(number_of(self.number, id), address),
+                Io::Dial(id, address) => {
+                    self.net.borrow_mut().dial(number_of(self.number, id), address)
+                }
                 Io::Note(_) => {}
             }
         }

@@ -20,7 +20,7 @@ use tonic::transport::{
 use tonic_health::ServingStatus;
 
 use crate::{
-    Readiness, Tokens,
+    Tokens,
     api::Api,
     generated::admin_server::{AdminServer, SERVICE_NAME},
     port::{CONNECTIONS, Connection, Port},
@@ -69,15 +69,10 @@ async fn handshake(
 
 /// Serves it over TLS until the node stops, and returns the address. Only a port on loopback also
 /// takes plaintext, because every call may carry a token.
-pub fn serve_grpc(
-    node: &Node,
-    readiness: &Readiness,
-    address: SocketAddr,
-    tokens: Tokens,
-) -> Result<SocketAddr, Error> {
+pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<SocketAddr, Error> {
     tokens.validate(address)?;
     let port = Port::bind(address, CONNECTIONS)?;
-    let (address, readiness) = (port.address, readiness.clone());
+    let (address, bureau) = (port.address, node.bureau().clone());
     let tls = TlsAcceptor::from(tcp_server(node.identity(), node.certificate(), "h2"));
     let dialer = node.dialer(Some(addresses_of(node.local_url())))?;
     let api = Api::new(node.bureau().clone(), dialer, tokens);
@@ -103,7 +98,7 @@ pub fn serve_grpc(
     let serving = router.serve_with_incoming(streams);
     let reporting = async move {
         loop {
-            let status = if readiness.unready().is_none() {
+            let status = if bureau.unready().is_none() {
                 ServingStatus::Serving
             } else {
                 ServingStatus::NotServing

@@ -1,6 +1,6 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Router,
@@ -9,12 +9,12 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use hushnet_service::Node;
+use hushnet_service::{Bureau, Node};
 use hushnet_sync::client::Error;
 use tokio::sync::Mutex;
 
 use crate::{
-    Readiness, metrics,
+    metrics,
     port::{CONNECTIONS, Port},
 };
 
@@ -28,41 +28,36 @@ pub enum Pages {
 }
 
 /// Their routes.
-pub fn routes(readiness: &Readiness, pages: Pages) -> Router {
+pub fn routes(node: &Node, pages: Pages) -> Router {
     let mut router =
         Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
     if pages == Pages::All {
         router = router.route("/metrics", get(scrape));
     }
-    router.with_state(readiness.clone())
+    router.with_state(node.bureau().clone())
 }
 
 /// Serves all three on a port of their own, until the node stops. Returns the address.
-pub fn serve_metrics(
-    node: &Node,
-    readiness: &Readiness,
-    address: SocketAddr,
-) -> Result<SocketAddr, Error> {
+pub fn serve_metrics(node: &Node, address: SocketAddr) -> Result<SocketAddr, Error> {
     let port = Port::bind(address, CONNECTIONS)?;
     let address = port.address;
-    let serving = axum::serve(port, routes(readiness, Pages::All)).into_future();
+    let serving = axum::serve(port, routes(node, Pages::All)).into_future();
     node.spawn(|stop| async move { drop(stop.run_until_cancelled(serving).await) });
     Ok(address)
 }
 
-async fn ready(State(readiness): State<Readiness>) -> impl IntoResponse {
-    match readiness.unready() {
+async fn ready(State(bureau): State<Arc<Bureau>>) -> impl IntoResponse {
+    match bureau.unready() {
         None => (StatusCode::OK, "ok\n".to_owned()),
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
     }
 }
 
-async fn scrape(State(readiness): State<Readiness>) -> impl IntoResponse {
+async fn scrape(State(bureau): State<Arc<Bureau>>) -> impl IntoResponse {
     // A scrape visits every area, so however many come, one runs at a time.
     static TURN: Mutex<()> = Mutex::const_new(());
     let turn = TURN.lock().await;
-    let text =
-        tokio::task::spawn_blocking(move || (metrics::render(&readiness), drop(turn)).0).await;
+    let text = tokio::task::spawn_blocking(move || (metrics::render(&bureau), drop(turn)).0).await;
     let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR);
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

@@ -7,14 +7,14 @@ mod grpc;
 mod http;
 mod metrics;
 mod port;
-mod readiness;
+
 mod tokens;
 mod validation;
 
 pub use grpc::serve_grpc;
 pub use http::{Pages, routes, serve_metrics};
 pub use port::{Connection, Port};
-pub use readiness::Readiness;
+
 pub use tokens::Tokens;
 
 #[allow(missing_docs, clippy::all, reason = "it is generated")]

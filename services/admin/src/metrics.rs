@@ -1,12 +1,10 @@
 //! A node's metrics. No label names an area or a client, so their number is fixed.
 
 use hushnet_proto::{AreaInfo, EventKind};
+use hushnet_service::Bureau;
 use prometheus::{Gauge, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
-use crate::Readiness;
-
-pub(crate) fn render(readiness: &Readiness) -> prometheus::Result<String> {
-    let bureau = &readiness.bureau;
+pub(crate) fn render(bureau: &Bureau) -> prometheus::Result<String> {
     let (node, areas) = (bureau.describe(), bureau.areas());
     let registry = Registry::new_custom(Some("hushnet".to_owned()), None)?;
     let sum =
@@ -18,7 +16,7 @@ pub(crate) fn render(readiness: &Readiness) -> prometheus::Result<String> {
         (
             "ready",
             "Whether the node should be sent clients.",
-            f64::from(readiness.unready().is_none()),
+            f64::from(bureau.unready().is_none()),
         ),
         ("uptime_seconds", "How long the node has run.", node.uptime_seconds.into()),
         ("links", "Links of clients.", node.links.into()),

@@ -1,19 +1,10 @@
 //! Tells a wrong request from one that a node has failed to carry out. Only the first is
 //! `INVALID_ARGUMENT`, for which `hushnet admin` exits with 2.
 
-use std::time::Duration;
-
-use hushnet_proto::{ExpelRequest, Report, Steer, order::Kind, steer};
+use hushnet_proto::{ExpelRequest, Report, Steer, order::Kind};
 use hushnet_sim::AreaId;
-use hushnet_sync::{InvalidSetting, admission::ClientId, limits};
+use hushnet_sync::admission::ClientId;
 use tonic::Status;
-
-/// The longest idempotency key of a command.
-const KEY_BYTES: usize = 128;
-/// How far ahead a start can be set.
-const LONGEST_WAIT: Duration = Duration::from_secs(30 * 86_400);
-/// Parts of a host's errors about what only the game can know to be wrong.
-const REFUSED_BY_THE_GAME: [&str; 2] = ["that is no command of", "the game has no area named"];
 
 /// Finds what is wrong with an order before any node is asked.
 pub(crate) fn check(order: &Kind) -> Result<(), Status> {
@@ -31,11 +22,7 @@ pub(crate) fn check(order: &Kind) -> Result<(), Status> {
 
 /// The status for a report that has an error.
 pub(crate) fn status_of(Report { error, invalid, .. }: Report) -> Status {
-    if invalid || REFUSED_BY_THE_GAME.iter().any(|words| error.contains(words)) {
-        Status::invalid_argument(error)
-    } else {
-        Status::aborted(error)
-    }
+    if invalid { Status::invalid_argument(error) } else { Status::aborted(error) }
 }
 
 fn check_identity(identity: &str) -> Result<(), String> {
@@ -52,18 +39,7 @@ fn check_target(target: &ExpelRequest) -> Result<(), String> {
     }
 }
 
-fn check_steer(Steer { area, kind, key }: &Steer) -> Result<(), String> {
-    area.parse::<AreaId>().map_err(|cause| cause.to_string())?;
-    if key.len() > KEY_BYTES {
-        return Err(format!("a command's key has at most {KEY_BYTES} bytes"));
-    }
-    let (name, millis, longest) = match *kind {
-        Some(steer::Kind::StartInMs(wait)) => ("the wait before the start", wait, LONGEST_WAIT),
-        Some(steer::Kind::BroadcastDelayMs(delay)) => {
-            ("the broadcast delay", delay.into(), limits::LONGEST_DELAY)
-        }
-        _ => return Ok(()),
-    };
-    InvalidSetting::check(name, Duration::from_millis(millis), Duration::ZERO..=longest)
-        .map_err(|cause| cause.0)
+/// The area's host checks the rest.
+fn check_steer(steer: &Steer) -> Result<(), String> {
+    steer.area.parse::<AreaId>().map(drop).map_err(|cause| cause.to_string())
 }

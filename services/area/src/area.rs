@@ -59,7 +59,7 @@ pub(crate) struct Area {
     sequencer: Arc<Station<Sequencer>>,
     relay: Arc<Station<Fanout>>,
     snapshots: Arc<Station<Snapshots>>,
-    }
+}
 
 impl Area {
     /// Spawns the actors, on the clock of their host's. They wait for [`run`](Self::run).
@@ -127,9 +127,9 @@ impl Area {
         (area.checkpoint_tick, area.checkpoint_hash) =
             (snapshot.tick, format!("{:016x}", snapshot.hash));
         area
- }
+    }
 
-pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
+    pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
         self.gate.read(|gate| gate.describe(client, participant));
         self.sequencer.read(|s| s.describe_client(self.crew.now(), client, participant));
     }
@@ -153,4 +153,3 @@ pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
         }
     }
 }
-

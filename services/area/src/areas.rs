@@ -89,7 +89,8 @@ impl<G: Game> Areas<G> {
         let leases = shared.unwrap_or_else(|| Arc::new(OwnLeases::default()));
         let (stored_areas, crew) = (archive.count().await?, Crew::new(MAIL_LIMIT).await);
         let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let start_in = archive.start_time(plan.settings.start_in, origin).await?.saturating_sub(origin);
+        let start_in =
+            archive.start_time(plan.settings.start_in, origin).await?.saturating_sub(origin);
         let name = plan.cluster.as_ref().map_or("host", |cluster| &cluster.name);
         let id = format!("{name}-{:08x}", random_number() as u32);
         let address = plan.node.advertise.clone().unwrap_or_default();
@@ -175,7 +176,8 @@ impl<G: Game> Areas<G> {
 
     /// All that are awake, and those that cannot be woken.
     pub fn describe(&self) -> Vec<AreaInfo> {
-        let (hosted, running) = (self.host().read(Host::standing).hosted, self.running.lock().clone());
+        let (hosted, running) =
+            (self.host().read(Host::standing).hosted, self.running.lock().clone());
         let describe = |(id, area): (AreaId, Arc<Area>)| {
             let lease = hosted.get(&shard_of(&id, self.plan.shards()));
             let (epoch, standby) =
@@ -215,7 +217,9 @@ impl<G: Game> Areas<G> {
         drop(tokio::time::timeout(LAST_WRITES, self.drain()).await);
         self.crew.stop();
         self.lines.end(shutting_down());
-        std::mem::take(&mut *self.running.lock()).values().for_each(|area| area.stop(shutting_down()));
+        std::mem::take(&mut *self.running.lock())
+            .values()
+            .for_each(|area| area.stop(shutting_down()));
     }
 
     /// Hands over or stores all areas, and waits until it has no part in any shard.

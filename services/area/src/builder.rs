@@ -167,7 +167,8 @@ impl<G: Game> ServerBuilder<G> {
         Self { data: Some(folder.into()), ..self }
     }
 
-    /// Records the first area to this file, for the command `replay`. There must be nothing in it yet.
+    /// Records the first area to this file, for the command `replay`. If the file exists, it is kept, and
+    /// the recording goes to `NAME-2.EXT` or the next free number.
     pub fn record(self, file: impl Into<PathBuf>) -> Self {
         Self { recording: Some(file.into()), ..self }
     }

@@ -31,7 +31,9 @@ impl<G: Game> Areas<G> {
             }),
             Output::Dial(id, address) => self.dial(id, address),
             Output::Net(action) => self.lines.act(action),
-            Output::ListAwake => self.spawn(|areas| async move { HostMail::Listed(areas.archive.awake().await) }),
+            Output::ListAwake => {
+                self.spawn(|areas| async move { HostMail::Listed(areas.archive.awake().await) })
+            }
             Output::Load(tenure, epoch) => self.spawn(|areas| async move {
                 let loaded = areas.archive.load(&tenure.area, epoch).await;
                 HostMail::Loaded(tenure, loaded.map(Box::new))
@@ -47,7 +49,9 @@ impl<G: Game> Areas<G> {
             Output::Start(tenure, launch) => drop(runtime().spawn(self.start(tenure, launch))),
             Output::Post(tenure, mail) => {
                 let Some(area) = self.area_of(&tenure) else { return };
-                if let (Some(tape), Mail::Sequencer(SequencerMail::Ran(ran))) = (self.tape_of(&tenure.area), &mail) {
+                if let (Some(tape), Mail::Sequencer(SequencerMail::Ran(ran))) =
+                    (self.tape_of(&tenure.area), &mail)
+                {
                     tape.add(ran);
                 }
                 area.wiring.route(mail);
@@ -61,7 +65,9 @@ impl<G: Game> Areas<G> {
                 runtime().spawn(async move { area.stop(closure) });
             }
             Output::Admit(call, tenure) => {
-                let reply = self.area_of(&tenure).map_or_else(|| Reply::Refused(shutting_down()), Reply::Admitted);
+                let reply = self
+                    .area_of(&tenure)
+                    .map_or_else(|| Reply::Refused(shutting_down()), Reply::Admitted);
                 if !self.reply(call, reply) {
                     self.mailbox.post(HostMail::Left(tenure));
                 }
@@ -98,7 +104,9 @@ impl<G: Game> Areas<G> {
         let planned = self.lines.plan(id);
         runtime().spawn(async move {
             let report = |news: Dialled| {
-                let mail = news.into_event().map_or(StewardMail::Dialled(id), |event| StewardMail::Net(id, event));
+                let mail = news
+                    .into_event()
+                    .map_or(StewardMail::Dialled(id), |event| StewardMail::Net(id, event));
                 self.mailbox.deliver(HostMail::Steward(mail))
             };
             self.lines.dial((id, planned), &self.dialer, Some(address), report).await;
@@ -123,7 +131,8 @@ impl<G: Game> Areas<G> {
         let area = Area::new(parts, tenure.clone(), host, self.dialer.clone(), diary).await;
         let mut running = self.running.lock();
         // A slow start can end after that of the same area's next tenure, or after the server.
-        let is_superseded = running.get(&tenure.area).is_some_and(|known| known.wiring.tenure > tenure);
+        let is_superseded =
+            running.get(&tenure.area).is_some_and(|known| known.wiring.tenure > tenure);
         if is_superseded || self.crew.stopped().is_cancelled() {
             return;
         }

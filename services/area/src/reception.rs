@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hushnet_directory::Directory;
 use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, Standby, steer::Kind};
@@ -39,7 +40,9 @@ impl<G: Game> Reception<G> {
             visitor.visit.check_game(G::ID)?;
             self.directory.to_relay().map_or(Ok(()), Err)?;
         }
-        match Box::pin(self.areas.call(|host, now, call| host.visit(now, call, &visitor.visit))).await {
+        match Box::pin(self.areas.call(|host, now, call| host.visit(now, call, &visitor.visit)))
+            .await
+        {
             Reply::Admitted(area) => {
                 area.wiring.serve(visitor).await;
                 self.areas.mailbox.post(HostMail::Left(area.wiring.tenure.clone()));
@@ -59,26 +62,32 @@ impl<G: Game> Reception<G> {
         lines.run(id, reader, |event| deliver(StewardMail::Net(id, event))).await;
     }
 
-    async fn order(self: Arc<Self>, id: AreaId, order: Kind, key: String) -> Result<Report, String> {
+    async fn order(
+        self: Arc<Self>,
+        id: AreaId,
+        order: Kind,
+        key: String,
+    ) -> Result<Report, String> {
         let wants_snapshot = matches!(order, Kind::Snapshot(_));
         let order = match order {
             Kind::Snapshot(_) => Steer::Wake,
             Kind::Pause(_) => Steer::Pause,
             Kind::StartInMs(wait) => Steer::StartIn(Duration::from_millis(wait)),
             Kind::BroadcastDelayMs(delay) => Steer::Delay(Duration::from_millis(delay.into())),
-            Kind::Command(json) => {
-                let command = serde_json::from_str(&json)
-                    .map_err(|cause| format!("that is no command of {}: {cause}", G::ID))?;
-                Steer::Command(encode_command::<G>(&command).map_err(|cause| cause.to_string())?, key)
-            }
+            Kind::Command(json) => match parse_command::<G>(&json) {
+                Ok(command) => Steer::Command(command, key),
+                Err(cause) => return Ok(invalid(cause)),
+            },
         };
-        let outcome = match self.areas.call(|host, now, call| host.steer(now, call, &id, order)).await {
-            Reply::Answered(outcome) => outcome,
-            _ => Outcome::Failed(shutting_down().reason),
-        };
+        let outcome =
+            match self.areas.call(|host, now, call| host.steer(now, call, &id, order)).await {
+                Reply::Answered(outcome) => outcome,
+                _ => Outcome::Failed(shutting_down().reason),
+            };
         let done = Report { affected: 1, ..Report::default() };
         // An area whose game has failed still has its last snapshot.
         match (outcome, self.areas.get(&id).filter(|_| wants_snapshot)) {
+            (Outcome::Invalid(cause), _) => Ok(invalid(cause)),
             (Outcome::NotHosted, _) => Ok(Report::default()),
             (_, Some(area)) => Ok(Report { snapshot: area.snapshot().message, ..done }),
             (Outcome::Failed(cause), _) => Err(cause),
@@ -88,11 +97,22 @@ impl<G: Game> Reception<G> {
     }
 }
 
+fn parse_command<G: Game>(json: &str) -> Result<Bytes, String> {
+    let command = serde_json::from_str(json)
+        .map_err(|cause| format!("that is no command of {}: {cause}", G::ID))?;
+    encode_command::<G>(&command).map_err(|cause| cause.to_string())
+}
+
+/// The answer to an order that is wrong in itself.
+fn invalid(error: String) -> Report {
+    Report { error, invalid: true, ..Report::default() }
+}
+
 impl<G: Game> Duty for Reception<G> {
     fn describe(&self) -> NodeInfo {
         let ((watchers, capacity), plan) = (self.areas.audience.load(), &self.areas.plan);
         let Standing { hosted, backed } = self.areas.host().read(Host::standing);
- let areas = self.areas.running.lock().len() as u32;
+        let areas = self.areas.running.lock().len() as u32;
         let exposed =
             hosted.values().filter(|(_, standby)| standby.is_none() && plan.cluster.is_some());
         NodeInfo {
@@ -121,10 +141,14 @@ impl<G: Game> Duty for Reception<G> {
     }
 
     fn unready(&self) -> Option<&'static str> {
- self.areas.host().read(Host::unready)
- }
+        self.areas.host().read(Host::unready)
+    }
 
- fn steer( self: Arc<Self>, area: AreaId, order: Kind, key: String,
+    fn steer(
+        self: Arc<Self>,
+        area: AreaId,
+        order: Kind,
+        key: String,
     ) -> BoxFuture<'static, Result<Report, String>> {
         Box::pin(self.order(area, order, key))
     }

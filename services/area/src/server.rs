@@ -6,7 +6,10 @@ use hushnet_actor::wait;
 use hushnet_directory::Directory;
 use hushnet_service::Node;
 use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{client::{Error, ErrorKind}, server::{Outcome, Steer}};
+use hushnet_sync::{
+    client::{Error, ErrorKind},
+    server::{Outcome, Steer},
+};
 use hushnet_transport::Url;
 
 use crate::{
@@ -42,7 +45,7 @@ impl<G: Game> Server<G> {
         };
         let node = Node::bind(&plan.node, &plan.areas[0])?;
         let shards = (plan.fixed_shard(), plan.shards());
-let areas = wait(Areas::open(plan, archive, node.dialer(None)?, node.bureau().clone()))?;
+        let areas = wait(Areas::open(plan, archive, node.dialer(None)?, node.bureau().clone()))?;
         node.spawn(|stop| areas.clone().tend(stop));
 
         let woken = if shards.0.is_some() { wait(wake_first(areas.clone())) } else { Ok(()) };
@@ -50,10 +53,8 @@ let areas = wait(Areas::open(plan, archive, node.dialer(None)?, node.bureau().cl
             node.shutdown();
             return Err(error);
         }
-        let reception = Arc::new(Reception {
-            areas: areas.clone(),
-            directory: Directory::new(&node),
-        });
+        let reception =
+            Arc::new(Reception { areas: areas.clone(), directory: Directory::new(&node) });
         node.open(reception, Reception::take);
         Ok(Self { node, areas })
     }
@@ -80,14 +81,21 @@ let areas = wait(Areas::open(plan, archive, node.dialer(None)?, node.bureau().cl
 async fn wake_first<G: Game>(areas: Arc<Areas<G>>) -> Result<(), Error> {
     areas.claimed().await;
     for id in &areas.plan.areas {
-        let wake = || areas.call(|host, now, call| host.steer(now, call, id, Steer::Wake));
-        // A long journal can take longer to replay than one call waits.
-        while let Reply::Answered(Outcome::Failed(cause)) = wake().await {
-            let (failure, is_waking) = areas.host().read(|host| (host.failure(id).cloned(), host.is_waking(id)));
-            match failure {
-                Some(error) => return Err(error),
-                None if is_waking => {}
-                None => return Err(Error::new(ErrorKind::NoSuchArea, cause)),
+        loop {
+            let reply = areas.call(|host, now, call| host.steer(now, call, id, Steer::Wake)).await;
+            let failure = areas.host().read(|host| host.obstacle(id).cloned());
+            match (reply, failure) {
+                (Reply::Answered(Outcome::Invalid(cause)), _) => {
+                    return Err(Error::new(ErrorKind::NoSuchArea, cause));
+                }
+                (Reply::Answered(Outcome::Failed(_)), Some(error)) => return Err(error),
+                // A long journal can take longer to replay than one call waits.
+                (Reply::Answered(Outcome::Failed(_)), None)
+                    if areas.host().read(|host| host.is_waking(id)) => {}
+                (Reply::Answered(Outcome::Failed(cause)), None) => {
+                    return Err(Error::new(ErrorKind::Stopped, cause));
+                }
+                _ => break,
             }
         }
     }

@@ -177,10 +177,11 @@ impl<G: Tools> Controls<G> {
 fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
     Some(match event {
         Event::Unseated { reason, .. } => match reason {
+            LeaveReason::Idle => "lost the seat: it was idle while somebody waited",
             LeaveReason::TooLate => "lost the seat: inputs kept arriving too late",
             LeaveReason::QueueFull => "no seat: all are taken, and there is no room to wait",
             LeaveReason::Expired => "lost the seat: disconnected for too long",
-            LeaveReason::Forbidden => "no seat: this ticket or this server allows only watching",
+            LeaveReason::Forbidden => "no seat: the ticket or the server does not allow one",
             LeaveReason::Moved => return None,
             _ => "gave up the seat",
         }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_admin::{Pages, Readiness, routes};
+use hushnet_admin::{Pages, routes};
 use hushnet_area::{Server, ServerBuilder, node_of};
 use hushnet_gateway::{Gateway, Poster};
 use hushnet_loadtest::{Figures, LoadTest, Plan};
@@ -101,9 +101,8 @@ impl<G: Tools> Event<G> {
                 (node_of(&server), Poster { game: G::ID, advertised: false, others: None });
             let gateway = Gateway::open(node, poster, Some(page));
             // The page's own port is the only one that a demo's browsers use.
-            let readiness = Readiness::new(node);
-            readiness.set_tcp_bound();
-            let address = gateway.serve(args.http, routes(&readiness, Pages::Public));
+
+            let address = gateway.serve(args.http, routes(node, Pages::Public));
             address.map(|address| (link_to(address), Box::new(gateway.visited()) as Box<_>))
         });
         let page = page.transpose()?;

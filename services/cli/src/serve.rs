@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, fs, net::SocketAddr, path::Path, thread, time::Duration};
 
-use hushnet_admin::{Pages, Readiness, Tokens, routes, serve_grpc, serve_metrics};
+use hushnet_admin::{Pages, Tokens, routes, serve_grpc, serve_metrics};
 use hushnet_area::{
     Server, ServerBuilder, breakdown_of, builder_on, failure_of, in_cluster, node_of,
 };
@@ -123,11 +123,11 @@ impl<'a> Run<'a> {
         failure: impl Fn() -> Option<String>,
     ) -> Outcome {
         let (url, local) = (node.url(), node.local_url());
-        let readiness = Readiness::new(node);
+        node.bureau().set_awaits_tcp(true);
         let admin = self
             .args
             .admin
-            .map(|address| serve_grpc(node, &readiness, address, self.tokens.clone()))
+            .map(|address| serve_grpc(node, address, self.tokens.clone()))
             .transpose()?;
         let (page, advertised) = (self.page.take(), self.node.advertise.is_some());
         let (has_page, poster) =
@@ -136,10 +136,9 @@ impl<'a> Run<'a> {
         let http = self
             .args
             .http
-            .map(|at| gateway.serve(at, routes(&readiness, self.pages_at(at))))
+            .map(|at| gateway.serve(at, routes(node, self.pages_at(at))))
             .transpose()?;
-        let metrics =
-            self.args.metrics.map(|at| serve_metrics(node, &readiness, at)).transpose()?;
+        let metrics = self.args.metrics.map(|at| serve_metrics(node, at)).transpose()?;
         let shares_port = http.is_some_and(|http| http.port() == self.node.listen.port());
         let beside_udp = if shares_port {
             http
@@ -151,7 +150,7 @@ impl<'a> Run<'a> {
             gateway.serve_beside_udp().inspect_err(warn).ok()
         };
         if beside_udp.is_some() {
-            readiness.set_tcp_bound();
+            node.bureau().set_awaits_tcp(false);
         }
         if let Some(address) = http.or(beside_udp).filter(|_| has_page) {
             tracing::info!(link = %link_to(address), "serving the page");
@@ -175,10 +174,10 @@ impl<'a> Run<'a> {
             && failure().is_none()
         {
             thread::sleep(WATCH_INTERVAL);
-            if !readiness.is_tcp_bound()
+            if node.bureau().awaits_tcp()
                 && let Ok(address) = gateway.serve_beside_udp()
             {
-                readiness.set_tcp_bound();
+                node.bureau().set_awaits_tcp(false);
                 tracing::info!(%address, "the TCP port is bound now");
             }
         }
@@ -231,6 +230,7 @@ impl<'a> Run<'a> {
             .writes_per_second(serving.writes_per_second)
             .broadcast_delay(serving.broadcast_delay)
             .seats(hosting.seats.unwrap_or(AreaSettings::default().seats + bots))
+            .idle_limit(hosting.idle_limit)
             .start_in(hosting.start_in)
             .sleep_after(hosting.sleep_after)
             .retention(hosting.retention);

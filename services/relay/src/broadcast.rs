@@ -60,7 +60,7 @@ impl Broadcast {
     }
 
     async fn take(self: Arc<Self>, mut visitor: Visitor) -> Result<(), Closure> {
- visitor.visit.rights.vote = false;
+        visitor.visit.rights.vote = false;
         let refuse = |code, what: &dyn std::fmt::Display| {
             Err(Closure::new(code, format!("this is a recording of {what}")))
         };
@@ -68,8 +68,7 @@ impl Broadcast {
             visit if visit.game != self.game => refuse(CloseCode::Incompatible, &self.game),
             visit if visit.area != self.area => refuse(CloseCode::NoSuchArea, &self.area),
             visit if matches!(visit.purpose, Admitted::Watch(_) | Admitted::Relay(_)) => {
-                serve_feed(&self.lines, &self.mailbox, visitor)
-                    .await;
+                serve_feed(&self.lines, &self.mailbox, visitor).await;
                 Ok(())
             }
             _ => refuse(CloseCode::Forbidden, &"a game that is over"),

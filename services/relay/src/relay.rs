@@ -8,14 +8,16 @@ use hushnet_service::{Bureau, Duty, Node, NodeSettings, Visitor};
 use hushnet_sim::AreaId;
 use hushnet_sync::{
     Closure,
-    
     client::Error,
     relay::{Audience, Fanout, FanoutMail, RelaySettings, Uplink, admit},
 };
 use hushnet_transport::{Dialer, addresses_of, random_number};
 use parking_lot::Mutex;
 
-use crate::{Shelves, feed::{Feed, serve_feed}};
+use crate::{
+    Shelves,
+    feed::{Feed, serve_feed},
+};
 
 /// Areas that one relay follows at once.
 const FEEDS: usize = 4096;
@@ -108,7 +110,7 @@ impl Relay {
 
     async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
         admit(&visitor.visit, self.entry(), self.bureau.is_draining())?;
-let key = (visitor.visit.game.clone(), visitor.visit.area.clone());
+        let key = (visitor.visit.game.clone(), visitor.visit.area.clone());
         let wiring = Box::pin(self.feed(key)).await?.wiring.clone();
         serve_feed(&wiring.lines, &wiring.fanout, visitor).await;
         Ok(())

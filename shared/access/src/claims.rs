@@ -1,6 +1,5 @@
 //! What a ticket says.
 
-use hushnet_sim::AreaId;
 use serde::{Deserialize, Serialize};
 
 /// The audience of every ticket. It keeps out the tokens that a backend signs for other purposes.
@@ -48,15 +47,6 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// Whether it names an area.
-    pub fn covers(&self, area: &AreaId) -> bool {
-        let covers = |name: &String| match name.strip_suffix('*') {
-            Some(start) => area.as_str().starts_with(start),
-            None => area.as_str() == name,
-        };
-        self.areas.iter().any(covers)
-    }
-
     /// Whether it gives a right.
     pub fn allows(&self, right: Right) -> bool {
         self.can.iter().any(|name| name == right.name())

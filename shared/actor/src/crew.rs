@@ -81,7 +81,12 @@ impl Crew {
         self.spawn(mailbox, Station::new(part, self.origin, Box::new(route)), true).await
     }
 
-    async fn spawn<P: Part>(&self, mailbox: &Mailbox<P::In>, station: Station<P>, runs_game: bool) -> Arc<Station<P>> {
+    async fn spawn<P: Part>(
+        &self,
+        mailbox: &Mailbox<P::In>,
+        station: Station<P>,
+        runs_game: bool,
+    ) -> Arc<Station<P>> {
         let (station, supervisor) = (Arc::new(station), self.supervisor.get_cell());
         let worker = Worker { runs_game, part: PhantomData };
         let spawned = Actor::spawn_linked(None, worker, station.clone(), supervisor).await;

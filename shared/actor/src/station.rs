@@ -80,7 +80,7 @@ impl<P: Part> Station<P> {
         // Read under the lock, so that the part never sees time go back.
         let now = self.origin.elapsed();
         let result = call(&mut state, now);
- while let Some(out) = state.part.poll_output() {
+        while let Some(out) = state.part.poll_output() {
             (self.route)(out);
         }
         if let Some(due) = state.part.poll_timeout()

@@ -63,9 +63,9 @@ mod native {
 }
 
 pub use hushnet_sim::{
-    AreaId, Bot, BounceReason, EncodingError, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, Fixed,
-    Game, InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll, QueryProfile, Received, Rng,
-    SendError, Tick, Tools,
+    AreaId, Bot, BounceReason, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus,
+    EncodingError, Fixed, Game, InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll,
+    QueryProfile, Received, Rng, SendError, Tick, Tools,
 };
 pub use hushnet_sync::client::{
     CommandFailure, CommandId, Curve, Error, ErrorKind, Event, Frame, InputDelay, LeaveReason,

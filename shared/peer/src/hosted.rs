@@ -10,7 +10,9 @@ use hushnet_proto::CloseCode;
 use hushnet_sim::{AreaId, Game};
 use hushnet_sync::{
     Closure, Io, LinkId, Moment,
-    client::{Error, ErrorKind, Links, LinksMail, Mail, Member, Parts, Roamer, Router, Session, Settings},
+    client::{
+        Error, ErrorKind, Links, LinksMail, Mail, Member, Parts, Roamer, Router, Session, Settings,
+    },
 };
 use hushnet_transport::{Dialer, Dialled, Lines};
 use tokio_util::task::TaskTracker;
@@ -73,7 +75,7 @@ struct Wiring<G: Game> {
     area: AreaId,
     links: Mailbox<LinksMail>,
     router: Router<G>,
-lines: Lines,
+    lines: Lines,
     kit: Arc<Kit<G>>,
 }
 
@@ -137,19 +139,19 @@ impl<G: Game> Wiring<G> {
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
         let (wiring, planned) = (self.clone(), self.lines.plan(id));
-                let link = async move {
-                    let report = |news| {
-                        let mail = Mail::Links(match news {
-                            Dialled::Opened => LinksMail::Opened(id),
-                            Dialled::Untrusted(reason) => LinksMail::Untrusted(reason),
-                            Dialled::Net(event) => LinksMail::Net(id, event),
-                        });
-                        wiring.kit.probe.iter().for_each(|probe| probe(&wiring.area, &mail));
-                        let Mail::Links(mail) = mail else { unreachable!("it was just wrapped") };
-                        wiring.links.deliver(mail)
-                    };
-                    wiring.lines.dial((id, planned), &wiring.kit.dialer, address, report).await;
-                };
-                self.kit.tasks.spawn_on(link, runtime());
+        let link = async move {
+            let report = |news| {
+                let mail = Mail::Links(match news {
+                    Dialled::Opened => LinksMail::Opened(id),
+                    Dialled::Untrusted(reason) => LinksMail::Untrusted(reason),
+                    Dialled::Net(event) => LinksMail::Net(id, event),
+                });
+                wiring.kit.probe.iter().for_each(|probe| probe(&wiring.area, &mail));
+                let Mail::Links(mail) = mail else { unreachable!("it was just wrapped") };
+                wiring.links.deliver(mail)
+            };
+            wiring.lines.dial((id, planned), &wiring.kit.dialer, address, report).await;
+        };
+        self.kit.tasks.spawn_on(link, runtime());
     }
 }

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -47,7 +47,7 @@ pub trait Duty: Send + Sync + 'static {
         self: Arc<Self>,
         _: AreaId,
         _: steer::Kind,
- _: String,
+        _: String,
     ) -> BoxFuture<'static, Result<Report, String>> {
         Box::pin(async { Ok(Report::default()) })
     }
@@ -77,6 +77,8 @@ pub struct Bureau {
     pub shards: watch::Sender<BTreeMap<u32, u64>>,
     /// Where a directory has said that its watchers should go, once it drains.
     pub successors: Mutex<Vec<String>>,
+    /// Whether it should have a TCP port for browsers, and has not bound that yet.
+    pub(crate) awaits_tcp: AtomicBool,
     /// Is cancelled when an operator asks it to drain, and when it starts to.
     pub dismissed: CancellationToken,
     pub(crate) draining: CancellationToken,
@@ -99,6 +101,16 @@ impl Bureau {
         self.stop.child_token()
     }
 
+    /// Notes whether it is waiting to bind its TCP port for browsers. It is not ready meanwhile.
+    pub fn set_awaits_tcp(&self, awaits: bool) {
+        self.awaits_tcp.store(awaits, Relaxed);
+    }
+
+    /// See [`set_awaits_tcp`](Self::set_awaits_tcp).
+    pub fn awaits_tcp(&self) -> bool {
+        self.awaits_tcp.load(Relaxed)
+    }
+
     /// Whether any directory lists it.
     pub fn is_listed(&self) -> bool {
         self.listings.as_ref().is_some_and(|count| count.load(Relaxed) > 0)
@@ -111,7 +123,8 @@ impl Bureau {
             _ if self.is_draining() => Some("it is draining"),
             _ if self.duty().is_none() => Some("it is starting"),
             _ if self.listings.is_some() && !self.is_listed() => Some("no directory lists it"),
- _ => self.duty()?.unready(),
+            _ if self.awaits_tcp() => Some("the TCP port beside its UDP port is not bound"),
+            _ => self.duty()?.unready(),
         }
     }
 

@@ -23,7 +23,7 @@ pub struct Visitor {
     pub visit: Visit,
     /// The key that it has proved.
     pub key: Fingerprint,
-    
+
     /// Its sending side.
     pub link: Link,
     /// Its receiving side.

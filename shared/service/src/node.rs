@@ -135,6 +135,7 @@ impl Node {
             internal: settings.internal.as_deref().unwrap_or(addresses_of(&url)).to_owned(),
             shards: Default::default(),
             successors: Default::default(),
+            awaits_tcp: Default::default(),
             dismissed: CancellationToken::new(),
             draining: CancellationToken::new(),
             roll: Roll::default(),

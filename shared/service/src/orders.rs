@@ -140,7 +140,11 @@ impl Bureau {
         closed
     }
 
-    async fn steer(&self, operator: &str, Steer { area, kind, key }: Steer) -> Result<Report, String> {
+    async fn steer(
+        &self,
+        operator: &str,
+        Steer { area, kind, key }: Steer,
+    ) -> Result<Report, String> {
         let (id, kind) = (
             area.parse::<AreaId>().map_err(|cause| cause.to_string())?,
             kind.ok_or("this node does not know that order")?,

@@ -145,7 +145,7 @@ impl Porter {
         visit.client = client_of_subject(&claims.sub);
         visit.rights = Rights {
             vote: claims.allows(Right::Vote),
-            seats: 1,
+            seats: claims.seats.map_or(1, |seats| seats as usize),
             areas: Some(claims.areas.as_slice().into()),
         };
         if !visit.rights.covers(&visit.area) {
@@ -169,12 +169,7 @@ impl Porter {
     }
 
     /// Enters a client in the roll. Returns its serial number there.
-    pub fn admit(
-        &self,
-        visit: &mut Visit,
-        link: &Link,
-        bureau: &Bureau,
-    ) -> Result<u64, Closure> {
+    pub fn admit(&self, visit: &mut Visit, link: &Link, bureau: &Bureau) -> Result<u64, Closure> {
         let (role, name) = match &visit.purpose {
             Admitted::Watch(_) => (Role::Watcher, "".into()),
             Admitted::Play(play) => (Role::Player, play.name.as_str().into()),

@@ -32,7 +32,8 @@ impl<G: Game> Area<G> {
     pub fn new(tenure: Tenure, author: Author, parts: Parts<G>) -> Self {
         let (gate, sequencer) = (Cell::new(parts.gate), Cell::new(parts.sequencer));
         let (authority, snapshots) = (Cell::new(parts.authority), Cell::new(parts.snapshots));
-        let (office, relay, news) = (Cell::new(parts.office), Cell::new(parts.relay), Queue::default());
+        let (office, relay, news) =
+            (Cell::new(parts.office), Cell::new(parts.relay), Queue::default());
         let router = Router {
             gate: gate.inbox.address(),
             sequencer: sequencer.inbox.address(),
@@ -43,7 +44,19 @@ impl<G: Game> Area<G> {
             host: news.address(),
         };
         let due = Some(Moment::ZERO);
-        Self { tenure, author, gate, sequencer, authority, snapshots, office, relay, router, news, due }
+        Self {
+            tenure,
+            author,
+            gate,
+            sequencer,
+            authority,
+            snapshots,
+            office,
+            relay,
+            router,
+            news,
+            due,
+        }
     }
 
     /// Its router, for mail from outside.

@@ -141,7 +141,7 @@ impl<G: Game> Client<G> {
             pilots,
             hashes: BTreeMap::new(),
             effects: EffectJudge::default(),
- was_alone: true,
+            was_alone: true,
             issued: VecDeque::new(),
             links: BTreeSet::new(),
             ungreeted: BTreeSet::new(),
@@ -223,8 +223,8 @@ impl<G: Game> Client<G> {
     pub(crate) fn corrupt(&mut self) {
         let tick = self.session().timeline().map(|timeline| timeline.final_state().tick());
         let hashes = self.hashes.entry(self.area().clone()).or_default();
- // Ticks that were revoked may have left it at a later checkpoint.
- (hashes.corrupted_at, hashes.clean_at) = (tick, None);
+        // Ticks that were revoked may have left it at a later checkpoint.
+        (hashes.corrupted_at, hashes.clean_at) = (tick, None);
         self.session().corrupt();
     }
 
@@ -282,7 +282,11 @@ impl<G: Game> Client<G> {
         match *event {
             Event::CommandFailed { id, failure, .. } => {
                 let issued = self.issued.iter().rfind(|(own, _)| *own == id);
-                judges.of(issued.map_or(area, |(_, area)| area)).oracle.ledger.note_failed(id, failure);
+                judges
+                    .of(issued.map_or(area, |(_, area)| area))
+                    .oracle
+                    .ledger
+                    .note_failed(id, failure);
             }
             Event::Revoked { from, .. } => {
                 let ledger = &mut judges.of(area).oracle.ledger;
@@ -296,7 +300,13 @@ impl<G: Game> Client<G> {
         }
     }
 
-    fn judge_effects(&mut self, time: Duration, frame: &Frame<G>, rules: &Rules, judges: &mut Judges<G>) {
+    fn judge_effects(
+        &mut self,
+        time: Duration,
+        frame: &Frame<G>,
+        rules: &Rules,
+        judges: &mut Judges<G>,
+    ) {
         let (report, oracle) = (&mut judges.report, &judges.areas[frame.area()].oracle);
         self.effects.note_frame(time, frame, report);
         let hashes = self.hashes.get(frame.area());
@@ -305,7 +315,10 @@ impl<G: Game> Client<G> {
         }
         EffectJudge::judge_skips(frame, oracle, rules, report);
         // A frame also brings what is settled in the areas that the client has just left.
-        if self.roamer.members().count() == 1 && self.session().stats().effects_dropped == 0 && self.was_alone {
+        if self.roamer.members().count() == 1
+            && self.session().stats().effects_dropped == 0
+            && self.was_alone
+        {
             self.effects.compare(frame, oracle, report);
         } else {
             self.effects.excuse_a_gap();
@@ -314,7 +327,8 @@ impl<G: Game> Client<G> {
     }
 
     pub(crate) fn arrive(&mut self, arrival: Arrival) {
-        let (Arrival::Opened(outer) | Arrival::Event(outer, _) | Arrival::Accepted(outer, _)) = arrival;
+        let (Arrival::Opened(outer) | Arrival::Event(outer, _) | Arrival::Accepted(outer, _)) =
+            arrival;
         let link = LinkId(outer.0 & u64::from(u32::MAX));
         let mail = match arrival {
             Arrival::Opened(_) => LinksMail::Opened(link),
@@ -331,13 +345,22 @@ impl<G: Game> Client<G> {
     }
 
     /// Runs the parts until all are idle, and says when the next one is due.
-    pub(crate) fn settle(&mut self, now: Moment, order: u64, outside: &mut Outside<'_, G>) -> Option<Moment> {
+    pub(crate) fn settle(
+        &mut self,
+        now: Moment,
+        order: u64,
+        outside: &mut Outside<'_, G>,
+    ) -> Option<Moment> {
         let Outside { time, net, judges } = outside;
         self.now.set(now);
         for member in self.roamer.members() {
             let inspect = |mail: &Mail<G>| match *mail {
                 Mail::Repair(RepairMail::Verdict(_, verdict)) => {
-                    self.hashes.entry(member.area.clone()).or_default().judge(verdict, &member.area, judges);
+                    self.hashes.entry(member.area.clone()).or_default().judge(
+                        verdict,
+                        &member.area,
+                        judges,
+                    );
                 }
                 Mail::Dial(link, Route::Host, _) => self.host_link = Some(member.outer(link)),
                 Mail::Dial(link, Route::Feed, _) => self.feed_link = Some(member.outer(link)),
@@ -352,8 +375,13 @@ impl<G: Game> Client<G> {
                         net.dial(*time, (self.node, link), address, Some(self.identity));
                     }
                     Io::Net(NetAction::Send(link, channel, bytes)) => {
-                        self.messages_after_hello += u64::from(!self.ungreeted.remove(&member.outer(link)));
-                        net.act(*time, self.node, NetAction::Send(member.outer(link), channel, bytes));
+                        self.messages_after_hello +=
+                            u64::from(!self.ungreeted.remove(&member.outer(link)));
+                        net.act(
+                            *time,
+                            self.node,
+                            NetAction::Send(member.outer(link), channel, bytes),
+                        );
                     }
                     Io::Net(NetAction::Close(link, closure)) => {
                         self.links.remove(&member.outer(link));
@@ -365,7 +393,8 @@ impl<G: Game> Client<G> {
             }
         }
         // The links of an area that it has let go of end with that area's parts.
-        let is_orphan = |link: &LinkId| self.roamer.members().all(|member| member.number != link.0 >> 32);
+        let is_orphan =
+            |link: &LinkId| self.roamer.members().all(|member| member.number != link.0 >> 32);
         for link in self.links.extract_if(.., is_orphan) {
             let closure = Closure::new(CloseCode::Done, "the client has left");
             net.act(*time, self.node, NetAction::Close(link, closure));

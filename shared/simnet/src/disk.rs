@@ -28,7 +28,10 @@ fn open(files: &MemoryFileSystem, retention: Duration) -> Folder {
 impl Disk {
     /// Older journals are kept only if a fault may need them, so that a long run takes no more memory.
     pub fn new(keeps_journals: bool) -> Self {
-        let (files, retention) = (MemoryFileSystem::default(), if keeps_journals { Duration::MAX } else { Duration::ZERO });
+        let (files, retention) = (
+            MemoryFileSystem::default(),
+            if keeps_journals { Duration::MAX } else { Duration::ZERO },
+        );
         let (jobs, backups) = Default::default();
         Self { folder: open(&files, retention), files, jobs, backups, fills: 0, retention }
     }

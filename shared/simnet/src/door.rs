@@ -77,7 +77,12 @@ impl Door {
         self.links.len()
     }
 
-    pub fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) -> Option<Caller> {
+    pub fn arrive(
+        &mut self,
+        time: Duration,
+        arrival: Arrival,
+        net: &mut Network,
+    ) -> Option<Caller> {
         let (link, event) = match arrival {
             Arrival::Event(link, event) => (link, event),
             Arrival::Opened(link) => {
@@ -91,8 +96,12 @@ impl Door {
         };
         let is_closed = matches!(event, NetEvent::Closed(_));
         let caller = match (self.links.get_mut(&link)?, event) {
-            (Stage::Accepted(accepted), event) => Some(Caller::Event(accepted.owner, accepted.role, link, event)),
-            (&mut Stage::Dialled(owner, id), event) => Some(Caller::Dialled(owner, id, Some(event))),
+            (Stage::Accepted(accepted), event) => {
+                Some(Caller::Event(accepted.owner, accepted.role, link, event))
+            }
+            (&mut Stage::Dialled(owner, id), event) => {
+                Some(Caller::Dialled(owner, id, Some(event)))
+            }
             (Stage::AwaitingAdmission(_, events), event) => {
                 events.push(event);
                 return None;
@@ -126,7 +135,8 @@ impl Door {
             unreachable!("a link is admitted once, and only after its hello");
         };
         let is_client = matches!(visit.purpose, Admitted::Watch(_) | Admitted::Play(_));
-        let (role, area, recipient) = (LinkRole::of(&visit), visit.area.clone(), is_client.then(Recipient::default));
+        let (role, area, recipient) =
+            (LinkRole::of(&visit), visit.area.clone(), is_client.then(Recipient::default));
         self.links.insert(link, Stage::Accepted(Accepted { owner, role, area, recipient }));
         if events.iter().any(|event| matches!(event, NetEvent::Closed(_))) {
             self.forget(link);
@@ -148,9 +158,17 @@ impl Door {
     }
 
     /// Closes all links of one owner, or else all that there are.
-    pub fn clear(&mut self, time: Duration, owner: Option<Owner>, closure: &Closure, net: &mut Network) {
+    pub fn clear(
+        &mut self,
+        time: Duration,
+        owner: Option<Owner>,
+        closure: &Closure,
+        net: &mut Network,
+    ) {
         let links = self.links.iter().filter(|(_, stage)| match stage {
-            Stage::Accepted(Accepted { owner: its, .. }) | Stage::Dialled(its, _) => owner.is_none_or(|owner| owner == *its),
+            Stage::Accepted(Accepted { owner: its, .. }) | Stage::Dialled(its, _) => {
+                owner.is_none_or(|owner| owner == *its)
+            }
             _ => owner.is_none(),
         });
         for link in links.map(|(&link, _)| link).collect::<Vec<_>>() {
@@ -173,15 +191,19 @@ impl Door {
             Io::Note(event) => return judges.report.note_event(&event),
         };
         let (NetAction::Send(id, ..) | NetAction::Close(id, _)) = action;
-        let own = (id.0 < FIRST_DIAL).then_some(id).or_else(|| self.dials.get(&(owner, id)).copied());
+        let own =
+            (id.0 < FIRST_DIAL).then_some(id).or_else(|| self.dials.get(&(owner, id)).copied());
         match (own, action) {
             (None, _) => {}
             (Some(link), NetAction::Close(_, closure)) => self.close(*time, link, closure, net),
             (Some(link), NetAction::Send(_, channel, bytes)) => {
-                if let Some(Stage::Accepted(Accepted { role, area, recipient, .. })) = self.links.get_mut(&link) {
+                if let Some(Stage::Accepted(Accepted { role, area, recipient, .. })) =
+                    self.links.get_mut(&link)
+                {
                     let is_feed = *role == LinkRole::Feed && owner != 0;
                     self.feed_bytes += if is_feed { bytes.len() as u64 } else { 0 };
-                    if let Some(recipient) = recipient.as_mut().filter(|_| judges.watches_messages) {
+                    if let Some(recipient) = recipient.as_mut().filter(|_| judges.watches_messages)
+                    {
                         judges.of(area).delay.inspect(*time, recipient, channel, &bytes);
                     }
                 }

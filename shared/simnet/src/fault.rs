@@ -94,7 +94,12 @@ const SINGLES: [(&str, Who); 5] = [
 ];
 
 const NAMES: [(&str, FaultKind); 15] = [
-("command", FaultKind::Command),("power-cut", FaultKind::PowerCut),("wipe", FaultKind::Wipe),("rewind", FaultKind::Rewind),("restore", FaultKind::Restore),("fill", FaultKind::Fill),
+    ("command", FaultKind::Command),
+    ("power-cut", FaultKind::PowerCut),
+    ("wipe", FaultKind::Wipe),
+    ("rewind", FaultKind::Rewind),
+    ("restore", FaultKind::Restore),
+    ("fill", FaultKind::Fill),
     ("drain", FaultKind::Drain),
     ("sleep", FaultKind::Sleep),
     ("cut", FaultKind::Cut),
@@ -157,7 +162,8 @@ impl FromStr for FaultKind {
             return ppm.map(Self::Skew).ok_or_else(range);
         }
         if let Some(delay) = text.strip_prefix("delay=") {
-            let delay = humantime::parse_duration(delay).ok().filter(|delay| *delay <= LONGEST_DELAY);
+            let delay =
+                humantime::parse_duration(delay).ok().filter(|delay| *delay <= LONGEST_DELAY);
             let range = || format!("a delay is a time of up to {LONGEST_DELAY:?}, like delay=5s");
             return delay.map(|delay| Self::Delay(delay.as_millis() as u32)).ok_or_else(range);
         }
@@ -187,8 +193,7 @@ impl FromStr for Fault {
             start: time(start)?,
             length: length.map(time).transpose()?,
         };
-        if fault.kind.is_instant() && length.is_some()
-        {
+        if fault.kind.is_instant() && length.is_some() {
             return Err(format!("{kind} happens in an instant, and takes no length"));
         }
         if (fault.kind.is_an_order() || fault.kind.strikes_the_disk()) && fault.who != [Who::Host] {
@@ -205,7 +210,7 @@ impl fmt::Display for Who {
             Self::Relay(number) => write!(f, "r{number}"),
             Self::Player(number) => write!(f, "p{number}"),
             Self::Watcher(number) => write!(f, "w{number}"),
- Self::Rogue(number) => write!(f, "x{number}"),
+            Self::Rogue(number) => write!(f, "x{number}"),
             single => {
                 f.write_str(SINGLES.iter().find(|(_, who)| who == single).map_or("", |s| s.0))
             }

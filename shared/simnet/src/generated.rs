@@ -3,7 +3,7 @@
 //! Which queries run, whom they ask and what they capture all depend on the state, and every
 //! answer is mixed into the state. One missed rollback therefore changes the hash for good.
 //! Each game also writes numbered messages to its own area, and notes if one is lost or doubled.
-//! If its name ends in a dot and 0, 1 or 2, it hands players over to the other two such areas.
+//! Areas such as `room-1007`, `room-2007` and `room-3007` hand players over to each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -62,8 +62,8 @@ pub struct Generated<const GUESS: bool> {
     shared: u64,
     bodies: BTreeMap<PlayerId, u64>,
     /// The players who were handed over, and have not come back.
- travellers: BTreeSet<PlayerId>,
- things: Vec<u64>,
+    travellers: BTreeSet<PlayerId>,
+    things: Vec<u64>,
     last_player: Option<PlayerId>,
     area: AreaId,
     /// Messages sent to its own area, and those received from it.
@@ -88,7 +88,7 @@ impl<const GUESS: bool> Generated<GUESS> {
             if let Some(player) = received.traveller() {
                 mix(&mut self.shared, received.bounce_reason().map_or(0, |reason| reason as u64));
                 self.travellers.remove(&player);
- self.bodies.insert(player, received.into_message());
+                self.bodies.insert(player, received.into_message());
                 continue;
             }
             let (bounced, number) = (received.is_bounce(), received.into_message());
@@ -101,7 +101,10 @@ impl<const GUESS: bool> Generated<GUESS> {
                 let next = self.letters.0.wrapping_add(1);
                 self.letters.0 = cx.send(&self.area, &next).map_or(self.letters.0, |_| next);
             }
-            8 => mix(&mut self.shared, cx.send(&NOWHERE.parse().expect("it is a name"), &0).is_ok().into()),
+            8 => mix(
+                &mut self.shared,
+                cx.send(&NOWHERE.parse().expect("it is a name"), &0).is_ok().into(),
+            ),
             _ => {}
         }
         for &command in cx.operator_commands() {
@@ -116,11 +119,13 @@ impl<const GUESS: bool> Generated<GUESS> {
 
     /// Now and then a command takes its author to another area, so nobody travels once the bots let go.
     fn hand_over(&mut self, cx: &mut Tick<'_, Self>) {
-        let Some((stem, own)) = self.area.as_str().rsplit_once('.') else { return };
+        let room = self.area.as_str().strip_prefix("room-").and_then(|room| room.parse().ok());
+        let Some(room @ 1000..4000u64) = room else { return };
         for issued in cx.commands().filter(|issued| *issued.command() == 3) {
-            let (player, wing) = (issued.player(), (self.shared >> 8) % 6);
-            let to = format!("{stem}.{wing}").parse().expect("it is as long as its own name");
-            if wing < 3 && own != wing.to_string() && !self.travellers.contains(&player) {
+            let (player, next) =
+                (issued.player(), (1 + (self.shared >> 8) % 6) * 1000 + room % 1000);
+            if next < 4000 && next != room && !self.travellers.contains(&player) {
+                let to = format!("room-{next}").parse().expect("it is a name");
                 let body = self.bodies.get(&player).copied().unwrap_or(0);
                 self.travellers.extend(cx.hand_over(player, &to, &body).is_ok().then_some(player));
             }
@@ -187,11 +192,11 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
         let rule = |_| Rule { period: 1 + rng.below(9), action: actions[rng.below(7) as usize] };
         let rules = (0..count).map(rule).collect();
         (area.as_str() != NOWHERE).then(|| Self {
- rules,
+            rules,
             shared: 1,
             bodies: BTreeMap::new(),
             travellers: BTreeSet::new(),
- things: Vec::new(),
+            things: Vec::new(),
             last_player: None,
             area: area.clone(),
             letters: (0, 0),
@@ -203,7 +208,7 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
     fn tick(&mut self, cx: &mut Tick<'_, Self>) {
         for joined in cx.joined() {
             self.travellers.remove(&joined.player());
- self.bodies.insert(joined.player(), player_number(joined.player()));
+            self.bodies.insert(joined.player(), player_number(joined.player()));
             mix(&mut self.shared, hash_bytes(joined.name().as_bytes()));
         }
         for player in cx.turn_order() {

@@ -51,8 +51,13 @@ pub(crate) struct Birth {
 
 impl<G: Game> Server<G> {
     pub fn new(node: usize, who: Who, scenario: &Scenario, birth: Birth) -> Self {
-        let (address, is_alone, Birth { life, origin, first_tick_at }) = (who.to_string(), who == Who::Host, birth);
-        let pod = Pod { id: format!("{who}-{life:x}"), address: address.clone(), internal: address.clone() };
+        let (address, is_alone, Birth { life, origin, first_tick_at }) =
+            (who.to_string(), who == Who::Host, birth);
+        let pod = Pod {
+            id: format!("{who}-{life:x}"),
+            address: address.clone(),
+            internal: address.clone(),
+        };
         let host = server::Host::new(HostSettings {
             steward: StewardSettings {
                 game: G::ID,
@@ -91,7 +96,10 @@ impl<G: Game> Server<G> {
 
     pub fn load(&self) -> Load {
         let hosted = self.host.part.standing().hosted.into_iter();
-        Load { shards: hosted.map(|(shard, (epoch, _))| (shard, epoch)).collect(), ..Load::default() }
+        Load {
+            shards: hosted.map(|(shard, (epoch, _))| (shard, epoch)).collect(),
+            ..Load::default()
+        }
     }
 
     pub fn area(&self, id: &AreaId) -> Option<&Area<G>> {
@@ -99,7 +107,10 @@ impl<G: Game> Server<G> {
     }
 
     fn find(&mut self, tenure: &Tenure) -> Option<(Owner, &mut Area<G>)> {
-        self.areas.iter_mut().find(|(_, area)| area.tenure == *tenure).map(|(&owner, area)| (owner, area))
+        self.areas
+            .iter_mut()
+            .find(|(_, area)| area.tenure == *tenure)
+            .map(|(&owner, area)| (owner, area))
     }
 
     pub fn shut_down(&mut self, time: Duration, net: &mut Network) {
@@ -110,15 +121,20 @@ impl<G: Game> Server<G> {
     pub fn arrive(&mut self, (time, now): (Duration, Moment), arrival: Arrival, net: &mut Network) {
         let for_steward = match self.door.arrive(time, arrival, net) {
             None => return,
-            Some(Caller::Visit(link, visit)) => return self.host.part.visit(now, CallId(link.0), &visit),
-            Some(Caller::Event(STEWARD, _, link, event) | Caller::Dialled(STEWARD, link, Some(event))) => {
-                StewardMail::Net(link, event)
+            Some(Caller::Visit(link, visit)) => {
+                return self.host.part.visit(now, CallId(link.0), &visit);
             }
+            Some(
+                Caller::Event(STEWARD, _, link, event)
+                | Caller::Dialled(STEWARD, link, Some(event)),
+            ) => StewardMail::Net(link, event),
             Some(Caller::Dialled(STEWARD, link, None)) => StewardMail::Dialled(link),
             Some(Caller::Event(owner, role, link, event)) => {
                 return self.area_of(owner).wake().receive(role, link, event);
             }
-            Some(Caller::Dialled(owner, link, event)) => return self.area_of(owner).wake().dialled(link, event),
+            Some(Caller::Dialled(owner, link, event)) => {
+                return self.area_of(owner).wake().dialled(link, event);
+            }
         };
         self.host.inbox.post(HostMail::Steward(for_steward));
     }
@@ -128,7 +144,12 @@ impl<G: Game> Server<G> {
     }
 
     /// Runs the host and its areas until all are idle, and says when the next one is due.
-    pub fn settle(&mut self, now: Moment, order: u64, outside: &mut Outside<'_, G>) -> Option<Moment> {
+    pub fn settle(
+        &mut self,
+        now: Moment,
+        order: u64,
+        outside: &mut Outside<'_, G>,
+    ) -> Option<Moment> {
         settle(2, order, |turn| match turn {
             0 => self.host.turn(now).deliver(|output| self.carry_out(now, output, outside)),
             _ => self.settle_areas(now, order, outside),
@@ -159,7 +180,9 @@ impl<G: Game> Server<G> {
                 let answer = self.leases.as_mut().expect("it has them").answer(&request);
                 self.host.inbox.post(HostMail::Steward(StewardMail::Answered(request, answer)));
             }
-            Output::Dial(link, address) => self.door.carry_out(STEWARD, Io::Dial(link, Some(address)), outside),
+            Output::Dial(link, address) => {
+                self.door.carry_out(STEWARD, Io::Dial(link, Some(address)), outside)
+            }
             Output::Net(action) => self.door.carry_out(STEWARD, Io::Net(action), outside),
             Output::Prepare(tenure, preparation) => {
                 self.host.inbox.post(HostMail::Prepared(tenure, preparation.run::<G>()));
@@ -171,7 +194,9 @@ impl<G: Game> Server<G> {
             Output::Post(tenure, mail) => {
                 let Some((_, area)) = self.find(&tenure) else { return };
                 let verdict = match &mail {
-                    Mail::Sequencer(SequencerMail::Ran(ran)) => outside.judges.note_release(&tenure.area, area.author, ran),
+                    Mail::Sequencer(SequencerMail::Ran(ran)) => {
+                        outside.judges.note_release(&tenure.area, area.author, ran)
+                    }
                     _ => Ok(()),
                 };
                 area.wake().route(mail);
@@ -196,7 +221,9 @@ impl<G: Game> Server<G> {
                     self.host.inbox.post(HostMail::Steward(mail));
                 }
             }
-            Output::Refuse(CallId(link), closure) => self.door.close(outside.time, LinkId(link), closure, outside.net),
+            Output::Refuse(CallId(link), closure) => {
+                self.door.close(outside.time, LinkId(link), closure, outside.net)
+            }
             Output::Note(_, event) if event.kind() == EventKind::AreaFailed => {
                 self.failure.get_or_insert(Error::new(ErrorKind::Game, event.detail));
             }
@@ -205,9 +232,19 @@ impl<G: Game> Server<G> {
         }
     }
 
-    fn start(&mut self, now: Moment, tenure: Tenure, launch: &Launch, outside: &mut Outside<'_, G>) -> Result<(), Error> {
+    fn start(
+        &mut self,
+        now: Moment,
+        tenure: Tenure,
+        launch: &Launch,
+        outside: &mut Outside<'_, G>,
+    ) -> Result<(), Error> {
         let parts = launch.run::<G>(|| now, Fanout::new(self.audience.clone(), None))?;
-        let author = outside.judges.note_start(outside.time, &tenure.area, (launch.incarnation(), &launch.resume))?;
+        let author = outside.judges.note_start(
+            outside.time,
+            &tenure.area,
+            (launch.incarnation(), &launch.resume),
+        )?;
         self.last_owner += 1;
         self.areas.insert(self.last_owner, Area::new(tenure, author, parts));
         Ok(())
@@ -249,7 +286,9 @@ impl<'a, G: Game> Host<'a, G> {
 
     /// How many links, facts, entries and batches are held.
     pub fn footprint(&self) -> usize {
-        self.server.door.count() + self.area.sequencer.part.footprint() + self.area.relay.part.footprint()
+        self.server.door.count()
+            + self.area.sequencer.part.footprint()
+            + self.area.relay.part.footprint()
     }
 
     /// What a host on its own would resume from.

@@ -57,10 +57,16 @@ impl Operator {
     }
 
     /// Makes the next call for an area, to a node.
-    pub fn call<G: Game>(&mut self, time: Duration, (area, node): (&AreaId, usize), judges: &mut Judges<G>) -> (CallId, Steer) {
+    pub fn call<G: Game>(
+        &mut self,
+        time: Duration,
+        (area, node): (&AreaId, usize),
+        judges: &mut Judges<G>,
+    ) -> (CallId, Steer) {
         let line = self.lines.get_mut(area).expect("it is due");
         self.calls += 1;
-        let (call, order, judges) = (CallId(FIRST_CALL + self.calls), line.orders[0].clone(), judges.of(area));
+        let (call, order, judges) =
+            (CallId(FIRST_CALL + self.calls), line.orders[0].clone(), judges.of(area));
         (line.call, line.due) = (Some((call, node)), time + PATIENCE);
         judges.orders.note_request(&order);
         if let Steer::Delay(delay) = order {
@@ -79,9 +85,17 @@ impl Operator {
     }
 
     /// With `repeats`, it acts as if an acknowledgement had not reached it.
-    pub fn take_answer<G: Game>(&mut self, time: Duration, (call, outcome): (CallId, Outcome), repeats: bool, judges: &mut Judges<G>) {
+    pub fn take_answer<G: Game>(
+        &mut self,
+        time: Duration,
+        (call, outcome): (CallId, Outcome),
+        repeats: bool,
+        judges: &mut Judges<G>,
+    ) {
         let mut lines = self.lines.iter_mut();
-        let Some((area, line)) = lines.find(|(_, line)| line.call.is_some_and(|(own, _)| own == call)) else {
+        let Some((area, line)) =
+            lines.find(|(_, line)| line.call.is_some_and(|(own, _)| own == call))
+        else {
             return;
         };
         (line.call, line.due) = (None, time + RETRY);

@@ -9,14 +9,14 @@ use hushnet_sync::{
     admission::ClientId,
     client::{CommandId, Error, Event, Frame},
     earliest,
- inline::{Cell, settle},
- mesh::{Exchange, Io, Links, LinksMail, Parts, Repair, Router, Session, Settings, Way},
+    inline::{Cell, settle},
+    mesh::{Exchange, Io, Links, LinksMail, Parts, Repair, Router, Session, Settings, Way},
 };
 
 use crate::{
- Report, Who,
+    Report, Who,
     client::Pilot,
- judges::{EffectJudge, Ledger},
+    judges::{EffectJudge, Ledger},
     lineage::Lineage,
     network::{Arrival, Network},
 };
@@ -34,8 +34,8 @@ pub struct MeshPeer<G: Game> {
     exchange: Cell<Exchange<G>>,
     session: Cell<Session<G>>,
     repair: Cell<Repair<G>>,
- router: Router<G>,
- pub(crate) effects: EffectJudge,
+    router: Router<G>,
+    pub(crate) effects: EffectJudge,
     pub(crate) pilots: Vec<Pilot<G>>,
     pub(crate) lineage: Lineage<G>,
     censor: Option<Censor>,
@@ -70,11 +70,11 @@ impl<G: Game> MeshPeer<G> {
             neighbours,
             links,
             exchange,
- session,
- repair,
- router,
- effects: EffectJudge::default(),
-pilots,
+            session,
+            repair,
+            router,
+            effects: EffectJudge::default(),
+            pilots,
             lineage: Lineage::new(),
             censor: None,
             sent: (0, 0),
@@ -195,8 +195,10 @@ pilots,
                 _ => self.repair.turn(now),
             };
             turn.deliver(|mail| {
- if let Some(io) = self.router.route(mail) { self.carry_out(time, io, network); }
- })
+                if let Some(io) = self.router.route(mail) {
+                    self.carry_out(time, io, network);
+                }
+            })
         });
         earliest([
             self.links.part.poll_timeout(),

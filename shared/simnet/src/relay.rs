@@ -52,7 +52,8 @@ impl Relay {
             return owner;
         }
         let (game, area) = (game.to_owned(), area.clone());
-        let uplink = Cell::new(Uplink::new(game.clone(), area.clone(), self.upstream.clone(), self.seed));
+        let uplink =
+            Cell::new(Uplink::new(game.clone(), area.clone(), self.upstream.clone(), self.seed));
         let fanout = Cell::new(Fanout::new(self.audience.clone(), None));
         let router = Router { fanout: fanout.inbox.address(), uplink: uplink.inbox.address() };
         self.last_owner += 1;
@@ -62,14 +63,22 @@ impl Relay {
 
     pub fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
         match self.door.arrive(time, arrival, net) {
-            Some(Caller::Visit(link, visit)) => match relay::admit(&visit, &self.upstream, self.draining) {
-                Ok(()) => {
-                    let owner = self.feed_for(&visit.game, &visit.area);
-                    relay::open(&self.feeds[&owner].router.fanout, link, self.door.admit(link, owner).0);
+            Some(Caller::Visit(link, visit)) => {
+                match relay::admit(&visit, &self.upstream, self.draining) {
+                    Ok(()) => {
+                        let owner = self.feed_for(&visit.game, &visit.area);
+                        relay::open(
+                            &self.feeds[&owner].router.fanout,
+                            link,
+                            self.door.admit(link, owner).0,
+                        );
+                    }
+                    Err(closure) => self.door.close(time, link, closure, net),
                 }
-                Err(closure) => self.door.close(time, link, closure, net),
-            },
-            Some(Caller::Dialled(owner, link, event)) => self.feeds[&owner].router.dialled(link, event),
+            }
+            Some(Caller::Dialled(owner, link, event)) => {
+                self.feeds[&owner].router.dialled(link, event)
+            }
             Some(Caller::Event(owner, _, link, event)) => {
                 self.feeds[&owner].fanout.inbox.post(FanoutMail::Net(link, event));
             }
@@ -89,7 +98,12 @@ impl Relay {
     }
 
     /// Runs the parts until all are idle, and says when the next one is due.
-    pub fn settle<G: Game>(&mut self, now: Moment, order: u64, outside: &mut Outside<'_, G>) -> Option<Moment> {
+    pub fn settle<G: Game>(
+        &mut self,
+        now: Moment,
+        order: u64,
+        outside: &mut Outside<'_, G>,
+    ) -> Option<Moment> {
         self.feeds.retain(|&owner, feed| {
             settle(2, order, |index| {
                 let turn = if index == 0 { feed.uplink.turn(now) } else { feed.fanout.turn(now) };
@@ -100,10 +114,16 @@ impl Relay {
                 })
             });
             let refusal = feed.uplink.part.refusal();
-            refusal.inspect(|closure| self.door.clear(outside.time, Some(owner), closure, outside.net)).is_none()
+            refusal
+                .inspect(|closure| self.door.clear(outside.time, Some(owner), closure, outside.net))
+                .is_none()
         });
         self.door.departures.clear();
         let feeds = self.feeds.values();
-        earliest(feeds.flat_map(|feed| [feed.uplink.part.poll_timeout(), feed.fanout.part.poll_timeout()]))
+        earliest(
+            feeds.flat_map(|feed| {
+                [feed.uplink.part.poll_timeout(), feed.fanout.part.poll_timeout()]
+            }),
+        )
     }
 }

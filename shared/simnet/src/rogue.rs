@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use hushnet_proto::{
-    Ballot, CloseCode, Delta, Entry, Mismatch, Ping, Play, SeatRequest, ServerMessage, Voices, Watch,
-    client_message::Kind, entry, hello::Purpose, server_message,
+    Ballot, CloseCode, Delta, Entry, Mismatch, Ping, Play, SeatRequest, ServerMessage, Voices,
+    Watch, client_message::Kind, entry, hello::Purpose, server_message,
 };
 use hushnet_sim::{AreaId, Rng};
 use hushnet_sync::{
@@ -39,9 +39,25 @@ struct Link {
 }
 
 impl Rogue {
-    pub fn new((node, identity): (usize, ClientId), game: &'static str, area: AreaId, seed: u64) -> Self {
+    pub fn new(
+        (node, identity): (usize, ClientId),
+        game: &'static str,
+        area: AreaId,
+        seed: u64,
+    ) -> Self {
         let (link, redirect) = Default::default();
-        Self { node, identity, game, area, rng: Rng::new(seed), last_link: 0, link, redirect, incarnation: 0, tick: 0 }
+        Self {
+            node,
+            identity,
+            game,
+            area,
+            rng: Rng::new(seed),
+            last_link: 0,
+            link,
+            redirect,
+            incarnation: 0,
+            tick: 0,
+        }
     }
 
     /// A tick that a client has no reason to name.
@@ -62,9 +78,16 @@ impl Rogue {
                 link.is_open = true;
                 let (plays, anchor) = (link.plays, self.maybe_odd_tick());
                 let purpose = if plays {
-                    let slots = Vec::from_iter(self.rng.chance(1, 3).then(|| self.rng.below(10) as u32));
+                    let slots =
+                        Vec::from_iter(self.rng.chance(1, 3).then(|| self.rng.below(10) as u32));
                     let (following, chosen_at_ms) = (slots.clone(), self.odd_tick());
-                    Purpose::Play(Play { slots, following, anchor, chosen_at_ms, ..Play::default() })
+                    Purpose::Play(Play {
+                        slots,
+                        following,
+                        anchor,
+                        chosen_at_ms,
+                        ..Play::default()
+                    })
                 } else {
                     let (resume_tick, incarnation) = (self.maybe_odd_tick(), self.incarnation);
                     Purpose::Watch(Watch { resume_tick, incarnation, anchor, checks_tickets: true })
@@ -80,7 +103,8 @@ impl Rogue {
                 if let Some(server_message::Kind::Welcome(welcome)) = kind {
                     self.incarnation = welcome.lineage.last().map_or(0, |start| start.id);
                     let rate = welcome.rules.unwrap_or_default().tick_rate;
-                    self.tick = (welcome.clock.max(0) as u64 / 1_000_000).saturating_mul(rate.into());
+                    self.tick =
+                        (welcome.clock.max(0) as u64 / 1_000_000).saturating_mul(rate.into());
                 }
             }
             _ => {}
@@ -99,20 +123,28 @@ impl Rogue {
         if self.rng.chance(1, 200) {
             return self.quit(time, net);
         }
-        let (tick, anchor, bits, choice) = (self.odd_tick(), self.maybe_odd_tick(), self.rng.bits(), self.rng.below(40));
+        let (tick, anchor, bits, choice) =
+            (self.odd_tick(), self.maybe_odd_tick(), self.rng.bits(), self.rng.below(40));
         let Some(link) = self.link.as_mut().filter(|link| link.is_open) else { return };
         let kind = match choice {
             0 | 1 => Kind::Mismatch(Mismatch { tick, hash: bits, trace: String::new() }),
             2 => {
-                let ballots = vec![Ballot { voter: bits, poll: tick / 100, choice: bits as u32 % 5 }];
+                let ballots =
+                    vec![Ballot { voter: bits, poll: tick / 100, choice: bits as u32 % 5 }];
                 Kind::Voices(Voices { cheers: vec![0; (bits % 12) as usize], ballots })
             }
             3..8 if link.plays => Kind::Ping(Ping { sent: bits, anchor, ..Ping::default() }),
             8 if link.plays => {
                 link.entries += 1;
-                let request = SeatRequest { slot: 0, wanted: bits % 3 == 0, follows: bits % 2 == 0 };
+                let request =
+                    SeatRequest { slot: 0, wanted: bits % 3 == 0, follows: bits % 2 == 0 };
                 let entries = vec![Entry { kind: Some(entry::Kind::Seat(request)) }];
-                Kind::Delta(Delta { first_id: link.entries, entries, ack: tick, ..Delta::default() })
+                Kind::Delta(Delta {
+                    first_id: link.entries,
+                    entries,
+                    ack: tick,
+                    ..Delta::default()
+                })
             }
             _ => return,
         };

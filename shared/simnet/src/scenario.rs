@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use hushnet_sim::AreaId;
 use hushnet_sync::{
-    InvalidSetting, admission::Rights, client::InputDelay, host::AreaSettings, limits, mesh::Charter,
-    relay::RelaySettings,
+    InvalidSetting, admission::Rights, client::InputDelay, host::AreaSettings, limits,
+    mesh::Charter, relay::RelaySettings,
 };
 
 use crate::{Conditions, Fault, FaultKind, Topology, Who};
@@ -80,12 +80,12 @@ impl Scenario {
             open_hashes: false,
             area: AreaId::default(),
             other_areas: Vec::new(),
- most_areas: 1024,
- sleep_after: Duration::from_secs(30),
- rights: Rights::default(),
- rogues: 0,
- slow_disk: false,
- settings: AreaSettings::default(),
+            most_areas: 1024,
+            sleep_after: Duration::from_secs(30),
+            rights: Rights::default(),
+            rogues: 0,
+            slow_disk: false,
+            settings: AreaSettings::default(),
             players: 2,
             local_players: 1,
             input_delay: InputDelay::default(),
@@ -130,7 +130,7 @@ impl Scenario {
             .chain(players)
             .chain((0..self.watchers).map(Who::Watcher))
             .chain((0..self.rogues).map(Who::Rogue))
-.chain((0..self.relays).map(Who::Relay))
+            .chain((0..self.relays).map(Who::Relay))
             .chain((0..self.pods).map(Who::Pod))
             .chain([Who::Directory, Who::Leases, Who::Storage].into_iter().take(self.pods * 3))
     }
@@ -146,7 +146,7 @@ impl Scenario {
             Who::Player(number) => 1 + number,
             Who::Watcher(number) => 1 + self.players + number,
             Who::Rogue(number) => 1 + self.players + self.watchers + number,
- Who::Relay(number) => first_pod - self.relays + number,
+            Who::Relay(number) => first_pod - self.relays + number,
         }
     }
 

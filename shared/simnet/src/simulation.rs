@@ -80,7 +80,7 @@ struct Node<G: Tools> {
     peer: Option<MeshPeer<G>>,
     relay: Option<Relay>,
     server: Option<Server<G>>,
- rogue: Option<Rogue>,
+    rogue: Option<Rogue>,
     directory: Option<Directory>,
     /// The end of its last fault.
     troubled_until: Duration,
@@ -168,7 +168,7 @@ impl<G: Tools> Simulation<G> {
                 peer: None,
                 relay: None,
                 server: None,
- rogue: None,
+                rogue: None,
                 directory: None,
                 troubled_until: Duration::ZERO,
                 wake_at: None,
@@ -199,7 +199,7 @@ impl<G: Tools> Simulation<G> {
             archive: Archive::<G>::new(),
             rest: None,
             host_troubled_until: Duration::ZERO,
-            
+
             failure: None,
             rng,
             scenario,
@@ -215,9 +215,9 @@ impl<G: Tools> Simulation<G> {
             let period = simulation.scenario.settings.rules.period().as_micros() as u64;
             let phase = Duration::from_micros(simulation.rng.below(period));
             simulation.steps.add(phase, Step::Frame(node));
- }
- Ok(simulation)
- }
+        }
+        Ok(simulation)
+    }
 
     /// The time since the start.
     pub fn now(&self) -> Duration {
@@ -232,7 +232,8 @@ impl<G: Tools> Simulation<G> {
     /// An area on its newest host, if it runs.
     pub fn host_of(&self, area: &AreaId) -> Option<Host<'_, G>> {
         let servers = self.nodes.iter().filter_map(|node| node.server.as_ref());
-        let hosts = servers.filter_map(|server| Some(Host { server, area: server.area(area)?, disk: &self.disk }));
+        let hosts = servers
+            .filter_map(|server| Some(Host { server, area: server.area(area)?, disk: &self.disk }));
         hosts.max_by_key(|host| host.area.author.epoch)
     }
 
@@ -270,7 +271,12 @@ impl<G: Tools> Simulation<G> {
         let index = self.scenario.node_of(who);
         let now = self.nodes[index].clock.read(self.now);
         let result = match &mut self.nodes[index] {
-            Node { peer: Some(peer), .. } => peer.command(now, 0, command, &mut self.judges.of(&self.scenario.area).oracle.ledger),
+            Node { peer: Some(peer), .. } => peer.command(
+                now,
+                0,
+                command,
+                &mut self.judges.of(&self.scenario.area).oracle.ledger,
+            ),
             Node { client: Some(client), .. } => client.command(now, 0, command, &mut self.judges),
             _ => panic!("{who} is not up"),
         };
@@ -330,7 +336,9 @@ impl<G: Tools> Simulation<G> {
                     Step::FaultEnds(fault) => self.end_fault(fault),
                     Step::Errand(errand) => self.run_errand(*errand),
                     Step::Disk(job) => self.finish_disk_job(job),
-                    Step::Backup(fault) => drop(self.disk.backups.insert(fault, self.disk.files.backup())),
+                    Step::Backup(fault) => {
+                        drop(self.disk.backups.insert(fault, self.disk.files.backup()))
+                    }
                     Step::Operate => self.operate(),
                     Step::Restore => self.take_back_orders(),
                 }
@@ -356,7 +364,12 @@ impl<G: Tools> Simulation<G> {
                 Who::Relay(_) => node.relay = Some(Relay::new(index, scenario, node.who, seed)),
                 Who::Directory => node.directory = Some(Directory::new(index)),
                 Who::Rogue(_) => {
-                    node.rogue = Some(Rogue::new((index, node.identity), G::ID, scenario.area.clone(), seed));
+                    node.rogue = Some(Rogue::new(
+                        (index, node.identity),
+                        G::ID,
+                        scenario.area.clone(),
+                        seed,
+                    ));
                 }
                 _ => {}
             }
@@ -414,7 +427,7 @@ impl<G: Tools> Simulation<G> {
         let node = &mut self.nodes[index];
         let now = node.clock.read(self.now);
         if !node.who.is_server() {
- let next = node.clock.when(now + self.scenario.settings.rules.period());
+            let next = node.clock.when(now + self.scenario.settings.rules.period());
             self.steps.add(next, Step::Frame(index));
         }
         let frozen = self.network.reach[index].pauses > 0;
@@ -427,10 +440,13 @@ impl<G: Tools> Simulation<G> {
             return self.frame_peer(index, now);
         }
         let Some(client) = node.client.as_mut().filter(|_| !frozen) else { return };
-        let run = || client.run_frame((self.now, now), &self.scenario.settings.rules, &mut self.judges);
+        let run =
+            || client.run_frame((self.now, now), &self.scenario.settings.rules, &mut self.judges);
         match observed(&mut node.observer, Work::FrameEnds, run) {
             Ok(command) => self.sample_command = command.or(self.sample_command.take()),
-            Err(error) => self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who))),
+            Err(error) => {
+                self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)))
+            }
         }
         let at_play =
             self.scenario.noisy && self.rest.is_none() && matches!(node.who, Who::Player(_));
@@ -463,7 +479,8 @@ impl<G: Tools> Simulation<G> {
         }
         let node = &mut self.nodes[index];
         let (now, order) = (node.clock.read(self.now), self.rng.bits());
-        let outside = &mut Outside { time: self.now, net: &mut self.network, judges: &mut self.judges };
+        let outside =
+            &mut Outside { time: self.now, net: &mut self.network, judges: &mut self.judges };
         let due: Option<Moment> = match node {
             Node { client: Some(client), observer, .. } => {
                 observed(observer, Work::Ends, || client.settle(now, order, outside))

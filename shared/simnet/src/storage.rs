@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hushnet_proto::Controls;
-use hushnet_sync::{cluster::{Loaded, Write}, host::Saved};
+use hushnet_sync::{
+    cluster::{Loaded, Write},
+    host::Saved,
+};
 
 #[derive(Default)]
 pub(crate) struct Storage {
@@ -31,7 +34,8 @@ impl Storage {
         }
         self.marks.insert(epoch);
         let left_open_in = self.marks.range(..epoch).next().map(|&woken| woken.max(written_in));
-        let loaded = || Loaded { saved: Some(saved.clone()), controls, left_open_in, rewound: false };
+        let loaded =
+            || Loaded { saved: Some(saved.clone()), controls, left_open_in, rewound: false };
         (self.marks.last() == Some(&epoch)).then(loaded)
     }
 

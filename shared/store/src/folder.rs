@@ -16,11 +16,10 @@ use hushnet_sync::{
     host::Saved,
 };
 
-pub(crate) use crate::errors::failure;
 use crate::{
     FileSystem, OsFileSystem, SmallFile, StartTime,
     area::{AppendPosition, AreaFolder},
-    errors::{read_failure, write_failure},
+    errors::{failure, read_failure, write_failure},
     files::if_present,
     names::{escape, migrate, unescape},
     whole::{read_small, replace},

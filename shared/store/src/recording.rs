@@ -13,7 +13,7 @@ use hushnet_sync::{Rules, client::Error, codec::printable};
 use prost::Message;
 
 use crate::{
-    folder::failure,
+    errors::failure,
     format::{FRAME, HEADER, check_header, payload, record},
 };
 

@@ -3,10 +3,9 @@
 use bytes::Bytes;
 use hushnet_proto::{self as proto, fact::Kind};
 use hushnet_sim::{
-BounceReason, CHEER_KINDS, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES, Parcel, PostFact,
-    SNAPSHOT_FORMAT, World, crowd_of, decode_exact, encode_verified, hash_bytes, player_id,
-    player_number, totals_of,
-
+    BounceReason, CHEER_KINDS, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES, Parcel,
+    PostFact, SNAPSHOT_FORMAT, World, crowd_of, decode_exact, encode_verified, hash_bytes,
+    player_id, player_number, totals_of,
 };
 use prost::Message;
 use serde::{Serialize, de::DeserializeOwned};

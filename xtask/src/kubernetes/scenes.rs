@@ -297,14 +297,11 @@ impl Show {
         let journals = until("the revival to be stored", || {
             let journals = self.event.journals()?;
             ensure!(
-                journals
-                    .last()
-                    .is_some_and(|last| last.revived_as().is_some() && last.end() > seen)
+                journals.last().is_some_and(|last| revived_at(last).is_some() && last.end() > seen)
             );
             Ok(journals)
         })?;
-        let from =
-            journals.last().and_then(|last| last.base.revival).context("it was just found")?.tick;
+        let from = journals.last().and_then(revived_at).context("it was just found")?;
         let is_told =
             |&(start, end): &(u64, u64)| start == from && (from + 1..=seen).contains(&end);
         ensure!(
@@ -380,4 +377,9 @@ pub fn play_locally() -> Result<()> {
     let revoked = players.notes.lock().revoked.clone();
     ensure!(revoked.is_empty(), "{revoked:?}");
     Ok(())
+}
+
+/// The tick at which an area last went on without all its released ticks.
+fn revived_at(journal: &hushnet_sync::host::Saved) -> Option<u64> {
+    journal.base.lineage.iter().rfind(|start| start.revived).map(|start| start.first_tick)
 }

@@ -130,7 +130,10 @@ pub(crate) struct Hosting {
     /// How many areas may be awake at once
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = count(1, 16_384))]
     pub max_areas: usize,
-    /// The wait before a new area's first tick
+    /// While somebody waits, a seat that has been hands-off for this long passes on
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    pub idle_limit: Duration,
+    /// The wait before the event's first tick. A restart with the same wait does not count anew
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = start_in)]
     pub start_in: Duration,
     /// How long an area that nobody wants stays awake

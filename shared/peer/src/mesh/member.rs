@@ -13,9 +13,7 @@ use hushnet_sync::{
     Channel, Closure, LinkId, NetEvent, Rules,
     admission::ClientId,
     client::{Error, ErrorKind, Frame, Stats},
-    mesh::{
-        Links, Io, LinksMail, Router, Mail, Parts, Repair, Session, Settings, Way,
-    },
+    mesh::{Io, Links, LinksMail, Mail, Parts, Repair, Router, Session, Settings, Way},
 };
 use hushnet_transport::{Dialled, Greeting, Lines};
 use tokio_util::{sync::DropGuard, task::TaskTracker};
@@ -28,7 +26,7 @@ const MAIL_LIMIT: usize = 1024;
 struct Wiring<G: Game> {
     links: Mailbox<LinksMail>,
     router: Router<G>,
-lines: Lines,
+    lines: Lines,
     guest: Arc<Guest>,
 }
 

@@ -38,7 +38,8 @@ impl<C: Eq> Ledger<C> {
     pub fn note_issued(&mut self, id: CommandId, command: C) {
         self.issued += 1;
         let old = self.entries.insert(id, Entry { command, fate: Fate::Open, is_excused: false });
-        self.overwritten += u64::from(old.is_some_and(|old| old.fate == Fate::Open && !old.is_excused));
+        self.overwritten +=
+            u64::from(old.is_some_and(|old| old.fate == Fate::Open && !old.is_excused));
     }
 
     pub fn note_applied(&mut self, tick: u64, id: CommandId, command: &C) {
@@ -67,7 +68,9 @@ impl<C: Eq> Ledger<C> {
     /// The ticks from this one on are no part of the area's history any more.
     pub fn revoke(&mut self, from: u64) {
         for entry in self.entries.values_mut() {
-            if let Fate::Applied(tick) = entry.fate && tick >= from {
+            if let Fate::Applied(tick) = entry.fate
+                && tick >= from
+            {
                 entry.fate = Fate::Revoked(tick);
             }
         }

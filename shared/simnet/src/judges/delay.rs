@@ -3,9 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
-use hushnet_proto::{
-    Batch, ServerMessage, Snapshot, entry, place::State, server_message::Kind,
-};
+use hushnet_proto::{Batch, ServerMessage, Snapshot, entry, place::State, server_message::Kind};
 use hushnet_sync::{Channel, Rules};
 use prost::Message;
 
@@ -35,7 +33,13 @@ fn end_of(batch: &Batch) -> u64 {
 impl DelayJudge {
     pub fn new(rules: Rules, delay: Duration) -> Self {
         let lag = rules.acceptance + rules.prediction + Duration::from_millis(300);
-        Self { promise: (delay, Duration::ZERO), runs: Vec::new(), lag, first_tick: rules.first_tick, leaks: 0 }
+        Self {
+            promise: (delay, Duration::ZERO),
+            runs: Vec::new(),
+            lag,
+            first_tick: rules.first_tick,
+            leaks: 0,
+        }
     }
 
     /// An operator asks for this delay. If that is less, it may hold before it is acknowledged.
@@ -50,7 +54,8 @@ impl DelayJudge {
     pub fn note_ran(&mut self, time: Duration, end: u64) {
         if self.runs.last().is_none_or(|&(last, _)| last < end) {
             // Only those that could still be too new are kept, and the one before them.
-            let is_old = |&(_, ran_at): &(u64, Duration)| ran_at + self.promise.0.max(self.lag) < time;
+            let is_old =
+                |&(_, ran_at): &(u64, Duration)| ran_at + self.promise.0.max(self.lag) < time;
             self.runs.drain(..self.runs.partition_point(is_old).saturating_sub(1));
             self.runs.push((end, time));
         }
@@ -76,11 +81,15 @@ impl DelayJudge {
                 Some(Kind::Start(start)) => {
                     start.facts.iter().map(|fact| fact.tick + 1).chain([start.sealed]).max()
                 }
-                Some(Kind::Delta(delta)) => delta.entries.iter().filter_map(|entry| match &entry.kind {
-                    Some(entry::Kind::Fact(fact)) => Some(fact.tick + 1),
-                    Some(entry::Kind::Seal(seal)) => Some(seal.tick),
-                    _ => None,
-                }).max(),
+                Some(Kind::Delta(delta)) => delta
+                    .entries
+                    .iter()
+                    .filter_map(|entry| match &entry.kind {
+                        Some(entry::Kind::Fact(fact)) => Some(fact.tick + 1),
+                        Some(entry::Kind::Seal(seal)) => Some(seal.tick),
+                        _ => None,
+                    })
+                    .max(),
                 _ => None,
             }
         };

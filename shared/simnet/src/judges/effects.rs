@@ -49,10 +49,16 @@ impl EffectJudge {
     }
 
     /// Judges a frame's skips: the servers must have lacked those ticks.
-    pub fn judge_skips<G: Game>(frame: &Frame<G>, oracle: &Oracle<G>, rules: &Rules, report: &mut Report) {
+    pub fn judge_skips<G: Game>(
+        frame: &Frame<G>,
+        oracle: &Oracle<G>,
+        rules: &Rules,
+        report: &mut Report,
+    ) {
         for event in frame.events() {
             let &Event::Skipped { from, .. } = event else { continue };
-            let is_too_old = from + rules.ticks_in(limits::RESUMABLE - MARGIN) < oracle.world.tick();
+            let is_too_old =
+                from + rules.ticks_in(limits::RESUMABLE - MARGIN) < oracle.world.tick();
             let is_lost = oracle.revocations.iter().any(|lost| from <= lost.start);
             report.needless_skips += u64::from(!is_too_old && !is_lost);
         }
@@ -62,19 +68,24 @@ impl EffectJudge {
     pub fn compare<G: Game>(&mut self, frame: &Frame<G>, oracle: &Oracle<G>, report: &mut Report) {
         let confirmed = frame.effects().iter().filter(|e| e.status() == EffectStatus::Confirmed);
         let confirmed: Vec<_> = confirmed.map(|event| (event.tick(), event.effect())).collect();
-        let jumps = |event: &Event<G>| matches!(event, Event::Skipped { .. } | Event::Revoked { .. });
+        let jumps =
+            |event: &Event<G>| matches!(event, Event::Skipped { .. } | Event::Revoked { .. });
         if frame.events().iter().any(jumps) {
             self.confirmed_to = None;
             return;
         }
-        let (Some(&(first, _)), Some(&(last, _))) = (confirmed.first(), confirmed.last()) else { return };
+        let (Some(&(first, _)), Some(&(last, _))) = (confirmed.first(), confirmed.last()) else {
+            return;
+        };
         let from = self.confirmed_to.replace(last).map_or(first, |tick| tick + 1);
         // One who has not heard of a loss yet may be anywhere in the history that was lost.
         if oracle.revocations.iter().any(|lost| lost.start <= last && from < lost.end) {
             return;
         }
-        let expected = oracle.effects.range(oracle.effects.partition_point(|(tick, _)| *tick < from)..);
-        let expected = expected.take_while(|(tick, _)| *tick <= last).map(|(tick, effect)| (*tick, effect));
+        let expected =
+            oracle.effects.range(oracle.effects.partition_point(|(tick, _)| *tick < from)..);
+        let expected =
+            expected.take_while(|(tick, _)| *tick <= last).map(|(tick, effect)| (*tick, effect));
         report.effects_missettled += u64::from(!expected.eq(confirmed));
     }
 
@@ -84,6 +95,7 @@ impl EffectJudge {
     }
 
     pub fn conclude(&self, time: Duration, report: &mut Report) {
-        report.effects_missettled += self.open.values().filter(|&&at| at + PATIENCE < time).count() as u64;
+        report.effects_missettled +=
+            self.open.values().filter(|&&at| at + PATIENCE < time).count() as u64;
     }
 }

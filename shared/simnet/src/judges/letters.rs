@@ -69,10 +69,12 @@ pub(super) fn conclude<G: Game>(areas: &BTreeMap<AreaId, AreaJudges<G>>, report:
         for Settlement { letter, has_bounced, .. } in &sent.settlements {
             let parcel = Parcel { area: source.clone(), ..letter.parcel.clone() };
             let expected = Letter { parcel, birth: letter.birth };
-            let arrivals = letters_of(&letter.parcel.area).into_iter().flat_map(|all| &all.arrivals);
+            let arrivals =
+                letters_of(&letter.parcel.area).into_iter().flat_map(|all| &all.arrivals);
             let arrivals: Vec<_> = arrivals.filter(|arrival| arrival.letter == expected).collect();
             let standing = arrivals.iter().filter(|arrival| !arrival.is_revoked).count();
-            let is_right = if *has_bounced { standing == 0 } else { standing <= 1 && !arrivals.is_empty() };
+            let is_right =
+                if *has_bounced { standing == 0 } else { standing <= 1 && !arrivals.is_empty() };
             report.messages_misdelivered += u64::from(!is_right);
             let is_traveller = letter.parcel.traveller.is_some();
             report.hand_overs += u64::from(is_traveller && !has_bounced);

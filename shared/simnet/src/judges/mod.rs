@@ -72,8 +72,14 @@ impl<G: Game> Judges<G> {
 
     pub fn of(&mut self, area: &AreaId) -> &mut AreaJudges<G> {
         if !self.areas.contains_key(area) {
-            let oracle = Oracle::new(self.placeholder.clone(), self.rules, self.records, self.follows_letters);
-            let (delay, orders) = (DelayJudge::new(self.rules, self.delay), OrderJudge::new(self.rules));
+            let oracle = Oracle::new(
+                self.placeholder.clone(),
+                self.rules,
+                self.records,
+                self.follows_letters,
+            );
+            let (delay, orders) =
+                (DelayJudge::new(self.rules, self.delay), OrderJudge::new(self.rules));
             self.areas.insert(area.clone(), AreaJudges { oracle, delay, orders });
         }
         self.areas.get_mut(area).expect("it is there now")
@@ -95,7 +101,12 @@ impl<G: Game> Judges<G> {
         judges.orders.note_ran(ran.run.end);
     }
 
-    pub fn note_release(&mut self, area: &AreaId, author: Author, ran: &Ran) -> Result<(), GameError> {
+    pub fn note_release(
+        &mut self,
+        area: &AreaId,
+        author: Author,
+        ran: &Ran,
+    ) -> Result<(), GameError> {
         self.report.input_changes += count_inputs(&ran.run.facts);
         self.report.input_changes_fed += count_inputs(&ran.batch.facts);
         let judges = self.of(area);

@@ -121,7 +121,8 @@ impl<G: Game> Oracle<G> {
             return Ok(());
         }
         if run.end <= self.world.tick() {
-            self.revisions += u64::from(self.find(run.end).is_none_or(|shown| shown.digest != digest(run)));
+            self.revisions +=
+                u64::from(self.find(run.end).is_none_or(|shown| shown.digest != digest(run)));
             return Ok(());
         }
         // The newest host has not got it, and will seal these ticks in its own way.
@@ -130,31 +131,45 @@ impl<G: Game> Oracle<G> {
     }
 
     /// A start shows the whole journal.
-    pub fn note_start(&mut self, time: Duration, incarnation: u64, resume: &Resume) -> Result<Author, GameError> {
+    pub fn note_start(
+        &mut self,
+        time: Duration,
+        incarnation: u64,
+        resume: &Resume,
+    ) -> Result<Author, GameError> {
         let (saved, epoch) = (&resume.saved, resume.lease_epoch);
         let base = decode_snapshot::<G>(saved.base.snapshot.clone())?;
         if epoch < self.newest.epoch {
             // A host that has lost its shard without knowing can still start what it had.
             let is_given_up = self.lost_at > epoch && !self.revocations.is_empty();
-            let author = Author { incarnation, epoch, era: self.revocations.len() - usize::from(is_given_up) };
+            let author = Author {
+                incarnation,
+                epoch,
+                era: self.revocations.len() - usize::from(is_given_up),
+            };
             saved.runs.iter().try_for_each(|run| self.note_release(author, run))?;
             return Ok(author);
         }
         let is_same_area = self.starts > 0 && base.post().birth == self.world.post().birth;
         if is_same_area {
             // The runs that led to the base may never have been released.
-            let author = saved.base.lineage.iter().rfind(|start| !start.revived).map_or(0, |start| start.id);
+            let author =
+                saved.base.lineage.iter().rfind(|start| !start.revived).map_or(0, |start| start.id);
             let drafts = self.drafts.range((author, self.world.tick() + 1)..(author + 1, 0));
-            let drafts: Vec<_> = drafts.map(|(_, run)| run.clone()).filter(|run| run.end <= base.tick()).collect();
+            let drafts: Vec<_> =
+                drafts.map(|(_, run)| run.clone()).filter(|run| run.end <= base.tick()).collect();
             drafts.iter().try_for_each(|run| self.replay(run))?;
         }
         let is_revived = saved.base.lineage.last().is_some_and(|start| start.revived);
         let base_holds = match self.world.tick() == base.tick() {
             true => self.world.hash()? == base.hash()?,
-            false => is_revived || self.hash_at(base.tick()).is_none_or(|known| Ok(known) == base.hash()),
+            false => {
+                is_revived || self.hash_at(base.tick()).is_none_or(|known| Ok(known) == base.hash())
+            }
         };
         let has_all = saved.end() >= self.world.tick() && base.tick() <= self.world.tick();
-        let runs_hold = saved.runs.iter().all(|run| self.find(run.end).is_none_or(|s| s.digest == digest(run)));
+        let runs_hold =
+            saved.runs.iter().all(|run| self.find(run.end).is_none_or(|s| s.digest == digest(run)));
         if self.starts == 0 {
             self.begin_at(base);
         } else if !(is_same_area && base_holds && has_all && runs_hold) {
@@ -187,7 +202,8 @@ impl<G: Game> Oracle<G> {
         if let Some(past) = &mut self.past {
             *past = Past::new(world.clone());
         }
-        self.joined = world.roster().seats().iter().map(|seat| (seat.player, seat.joined)).collect();
+        self.joined =
+            world.roster().seats().iter().map(|seat| (seat.player, seat.joined)).collect();
         self.world = world;
     }
 
@@ -238,7 +254,11 @@ impl<G: Game> Oracle<G> {
             FactKind::Command { number, value, .. } => {
                 // An operator's command has no seat.
                 if let Some(&joined) = self.joined.get(&fact.player) {
-                    self.ledger.note_applied(tick, CommandId::new(fact.player, joined, *number), value);
+                    self.ledger.note_applied(
+                        tick,
+                        CommandId::new(fact.player, joined, *number),
+                        value,
+                    );
                 }
             }
             _ => {}

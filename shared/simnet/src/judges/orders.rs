@@ -30,7 +30,14 @@ pub(crate) struct OrderJudge {
 impl OrderJudge {
     pub fn new(rules: Rules) -> Self {
         let begun = rules.ticks_in(rules.prediction + Duration::from_millis(100));
-        Self { commands: Vec::new(), ran: rules.first_tick, paused_at: None, begun, acknowledged: 0, broken_pauses: 0 }
+        Self {
+            commands: Vec::new(),
+            ran: rules.first_tick,
+            paused_at: None,
+            begun,
+            acknowledged: 0,
+            broken_pauses: 0,
+        }
     }
 
     pub fn note_request(&mut self, order: &Steer) {
@@ -81,16 +88,20 @@ impl OrderJudge {
     pub fn conclude(&self, applied: &[(u64, Bytes)], revoked: &[Range<u64>], report: &mut Report) {
         let mut unclaimed = applied.to_vec();
         let mut claim = |command: &Command, tick: Option<u64>| {
-            let fits = |(at, value): &(u64, Bytes)| *value == command.value && tick.is_none_or(|tick| tick == *at);
+            let fits = |(at, value): &(u64, Bytes)| {
+                *value == command.value && tick.is_none_or(|tick| tick == *at)
+            };
             unclaimed.iter().position(fits).map(|at| unclaimed.remove(at)).is_some()
         };
         let misplaced = self.commands.iter().filter(|c| c.tick.is_none() || !claim(c, c.tick));
         let mut misplaced: Vec<_> = misplaced.collect();
         misplaced.sort_by_key(|command| command.is_excused || command.tick.is_none());
         for command in misplaced {
-            let may_have_moved = command.tick.is_none_or(|tick| revoked.iter().any(|lost| lost.start <= tick));
+            let may_have_moved =
+                command.tick.is_none_or(|tick| revoked.iter().any(|lost| lost.start <= tick));
             let is_found = (may_have_moved || command.is_excused) && claim(command, None);
-            report.orders_lost += u64::from(!is_found && !command.is_excused && command.tick.is_some());
+            report.orders_lost +=
+                u64::from(!is_found && !command.is_excused && command.tick.is_some());
         }
         report.orders_lost += self.broken_pauses;
         report.orders_doubled += unclaimed.len() as u64;

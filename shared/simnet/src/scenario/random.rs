@@ -22,7 +22,12 @@ impl Scenario {
         }
         // A corruption is in no journal, so a host could not replay its way through one.
         let of_host = |fault: &&Fault| fault.who.contains(&Who::Host);
-        if scenario.faults.iter().filter(of_host).any(|fault| fault.kind.kills() || fault.kind == Sleep) {
+        if scenario
+            .faults
+            .iter()
+            .filter(of_host)
+            .any(|fault| fault.kind.kills() || fault.kind == Sleep)
+        {
             scenario.faults.retain(|fault| !(of_host(&fault) && fault.kind == FaultKind::Corrupt));
         }
         scenario
@@ -37,19 +42,28 @@ impl Scenario {
         self.settings.base_interval = Duration::from_secs(1 + rng.below(8));
         self.rogues = usize::from(rng.chance(1, 3));
         if rng.chance(1, 2) {
-            let wing = |number| format!("{}.{number}", self.area).parse().expect("it is a name");
-            (self.other_areas, self.area) = (vec![wing(1), wing(2)], wing(0));
+            let wing = |wing: u64| {
+                format!("room-{}", wing * 1000 + self.seed % 1000).parse().expect("it is a name")
+            };
+            (self.other_areas, self.area) = (vec![wing(2), wing(3)], wing(1));
             self.sleep_after = Duration::from_millis(rng.below(4000));
         }
         if rng.chance(1, 4) {
             self.settings.idle_limit = Duration::from_millis(1000 + rng.below(3000));
         }
         let delay = FaultKind::Delay(4000 + rng.below(3000) as u32);
-        let orders = [(FaultKind::Halt, 4), (delay, 3)].into_iter().chain([(FaultKind::Command, 2); 6]);
+        let orders =
+            [(FaultKind::Halt, 4), (delay, 3)].into_iter().chain([(FaultKind::Command, 2); 6]);
         for (kind, odds) in orders {
             let (start, length) = (self.random_time(rng), self.random_time(rng));
-            let length = (!kind.is_instant()).then_some(if kind == delay { length * 2 } else { length / 2 });
-            self.faults.extend(rng.chance(1, odds).then(|| Fault { kind, who: vec![Who::Host], start, length }));
+            let length =
+                (!kind.is_instant()).then_some(if kind == delay { length * 2 } else { length / 2 });
+            self.faults.extend(rng.chance(1, odds).then(|| Fault {
+                kind,
+                who: vec![Who::Host],
+                start,
+                length,
+            }));
         }
     }
 
@@ -193,7 +207,7 @@ impl Scenario {
             ..hosted
         };
         scenario.add_a_show(rng);
- let mut servers: Vec<_> = scenario.nodes().filter(|who| who.is_server()).collect();
+        let mut servers: Vec<_> = scenario.nodes().filter(|who| who.is_server()).collect();
         servers.extend([Who::Host, Who::Host, Who::Host, Who::Standby, Who::Standby, Who::Standby]);
         let mut start = millis(rng, 3000);
         while start < scenario.length {

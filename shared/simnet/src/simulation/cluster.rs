@@ -52,9 +52,10 @@ fn service_of(request: &Output) -> Who {
 fn failure_of(request: &Output) -> HostMail {
     let error = Error::new(ErrorKind::Unreachable, "no answer");
     match request {
-        Output::Ask(request) => {
-            HostMail::Steward(StewardMail::Answered(request.clone(), Answer::Failed(error.to_string())))
-        }
+        Output::Ask(request) => HostMail::Steward(StewardMail::Answered(
+            request.clone(),
+            Answer::Failed(error.to_string()),
+        )),
         Output::ListAwake => HostMail::Listed(Err(error)),
         Output::Load(tenure, _) => HostMail::Loaded(tenure.clone(), Err(error)),
         Output::Store(tenure, ..) => HostMail::Stored(tenure.clone(), Err(error)),
@@ -124,8 +125,8 @@ impl<G: Tools> Simulation<G> {
         let reserved = self.cluster.as_ref().and_then(|cluster| cluster.reserved.as_ref());
         let barred =
             reserved.is_some_and(|(node, time)| *node != sender.0 && time.contains(&self.now));
-        let passes =
-            self.network.passes(sender.0, service) && !(barred && matches!(request, Output::Ask(_)));
+        let passes = self.network.passes(sender.0, service)
+            && !(barred && matches!(request, Output::Ask(_)));
         let awaited = passes && latency < TIMEOUT;
         if !awaited {
             self.plan(TIMEOUT, Errand::Answers(sender, failure_of(&request)));
@@ -169,7 +170,9 @@ impl<G: Tools> Simulation<G> {
             }
             Errand::Arrives(sender, job, awaited) => self.serve(sender, job, awaited),
             Errand::Answers((index, life), mail) => {
-                if let Some(server) = self.nodes[index].server.as_ref().filter(|server| server.life == life) {
+                if let Some(server) =
+                    self.nodes[index].server.as_ref().filter(|server| server.life == life)
+                {
                     server.host.inbox.post(mail);
                     self.settle(index);
                 }
@@ -203,7 +206,8 @@ impl<G: Tools> Simulation<G> {
     fn is_lost(&self, named: &Option<Pod>) -> bool {
         let Some((node, pod)) = self.node_of_pod(named).zip(named.as_ref()) else { return true };
         let living = self.nodes[node].server.as_ref();
-        living.is_none_or(|server| !pod.id.ends_with(&format!("{:x}", server.life))) || self.is_troubled(node)
+        living.is_none_or(|server| !pod.id.ends_with(&format!("{:x}", server.life)))
+            || self.is_troubled(node)
     }
 
     /// Ticks may be given up only if both of their hosts were lost.
@@ -222,7 +226,8 @@ impl<G: Tools> Simulation<G> {
     }
 
     fn carry_out(&mut self, Job(request, number): Job) -> HostMail {
-        let (failure, cluster) = (failure_of(&request), self.cluster.as_mut().expect("it has services"));
+        let (failure, cluster) =
+            (failure_of(&request), self.cluster.as_mut().expect("it has services"));
         match request {
             Output::Ask(request) => {
                 let written = if let Request::Write(lease) = &request { Some(lease) } else { None };
@@ -238,7 +243,11 @@ impl<G: Tools> Simulation<G> {
                 HostMail::Listed(Ok(awake.map(|(area, _)| area.clone()).collect()))
             }
             Output::Store(tenure, epoch, write) => {
-                cluster.storage.entry(tenure.area.clone()).or_default().write(epoch, number, *write);
+                cluster
+                    .storage
+                    .entry(tenure.area.clone())
+                    .or_default()
+                    .write(epoch, number, *write);
                 HostMail::Stored(tenure, Ok(()))
             }
             Output::Load(tenure, epoch) => {

@@ -51,15 +51,19 @@ impl<G: Tools> Simulation<G> {
     /// The area that an order or a forced sleep goes to. Half of them go to the scenario's own.
     fn area_of_fault(&self, index: usize) -> AreaId {
         let others = &self.scenario.other_areas;
-        let pick = self.scenario.faults[index].start.as_millis() as usize % (2 * others.len()).max(1);
+        let pick =
+            self.scenario.faults[index].start.as_millis() as usize % (2 * others.len()).max(1);
         others.get(pick).unwrap_or(&self.scenario.area).clone()
     }
 
     pub(super) fn start_fault(&mut self, index: usize) {
-        let (Fault { kind, who, .. }, area) = (self.scenario.faults[index].clone(), self.area_of_fault(index));
+        let (Fault { kind, who, .. }, area) =
+            (self.scenario.faults[index].clone(), self.area_of_fault(index));
         match (kind, self.sample_command.clone()) {
             (FaultKind::Halt, _) => return self.order(&area, Steer::Pause),
-            (FaultKind::Delay(ms), _) => return self.order(&area, Steer::Delay(Duration::from_millis(ms.into()))),
+            (FaultKind::Delay(ms), _) => {
+                return self.order(&area, Steer::Delay(Duration::from_millis(ms.into())));
+            }
             (FaultKind::Command, Some(command)) => return self.order_command(&area, &command),
             (FaultKind::Sleep, _) => return self.force_sleep(&area),
             _ => {}
@@ -93,9 +97,14 @@ impl<G: Tools> Simulation<G> {
         let kind = self.scenario.faults[index].kind;
         self.note_host_trouble();
         match kind {
-            FaultKind::Halt => self.order(&self.area_of_fault(index), Steer::StartIn(Duration::ZERO)),
+            FaultKind::Halt => {
+                self.order(&self.area_of_fault(index), Steer::StartIn(Duration::ZERO))
+            }
             FaultKind::Delay(_) => {
-                self.order(&self.area_of_fault(index), Steer::Delay(self.scenario.serving.broadcast_delay));
+                self.order(
+                    &self.area_of_fault(index),
+                    Steer::Delay(self.scenario.serving.broadcast_delay),
+                );
             }
             _ => {}
         }
@@ -116,7 +125,6 @@ impl<G: Tools> Simulation<G> {
                     reach.absences -= 1;
                     self.start(node);
                 }
-                
             }
             // Its timers and its socket race, as they do in a process that is thawed.
             if self.rng.chance(1, 2) {
@@ -202,7 +210,8 @@ impl<G: Tools> Simulation<G> {
     fn force_sleep(&mut self, area: &AreaId) {
         let Some(index) = self.node_with(area) else { return };
         let node = &mut self.nodes[index];
-        if let Some(server) = node.server.as_mut().filter(|_| self.network.reach[index].pauses == 0) {
+        if let Some(server) = node.server.as_mut().filter(|_| self.network.reach[index].pauses == 0)
+        {
             server.host.part.force_sleep(node.clock.read(self.now), area);
             self.host_troubled_until = self.host_troubled_until.max(self.now + HOST_RECOVERY);
             self.settle(index);

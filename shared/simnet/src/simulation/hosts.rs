@@ -25,9 +25,11 @@ impl<G: Tools> Simulation<G> {
         if index == HOST {
             self.disk.reopen();
             // A real host does not start if its disk is too full for this.
-            first_tick_at = self.disk.folder.start_time(wait, START + self.now).unwrap_or(first_tick_at);
+            first_tick_at =
+                self.disk.folder.start_time(wait, START + self.now).unwrap_or(first_tick_at);
         }
-        let birth = Birth { life, origin: START + self.now - node.clock.read(self.now), first_tick_at };
+        let birth =
+            Birth { life, origin: START + self.now - node.clock.read(self.now), first_tick_at };
         node.server = Some(Server::new(index, node.who, &self.scenario, birth));
     }
 
@@ -53,15 +55,19 @@ impl<G: Tools> Simulation<G> {
     }
 
     fn start_disk_job(&mut self, job: Output) {
-        let is_slow = self.scenario.slow_disk && self.rest.is_none() && self.rng.chance(1, SLOW_DISK.0);
-        let longest = if is_slow { SLOW_DISK.1 } else { DISK_TIME * u32::from(self.scenario.slow_disk) };
+        let is_slow =
+            self.scenario.slow_disk && self.rest.is_none() && self.rng.chance(1, SLOW_DISK.0);
+        let longest =
+            if is_slow { SLOW_DISK.1 } else { DISK_TIME * u32::from(self.scenario.slow_disk) };
         let time = Duration::from_micros(self.rng.below(longest.as_micros() as u64));
         self.disk.jobs.insert(self.last_job, job);
         self.steps.add(self.now + time, Step::Disk(self.last_job));
     }
 
     pub(super) fn finish_disk_job(&mut self, number: u64) {
-        if let Some((job, server)) = self.disk.jobs.remove(&number).zip(self.nodes[HOST].server.as_ref()) {
+        if let Some((job, server)) =
+            self.disk.jobs.remove(&number).zip(self.nodes[HOST].server.as_ref())
+        {
             server.host.inbox.post(self.disk.carry_out(job));
             self.settle(HOST);
         }

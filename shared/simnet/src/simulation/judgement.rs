@@ -104,7 +104,8 @@ impl<G: Tools> Simulation<G> {
             converged &= agree && self.is_running(&area);
             if area == self.scenario.area {
                 let hash = self.oracle().hash_at(tick).unwrap_or(0);
-                (self.judges.report.final_tick, self.judges.report.final_hash) = (tick, format!("{hash:016x}"));
+                (self.judges.report.final_tick, self.judges.report.final_hash) =
+                    (tick, format!("{hash:016x}"));
             }
         }
         (self.judges.report.converged, self.judges.report.stuck_inputs) = (converged, stuck as u64);
@@ -113,14 +114,19 @@ impl<G: Tools> Simulation<G> {
     /// The last checkpoint that all in an area have, and whether it is recent and they agree on it.
     fn agreement(&self, area: &AreaId) -> (u64, bool) {
         let oracle = &self.judges.areas[area].oracle;
-        let (clients, newest) = (|| self.clients_in(area).map(|(_, client)| client), oracle.last_checkpoint());
-        let lasts = clients().map(|client| client.verdicts().next_back().map(|verdict| verdict.tick));
+        let (clients, newest) =
+            (|| self.clients_in(area).map(|(_, client)| client), oracle.last_checkpoint());
+        let lasts =
+            clients().map(|client| client.verdicts().next_back().map(|verdict| verdict.tick));
         let tick = lasts.chain([newest]).min().flatten().unwrap_or(0);
         let agree = clients().all(|client| {
-            client.verdicts().any(|verdict| verdict.tick == tick && Some(verdict.ours) == oracle.hash_at(tick))
+            client
+                .verdicts()
+                .any(|verdict| verdict.tick == tick && Some(verdict.ours) == oracle.hash_at(tick))
         });
         let lag = FRESH + self.scenario.conditions.rtt + self.scenario.serving.broadcast_delay;
-        let fresh = newest.is_some_and(|newest| newest <= tick + self.scenario.settings.rules.ticks_in(lag));
+        let fresh = newest
+            .is_some_and(|newest| newest <= tick + self.scenario.settings.rules.ticks_in(lag));
         (tick, agree && fresh)
     }
 
@@ -130,7 +136,12 @@ impl<G: Tools> Simulation<G> {
             return self.cluster.is_none();
         };
         self.host_of(area).is_some_and(|host| {
-            let lag = host.area.sequencer.part.describe(self.nodes[node].clock.read(self.now)).seal_lag_ms;
+            let lag = host
+                .area
+                .sequencer
+                .part
+                .describe(self.nodes[node].clock.read(self.now))
+                .seal_lag_ms;
             u128::from(lag) < FRESH.as_millis()
         })
     }
@@ -141,7 +152,8 @@ impl<G: Tools> Simulation<G> {
         let (Some(host), Some(rest)) = (self.host_of(area), &self.rest) else { return 0 };
         let players = self.clients_in(area).filter(|(who, _)| matches!(who, Who::Player(_)));
         let alive: Vec<_> = players.flat_map(|(_, client)| client.players()).copied().collect();
-        let (roster, stuck) = (host.world().roster(), |world: &World<G>| stuck_seats(world, &alive, rest));
+        let (roster, stuck) =
+            (host.world().roster(), |world: &World<G>| stuck_seats(world, &alive, rest));
         let free = self.scenario.settings.seats.saturating_sub(roster.seats().len());
         let unseated = alive.iter().filter(|&&player| roster.seat(player).is_none()).count();
         let of_clients = self.clients_in(area).map(|(_, client)| {

@@ -70,11 +70,13 @@ impl<G: Tools> Simulation<G> {
     pub(super) fn frame_peer(&mut self, index: usize, now: Moment) {
         let node = &mut self.nodes[index];
         let Some(peer) = &mut node.peer else { return };
-        if let Err(error) = peer.run_frame(now, &mut self.judges.of(&self.scenario.area).oracle.ledger) {
+        if let Err(error) =
+            peer.run_frame(now, &mut self.judges.of(&self.scenario.area).oracle.ledger)
+        {
             self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)));
         }
         peer.judge_effects(self.now, &mut self.judges.report);
- for event in peer.frame().iter().flat_map(|frame| frame.events()) {
+        for event in peer.frame().iter().flat_map(|frame| frame.events()) {
             *match event {
                 Event::Desynced { .. } => &mut self.judges.report.desyncs,
                 Event::NonDeterministic { .. } => &mut self.judges.report.non_determinism,
@@ -85,7 +87,8 @@ impl<G: Tools> Simulation<G> {
         let status = peer.frame().map(|frame| frame.status());
         let has_begun = !matches!(status, Some(Status::Starting { .. }));
         peer.still *= u32::from(has_begun);
-        self.judges.report.bystander_stalled_ticks += u64::from(node.bystander && peer.still >= STALL);
+        self.judges.report.bystander_stalled_ticks +=
+            u64::from(node.bystander && peer.still >= STALL);
         if status == Some(Status::Playing) {
             let delay = peer.session().stats().input_delay;
             self.judges.report.input_delay_max = self.judges.report.input_delay_max.max(delay);

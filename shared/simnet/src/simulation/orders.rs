@@ -58,7 +58,9 @@ impl<G: Tools> Simulation<G> {
 
     fn give_orders(&mut self) {
         for area in self.operator.areas() {
-            let Some(index) = self.node_with(&area).filter(|_| self.operator.is_due(self.now, &area)) else {
+            let Some(index) =
+                self.node_with(&area).filter(|_| self.operator.is_due(self.now, &area))
+            else {
                 continue;
             };
             let (node, is_frozen) = (&mut self.nodes[index], self.network.reach[index].pauses > 0);

@@ -2,8 +2,8 @@
 
 use hushnet_plaza::{Intent, Plaza};
 use hushnet_sim::{
-    BounceReason, Fact, FactKind, FactOf, Game, NOBODY, Parcel, PlayerId, PostFact, Record, Timeline, World,
-    player_id,
+    BounceReason, Fact, FactKind, FactOf, Game, NOBODY, Parcel, PlayerId, PostFact, Record,
+    Timeline, World, player_id,
 };
 
 const ME: PlayerId = player_id(8);
@@ -73,15 +73,15 @@ fn a_traveller_bounces_off_a_full_area_and_off_one_that_does_not_exist() {
     let mut home = crossing().present().clone();
     assert!(step(
         &mut home.clone(),
-        &[post(PostFact::Settled { number: 1, bounce: Some(BounceReason::NoSuchArea) }), walks(2, 0)]
+        &[
+            post(PostFact::Settled { number: 1, bounce: Some(BounceReason::NoSuchArea) }),
+            walks(2, 0)
+        ]
     ));
 
     let mut full = world("x1y0");
     assert!(!step(&mut full, &[arrival(&home, "x0y0", true)]));
-    assert!(!step(
-        &mut home,
-        &[post(PostFact::Settled { number: 1, bounce: None }), walks(2, 0)]
-    ));
+    assert!(!step(&mut home, &[post(PostFact::Settled { number: 1, bounce: None }), walks(2, 0)]));
     assert_eq!(home.post().whereabouts()[&ME], Some("x1y0".parse().unwrap()));
     assert!(step(&mut home, &[arrival(&full, "x1y0", false)]));
     // The end of its old seat comes after its return, and must not take the avatar along.

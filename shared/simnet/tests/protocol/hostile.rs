@@ -79,8 +79,8 @@ fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
         gate.handle(Moment::ZERO, mail);
         std::iter::from_fn(|| gate.poll_output()).collect::<Vec<_>>()
     };
-    handle(GateMail::Opened(LinkId(1), client, Play::default()));
-    let out = handle(GateMail::Opened(LinkId(2), client, Play::default()));
+    handle(GateMail::Opened(LinkId(1), client, Play::default(), Default::default()));
+    let out = handle(GateMail::Opened(LinkId(2), client, Play::default(), Default::default()));
     assert!(
         matches!(out.last(), Some(Mail::Net(NetAction::Close(LinkId(1), c))) if c.code == CloseCode::Stale),
         "{out:?}"

@@ -60,7 +60,7 @@ pub struct Session<G: Game> {
     lost: ByRoute<bool>,
     wanted: ByRoute<bool>,
     last_loss: Option<String>,
-    /// See [`expect_hand_over`](Self::expect_hand_over).
+    /// See [`insist`](Self::insist).
     insists: bool,
     follower: Follower<G>,
     authors: Vec<Author<G>>,
@@ -166,11 +166,16 @@ impl<G: Game> Session<G> {
         Ok(id)
     }
 
-    /// Notes that the game has handed its first player over to this area. It then asks for seats,
-    /// and gets its first state with them, even if no feed will have it.
-    pub fn expect_hand_over(&mut self, now: Moment) {
-        (self.insists, self.authors[0].handed_over) = (true, true);
+    /// Asks for seats, and gets its first state with them, if no feed will have it.
+    pub fn insist(&mut self, now: Moment) {
+        self.insists = true;
         self.handle_timeout(now);
+    }
+
+    /// Notes that the game has handed its first player over to this area, and insists on a seat.
+    pub(super) fn expect_hand_over(&mut self, now: Moment) {
+        self.authors[0].handed_over = true;
+        self.insist(now);
     }
 
     /// Takes out what settles the effects and the commands that the game loop knows of, for a peer
@@ -273,7 +278,7 @@ impl<G: Game> Session<G> {
 
     /// Injects a fault: see [`World::corrupt`].
     pub fn corrupt(&mut self) {
-        self.guard(|session| session.follower.timeline.as_mut().map_or(Ok(()), Timeline::corrupt));
+        self.guard(|session| session.follower.current().map_or(Ok(()), Timeline::corrupt));
     }
 
     /// Runs game code, keeps its error for good, and passes on what came of it.

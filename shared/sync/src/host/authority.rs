@@ -281,7 +281,7 @@ impl<G: Game> Part for Authority<G> {
             AuthorityMail::Command(call, value, key) => {
                 let news = match self.commands.schedule(self.world.tick(), key, value) {
                     Ok(tick) => AreaNews::Scheduled(call, tick, self.commands.0.clone()),
-                    Err(reason) => AreaNews::Rejected(call, reason),
+                    Err(outcome) => AreaNews::Rejected(call, outcome),
                 };
                 self.out.push_back(Mail::Host(news));
             }

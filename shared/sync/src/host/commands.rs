@@ -6,21 +6,24 @@ use std::ops::Range;
 use bytes::Bytes;
 use hushnet_proto::{self as proto, OperatorCommand, fact::Kind};
 
-use crate::limits;
+use crate::{limits, server::Outcome};
 
 /// The latest commands, in the order of their ticks.
 pub(super) struct Commands(pub Vec<OperatorCommand>);
 
 impl Commands {
     /// Returns the command's tick. `next_tick` is the first that has not run.
-    pub fn schedule(&mut self, next_tick: u64, key: String, value: Bytes) -> Result<u64, String> {
+    pub fn schedule(&mut self, next_tick: u64, key: String, value: Bytes) -> Result<u64, Outcome> {
         if let Some(earlier) = self.0.iter().find(|known| !key.is_empty() && known.key == key) {
-            let reused = || "that key has been used for another command".to_owned();
+            let reused =
+                || Outcome::Invalid("that key has been used for another command".to_owned());
             return (earlier.value == value).then_some(earlier.tick).ok_or_else(reused);
         }
         let waiting = self.0.iter().filter(|command| command.tick >= next_tick).count();
         if waiting >= limits::PENDING_COMMANDS {
-            return Err(format!("{waiting} commands wait for the area's next tick"));
+            return Err(Outcome::Failed(format!(
+                "{waiting} commands wait for the area's next tick"
+            )));
         }
         let tick = self.0.last().map_or(next_tick, |last| last.tick.max(next_tick));
         self.0.push(OperatorCommand { tick, value, key });

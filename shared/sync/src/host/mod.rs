@@ -39,8 +39,10 @@ pub(crate) use snapshots::Repairs;
 pub use snapshots::{Snapshots, SnapshotsMail};
 
 use crate::{
-    AreaTime, InvalidSetting, LinkId, Moment, NetAction, Rules, limits, relay::FanoutMail,
-    rules::micros, server::CallId,
+    AreaTime, InvalidSetting, LinkId, Moment, NetAction, Rules, limits,
+    relay::FanoutMail,
+    rules::micros,
+    server::{CallId, Outcome},
 };
 
 /// Mail from one of an area's or a relay's parts.
@@ -87,8 +89,8 @@ pub enum AreaNews {
     Queue(Vec<PlayerId>),
     /// An operator's command has got this tick, and these are all that are remembered now.
     Scheduled(CallId, u64, Vec<OperatorCommand>),
-    /// An operator's command is refused, for this reason.
-    Rejected(CallId, String),
+    /// An operator's command is refused.
+    Rejected(CallId, Outcome),
     /// The game cannot go on, for this reason.
     Failed(String),
 }

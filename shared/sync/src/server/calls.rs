@@ -92,7 +92,7 @@ impl Host {
         if !self.hosts(area) {
             self.out.push_back(Output::Answer(call, Outcome::NotHosted));
         } else if let Err(InvalidSetting(cause)) = check(&order) {
-            self.out.push_back(Output::Answer(call, Outcome::Failed(cause)));
+            self.out.push_back(Output::Answer(call, Outcome::Invalid(cause)));
         } else {
             self.wait_for(
                 now,
@@ -115,6 +115,9 @@ impl Host {
 
     pub(super) fn refuse(&mut self, Waiter { call, order, .. }: Waiter, refusal: &Refusal) {
         self.out.push_back(match order {
+            Some(_) if refusal.closure.code == CloseCode::NoSuchArea => {
+                Output::Answer(call, Outcome::Invalid(refusal.detail.clone()))
+            }
             Some(_) => Output::Answer(call, Outcome::Failed(refusal.detail.clone())),
             None => Output::Refuse(call, refusal.closure.clone()),
         });
@@ -199,10 +202,10 @@ impl Host {
         }
     }
 
-    pub(super) fn reject(&mut self, tenure: &Tenure, call: CallId, reason: String) {
+    pub(super) fn reject(&mut self, tenure: &Tenure, call: CallId, outcome: Outcome) {
         let Some(slot) = self.slot(tenure) else { return };
         if slot.orders.extract_if(.., |order| order.call == call).next().is_some() {
-            self.out.push_back(Output::Answer(call, Outcome::Failed(reason)));
+            self.out.push_back(Output::Answer(call, outcome));
         }
     }
 

@@ -61,8 +61,8 @@ pub(super) struct Slot {
     /// The ends of the last run that the game has run, and of the last that is released.
     pub ran: u64,
     pub released: u64,
-    /// Whether its last write to storage has failed.
-    pub is_stalled: bool,
+    /// Why its last write to storage has failed, if it has.
+    pub stalled_by: Option<Error>,
 }
 
 /// Admits links, wakes areas and lets them sleep, and carries out operators' orders.
@@ -116,9 +116,14 @@ impl Host {
         self.steward.hosts(area)
     }
 
-    /// Whether an area is on its way to running, and storage has taken all that it has written so far.
+    /// Whether an area is on its way to running, if it does not run yet.
     pub fn is_waking(&self, area: &AreaId) -> bool {
-        self.slots.get(area).is_some_and(|slot| !slot.is_stalled)
+        self.slots.contains_key(area)
+    }
+
+    /// What keeps an area from running: its failure, or that of its last write.
+    pub fn obstacle(&self, area: &AreaId) -> Option<&Error> {
+        self.failures.get(area).or_else(|| self.slots.get(area)?.stalled_by.as_ref())
     }
 
     /// The areas that have failed, each with its cause.
@@ -144,7 +149,7 @@ impl Host {
             _ if self.failures.get(area).is_some() => {
                 Some("an area that it keeps awake has failed")
             }
-            Some(slot) if slot.is_stalled => Some("it cannot write to its storage"),
+            Some(slot) if slot.stalled_by.is_some() => Some("it cannot write to its storage"),
             _ => None,
         })
     }

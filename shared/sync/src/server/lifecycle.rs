@@ -172,7 +172,7 @@ impl Host {
                 self.note_scheduled(&tenure, call, tick);
                 self.store_controls(now, tenure, Some(call));
             }
-            AreaNews::Rejected(call, reason) => self.reject(&tenure, call, reason),
+            AreaNews::Rejected(call, outcome) => self.reject(&tenure, call, outcome),
             AreaNews::Failed(cause) => self.fail_for_good(now, tenure, cause),
         }
     }
@@ -186,7 +186,8 @@ impl Host {
 
     pub(super) fn take_stored(&mut self, now: Moment, tenure: Tenure, outcome: Result<(), Error>) {
         if let Some(slot) = self.slot(&tenure) {
-            slot.is_stalled = outcome.is_err();
+            slot.stalled_by =
+                outcome.as_ref().err().map(|error| Error::new(ErrorKind::Storage, error));
         }
         let stored = match outcome {
             Ok(()) => Stored::Done,

@@ -80,6 +80,8 @@ pub enum Outcome {
     Done(Option<u64>),
     /// Another host has the area.
     NotHosted,
+    /// The order itself is wrong, for this reason, so giving it again cannot help.
+    Invalid(String),
     /// It is not done, or not known to be, for this reason.
     Failed(String),
 }

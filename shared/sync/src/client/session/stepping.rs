@@ -56,7 +56,7 @@ impl<G: Game> Session<G> {
     }
 
     pub(super) fn correct(&mut self) -> Result<(), GameError> {
-        let rollback = self.follower.timeline.as_mut().map_or(Ok(None), Timeline::correct)?;
+        let rollback = self.follower.current().map_or(Ok(None), Timeline::correct)?;
         self.checks.end(rollback.as_ref());
         if let Some(rollback) = rollback {
             let (tick, depth, player) =

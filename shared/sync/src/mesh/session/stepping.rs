@@ -65,8 +65,8 @@ impl<G: Game> Session<G> {
             chronicle.seal(end);
             if let Some(checkpoint) = timeline.poll_checkpoint() {
                 // A state that cannot be read back could never be handed to a neighbour.
- timeline.final_state().encode_verified()?;
- chronicle.add_checkpoint(timeline.final_state().clone(), checkpoint.hash);
+                timeline.final_state().encode_verified()?;
+                chronicle.add_checkpoint(timeline.final_state().clone(), checkpoint.hash);
                 self.stage.counts.checkpoint = Some((checkpoint.tick, checkpoint.hash));
                 self.changed = true;
             }
