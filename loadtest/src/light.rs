@@ -8,7 +8,7 @@ use std::{
 use hushnet_proto::{CloseCode, Watch, client_message, hello::Purpose, server_message::Kind};
 use hushnet_sim::Game;
 use hushnet_sync::{
-    Closure, LinkId, NetAction, NetEvent, Part,
+    Closure, Lineage, LinkId, NetAction, NetEvent, Part,
     admission::hello_with,
     client::{ExchangeMail, Links, LinksMail, Mail, RepairMail, Voice},
 };
@@ -39,7 +39,7 @@ pub(crate) struct Light<G: Game> {
 
 struct State<G: Game> {
     links: Links<G>,
-    incarnation: u64,
+    lineage: Lineage,
     /// Its place among those who are joining, until it has its snapshot or a refusal.
     permit: Option<OwnedSemaphorePermit>,
     joined: bool,
@@ -56,7 +56,7 @@ impl<G: Game> Light<G> {
     ) -> Arc<Self> {
         let state = Mutex::new(State {
             links: Links::new(random_number()),
-            incarnation: 0,
+            lineage: Lineage::default(),
             permit,
             joined: false,
             voting: None,
@@ -169,7 +169,7 @@ impl<G: Game> Light<G> {
                 let resume_tick = Some(self.tracker.reached.load(Relaxed)).filter(|&tick| tick > 0);
                 let watch = Purpose::Watch(Watch {
                     resume_tick,
-                    incarnation: state.incarnation,
+                    incarnation: state.lineage.id_at(resume_tick.unwrap_or(0)),
                     ..Watch::default()
                 });
                 self.lines.act(hello_with(
@@ -181,7 +181,7 @@ impl<G: Game> Light<G> {
                 ));
             }
             Mail::Exchange(ExchangeMail::Welcomed(.., greeting)) => {
-                state.incarnation = greeting.lineage.id()
+                state.lineage = greeting.lineage
             }
             Mail::Exchange(ExchangeMail::Down(_, _, reason)) => {
                 // A redirect has no reason, and keeps its place.

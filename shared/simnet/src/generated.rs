@@ -3,7 +3,7 @@
 //! Which queries run, whom they ask and what they capture all depend on the state, and every
 //! answer is mixed into the state. One missed rollback therefore changes the hash for good.
 //! Each game also writes numbered messages to its own area, and notes if one is lost or doubled.
-//! Areas such as `room-1007`, `room-2007` and `room-3007` hand players over to each other.
+//! Areas such as `room-705`, `room-805` and `room-905` hand players over to each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -120,11 +120,10 @@ impl<const GUESS: bool> Generated<GUESS> {
     /// Now and then a command takes its author to another area, so nobody travels once the bots let go.
     fn hand_over(&mut self, cx: &mut Tick<'_, Self>) {
         let room = self.area.as_str().strip_prefix("room-").and_then(|room| room.parse().ok());
-        let Some(room @ 1000..4000u64) = room else { return };
+        let Some(room @ 700..1000u64) = room else { return };
         for issued in cx.commands().filter(|issued| *issued.command() == 3) {
-            let (player, next) =
-                (issued.player(), (1 + (self.shared >> 8) % 6) * 1000 + room % 1000);
-            if next < 4000 && next != room && !self.travellers.contains(&player) {
+            let (player, next) = (issued.player(), (7 + (self.shared >> 8) % 6) * 100 + room % 100);
+            if next < 1000 && next != room && !self.travellers.contains(&player) {
                 let to = format!("room-{next}").parse().expect("it is a name");
                 let body = self.bodies.get(&player).copied().unwrap_or(0);
                 self.travellers.extend(cx.hand_over(player, &to, &body).is_ok().then_some(player));

@@ -55,8 +55,17 @@ impl Lineage {
     }
 
     /// The id of the last start.
-    pub fn id(&self) -> u64 {
+    pub(crate) fn id(&self) -> u64 {
         self.0.last().map_or(0, |start| start.id)
+    }
+
+    /// The id of the start that has brought about the state before a tick. A later start that has run
+    /// no tick is in no journal, so the next host would not know it.
+    pub fn id_at(&self, tick: u64) -> u64 {
+        let precedes = |start: &&Incarnation| {
+            start.first_tick < tick || (start.revived && start.first_tick == tick)
+        };
+        self.0.iter().rfind(precedes).or(self.0.first()).map_or(0, |start| start.id)
     }
 
     fn after(&self, id: u64) -> Option<&[Incarnation]> {

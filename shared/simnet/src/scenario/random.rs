@@ -43,9 +43,9 @@ impl Scenario {
         self.rogues = usize::from(rng.chance(1, 3));
         if rng.chance(1, 2) {
             let wing = |wing: u64| {
-                format!("room-{}", wing * 1000 + self.seed % 1000).parse().expect("it is a name")
+                format!("room-{}", wing * 100 + self.seed % 100).parse().expect("it is a name")
             };
-            (self.other_areas, self.area) = (vec![wing(2), wing(3)], wing(1));
+            (self.other_areas, self.area) = (vec![wing(8), wing(9)], wing(7));
             self.sleep_after = Duration::from_millis(rng.below(4000));
         }
         if rng.chance(1, 4) {
@@ -72,9 +72,7 @@ impl Scenario {
         let rng = &mut Rng::new(seed ^ 0x5ce9_a210);
         let millis = |rng: &mut Rng, below: u64| Duration::from_millis(rng.below(below));
         let mut scenario = Self {
-            area: format!("room-{}", seed % 1000)
-                .parse()
-                .expect("a letter and digits name an area"),
+            area: format!("room-{}", seed % 700).parse().expect("a letter and digits name an area"),
             players: 1 + rng.below(4) as usize,
             local_players: 1 + usize::from(rng.chance(1, 4)),
             watchers: rng.below(3) as usize,

@@ -205,7 +205,7 @@ impl Part for Uplink {
                 self.has_feed = false;
                 let watch = Watch {
                     resume_tick: self.resume_tick,
-                    incarnation: self.lineage.id(),
+                    incarnation: self.lineage.id_at(self.resume_tick.unwrap_or(0)),
                     checks_tickets: self.checks_tickets,
                     anchor: None,
                 };

@@ -56,7 +56,9 @@ impl<G: Game> Session<G> {
         let purpose = match route {
             Route::Feed => Purpose::Watch(Watch {
                 resume_tick: self.follower.resume_tick(),
-                incarnation: self.lineage.id(),
+                incarnation: self
+                    .lineage
+                    .id_at(self.follower.resume_tick().or(self.follower.anchor()).unwrap_or(0)),
                 anchor: self.follower.anchor(),
                 ..Watch::default()
             }),
