@@ -9,6 +9,7 @@ pub mod grpcurl;
 pub mod internet;
 pub mod jaeger;
 pub mod kubernetes;
+pub mod losses;
 pub mod packaging;
 pub mod party;
 pub mod restarts;

@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod capacity;
+mod durability;
 mod events;
 mod failovers;
 mod fuzzing;
@@ -33,6 +34,9 @@ const CHECKS: &[(&str, Check)] = &[
     ("plaza", events::plaza),
     ("step-in", events::step_in),
     ("kills", || xtask::restarts::kill_and_resume(20)),
+    ("lost-state", durability::lost_state),
+    ("acknowledged", || xtask::losses::kill_after_commands(20)),
+    ("syncs", durability::syncs),
     ("mesh-calm", meshes::calm),
     ("mesh-idle", meshes::idle),
     ("nat", meshes::nat),

@@ -139,7 +139,7 @@ pub fn sweep(kind: Sweep) -> Result<String> {
     ensure!(failed.is_empty(), "run `cargo xtask seed` on these: {}", failed.join(", "));
     let sum = |figure: fn(&Report) -> u64| outcomes.iter().flatten().map(figure).sum::<u64>();
     Ok(format!(
-        "{} seeds, {} checkpoints, {} rollbacks, {} repairs, {} late facts, {} commands, {} takeovers, {} revivals",
+        "{} seeds, {} checkpoints, {} rollbacks, {} repairs, {} late facts, {} commands, {} takeovers, {} revivals, {} orders, {} hand-overs, {} bounces, {} effects",
         outcomes.len(),
         sum(|report| report.checkpoints_verified),
         sum(|report| report.rollbacks),
@@ -148,5 +148,9 @@ pub fn sweep(kind: Sweep) -> Result<String> {
         sum(|report| report.commands_issued),
         sum(|report| report.takeovers),
         sum(|report| report.revivals),
+        sum(|report| report.orders_acknowledged),
+        sum(|report| report.hand_overs),
+        sum(|report| report.hand_overs_bounced),
+        sum(|report| report.effects_settled),
     ))
 }

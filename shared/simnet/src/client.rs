@@ -113,6 +113,7 @@ pub struct Client<G: Game> {
     pub(crate) effects: EffectJudge,
     /// Whether it had no other area at its last frame.
     was_alone: bool,
+    is_loop_stopped: bool,
     /// The area of each command that has been issued and may still fail.
     issued: VecDeque<(CommandId, AreaId)>,
     /// The links that are open or being dialled, and those of them that have not carried their hello.
@@ -142,6 +143,7 @@ impl<G: Game> Client<G> {
             hashes: BTreeMap::new(),
             effects: EffectJudge::default(),
             was_alone: true,
+            is_loop_stopped: false,
             issued: VecDeque::new(),
             links: BTreeSet::new(),
             ungreeted: BTreeSet::new(),
@@ -210,6 +212,11 @@ impl<G: Game> Client<G> {
         self.pilots[slot] = Pilot::Held(intent);
     }
 
+    /// Keeps its game loop from asking for frames, or lets it again.
+    pub fn stop_loop(&mut self, stops: bool) {
+        self.is_loop_stopped = stops;
+    }
+
     /// Hands a local player to a bot.
     pub fn hand_over(&mut self, slot: usize, bot: Box<dyn Bot<G>>) {
         self.pilots[slot] = Pilot::Bot(bot);
@@ -259,6 +266,9 @@ impl<G: Game> Client<G> {
         judges: &mut Judges<G>,
     ) -> Result<Option<G::Command>, Error> {
         self.frame = None;
+        if self.is_loop_stopped {
+            return Ok(None);
+        }
         self.now.set(now);
         let intent = |slot: usize, seen: &G| self.pilots[slot].intent(seen, self.players[slot]);
         let Some(frame) = self.roamer.frame(intent)? else { return Ok(None) };

@@ -242,9 +242,26 @@ impl<G: Tools> Simulation<G> {
         &self.judges.areas[&self.scenario.area].oracle.world
     }
 
+    /// How many operators' commands a host on its own has stored for the scenario's area, once
+    /// the writes that are under way are done.
+    pub fn stored_commands(&mut self) -> usize {
+        let jobs: Vec<_> = self.disk.jobs.keys().copied().collect();
+        jobs.into_iter().for_each(|job| self.finish_disk_job(job));
+        self.disk
+            .folder
+            .load(&self.scenario.area)
+            .map_or(0, |loaded| loaded.controls.commands.len())
+    }
+
     /// What the judges have counted so far.
     pub fn report(&self) -> &Report {
         &self.judges.report
+    }
+
+    /// Makes a client that has yet to join a second device of another.
+    pub fn share_identity(&mut self, device: Who, with: Who) {
+        let identity = self.nodes[self.scenario.node_of(with)].identity;
+        self.nodes[self.scenario.node_of(device)].identity = identity;
     }
 
     /// Injects a fault: from now on the disk says that it has synced, and has not.

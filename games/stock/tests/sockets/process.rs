@@ -27,6 +27,16 @@ pub fn start(arguments: &str) -> Running {
     Running(Some(command(arguments).spawn().unwrap()))
 }
 
+/// Starts a command that runs the binary in its turn.
+pub fn run(mut command: Command) -> Running {
+    command
+        .env_remove("RUST_LOG")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    Running(Some(command.spawn().unwrap()))
+}
+
 /// Starts it in a working folder.
 pub fn start_in(folder: &Path, arguments: &str) -> Running {
     Running(Some(command(arguments).current_dir(folder).spawn().unwrap()))

@@ -11,7 +11,11 @@ use hushnet::{AreaId, Error, ErrorKind, Game, Peer, Server, Tick};
 use hushnet_arcade::Yard;
 use serde::{Deserialize, Serialize};
 
-use crate::{cluster::prepare, eventually};
+use crate::{
+    cluster::prepare,
+    eventually,
+    process::{address, run},
+};
 
 /// The game of the sample journal. It must never change.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -132,22 +136,23 @@ fn a_journal_that_cannot_be_used_is_named_and_left_as_it_is() {
 }
 
 #[test]
-fn a_disk_that_takes_no_more_stops_the_area_and_loses_nothing() {
-    let data = tempfile::tempdir().unwrap();
+#[cfg(target_os = "linux")]
+fn a_disk_that_takes_no_more_holds_the_area_until_there_is_room() {
+    let data = prepare();
     // A limit on file sizes fails a write just as a full disk does.
-    let script = r#"trap '' XFSZ; ulimit -f 8; exec timeout 120 "$0" serve --bots 2 --listen 127.0.0.1:0 --data "$1""#;
-    let output = Command::new("sh")
-        .args(["-c", script, env!("CARGO_BIN_EXE_hushnet")])
-        .arg(data.path())
-        .output()
-        .unwrap();
-    let last_line = String::from_utf8_lossy(&output.stderr).lines().last().unwrap().to_owned();
-    assert!(
-        last_line.starts_with("error: ") && last_line.contains(".journal: File too large"),
-        "{last_line}"
-    );
-    let (before, server) = (sealed(data.path()), resume::<Yard>(data.path()).unwrap());
-    assert!(before > 0 && server.stats(&AreaId::default()).unwrap().sealed_tick >= before);
+    let script = r#"trap '' XFSZ; ulimit -S -f 8; echo $$ > "$1/pid"; exec "$0" serve --bots 2 --listen 127.0.0.1:0 --http 127.0.0.1:0 --data "$1""#;
+    let mut command = Command::new("sh");
+    command.args(["-c", script, env!("CARGO_BIN_EXE_hushnet")]).arg(data.path());
+    let mut server = run(command);
+    server.url();
+    assert!(server.logged("storage has failed").contains(".journal: File too large"));
+    let readiness = || xtask::web::get(&address(data.path(), "http"), "/readyz").unwrap().0;
+    assert_eq!(readiness(), 503);
+
+    let (before, pid) = (sealed(data.path()), fs::read_to_string(data.path().join("pid")).unwrap());
+    let lift = Command::new("prlimit").args(["--fsize=unlimited", "--pid", pid.trim()]).status();
+    assert!(before > 0 && lift.unwrap().success());
+    eventually(|| (sealed(data.path()) > before + 60 && readiness() == 200).then_some(()));
 }
 
 #[test]
@@ -168,7 +173,11 @@ fn only_files_that_are_older_than_the_retention_are_pruned() {
     for (retention, kept) in [(Duration::from_secs(3600), 2), (Duration::ZERO, 1)] {
         let data = tempfile::tempdir().unwrap();
         let old = plant(data.path(), SAMPLE);
-        fs::copy(&old, old.with_file_name("0000000003600.journal")).unwrap();
+        // Reviving it gives a journal that begins where the sample ends.
+        let saved = hushnet_store::format::parse(SAMPLE).unwrap().0;
+        let next = saved.revive::<Sum>(&Default::default()).unwrap();
+        let name = format!("{:013}.journal", next.first_tick());
+        fs::write(old.with_file_name(name), hushnet_store::format::encode(&next)).unwrap();
         Server::<Sum>::builder()
             .data(data.path())
             .retention(retention)

@@ -270,17 +270,22 @@ fn the_wire_messages_are_their_snapshot() {
     let welcome = proto::Welcome {
         rules: Some(Rules::default().into()),
         clock: -3,
-        birth: 1,
+        lineage: vec![proto::Incarnation { id: 1, first_tick: 60, revived: false }],
         epoch: 2,
         ..Default::default()
     };
-    let ping = client_message::Kind::Ping(proto::Ping { sent: 9, input_delay: 1, rollback: None });
+    let ping = client_message::Kind::Ping(proto::Ping {
+        sent: 9,
+        input_delay: 1,
+        rollback: None,
+        anchor: Some(60),
+    });
     let messages = [
         (
             "watch",
             hello(Purpose::Watch(proto::Watch {
                 resume_tick: Some(60),
-                birth: 1,
+                incarnation: 1,
                 ..Default::default()
             })),
         ),
@@ -290,6 +295,7 @@ fn the_wire_messages_are_their_snapshot() {
                 name: "Left".into(),
                 slots: vec![0, 1],
                 instance: 3,
+                ..Default::default()
             })),
         ),
         ("ping", proto::ClientMessage { kind: Some(ping) }.encode_to_vec()),

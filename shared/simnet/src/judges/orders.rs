@@ -58,7 +58,8 @@ impl OrderJudge {
             Steer::Command(_, key) => {
                 let command = self.commands.iter_mut().find(|known| known.key == *key);
                 let command = command.expect("it has been requested");
-                command.tick = command.tick.or(tick);
+                let was_excused = std::mem::take(&mut command.is_excused);
+                command.tick = command.tick.filter(|_| !was_excused).or(tick);
             }
             _ => {}
         }
@@ -93,16 +94,15 @@ impl OrderJudge {
             };
             unclaimed.iter().position(fits).map(|at| unclaimed.remove(at)).is_some()
         };
-        let misplaced = self.commands.iter().filter(|c| c.tick.is_none() || !claim(c, c.tick));
-        let mut misplaced: Vec<_> = misplaced.collect();
-        misplaced.sort_by_key(|command| command.is_excused || command.tick.is_none());
+        let (owed, excused): (Vec<_>, Vec<_>) =
+            self.commands.iter().partition(|command| command.tick.is_some() && !command.is_excused);
+        let misplaced: Vec<_> =
+            owed.into_iter().filter(|command| !claim(command, command.tick)).collect();
         for command in misplaced {
-            let may_have_moved =
-                command.tick.is_none_or(|tick| revoked.iter().any(|lost| lost.start <= tick));
-            let is_found = (may_have_moved || command.is_excused) && claim(command, None);
-            report.orders_lost +=
-                u64::from(!is_found && !command.is_excused && command.tick.is_some());
+            let may_have_moved = revoked.iter().any(|lost| Some(lost.start) <= command.tick);
+            report.orders_lost += u64::from(!(may_have_moved && claim(command, None)));
         }
+        excused.into_iter().for_each(|command| _ = claim(command, None));
         report.orders_lost += self.broken_pauses;
         report.orders_doubled += unclaimed.len() as u64;
         report.orders_acknowledged += self.acknowledged;

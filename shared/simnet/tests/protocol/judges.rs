@@ -2,12 +2,17 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use hushnet_proto::{ServerMessage, server_message};
 use hushnet_sim::{AreaId, Fact, FactKind, Game, Tick, Tools};
-use hushnet_simnet::{Scenario, simulate};
+use hushnet_simnet::{Scenario, Who, simulate};
 use hushnet_sync::{Channel, client::Route};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::diary::*;
+use crate::{
+    diary::*,
+    tour::{Show, wing},
+};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Leaky(u64);
@@ -72,4 +77,82 @@ fn a_hopeless_network_counts_as_stalls() {
     let mut scenario = Scenario { length: ms(120_000), ..scenario(&[]) };
     scenario.conditions.loss = 0.9;
     assert!(simulate::<Diary>(scenario).unwrap().bystander_stalled_ticks > 0);
+}
+
+#[test]
+fn a_disk_that_ignores_syncs_counts_as_revised_ticks_and_lost_orders() {
+    let mut show = Show::new(scenario(&["power-cut:host@5s+1s"]));
+    show.at(1000).0.ignore_syncs();
+    show.at(4000).0.order_command(&wing(1), &7);
+    show.await_orders();
+    let failures = show.0.finish(true).unwrap().failures();
+    assert!(failures.contains(&"revisions") && failures.contains(&"orders_lost"), "{failures:?}");
+}
+
+#[test]
+fn a_feed_that_comes_early_counts_as_a_leak() {
+    // The disk forgets the operator's delay, and the judge is not told.
+    let mut show = Show::new(scenario(&["delay=6s:host@2s", "power-cut:host@5s+1s"]));
+    show.at(1000).0.ignore_syncs();
+    assert!(show.0.finish(true).unwrap().failures().contains(&"delay_leaks"));
+}
+
+#[test]
+fn a_host_that_withholds_past_ticks_counts_as_a_needless_skip() {
+    let mut show = Show::new(scenario(&["cut:p0@5s+5s"]));
+    show.at(4000).0.tamper(|who, bytes| {
+        match ServerMessage::decode(bytes.clone()).map(|m| m.kind) {
+            Ok(Some(server_message::Kind::Start(mut start))) if who == Who::Host => {
+                start.past.clear();
+                ServerMessage { kind: Some(server_message::Kind::Start(start)) }
+                    .encode_to_vec()
+                    .into()
+            }
+            _ => bytes,
+        }
+    });
+    assert_eq!(show.0.finish(true).unwrap().failures(), ["needless_skips"]);
+}
+
+/// Its state is right, but its effects differ from one run of a tick to the next.
+#[derive(Clone, Serialize, Deserialize)]
+struct Fickle;
+
+impl Game for Fickle {
+    const ID: &'static str = "fickle/1";
+    type Input = ();
+    type Command = ();
+    type Message = ();
+    type Effect = u64;
+
+    fn new(_: &AreaId) -> Option<Self> {
+        Some(Self)
+    }
+
+    fn tick(&mut self, cx: &mut Tick<'_, Self>) {
+        static RUNS: AtomicU64 = AtomicU64::new(0);
+        cx.emit(RUNS.fetch_add(1, Ordering::Relaxed));
+    }
+}
+
+impl Tools for Fickle {}
+
+#[test]
+fn confirmed_effects_that_differ_from_the_replays_count_as_missettled() {
+    assert_eq!(simulate::<Fickle>(scenario(&[])).unwrap().failures(), ["effects_missettled"]);
+}
+
+#[test]
+fn a_forged_answer_to_a_letter_counts_as_misdelivered() {
+    let mut show = Show::new(scenario(&[]));
+    // The destination's greeting becomes word that everything has arrived.
+    show.at(1000).0.tamper(|_, bytes| match ServerMessage::decode(bytes.clone()).map(|m| m.kind) {
+        Ok(Some(server_message::Kind::Reception(_))) => {
+            let delivered = server_message::Kind::Delivered(hushnet_proto::Delivered { number: 9 });
+            ServerMessage { kind: Some(delivered) }.encode_to_vec().into()
+        }
+        _ => bytes,
+    });
+    show.at(2000).0.command(P0, 2).unwrap();
+    assert_eq!(show.0.finish(true).unwrap().failures(), ["messages_misdelivered"]);
 }

@@ -182,20 +182,15 @@ impl<G: Game> Author<G> {
                     // The answer to a request that crossed an eviction.
                     UnseatedReason::Asked if self.wish != Wish::Leave => return,
                     UnseatedReason::Asked => (LeaveReason::Passive, None),
-                    UnseatedReason::TooLate => {
-                        (LeaveReason::TooLate, Some(unseated.command_number))
-                    }
-                    UnseatedReason::Idle => (LeaveReason::Idle, Some(unseated.command_number)),
+                    UnseatedReason::TooLate => (LeaveReason::TooLate, unseated.command_number),
+                    UnseatedReason::Idle => (LeaveReason::Idle, unseated.command_number),
                     UnseatedReason::Forbidden => (LeaveReason::Forbidden, None),
-                    UnseatedReason::Moved => (LeaveReason::Moved, Some(unseated.command_number)),
+                    UnseatedReason::Moved => (LeaveReason::Moved, unseated.command_number),
                     _ => (LeaveReason::QueueFull, None),
                 };
                 if reason == LeaveReason::Moved {
                     self.ask_at = now + ASK_AFTER_MOVE;
-                    // A seat that ended while the link was down has no cursor to report.
-                    if self.stay.as_ref().is_some_and(|stay| !stay.confirmed) {
-                        self.end_stay(reason, None, out);
-                    }
+
                     let moved = |area| Event::Moved { player: self.player, area };
                     out.events.extend(unseated.area.parse().ok().map(moved));
                 } else if reason != LeaveReason::Passive {

@@ -71,7 +71,7 @@ pub(super) struct Follower<G: Game> {
     diverged: bool,
     /// Whether the timeline is of a history that has been replaced, and is only a picture to show.
     orphaned: bool,
-    /// The last checkpoint that is known to be right.
+    /// The newest checkpoint that is known to be right. A delayed feed does not set it back.
     anchor: Option<World<G>>,
     /// The furthest that any link has sealed this history.
     pub furthest: u64,
@@ -112,6 +112,11 @@ impl<G: Game> Follower<G> {
         self.timeline.as_mut().filter(|_| !self.orphaned)
     }
 
+    /// Whether the picture is of a history that has been replaced.
+    pub fn is_orphaned(&self) -> bool {
+        self.orphaned
+    }
+
     /// The timeline, if it predicts.
     pub fn predicting(&mut self) -> Option<&mut Timeline<G>> {
         let predicts = self.route == Route::Host;
@@ -133,16 +138,18 @@ impl<G: Game> Follower<G> {
         self.sealed(Route::Feed).filter(|_| self.follows(Route::Feed))
     }
 
-    /// Lets go of a history that another replaces from `tick` on, as `link` has just said. Its last
-    /// final state stays in the picture until the next snapshot. Returns the first tick that was not
-    /// sealed in it.
-    pub fn orphan(&mut self, tick: u64, link: LinkId) -> u64 {
-        for route in [Route::Feed, Route::Host] {
-            self.scripts[route] = None;
-            // A snapshot of the new history can overtake its welcome.
-            self.offers[route].take_if(|offer| offer.link != link);
-        }
-        let sealed = self.current().map_or(0, |timeline| timeline.sealed());
+    /// Keeps a route's snapshot only if it came over this link. A snapshot can overtake its link's
+    /// welcome, but one from an earlier link may be of another history.
+    pub fn keep_offer_of(&mut self, route: Route, link: Option<LinkId>) {
+        self.offers[route].take_if(|offer| Some(offer.link) != link);
+    }
+
+    /// Lets go of a history that another replaces from `tick` on. Its last final state stays in the
+    /// picture until the next snapshot. Returns the first tick that was not sealed in it.
+    pub fn orphan(&mut self, tick: u64) -> u64 {
+        self.scripts = ByRoute { feed: None, host: None };
+        let kept = if self.orphaned { self.furthest } else { 0 };
+        let sealed = self.current().map_or(kept, |timeline| timeline.sealed());
         if let Some(timeline) = &mut self.timeline {
             timeline.revoke(tick);
         }
@@ -150,7 +157,7 @@ impl<G: Game> Follower<G> {
             *evidence = Evidence::new();
         }
         (self.attached, self.diverged, self.orphaned) = (false, false, self.timeline.is_some());
-        (self.anchor, self.furthest) = (None, 0);
+        (self.anchor, self.furthest) = (None, sealed.min(tick));
         sealed
     }
 
@@ -164,6 +171,7 @@ impl<G: Game> Follower<G> {
             self.feed_gaps += u64::from(route == Route::Feed && self.follows(route));
             self.attached &= self.route != route;
             self.offers[route].iter_mut().for_each(|offer| offer.used = false);
+            self.furthest = self.furthest.max(from);
             let (facts, hashes) = (Facts::default(), BTreeMap::new());
             self.scripts[route] = Some(Script { from, sealed: from, facts, hashes });
             return Ok(());
@@ -247,7 +255,8 @@ impl<G: Game> Follower<G> {
         });
         self.evidence.iter_mut().for_each(|evidence| evidence.note_agreed(world.clone(), true));
         timeline.set_checkpoint_ticks(rules.checkpoint_ticks.into());
-        timeline.restore(self.anchor.insert(world).clone());
+        timeline.restore(world.clone());
+        keep_newer(&mut self.anchor, world);
         let script = self.scripts[route].as_ref().expect("a start needs a script");
         script.facts.since(checkpoint).for_each(|(tick, fact)| timeline.insert(tick, fact.clone()));
         timeline.seal(script.sealed);
@@ -271,7 +280,7 @@ impl<G: Game> Follower<G> {
                     None => {}
                 }
                 if !self.diverged {
-                    self.anchor = state;
+                    state.into_iter().for_each(|state| keep_newer(&mut self.anchor, state));
                     script.from = ours.tick;
                     script.facts.forget_before(ours.tick);
                     script.hashes.retain(|&tick, _| tick > ours.tick);
@@ -286,5 +295,11 @@ impl<G: Game> Follower<G> {
         let scripts = [&self.scripts.feed, &self.scripts.host].into_iter().flatten();
         scripts.map(|script| script.facts.count() + script.hashes.len()).sum::<usize>()
             + self.timeline.as_ref().map_or(0, Timeline::footprint)
+    }
+}
+
+fn keep_newer<G: Game>(anchor: &mut Option<World<G>>, world: World<G>) {
+    if anchor.as_ref().is_none_or(|anchor| anchor.tick() <= world.tick()) {
+        *anchor = Some(world);
     }
 }

@@ -181,7 +181,7 @@ pub enum VoteOutcome {
 pub enum CommandFailure {
     /// The seat was lost before the host got the command. It never applies.
     NotApplied,
-    /// The seat expired during a disconnect, the peer has left the area, or another history has
+    /// The seat ended during a disconnect or a pause, the peer has left the area, or another history has
     /// replaced the one that had the seat. The command applied once before that, or never.
     Unknown,
 }

@@ -44,6 +44,8 @@ pub struct Session<G: Game> {
     choice: Option<Choice>,
     /// The anchor that the links were last told.
     told_anchor: Option<u64>,
+    /// When ticks were last revoked.
+    revoked_at: Moment,
     /// The epoch of the host whose clock is followed.
     epoch: Option<u64>,
     /// No tick runs before this time, and whether that is for as long as an operator says.
@@ -85,6 +87,7 @@ impl<G: Game> Session<G> {
             lineage: Lineage::default(),
             choice: None,
             told_anchor: None,
+            revoked_at: Moment::default(),
             epoch: None,
             halt: (0, false),
             join_span: trace::root(
@@ -255,6 +258,11 @@ impl<G: Game> Session<G> {
         self.rules
     }
 
+    /// The best place that a local player has in the queue. 1 is next.
+    pub fn queue_position(&self) -> Option<u32> {
+        self.authors.iter().filter_map(|author| author.queue_position).min()
+    }
+
     /// Why the feed link is down, while it is.
     pub fn outage(&self) -> Option<&str> {
         self.last_loss.as_deref().filter(|_| self.lost.feed)
@@ -298,8 +306,7 @@ impl<G: Game> Session<G> {
         let wait =
             rules.time_of(rules.first_tick).max(self.halt.0).saturating_sub(self.clock.read(now));
         let due = rules.ticks_due(self.clock.read(now));
-        let queued = self.authors.iter().filter_map(|author| author.queue_position).min();
-        match (route, queued) {
+        match (route, self.queue_position()) {
             _ if self.lost[route] => Status::Reconnecting,
             _ if self.halt.1 => Status::Paused,
             _ if wait > 0 => Status::Starting { starts_in: Duration::from_micros(wait as u64) },

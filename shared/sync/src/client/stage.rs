@@ -64,22 +64,25 @@ impl<G: Game> Stage<G> {
 
     /// Takes the effects that a timeline has produced.
     pub fn collect(&mut self, timeline: &mut Timeline<G>) {
-        // A peer that has never had a game loop has nobody to keep effects for.
-        let effects = std::iter::from_fn(|| timeline.poll_effect());
-        self.effects.extend(effects.filter(|_| self.framed_at.is_some()));
-        let mut excess = self.effects.len().saturating_sub(EFFECTS_CAP + self.shown.len());
-        if excess == 0 {
-            return;
+        self.effects.extend(std::iter::from_fn(|| timeline.poll_effect()));
+        let excess = self.effects.len().saturating_sub(EFFECTS_CAP + self.shown.len());
+        if self.framed_at.is_none() {
+            // A peer that has never had a game loop has nobody to keep settled effects for.
+            self.drop_settled(usize::MAX);
+        } else if excess > 0 {
+            // Dropping more than is needed makes this a rare job.
+            self.counts.effects_dropped += self.drop_settled(excess + EFFECTS_CAP / 16);
         }
-        // The oldest effects go whole, and none that the game loop waits to see settled.
+    }
+
+    /// Drops both deliveries of the oldest settled effects, and returns how many deliveries that
+    /// were. The game loop thus never gets one without the other.
+    fn drop_settled(&mut self, most: usize) -> u64 {
         let settled = self.effects.iter().filter(|event| event.status() != EffectStatus::Predicted);
         let unseen = settled.map(EffectEvent::id).filter(|id| !self.shown.contains(id));
-        // Dropping more than is needed makes this a rare job.
-        excess += EFFECTS_CAP / 8;
-        let dropped: BTreeSet<_> = unseen.take(excess.div_ceil(2)).collect();
-        let before = self.effects.len();
+        let (dropped, before): (BTreeSet<_>, _) = (unseen.take(most).collect(), self.effects.len());
         self.effects.retain(|event| !dropped.contains(&event.id()));
-        self.counts.effects_dropped += (before - self.effects.len()) as u64;
+        (before - self.effects.len()) as u64
     }
 
     /// Bounds the events that wait. Beyond the newest ones, it keeps the last of each kind for each

@@ -26,10 +26,15 @@ const QUEUE_NEWS: Duration = Duration::from_secs(1);
 /// How long a free seat is kept for a player whose turn it is, and whose link has gone down.
 const RESERVATION: Duration = Duration::from_secs(5);
 
+/// How long the news of a lost seat waits for the seat's last command to be final.
+const NOTICE: Duration = Duration::from_secs(1);
+
 /// Where in time the area is.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Window {
     pub now: Moment,
+    /// The first tick whose seal is not released.
+    pub sealed: u64,
     /// The first tick that still takes facts.
     pub first_open: u64,
     /// The tick that players are about to run.
@@ -102,11 +107,20 @@ impl Waiting {
     }
 }
 
+/// The news of a lost seat. It tells the player which commands it can count on, so it waits until
+/// those are final: a host that is lost before then would take them along.
+struct Notice {
+    unseated: proto::Unseated,
+    last_command_tick: u64,
+    deadline: Moment,
+}
+
 pub(super) struct Seats {
     settings: AreaSettings,
     members: BTreeMap<PlayerId, Member>,
     /// The ticks of leave facts that are still ahead. Their seats are not free yet.
     leaving: BTreeMap<PlayerId, u64>,
+    notices: BTreeMap<PlayerId, Notice>,
     queue: VecDeque<Waiting>,
     queue_news_at: Moment,
     /// Players who were handed over, each with its new area once it has arrived there.
@@ -124,6 +138,7 @@ impl Seats {
             settings: settings.clone(),
             members: BTreeMap::new(),
             leaving: BTreeMap::new(),
+            notices: BTreeMap::new(),
             queue: VecDeque::new(),
             queue_news_at: Moment::ZERO,
             whereabouts: BTreeMap::new(),
@@ -208,8 +223,11 @@ impl Seats {
         self.queue.iter().filter(|waiting| waiting.gone_since.is_none()).count()
     }
 
+    /// Whether a client has a seat, or has yet to be told that it has lost one.
     pub fn has_seat(&self, client: ClientId) -> bool {
-        client.players().any(|player| self.members.contains_key(&player))
+        client
+            .players()
+            .any(|player| self.members.contains_key(&player) || self.notices.contains_key(&player))
     }
 
     pub fn is_waiting(&self, client: ClientId) -> bool {
@@ -222,6 +240,7 @@ impl Seats {
         window: Window,
         Request { player, name, rights, follows }: Request<'_>,
     ) {
+        self.notices.remove(&player);
         let has_moved = self.new_area(player).is_some();
         if has_moved && follows {
             return self.release(window, player, Some(UnseatedReason::Moved));
@@ -269,19 +288,38 @@ impl Seats {
     /// Takes a player out of its seat or the queue, and tells it why if there is a reason.
     pub fn release(&mut self, window: Window, player: PlayerId, reason: Option<UnseatedReason>) {
         self.queue.retain(|waiting| waiting.player != player);
-        let mut command_number = 0;
-        if let Some(member) = self.members.remove(&player) {
+        self.notices.remove(&player);
+        let member = self.members.remove(&player);
+        if let Some(member) = &member {
             let tick = window.present.max(member.horizon);
             self.leaving.insert(player, tick);
             let moved = reason == Some(UnseatedReason::Moved);
             self.changes.push(fact(tick, player, Kind::Leave(proto::Leave { moved })));
-            command_number = member.cursor;
         }
-        if let Some(reason) = reason {
-            let area = self.new_area(player).map(AreaId::to_string).unwrap_or_default();
-            let state =
-                State::Unseated(proto::Unseated { reason: reason.into(), command_number, area });
-            self.changes.push(Change::Place(player, state));
+        let Some(reason) = reason else { return };
+        let area = self.new_area(player).map(AreaId::to_string).unwrap_or_default();
+        let command_number = member.as_ref().map(|member| member.cursor);
+        let unseated = proto::Unseated { reason: reason.into(), command_number, area };
+        match member.filter(|member| member.cursor > 0 && member.command_tick >= window.sealed) {
+            Some(Member { command_tick: last_command_tick, .. }) => {
+                let deadline = window.now + NOTICE;
+                self.notices.insert(player, Notice { unseated, last_command_tick, deadline });
+            }
+            None => self.changes.push(Change::Place(player, State::Unseated(unseated))),
+        }
+    }
+
+    /// Sends the news of lost seats that need wait no longer.
+    pub fn give_notice(&mut self, window: Window) {
+        let is_final = |notice: &Notice| notice.last_command_tick < window.sealed;
+        let due = self
+            .notices
+            .extract_if(.., |_, notice| is_final(notice) || window.now >= notice.deadline);
+        for (player, mut notice) in due {
+            if !is_final(&notice) {
+                notice.unseated.command_number = None;
+            }
+            self.changes.push(Change::Place(player, State::Unseated(notice.unseated)));
         }
     }
 

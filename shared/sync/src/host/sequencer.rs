@@ -233,7 +233,7 @@ impl Sequencer {
         let present = self.rules.ticks_due(self.source.clock.read(now)).min(limit).max(first_open);
         let present = present.max(self.least_present);
         let last_open = limit.max(present) + u64::from(limits::INPUT_DELAY_TICKS);
-        Window { now, first_open, present, last_open }
+        Window { now, sealed: self.counts.sealed, first_open, present, last_open }
     }
 
     fn open(&mut self, now: Moment, link: LinkId, id: ClientId, play: Play, rights: Rights) {
@@ -539,6 +539,7 @@ impl Part for Sequencer {
         if now >= self.tidy_at {
             self.tidy(now);
         }
+        self.seats.give_notice(self.window(now));
         self.publish(now);
         self.cut_runs(now);
         self.transmit(now);

@@ -206,7 +206,10 @@ impl Host {
     pub(super) fn put_unwanted_to_sleep(&mut self, now: Moment) {
         let patience = self.settings.sleep_after.max(ROUND);
         for slot in self.slots.values().filter(|slot| slot.stage == Stage::Running) {
-            let is_wanted = slot.is_busy || slot.visitors > 0 || !slot.orders.is_empty();
+            let last_command = slot.controls.commands.last().filter(|_| !slot.controls.paused);
+            let has_commands = last_command.is_some_and(|command| command.tick >= slot.released);
+            let is_wanted =
+                slot.is_busy || has_commands || slot.visitors > 0 || !slot.orders.is_empty();
             if let Some(tenure) = &slot.tenure
                 && !is_wanted
                 && now >= slot.wanted_at + patience

@@ -85,8 +85,9 @@ impl<G: Game> Session<G> {
     }
 
     /// Lets go of all that rests on ticks which the area's servers have lost.
-    fn revoke(&mut self, from: u64, link: LinkId) {
-        let to = self.follower.orphan(from, link);
+    fn revoke(&mut self, now: Moment, from: u64) {
+        self.revoked_at = now;
+        let to = self.follower.orphan(from);
         self.outbox.events.extend((from < to).then_some(Event::Revoked { from, to }));
         self.authors.iter_mut().for_each(|author| author.give_up(&mut self.outbox));
         if let Some(timeline) = &mut self.follower.timeline {
@@ -98,9 +99,10 @@ impl<G: Game> Session<G> {
     fn take_welcome(&mut self, now: Moment, link: LinkId, route: Route, greeting: Greeting) {
         (self.rules, self.lost[route]) = (Some(greeting.rules), false);
         self.links[route] = Some(link);
+        self.follower.keep_offer_of(route, Some(link));
         let fork = self.lineage.fork(&greeting.lineage);
         if let Some(fork) = fork.filter(|fork| !fork.keeps(self.follower.furthest)) {
-            self.revoke(fork.tick.max(greeting.rules.first_tick), link);
+            self.revoke(now, fork.tick.max(greeting.rules.first_tick));
         }
         self.lineage = greeting.lineage;
         if let Some(choice) = self.choice.as_mut().filter(|choice| choice.stamp_ms == 0) {
@@ -128,6 +130,7 @@ impl<G: Game> Session<G> {
         if route == Route::Host {
             self.authors.iter_mut().for_each(|author| author.handle_link_down(&mut self.outbox));
         }
+        self.follower.keep_offer_of(route, None);
         // Only a feed that is being played can go on where it stopped.
         if route == Route::Host || !self.follower.follows(route) {
             self.follower.forget(route);

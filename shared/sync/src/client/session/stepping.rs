@@ -1,5 +1,7 @@
 //! How a session moves its timeline on.
 
+use std::time::Duration;
+
 use hushnet_proto as proto;
 use hushnet_sim::{Game, GameError, Timeline, World, player_number};
 
@@ -7,15 +9,28 @@ use super::Session;
 use crate::{
     AreaTime, Moment, Rules,
     client::{
-        Event, LinksMail, Mail, RepairMail, Route, checks::query_of, playout::Playout,
-        stage::STEP_BUDGET,
+        Event, LinksMail, Mail, RepairMail, Route, author::Author, checks::query_of,
+        playout::Playout, stage::STEP_BUDGET,
     },
 };
+
+/// How long a player whose ticks were revoked waits for its seat before it takes up the feed. To go
+/// by way of the feed would skip the ticks between the feed's checkpoint and the host's.
+const SEAT_WAIT: Duration = Duration::from_secs(2);
 
 impl<G: Game> Session<G> {
     /// Moves to the route that fits whether there is a seat, if it has a checkpoint to start from.
     pub(super) fn adopt(&mut self, now: Moment, rules: &Rules) -> Result<(), GameError> {
         let route = if self.has_seat() { Route::Host } else { Route::Feed };
+        let awaits_seat =
+            |author: &Author<G>| author.wants_seat() && author.queue_position.is_none();
+        if route == Route::Feed
+            && self.follower.is_orphaned()
+            && now < self.revoked_at + SEAT_WAIT
+            && self.authors.iter().any(awaits_seat)
+        {
+            return Ok(());
+        }
         let Some(start) = self.follower.next_start(route, rules).map(World::tick) else {
             return Ok(());
         };

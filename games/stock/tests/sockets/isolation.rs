@@ -1,0 +1,76 @@
+//! One area's trouble is no other's.
+
+use std::{
+    process::{Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
+
+use hushnet::{AreaId, ErrorKind, Game, Peer, Server, Tick};
+use serde::{Deserialize, Serialize};
+use xtask::binary::Process;
+
+use crate::{admin::Admin, cluster::prepare, eventually};
+
+static IS_OVER: AtomicBool = AtomicBool::new(false);
+
+/// Every area but `main` hangs at tick 30, until the test is over.
+#[derive(Clone, Serialize, Deserialize)]
+struct Hanging(bool);
+
+impl Game for Hanging {
+    const ID: &'static str = "hanging/1";
+    type Input = ();
+    type Command = ();
+    type Message = ();
+    type Effect = ();
+
+    fn new(area: &AreaId) -> Option<Self> {
+        Some(Self(*area != AreaId::default()))
+    }
+
+    fn tick(&mut self, cx: &mut Tick<'_, Self>) {
+        while self.0 && cx.number() == 30 && !IS_OVER.load(Relaxed) {
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+#[test]
+fn areas_that_hang_fail_and_hold_up_no_other() {
+    // There are more of them than the network has threads.
+    let count = thread::available_parallelism().unwrap().get() + 2;
+    let hung: Vec<AreaId> = (0..count).map(|n| format!("hung-{n}").parse().unwrap()).collect();
+    let builder = Server::<Hanging>::builder().area(AreaId::default());
+    let server =
+        hung.iter().cloned().fold(builder, |builder, area| builder.area(area)).start().unwrap();
+    for area in &hung {
+        let failure = eventually(|| server.stats(area)?.failure);
+        assert!(failure.contains("the game hangs"), "{failure}");
+    }
+    let main = server.stats(&AreaId::default()).unwrap();
+    assert!(main.failure.is_none() && main.sealed_tick > 300, "{main:?}");
+    assert!(Peer::<Hanging>::connect(server.url()).is_ok());
+    let refusal = Peer::<Hanging>::connect(&server.url().with_area(hung[0].clone())).err().unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::Game);
+    IS_OVER.store(true, Relaxed);
+}
+
+#[test]
+fn more_rooms_than_open_files_are_safe_and_further_ones_are_refused() {
+    let data = prepare();
+    let script = r#"ulimit -n 128; exec "$0" serve --listen 127.0.0.1:0 --admin 127.0.0.1:0 --max-areas 161 --sleep-after 1h --data "$1""#;
+    let mut command = Command::new("sh");
+    command.args(["-c", script, env!("CARGO_BIN_EXE_hushnet")]).arg(data.path());
+    let mut server = Process::of(command.stdout(Stdio::null()).stderr(Stdio::null())).unwrap();
+    eventually(|| data.path().join("url").exists().then_some(()));
+    let admin = Admin::of(data.path());
+    // Paused rooms take next to no time, so the test needs no fast machine.
+    (0..160).for_each(|room| drop(admin.call(&format!("pause room-{room}"))));
+    crate::errors::assert_fails(&format!("{} pause room-160", admin.0), 1, "as many areas awake");
+
+    let tick = admin.call("command main \"Wave\"")["tick"].as_u64().unwrap();
+    admin.await_row("areas", |area| area["name"] == "main" && area["tick"].as_u64() > Some(tick));
+    assert_eq!(server.outcome().unwrap(), None);
+}

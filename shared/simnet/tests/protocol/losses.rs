@@ -1,0 +1,110 @@
+//! Restarts, power cuts, lost state, full disks and frozen servers.
+
+use hushnet_simnet::{Conditions, Scenario, Who};
+use hushnet_sync::client::{Event, Status};
+
+use crate::{
+    diary::{P0, P1, W0, ms, scenario},
+    tour::{Show, Tour},
+};
+
+fn is_revoked(event: &Event<Tour>) -> bool {
+    matches!(event, Event::Revoked { .. })
+}
+
+fn is_skipped(event: &Event<Tour>) -> bool {
+    matches!(event, Event::Skipped { .. })
+}
+
+#[test]
+fn all_play_again_soon_after_a_restart_that_has_lost_state() {
+    for (seed, kind) in (0..30).zip(["wipe", "rewind", "restore"].into_iter().cycle()) {
+        let mut scenario = Scenario {
+            seed,
+            players: 3,
+            relays: seed as usize % 2,
+            conditions: Conditions { rtt: ms(150), loss: 0.1, ..Conditions::default() },
+            ..scenario(&[&format!("{kind}:host@10s+2s")])
+        };
+        scenario.settings.base_interval = ms(4000);
+        let (mut show, players) = (Show::new(scenario), [0, 1, 2].map(Who::Player));
+        for tenth in 50..190 {
+            // A command without a seat is refused at the call.
+            players.into_iter().for_each(|who| drop(show.at(tenth * 100).0.command(who, 0)));
+        }
+        assert_eq!(players.map(|who| show.status(who)), [Status::Playing; 3], "{kind} {seed}");
+        for who in players.into_iter().chain([W0]) {
+            assert_eq!(show.count(who, is_revoked), 1, "{kind} {seed} {who}");
+            assert_eq!(show.0.client(who).stats().hash_mismatches, 0);
+        }
+        let report = show.finish_cleanly();
+        assert!(report.commands_reported > 0 && report.revivals == 1, "{report:?}");
+    }
+}
+
+#[test]
+fn no_tick_is_revoked_or_skipped_by_a_restart_or_a_failover() {
+    let alone = [
+        "crash:host@8100ms+3s",
+        "power-cut:host@8100ms+3s",
+        "sleep:host@8100ms",
+        "cut:p0,w0@5s+9s",
+    ];
+    let clustered = ["crash:host@8100ms", "drain:host@8100ms"];
+    for (fault, pods) in
+        alone.map(|fault| (fault, 0)).into_iter().chain(clustered.map(|fault| (fault, 3)))
+    {
+        // The second player misses the seals up to a new base, so that no journal is replayed for them.
+        let mut scenario =
+            Scenario { pods, slow_disk: true, ..scenario(&[fault, "cut:p1@6500ms+2s"]) };
+        scenario.settings.base_interval = ms(1000);
+        let mut show = Show::new(scenario);
+        for who in [P0, P1, W0] {
+            assert_eq!(
+                show.at(20_000).count(who, |e| is_skipped(e) || is_revoked(e)),
+                0,
+                "{fault} {who}"
+            );
+        }
+        assert!(show.finish_cleanly().effects_settled > 3000);
+    }
+}
+
+#[test]
+fn no_tick_is_skipped_on_taking_a_seat_or_leaving_it() {
+    let mut scenario = Scenario { relays: 1, length: ms(200_000), ..scenario(&[]) };
+    (scenario.conditions.rtt, scenario.settings.rules.flush) = (ms(200), ms(700));
+    let mut show = Show::new(scenario);
+    for round in 0..20 {
+        show.at(2000 + round * 9050).0.client(W0).hold(0, Some(true));
+        show.at(4000 + round * 9050).0.client(W0).hold(0, None);
+    }
+    assert_eq!(show.count(W0, |event| matches!(event, Event::Seated { .. })), 20);
+    assert_eq!(show.count(W0, is_skipped), 0);
+    show.finish_cleanly();
+}
+
+#[test]
+fn a_server_that_was_frozen_or_could_not_write_goes_on_where_it_stopped() {
+    for fault in ["pause:host@5s+60s", "fill:host@5s+60s"] {
+        let mut show = Show::new(Scenario { length: ms(70_000), ..scenario(&[fault]) });
+        let before = show.at(64_900).0.final_state().tick();
+        let ran = show.at(67_000).0.final_state().tick() - before;
+        assert!(before <= 300 && (60..160).contains(&ran), "{fault}: {before} and {ran} more");
+        assert_eq!(show.at(70_000).status(P0), Status::Playing);
+        show.finish_cleanly();
+    }
+}
+
+#[test]
+fn a_game_loop_that_collects_late_still_hears_of_revoked_ticks() {
+    let mut show = Show::new(Scenario { length: ms(170_000), ..scenario(&["wipe:host@75s+1s"]) });
+    show.at(2000).0.client(W0).stop_loop(true);
+    // Each receipt is an event, and a few hundred come before the loss and after it.
+    for round in 10..640 {
+        drop(show.at(round * 250).0.vote(W0, round, 0));
+    }
+    show.0.client(W0).stop_loop(false);
+    assert_eq!(show.at(170_000).count(W0, is_revoked), 1);
+    assert!(show.0.client(W0).events().len() > 600);
+}
