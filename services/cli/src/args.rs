@@ -264,7 +264,8 @@ pub(crate) struct Simulate {
     /// Decides everything that is random
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
-    /// cut, mute, pause, crash, join, corrupt, halt, drain, sleep or skew=PPM, like cut:p0,w1@10s+400ms. Repeat it for more
+    /// cut, mute, pause, crash, join, corrupt, halt, command, delay=TIME, power-cut, wipe, rewind, restore, fill,
+    /// drain, sleep or skew=PPM, like cut:p0,w1@10s+400ms. Repeat it for more
     #[arg(long = "fault", value_name = "KIND:WHO@START[+LENGTH]")]
     pub faults: Vec<Fault>,
     /// Ticks by which inputs are delayed. In a mesh, too few keep it from agreeing [default: 0,
