@@ -163,7 +163,7 @@ fn commands_delays_and_snapshots_reach_their_area_or_are_refused() {
         ("pause nowhere", "nowhere"),
         ("start main soon", "in UTC"),
         ("start main 60days", "the wait before the start"),
-        (&format!("command main 7 --key {}", "k".repeat(129)), "at most 128 bytes"),
+        (&format!("command main \"Cheer\" --key {}", "k".repeat(129)), "the key's length"),
         (&format!("command main {}", "7".repeat(20_000)), "too large"),
         ("kick me", "16 hex"),
         ("ban me", "16 hex"),

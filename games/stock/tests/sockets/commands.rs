@@ -85,3 +85,11 @@ fn a_seed_gives_the_same_bytes() {
     assert!(text.starts_with(r#"{"converged":true,"replay_matches":true,"#), "{text}");
     assert_eq!(text, start(call).text());
 }
+
+#[test]
+fn a_simulated_cluster_counts_its_inputs_and_its_feed() {
+    let report = start("simulate --hosts 3 --players 2 --watchers 2 --seconds 5 --json").json();
+    for key in ["input_changes", "input_changes_fed", "feed_bytes"] {
+        assert!(report[key].as_u64().unwrap() > 0, "{key}: {report}");
+    }
+}

@@ -105,7 +105,7 @@ fn a_game_that_panics_takes_down_its_own_area_alone() {
     assert!(failure.starts_with("the game panicked at tick ") && failure.ends_with(": unlucky"));
     for error in [eventually(|| watcher.health().err()), join("a").err().unwrap()] {
         assert!(
-            error.kind() == ErrorKind::Game && error.to_string().ends_with(&failure),
+            error.kind() == ErrorKind::Game && error.to_string().ends_with("its game has failed"),
             "{error}"
         );
     }

@@ -17,6 +17,8 @@ use prost::Message;
 
 use crate::diary::{Note::*, *};
 
+const INCARNATION: u64 = 7;
+
 fn for_watchers(kind: FaultKind, numbers: std::ops::Range<usize>, millis: u64) -> Fault {
     Fault { kind, who: numbers.map(Who::Watcher).collect(), start: ms(millis), length: None }
 }
@@ -133,7 +135,7 @@ fn the_flush_interval_stretches_with_the_load_and_a_full_server_keeps_those_it_h
 fn a_broadcast_delay_lifts_only_with_a_seat_and_returns_without_one() {
     let serving = RelaySettings { broadcast_delay: ms(30_000), ..RelaySettings::default() };
     let mut scenario = Scenario { serving, relays: 1, length: ms(70_000), ..scenario(&[]) };
-    scenario.settings.seats = 2;
+    (scenario.settings.seats, scenario.settings.idle_limit) = (2, ms(70_000));
     let mut stage = Stage::new(scenario);
     let behind = |stage: &mut Stage| {
         stage.0.now().as_millis() as u64 * 60 / 1000
@@ -157,9 +159,10 @@ struct Bench(Fanout);
 
 impl Bench {
     fn new(serving: RelaySettings) -> Self {
-        let (settings, area) = (AreaSettings::default(), AreaId::default());
-        let saved =
-            Saved::new(settings.rules, &settings.first_world::<Diary>(&area).unwrap()).unwrap();
+        let settings = AreaSettings { epoch: INCARNATION, ..AreaSettings::default() };
+        let area = AreaId::default();
+        let world = AreaSettings::default().first_world::<Diary>(&area).unwrap();
+        let saved = Saved::new(settings.rules, &world).unwrap();
         let relay = Fanout::new(Arc::new(Audience::new(serving)), None);
         Self(
             Parts::<Diary>::new(|| Moment::ZERO, &area, &settings, &saved.into(), relay)
@@ -211,7 +214,7 @@ fn joins(link: u64, resume_tick: Option<u64>) -> Option<FanoutMail> {
     Some(FanoutMail::Opened(
         LinkId(link),
         Some(ClientId::from_key_hash(&[1; 32])),
-        Watch { resume_tick, ..Watch::default() },
+        Watch { resume_tick, incarnation: INCARNATION, ..Watch::default() },
     ))
 }
 

@@ -1,5 +1,6 @@
 //! The protocol on virtual time. Every test is seeded, and none reads a clock.
 
+mod admission;
 mod arcade;
 mod audience;
 mod borders;

@@ -66,7 +66,7 @@ fn no_sealed_tick_changes_when_the_host_is_killed() {
 #[test]
 fn watchers_have_no_seat_and_send_nothing_and_held_inputs_make_no_facts() {
     for seed in 0..30 {
-        let mut scenario = Scenario { watchers: 3, ..Scenario::random(seed) };
+        let mut scenario = Scenario { watchers: 3, rogues: 0, ..Scenario::random(seed) };
         scenario.faults.retain(|fault| fault.kind != FaultKind::Corrupt);
         let mut stage = Stage::new(scenario.clone());
         stage.0.run_until(scenario.length).unwrap();
