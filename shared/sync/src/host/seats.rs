@@ -1,4 +1,6 @@
-//! Who plays, who waits, and at which tick each player's facts apply.
+//! Who plays, and at which tick each player's facts apply.
+
+mod queue;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -9,6 +11,7 @@ use bytes::Bytes;
 use hushnet_proto::{self as proto, UnseatedReason, fact::Kind, place::State};
 use hushnet_sim::{AreaId, PlayerId, Seat, player_id, player_number};
 
+use self::queue::Waiting;
 use super::AreaSettings;
 use crate::{
     Closure, Moment,
@@ -20,11 +23,6 @@ use crate::{
 const FACTS_BETWEEN_SEALS: u32 = 4096;
 /// So few late facts may all come from single spikes, however long they span.
 const CHRONIC_FACTS: u32 = 5;
-/// How often those who wait are told that they have moved up.
-const QUEUE_NEWS: Duration = Duration::from_secs(1);
-
-/// How long a free seat is kept for a player whose turn it is, and whose link has gone down.
-const RESERVATION: Duration = Duration::from_secs(5);
 
 /// How long the news of a lost seat waits for the seat's last command to be final.
 const NOTICE: Duration = Duration::from_secs(1);
@@ -89,24 +87,6 @@ struct Member {
     lateness: Lateness,
 }
 
-struct Waiting {
-    player: PlayerId,
-    name: String,
-    rights: Rights,
-    told_position: u32,
-    /// Since when its link is down.
-    gone_since: Option<Moment>,
-    /// Whether it was once handed over from here, and now asks by its own choice.
-    comes_back: bool,
-}
-
-impl Waiting {
-    fn new(player: PlayerId, gone_since: Option<Moment>) -> Self {
-        let (name, rights) = Default::default();
-        Self { player, name, rights, told_position: 0, gone_since, comes_back: false }
-    }
-}
-
 /// The news of a lost seat. It tells the player which commands it can count on, so it waits until
 /// those are final: a host that is lost before then would take them along.
 struct Notice {
@@ -169,22 +149,6 @@ impl Seats {
         self.members.insert(player, member);
     }
 
-    /// Keeps the places that players had in the queue of an earlier host.
-    pub fn inherit_queue(&mut self, now: Moment, players: Vec<PlayerId>) {
-        let players = players.into_iter().filter(|player| !self.members.contains_key(player));
-        self.queue.extend(players.map(|player| Waiting::new(player, Some(now))));
-    }
-
-    /// The order in which the next host should give out seats: to those whose joins it would lack,
-    /// and then to the queue. It is empty if nobody waits.
-    pub fn line(&self, sealed: u64) -> Vec<PlayerId> {
-        if self.queue.is_empty() {
-            return Vec::new();
-        }
-        let unsealed = self.members.iter().filter(|(_, member)| member.joined >= sealed);
-        unsealed.map(|(&player, _)| player).chain(self.queue.iter().map(|w| w.player)).collect()
-    }
-
     /// Sends on those who have arrived elsewhere, as the state before `tick` has it.
     pub fn set_whereabouts(
         &mut self,
@@ -219,19 +183,11 @@ impl Seats {
         self.members.iter().map(|(&player, member)| (player, member.lateness))
     }
 
-    pub fn queued(&self) -> usize {
-        self.queue.iter().filter(|waiting| waiting.gone_since.is_none()).count()
-    }
-
     /// Whether a client has a seat, or has yet to be told that it has lost one.
     pub fn has_seat(&self, client: ClientId) -> bool {
         client
             .players()
             .any(|player| self.members.contains_key(&player) || self.notices.contains_key(&player))
-    }
-
-    pub fn is_waiting(&self, client: ClientId) -> bool {
-        self.queue.iter().any(|waiting| ClientId::of(waiting.player).0 == client)
     }
 
     /// Gives a player a seat, its seat back, or a place in the queue.
@@ -279,10 +235,6 @@ impl Seats {
         } else {
             self.tell_position(at);
         }
-    }
-
-    fn position(&self, player: PlayerId) -> Option<usize> {
-        self.queue.iter().position(|waiting| waiting.player == player)
     }
 
     /// Takes a player out of its seat or the queue, and tells it why if there is a reason.
@@ -410,65 +362,7 @@ impl Seats {
         for player in expired.map(|(&player, _)| player).collect::<Vec<_>>() {
             self.release(window, player, None);
         }
-        let hold = self.settings.seat_hold;
-        self.queue
-            .retain(|waiting| waiting.gone_since.is_none_or(|since| window.now < since + hold));
-        self.promote(window);
-        self.unseat_idle(window);
-        if window.now >= self.queue_news_at {
-            self.queue_news_at = window.now + QUEUE_NEWS;
-            for at in 0..self.queue.len() {
-                if self.queue[at].told_position as usize != at + 1 {
-                    self.tell_position(at);
-                }
-            }
-        }
-    }
-
-    fn free(&self) -> usize {
-        self.settings.seats.saturating_sub(self.members.len() + self.leaving.len())
-    }
-
-    /// Whether a player could take a seat now, if one were free.
-    fn is_ready(&self, Waiting { player, gone_since, comes_back, .. }: &Waiting) -> bool {
-        let is_travelling = self.whereabouts.contains_key(player) && !comes_back;
-        gone_since.is_none() && !self.leaving.contains_key(player) && !is_travelling
-    }
-
-    /// Frees a seat for each player who waits, as long as any has been hands-off for too long.
-    fn unseat_idle(&mut self, window: Window) {
-        let ready = self.queue.iter().filter(|waiting| self.is_ready(waiting)).count();
-        let needed = ready.saturating_sub(self.leaving.len() + self.free());
-        let limit = self.settings.rules.ticks_in(self.settings.idle_limit);
-        let idle = self.members.iter().filter(|(_, member)| {
-            member.hands_off
-                && member.gone_since.is_none()
-                && member.active_at + limit <= window.present
-        });
-        let mut idle: Vec<_> = idle.map(|(&player, member)| (member.active_at, player)).collect();
-        idle.sort();
-        for (_, player) in idle.into_iter().take(needed) {
-            self.release(window, player, Some(UnseatedReason::Idle));
-        }
-    }
-
-    fn promote(&mut self, window: Window) {
-        self.leaving.retain(|_, tick| *tick >= window.present);
-        let (mut free, mut at) = (self.free(), 0);
-        while free > 0
-            && let Some(waiting) = self.queue.get(at)
-        {
-            if self.is_ready(waiting) {
-                let waiting = self.queue.remove(at).expect("it was just found");
-                self.seat(window, waiting);
-                free -= 1;
-            } else {
-                free -= usize::from(
-                    waiting.gone_since.is_some_and(|since| window.now < since + RESERVATION),
-                );
-                at += 1;
-            }
-        }
+        self.move_queue(window);
     }
 
     fn seat(&mut self, window: Window, Waiting { player, name, rights, .. }: Waiting) {
@@ -480,12 +374,6 @@ impl Seats {
         self.changes.push(fact(member.joined, player, Kind::Join(proto::Join { name })));
         self.changes.push(Change::Place(player, member.seated()));
         self.members.insert(player, member);
-    }
-
-    fn tell_position(&mut self, at: usize) {
-        let (waiting, position) = (&mut self.queue[at], at as u32 + 1);
-        waiting.told_position = position;
-        self.changes.push(Change::Place(waiting.player, State::Queued(proto::Queued { position })));
     }
 }
 
