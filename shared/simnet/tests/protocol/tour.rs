@@ -82,14 +82,6 @@ impl Show {
         self
     }
 
-    /// Runs until the operator has had all acknowledgements.
-    pub fn await_orders(&mut self) -> &mut Self {
-        while !self.0.orders_are_done() {
-            self.0.run_until(self.0.now() + ms(1)).unwrap();
-        }
-        self
-    }
-
     pub fn status(&mut self, who: Who) -> Status {
         self.0.client(who).frame().unwrap().status()
     }
