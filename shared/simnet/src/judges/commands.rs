@@ -51,6 +51,13 @@ impl<C: Eq> Ledger<C> {
         }
     }
 
+    /// A host whose ticks are revoked already has applied a command, and may have shown it as final.
+    pub fn note_applied_in_vain(&mut self, tick: u64, id: CommandId) {
+        if let Some(entry) = self.entries.get_mut(&id).filter(|entry| entry.fate == Fate::Open) {
+            entry.fate = Fate::Revoked(tick);
+        }
+    }
+
     pub fn note_failed(&mut self, id: CommandId, failure: CommandFailure) {
         self.reported += 1;
         if failure == CommandFailure::NotApplied {

@@ -134,7 +134,7 @@ impl<G: Game> Judges<G> {
             report.commands_duplicated += oracle.ledger.duplicated;
             report.commands_lost += oracle.ledger.lost(is_told_of_all);
             report.delay_leaks += delay.leaks;
-            orders.conclude(&oracle.operator_commands, &oracle.revocations, &mut report);
+            orders.conclude(oracle, &mut report);
         }
         letters::conclude(&self.areas, &mut report);
         Report { replay_matches: self.deviations == 0, ..report }

@@ -12,7 +12,9 @@ use std::{
 
 use bytes::Bytes;
 use hushnet_proto::{Run, fact::Kind};
-use hushnet_sim::{FactKind, FactOf, Game, GameError, PlayerId, Record, World, hash_bytes};
+use hushnet_sim::{
+    FactKind, FactOf, Game, GameError, PlayerId, Record, World, hash_bytes, player_number,
+};
 use hushnet_sync::{
     Rules,
     client::CommandId,
@@ -118,6 +120,19 @@ impl<G: Game> Oracle<G> {
             // Its host does not know yet that it was given up for lost.
             revoked.end = revoked.end.max(run.end);
             self.revoked_hashes.extend(run.hash.map(|hash| (run.end, hash)));
+            for fact in &run.facts {
+                if let Some(Kind::Command(command)) = &fact.kind
+                    && let Some((&player, &joined)) = self
+                        .joined
+                        .iter()
+                        .find(|(player, _)| player_number(**player) == fact.player)
+                {
+                    self.ledger.note_applied_in_vain(
+                        fact.tick,
+                        CommandId::new(player, joined, command.number),
+                    );
+                }
+            }
             return Ok(());
         }
         if run.end <= self.world.tick() {

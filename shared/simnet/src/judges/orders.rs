@@ -3,8 +3,10 @@
 use std::{ops::Range, time::Duration};
 
 use bytes::Bytes;
+use hushnet_sim::Game;
 use hushnet_sync::{Rules, server::Steer};
 
+use super::Oracle;
 use crate::Report;
 
 struct Command {
@@ -85,8 +87,10 @@ impl OrderJudge {
     }
 
     /// Each acknowledged command must be in the history once: at the tick that was named, unless
-    /// ticks were revoked before that one had stayed.
-    pub fn conclude(&self, applied: &[(u64, Bytes)], revoked: &[Range<u64>], report: &mut Report) {
+    /// ticks were revoked before that one had stayed. If a host and its standby were both lost, the
+    /// commands for the revoked ticks may have gone with them.
+    pub fn conclude<G: Game>(&self, oracle: &Oracle<G>, report: &mut Report) {
+        let (applied, revoked) = (&oracle.operator_commands, &oracle.revocations);
         let mut unclaimed = applied.to_vec();
         let mut claim = |command: &Command, tick: Option<u64>| {
             let fits = |(at, value): &(u64, Bytes)| {
@@ -100,7 +104,12 @@ impl OrderJudge {
             owed.into_iter().filter(|command| !claim(command, command.tick)).collect();
         for command in misplaced {
             let may_have_moved = revoked.iter().any(|lost| Some(lost.start) <= command.tick);
-            report.orders_lost += u64::from(!(may_have_moved && claim(command, None)));
+            let was_with_both = |lost: &Range<u64>| {
+                let ticks = lost.start..lost.end + self.begun;
+                oracle.lost_at > 0 && command.tick.is_some_and(|tick| ticks.contains(&tick))
+            };
+            let has_moved = may_have_moved && claim(command, None);
+            report.orders_lost += u64::from(!has_moved && !revoked.iter().any(was_with_both));
         }
         excused.into_iter().for_each(|command| _ = claim(command, None));
         report.orders_lost += self.broken_pauses;

@@ -1,6 +1,7 @@
 //! Restarts, power cuts, lost state, full disks and frozen servers.
 
-use hushnet_simnet::{Conditions, Scenario, Who};
+use hushnet_arcade::{Pad, Yard};
+use hushnet_simnet::{Conditions, Scenario, Simulation, Who, generated::Generated};
 use hushnet_sync::client::{Event, Status};
 
 use crate::{
@@ -82,6 +83,41 @@ fn no_tick_is_skipped_on_taking_a_seat_or_leaving_it() {
     assert_eq!(show.count(W0, |event| matches!(event, Event::Seated { .. })), 20);
     assert_eq!(show.count(W0, is_skipped), 0);
     show.finish_cleanly();
+}
+
+#[test]
+fn a_client_counts_on_when_the_commands_of_its_predecessor_are_lost() {
+    // The first client predicts through an outage, and its commands are accepted for ticks far ahead.
+    let faults = ["crash:host@5s+2200ms", "crash:p0@7900ms+10ms", "crash:host@8600ms+500ms"];
+    let mut show = Show::new(scenario(&faults));
+    show.at(6800).0.command(P0, 0).unwrap();
+    show.at(8500).0.command(P0, 0).unwrap();
+    assert_eq!(show.at(15_000).status(P0), Status::Playing);
+    show.0.command(P0, 0).unwrap();
+    assert_eq!(show.finish_cleanly().commands_reported, 1);
+}
+
+#[test]
+fn one_who_has_stepped_out_into_a_delayed_feed_hears_of_the_ticks_that_it_played() {
+    let mut show = Show::new(scenario(&["delay=8s:host@1s+25s", "restore:host@14s+500ms"]));
+    show.at(8500).0.client(P0).hold(0, None);
+    assert_eq!(show.at(13_900).status(P0), Status::Watching);
+    assert_eq!(show.at(20_000).count(P0, is_revoked), 1);
+    show.finish_cleanly();
+}
+
+#[test]
+fn no_tick_is_skipped_when_a_snapshot_overtakes_a_seat_or_a_relays_start() {
+    let hosted = [627, 2302, 4881].map(Scenario::random);
+    for scenario in hosted.into_iter().chain([4040, 4163].map(Scenario::random_cluster)) {
+        let seed = scenario.seed;
+        let report = match seed % 3 {
+            0 => Generated::<false>::simulate(scenario).unwrap().0,
+            1 => Generated::<true>::simulate(scenario).unwrap().0,
+            _ => Simulation::<Yard>::new(scenario).unwrap().finish(Pad::default()).unwrap(),
+        };
+        assert_eq!(report.failures(), [""; 0], "seed {seed}");
+    }
 }
 
 #[test]

@@ -41,6 +41,18 @@ fn a_hand_over_that_a_player_has_missed_is_followed() {
 }
 
 #[test]
+fn a_player_whose_return_was_lost_is_not_sent_in_a_circle() {
+    let mut scenario = scenario(&["rewind:host@7s+500ms"]);
+    scenario.settings.base_interval = ms(4000);
+    let mut show = Show::new(scenario);
+    show.at(2000).0.command(P0, 2).unwrap();
+    show.at(5000).0.command(P0, 1).unwrap();
+    assert_plays_in(show.at(6500), 1);
+    assert_eq!(show.at(20_000).status(P0), Status::Playing);
+    show.finish_cleanly();
+}
+
+#[test]
 fn a_hand_over_into_an_area_that_cannot_take_it_bounces_with_the_reason() {
     let plain = || scenario(&[]);
     let mut ticketed = plain();

@@ -228,7 +228,7 @@ impl<G: Game> Author<G> {
         });
         stay.confirmed = true;
         stay.sequence = stay.sequence.max(seated.input_sequence);
-        stay.number = stay.number.max(seated.command_number);
+        stay.continue_after(seated.command_number, out);
         stay.input = (stay.sequence == 0).then(G::Input::default);
         // What the host lacks goes again, under the same numbers.
         stay.unechoed.clear();
@@ -241,17 +241,8 @@ impl<G: Game> Author<G> {
 
     /// `accepted` is the last command that the host took, if that is known.
     fn end_stay(&mut self, reason: LeaveReason, accepted: Option<u64>, out: &mut Outbox<G>) {
-        let Some(stay) = self.stay.take() else { return };
-        for (_, fact) in stay.commands {
-            if let FactKind::Command { number, value: command, .. } = fact.kind
-                && accepted.is_none_or(|accepted| number > accepted)
-            {
-                let id = CommandId::new(self.player, stay.joined, number);
-                let failure =
-                    accepted.map_or(CommandFailure::Unknown, |_| CommandFailure::NotApplied);
-                out.events.push(Event::CommandFailed { id, command, failure });
-            }
-        }
+        let Some(mut stay) = self.stay.take() else { return };
+        stay.fail_commands(accepted, out);
         out.events.push(Event::Unseated { player: self.player, reason });
     }
 
@@ -359,6 +350,33 @@ impl<G: Game> Author<G> {
 }
 
 impl<G: Game> Stay<G> {
+    /// Numbers the next command, given the last one that the host has.
+    ///
+    /// A client that takes over a seat counts on from its predecessor's commands. If a restart of the
+    /// host loses those, nobody can send them again, and the commands after them can never apply.
+    fn continue_after(&mut self, accepted: u64, out: &mut Outbox<G>) {
+        let first = self.commands.front().map(|(_, fact)| number_of::<G>(fact));
+        if first.map_or(self.number, |first| first.saturating_sub(1)) > accepted {
+            self.fail_commands(Some(accepted), out);
+            self.number = accepted;
+        }
+        self.number = self.number.max(accepted);
+    }
+
+    /// Reports the commands after `accepted`, or all if that is not known, and lets go of all.
+    fn fail_commands(&mut self, accepted: Option<u64>, out: &mut Outbox<G>) {
+        for (_, fact) in self.commands.drain(..) {
+            if let FactKind::Command { number, value: command, .. } = fact.kind
+                && accepted.is_none_or(|accepted| number > accepted)
+            {
+                let id = CommandId::new(fact.player, self.joined, number);
+                let failure =
+                    accepted.map_or(CommandFailure::Unknown, |_| CommandFailure::NotApplied);
+                out.events.push(Event::CommandFailed { id, command, failure });
+            }
+        }
+    }
+
     fn propose(
         &mut self,
         tick: u64,

@@ -112,11 +112,6 @@ impl<G: Game> Follower<G> {
         self.timeline.as_mut().filter(|_| !self.orphaned)
     }
 
-    /// Whether the picture is of a history that has been replaced.
-    pub fn is_orphaned(&self) -> bool {
-        self.orphaned
-    }
-
     /// The timeline, if it predicts.
     pub fn predicting(&mut self) -> Option<&mut Timeline<G>> {
         let predicts = self.route == Route::Host;
@@ -148,8 +143,7 @@ impl<G: Game> Follower<G> {
     /// picture until the next snapshot. Returns the first tick that was not sealed in it.
     pub fn orphan(&mut self, tick: u64) -> u64 {
         self.scripts = ByRoute { feed: None, host: None };
-        let kept = if self.orphaned { self.furthest } else { 0 };
-        let sealed = self.current().map_or(kept, |timeline| timeline.sealed());
+        let sealed = if self.timeline.is_some() { self.furthest } else { 0 };
         if let Some(timeline) = &mut self.timeline {
             timeline.revoke(tick);
         }

@@ -14,6 +14,8 @@ use crate::{Bucket, InvalidSetting, Moment, limits};
 const OPENINGS: (u32, u32) = (4, 12);
 /// How long an area is still watched after it was last wanted, for a player who dithers at a border.
 const LINGER: Duration = Duration::from_secs(1);
+/// How many areas that have sent its player on are remembered.
+const LONGEST_CIRCLE: usize = 256;
 
 /// The running parts for one area. Dropping them ends their links.
 pub trait Member<G: Game>: Sized {
@@ -52,6 +54,8 @@ pub struct Roamer<G: Game, M> {
     bound_for: Option<AreaId>,
     /// Whether its player waits there, and that area's session is yet to be told.
     handed_over: bool,
+    /// The areas that have sent its player on since it last had a seat.
+    sent_on_by: Vec<AreaId>,
     /// The other areas that its user wants, and those that its game wants.
     declared: Vec<AreaId>,
     derived: Vec<AreaId>,
@@ -73,6 +77,7 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
             watched: BTreeMap::new(),
             bound_for: None,
             handed_over: false,
+            sent_on_by: Vec::new(),
             declared: Vec::new(),
             derived: Vec::new(),
             openings: Bucket::new(OPENINGS.0, OPENINGS.1),
@@ -118,10 +123,8 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
         // A move that is waiting may date from an earlier stay. If not, the host repeats it.
         for event in frame.events().iter().filter(|_| !arrived) {
             match event {
-                Event::Moved { player, area, .. } if *player == first => {
-                    self.go_to(area.clone());
-                    self.handed_over = true;
-                }
+                Event::Moved { player, area, .. } if *player == first => self.follow(area),
+                Event::Unseated { player, .. } if *player == first => self.sent_on_by.clear(),
                 _ => {}
             }
         }
@@ -142,6 +145,23 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
             frame.events.extend(events);
         }
         Ok(Some(frame))
+    }
+
+    /// Goes where the area that it is in has sent its player, unless that leads in a circle.
+    ///
+    /// An area that has lost ticks may have forgotten that the player came back, so that each of
+    /// several areas names the next. The player then stays, and joins as by its own choice.
+    fn follow(&mut self, to: &AreaId) {
+        if self.sent_on_by.contains(&self.settings.area) {
+            return self.sent_on_by.clear();
+        }
+        if self.sent_on_by.len() == LONGEST_CIRCLE {
+            self.sent_on_by.remove(0);
+        }
+        self.sent_on_by.push(self.settings.area.clone());
+        self.bound_for = (*to != self.settings.area).then(|| to.clone());
+        self.handed_over = true;
+        self.tend();
     }
 
     /// Enters the area that it is bound for, and returns whether it has.
@@ -184,6 +204,7 @@ impl<G: Game, M: Member<G>> Roamer<G, M> {
     pub fn go_to(&mut self, area: AreaId) {
         self.bound_for = (area != self.settings.area).then_some(area);
         self.handed_over = false;
+        self.sent_on_by.clear();
         self.tend();
     }
 

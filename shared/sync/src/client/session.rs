@@ -44,8 +44,6 @@ pub struct Session<G: Game> {
     choice: Option<Choice>,
     /// The anchor that the links were last told.
     told_anchor: Option<u64>,
-    /// When ticks were last revoked.
-    revoked_at: Moment,
     /// The epoch of the host whose clock is followed.
     epoch: Option<u64>,
     /// No tick runs before this time, and whether that is for as long as an operator says.
@@ -87,7 +85,6 @@ impl<G: Game> Session<G> {
             lineage: Lineage::default(),
             choice: None,
             told_anchor: None,
-            revoked_at: Moment::default(),
             epoch: None,
             halt: (0, false),
             join_span: trace::root(

@@ -55,8 +55,8 @@ pub struct Uplink {
     fetched: u64,
     fetching: bool,
     lease_epoch: u64,
-    /// Whether batches have come since the dial and the last start. A snapshot that overtakes them
-    /// waits, or else watchers who could resume in them would skip to it.
+    /// Whether the feed has been written since the dial and the last start. A snapshot that overtakes
+    /// its start or its batches waits, or else watchers who could resume in them would skip to it.
     has_feed: bool,
     early: Option<Snapshot>,
     /// The watchers here and behind here, and those that the source has last named.
@@ -170,7 +170,7 @@ impl Uplink {
     }
 
     fn pass_on_snapshot(&mut self) {
-        let ready = self.early.take_if(|_| self.has_feed);
+        let ready = self.early.take_if(|early| self.has_feed && early.tick <= self.checkpoint);
         self.out.extend(ready.map(|snapshot| Mail::Relay(FanoutMail::Snapshot(snapshot))));
     }
 

@@ -85,8 +85,7 @@ impl<G: Game> Session<G> {
     }
 
     /// Lets go of all that rests on ticks which the area's servers have lost.
-    fn revoke(&mut self, now: Moment, from: u64) {
-        self.revoked_at = now;
+    fn revoke(&mut self, from: u64) {
         let to = self.follower.orphan(from);
         self.outbox.events.extend((from < to).then_some(Event::Revoked { from, to }));
         self.authors.iter_mut().for_each(|author| author.give_up(&mut self.outbox));
@@ -102,7 +101,7 @@ impl<G: Game> Session<G> {
         self.follower.keep_offer_of(route, Some(link));
         let fork = self.lineage.fork(&greeting.lineage);
         if let Some(fork) = fork.filter(|fork| !fork.keeps(self.follower.furthest)) {
-            self.revoke(now, fork.tick.max(greeting.rules.first_tick));
+            self.revoke(fork.tick.max(greeting.rules.first_tick));
         }
         self.lineage = greeting.lineage;
         if let Some(choice) = self.choice.as_mut().filter(|choice| choice.stamp_ms == 0) {

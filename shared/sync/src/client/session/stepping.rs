@@ -1,7 +1,5 @@
 //! How a session moves its timeline on.
 
-use std::time::Duration;
-
 use hushnet_proto as proto;
 use hushnet_sim::{Game, GameError, Timeline, World, player_number};
 
@@ -14,19 +12,17 @@ use crate::{
     },
 };
 
-/// How long a player whose ticks were revoked waits for its seat before it takes up the feed. To go
-/// by way of the feed would skip the ticks between the feed's checkpoint and the host's.
-const SEAT_WAIT: Duration = Duration::from_secs(2);
-
 impl<G: Game> Session<G> {
     /// Moves to the route that fits whether there is a seat, if it has a checkpoint to start from.
     pub(super) fn adopt(&mut self, now: Moment, rules: &Rules) -> Result<(), GameError> {
         let route = if self.has_seat() { Route::Host } else { Route::Feed };
         let awaits_seat =
             |author: &Author<G>| author.wants_seat() && author.queue_position.is_none();
+        // The host has been asked for a seat with no anchor, so it will start from its own checkpoint.
+        // To take up the feed meanwhile would skip the ticks between the feed's checkpoint and that.
         if route == Route::Feed
-            && self.follower.is_orphaned()
-            && now < self.revoked_at + SEAT_WAIT
+            && self.follower.current().is_none()
+            && self.links.host.is_some()
             && self.authors.iter().any(awaits_seat)
         {
             return Ok(());
