@@ -8,7 +8,7 @@ use std::{
 
 use hushnet_access::Minter;
 use hushnet_actor::{runtime, wait};
-use hushnet_peer::{Harness, Peer, Probe, connect};
+use hushnet_peer::{Harness, Peer, PeerBuilder, Probe, connect};
 use hushnet_proto::{entry, fact};
 use hushnet_sim::{Bot, FactKind, Tools, player_number};
 use hushnet_sync::{
@@ -17,7 +17,7 @@ use hushnet_sync::{
         Error, Event, ExchangeMail, Frame, LeaveReason, Mail, SessionMail, Stats, Status, Update,
     },
 };
-use hushnet_transport::{SharedSocket, Url, random_number};
+use hushnet_transport::{Identity, SharedSocket, Url, fingerprint_of, random_number};
 use parking_lot::Mutex;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
@@ -80,9 +80,27 @@ impl<G: Tools> Bots<G> {
 
     /// Connects one more. One that `steps_in` keeps going from watching to playing and back.
     pub fn add(&mut self, url: &Url, conditions: Conditions, steps_in: bool) -> Result<(), Error> {
+        self.connect(plan::builder(url, self.minter.as_ref()), conditions, steps_in)
+    }
+
+    /// Connects one that takes back the seat which its identity had before a restart.
+    pub fn add_as(&mut self, url: &Url, identity: Identity) -> Result<(), Error> {
+        let mut builder = Peer::builder(url);
+        if let Some(minter) = &self.minter {
+            let subject = format!("bot-{}", fingerprint_of(&identity).client());
+            builder = builder.ticket(minter.mint_all(&subject).parse()?);
+        }
+        self.connect(builder.identity(identity), Conditions::default(), false)
+    }
+
+    fn connect(
+        &mut self,
+        builder: PeerBuilder<G>,
+        conditions: Conditions,
+        steps_in: bool,
+    ) -> Result<(), Error> {
         let Conditions { rtt, jitter, loss } = conditions;
-        let builder = plan::builder(url, self.minter.as_ref())
-            .name(format!("bot {}", self.players.len() + 1));
+        let builder = builder.name(format!("bot {}", self.players.len() + 1));
         let builder = builder.comes_to_play(!steps_in);
         if self.players.len().is_multiple_of(PER_SOCKET) {
             self.socket = SharedSocket::default();

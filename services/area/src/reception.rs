@@ -98,8 +98,11 @@ impl<G: Game> Reception<G> {
 }
 
 fn parse_command<G: Game>(json: &str) -> Result<Bytes, String> {
-    let command = serde_json::from_str(json)
-        .map_err(|cause| format!("that is no command of {}: {cause}", G::ID))?;
+    let command = serde_json::from_str(json).map_err(|cause| {
+        let hint =
+            if cause.is_syntax() { ". Write it as JSON, with a name in double quotes" } else { "" };
+        format!("that is no command of {}: {cause}{hint}", G::ID)
+    })?;
     encode_command::<G>(&command).map_err(|cause| cause.to_string())
 }
 

@@ -180,7 +180,7 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
             LeaveReason::Idle => "lost the seat: it was idle while somebody waited",
             LeaveReason::TooLate => "lost the seat: inputs kept arriving too late",
             LeaveReason::QueueFull => "no seat: all are taken, and there is no room to wait",
-            LeaveReason::Expired => "lost the seat: disconnected for too long",
+            LeaveReason::Expired => "lost the seat: the server no longer held it",
             LeaveReason::Forbidden => "no seat: the ticket or the server does not allow one",
             LeaveReason::Moved => return None,
             _ => "gave up the seat",

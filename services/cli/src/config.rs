@@ -15,6 +15,9 @@ use crate::{
 /// The commands that read settings. Each may have a table of its own in the file.
 const ROLES: [&str; 5] = ["serve", "directory", "area", "relay", "replay"];
 
+/// Settings that answer the same question, each with the other.
+const RIVALS: [(&str, &str); 2] = [("data", "in-memory"), ("in-memory", "data")];
+
 /// A flag's values, and where they are from.
 type Setting = (String, Vec<OsString>);
 
@@ -143,8 +146,21 @@ pub(crate) fn complete(command: &Command, mut words: Vec<OsString>) -> Outcome<V
             );
             continue;
         }
+        // A flag also overrides those that it cannot be used with, and so does a variable.
+        let rival = RIVALS.iter().find(|(own, _)| *own == name).map(|&(_, rival)| rival);
+        let rival =
+            rival.and_then(|rival| settings(&command, &role).find(|(name, _)| *name == rival));
+        if rival.is_some_and(|(_, flag)| {
+            given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+        }) {
+            continue;
+        }
         let from_file = || {
             let (path, keys) = file.as_ref()?;
+            let variable = rival.and_then(|(rival, _)| from_environment(rival, false));
+            if variable.is_some_and(|(_, values)| values != ["false"]) {
+                return None;
+            }
             let values = words_of(keys.get(name)?).filter(|values| many || values.len() == 1);
             errors.extend(values.is_none().then(|| {
                 format!("{path}: {name}: it takes a text, a whole number or a truth value")

@@ -10,9 +10,9 @@ use hushnet_gateway::{Gateway, Page, Poster};
 use hushnet_loadtest::Bots;
 use hushnet_service::{Access, Node, NodeSettings};
 use hushnet_sim::{AreaId, Tools};
-use hushnet_sync::{Conditions, host::AreaSettings, relay::RelaySettings};
+use hushnet_sync::{host::AreaSettings, relay::RelaySettings};
 use hushnet_tools::first_area;
-use hushnet_transport::{addresses_of, authority_of, fingerprint_of, server_identity};
+use hushnet_transport::{Identity, addresses_of, authority_of, fingerprint_of, server_identity};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -76,6 +76,11 @@ impl<'a> Run<'a> {
         if let Some(data) = &data {
             fs::create_dir_all(data).map_err(|cause| files::failure("make", data, cause))?;
             if identity.is_none() {
+                if data.join("areas").exists() && !data.join("key").exists() {
+                    tracing::warn!(
+                        "the data folder has no key, so the event gets a new key and URL"
+                    );
+                }
                 identity = Some(files::identity(&data.join("key"), server_identity)?);
             }
             let path = data.join("port");
@@ -259,12 +264,15 @@ pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
     let (builder, areas) = run.builder::<G>(&args.hosting, &args.serving, args.bots.into());
     let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
     let mut bots = Bots::<G>::new(node_of(&server).minter().cloned());
-    for area in areas.iter().flat_map(|area| std::iter::repeat_n(area, args.bots.into())) {
-        bots.add(
-            &node_of(&server).local_url().with_area(area.clone()),
-            Conditions::default(),
-            false,
-        )?;
+    let bots_areas = areas.iter().flat_map(|area| std::iter::repeat_n(area, args.bots.into()));
+    for (number, area) in (1..).zip(bots_areas) {
+        let identity = match &run.node.data {
+            Some(data) => {
+                files::identity(&data.join(format!("bot-{number}.key")), Identity::generate)?
+            }
+            None => Identity::generate(),
+        };
+        bots.add_as(&node_of(&server).local_url().with_area(area.clone()), identity)?;
     }
     let outcome = run.hold_server(&server, &areas, None);
     drop(bots);

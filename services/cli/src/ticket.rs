@@ -41,6 +41,9 @@ pub(crate) fn run(command: Ticket) -> Outcome {
                 .into_iter()
                 .filter(|right| can.iter().any(|name| name == right.name()))
                 .collect();
+            if seats.is_some() && !rights.contains(&Right::Play) {
+                return Err(Failure::usage("--seats needs play among the rights of --can"));
+            }
             let mut minter = files::minter(&key)?;
             if let Some(seats) = seats {
                 minter = minter.with_seats(seats);

@@ -135,13 +135,19 @@ impl AreaFolder<'_> {
         Ok(())
     }
 
-    /// Appends runs durably. Unless the last try failed, that takes four system calls: open, write,
-    /// sync and close.
+    /// Appends runs durably. Unless the last try failed, that takes five system calls: open, stat,
+    /// write, sync and close.
     pub fn append(&self, position: &mut AppendPosition, runs: &[Run]) -> Result<(), Error> {
         let path = self.journal_path(position.base);
         let bytes = format::records_for_disk(position.length, runs);
         let is_repeat = std::mem::replace(&mut position.dirty, true);
-        let appended = self.files.open(&path).and_then(|mut file| {
+        let mut file = self.files.open(&path).map_err(write_failure("write", &path))?;
+        let length = file.length().map_err(write_failure("write", &path))?;
+        if length < position.length || (length > position.length && !is_repeat) {
+            // To append would damage it. The area stops, and is loaded again from what is there.
+            return Err(failure("append to", &path)("another program has replaced or changed it"));
+        }
+        let mut write = || {
             if is_repeat {
                 // After a failed sync, bytes can be readable and yet never reach the disk, so all
                 // are written again. The sync keeps a power cut from mixing the two tries.
@@ -150,8 +156,8 @@ impl AreaFolder<'_> {
             }
             file.write_at(position.length, &bytes)?;
             file.sync()
-        });
-        appended.map_err(write_failure("write", &path))?;
+        };
+        write().map_err(write_failure("write", &path))?;
         position.end = runs.last().map_or(position.end, |run| run.end);
         position.length += bytes.len() as u64;
         position.dirty = false;

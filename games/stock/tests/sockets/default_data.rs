@@ -61,6 +61,18 @@ fn in_memory_needs_no_folder_that_can_be_written() {
 }
 
 #[test]
+fn a_flag_for_storage_overrides_the_other_one_in_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for (line, flag, stores) in
+        [("data = \"event\"", "--in-memory", false), ("in-memory = true", "--data event", true)]
+    {
+        fs::write(folder.path().join("event.toml"), line).unwrap();
+        start_in(folder.path(), &format!("{SERVE} --config event.toml {flag}")).url();
+        assert_eq!(folder.path().join("event").exists(), stores, "{flag}");
+    }
+}
+
+#[test]
 fn each_fixed_shard_stores_in_a_folder_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     let (_directory, url) = serve(&folder.path().join("directory"), "");

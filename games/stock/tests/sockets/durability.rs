@@ -63,6 +63,41 @@ fn a_delay_a_pause_and_a_countdown_outlast_a_kill_and_a_sleep() {
 }
 
 #[test]
+fn an_operators_delay_yields_only_to_a_flag_that_has_been_raised_above_it() {
+    let data = prepare();
+    let flags = |delay: &str| format!("{FLAGS} --broadcast-delay {delay}");
+    let server = serve(data.path(), &flags("20s"));
+    Admin::of(data.path()).call("delay main 10s");
+    drop(server);
+    for (flag, delay_ms) in [("20s", 10_000), ("0s", 10_000), ("30s", 30_000)] {
+        let _server = serve(data.path(), &flags(flag));
+        assert_eq!(area(data.path(), "main").unwrap()["broadcast_delay_ms"], delay_ms, "{flag}");
+    }
+}
+
+#[test]
+fn bots_take_their_own_seats_back_after_a_kill() {
+    let (data, flags) = (prepare(), format!("{FLAGS} --bots 2"));
+    let [before, after] = [(); 2].map(|()| {
+        let _server = serve(data.path(), &flags);
+        let tick = || area(data.path(), "main").unwrap()["tick"].as_u64().unwrap();
+        let players = || area(data.path(), "main").unwrap()["players"].as_u64().unwrap();
+        let goal = eventually(|| (players() >= 2).then(tick)) + 120;
+        eventually(|| (tick() > goal).then(players))
+    });
+    assert_eq!((before, after), (2, 2));
+}
+
+#[test]
+fn the_loss_of_the_only_journal_is_logged() {
+    let data = prepare();
+    drop(serve(data.path(), FLAGS));
+    fs::remove_file(data.path().join("areas/main/0000000000000.journal")).unwrap();
+    let (mut server, _) = serve(data.path(), FLAGS);
+    assert!(server.logged("the newest journal is gone").contains("main"));
+}
+
+#[test]
 fn the_wait_before_the_start_is_not_counted_anew() {
     let data = prepare();
     let flags = format!("{FLAGS} --start-in 8s");

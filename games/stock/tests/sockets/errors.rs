@@ -33,6 +33,7 @@ fn a_wrong_call_exits_2() {
         ("serve --in-memory --listen 4870", "like localhost:4870"),
         ("serve --in-memory --http http://localhost:8080", "like localhost:4870"),
         ("ticket issue a --key k --seats 9", "--seats"),
+        ("ticket issue a --key k --seats 2", "--seats needs play"),
         ("admin nodes --fingerprint abc", "64 hexadecimal digits"),
         (&format!("admin nodes --at {}", url_with("a", "127.0.0.1:1")), "--fingerprint"),
         ("simulate --loss 5", "like 5%"),

@@ -101,7 +101,7 @@ pub(crate) enum Call {
     /// Hand the game an operator's command, and print its tick once it is durable
     Command {
         area: String,
-        /// A value of the game's command type, as JSON
+        /// A value of the game's command type, as JSON. A variant needs its quotes: '"Cheer"'
         command: String,
         /// An idempotency key of up to 128 bytes. A retry with the same key applies only once
         // An empty key, such as that of an unset shell variable, would make a retry apply twice.
@@ -166,6 +166,7 @@ pub(crate) enum Ticket {
     /// Print a new ticket
     Issue {
         /// Whom it is for, such as an account's id
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
         subject: String,
         /// The private key
         #[arg(long, value_name = "FILE", value_parser = path())]

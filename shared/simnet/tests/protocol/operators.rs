@@ -105,6 +105,18 @@ fn the_start_is_one_instant_for_every_area_and_every_restart() {
     show.finish_cleanly();
 }
 
+#[test]
+fn everybody_sees_a_start_that_is_put_off() {
+    let mut scenario = Scenario { relays: 1, ..scenario(&[]) };
+    scenario.settings.start_in = ms(10_000);
+    let mut show = Show::new(scenario);
+    show.at(2000).0.order(&wing(1), Steer::StartIn(ms(20_000)));
+    for who in [P0, W0] {
+        let Status::Starting { starts_in, .. } = show.at(4000).status(who) else { panic!("{who}") };
+        assert!(starts_in.abs_diff(ms(18_000)) < ms(300), "{who} {starts_in:?}");
+    }
+}
+
 fn mismatch(tick: u64, hash: u64) -> bytes::Bytes {
     let report = client_message::Kind::Mismatch(Mismatch { tick, hash, trace: String::new() });
     ClientMessage { kind: Some(report) }.encode_to_vec().into()

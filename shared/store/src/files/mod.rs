@@ -46,6 +46,9 @@ pub trait OpenFile {
     /// Writes all the bytes at an offset. After an error, some of them may have been written.
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
+    /// The file's length.
+    fn length(&self) -> io::Result<u64>;
+
     /// Cuts the file back to a length.
     fn truncate(&mut self, length: u64) -> io::Result<()>;
 

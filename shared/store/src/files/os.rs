@@ -74,6 +74,10 @@ impl OpenFile for File {
         io::Write::write_all(self, bytes)
     }
 
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
     fn truncate(&mut self, length: u64) -> io::Result<()> {
         self.set_len(length)
     }

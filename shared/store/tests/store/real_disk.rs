@@ -52,6 +52,20 @@ fn a_repeated_append_replaces_whatever_the_failed_one_left() {
 }
 
 #[test]
+fn a_journal_that_was_restored_from_a_backup_meanwhile_is_left_whole() {
+    let data = tempfile::tempdir().unwrap();
+    let (folder, main) = (Folder::open(data.path(), Duration::MAX).unwrap(), area("main"));
+    let append = |from| Write::Append { base: 0, from, runs: vec![run(from + 6, 1)] };
+    folder.write(&main, &begin(journal(0))).unwrap();
+    let path = data.path().join("areas/main/0000000000000.journal");
+    let backup = fs::read(&path).unwrap();
+    folder.write(&main, &append(0)).unwrap();
+    fs::write(&path, backup).unwrap();
+    assert_eq!(folder.write(&main, &append(6)).unwrap_err().kind(), ErrorKind::Storage);
+    assert_eq!(folder.load(&main).unwrap().saved, Some(journal(0)));
+}
+
+#[test]
 fn a_second_server_is_kept_out() {
     let data = tempfile::tempdir().unwrap();
     let _first = Folder::open(data.path(), Duration::MAX).unwrap();

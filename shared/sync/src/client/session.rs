@@ -46,6 +46,8 @@ pub struct Session<G: Game> {
     told_anchor: Option<u64>,
     /// The epoch of the host whose clock is followed.
     epoch: Option<u64>,
+    /// The epoch in the feed's last welcome.
+    feed_epoch: Option<u64>,
     /// No tick runs before this time, and whether that is for as long as an operator says.
     halt: (AreaTime, bool),
     /// It lasts until the first state is here.
@@ -86,6 +88,7 @@ impl<G: Game> Session<G> {
             choice: None,
             told_anchor: None,
             epoch: None,
+            feed_epoch: None,
             halt: (0, false),
             join_span: trace::root(
                 || true,

@@ -146,6 +146,7 @@ impl Host {
         order: Steer,
     ) {
         let since_1970 = self.settings.steward.origin + now;
+        let configured_delay_ms = self.settings.steward.broadcast_delay.as_millis() as u32;
         let Some(slot) = self.slot(&tenure) else { return };
         let (controls, is_command) = (&mut slot.controls, matches!(order, Steer::Command(..)));
         let mail = match order {
@@ -162,6 +163,7 @@ impl Host {
             }
             Steer::Delay(delay) => {
                 controls.broadcast_delay_ms = Some(delay.as_millis() as u32);
+                controls.configured_delay_ms = configured_delay_ms;
                 vec![
                     Mail::Relay(FanoutMail::Delay(delay)),
                     Mail::Authority(AuthorityMail::Delay(delay)),

@@ -193,7 +193,7 @@ impl Host {
                     self.out.push_back(Output::Changed);
                 }
                 Order::Load { tenure, epoch, lost_at } => self.load(now, tenure, epoch, lost_at),
-                Order::Start(tenure, resume) => self.start(tenure, *resume),
+                Order::Start(tenure, resume) => self.start(now, tenure, *resume),
                 Order::Release(tenure, ran) => self.release(now, tenure, ran),
                 Order::Durable(tenure, call) => self.note_durable(now, &tenure, call),
                 Order::Finish(tenure) => self.finish(tenure),

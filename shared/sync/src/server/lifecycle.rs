@@ -24,6 +24,21 @@ fn full(cause: &str) -> Refusal {
     Closure::full(cause, Duration::from_secs(5)).into()
 }
 
+/// Tells an operator where storage overrides the settings that the server was started with.
+fn log_what_is_resumed(area: &AreaId, Resume { saved, controls, .. }: &Resume, counts_down: bool) {
+    let (tick, paused) = (saved.end(), controls.paused);
+    if tick > 0 || paused || controls.broadcast_delay_ms.is_some() {
+        let operators_delay_ms = controls.broadcast_delay_ms;
+        tracing::info!(%area, tick, paused, operators_delay_ms, "resuming from storage");
+    }
+    if tick > 0 && counts_down {
+        tracing::warn!(
+            %area,
+            "the area has run before, so it does not wait for the event's start: use `admin start`, or a new data folder"
+        );
+    }
+}
+
 impl Host {
     /// Asks the steward for an area, unless that has been done.
     pub(super) fn want(&mut self, now: Moment, area: &AreaId) -> Result<&mut Slot, Refusal> {
@@ -72,6 +87,9 @@ impl Host {
             Err(error) => return self.fail_to_wake(now, tenure, error),
         };
         let may_lack_ticks = rewound || left_open_in.is_some_and(|epoch| epoch < lost_at);
+        if rewound && saved.is_none() {
+            self.note_revival(&tenure.area, self.settings.area.rules.first_tick);
+        }
         match saved {
             Some(saved) if !may_lack_ticks => {
                 self.steward.handle(now, StewardMail::Loaded(tenure, (saved, controls).into()));
@@ -98,15 +116,7 @@ impl Host {
             Err(error) => return self.fail_to_wake(now, tenure, error),
         };
         if !is_new {
-            let (area, tick, detail) = (&tenure.area, saved.end(), "any later ticks are lost");
-            let cause = if self.is_alone() {
-                "the newest journal is gone"
-            } else {
-                "the host and its standby were lost"
-            };
-            tracing::warn!(%area, tick, "{cause}: {detail}");
-            let event = Event { tick, detail: detail.to_owned(), ..Event::default() };
-            self.note(Some(area), EventKind::Revived, event);
+            self.note_revival(&tenure.area, saved.end());
         } else if self.settings.stored_areas >= STORED_AREAS {
             let refusal = full(&format!("the server keeps {STORED_AREAS} areas already"));
             return self.give_up(now, tenure, refusal);
@@ -115,8 +125,27 @@ impl Host {
         self.steward.handle(now, StewardMail::Loaded(tenure, (saved, controls).into()));
     }
 
-    pub(super) fn start(&mut self, tenure: Tenure, resume: Resume) {
+    fn note_revival(&mut self, area: &AreaId, tick: u64) {
+        let detail = "any later ticks are lost";
+        let cause = if self.is_alone() {
+            "the newest journal is gone"
+        } else {
+            "the host and its standby were lost"
+        };
+        tracing::warn!(%area, tick, "{cause}: {detail}");
+        let event = Event { tick, detail: detail.to_owned(), ..Event::default() };
+        self.note(Some(area), EventKind::Revived, event);
+    }
+
+    pub(super) fn start(&mut self, now: Moment, tenure: Tenure, mut resume: Resume) {
         let (area, settings) = (tenure.area.clone(), self.settings_for(&tenure.area));
+        // To raise the server's own delay is a later order than the stored one.
+        let configured = self.settings.steward.broadcast_delay.as_millis() as u32;
+        let is_raised = configured > resume.controls.configured_delay_ms;
+        resume.controls.broadcast_delay_ms.take_if(|stored| is_raised && *stored < configured);
+        if self.settings.kept_awake.contains(&area) {
+            log_what_is_resumed(&area, &resume, settings.start_in > now + Duration::from_secs(1));
+        }
         let slot = self.slots.entry(area.clone()).or_default();
         (slot.stage, slot.tenure) = (Stage::Starting(false), Some(tenure.clone()));
         (slot.ran, slot.released) = (resume.saved.end(), resume.saved.end());

@@ -117,6 +117,10 @@ impl OpenFile for MemoryFile {
         self.files.disk().write(self.inode, offset as usize, bytes)
     }
 
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.files.disk().file(self.inode)?.visible.len() as u64)
+    }
+
     fn truncate(&mut self, length: u64) -> io::Result<()> {
         let mut disk = self.files.disk();
         disk.count_operation()?;

@@ -112,7 +112,9 @@ impl<G: Game> Session<G> {
         }
         // A relay may lag behind the host, so it has the say only while there is no link to that.
         if route == Route::Host || self.links.host.is_none() {
-            if route == Route::Feed && self.halt != greeting.halt {
+            let is_reset = route == Route::Feed
+                && self.feed_epoch.replace(greeting.epoch).is_some_and(|old| old != greeting.epoch);
+            if is_reset || (route == Route::Feed && self.halt != greeting.halt) {
                 (self.clock, self.epoch) = (Clock::default(), None);
             }
             self.halt = greeting.halt;
