@@ -16,6 +16,8 @@ pub(crate) struct Disk {
     pub jobs: BTreeMap<u64, Output>,
     /// Copies that a fault will put back, by that fault's index.
     pub backups: BTreeMap<usize, MemoryFileSystem>,
+    /// What the next power cut leaves, if the disk has stopped carrying out syncs.
+    pub last_synced: Option<MemoryFileSystem>,
     /// The faults that keep it full.
     pub fills: u32,
     retention: Duration,
@@ -32,8 +34,9 @@ impl Disk {
             MemoryFileSystem::default(),
             if keeps_journals { Duration::MAX } else { Duration::ZERO },
         );
-        let (jobs, backups) = Default::default();
-        Self { folder: open(&files, retention), files, jobs, backups, fills: 0, retention }
+        let (jobs, backups, last_synced) = Default::default();
+        let folder = open(&files, retention);
+        Self { folder, files, jobs, backups, last_synced, fills: 0, retention }
     }
 
     /// Opens the folder as a new process does.

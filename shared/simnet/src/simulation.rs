@@ -264,9 +264,9 @@ impl<G: Tools> Simulation<G> {
         self.nodes[self.scenario.node_of(device)].identity = identity;
     }
 
-    /// Injects a fault: from now on the disk says that it has synced, and has not.
+    /// Injects a fault: the disk only pretends to sync, so the next power cut undoes all later writes.
     pub fn ignore_syncs(&mut self) {
-        self.disk.files.ignore_syncs(true);
+        self.disk.last_synced = Some(self.disk.files.backup());
     }
 
     fn oracle(&mut self) -> &mut Oracle<G> {

@@ -178,7 +178,12 @@ impl<G: Tools> Simulation<G> {
     fn damage_the_disk(&mut self, fault: usize) {
         let area = &self.scenario.area;
         let files = match self.scenario.faults[fault].kind {
-            FaultKind::PowerCut => return self.disk.files.cut_power(&mut self.rng),
+            FaultKind::PowerCut => {
+                return match self.disk.last_synced.take() {
+                    Some(files) => self.disk.replace(files),
+                    None => self.disk.files.cut_power(&mut self.rng),
+                };
+            }
             FaultKind::Rewind => {
                 self.disk.backups.clear();
                 self.disk.folder.remove_newest_journal(area).expect("the disk is in order");
