@@ -3,12 +3,12 @@
 
 mod figures;
 mod html;
-mod light;
+mod light_watcher;
 mod meter;
 mod plan;
 mod players;
+mod ramp;
 mod run;
-mod usher;
 mod voting;
 
 pub use figures::{Figures, Second, Spread};

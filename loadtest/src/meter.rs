@@ -9,12 +9,11 @@ use std::{
 };
 
 use hdrhistogram::Histogram;
+use hushnet_base::{AreaId, Channel, NetAction, NetEvent};
+use hushnet_client::hosted::{ClientOutput, DeltaSyncInput, LinksInput, Route, WelcomeInfo};
 use hushnet_proto::{ClientMessage, Feed, client_message, server_message::Kind};
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    AreaTime, Channel, NetAction, NetEvent, Rules,
-    client::{ExchangeMail, Greeting, LinksMail, Mail, Route},
-};
+use hushnet_protocol::{AreaTime, Rules};
+use hushnet_sim::Game;
 use parking_lot::Mutex;
 use prost::Message;
 
@@ -81,7 +80,7 @@ impl AreaMeter {
         self.reading.lock().map(|reading| reading.rules)
     }
 
-    fn note_welcome(&self, greeting: &Greeting) {
+    fn note_welcome(&self, greeting: &WelcomeInfo) {
         let round_trip = greeting.sample.received.saturating_sub(greeting.sample.sent);
         let mut best = self.reading.lock();
         if best.is_none_or(|best| round_trip < best.round_trip || best.epoch != greeting.epoch) {
@@ -137,30 +136,30 @@ pub(crate) struct Meter {
 
 impl Meter {
     /// Looks at one piece of a watcher's mail.
-    pub fn observe<G: Game>(&self, tracker: &Tracker, mail: &Mail<G>) {
+    pub fn observe<G: Game>(&self, tracker: &Tracker, mail: &ClientOutput<G>) {
         match mail {
-            Mail::Exchange(ExchangeMail::Welcomed(_, Route::Feed, greeting)) => {
+            ClientOutput::Exchange(DeltaSyncInput::Welcomed(_, Route::Feed, greeting)) => {
                 tracker.online.store(true, Relaxed);
                 tracker.area.note_welcome(greeting);
             }
-            Mail::Exchange(ExchangeMail::Received(_, _, Kind::Feed(feed))) => {
+            ClientOutput::Exchange(DeltaSyncInput::Received(_, _, Kind::Feed(feed))) => {
                 self.note_feed(tracker, feed)
             }
-            Mail::Exchange(ExchangeMail::Received(_, _, Kind::Start(_))) => {
+            ClientOutput::Exchange(DeltaSyncInput::Received(_, _, Kind::Start(_))) => {
                 let skipped = tracker.reached.swap(0, Relaxed) > 0 && !tracker.slow;
                 self.gaps.fetch_add(skipped.into(), Relaxed);
             }
-            Mail::Exchange(ExchangeMail::Down(..)) => {
+            ClientOutput::Exchange(DeltaSyncInput::Down(..)) => {
                 let dropped = tracker.online.swap(false, Relaxed) && !tracker.slow;
                 self.disconnects.fetch_add(dropped.into(), Relaxed);
             }
-            Mail::Links(LinksMail::Net(_, event)) => self.count_bytes(event),
-            Mail::Net(NetAction::Send(_, _, bytes)) => {
-                use client_message::Kind::{Hello, Voices};
+            ClientOutput::Links(LinksInput::Net(_, event)) => self.count_bytes(event),
+            ClientOutput::Net(NetAction::Send(_, _, bytes)) => {
+                use client_message::Kind::{CrowdInput, Hello};
                 let kind =
                     ClientMessage::decode(bytes.clone()).ok().and_then(|message| message.kind);
                 self.messages
-                    .fetch_add((!matches!(kind, Some(Hello(_) | Voices(_)))).into(), Relaxed);
+                    .fetch_add((!matches!(kind, Some(Hello(_) | CrowdInput(_)))).into(), Relaxed);
             }
             _ => {}
         }

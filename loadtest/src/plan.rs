@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use hushnet_access::Minter;
+use hushnet_base::{AreaId, Conditions};
 use hushnet_peer::{Peer, PeerBuilder};
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::Conditions;
+use hushnet_sim::Game;
 use hushnet_transport::{Url, random_number};
 
 use crate::{Figures, figures::Votes};
@@ -68,3 +68,7 @@ impl Plan {
         checks.into_iter().filter(|(_, passed)| !passed).map(|(name, _)| name).collect()
     }
 }
+
+/// Clients on one socket. Quinn reads little from a socket in one turn, so on a busy machine more
+/// would wait in its buffer until their links look dead.
+pub(crate) const PER_SOCKET: usize = 16;

@@ -7,22 +7,24 @@ use std::{
 };
 
 use hushnet_access::Minter;
-use hushnet_actor::{runtime, wait};
+use hushnet_base::{Conditions, Error, player_number};
+use hushnet_client::{
+    Event, Frame, LeaveReason, Stats, Status,
+    hosted::{ClientOutput, DeltaSyncInput, SessionInput, Update},
+};
 use hushnet_peer::{Harness, Peer, PeerBuilder, Probe, connect};
 use hushnet_proto::{entry, fact};
-use hushnet_sim::{Bot, FactKind, Tools, player_number};
-use hushnet_sync::{
-    Conditions,
-    client::{
-        Error, Event, ExchangeMail, Frame, LeaveReason, Mail, SessionMail, Stats, Status, Update,
-    },
-};
+use hushnet_runtime::{runtime, wait};
+use hushnet_sim::{Bot, FactKind, Tools};
 use hushnet_transport::{Identity, SharedSocket, Url, fingerprint_of, random_number};
 use parking_lot::Mutex;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-use crate::{meter::Meter, plan, usher::PER_SOCKET};
+use crate::{
+    meter::Meter,
+    plan::{self, PER_SOCKET},
+};
 
 /// How long one who steps in plays, and how long it then has no intent: enough to go passive.
 const STINT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(5));
@@ -182,7 +184,7 @@ async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>, steps
 fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
     let made = Mutex::new(VecDeque::new());
     Arc::new(move |area, mail| match mail {
-        Mail::Exchange(ExchangeMail::Send(_, entries)) => {
+        ClientOutput::Exchange(DeltaSyncInput::Send(_, entries)) => {
             let mut made = made.lock();
             for entry in entries {
                 if let entry::Kind::Fact(fact) = entry
@@ -194,7 +196,7 @@ fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
             let excess = made.len().saturating_sub(TIMED);
             made.drain(..excess);
         }
-        Mail::Session(SessionMail::Updates(.., updates)) => {
+        ClientOutput::Session(SessionInput::Updates(.., updates)) => {
             let mut made = made.lock();
             for update in updates {
                 if let Update::Fact(_, fact) = update

@@ -5,16 +5,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_actor::runtime;
+use hushnet_base::Error;
+use hushnet_client::{Event, Stats};
 use hushnet_peer::Peer;
+use hushnet_runtime::runtime;
 use hushnet_sim::Tools;
-use hushnet_sync::client::{Error, Event, Stats};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Bots, Figures, Plan, Second,
     meter::{Meter, Times},
-    usher::{Usher, Watcher},
+    ramp::{Ramp, Watcher},
     voting::{Election, Urn},
 };
 
@@ -23,7 +24,7 @@ const SATURATED: f64 = 50.0;
 
 /// A test in progress. Its owner calls [`step`](Self::step) many times a second.
 pub struct LoadTest<G: Tools> {
-    usher: Arc<Usher>,
+    ramp: Arc<Ramp>,
     bots: Bots<G>,
     watchers: Vec<Watcher<G>>,
     /// Watchers as they are started, and then `None`.
@@ -56,14 +57,14 @@ impl<G: Tools> LoadTest<G> {
         for (number, area) in (0..plan.players + plan.step_in).zip(plan.areas.iter().cycle()) {
             bots.add(&plan.url.with_area(area.clone()), plan.conditions, number >= plan.players)?;
         }
-        let (usher, (arrived, arrivals)) = (Arc::new(Usher::new(plan, meter)), mpsc::channel());
+        let (ramp, (arrived, arrivals)) = (Arc::new(Ramp::new(plan, meter)), mpsc::channel());
         let stop = CancellationToken::new();
-        runtime().spawn(stop.clone().run_until_cancelled_owned(usher.clone().ramp(arrived)));
-        runtime().spawn(stop.clone().run_until_cancelled_owned(usher.meter.clone().watch_lag()));
+        runtime().spawn(stop.clone().run_until_cancelled_owned(ramp.clone().ramp(arrived)));
+        runtime().spawn(stop.clone().run_until_cancelled_owned(ramp.meter.clone().watch_lag()));
         let (watchers, seconds, delay, lag) = Default::default();
         let (started, hold, election, urn) = (Instant::now(), None, None, None);
         Ok(Self {
-            usher,
+            ramp,
             bots,
             watchers,
             arrivals,
@@ -82,7 +83,7 @@ impl<G: Tools> LoadTest<G> {
 
     /// Does what is due. Returns for how long all have been there, once they are.
     pub fn step(&mut self) -> Result<Option<Duration>, Error> {
-        let (meter, voters) = (self.usher.meter.clone(), self.usher.plan.voters);
+        let (meter, voters) = (self.ramp.meter.clone(), self.ramp.plan.voters);
         let second_is_over = self.started.elapsed().as_secs_f64()
             >= self.seconds.last().map_or(0.0, |s| s.seconds) + 1.0;
         let mut complete = false;
@@ -102,7 +103,7 @@ impl<G: Tools> LoadTest<G> {
             });
         }
         if complete {
-            let newest = self.usher.areas.iter().map(|area| *area.newest.lock()).collect();
+            let newest = self.ramp.areas.iter().map(|area| *area.newest.lock()).collect();
             self.hold = Some(Hold {
                 since: Instant::now(),
                 feed_bytes: meter.feed_bytes.load(Relaxed),
@@ -113,7 +114,7 @@ impl<G: Tools> LoadTest<G> {
         }
         // An area that had sent no batch yet is timed from its first.
         for (first, area) in
-            self.hold.iter_mut().flat_map(|hold| &mut hold.newest).zip(&self.usher.areas)
+            self.hold.iter_mut().flat_map(|hold| &mut hold.newest).zip(&self.ramp.areas)
         {
             *first = first.or_else(|| *area.newest.lock());
         }
@@ -125,9 +126,9 @@ impl<G: Tools> LoadTest<G> {
 
     /// Replaces the last watchers in turn, so that it spares those with other parts to play.
     fn churn(&mut self, held: Duration) {
-        let Plan { simulating, slow_readers, voters, churn, .. } = self.usher.plan;
+        let Plan { simulating, slow_readers, voters, churn, .. } = self.ramp.plan;
         let spared = (simulating + slow_readers)
-            .max(voters * self.usher.areas.len())
+            .max(voters * self.ramp.areas.len())
             .min(self.watchers.len());
         while self.churning
             && spared < self.watchers.len()
@@ -136,7 +137,7 @@ impl<G: Tools> LoadTest<G> {
             let number = spared + self.replaced % (self.watchers.len() - spared);
             if let Watcher::Light(old) = &self.watchers[number] {
                 old.leave();
-                self.watchers[number] = self.usher.light(number, old.tracker.slow, None);
+                self.watchers[number] = self.ramp.light(number, old.tracker.slow, None);
             }
             self.replaced += 1;
         }
@@ -146,13 +147,13 @@ impl<G: Tools> LoadTest<G> {
         let Some(election) = self.election.as_mut().filter(|election| !election.is_over()) else {
             return Ok(());
         };
-        let first = &self.usher.areas[0];
+        let first = &self.ramp.areas[0];
         let voters = self
             .watchers
             .iter_mut()
             .filter(|w| Arc::ptr_eq(&w.tracker().area, first) && !w.tracker().slow);
         let (mut voters, mut seen): (Vec<_>, _) =
-            (voters.take(self.usher.plan.voters).collect(), None);
+            (voters.take(self.ramp.plan.voters).collect(), None);
         for voter in &mut voters {
             if let Watcher::Full(peer, _) = voter {
                 for event in seen.insert(peer.frame(|_, _| None)?).events() {
@@ -203,7 +204,7 @@ impl<G: Tools> LoadTest<G> {
 
     /// The figures so far.
     pub fn figures(&self) -> Result<Figures, Error> {
-        let (meter, areas) = (&self.usher.meter, &self.usher.areas);
+        let (meter, areas) = (&self.ramp.meter, &self.ramp.areas);
         let ((players, players_playing), mut watched, mut simulating) =
             (self.bots.stats()?, Stats::default(), 0);
         for watcher in &self.watchers {
@@ -259,7 +260,7 @@ impl<G: Tools> LoadTest<G> {
                 .as_ref()
                 .map(|hold| (hold.since - self.started).as_millis() as u64),
             input_latency_ms: meter.input_latency.spread(),
-            step_in_ms: (self.usher.plan.step_in > 0).then(|| meter.step_in.spread()),
+            step_in_ms: (self.ramp.plan.step_in > 0).then(|| meter.step_in.spread()),
             votes: self.election.as_ref().map(|election| election.votes.clone()),
             tester_lag_ms: self.lag.spread(),
             tester_saturated: self.lag.spread().p99 > SATURATED,

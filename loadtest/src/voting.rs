@@ -8,8 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hushnet_client::{Frame, VoteOutcome};
 use hushnet_sim::{Game, Poll};
-use hushnet_sync::client::{Frame, VoteOutcome};
 use parking_lot::Mutex;
 
 use crate::figures::Votes;

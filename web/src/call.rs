@@ -1,7 +1,7 @@
 //! The requests of `page/engine.js`, and the replies.
 
+use hushnet_base::Channel;
 use hushnet_sim::Key;
-use hushnet_sync::Channel;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
@@ -95,8 +95,8 @@ pub(crate) struct Reply {
 
 /// The key that a `KeyboardEvent` has this name for.
 pub(crate) fn key_named(name: &str) -> Option<Key> {
-    let mut letters = name.chars();
-    Some(match (name, letters.next()?, letters.next()) {
+    let mut envelopes = name.chars();
+    Some(match (name, envelopes.next()?, envelopes.next()) {
         ("ArrowLeft", ..) => Key::Left,
         ("ArrowRight", ..) => Key::Right,
         ("ArrowUp", ..) => Key::Up,

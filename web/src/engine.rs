@@ -3,18 +3,19 @@
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use bytes::Bytes;
-use hushnet_proto::CloseCode;
-use hushnet_sim::{Game, Keys, PlayerId, Tools};
-use hushnet_sync::{
-    Closure, Conditions, Moment, NetEvent,
-    client::{Error, ErrorKind, Frame, LinksMail, Member, Roamer, Settings},
+use hushnet_base::{CloseReason, Conditions, Error, ErrorKind, Moment, NetEvent, PlayerId};
+use hushnet_client::{
+    ClientSettings, Frame,
+    hosted::{AreaClient, LinksInput, MultiAreaClient},
 };
+use hushnet_proto::CloseCode;
+use hushnet_sim::{Game, Keys, Tools};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
     Sight, View,
+    area_client::Presence,
     call::{Call, Intent, key_named},
-    member::Presence,
     net::Net,
     report::Report,
 };
@@ -32,7 +33,7 @@ pub(crate) trait Running {
 }
 
 pub(crate) struct Engine<V: View> {
-    roamer: Roamer<V::Game, Presence<V::Game>>,
+    multi_area: MultiAreaClient<V::Game, Presence<V::Game>>,
     net: Rc<RefCell<Net>>,
     view: V,
     me: PlayerId,
@@ -40,11 +41,11 @@ pub(crate) struct Engine<V: View> {
 }
 
 impl<V: View> Engine<V> {
-    pub fn start(settings: Settings, net: Rc<RefCell<Net>>) -> Box<dyn Running> {
+    pub fn start(settings: ClientSettings, net: Rc<RefCell<Net>>) -> Box<dyn Running> {
         let (me, home) =
             (settings.client.player(0), Presence::start(settings.clone(), None, net.clone()));
         Box::new(Self {
-            roamer: Roamer::new(home, settings),
+            multi_area: MultiAreaClient::new(home, settings),
             net,
             view: V::default(),
             me,
@@ -52,8 +53,8 @@ impl<V: View> Engine<V> {
         })
     }
 
-    fn deliver(&self, (number, mail): (u32, LinksMail)) {
-        if let Some(member) = self.roamer.members().find(|member| member.number == number) {
+    fn deliver(&self, (number, mail): (u32, LinksInput)) {
+        if let Some(member) = self.multi_area.members().find(|member| member.number == number) {
             member.deliver(mail);
         }
     }
@@ -71,28 +72,28 @@ impl<V: View> Engine<V> {
         };
         let me = self.me;
         let frame = self
-            .roamer
+            .multi_area
             .frame(|_, seen| keys.as_ref().map(|keys| seen.intent(me, keys)).or(input.clone()))?;
         let Some(frame) = frame else {
-            let outage = self.roamer.home().read(|session| session.outage().map(str::to_owned));
+            let outage = self.multi_area.home().read(|session| session.outage().map(str::to_owned));
             return to_raw_value(&outage).map_err(invalid);
         };
-        let neighbours: Vec<_> = self.roamer.neighbours().into_iter().flatten().collect();
+        let neighbours: Vec<_> = self.multi_area.neighbours().into_iter().flatten().collect();
         let rate = self
-            .roamer
+            .multi_area
             .home()
             .read(|session| session.rules())
             .flatten()
             .map_or(60, |rules| rules.tick_rate);
         let sight = Sight::new(&frame, &neighbours, me, rate);
         let report =
-            to_raw_value(&Report::new(&sight, self.roamer.stats(), self.view.view(&sight)));
+            to_raw_value(&Report::new(&sight, self.multi_area.stats(), self.view.view(&sight)));
         self.last = Some(frame);
         report.map_err(|cause| invalid(format!("the view is no JSON: {cause}")))
     }
 
     fn command(&self, command: <V::Game as Game>::Command) -> Result<(), Error> {
-        self.roamer.at_home(|session, now| session.command(now, 0, command)).map(drop)
+        self.multi_area.at_home(|session, now| session.command(now, 0, command)).map(drop)
     }
 }
 
@@ -107,9 +108,9 @@ impl<V: View> Running for Engine<V> {
                     .receive(link, NetEvent::Received(lane.into(), Bytes::copy_from_slice(bytes)));
             }
             Call::Closed(link, code, text) => {
-                let closure =
-                    Closure::from_text(CloseCode::try_from(code).unwrap_or_default(), &text);
-                self.net.borrow_mut().receive(link, NetEvent::Closed(closure));
+                let close_reason =
+                    CloseReason::from_text(CloseCode::try_from(code).unwrap_or_default(), &text);
+                self.net.borrow_mut().receive(link, NetEvent::Closed(close_reason));
             }
             Call::Frame(intent) => return self.frame(intent).map(Some),
             Call::Press(name) => {
@@ -125,14 +126,16 @@ impl<V: View> Running for Engine<V> {
                     |cause| invalid(format!("this is no command of the game: {cause}"));
                 self.command(serde_json::from_value(command).map_err(no_command)?)?;
             }
-            Call::Cheer(kind) => self.roamer.at_home(|session, now| session.cheer(now, kind))?,
+            Call::Cheer(kind) => {
+                self.multi_area.at_home(|session, now| session.cheer(now, kind))?
+            }
             Call::Vote(poll, choice) => {
                 let poll = poll.parse().map_err(|_| invalid("a poll's id is a whole number"))?;
-                self.roamer.at_home(|session, now| session.vote(now, poll, choice))?;
+                self.multi_area.at_home(|session, now| session.vote(now, poll, choice))?;
             }
-            Call::Name(name) => self.roamer.set_name(name)?,
-            Call::Ticket(ticket) => self.roamer.set_ticket(&ticket.parse()?)?,
-            Call::GoTo(area) => self.roamer.go_to(area.parse().map_err(invalid)?),
+            Call::Name(name) => self.multi_area.set_name(name)?,
+            Call::Ticket(ticket) => self.multi_area.set_ticket(&ticket.parse()?)?,
+            Call::GoTo(area) => self.multi_area.go_to(area.parse().map_err(invalid)?),
             Call::Condition(round_trip, loss) => {
                 let rtt = Duration::from_millis(round_trip.into());
                 let conditions = Conditions { rtt, loss, ..Conditions::default() };
@@ -150,9 +153,9 @@ impl<V: View> Running for Engine<V> {
         };
         // Mail comes first, so that a page that was held up does not take its links for silent.
         deliver_all();
-        self.roamer.members().for_each(Presence::settle);
+        self.multi_area.members().for_each(Presence::settle);
         deliver_all();
-        self.roamer
+        self.multi_area
             .members()
             .filter_map(Presence::deadline)
             .chain(self.net.borrow().deadline())

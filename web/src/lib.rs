@@ -3,11 +3,11 @@
 //! The module runs the same parts as a native peer, on one thread. It has no clock and no network:
 //! `page/engine.js` hands it one request at a time, and does what the reply asks.
 
+mod area_client;
 mod call;
 mod engine;
 #[cfg(target_family = "wasm")]
 mod exports;
-mod member;
 mod net;
 mod page;
 mod report;

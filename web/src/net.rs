@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use hushnet_proto::CloseCode;
-use hushnet_sync::{
-    Channel, Closure, Conditioner, Conditions, LinkId, Moment, NetAction, NetEvent,
-    client::LinksMail,
+use hushnet_base::{
+    Channel, CloseReason, Conditioner, Conditions, LinkId, Moment, NetAction, NetEvent,
 };
+use hushnet_client::hosted::LinksInput;
+use hushnet_proto::CloseCode;
 
 use crate::call::{Action, Lane};
 
@@ -68,8 +68,8 @@ impl Net {
     pub fn dismiss(&mut self, member: u32) {
         let own: Vec<_> =
             self.links.keys().copied().filter(|&link| split(link).0 == member).collect();
-        let closure = Closure::new(CloseCode::Done, "the client has left");
-        own.into_iter().for_each(|link| self.close(link, &closure));
+        let close_reason = CloseReason::new(CloseCode::Done, "the client has left");
+        own.into_iter().for_each(|link| self.close(link, &close_reason));
     }
 
     pub fn dial(&mut self, link: u64, address: Option<String>) {
@@ -91,9 +91,9 @@ impl Net {
     }
 
     /// The mail for a dial that has succeeded, and its member.
-    pub fn opened(link: u64) -> (u32, LinksMail) {
+    pub fn opened(link: u64) -> (u32, LinksInput) {
         let (member, id) = split(link);
-        (member, LinksMail::Opened(id))
+        (member, LinksInput::Opened(id))
     }
 
     fn post(&mut self, link: u64, is_datagram: bool, parcel: Parcel) {
@@ -112,18 +112,18 @@ impl Net {
         self.parcels.insert((due, self.posted), (link, parcel));
     }
 
-    fn close(&mut self, link: u64, closure: &Closure) {
+    fn close(&mut self, link: u64, close_reason: &CloseReason) {
         if self.links.remove(&link).is_some() {
             self.actions.push(Action::Close {
                 link,
-                code: closure.code as i32,
-                reason: closure.to_text(),
+                code: close_reason.code as i32,
+                reason: close_reason.to_text(),
             });
         }
     }
 
     /// Lets out what is due, up to the first mail for a member.
-    pub fn poll(&mut self) -> Option<(u32, LinksMail)> {
+    pub fn poll(&mut self) -> Option<(u32, LinksInput)> {
         loop {
             let (link, parcel) =
                 self.parcels.first_entry().filter(|next| next.key().0 <= self.now)?.remove();
@@ -134,13 +134,13 @@ impl Net {
                     self.actions.push(Action::Send { link, lane, length: message.len() });
                     self.bytes.extend_from_slice(&message);
                 }
-                Parcel::Out(NetAction::Close(_, closure)) => self.close(link, &closure),
+                Parcel::Out(NetAction::Close(_, close_reason)) => self.close(link, &close_reason),
                 Parcel::In(event) => {
                     if matches!(event, NetEvent::Closed(_)) {
                         self.links.remove(&link);
                     }
                     let (member, id) = split(link);
-                    return Some((member, LinksMail::Net(id, event)));
+                    return Some((member, LinksInput::Net(id, event)));
                 }
             }
         }

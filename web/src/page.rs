@@ -2,11 +2,10 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
+use hushnet_base::{ClientId, Error, ErrorKind};
+use hushnet_client::ClientSettings;
+use hushnet_protocol::{holder_of, key_of_secret};
 use hushnet_sim::{Game, Tools};
-use hushnet_sync::{
-    admission::ClientId,
-    client::{Error, ErrorKind, Settings, holder_of, key_of_secret},
-};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
@@ -17,7 +16,7 @@ use crate::{
     view::Text,
 };
 
-type Starter = fn(Settings, Rc<RefCell<Net>>) -> Box<dyn Running>;
+type Starter = fn(ClientSettings, Rc<RefCell<Net>>) -> Box<dyn Running>;
 
 /// Your games in a browser: the `main` of a program that is built for `wasm32-unknown-unknown`.
 ///
@@ -85,8 +84,11 @@ impl Module {
             .zip(random.last_chunk())
             .ok_or_else(|| invalid("no secret"))?;
         let client = ClientId::from_key_hash(&key_of_secret(secret.0));
-        let mut settings =
-            Settings::new(area.parse().map_err(invalid)?, client, u64::from_le_bytes(*instance));
+        let mut settings = ClientSettings::new(
+            area.parse().map_err(invalid)?,
+            client,
+            u64::from_le_bytes(*instance),
+        );
         if !ticket.is_empty() {
             (settings.client, settings.ticket) = holder_of(&ticket.parse()?);
         }

@@ -1,7 +1,7 @@
 //! A frame as JavaScript gets it. `page/types.d.ts` describes each field.
 
+use hushnet_client::{Event, Stats, Status};
 use hushnet_sim::{Game, totals_of};
-use hushnet_sync::client::{Event, Stats, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 

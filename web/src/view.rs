@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
-use hushnet_sim::{Canvas, EffectStatus, Game, PlayerId, Tools, strokes};
-use hushnet_sync::client::{Frame, Status};
+use hushnet_base::PlayerId;
+use hushnet_client::{Frame, Status};
+use hushnet_sim::{Canvas, EffectStatus, Game, Tools, strokes};
 use serde::Serialize;
 
 /// Describes each frame for a page. It is no part of the game, so it may use floats and remember.

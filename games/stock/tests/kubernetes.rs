@@ -6,11 +6,13 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use xtask::kubernetes::{Show, check_manifests, move_watchers, play_locally, serve_from_image};
+use hushnet_e2e::kubernetes::{
+    Show, check_manifests, move_watchers, play_locally, serve_from_image,
+};
 
 fn turn() -> Option<MutexGuard<'static, ()>> {
     static TURN: Mutex<()> = Mutex::new(());
-    xtask::binary::use_binary(env!("CARGO_BIN_EXE_hushnet"));
+    hushnet_e2e::binary::use_binary(env!("CARGO_BIN_EXE_hushnet"));
     std::env::var_os("HUSHNET_CLUSTER").map(|_| TURN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 

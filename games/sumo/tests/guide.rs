@@ -7,13 +7,13 @@ use std::{
     process::{Command, Stdio},
 };
 
-use xtask::binary::{Process, use_binary};
+use hushnet_e2e::binary::{Process, use_binary};
 
 const SUMO: &str = env!("CARGO_BIN_EXE_sumo");
 
 #[test]
 fn it_has_the_commands() {
-    xtask::packaging::try_game(SUMO.as_ref()).unwrap();
+    hushnet_e2e::packaging::try_game(SUMO.as_ref()).unwrap();
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::{
 };
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use hushnet_node::{NodeState, page_size};
 use hushnet_proto::{order::Kind, *};
-use hushnet_service::{Bureau, page_size};
 use hushnet_transport::Dialer;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Request, Response, Status};
@@ -24,7 +24,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Api {
-    bureau: Arc<Bureau>,
+    node_state: Arc<NodeState>,
     dialer: Dialer,
     tokens: Tokens,
     calls: Arc<Semaphore>,
@@ -56,9 +56,9 @@ fn by_time(reports: Vec<(String, Report)>) -> Vec<Event> {
 }
 
 impl Api {
-    pub fn new(bureau: Arc<Bureau>, dialer: Dialer, tokens: Tokens) -> Self {
+    pub fn new(node_state: Arc<NodeState>, dialer: Dialer, tokens: Tokens) -> Self {
         let pool = || Arc::new(Semaphore::new(CALLS));
-        Self { bureau, dialer, tokens, calls: pool(), steering: pool(), streams: pool() }
+        Self { node_state, dialer, tokens, calls: pool(), steering: pool(), streams: pool() }
     }
 
     async fn permit(&self, pool: Pool) -> Result<OwnedSemaphorePermit, Status> {
@@ -80,7 +80,9 @@ impl Api {
         let operator = self.tokens.check(&request, need).inspect_err(|status| {
             let (from, reason) =
                 (request.remote_addr(), format!("the admin call {name}: {}", status.message()));
-            from.inspect(|&from| self.bureau.diary.note_refusal("", String::new(), from, &reason));
+            from.inspect(|&from| {
+                self.node_state.event_log.note_refusal("", String::new(), from, &reason)
+            });
         })?;
         let (_permit, request) = (self.permit(pool).await?, request.into_inner());
         if need == Need::Act {
@@ -88,7 +90,7 @@ impl Api {
         }
         Ok(Call {
             request,
-            fleet: Fleet::muster(&self.bureau, &self.dialer, operator).await?,
+            fleet: Fleet::muster(&self.node_state, &self.dialer, operator).await?,
             _permit,
         })
     }

@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use hushnet_base::{Channel, CloseReason, LinkId, NetAction, NetEvent, limits};
+use hushnet_node::NodeState;
 use hushnet_proto::{
     CloseCode, ListNodesRequest, Order, Orders, Report, hello::Purpose, order::Kind,
 };
-use hushnet_service::Bureau;
-use hushnet_sync::{Channel, Closure, LinkId, NetAction, NetEvent, admission::hello, limits};
+use hushnet_protocol::admission::hello;
 use hushnet_transport::{DialError, Dialer, Link, addresses_of};
 use prost::Message;
 use tokio::{sync::mpsc, time::timeout};
@@ -21,19 +22,21 @@ const DIAL: Duration = Duration::from_secs(2);
 const ANSWER: Duration = Duration::from_secs(20);
 
 /// A link that takes orders.
-pub(crate) struct Line {
+pub(crate) struct OrderLink {
     link: Link,
     events: mpsc::Receiver<NetEvent>,
 }
 
-impl Line {
+impl OrderLink {
     async fn open(dialer: &Dialer, address: &str) -> Result<Self, String> {
         let (link, reader) = match timeout(DIAL, dialer.dial(Some(address))).await {
             Ok(Ok(opened)) => opened,
-            Ok(Err(DialError::Untrusted(reason) | DialError::Failed(Closure { reason, .. }))) => {
+            Ok(Err(
+                DialError::Untrusted(reason) | DialError::Failed(CloseReason { reason, .. }),
+            )) => {
                 return Err(reason);
             }
-            Err(_) => return Err(Closure::silent(DIAL).reason),
+            Err(_) => return Err(CloseReason::silent(DIAL).reason),
         };
         if let NetAction::Send(_, channel, message) =
             hello(LinkId(0), "", dialer.url.area(), Purpose::Orders(Orders {}))
@@ -55,27 +58,27 @@ impl Line {
                     return Report::decode(bytes).map_err(|cause| cause.to_string());
                 }
                 Some(NetEvent::Backlogged(_)) => {}
-                Some(NetEvent::Closed(closure)) => return Err(closure.reason),
-                None => return Err(Closure::silent(ANSWER).reason),
+                Some(NetEvent::Closed(close_reason)) => return Err(close_reason.reason),
+                None => return Err(CloseReason::silent(ANSWER).reason),
             }
         }
     }
 }
 
-impl Drop for Line {
+impl Drop for OrderLink {
     fn drop(&mut self) {
-        self.link.close(&Closure::new(CloseCode::Done, "there are no more orders"));
+        self.link.close(&CloseReason::new(CloseCode::Done, "there are no more orders"));
     }
 }
 
 /// The nodes of one call.
 pub(crate) struct Fleet {
     /// This node is asked directly, so that a crowd at its socket cannot lock the operator out.
-    bureau: Arc<Bureau>,
+    node_state: Arc<NodeState>,
     dialer: Dialer,
     operator: String,
     /// By address. A line is opened when first needed.
-    lines: BTreeMap<String, Option<Line>>,
+    lines: BTreeMap<String, Option<OrderLink>>,
     /// Each with the cause.
     pub unreachable: Vec<String>,
 }
@@ -83,12 +86,12 @@ pub(crate) struct Fleet {
 impl Fleet {
     /// `dialer` leads to this node.
     pub async fn muster(
-        bureau: &Arc<Bureau>,
+        node_state: &Arc<NodeState>,
         dialer: &Dialer,
         operator: String,
     ) -> Result<Self, Status> {
         let mut fleet = Self {
-            bureau: bureau.clone(),
+            node_state: node_state.clone(),
             dialer: dialer.clone(),
             operator,
             lines: BTreeMap::new(),
@@ -148,7 +151,7 @@ impl Fleet {
         &mut self,
         order_for: impl Fn(&str) -> Option<Kind>,
     ) -> Result<Vec<(String, Report)>, Status> {
-        let (bureau, dialer, mut asking) = (&self.bureau, &self.dialer, Vec::new());
+        let (node_state, dialer, mut asking) = (&self.node_state, &self.dialer, Vec::new());
         for (address, line) in &mut self.lines {
             let order = Order { operator: self.operator.clone(), kind: order_for(address) };
             order.kind.iter().try_for_each(validation::check)?;
@@ -158,11 +161,11 @@ impl Fleet {
             asking.extend(order.kind.is_some().then_some(async move {
                 let answer = async {
                     if address == addresses_of(&dialer.url) {
-                        return Ok(bureau.clone().obey(order).await);
+                        return Ok(node_state.clone().obey(order).await);
                     }
                     let mut open = match line.take() {
                         Some(open) => open,
-                        None => Line::open(dialer, address).await?,
+                        None => OrderLink::open(dialer, address).await?,
                     };
                     open.ask(&order).await.inspect(|_| *line = Some(open))
                 };

@@ -4,9 +4,9 @@ use std::{io, net::SocketAddr, time::Duration};
 
 use axum::serve::Listener;
 use futures_util::{StreamExt, future::ready, stream};
+use hushnet_base::Error;
+use hushnet_node::Node;
 use hushnet_proto::ADMIN_DESCRIPTORS;
-use hushnet_service::Node;
-use hushnet_sync::client::Error;
 use hushnet_transport::{addresses_of, tcp_server};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -72,10 +72,10 @@ async fn handshake(
 pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<SocketAddr, Error> {
     tokens.validate(address)?;
     let port = Port::bind(address, CONNECTIONS)?;
-    let (address, bureau) = (port.address, node.bureau().clone());
+    let (address, node_state) = (port.address, node.node_state().clone());
     let tls = TlsAcceptor::from(tcp_server(node.identity(), node.certificate(), "h2"));
     let dialer = node.dialer(Some(addresses_of(node.local_url())))?;
-    let api = Api::new(node.bureau().clone(), dialer, tokens);
+    let api = Api::new(node.node_state().clone(), dialer, tokens);
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
@@ -98,7 +98,7 @@ pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<So
     let serving = router.serve_with_incoming(streams);
     let reporting = async move {
         loop {
-            let status = if bureau.unready().is_none() {
+            let status = if node_state.unready().is_none() {
                 ServingStatus::Serving
             } else {
                 ServingStatus::NotServing

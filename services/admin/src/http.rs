@@ -9,8 +9,8 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use hushnet_service::{Bureau, Node};
-use hushnet_sync::client::Error;
+use hushnet_base::Error;
+use hushnet_node::{Node, NodeState};
 use tokio::sync::Mutex;
 
 use crate::{
@@ -34,7 +34,7 @@ pub fn routes(node: &Node, pages: Pages) -> Router {
     if pages == Pages::All {
         router = router.route("/metrics", get(scrape));
     }
-    router.with_state(node.bureau().clone())
+    router.with_state(node.node_state().clone())
 }
 
 /// Serves all three on a port of their own, until the node stops. Returns the address.
@@ -46,18 +46,19 @@ pub fn serve_metrics(node: &Node, address: SocketAddr) -> Result<SocketAddr, Err
     Ok(address)
 }
 
-async fn ready(State(bureau): State<Arc<Bureau>>) -> impl IntoResponse {
-    match bureau.unready() {
+async fn ready(State(node_state): State<Arc<NodeState>>) -> impl IntoResponse {
+    match node_state.unready() {
         None => (StatusCode::OK, "ok\n".to_owned()),
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
     }
 }
 
-async fn scrape(State(bureau): State<Arc<Bureau>>) -> impl IntoResponse {
+async fn scrape(State(node_state): State<Arc<NodeState>>) -> impl IntoResponse {
     // A scrape visits every area, so however many come, one runs at a time.
     static TURN: Mutex<()> = Mutex::const_new(());
     let turn = TURN.lock().await;
-    let text = tokio::task::spawn_blocking(move || (metrics::render(&bureau), drop(turn)).0).await;
+    let text =
+        tokio::task::spawn_blocking(move || (metrics::render(&node_state), drop(turn)).0).await;
     let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR);
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

@@ -1,11 +1,11 @@
 //! A node's metrics. No label names an area or a client, so their number is fixed.
 
+use hushnet_node::NodeState;
 use hushnet_proto::{AreaInfo, EventKind};
-use hushnet_service::Bureau;
 use prometheus::{Gauge, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
-pub(crate) fn render(bureau: &Bureau) -> prometheus::Result<String> {
-    let (node, areas) = (bureau.describe(), bureau.areas());
+pub(crate) fn render(node_state: &NodeState) -> prometheus::Result<String> {
+    let (node, areas) = (node_state.describe(), node_state.areas());
     let registry = Registry::new_custom(Some("hushnet".to_owned()), None)?;
     let sum =
         |figure: fn(&AreaInfo) -> u32| areas.iter().map(figure).map(f64::from).sum::<f64>() + 0.0;
@@ -16,7 +16,7 @@ pub(crate) fn render(bureau: &Bureau) -> prometheus::Result<String> {
         (
             "ready",
             "Whether the node should be sent clients.",
-            f64::from(bureau.unready().is_none()),
+            f64::from(node_state.unready().is_none()),
         ),
         ("uptime_seconds", "How long the node has run.", node.uptime_seconds.into()),
         ("links", "Links of clients.", node.links.into()),
@@ -74,7 +74,7 @@ pub(crate) fn render(bureau: &Bureau) -> prometheus::Result<String> {
         &["kind"],
     )?;
     for (kind, name) in EventKind::named() {
-        events.with_label_values(&[name]).inc_by(bureau.diary.count(kind));
+        events.with_label_values(&[name]).inc_by(node_state.event_log.count(kind));
     }
     registry.register(Box::new(events))?;
     TextEncoder::new().encode_to_string(&registry.gather())

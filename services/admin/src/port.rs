@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_sync::client::{Error, ErrorKind};
+use hushnet_base::{Error, ErrorKind};
 use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::{
@@ -50,7 +50,7 @@ pub struct Port {
 impl Port {
     /// Binds an address, for at most so many connections.
     pub fn bind(address: SocketAddr, most: usize) -> Result<Self, Error> {
-        let _runtime = hushnet_actor::runtime().enter();
+        let _runtime = hushnet_runtime::runtime().enter();
         let bound = net::TcpListener::bind(address).and_then(|listener| {
             listener.set_nonblocking(true)?;
             let address = listener.local_addr()?;

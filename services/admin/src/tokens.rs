@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use hushnet_sync::{InvalidSetting, codec::printable};
+use hushnet_base::{InvalidSetting, printable};
 use subtle::ConstantTimeEq;
 use tonic::{Request, Status};
 

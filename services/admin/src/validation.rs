@@ -1,9 +1,8 @@
 //! Tells a wrong request from one that a node has failed to carry out. Only the first is
 //! `INVALID_ARGUMENT`, for which `hushnet admin` exits with 2.
 
+use hushnet_base::{AreaId, ClientId};
 use hushnet_proto::{ExpelRequest, Report, Steer, order::Kind};
-use hushnet_sim::AreaId;
-use hushnet_sync::admission::ClientId;
 use tonic::Status;
 
 /// Finds what is wrong with an order before any node is asked.

@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use hushnet_actor::{Crew, Mailbox, Station, runtime};
-use hushnet_proto::{AreaInfo, Participant};
-use hushnet_service::Diary;
-use hushnet_sim::Game;
-use hushnet_sync::{
-    Closure,
-    admission::ClientId,
-    cluster::Tenure,
-    codec::Snapshot,
-    host::{AreaNews, Gate, Parts, Router, Sequencer, Snapshots},
+use hushnet_base::{ClientId, CloseReason};
+use hushnet_host::{
+    area::{AreaEvent, AreaMachines, PlayerLinks, Router, Sequencer, Snapshots},
+    cluster::Assignment,
     relay::Fanout,
-    server::HostMail,
+    server::HostInput,
 };
-use hushnet_transport::{Dialer, Lines};
+use hushnet_node::EventLog;
+use hushnet_proto::{AreaInfo, Participant};
+use hushnet_protocol::codec::EncodedSnapshot;
+use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
+use hushnet_sim::Game;
+use hushnet_transport::{Dialer, LinkTable};
 
-use crate::wiring::Wiring;
+use crate::area_io::AreaIo;
 
 /// Mail that may wait for an area's actors: a quarter of a second from 64 busy players.
 const MAIL_LIMIT: usize = 2048;
@@ -53,76 +52,80 @@ pub struct AreaStats {
 }
 
 pub(crate) struct Area {
-    pub wiring: Arc<Wiring>,
-    crew: Crew,
-    gate: Arc<Station<Gate>>,
-    sequencer: Arc<Station<Sequencer>>,
-    relay: Arc<Station<Fanout>>,
-    snapshots: Arc<Station<Snapshots>>,
+    pub wiring: Arc<AreaIo>,
+    supervisor: Supervisor,
+    gate: Arc<Driver<PlayerLinks>>,
+    sequencer: Arc<Driver<Sequencer>>,
+    relay: Arc<Driver<Fanout>>,
+    snapshots: Arc<Driver<Snapshots>>,
 }
 
 impl Area {
     /// Spawns the actors, on the clock of their host's. They wait for [`run`](Self::run).
     pub async fn new<G: Game>(
-        parts: Parts<G>,
-        tenure: Tenure,
-        (host_crew, host): (&Crew, Mailbox<HostMail>),
+        parts: AreaMachines<G>,
+        assignment: Assignment,
+        (host_supervisor, host): (&Supervisor, Mailbox<HostInput>),
         dialer: Dialer,
-        diary: Arc<Diary>,
+        event_log: Arc<EventLog>,
     ) -> Arc<Self> {
-        let crew = Crew::new(MAIL_LIMIT).await.on_clock_of(host_crew);
-        let (gate, sequencer, authority) = (crew.mailbox(), crew.mailbox(), crew.mailbox());
-        let (snapshots, office, relay) = (crew.mailbox(), crew.mailbox(), crew.mailbox());
-        let sender = tenure.clone();
+        let supervisor = Supervisor::new(MAIL_LIMIT).await.on_clock_of(host_supervisor);
+        let (gate, sequencer, authority) =
+            (supervisor.mailbox(), supervisor.mailbox(), supervisor.mailbox());
+        let (snapshots, area_messages, relay) =
+            (supervisor.mailbox(), supervisor.mailbox(), supervisor.mailbox());
+        let sender = assignment.clone();
         let router = Router {
             gate: gate.address(),
             sequencer: sequencer.address(),
             authority: authority.address(),
             snapshots: snapshots.address(),
-            office: office.address(),
+            area_messages: area_messages.address(),
             relay: relay.address(),
-            host: Box::new(move |news| host.post(HostMail::Area(sender.clone(), news))),
+            host: Box::new(move |news| host.post(HostInput::Area(sender.clone(), news))),
         };
-        let (backpressure, lines) = (gate.clone(), Lines::default());
-        let wiring = Arc::new(Wiring { router, backpressure, lines, diary, tenure, dialer });
+        let (backpressure, lines) = (gate.clone(), LinkTable::default());
+        let wiring =
+            Arc::new(AreaIo { router, backpressure, lines, event_log, assignment, dialer });
         let route = || {
             let wiring = wiring.clone();
             move |mail| wiring.route(mail)
         };
-        let gate = crew.hire(&gate, parts.gate, route()).await;
-        let sequencer = crew.hire(&sequencer, parts.sequencer, route()).await;
-        crew.hire_for_game(&authority, parts.authority, route()).await;
-        let snapshots = crew.hire(&snapshots, parts.snapshots, route()).await;
-        crew.hire(&office, parts.office, route()).await;
-        let relay = crew.hire(&relay, parts.relay, route()).await;
-        Arc::new(Self { wiring, crew, gate, sequencer, relay, snapshots })
+        let gate = supervisor.spawn(&gate, parts.gate, route()).await;
+        let sequencer = supervisor.spawn(&sequencer, parts.sequencer, route()).await;
+        supervisor.spawn_for_game(&authority, parts.authority, route()).await;
+        let snapshots = supervisor.spawn(&snapshots, parts.snapshots, route()).await;
+        supervisor.spawn(&area_messages, parts.area_messages, route()).await;
+        let route = route();
+        let relay = supervisor.spawn(&relay, parts.relay, move |output| route(output.into())).await;
+        Arc::new(Self { wiring, supervisor, gate, sequencer, relay, snapshots })
     }
 
     /// Starts the actors' timers. The host is told if one of them panics.
     pub fn run(self: Arc<Self>) {
-        self.crew.start();
+        self.supervisor.start();
         runtime().spawn(async move {
-            self.crew.stopped().cancelled().await;
-            if let Some(cause) = self.crew.failure() {
+            self.supervisor.stopped().cancelled().await;
+            if let Some(cause) = self.supervisor.failure() {
                 let tick = self.sequencer.read(Sequencer::counts).sealed;
                 let failure = format!("an actor failed after tick {tick}: {cause}");
-                (self.wiring.router.host)(AreaNews::Failed(failure));
+                (self.wiring.router.host)(AreaEvent::Failed(failure));
             }
         });
     }
 
-    pub fn stop(&self, closure: Closure) {
-        self.wiring.lines.end(closure);
-        self.crew.stop();
+    pub fn stop(&self, close_reason: CloseReason) {
+        self.wiring.lines.end(close_reason);
+        self.supervisor.stop();
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> EncodedSnapshot {
         self.snapshots.read(|snapshots| snapshots.newest().clone())
     }
 
     pub fn describe(&self) -> AreaInfo {
         let (mut area, snapshot) =
-            (self.sequencer.read(|s| s.describe(self.crew.now())), self.snapshot());
+            (self.sequencer.read(|s| s.describe(self.supervisor.now())), self.snapshot());
         self.relay.read(|relay| relay.describe(&mut area));
         (area.checkpoint_tick, area.checkpoint_hash) =
             (snapshot.tick, format!("{:016x}", snapshot.hash));
@@ -131,7 +134,7 @@ impl Area {
 
     pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
         self.gate.read(|gate| gate.describe(client, participant));
-        self.sequencer.read(|s| s.describe_client(self.crew.now(), client, participant));
+        self.sequencer.read(|s| s.describe_client(self.supervisor.now(), client, participant));
     }
 
     pub fn stats(&self, failure: Option<String>) -> AreaStats {
@@ -147,7 +150,7 @@ impl Area {
             input_changes_fed: counts.input_changes_fed,
             watcher_bytes: self.wiring.lines.counted_bytes(),
             watcher_messages: relay.messages_after_join,
-            refused: relay.refused + self.gate.read(Gate::refused),
+            refused: relay.refused + self.gate.read(PlayerLinks::refused),
             fast_clocks: self.gate.read(|gate| gate.fast_clocks().count()),
             failure,
         }

@@ -6,27 +6,27 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use hushnet_actor::{Crew, Mailbox, Station};
-use hushnet_proto::{AreaInfo, CloseCode, Pod, Standby};
-use hushnet_relay::Shelves;
-use hushnet_service::Bureau;
-use hushnet_sim::{AreaId, Game};
-use hushnet_store::{Archive, Leases};
-use hushnet_sync::{
-    Closure, Moment,
-    client::Error,
-    cluster::{StewardMail, StewardSettings},
+use hushnet_base::{AreaId, CloseReason, Error, Moment};
+use hushnet_host::{
+    CallId, OrderOutcome,
+    area::AreaSettings,
+    cluster::{CoordinatorInput, CoordinatorSettings},
     directory::shard_of,
-    host::AreaSettings,
     relay::Audience,
-    server::{CallId, Host, HostMail, HostSettings, Outcome},
+    server::{Host, HostInput, HostSettings},
 };
-use hushnet_transport::{Dialer, Lines, random_number};
+use hushnet_node::NodeState;
+use hushnet_proto::{AreaInfo, CloseCode, Pod, Standby};
+use hushnet_relay::SnapshotCache;
+use hushnet_runtime::{Driver, Mailbox, Supervisor};
+use hushnet_sim::Game;
+use hushnet_store::{Archive, Leases};
+use hushnet_transport::{Dialer, LinkTable, random_number};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::{ServerBuilder, area::Area, recording::Tape, storage::OwnLeases};
+use crate::{ServerBuilder, area::Area, recording::RecorderThread, storage::OwnLeases};
 
 /// Mail that may wait for the host before the other hosts' links do.
 const MAIL_LIMIT: usize = 8192;
@@ -38,8 +38,8 @@ const LAST_WRITES: Duration = Duration::from_secs(4);
 pub(crate) enum Reply {
     Admitted(Arc<Area>),
     Standby(Standby),
-    Refused(Closure),
-    Answered(Outcome),
+    Refused(CloseReason),
+    Answered(OrderOutcome),
 }
 
 /// The calls that wait for the host.
@@ -55,25 +55,25 @@ pub(crate) struct Areas<G: Game> {
     /// Those that run, and those whose game has failed, so that operators can still look at them.
     pub running: Mutex<BTreeMap<AreaId, Arc<Area>>>,
     calls: Mutex<Calls>,
-    pub crew: Crew,
-    pub mailbox: Mailbox<HostMail>,
-    station: OnceLock<Arc<Station<Host>>>,
+    pub supervisor: Supervisor,
+    pub mailbox: Mailbox<HostInput>,
+    driver: OnceLock<Arc<Driver<Host>>>,
     /// The host's standing has changed.
     pub changed: Notify,
     pub unfit: OnceLock<String>,
     /// The links to other hosts.
-    pub lines: Lines,
+    pub lines: LinkTable,
     pub leases: Arc<dyn Leases>,
     pub archive: Arc<dyn Archive>,
     /// The first area's recording.
-    pub tape: Option<Arc<Tape>>,
-    pub shelves: Shelves,
+    pub tape: Option<Arc<RecorderThread>>,
+    pub snapshot_cache: SnapshotCache,
     pub dialer: Dialer,
-    pub bureau: Arc<Bureau>,
+    pub node_state: Arc<NodeState>,
 }
 
-pub(crate) fn shutting_down() -> Closure {
-    Closure::new(CloseCode::ShuttingDown, "the server is shutting down")
+pub(crate) fn shutting_down() -> CloseReason {
+    CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down")
 }
 
 impl<G: Game> Areas<G> {
@@ -82,12 +82,13 @@ impl<G: Game> Areas<G> {
         plan: ServerBuilder<G>,
         archive: Arc<dyn Archive>,
         dialer: Dialer,
-        bureau: Arc<Bureau>,
+        node_state: Arc<NodeState>,
     ) -> Result<Arc<Self>, Error> {
-        let tape = plan.recording.as_deref().map(Tape::open).transpose()?.map(Arc::new);
+        let tape = plan.recording.as_deref().map(RecorderThread::open).transpose()?.map(Arc::new);
         let shared = plan.cluster.as_ref().map(|cluster| cluster.leases.clone());
         let leases = shared.unwrap_or_else(|| Arc::new(OwnLeases::default()));
-        let (stored_areas, crew) = (archive.count().await?, Crew::new(MAIL_LIMIT).await);
+        let (stored_areas, supervisor) =
+            (archive.count().await?, Supervisor::new(MAIL_LIMIT).await);
         let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let start_in =
             archive.start_time(plan.settings.start_in, origin).await?.saturating_sub(origin);
@@ -95,9 +96,13 @@ impl<G: Game> Areas<G> {
         let id = format!("{name}-{:08x}", random_number() as u32);
         let address = plan.node.advertise.clone().unwrap_or_default();
         let host = Host::new(HostSettings {
-            steward: StewardSettings {
+            coordinator: CoordinatorSettings {
                 game: G::ID,
-                pod: Pod { id, address: bureau.address.clone(), internal: bureau.internal.clone() },
+                pod: Pod {
+                    id,
+                    address: node_state.address.clone(),
+                    internal: node_state.internal.clone(),
+                },
                 shards: plan.shards(),
                 alone: plan.fixed_shard(),
                 origin,
@@ -117,18 +122,18 @@ impl<G: Game> Areas<G> {
             plan,
             running: Mutex::default(),
             calls: Mutex::default(),
-            mailbox: crew.mailbox(),
-            crew,
-            station: OnceLock::new(),
+            mailbox: supervisor.mailbox(),
+            supervisor,
+            driver: OnceLock::new(),
             changed: Notify::new(),
             unfit: OnceLock::new(),
-            lines: Lines::default(),
+            lines: LinkTable::default(),
             leases,
             archive,
             tape,
-            shelves: Shelves::default(),
+            snapshot_cache: SnapshotCache::default(),
             dialer,
-            bureau,
+            node_state,
         });
         let weak = Arc::downgrade(&areas);
         let route = move |output| {
@@ -136,14 +141,14 @@ impl<G: Game> Areas<G> {
                 areas.carry_out(output);
             }
         };
-        let station = areas.crew.hire(&areas.mailbox, host, route).await;
-        areas.station.get_or_init(|| station);
-        areas.crew.start();
+        let driver = areas.supervisor.spawn(&areas.mailbox, host, route).await;
+        areas.driver.get_or_init(|| driver);
+        areas.supervisor.start();
         Ok(areas)
     }
 
-    pub fn host(&self) -> &Station<Host> {
-        self.station.get().expect("it is set before anybody else has the areas")
+    pub fn host(&self) -> &Driver<Host> {
+        self.driver.get().expect("it is set before anybody else has the areas")
     }
 
     /// Brings the host a visit or an order, and waits for its reply.
@@ -156,7 +161,7 @@ impl<G: Game> Areas<G> {
             CallId(calls.last_id)
         };
         self.host().with(|host, now| make(host, now, id));
-        let reply = self.crew.stopped().run_until_cancelled(reply).await;
+        let reply = self.supervisor.stopped().run_until_cancelled(reply).await;
         reply.and_then(Result::ok).unwrap_or_else(|| Reply::Refused(shutting_down()))
     }
 
@@ -205,7 +210,9 @@ impl<G: Game> Areas<G> {
     fn publish(&self) {
         let hosted = self.host().read(Host::standing).hosted.into_iter();
         let hosted: BTreeMap<_, _> = hosted.map(|(shard, (epoch, _))| (shard, epoch)).collect();
-        self.bureau.shards.send_if_modified(|shards| std::mem::replace(shards, hosted) != *shards);
+        self.node_state
+            .shards
+            .send_if_modified(|shards| std::mem::replace(shards, hosted) != *shards);
         self.host().read(|host| self.running.lock().retain(|id, _| host.hosts(id)));
     }
 
@@ -215,7 +222,7 @@ impl<G: Game> Areas<G> {
             self.publish();
         }
         drop(tokio::time::timeout(LAST_WRITES, self.drain()).await);
-        self.crew.stop();
+        self.supervisor.stop();
         self.lines.end(shutting_down());
         std::mem::take(&mut *self.running.lock())
             .values()
@@ -224,8 +231,8 @@ impl<G: Game> Areas<G> {
 
     /// Hands over or stores all areas, and waits until it has no part in any shard.
     pub async fn drain(&self) {
-        self.mailbox.post(HostMail::Steward(StewardMail::Drain));
+        self.mailbox.post(HostInput::Coordinator(CoordinatorInput::Drain));
         let drained = self.host().until(|host| host.is_drained().then_some(()));
-        self.crew.stopped().run_until_cancelled(drained).await;
+        self.supervisor.stopped().run_until_cancelled(drained).await;
     }
 }

@@ -2,15 +2,12 @@
 
 use std::{marker::PhantomData, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use hushnet_service::NodeSettings;
-use hushnet_sim::{AreaId, Game};
+use hushnet_base::AreaId;
+use hushnet_host::{area::AreaSettings, relay::RelaySettings};
+use hushnet_node::NodeSettings;
+use hushnet_sim::Game;
 use hushnet_store::{Archive, Leases};
-use hushnet_sync::{
-    InvalidSetting, client::Error, host::AreaSettings, limits, relay::RelaySettings,
-};
 use hushnet_transport::Identity;
-
-use crate::Server;
 
 /// What the hosts of a cluster share.
 pub struct Cluster {
@@ -24,7 +21,7 @@ pub struct Cluster {
     pub archive: Arc<dyn Archive>,
 }
 
-/// Settings for a [`Server`]. They are checked by [`start`](Self::start).
+/// Settings for a [`Server`](crate::Server). They are checked by [`start`](Self::start).
 #[must_use]
 pub struct ServerBuilder<G: Game> {
     pub(crate) node: NodeSettings,
@@ -269,17 +266,6 @@ impl<G: Game> ServerBuilder<G> {
     pub fn unseat_late_players(mut self, limit: Duration, patience: Duration) -> Self {
         (self.settings.late_limit, self.settings.late_patience) = (limit, patience);
         self
-    }
-
-    /// Binds the address, and starts the areas on background threads.
-    pub fn start(self) -> Result<Server<G>, Error> {
-        self.settings.validate()?;
-        self.serving.validate()?;
-        InvalidSetting::check("the number of areas", self.most_areas, 1..=16_384)?;
-        let most = if self.cluster.is_some() { limits::SHARDS } else { 4096 };
-        InvalidSetting::check("the number of shards", self.shards(), 1..=most)?;
-        InvalidSetting::check("the shard", self.shard.0, 0..=self.shard.1 - 1)?;
-        Server::start(self)
     }
 }
 

@@ -2,14 +2,14 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod area;
+mod area_io;
 mod areas;
 mod builder;
-mod errands;
-mod reception;
+mod dispatch;
+mod host_io;
 mod recording;
 mod server;
 mod storage;
-mod wiring;
 
 pub use area::AreaStats;
 pub use builder::{Cluster, ServerBuilder, builder_on, in_cluster};

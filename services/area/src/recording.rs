@@ -10,13 +10,11 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+use hushnet_base::{AreaId, Error, ErrorKind};
+use hushnet_host::area::ExecutedRun;
 use hushnet_proto::Title;
-use hushnet_sim::AreaId;
+use hushnet_protocol::AreaJournal;
 use hushnet_store::Recorder;
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    host::{Ran, Saved},
-};
 use parking_lot::Mutex;
 
 /// Runs that may wait for the disk: those of about two minutes.
@@ -25,7 +23,7 @@ const WAITING: usize = 1200;
 type Job = Box<dyn FnOnce(&mut Recorder) -> Result<(), Error> + Send>;
 
 /// After a failure it records no more, and what it has is a recording that is cut off.
-pub(crate) struct Tape {
+pub(crate) struct RecorderThread {
     writer: Mutex<Option<(SyncSender<Job>, JoinHandle<()>)>>,
     failure: Arc<OnceLock<Error>>,
     begun: OnceLock<()>,
@@ -51,7 +49,7 @@ fn unused_path(wanted: &Path) -> PathBuf {
     path
 }
 
-impl Tape {
+impl RecorderThread {
     /// A server that starts again keeps what it has recorded before, and records to a new file.
     pub fn open(wanted: &Path) -> Result<Self, Error> {
         let path = unused_path(wanted);
@@ -84,14 +82,14 @@ impl Tape {
     }
 
     /// Begins with all that the area's journal has.
-    pub fn begin(&self, area: &AreaId, saved: Saved) {
+    pub fn begin(&self, area: &AreaId, saved: AreaJournal) {
         if self.begun.set(()).is_err() {
             return note(
                 &self.failure,
                 Error::new(ErrorKind::Stopped, "the recorded area has started a second time"),
             );
         }
-        let (tick, Saved { base, runs }) = (saved.first_tick(), saved);
+        let (tick, AreaJournal { base, runs }) = (saved.first_tick(), saved);
         let title =
             Title { game: base.game, area: area.to_string(), rules: base.rules, hostless: false };
         self.ask(move |recorder| {
@@ -100,7 +98,7 @@ impl Tape {
         });
     }
 
-    pub fn add(&self, ran: &Ran) {
+    pub fn add(&self, ran: &ExecutedRun) {
         let (run, snapshot) =
             (ran.run.clone(), ran.snapshot.as_ref().map(|snapshot| snapshot.message.clone()));
         self.ask(move |recorder| recorder.add(run, snapshot));

@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use hushnet_actor::wait;
+use hushnet_base::{AreaId, Error, ErrorKind, InvalidSetting, limits};
 use hushnet_directory::Directory;
-use hushnet_service::Node;
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    server::{Outcome, Steer},
-};
+use hushnet_host::{AreaOrder, OrderOutcome};
+use hushnet_node::Node;
+use hushnet_runtime::wait;
+use hushnet_sim::Game;
 use hushnet_transport::Url;
 
 use crate::{
     AreaStats, ServerBuilder,
     areas::{Areas, Reply},
-    reception::Reception,
+    dispatch::Dispatcher,
     storage::own_archive,
 };
 
@@ -27,13 +25,26 @@ pub struct Server<G: Game> {
     areas: Arc<Areas<G>>,
 }
 
+impl<G: Game> ServerBuilder<G> {
+    /// Binds the address, and starts the areas on background threads.
+    pub fn start(self) -> Result<Server<G>, Error> {
+        self.settings.validate()?;
+        self.serving.validate()?;
+        InvalidSetting::check("the number of areas", self.most_areas, 1..=16_384)?;
+        let most = if self.cluster.is_some() { limits::SHARDS } else { 4096 };
+        InvalidSetting::check("the number of shards", self.shards(), 1..=most)?;
+        InvalidSetting::check("the shard", self.shard.0, 0..=self.shard.1 - 1)?;
+        Server::start(self)
+    }
+}
+
 impl<G: Game> Server<G> {
     /// Settings for a server.
     pub fn builder() -> ServerBuilder<G> {
         ServerBuilder::new()
     }
 
-    pub(crate) fn start(mut plan: ServerBuilder<G>) -> Result<Self, Error> {
+    fn start(mut plan: ServerBuilder<G>) -> Result<Self, Error> {
         if plan.areas.is_empty() {
             plan.areas.push(AreaId::default());
         }
@@ -45,7 +56,8 @@ impl<G: Game> Server<G> {
         };
         let node = Node::bind(&plan.node, &plan.areas[0])?;
         let shards = (plan.fixed_shard(), plan.shards());
-        let areas = wait(Areas::open(plan, archive, node.dialer(None)?, node.bureau().clone()))?;
+        let areas =
+            wait(Areas::open(plan, archive, node.dialer(None)?, node.node_state().clone()))?;
         node.spawn(|stop| areas.clone().tend(stop));
 
         let woken = if shards.0.is_some() { wait(wake_first(areas.clone())) } else { Ok(()) };
@@ -54,8 +66,8 @@ impl<G: Game> Server<G> {
             return Err(error);
         }
         let reception =
-            Arc::new(Reception { areas: areas.clone(), directory: Directory::new(&node) });
-        node.open(reception, Reception::take);
+            Arc::new(Dispatcher { areas: areas.clone(), directory: Directory::new(&node) });
+        node.open(reception, Dispatcher::take);
         Ok(Self { node, areas })
     }
 
@@ -82,17 +94,18 @@ async fn wake_first<G: Game>(areas: Arc<Areas<G>>) -> Result<(), Error> {
     areas.claimed().await;
     for id in &areas.plan.areas {
         loop {
-            let reply = areas.call(|host, now, call| host.steer(now, call, id, Steer::Wake)).await;
+            let reply =
+                areas.call(|host, now, call| host.steer(now, call, id, AreaOrder::Wake)).await;
             let failure = areas.host().read(|host| host.obstacle(id).cloned());
             match (reply, failure) {
-                (Reply::Answered(Outcome::Invalid(cause)), _) => {
+                (Reply::Answered(OrderOutcome::Invalid(cause)), _) => {
                     return Err(Error::new(ErrorKind::NoSuchArea, cause));
                 }
-                (Reply::Answered(Outcome::Failed(_)), Some(error)) => return Err(error),
+                (Reply::Answered(OrderOutcome::Failed(_)), Some(error)) => return Err(error),
                 // A long journal can take longer to replay than one call waits.
-                (Reply::Answered(Outcome::Failed(_)), None)
+                (Reply::Answered(OrderOutcome::Failed(_)), None)
                     if areas.host().read(|host| host.is_waking(id)) => {}
-                (Reply::Answered(Outcome::Failed(cause)), None) => {
+                (Reply::Answered(OrderOutcome::Failed(cause)), None) => {
                     return Err(Error::new(ErrorKind::Stopped, cause));
                 }
                 _ => break,
@@ -104,7 +117,7 @@ async fn wake_first<G: Game>(areas: Arc<Areas<G>>) -> Result<(), Error> {
 
 /// Why it can host no area at all, if so.
 pub fn breakdown_of<G: Game>(server: &Server<G>) -> Option<String> {
-    let panic = || Some(format!("the steward has failed: {}", server.areas.crew.failure()?));
+    let panic = || Some(format!("the steward has failed: {}", server.areas.supervisor.failure()?));
     server.areas.unfit.get().cloned().or_else(panic)
 }
 

@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeMap, future::ready, path::Path, sync::Arc, time::Duration};
 
-use hushnet_sim::AreaId;
+use hushnet_base::{AreaId, Error, ErrorKind};
+use hushnet_host::cluster::MemoryLeases;
+use hushnet_protocol::{LeaseRequest, LeaseResponse, LoadedArea, StorageWrite};
 use hushnet_store::{Archive, Folder, Leases, Pending, StartTime};
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    cluster::{Answer, Loaded, MemoryLeases, Request, Write},
-};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
@@ -19,7 +17,7 @@ const DISK_THREADS: usize = 64;
 pub(crate) struct OwnLeases(Mutex<MemoryLeases>);
 
 impl Leases for OwnLeases {
-    fn ask<'a>(&'a self, request: &'a Request) -> Pending<'a, Answer> {
+    fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
         Box::pin(ready(self.0.lock().answer(request)))
     }
 }
@@ -36,7 +34,7 @@ pub(crate) fn own_archive(
 /// Keeps each area's newest journal and its controls until the process ends.
 #[derive(Default)]
 struct Memory {
-    areas: Mutex<BTreeMap<AreaId, Loaded>>,
+    areas: Mutex<BTreeMap<AreaId, LoadedArea>>,
     start: Mutex<Option<StartTime>>,
 }
 
@@ -49,7 +47,7 @@ impl Archive for Memory {
         Box::pin(ready(Ok(Vec::new())))
     }
 
-    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Loaded, Error>> {
+    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<LoadedArea, Error>> {
         Box::pin(ready(Ok(self.areas.lock().get(area).cloned().unwrap_or_default())))
     }
 
@@ -57,20 +55,22 @@ impl Archive for Memory {
         &'a self,
         area: &'a AreaId,
         _: u64,
-        write: Write,
+        write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>> {
         let mut areas = self.areas.lock();
         match write {
-            Write::Begin { journal, .. } => {
+            StorageWrite::Begin { journal, .. } => {
                 areas.entry(area.clone()).or_default().saved = Some(journal);
             }
-            Write::Append { runs, .. } => {
+            StorageWrite::Append { runs, .. } => {
                 if let Some(saved) = areas.get_mut(area).and_then(|kept| kept.saved.as_mut()) {
                     saved.runs.extend(runs);
                 }
             }
-            Write::Controls(controls) => areas.entry(area.clone()).or_default().controls = controls,
-            Write::Close { .. } => {}
+            StorageWrite::Controls(controls) => {
+                areas.entry(area.clone()).or_default().controls = controls
+            }
+            StorageWrite::Close { .. } => {}
         }
         Box::pin(ready(Ok(())))
     }
@@ -123,7 +123,7 @@ impl Archive for Disk {
         }))
     }
 
-    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Loaded, Error>> {
+    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<LoadedArea, Error>> {
         let area = area.clone();
         Box::pin(self.run(move |folder| folder.load(&area)))
     }
@@ -132,7 +132,7 @@ impl Archive for Disk {
         &'a self,
         area: &'a AreaId,
         _: u64,
-        write: Write,
+        write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>> {
         let area = area.clone();
         Box::pin(self.run(move |folder| folder.write(&area, &write)))

@@ -136,7 +136,7 @@ fn header(name: &str, text: String) -> Outcome<AsciiMetadataValue> {
 }
 
 pub(crate) fn run(args: Admin) -> Outcome {
-    hushnet_actor::runtime().block_on(call(args))
+    hushnet_runtime::runtime().block_on(call(args))
 }
 
 async fn call(Admin { at, fingerprint, token, operator, json, call }: Admin) -> Outcome {

@@ -1,5 +1,6 @@
 //! The flags.
 
+mod clients;
 mod lobby;
 mod operators;
 mod servers;
@@ -9,18 +10,17 @@ mod values;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+pub(crate) use clients::{Client, Player, Watch};
+use clients::{Network, Play};
+use hushnet_base::Conditions;
 use hushnet_simnet::Fault;
-use hushnet_sync::Conditions;
 use hushnet_transport::Url;
 pub(crate) use lobby::{Lobby, Member};
 pub(crate) use operators::{Admin, Call, Filter, Target, Ticket};
 pub(crate) use servers::{Area, Hosting, Listen, LogFormat, Relay, Serve, Serving};
 pub(crate) use tools::{Check, Desync, Inputs, Local, Replay};
 pub(crate) use values::expand_home;
-use values::{path, socket_address};
-
-/// The longest run that can be asked for, in seconds: a week.
-const LONGEST: u64 = 7 * 86_400;
+use values::{LONGEST, path, socket_address, time};
 
 /// Rollback netcode for events with a few players and a huge audience.
 #[derive(Parser)]
@@ -173,60 +173,6 @@ pub(crate) struct Loadtest {
     pub network: Network,
 }
 
-#[derive(Args)]
-pub(crate) struct Play {
-    #[command(flatten)]
-    pub player: Player,
-    #[command(flatten)]
-    pub watch: Watch,
-}
-
-#[derive(Args)]
-pub(crate) struct Watch {
-    #[command(flatten)]
-    pub client: Client,
-    /// Damage this client's own state once, to rehearse a desync and its recovery
-    #[arg(long)]
-    pub drill_desync: bool,
-    #[command(flatten, next_help_heading = "A worse network than the real one")]
-    pub network: Network,
-}
-
-#[derive(Args)]
-pub(crate) struct Player {
-    /// Let a bot play
-    #[arg(long)]
-    pub bot: bool,
-    /// Ticks by which inputs are delayed. In a mesh, too few keep it from agreeing [default: 0,
-    /// and more only as the network needs]
-    #[arg(long, value_name = "TICKS")]
-    pub input_delay: Option<u32>,
-}
-
-#[derive(Args)]
-pub(crate) struct Client {
-    /// The URL that `serve` or `directory` printed
-    pub url: Url,
-    /// What to be called while playing
-    #[arg(long, default_value = "")]
-    pub name: String,
-    /// A key file, made if missing, that keeps you the same player after a restart
-    #[arg(long, value_name = "FILE", value_parser = path())]
-    pub identity: Option<PathBuf>,
-    /// The ticket, if the event needs one. In hosted play it decides who you are
-    #[arg(long, value_name = "JWT", env = "HUSHNET_TICKET", hide_env_values = true)]
-    pub ticket: Option<String>,
-    /// Where to save the evidence of a desync
-    #[arg(long, value_name = "DIR", default_value = "desyncs", value_parser = path())]
-    pub bundles: PathBuf,
-    /// Leave after this long
-    #[arg(long, value_name = "S", value_parser = value_parser!(u64).range(1..=LONGEST))]
-    pub seconds: Option<u64>,
-    /// Print one JSON object on leaving, and nothing else
-    #[arg(long)]
-    pub json: bool,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Topology {
     /// One host orders all facts
@@ -282,32 +228,8 @@ pub(crate) struct Simulate {
     pub network: Network,
 }
 
-#[derive(Args, Clone, Copy)]
-pub(crate) struct Network {
-    /// The round trip
-    #[arg(long, value_name = "TIME", default_value = "0ms", value_parser = time)]
-    pub rtt: Duration,
-    /// Each packet takes up to this much more or less
-    #[arg(long, value_name = "TIME", default_value = "0ms", value_parser = time)]
-    pub jitter: Duration,
-    /// Packets lost in each direction
-    #[arg(long, value_name = "PERCENT", default_value = "0%", value_parser = share)]
-    pub loss: f64,
-}
-
 impl From<Network> for Conditions {
     fn from(Network { rtt, jitter, loss }: Network) -> Self {
         Self { rtt, jitter, loss }
     }
-}
-
-fn time(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text).map_err(|_| "write a time like 400ms, 10s or 2m")
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').or((text == "0").then_some(text));
-    let percent = number.and_then(|number| number.parse::<f64>().ok());
-    let percent = percent.filter(|percent| (0.0..=100.0).contains(percent));
-    percent.map(|percent| percent / 100.0).ok_or("write a share from 0% to 100%, like 5%")
 }

@@ -7,10 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hushnet_base::Error;
+use hushnet_client::{Event, Frame, InputDelay, LeaveReason, Status, VoteOutcome};
 use hushnet_loadtest::{play, tick_period};
 use hushnet_peer::{Peer, PeerBuilder};
 use hushnet_sim::{Bot, Key, Tools};
-use hushnet_sync::client::{Error, Event, Frame, InputDelay, LeaveReason, Status, VoteOutcome};
 use hushnet_transport::{Identity, random_number};
 
 use self::report::Report;

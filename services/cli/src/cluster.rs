@@ -2,9 +2,9 @@
 
 use std::{env, net::IpAddr, sync::Arc};
 
-use hushnet_actor::{runtime, wait};
 use hushnet_area::Cluster;
 use hushnet_cloud::{KubeLeases, Kubernetes, Objects, open_store};
+use hushnet_runtime::{runtime, wait};
 
 use crate::{
     args::{Area, Listen},

@@ -7,11 +7,11 @@ use std::{
 
 use hushnet_admin::{Pages, routes};
 use hushnet_area::{Server, ServerBuilder, node_of};
-use hushnet_gateway::{Gateway, Poster};
+use hushnet_gateway::{EventInfo, Gateway};
+use hushnet_host::area::AreaSettings;
 use hushnet_loadtest::{Figures, LoadTest, Plan};
 use hushnet_peer::Peer;
 use hushnet_sim::Tools;
-use hushnet_sync::host::AreaSettings;
 use serde::Serialize;
 
 use crate::{
@@ -97,9 +97,9 @@ impl<G: Tools> Event<G> {
         args.record.as_deref().map(hushnet_store::Recorder::create).transpose()?;
         let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
         let page = load_page(args.page.as_deref())?.map(|page| {
-            let (node, poster) =
-                (node_of(&server), Poster { game: G::ID, advertised: false, others: None });
-            let gateway = Gateway::open(node, poster, Some(page));
+            let (node, event_info) =
+                (node_of(&server), EventInfo { game: G::ID, advertised: false, others: None });
+            let gateway = Gateway::open(node, event_info, Some(page));
             // The page's own port is the only one that a demo's browsers use.
 
             let address = gateway.serve(args.http, routes(node, Pages::Public));

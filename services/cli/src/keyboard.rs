@@ -41,7 +41,7 @@ impl Keyboard {
             let key = match event.code {
                 KeyCode::Char('c') if event.modifiers.contains(KeyModifiers::CONTROL) => None,
                 KeyCode::Char('q') | KeyCode::Esc => None,
-                KeyCode::Char(letter) => Some(Key::Char(letter.to_ascii_lowercase())),
+                KeyCode::Char(envelope) => Some(Key::Char(envelope.to_ascii_lowercase())),
                 KeyCode::Left => Some(Key::Left),
                 KeyCode::Right => Some(Key::Right),
                 KeyCode::Up => Some(Key::Up),

@@ -6,9 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hushnet_base::ErrorKind;
 use hushnet_peer::{Lobby, MeshSettings, Peer};
 use hushnet_sim::Tools;
-use hushnet_sync::client::ErrorKind;
 use hushnet_transport::Url;
 use ratatui::crossterm::event::{self, Event, KeyCode};
 use serde_json::json;

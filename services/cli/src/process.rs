@@ -7,8 +7,8 @@ use std::{
 };
 
 use clap::error::ErrorKind as ClapKind;
-use hushnet_actor::runtime;
-use hushnet_sync::client::{Error, ErrorKind};
+use hushnet_base::{Error, ErrorKind};
+use hushnet_runtime::runtime;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 

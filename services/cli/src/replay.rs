@@ -5,11 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hushnet_base::{AreaId, Error};
+use hushnet_host::{area::RecordingFeed, relay::RelaySettings};
+use hushnet_node::Node;
+use hushnet_protocol::codec::decode_snapshot;
 use hushnet_relay::Broadcast;
-use hushnet_service::Node;
-use hushnet_sim::{AreaId, Key, Tools};
+use hushnet_sim::{Key, Tools};
 use hushnet_store::Recording;
-use hushnet_sync::{client::Error, codec::decode_snapshot, host::Rerun, relay::RelaySettings};
 use hushnet_tools::{Replay, profile, tree};
 use hushnet_transport::random_number;
 use serde_json::json;
@@ -127,7 +129,7 @@ fn serve<G: Tools>(
         (Broadcast::open(&node, G::ID), decode_snapshot::<G>(snapshot).map_err(Error::from)?);
     let (started, first) = (broadcast.now(), rules.time_of(world.tick()));
     let (mut rerun, opening) =
-        Rerun::new(world, rules, random_number(), started).map_err(Error::from)?;
+        RecordingFeed::new(world, rules, random_number(), started).map_err(Error::from)?;
     opening.into_iter().for_each(|mail| broadcast.post(mail));
     let over = run.interrupted.clone();
     let sleep_until = |at: Duration| {

@@ -2,8 +2,9 @@
 
 use std::io;
 
-use hushnet_sim::{AreaId, Canvas, PlayerId, Tools, strokes};
-use hushnet_sync::client::Frame;
+use hushnet_base::{AreaId, PlayerId};
+use hushnet_client::Frame;
+use hushnet_sim::{Canvas, Tools, strokes};
 use ratatui::{
     DefaultTerminal,
     crossterm::{

@@ -6,11 +6,12 @@ use hushnet_admin::{Pages, Tokens, routes, serve_grpc, serve_metrics};
 use hushnet_area::{
     Server, ServerBuilder, breakdown_of, builder_on, failure_of, in_cluster, node_of,
 };
-use hushnet_gateway::{Gateway, Page, Poster};
+use hushnet_base::AreaId;
+use hushnet_gateway::{EventInfo, Gateway, Page};
+use hushnet_host::{area::AreaSettings, relay::RelaySettings};
 use hushnet_loadtest::Bots;
-use hushnet_service::{Access, Node, NodeSettings};
-use hushnet_sim::{AreaId, Tools};
-use hushnet_sync::{host::AreaSettings, relay::RelaySettings};
+use hushnet_node::{Access, Node, NodeSettings};
+use hushnet_sim::Tools;
 use hushnet_tools::first_area;
 use hushnet_transport::{Identity, addresses_of, authority_of, fingerprint_of, server_identity};
 use tokio_util::sync::CancellationToken;
@@ -128,16 +129,16 @@ impl<'a> Run<'a> {
         failure: impl Fn() -> Option<String>,
     ) -> Outcome {
         let (url, local) = (node.url(), node.local_url());
-        node.bureau().set_awaits_tcp(true);
+        node.node_state().set_awaits_tcp(true);
         let admin = self
             .args
             .admin
             .map(|address| serve_grpc(node, address, self.tokens.clone()))
             .transpose()?;
         let (page, advertised) = (self.page.take(), self.node.advertise.is_some());
-        let (has_page, poster) =
-            (page.is_some(), Poster { game: G::ID, advertised, others: others.cloned() });
-        let gateway = Gateway::open(node, poster, page);
+        let (has_page, event_info) =
+            (page.is_some(), EventInfo { game: G::ID, advertised, others: others.cloned() });
+        let gateway = Gateway::open(node, event_info, page);
         let http = self
             .args
             .http
@@ -155,7 +156,7 @@ impl<'a> Run<'a> {
             gateway.serve_beside_udp().inspect_err(warn).ok()
         };
         if beside_udp.is_some() {
-            node.bureau().set_awaits_tcp(false);
+            node.node_state().set_awaits_tcp(false);
         }
         if let Some(address) = http.or(beside_udp).filter(|_| has_page) {
             tracing::info!(link = %link_to(address), "serving the page");
@@ -175,14 +176,14 @@ impl<'a> Run<'a> {
         }
         say(url);
         while !self.interrupted.is_cancelled()
-            && !node.bureau().dismissed.is_cancelled()
+            && !node.node_state().dismissed.is_cancelled()
             && failure().is_none()
         {
             thread::sleep(WATCH_INTERVAL);
-            if node.bureau().awaits_tcp()
+            if node.node_state().awaits_tcp()
                 && let Ok(address) = gateway.serve_beside_udp()
             {
-                node.bureau().set_awaits_tcp(false);
+                node.node_state().set_awaits_tcp(false);
                 tracing::info!(%address, "the TCP port is bound now");
             }
         }

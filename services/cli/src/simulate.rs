@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use hushnet_client::InputDelay;
 use hushnet_proto::Title;
 use hushnet_sim::Tools;
 use hushnet_simnet::{Scenario, Simulation};
 use hushnet_store::Recorder;
-use hushnet_sync::client::InputDelay;
 
 use crate::{
     args::{Simulate, Topology},

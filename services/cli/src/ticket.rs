@@ -1,7 +1,7 @@
 //! `ticket`: keys, and tickets for events that have no backend to issue them.
 
 use hushnet_access::{Keys, Right};
-use hushnet_sync::client::client_of_subject;
+use hushnet_protocol::client_of_subject;
 use hushnet_transport::Identity;
 use serde_json::{Value, json};
 
@@ -49,7 +49,7 @@ pub(crate) fn run(command: Ticket) -> Outcome {
                 minter = minter.with_seats(seats);
             }
             let ticket = minter.mint(&subject, &areas, &rights, valid);
-            ticket.parse::<hushnet_sync::client::Ticket>()?;
+            ticket.parse::<hushnet_protocol::Ticket>()?;
             say(ticket);
         }
         Ticket::Check { ticket, keys } => {

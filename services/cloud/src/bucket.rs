@@ -3,9 +3,8 @@
 use std::{fs, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hushnet_sim::AreaId;
+use hushnet_base::{AreaId, Error, ErrorKind};
 use hushnet_store::{OsFileSystem, SmallFile, names};
-use hushnet_sync::client::{Error, ErrorKind};
 use object_store::{
     ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey as Key},

@@ -6,15 +6,13 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use hushnet_base::{AreaId, Error};
 use hushnet_proto::Controls;
-use hushnet_sim::AreaId;
 use hushnet_store::SmallFile;
-use hushnet_sync::client::Error;
 
 use crate::{
     Bucket,
-    names::{CONTROLS, Version},
-    objects::yield_to,
+    names::{CONTROLS, Version, yield_to},
 };
 
 #[derive(Clone)]

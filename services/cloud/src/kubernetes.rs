@@ -2,7 +2,7 @@
 
 use std::{fs, net::IpAddr, path::Path, time::Duration};
 
-use hushnet_sync::client::{Error, ErrorKind};
+use hushnet_base::{Error, ErrorKind};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, Config};
 use rustls::pki_types::{CertificateDer, pem::PemObject};

@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use hushnet_base::{Error, ErrorKind};
 use hushnet_proto::{Pod, ShardLease};
+use hushnet_protocol::{LeaseRequest, LeaseResponse, PodLease};
 use hushnet_store::{Leases, Pending};
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    cluster::{Answer, PodLease, Request},
-};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -74,7 +72,7 @@ fn preconditions(version: &str) -> Preconditions {
     Preconditions { uid, resource_version }
 }
 
-fn read(all: Vec<Lease>) -> Answer {
+fn read(all: Vec<Lease>) -> LeaseResponse {
     let (mut pods, mut shards) = (Vec::new(), Vec::new());
     for lease in all {
         let (version, name) = (version_of(&lease), lease.metadata.name.unwrap_or_default());
@@ -96,10 +94,14 @@ fn read(all: Vec<Lease>) -> Answer {
                 pods.push(PodLease { pod, draining: notes.get("draining") == Some(true), version })
             }
             (_, Some(shard)) => shards.push(shard),
-            _ => return Answer::Failed(format!("the Lease {name} cannot be read: delete it")),
+            _ => {
+                return LeaseResponse::Failed(format!(
+                    "the Lease {name} cannot be read: delete it"
+                ));
+            }
         }
     }
-    Answer::Listed(pods, shards)
+    LeaseResponse::Listed(pods, shards)
 }
 
 impl KubeLeases {
@@ -107,8 +109,8 @@ impl KubeLeases {
     pub async fn open(kubernetes: &Kubernetes, event: &str) -> Result<Self, Error> {
         let leases =
             Self { api: Api::default_namespaced(kubernetes.0.clone()), event: event.to_owned() };
-        match leases.ask_within(&Request::List, PATIENCE).await {
-            Answer::Failed(cause) => {
+        match leases.ask_within(&LeaseRequest::List, PATIENCE).await {
+            LeaseResponse::Failed(cause) => {
                 Err(Error::new(ErrorKind::Unreachable, format!("cannot list Leases: {cause}")))
             }
             _ => Ok(leases),
@@ -125,7 +127,7 @@ impl KubeLeases {
         version: &str,
         holder: Option<&Pod>,
         notes: Notes,
-    ) -> kube::Result<Answer> {
+    ) -> kube::Result<LeaseResponse> {
         let Preconditions { uid, resource_version } = preconditions(version);
         let metadata = ObjectMeta {
             name: Some(name.clone()),
@@ -146,28 +148,30 @@ impl KubeLeases {
             "" => self.api.create(&params, &lease).await,
             _ => self.api.replace(&name, &params, &lease).await,
         };
-        written.map(|lease| Answer::Changed(version_of(&lease)))
+        written.map(|lease| LeaseResponse::Changed(version_of(&lease)))
     }
 
-    async fn carry_out(&self, request: &Request) -> kube::Result<Answer> {
+    async fn carry_out(&self, request: &LeaseRequest) -> kube::Result<LeaseResponse> {
         match request {
-            Request::List => {
+            LeaseRequest::List => {
                 let own = ListParams::default().labels(&format!("{EVENT}={}", self.event));
                 Ok(read(self.api.list(&own).await?.items))
             }
-            Request::Renew(PodLease { pod, draining, version }) => {
+            LeaseRequest::Renew(PodLease { pod, draining, version }) => {
                 let notes = Notes::default().with_pod("pod", Some(pod)).with("draining", draining);
                 self.write(self.name_of(pod), version, Some(pod), notes).await
             }
-            Request::Remove(PodLease { version, .. }) if version.is_empty() => Ok(Answer::Conflict),
-            Request::Remove(PodLease { pod, version, .. }) => {
+            LeaseRequest::Remove(PodLease { version, .. }) if version.is_empty() => {
+                Ok(LeaseResponse::Conflict)
+            }
+            LeaseRequest::Remove(PodLease { pod, version, .. }) => {
                 let params = DeleteParams::default().preconditions(preconditions(version));
                 self.api
                     .delete(&self.name_of(pod), &params)
                     .await
-                    .map(|_| Answer::Changed(String::new()))
+                    .map(|_| LeaseResponse::Changed(String::new()))
             }
-            Request::Write(lease) => {
+            LeaseRequest::Write(lease) => {
                 let notes = Notes::default()
                     .with("shard", lease.shard)
                     .with("shards", lease.shards)
@@ -182,21 +186,21 @@ impl KubeLeases {
         }
     }
 
-    async fn ask_within(&self, request: &Request, time: Duration) -> Answer {
-        let is_change = !matches!(request, Request::List);
+    async fn ask_within(&self, request: &LeaseRequest, time: Duration) -> LeaseResponse {
+        let is_change = !matches!(request, LeaseRequest::List);
         match timeout(time, self.carry_out(request)).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(kube::Error::Api(status))) if is_change && [404, 409].contains(&status.code) => {
-                Answer::Conflict
+                LeaseResponse::Conflict
             }
-            Ok(Err(error)) => Answer::Failed(explain(&error)),
-            Err(_) => Answer::Failed(format!("no answer for {:.1} s", time.as_secs_f64())),
+            Ok(Err(error)) => LeaseResponse::Failed(explain(&error)),
+            Err(_) => LeaseResponse::Failed(format!("no answer for {:.1} s", time.as_secs_f64())),
         }
     }
 }
 
 impl Leases for KubeLeases {
-    fn ask<'a>(&'a self, request: &'a Request) -> Pending<'a, Answer> {
+    fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
         Box::pin(self.ask_within(request, TIMEOUT))
     }
 }

@@ -1,6 +1,7 @@
 //! The names of an area's objects. A name says all that its object holds, so no object is ever
 //! changed, and a write that arrives late does no harm.
 
+use hushnet_base::{AreaId, Error, ErrorKind};
 use object_store::path::Path;
 
 /// The folder of journals. Like the next three, it has a folder for each area.
@@ -86,4 +87,13 @@ pub(crate) fn journals(all: &[Name]) -> Vec<Vec<Name>> {
         journals.push(parts);
     }
     journals
+}
+
+/// Fails if the other epoch is a later one. Only a host that has lost its shard can meet one.
+pub(crate) fn yield_to(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
+    if other <= epoch {
+        return Ok(());
+    }
+    let cause = format!("epoch {other} has taken the area {area}, and this is {epoch}");
+    Err(Error::new(ErrorKind::Unreachable, cause))
 }

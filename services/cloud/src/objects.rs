@@ -3,19 +3,15 @@
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hushnet_sim::AreaId;
+use hushnet_base::{AreaId, Error};
+use hushnet_protocol::{AreaJournal, LoadedArea, StorageWrite};
 use hushnet_store::{Archive, Pending, format};
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    cluster::{Loaded, Write},
-    host::Saved,
-};
 use object_store::ObjectMeta;
 
 use crate::{
     bucket::{Bucket, damaged},
     controls::ControlObjects,
-    names::{AREAS, AWAKE, NEWEST, Name, Version, journals, number_of},
+    names::{AREAS, AWAKE, NEWEST, Name, Version, journals, number_of, yield_to},
     start::start_time,
 };
 
@@ -30,15 +26,6 @@ pub struct Objects {
     retention: Duration,
 }
 
-/// Fails if the other epoch is a later one. Only a host that has lost its shard can meet one.
-pub(crate) fn yield_to(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
-    if other <= epoch {
-        return Ok(());
-    }
-    let cause = format!("epoch {other} has taken the area {area}, and this is {epoch}");
-    Err(Error::new(ErrorKind::Unreachable, cause))
-}
-
 /// The version of the marker that says that this journal has been begun.
 fn marker_of(journal: Name) -> Version {
     Version { epoch: journal.epoch, number: journal.base }
@@ -51,7 +38,7 @@ impl Objects {
     }
 
     /// All that is kept of an area, oldest first. It changes nothing.
-    pub async fn read_area(&self, area: &AreaId) -> Result<Vec<Saved>, Error> {
+    pub async fn read_area(&self, area: &AreaId) -> Result<Vec<AreaJournal>, Error> {
         let all = journals(&self.names(area).await?);
         stream::iter(all).then(|parts| self.read(area, parts)).try_collect().await
     }
@@ -67,7 +54,7 @@ impl Objects {
         Ok(parts)
     }
 
-    async fn read(&self, area: &AreaId, parts: Vec<Name>) -> Result<Saved, Error> {
+    async fn read(&self, area: &AreaId, parts: Vec<Name>) -> Result<AreaJournal, Error> {
         let folder = &self.bucket.folder(AREAS, area);
         let (first, end) = (parts[0].path(folder), parts[parts.len() - 1].end);
         let fetch = |name: Name| async move { self.bucket.get(&name.path(folder)).await };
@@ -83,7 +70,12 @@ impl Objects {
         self.bucket.put(&name.path(&self.bucket.folder(AREAS, area)), bytes).await
     }
 
-    async fn put_whole(&self, area: &AreaId, epoch: u64, journal: &Saved) -> Result<Name, Error> {
+    async fn put_whole(
+        &self,
+        area: &AreaId,
+        epoch: u64,
+        journal: &AreaJournal,
+    ) -> Result<Name, Error> {
         let name = Name { epoch, base: journal.first_tick(), from: None, end: journal.end() };
         self.put(area, name, format::encode(journal)).await.map(|()| name)
     }
@@ -93,7 +85,7 @@ impl Objects {
         &self,
         area: &AreaId,
         epoch: u64,
-        journal: &Saved,
+        journal: &AreaJournal,
     ) -> Result<Version, Error> {
         let marker = marker_of(self.put_whole(area, epoch, journal).await?);
         self.bucket.put(&marker.path(&self.bucket.folder(NEWEST, area)), Vec::new()).await?;
@@ -124,7 +116,7 @@ impl Objects {
     }
 
     /// Puts a finished journal in one object, and removes its parts and all that has expired.
-    async fn tidy(&self, area: &AreaId, epoch: u64, journal: &Saved) -> Result<(), Error> {
+    async fn tidy(&self, area: &AreaId, epoch: u64, journal: &AreaJournal) -> Result<(), Error> {
         let (whole, now) = (self.put_whole(area, epoch, journal).await?, SystemTime::now());
         let is_spent = |object: &ObjectMeta| {
             let age = now.duration_since(object.last_modified.into()).unwrap_or_default();
@@ -139,11 +131,11 @@ impl Objects {
         self.remove_markers(area, |marker| *marker < marker_of(whole)).await
     }
 
-    /// Everything of [`Loaded`] but the controls.
-    async fn load_journal(&self, area: &AreaId, epoch: u64) -> Result<Loaded, Error> {
+    /// Everything of [`LoadedArea`] but the controls.
+    async fn load_journal(&self, area: &AreaId, epoch: u64) -> Result<LoadedArea, Error> {
         // A marker is put after its journal, so it must be read before the journals are listed.
         let marker = self.markers(area).await?.pop();
-        let without_journal = Loaded { rewound: marker.is_some(), ..Loaded::default() };
+        let without_journal = LoadedArea { rewound: marker.is_some(), ..LoadedArea::default() };
         if self.newest(area, epoch).await?.is_none() {
             return Ok(without_journal);
         }
@@ -154,16 +146,21 @@ impl Objects {
         wakers.iter().try_for_each(|&waker| yield_to(waker, area, epoch))?;
         let Some(parts) = self.newest(area, epoch).await? else { return Ok(without_journal) };
         let (whole, woken_in) = (parts[0], wakers.into_iter().find(|&waker| waker < epoch));
-        Ok(Loaded {
+        Ok(LoadedArea {
             saved: Some(self.read(area, parts).await?),
             left_open_in: woken_in.map(|woken| woken.max(whole.epoch)),
             rewound: marker.is_some_and(|marker| marker > marker_of(whole)),
-            ..Loaded::default()
+            ..LoadedArea::default()
         })
     }
 
     /// Begins the first journal since the area was woken or taken over.
-    async fn begin_first(&self, area: &AreaId, epoch: u64, journal: &Saved) -> Result<(), Error> {
+    async fn begin_first(
+        &self,
+        area: &AreaId,
+        epoch: u64,
+        journal: &AreaJournal,
+    ) -> Result<(), Error> {
         let (newest, (), (), names) = tokio::try_join!(
             self.put_newest(area, epoch, journal),
             self.mark_awake(area, epoch),
@@ -201,11 +198,11 @@ impl Archive for Objects {
         })
     }
 
-    fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<Loaded, Error>> {
+    fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<LoadedArea, Error>> {
         Box::pin(async move {
             let loaded = self.load_journal(area, epoch).await?;
             let controls = self.controls.load(area, epoch, loaded.saved.is_some()).await?;
-            Ok(Loaded { controls, ..loaded })
+            Ok(LoadedArea { controls, ..loaded })
         })
     }
 
@@ -213,27 +210,29 @@ impl Archive for Objects {
         &'a self,
         area: &'a AreaId,
         epoch: u64,
-        write: Write,
+        write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>> {
         Box::pin(async move {
             match write {
-                Write::Begin { journal, finished: None } => {
+                StorageWrite::Begin { journal, finished: None } => {
                     self.begin_first(area, epoch, &journal).await
                 }
-                Write::Begin { journal, finished: Some(finished) } => {
+                StorageWrite::Begin { journal, finished: Some(finished) } => {
                     self.put_newest(area, epoch, &journal).await?;
                     // Seals may be waiting for the next write. Its parts are as good if this fails.
                     let (objects, area) = (self.clone(), area.clone());
                     tokio::spawn(async move { objects.tidy(&area, epoch, &finished).await });
                     Ok(())
                 }
-                Write::Append { base, from, runs } => {
+                StorageWrite::Append { base, from, runs } => {
                     let end = runs.last().map_or(from, |run| run.end);
                     let name = Name { epoch, base, from: Some(from), end };
                     self.put(area, name, format::records(&runs)).await
                 }
-                Write::Controls(controls) => self.controls.write(area, epoch, &controls).await,
-                Write::Close { finished, asleep } => {
+                StorageWrite::Controls(controls) => {
+                    self.controls.write(area, epoch, &controls).await
+                }
+                StorageWrite::Close { finished, asleep } => {
                     if let Some(journal) = finished {
                         self.tidy(area, epoch, &journal).await?;
                     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use hushnet_base::Error;
 use hushnet_store::{SmallFile, StartTime};
-use hushnet_sync::client::Error;
 use object_store::path::Path;
 
 use crate::{

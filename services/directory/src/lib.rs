@@ -4,16 +4,14 @@
 
 use std::{sync::Arc, time::Instant};
 
+use hushnet_base::{AreaId, CloseReason, Error, LinkId, NetAction, NetEvent};
+use hushnet_host::directory::{Lobbies, Registry};
+use hushnet_node::{IncomingLink, Node, NodeRole, NodeSettings, NodeState};
 use hushnet_proto::{
     Bans, ClientMessage, Enrol, NodeInfo, Pong, Register, client_message::Kind, server_message,
 };
-use hushnet_service::{Bureau, Duty, Node, NodeSettings, Visitor};
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    Closure, LinkId, NetAction, NetEvent, admission::Admitted, client::Error, directory::Registry,
-    lobbies::Lobbies,
-};
-use hushnet_transport::Lines;
+use hushnet_protocol::admission::LinkPurpose;
+use hushnet_transport::LinkTable;
 use parking_lot::Mutex;
 use prost::Message;
 
@@ -21,12 +19,12 @@ use prost::Message;
 pub struct Directory {
     registry: Mutex<Registry>,
     lobbies: Mutex<Lobbies>,
-    lines: Lines,
-    bureau: Arc<Bureau>,
+    lines: LinkTable,
+    node_state: Arc<NodeState>,
     origin: Instant,
 }
 
-impl Duty for Directory {
+impl NodeRole for Directory {
     fn describe(&self) -> NodeInfo {
         NodeInfo { role: "directory".to_owned(), ..NodeInfo::default() }
     }
@@ -48,15 +46,21 @@ impl Directory {
     /// A directory with no nodes and no lobbies.
     pub fn new(node: &Node) -> Self {
         let (registry, lobbies, lines) = Default::default();
-        Self { registry, lobbies, lines, bureau: node.bureau().clone(), origin: Instant::now() }
+        Self {
+            registry,
+            lobbies,
+            lines,
+            node_state: node.node_state().clone(),
+            origin: Instant::now(),
+        }
     }
 
-    async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
+    async fn take(self: Arc<Self>, visitor: IncomingLink) -> Result<(), CloseReason> {
         match visitor.visit.purpose.clone() {
-            Admitted::Register(offer) => self.keep(visitor, offer).await,
-            Admitted::Enrol(enrol) => self.enrol(visitor, enrol).await,
+            LinkPurpose::Register(offer) => self.keep(visitor, offer).await,
+            LinkPurpose::Enrol(enrol) => self.enrol(visitor, enrol).await,
             purpose => {
-                let watches = matches!(purpose, Admitted::Watch(_));
+                let watches = matches!(purpose, LinkPurpose::Watch(_));
                 Err(self.registry.lock().direct(
                     self.origin.elapsed(),
                     &visitor.visit.area,
@@ -67,18 +71,18 @@ impl Directory {
     }
 
     /// Sends a watcher on to the relay that is least full, unless there are no relays.
-    pub fn to_relay(&self) -> Option<Closure> {
+    pub fn to_relay(&self) -> Option<CloseReason> {
         self.registry.lock().to_relay(self.origin.elapsed())
     }
 
     /// Lists a node for as long as its link lasts.
-    pub async fn keep(&self, visitor: Visitor, offer: Register) -> Result<(), Closure> {
+    pub async fn keep(&self, visitor: IncomingLink, offer: Register) -> Result<(), CloseReason> {
         let Some(id) = self.lines.accept(visitor.link, false) else { return Ok(()) };
         let Register { address, shard, shards, .. } = offer.clone();
         let registered = self.registry.lock().register(self.origin.elapsed(), id, offer);
         match &registered {
             Ok(()) => tracing::info!(address, shard, shards, "a node has come"),
-            Err(closure) => self.lines.act(NetAction::Close(id, closure.clone())),
+            Err(close_reason) => self.lines.act(NetAction::Close(id, close_reason.clone())),
         }
         self.lines.run(id, visitor.reader, |event| self.hear(id, event)).await;
         self.registry.lock().forget(id);
@@ -89,7 +93,7 @@ impl Directory {
     }
 
     /// Serves a client of the lobbies for as long as its link lasts.
-    pub async fn enrol(&self, visitor: Visitor, enrol: Enrol) -> Result<(), Closure> {
+    pub async fn enrol(&self, visitor: IncomingLink, enrol: Enrol) -> Result<(), CloseReason> {
         let seen = (visitor.key.0, visitor.link.address());
         let Some(id) = self.lines.accept(visitor.link, false) else { return Ok(()) };
         self.in_lobbies(|lobbies| lobbies.enrol(id, seen, visitor.visit.game, enrol));
@@ -115,15 +119,17 @@ impl Directory {
         let NetEvent::Received(_, bytes) = event else { return };
         let load = match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
             Some(Kind::Load(load)) => load,
-            Some(Kind::Bans(bans)) => return self.bureau.clone().take_rulings(bans.rulings).await,
+            Some(Kind::Bans(bans)) => {
+                return self.node_state.clone().take_ban_records(bans.ban_records).await;
+            }
             _ => return,
         };
-        let (digest, bans) = (load.digest_of_bans, &self.bureau.bans);
+        let (digest, bans) = (load.digest_of_bans, &self.node_state.bans);
         let leaving = Some(load.watchers).filter(|&watchers| watchers > 0 && load.capacity == 0);
         let listed = self.registry.lock().report(self.origin.elapsed(), id, load);
         self.lines.act(match () {
             _ if !listed => {
-                NetAction::Close(id, Closure::refused("another node has this one's address"))
+                NetAction::Close(id, CloseReason::refused("another node has this one's address"))
             }
             _ if digest == bans.digest() => {
                 let successors = |watchers| {
@@ -138,7 +144,7 @@ impl Directory {
             }
             _ => NetAction::to_client(
                 id,
-                server_message::Kind::Bans(Bans { rulings: bans.beyond(&[]) }),
+                server_message::Kind::Bans(Bans { ban_records: bans.beyond(&[]) }),
             ),
         });
     }

@@ -6,8 +6,10 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod certificates;
+mod framing;
 mod http;
 mod page;
+mod state;
 mod websocket;
 mod webtransport;
 
@@ -17,60 +19,30 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
-use axum::{Router, extract::State, http::header, response::IntoResponse, routing::get};
-use bytes::Bytes;
-use hushnet_admin::Port;
-use hushnet_proto::CloseCode;
-use hushnet_service::{Entrance, Node};
-use hushnet_sync::{
-    Closure,
-    client::{Error, key_of_secret},
+use axum::{
+    Router,
+    extract::State,
+    http::{HeaderMap, Uri, header},
+    response::{IntoResponse, Response},
+    routing::get,
 };
-use hushnet_transport::{Fingerprint, Greeting, Link, Reader, addresses_of};
+use hushnet_admin::Port;
+use hushnet_base::Error;
+use hushnet_node::Node;
+use hushnet_transport::addresses_of;
 pub use page::Page;
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
+use state::Shared;
 
 use crate::{certificates::Certificates, webtransport::WebTransport};
 
-/// How long a browser gets to read why its link has ended.
-const FAREWELL: Duration = Duration::from_secs(2);
 /// Connections on one port that are no link yet.
 const REQUESTS: usize = 1024;
 
-/// The first byte of a WebSocket's message, and of those on a WebTransport's stream to the browser.
-#[derive(Clone, Copy)]
-enum Kind {
-    Ordered = 0,
-    Datagram = 1,
-    /// The length of a bulk message, as four big-endian bytes. Any that was under way is cancelled.
-    Bulk = 2,
-    Piece = 3,
-    /// The close code as one byte, and the closure's text.
-    Closure = 4,
-}
-
-fn encode_closure(closure: &Closure) -> Vec<u8> {
-    [&[closure.code as u8], closure.to_text().as_bytes()].concat()
-}
-
-fn decode_closure(code: u32, reason: &str) -> Closure {
-    let code = i32::try_from(code).ok().and_then(|code| CloseCode::try_from(code).ok());
-    Closure::from_text(code.unwrap_or_default(), reason)
-}
-
-fn greeting((link, reader): (Link, Reader), secret: &[u8], hello: Bytes) -> Option<Greeting> {
-    let refuse =
-        |_: &_| link.close(&Closure::refused("a browser must start with a secret of 32 bytes"));
-    let key = Fingerprint(key_of_secret(secret.try_into().inspect_err(refuse).ok()?));
-    Some(Greeting { link, reader, key, hello })
-}
-
 /// What a page is told of its event.
-pub struct Poster {
+pub struct EventInfo {
     /// The game's name and version.
     pub game: &'static str,
     /// Whether the node's address is one that an operator has given. If not, browsers reach it
@@ -78,17 +50,6 @@ pub struct Poster {
     pub advertised: bool,
     /// Where they go if this node does not take them: `HOST:PORT`, with commas between several.
     pub others: Option<String>,
-}
-
-struct Shared {
-    entrance: Entrance,
-    certificates: Arc<Certificates>,
-    page: Option<Page>,
-    event: serde_json::Value,
-    /// The WebSockets that are open, and how many the process has files for.
-    sockets: (AtomicUsize, usize),
-    visited: AtomicBool,
-    stop: CancellationToken,
 }
 
 /// A node's side that faces browsers.
@@ -100,22 +61,22 @@ pub struct Gateway<'a> {
 
 impl<'a> Gateway<'a> {
     /// Takes links by WebTransport from now on. It raises the process's limit on open files.
-    pub fn open(node: &'a Node, poster: Poster, page: Option<Page>) -> Self {
-        let (entrance, stop) = (node.entrance().clone(), node.bureau().stopping());
+    pub fn open(node: &'a Node, event_info: EventInfo, page: Option<Page>) -> Self {
+        let (acceptor, stop) = (node.acceptor().clone(), node.node_state().stopping());
         let certificates = Arc::new(Certificates::new(&node.identity().to_bytes()));
-        entrance.listener.serve_browsers(WebTransport(certificates.clone()));
+        acceptor.listener.serve_browsers(WebTransport(certificates.clone()));
         let event = json!({
-            "game": poster.game,
+            "game": event_info.game,
             "area": node.url().area().as_str(),
             "address": addresses_of(node.url()),
-            "advertised": poster.advertised,
-            "others": poster.others.iter().flat_map(|all| all.split(',')).collect::<Vec<_>>(),
+            "advertised": event_info.advertised,
+            "others": event_info.others.iter().flat_map(|all| all.split(',')).collect::<Vec<_>>(),
         });
         // Half is left for journals, operators and requests.
         let files = rlimit::increase_nofile_limit(1 << 22).unwrap_or(1024) as usize;
         let (sockets, visited) = ((AtomicUsize::new(0), files / 2), AtomicBool::new(false));
         let shared =
-            Arc::new(Shared { entrance, certificates, page, event, sockets, visited, stop });
+            Arc::new(Shared { acceptor, certificates, page, event, sockets, visited, stop });
         Self { node, shared, requests: (files / 8).clamp(1, REQUESTS) }
     }
 
@@ -125,7 +86,7 @@ impl<'a> Gateway<'a> {
         let router = Router::new()
             .route("/event.json", get(describe))
             .route("/link", get(websocket::upgrade))
-            .fallback(get(page::serve))
+            .fallback(get(serve_page))
             .with_state(self.shared.clone())
             .merge(further);
         let (address, tls) = (port.address, self.node.certificate().for_tcp("http/1.1"));
@@ -137,7 +98,7 @@ impl<'a> Gateway<'a> {
     /// Does so on the TCP port that has the number of the node's UDP port. That is where a browser
     /// looks for a node that another has named.
     pub fn serve_beside_udp(&self) -> Result<SocketAddr, Error> {
-        let address = self.shared.entrance.listener.address();
+        let address = self.shared.acceptor.listener.address();
         self.serve(address.expect("a bound socket has an address"), Router::new())
     }
 
@@ -159,4 +120,8 @@ async fn describe(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
         (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
     ];
     (headers, event.to_string())
+}
+
+async fn serve_page(State(shared): State<Arc<Shared>>, uri: Uri, asked: HeaderMap) -> Response {
+    page::respond(shared.page.as_ref(), &uri, &asked)
 }

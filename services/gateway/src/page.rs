@@ -5,19 +5,15 @@ use std::{
     fs,
     io::{self, Read},
     path::Path,
-    sync::Arc,
 };
 
 use axum::{
-    extract::State,
     http::{HeaderMap, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
 use flate2::{Compression, bufread::GzEncoder};
 use sha2::{Digest, Sha256};
-
-use crate::Shared;
 
 /// The one file that a page must have.
 const MODULE: &str = "game.wasm";
@@ -102,12 +98,9 @@ impl Page {
     }
 }
 
-pub(crate) async fn serve(
-    State(shared): State<Arc<Shared>>,
-    uri: Uri,
-    asked: HeaderMap,
-) -> Response {
-    let Some(Page(files)) = &shared.page else {
+/// Answers a request for one of the page's files.
+pub(crate) fn respond(page: Option<&Page>, uri: &Uri, asked: &HeaderMap) -> Response {
+    let Some(Page(files)) = page else {
         return (StatusCode::NOT_FOUND, "this server has no page: start it with --page\n")
             .into_response();
     };

@@ -16,15 +16,16 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, stream::SplitSink};
+use hushnet_base::{Channel, CloseReason, HELLO_TIMEOUT, NetEvent, limits::CLIENT_MESSAGE_BYTES};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{
-    Channel, Closure, NetEvent, admission::HELLO_TIMEOUT, limits::CLIENT_MESSAGE_BYTES,
-};
 use hushnet_transport::{Outgoing, Pipe};
 use parking_lot::Mutex;
 use tokio::time::{Instant, interval, sleep, timeout};
 
-use crate::{FAREWELL, Kind, Shared, decode_closure, encode_closure, greeting};
+use crate::{
+    framing::{FAREWELL, Kind, decode_close_reason, encode_close_reason, greeting},
+    state::Shared,
+};
 
 /// A snapshot goes in pieces of this size, and other messages go between them.
 const PIECE_BYTES: usize = 16 << 10;
@@ -49,7 +50,7 @@ pub(crate) async fn upgrade(
     request: WebSocketUpgrade,
 ) -> Response {
     let (others, counted) = (shared.sockets.0.fetch_add(1, Relaxed), Counted(shared.clone()));
-    if let Err(reason) = shared.entrance.allows(from, others, shared.sockets.1) {
+    if let Err(reason) = shared.acceptor.allows(from, others, shared.sockets.1) {
         return (StatusCode::SERVICE_UNAVAILABLE, reason).into_response();
     }
     request
@@ -69,14 +70,14 @@ async fn take(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Optio
         timeout(HELLO_TIMEOUT, async { next().await.zip(next().await) }).await.ok()??;
     let (sides, pipe, outgoing) = Pipe::open(from);
     if let Some(greeting) = greeting(sides, &secret, hello) {
-        shared.entrance.enter(greeting);
+        shared.acceptor.enter(greeting);
     }
 
     let ((sink, mut messages), pinged_at) = (socket.split(), Mutex::new(Instant::now()));
     let reading = async {
         loop {
             let Ok(message) = timeout(SILENCE, messages.next()).await else {
-                break Closure::silent(SILENCE);
+                break CloseReason::silent(SILENCE);
             };
             match message {
                 Some(Ok(Message::Binary(message))) if !message.is_empty() => {
@@ -86,16 +87,20 @@ async fn take(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Optio
                 }
                 Some(Ok(Message::Pong(_))) => pipe.note_round_trip(pinged_at.lock().elapsed()),
                 Some(Ok(Message::Close(Some(last)))) => {
-                    break decode_closure(last.code.saturating_sub(OWN_CODES).into(), &last.reason);
+                    break decode_close_reason(
+                        last.code.saturating_sub(OWN_CODES).into(),
+                        &last.reason,
+                    );
                 }
                 Some(Ok(Message::Close(None)) | Err(_)) | None => break Pipe::lost(),
-                Some(Ok(_)) => pipe.link().fail(Closure::refused("a message cannot be read")),
+                Some(Ok(_)) => pipe.link().fail(CloseReason::refused("a message cannot be read")),
             }
         }
     };
     let ending = async {
         if shared.stop.run_until_cancelled(pipe.closed()).await.is_none() {
-            pipe.link().fail(Closure::new(CloseCode::ShuttingDown, "the server is shutting down"));
+            pipe.link()
+                .fail(CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down"));
         }
         sleep(FAREWELL).await;
     };
@@ -104,7 +109,7 @@ async fn take(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Optio
         std::future::pending().await
     };
     tokio::select! {
-        closure = reading => pipe.deliver(NetEvent::Closed(closure)).await,
+        close_reason = reading => pipe.deliver(NetEvent::Closed(close_reason)).await,
         () = ending => {}
         () = writing => {}
     }
@@ -123,7 +128,7 @@ async fn write(
     loop {
         let message = tokio::select! {
             biased;
-            closure = pipe.closed() => return drop(sink.send(frame(Kind::Closure, &encode_closure(&closure))).await),
+            close_reason = pipe.closed() => return drop(sink.send(frame(Kind::CloseReason, &encode_close_reason(&close_reason))).await),
             _ = pings.tick() => {
                 *pinged_at.lock() = Instant::now();
                 Message::Ping(Bytes::new())

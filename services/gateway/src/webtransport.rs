@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use hushnet_sync::{Channel, NetEvent, limits::CLIENT_MESSAGE_BYTES};
-use hushnet_transport::{Browsers, Greeting, Outgoing, Pipe, read_message};
+use hushnet_base::{Channel, NetEvent, limits::CLIENT_MESSAGE_BYTES};
+use hushnet_transport::{Browsers, NewLink, Outgoing, Pipe, read_message};
 use quinn::Connection;
 use rustls::sign::CertifiedKey;
 use tokio::{sync::watch, time::sleep};
@@ -14,9 +14,8 @@ use web_transport_quinn::{
 };
 
 use crate::{
-    FAREWELL, Kind,
     certificates::{Certificates, now},
-    decode_closure, encode_closure, greeting,
+    framing::{FAREWELL, Kind, decode_close_reason, encode_close_reason, greeting},
 };
 
 #[derive(Debug)]
@@ -27,7 +26,7 @@ impl Browsers for WebTransport {
         self.0.certificate(now())
     }
 
-    fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<Greeting>> {
+    fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<NewLink>> {
         Box::pin(async move {
             let session = Request::accept(connection).await.ok()?.ok().await.ok()?;
             let (send, mut receive) = session.accept_bi().await.ok()?;
@@ -51,7 +50,7 @@ async fn carry(
         loop {
             let next = tokio::select! {
                 biased;
-                closure = pipe.closed() => break write(&mut send, Kind::Closure, &encode_closure(&closure)).await,
+                close_reason = pipe.closed() => break write(&mut send, Kind::CloseReason, &encode_close_reason(&close_reason)).await,
                 Some(next) = ordered.recv() => next,
             };
             pipe.note_taken(&next);
@@ -66,7 +65,7 @@ async fn carry(
                     pipe.deliver(NetEvent::Received(Channel::Stream, message)).await
                 }
                 Ok(None) => break,
-                Err(closure) => break pipe.link().fail(closure),
+                Err(close_reason) => break pipe.link().fail(close_reason),
             }
         }
     };
@@ -92,11 +91,11 @@ async fn carry(
         () = carrying => {}
         () = overdue => session.close(0, b""),
         error = session.closed() => {
-            let closure = match error {
-                SessionError::WebTransportError(WebTransportError::Closed(code, reason)) => decode_closure(code, &reason),
+            let close_reason = match error {
+                SessionError::WebTransportError(WebTransportError::Closed(code, reason)) => decode_close_reason(code, &reason),
                 _ => Pipe::lost(),
             };
-            pipe.deliver(NetEvent::Closed(closure)).await;
+            pipe.deliver(NetEvent::Closed(close_reason)).await;
         }
     }
 }

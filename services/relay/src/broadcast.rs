@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use hushnet_actor::{Crew, Mailbox, Station, wait};
+use hushnet_base::{AreaId, CloseReason, Moment};
+use hushnet_host::relay::{Audience, Fanout, FanoutInput, RelayOutput, RelaySettings};
+use hushnet_node::{IncomingLink, Node, NodeRole};
 use hushnet_proto::{AreaInfo, CloseCode, NodeInfo};
-use hushnet_service::{Duty, Node, Visitor};
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    Closure, Moment,
-    admission::Admitted,
-    host::Mail,
-    relay::{Audience, Fanout, FanoutMail, RelaySettings},
-};
-use hushnet_transport::Lines;
+use hushnet_protocol::admission::LinkPurpose;
+use hushnet_runtime::{Driver, Mailbox, Supervisor, wait};
+use hushnet_transport::LinkTable;
 
 use crate::feed::{MAIL_LIMIT, serve_feed};
 
@@ -20,10 +16,10 @@ use crate::feed::{MAIL_LIMIT, serve_feed};
 pub struct Broadcast {
     game: &'static str,
     area: AreaId,
-    crew: Crew,
-    lines: Arc<Lines>,
-    mailbox: Arc<Mailbox<FanoutMail>>,
-    fanout: Arc<Station<Fanout>>,
+    supervisor: Supervisor,
+    lines: Arc<LinkTable>,
+    mailbox: Arc<Mailbox<FanoutInput>>,
+    fanout: Arc<Driver<Fanout>>,
     audience: Arc<Audience>,
 }
 
@@ -32,18 +28,20 @@ impl Broadcast {
     pub fn open(node: &Node, game: &'static str) -> Arc<Self> {
         let area = node.url().area().clone();
         let broadcast = wait(async move {
-            let (crew, lines) = (Crew::new(MAIL_LIMIT).await, Arc::<Lines>::default());
+            let (supervisor, lines) =
+                (Supervisor::new(MAIL_LIMIT).await, Arc::<LinkTable>::default());
             let (mailbox, audience) =
-                (Arc::new(crew.mailbox()), Arc::new(Audience::new(RelaySettings::default())));
+                (Arc::new(supervisor.mailbox()), Arc::new(Audience::new(RelaySettings::default())));
             let (own, down) = (mailbox.clone(), lines.clone());
             let route = move |mail| match mail {
-                Mail::Net(action) => down.act(action),
-                Mail::Audience(watchers) => own.post(FanoutMail::Audience(watchers)),
+                RelayOutput::Net(action) => down.act(action),
+                RelayOutput::Audience(watchers) => own.post(FanoutInput::Audience(watchers)),
                 _ => {}
             };
-            let fanout = crew.hire(&mailbox, Fanout::new(audience.clone(), None), route).await;
-            crew.start();
-            Arc::new(Self { game, area, crew, lines, mailbox, fanout, audience })
+            let fanout =
+                supervisor.spawn(&mailbox, Fanout::new(audience.clone(), None), route).await;
+            supervisor.start();
+            Arc::new(Self { game, area, supervisor, lines, mailbox, fanout, audience })
         });
         node.open(broadcast.clone(), Self::take);
         broadcast
@@ -51,23 +49,23 @@ impl Broadcast {
 
     /// The clock of its feed.
     pub fn now(&self) -> Moment {
-        self.crew.now()
+        self.supervisor.now()
     }
 
     /// Adds to its feed.
-    pub fn post(&self, mail: FanoutMail) {
+    pub fn post(&self, mail: FanoutInput) {
         self.mailbox.post(mail);
     }
 
-    async fn take(self: Arc<Self>, mut visitor: Visitor) -> Result<(), Closure> {
+    async fn take(self: Arc<Self>, mut visitor: IncomingLink) -> Result<(), CloseReason> {
         visitor.visit.rights.vote = false;
         let refuse = |code, what: &dyn std::fmt::Display| {
-            Err(Closure::new(code, format!("this is a recording of {what}")))
+            Err(CloseReason::new(code, format!("this is a recording of {what}")))
         };
         match &visitor.visit {
             visit if visit.game != self.game => refuse(CloseCode::Incompatible, &self.game),
             visit if visit.area != self.area => refuse(CloseCode::NoSuchArea, &self.area),
-            visit if matches!(visit.purpose, Admitted::Watch(_) | Admitted::Relay(_)) => {
+            visit if matches!(visit.purpose, LinkPurpose::Watch(_) | LinkPurpose::Relay(_)) => {
                 serve_feed(&self.lines, &self.mailbox, visitor).await;
                 Ok(())
             }
@@ -76,7 +74,7 @@ impl Broadcast {
     }
 }
 
-impl Duty for Broadcast {
+impl NodeRole for Broadcast {
     fn describe(&self) -> NodeInfo {
         let (watchers, capacity) = self.audience.load();
         NodeInfo {

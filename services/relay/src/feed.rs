@@ -2,43 +2,43 @@
 
 use std::sync::Arc;
 
-use hushnet_actor::{Crew, Mailbox, Station, runtime};
+use hushnet_base::{AreaId, CloseReason, IoRequest, LinkId};
+use hushnet_host::relay::{self, Fanout, FanoutInput, RelayOutput, Router, Uplink};
+use hushnet_node::{EventLog, IncomingLink};
 use hushnet_proto::AreaInfo;
-use hushnet_service::{Diary, Visitor};
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    Closure, Io, LinkId,
-    host::Mail,
-    relay::{self, Fanout, FanoutMail, Router, Uplink},
-};
-use hushnet_transport::{Dialer, Dialled, Lines};
+use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
+use hushnet_transport::{Dialer, Dialled, LinkTable};
 
 /// Mail that may wait for a feed's actors.
 pub(crate) const MAIL_LIMIT: usize = 2048;
 
 /// Hands a watcher or a relay to a fan-out, and feeds that its events until it ends.
-pub(crate) async fn serve_feed(lines: &Lines, fanout: &Mailbox<FanoutMail>, visitor: Visitor) {
+pub(crate) async fn serve_feed(
+    lines: &LinkTable,
+    fanout: &Mailbox<FanoutInput>,
+    visitor: IncomingLink,
+) {
     if let Some(id) = lines.accept(visitor.link, true) {
         fanout.ready().await;
         relay::open(&fanout.address(), id, visitor.visit);
-        lines.run(id, visitor.reader, |event| fanout.deliver(FanoutMail::Net(id, event))).await;
+        lines.run(id, visitor.reader, |event| fanout.deliver(FanoutInput::Net(id, event))).await;
     }
 }
 
-pub(crate) struct Wiring {
-    pub lines: Lines,
-    pub fanout: Mailbox<FanoutMail>,
+pub(crate) struct FeedIo {
+    pub lines: LinkTable,
+    pub fanout: Mailbox<FanoutInput>,
     router: Router,
     dialer: Dialer,
     area: AreaId,
-    diary: Arc<Diary>,
+    event_log: Arc<EventLog>,
 }
 
 pub(crate) struct Feed {
-    pub wiring: Arc<Wiring>,
-    crew: Crew,
-    uplink: Arc<Station<Uplink>>,
-    fanout: Arc<Station<Fanout>>,
+    pub wiring: Arc<FeedIo>,
+    supervisor: Supervisor,
+    uplink: Arc<Driver<Uplink>>,
+    fanout: Arc<Driver<Fanout>>,
 }
 
 impl Feed {
@@ -46,17 +46,18 @@ impl Feed {
         uplink: Uplink,
         fanout: Fanout,
         dialer: Dialer,
-        (area, diary): (AreaId, Arc<Diary>),
+        (area, event_log): (AreaId, Arc<EventLog>),
     ) -> Self {
-        let crew = Crew::new(MAIL_LIMIT).await;
-        let (lines, own, above) = (Lines::default(), crew.mailbox(), crew.mailbox());
+        let supervisor = Supervisor::new(MAIL_LIMIT).await;
+        let (lines, own, above) =
+            (LinkTable::default(), supervisor.mailbox(), supervisor.mailbox());
         let router = Router { fanout: own.address(), uplink: above.address() };
-        let wiring = Arc::new(Wiring { lines, fanout: own, router, dialer, area, diary });
+        let wiring = Arc::new(FeedIo { lines, fanout: own, router, dialer, area, event_log });
         let (down, up) = (wiring.clone(), wiring.clone());
-        let fanout = crew.hire(&wiring.fanout, fanout, move |mail| down.route(mail)).await;
-        let uplink = crew.hire(&above, uplink, move |mail| up.route(mail)).await;
-        crew.start();
-        Self { wiring, crew, uplink, fanout }
+        let fanout = supervisor.spawn(&wiring.fanout, fanout, move |mail| down.route(mail)).await;
+        let uplink = supervisor.spawn(&above, uplink, move |mail| up.route(mail)).await;
+        supervisor.start();
+        Self { wiring, supervisor, uplink, fanout }
     }
 
     pub fn describe(&self) -> AreaInfo {
@@ -66,21 +67,21 @@ impl Feed {
     }
 
     /// Waits until the host refuses this area for good, or an actor fails.
-    pub async fn refusal(&self) -> Closure {
+    pub async fn refusal(&self) -> CloseReason {
         let refused = self.uplink.until(|uplink| uplink.refusal().cloned());
-        self.crew.stopped().run_until_cancelled(refused).await.unwrap_or_else(|| {
-            tracing::error!(failure = self.crew.failure(), "a feed has stopped");
-            Closure::new(hushnet_proto::CloseCode::Unavailable, "the relay's feed has stopped")
+        self.supervisor.stopped().run_until_cancelled(refused).await.unwrap_or_else(|| {
+            tracing::error!(failure = self.supervisor.failure(), "a feed has stopped");
+            CloseReason::new(hushnet_proto::CloseCode::Unavailable, "the relay's feed has stopped")
         })
     }
 }
 
-impl Wiring {
-    fn route(self: &Arc<Self>, mail: Mail) {
+impl FeedIo {
+    fn route(self: &Arc<Self>, mail: RelayOutput) {
         match self.router.route(mail) {
-            Some(Io::Note(event)) => self.diary.note(self.area.as_str(), *event),
-            Some(Io::Net(action)) => self.lines.act(action),
-            Some(Io::Dial(id, address)) => self.dial(id, address),
+            Some(IoRequest::Note(event)) => self.event_log.note(self.area.as_str(), *event),
+            Some(IoRequest::Net(action)) => self.lines.act(action),
+            Some(IoRequest::Dial(id, address)) => self.dial(id, address),
             None => {}
         }
     }

@@ -4,9 +4,8 @@
 mod broadcast;
 mod feed;
 mod relay;
-mod shelves;
+mod snapshot_cache;
 
 pub use broadcast::Broadcast;
-
 pub use relay::start;
-pub use shelves::Shelves;
+pub use snapshot_cache::SnapshotCache;

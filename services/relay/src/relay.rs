@@ -3,19 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
+use hushnet_base::{AreaId, CloseReason, Error};
+use hushnet_host::relay::{Audience, Fanout, FanoutInput, RelaySettings, Uplink, admit};
+use hushnet_node::{IncomingLink, Node, NodeRole, NodeSettings, NodeState};
 use hushnet_proto::{AreaInfo, CloseCode, NodeInfo};
-use hushnet_service::{Bureau, Duty, Node, NodeSettings, Visitor};
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    Closure,
-    client::Error,
-    relay::{Audience, Fanout, FanoutMail, RelaySettings, Uplink, admit},
-};
 use hushnet_transport::{Dialer, addresses_of, random_number};
 use parking_lot::Mutex;
 
 use crate::{
-    Shelves,
+    SnapshotCache,
     feed::{Feed, serve_feed},
 };
 
@@ -35,9 +31,9 @@ struct Relay {
     feeds: Mutex<BTreeMap<Key, Arc<Feed>>>,
     /// It is held while a feed starts.
     starting: tokio::sync::Mutex<()>,
-    bureau: Arc<Bureau>,
+    node_state: Arc<NodeState>,
     audience: Arc<Audience>,
-    shelves: Shelves,
+    snapshot_cache: SnapshotCache,
     upstream: Dialer,
     checks_tickets: bool,
 }
@@ -57,9 +53,9 @@ pub fn start(
     let relay = Arc::new(Relay {
         feeds: Mutex::default(),
         starting: tokio::sync::Mutex::default(),
-        bureau: node.bureau().clone(),
+        node_state: node.node_state().clone(),
         audience,
-        shelves: Shelves::default(),
+        snapshot_cache: SnapshotCache::default(),
         upstream,
         checks_tickets: settings.access.ticket_keys.is_some(),
     });
@@ -67,7 +63,7 @@ pub fn start(
     Ok(node)
 }
 
-impl Duty for Relay {
+impl NodeRole for Relay {
     fn describe(&self) -> NodeInfo {
         let ((watchers, capacity), areas) = (self.audience.load(), self.feeds.lock().len() as u32);
         NodeInfo {
@@ -90,13 +86,13 @@ impl Duty for Relay {
             let watchers = || self.audience.load().0;
             let within = (MOVE_TIME * watchers() as u32).min(deadline / 2);
             self.audience.keep_pace();
-            while watchers() > 0 && self.bureau.is_listed() {
+            while watchers() > 0 && self.node_state.is_listed() {
                 // The first wait lets a directory name the successors.
                 tokio::time::sleep(DRAIN_CHECK).await;
                 let (feeds, successors) =
-                    (self.feeds.lock().clone(), self.bureau.successors.lock().clone());
+                    (self.feeds.lock().clone(), self.node_state.successors.lock().clone());
                 for feed in feeds.values() {
-                    feed.wiring.fanout.post(FanoutMail::Drain(within, successors.clone()));
+                    feed.wiring.fanout.post(FanoutInput::Drain(within, successors.clone()));
                 }
             }
         })
@@ -108,32 +104,32 @@ impl Relay {
         addresses_of(&self.upstream.url).split(',').next().expect("a split yields something")
     }
 
-    async fn take(self: Arc<Self>, visitor: Visitor) -> Result<(), Closure> {
-        admit(&visitor.visit, self.entry(), self.bureau.is_draining())?;
+    async fn take(self: Arc<Self>, visitor: IncomingLink) -> Result<(), CloseReason> {
+        admit(&visitor.visit, self.entry(), self.node_state.is_draining())?;
         let key = (visitor.visit.game.clone(), visitor.visit.area.clone());
         let wiring = Box::pin(self.feed(key)).await?.wiring.clone();
         serve_feed(&wiring.lines, &wiring.fanout, visitor).await;
         Ok(())
     }
 
-    async fn feed(self: Arc<Self>, key: Key) -> Result<Arc<Feed>, Closure> {
+    async fn feed(self: Arc<Self>, key: Key) -> Result<Arc<Feed>, CloseReason> {
         let _starting = self.starting.lock().await;
         if let Some(feed) = self.feeds.lock().get(&key) {
             return Ok(feed.clone());
         }
         if self.feeds.lock().len() >= FEEDS {
-            return Err(Closure::full("the relay follows as many areas as it can", LINGER));
+            return Err(CloseReason::full("the relay follows as many areas as it can", LINGER));
         }
         let mut uplink =
             Uplink::new(key.0.clone(), key.1.clone(), self.entry().to_owned(), random_number());
         uplink.checks_tickets = self.checks_tickets;
-        let fanout = Fanout::new(self.audience.clone(), self.shelves.shelf());
+        let fanout = Fanout::new(self.audience.clone(), self.snapshot_cache.shelf());
         let feed = Arc::new(
             Feed::start(
                 uplink,
                 fanout,
                 self.upstream.clone(),
-                (key.1.clone(), self.bureau.diary.clone()),
+                (key.1.clone(), self.node_state.event_log.clone()),
             )
             .await,
         );
@@ -143,14 +139,14 @@ impl Relay {
     }
 
     async fn tend(self: Arc<Self>, key: Key, feed: Arc<Feed>) {
-        let closure = loop {
+        let close_reason = loop {
             match tokio::time::timeout(LINGER, feed.refusal()).await {
                 Ok(refusal) => break refusal,
                 Err(_) if feed.wiring.lines.has_visitors() => {}
-                Err(_) => break Closure::new(CloseCode::Done, "nobody watches this area"),
+                Err(_) => break CloseReason::new(CloseCode::Done, "nobody watches this area"),
             }
         };
         self.feeds.lock().remove(&key);
-        feed.wiring.lines.end(closure);
+        feed.wiring.lines.end(close_reason);
     }
 }

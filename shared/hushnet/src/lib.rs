@@ -62,14 +62,15 @@ mod native {
     pub use hushnet_transport::{Identity, Url};
 }
 
-pub use hushnet_sim::{
-    AreaId, Bot, BounceReason, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus,
-    EncodingError, Fixed, Game, InvalidAreaId, Issued, Joined, Key, Keys, PlayerId, Poll,
-    QueryProfile, Received, Rng, SendError, Tick, Tools,
+pub use hushnet_base::{AreaId, Error, ErrorKind, Fixed, InvalidAreaId, PlayerId, Rng};
+pub use hushnet_client::{
+    CommandFailure, CommandId, Curve, Event, Frame, InputDelay, LeaveReason, Motion, Stats, Status,
+    VoteOutcome,
 };
-pub use hushnet_sync::client::{
-    CommandFailure, CommandId, Curve, Error, ErrorKind, Event, Frame, InputDelay, LeaveReason,
-    Motion, Stats, Status, Ticket, VoteOutcome,
+pub use hushnet_protocol::Ticket;
+pub use hushnet_sim::{
+    Bot, BounceReason, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, EncodingError,
+    Game, Issued, Joined, Key, Keys, Poll, QueryProfile, Received, SendError, Tick, Tools,
 };
 pub use hushnet_web::{Page, Sight, View};
 #[cfg(not(target_family = "wasm"))]

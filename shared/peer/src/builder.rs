@@ -6,12 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_actor::wait;
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    Conditions,
-    client::{Error, ErrorKind, InputDelay, Mail, Session, Settings, Ticket, holder_of},
-};
+use hushnet_base::{Conditions, Error, ErrorKind};
+use hushnet_client::{ClientSettings, InputDelay, hosted::Session};
+use hushnet_protocol::{Ticket, holder_of};
+use hushnet_runtime::wait;
+use hushnet_sim::Game;
 use hushnet_transport::{
     Dialer, Identity, SharedSocket, Url, addresses_of, fingerprint_of, random_number,
 };
@@ -19,17 +18,10 @@ use tokio::time::timeout;
 
 use crate::{
     Lobby, Peer,
-    bundler::Bundler,
-    hosted::{Actors, Hosted, Kit},
-    peer::Mode,
+    bundle_writer::BundleWriter,
+    hosted::{Actors, Hosted, PeerResources, Probe},
+    peer::{Mode, SNAPSHOT_TIMEOUT},
 };
-
-/// How long the first snapshot may take once the server has answered: the longest broadcast delay,
-/// and the largest snapshot at 1 MB/s.
-pub(crate) const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(364);
-
-/// Is shown all mail of a peer's parts, with its area.
-pub type Probe<G> = Arc<dyn Fn(&AreaId, &Mail<G>) + Send + Sync>;
 
 /// What a load test adds to a peer.
 pub struct Harness<G: Game> {
@@ -53,8 +45,20 @@ pub struct PeerBuilder<G: Game> {
     open_hashes: bool,
     timeout: Duration,
     conditions: Conditions,
-    bundler: Bundler,
+    bundle_writer: BundleWriter,
     game: PhantomData<fn() -> G>,
+}
+
+impl<G: Game> Peer<G> {
+    /// Connects with the default settings, and blocks until the game's state is here.
+    pub fn connect(url: &Url) -> Result<Self, Error> {
+        Self::builder(url).connect()
+    }
+
+    /// Settings for a peer that will join this URL.
+    pub fn builder(url: &Url) -> PeerBuilder<G> {
+        PeerBuilder::new(url.clone())
+    }
 }
 
 impl<G: Game> PeerBuilder<G> {
@@ -66,12 +70,12 @@ impl<G: Game> PeerBuilder<G> {
             name: String::new(),
             local_players: 1,
             input_delay: None,
-            passive_after: Settings::PASSIVE_AFTER,
+            passive_after: ClientSettings::PASSIVE_AFTER,
             to_play: false,
             open_hashes: false,
             timeout: Duration::from_secs(5),
             conditions: Conditions::default(),
-            bundler: Bundler::default(),
+            bundle_writer: BundleWriter::default(),
             game: PhantomData,
         }
     }
@@ -127,7 +131,7 @@ impl<G: Game> PeerBuilder<G> {
     /// minute, and 16 in the folder. [`Peer::frame`] writes it, and gives an `Event::Bundled`. A hosted
     /// peer then keeps one more copy of the state.
     pub fn desync_bundles(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
-        self.bundler.folder = Some(folder.into());
+        self.bundle_writer.folder = Some(folder.into());
         self
     }
 
@@ -148,22 +152,28 @@ impl<G: Game> PeerBuilder<G> {
         }
         let (settings, identity) = self.settings(InputDelay::for_mesh())?;
         // The peers of a mesh know each other by their keys alone.
-        let settings = Settings { client: fingerprint_of(&identity).client(), ..settings };
-        Lobby::connect(self.url, identity, settings, (self.open_hashes, self.bundler), self.timeout)
+        let settings = ClientSettings { client: fingerprint_of(&identity).client(), ..settings };
+        Lobby::connect(
+            self.url,
+            identity,
+            settings,
+            (self.open_hashes, self.bundle_writer),
+            self.timeout,
+        )
     }
 
-    fn settings(&self, default_delay: InputDelay) -> Result<(Settings, Identity), Error> {
+    fn settings(&self, default_delay: InputDelay) -> Result<(ClientSettings, Identity), Error> {
         let identity = self.identity.clone().unwrap_or_else(Identity::generate);
         let own = || (fingerprint_of(&identity).client(), String::new());
         let (client, ticket) = self.ticket.as_ref().map_or_else(own, holder_of);
-        let settings = Settings {
+        let settings = ClientSettings {
             ticket,
             name: self.name.clone(),
             local_players: self.local_players,
             input_delay: self.input_delay.unwrap_or(default_delay),
             passive_after: self.passive_after,
-            keeps_evidence: self.bundler.folder.is_some(),
-            ..Settings::new(self.url.area().clone(), client, random_number())
+            keeps_evidence: self.bundle_writer.folder.is_some(),
+            ..ClientSettings::new(self.url.area().clone(), client, random_number())
         };
         settings.validate()?;
         Ok((settings, identity))
@@ -186,7 +196,7 @@ pub async fn connect<G: Game>(
 
     let address = addresses_of(&url).to_owned();
     let dialer = Dialer { url, identity, socket: harness.socket, conditions };
-    let kit = Arc::new(Kit {
+    let kit = Arc::new(PeerResources {
         dialer,
         probe: harness.probe,
         tasks: Default::default(),
@@ -203,7 +213,7 @@ pub async fn connect<G: Game>(
     let stages = [(answered, builder.timeout, "answer"), (loaded, SNAPSHOT_TIMEOUT, "snapshot")];
     for (reached, limit, awaited) in stages {
         let over = session.until(|s| (reached(s) || s.check().is_err()).then_some(()));
-        if timeout(limit, home.crew.stopped().run_until_cancelled(over)).await.is_err() {
+        if timeout(limit, home.supervisor.stopped().run_until_cancelled(over)).await.is_err() {
             let silence = format!("no {awaited} within {:.1} s", limit.as_secs_f64());
             let cause = session.read(|s| s.outage().map_or(silence, str::to_owned));
             return Err(Error::new(
@@ -217,6 +227,6 @@ pub async fn connect<G: Game>(
     Ok(Peer::new(
         Mode::Hosted(Box::new(Hosted::new(home.into(), settings))),
         players,
-        builder.bundler,
+        builder.bundle_writer,
     ))
 }

@@ -5,37 +5,37 @@ use std::{
     time::Instant,
 };
 
-use hushnet_actor::{Crew, Mailbox, Station, runtime};
-use hushnet_proto::CloseCode;
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    Closure, Io, LinkId, Moment,
-    client::{
-        Error, ErrorKind, Links, LinksMail, Mail, Member, Parts, Roamer, Router, Session, Settings,
+use hushnet_base::{AreaId, CloseReason, Error, ErrorKind, IoRequest, LinkId, Moment};
+use hushnet_client::{
+    ClientSettings,
+    hosted::{
+        AreaClient, ClientMachines, ClientOutput, Links, LinksInput, MultiAreaClient, Router,
+        Session,
     },
 };
-use hushnet_transport::{Dialer, Dialled, Lines};
+use hushnet_proto::CloseCode;
+use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
+use hushnet_sim::Game;
+use hushnet_transport::{Dialer, Dialled, LinkTable};
 use tokio_util::task::TaskTracker;
-
-use crate::Probe;
 
 /// Mail that may wait for a member's actors: about a second of a busy area's datagrams.
 const MAIL_LIMIT: usize = 256;
 
 /// What all members of one peer have in common.
-pub(crate) struct Kit<G: Game> {
+pub(crate) struct PeerResources<G: Game> {
     pub dialer: Dialer,
     pub probe: Option<Probe<G>>,
     pub tasks: TaskTracker,
     pub origin: Instant,
 }
 
-pub(crate) type Hosted<G> = Roamer<G, Presence<G>>;
+pub(crate) type Hosted<G> = MultiAreaClient<G, Presence<G>>;
 
 pub(crate) struct Presence<G: Game> {
     /// Empty for the moment that they take to start.
     actors: Arc<OnceLock<Actors<G>>>,
-    pub kit: Arc<Kit<G>>,
+    pub kit: Arc<PeerResources<G>>,
 }
 
 impl<G: Game> From<Actors<G>> for Presence<G> {
@@ -44,8 +44,8 @@ impl<G: Game> From<Actors<G>> for Presence<G> {
     }
 }
 
-impl<G: Game> Member<G> for Presence<G> {
-    fn start_another(&self, settings: Settings) -> Self {
+impl<G: Game> AreaClient<G> for Presence<G> {
+    fn start_another(&self, settings: ClientSettings) -> Self {
         let relay = |own: &Actors<G>| own.links.read(|links| links.relay().map(str::to_owned));
         let starting = Actors::start(settings, self.actors.get().and_then(relay), self.kit.clone());
         let actors = Arc::new(OnceLock::new());
@@ -71,69 +71,77 @@ impl<G: Game> Member<G> for Presence<G> {
     }
 }
 
-struct Wiring<G: Game> {
+struct ClientIo<G: Game> {
     area: AreaId,
-    links: Mailbox<LinksMail>,
+    links: Mailbox<LinksInput>,
     router: Router<G>,
-    lines: Lines,
-    kit: Arc<Kit<G>>,
+    lines: LinkTable,
+    kit: Arc<PeerResources<G>>,
 }
 
 /// Dropping it ends its links, which gives up any seat.
 pub(crate) struct Actors<G: Game> {
-    pub crew: Crew,
-    pub session: Arc<Station<Session<G>>>,
-    links: Arc<Station<Links<G>>>,
-    wiring: Arc<Wiring<G>>,
+    pub supervisor: Supervisor,
+    pub session: Arc<Driver<Session<G>>>,
+    links: Arc<Driver<Links<G>>>,
+    wiring: Arc<ClientIo<G>>,
 }
 
 impl<G: Game> Actors<G> {
     /// Spawns the four actors, which start by dialling the feed: at `relay`, if there is one.
-    pub async fn start(settings: Settings, relay: Option<String>, kit: Arc<Kit<G>>) -> Self {
-        let crew = Crew::new(MAIL_LIMIT).await;
-        let (links, exchange, session, repair) =
-            (crew.mailbox(), crew.mailbox(), crew.mailbox(), crew.mailbox());
+    pub async fn start(
+        settings: ClientSettings,
+        relay: Option<String>,
+        kit: Arc<PeerResources<G>>,
+    ) -> Self {
+        let supervisor = Supervisor::new(MAIL_LIMIT).await;
+        let (links, exchange, session, repair) = (
+            supervisor.mailbox(),
+            supervisor.mailbox(),
+            supervisor.mailbox(),
+            supervisor.mailbox(),
+        );
         let router = Router {
             links: links.address(),
             exchange: exchange.address(),
             session: session.address(),
             repair: repair.address(),
         };
-        let (area, lines) = (settings.area.clone(), Lines::default());
-        let wiring = Arc::new(Wiring { area, links, router, lines, kit });
+        let (area, lines) = (settings.area.clone(), LinkTable::default());
+        let wiring = Arc::new(ClientIo { area, links, router, lines, kit });
         let router = || {
             let wiring = wiring.clone();
             move |mail| wiring.route(mail)
         };
-        let mut parts = Parts::new(settings);
+        let mut parts = ClientMachines::new(settings);
         parts.links.suggest_relay(relay);
-        let links = crew.hire(&wiring.links, parts.links, router()).await;
-        crew.hire(&exchange, parts.exchange, router()).await;
-        crew.hire(&repair, parts.repair, router()).await;
-        let session = crew.hire_for_game(&session, parts.session, router()).await;
-        crew.start();
-        Self { crew, session, links, wiring }
+        let links = supervisor.spawn(&wiring.links, parts.links, router()).await;
+        supervisor.spawn(&exchange, parts.exchange, router()).await;
+        supervisor.spawn(&repair, parts.repair, router()).await;
+        let session = supervisor.spawn_for_game(&session, parts.session, router()).await;
+        supervisor.start();
+        Self { supervisor, session, links, wiring }
     }
 
     pub fn check(&self) -> Result<(), Error> {
         let failed = |cause| Error::new(ErrorKind::Stopped, format!("an actor failed: {cause}"));
-        self.crew.failure().map(failed).map_or(Ok(()), Err)
+        self.supervisor.failure().map(failed).map_or(Ok(()), Err)
     }
 }
 
 impl<G: Game> Drop for Actors<G> {
     fn drop(&mut self) {
-        self.wiring.lines.end(Closure::new(CloseCode::Done, "the client has left"));
+        self.wiring.lines.end(CloseReason::new(CloseCode::Done, "the client has left"));
     }
 }
 
-impl<G: Game> Wiring<G> {
-    fn route(self: &Arc<Self>, mail: Mail<G>) {
+impl<G: Game> ClientIo<G> {
+    fn route(self: &Arc<Self>, mail: ClientOutput<G>) {
         self.kit.probe.iter().for_each(|probe| probe(&self.area, &mail));
         match self.router.route(mail) {
-            Some(Io::Net(action)) => self.lines.act(action),
-            Some(Io::Dial(id, address)) => self.dial(id, address),
-            Some(Io::Note(_)) | None => {}
+            Some(IoRequest::Net(action)) => self.lines.act(action),
+            Some(IoRequest::Dial(id, address)) => self.dial(id, address),
+            Some(IoRequest::Note(_)) | None => {}
         }
     }
 
@@ -141,13 +149,13 @@ impl<G: Game> Wiring<G> {
         let (wiring, planned) = (self.clone(), self.lines.plan(id));
         let link = async move {
             let report = |news| {
-                let mail = Mail::Links(match news {
-                    Dialled::Opened => LinksMail::Opened(id),
-                    Dialled::Untrusted(reason) => LinksMail::Untrusted(reason),
-                    Dialled::Net(event) => LinksMail::Net(id, event),
+                let mail = ClientOutput::Links(match news {
+                    Dialled::Opened => LinksInput::Opened(id),
+                    Dialled::Untrusted(reason) => LinksInput::Untrusted(reason),
+                    Dialled::Net(event) => LinksInput::Net(id, event),
                 });
                 wiring.kit.probe.iter().for_each(|probe| probe(&wiring.area, &mail));
-                let Mail::Links(mail) = mail else { unreachable!("it was just wrapped") };
+                let ClientOutput::Links(mail) = mail else { unreachable!("it was just wrapped") };
                 wiring.links.deliver(mail)
             };
             wiring.lines.dial((id, planned), &wiring.kit.dialer, address, report).await;
@@ -155,3 +163,6 @@ impl<G: Game> Wiring<G> {
         self.kit.tasks.spawn_on(link, runtime());
     }
 }
+
+/// Is shown all mail of a peer's parts, with its area.
+pub type Probe<G> = Arc<dyn Fn(&AreaId, &ClientOutput<G>) + Send + Sync>;

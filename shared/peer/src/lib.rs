@@ -2,13 +2,14 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod builder;
-mod bundler;
+mod bundle_writer;
 mod hosted;
 mod local;
 mod mesh;
 mod peer;
 
-pub use builder::{Harness, PeerBuilder, Probe, connect};
+pub use builder::{Harness, PeerBuilder, connect};
+pub use hosted::Probe;
 pub use local::LocalBuilder;
 pub use mesh::{Listing, Lobby, MeshSettings};
 pub use peer::{Peer, corrupt};

@@ -5,15 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    Rules,
-    admission::ClientId,
-    client::{Error, Settings, Solo},
-};
+use hushnet_base::{AreaId, ClientId, Error};
+use hushnet_client::{ClientSettings, LocalSession};
+use hushnet_protocol::Rules;
+use hushnet_sim::Game;
 use hushnet_transport::random_number;
 
-use crate::{Peer, bundler::Bundler, peer::Mode};
+use crate::{Peer, bundle_writer::BundleWriter, peer::Mode};
 
 /// Settings for a [`Peer`] that plays on its own. They are checked by [`start`](Self::start).
 ///
@@ -21,15 +19,25 @@ use crate::{Peer, bundler::Bundler, peer::Mode};
 /// stands still while no loop calls [`Peer::frame`].
 #[must_use]
 pub struct LocalBuilder<G: Game> {
-    settings: Settings,
+    settings: ClientSettings,
     rules: Rules,
     game: PhantomData<fn() -> G>,
 }
 
+impl<G: Game> Peer<G> {
+    /// Settings for a game on this machine alone, with no network.
+    pub fn local() -> LocalBuilder<G> {
+        LocalBuilder::new()
+    }
+}
+
 impl<G: Game> LocalBuilder<G> {
     pub(crate) fn new() -> Self {
-        let settings =
-            Settings::new(AreaId::default(), ClientId::from_key_hash(&[1; 32]), random_number());
+        let settings = ClientSettings::new(
+            AreaId::default(),
+            ClientId::from_key_hash(&[1; 32]),
+            random_number(),
+        );
         Self { settings, rules: Rules::default(), game: PhantomData }
     }
 
@@ -71,11 +79,11 @@ impl<G: Game> LocalBuilder<G> {
 
     /// Makes the game's first state. It opens no socket and starts no thread.
     pub fn start(self) -> Result<Peer<G>, Error> {
-        let solo = Solo::new(self.settings.clone(), self.rules)?;
+        let solo = LocalSession::new(self.settings.clone(), self.rules)?;
         Ok(Peer::new(
             Mode::Local(Box::new(solo), Instant::now()),
             self.settings.players(),
-            Bundler::default(),
+            BundleWriter::default(),
         ))
     }
 }

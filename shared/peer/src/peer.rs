@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use hushnet_actor::wait;
-use hushnet_sim::{AreaId, Game, PlayerId};
-use hushnet_sync::client::{
-    CommandId, Error, ErrorKind, Frame, InputDelay, Member, Session, Solo, Stats, Ticket,
+use hushnet_base::{AreaId, Error, ErrorKind, PlayerId};
+use hushnet_client::{
+    CommandId, Frame, InputDelay, LocalSession, Stats,
+    hosted::{AreaClient, Session},
 };
-use hushnet_transport::Url;
+use hushnet_protocol::Ticket;
+use hushnet_runtime::wait;
+use hushnet_sim::Game;
 
-use crate::{LocalBuilder, PeerBuilder, bundler::Bundler, hosted::Hosted, mesh::Meshed};
+use crate::{bundle_writer::BundleWriter, hosted::Hosted, mesh::MeshActors};
 
 /// How long [`Peer::leave`] waits for its last packet to get out.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -23,21 +25,21 @@ const FAREWELL: Duration = Duration::from_millis(500);
 pub struct Peer<G: Game> {
     mode: Mode<G>,
     players: Vec<PlayerId>,
-    bundler: Bundler,
+    bundle_writer: BundleWriter,
     /// An area that it was told to go to, and cannot.
     astray: Option<Error>,
 }
 
 pub(crate) enum Mode<G: Game> {
     Hosted(Box<Hosted<G>>),
-    Mesh(Box<Meshed<G>>),
+    Mesh(Box<MeshActors<G>>),
     /// With the start of its clock.
-    Local(Box<Solo<G>>, Instant),
+    Local(Box<LocalSession<G>>, Instant),
 }
 
 impl<G: Game> Peer<G> {
-    pub(crate) fn new(mode: Mode<G>, players: Vec<PlayerId>, bundler: Bundler) -> Self {
-        Self { mode, players, bundler, astray: None }
+    pub(crate) fn new(mode: Mode<G>, players: Vec<PlayerId>, bundle_writer: BundleWriter) -> Self {
+        Self { mode, players, bundle_writer, astray: None }
     }
 
     fn hosted(&mut self, needed: &str) -> Result<&mut Hosted<G>, Error> {
@@ -50,21 +52,6 @@ impl<G: Game> Peer<G> {
                 Err(Error::new(ErrorKind::Invalid, format!("a local game has no {needed}")))
             }
         }
-    }
-
-    /// Connects with the default settings, and blocks until the game's state is here.
-    pub fn connect(url: &Url) -> Result<Self, Error> {
-        Self::builder(url).connect()
-    }
-
-    /// Settings for a peer that will join this URL.
-    pub fn builder(url: &Url) -> PeerBuilder<G> {
-        PeerBuilder::new(url.clone())
-    }
-
-    /// Settings for a game on this machine alone, with no network.
-    pub fn local() -> LocalBuilder<G> {
-        LocalBuilder::new()
     }
 
     /// The id that the first local player has in the game, whenever it has a seat.
@@ -108,7 +95,7 @@ impl<G: Game> Peer<G> {
             Mode::Mesh(mesh) => mesh.frame(by_slot)?,
             Mode::Local(solo, origin) => solo.frame(origin.elapsed(), by_slot)?,
         };
-        Ok(self.bundler.take(frame))
+        Ok(self.bundle_writer.take(frame))
     }
 
     /// The area that it is in.
@@ -143,7 +130,7 @@ impl<G: Game> Peer<G> {
     /// A frame of each other area whose state is here, or the reason why it cannot be watched.
     pub fn neighbours(&mut self) -> Vec<Result<Frame<G>, Error>> {
         let frames = self.hosted("other areas").map(Hosted::neighbours).unwrap_or_default();
-        frames.into_iter().map(|frame| frame.map(|frame| self.bundler.take(frame))).collect()
+        frames.into_iter().map(|frame| frame.map(|frame| self.bundle_writer.take(frame))).collect()
     }
 
     /// Cheers, with a kind from 0 to 7. It needs no seat, and is lost while no link is up.
@@ -227,3 +214,7 @@ impl<G: Game> Peer<G> {
 pub fn corrupt<G: Game>(peer: &mut Peer<G>) -> Result<(), Error> {
     peer.hosted("drills").map(|hosted| hosted.at_home(|session, _| session.corrupt()))
 }
+
+/// How long the first snapshot may take once the server has answered: the longest broadcast delay,
+/// and the largest snapshot at 1 MB/s.
+pub(crate) const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(364);

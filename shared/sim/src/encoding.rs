@@ -7,13 +7,18 @@
 mod de_probe;
 mod error;
 mod ser_probe;
+
+/// The hash of an encoded state.
+pub fn hash_bytes(state: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(state)
+}
+
 #[cfg(test)]
 mod tests;
 
-use serde::{Serialize, de::DeserializeOwned};
-
 pub use error::EncodingError;
 use error::{Cause, Fault};
+use serde::{Serialize, de::DeserializeOwned};
 
 /// Encodes a value without verifying it.
 pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, EncodingError> {

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::{Crowd, Game, PlayerId, PostFact, player_id, player_number};
+use hushnet_base::{PlayerId, player_id, player_number};
+
+use crate::{Crowd, Game, MessageFact};
 
 /// Stands for the player in a fact that happens to the whole area.
 pub const NOBODY: PlayerId = player_id(0);
@@ -27,7 +29,7 @@ pub enum FactKind<I, C> {
         /// Its place among those of its tick.
         order: u64,
         /// What happens.
-        fact: Box<PostFact>,
+        fact: Box<MessageFact>,
     },
     /// The audience has new totals.
     Tally(Arc<Crowd>),

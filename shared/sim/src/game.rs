@@ -1,8 +1,9 @@
 //! The trait that a game implements.
 
+use hushnet_base::{AreaId, Error, ErrorKind, PlayerId};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{AreaId, PlayerId, Poll, Tick};
+use crate::{Poll, Tick};
 
 /// The whole state of one area, and the rule that moves it on by one tick.
 ///
@@ -104,5 +105,12 @@ impl GameError {
     #[doc(hidden)]
     pub fn unsavable(tick: u64, cause: impl ToString) -> Self {
         Self::Unsavable { tick, message: cause.to_string() }
+    }
+}
+
+#[doc(hidden)]
+impl From<GameError> for Error {
+    fn from(error: GameError) -> Self {
+        Self::new(ErrorKind::Game, error)
     }
 }

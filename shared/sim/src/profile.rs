@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{
-    PlayerId,
-    log::{Log, Site},
-};
+use hushnet_base::PlayerId;
+
+use crate::query_log::{QueryLog, Site};
 
 /// Fewer late inputs than this say nothing about a query.
 const ENOUGH: u64 = 20;
@@ -44,12 +43,18 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
-    pub fn note_tick<I: 'static>(&mut self, log: &Log<I>) {
+    pub fn note_tick<I: 'static>(&mut self, log: &QueryLog<I>) {
         log.sites()
             .for_each(|(site, count)| self.sites.entry(site).or_default().runs += count as u64);
     }
 
-    pub fn note_input<I: 'static>(&mut self, log: &mut Log<I>, player: PlayerId, old: &I, new: &I) {
+    pub fn note_input<I: 'static>(
+        &mut self,
+        log: &mut QueryLog<I>,
+        player: PlayerId,
+        old: &I,
+        new: &I,
+    ) {
         for (site, differs) in log.ask_again(player, old, new) {
             *self.touched.entry((site, player)).or_default() |= differs;
         }

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use hushnet_base::{PlayerId, player_number};
 use serde::{Deserialize, Serialize};
 
-use crate::{Crowd, Fact, FactKind, NOBODY, PlayerId, hash_bytes, player_number};
+use crate::{Crowd, Fact, FactKind, NOBODY, hash_bytes};
 
 /// One seated player.
 #[derive(Clone, Debug, Serialize, Deserialize)]

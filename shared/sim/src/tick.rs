@@ -2,13 +2,15 @@
 
 use std::{panic::Location, sync::Arc};
 
+use hushnet_base::{AreaId, PlayerId, Rng};
+
 use crate::{
-    AreaId, Crowd, FactKind, Game, MESSAGE_BYTES, NOBODY, OUTBOX, Parcel, PlayerId, Post, Received,
-    Rng, SendError,
+    Crowd, Envelope, FactKind, Game, MESSAGE_BYTES, MessageState, NOBODY, OUTBOX, Received,
+    SendError,
+    area_messages::Delivery,
     encoding::encode_message,
-    log::Log,
-    post::Delivery,
-    scene::{Read, Scene},
+    query_log::QueryLog,
+    tick_view::{Read, TickView},
 };
 
 /// A game's only window on the outside during [`Game::tick`].
@@ -18,11 +20,11 @@ use crate::{
 pub struct Tick<'a, G: Game> {
     pub(crate) number: u64,
     pub(crate) rate: u32,
-    pub(crate) scene: Scene<'a, G>,
+    pub(crate) scene: TickView<'a, G>,
     pub(crate) rng: &'a mut Rng,
-    pub(crate) log: &'a mut Log<G::Input>,
-    pub(crate) crowd_log: &'a mut Log<Crowd>,
-    pub(crate) post: &'a mut Arc<Post>,
+    pub(crate) log: &'a mut QueryLog<G::Input>,
+    pub(crate) crowd_log: &'a mut QueryLog<Crowd>,
+    pub(crate) post: &'a mut Arc<MessageState>,
     pub(crate) inbox: Vec<Delivery>,
     pub(crate) effects: &'a mut Vec<G::Effect>,
 }
@@ -203,7 +205,7 @@ impl<'a, G: Game> Tick<'a, G> {
         if value.len() > MESSAGE_BYTES {
             return Err(SendError::TooLarge);
         }
-        let parcel = Parcel { area: to.clone(), number: 0, value, traveller, returned: false };
+        let parcel = Envelope { area: to.clone(), number: 0, value, traveller, returned: false };
         Arc::make_mut(self.post).push(parcel);
         Ok(())
     }
@@ -211,7 +213,7 @@ impl<'a, G: Game> Tick<'a, G> {
     /// The messages and bounces that come at this tick. They are not offered again.
     pub fn messages(&mut self) -> impl Iterator<Item = Received<G::Message>> + use<G> {
         self.inbox.clone().into_iter().map(|Delivery { parcel, bounce }| {
-            let Parcel { area, value, traveller, .. } = parcel;
+            let Envelope { area, value, traveller, .. } = parcel;
             let message = postcard::from_bytes(&value).expect("it was checked before the tick");
             Received { area, traveller, bounce, message }
         })

@@ -2,9 +2,11 @@
 
 use std::{collections::VecDeque, panic::Location, sync::Arc};
 
+use hushnet_base::PlayerId;
+
 use crate::{
-    EffectEvent, FactKey, FactOf, Facts, Game, GameError, NOBODY, PlayerId, QueryProfile, Record,
-    Roster, World, effects::Ledger, profile::Profile, scene::Scene,
+    EffectEvent, FactKey, FactOf, Facts, Game, GameError, NOBODY, QueryProfile, Record, Roster,
+    World, effects::Ledger, profile::Profile, tick_view::TickView,
 };
 
 /// Records kept for reuse: as many as one seal frees at the default rate, and one more.
@@ -219,8 +221,9 @@ impl<G: Game> Timeline<G> {
 
             let Frame { after, record } = &mut self.frames[at];
             let Record { guesses: old_guesses, events: old_events, log, crowd_log, .. } = record;
-            let new = Scene::<G> { roster: &roster, guesses: &guesses, events: &events, hands_off };
-            let old = Scene {
+            let new =
+                TickView::<G> { roster: &roster, guesses: &guesses, events: &events, hands_off };
+            let old = TickView {
                 roster: &after.roster,
                 guesses: old_guesses,
                 events: old_events,

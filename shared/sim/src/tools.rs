@@ -1,6 +1,8 @@
 //! What the command line needs from a game beyond its rules: bots, a picture and controls.
 
-use crate::{AreaId, Game, PlayerId};
+use hushnet_base::{AreaId, PlayerId};
+
+use crate::Game;
 
 /// Lets the command line play and show a game. Every method has a default, so
 /// `impl Tools for MyGame {}` is enough to serve it.

@@ -6,9 +6,13 @@ use std::{
     sync::Arc,
 };
 
+use hushnet_base::{PlayerId, Rng};
+
 use crate::{
-    Crowd, FactKind, FactOf, Game, GameError, PlayerId, Post, Rng, Roster, Tick, encoding,
-    log::Log, scene::Read, scene::Scene,
+    Crowd, FactKind, FactOf, Game, GameError, MessageState, Roster, Tick,
+    encoding::{self, hash_bytes},
+    query_log::QueryLog,
+    tick_view::{Read, TickView},
 };
 
 /// The layout of [`World::encode`]: tick, tick rate, generator, roster, post and game, in postcard.
@@ -16,12 +20,7 @@ use crate::{
 pub const SNAPSHOT_FORMAT: u32 = 1;
 
 /// What a snapshot decodes to, in the order of [`SNAPSHOT_FORMAT`].
-type Fields<G> = (u64, u32, Rng, Roster<<G as Game>::Input>, Arc<Post>, G);
-
-/// The hash of an encoded state.
-pub fn hash_bytes(state: &[u8]) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(state)
-}
+type Fields<G> = (u64, u32, Rng, Roster<<G as Game>::Input>, Arc<MessageState>, G);
 
 /// Everything that the next tick depends on, apart from its facts.
 ///
@@ -32,7 +31,7 @@ pub struct World<G: Game> {
     rate: u32,
     rng: Rng,
     pub(crate) roster: Roster<G::Input>,
-    post: Arc<Post>,
+    post: Arc<MessageState>,
     game: Arc<G>,
     /// See [`alone`](Self::alone). It is a setting, and no part of the snapshot.
     alone: bool,
@@ -42,8 +41,8 @@ pub struct World<G: Game> {
 pub struct Record<G: Game> {
     pub(crate) guesses: Vec<(PlayerId, G::Input)>,
     pub(crate) events: Vec<FactOf<G>>,
-    pub(crate) log: Log<G::Input>,
-    pub(crate) crowd_log: Log<Crowd>,
+    pub(crate) log: QueryLog<G::Input>,
+    pub(crate) crowd_log: QueryLog<Crowd>,
     pub(crate) effects: Vec<G::Effect>,
 }
 
@@ -52,8 +51,8 @@ impl<G: Game> Default for Record<G> {
         Self {
             guesses: Vec::new(),
             events: Vec::new(),
-            log: Log::new(),
-            crowd_log: Log::new(),
+            log: QueryLog::new(),
+            crowd_log: QueryLog::new(),
             effects: Vec::new(),
         }
     }
@@ -78,9 +77,9 @@ impl<G: Game> World<G> {
         Self { tick, rate, rng, roster, post: Arc::default(), game: Arc::new(game), alone: false }
     }
 
-    /// The same world with another [`Post::birth`].
-    pub fn born(mut self, birth: u64) -> Self {
-        Arc::make_mut(&mut self.post).birth = birth;
+    /// The same world with another [`MessageState::creation_id`].
+    pub fn born(mut self, creation_id: u64) -> Self {
+        Arc::make_mut(&mut self.post).creation_id = creation_id;
         self
     }
 
@@ -97,7 +96,7 @@ impl<G: Game> World<G> {
     }
 
     /// Its dealings with other areas.
-    pub fn post(&self) -> &Arc<Post> {
+    pub fn post(&self) -> &Arc<MessageState> {
         &self.post
     }
 
@@ -155,7 +154,7 @@ impl<G: Game> World<G> {
         }
         effects.clear();
         let hands_off = &G::Input::default();
-        let scene = Scene { roster: &self.roster, guesses, events, hands_off };
+        let scene = TickView { roster: &self.roster, guesses, events, hands_off };
         let mut cx = Tick {
             number: self.tick,
             rate: self.rate,
@@ -201,7 +200,7 @@ impl<G: Game> World<G> {
             tick_rate: u32,
             rng: &'a Rng,
             roster: &'a R,
-            post: &'a Post,
+            post: &'a MessageState,
         }
         let Self { tick, rate, rng, roster, post, game, .. } = self;
         Named { game: &**game, tick: *tick, tick_rate: *rate, rng, roster, post }

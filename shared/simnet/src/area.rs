@@ -1,57 +1,64 @@
 //! The parts of a simulated area.
 
-use hushnet_sim::Game;
-use hushnet_sync::{
-    Io, Moment, Part,
-    cluster::Tenure,
-    earliest,
-    host::{AreaNews, Authority, Gate, Office, Parts, Router, Sequencer, Snapshots},
-    inline::{Cell, Queue, settle},
+use hushnet_base::{
+    IoRequest, Moment, StateMachine, earliest,
+    inline::{InlineActor, InputQueue, settle},
+};
+use hushnet_host::{
+    area::{
+        AreaEvent, AreaMachines, AreaMessages, Authority, PlayerLinks, Router, Sequencer, Snapshots,
+    },
+    cluster::Assignment,
     relay::Fanout,
 };
+use hushnet_sim::Game;
 
 use crate::judges::Author;
 
 pub(crate) struct Area<G: Game> {
-    pub tenure: Tenure,
+    pub assignment: Assignment,
     pub author: Author,
-    pub gate: Cell<Gate>,
-    pub sequencer: Cell<Sequencer>,
-    pub authority: Cell<Authority<G>>,
-    snapshots: Cell<Snapshots>,
-    office: Cell<Office>,
-    pub relay: Cell<Fanout>,
+    pub gate: InlineActor<PlayerLinks>,
+    pub sequencer: InlineActor<Sequencer>,
+    pub authority: InlineActor<Authority<G>>,
+    snapshots: InlineActor<Snapshots>,
+    area_messages: InlineActor<AreaMessages>,
+    pub relay: InlineActor<Fanout>,
     pub router: Router,
     /// For its host.
-    pub news: Queue<AreaNews>,
+    pub news: InputQueue<AreaEvent>,
     /// When its parts next have anything to do. Whoever gives them mail sets it to zero.
     pub due: Option<Moment>,
 }
 
 impl<G: Game> Area<G> {
-    pub fn new(tenure: Tenure, author: Author, parts: Parts<G>) -> Self {
-        let (gate, sequencer) = (Cell::new(parts.gate), Cell::new(parts.sequencer));
-        let (authority, snapshots) = (Cell::new(parts.authority), Cell::new(parts.snapshots));
-        let (office, relay, news) =
-            (Cell::new(parts.office), Cell::new(parts.relay), Queue::default());
+    pub fn new(assignment: Assignment, author: Author, parts: AreaMachines<G>) -> Self {
+        let (gate, sequencer) = (InlineActor::new(parts.gate), InlineActor::new(parts.sequencer));
+        let (authority, snapshots) =
+            (InlineActor::new(parts.authority), InlineActor::new(parts.snapshots));
+        let (area_messages, relay, news) = (
+            InlineActor::new(parts.area_messages),
+            InlineActor::new(parts.relay),
+            InputQueue::default(),
+        );
         let router = Router {
             gate: gate.inbox.address(),
             sequencer: sequencer.inbox.address(),
             authority: authority.inbox.address(),
             snapshots: snapshots.inbox.address(),
-            office: office.inbox.address(),
+            area_messages: area_messages.inbox.address(),
             relay: relay.inbox.address(),
             host: news.address(),
         };
         let due = Some(Moment::ZERO);
         Self {
-            tenure,
+            assignment,
             author,
             gate,
             sequencer,
             authority,
             snapshots,
-            office,
+            area_messages,
             relay,
             router,
             news,
@@ -66,7 +73,12 @@ impl<G: Game> Area<G> {
     }
 
     /// Runs the parts until all are idle. Returns whether any did anything.
-    pub fn settle(&mut self, now: Moment, order: u64, mut carry_out: impl FnMut(Io)) -> bool {
+    pub fn settle(
+        &mut self,
+        now: Moment,
+        order: u64,
+        mut carry_out: impl FnMut(IoRequest),
+    ) -> bool {
         if self.due.is_none_or(|due| due > now) {
             return false;
         }
@@ -76,8 +88,8 @@ impl<G: Game> Area<G> {
                 1 => self.sequencer.turn(now),
                 2 => self.authority.turn(now),
                 3 => self.snapshots.turn(now),
-                4 => self.office.turn(now),
-                _ => self.relay.turn(now),
+                4 => self.area_messages.turn(now),
+                _ => self.relay.turn(now).map(Into::into),
             };
             turn.deliver(|mail| self.router.route(mail).into_iter().for_each(&mut carry_out))
         });
@@ -85,7 +97,7 @@ impl<G: Game> Area<G> {
             self.gate.part.poll_timeout(),
             self.sequencer.part.poll_timeout(),
             self.snapshots.part.poll_timeout(),
-            self.office.part.poll_timeout(),
+            self.area_messages.part.poll_timeout(),
             self.relay.part.poll_timeout(),
         ]);
         worked

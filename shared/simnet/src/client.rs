@@ -7,22 +7,25 @@ use std::{
     time::Duration,
 };
 
-use hushnet_proto::CloseCode;
-use hushnet_sim::{AreaId, Bot, Game, PlayerId, Rng};
-use hushnet_sync::{
-    Closure, Io, LinkId, Moment, NetAction, NetEvent, Rules,
-    admission::ClientId,
-    client::{
-        CommandId, Error, Event, Frame, Inline, LinksMail, Mail, Member, Parts, RepairMail, Roamer,
-        Route, Session, Settings, Stats, Verdict, VoteOutcome,
-    },
-    earliest,
+use hushnet_base::{
+    AreaId, ClientId, CloseReason, Error, IoRequest, LinkId, Moment, NetAction, NetEvent, PlayerId,
+    Rng, earliest,
 };
+use hushnet_client::{
+    ClientSettings, CommandId, Event, Frame, Stats, VoteOutcome,
+    hosted::{
+        AreaClient, ClientMachines, ClientOutput, HashComparison, InlineClient, LinksInput,
+        MultiAreaClient, RepairInput, Route, Session,
+    },
+};
+use hushnet_proto::CloseCode;
+use hushnet_protocol::Rules;
+use hushnet_sim::{Bot, Game};
 
 use crate::{
-    door::Outside,
     judges::{EffectJudge, Judges},
     network::Arrival,
+    server_links::Outside,
 };
 
 /// Verdicts that are kept for the judgement: more than any two nodes are apart after the calm.
@@ -54,15 +57,15 @@ impl<G: Game> Pilot<G> {
 pub(crate) struct Presence<G: Game> {
     number: u64,
     area: AreaId,
-    parts: RefCell<Inline<G>>,
+    parts: RefCell<InlineClient<G>>,
     /// The node's clock.
     now: Rc<Cell<Moment>>,
 }
 
 impl<G: Game> Presence<G> {
-    fn new(settings: Settings, relay: Option<String>, now: Rc<Cell<Moment>>) -> Self {
+    fn new(settings: ClientSettings, relay: Option<String>, now: Rc<Cell<Moment>>) -> Self {
         let (number, area) = (settings.areas_before, settings.area.clone());
-        let mut parts = Parts::new(settings);
+        let mut parts = ClientMachines::new(settings);
         parts.links.suggest_relay(relay);
         Self { number, area, parts: RefCell::new(parts.into()), now }
     }
@@ -73,8 +76,8 @@ impl<G: Game> Presence<G> {
     }
 }
 
-impl<G: Game> Member<G> for Presence<G> {
-    fn start_another(&self, settings: Settings) -> Self {
+impl<G: Game> AreaClient<G> for Presence<G> {
+    fn start_another(&self, settings: ClientSettings) -> Self {
         let relay = self.parts.borrow().links.part.relay().map(str::to_owned);
         Self::new(settings, relay, self.now.clone())
     }
@@ -95,7 +98,7 @@ impl<G: Game> Member<G> for Presence<G> {
 /// What is known of a participant's hashes in one area.
 #[derive(Default)]
 struct Hashes {
-    verdicts: VecDeque<Verdict>,
+    verdicts: VecDeque<HashComparison>,
     /// The last checkpoint that matched the replay, and the last final tick that was corrupted.
     clean_at: Option<u64>,
     corrupted_at: Option<u64>,
@@ -106,7 +109,7 @@ pub struct Client<G: Game> {
     node: usize,
     identity: ClientId,
     players: Vec<PlayerId>,
-    roamer: Roamer<G, Presence<G>>,
+    multi_area: MultiAreaClient<G, Presence<G>>,
     now: Rc<Cell<Moment>>,
     pub(crate) pilots: Vec<Pilot<G>>,
     hashes: BTreeMap<AreaId, Hashes>,
@@ -131,13 +134,16 @@ pub struct Client<G: Game> {
 }
 
 impl<G: Game> Client<G> {
-    pub(crate) fn new(node: usize, settings: Settings, pilots: Vec<Pilot<G>>) -> Self {
+    pub(crate) fn new(node: usize, settings: ClientSettings, pilots: Vec<Pilot<G>>) -> Self {
         let now = Rc::<Cell<Moment>>::default();
         Self {
             node,
             identity: settings.client,
             players: settings.players(),
-            roamer: Roamer::new(Presence::new(settings.clone(), None, now.clone()), settings),
+            multi_area: MultiAreaClient::new(
+                Presence::new(settings.clone(), None, now.clone()),
+                settings,
+            ),
             now,
             pilots,
             hashes: BTreeMap::new(),
@@ -163,22 +169,22 @@ impl<G: Game> Client<G> {
 
     /// The area that it is in.
     pub fn area(&self) -> &AreaId {
-        self.roamer.area()
+        self.multi_area.area()
     }
 
     /// Its rollback part in that area.
     pub fn session(&self) -> RefMut<'_, Session<G>> {
-        RefMut::map(self.roamer.home().parts.borrow_mut(), |parts| &mut parts.session.part)
+        RefMut::map(self.multi_area.home().parts.borrow_mut(), |parts| &mut parts.session.part)
     }
 
     /// What it has done in all areas.
     pub fn stats(&self) -> Stats {
-        self.roamer.stats()
+        self.multi_area.stats()
     }
 
     /// Moves to another area by its own choice.
     pub fn go_to(&mut self, area: AreaId) {
-        self.roamer.go_to(area);
+        self.multi_area.go_to(area);
     }
 
     /// The last frame that its game loop got.
@@ -203,7 +209,7 @@ impl<G: Game> Client<G> {
 
     /// How many states, facts, entries, effects and events are held.
     pub fn footprint(&self) -> usize {
-        let parts = self.roamer.members().map(|member| member.parts.borrow());
+        let parts = self.multi_area.members().map(|member| member.parts.borrow());
         parts.map(|parts| parts.session.part.footprint() + parts.exchange.part.footprint()).sum()
     }
 
@@ -223,7 +229,7 @@ impl<G: Game> Client<G> {
     }
 
     /// Its last verdicts in the area that it is in.
-    pub(crate) fn verdicts(&self) -> impl DoubleEndedIterator<Item = &Verdict> {
+    pub(crate) fn verdicts(&self) -> impl DoubleEndedIterator<Item = &HashComparison> {
         self.hashes.get(self.area()).into_iter().flat_map(|hashes| &hashes.verdicts)
     }
 
@@ -271,7 +277,7 @@ impl<G: Game> Client<G> {
         }
         self.now.set(now);
         let intent = |slot: usize, seen: &G| self.pilots[slot].intent(seen, self.players[slot]);
-        let Some(frame) = self.roamer.frame(intent)? else { return Ok(None) };
+        let Some(frame) = self.multi_area.frame(intent)? else { return Ok(None) };
         frame.events().iter().for_each(|event| self.note_event(frame.area(), event, judges));
         self.judge_effects(time, &frame, rules, judges);
         let mut last = None;
@@ -325,7 +331,7 @@ impl<G: Game> Client<G> {
         }
         EffectJudge::judge_skips(frame, oracle, rules, report);
         // A frame also brings what is settled in the areas that the client has just left.
-        if self.roamer.members().count() == 1
+        if self.multi_area.members().count() == 1
             && self.session().stats().effects_dropped == 0
             && self.was_alone
         {
@@ -333,7 +339,7 @@ impl<G: Game> Client<G> {
         } else {
             self.effects.excuse_a_gap();
         }
-        self.was_alone = self.roamer.members().count() == 1;
+        self.was_alone = self.multi_area.members().count() == 1;
     }
 
     pub(crate) fn arrive(&mut self, arrival: Arrival) {
@@ -341,15 +347,15 @@ impl<G: Game> Client<G> {
             arrival;
         let link = LinkId(outer.0 & u64::from(u32::MAX));
         let mail = match arrival {
-            Arrival::Opened(_) => LinksMail::Opened(link),
-            Arrival::Event(_, event) => LinksMail::Net(link, event),
+            Arrival::Opened(_) => LinksInput::Opened(link),
+            Arrival::Event(_, event) => LinksInput::Net(link, event),
             Arrival::Accepted(..) => unreachable!("nobody dials a client"),
         };
-        if matches!(mail, LinksMail::Net(_, NetEvent::Closed(_))) {
+        if matches!(mail, LinksInput::Net(_, NetEvent::Closed(_))) {
             self.links.remove(&outer);
             self.ungreeted.remove(&outer);
         }
-        if let Some(member) = self.roamer.members().find(|member| member.outer(link) == outer) {
+        if let Some(member) = self.multi_area.members().find(|member| member.outer(link) == outer) {
             member.parts.borrow().links.inbox.post(mail);
         }
     }
@@ -363,28 +369,32 @@ impl<G: Game> Client<G> {
     ) -> Option<Moment> {
         let Outside { time, net, judges } = outside;
         self.now.set(now);
-        for member in self.roamer.members() {
-            let inspect = |mail: &Mail<G>| match *mail {
-                Mail::Repair(RepairMail::Verdict(_, verdict)) => {
+        for member in self.multi_area.members() {
+            let inspect = |mail: &ClientOutput<G>| match *mail {
+                ClientOutput::Repair(RepairInput::Verdict(_, verdict)) => {
                     self.hashes.entry(member.area.clone()).or_default().judge(
                         verdict,
                         &member.area,
                         judges,
                     );
                 }
-                Mail::Dial(link, Route::Host, _) => self.host_link = Some(member.outer(link)),
-                Mail::Dial(link, Route::Feed, _) => self.feed_link = Some(member.outer(link)),
+                ClientOutput::Dial(link, Route::Host, _) => {
+                    self.host_link = Some(member.outer(link))
+                }
+                ClientOutput::Dial(link, Route::Feed, _) => {
+                    self.feed_link = Some(member.outer(link))
+                }
                 _ => {}
             };
             for io in member.parts.borrow_mut().settle(now, order, inspect) {
                 match io {
-                    Io::Dial(link, address) => {
+                    IoRequest::Dial(link, address) => {
                         let link = member.outer(link);
                         self.links.insert(link);
                         self.ungreeted.insert(link);
                         net.dial(*time, (self.node, link), address, Some(self.identity));
                     }
-                    Io::Net(NetAction::Send(link, channel, bytes)) => {
+                    IoRequest::Net(NetAction::Send(link, channel, bytes)) => {
                         self.messages_after_hello +=
                             u64::from(!self.ungreeted.remove(&member.outer(link)));
                         net.act(
@@ -393,28 +403,32 @@ impl<G: Game> Client<G> {
                             NetAction::Send(member.outer(link), channel, bytes),
                         );
                     }
-                    Io::Net(NetAction::Close(link, closure)) => {
+                    IoRequest::Net(NetAction::Close(link, close_reason)) => {
                         self.links.remove(&member.outer(link));
                         self.ungreeted.remove(&member.outer(link));
-                        net.act(*time, self.node, NetAction::Close(member.outer(link), closure));
+                        net.act(
+                            *time,
+                            self.node,
+                            NetAction::Close(member.outer(link), close_reason),
+                        );
                     }
-                    Io::Note(_) => {}
+                    IoRequest::Note(_) => {}
                 }
             }
         }
         // The links of an area that it has let go of end with that area's parts.
         let is_orphan =
-            |link: &LinkId| self.roamer.members().all(|member| member.number != link.0 >> 32);
+            |link: &LinkId| self.multi_area.members().all(|member| member.number != link.0 >> 32);
         for link in self.links.extract_if(.., is_orphan) {
-            let closure = Closure::new(CloseCode::Done, "the client has left");
-            net.act(*time, self.node, NetAction::Close(link, closure));
+            let close_reason = CloseReason::new(CloseCode::Done, "the client has left");
+            net.act(*time, self.node, NetAction::Close(link, close_reason));
         }
-        earliest(self.roamer.members().map(|member| member.parts.borrow().deadline()))
+        earliest(self.multi_area.members().map(|member| member.parts.borrow().deadline()))
     }
 }
 
 impl Hashes {
-    fn judge<G: Game>(&mut self, verdict: Verdict, area: &AreaId, judges: &mut Judges<G>) {
+    fn judge<G: Game>(&mut self, verdict: HashComparison, area: &AreaId, judges: &mut Judges<G>) {
         let oracle = &mut judges.of(area).oracle;
         let corrupted_at = self.corrupted_at.max(oracle.corrupted_at);
         let excused = corrupted_at.is_some() && self.clean_at <= corrupted_at;

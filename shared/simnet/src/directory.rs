@@ -2,22 +2,24 @@
 
 use std::time::Duration;
 
+use hushnet_base::{LinkId, Moment};
+use hushnet_host::directory::Registry;
 use hushnet_proto::{Load, Register};
-use hushnet_sync::{LinkId, Moment, admission::Admitted, directory::Registry};
+use hushnet_protocol::admission::LinkPurpose;
 
 use crate::{
-    door::{Caller, Door},
     network::{Arrival, Network},
+    server_links::{Caller, ServerLinks},
 };
 
 pub(crate) struct Directory {
-    door: Door,
+    door: ServerLinks,
     registry: Registry,
 }
 
 impl Directory {
     pub fn new(node: usize) -> Self {
-        Self { door: Door::new(node, Default::default()), registry: Registry::default() }
+        Self { door: ServerLinks::new(node, Default::default()), registry: Registry::default() }
     }
 
     pub fn hear(&mut self, now: Moment, node: usize, offer: Register, load: Load) {
@@ -28,7 +30,7 @@ impl Directory {
 
     pub fn arrive(&mut self, (time, now): (Duration, Moment), arrival: Arrival, net: &mut Network) {
         let Some(Caller::Visit(link, visit)) = self.door.arrive(time, arrival, net) else { return };
-        let watches = matches!(visit.purpose, Admitted::Watch(_));
+        let watches = matches!(visit.purpose, LinkPurpose::Watch(_));
         self.door.close(time, link, self.registry.direct(now, &visit.area, watches), net);
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use hushnet_sim::Rng;
+use hushnet_base::Rng;
+use hushnet_host::server::{HostInput, HostOutput};
 use hushnet_store::{Folder, MemoryFileSystem};
-use hushnet_sync::server::{HostMail, Output};
 
 /// More than the changing operations of any one write.
 const OPERATIONS: u64 = 10;
@@ -13,9 +13,11 @@ pub(crate) struct Disk {
     pub files: MemoryFileSystem,
     pub folder: Folder,
     /// The reads and writes that are under way, by their numbers.
-    pub jobs: BTreeMap<u64, Output>,
+    pub jobs: BTreeMap<u64, HostOutput>,
     /// Copies that a fault will put back, by that fault's index.
     pub backups: BTreeMap<usize, MemoryFileSystem>,
+    /// What the next power cut leaves, if the disk has stopped carrying out syncs.
+    pub last_synced: Option<MemoryFileSystem>,
     /// The faults that keep it full.
     pub fills: u32,
     retention: Duration,
@@ -32,8 +34,9 @@ impl Disk {
             MemoryFileSystem::default(),
             if keeps_journals { Duration::MAX } else { Duration::ZERO },
         );
-        let (jobs, backups) = Default::default();
-        Self { folder: open(&files, retention), files, jobs, backups, fills: 0, retention }
+        let (jobs, backups, last_synced) = Default::default();
+        let folder = open(&files, retention);
+        Self { folder, files, jobs, backups, last_synced, fills: 0, retention }
     }
 
     /// Opens the folder as a new process does.
@@ -49,18 +52,18 @@ impl Disk {
         self.reopen();
     }
 
-    pub fn carry_out(&self, job: Output) -> HostMail {
+    pub fn carry_out(&self, job: HostOutput) -> HostInput {
         match job {
-            Output::ListAwake => HostMail::Listed(self.folder.areas().map(|areas| {
+            HostOutput::ListAwake => HostInput::Listed(self.folder.areas().map(|areas| {
                 areas.into_iter().filter_map(|(area, is_awake)| is_awake.then_some(area)).collect()
             })),
-            Output::Load(tenure, _) => {
-                let loaded = self.folder.load(&tenure.area);
-                HostMail::Loaded(tenure, loaded.map(Box::new))
+            HostOutput::Load(assignment, _) => {
+                let loaded = self.folder.load(&assignment.area);
+                HostInput::Loaded(assignment, loaded.map(Box::new))
             }
-            Output::Store(tenure, _, write) => {
-                let outcome = self.folder.write(&tenure.area, &write);
-                HostMail::Stored(tenure, outcome)
+            HostOutput::Store(assignment, _, write) => {
+                let outcome = self.folder.write(&assignment.area, &write);
+                HostInput::Stored(assignment, outcome)
             }
             other => unreachable!("a disk does not take {other:?}"),
         }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use hushnet_sync::limits::LONGEST_DELAY;
+use hushnet_base::limits::LONGEST_DELAY;
 
 /// A clock that is off by more than half is no clock.
 const MOST_SKEW: i64 = 500_000;

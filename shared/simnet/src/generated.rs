@@ -7,10 +7,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hushnet_sim::{
-    AreaId, Bot, Game, Issued, PlayerId, Poll, Rng, Tick, Tools, hash_bytes, player_number,
-};
-use hushnet_sync::client::{Error, ErrorKind};
+use hushnet_base::{AreaId, Error, ErrorKind, PlayerId, Rng, player_number};
+use hushnet_sim::{Bot, Game, Issued, Poll, Tick, Tools, hash_bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::{Report, Scenario, Simulation};
@@ -67,7 +65,7 @@ pub struct Generated<const GUESS: bool> {
     last_player: Option<PlayerId>,
     area: AreaId,
     /// Messages sent to its own area, and those received from it.
-    letters: (u64, u64),
+    envelopes: (u64, u64),
     misdelivered: bool,
     poll: u64,
 }
@@ -92,14 +90,14 @@ impl<const GUESS: bool> Generated<GUESS> {
                 continue;
             }
             let (bounced, number) = (received.is_bounce(), received.into_message());
-            self.letters.1 = self.letters.1.wrapping_add(u64::from(!bounced));
-            self.misdelivered |= number != if bounced { 0 } else { self.letters.1 };
+            self.envelopes.1 = self.envelopes.1.wrapping_add(u64::from(!bounced));
+            self.misdelivered |= number != if bounced { 0 } else { self.envelopes.1 };
             mix(&mut self.shared, number);
         }
         match self.shared % 200 {
             0..8 => {
-                let next = self.letters.0.wrapping_add(1);
-                self.letters.0 = cx.send(&self.area, &next).map_or(self.letters.0, |_| next);
+                let next = self.envelopes.0.wrapping_add(1);
+                self.envelopes.0 = cx.send(&self.area, &next).map_or(self.envelopes.0, |_| next);
             }
             8 => mix(
                 &mut self.shared,
@@ -139,7 +137,7 @@ impl<const GUESS: bool> Generated<GUESS> {
         simulation.run_until(length)?;
         let host = (!mesh).then(|| simulation.final_state().game());
         let (received, misdelivered) =
-            host.map_or((0, false), |game| (game.letters.1, game.misdelivered));
+            host.map_or((0, false), |game| (game.envelopes.1, game.misdelivered));
         let report = simulation.finish(Pad { axis: 77, buttons: 5 })?;
         if misdelivered && report.revivals == 0 {
             return Err(Error::new(ErrorKind::Game, "a message was lost, doubled or overtaken"));
@@ -198,7 +196,7 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
             things: Vec::new(),
             last_player: None,
             area: area.clone(),
-            letters: (0, 0),
+            envelopes: (0, 0),
             misdelivered: false,
             poll: 0,
         })

@@ -2,47 +2,51 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hushnet_proto::{CloseCode, EventKind, Load, Pod};
-use hushnet_sim::{AreaId, Game, World, hash_bytes};
-use hushnet_sync::{
-    Closure, Io, LinkId, Moment, Part,
-    client::{Error, ErrorKind},
-    cluster::{MemoryLeases, StewardMail, StewardSettings, Tenure},
-    earliest,
-    host::{AreaNews, AreaSettings, Gate, LinkRole, Mail, Saved, SequencerCounts, SequencerMail},
-    inline::{Cell, settle},
-    relay::{Audience, Fanout},
-    server::{self, CallId, HostMail, HostSettings, Launch, Output},
+use hushnet_base::{
+    AreaId, CloseReason, Error, ErrorKind, IoRequest, LinkId, Moment, StateMachine, earliest,
+    inline::{InlineActor, settle},
 };
+use hushnet_host::{
+    CallId,
+    area::{
+        AreaEvent, AreaOutput, AreaSettings, LinkRole, PlayerLinks, SequencerCounts, SequencerInput,
+    },
+    cluster::{Assignment, CoordinatorInput, CoordinatorSettings, MemoryLeases},
+    relay::{Audience, Fanout},
+    server::{self, HostInput, HostOutput, HostSettings, Launch},
+};
+use hushnet_proto::{CloseCode, EventKind, Load, Pod};
+use hushnet_protocol::AreaJournal;
+use hushnet_sim::{Game, World, hash_bytes};
 
 use crate::{
     Scenario, Who,
     area::Area,
     disk::Disk,
-    door::{Caller, Door, Outside, Owner},
     network::{Arrival, Network},
+    server_links::{Caller, Outside, Owner, ServerLinks},
 };
 
-const STEWARD: Owner = 0;
+const COORDINATOR: Owner = 0;
 
 /// One life of a server.
 pub(crate) struct Server<G: Game> {
     /// Random for each life.
     pub life: u64,
-    pub host: Cell<server::Host>,
+    pub host: InlineActor<server::Host>,
     pub areas: BTreeMap<Owner, Area<G>>,
     last_owner: Owner,
-    pub door: Door,
+    pub door: ServerLinks,
     audience: Arc<Audience>,
     /// Those of a host on its own.
     leases: Option<MemoryLeases>,
     /// The host's output for a cluster's Leases, for storage, the directory and operators.
-    pub errands: Vec<Output>,
+    pub errands: Vec<HostOutput>,
     pub failure: Option<Error>,
 }
 
 /// When a server starts.
-pub(crate) struct Birth {
+pub(crate) struct ServerStart {
     pub life: u64,
     /// The time since 1970 at the origin of its clock, and that of the event's first tick.
     pub origin: Duration,
@@ -50,16 +54,16 @@ pub(crate) struct Birth {
 }
 
 impl<G: Game> Server<G> {
-    pub fn new(node: usize, who: Who, scenario: &Scenario, birth: Birth) -> Self {
-        let (address, is_alone, Birth { life, origin, first_tick_at }) =
-            (who.to_string(), who == Who::Host, birth);
+    pub fn new(node: usize, who: Who, scenario: &Scenario, creation_id: ServerStart) -> Self {
+        let (address, is_alone, ServerStart { life, origin, first_tick_at }) =
+            (who.to_string(), who == Who::Host, creation_id);
         let pod = Pod {
             id: format!("{who}-{life:x}"),
             address: address.clone(),
             internal: address.clone(),
         };
         let host = server::Host::new(HostSettings {
-            steward: StewardSettings {
+            coordinator: CoordinatorSettings {
                 game: G::ID,
                 pod,
                 shards: if is_alone { 1 } else { scenario.shards },
@@ -83,10 +87,10 @@ impl<G: Game> Server<G> {
         });
         Self {
             life,
-            host: Cell::new(host),
+            host: InlineActor::new(host),
             areas: BTreeMap::new(),
-            last_owner: STEWARD,
-            door: Door::new(node, scenario.rights.clone()),
+            last_owner: COORDINATOR,
+            door: ServerLinks::new(node, scenario.rights.clone()),
             audience: Arc::new(Audience::new(scenario.serving)),
             leases: is_alone.then(MemoryLeases::default),
             errands: Vec::new(),
@@ -103,32 +107,32 @@ impl<G: Game> Server<G> {
     }
 
     pub fn area(&self, id: &AreaId) -> Option<&Area<G>> {
-        self.areas.values().find(|area| area.tenure.area == *id)
+        self.areas.values().find(|area| area.assignment.area == *id)
     }
 
-    fn find(&mut self, tenure: &Tenure) -> Option<(Owner, &mut Area<G>)> {
+    fn find(&mut self, assignment: &Assignment) -> Option<(Owner, &mut Area<G>)> {
         self.areas
             .iter_mut()
-            .find(|(_, area)| area.tenure == *tenure)
+            .find(|(_, area)| area.assignment == *assignment)
             .map(|(&owner, area)| (owner, area))
     }
 
     pub fn shut_down(&mut self, time: Duration, net: &mut Network) {
-        let closure = Closure::new(CloseCode::ShuttingDown, "the server is shutting down");
-        self.door.clear(time, None, &closure, net);
+        let close_reason = CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down");
+        self.door.clear(time, None, &close_reason, net);
     }
 
     pub fn arrive(&mut self, (time, now): (Duration, Moment), arrival: Arrival, net: &mut Network) {
-        let for_steward = match self.door.arrive(time, arrival, net) {
+        let for_coordinator = match self.door.arrive(time, arrival, net) {
             None => return,
             Some(Caller::Visit(link, visit)) => {
                 return self.host.part.visit(now, CallId(link.0), &visit);
             }
             Some(
-                Caller::Event(STEWARD, _, link, event)
-                | Caller::Dialled(STEWARD, link, Some(event)),
-            ) => StewardMail::Net(link, event),
-            Some(Caller::Dialled(STEWARD, link, None)) => StewardMail::Dialled(link),
+                Caller::Event(COORDINATOR, _, link, event)
+                | Caller::Dialled(COORDINATOR, link, Some(event)),
+            ) => CoordinatorInput::Net(link, event),
+            Some(Caller::Dialled(COORDINATOR, link, None)) => CoordinatorInput::Dialled(link),
             Some(Caller::Event(owner, role, link, event)) => {
                 return self.area_of(owner).wake().receive(role, link, event);
             }
@@ -136,7 +140,7 @@ impl<G: Game> Server<G> {
                 return self.area_of(owner).wake().dialled(link, event);
             }
         };
-        self.host.inbox.post(HostMail::Steward(for_steward));
+        self.host.inbox.post(HostInput::Coordinator(for_coordinator));
     }
 
     fn area_of(&mut self, owner: Owner) -> &mut Area<G> {
@@ -160,93 +164,98 @@ impl<G: Game> Server<G> {
     fn settle_areas(&mut self, now: Moment, order: u64, outside: &mut Outside<'_, G>) -> bool {
         let mut worked = !self.door.departures.is_empty();
         for area in self.door.departures.drain(..).filter_map(|owner| self.areas.get(&owner)) {
-            self.host.inbox.post(HostMail::Left(area.tenure.clone()));
+            self.host.inbox.post(HostInput::Left(area.assignment.clone()));
         }
         for (&owner, area) in &mut self.areas {
             worked |= area.settle(now, order, |io| self.door.carry_out(owner, io, outside));
             while let Some(news) = area.news.pop() {
-                if let AreaNews::Ran(ran) = &news {
-                    outside.judges.note_ran(outside.time, &area.tenure.area, area.author, ran);
+                if let AreaEvent::Ran(ran) = &news {
+                    outside.judges.note_ran(outside.time, &area.assignment.area, area.author, ran);
                 }
-                self.host.inbox.post(HostMail::Area(area.tenure.clone(), news));
+                self.host.inbox.post(HostInput::Area(area.assignment.clone(), news));
             }
         }
         worked
     }
 
-    fn carry_out(&mut self, now: Moment, output: Output, outside: &mut Outside<'_, G>) {
+    fn carry_out(&mut self, now: Moment, output: HostOutput, outside: &mut Outside<'_, G>) {
         match output {
-            Output::Ask(request) if self.leases.is_some() => {
+            HostOutput::Ask(request) if self.leases.is_some() => {
                 let answer = self.leases.as_mut().expect("it has them").answer(&request);
-                self.host.inbox.post(HostMail::Steward(StewardMail::Answered(request, answer)));
+                self.host
+                    .inbox
+                    .post(HostInput::Coordinator(CoordinatorInput::Answered(request, answer)));
             }
-            Output::Dial(link, address) => {
-                self.door.carry_out(STEWARD, Io::Dial(link, Some(address)), outside)
+            HostOutput::Dial(link, address) => {
+                self.door.carry_out(COORDINATOR, IoRequest::Dial(link, Some(address)), outside)
             }
-            Output::Net(action) => self.door.carry_out(STEWARD, Io::Net(action), outside),
-            Output::Prepare(tenure, preparation) => {
-                self.host.inbox.post(HostMail::Prepared(tenure, preparation.run::<G>()));
+            HostOutput::Net(action) => {
+                self.door.carry_out(COORDINATOR, IoRequest::Net(action), outside)
             }
-            Output::Start(tenure, launch) => {
-                let outcome = self.start(now, tenure.clone(), &launch, outside);
-                self.host.inbox.post(HostMail::Started(tenure, outcome));
+            HostOutput::Prepare(assignment, preparation) => {
+                self.host.inbox.post(HostInput::Prepared(assignment, preparation.run::<G>()));
             }
-            Output::Post(tenure, mail) => {
-                let Some((_, area)) = self.find(&tenure) else { return };
+            HostOutput::Start(assignment, launch) => {
+                let outcome = self.start(now, assignment.clone(), &launch, outside);
+                self.host.inbox.post(HostInput::Started(assignment, outcome));
+            }
+            HostOutput::Post(assignment, mail) => {
+                let Some((_, area)) = self.find(&assignment) else { return };
                 let verdict = match &mail {
-                    Mail::Sequencer(SequencerMail::Ran(ran)) => {
-                        outside.judges.note_release(&tenure.area, area.author, ran)
+                    AreaOutput::Sequencer(SequencerInput::Ran(ran)) => {
+                        outside.judges.note_release(&assignment.area, area.author, ran)
                     }
                     _ => Ok(()),
                 };
                 area.wake().route(mail);
                 self.failure = self.failure.take().or(verdict.err().map(Error::from));
             }
-            Output::Stop(tenure, closure) => {
-                let Some((owner, _)) = self.find(&tenure) else { return };
+            HostOutput::Stop(assignment, close_reason) => {
+                let Some((owner, _)) = self.find(&assignment) else { return };
                 self.areas.remove(&owner);
-                self.door.clear(outside.time, Some(owner), &closure, outside.net);
+                self.door.clear(outside.time, Some(owner), &close_reason, outside.net);
             }
-            Output::Admit(CallId(link), tenure) => {
-                let (owner, link) = (self.find(&tenure).expect("it runs").0, LinkId(link));
+            HostOutput::Admit(CallId(link), assignment) => {
+                let (owner, link) = (self.find(&assignment).expect("it runs").0, LinkId(link));
                 let (visit, events) = self.door.admit(link, owner);
                 let (role, router) = (LinkRole::of(&visit), self.area_of(owner).wake());
                 router.open(link, visit);
                 events.into_iter().for_each(|event| router.receive(role, link, event));
             }
-            Output::AdmitStandby(CallId(link), offer) => {
-                let (link, (_, events)) = (LinkId(link), self.door.admit(LinkId(link), STEWARD));
-                let events = events.into_iter().map(|event| StewardMail::Net(link, event));
-                for mail in [StewardMail::Opened(link, offer)].into_iter().chain(events) {
-                    self.host.inbox.post(HostMail::Steward(mail));
+            HostOutput::AdmitStandby(CallId(link), offer) => {
+                let (link, (_, events)) =
+                    (LinkId(link), self.door.admit(LinkId(link), COORDINATOR));
+                let events = events.into_iter().map(|event| CoordinatorInput::Net(link, event));
+                for mail in [CoordinatorInput::Opened(link, offer)].into_iter().chain(events) {
+                    self.host.inbox.post(HostInput::Coordinator(mail));
                 }
             }
-            Output::Refuse(CallId(link), closure) => {
-                self.door.close(outside.time, LinkId(link), closure, outside.net)
+            HostOutput::Refuse(CallId(link), close_reason) => {
+                self.door.close(outside.time, LinkId(link), close_reason, outside.net)
             }
-            Output::Note(_, event) if event.kind() == EventKind::AreaFailed => {
+            HostOutput::Note(_, event) if event.kind() == EventKind::AreaFailed => {
                 self.failure.get_or_insert(Error::new(ErrorKind::Game, event.detail));
             }
-            Output::Note(..) => {}
-            errand => self.errands.push(errand),
+            HostOutput::Note(..) => {}
+            cluster_call => self.errands.push(cluster_call),
         }
     }
 
     fn start(
         &mut self,
         now: Moment,
-        tenure: Tenure,
+        assignment: Assignment,
         launch: &Launch,
         outside: &mut Outside<'_, G>,
     ) -> Result<(), Error> {
         let parts = launch.run::<G>(|| now, Fanout::new(self.audience.clone(), None))?;
         let author = outside.judges.note_start(
             outside.time,
-            &tenure.area,
+            &assignment.area,
             (launch.incarnation(), &launch.resume),
         )?;
         self.last_owner += 1;
-        self.areas.insert(self.last_owner, Area::new(tenure, author, parts));
+        self.areas.insert(self.last_owner, Area::new(assignment, author, parts));
         Ok(())
     }
 }
@@ -260,7 +269,7 @@ pub struct Host<'a, G: Game> {
 
 impl<'a, G: Game> Host<'a, G> {
     /// The area's links to players.
-    pub fn gate(&self) -> &'a Gate {
+    pub fn gate(&self) -> &'a PlayerLinks {
         &self.area.gate.part
     }
 
@@ -292,7 +301,7 @@ impl<'a, G: Game> Host<'a, G> {
     }
 
     /// What a host on its own would resume from.
-    pub fn saved(&self) -> Option<Saved> {
-        self.disk.folder.load(&self.area.tenure.area).ok()?.saved
+    pub fn saved(&self) -> Option<AreaJournal> {
+        self.disk.folder.load(&self.area.assignment.area).ok()?.saved
     }
 }

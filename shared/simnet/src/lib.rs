@@ -2,25 +2,25 @@
 //!
 //! Nothing here reads a clock or opens a socket, so one [`Scenario`] always gives one [`Report`].
 
-mod agenda;
 mod area;
 mod client;
+mod cluster;
 mod directory;
 mod disk;
-mod door;
 mod fault;
 pub mod generated;
 mod host;
 mod judges;
-mod lineage;
 mod network;
 mod operator;
-mod past;
 mod peer;
+mod recorded_history;
 mod relay;
 mod report;
 mod rogue;
 mod scenario;
+mod schedule;
+mod server_links;
 mod simulation;
 mod storage;
 mod topology;
@@ -28,9 +28,9 @@ mod topology;
 pub use client::Client;
 pub use fault::{Fault, FaultKind, Who};
 pub use host::Host;
-pub use hushnet_sync::{Conditioner, Conditions};
-pub use past::Past;
+pub use hushnet_base::{Conditioner, Conditions};
 pub use peer::MeshPeer;
+pub use recorded_history::RecordedHistory;
 pub use report::{BotRates, Report};
 pub use scenario::Scenario;
 pub use simulation::{Simulation, Work, simulate};

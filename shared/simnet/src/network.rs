@@ -6,10 +6,10 @@ use std::{
 };
 
 use bytes::Bytes;
+use hushnet_base::{Channel, ClientId, CloseReason, LinkId, NetAction, NetEvent};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{Channel, Closure, LinkId, NetAction, NetEvent, admission::ClientId};
 
-use crate::{Conditioner, Conditions, agenda::Agenda};
+use crate::{Conditioner, Conditions, schedule::Schedule};
 
 /// The payload of one packet. A longer message is split, and each piece can be lost.
 const MTU: usize = 1200;
@@ -68,7 +68,7 @@ enum State {
     Opening,
     Open,
     /// It answers every packet with its closure, if it lived to have one.
-    Ended(Option<Closure>),
+    Ended(Option<CloseReason>),
 }
 
 /// A connection, and the index of the end that sends.
@@ -85,7 +85,7 @@ enum Packet {
     Datagram(Bytes),
     Send(Segment),
     Segment(Segment),
-    Close(Closure),
+    Close(CloseReason),
     /// The sender has been gone for the idle timeout.
     Forget,
 }
@@ -104,7 +104,7 @@ pub(crate) struct Network {
     backbone: Option<(usize, Conditioner, Duration)>,
     connections: BTreeMap<u64, [End; 2]>,
     paths: BTreeMap<(usize, LinkId), Path>,
-    packets: Agenda<(Path, Packet)>,
+    packets: Schedule<(Path, Packet)>,
     last_id: u64,
     /// Each node's name, which is its address, and the node that it dials by default.
     names: Vec<(String, usize)>,
@@ -125,7 +125,7 @@ impl Network {
             backbone: None,
             connections: BTreeMap::new(),
             paths: BTreeMap::new(),
-            packets: Agenda::new(),
+            packets: Schedule::new(),
             last_id: 0,
             names,
         }
@@ -158,10 +158,10 @@ impl Network {
     ) {
         let named = |address| self.names.iter().position(|(name, _)| *name == address);
         let Some(server) = address.map_or(Some(self.names[node].1), named) else {
-            let closure = Closure::new(CloseCode::Unspecified, "the name has no address");
+            let close_reason = CloseReason::new(CloseCode::Unspecified, "the name has no address");
             return self
                 .arrivals
-                .push_back((node, Arrival::Event(link, NetEvent::Closed(closure))));
+                .push_back((node, Arrival::Event(link, NetEvent::Closed(close_reason))));
         };
         self.last_id += 1;
         let id = self.last_id;
@@ -193,13 +193,13 @@ impl Network {
                 let bytes = self.tamper(node, bytes);
                 self.transfer(now, path, Body::Message(channel, bytes));
             }
-            NetAction::Close(_, closure) => {
+            NetAction::Close(_, close_reason) => {
                 // One that answers a hello takes the place of its ack, so the hello comes again.
                 let tries = if path.1 == 1 && !has_spoken { 3 } else { 1 };
                 (0..tries).any(|n| {
-                    self.launch(now + self.retry * n, path, Packet::Close(closure.clone()))
+                    self.launch(now + self.retry * n, path, Packet::Close(close_reason.clone()))
                 });
-                self.end(now, path, Some(closure));
+                self.end(now, path, Some(close_reason));
             }
         }
     }
@@ -234,12 +234,12 @@ impl Network {
         match (packet, &receiver.state) {
             (Packet::Send(segment), _) => self.send(now, path, segment),
             (Packet::Forget, _) => {
-                self.lose(now, back, Closure::silent(IDLE_TIMEOUT));
+                self.lose(now, back, CloseReason::silent(IDLE_TIMEOUT));
                 self.connections.remove(&id);
             }
-            (Packet::Close(closure), _) => self.lose(now, back, closure),
-            (_, State::Ended(Some(closure))) if awake => {
-                self.launch(now, back, Packet::Close(closure.clone()));
+            (Packet::Close(close_reason), _) => self.lose(now, back, close_reason),
+            (_, State::Ended(Some(close_reason))) if awake => {
+                self.launch(now, back, Packet::Close(close_reason.clone()));
             }
             (Packet::Datagram(bytes), State::Open) => {
                 let event = NetEvent::Received(Channel::Datagram, bytes);
@@ -286,7 +286,7 @@ impl Network {
             return;
         }
         if segment.tries > 0 && now >= segment.first_sent + IDLE_TIMEOUT {
-            self.lose(now, path, Closure::silent(IDLE_TIMEOUT));
+            self.lose(now, path, CloseReason::silent(IDLE_TIMEOUT));
         } else if !self.launch(now, path, Packet::Segment(segment)) {
             self.retry(now, path, segment);
         }
@@ -338,18 +338,18 @@ impl Network {
     }
 
     /// Ends one end, and tells its node.
-    fn lose(&mut self, now: Duration, path: Path, closure: Closure) {
+    fn lose(&mut self, now: Duration, path: Path, close_reason: CloseReason) {
         let end = &self.ends(path)[path.1];
         if !matches!(end.state, State::Ended(_)) {
-            let arrival = (end.node, Arrival::Event(end.link, NetEvent::Closed(closure)));
+            let arrival = (end.node, Arrival::Event(end.link, NetEvent::Closed(close_reason)));
             self.arrivals.push_back(arrival);
             self.end(now, path, None);
         }
     }
 
-    fn end(&mut self, now: Duration, path: Path, closure: Option<Closure>) {
+    fn end(&mut self, now: Duration, path: Path, close_reason: Option<CloseReason>) {
         let end = &mut self.ends(path)[path.1];
-        (end.state, end.bulk) = (State::Ended(closure), None);
+        (end.state, end.bulk) = (State::Ended(close_reason), None);
         end.ordered.clear();
         let key = (end.node, end.link);
         self.paths.remove(&key);

@@ -5,8 +5,9 @@ use std::{
     time::Duration,
 };
 
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::server::{CallId, Outcome, Steer};
+use hushnet_base::AreaId;
+use hushnet_host::{AreaOrder, CallId, OrderOutcome};
+use hushnet_sim::Game;
 
 use crate::judges::Judges;
 
@@ -18,8 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(6);
 const RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-struct Line {
-    orders: VecDeque<Steer>,
+struct OrderQueue {
+    orders: VecDeque<AreaOrder>,
     /// The call that is under way, and the node that has it.
     call: Option<(CallId, usize)>,
     /// When the first order is next given.
@@ -28,13 +29,13 @@ struct Line {
 
 #[derive(Default)]
 pub(crate) struct Operator {
-    lines: BTreeMap<AreaId, Line>,
+    lines: BTreeMap<AreaId, OrderQueue>,
     calls: u64,
     commands: u64,
 }
 
 impl Operator {
-    pub fn plan(&mut self, area: &AreaId, order: Steer) {
+    pub fn plan(&mut self, area: &AreaId, order: AreaOrder) {
         self.lines.entry(area.clone()).or_default().orders.push_back(order);
     }
 
@@ -62,14 +63,14 @@ impl Operator {
         time: Duration,
         (area, node): (&AreaId, usize),
         judges: &mut Judges<G>,
-    ) -> (CallId, Steer) {
+    ) -> (CallId, AreaOrder) {
         let line = self.lines.get_mut(area).expect("it is due");
         self.calls += 1;
         let (call, order, judges) =
             (CallId(FIRST_CALL + self.calls), line.orders[0].clone(), judges.of(area));
         (line.call, line.due) = (Some((call, node)), time + PATIENCE);
         judges.orders.note_request(&order);
-        if let Steer::Delay(delay) = order {
+        if let AreaOrder::Delay(delay) = order {
             judges.delay.note_request(delay);
         }
         (call, order)
@@ -88,7 +89,7 @@ impl Operator {
     pub fn take_answer<G: Game>(
         &mut self,
         time: Duration,
-        (call, outcome): (CallId, Outcome),
+        (call, outcome): (CallId, OrderOutcome),
         repeats: bool,
         judges: &mut Judges<G>,
     ) {
@@ -99,9 +100,9 @@ impl Operator {
             return;
         };
         (line.call, line.due) = (None, time + RETRY);
-        let (Outcome::Done(tick), judges) = (outcome, judges.of(area)) else { return };
+        let (OrderOutcome::Done(tick), judges) = (outcome, judges.of(area)) else { return };
         judges.orders.note_answer(&line.orders[0], tick);
-        if let Steer::Delay(delay) = line.orders[0] {
+        if let AreaOrder::Delay(delay) = line.orders[0] {
             judges.delay.note_promise(time, delay);
         }
         if !(repeats && tick.is_some()) {

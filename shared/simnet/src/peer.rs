@@ -3,21 +3,23 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use hushnet_sim::{FactOf, Game, PlayerId};
-use hushnet_sync::{
-    Channel, Moment, NetAction, Part,
-    admission::ClientId,
-    client::{CommandId, Error, Event, Frame},
-    earliest,
-    inline::{Cell, settle},
-    mesh::{Exchange, Io, Links, LinksMail, Parts, Repair, Router, Session, Settings, Way},
+use hushnet_base::{
+    Channel, ClientId, Error, Moment, NetAction, PlayerId, StateMachine, earliest,
+    inline::{InlineActor, settle},
 };
+use hushnet_client::{
+    CommandId, Event, Frame,
+    mesh::{
+        DeltaSync, Links, LinksInput, MeshIoRequest, MeshMachines, PathKind, PeerSettings, Repair,
+        Router, Session,
+    },
+};
+use hushnet_sim::{FactOf, Game};
 
 use crate::{
     Report, Who,
     client::Pilot,
-    judges::{EffectJudge, Ledger},
-    lineage::Lineage,
+    judges::{EffectJudge, Ledger, MeshHistoryJudge},
     network::{Arrival, Network},
 };
 
@@ -30,14 +32,14 @@ pub struct MeshPeer<G: Game> {
     identity: ClientId,
     players: Vec<PlayerId>,
     neighbours: BTreeMap<ClientId, Who>,
-    links: Cell<Links<G>>,
-    exchange: Cell<Exchange<G>>,
-    session: Cell<Session<G>>,
-    repair: Cell<Repair<G>>,
+    links: InlineActor<Links<G>>,
+    exchange: InlineActor<DeltaSync<G>>,
+    session: InlineActor<Session<G>>,
+    repair: InlineActor<Repair<G>>,
     router: Router<G>,
     pub(crate) effects: EffectJudge,
     pub(crate) pilots: Vec<Pilot<G>>,
-    pub(crate) lineage: Lineage<G>,
+    pub(crate) lineage: MeshHistoryJudge<G>,
     censor: Option<Censor>,
     sent: (u64, u64),
     frame: Option<Frame<G>>,
@@ -48,21 +50,21 @@ pub struct MeshPeer<G: Game> {
 impl<G: Game> MeshPeer<G> {
     pub(crate) fn new(
         (node, now): (usize, Moment),
-        settings: Settings,
+        settings: PeerSettings,
         neighbours: BTreeMap<ClientId, Who>,
         pilots: Vec<Pilot<G>>,
     ) -> Result<Self, Error> {
         let (identity, players) = (settings.peer.client, settings.peer.players());
-        let parts = Parts::new(now, settings)?;
-        let (links, exchange) = (Cell::new(parts.links), Cell::new(parts.exchange));
-        let (session, repair) = (Cell::new(parts.session), Cell::new(parts.repair));
+        let parts = MeshMachines::new(now, settings)?;
+        let (links, exchange) = (InlineActor::new(parts.links), InlineActor::new(parts.exchange));
+        let (session, repair) = (InlineActor::new(parts.session), InlineActor::new(parts.repair));
         let router = Router {
             links: links.inbox.address(),
             exchange: exchange.inbox.address(),
             session: session.inbox.address(),
             repair: repair.inbox.address(),
         };
-        links.inbox.post(LinksMail::Want(neighbours.keys().copied().collect()));
+        links.inbox.post(LinksInput::Want(neighbours.keys().copied().collect()));
         Ok(Self {
             node,
             identity,
@@ -75,7 +77,7 @@ impl<G: Game> MeshPeer<G> {
             router,
             effects: EffectJudge::default(),
             pilots,
-            lineage: Lineage::new(),
+            lineage: MeshHistoryJudge::new(),
             censor: None,
             sent: (0, 0),
             frame: None,
@@ -172,10 +174,10 @@ impl<G: Game> MeshPeer<G> {
 
     pub(crate) fn arrive(&mut self, arrival: Arrival) {
         self.links.inbox.post(match arrival {
-            Arrival::Opened(link) => LinksMail::Opened(link, Way::Direct),
-            Arrival::Event(link, event) => LinksMail::Net(link, event),
+            Arrival::Opened(link) => LinksInput::Opened(link, PathKind::Direct),
+            Arrival::Event(link, event) => LinksInput::Net(link, event),
             Arrival::Accepted(link, peer) => {
-                LinksMail::Accepted(link, peer.expect("only peers dial"), Way::Direct)
+                LinksInput::Accepted(link, peer.expect("only peers dial"), PathKind::Direct)
             }
         });
     }
@@ -208,13 +210,13 @@ impl<G: Game> MeshPeer<G> {
         ])
     }
 
-    fn carry_out(&mut self, time: Duration, io: Io, network: &mut Network) {
+    fn carry_out(&mut self, time: Duration, io: MeshIoRequest, network: &mut Network) {
         match io {
-            Io::Dial(link, peer, _) => {
+            MeshIoRequest::Dial(link, peer, _) => {
                 let address = Some(self.neighbours[&peer].to_string());
                 network.dial(time, (self.node, link), address, Some(self.identity));
             }
-            Io::Net(NetAction::Send(link, channel, bytes)) => {
+            MeshIoRequest::Net(NetAction::Send(link, channel, bytes)) => {
                 let to = || self.links.part.neighbours().find(|&(_, line, _)| line == link);
                 let bytes = match self.censor.as_mut().and_then(|censor| Some((censor, to()?.0))) {
                     Some((censor, peer)) => censor(self.neighbours[&peer], channel, bytes),
@@ -225,7 +227,7 @@ impl<G: Game> MeshPeer<G> {
                     network.act(time, self.node, NetAction::Send(link, channel, bytes));
                 }
             }
-            Io::Net(action) => network.act(time, self.node, action),
+            MeshIoRequest::Net(action) => network.act(time, self.node, action),
         }
     }
 }

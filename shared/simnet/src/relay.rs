@@ -2,29 +2,29 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    Moment, Part, earliest,
-    inline::{Cell, settle},
-    relay::{self, Audience, Fanout, FanoutMail, Router, Uplink},
+use hushnet_base::{
+    AreaId, Moment, StateMachine, earliest,
+    inline::{InlineActor, settle},
 };
+use hushnet_host::relay::{self, Audience, Fanout, FanoutInput, Router, Uplink};
+use hushnet_sim::Game;
 
 use crate::{
     Scenario, Who,
-    door::{Caller, Door, Outside, Owner},
     network::{Arrival, Network},
+    server_links::{Caller, Outside, Owner, ServerLinks},
 };
 
 struct Feed {
     game: String,
     area: AreaId,
-    uplink: Cell<Uplink>,
-    fanout: Cell<Fanout>,
+    uplink: InlineActor<Uplink>,
+    fanout: InlineActor<Fanout>,
     router: Router,
 }
 
 pub(crate) struct Relay {
-    door: Door,
+    door: ServerLinks,
     upstream: String,
     pub draining: bool,
     audience: Arc<Audience>,
@@ -36,7 +36,7 @@ pub(crate) struct Relay {
 impl Relay {
     pub fn new(node: usize, scenario: &Scenario, who: Who, seed: u64) -> Self {
         Self {
-            door: Door::new(node, scenario.rights.clone()),
+            door: ServerLinks::new(node, scenario.rights.clone()),
             upstream: scenario.entry_of(who).to_string(),
             draining: false,
             audience: Arc::default(),
@@ -52,9 +52,13 @@ impl Relay {
             return owner;
         }
         let (game, area) = (game.to_owned(), area.clone());
-        let uplink =
-            Cell::new(Uplink::new(game.clone(), area.clone(), self.upstream.clone(), self.seed));
-        let fanout = Cell::new(Fanout::new(self.audience.clone(), None));
+        let uplink = InlineActor::new(Uplink::new(
+            game.clone(),
+            area.clone(),
+            self.upstream.clone(),
+            self.seed,
+        ));
+        let fanout = InlineActor::new(Fanout::new(self.audience.clone(), None));
         let router = Router { fanout: fanout.inbox.address(), uplink: uplink.inbox.address() };
         self.last_owner += 1;
         self.feeds.insert(self.last_owner, Feed { game, area, uplink, fanout, router });
@@ -73,14 +77,14 @@ impl Relay {
                             self.door.admit(link, owner).0,
                         );
                     }
-                    Err(closure) => self.door.close(time, link, closure, net),
+                    Err(close_reason) => self.door.close(time, link, close_reason, net),
                 }
             }
             Some(Caller::Dialled(owner, link, event)) => {
                 self.feeds[&owner].router.dialled(link, event)
             }
             Some(Caller::Event(owner, _, link, event)) => {
-                self.feeds[&owner].fanout.inbox.post(FanoutMail::Net(link, event));
+                self.feeds[&owner].fanout.inbox.post(FanoutInput::Net(link, event));
             }
             None => {}
         }
@@ -93,7 +97,7 @@ impl Relay {
     pub fn drain(&mut self) {
         self.draining = true;
         for feed in self.feeds.values() {
-            feed.fanout.inbox.post(FanoutMail::Drain(Duration::from_millis(500), Vec::new()));
+            feed.fanout.inbox.post(FanoutInput::Drain(Duration::from_millis(500), Vec::new()));
         }
     }
 
@@ -115,7 +119,9 @@ impl Relay {
             });
             let refusal = feed.uplink.part.refusal();
             refusal
-                .inspect(|closure| self.door.clear(outside.time, Some(owner), closure, outside.net))
+                .inspect(|close_reason| {
+                    self.door.clear(outside.time, Some(owner), close_reason, outside.net)
+                })
                 .is_none()
         });
         self.door.departures.clear();

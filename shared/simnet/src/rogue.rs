@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
+use hushnet_base::{AreaId, Channel, ClientId, CloseReason, LinkId, NetAction, NetEvent, Rng};
 use hushnet_proto::{
-    Ballot, CloseCode, Delta, Entry, Mismatch, Ping, Play, SeatRequest, ServerMessage, Voices,
+    Ballot, CloseCode, CrowdInput, Delta, Entry, Mismatch, Ping, Play, SeatRequest, ServerMessage,
     Watch, client_message::Kind, entry, hello::Purpose, server_message,
 };
-use hushnet_sim::{AreaId, Rng};
-use hushnet_sync::{
-    Channel, Closure, LinkId, NetAction, NetEvent,
-    admission::{ClientId, hello},
-};
+use hushnet_protocol::admission::hello;
 use prost::Message;
 
 use crate::network::{Arrival, Network};
@@ -23,7 +20,7 @@ pub(crate) struct Rogue {
     area: AreaId,
     rng: Rng,
     last_link: u64,
-    link: Option<Link>,
+    link: Option<RogueLink>,
     /// Where it was last sent, and whether it was asking to play then.
     redirect: Option<(String, bool)>,
     /// What it has learned from welcomes: the last incarnation, and about which tick it is.
@@ -31,7 +28,7 @@ pub(crate) struct Rogue {
     tick: u64,
 }
 
-struct Link {
+struct RogueLink {
     id: LinkId,
     plays: bool,
     is_open: bool,
@@ -94,8 +91,8 @@ impl Rogue {
                 };
                 net.act(time, self.node, hello(id, self.game, &self.area, purpose));
             }
-            Arrival::Event(_, NetEvent::Closed(closure)) => {
-                self.redirect = closure.address.map(|address| (address, link.plays));
+            Arrival::Event(_, NetEvent::Closed(close_reason)) => {
+                self.redirect = close_reason.address.map(|address| (address, link.plays));
                 self.link = None;
             }
             Arrival::Event(_, NetEvent::Received(Channel::Stream, bytes)) => {
@@ -117,7 +114,7 @@ impl Rogue {
             self.last_link += 1;
             let (id, (address, plays)) = (LinkId(self.last_link), self.redirect.take().unzip());
             let plays = plays.unwrap_or_else(|| self.rng.chance(2, 3));
-            self.link = Some(Link { id, plays, is_open: false, entries: 0 });
+            self.link = Some(RogueLink { id, plays, is_open: false, entries: 0 });
             return net.dial(time, (self.node, id), address, Some(self.identity));
         }
         if self.rng.chance(1, 200) {
@@ -131,7 +128,7 @@ impl Rogue {
             2 => {
                 let ballots =
                     vec![Ballot { voter: bits, poll: tick / 100, choice: bits as u32 % 5 }];
-                Kind::Voices(Voices { cheers: vec![0; (bits % 12) as usize], ballots })
+                Kind::CrowdInput(CrowdInput { cheers: vec![0; (bits % 12) as usize], ballots })
             }
             3..8 if link.plays => Kind::Ping(Ping { sent: bits, anchor, ..Ping::default() }),
             8 if link.plays => {
@@ -153,8 +150,8 @@ impl Rogue {
 
     pub fn quit(&mut self, time: Duration, net: &mut Network) {
         if let Some(link) = self.link.take() {
-            let closure = Closure::new(CloseCode::Done, "the client has left");
-            net.act(time, self.node, NetAction::Close(link.id, closure));
+            let close_reason = CloseReason::new(CloseCode::Done, "the client has left");
+            net.act(time, self.node, NetAction::Close(link.id, close_reason));
         }
     }
 }

@@ -1,14 +1,14 @@
 //! What a simulation is asked to do.
 
+mod links;
 mod random;
 
 use std::time::Duration;
 
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    InvalidSetting, admission::Rights, client::InputDelay, host::AreaSettings, limits,
-    mesh::Charter, relay::RelaySettings,
-};
+use hushnet_base::{AreaId, InvalidSetting, limits};
+use hushnet_client::InputDelay;
+use hushnet_host::{area::AreaSettings, relay::RelaySettings};
+use hushnet_protocol::{MeshRules, admission::Rights};
 
 use crate::{Conditions, Fault, FaultKind, Topology, Who};
 
@@ -117,9 +117,9 @@ impl Scenario {
         !self.serving.broadcast_delay.is_zero() || self.faults.iter().any(sets_one)
     }
 
-    pub(crate) fn charter(&self) -> Charter {
+    pub(crate) fn mesh_rules(&self) -> MeshRules {
         let AreaSettings { rules, seats, seat_hold, .. } = self.settings;
-        Charter { rules, seats, seat_hold, ..Charter::new(self.seed) }
+        MeshRules { rules, seats, seat_hold, ..MeshRules::new(self.seed) }
     }
 
     /// The host, the players, the watchers, the rogues, the relays and any cluster, in the order of their node numbers.
@@ -184,7 +184,7 @@ impl Scenario {
             if self.relays + self.pods + self.rogues > 0 {
                 return Err(InvalidSetting("a mesh has no relays and no hosts".to_owned()));
             }
-            self.charter().validate()?;
+            self.mesh_rules().validate()?;
         }
         let is_here = |who| {
             (who == Who::Standby && self.pods > 0)

@@ -10,31 +10,26 @@ mod orders;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hushnet_sim::{AreaId, FactOf, Rng, Tools, World};
-use hushnet_sync::{
-    Channel, Moment, NetAction, NetEvent,
-    admission::ClientId,
-    client::{CommandId, Error, ErrorKind, Route, Settings, Status},
-    cluster::Write,
-    host::Saved,
-};
+use hushnet_base::{AreaId, Channel, ClientId, Error, ErrorKind, Moment, NetAction, NetEvent, Rng};
+use hushnet_client::{ClientSettings, CommandId, Status, hosted::Route};
+use hushnet_protocol::{AreaJournal, StorageWrite};
+use hushnet_sim::{FactOf, Tools, World};
 
 use crate::{
     Client, Host, MeshPeer, Report, Scenario, Who,
-    agenda::{Agenda, LocalClock},
     client::Pilot,
+    cluster::{Cluster, ClusterCall},
     directory::Directory,
     disk::Disk,
-    door::Outside,
     host::Server,
-    judges::{Judges, Oracle},
-    lineage::Archive,
+    judges::{Archive, Judges, Oracle},
     network::{Arrival, HOST, Network},
     operator::Operator,
     relay::Relay,
     rogue::Rogue,
+    schedule::{LocalClock, Schedule},
+    server_links::Outside,
 };
-use cluster::{Cluster, Errand};
 
 /// Timers fire no sooner than this, as real ones do.
 const TIMER_STEP: Duration = Duration::from_micros(250);
@@ -49,7 +44,7 @@ enum Step {
     Frame(usize),
     FaultStarts(usize),
     FaultEnds(usize),
-    Errand(Box<Errand>),
+    ClusterCall(Box<ClusterCall>),
     /// The disk does the job with this number.
     Disk(u64),
     /// The disk is copied, for the fault with this index.
@@ -106,7 +101,7 @@ pub struct Simulation<G: Tools> {
     scenario: Scenario,
     now: Duration,
     rng: Rng,
-    steps: Agenda<Step>,
+    steps: Schedule<Step>,
     network: Network,
     nodes: Vec<Node<G>>,
     /// That of a host on its own.
@@ -142,11 +137,11 @@ impl<G: Tools> Simulation<G> {
     }
 
     /// An event whose host starts from a journal.
-    pub fn resume(scenario: Scenario, saved: Saved) -> Result<Self, Error> {
+    pub fn resume(scenario: Scenario, saved: AreaJournal) -> Result<Self, Error> {
         Self::with(scenario, Some(saved))
     }
 
-    fn with(mut scenario: Scenario, saved: Option<Saved>) -> Result<Self, Error> {
+    fn with(mut scenario: Scenario, saved: Option<AreaJournal>) -> Result<Self, Error> {
         scenario.validate()?;
         scenario.settings.seed = scenario.seed;
         let world = scenario.settings.first_world::<G>(&scenario.area).ok_or_else(|| {
@@ -154,7 +149,7 @@ impl<G: Tools> Simulation<G> {
         })?;
         let disk = Disk::new(!scenario.faults.is_empty());
         if let Some(journal) = saved {
-            disk.folder.write(&scenario.area, &Write::Begin { journal, finished: None })?;
+            disk.folder.write(&scenario.area, &StorageWrite::Begin { journal, finished: None })?;
         }
         let mut rng = Rng::new(scenario.seed);
         let node = |who| {
@@ -181,7 +176,7 @@ impl<G: Tools> Simulation<G> {
         let name = |who: Who| (who.to_string(), scenario.node_of(scenario.entry_of(who)));
         let mut simulation = Self {
             now: Duration::ZERO,
-            steps: Agenda::new(),
+            steps: Schedule::new(),
             network: Network::new(
                 scenario.nodes().map(name).collect(),
                 scenario.conditions,
@@ -264,9 +259,9 @@ impl<G: Tools> Simulation<G> {
         self.nodes[self.scenario.node_of(device)].identity = identity;
     }
 
-    /// Injects a fault: from now on the disk says that it has synced, and has not.
+    /// Injects a fault: the disk only pretends to sync, so the next power cut undoes all later writes.
     pub fn ignore_syncs(&mut self) {
-        self.disk.files.ignore_syncs(true);
+        self.disk.last_synced = Some(self.disk.files.backup());
     }
 
     fn oracle(&mut self) -> &mut Oracle<G> {
@@ -351,7 +346,7 @@ impl<G: Tools> Simulation<G> {
                     Step::Frame(node) => self.frame(node),
                     Step::FaultStarts(fault) => self.start_fault(fault),
                     Step::FaultEnds(fault) => self.end_fault(fault),
-                    Step::Errand(errand) => self.run_errand(*errand),
+                    Step::ClusterCall(cluster_call) => self.run_cluster_call(*cluster_call),
                     Step::Disk(job) => self.finish_disk_job(job),
                     Step::Backup(fault) => {
                         drop(self.disk.backups.insert(fault, self.disk.files.backup()))
@@ -393,12 +388,12 @@ impl<G: Tools> Simulation<G> {
             return self.settle(index);
         }
         let plays = matches!(node.who, Who::Player(_));
-        let settings = Settings {
+        let settings = ClientSettings {
             name: node.who.to_string(),
             local_players: if plays { scenario.local_players } else { 1 },
             input_delay: scenario.input_delay,
             keeps_evidence: true,
-            ..Settings::new(scenario.area.clone(), node.identity, self.rng.bits())
+            ..ClientSettings::new(scenario.area.clone(), node.identity, self.rng.bits())
         };
         let pilot = |_| match &self.rest {
             None if plays => Pilot::Bot(G::bot(self.rng.bits())),
@@ -511,7 +506,7 @@ impl<G: Tools> Simulation<G> {
         if let Some(due) = due.map(|due| self.nodes[index].clock.when(due)) {
             self.wake(index, due.max(self.now + TIMER_STEP));
         }
-        self.read_annals(index);
+        self.read_history_events(index);
     }
 
     fn wake(&mut self, index: usize, at: Duration) {

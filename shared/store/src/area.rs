@@ -6,16 +6,17 @@ use std::{
     time::Duration,
 };
 
+use hushnet_base::Error;
 use hushnet_proto::{Controls, Run};
-use hushnet_sync::{client::Error, cluster::Loaded, host::Saved};
+use hushnet_protocol::{AreaJournal, LoadedArea};
 
 use crate::{
     FileSystem, SmallFile,
+    atomic::{read_small, replace},
     errors::{failure, read_failure, write_failure},
     files::if_present,
     format,
-    small::NewestMarker,
-    whole::{read_small, replace},
+    small_files::NewestMarker,
 };
 
 /// This file is there from an area's waking until it sleeps with nothing left to send.
@@ -65,7 +66,7 @@ impl AreaFolder<'_> {
     }
 
     /// A journal's whole records, and the number of torn bytes that follow them.
-    pub fn read_journal(&self, base: u64) -> Result<(Saved, usize), Error> {
+    pub fn read_journal(&self, base: u64) -> Result<(AreaJournal, usize), Error> {
         let path = self.journal_path(base);
         let bytes = self.files.read(&path).map_err(read_failure(&path))?;
         let (saved, whole) = format::parse(&bytes).map_err(failure("use", &path))?;
@@ -77,7 +78,7 @@ impl AreaFolder<'_> {
         Ok(if_present(self.files.age(&path)).map_err(read_failure(&path))?.is_some())
     }
 
-    pub fn load(&self) -> Result<Loaded, Error> {
+    pub fn load(&self) -> Result<LoadedArea, Error> {
         let newest = self.journals()?.pop();
         let mut saved = None;
         if let Some(base) = newest {
@@ -92,7 +93,7 @@ impl AreaFolder<'_> {
         let marker = read_small::<NewestMarker>(self.files, &self.path.join(NEWEST))?;
         let rewound = marker.is_some_and(|marker| newest.is_none_or(|base| base < marker.base));
         // A host on its own releases nothing that is not stored, so no standby can have held more.
-        Ok(Loaded { saved, controls, left_open_in: None, rewound })
+        Ok(LoadedArea { saved, controls, left_open_in: None, rewound })
     }
 
     /// Makes sure that the folder exists durably. A killed process may have left it unsynced.
@@ -108,7 +109,7 @@ impl AreaFolder<'_> {
     }
 
     /// Writes a journal as a whole, and makes it the newest one.
-    pub fn begin(&self, journal: &Saved) -> Result<AppendPosition, Error> {
+    pub fn begin(&self, journal: &AreaJournal) -> Result<AppendPosition, Error> {
         let (base, awake) = (journal.first_tick(), self.path.join(AWAKE));
         // The sync of the folder for the journal covers this name too.
         self.files.create(&awake).map_err(write_failure("make", &awake))?;

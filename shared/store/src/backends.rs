@@ -2,11 +2,8 @@
 
 use std::{pin::Pin, time::Duration};
 
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    client::Error,
-    cluster::{Answer, Loaded, Request, Write},
-};
+use hushnet_base::{AreaId, Error};
+use hushnet_protocol::{LeaseRequest, LeaseResponse, LoadedArea, StorageWrite};
 
 /// Work under way.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -14,7 +11,7 @@ pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 /// A store of Leases.
 pub trait Leases: Send + Sync + 'static {
     /// Carries out a request. It must come to an answer within a few seconds.
-    fn ask<'a>(&'a self, request: &'a Request) -> Pending<'a, Answer>;
+    fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse>;
 }
 
 /// A store of journals. An error of the kind `Unreachable` is worth another try, and no other is.
@@ -27,14 +24,14 @@ pub trait Archive: Send + Sync + 'static {
 
     /// Reads an area. A shared store also marks an area that has a journal as awake, and fails if a
     /// later epoch has done so.
-    fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<Loaded, Error>>;
+    fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<LoadedArea, Error>>;
 
     /// Changes an area durably. What an epoch writes counts for nothing once a later one has begun.
     fn write<'a>(
         &'a self,
         area: &'a AreaId,
         epoch: u64,
-        write: Write,
+        write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>>;
 
     /// The instant at which the event starts. It and `now` are times since 1970.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use hushnet_sync::admission::ClientId;
+use hushnet_base::ClientId;
 
 const HEADING: &str = "hushnet bans 1";
 
 /// For each identity: the time of its last ruling, in milliseconds since 1970, and whether that
 /// was a ban. A lifted ban is kept, so that a node which has missed it cannot bring the ban back.
-pub type Rulings = BTreeMap<ClientId, (u64, bool)>;
+pub type BanRecords = BTreeMap<ClientId, (u64, bool)>;
 
 fn parse_line(line: &str) -> Option<(ClientId, (u64, bool))> {
     let [identity, verb @ ("banned" | "lifted"), time] =
@@ -20,22 +20,22 @@ fn parse_line(line: &str) -> Option<(ClientId, (u64, bool))> {
 }
 
 /// The rulings in a file.
-pub fn parse(text: &str) -> Result<Rulings, String> {
+pub fn parse(text: &str) -> Result<BanRecords, String> {
     let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     if lines.next().is_none_or(|(_, first)| first != HEADING) {
         return Err(format!("its first line is not \"{HEADING}\""));
     }
-    let ruling = |(number, line)| {
+    let ban_record = |(number, line)| {
         parse_line(line)
             .ok_or(format!("line {number} is not an identity, banned or lifted, and a time"))
     };
-    lines.filter(|(_, line)| !line.is_empty()).map(ruling).collect()
+    lines.filter(|(_, line)| !line.is_empty()).map(ban_record).collect()
 }
 
 /// The file for some rulings.
-pub fn render(rulings: &Rulings) -> String {
+pub fn render(ban_records: &BanRecords) -> String {
     let line = |(client, &(time, banned)): (&ClientId, _)| {
         format!("{client} {} {time}\n", if banned { "banned" } else { "lifted" })
     };
-    [format!("{HEADING}\n")].into_iter().chain(rulings.iter().map(line)).collect()
+    [format!("{HEADING}\n")].into_iter().chain(ban_records.iter().map(line)).collect()
 }

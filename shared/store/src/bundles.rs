@@ -5,8 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use hushnet_base::Error;
 use hushnet_proto::{Bundle, Snapshot};
-use hushnet_sync::client::Error;
 use prost::Message;
 
 use crate::{

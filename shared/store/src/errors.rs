@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, io, path::Path};
 
-use hushnet_sync::client::{Error, ErrorKind};
+use hushnet_base::{Error, ErrorKind};
 
 fn describe(kind: ErrorKind, verb: &str, path: &Path, cause: impl Display) -> Error {
     Error::new(kind, format!("cannot {verb} {}: {cause}", path.display()))

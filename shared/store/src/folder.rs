@@ -8,21 +8,17 @@ use std::{
     time::Duration,
 };
 
+use hushnet_base::{AreaId, Error};
 use hushnet_proto::Run;
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    client::Error,
-    cluster::{Loaded, Write},
-    host::Saved,
-};
+use hushnet_protocol::{AreaJournal, LoadedArea, StorageWrite};
 
 use crate::{
     FileSystem, OsFileSystem, SmallFile, StartTime,
     area::{AppendPosition, AreaFolder},
+    atomic::{read_small, replace},
     errors::{failure, read_failure, write_failure},
     files::if_present,
     names::{escape, migrate, unescape},
-    whole::{read_small, replace},
 };
 
 const AREAS: &str = "areas";
@@ -30,7 +26,7 @@ const START: &str = "start";
 
 /// All that is kept of an area in a data folder, oldest first. It changes nothing, and also finds
 /// an area that release 0.1.0 stored under an unescaped name.
-pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<Saved>, Error> {
+pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<AreaJournal>, Error> {
     let areas = data.join(AREAS);
     // Only a listing tells `main` from `Main` on a file system that ignores case.
     let names = if_present(OsFileSystem.list(&areas)).map_err(read_failure(&areas))?;
@@ -64,7 +60,7 @@ pub struct Folder {
     data: PathBuf,
     areas: PathBuf,
     retention: Duration,
-    /// An area is in here from a successful [`Write::Begin`] until its [`Write::Close`].
+    /// An area is in here from a successful [`StorageWrite::Begin`] until its [`StorageWrite::Close`].
     positions: Mutex<BTreeMap<AreaId, AppendPosition>>,
     /// Held while the start time is read and replaced.
     start_guard: Mutex<()>,
@@ -122,8 +118,8 @@ impl Folder {
     }
 
     /// What is kept of an area. It changes nothing, so a torn tail stays in its file until the
-    /// next [`Write::Begin`], which must come before any [`Write::Append`].
-    pub fn load(&self, area: &AreaId) -> Result<Loaded, Error> {
+    /// next [`StorageWrite::Begin`], which must come before any [`StorageWrite::Append`].
+    pub fn load(&self, area: &AreaId) -> Result<LoadedArea, Error> {
         self.area(area).load()
     }
 
@@ -131,23 +127,30 @@ impl Folder {
     ///
     /// After an error of the kind `Unreachable`, the caller repeats the write. A repeated append
     /// may have more runs than the failed one.
-    pub fn write(&self, area: &AreaId, write: &Write) -> Result<(), Error> {
+    pub fn write(&self, area: &AreaId, write: &StorageWrite) -> Result<(), Error> {
         let folder = self.area(area);
         match write {
             // The finished journal is on the disk already, and the caller's copy may lack its runs.
-            Write::Begin { journal, finished: _ } => self.begin(area, &folder, journal),
-            Write::Append { base, from, runs } => self.append(area, &folder, *base, *from, runs),
-            Write::Controls(controls) => {
+            StorageWrite::Begin { journal, finished: _ } => self.begin(area, &folder, journal),
+            StorageWrite::Append { base, from, runs } => {
+                self.append(area, &folder, *base, *from, runs)
+            }
+            StorageWrite::Controls(controls) => {
                 if !self.positions().contains_key(area) {
                     folder.create(&self.areas)?;
                 }
                 folder.write_controls(controls)
             }
-            Write::Close { finished: _, asleep } => self.close(area, &folder, *asleep),
+            StorageWrite::Close { finished: _, asleep } => self.close(area, &folder, *asleep),
         }
     }
 
-    fn begin(&self, area: &AreaId, folder: &AreaFolder, journal: &Saved) -> Result<(), Error> {
+    fn begin(
+        &self,
+        area: &AreaId,
+        folder: &AreaFolder,
+        journal: &AreaJournal,
+    ) -> Result<(), Error> {
         // Even a failed try may replace the file, so the old position is void from here on.
         if self.positions().remove(area).is_none() {
             folder.create(&self.areas)?;

@@ -1,8 +1,8 @@
 //! The bytes of one journal file: a header, a base, and runs.
 
 use hushnet_proto::{Base, Run};
+use hushnet_protocol::AreaJournal;
 use hushnet_sim::hash_bytes;
-use hushnet_sync::host::Saved;
 use prost::Message;
 
 const MAGIC: &[u8; 8] = b"hushjrnl";
@@ -17,7 +17,7 @@ pub(crate) const SECTOR: usize = 512;
 const PADDING: [u8; 3] = [0xf8, 0x7f, 0x7f];
 
 /// A whole file.
-pub fn encode(saved: &Saved) -> Vec<u8> {
+pub fn encode(saved: &AreaJournal) -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes(), &record(&saved.base), &records(&saved.runs)].concat()
 }
 
@@ -27,7 +27,7 @@ pub fn records(runs: &[Run]) -> Vec<u8> {
 }
 
 /// Like [`encode`], for a file that a power cut can tear later on.
-pub(crate) fn encode_for_disk(saved: &Saved) -> Vec<u8> {
+pub(crate) fn encode_for_disk(saved: &AreaJournal) -> Vec<u8> {
     let mut file = [&MAGIC[..], &VERSION.to_le_bytes(), &record(&saved.base)].concat();
     file.extend(records_for_disk(file.len() as u64, &saved.runs));
     file
@@ -102,13 +102,13 @@ pub(crate) fn check_header(
 }
 
 /// What a file holds, and the length of its whole records.
-pub fn parse(file: &[u8]) -> Result<(Saved, usize), String> {
+pub fn parse(file: &[u8]) -> Result<(AreaJournal, usize), String> {
     check_header(file, (MAGIC, VERSION), "journal")?;
     let unreadable = |cause| format!("a record cannot be read: {cause}");
     // A file gets its name only once its base is on disk, so a base is never torn.
     let base = payload(file, HEADER)?.ok_or("it is cut off in its first record")?;
     let mut end = HEADER + FRAME + base.len();
-    let mut saved = Saved { base: Base::decode(base).map_err(unreadable)?, runs: Vec::new() };
+    let mut saved = AreaJournal { base: Base::decode(base).map_err(unreadable)?, runs: Vec::new() };
     while let Some(run) = payload(file, end)? {
         saved.runs.push(Run::decode(run).map_err(unreadable)?);
         end += FRAME + run.len();

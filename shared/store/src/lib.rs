@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod area;
+mod atomic;
 mod backends;
 pub mod bans;
 pub mod bundles;
@@ -11,12 +12,11 @@ mod folder;
 pub mod format;
 pub mod names;
 mod recording;
-mod small;
-mod whole;
+mod small_files;
 
+pub use atomic::write_whole;
 pub use backends::{Archive, Leases, Pending};
 pub use files::{FileSystem, MemoryFileSystem, OpenFile, OsFileSystem};
 pub use folder::{Folder, lock, read_area};
 pub use recording::{Recorder, Recording, check_game};
-pub use small::{SmallFile, StartTime};
-pub use whole::write_whole;
+pub use small_files::{SmallFile, StartTime};

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use hushnet_sim::AreaId;
-use hushnet_sync::client::Error;
+use hushnet_base::{AreaId, Error};
 
 use crate::{
     errors::failure,

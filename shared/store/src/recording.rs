@@ -8,8 +8,9 @@ use std::{
 };
 
 use bytes::Bytes;
+use hushnet_base::{Error, printable};
 use hushnet_proto::{Recorded, Run, Snapshot, Title, recorded::Kind};
-use hushnet_sync::{Rules, client::Error, codec::printable};
+use hushnet_protocol::Rules;
 use prost::Message;
 
 use crate::{
@@ -120,7 +121,7 @@ impl Recording {
             match (kind, end) {
                 (Kind::Snapshot(message), _) if truncated => {
                     end = tick_of(message).filter(|&tick| {
-                        end.is_none_or(|end| end == tick) && tick < hushnet_sync::limits::TICKS
+                        end.is_none_or(|end| end == tick) && tick < hushnet_base::limits::TICKS
                     });
                     marks.push((
                         end.ok_or_else(|| format!("the snapshot at byte {start} is out of place"))?,

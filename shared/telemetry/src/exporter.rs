@@ -1,6 +1,7 @@
 //! Builds the OTLP exporter from the `OTEL_*` variables, and logs its failures.
 
 use std::{
+    env,
     error::Error,
     fs,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -18,8 +19,6 @@ use opentelemetry_sdk::{
     trace::{self, SpanData},
 };
 
-use crate::variable;
-
 type BuildResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// An exporter's setting. The variable for traces overrides the general one.
@@ -30,7 +29,7 @@ pub(crate) fn setting(name: &str) -> Option<String> {
 
 fn grpc(endpoint: &str, authority: Option<Vec<u8>>) -> BuildResult<SpanExporter> {
     let builder = SpanExporter::builder().with_tonic();
-    let _runtime = hushnet_actor::runtime().enter();
+    let _runtime = hushnet_runtime::runtime().enter();
     if endpoint.starts_with("http://") {
         return Ok(builder.build()?);
     }
@@ -95,4 +94,8 @@ impl trace::SpanExporter for LoggingExporter {
     fn set_resource(&mut self, resource: &Resource) {
         self.inner.set_resource(resource);
     }
+}
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }

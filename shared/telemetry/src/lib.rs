@@ -3,10 +3,11 @@
 
 mod exporter;
 
-use std::{collections::HashMap, env, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
-use hushnet_sync::{
-    client::{Error, ErrorKind},
+use exporter::variable;
+use hushnet_base::{
+    Error, ErrorKind,
     trace::{self, Propagator},
 };
 use opentelemetry::{
@@ -34,10 +35,6 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// }
 /// ```
 pub struct Telemetry(SdkTracerProvider);
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
 
 fn context_of(span: &Span) -> String {
     let (context, mut headers) = (span.context(), HashMap::new());

@@ -3,19 +3,20 @@
 
 use std::{collections::VecDeque, marker::PhantomData, thread, time::Duration};
 
-use hushnet_sim::{AreaId, FactOf, GameError, QueryProfile, Record, Tools, World};
-use hushnet_sync::{
-    InvalidSetting, Rules,
+use hushnet_base::{AreaId, InvalidSetting};
+use hushnet_protocol::{
+    Rules,
     codec::{decode_fact, encode_fact},
 };
+use hushnet_sim::{FactOf, GameError, QueryProfile, Record, Tools, World};
 
 use crate::{
     Difference,
-    cast::Cast,
     encodings::check_types,
     fields::differences,
-    late::{LATEST, Late},
+    late_run::{LATEST, LateRun},
     limits,
+    random_facts::{Inputs, RandomFacts},
 };
 
 /// The states that are kept for the run that comes later, and how much later it comes.
@@ -27,19 +28,6 @@ const SECOND: &str =
 const RESTORED: &str = "an instance that is restored from its snapshot differs. Does the state, an input or a command leave a field out of its serialization?";
 const ROLLED_BACK: &str = "an instance that rolls back differs. Does a clone share or lose state, or does a query read more than its input?";
 const LATER: &str = "an instance that runs later, on another thread, differs. Does the game use a clock or a global?";
-
-/// Who plays in a [`Check`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Inputs {
-    /// The game's own [`Tools::bot`].
-    Bots,
-    /// Players who send any input and command that the game's types allow, as a client can.
-    Generated,
-    /// Half of each.
-    #[default]
-    Both,
-}
 
 /// Finds non-determinism in a game: `Check::<MyGame>::new().run().unwrap()` in a test.
 ///
@@ -236,8 +224,8 @@ impl<G: Tools> Check<G> {
         let (mut plain, mut second, mut restored) =
             (self.first_world()?, self.first_world()?, self.first_world()?);
         let (mut late, mut cast) = (
-            Late::new(self.first_world()?, self.seed),
-            Cast::new(self.players, self.inputs, self.seed),
+            LateRun::new(self.first_world()?, self.seed),
+            RandomFacts::new(self.players, self.inputs, self.seed),
         );
         let (mut record, mut recent, mut steps) = (Record::default(), VecDeque::new(), Vec::new());
         let (mut total, mut largest_snapshot) = (0, 0);

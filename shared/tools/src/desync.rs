@@ -1,8 +1,9 @@
 //! What a desync's bundle shows.
 
+use hushnet_base::printable;
 use hushnet_proto::Bundle;
+use hushnet_protocol::Rules;
 use hushnet_sim::{Game, GameError, Record};
-use hushnet_sync::{Rules, codec::printable};
 
 use crate::{
     Difference,

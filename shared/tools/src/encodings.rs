@@ -3,10 +3,11 @@
 //! Play alone would miss a type that never decodes, because no generated player can send one, and
 //! a message whose `SendError` the game ignores.
 
-use hushnet_sim::{EncodingError, Game, Rng, encode_message, encode_verified, find_unsupported};
+use hushnet_base::Rng;
+use hushnet_sim::{EncodingError, Game, encode_message, encode_verified, find_unsupported};
 use serde::de::DeserializeOwned;
 
-use crate::cast::random_bytes;
+use crate::random_facts::random_bytes;
 
 /// Random byte strings for each type.
 const SAMPLES: usize = 4096;

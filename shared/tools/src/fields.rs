@@ -3,7 +3,8 @@
 use std::fmt;
 
 use ciborium::Value as Cbor;
-use hushnet_sim::{Game, GameError, World, parse_player_id};
+use hushnet_base::parse_player_id;
+use hushnet_sim::{Game, GameError, World};
 use serde_json::{Number, Value};
 use serde_test::Configure;
 

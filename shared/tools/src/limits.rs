@@ -1,7 +1,7 @@
 //! The limits that a running game can exceed without an error, because the excess is ignored.
 
-use hushnet_sim::{Game, GameError, OPEN_POLLS, POLL_CHOICES, World, choices_requested, player_id};
-use hushnet_sync::limits::INTEREST;
+use hushnet_base::{limits::INTEREST, player_id};
+use hushnet_sim::{Game, GameError, OPEN_POLLS, POLL_CHOICES, World, choices_requested};
 
 /// Describes each limit that this state exceeds.
 pub(crate) fn exceeded<G: Game>(world: &World<G>) -> Result<Vec<String>, GameError> {

@@ -1,15 +1,15 @@
 //! Runs a recording, and makes one from a list of facts.
 
+use hushnet_base::{Error, ErrorKind};
 use hushnet_proto::{self as proto, Run, Title};
-use hushnet_sim::{FactOf, Facts, Game, GameError, QueryProfile, Record, World};
-use hushnet_store::{Recorder, Recording};
-use hushnet_sync::{
+use hushnet_protocol::{
     Rules,
-    client::{Error, ErrorKind},
     codec::{decode_fact, decode_snapshot, encode_fact, encode_snapshot},
 };
+use hushnet_sim::{FactOf, Facts, Game, GameError, QueryProfile, Record, World};
+use hushnet_store::{Recorder, Recording};
 
-use crate::{fields::differences, late::Late};
+use crate::{fields::differences, late_run::LateRun};
 
 pub(crate) fn decode_facts<G: Game>(encoded: &[proto::Fact]) -> Result<Facts<G>, GameError> {
     let mut facts = Facts::default();
@@ -107,7 +107,7 @@ impl<'a, G: Game> Replay<'a, G> {
 
 /// The profile of a game's queries, for one who hears of the rest of a recording 1 to 8 ticks late.
 pub fn profile<G: Game>(mut replay: Replay<'_, G>) -> Result<Vec<QueryProfile>, Error> {
-    let mut late = Late::new(replay.world.clone(), 1);
+    let mut late = LateRun::new(replay.world.clone(), 1);
     while replay.step()? {
         late.step(replay.run.2.at(replay.world.tick() - 1))?;
     }

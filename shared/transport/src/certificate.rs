@@ -1,16 +1,15 @@
 //! A certificate that an authority has signed, beside the key that a join URL pins.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
+    crypto::{CryptoProvider, ring::kx_group},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
-
-use crate::{tcp, tls::PROVIDER};
 
 /// It can be replaced at any time. Connections that are up are not affected.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +33,7 @@ impl Certificate {
     /// TLS for a server of this protocol over TCP, if one has been loaded.
     pub fn for_tcp(&self, protocol: &str) -> Option<Arc<ServerConfig>> {
         self.0.read().as_ref()?;
-        Some(tcp::config(Arc::new(self.clone()), protocol))
+        Some(config(Arc::new(self.clone()), protocol))
     }
 }
 
@@ -43,3 +42,20 @@ impl ResolvesServerCert for Certificate {
         self.0.read().clone()
     }
 }
+
+pub(crate) fn config(resolver: Arc<dyn ResolvesServerCert>, protocol: &str) -> Arc<ServerConfig> {
+    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()
+        .expect("ring has the default versions")
+        .with_no_client_auth()
+        .with_cert_resolver(resolver);
+    config.alpn_protocols = vec![protocol.into()];
+    Arc::new(config)
+}
+
+#[allow(deprecated, reason = "a post-quantum hello takes two packets, and ring has none")]
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    // The default starts with P-384, which triples the cost of a handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
+});

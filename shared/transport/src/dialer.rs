@@ -3,21 +3,22 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use futures_util::future::select_ok;
+use hushnet_base::{CloseReason, Conditioner, Conditions, limits};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{Closure, Conditioner, Conditions, limits};
 use parking_lot::Mutex;
 use quinn::{ClientConfig, Endpoint};
 
 use crate::{
     Identity, Link, Reader, Url, addresses_of, hub, proxy,
-    quic::{closure_of, link},
-    random_number, socket,
+    quic::{close_reason_of, link},
+    random_number,
+    socket::{self, source_for},
     tls::{self, Pin},
 };
 
@@ -33,12 +34,12 @@ pub enum DialError {
     /// The server has another key than the URL names. Dialling again cannot help.
     Untrusted(String),
     /// Anything else.
-    Failed(Closure),
+    Failed(CloseReason),
 }
 
 impl From<io::Error> for DialError {
     fn from(cause: io::Error) -> Self {
-        Self::Failed(Closure::new(CloseCode::Unspecified, cause))
+        Self::Failed(CloseReason::new(CloseCode::Unspecified, cause))
     }
 }
 
@@ -140,21 +141,11 @@ impl Dialer {
         let connecting = endpoint.connect_with(config.clone(), address, self.url.server_name());
         let failed = |error| match pin.objection.get() {
             Some(objection) => DialError::Untrusted(format!("the server at {server} {objection}")),
-            None => DialError::Failed(closure_of(&error)),
+            None => DialError::Failed(close_reason_of(&error)),
         };
         let connection = connecting.map_err(io::Error::other)?.await.map_err(failed)?;
         let stream = connection.open_bi().await.map_err(failed)?;
         let own = (self.socket.is_none().then_some(endpoint), proxy);
         Ok(link(connection, stream, limits::SERVER_MESSAGE_BYTES, own))
-    }
-}
-
-/// A free local port that can reach an address, and is on loopback if that is.
-pub(crate) fn source_for(address: SocketAddr) -> SocketAddr {
-    match (address.is_ipv4(), address.ip().is_loopback()) {
-        (true, true) => (Ipv4Addr::LOCALHOST, 0).into(),
-        (true, false) => (Ipv4Addr::UNSPECIFIED, 0).into(),
-        (false, true) => (Ipv6Addr::LOCALHOST, 0).into(),
-        (false, false) => (Ipv6Addr::UNSPECIFIED, 0).into(),
     }
 }

@@ -3,13 +3,13 @@
 //! Quinn gives each connection a task, a channel, a timer and a send buffer. For a silent watcher
 //! those cost as much as QUIC itself, so a server drives quinn's state machines directly.
 
-mod alarms;
-mod chores;
 mod connection;
+mod demux;
 mod driver;
+mod endpoint_socket;
 mod framing;
-mod passage;
-mod sorter;
+mod ready_queue;
+mod timers;
 
 use std::{
     collections::VecDeque,
@@ -19,20 +19,20 @@ use std::{
     time::Instant,
 };
 
-use hushnet_sync::Closure;
+use connection::Connection;
+pub(crate) use connection::Handle;
+use demux::Demux;
+pub(crate) use demux::first_id;
+use driver::Driver;
+use endpoint_socket::EndpointSocket;
+use hushnet_base::CloseReason;
 use parking_lot::Mutex;
 use quinn::{ServerConfig, TokioRuntime, udp};
 use quinn_proto::{ConnectionHandle, Incoming, Transmit};
+use ready_queue::ReadyQueue;
 use tokio::sync::Notify;
 
 use crate::socket::native_limits;
-use chores::Chores;
-use connection::Connection;
-pub(crate) use connection::Handle;
-use driver::Driver;
-use passage::Passage;
-use sorter::Sorter;
-pub(crate) use sorter::first_id;
 
 /// Keeps the thread running. After that it ends with its last connection.
 pub(crate) struct Hub(Arc<Shared>);
@@ -41,7 +41,7 @@ struct Shared {
     socket: mio::net::UdpSocket,
     udp: udp::UdpSocketState,
     table: Mutex<Table>,
-    chores: Arc<Chores>,
+    ready_queue: Arc<ReadyQueue>,
     /// Told of each first packet, and of each connection that has ended.
     changed: Notify,
 }
@@ -93,20 +93,21 @@ impl Hub {
         let (udp, poll) = (udp::UdpSocketState::new((&socket).into())?, mio::Poll::new()?);
         let mut socket = mio::net::UdpSocket::from_std(socket);
         poll.registry().register(&mut socket, mio::Token(0), mio::Interest::READABLE)?;
-        let chores = Arc::new(Chores::new(mio::Waker::new(poll.registry(), mio::Token(1))?));
-        let (sorter, native, other) = Sorter::new();
+        let ready_queue =
+            Arc::new(ReadyQueue::new(mio::Waker::new(poll.registry(), mio::Token(1))?));
+        let (demux, native, other) = Demux::new();
         let mut own = config.clone();
         own.transport_config(native_limits());
         let endpoint = quinn_proto::Endpoint::new(native.into(), Some(own.into()), false, None);
         let (connections, waiting) = Default::default();
         let table = Mutex::new(Table { endpoint, connections, waiting, is_closed: false });
-        let shared = Arc::new(Shared { socket, udp, table, chores, changed: Notify::new() });
+        let shared = Arc::new(Shared { socket, udp, table, ready_queue, changed: Notify::new() });
         let hub = Arc::new(Self(shared.clone()));
-        let (passage, others) = Passage::new(hub.clone());
+        let (passage, others) = EndpointSocket::new(hub.clone());
         let runtime = Arc::new(TokioRuntime);
         let endpoint =
             quinn::Endpoint::new_with_abstract_socket(other, Some(config), passage, runtime)?;
-        let driver = Driver::new(shared, poll, sorter, others);
+        let driver = Driver::new(shared, poll, demux, others);
         std::thread::Builder::new().name("hushnet-socket".into()).spawn(|| driver.run())?;
         Ok((hub, endpoint))
     }
@@ -144,7 +145,7 @@ impl Hub {
         }
         match table.endpoint.accept(incoming, Instant::now(), &mut buffer, None) {
             Ok((handle, quic)) => {
-                let connection = Connection::new(handle, quic, self.0.chores.clone());
+                let connection = Connection::new(handle, quic, self.0.ready_queue.clone());
                 let length = table.connections.len().max(handle.0 + 1);
                 table.connections.resize(length, None);
                 table.connections[handle.0] = Some(connection.clone());
@@ -173,20 +174,20 @@ impl Hub {
     }
 
     /// Ends every connection, and waits until they have been told.
-    pub async fn close(&self, closure: &Closure) {
+    pub async fn close(&self, close_reason: &CloseReason) {
         let (connections, waiting) = {
             let mut table = self.0.table.lock();
             table.is_closed = true;
             (table.connections.clone(), std::mem::take(&mut table.waiting))
         };
         waiting.into_iter().for_each(|incoming| self.refuse(incoming));
-        connections.into_iter().flatten().for_each(|connection| connection.close(closure));
+        connections.into_iter().flatten().for_each(|connection| connection.close(close_reason));
         self.wait_for(|table| (table.endpoint.open_connections() == 0).then_some(())).await;
     }
 }
 
 impl Drop for Hub {
     fn drop(&mut self) {
-        self.0.chores.abandon();
+        self.0.ready_queue.abandon();
     }
 }

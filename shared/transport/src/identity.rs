@@ -2,10 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use hushnet_sync::{
-    admission::ClientId,
-    client::{Error, ErrorKind},
-};
+use hushnet_base::{ClientId, Error, ErrorKind};
 use rcgen::{CertificateParams, KeyPair, PublicKeyData, SignatureAlgorithm};
 use ring::{digest, rand};
 use rustls::{

@@ -3,10 +3,11 @@
 
 mod certificate;
 mod dialer;
+mod first_message;
 mod hub;
 mod identity;
-mod lines;
 mod link;
+mod link_table;
 mod listener;
 mod pipe;
 mod proxy;
@@ -19,10 +20,11 @@ mod writer;
 
 pub use certificate::Certificate;
 pub use dialer::{DialError, Dialer, SharedSocket};
+pub use first_message::{Browsers, NewLink};
 pub use identity::{Fingerprint, Identity, fingerprint_of, random_number, server_identity};
-pub use lines::{Dialled, Lines};
 pub use link::{Link, Reader};
-pub use listener::{Browsers, Greeting, Listener};
+pub use link_table::{Dialled, LinkTable};
+pub use listener::Listener;
 pub use pipe::{Outgoing, Pipe};
 pub use quic::read_message;
 pub use socket::{receive_from, skip_receive_errors};

@@ -10,8 +10,8 @@ use std::{
 };
 
 use bytes::Bytes;
+use hushnet_base::{Channel, CloseReason, NetEvent};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{Channel, Closure, NetEvent};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Receiver;
 
@@ -24,7 +24,7 @@ pub struct Link(Arc<Shared>);
 struct Shared {
     carrier: Carrier,
     /// Set if this side ended the link on its own account, and its user must hear of it.
-    failure: Mutex<Option<Closure>>,
+    failure: Mutex<Option<CloseReason>>,
     refusal: OnceLock<Box<str>>,
     is_service: AtomicBool,
 }
@@ -63,7 +63,7 @@ impl Link {
             Carrier::Piped(piped) => piped.send(channel, message),
         };
         if !has_room {
-            self.fail(Closure::refused("the stream is not being read"));
+            self.fail(CloseReason::refused("the stream is not being read"));
         }
     }
 
@@ -76,16 +76,16 @@ impl Link {
     }
 
     /// Ends the link, and tells the other side why.
-    pub fn close(&self, closure: &Closure) {
-        if closure.code == CloseCode::Refused && self.is_open() {
-            self.0.refusal.get_or_init(|| closure.reason.as_str().into());
+    pub fn close(&self, close_reason: &CloseReason) {
+        if close_reason.code == CloseCode::Refused && self.is_open() {
+            self.0.refusal.get_or_init(|| close_reason.reason.as_str().into());
         }
-        let for_service = self.0.is_service.load(Relaxed).then(|| closure.for_service());
-        let native = for_service.as_ref().unwrap_or(closure);
+        let for_service = self.0.is_service.load(Relaxed).then(|| close_reason.for_service());
+        let native = for_service.as_ref().unwrap_or(close_reason);
         match &self.0.carrier {
             Carrier::Quic(quic) => quic::close(&quic.connection, native),
             Carrier::Hub(hub) => hub.close(native),
-            Carrier::Piped(piped) => piped.close(closure),
+            Carrier::Piped(piped) => piped.close(close_reason),
         }
     }
 
@@ -128,9 +128,9 @@ impl Link {
     }
 
     /// Ends the link, and tells both the other side and this side's reader why.
-    pub fn fail(&self, closure: Closure) {
+    pub fn fail(&self, close_reason: CloseReason) {
         if self.is_open() {
-            self.close(self.0.failure.lock().get_or_insert(closure));
+            self.close(self.0.failure.lock().get_or_insert(close_reason));
         }
     }
 }
@@ -148,8 +148,8 @@ impl Reader {
             }
             _ => unreachable!("a link's two sides are of one kind"),
         };
-        if let Some(closure) = theirs.or_else(|| self.link.0.failure.lock().take()) {
-            report(NetEvent::Closed(closure)).await;
+        if let Some(close_reason) = theirs.or_else(|| self.link.0.failure.lock().take()) {
+            report(NetEvent::Closed(close_reason)).await;
         }
         // The last packet must leave before the socket does.
         if let Source::Quic(from) = &self.source

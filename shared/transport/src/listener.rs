@@ -3,23 +3,19 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr, UdpSocket},
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use hushnet_sync::{Closure, admission::HELLO_TIMEOUT, limits};
-use quinn::{
-    Connection, Endpoint, Incoming, ServerConfig, TransportConfig, crypto::rustls::HandshakeData,
-};
-use rustls::sign::CertifiedKey;
+use hushnet_base::{CloseReason, HELLO_TIMEOUT};
+use quinn::{Endpoint, Incoming, ServerConfig, TransportConfig};
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
-    Certificate, Fingerprint, Identity, Link, Reader, SharedSocket,
+    Certificate, Identity, SharedSocket,
+    first_message::{BrowserSlot, Browsers, NewLink, greet},
     hub::{self, Hub},
     link::{self, Carrier, Source},
-    quic::{self, close, key_of, read_message},
     socket, tls,
 };
 
@@ -29,29 +25,6 @@ const HANDSHAKES: usize = 4096;
 const UNPROVEN_HANDSHAKES: usize = 512;
 /// First packets that wait to be looked at, and the bytes that may pile up behind them.
 const WAITING: (usize, u64) = (8192, 16 << 20);
-
-/// A link whose first message has arrived.
-pub struct Greeting {
-    /// The sending side.
-    pub link: Link,
-    /// The receiving side, after the first message.
-    pub reader: Reader,
-    /// The key that the client proved.
-    pub key: Fingerprint,
-    /// The first message.
-    pub hello: Bytes,
-}
-
-/// Takes the connections that ask for HTTP/3.
-pub trait Browsers: Send + Sync + std::fmt::Debug {
-    /// What they are shown.
-    fn certificate(&self) -> Arc<CertifiedKey>;
-
-    /// The way from the handshake to the first message.
-    fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<Greeting>>;
-}
-
-pub(crate) type BrowserSlot = Arc<OnceLock<Box<dyn Browsers>>>;
 
 /// A bound QUIC socket.
 #[derive(Clone)]
@@ -149,7 +122,7 @@ impl Listener {
         &self,
         allows: A,
         refused: &(dyn Fn(SocketAddr, &str) + Sync),
-    ) -> Option<impl Future<Output = Option<Greeting>> + use<A>> {
+    ) -> Option<impl Future<Output = Option<NewLink>> + use<A>> {
         loop {
             let knock = self.next_knock().await?;
             let busy = HANDSHAKES - self.handshakes.available_permits() >= UNPROVEN_HANDSHAKES;
@@ -179,32 +152,34 @@ impl Listener {
         }
     }
 
-    async fn next_knock(&self) -> Option<Knock<'_>> {
-        let other = async { self.endpoint.accept().await.map(|first| Knock::Other(first.into())) };
+    async fn next_knock(&self) -> Option<IncomingConnection<'_>> {
+        let other = async {
+            self.endpoint.accept().await.map(|first| IncomingConnection::Other(first.into()))
+        };
         let Some(hub) = &self.hub else { return other.await };
         tokio::select! {
             other = other => other,
-            first = hub.next() => Some(Knock::Native(hub, first.into())),
+            first = hub.next() => Some(IncomingConnection::Native(hub, first.into())),
         }
     }
 
     /// Ends every link, and waits until they have been told.
-    pub async fn close(&self, closure: &Closure) {
-        self.endpoint.close((closure.code as u32).into(), closure.to_text().as_bytes());
+    pub async fn close(&self, close_reason: &CloseReason) {
+        self.endpoint.close((close_reason.code as u32).into(), close_reason.to_text().as_bytes());
         if let Some(hub) = &self.hub {
-            hub.close(closure).await;
+            hub.close(close_reason).await;
         }
         self.endpoint.wait_idle().await;
     }
 }
 
 /// A connection's first packet.
-enum Knock<'a> {
+enum IncomingConnection<'a> {
     Native(&'a Hub, Box<quinn_proto::Incoming>),
     Other(Box<Incoming>),
 }
 
-impl Knock<'_> {
+impl IncomingConnection<'_> {
     /// Its address, and whether that is proved.
     fn origin(&self) -> (SocketAddr, bool) {
         match self {
@@ -227,7 +202,7 @@ impl Knock<'_> {
         }
     }
 
-    fn accept(self, browsers: BrowserSlot) -> BoxFuture<'static, Option<Greeting>> {
+    fn accept(self, browsers: BrowserSlot) -> BoxFuture<'static, Option<NewLink>> {
         match self {
             Self::Native(hub, first) => Box::pin(greet_native(hub.accept(*first))),
             Self::Other(first) => Box::pin(greet(*first, browsers)),
@@ -235,24 +210,9 @@ impl Knock<'_> {
     }
 }
 
-async fn greet_native(handle: Option<hub::Handle>) -> Option<Greeting> {
+async fn greet_native(handle: Option<hub::Handle>) -> Option<NewLink> {
     let handle = handle?;
     let (key, hello) = handle.greet().await?;
     let (link, reader) = link::link(Carrier::Hub(handle), Source::Hub);
-    Some(Greeting { link, reader, key, hello })
-}
-
-async fn greet(incoming: Incoming, browsers: BrowserSlot) -> Option<Greeting> {
-    let connection = incoming.await.ok()?;
-    let handshake = connection.handshake_data()?.downcast::<HandshakeData>().ok()?;
-    if handshake.protocol.as_deref() == Some(tls::HTTP_3) {
-        return browsers.get()?.greet(connection).await;
-    }
-    let (send, mut receive) = connection.accept_bi().await.ok()?;
-    let hello = read_message(&mut receive, limits::CLIENT_MESSAGE_BYTES).await;
-    let hello = hello.inspect_err(|closure| close(&connection, closure)).ok()??;
-    let key = key_of(connection.peer_identity()?)?;
-    let (link, reader) =
-        quic::link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES, (None, None));
-    Some(Greeting { link, reader, key, hello })
+    Some(NewLink { link, reader, key, hello })
 }

@@ -10,8 +10,8 @@ use std::{
 };
 
 use bytes::Bytes;
+use hushnet_base::{Channel, CloseReason, NetEvent};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{Channel, Closure, NetEvent};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -38,7 +38,7 @@ pub(crate) struct Piped {
     waiting: watch::Sender<(usize, bool)>,
     datagrams: mpsc::Sender<Bytes>,
     bulk: watch::Sender<Bytes>,
-    closure: OnceLock<Closure>,
+    close_reason: OnceLock<CloseReason>,
     closed: CancellationToken,
 }
 
@@ -84,11 +84,11 @@ impl Piped {
     }
 
     pub fn is_open(&self) -> bool {
-        self.closure.get().is_none()
+        self.close_reason.get().is_none()
     }
 
-    pub fn close(&self, closure: &Closure) {
-        self.closure.get_or_init(|| closure.clone());
+    pub fn close(&self, close_reason: &CloseReason) {
+        self.close_reason.get_or_init(|| close_reason.clone());
         self.closed.cancel();
     }
 
@@ -101,7 +101,7 @@ impl Piped {
         &self,
         arrivals: &mut mpsc::Receiver<NetEvent>,
         report: &impl Fn(NetEvent) -> F,
-    ) -> Option<Closure> {
+    ) -> Option<CloseReason> {
         let mut waiting = self.waiting.subscribe();
         waiting.mark_changed();
         let mut backlogged = false;
@@ -118,9 +118,9 @@ impl Piped {
                 }
                 event = arrivals.recv() => event.unwrap_or_else(|| NetEvent::Closed(Pipe::lost())),
             };
-            if let NetEvent::Closed(closure) = event {
-                self.close(&closure);
-                return Some(closure);
+            if let NetEvent::Closed(close_reason) = event {
+                self.close(&close_reason);
+                return Some(close_reason);
             }
             report(event).await;
         }
@@ -140,7 +140,7 @@ impl Pipe {
             waiting: watch::Sender::default(),
             datagrams: datagrams.0,
             bulk: bulk.0,
-            closure: OnceLock::new(),
+            close_reason: OnceLock::new(),
             closed: CancellationToken::new(),
         });
         let sides = link(Carrier::Piped(piped.clone()), Source::Piped(arrivals.1));
@@ -149,8 +149,8 @@ impl Pipe {
     }
 
     /// The end of a link whose other side has not said why.
-    pub fn lost() -> Closure {
-        Closure::new(CloseCode::Unspecified, "the connection was lost")
+    pub fn lost() -> CloseReason {
+        CloseReason::new(CloseCode::Unspecified, "the connection was lost")
     }
 
     /// The link.
@@ -174,8 +174,8 @@ impl Pipe {
     }
 
     /// Waits until this side has closed the link or dropped its reader, and says why.
-    pub async fn closed(&self) -> Closure {
+    pub async fn closed(&self) -> CloseReason {
         self.piped.closed.run_until_cancelled(self.arrivals.closed()).await;
-        self.piped.closure.get().cloned().unwrap_or_else(Self::lost)
+        self.piped.close_reason.get().cloned().unwrap_or_else(Self::lost)
     }
 }

@@ -7,14 +7,14 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
 };
 
-use hushnet_sync::Conditioner;
+use hushnet_base::Conditioner;
 use tokio::{
     net::UdpSocket,
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{dialer::source_for, receive_from};
+use crate::{receive_from, socket::source_for};
 
 /// Packets that may be on their way. More are dropped, as a router would.
 const QUEUE: usize = 4096;

@@ -3,8 +3,8 @@
 use std::{any::Any, future::poll_fn, time::Duration};
 
 use bytes::Bytes;
+use hushnet_base::{Channel, CloseReason, NetEvent, limits};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{Channel, Closure, NetEvent, limits};
 use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
 use rustls::pki_types::CertificateDer;
@@ -89,8 +89,8 @@ impl Sender {
     }
 }
 
-pub(crate) fn close(connection: &Connection, closure: &Closure) {
-    connection.close((closure.code as u32).into(), closure.to_text().as_bytes());
+pub(crate) fn close(connection: &Connection, close_reason: &CloseReason) {
+    connection.close((close_reason.code as u32).into(), close_reason.to_text().as_bytes());
 }
 
 async fn send_bulk(connection: Connection, message: Bytes, cancelled: CancellationToken) {
@@ -108,11 +108,11 @@ pub(crate) fn length_of(message: &[u8]) -> Bytes {
     Bytes::copy_from_slice(&(message.len() as u32).to_be_bytes())
 }
 
-pub(crate) fn check_length(length: u32, limit: usize) -> Result<usize, Closure> {
+pub(crate) fn check_length(length: u32, limit: usize) -> Result<usize, CloseReason> {
     let refusal = || format!("a message has {length} bytes, over the {limit} allowed");
     Some(length as usize)
         .filter(|&length| length <= limit)
-        .ok_or_else(|| Closure::refused(refusal()))
+        .ok_or_else(|| CloseReason::refused(refusal()))
 }
 
 /// The key in what quinn calls a peer's identity.
@@ -124,7 +124,7 @@ pub(crate) fn key_of(identity: Box<dyn Any>) -> Option<Fingerprint> {
 pub async fn read_message(
     stream: &mut (impl AsyncRead + Unpin),
     limit: usize,
-) -> Result<Option<Bytes>, Closure> {
+) -> Result<Option<Bytes>, CloseReason> {
     let Ok(length) = stream.read_u32().await else { return Ok(None) };
     let length = check_length(length, limit)?;
     let mut message = Vec::with_capacity(length.min(FIRST_ALLOCATION));
@@ -144,12 +144,12 @@ impl Receiver {
         Sender { connection, writer, queued, .. }: &Sender,
         link: &Link,
         report: &impl Fn(NetEvent) -> F,
-    ) -> Option<Closure> {
+    ) -> Option<CloseReason> {
         let ordered = async {
             while let Some(message) = read_message(&mut self.stream, self.limit).await? {
                 report(NetEvent::Received(Channel::Stream, message)).await;
             }
-            Err(Closure::refused("the stream was ended"))
+            Err(CloseReason::refused("the stream was ended"))
         };
         let datagrams = async {
             while let Ok(message) = connection.read_datagram().await {
@@ -173,28 +173,28 @@ impl Receiver {
                 report(NetEvent::Backlogged(false)).await;
             }
         };
-        let ended: Result<(), Closure> = tokio::select! {
+        let ended: Result<(), CloseReason> = tokio::select! {
             ended = ordered => ended,
             ended = datagrams => ended,
             ended = bulk => ended,
             ended = backlog => ended,
         };
-        ended.err().into_iter().for_each(|closure| link.fail(closure));
+        ended.err().into_iter().for_each(|close_reason| link.fail(close_reason));
         match connection.closed().await {
             ConnectionError::LocallyClosed => None,
-            error => Some(closure_of(&error)),
+            error => Some(close_reason_of(&error)),
         }
     }
 }
 
-pub(crate) fn closure_of(error: &ConnectionError) -> Closure {
+pub(crate) fn close_reason_of(error: &ConnectionError) -> CloseReason {
     match error {
         ConnectionError::ApplicationClosed(close) => {
             let code = i32::try_from(close.error_code.into_inner()).ok();
             let code = code.and_then(|code| CloseCode::try_from(code).ok()).unwrap_or_default();
-            Closure::from_text(code, &String::from_utf8_lossy(&close.reason))
+            CloseReason::from_text(code, &String::from_utf8_lossy(&close.reason))
         }
-        ConnectionError::TimedOut => Closure::silent(IDLE_TIMEOUT),
-        other => Closure::new(CloseCode::Unspecified, other),
+        ConnectionError::TimedOut => CloseReason::silent(IDLE_TIMEOUT),
+        other => CloseReason::new(CloseCode::Unspecified, other),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{SocketAddr, UdpSocket},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     sync::Arc,
     time::Duration,
 };
@@ -123,4 +123,14 @@ fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> TransportConfig
         .mtu_discovery_config(None)
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok());
     config
+}
+
+/// A free local port that can reach an address, and is on loopback if that is.
+pub(crate) fn source_for(address: SocketAddr) -> SocketAddr {
+    match (address.is_ipv4(), address.ip().is_loopback()) {
+        (true, true) => (Ipv4Addr::LOCALHOST, 0).into(),
+        (true, false) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        (false, true) => (Ipv6Addr::LOCALHOST, 0).into(),
+        (false, false) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+    }
 }

@@ -12,10 +12,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{
-    Certificate, Identity, certified_key,
-    tls::{PINNED, PROVIDER},
-};
+use crate::{Certificate, Identity, certificate::config, certified_key, tls::PINNED};
 
 fn subject(common_name: &str) -> DistinguishedName {
     let mut name = DistinguishedName::new();
@@ -61,16 +58,6 @@ impl ResolvesServerCert for Resolver {
         }
         self.signed.resolve(hello).or_else(|| Some(self.own.clone()))
     }
-}
-
-pub(crate) fn config(resolver: Arc<dyn ResolvesServerCert>, protocol: &str) -> Arc<ServerConfig> {
-    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
-        .with_safe_default_protocol_versions()
-        .expect("ring has the default versions")
-        .with_no_client_auth()
-        .with_cert_resolver(resolver);
-    config.alpn_protocols = vec![protocol.into()];
-    Arc::new(config)
 }
 
 /// TLS for a server of this ALPN protocol. It works whether or not `signed` has been loaded.

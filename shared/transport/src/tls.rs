@@ -12,7 +12,7 @@ use rustls::{
         Resumption, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, ring::kx_group, verify_tls13_signature},
+    crypto::{CryptoProvider, verify_tls13_signature},
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
     server::{
         ClientHello, ResolvesServerCert,
@@ -22,10 +22,13 @@ use rustls::{
     version::TLS13,
 };
 
-use crate::{Certificate, Fingerprint, Identity, listener::BrowserSlot};
+use crate::{
+    Certificate, Fingerprint, Identity,
+    certificate::PROVIDER,
+    first_message::{BrowserSlot, HTTP_3},
+};
 
 const ALPN: &[u8] = b"hushnet";
-pub(crate) const HTTP_3: &[u8] = b"h3";
 /// The name that a client asks for if it wants the pinned key.
 pub const PINNED: &str = "hushnet";
 
@@ -33,13 +36,6 @@ static AUTHORITIES: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     Arc::new(store)
-});
-
-#[allow(deprecated, reason = "a post-quantum hello takes two packets, and ring has none")]
-pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    // The default starts with P-384, which triples the cost of a handshake.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
-    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 });
 
 /// Trusts one server key, or else the system's authorities. It remembers why it has refused a server.

@@ -2,8 +2,7 @@
 
 use std::{fmt, net::Ipv6Addr, str::FromStr};
 
-use hushnet_sim::AreaId;
-use hushnet_sync::client::{Error, ErrorKind};
+use hushnet_base::{AreaId, Error, ErrorKind};
 
 use crate::{Fingerprint, tls::PINNED};
 

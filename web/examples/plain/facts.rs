@@ -4,10 +4,9 @@
 use std::sync::Arc;
 
 use hushnet_arcade::{Pad, Yard};
+use hushnet_base::{Rng, player_id};
 use hushnet_plaza::{Intent, Plaza};
-use hushnet_sim::{
-    Fact, FactKind, Game, NOBODY, Record, Rng, Tools, World, crowd_of, hash_bytes, player_id,
-};
+use hushnet_sim::{Fact, FactKind, Game, NOBODY, Record, Tools, World, crowd_of, hash_bytes};
 
 /// For each game, the hash of the hashes of every 30th state. Then the recording's last hash.
 pub const HASHES: [fn() -> u64; 3] = [

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hushnet::{ErrorKind, Event, LeaveReason, Peer, Status, Ticket, VoteOutcome};
 use hushnet_access::Minter;
 use hushnet_arcade::Yard;
+use hushnet_e2e::binary::Process;
 use serde_json::json;
-use xtask::binary::Process;
 
 use crate::{
     cluster::prepare,

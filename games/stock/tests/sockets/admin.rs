@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, fs, path::Path, time::Duration};
 
 use hushnet::{ErrorKind, Identity, Peer, Status};
 use hushnet_arcade::Yard;
-use hushnet_sync::codec::decode_snapshot;
+use hushnet_e2e::binary::Process;
+use hushnet_protocol::codec::decode_snapshot;
 use serde_json::Value;
-use xtask::binary::Process;
 
 use crate::{
     cluster::prepare,

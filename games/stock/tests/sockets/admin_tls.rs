@@ -7,7 +7,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use xtask::binary::Process;
+use hushnet_e2e::binary::Process;
 
 use crate::{
     PATIENCE,

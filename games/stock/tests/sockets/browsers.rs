@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use xtask::{
+use hushnet_e2e::{
     browser::{self, Size},
     web::get,
 };

@@ -14,7 +14,8 @@ use std::{
 use hushnet::{
     AreaId, Check, CheckError, Event, Game, Inputs, Peer, PlayerId, Server, Tick, Tools,
 };
-use hushnet_sim::{Fact, FactKind, Record, World, player_id};
+use hushnet_base::player_id;
+use hushnet_sim::{Fact, FactKind, Record, World};
 use hushnet_store::bundles;
 use hushnet_tools::Whose;
 use serde::{Deserialize, Serialize};

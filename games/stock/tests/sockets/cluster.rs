@@ -4,12 +4,12 @@ use std::{fs, net::UdpSocket, time::Duration};
 
 use hushnet::{ErrorKind, Peer, Status};
 use hushnet_arcade::Yard;
-use hushnet_plaza::{Intent, Plaza, Step, Trace};
-use xtask::{
+use hushnet_e2e::{
     audit::judge,
     binary::{Process, use_binary},
-    cluster::{Chain, Town, TownSize},
+    multi_process::{Chain, Town, TownSize},
 };
+use hushnet_plaza::{Intent, Plaza, Step, Trace};
 
 use crate::eventually;
 

@@ -26,13 +26,13 @@ fn area(data: &Path, name: &str) -> Option<Value> {
 #[test]
 fn clients_play_on_after_restarts_that_lose_state() {
     let _data = prepare();
-    xtask::losses::lose_state(3).unwrap();
+    hushnet_e2e::losses::lose_state(3).unwrap();
 }
 
 #[test]
 fn an_acknowledged_command_outlasts_a_kill_and_its_retry_applies_once() {
     let _data = prepare();
-    xtask::losses::kill_after_commands(2).unwrap();
+    hushnet_e2e::losses::kill_after_commands(2).unwrap();
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn the_wait_before_the_start_is_not_counted_anew() {
 #[test]
 fn a_server_that_was_frozen_goes_on_where_it_stopped() {
     let data = prepare();
-    let (server, _) = xtask::binary::Process::listen("serve", data.path(), FLAGS).unwrap();
+    let (server, _) = hushnet_e2e::binary::Process::listen("serve", data.path(), FLAGS).unwrap();
     let tick = || area(data.path(), "main").unwrap()["tick"].as_f64().unwrap();
     let (since, before) = (Instant::now(), tick());
     server.signal("STOP").unwrap();

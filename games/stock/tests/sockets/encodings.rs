@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, marker::PhantomData};
 use hushnet::{
     AreaId, Check, ErrorKind, Event, Game, Peer, PlayerId, Poll, Server, Status, Tick, Tools,
 };
-use hushnet_sync::codec::decode_fact;
+use hushnet_protocol::codec::decode_fact;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::eventually;

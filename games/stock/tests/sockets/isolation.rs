@@ -8,8 +8,8 @@ use std::{
 };
 
 use hushnet::{AreaId, ErrorKind, Game, Peer, Server, Tick};
+use hushnet_e2e::binary::Process;
 use serde::{Deserialize, Serialize};
-use xtask::binary::Process;
 
 use crate::{admin::Admin, cluster::prepare, eventually};
 

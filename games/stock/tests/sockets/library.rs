@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use hushnet::{AreaId, ErrorKind, Event, Game, Identity, Peer, Server, Status, Tick};
-use hushnet_sync::{Channel, Conditions, NetEvent};
+use hushnet_base::{Channel, Conditions, NetEvent};
 use hushnet_transport::Dialer;
 use serde::{Deserialize, Serialize};
 
@@ -173,12 +173,12 @@ fn a_link_that_starts_with_rubbish_is_told_why_it_is_closed() {
         };
         let reason = Arc::new(Mutex::new(String::new()));
         let told = reason.clone();
-        hushnet_actor::wait(async move {
+        hushnet_runtime::wait(async move {
             let (link, reader) = dialer.dial(None).await.unwrap();
             link.send(Channel::Stream, vec![0xff; size].into());
             let note = |event| {
-                if let NetEvent::Closed(closure) = event {
-                    *told.lock().unwrap() = closure.reason;
+                if let NetEvent::Closed(close_reason) = event {
+                    *told.lock().unwrap() = close_reason.reason;
                 }
                 async {}
             };

@@ -4,8 +4,8 @@ use std::{net::UdpSocket, thread, time::Duration};
 
 use hushnet::{ErrorKind, Game, Identity, Lobby, MeshSettings, Peer, Server, Status, Url};
 use hushnet_arcade::{Pad, Yard};
+use hushnet_e2e::binary::Process;
 use hushnet_plaza::Plaza;
-use xtask::binary::Process;
 
 use crate::{PATIENCE, cluster::prepare, eventually, process::start};
 

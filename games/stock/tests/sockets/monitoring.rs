@@ -3,13 +3,13 @@
 
 use std::{collections::BTreeSet, fs, net::TcpListener, process::Command, thread, time::Duration};
 
-use serde_json::{Value, json};
-use xtask::{
+use hushnet_e2e::{
     binary::Process,
     grpcurl,
     jaeger::Jaeger,
     web::{free_addresses, get},
 };
+use serde_json::{Value, json};
 
 use crate::{
     cluster::prepare,
@@ -17,7 +17,7 @@ use crate::{
     process::{address, serve, start},
 };
 
-const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../monitoring");
+const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../k8s/monitoring");
 
 pub fn has_tools() -> bool {
     std::env::var_os("HUSHNET_TOOLS").is_some()
@@ -34,7 +34,7 @@ fn every_metric_of_the_dashboard_and_the_alerts_exists_and_every_alert_has_its_e
     let data = prepare();
     let _server = serve(data.path(), "--http 127.0.0.1:0");
     let page = get(&address(data.path(), "http"), "/metrics").unwrap().1;
-    let [alerts, dashboard, runbook] = ["alerts.yml", "dashboard.json", "../docs/runbook.md"]
+    let [alerts, dashboard, runbook] = ["alerts.yml", "dashboard.json", "../../docs/runbook.md"]
         .map(|file| fs::read_to_string(format!("{MONITORING}/{file}")).unwrap());
     serde_json::from_str::<Value>(&dashboard).unwrap();
     for named in [metrics_in(&alerts), metrics_in(&dashboard)] {

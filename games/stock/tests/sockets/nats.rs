@@ -3,7 +3,7 @@
 
 use std::{thread, time::Duration};
 
-use xtask::{
+use hushnet_e2e::{
     internet::Router::{self, Plain, Random, RandomWithIpv6},
     party::Party,
 };

@@ -2,12 +2,12 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use hushnet_actor::{runtime, wait};
+use hushnet_base::{AreaId, ErrorKind};
 use hushnet_cloud::{Objects, open_store};
 use hushnet_proto::{Base, Controls, Run, Snapshot};
-use hushnet_sim::AreaId;
+use hushnet_protocol::{AreaJournal, StorageWrite};
+use hushnet_runtime::{runtime, wait};
 use hushnet_store::Archive;
-use hushnet_sync::{client::ErrorKind, cluster::Write, host::Saved};
 use prost::Message;
 
 /// One host's view of the store.
@@ -15,17 +15,17 @@ fn host(folder: &Path) -> Objects {
     Objects::new(open_store(folder.to_str().unwrap(), |_| None).unwrap(), Duration::MAX)
 }
 
-fn journal(tick: u64) -> Saved {
+fn journal(tick: u64) -> AreaJournal {
     let snapshot = Snapshot { tick, ..Snapshot::default() }.encode_to_vec().into();
     Base { snapshot, ..Base::default() }.into()
 }
 
-fn begin(tick: u64) -> Write {
-    Write::Begin { journal: journal(tick), finished: None }
+fn begin(tick: u64) -> StorageWrite {
+    StorageWrite::Begin { journal: journal(tick), finished: None }
 }
 
-fn delay(ms: u32) -> Write {
-    Write::Controls(Controls { broadcast_delay_ms: Some(ms), ..Controls::default() })
+fn delay(ms: u32) -> StorageWrite {
+    StorageWrite::Controls(Controls { broadcast_delay_ms: Some(ms), ..Controls::default() })
 }
 
 async fn delay_seen(objects: &Objects, epoch: u64) -> Option<u32> {
@@ -45,7 +45,7 @@ fn a_host_cannot_wake_an_area_that_a_later_epoch_has_woken() {
     let folder = tempfile::tempdir().unwrap();
     wait(async move {
         let (objects, area) = (host(folder.path()), AreaId::default());
-        let sleep = || Write::Close { finished: None, asleep: true };
+        let sleep = || StorageWrite::Close { finished: None, asleep: true };
         let wake = async |epoch| match objects.load(&area, epoch).await {
             Ok(loaded) => Ok(loaded.left_open_in),
             Err(error) => Err(error.to_string()),
@@ -117,7 +117,7 @@ fn a_removed_journal_is_noticed_until_the_next_one_begins() {
         wait(async move {
             let (objects, area) = (host(folder.path()), AreaId::default());
             let runs = vec![Run { end: 66, ..Run::default() }];
-            for write in [begin(0), begin(60), Write::Append { base: 60, from: 60, runs }] {
+            for write in [begin(0), begin(60), StorageWrite::Append { base: 60, from: 60, runs }] {
                 objects.write(&area, 1, write).await.unwrap();
             }
             assert!(!objects.load(&area, 1).await.unwrap().rewound);

@@ -32,7 +32,7 @@ fn a_socket_receives_on_after_a_real_icmp_message() {
     eventually(|| socket.send(b"lost").ok().and(socket.take_error().unwrap()));
     socket.send(b"lost").unwrap();
 
-    let received = hushnet_actor::wait(async move {
+    let received = hushnet_runtime::wait(async move {
         let socket = tokio::net::UdpSocket::from_std(socket).unwrap();
         tokio::time::timeout(PATIENCE, receive_from(&socket, &mut [0; 16])).await
     });

@@ -79,7 +79,7 @@ fn the_sample_of_format_1_opens_whole() {
 #[test]
 fn no_sealed_tick_changes_when_the_server_is_killed() {
     let _data = prepare();
-    xtask::restarts::kill_and_resume(3).unwrap();
+    hushnet_e2e::restarts::kill_and_resume(3).unwrap();
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_disk_that_takes_no_more_holds_the_area_until_there_is_room() {
     let mut server = run(command);
     server.url();
     assert!(server.logged("storage has failed").contains(".journal: File too large"));
-    let readiness = || xtask::web::get(&address(data.path(), "http"), "/readyz").unwrap().0;
+    let readiness = || hushnet_e2e::web::get(&address(data.path(), "http"), "/readyz").unwrap().0;
     assert_eq!(readiness(), 503);
 
     let (before, pid) = (sealed(data.path()), fs::read_to_string(data.path().join("pid")).unwrap());
@@ -175,7 +175,7 @@ fn only_files_that_are_older_than_the_retention_are_pruned() {
         let old = plant(data.path(), SAMPLE);
         // Reviving it gives a journal that begins where the sample ends.
         let saved = hushnet_store::format::parse(SAMPLE).unwrap().0;
-        let next = saved.revive::<Sum>(&Default::default()).unwrap();
+        let next = hushnet_host::area::revive::<Sum>(saved, &Default::default()).unwrap();
         let name = format!("{:013}.journal", next.first_tick());
         fs::write(old.with_file_name(name), hushnet_store::format::encode(&next)).unwrap();
         Server::<Sum>::builder()

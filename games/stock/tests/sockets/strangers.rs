@@ -4,9 +4,9 @@ use std::{io::Read, net::TcpStream};
 
 use hushnet::Peer;
 use hushnet_arcade::Yard;
+use hushnet_e2e::{binary::Process, stranger::Stranger, web::get};
 use hushnet_proto::{Orders, Register, Watch, hello::Purpose};
 use serde_json::Value;
-use xtask::{binary::Process, stranger::Stranger, web::get};
 
 use crate::{
     PATIENCE,

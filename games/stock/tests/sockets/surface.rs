@@ -11,11 +11,14 @@ use std::{
     process::Command,
 };
 
+use hushnet_base::{LinkId, NetAction, player_id};
+use hushnet_e2e::packaging::{self, root};
 use hushnet_proto::{self as proto, client_message, fact, hello::Purpose, server_message};
+use hushnet_protocol::{Rules, admission, codec};
+use hushnet_sim::{Fact, FactKind, World};
 use prost::Message;
 use quote::ToTokens;
 use syn::{Attribute, Fields, ImplItem, Item, TraitItem, UseTree, Visibility};
-use xtask::packaging::{self, root};
 
 use crate::process::start;
 
@@ -153,9 +156,8 @@ fn the_public_api_is_its_snapshot() {
         else {
             continue;
         };
-        let within = if path.contains("::client::") { "src/client" } else { "src" };
         let folder =
-            ["shared", "services", "."].map(|group| root().join(group).join(source).join(within));
+            ["shared", "services", "."].map(|group| root().join(group).join(source).join("src"));
         let all: Vec<_> = files(folder.iter().find(|folder| folder.is_dir()).unwrap())
             .iter()
             .flat_map(|file| items(file))
@@ -239,8 +241,6 @@ fn the_schema_is_its_snapshot() {
 
 #[test]
 fn the_wire_messages_are_their_snapshot() {
-    use hushnet_sim::{Fact, FactKind, World, player_id};
-    use hushnet_sync::{NetAction, Rules, admission, codec};
     type Yard = hushnet_arcade::Yard;
 
     let input =
@@ -257,12 +257,8 @@ fn the_wire_messages_are_their_snapshot() {
         hash: Some(7),
         ..Default::default()
     };
-    let hello = |purpose| match admission::hello(
-        hushnet_sync::LinkId(0),
-        "game/1",
-        &Default::default(),
-        purpose,
-    ) {
+    let hello = |purpose| match admission::hello(LinkId(0), "game/1", &Default::default(), purpose)
+    {
         NetAction::Send(_, _, bytes) => bytes.to_vec(),
         NetAction::Close(..) => unreachable!(),
     };

@@ -10,8 +10,8 @@ use std::{
 
 use hushnet::Peer;
 use hushnet_arcade::Yard;
+use hushnet_e2e::collector::{Collector, Demands};
 use hushnet_transport::Certificate;
-use xtask::collector::{Collector, Demands};
 
 use crate::{
     access::certify,
@@ -69,7 +69,7 @@ fn spans_go_over_tls_to_a_collector_that_the_system_or_a_variable_trusts() {
 /// The stock binary has all features, so only the list of crates can show this.
 #[test]
 fn the_telemetry_feature_alone_has_an_https_client() {
-    assert!(xtask::packaging::dependencies("telemetry").unwrap().contains("hyper-rustls"));
+    assert!(hushnet_e2e::packaging::dependencies("telemetry").unwrap().contains("hyper-rustls"));
 }
 
 #[test]

@@ -5,7 +5,10 @@ use std::time::Duration;
 use clap::{Args, Subcommand, value_parser};
 use hushnet_transport::Url;
 
-use super::{Client, Player, time};
+use super::{
+    clients::{Client, Player},
+    values::time,
+};
 
 #[derive(Subcommand)]
 pub(crate) enum Lobby {

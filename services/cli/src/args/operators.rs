@@ -3,12 +3,11 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser, value_parser};
-
+use hushnet_base::limits;
 use hushnet_proto::EventKind;
-use hushnet_sync::limits;
 use hushnet_transport::{Fingerprint, Url, pinned_key_of};
 
-use super::{path, time};
+use super::values::{path, time};
 
 #[derive(Args)]
 pub(crate) struct Admin {

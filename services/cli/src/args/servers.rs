@@ -9,12 +9,15 @@ use std::{
 
 use clap::{Args, ValueEnum, builder::RangedU64ValueParser, value_parser};
 use hushnet_admin::Tokens;
-use hushnet_service::Access;
-use hushnet_sim::AreaId;
-use hushnet_sync::{InvalidSetting, host::AreaSettings, limits, relay::RelaySettings};
+use hushnet_base::{AreaId, InvalidSetting, limits};
+use hushnet_host::{area::AreaSettings, relay::RelaySettings};
+use hushnet_node::Access;
 use hushnet_transport::{Url, addresses_of};
 
-use super::{expand_home, path, socket_address, time};
+use super::{
+    expand_home,
+    values::{path, socket_address, time},
+};
 
 const OPERATING: &str = "Operating";
 const ACCESS: &str = "Access";

@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, value_parser};
-use hushnet_sim::AreaId;
+use hushnet_base::AreaId;
 
-use super::{LONGEST, Listen, path};
+use super::{
+    Listen,
+    values::{LONGEST, path},
+};
 
 #[derive(Args)]
 pub(crate) struct Local {

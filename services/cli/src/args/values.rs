@@ -4,6 +4,7 @@ use std::{
     env,
     net::{SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
@@ -44,4 +45,18 @@ pub(super) fn socket_address(text: &str) -> Result<SocketAddr, String> {
     let addresses =
         text.to_socket_addrs().map_err(|cause| format!("cannot resolve {text}: {cause}"))?;
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| format!("{text} has no address"))
+}
+
+/// The longest run that can be asked for, in seconds: a week.
+pub(super) const LONGEST: u64 = 7 * 86_400;
+
+pub(super) fn time(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text).map_err(|_| "write a time like 400ms, 10s or 2m")
+}
+
+pub(super) fn share(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').or((text == "0").then_some(text));
+    let percent = number.and_then(|number| number.parse::<f64>().ok());
+    let percent = percent.filter(|percent| (0.0..=100.0).contains(percent));
+    percent.map(|percent| percent / 100.0).ok_or("write a share from 0% to 100%, like 5%")
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use hushnet_client::{Event, Frame, Stats, Status};
 use hushnet_sim::Tools;
-use hushnet_sync::client::{Event, Frame, Stats, Status};
 use serde::Serialize;
 
 use crate::screen::Panel;

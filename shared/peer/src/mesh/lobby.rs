@@ -2,25 +2,28 @@
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use hushnet_actor::wait;
-use hushnet_proto::{LeaveLobby, LobbyAnswer, lobby_request::Kind};
-use hushnet_sim::Game;
-use hushnet_sync::{
-    admission::no_such_area,
-    client::{self, Error, ErrorKind},
-    codec::printable,
-    lobbies::check_lobby,
-    mesh::{Repair, Session, Settings},
+use hushnet_base::{Error, ErrorKind, printable};
+use hushnet_client::{
+    ClientSettings,
+    mesh::{PeerSettings, Repair, Session},
 };
+use hushnet_proto::{LeaveLobby, LobbyAnswer, lobby_request::Kind};
+use hushnet_protocol::{admission::no_such_area, check_lobby};
+use hushnet_runtime::wait;
+use hushnet_sim::Game;
 use hushnet_transport::{Identity, Url, addresses_of};
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
 use super::{
-    MeshSettings, Meshed,
-    guest::{Guest, State},
+    MeshActors, MeshSettings,
+    lobby_client::{LobbyClient, State},
 };
-use crate::{Peer, builder::SNAPSHOT_TIMEOUT, bundler::Bundler, peer::Mode};
+use crate::{
+    Peer,
+    bundle_writer::BundleWriter,
+    peer::{Mode, SNAPSHOT_TIMEOUT},
+};
 
 /// How long the first link to another member may take, beside the connect timeout.
 const MEETING: Duration = Duration::from_secs(10);
@@ -53,12 +56,12 @@ impl Listing {
 ///
 /// Calls that need a directory block for at most the connect timeout.
 pub struct Lobby<G: Game> {
-    guest: Arc<Guest>,
+    guest: Arc<LobbyClient>,
     stop: DropGuard,
     handle: String,
-    settings: client::Settings,
+    settings: ClientSettings,
     open_hashes: bool,
-    bundler: Bundler,
+    bundle_writer: BundleWriter,
     timeout: Duration,
     founds: bool,
     game: PhantomData<fn() -> G>,
@@ -72,15 +75,15 @@ impl<G: Game> Lobby<G> {
     pub(crate) fn connect(
         url: Url,
         identity: Identity,
-        settings: client::Settings,
-        (open_hashes, bundler): (bool, Bundler),
+        settings: ClientSettings,
+        (open_hashes, bundle_writer): (bool, BundleWriter),
         limit: Duration,
     ) -> Result<Self, Error> {
         if settings.name.is_empty() {
             return Err(Error::new(ErrorKind::Invalid, "a lobby needs a name for others to find"));
         }
         wait(async move {
-            let guest = Guest::start::<G>(&url, identity, &settings).await?;
+            let guest = LobbyClient::start::<G>(&url, identity, &settings).await?;
             let stop = guest.stop.clone().drop_guard();
             let handle =
                 |state: &State| state.mirrors.iter().find_map(|mirror| mirror.handle.clone());
@@ -104,7 +107,7 @@ impl<G: Game> Lobby<G> {
                 handle,
                 settings,
                 open_hashes,
-                bundler,
+                bundle_writer,
                 timeout: limit,
                 founds: false,
                 game: PhantomData,
@@ -226,28 +229,28 @@ impl<G: Game> Lobby<G> {
     /// Connects to the other members, and blocks until the game's state is here. The peer starts out
     /// watching. From now on it needs a directory only for newcomers and for relayed links.
     pub fn play(self) -> Result<Peer<G>, Error> {
-        let bundler = self.bundler.clone();
+        let bundle_writer = self.bundle_writer.clone();
         let lobby = self.guest.state.borrow().lobby.clone().filter(|lobby| lobby.started);
         let lobby = lobby.ok_or_else(|| denied("the game has not started"))?;
-        let (charter, area) = check_lobby(&lobby).map_err(|cause| denied(&cause))?;
+        let (mesh_rules, area) = check_lobby(&lobby).map_err(|cause| denied(&cause))?;
         let (players, founds_in) =
             (self.settings.players(), Duration::from_millis(lobby.start_in_ms.into()));
-        let peer = client::Settings { area, ..self.settings };
-        let settings = Settings {
+        let peer = ClientSettings { area, ..self.settings };
+        let settings = PeerSettings {
             peer,
-            charter,
+            mesh_rules,
             founds_in: self.founds.then_some(founds_in),
             open_hashes: self.open_hashes,
         };
         wait(async move {
-            let mesh = Meshed::start(settings, self.guest, self.stop).await?;
+            let mesh = MeshActors::start(settings, self.guest, self.stop).await?;
             let loaded = |session: &Session<G>| {
                 (session.timeline().is_some() || session.check().is_err()).then_some(())
             };
             let started = tokio::time::Instant::now();
             while timeout(
                 self.timeout + MEETING,
-                mesh.crew.stopped().run_until_cancelled(mesh.session.until(loaded)),
+                mesh.supervisor.stopped().run_until_cancelled(mesh.session.until(loaded)),
             )
             .await
             .is_err()
@@ -262,7 +265,7 @@ impl<G: Game> Lobby<G> {
                 };
                 return Err(Error::new(ErrorKind::Unreachable, cause));
             }
-            mesh.check().map(|()| Peer::new(Mode::Mesh(Box::new(mesh)), players, bundler))
+            mesh.check().map(|()| Peer::new(Mode::Mesh(Box::new(mesh)), players, bundle_writer))
         })
     }
 }

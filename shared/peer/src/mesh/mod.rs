@@ -1,12 +1,12 @@
 //! A peer of a mesh on real sockets, and the lobby that leads to it.
 
-mod guest;
+mod actors;
+mod directory_link;
 mod lobby;
-mod member;
-mod mirror;
+mod lobby_client;
 mod routes;
 mod settings;
 
+pub(crate) use actors::MeshActors;
 pub use lobby::{Listing, Lobby};
-pub(crate) use member::Meshed;
 pub use settings::MeshSettings;

@@ -13,16 +13,16 @@ use std::{
 };
 
 use futures_util::future::select_ok;
-use hushnet_actor::runtime;
+use hushnet_base::{AreaId, ClientId, Conditions};
+use hushnet_client::mesh::PathKind;
 use hushnet_proto::{Tunnel, client_message::Kind};
-use hushnet_sim::AreaId;
-use hushnet_sync::{Conditions, admission::ClientId, mesh::Way};
+use hushnet_runtime::runtime;
 use hushnet_transport::{DialError, Dialer, Link, Reader, receive_from, url_of};
 use parking_lot::Mutex;
 use tokio::{net::UdpSocket, time::sleep};
 use tokio_util::sync::DropGuard;
 
-use super::guest::{Guest, key_of};
+use super::lobby_client::{LobbyClient, key_of};
 
 /// The head start of a direct link: two tries of a handshake, and a slow round trip.
 const HEAD_START: Duration = Duration::from_millis(800);
@@ -51,10 +51,10 @@ impl Routes {
         Self { home, stand_ins: Mutex::default() }
     }
 
-    pub fn way_of(&self, link: &Link) -> Way {
+    pub fn way_of(&self, link: &Link) -> PathKind {
         let relayed =
             self.stand_ins.lock().values().any(|stand_in| stand_in.address == link.address());
-        if relayed { Way::Relayed } else { Way::Direct }
+        if relayed { PathKind::Relayed } else { PathKind::Direct }
     }
 
     pub fn keep_only(&self, peers: &BTreeSet<ClientId>) {
@@ -62,7 +62,7 @@ impl Routes {
     }
 }
 
-impl Guest {
+impl LobbyClient {
     fn with_stand_in<T>(
         self: &Arc<Self>,
         peer: ClientId,
@@ -104,7 +104,7 @@ impl Guest {
     pub async fn dial(
         self: Arc<Self>,
         peer: ClientId,
-        worst: Way,
+        worst: PathKind,
     ) -> Result<(Link, Reader), DialError> {
         let member = self.state.borrow().members.get(&peer).cloned().unwrap_or_default();
         let key = key_of(&member).ok_or_else(|| io::Error::other("the peer has left"))?;
@@ -128,7 +128,7 @@ impl Guest {
                 Dialer { url, identity, socket, conditions: Conditions::default() }.dial(None).await
             })
         };
-        let ways = direct.into_iter().map(Some).chain((worst == Way::Relayed).then_some(None));
+        let ways = direct.into_iter().map(Some).chain((worst == PathKind::Relayed).then_some(None));
         let attempts: Vec<_> = ways.map(attempt).collect();
         if attempts.is_empty() {
             return Err(io::Error::other("the peer has no address").into());

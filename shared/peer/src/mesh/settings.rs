@@ -2,29 +2,31 @@
 
 use std::time::Duration;
 
+use hushnet_base::InvalidSetting;
+use hushnet_client::ClientSettings;
 use hushnet_proto as proto;
-use hushnet_sync::{InvalidSetting, client, mesh::Charter};
+use hushnet_protocol::MeshRules;
 use hushnet_transport::random_number;
 
 /// How a mesh's game is run. They are checked by [`Lobby::host`](crate::Lobby::host).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MeshSettings {
-    charter: Charter,
+    mesh_rules: MeshRules,
     start_in: Duration,
     stays_open: bool,
 }
 
 impl Default for MeshSettings {
     fn default() -> Self {
-        Self { charter: Charter::new(0), start_in: Duration::from_secs(3), stays_open: false }
+        Self { mesh_rules: MeshRules::new(0), start_in: Duration::from_secs(3), stays_open: false }
     }
 }
 
 impl MeshSettings {
     /// Ticks per second, from 5 to 240. The default is 60. There is a checkpoint each second.
     pub fn tick_rate(mut self, tick_rate: u32) -> Self {
-        self.charter.rules.set_tick_rate(tick_rate);
+        self.mesh_rules.rules.set_tick_rate(tick_rate);
         self
     }
 
@@ -32,25 +34,25 @@ impl MeshSettings {
     /// on. Then it is final. The defaults are 200 and 300 ms. More means less input delay on slow
     /// paths, and deeper rollbacks.
     pub fn windows(mut self, acceptance: Duration, grace: Duration) -> Self {
-        (self.charter.rules.acceptance, self.charter.grace) = (acceptance, grace);
+        (self.mesh_rules.rules.acceptance, self.mesh_rules.grace) = (acceptance, grace);
         self
     }
 
     /// The silence after which a link is down. The default is 2 s.
     pub fn link_timeout(mut self, timeout: Duration) -> Self {
-        self.charter.rules.link_timeout = timeout;
+        self.mesh_rules.rules.link_timeout = timeout;
         self
     }
 
     /// How many may play at once, up to 24. The default is 16.
     pub fn seats(mut self, seats: usize) -> Self {
-        self.charter.seats = seats;
+        self.mesh_rules.seats = seats;
         self
     }
 
     /// How long a disconnected player keeps its seat. The default is 30 s.
     pub fn seat_hold(mut self, hold: Duration) -> Self {
-        self.charter.seat_hold = hold;
+        self.mesh_rules.seat_hold = hold;
         self
     }
 
@@ -66,13 +68,13 @@ impl MeshSettings {
         Self { stays_open, ..self }
     }
 
-    pub(super) fn lobby(&self, host: &client::Settings) -> Result<proto::Lobby, InvalidSetting> {
-        let charter = Charter { id: random_number(), ..self.charter };
-        charter.validate()?;
+    pub(super) fn lobby(&self, host: &ClientSettings) -> Result<proto::Lobby, InvalidSetting> {
+        let mesh_rules = MeshRules { id: random_number(), ..self.mesh_rules };
+        mesh_rules.validate()?;
         let waits = Duration::ZERO..=Duration::from_secs(3600);
         InvalidSetting::check("the wait before the start", self.start_in, waits)?;
         Ok(proto::Lobby {
-            charter: Some(charter.into()),
+            mesh_rules: Some(mesh_rules.into()),
             area: host.area.to_string(),
             host: host.client.number(),
             stays_open: self.stays_open,

@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 
+use hushnet_base::AreaId;
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::{AreaId, Game, Record, SendError, Tick, World};
+use crate::{Game, Record, SendError, Tick, World};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]

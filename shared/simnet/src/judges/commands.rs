@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hushnet_sim::PlayerId;
-use hushnet_sync::client::{CommandFailure, CommandId};
+use hushnet_base::PlayerId;
+use hushnet_client::{CommandFailure, CommandId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {

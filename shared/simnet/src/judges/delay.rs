@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
+use hushnet_base::Channel;
 use hushnet_proto::{Batch, ServerMessage, Snapshot, entry, place::State, server_message::Kind};
-use hushnet_sync::{Channel, Rules};
+use hushnet_protocol::Rules;
 use prost::Message;
 
 /// What one link of a client has been told of its seats.

@@ -6,12 +6,10 @@ use std::{
     time::Duration,
 };
 
+use hushnet_base::limits;
+use hushnet_client::{Event, Frame};
+use hushnet_protocol::Rules;
 use hushnet_sim::{EffectId, EffectStatus, Game};
-use hushnet_sync::{
-    Rules,
-    client::{Event, Frame},
-    limits,
-};
 
 use super::Oracle;
 use crate::Report;

@@ -1,10 +1,11 @@
 //! The judges of a hosted event. They are shown what servers release and send, and what clients are
 //! handed, and they share no logic with either.
 
+mod area_messages;
 mod commands;
 mod delay;
 mod effects;
-mod letters;
+mod mesh_history;
 mod oracle;
 mod orders;
 
@@ -13,12 +14,12 @@ use std::{collections::BTreeMap, time::Duration};
 pub(crate) use commands::Ledger;
 pub(crate) use delay::{DelayJudge, Recipient};
 pub(crate) use effects::EffectJudge;
+use hushnet_base::AreaId;
+use hushnet_host::area::{ExecutedRun, ResumeState};
 use hushnet_proto::{Fact, fact::Kind};
-use hushnet_sim::{AreaId, Game, GameError, World};
-use hushnet_sync::{
-    Rules,
-    host::{Ran, Resume},
-};
+use hushnet_protocol::Rules;
+use hushnet_sim::{Game, GameError, World};
+pub(crate) use mesh_history::{Archive, MeshHistoryJudge};
 pub(crate) use oracle::{Author, Oracle};
 pub(crate) use orders::OrderJudge;
 
@@ -44,7 +45,7 @@ pub(crate) struct Judges<G: Game> {
     rules: Rules,
     delay: Duration,
     records: bool,
-    follows_letters: bool,
+    follows_envelopes: bool,
 }
 
 fn count_inputs(facts: &[Fact]) -> u64 {
@@ -64,7 +65,7 @@ impl<G: Game> Judges<G> {
             delay: scenario.serving.broadcast_delay,
             records: scenario.records,
             // A calm run of hours must take no more memory than a short one.
-            follows_letters: !scenario.faults.is_empty() || scenario.length.as_secs() <= 120,
+            follows_envelopes: !scenario.faults.is_empty() || scenario.length.as_secs() <= 120,
         };
         judges.of(&scenario.area);
         judges
@@ -76,7 +77,7 @@ impl<G: Game> Judges<G> {
                 self.placeholder.clone(),
                 self.rules,
                 self.records,
-                self.follows_letters,
+                self.follows_envelopes,
             );
             let (delay, orders) =
                 (DelayJudge::new(self.rules, self.delay), OrderJudge::new(self.rules));
@@ -89,12 +90,12 @@ impl<G: Game> Judges<G> {
         &mut self,
         time: Duration,
         area: &AreaId,
-        (incarnation, resume): (u64, &Resume),
+        (incarnation, resume): (u64, &ResumeState),
     ) -> Result<Author, GameError> {
         self.of(area).oracle.note_start(time, incarnation, resume)
     }
 
-    pub fn note_ran(&mut self, time: Duration, area: &AreaId, author: Author, ran: &Ran) {
+    pub fn note_ran(&mut self, time: Duration, area: &AreaId, author: Author, ran: &ExecutedRun) {
         let judges = self.of(area);
         judges.oracle.note_ran(author, &ran.run);
         judges.delay.note_ran(time, ran.run.end);
@@ -105,7 +106,7 @@ impl<G: Game> Judges<G> {
         &mut self,
         area: &AreaId,
         author: Author,
-        ran: &Ran,
+        ran: &ExecutedRun,
     ) -> Result<(), GameError> {
         self.report.input_changes += count_inputs(&ran.run.facts);
         self.report.input_changes_fed += count_inputs(&ran.batch.facts);
@@ -136,7 +137,11 @@ impl<G: Game> Judges<G> {
             report.delay_leaks += delay.leaks;
             orders.conclude(oracle, &mut report);
         }
-        letters::conclude(&self.areas, &mut report);
+        let messages = self
+            .areas
+            .iter()
+            .filter_map(|(area, judges)| Some((area, judges.oracle.envelopes.as_ref()?)));
+        area_messages::conclude(&messages.collect(), &mut report);
         Report { replay_matches: self.deviations == 0, ..report }
     }
 }

@@ -11,20 +11,19 @@ use std::{
 };
 
 use bytes::Bytes;
+use hushnet_base::{PlayerId, player_number};
+use hushnet_client::CommandId;
+use hushnet_host::area::ResumeState;
 use hushnet_proto::{Run, fact::Kind};
-use hushnet_sim::{
-    FactKind, FactOf, Game, GameError, PlayerId, Record, World, hash_bytes, player_number,
-};
-use hushnet_sync::{
+use hushnet_protocol::{
     Rules,
-    client::CommandId,
     codec::{decode_fact, decode_snapshot},
-    host::Resume,
 };
+use hushnet_sim::{FactKind, FactOf, Game, GameError, Record, World, hash_bytes};
 use prost::Message;
 
-use super::{Ledger, letters::Letters};
-use crate::Past;
+use super::{Ledger, area_messages::Envelopes};
+use crate::RecordedHistory;
 
 /// How far back runs, hashes, commands and effects are remembered. No link and no journal lags more.
 const MEMORY: Duration = Duration::from_secs(180);
@@ -51,9 +50,9 @@ pub(crate) struct Oracle<G: Game> {
     /// Every accepted fact, if a test has asked for them.
     pub history: Option<Vec<(u64, FactOf<G>)>>,
     /// Since the start or the last revocation, if it is recorded.
-    pub past: Option<Past<G>>,
+    pub past: Option<RecordedHistory<G>>,
     pub ledger: Ledger<G::Command>,
-    pub letters: Option<Letters>,
+    pub envelopes: Option<Envelopes>,
     pub operator_commands: Vec<(u64, Bytes)>,
     pub effects: VecDeque<(u64, G::Effect)>,
     /// The tick at which the host was last corrupted, and those that the replay has yet to reach.
@@ -83,13 +82,13 @@ fn digest(run: &Run) -> u64 {
 }
 
 impl<G: Game> Oracle<G> {
-    pub fn new(world: World<G>, rules: Rules, records: bool, follows_letters: bool) -> Self {
+    pub fn new(world: World<G>, rules: Rules, records: bool, follows_envelopes: bool) -> Self {
         Self {
-            past: records.then(|| Past::new(world.clone())),
+            past: records.then(|| RecordedHistory::new(world.clone())),
             world,
             history: None,
             ledger: Ledger::new(),
-            letters: follows_letters.then(Letters::default),
+            envelopes: follows_envelopes.then(Envelopes::default),
             operator_commands: Vec::new(),
             effects: VecDeque::new(),
             corrupted_at: None,
@@ -150,7 +149,7 @@ impl<G: Game> Oracle<G> {
         &mut self,
         time: Duration,
         incarnation: u64,
-        resume: &Resume,
+        resume: &ResumeState,
     ) -> Result<Author, GameError> {
         let (saved, epoch) = (&resume.saved, resume.lease_epoch);
         let base = decode_snapshot::<G>(saved.base.snapshot.clone())?;
@@ -165,7 +164,8 @@ impl<G: Game> Oracle<G> {
             saved.runs.iter().try_for_each(|run| self.note_release(author, run))?;
             return Ok(author);
         }
-        let is_same_area = self.starts > 0 && base.post().birth == self.world.post().birth;
+        let is_same_area =
+            self.starts > 0 && base.post().creation_id == self.world.post().creation_id;
         if is_same_area {
             // The runs that led to the base may never have been released.
             let author =
@@ -211,11 +211,11 @@ impl<G: Game> Oracle<G> {
         while self.effects.pop_back_if(|(at, _)| *at >= tick).is_some() {}
         self.operator_commands.retain(|(at, _)| *at < tick);
         self.ledger.revoke(tick);
-        if let Some(letters) = &mut self.letters {
-            letters.revoke(tick);
+        if let Some(envelopes) = &mut self.envelopes {
+            envelopes.revoke(tick);
         }
         if let Some(past) = &mut self.past {
-            *past = Past::new(world.clone());
+            *past = RecordedHistory::new(world.clone());
         }
         self.joined =
             world.roster().seats().iter().map(|seat| (seat.player, seat.joined)).collect();
@@ -237,8 +237,8 @@ impl<G: Game> Oracle<G> {
                 }
             }
             facts.sort_by_key(|fact| fact.key());
-            if let Some(letters) = &mut self.letters {
-                letters.note(&self.world, &facts);
+            if let Some(envelopes) = &mut self.envelopes {
+                envelopes.note(&self.world, &facts);
             }
             self.world.step(&facts, &mut record)?;
             record.events().iter().for_each(|fact| self.note(tick, fact));

@@ -3,8 +3,9 @@
 use std::{ops::Range, time::Duration};
 
 use bytes::Bytes;
+use hushnet_host::AreaOrder;
+use hushnet_protocol::Rules;
 use hushnet_sim::Game;
-use hushnet_sync::{Rules, server::Steer};
 
 use super::Oracle;
 use crate::Report;
@@ -42,10 +43,12 @@ impl OrderJudge {
         }
     }
 
-    pub fn note_request(&mut self, order: &Steer) {
+    pub fn note_request(&mut self, order: &AreaOrder) {
         match order {
-            Steer::StartIn(_) => self.paused_at = None,
-            Steer::Command(value, key) if self.commands.iter().all(|known| known.key != *key) => {
+            AreaOrder::StartIn(_) => self.paused_at = None,
+            AreaOrder::Command(value, key)
+                if self.commands.iter().all(|known| known.key != *key) =>
+            {
                 let (key, value) = (key.clone(), value.clone());
                 self.commands.push(Command { key, value, tick: None, is_excused: false });
             }
@@ -53,11 +56,11 @@ impl OrderJudge {
         }
     }
 
-    pub fn note_answer(&mut self, order: &Steer, tick: Option<u64>) {
+    pub fn note_answer(&mut self, order: &AreaOrder, tick: Option<u64>) {
         self.acknowledged += 1;
         match order {
-            Steer::Pause => self.paused_at = Some(self.ran + self.begun),
-            Steer::Command(_, key) => {
+            AreaOrder::Pause => self.paused_at = Some(self.ran + self.begun),
+            AreaOrder::Command(_, key) => {
                 let command = self.commands.iter_mut().find(|known| known.key == *key);
                 let command = command.expect("it has been requested");
                 let was_excused = std::mem::take(&mut command.is_excused);

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use hushnet_sim::Rng;
-use hushnet_sync::{client::InputDelay, host::AreaSettings};
+use hushnet_base::Rng;
+use hushnet_client::InputDelay;
+use hushnet_host::area::AreaSettings;
 
 use crate::{Conditions, Fault, FaultKind, Scenario, Topology, Who};
 

@@ -2,19 +2,23 @@
 //!
 //! A request or its answer can be lost, and a request can take effect long after it has timed out.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{ops::Range, time::Duration};
 
-use hushnet_proto::{Load, Pod, Register, ShardLease};
-use hushnet_sim::{AreaId, Tools};
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    cluster::{Answer, MemoryLeases, Request, StewardMail},
+use hushnet_base::{Error, ErrorKind};
+use hushnet_host::{
+    cluster::CoordinatorInput,
     directory::{LOAD_INTERVAL, shard_of},
-    server::{HostMail, Output},
+    server::{HostInput, HostOutput},
 };
+use hushnet_proto::{Load, Pod, Register, ShardLease};
+use hushnet_protocol::{LeaseRequest, LeaseResponse};
+use hushnet_sim::Tools;
 
 use super::{Simulation, Step};
-use crate::{Who, storage::Storage};
+use crate::{
+    Who,
+    cluster::{ClusterCall, Job, Sender},
+};
 
 const TIMEOUT: Duration = Duration::from_millis(1500);
 /// One request in this many is slow, by up to twice the timeout, while faults last.
@@ -22,43 +26,21 @@ const SLOW_ODDS: u64 = 200;
 /// How long after a fault of a host it may still be taken for lost.
 const AFTERMATH: Duration = Duration::from_secs(8);
 
-#[derive(Default)]
-pub(super) struct Cluster {
-    leases: MemoryLeases,
-    reserved: Option<(usize, Range<Duration>)>,
-    storage: BTreeMap<AreaId, Storage>,
-}
-
-/// One life of a node.
-type Sender = (usize, u64);
-
-pub(super) enum Errand {
-    /// A node's next report is due.
-    Report(usize),
-    Reported(usize, Register, Load),
-    /// A request reaches its service. The flag says whether its sender still waits.
-    Arrives(Sender, Job, bool),
-    Answers(Sender, HostMail),
-}
-
-/// A request, and its number in the order in which all were sent.
-pub(super) struct Job(Output, u64);
-
-fn service_of(request: &Output) -> Who {
-    if matches!(request, Output::Ask(_)) { Who::Leases } else { Who::Storage }
+fn service_of(request: &HostOutput) -> Who {
+    if matches!(request, HostOutput::Ask(_)) { Who::Leases } else { Who::Storage }
 }
 
 /// What a host is told of a request that has timed out or was refused.
-fn failure_of(request: &Output) -> HostMail {
+fn failure_of(request: &HostOutput) -> HostInput {
     let error = Error::new(ErrorKind::Unreachable, "no answer");
     match request {
-        Output::Ask(request) => HostMail::Steward(StewardMail::Answered(
+        HostOutput::Ask(request) => HostInput::Coordinator(CoordinatorInput::Answered(
             request.clone(),
-            Answer::Failed(error.to_string()),
+            LeaseResponse::Failed(error.to_string()),
         )),
-        Output::ListAwake => HostMail::Listed(Err(error)),
-        Output::Load(tenure, _) => HostMail::Loaded(tenure.clone(), Err(error)),
-        Output::Store(tenure, ..) => HostMail::Stored(tenure.clone(), Err(error)),
+        HostOutput::ListAwake => HostInput::Listed(Err(error)),
+        HostOutput::Load(assignment, _) => HostInput::Loaded(assignment.clone(), Err(error)),
+        HostOutput::Store(assignment, ..) => HostInput::Stored(assignment.clone(), Err(error)),
         other => unreachable!("no service takes {other:?}"),
     }
 }
@@ -98,14 +80,14 @@ impl<G: Tools> Simulation<G> {
         }
     }
 
-    fn plan(&mut self, after: Duration, errand: Errand) {
-        self.steps.add(self.now + after, Step::Errand(errand.into()));
+    fn plan(&mut self, after: Duration, cluster_call: ClusterCall) {
+        self.steps.add(self.now + after, Step::ClusterCall(cluster_call.into()));
     }
 
     pub(super) fn start_reports(&mut self) {
         let reporters = |&node: &usize| matches!(self.nodes[node].who, Who::Pod(_) | Who::Relay(_));
         for node in (0..self.nodes.len()).filter(reporters).collect::<Vec<_>>() {
-            self.plan(Duration::ZERO, Errand::Report(node));
+            self.plan(Duration::ZERO, ClusterCall::Report(node));
         }
     }
 
@@ -120,19 +102,19 @@ impl<G: Tools> Simulation<G> {
         }))
     }
 
-    pub(super) fn send(&mut self, sender: Sender, request: Output) {
+    pub(super) fn send(&mut self, sender: Sender, request: HostOutput) {
         let (service, latency) = (self.scenario.node_of(service_of(&request)), self.latency());
         let reserved = self.cluster.as_ref().and_then(|cluster| cluster.reserved.as_ref());
         let barred =
             reserved.is_some_and(|(node, time)| *node != sender.0 && time.contains(&self.now));
         let passes = self.network.passes(sender.0, service)
-            && !(barred && matches!(request, Output::Ask(_)));
+            && !(barred && matches!(request, HostOutput::Ask(_)));
         let awaited = passes && latency < TIMEOUT;
         if !awaited {
-            self.plan(TIMEOUT, Errand::Answers(sender, failure_of(&request)));
+            self.plan(TIMEOUT, ClusterCall::Answers(sender, failure_of(&request)));
         }
         if passes {
-            self.plan(latency, Errand::Arrives(sender, Job(request, self.last_job), awaited));
+            self.plan(latency, ClusterCall::Arrives(sender, Job(request, self.last_job), awaited));
         }
     }
 
@@ -151,25 +133,25 @@ impl<G: Tools> Simulation<G> {
         if self.network.passes(index, self.scenario.node_of(Who::Directory)) {
             let offer =
                 Register { internal: address.clone(), address, shards, ..Register::default() };
-            self.plan(self.scenario.backbone.rtt / 2, Errand::Reported(index, offer, load));
+            self.plan(self.scenario.backbone.rtt / 2, ClusterCall::Reported(index, offer, load));
         }
     }
 
-    pub(super) fn run_errand(&mut self, errand: Errand) {
-        match errand {
-            Errand::Report(index) => {
-                self.plan(LOAD_INTERVAL, Errand::Report(index));
+    pub(super) fn run_cluster_call(&mut self, cluster_call: ClusterCall) {
+        match cluster_call {
+            ClusterCall::Report(index) => {
+                self.plan(LOAD_INTERVAL, ClusterCall::Report(index));
                 self.report_load(index);
             }
-            Errand::Reported(index, offer, load) => {
+            ClusterCall::Reported(index, offer, load) => {
                 let node = &mut self.nodes[self.scenario.node_of(Who::Directory)];
                 let now = node.clock.read(self.now);
                 node.directory
                     .iter_mut()
                     .for_each(|d| d.hear(now, index, offer.clone(), load.clone()));
             }
-            Errand::Arrives(sender, job, awaited) => self.serve(sender, job, awaited),
-            Errand::Answers((index, life), mail) => {
+            ClusterCall::Arrives(sender, job, awaited) => self.serve(sender, job, awaited),
+            ClusterCall::Answers((index, life), mail) => {
                 if let Some(server) =
                     self.nodes[index].server.as_ref().filter(|server| server.life == life)
                 {
@@ -186,14 +168,14 @@ impl<G: Tools> Simulation<G> {
         let (frozen, gone) = (reach.pauses > 0, reach.absences > 0);
         let answered = !gone && self.network.passes(service, sender.0);
         if awaited && !answered {
-            self.plan(TIMEOUT, Errand::Answers(sender, failure_of(&job.0)));
+            self.plan(TIMEOUT, ClusterCall::Answers(sender, failure_of(&job.0)));
         }
         if frozen {
-            self.plan(TIMEOUT, Errand::Arrives(sender, job, false));
+            self.plan(TIMEOUT, ClusterCall::Arrives(sender, job, false));
         } else if !gone {
             let (answer, latency) = (self.carry_out(job), self.latency().min(TIMEOUT));
             if awaited && answered {
-                self.plan(latency, Errand::Answers(sender, answer));
+                self.plan(latency, ClusterCall::Answers(sender, answer));
             }
         }
     }
@@ -225,34 +207,36 @@ impl<G: Tools> Simulation<G> {
         }
     }
 
-    fn carry_out(&mut self, Job(request, number): Job) -> HostMail {
+    fn carry_out(&mut self, Job(request, number): Job) -> HostInput {
         let (failure, cluster) =
             (failure_of(&request), self.cluster.as_mut().expect("it has services"));
         match request {
-            Output::Ask(request) => {
-                let written = if let Request::Write(lease) = &request { Some(lease) } else { None };
+            HostOutput::Ask(request) => {
+                let written =
+                    if let LeaseRequest::Write(lease) = &request { Some(lease) } else { None };
                 let old = written.and_then(|lease| cluster.leases.shard(lease.shard)).cloned();
                 let answer = cluster.leases.answer(&request);
-                if let (Some((old, new)), Answer::Changed(_)) = (old.zip(written), &answer) {
+                if let (Some((old, new)), LeaseResponse::Changed(_)) = (old.zip(written), &answer) {
                     self.judge_change(&old, new);
                 }
-                HostMail::Steward(StewardMail::Answered(request, answer))
+                HostInput::Coordinator(CoordinatorInput::Answered(request, answer))
             }
-            Output::ListAwake => {
+            HostOutput::ListAwake => {
                 let awake = cluster.storage.iter().filter(|(_, storage)| storage.is_awake());
-                HostMail::Listed(Ok(awake.map(|(area, _)| area.clone()).collect()))
+                HostInput::Listed(Ok(awake.map(|(area, _)| area.clone()).collect()))
             }
-            Output::Store(tenure, epoch, write) => {
+            HostOutput::Store(assignment, epoch, write) => {
                 cluster
                     .storage
-                    .entry(tenure.area.clone())
+                    .entry(assignment.area.clone())
                     .or_default()
                     .write(epoch, number, *write);
-                HostMail::Stored(tenure, Ok(()))
+                HostInput::Stored(assignment, Ok(()))
             }
-            Output::Load(tenure, epoch) => {
-                let loaded = cluster.storage.entry(tenure.area.clone()).or_default().load(epoch);
-                loaded.map_or(failure, |loaded| HostMail::Loaded(tenure, Ok(loaded.into())))
+            HostOutput::Load(assignment, epoch) => {
+                let loaded =
+                    cluster.storage.entry(assignment.area.clone()).or_default().load(epoch);
+                loaded.map_or(failure, |loaded| HostInput::Loaded(assignment, Ok(loaded.into())))
             }
             _ => failure,
         }

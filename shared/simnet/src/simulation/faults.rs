@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use hushnet_sim::{AreaId, Tools};
+use hushnet_base::AreaId;
+use hushnet_host::{AreaOrder, cluster::CoordinatorInput, server::HostInput};
+use hushnet_sim::Tools;
 use hushnet_store::MemoryFileSystem;
-use hushnet_sync::{
-    cluster::StewardMail,
-    server::{HostMail, Steer},
-};
 
 use super::{Node, Simulation, Step};
 use crate::{Fault, FaultKind, network::HOST, relay::Relay};
@@ -60,9 +58,9 @@ impl<G: Tools> Simulation<G> {
         let (Fault { kind, who, .. }, area) =
             (self.scenario.faults[index].clone(), self.area_of_fault(index));
         match (kind, self.sample_command.clone()) {
-            (FaultKind::Halt, _) => return self.order(&area, Steer::Pause),
+            (FaultKind::Halt, _) => return self.order(&area, AreaOrder::Pause),
             (FaultKind::Delay(ms), _) => {
-                return self.order(&area, Steer::Delay(Duration::from_millis(ms.into())));
+                return self.order(&area, AreaOrder::Delay(Duration::from_millis(ms.into())));
             }
             (FaultKind::Command, Some(command)) => return self.order_command(&area, &command),
             (FaultKind::Sleep, _) => return self.force_sleep(&area),
@@ -98,12 +96,12 @@ impl<G: Tools> Simulation<G> {
         self.note_host_trouble();
         match kind {
             FaultKind::Halt => {
-                self.order(&self.area_of_fault(index), Steer::StartIn(Duration::ZERO))
+                self.order(&self.area_of_fault(index), AreaOrder::StartIn(Duration::ZERO))
             }
             FaultKind::Delay(_) => {
                 self.order(
                     &self.area_of_fault(index),
-                    Steer::Delay(self.scenario.serving.broadcast_delay),
+                    AreaOrder::Delay(self.scenario.serving.broadcast_delay),
                 );
             }
             _ => {}
@@ -178,7 +176,12 @@ impl<G: Tools> Simulation<G> {
     fn damage_the_disk(&mut self, fault: usize) {
         let area = &self.scenario.area;
         let files = match self.scenario.faults[fault].kind {
-            FaultKind::PowerCut => return self.disk.files.cut_power(&mut self.rng),
+            FaultKind::PowerCut => {
+                return match self.disk.last_synced.take() {
+                    Some(files) => self.disk.replace(files),
+                    None => self.disk.files.cut_power(&mut self.rng),
+                };
+            }
             FaultKind::Rewind => {
                 self.disk.backups.clear();
                 self.disk.folder.remove_newest_journal(area).expect("the disk is in order");
@@ -220,7 +223,7 @@ impl<G: Tools> Simulation<G> {
 
     fn drain(&mut self, node: usize) {
         if let Some(server) = &self.nodes[node].server {
-            server.host.inbox.post(HostMail::Steward(StewardMail::Drain));
+            server.host.inbox.post(HostInput::Coordinator(CoordinatorInput::Drain));
         }
         self.nodes[node].relay.iter_mut().for_each(Relay::drain);
         self.settle(node);
@@ -234,7 +237,7 @@ impl<G: Tools> Simulation<G> {
         } else if let Some(peer) = peer {
             peer.lineage.corrupted = true;
             peer.session().corrupt();
-        } else if let Some(area) = areas.find(|area| area.tenure.area == self.scenario.area) {
+        } else if let Some(area) = areas.find(|area| area.assignment.area == self.scenario.area) {
             let authority = &mut area.authority.part;
             self.judges.of(&self.scenario.area).oracle.corrupt(authority.world().tick());
             self.failure = self.failure.take().or(authority.corrupt().err().map(Into::into));

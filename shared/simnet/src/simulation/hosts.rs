@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use hushnet_host::server::HostOutput;
 use hushnet_sim::Tools;
-use hushnet_sync::server::Output;
 
 use super::{Simulation, Step};
 use crate::{
-    host::{Birth, Server},
+    host::{Server, ServerStart},
     network::HOST,
 };
 
@@ -28,9 +28,12 @@ impl<G: Tools> Simulation<G> {
             first_tick_at =
                 self.disk.folder.start_time(wait, START + self.now).unwrap_or(first_tick_at);
         }
-        let birth =
-            Birth { life, origin: START + self.now - node.clock.read(self.now), first_tick_at };
-        node.server = Some(Server::new(index, node.who, &self.scenario, birth));
+        let creation_id = ServerStart {
+            life,
+            origin: START + self.now - node.clock.read(self.now),
+            first_tick_at,
+        };
+        node.server = Some(Server::new(index, node.who, &self.scenario, creation_id));
     }
 
     /// Sends off what a host has left for the Leases, storage, the directory and the operator.
@@ -38,11 +41,11 @@ impl<G: Tools> Simulation<G> {
         let Some(server) = &mut self.nodes[index].server else { return };
         self.failure = self.failure.take().or(server.failure.take());
         let (sender, is_drained) = ((index, server.life), server.host.part.is_drained());
-        for errand in std::mem::take(&mut server.errands) {
+        for cluster_call in std::mem::take(&mut server.errands) {
             self.last_job += 1;
-            match errand {
-                Output::Answer(call, outcome) => self.take_answer(call, outcome),
-                Output::Changed => self.report_load(index),
+            match cluster_call {
+                HostOutput::Answer(call, outcome) => self.take_answer(call, outcome),
+                HostOutput::Changed => self.report_load(index),
                 job if index == HOST => self.start_disk_job(job),
                 job => self.send(sender, job),
             }
@@ -54,7 +57,7 @@ impl<G: Tools> Simulation<G> {
         }
     }
 
-    fn start_disk_job(&mut self, job: Output) {
+    fn start_disk_job(&mut self, job: HostOutput) {
         let is_slow =
             self.scenario.slow_disk && self.rest.is_none() && self.rng.chance(1, SLOW_DISK.0);
         let longest =

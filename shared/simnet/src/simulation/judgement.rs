@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use hushnet_sim::{AreaId, PlayerId, Tools, World};
-use hushnet_sync::client::Error;
+use hushnet_base::{AreaId, Error, PlayerId};
+use hushnet_sim::{Tools, World};
 
 use super::Simulation;
-use crate::{BotRates, Client, Past, Report, Who, client::Pilot};
+use crate::{BotRates, Client, RecordedHistory, Report, Who, client::Pilot};
 
 /// How long a run goes on after its faults have healed and its bots have let go.
 const CALM: Duration = Duration::from_secs(10);
@@ -23,7 +23,10 @@ impl<G: Tools> Simulation<G> {
     }
 
     /// The same, with what has led to the final state if the scenario records.
-    pub fn finish_with_past(mut self, rest: G::Input) -> Result<(Report, Option<Past<G>>), Error> {
+    pub fn finish_with_past(
+        mut self,
+        rest: G::Input,
+    ) -> Result<(Report, Option<RecordedHistory<G>>), Error> {
         self.run_until(self.scenario.length)?;
         self.note_bot_rates();
         for node in self.nodes.iter_mut().filter(|node| matches!(node.who, Who::Player(_))) {

@@ -1,11 +1,11 @@
 //! The peers of a mesh: how they start, and how they are judged.
 
-use hushnet_sim::Tools;
-use hushnet_sync::{
-    Moment,
-    client::{self, Error, Event, Status},
-    mesh::{Annal, Settings},
+use hushnet_base::{Error, Moment};
+use hushnet_client::{
+    ClientSettings, Event, Status,
+    mesh::{HistoryEvent, PeerSettings},
 };
+use hushnet_sim::Tools;
 
 use super::{
     Simulation,
@@ -27,18 +27,13 @@ impl<G: Tools> Simulation<G> {
     }
 
     /// It founds the game if no living peer has a state.
-    pub(super) fn start_peer(
-        &mut self,
-        index: usize,
-        peer: client::Settings,
-        pilots: Vec<Pilot<G>>,
-    ) {
+    pub(super) fn start_peer(&mut self, index: usize, peer: ClientSettings, pilots: Vec<Pilot<G>>) {
         let (scenario, node) = (&self.scenario, &self.nodes[index]);
         let founds_in =
             (!self.peers().any(MeshPeer::has_state)).then_some(scenario.settings.start_in);
-        let settings = Settings {
+        let settings = PeerSettings {
             peer,
-            charter: scenario.charter(),
+            mesh_rules: scenario.mesh_rules(),
             founds_in,
             open_hashes: scenario.open_hashes,
         };
@@ -54,7 +49,7 @@ impl<G: Tools> Simulation<G> {
             Ok(peer) => self.nodes[index].peer = Some(peer),
             Err(error) => self.failure = Some(error),
         }
-        self.read_annals(index);
+        self.read_history_events(index);
     }
 
     /// If the game has died with its last holder, somebody who waited for it starts a new one.
@@ -96,15 +91,15 @@ impl<G: Tools> Simulation<G> {
         self.settle_soon(index);
     }
 
-    pub(super) fn read_annals(&mut self, index: usize) {
+    pub(super) fn read_history_events(&mut self, index: usize) {
         let Some(peer) = &mut self.nodes[index].peer else { return };
-        for annal in peer.session().annals() {
-            if let Annal::Ran(facts) = &annal {
+        for history_event in peer.session().history_events() {
+            if let HistoryEvent::Ran(facts) = &history_event {
                 let own =
                     facts.iter().filter(|f| f.is_input() && peer.players().contains(&f.player));
                 self.judges.report.input_changes += own.count() as u64;
             }
-            match peer.lineage.follow(annal, &mut self.archive, self.scenario.records) {
+            match peer.lineage.follow(history_event, &mut self.archive, self.scenario.records) {
                 Ok(matches) => self.judges.deviations += u64::from(!matches),
                 Err(error) => self.failure = Some(error.into()),
             }

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use hushnet_sim::{AreaId, Tools};
-use hushnet_sync::{
-    codec::encode_command,
-    directory::shard_of,
-    server::{CallId, Outcome, Steer},
-};
+use hushnet_base::AreaId;
+use hushnet_host::{AreaOrder, CallId, OrderOutcome, directory::shard_of};
+use hushnet_protocol::codec::encode_command;
+use hushnet_sim::Tools;
 
 use super::{Simulation, Step};
 use crate::network::HOST;
@@ -20,7 +18,7 @@ const REPEAT_ODDS: u64 = 3;
 
 impl<G: Tools> Simulation<G> {
     /// Has the operator give an order after its others for that area, and again until it is acknowledged.
-    pub fn order(&mut self, area: &AreaId, order: Steer) {
+    pub fn order(&mut self, area: &AreaId, order: AreaOrder) {
         self.operator.plan(area, order);
         self.give_orders();
         if !std::mem::replace(&mut self.is_operating, true) {
@@ -32,7 +30,7 @@ impl<G: Tools> Simulation<G> {
     pub fn order_command(&mut self, area: &AreaId, command: &G::Command) {
         let value = encode_command::<G>(command).expect("a command of the game can be encoded");
         let key = self.operator.new_key();
-        self.order(area, Steer::Command(value, key));
+        self.order(area, AreaOrder::Command(value, key));
     }
 
     /// Whether all the operator's orders have been acknowledged.
@@ -71,7 +69,7 @@ impl<G: Tools> Simulation<G> {
         }
     }
 
-    pub(super) fn take_answer(&mut self, call: CallId, outcome: Outcome) {
+    pub(super) fn take_answer(&mut self, call: CallId, outcome: OrderOutcome) {
         let repeats = self.rest.is_none() && self.rng.chance(1, REPEAT_ODDS);
         self.operator.take_answer(self.now, (call, outcome), repeats, &mut self.judges);
     }
@@ -79,8 +77,8 @@ impl<G: Tools> Simulation<G> {
     /// A backup can bring back a pause or a delay that the operator had ended.
     pub(super) fn take_back_orders(&mut self) {
         for area in self.operator.areas() {
-            self.order(&area, Steer::StartIn(Duration::ZERO));
-            self.order(&area, Steer::Delay(self.scenario.serving.broadcast_delay));
+            self.order(&area, AreaOrder::StartIn(Duration::ZERO));
+            self.order(&area, AreaOrder::Delay(self.scenario.serving.broadcast_delay));
         }
     }
 }

@@ -6,7 +6,7 @@ use hushnet_arcade::{Pad, Yard};
 use hushnet_sim::{EffectStatus, FactKind};
 use hushnet_simnet::{Conditions, Scenario, Simulation, Who};
 
-use crate::diary::ms;
+use crate::fact_log::ms;
 
 fn event(seconds: u64) -> Simulation<Yard> {
     let conditions = Conditions { rtt: ms(100), jitter: ms(20), loss: 0.05 };

@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
-use hushnet_proto::{self as proto, Batch, ServerMessage, Watch, server_message::Kind};
-use hushnet_sim::AreaId;
-use hushnet_simnet::{Fault, FaultKind, Scenario, Who};
-use hushnet_sync::{
-    Channel, Closure, LinkId, Moment, NetAction, NetEvent, Part,
-    admission::ClientId,
-    client::{Links, LinksMail, Status},
-    codec::Snapshot,
-    host::{AreaSettings, Mail, Parts, Saved},
-    relay::{Audience, Fanout, FanoutMail, RelaySettings},
+use hushnet_base::{
+    AreaId, Channel, ClientId, CloseReason, LinkId, Moment, NetAction, NetEvent, StateMachine,
 };
+use hushnet_client::{
+    Status,
+    hosted::{Links, LinksInput},
+};
+use hushnet_host::{
+    area::{AreaMachines, AreaSettings},
+    relay::{Audience, Fanout, FanoutInput, RelayOutput, RelaySettings},
+};
+use hushnet_proto::{self as proto, Batch, ServerMessage, Watch, server_message::Kind};
+use hushnet_protocol::{AreaJournal, codec::EncodedSnapshot};
+use hushnet_simnet::{Fault, FaultKind, Scenario, Who};
 use prost::Message;
 
-use crate::diary::{Note::*, *};
+use crate::fact_log::{Note::*, *};
 
 const INCARNATION: u64 = 7;
 
@@ -161,23 +164,23 @@ impl Bench {
     fn new(serving: RelaySettings) -> Self {
         let settings = AreaSettings { epoch: INCARNATION, ..AreaSettings::default() };
         let area = AreaId::default();
-        let world = AreaSettings::default().first_world::<Diary>(&area).unwrap();
-        let saved = Saved::new(settings.rules, &world).unwrap();
+        let world = AreaSettings::default().first_world::<FactLog>(&area).unwrap();
+        let saved = AreaJournal::new(settings.rules, &world).unwrap();
         let relay = Fanout::new(Arc::new(Audience::new(serving)), None);
         Self(
-            Parts::<Diary>::new(|| Moment::ZERO, &area, &settings, &saved.into(), relay)
+            AreaMachines::<FactLog>::new(|| Moment::ZERO, &area, &settings, &saved.into(), relay)
                 .unwrap()
                 .relay,
         )
     }
 
     /// Returns the newest tick in each message sent, and whether that is a snapshot.
-    fn step(&mut self, step: u64, mail: Option<FanoutMail>) -> Vec<(u64, bool)> {
+    fn step(&mut self, step: u64, mail: Option<FanoutInput>) -> Vec<(u64, bool)> {
         let (now, tick) = (ms(step * 100 + 100), step * 6 + 6);
         let hash = tick.is_multiple_of(60).then_some(0);
         self.0.handle(
             now,
-            FanoutMail::Batch(Batch {
+            FanoutInput::Batch(Batch {
                 first_tick: tick - 6,
                 ticks: 6,
                 facts: vec![],
@@ -186,13 +189,14 @@ impl Bench {
             }),
         );
         let message = proto::Snapshot { tick, ..Default::default() }.encode_to_vec().into();
-        let snapshot = hash.map(|hash| FanoutMail::Snapshot(Snapshot { tick, hash, message }));
+        let snapshot =
+            hash.map(|hash| FanoutInput::Snapshot(EncodedSnapshot { tick, hash, message }));
         snapshot.into_iter().chain(mail).for_each(|mail| self.0.handle(now, mail));
         let newest = |mail| match mail {
-            Mail::Net(NetAction::Send(_, Channel::Bulk, bytes)) => {
+            RelayOutput::Net(NetAction::Send(_, Channel::Bulk, bytes)) => {
                 (proto::Snapshot::decode(bytes).unwrap().tick, true)
             }
-            Mail::Net(NetAction::Send(_, _, bytes)) => {
+            RelayOutput::Net(NetAction::Send(_, _, bytes)) => {
                 match ServerMessage::decode(bytes).unwrap().kind.unwrap() {
                     Kind::Feed(feed) => (
                         feed.batches.last().map_or(0, |b| b.first_tick + u64::from(b.ticks)),
@@ -202,16 +206,16 @@ impl Bench {
                     _ => (0, false),
                 }
             }
-            Mail::Net(NetAction::Close(..)) => CUT_OFF,
+            RelayOutput::Net(NetAction::Close(..)) => CUT_OFF,
             other => panic!("{other:?}"),
         };
         let all = std::iter::from_fn(|| self.0.poll_output());
-        all.filter(|mail| !matches!(mail, Mail::Audience(_))).map(newest).collect()
+        all.filter(|mail| !matches!(mail, RelayOutput::Audience(_))).map(newest).collect()
     }
 }
 
-fn joins(link: u64, resume_tick: Option<u64>) -> Option<FanoutMail> {
-    Some(FanoutMail::Opened(
+fn joins(link: u64, resume_tick: Option<u64>) -> Option<FanoutInput> {
+    Some(FanoutInput::Opened(
         LinkId(link),
         Some(ClientId::from_key_hash(&[1; 32])),
         Watch { resume_tick, incarnation: INCARNATION, ..Watch::default() },
@@ -238,7 +242,7 @@ fn no_byte_to_a_watcher_describes_a_tick_inside_the_broadcast_delay() {
 #[test]
 fn a_watcher_that_stops_reading_is_sent_nothing_and_later_skips_to_the_snapshot() {
     let mut bench = Bench::new(RelaySettings::default());
-    let backlogged = |yes| Some(FanoutMail::Net(LinkId(1), NetEvent::Backlogged(yes)));
+    let backlogged = |yes| Some(FanoutInput::Net(LinkId(1), NetEvent::Backlogged(yes)));
     bench.step(0, joins(1, None));
     bench.step(1, backlogged(true));
     for step in 2..290 {
@@ -255,13 +259,13 @@ fn the_larger_an_audience_the_more_it_spreads_its_dials_after_one_has_failed() {
         let feed = Kind::Feed(proto::Feed { audience, ..Default::default() });
         let feed = ServerMessage { kind: Some(feed) }.encode_to_vec();
         let next_dial = |seed| {
-            let mut links = Links::<Diary>::new(seed);
+            let mut links = Links::<FactLog>::new(seed);
             links.handle_timeout(Moment::ZERO);
             for event in [
                 NetEvent::Received(Channel::Stream, feed.clone().into()),
-                NetEvent::Closed(Closure::silent(ms(5000))),
+                NetEvent::Closed(CloseReason::silent(ms(5000))),
             ] {
-                links.handle(Moment::ZERO, LinksMail::Net(LinkId(1), event));
+                links.handle(Moment::ZERO, LinksInput::Net(LinkId(1), event));
             }
             links.poll_timeout().unwrap().as_secs_f64().round() as u32
         };
@@ -290,7 +294,7 @@ fn the_feed_is_kept_longer_only_while_an_audience_rushes_back() {
 fn a_watcher_that_does_not_read_for_half_a_minute_is_cut_off() {
     let mut bench = Bench::new(RelaySettings::default());
     bench.step(0, joins(1, None));
-    bench.step(1, Some(FanoutMail::Net(LinkId(1), NetEvent::Backlogged(true))));
+    bench.step(1, Some(FanoutInput::Net(LinkId(1), NetEvent::Backlogged(true))));
     let sent: Vec<_> = (2..400).flat_map(|step| bench.step(step, None)).collect();
     assert_eq!(sent, [CUT_OFF]);
 }

@@ -1,9 +1,10 @@
 //! Hand-overs, on two plaza areas that are stepped by hand.
 
+use hushnet_base::{PlayerId, player_id};
 use hushnet_plaza::{Intent, Plaza};
 use hushnet_sim::{
-    BounceReason, Fact, FactKind, FactOf, Game, NOBODY, Parcel, PlayerId, PostFact, Record,
-    Timeline, World, player_id,
+    BounceReason, Envelope, Fact, FactKind, FactOf, Game, MessageFact, NOBODY, Record, Timeline,
+    World,
 };
 
 const ME: PlayerId = player_id(8);
@@ -16,7 +17,7 @@ fn walks(sequence: u64, x: i8) -> FactOf<Plaza> {
     Fact { player: ME, kind: FactKind::Input { sequence, value: Intent::Walk(x, 0) } }
 }
 
-fn post(fact: PostFact) -> FactOf<Plaza> {
+fn post(fact: MessageFact) -> FactOf<Plaza> {
     Fact { player: NOBODY, kind: FactKind::Post { order: 0, fact: fact.into() } }
 }
 
@@ -38,8 +39,8 @@ fn crossing() -> Timeline<Plaza> {
 }
 
 fn arrival(outbox_of: &World<Plaza>, source: &str, refused: bool) -> FactOf<Plaza> {
-    let parcel = Parcel { area: source.parse().unwrap(), ..outbox_of.post().outbox()[0].clone() };
-    post(PostFact::Arrived { parcel, birth: 0, refused })
+    let parcel = Envelope { area: source.parse().unwrap(), ..outbox_of.post().outbox()[0].clone() };
+    post(MessageFact::Arrived { parcel, creation_id: 0, refused })
 }
 
 #[test]
@@ -74,14 +75,17 @@ fn a_traveller_bounces_off_a_full_area_and_off_one_that_does_not_exist() {
     assert!(step(
         &mut home.clone(),
         &[
-            post(PostFact::Settled { number: 1, bounce: Some(BounceReason::NoSuchArea) }),
+            post(MessageFact::Settled { number: 1, bounce: Some(BounceReason::NoSuchArea) }),
             walks(2, 0)
         ]
     ));
 
     let mut full = world("x1y0");
     assert!(!step(&mut full, &[arrival(&home, "x0y0", true)]));
-    assert!(!step(&mut home, &[post(PostFact::Settled { number: 1, bounce: None }), walks(2, 0)]));
+    assert!(!step(
+        &mut home,
+        &[post(MessageFact::Settled { number: 1, bounce: None }), walks(2, 0)]
+    ));
     assert_eq!(home.post().whereabouts()[&ME], Some("x1y0".parse().unwrap()));
     assert!(step(&mut home, &[arrival(&full, "x1y0", false)]));
     // The end of its old seat comes after its return, and must not take the avatar along.

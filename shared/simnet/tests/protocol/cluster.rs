@@ -3,6 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use hushnet_arcade::Yard;
+use hushnet_client::{Event, Status};
 use hushnet_proto::{Dispatch, Piece, ServerMessage, dispatch, server_message::Kind};
 use hushnet_sim::FactKind;
 use hushnet_simnet::{
@@ -10,10 +11,9 @@ use hushnet_simnet::{
     Who::{self, Player, Watcher},
     generated::Generated,
 };
-use hushnet_sync::client::{Event, Status};
 use prost::Message;
 
-use crate::{diary::ms, mesh::REST};
+use crate::{fact_log::ms, mesh::REST};
 
 fn cluster(pods: usize, faults: &[&str]) -> Scenario {
     Scenario {
@@ -86,7 +86,7 @@ fn a_standby_that_acks_what_it_does_not_hold_counts_as_a_revision() {
             return bytes;
         };
         let mut sent = Dispatch::decode(piece.data).unwrap_or_default();
-        if sent.kind.take_if(|kind| matches!(kind, dispatch::Kind::Sealed(_))).is_none() {
+        if sent.kind.take_if(|kind| matches!(kind, dispatch::Kind::ReplicatedRun(_))).is_none() {
             return bytes;
         }
         let piece = Piece { data: sent.encode_to_vec().into(), ..Piece::default() };
@@ -167,7 +167,7 @@ fn watchers_move_from_a_draining_relay_with_no_gap_and_no_disconnect() {
     event.tamper(move |who, bytes| {
         let farewell = matches!(
             Message::decode(bytes.clone()),
-            Ok(ServerMessage { kind: Some(Kind::Farewell(_)) })
+            Ok(ServerMessage { kind: Some(Kind::DrainNotice(_)) })
         );
         count.set(count.get() + u32::from(farewell && matches!(who, Who::Relay(_))));
         bytes

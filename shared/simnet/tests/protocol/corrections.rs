@@ -1,9 +1,9 @@
 //! Corrections that have broken other netcode, on one timeline.
 
+use hushnet_base::{AreaId, PlayerId, player_id};
 use hushnet_sim::{
-    AreaId,
     EffectStatus::{self, Cancelled, Confirmed, Predicted},
-    Fact, FactKind, Facts, Game, PlayerId, Tick, Timeline, World, player_id,
+    Fact, FactKind, Facts, Game, Tick, Timeline, World,
 };
 use serde::{Deserialize, Serialize};
 
@@ -198,7 +198,7 @@ fn the_turn_order_favours_nobody() {
 /// Recordings depend on them. They were worked out from the definition of xoshiro256++.
 #[test]
 fn a_seed_gives_the_same_numbers_in_every_version() {
-    let mut rng = hushnet_sim::Rng::new(7);
+    let mut rng = hushnet_base::Rng::new(7);
     assert_eq!(rng.bits(), 0x0e2c_1a00_2aae_913d);
     assert_eq!((rng.below(1000), rng.range(-50..50), rng.chance(1, 2)), (172, 21, true));
     assert_eq!(rng.fraction().to_bits(), 63_154);

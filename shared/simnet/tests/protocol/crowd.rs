@@ -1,15 +1,13 @@
 //! Cheers and votes.
 
-use hushnet_proto::{Ballot, ClientMessage, Voices, client_message};
+use hushnet_base::{Channel, ErrorKind};
+use hushnet_client::{VoteOutcome::*, hosted::Route};
+use hushnet_proto::{Ballot, ClientMessage, CrowdInput, client_message};
 use hushnet_sim::FactKind;
 use hushnet_simnet::{Scenario, Who};
-use hushnet_sync::{
-    Channel,
-    client::{ErrorKind, Route, VoteOutcome::*},
-};
 use prost::Message;
 
-use crate::diary::*;
+use crate::fact_log::*;
 
 fn votes(stage: &Stage, poll: u64) -> Vec<u64> {
     stage.0.host().world().roster().crowd().votes(poll).to_vec()
@@ -85,7 +83,8 @@ fn a_client_can_neither_flood_cheers_nor_vote_as_others() {
     assert_eq!(refusals.collect::<Vec<_>>(), [ErrorKind::TooMany]);
 
     let ballots = (0..5).map(|voter| Ballot { voter, poll: 1, choice: 0 }).collect();
-    let kind = Some(client_message::Kind::Voices(Voices { cheers: vec![u64::MAX], ballots }));
+    let kind =
+        Some(client_message::Kind::CrowdInput(CrowdInput { cheers: vec![u64::MAX], ballots }));
     for _ in 0..100 {
         let flood = ClientMessage { kind: kind.clone() }.encode_to_vec().into();
         stage.pass(100).0.inject(W0, Route::Feed, Channel::Stream, flood);

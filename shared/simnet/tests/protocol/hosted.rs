@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use hushnet_base::{Channel, ErrorKind};
+use hushnet_client::{InputDelay, Status, hosted::Route};
 use hushnet_sim::FactKind;
 use hushnet_simnet::Scenario;
-use hushnet_sync::{
-    Channel,
-    client::{ErrorKind, InputDelay, Route, Status},
-};
 
-use crate::diary::{Note::*, *};
+use crate::fact_log::{Note::*, *};
 
 #[test]
 fn a_local_intent_shows_in_the_very_next_tick() {

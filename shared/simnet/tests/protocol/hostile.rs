@@ -1,18 +1,20 @@
 //! Clients that break the protocol.
 
 use bytes::Bytes;
-use hushnet_proto::{CloseCode, Play};
-use hushnet_sim::{AreaId, Fact, FactKind, Rng};
-use hushnet_simnet::{Fault, Scenario};
-use hushnet_sync::{
-    Channel, LinkId, Moment, NetAction, NetEvent, Part,
-    admission::ClientId,
-    client::{Route, Status},
-    host::{AreaSettings, GateMail, Mail, Parts, Saved},
+use hushnet_base::{
+    AreaId, Channel, ClientId, LinkId, Moment, NetAction, NetEvent, Rng, StateMachine,
+};
+use hushnet_client::{Status, hosted::Route};
+use hushnet_host::{
+    area::{AreaMachines, AreaOutput, AreaSettings, PlayerLinksInput},
     relay::Fanout,
 };
+use hushnet_proto::{CloseCode, Play};
+use hushnet_protocol::AreaJournal;
+use hushnet_sim::{Fact, FactKind};
+use hushnet_simnet::{Fault, Scenario};
 
-use crate::diary::{Note::*, *};
+use crate::fact_log::{Note::*, *};
 
 #[test]
 fn bad_messages_are_refused_and_counted_and_hurt_nobody_else() {
@@ -67,26 +69,33 @@ fn mangled_messages_never_panic_the_host() {
 #[test]
 fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
     let settings = AreaSettings::default();
-    let world = settings.first_world::<Diary>(&AreaId::default()).unwrap();
+    let world = settings.first_world::<FactLog>(&AreaId::default()).unwrap();
     let (saved, relay) =
-        (Saved::new(settings.rules, &world).unwrap(), Fanout::new(Default::default(), None));
-    let mut gate =
-        Parts::<Diary>::new(|| Moment::ZERO, &AreaId::default(), &settings, &saved.into(), relay)
-            .unwrap()
-            .gate;
+        (AreaJournal::new(settings.rules, &world).unwrap(), Fanout::new(Default::default(), None));
+    let mut gate = AreaMachines::<FactLog>::new(
+        || Moment::ZERO,
+        &AreaId::default(),
+        &settings,
+        &saved.into(),
+        relay,
+    )
+    .unwrap()
+    .gate;
     let client = ClientId::from_key_hash(&[1; 32]);
     let mut handle = |mail| {
         gate.handle(Moment::ZERO, mail);
         std::iter::from_fn(|| gate.poll_output()).collect::<Vec<_>>()
     };
-    handle(GateMail::Opened(LinkId(1), client, Play::default(), Default::default()));
-    let out = handle(GateMail::Opened(LinkId(2), client, Play::default(), Default::default()));
+    handle(PlayerLinksInput::Opened(LinkId(1), client, Play::default(), Default::default()));
+    let out =
+        handle(PlayerLinksInput::Opened(LinkId(2), client, Play::default(), Default::default()));
     assert!(
-        matches!(out.last(), Some(Mail::Net(NetAction::Close(LinkId(1), c))) if c.code == CloseCode::Stale),
+        matches!(out.last(), Some(AreaOutput::Net(NetAction::Close(LinkId(1), c))) if c.code == CloseCode::Stale),
         "{out:?}"
     );
     let delta: Bytes = forge(0, &Fact { player: client.player(0), kind: FactKind::Leave });
-    let on =
-        |link| GateMail::Net(LinkId(link), NetEvent::Received(Channel::Datagram, delta.clone()));
+    let on = |link| {
+        PlayerLinksInput::Net(LinkId(link), NetEvent::Received(Channel::Datagram, delta.clone()))
+    };
     assert_eq!((handle(on(1)).len(), handle(on(2)).len()), (0, 1));
 }

@@ -2,16 +2,17 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use hushnet_base::{AreaId, Channel};
+use hushnet_client::hosted::Route;
 use hushnet_proto::{ServerMessage, server_message};
-use hushnet_sim::{AreaId, Fact, FactKind, Game, Tick, Tools};
+use hushnet_sim::{Fact, FactKind, Game, Tick, Tools};
 use hushnet_simnet::{Scenario, Who, simulate};
-use hushnet_sync::{Channel, client::Route};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    diary::*,
-    tour::{Show, wing},
+    fact_log::*,
+    travel_game::{Show, wing},
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,32 +77,24 @@ fn a_command_that_reaches_no_host_counts_as_lost() {
 fn a_hopeless_network_counts_as_stalls() {
     let mut scenario = Scenario { length: ms(120_000), ..scenario(&[]) };
     scenario.conditions.loss = 0.9;
-    assert!(simulate::<Diary>(scenario).unwrap().bystander_stalled_ticks > 0);
-}
-
-/// The failed checks of the first seed whose power cut leaves files that can still be loaded.
-fn failures_without_syncs(faults: &[&str], act: impl Fn(&mut Show)) -> Vec<&'static str> {
-    let run = |seed| {
-        let mut show = Show::new(Scenario { seed, ..scenario(faults) });
-        show.at(1000).0.ignore_syncs();
-        act(&mut show);
-        show.0.finish(true).ok()
-    };
-    (0..50).find_map(run).unwrap().failures()
+    assert!(simulate::<FactLog>(scenario).unwrap().bystander_stalled_ticks > 0);
 }
 
 #[test]
 fn a_disk_that_ignores_syncs_counts_as_revised_ticks_and_lost_orders() {
-    let failures = failures_without_syncs(&["power-cut:host@5s+1s"], |show| {
-        show.at(4000).0.order_command(&wing(1), &7);
-    });
+    let mut show = Show::new(scenario(&["power-cut:host@5s+1s"]));
+    show.at(1000).0.ignore_syncs();
+    show.at(4000).0.order_command(&wing(1), &7);
+    let failures = show.0.finish(true).unwrap().failures();
     assert!(failures.contains(&"revisions") && failures.contains(&"orders_lost"), "{failures:?}");
 }
 
 #[test]
 fn a_feed_that_comes_early_counts_as_a_leak() {
     // The disk forgets the operator's delay, and the judge is not told.
-    let failures = failures_without_syncs(&["delay=6s:host@2s", "power-cut:host@5s+1s"], |_| {});
+    let mut show = Show::new(scenario(&["delay=6s:host@2s", "power-cut:host@5s+1s"]));
+    show.at(1000).0.ignore_syncs();
+    let failures = show.0.finish(true).unwrap().failures();
     assert!(failures.contains(&"delay_leaks"), "{failures:?}");
 }
 

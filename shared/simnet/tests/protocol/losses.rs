@@ -1,12 +1,12 @@
 //! Restarts, power cuts, lost state, full disks and frozen servers.
 
 use hushnet_arcade::{Pad, Yard};
+use hushnet_client::{Event, Status};
 use hushnet_simnet::{Conditions, Scenario, Simulation, Who, generated::Generated};
-use hushnet_sync::client::{Event, Status};
 
 use crate::{
-    diary::{P0, P1, W0, ms, scenario},
-    tour::{Show, Tour},
+    fact_log::{P0, P1, W0, ms, scenario},
+    travel_game::{Show, Tour},
 };
 
 fn is_revoked(event: &Event<Tour>) -> bool {

@@ -3,19 +3,20 @@
 use std::{cell::Cell, rc::Rc};
 
 use hushnet_arcade::{Pad, Yard};
+use hushnet_base::{Channel, Rng};
+use hushnet_client::InputDelay;
 use hushnet_plaza::{Intent, Plaza};
 use hushnet_proto::{PeerMessage, entry, peer_message::Kind};
-use hushnet_sim::{Rng, Tools};
+use hushnet_sim::Tools;
 use hushnet_simnet::{
     Conditions, Report, Scenario, Simulation,
     Topology::{self, Full, Line, Ring, Star},
     Who,
     generated::Generated,
 };
-use hushnet_sync::{Channel, client::InputDelay};
 use prost::Message;
 
-use crate::diary::ms;
+use crate::fact_log::ms;
 
 pub const REST: Pad = Pad { stick: 100, jump: true };
 
@@ -146,15 +147,15 @@ fn two_hundred_passive_peers_converge_author_nothing_and_cost_a_player_only_its_
         let authored = Rc::new(Cell::new(0));
         for number in 0..watchers {
             let (watcher, authored) = (simulation.peer(Who::Watcher(number)), authored.clone());
-            let me = hushnet_sim::player_number(watcher.players()[0]);
+            let me = hushnet_base::player_number(watcher.players()[0]);
             watcher.censor(move |_, on, bytes| {
                 let own = match PeerMessage::decode(bytes.clone())
                     .ok()
                     .filter(|_| on != Channel::Bulk)
                     .and_then(|m| m.kind)
                 {
-                    Some(Kind::Chart(chart)) => {
-                        chart.adverts.iter().any(|advert| advert.peer == me)
+                    Some(Kind::LinkState(link_state)) => {
+                        link_state.adverts.iter().any(|advert| advert.peer == me)
                     }
                     Some(Kind::Delta(delta)) => delta
                         .entries

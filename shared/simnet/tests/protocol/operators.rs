@@ -1,17 +1,15 @@
 //! What operators have been promised holds: commands, pauses, starts and the broadcast delay.
 
+use hushnet_base::Channel;
+use hushnet_client::{Status, VoteOutcome, hosted::Route};
+use hushnet_host::AreaOrder;
 use hushnet_proto::{ClientMessage, Mismatch, client_message};
 use hushnet_simnet::Scenario;
-use hushnet_sync::{
-    Channel,
-    client::{Route, Status, VoteOutcome},
-    server::Steer,
-};
 use prost::Message;
 
 use crate::{
-    diary::{P0, P1, W0, ms, scenario},
-    tour::{Show, wing},
+    fact_log::{P0, P1, W0, ms, scenario},
+    travel_game::{Show, wing},
 };
 
 const RESTARTS: [&str; 3] = ["crash:host@5s+1s", "power-cut:host@5s+1s", "sleep:host@5s"];
@@ -30,10 +28,10 @@ fn a_command_that_was_acknowledged_applies_once_at_its_tick_whenever_the_power_g
         let fault = format!("power-cut:host@{}ms+500ms", 3000 + step * 7);
         let mut show = Show::new(Scenario { slow_disk: true, seed: step, ..scenario(&[&fault]) });
         if is_paused {
-            show.at(2000).0.order(&wing(1), Steer::Pause);
+            show.at(2000).0.order(&wing(1), AreaOrder::Pause);
         }
         show.at(3000).0.order_command(&wing(1), &7);
-        show.at(8000).0.order(&wing(1), Steer::StartIn(ms(0)));
+        show.at(8000).0.order(&wing(1), AreaOrder::StartIn(ms(0)));
         assert!(matches!(show.at(10_000).game(1).orders[..], [(_, 7)]), "step {step}");
         show.finish_cleanly();
     }
@@ -62,12 +60,12 @@ fn a_command_that_makes_the_game_panic_is_not_stored_for_the_next_start() {
 fn a_pause_and_a_countdown_outlast_every_restart() {
     for scenario in restarts(&[]) {
         let mut show = Show::new(scenario.clone());
-        show.at(3000).0.order(&wing(1), Steer::Pause);
+        show.at(3000).0.order(&wing(1), AreaOrder::Pause);
         assert_eq!([P0, W0].map(|who| show.at(25_000).status(who)), [Status::Paused; 2]);
         assert!(show.0.final_state().tick() < 200, "{:?}", scenario.faults);
 
         let mut show = Show::new(scenario.clone());
-        show.at(3000).0.order(&wing(1), Steer::StartIn(ms(25_000)));
+        show.at(3000).0.order(&wing(1), AreaOrder::StartIn(ms(25_000)));
         let Status::Starting { starts_in, .. } = show.at(25_000).status(P0) else { panic!() };
         assert!(starts_in.abs_diff(ms(3000)) < ms(200), "{starts_in:?} {:?}", scenario.faults);
         assert_eq!(show.at(29_000).status(P0), Status::Playing);
@@ -110,7 +108,7 @@ fn everybody_sees_a_start_that_is_put_off() {
     let mut scenario = Scenario { relays: 1, ..scenario(&[]) };
     scenario.settings.start_in = ms(10_000);
     let mut show = Show::new(scenario);
-    show.at(2000).0.order(&wing(1), Steer::StartIn(ms(20_000)));
+    show.at(2000).0.order(&wing(1), AreaOrder::StartIn(ms(20_000)));
     for who in [P0, W0] {
         let Status::Starting { starts_in, .. } = show.at(4000).status(who) else { panic!("{who}") };
         assert!(starts_in.abs_diff(ms(18_000)) < ms(300), "{who} {starts_in:?}");

@@ -1,12 +1,12 @@
 //! The guarantees, over whole events with random faults.
 
 use hushnet_arcade::{Pad, Yard};
+use hushnet_base::Error;
 use hushnet_simnet::{
     FaultKind, Report, Scenario, Simulation, Who, generated::Generated, simulate,
 };
-use hushnet_sync::client::Error;
 
-use crate::diary::{Stage, UP, ms};
+use crate::fact_log::{Stage, UP, ms};
 
 fn sweep(
     seeds: std::ops::Range<u64>,

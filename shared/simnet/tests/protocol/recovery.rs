@@ -11,21 +11,21 @@ use std::{
 
 use bytes::Bytes;
 use hushnet_arcade::{Pad, Yard};
+use hushnet_base::{AreaId, Channel};
 use hushnet_proto::{Fact, PeerMessage, entry, fact, peer_message::Kind};
-use hushnet_sim::{AreaId, FactKind, Game, Tick, Tools};
+use hushnet_sim::{FactKind, Game, Tick, Tools};
 use hushnet_simnet::{
     Scenario, Simulation,
     Topology::{Full, Line},
     Who::{self, Player, Watcher},
 };
-use hushnet_sync::Channel;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use tracing::span::{Attributes, Id};
 use tracing_subscriber::{Layer, layer::Context, prelude::*};
 
 use crate::{
-    diary::ms,
+    fact_log::ms,
     mesh::{REST, mesh, passed},
 };
 
@@ -139,8 +139,8 @@ fn a_lost_request_and_a_lost_reply_do_not_wedge_recovery() {
     let mut first = None;
     // Every copy of its first request is lost.
     event.peer(Player(0)).censor(rewriting(move |_, kind| {
-        let Kind::Beat(beat) = kind else { return };
-        let want = &mut beat.claims.get_or_insert_default().want;
+        let Kind::Heartbeat(heartbeat) = kind else { return };
+        let want = &mut heartbeat.claims.get_or_insert_default().want;
         if *want > 0 && *first.get_or_insert(*want) == *want {
             (*want, _) = (0, lost_requests.set(lost_requests.get() + 1));
         }
@@ -306,8 +306,8 @@ fn a_peer_that_wakes_far_behind_is_young_again() {
     let ages = Rc::new(Cell::new((i64::MAX, 0)));
     let seen = ages.clone();
     event.peer(Player(0)).censor(rewriting(move |_, kind| {
-        let Kind::Beat(beat) = kind else { return };
-        let (born, (least, most)) = (beat.claims.get_or_insert_default().born, seen.get());
+        let Kind::Heartbeat(heartbeat) = kind else { return };
+        let (born, (least, most)) = (heartbeat.claims.get_or_insert_default().born, seen.get());
         seen.set((least.min(born), most.max(born)));
     }));
     assert_eq!(passed(event.finish(1).unwrap()).recoveries, 1);

@@ -1,6 +1,7 @@
 //! One timeline against a plain replay, with facts that arrive late and out of order.
 
-use hushnet_sim::{Fact, FactKind, FactOf, Facts, Game, Record, Rng, Timeline, World, player_id};
+use hushnet_base::{Rng, player_id};
+use hushnet_sim::{Fact, FactKind, FactOf, Facts, Game, Record, Timeline, World};
 use hushnet_simnet::generated::{Generated, Pad};
 
 const TICKS: u64 = 150;

@@ -1,11 +1,12 @@
 //! Stepping in and out, the queue, and losing a seat.
 
+use hushnet_base::ErrorKind;
+use hushnet_client::{Event, InputDelay, LeaveReason, Status};
 use hushnet_simnet::{Scenario, Who};
-use hushnet_sync::client::{ErrorKind, Event, InputDelay, LeaveReason, Status};
 
 use crate::{
-    diary::{Note::*, *},
-    tour::{Show, Tour},
+    fact_log::{Note::*, *},
+    travel_game::{Show, Tour},
 };
 
 #[test]

@@ -1,12 +1,13 @@
 //! Hand-overs between areas, with real clients.
 
+use hushnet_client::Status;
+use hushnet_host::AreaOrder;
 use hushnet_sim::EffectStatus;
 use hushnet_simnet::Scenario;
-use hushnet_sync::{client::Status, server::Steer};
 
 use crate::{
-    diary::{P0, P1, ms, scenario},
-    tour::{Show, wing},
+    fact_log::{P0, P1, ms, scenario},
+    travel_game::{Show, wing},
 };
 
 #[track_caller]
@@ -58,8 +59,8 @@ fn a_hand_over_into_an_area_that_cannot_take_it_bounces_with_the_reason() {
     let mut ticketed = plain();
     ticketed.rights.areas = Some(["main".to_owned()].into());
     for (scenario, order, to, reason) in [
-        (plain(), Some(Steer::Pause), 2, "Paused"),
-        (plain(), Some(Steer::StartIn(ms(60_000))), 2, "Starting"),
+        (plain(), Some(AreaOrder::Pause), 2, "Paused"),
+        (plain(), Some(AreaOrder::StartIn(ms(60_000))), 2, "Starting"),
         (Scenario { most_areas: 1, ..plain() }, None, 2, "Full"),
         (ticketed, None, 2, "Forbidden"),
         (plain(), None, 99, "NoSuchArea"),
@@ -79,10 +80,10 @@ fn a_pause_or_a_crash_at_any_moment_of_a_hand_over_leaves_one_figure() {
     for step in 0..60 {
         let crash = format!("crash:host@{}ms+100ms", 2300 + step * 37 % 600);
         let mut show = Show::new(scenario(&[crash.as_str()][..step as usize % 2]));
-        show.at(1000).0.order(&wing(2), Steer::Wake);
+        show.at(1000).0.order(&wing(2), AreaOrder::Wake);
         show.at(2000).0.command(P0, 2).unwrap();
-        show.at(2150 + step * 10).0.order(&wing(2), Steer::Pause);
-        show.at(9000).0.order(&wing(2), Steer::StartIn(ms(0)));
+        show.at(2150 + step * 10).0.order(&wing(2), AreaOrder::Pause);
+        show.at(9000).0.order(&wing(2), AreaOrder::StartIn(ms(0)));
         let player = show.at(15_000).0.client(P0).players()[0];
         let places = [1, 2].map(|area| show.game(area).figures.contains(&player));
         assert_ne!(places[0], places[1], "step {step}");

@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
+use hushnet_base::{AreaId, ErrorKind, Rng};
 use hushnet_proto::Controls;
-use hushnet_sim::{AreaId, Rng};
+use hushnet_protocol::{AreaJournal, StorageWrite};
 use hushnet_store::{Folder, MemoryFileSystem};
-use hushnet_sync::{client::ErrorKind, cluster::Write, host::Saved};
 
 use crate::harness::{DATA, area, begin, controls, journal, open, run};
 
@@ -16,21 +16,23 @@ const STEPS: u64 = 200;
 /// What storage holds of an area.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct State {
-    saved: Option<Saved>,
+    saved: Option<AreaJournal>,
     controls: Controls,
     awake: bool,
 }
 
 impl State {
-    fn after(&self, write: &Write) -> Self {
+    fn after(&self, write: &StorageWrite) -> Self {
         let mut next = self.clone();
         match write {
-            Write::Begin { journal, .. } => {
+            StorageWrite::Begin { journal, .. } => {
                 (next.saved, next.awake) = (Some(journal.clone()), true)
             }
-            Write::Append { runs, .. } => next.saved.as_mut().unwrap().runs.extend_from_slice(runs),
-            Write::Controls(controls) => next.controls.clone_from(controls),
-            Write::Close { asleep, .. } => next.awake &= !asleep,
+            StorageWrite::Append { runs, .. } => {
+                next.saved.as_mut().unwrap().runs.extend_from_slice(runs)
+            }
+            StorageWrite::Controls(controls) => next.controls.clone_from(controls),
+            StorageWrite::Close { asleep, .. } => next.awake &= !asleep,
         }
         next
     }
@@ -42,11 +44,11 @@ struct Writer {
     /// What the host knows from its last load and its acknowledged writes.
     known: State,
     /// For each part of the state, the acknowledged value and those of unacknowledged writes since.
-    journals: Vec<Option<Saved>>,
+    journals: Vec<Option<AreaJournal>>,
     controls: Vec<Controls>,
     awake: Vec<bool>,
     begun: bool,
-    failed: Option<Write>,
+    failed: Option<StorageWrite>,
 }
 
 impl Writer {
@@ -62,9 +64,9 @@ impl Writer {
         }
     }
 
-    fn next_write(&mut self, rng: &mut Rng) -> Write {
+    fn next_write(&mut self, rng: &mut Rng) -> StorageWrite {
         if let Some(mut write) = self.failed.take() {
-            if let Write::Append { runs, .. } = &mut write
+            if let StorageWrite::Append { runs, .. } = &mut write
                 && rng.chance(1, 2)
             {
                 runs.push(run(runs.last().unwrap().end + 1, rng.below(60)));
@@ -74,13 +76,13 @@ impl Writer {
         let saved = self.known.saved.clone().unwrap_or_else(|| journal(0));
         let (base, from) = (saved.first_tick(), saved.end());
         match rng.below(12) {
-            0 | 1 => Write::Controls(controls(rng.bits() as u32)),
+            0 | 1 => StorageWrite::Controls(controls(rng.bits() as u32)),
             2 => begin(journal(from)),
             _ if !self.begun => begin(saved),
-            3 => Write::Close { finished: None, asleep: rng.chance(1, 2) },
+            3 => StorageWrite::Close { finished: None, asleep: rng.chance(1, 2) },
             _ => {
                 let ends = from + 1..=from + 1 + rng.below(3);
-                Write::Append {
+                StorageWrite::Append {
                     base,
                     from,
                     runs: ends.map(|end| run(end, rng.below(60))).collect(),
@@ -96,11 +98,14 @@ impl Writer {
             if error.kind() != ErrorKind::Unreachable {
                 return Err(format!("a write cannot be repeated: {error}"));
             }
-            if let Write::Append { base, from, runs } = &write {
+            if let StorageWrite::Append { base, from, runs } = &write {
                 // Any number of its runs may have reached the disk.
                 for count in 1..runs.len() {
-                    let part =
-                        Write::Append { base: *base, from: *from, runs: runs[..count].to_vec() };
+                    let part = StorageWrite::Append {
+                        base: *base,
+                        from: *from,
+                        runs: runs[..count].to_vec(),
+                    };
                     self.journals.push(self.known.after(&part).saved);
                 }
             }
@@ -111,13 +116,13 @@ impl Writer {
             return Ok(());
         }
         match write {
-            Write::Begin { .. } => {
+            StorageWrite::Begin { .. } => {
                 (self.journals, self.awake, self.begun) =
                     (vec![next.saved.clone()], vec![true], true);
             }
-            Write::Append { .. } => self.journals = vec![next.saved.clone()],
-            Write::Controls(controls) => self.controls = vec![controls],
-            Write::Close { .. } => (self.awake, self.begun) = (vec![next.awake], false),
+            StorageWrite::Append { .. } => self.journals = vec![next.saved.clone()],
+            StorageWrite::Controls(controls) => self.controls = vec![controls],
+            StorageWrite::Close { .. } => (self.awake, self.begun) = (vec![next.awake], false),
         }
         self.known = next;
         Ok(())

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use hushnet_sim::AreaId;
+use hushnet_base::{AreaId, ErrorKind};
+use hushnet_protocol::StorageWrite;
 use hushnet_store::{FileSystem, MemoryFileSystem};
-use hushnet_sync::{client::ErrorKind, cluster::Write};
 
 use crate::harness::{DATA, begin, controls, journal, open, plant, run};
 
@@ -29,9 +29,9 @@ fn assert_flips_are_found(disk: &MemoryFileSystem, file: &str, count: usize) {
 #[test]
 fn a_flipped_bit_in_any_file_is_damage() {
     let (disk, main) = (MemoryFileSystem::default(), AreaId::default());
-    let append = Write::Append { base: 0, from: 0, runs: vec![run(6, 20), run(12, 20)] };
+    let append = StorageWrite::Append { base: 0, from: 0, runs: vec![run(6, 20), run(12, 20)] };
     let folder = open(&disk);
-    for write in [Write::Controls(controls(500)), begin(journal(0)), append] {
+    for write in [StorageWrite::Controls(controls(500)), begin(journal(0)), append] {
         folder.write(&main, &write).unwrap();
     }
     for file in [JOURNAL, "areas/main/controls", "areas/main/newest"] {
@@ -48,7 +48,9 @@ fn a_record_that_ends_with_zeros_in_a_new_sector_does_not_pass_for_torn() {
         let folder = open(&disk);
         folder.write(&main, &begin(saved.clone())).unwrap();
         saved.runs.push(run(6, 0));
-        folder.write(&main, &Write::Append { base: 0, from: 0, runs: saved.runs.clone() }).unwrap();
+        folder
+            .write(&main, &StorageWrite::Append { base: 0, from: 0, runs: saved.runs.clone() })
+            .unwrap();
         assert_eq!(folder.load(&main).unwrap().saved, Some(saved));
         assert_flips_are_found(&disk, JOURNAL, 30);
     }
@@ -61,7 +63,7 @@ fn a_torn_tail_stays_until_the_next_begin() {
     folder.write(&main, &begin(journal(0))).unwrap();
     let whole = disk.read(&path).unwrap();
     disk.set_full(true);
-    let append = Write::Append { base: 0, from: 0, runs: vec![run(6, 9)] };
+    let append = StorageWrite::Append { base: 0, from: 0, runs: vec![run(6, 9)] };
     assert_eq!(folder.write(&main, &append).unwrap_err().kind(), ErrorKind::Unreachable);
     disk.set_full(false);
 

@@ -2,10 +2,10 @@
 
 use std::{path::Path, time::Duration};
 
+use hushnet_base::AreaId;
 use hushnet_proto::{Ballot, Base, Controls, Run, Snapshot};
-use hushnet_sim::AreaId;
+use hushnet_protocol::{AreaJournal, StorageWrite};
 use hushnet_store::{FileSystem, Folder, MemoryFileSystem};
-use hushnet_sync::{cluster::Write, host::Saved};
 use prost::Message;
 
 pub const DATA: &str = "srv/data";
@@ -20,7 +20,7 @@ pub fn area(name: &str) -> AreaId {
 }
 
 /// A journal with no runs.
-pub fn journal(tick: u64) -> Saved {
+pub fn journal(tick: u64) -> AreaJournal {
     let snapshot = Snapshot { tick, ..Snapshot::default() }.encode_to_vec().into();
     Base { snapshot, ..Base::default() }.into()
 }
@@ -31,8 +31,8 @@ pub fn run(end: u64, ballots: u64) -> Run {
     Run { end, ballots: (0..ballots).map(ballot).collect(), hash: Some(1), ..Run::default() }
 }
 
-pub fn begin(journal: Saved) -> Write {
-    Write::Begin { journal, finished: None }
+pub fn begin(journal: AreaJournal) -> StorageWrite {
+    StorageWrite::Begin { journal, finished: None }
 }
 
 pub fn controls(delay_ms: u32) -> Controls {

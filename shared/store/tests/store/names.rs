@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use hushnet_sim::Rng;
+use hushnet_base::Rng;
 use hushnet_store::{
     FileSystem, Folder, MemoryFileSystem, OsFileSystem, format,
     names::{escape, unescape},

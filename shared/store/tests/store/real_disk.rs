@@ -2,8 +2,9 @@
 
 use std::{fs, thread, time::Duration};
 
+use hushnet_base::ErrorKind;
+use hushnet_protocol::StorageWrite;
 use hushnet_store::{Folder, read_area};
-use hushnet_sync::{client::ErrorKind, cluster::Write};
 
 use crate::harness::{area, begin, journal, run};
 
@@ -14,7 +15,7 @@ fn many_threads_write_their_areas_and_leave_no_file_open() {
     let write_area = |index| {
         let (area, mut saved) = (area(&format!("room-{index}")), journal(60));
         saved.runs.push(run(66, index));
-        let append = Write::Append { base: 60, from: 60, runs: saved.runs.clone() };
+        let append = StorageWrite::Append { base: 60, from: 60, runs: saved.runs.clone() };
         for write in [begin(journal(0)), begin(journal(60)), append] {
             folder.write(&area, &write).unwrap();
         }
@@ -41,7 +42,7 @@ fn a_repeated_append_replaces_whatever_the_failed_one_left() {
     let mut saved = journal(0);
     folder.write(&main, &begin(saved.clone())).unwrap();
     saved.runs.push(run(6, 1));
-    let append = Write::Append { base: 0, from: 0, runs: saved.runs.clone() };
+    let append = StorageWrite::Append { base: 0, from: 0, runs: saved.runs.clone() };
     let path = data.path().join("areas/main/0000000000000.journal");
     let bytes = fs::read(&path).unwrap();
     fs::remove_file(&path).unwrap();
@@ -55,7 +56,7 @@ fn a_repeated_append_replaces_whatever_the_failed_one_left() {
 fn a_journal_that_was_restored_from_a_backup_meanwhile_is_left_whole() {
     let data = tempfile::tempdir().unwrap();
     let (folder, main) = (Folder::open(data.path(), Duration::MAX).unwrap(), area("main"));
-    let append = |from| Write::Append { base: 0, from, runs: vec![run(from + 6, 1)] };
+    let append = |from| StorageWrite::Append { base: 0, from, runs: vec![run(from + 6, 1)] };
     folder.write(&main, &begin(journal(0))).unwrap();
     let path = data.path().join("areas/main/0000000000000.journal");
     let backup = fs::read(&path).unwrap();

@@ -1,6 +1,6 @@
 //! An operator removes a journal, and the area goes on from an older one.
 
-use hushnet_sim::{AreaId, Rng};
+use hushnet_base::{AreaId, Rng};
 use hushnet_store::{Folder, MemoryFileSystem};
 
 use crate::harness::{begin, journal, open};

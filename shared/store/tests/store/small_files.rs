@@ -2,13 +2,10 @@
 
 use std::{fs, path::Path, time::Duration};
 
+use hushnet_base::{AreaId, Error, ErrorKind, Rng};
 use hushnet_proto::Controls;
-use hushnet_sim::{AreaId, Rng};
+use hushnet_protocol::StorageWrite;
 use hushnet_store::{FileSystem, Folder, MemoryFileSystem};
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    cluster::Write,
-};
 
 use crate::harness::{DATA, SAMPLES, controls, open, plant};
 
@@ -23,7 +20,7 @@ fn controls_can_come_before_the_first_journal() {
     assert_eq!(open(&disk).load(&main).unwrap().controls, Controls::default());
     assert_eq!(open(&disk).areas().unwrap(), []);
     for controls in [|| controls(500), Controls::default] {
-        open(&disk).write(&main, &Write::Controls(controls())).unwrap();
+        open(&disk).write(&main, &StorageWrite::Controls(controls())).unwrap();
         disk.cut_power(&mut Rng::new(0));
         let loaded = open(&disk).load(&main).unwrap();
         assert_eq!((loaded.saved, loaded.controls), (None, controls()));
@@ -34,7 +31,7 @@ fn controls_can_come_before_the_first_journal() {
 fn controls_that_are_cut_short_are_an_error() {
     let (disk, main) = (MemoryFileSystem::default(), AreaId::default());
     let (folder, path) = (open(&disk), Path::new(DATA).join("areas/main/controls"));
-    folder.write(&main, &Write::Controls(controls(500))).unwrap();
+    folder.write(&main, &StorageWrite::Controls(controls(500))).unwrap();
     let whole = disk.read(&path).unwrap();
     for length in 0..whole.len() {
         plant(&disk, &path, &whole[..length]);

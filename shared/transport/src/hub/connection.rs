@@ -9,24 +9,24 @@ use std::{
 };
 
 use bytes::Bytes;
-use hushnet_sync::{Channel, Closure, NetEvent, limits};
+use hushnet_base::{Channel, CloseReason, NetEvent, limits};
 use parking_lot::Mutex;
 use quinn_proto::{ConnectionError, ConnectionHandle, Dir, Event, StreamEvent, WriteError};
 
 use super::{
-    chores::Chores,
     framing::{Inbound, Read, Transfer},
+    ready_queue::ReadyQueue,
 };
 use crate::{
     Fingerprint, Link,
-    quic::{BULK_BYTES, closure_of, key_of},
+    quic::{BULK_BYTES, close_reason_of, key_of},
     writer::{Queue, STREAM_PRIORITY},
 };
 
 pub(super) struct Connection {
     pub handle: ConnectionHandle,
     pub state: Mutex<State>,
-    chores: Arc<Chores>,
+    ready_queue: Arc<ReadyQueue>,
 }
 
 pub(super) struct State {
@@ -81,7 +81,7 @@ impl State {
         self.bulk_out.take_if(|transfer| transfer.push(&mut self.quic));
     }
 
-    fn read_ordered(&mut self) -> Result<Read, Closure> {
+    fn read_ordered(&mut self) -> Result<Read, CloseReason> {
         if self.ordered.is_none() && !self.quic.is_handshaking() {
             self.ordered = self.quic.streams().accept(Dir::Bi).map(|id| {
                 drop(self.quic.send_stream(id).set_priority(STREAM_PRIORITY));
@@ -92,7 +92,7 @@ impl State {
         ordered.read(&mut self.quic, limits::CLIENT_MESSAGE_BYTES)
     }
 
-    fn read_bulk(&mut self) -> Result<Read, Closure> {
+    fn read_bulk(&mut self) -> Result<Read, CloseReason> {
         let mut has_read = false;
         loop {
             if self.bulk_in.is_none() {
@@ -116,7 +116,7 @@ impl Connection {
     pub fn new(
         handle: ConnectionHandle,
         quic: quinn_proto::Connection,
-        chores: Arc<Chores>,
+        ready_queue: Arc<ReadyQueue>,
     ) -> Arc<Self> {
         let state = State {
             quic,
@@ -131,7 +131,7 @@ impl Connection {
             bulk_in: None,
             bulk_out: None,
         };
-        let connection = Arc::new(Self { handle, state: Mutex::new(state), chores });
+        let connection = Arc::new(Self { handle, state: Mutex::new(state), ready_queue });
         connection.list(&mut connection.state.lock());
         connection
     }
@@ -139,12 +139,12 @@ impl Connection {
     /// Has the thread look at it soon. What is written until then shares a packet.
     pub fn list(self: &Arc<Self>, state: &mut State) {
         if !state.is_gone && !std::mem::replace(&mut state.is_listed, true) {
-            self.chores.add(self.clone());
+            self.ready_queue.add(self.clone());
         }
     }
 
-    pub fn close(self: &Arc<Self>, closure: &Closure) {
-        self.close_with(closure.code as u32, closure.to_text().into());
+    pub fn close(self: &Arc<Self>, close_reason: &CloseReason) {
+        self.close_with(close_reason.code as u32, close_reason.to_text().into());
     }
 
     fn close_with(self: &Arc<Self>, code: u32, reason: Bytes) {
@@ -163,7 +163,7 @@ pub(crate) struct Handle(Arc<Connection>);
 
 /// Why a reader gets no more.
 enum End {
-    Broken(Closure),
+    Broken(CloseReason),
     Closed,
 }
 
@@ -203,8 +203,8 @@ impl Handle {
         self.0.state.lock().end.is_none()
     }
 
-    pub fn close(&self, closure: &Closure) {
-        self.0.close(closure);
+    pub fn close(&self, close_reason: &CloseReason) {
+        self.0.close(close_reason);
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -223,7 +223,7 @@ impl Handle {
     /// Waits until `find` finds something, or for the end.
     async fn wait_for<T>(
         &self,
-        mut find: impl FnMut(&mut State) -> Result<Option<T>, Closure>,
+        mut find: impl FnMut(&mut State) -> Result<Option<T>, CloseReason>,
     ) -> Result<T, End> {
         // A link that always has more must leave the runtime's other tasks their turns.
         tokio::task::consume_budget().await;
@@ -242,10 +242,10 @@ impl Handle {
     fn take(
         &self,
         state: &mut State,
-        read: fn(&mut State) -> Result<Read, Closure>,
-    ) -> Result<Option<Bytes>, Closure> {
+        read: fn(&mut State) -> Result<Read, CloseReason>,
+    ) -> Result<Option<Bytes>, CloseReason> {
         let message = match read(state)? {
-            Read::Ended => return Err(Closure::refused("the stream was ended")),
+            Read::Ended => return Err(CloseReason::refused("the stream was ended")),
             Read::Pending(false) => return Ok(None),
             Read::Pending(true) => None,
             Read::Message(message) => Some(message),
@@ -260,8 +260,8 @@ impl Handle {
             Ok(hello) => {
                 Some((key_of(self.0.state.lock().quic.crypto_session().peer_identity()?)?, hello))
             }
-            Err(End::Broken(closure)) => {
-                self.close(&closure);
+            Err(End::Broken(close_reason)) => {
+                self.close(&close_reason);
                 None
             }
             Err(End::Closed) => None,
@@ -269,7 +269,11 @@ impl Handle {
     }
 
     /// The channels take turns, starting after `last`, so that none holds up another.
-    fn next_event(&self, state: &mut State, last: &mut usize) -> Result<Option<NetEvent>, Closure> {
+    fn next_event(
+        &self,
+        state: &mut State,
+        last: &mut usize,
+    ) -> Result<Option<NetEvent>, CloseReason> {
         const CHANNELS: [Channel; 3] = [Channel::Stream, Channel::Datagram, Channel::Bulk];
         if state.queue.is_backlogged() != state.said_backlogged {
             state.said_backlogged = !state.said_backlogged;
@@ -294,18 +298,22 @@ impl Handle {
         &self,
         link: &Link,
         report: &impl Fn(NetEvent) -> F,
-    ) -> Option<Closure> {
+    ) -> Option<CloseReason> {
         let mut last = 0;
         loop {
             let event = match self.wait_for(|state| self.next_event(state, &mut last)).await {
                 Ok(event) => event,
-                Err(End::Broken(closure)) => break link.fail(closure),
+                Err(End::Broken(close_reason)) => break link.fail(close_reason),
                 Err(End::Closed) => break,
             };
             report(event).await;
         }
         let state = self.0.state.lock();
-        state.end.as_ref().filter(|end| **end != ConnectionError::LocallyClosed).map(closure_of)
+        state
+            .end
+            .as_ref()
+            .filter(|end| **end != ConnectionError::LocallyClosed)
+            .map(close_reason_of)
     }
 }
 

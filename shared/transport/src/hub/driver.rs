@@ -14,10 +14,10 @@ use tokio::sync::mpsc;
 
 use super::{
     Shared,
-    alarms::Alarms,
     connection::{Connection, State},
-    passage::Packet,
-    sorter::Sorter,
+    demux::Demux,
+    endpoint_socket::Packet,
+    timers::Timers,
 };
 use crate::skip_receive_errors;
 
@@ -38,9 +38,9 @@ const PATIENCE: (usize, Duration) = (10, Duration::from_micros(200));
 pub(super) struct Driver {
     shared: Arc<Shared>,
     poll: mio::Poll,
-    sorter: Sorter,
+    demux: Demux,
     others: mpsc::Sender<Packet>,
-    alarms: Alarms,
+    alarms: Timers,
     buffers: [Vec<u8>; BURST.0],
     /// The packets received since a moment, and whether the time before it was busy.
     traffic: (usize, Instant, bool),
@@ -50,20 +50,20 @@ impl Driver {
     pub fn new(
         shared: Arc<Shared>,
         poll: mio::Poll,
-        sorter: Sorter,
+        demux: Demux,
         others: mpsc::Sender<Packet>,
     ) -> Self {
         let now = Instant::now();
-        let (alarms, traffic) = (Alarms::new(now), (0, now, false));
-        Self { shared, poll, sorter, others, alarms, buffers: Default::default(), traffic }
+        let (alarms, traffic) = (Timers::new(now), (0, now, false));
+        Self { shared, poll, demux, others, alarms, buffers: Default::default(), traffic }
     }
 
     pub fn run(mut self) {
         let (mut events, mut listed) = (mio::Events::with_capacity(4), Vec::new());
         let mut inbox = vec![0; RECEIVE_BYTES * BATCH_SIZE];
         loop {
-            let is_abandoned = self.shared.chores.take(&mut listed);
-            let had_chores = !listed.is_empty();
+            let is_abandoned = self.shared.ready_queue.take(&mut listed);
+            let had_ready_queue = !listed.is_empty();
             for connection in listed.drain(..) {
                 self.attend(&connection, |state, _| state.is_listed = false);
             }
@@ -78,12 +78,12 @@ impl Driver {
             if is_abandoned && self.shared.table.lock().endpoint.open_connections() == 0 {
                 return;
             }
-            if !is_empty || (had_chores && self.shared.chores.has_any()) {
+            if !is_empty || (had_ready_queue && self.shared.ready_queue.has_any()) {
                 continue;
             }
             if self.is_busy(now) {
                 thread::sleep(NAP);
-            } else if self.shared.chores.fall_asleep(is_abandoned) {
+            } else if self.shared.ready_queue.fall_asleep(is_abandoned) {
                 let wait = self.alarms.next().saturating_duration_since(Instant::now());
                 // An interruption only starts the next turn early.
                 drop(self.poll.poll(&mut events, Some(wait)));
@@ -127,7 +127,7 @@ impl Driver {
     }
 
     fn route(&mut self, meta: &RecvMeta, packet: BytesMut) {
-        if !self.sorter.is_native(&packet) {
+        if !self.demux.is_native(&packet) {
             return drop(self.others.try_send((*meta, packet)));
         }
         let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));

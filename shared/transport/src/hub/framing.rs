@@ -1,7 +1,7 @@
 //! Messages on quinn's bare streams, each behind its length.
 
 use bytes::{Buf, Bytes};
-use hushnet_sync::Closure;
+use hushnet_base::CloseReason;
 use quinn_proto::{Connection, Dir, ReadError, StreamId, WriteError};
 
 use crate::quic::{check_length, length_of};
@@ -28,7 +28,7 @@ impl Inbound {
         Self { id, partial: Vec::new() }
     }
 
-    pub fn read(&mut self, quic: &mut Connection, limit: usize) -> Result<Read, Closure> {
+    pub fn read(&mut self, quic: &mut Connection, limit: usize) -> Result<Read, CloseReason> {
         let mut stream = quic.recv_stream(self.id);
         let Ok(mut chunks) = stream.read(true) else { return Ok(Read::Ended) };
         let before = self.partial.len();

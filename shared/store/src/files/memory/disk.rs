@@ -6,7 +6,7 @@ use std::{
     path::{Component, Path},
 };
 
-use hushnet_sim::Rng;
+use hushnet_base::Rng;
 
 use super::inodes::{Cached, Entry, FileChange, FolderChange, Inode, InodeId, key};
 use crate::names::is_reserved;

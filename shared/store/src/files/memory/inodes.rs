@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hushnet_sim::Rng;
+use hushnet_base::Rng;
 
 use crate::format::SECTOR;
 

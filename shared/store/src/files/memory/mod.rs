@@ -11,7 +11,7 @@ use std::{
 };
 
 use disk::Disk;
-use hushnet_sim::Rng;
+use hushnet_base::Rng;
 use inodes::{FileChange, InodeId};
 
 use super::{FileSystem, OpenFile};

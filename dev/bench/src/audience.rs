@@ -1,0 +1,70 @@
+//! A real server under `loadtest`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use hushnet_process::{Process, figure};
+
+use crate::{
+    forwarder::Forwarder,
+    loop_threads::rates,
+    matches::{Server, seat},
+    recorded_inputs::RecordedInputs,
+};
+
+/// What one watcher costs. The whole process is charged to the watchers, with its game and players.
+pub(crate) struct Costs {
+    /// CPU time per second.
+    pub micros: f64,
+    /// Resident memory.
+    pub kibibytes: f64,
+    /// Per second, both ways, if they were counted.
+    pub bytes: f64,
+    /// From a tick's time until a watcher has it, at p99.
+    pub delay_ms: f64,
+}
+
+/// Outlasts [`rates`] over this time.
+fn hold_flag(time: Duration) -> String {
+    format!("--seconds {}", (time * 6 / 5).as_secs() + 2)
+}
+
+/// The tape's players play, and each watcher is written to `flushes` times a second.
+pub(crate) fn watch(
+    tape: &RecordedInputs,
+    (watchers, flushes): (usize, usize),
+    counted: bool,
+    time: Duration,
+) -> Result<Costs> {
+    let server = Server::start(&format!("--writes-per-second {}", watchers * flushes))?;
+    let (loop_threads, board) = (seat(&server.url, tape, None)?, Forwarder::new(Duration::ZERO));
+    let url = if counted { board.reroute(&server.url)?.0 } else { server.url.clone() };
+    let simulating = (watchers / 100).max(1);
+    let flags = format!("--players 0 --watchers {watchers} --simulating {simulating}");
+    let tester = Process::load(&url.to_string(), &format!("{flags} {}", hold_flag(time)))?;
+    let [micros, bytes] = rates(time, || Ok([server.micros()?, board.bytes(None)]))?;
+    let (resident, report) = (server.process.usage()?.1, tester.json()?);
+    loop_threads.finish()?;
+    ensure!(
+        report["flush_interval_ms"] == 1000 / flushes && report["disconnects"] == 0,
+        "{report}"
+    );
+    let each = 1.0 / watchers as f64;
+    Ok(Costs {
+        micros: micros * each,
+        kibibytes: resident * each,
+        bytes: bytes * each,
+        delay_ms: figure(&report, "delay_ms/p99")?,
+    })
+}
+
+/// The server's CPU time per second for an area with two bots and ten watchers, in microseconds.
+pub(crate) fn micros_per_area(areas: usize, time: Duration) -> Result<f64> {
+    let server = Server::start("")?;
+    let (players, watchers) = (2 * areas, 10 * areas);
+    let flags = format!("--areas {areas} --players {players} --watchers {watchers} --simulating 0");
+    let tester = Process::load(&server.url.to_string(), &format!("{flags} {}", hold_flag(time)))?;
+    let [micros] = rates(time, || Ok([server.micros()?]))?;
+    tester.json()?;
+    Ok(micros / areas as f64)
+}

@@ -1,0 +1,42 @@
+//! `cargo xtask bench`.
+#![allow(clippy::disallowed_methods, reason = "this program does I/O")]
+
+#[cfg(target_os = "linux")]
+fn main() -> anyhow::Result<()> {
+    use std::{fs, path::PathBuf};
+
+    use clap::{Parser, ValueEnum};
+    use hushnet_bench::{Scene, Size, draw, run};
+
+    /// Measure hushnet beside GGRS, and print the ratios
+    #[derive(Parser)]
+    #[command(bin_name = "cargo xtask bench")]
+    struct Args {
+        /// The scenes to run [default: all]
+        scenes: Vec<Scene>,
+        /// Where to write results.json and the plots [default: target/bench]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Measure this hushnet as the server [default: build it]
+        #[arg(long, value_name = "FILE")]
+        binary: Option<String>,
+    }
+
+    let args = Args::parse();
+    args.binary.inspect(|path| hushnet_process::use_binary(path));
+    let out = args.out.unwrap_or_else(|| xtask::root().join("target/bench"));
+    fs::create_dir_all(&out)?;
+    let scenes = if args.scenes.is_empty() { Scene::value_variants() } else { &args.scenes };
+    let report = run(scenes, &Size::FULL)?;
+    print!("{report}");
+    fs::write(out.join("results.json"), serde_json::to_string_pretty(&report)?)?;
+    draw(&report, &out)?;
+    eprintln!("The JSON and the plots are in {}.", out.display());
+    anyhow::ensure!(report.misses().is_empty(), "missed: {}", report.misses().join("; "));
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn main() -> anyhow::Result<()> {
+    anyhow::bail!("the benchmark needs Linux")
+}

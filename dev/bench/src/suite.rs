@@ -1,0 +1,225 @@
+//! The scenes of a run, and the target of each figure.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::{
+    Report,
+    Target::{AtMost, RatioAtMost, RatioBelow},
+    audience, baseline, crowd,
+    matches::{self, Match},
+    packet_cost, parts,
+    recorded_inputs::{PERIOD, RecordedInputs, Stick},
+};
+
+pub(crate) const GGRS: &str = "GGRS";
+pub(crate) const SMALL: &str = "a tenth";
+const ROUND_TRIP: Duration = Duration::from_millis(100);
+/// How much dearer a unit of work may be at ten times the load, for caches and noise.
+const GROWTH: f64 = 1.2;
+
+/// A group of figures.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Scene {
+    /// What watchers cost the server
+    Watchers,
+    /// The bytes of a watcher
+    Feed,
+    /// Resimulated ticks
+    Rollbacks,
+    /// The bytes of a player
+    Players,
+    /// A query, and a frame among many players
+    Client,
+    /// Areas, entities and players, at one and ten times
+    Scaling,
+}
+
+/// How large a run is.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    /// How long a rate is measured. Rollbacks and the large audience get twice this.
+    pub time: Duration,
+    /// The large audience. The small one is a tenth of it.
+    pub watchers: usize,
+    /// The players whose bytes are counted.
+    pub party: usize,
+    /// The other players of the client whose frame is timed.
+    pub crowd: usize,
+    /// The smaller number of areas, of entities and of players.
+    pub units: [usize; 3],
+    /// Nothing else loads the machine, so a mesh must need no recovery and no relay. A peer that
+    /// stalls makes its inputs late, and a mesh drops those.
+    pub calm: bool,
+}
+
+impl Size {
+    /// The size that the targets are meant for.
+    pub const FULL: Self = Self {
+        time: Duration::from_secs(10),
+        watchers: 10_000,
+        party: 8,
+        crowd: 255,
+        units: [5, 10_000, 8],
+        calm: true,
+    };
+}
+
+/// Runs scenes, one after the other.
+pub fn run(scenes: &[Scene], size: &Size) -> Result<Report> {
+    let mut report = Report::new();
+    hushnet_process::binary()?;
+    for scene in scenes {
+        eprintln!("Measuring: {scene:?}");
+        let run = match scene {
+            Scene::Watchers => watchers,
+            Scene::Feed => feed,
+            Scene::Rollbacks => rollbacks,
+            Scene::Players => players,
+            Scene::Client => client,
+            Scene::Scaling => scaling,
+        };
+        run(&mut report, size).with_context(|| format!("in {scene:?}"))?;
+    }
+    Ok(report)
+}
+
+fn watchers(report: &mut Report, &Size { time, watchers: many, .. }: &Size) -> Result<()> {
+    let (tape, few) = (RecordedInputs::record(4, Stick::Noisy)?, many / 10);
+    // GGRS is charged at its cheapest: the better of two audiences and sticks that it keeps up with.
+    let small = baseline::spectate(&tape, many.div_ceil(100), false, time)?;
+    let large =
+        baseline::spectate(&tape.with_stick(Stick::Quantised), many.div_ceil(25), false, time)?;
+    let (micros, floor) = (small.micros.min(large.micros), packet_cost::sendmmsg_micros(many / 2)?);
+    let slow = audience::watch(&tape, (many, 1), false, 2 * time)?;
+    let fast = audience::watch(&tape, (few, 10), false, time)?;
+    let tenth = audience::watch(&tape, (few, 1), false, time)?;
+
+    let (crowd, group) = (format!("{many} at 1 s"), format!("{few} at 100 ms"));
+    for (name, costs, most) in [(&crowd, &slow, 1.0 / 20.0), (&group, &fast, 1.0 / 3.0)] {
+        let row = report.add(format!("Server CPU per watcher-second, {name}"), costs.micros, "µs");
+        row.against(GGRS, micros).must(RatioAtMost(most));
+    }
+    for (name, each) in [(&crowd, slow.micros), (&group, fast.micros / 10.0)] {
+        let row = report.add(format!("Server CPU per packet delivered, {name}"), each, "µs");
+        row.against("sendmmsg", floor).must(RatioAtMost(5.0));
+    }
+    let row = report.add(format!("Server memory per watcher, {crowd}"), slow.kibibytes, "KiB");
+    row.against(GGRS, small.kibibytes.min(large.kibibytes)).must(AtMost(36.0));
+    let row = report.add(format!("A watcher's delay at p99, {crowd}"), slow.delay_ms, "ms");
+    row.against(GGRS, small.delay_ms).must(AtMost(1500.0));
+    let row = report.add(format!("A watcher's delay at p99, {group}"), fast.delay_ms, "ms");
+    row.against(GGRS, small.delay_ms);
+    let row =
+        report.add(format!("Server CPU per watcher-second, {many} watchers"), slow.micros, "µs");
+    row.against(SMALL, tenth.micros).must(RatioAtMost(GROWTH));
+    Ok(())
+}
+
+fn feed(report: &mut Report, &Size { time, watchers, .. }: &Size) -> Result<()> {
+    let (tape, watchers) = (RecordedInputs::record(4, Stick::Noisy)?, watchers.div_ceil(500));
+    let spectate = |stick| baseline::spectate(&tape.with_stick(stick), watchers, true, time / 2);
+    let bytes = spectate(Stick::Noisy)?.bytes.min(spectate(Stick::Quantised)?.bytes);
+    for (flush, flushes, target) in [("1 s", 1, Some(RatioAtMost(0.1))), ("100 ms", 10, None)] {
+        let costs = audience::watch(&tape, (watchers, flushes), true, time)?;
+        let row = report.add(
+            format!("Wire bytes per watcher, both ways, at {flush}"),
+            costs.bytes,
+            "B/s",
+        );
+        row.against(GGRS, bytes).target = target;
+    }
+    Ok(())
+}
+
+fn rollbacks(report: &mut Report, size: &Size) -> Result<()> {
+    let sticks = [
+        (Stick::Noisy, "noisy", RatioAtMost(0.2)),
+        (Stick::Quantised, "quantised", RatioBelow(1.0)),
+    ];
+    for (stick, name, target) in sticks {
+        let game = Match {
+            tape: RecordedInputs::record(4, stick)?,
+            round_trip: ROUND_TRIP,
+            time: 2 * size.time,
+            calm: size.calm,
+        };
+        let ticks = baseline::play(&game)?.resimulated_ticks;
+        for (form, outcome, target) in
+            [("mesh", game.meshed()?, Some(target)), ("hosted", game.hosted()?, None)]
+        {
+            let measure = format!("Resimulated ticks per player, {name} stick, {form}");
+            report.add(measure, outcome.resimulated_ticks, "/s").against(GGRS, ticks).target =
+                target;
+        }
+    }
+    Ok(())
+}
+
+fn players(report: &mut Report, &Size { time, party, calm, .. }: &Size) -> Result<()> {
+    let busy = Match {
+        calm,
+        tape: RecordedInputs::record(party, Stick::Noisy)?,
+        round_trip: ROUND_TRIP,
+        time: time * 3 / 4,
+    };
+    let idle = Match { tape: busy.tape.with_stick(Stick::Idle), ..busy.clone() };
+    let (resting, playing) = (baseline::play(&idle)?.bytes_sent, baseline::play(&busy)?.bytes_sent);
+    let rows = [
+        ("an idle player, hosted", idle.hosted()?, resting, Some(RatioAtMost(1.0 / 20.0))),
+        (
+            "an idle player among busy ones, hosted",
+            busy.hosted_with_idler()?,
+            resting,
+            Some(RatioAtMost(1.0 / 20.0)),
+        ),
+        ("an idle player, mesh", idle.meshed()?, resting, None),
+        ("a busy player, hosted", busy.hosted()?, playing, Some(RatioAtMost(0.25))),
+        ("a busy player, mesh", busy.meshed()?, playing, None),
+    ];
+    for (who, outcome, bytes, target) in rows {
+        let row = report.add(format!("Wire bytes sent by {who}"), outcome.bytes_sent, "B/s");
+        row.against(GGRS, bytes).target = target;
+    }
+    Ok(())
+}
+
+fn client(report: &mut Report, &Size { time, crowd, .. }: &Size) -> Result<()> {
+    let (nanos, allocations) = parts::time(parts::queries()?, time / 10)?;
+    report.add("Recording a query", nanos / parts::QUERIES as f64, "ns").must(AtMost(20.0));
+    report
+        .add("Allocations while queries are recorded", allocations as f64, "in all")
+        .must(AtMost(0.0));
+    let frame = crowd::frame_ms(crowd, ROUND_TRIP, time)?;
+    let row = report.add(format!("A client's frame at p99, among {crowd} others"), frame, "ms");
+    row.against("a tick", PERIOD.as_secs_f64() * 1e3).must(RatioAtMost(0.25));
+    Ok(())
+}
+
+fn scaling(
+    report: &mut Report,
+    &Size { time, units: [areas, entities, players], .. }: &Size,
+) -> Result<()> {
+    let mut compare = |measure: &str,
+                       (count, things): (usize, &str),
+                       unit,
+                       cost: &dyn Fn(usize) -> Result<f64>| {
+        let (small, large) = (cost(count)?, cost(10 * count)?);
+        let row = report.add(format!("{measure}, {} {things}", 10 * count), large, unit);
+        row.against(SMALL, small).must(RatioAtMost(GROWTH));
+        anyhow::Ok(())
+    };
+    compare("Server CPU per area-second", (areas, "areas"), "µs", &|areas| {
+        audience::micros_per_area(areas, time)
+    })?;
+    compare("Server CPU per delivered fact", (players, "players"), "µs", &|players| {
+        matches::micros_per_fact(&RecordedInputs::record(players, Stick::Noisy)?, time)
+    })?;
+    compare("A rollback of 6 ticks, per entity", (entities, "entities"), "ns", &|entities| {
+        Ok(parts::time(parts::correction(entities, true)?, time / 10)?.0 / entities as f64)
+    })?;
+    compare("A snapshot and hash, per entity", (entities, "entities"), "ns", &|entities| {
+        Ok(parts::time(parts::snapshot(entities)?, time / 10)?.0 / entities as f64)
+    })
+}

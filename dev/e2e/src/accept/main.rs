@@ -1,0 +1,120 @@
+//! `cargo xtask accept`: the full sizes, sweeps and deadlines, on the release build.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+mod capacity;
+mod durability;
+mod events;
+mod failovers;
+mod fuzzing;
+mod meshes;
+mod operations;
+mod simulations;
+
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use clap::Parser;
+use hushnet_e2e::{
+    browser::{self, Size},
+    packaging,
+};
+use simulations::Sweep;
+
+/// Returns its figures, or what fell short.
+type Check = fn() -> Result<String>;
+
+const CHECKS: &[(&str, Check)] = &[
+    ("savings", simulations::savings),
+    ("memory", simulations::memory),
+    ("demo", events::demo),
+    ("ten-thousand", capacity::ten_thousand),
+    ("votes", capacity::votes),
+    ("fifty-thousand", capacity::fifty_thousand),
+    ("chain", events::chain),
+    ("plaza", events::plaza),
+    ("step-in", events::step_in),
+    ("kills", || hushnet_e2e::restarts::kill_and_resume(20)),
+    ("lost-state", durability::lost_state),
+    ("acknowledged", || hushnet_e2e::losses::kill_after_commands(20)),
+    ("syncs", durability::syncs),
+    ("mesh-calm", meshes::calm),
+    ("mesh-idle", meshes::idle),
+    ("nat", meshes::nat),
+    ("partition", meshes::partition),
+    ("paging", operations::paging),
+    ("tracing", operations::tracing),
+    ("dead-collector", operations::dead_collector),
+    ("strangers", operations::strangers),
+    ("manifests", failovers::manifests),
+    ("image", failovers::image),
+    ("failover", failovers::failover),
+    ("frozen", failovers::frozen),
+    ("double-loss", failovers::double_loss),
+    ("api-outage", failovers::api_outage),
+    ("rolling", failovers::rolling),
+    ("relay-loss", failovers::relay_loss),
+    ("page-watch", || browser::watch(Size::timed(60))),
+    ("page-play", || browser::play(Size::timed(0))),
+    ("page-lossy", || browser::lossy(Size::timed(60))),
+    ("page-hidden", || browser::hidden(Size::timed(300))),
+    ("page-no-udp", || browser::no_udp(Size::timed(0))),
+    ("page-restart", || browser::restart(Size::timed(0))),
+    ("page-town", browser::town),
+    ("page-hashes", browser::fixed_facts),
+    ("client-only", packaging::client_only),
+    ("other-systems", packaging::other_systems),
+    ("install", packaging::install),
+    ("archives", packaging::archives),
+    ("own-game", packaging::own_game),
+    ("fuzz", fuzzing::fuzz),
+    ("sweep", || simulations::sweep(Sweep::Hosted)),
+    ("mesh-sweep", || simulations::sweep(Sweep::Mesh)),
+    ("cluster-sweep", || simulations::sweep(Sweep::Cluster)),
+    ("late-watcher", events::late_watcher),
+];
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the named checks, or all of them
+    Accept { checks: Vec<String> },
+    /// Run one seed of a sweep, and print its scenario and report
+    Seed {
+        seed: u64,
+        /// Which sweep
+        #[arg(long, default_value = "hosted")]
+        of: Sweep,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Accept { checks } => accept(&checks),
+        Task::Seed { seed, of } => {
+            println!("{:#?}", simulations::scenario(seed, of));
+            println!("{:#?}", simulations::run_seed(seed, of)?);
+            Ok(())
+        }
+    }
+}
+
+fn accept(chosen: &[String]) -> Result<()> {
+    let names: Vec<_> = CHECKS.iter().map(|&(name, _)| name).collect();
+    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
+        bail!("there is no check {unknown}: choose from {}", names.join(", "));
+    }
+    let mut failed = Vec::new();
+    for &(name, check) in CHECKS {
+        if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {
+            let (started, outcome) = (Instant::now(), check());
+            let seconds = started.elapsed().as_secs();
+            match &outcome {
+                Ok(figures) => println!("ok    {name} ({seconds} s): {figures}"),
+                Err(error) => println!("FAIL  {name} ({seconds} s): {error:#}"),
+            }
+            failed.extend(outcome.is_err().then_some(name));
+        }
+    }
+    ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! The page in real headless Chromium. Each scene returns its figures.
+
+mod chromium;
+#[path = "../../../../web/examples/plain/facts.rs"]
+mod facts;
+mod links;
+mod playing;
+mod watching;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, ensure};
+pub use links::{lossy, no_udp, restart, town};
+pub use playing::play;
+use tempfile::TempDir;
+pub use watching::{fixed_facts, hidden, watch};
+use xtask::Toolchain;
+
+use crate::binary::Process;
+
+/// How long a scene holds, and whether its deadlines count.
+#[derive(Clone, Copy)]
+pub struct Size {
+    length: Duration,
+    timed: bool,
+}
+
+impl Size {
+    /// With deadlines.
+    pub fn timed(seconds: u64) -> Self {
+        Self { length: Duration::from_secs(seconds), timed: true }
+    }
+
+    /// For a machine that may be busy with other things.
+    pub fn untimed(seconds: u64) -> Self {
+        Self { timed: false, ..Self::timed(seconds) }
+    }
+
+    fn within(self, what: &str, took: Duration, seconds: u64) -> Result<String> {
+        let words = format!("{what} after {} ms", took.as_millis());
+        ensure!(!self.timed || took.as_secs() < seconds, "{words}");
+        Ok(words)
+    }
+
+    /// What keeps a page on WebTransport. On a busy machine, the WebSocket may win the race.
+    fn by_udp(self) -> &'static str {
+        if self.timed { "" } else { "&transport=webtransport" }
+    }
+}
+
+/// The stock page's folder, and the module that has no page of its own.
+pub(crate) fn pages() -> Result<&'static (PathBuf, PathBuf)> {
+    static BUILT: OnceLock<Result<(PathBuf, PathBuf)>> = OnceLock::new();
+    let build = || {
+        let toolchain = Toolchain::find()?;
+        let modules = toolchain.build(&["--package", "hushnet-web", "--example", "plain"])?;
+        Ok((toolchain.build_page()?, modules.join("examples/plain.wasm")))
+    };
+    BUILT.get_or_init(build).as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
+/// The link to the page of the server that has this folder. It ends where its options begin.
+fn link_of(data: &Path) -> Result<String> {
+    Ok(format!("http://{}/#", fs::read_to_string(data.join("http"))?.trim()))
+}
+
+/// `serve`, with a page.
+struct Show {
+    server: Process,
+    url: String,
+    link: String,
+    data: TempDir,
+}
+
+impl Show {
+    fn start(arguments: &str) -> Result<Self> {
+        Self::with_page(&pages()?.0, arguments)
+    }
+
+    fn with_page(page: &Path, arguments: &str) -> Result<Self> {
+        let (data, [http]) = (tempfile::tempdir()?, crate::web::free_addresses()?);
+        let arguments = format!("--http {http} --page {} {arguments}", page.display());
+        let (server, url) = Process::listen("serve", data.path(), &arguments)?;
+        Ok(Self { server, url, link: link_of(data.path())?, data })
+    }
+}
+
+/// JavaScript for the runner of this name.
+fn runner(name: &str) -> String {
+    format!("frame.view.runners.find((it) => it.name == '{name}')")
+}
+
+/// Holds a key until the page plays and its runner has moved.
+fn step_in(tab: &chromium::Tab<'_>) -> Result<()> {
+    tab.key("ArrowRight", true)?;
+    tab.wait_for("frame.status == 'playing' && frame.view.runners.some((it) => it.id == frame.me && it.pose == 'run')").map(drop)
+}

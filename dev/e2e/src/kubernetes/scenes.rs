@@ -1,0 +1,384 @@
+//! What can befall a show. Each scene checks what must hold, and returns what it has timed.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use hushnet_arcade::Yard;
+use hushnet_base::{AreaId, CloseReason, Conditions, ErrorKind, LinkId, NetAction, NetEvent};
+use hushnet_peer::Peer;
+use hushnet_proto::{ServerMessage, Watch, hello::Purpose, server_message::Kind};
+use hushnet_protocol::admission::hello_with;
+use hushnet_runtime::wait;
+use hushnet_sim::Game;
+use hushnet_transport::{Dialer, Identity};
+use parking_lot::Mutex;
+use prost::Message;
+use serde_json::Value;
+
+use super::{
+    event::Event,
+    kubelet::{items, text},
+    until,
+    witnesses::Witnesses,
+};
+use crate::binary::{Process, figure};
+
+/// How long what a lost host has sent may still be on its way.
+const IN_FLIGHT: Duration = Duration::from_millis(500);
+/// The ticks that a standby can hold beyond those that were released: four runs of six.
+const UNRELEASED: u64 = 24;
+
+/// The production overlay, with players and an audience.
+pub struct Show {
+    players: Witnesses,
+    audience: Option<(Process, usize)>,
+    event: Event,
+}
+
+/// Ends a load test, and checks that all its watchers have had every tick.
+fn dismiss(audience: Process, watchers: usize, event: &Event) -> Result<Value> {
+    until("all watchers to be back", || {
+        ensure!(watchers_by_node(event)?.iter().map(|(_, count)| count).sum::<usize>() >= watchers);
+        Ok(())
+    })?;
+    thread::sleep(Duration::from_secs(3));
+    audience.signal("INT")?;
+    let report = audience.json()?;
+    ensure!(figure(&report, "watchers_connected")? == watchers as f64, "{report}");
+    ensure!(figure(&report, "checkpoints_verified")? > 0.0, "{report}");
+    Ok(report)
+}
+
+fn watchers_by_node(event: &Event) -> Result<Vec<(String, usize)>> {
+    let count = |node: &Value| {
+        (text(&node["address"]).to_owned(), node["watchers"].as_u64().unwrap_or(0) as usize)
+    };
+    Ok(items(&event.admin("nodes")?["nodes"]).map(count).collect())
+}
+
+impl Show {
+    /// Two directories, three hosts and two relays, with S3.
+    pub fn open(players: usize, watchers: usize) -> Result<Self> {
+        let event = Event::deploy("production", &[])?;
+        let players = Witnesses::join(&event, players)?;
+        Ok(Self { audience: Some((event.audience(watchers)?, watchers)), players, event })
+    }
+
+    fn play_on(&self, ticks: u64) -> Result<()> {
+        self.players.await_tick(self.players.sealed() + ticks)
+    }
+
+    /// Checks that no player or watcher has lost or missed anything, and that storage has all as they
+    /// saw it. The audience leaves.
+    pub fn audit(&mut self) -> Result<String> {
+        let (audience, watchers) = self.audience.take().context("the audience has left")?;
+        let (report, end) = (dismiss(audience, watchers, &self.event)?, self.players.sealed());
+        let ticks =
+            until("storage to catch up", || self.players.check(&self.event.journals()?, end))?;
+        let notes = self.players.notes.lock();
+        ensure!(
+            notes.revoked.is_empty() && notes.mishaps.is_empty(),
+            "{:?}, {:?}",
+            notes.revoked,
+            notes.mishaps
+        );
+        let hashes = figure(&report, "checkpoints_verified")?;
+        Ok(format!(
+            "{ticks} sealed ticks are stored as the players saw them; {watchers} watchers had no gap, and verified {hashes} hashes"
+        ))
+    }
+
+    /// How often a player has gone on from a snapshot beyond its own final tick.
+    pub fn skips(&self) -> u32 {
+        self.players.notes.lock().skips
+    }
+
+    /// Kills the host. Returns how long it took until all played again.
+    pub fn kill_host(&mut self) -> Result<Duration> {
+        let [host, _] = self.event.settle()?;
+        self.play_on(60)?;
+        let since = Instant::now();
+        self.event.kill(&host)?;
+        thread::sleep(IN_FLIGHT);
+        self.play_on(1)?;
+        let outage = since.elapsed();
+        self.event.start(&host).map(|()| outage)
+    }
+
+    /// Checks that votes, a ban, a pause and a broadcast delay outlive their host.
+    pub fn keep_through_failover(&mut self) -> Result<()> {
+        let notes = self.players.notes.clone();
+        let players = self.event.admin("areas")?["areas"][0]["players"]
+            .as_u64()
+            .context("it has no players")?;
+        let vote = |poll, choice| {
+            notes.lock().counted.clear();
+            notes.lock().vote = Some((poll, choice));
+            until("the receipts", || {
+                Some(notes.lock().counted.clone())
+                    .filter(|all| all.len() as u64 == players)
+                    .context("some are missing")
+            })
+        };
+        let poll = until("a poll", || {
+            Ok(notes
+                .lock()
+                .frame
+                .as_ref()
+                .and_then(|f| f.state().polls().pop())
+                .context("none is open")?
+                .id())
+        })?;
+        vote(poll, 1)?;
+        for call in ["ban --subject heckler", "delay main 1s", "pause main"] {
+            self.event.admin(call)?;
+        }
+        let [host, _] = self.event.settle()?;
+        self.event.kill(&host)?;
+        self.event.start(&host)?;
+        self.event.settle()?;
+        let area = until("the new host", || {
+            Some(self.event.admin("areas")?["areas"][0].take())
+                .filter(|area| area["players"] == players)
+                .context("it has no players")
+        })?;
+        ensure!(area["state"] == "paused" && area["broadcast_delay_ms"] == 1000, "{area}");
+        for call in ["resume main", "delay main 0s"] {
+            self.event.admin(call)?;
+        }
+        self.play_on(30)?;
+        ensure!(vote(poll, 0)?.iter().all(|&choice| choice == 1), "a voter could vote again");
+        let ticket = self.event.ticket("heckler")?.context("the event has tickets")?.parse()?;
+        let refusal = Peer::<Yard>::builder(&self.event.url.parse()?)
+            .ticket(ticket)
+            .connect_timeout(super::PATIENCE)
+            .connect()
+            .err();
+        ensure!(
+            refusal.as_ref().is_some_and(|error| error.kind() == ErrorKind::Denied),
+            "the ban is gone: {refusal:?}"
+        );
+        Ok(())
+    }
+
+    /// Freezes the host until another has taken over. A watcher who never gives up on it must get
+    /// no new tick when it thaws. Returns for how long it was frozen.
+    pub fn freeze_host(&mut self) -> Result<Duration> {
+        let [host, _] = self.event.settle()?;
+        let (reached, close_reason) = self.watch_doggedly(&host)?;
+        until("the feed", || Some(()).filter(|()| *reached.lock() > 0).context("there is none"))?;
+        let since = Instant::now();
+        self.event.signal(&host, "STOP")?;
+        thread::sleep(IN_FLIGHT);
+        let last = self.players.sealed().max(*reached.lock());
+        self.play_on(2 * UNRELEASED)?;
+        self.event.signal(&host, "CONT")?;
+        let frozen = since.elapsed();
+        let close_reason =
+            until("the old host to give up", || close_reason.lock().clone().context("it goes on"))?;
+        ensure!(
+            *reached.lock() <= last + UNRELEASED,
+            "it froze at tick {last}, and released up to {}: {close_reason}",
+            reached.lock()
+        );
+        Ok(frozen)
+    }
+
+    /// The end of what a host has fed one link, and how that link has ended.
+    fn watch_doggedly(&self, host: &str) -> Result<(Shared<u64>, Shared<Option<CloseReason>>)> {
+        let (url, identity, address) = (
+            self.event.url.parse()?,
+            Identity::generate(),
+            format!("{}:4872", self.event.pods[host].ip),
+        );
+        let dialer = Dialer { url, identity, socket: None, conditions: Conditions::default() };
+        let (link, reader) = wait(async move { dialer.dial(Some(&address)).await.ok() })
+            .context("the host is not there")?;
+        let papers = [self.event.ticket("dogged")?.unwrap_or_default(), String::new()];
+        if let NetAction::Send(_, channel, hello) = hello_with(
+            LinkId(0),
+            Yard::ID,
+            &AreaId::default(),
+            Purpose::Watch(Watch::default()),
+            papers,
+        ) {
+            link.send(channel, hello);
+        }
+        let seen: (Shared<u64>, Shared<Option<CloseReason>>) = Default::default();
+        let (reached, ended) = seen.clone();
+        hushnet_runtime::runtime().spawn(reader.run(move |event| {
+            match event {
+                NetEvent::Received(_, bytes) => {
+                    if let Ok(ServerMessage { kind: Some(Kind::Feed(feed)) }) =
+                        ServerMessage::decode(bytes)
+                    {
+                        feed.batches
+                            .iter()
+                            .for_each(|b| *reached.lock() = b.first_tick + u64::from(b.ticks));
+                    }
+                }
+                NetEvent::Closed(close_reason) => *ended.lock() = Some(close_reason),
+                NetEvent::Backlogged(_) => {}
+            }
+            async {}
+        }));
+        Ok(seen)
+    }
+
+    /// Plays so many ticks with no API server. Returns how long they took, the longest pause, and
+    /// how many Leases have changed by the end.
+    pub fn lose_api(&mut self, ticks: u64) -> Result<(Duration, Duration, usize)> {
+        self.event.settle()?;
+        let before = until("the Leases", || self.event.shards())?;
+        self.event.plane.kill_api();
+        let since = Instant::now();
+        self.players.notes.lock().longest_pause = Duration::ZERO;
+        self.play_on(ticks)?;
+        let (took, pause) = (since.elapsed(), self.players.notes.lock().longest_pause);
+        self.event.plane.start_api()?;
+        self.event.settle()?;
+        self.play_on(60)?;
+        let after = until("the Leases", || self.event.shards())?;
+        Ok((took, pause, before.iter().zip(&after).filter(|(a, b)| a.epoch != b.epoch).count()))
+    }
+
+    /// Restarts every pod in turn: the game's host by an admin call, and the others by SIGTERM.
+    /// Returns the longest pause, and the longest drain.
+    pub fn roll(&mut self) -> Result<(Duration, Duration)> {
+        self.event.settle()?;
+        self.play_on(60)?;
+        self.players.notes.lock().longest_pause = Duration::ZERO;
+        let (mut longest, mut called) = (Duration::ZERO, false);
+        for name in self.event.pods.keys().cloned().collect::<Vec<_>>() {
+            let ([host, _], since) = (self.event.settle()?, Instant::now());
+            if name == host && !std::mem::replace(&mut called, true) {
+                self.event.admin(&format!("drain {}:4872", self.event.pods[&name].ip))?;
+            } else {
+                self.event.signal(&name, "TERM")?;
+            }
+            self.event.await_exit(&name)?;
+            longest = longest.max(since.elapsed());
+            self.event.start(&name)?;
+            self.play_on(60)?;
+        }
+        self.event.settle()?;
+        ensure!(called, "the host was never drained");
+        Ok((self.players.notes.lock().longest_pause, longest))
+    }
+
+    /// Kills the host and its standby, with ticks that storage lacks. Returns those that the players
+    /// were told are lost, and how long it took until all played again.
+    pub fn lose_both(&mut self) -> Result<((u64, u64), Duration)> {
+        let both = self.event.settle()?;
+        let storage = |event: &Event, signal| {
+            event.s3.as_ref().context("there is S3")?.process.signal(signal)
+        };
+        storage(&self.event, "STOP")?;
+        self.play_on(180)?;
+        both.iter().try_for_each(|name| self.event.signal(name, "STOP"))?;
+        both.iter().try_for_each(|name| self.event.kill(name))?;
+        let since = Instant::now();
+        storage(&self.event, "CONT")?;
+        thread::sleep(IN_FLIGHT);
+        let (seen, notes) = (self.players.sealed(), self.players.notes.clone());
+        until("all to be told", || {
+            let notes = notes.lock();
+            ensure!(notes.revoked.len() >= notes.reached.len(), "{:?}", notes.revoked);
+            Ok(())
+        })?;
+        notes.lock().reached.fill(0);
+        self.players.await_tick(1)?;
+        let (outage, told) = (since.elapsed(), notes.lock().revoked.clone());
+        let journals = until("the revival to be stored", || {
+            let journals = self.event.journals()?;
+            ensure!(
+                journals.last().is_some_and(|last| revived_at(last).is_some() && last.end() > seen)
+            );
+            Ok(journals)
+        })?;
+        let from = journals.last().and_then(revived_at).context("it was just found")?;
+        let is_told =
+            |&(start, end): &(u64, u64)| start == from && (from + 1..=seen).contains(&end);
+        ensure!(
+            told.len() == notes.lock().reached.len() && told.iter().all(is_told),
+            "{from}..{seen} is lost: {told:?}"
+        );
+        self.players.check(&journals, from)?;
+        ensure!(self.players.check(&journals, seen).is_err(), "the audit has missed the loss");
+        Ok(((from, seen), outage))
+    }
+}
+
+type Shared<T> = Arc<Mutex<T>>;
+
+/// One relay with all the watchers drains, and the next is killed. Returns how long each move took,
+/// and when the dead one was first found to be out of the directory.
+pub fn move_watchers(watchers: usize) -> Result<[Duration; 3]> {
+    let mut event = Event::deploy("local", &["relay-1"])?;
+    let (players, audience) = (Witnesses::join(&event, 2)?, event.audience(watchers)?);
+    let await_all_on = |event: &Event, name: &str| {
+        let address = format!("{}:4873", event.pods[name].ip);
+        until(&format!("all watchers to be on {name}"), || {
+            thread::sleep(Duration::from_millis(300));
+            let nodes = watchers_by_node(event)?;
+            ensure!(
+                nodes.iter().any(|(node, count)| *node == address && *count >= watchers),
+                "{nodes:?}"
+            );
+            Ok(())
+        })
+    };
+    await_all_on(&event, "relay-0")?;
+    event.start("relay-1")?;
+    let since = Instant::now();
+    event.signal("relay-0", "TERM")?;
+    event.await_exit("relay-0")?;
+    let drained = since.elapsed();
+    await_all_on(&event, "relay-1")?;
+
+    event.start("relay-0")?;
+    players.await_tick(players.sealed() + 120)?;
+    event.kill("relay-1")?;
+    let (since, dead) = (Instant::now(), event.pods["relay-1"].ip.clone());
+    // A call takes two seconds for as long as the dead one is listed, so none is made in vain.
+    thread::sleep(Duration::from_millis(4200));
+    let unlisted = until("the directory to forget it", || {
+        ensure!(!event.admin("nodes")?.to_string().contains(&format!("{dead}:")), "it is listed");
+        Ok(since.elapsed())
+    })?;
+    await_all_on(&event, "relay-0")?;
+    let recovered = since.elapsed();
+    dismiss(audience, watchers, &event).map(|_| [drained, recovered, unlisted])
+}
+
+/// On the local overlay: the load-test Job passes, and the game outlives a stop of all its hosts.
+pub fn play_locally() -> Result<()> {
+    let mut event = Event::deploy("local", &[])?;
+    let reports = event.run_job()?;
+    ensure!(reports.iter().all(|report| report["watchers_connected"] == 5), "{reports:?}");
+    let (players, hosts) = (Witnesses::join(&event, 2)?, ["area-0", "area-1", "area-2"]);
+    hosts.iter().try_for_each(|host| event.signal(host, "TERM"))?;
+    hosts.iter().try_for_each(|host| event.await_exit(host))?;
+    let end = players.sealed();
+    players.check(&event.journals()?, end)?;
+    // With no standby, storage holds each seal first.
+    for _ in 0..2 {
+        event.start(hosts[0])?;
+        players.await_tick(players.sealed() + 60)?;
+        event.kill(hosts[0])?;
+        thread::sleep(IN_FLIGHT);
+        players.check(&event.journals()?, players.sealed())?;
+    }
+    let revoked = players.notes.lock().revoked.clone();
+    ensure!(revoked.is_empty(), "{revoked:?}");
+    Ok(())
+}
+
+/// The tick at which an area last went on without all its released ticks.
+fn revived_at(journal: &hushnet_protocol::AreaJournal) -> Option<u64> {
+    journal.base.lineage.iter().rfind(|start| start.revived).map(|start| start.first_tick)
+}

@@ -1,0 +1,20 @@
+//! Scenes of several real processes. CI runs them small, and `cargo xtask accept` at full size.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+pub mod audit;
+pub mod browser;
+pub mod collector;
+mod forwarder;
+pub mod grpcurl;
+pub mod internet;
+pub mod jaeger;
+pub mod kubernetes;
+pub mod losses;
+pub mod multi_process;
+pub mod packaging;
+pub mod party;
+pub mod restarts;
+pub mod stranger;
+pub mod web;
+
+pub use hushnet_process as binary;

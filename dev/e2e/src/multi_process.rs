@@ -1,0 +1,120 @@
+//! Events that span processes.
+
+use std::{fs, thread, time::Duration};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{
+    audit::{Audit, audit},
+    binary::Process,
+    forwarder::Forwarder,
+};
+
+/// A host and two relays, one behind the other. All that the host sends passes a counter.
+pub struct Chain {
+    /// The last relay's URL.
+    pub url: String,
+    tap: Forwarder,
+    _processes: [Process; 3],
+    _data: TempDir,
+}
+
+impl Chain {
+    /// Starts the three.
+    pub fn start() -> Result<Self> {
+        let (data, tap) = (tempfile::tempdir()?, Forwarder::start()?);
+        let home = data.path().join("host");
+        let (host, url) = Process::listen("serve", &home, &format!("--advertise {}", tap.address))?;
+        tap.lead_to(
+            format!("127.0.0.1:{}", fs::read_to_string(home.join("port"))?.trim()).parse()?,
+        );
+        let relay = |name: &str, upstream: &str| {
+            let arguments = format!("--key {} --upstream {upstream}", home.join("key").display());
+            Process::listen("relay", &data.path().join(name), &arguments)
+        };
+        let (first, url) = relay("first", &url)?;
+        let (second, url) = relay("second", &url)?;
+        Ok(Self { url, tap, _processes: [host, first, second], _data: data })
+    }
+
+    /// What the host sends to its eight players and its relay, with watchers on the last relay.
+    pub fn host_bytes_per_second(&self, watchers: usize, seconds: u64) -> Result<f64> {
+        let arguments = format!("--players 8 --watchers {watchers} --seconds {}", seconds + 2);
+        let tester = Process::load(&self.url, &arguments)?;
+        thread::sleep(Duration::from_secs(1));
+        let rate = self.tap.bytes_per_second(seconds);
+        tester.json().map(|_| rate)
+    }
+}
+
+/// How busy a [`Town`] gets.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct TownSize {
+    pub areas: usize,
+    pub players: usize,
+    pub watchers: usize,
+    pub seconds: u64,
+}
+
+/// Plaza on a directory, two area hosts and a relay.
+pub struct Town {
+    url: String,
+    relay_url: String,
+    processes: Vec<Process>,
+    data: TempDir,
+}
+
+impl Town {
+    /// Starts the four.
+    pub fn start() -> Result<Self> {
+        let data = tempfile::tempdir()?;
+        let (directory, url) =
+            Process::listen("directory", &data.path().join("directory"), "--game plaza")?;
+        let key = data.path().join("directory/key");
+        let (mut processes, mut relay_url) = (vec![directory], String::new());
+        for (command, name, more) in
+            [("area", "0", "--shard 0/2"), ("area", "1", "--shard 1/2"), ("relay", "relay", "")]
+        {
+            let arguments =
+                format!("--game plaza --key {} --directory {url} {more}", key.display());
+            let process;
+            (process, relay_url) = Process::listen(command, &data.path().join(name), &arguments)?;
+            processes.push(process);
+        }
+        Ok(Self { url, relay_url, processes, data })
+    }
+
+    /// The bytes per second that one watcher of the last area gets, before and while players walk
+    /// about the first 30.
+    pub fn traffic_of_a_far_watcher(&self, players: usize, seconds: u64) -> Result<(f64, f64)> {
+        let (url, tap) = (self.relay_url.replace("/x0y0", "/x9y9"), Forwarder::start()?);
+        let relay = url.split(['@', '/']).nth(3).context("a URL has an address")?;
+        tap.lead_to(relay.parse()?);
+        let watcher = Process::start(&format!(
+            "watch {} --game plaza --json",
+            url.replace(relay, &tap.address.to_string())
+        ))?;
+        thread::sleep(Duration::from_secs(4));
+        let quiet = tap.bytes_per_second(seconds);
+        let crowd = format!(
+            "--game plaza --areas 30 --players {players} --watchers 30 --seconds {seconds}"
+        );
+        let (tester, busy) = (Process::load(&self.url, &crowd)?, tap.bytes_per_second(seconds));
+        drop(watcher);
+        tester.json().map(|_| (quiet, busy))
+    }
+
+    /// Lets players walk, and then checks every avatar's way through the journals.
+    pub fn walk(mut self, size: TownSize, more: &str) -> Result<(Value, Audit)> {
+        let TownSize { areas, players, watchers, seconds } = size;
+        let call = format!(
+            "--game plaza --areas {areas} --players {players} --watchers {watchers} --seconds {seconds} {more}"
+        );
+        let report = Process::load(&self.url, &call)?.json()?;
+        self.processes.clear();
+        Ok((report, audit(&["0", "1"].map(|name| self.data.path().join(name)))?))
+    }
+}

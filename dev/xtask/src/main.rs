@@ -1,0 +1,63 @@
+//! `cargo xtask`: the demo and the page, and a way to the checks.
+
+use std::{env, ffi::OsString, process::ExitCode};
+
+use anyhow::Result;
+use xtask::{Toolchain, cargo_at, root};
+
+const USAGE: &str = "Usage: cargo xtask <COMMAND>
+
+Commands:
+  demo    Build the page and the binary, start an event, and print its link. It takes the flags of hushnet demo
+  page    Build the page, and print its folder
+  accept  Run the named checks at full size, or all of them
+  bench   Measure hushnet beside GGRS, and print the ratios
+  seed    Run one seed of a sweep, and print its scenario and report";
+
+/// Long enough to show to others.
+const DEMO_SECONDS: &str = "3600";
+
+fn main() -> Result<ExitCode> {
+    let words: Vec<OsString> = env::args_os().skip(1).collect();
+    let has = |flag: &str| {
+        words.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag))
+    };
+    let mut cargo = cargo_at(env!("CARGO"));
+    cargo.args(["run", "--release", "--manifest-path"]).arg(root().join("Cargo.toml"));
+    match words.first().and_then(|word| word.to_str()) {
+        Some("page") if words.len() == 1 => {
+            println!("{}", Toolchain::find()?.build_page()?.display());
+            return Ok(ExitCode::SUCCESS);
+        }
+        Some("demo") if has("--help") || has("-h") || has("--page") => {
+            _ = cargo.arg("--").args(&words)
+        }
+        Some("demo") => {
+            cargo.arg("--").args(&words);
+            match Toolchain::find() {
+                Ok(toolchain) => {
+                    cargo.arg("--page").arg(toolchain.build_page()?);
+                    cargo.args(
+                        ["--seconds", DEMO_SECONDS].into_iter().filter(|_| !has("--seconds")),
+                    );
+                }
+                Err(cause) => {
+                    eprintln!("There is no page, because {cause}. This is the terminal demo.")
+                }
+            }
+        }
+        Some("accept" | "seed") => {
+            _ = cargo.args(["--quiet", "--package", "hushnet-e2e", "--"]).args(&words)
+        }
+        Some("bench") => _ = cargo.args(["--package", "hushnet-bench", "--"]).args(&words[1..]),
+        word => {
+            eprintln!("{USAGE}");
+            return Ok(ExitCode::from(if matches!(word, Some("help" | "--help" | "-h")) {
+                0
+            } else {
+                2
+            }));
+        }
+    }
+    Ok(ExitCode::from(cargo.status()?.code().map_or(1, |code| code as u8)))
+}

@@ -1,0 +1,164 @@
+//! Takes each new link, and each operator's order, to its area.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use hushnet_base::{AreaId, ClientId, CloseReason};
+use hushnet_directory::Directory;
+use hushnet_host::{
+    AreaOrder, OrderOutcome,
+    cluster::{ClusterStatus, CoordinatorInput},
+    server::{Host, HostInput},
+};
+use hushnet_node::{IncomingLink, NodeRole};
+use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, Standby, steer::Kind};
+use hushnet_protocol::{admission::LinkPurpose, codec::encode_command};
+use hushnet_sim::Game;
+
+use crate::areas::{Areas, Reply, shutting_down};
+
+pub(crate) struct Dispatcher<G: Game> {
+    pub areas: Arc<Areas<G>>,
+    pub directory: Directory,
+}
+
+impl<G: Game> Dispatcher<G> {
+    pub async fn take(self: Arc<Self>, visitor: IncomingLink) -> Result<(), CloseReason> {
+        if let LinkPurpose::Register(offer) = visitor.visit.purpose.clone() {
+            if offer.shards > 0 {
+                return Err(CloseReason::refused(
+                    "this server hosts areas itself: shards need a directory",
+                ));
+            }
+            return Box::pin(self.directory.keep(visitor, offer)).await;
+        }
+        if let LinkPurpose::Enrol(enrol) = visitor.visit.purpose.clone() {
+            return Box::pin(self.directory.enrol(visitor, enrol)).await;
+        }
+        if matches!(visitor.visit.purpose, LinkPurpose::Watch(_)) {
+            visitor.visit.check_game(G::ID)?;
+            self.directory.to_relay().map_or(Ok(()), Err)?;
+        }
+        match Box::pin(self.areas.call(|host, now, call| host.visit(now, call, &visitor.visit)))
+            .await
+        {
+            Reply::Admitted(area) => {
+                area.wiring.serve(visitor).await;
+                self.areas.mailbox.post(HostInput::Left(area.wiring.assignment.clone()));
+            }
+            Reply::Standby(offer) => Box::pin(self.take_standby(visitor, offer)).await,
+            Reply::Refused(close_reason) => return Err(close_reason),
+            Reply::Answered(_) => unreachable!("only an order is answered so"),
+        }
+        Ok(())
+    }
+
+    async fn take_standby(&self, IncomingLink { link, reader, .. }: IncomingLink, offer: Standby) {
+        let Areas { lines, mailbox, .. } = &*self.areas;
+        let Some(id) = lines.accept(link, false) else { return };
+        let deliver = |mail| mailbox.deliver(HostInput::Coordinator(mail));
+        deliver(CoordinatorInput::Opened(id, offer)).await;
+        lines.run(id, reader, |event| deliver(CoordinatorInput::Net(id, event))).await;
+    }
+
+    async fn order(
+        self: Arc<Self>,
+        id: AreaId,
+        order: Kind,
+        key: String,
+    ) -> Result<Report, String> {
+        let wants_snapshot = matches!(order, Kind::Snapshot(_));
+        let order = match order {
+            Kind::Snapshot(_) => AreaOrder::Wake,
+            Kind::Pause(_) => AreaOrder::Pause,
+            Kind::StartInMs(wait) => AreaOrder::StartIn(Duration::from_millis(wait)),
+            Kind::BroadcastDelayMs(delay) => AreaOrder::Delay(Duration::from_millis(delay.into())),
+            Kind::Command(json) => match parse_command::<G>(&json) {
+                Ok(command) => AreaOrder::Command(command, key),
+                Err(cause) => return Ok(invalid(cause)),
+            },
+        };
+        let outcome =
+            match self.areas.call(|host, now, call| host.steer(now, call, &id, order)).await {
+                Reply::Answered(outcome) => outcome,
+                _ => OrderOutcome::Failed(shutting_down().reason),
+            };
+        let done = Report { affected: 1, ..Report::default() };
+        // An area whose game has failed still has its last snapshot.
+        match (outcome, self.areas.get(&id).filter(|_| wants_snapshot)) {
+            (OrderOutcome::Invalid(cause), _) => Ok(invalid(cause)),
+            (OrderOutcome::NotHosted, _) => Ok(Report::default()),
+            (_, Some(area)) => Ok(Report { snapshot: area.snapshot().message, ..done }),
+            (OrderOutcome::Failed(cause), _) => Err(cause),
+            (OrderOutcome::Done(_), _) if wants_snapshot => {
+                Err(format!("the area {id} has just ended"))
+            }
+            (OrderOutcome::Done(tick), _) => Ok(Report { tick, ..done }),
+        }
+    }
+}
+
+fn parse_command<G: Game>(json: &str) -> Result<Bytes, String> {
+    let command = serde_json::from_str(json).map_err(|cause| {
+        let hint =
+            if cause.is_syntax() { ". Write it as JSON, with a name in double quotes" } else { "" };
+        format!("that is no command of {}: {cause}{hint}", G::ID)
+    })?;
+    encode_command::<G>(&command).map_err(|cause| cause.to_string())
+}
+
+/// The answer to an order that is wrong in itself.
+fn invalid(error: String) -> Report {
+    Report { error, invalid: true, ..Report::default() }
+}
+
+impl<G: Game> NodeRole for Dispatcher<G> {
+    fn describe(&self) -> NodeInfo {
+        let ((watchers, capacity), plan) = (self.areas.audience.load(), &self.areas.plan);
+        let ClusterStatus { hosted, backed } = self.areas.host().read(Host::standing);
+        let areas = self.areas.running.lock().len() as u32;
+        let exposed =
+            hosted.values().filter(|(_, standby)| standby.is_none() && plan.cluster.is_some());
+        NodeInfo {
+            role: if plan.directory().is_some() { "area" } else { "serve" }.to_owned(),
+            shards: hosted.keys().copied().collect(),
+            shard_count: plan.shards(),
+            standby_shards: backed as u32,
+            exposed_shards: exposed.count() as u32,
+            areas,
+            watchers: watchers as u32,
+            watcher_capacity: capacity as u32,
+            ..NodeInfo::default()
+        }
+    }
+
+    fn others(&self) -> Vec<String> {
+        self.directory.others()
+    }
+
+    fn areas(&self) -> Vec<AreaInfo> {
+        self.areas.describe()
+    }
+
+    fn describe_player(&self, area: &AreaId, client: ClientId, participant: &mut Participant) {
+        self.areas.get(area).inspect(|area| area.describe_player(client, participant));
+    }
+
+    fn unready(&self) -> Option<&'static str> {
+        self.areas.host().read(Host::unready)
+    }
+
+    fn steer(
+        self: Arc<Self>,
+        area: AreaId,
+        order: Kind,
+        key: String,
+    ) -> BoxFuture<'static, Result<Report, String>> {
+        Box::pin(self.order(area, order, key))
+    }
+
+    fn drain(self: Arc<Self>, _: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(async move { self.areas.drain().await })
+    }
+}

@@ -1,0 +1,160 @@
+//! Carries out a host's output: on the Leases, in storage, on the network and in its areas.
+
+use std::sync::Arc;
+
+use hushnet_base::{AreaId, Error, ErrorKind, LinkId};
+use hushnet_host::{
+    area::{AreaOutput, SequencerInput},
+    cluster::{Assignment, CoordinatorInput},
+    relay::Fanout,
+    server::{HostInput, HostOutput, Launch},
+};
+use hushnet_proto::CloseCode;
+use hushnet_runtime::runtime;
+use hushnet_sim::Game;
+use hushnet_transport::Dialled;
+
+use crate::{
+    area::Area,
+    areas::{Areas, Reply, shutting_down},
+    recording::RecorderThread,
+};
+
+impl<G: Game> Areas<G> {
+    /// It is called under the host's lock, so it must not wait.
+    pub fn carry_out(self: Arc<Self>, output: HostOutput) {
+        match output {
+            HostOutput::Ask(request) => self.spawn(|areas| async move {
+                let answer = areas.leases.ask(&request).await;
+                HostInput::Coordinator(CoordinatorInput::Answered(request, answer))
+            }),
+            HostOutput::Dial(id, address) => self.dial(id, address),
+            HostOutput::Net(action) => self.lines.act(action),
+            HostOutput::ListAwake => {
+                self.spawn(|areas| async move { HostInput::Listed(areas.archive.awake().await) })
+            }
+            HostOutput::Load(assignment, epoch) => self.spawn(|areas| async move {
+                let loaded = areas.archive.load(&assignment.area, epoch).await;
+                HostInput::Loaded(assignment, loaded.map(Box::new))
+            }),
+            HostOutput::Store(assignment, epoch, write) => self.spawn(|areas| async move {
+                let outcome = areas.archive.write(&assignment.area, epoch, *write).await;
+                HostInput::Stored(assignment, outcome)
+            }),
+            HostOutput::Prepare(assignment, preparation) => self.spawn(|_| async move {
+                let prepared = blocking(&assignment.area, || preparation.run::<G>()).await;
+                HostInput::Prepared(assignment, prepared)
+            }),
+            HostOutput::Start(assignment, launch) => {
+                drop(runtime().spawn(self.start(assignment, launch)))
+            }
+            HostOutput::Post(assignment, mail) => {
+                let Some(area) = self.area_of(&assignment) else { return };
+                if let (Some(tape), AreaOutput::Sequencer(SequencerInput::Ran(ran))) =
+                    (self.tape_of(&assignment.area), &mail)
+                {
+                    tape.add(ran);
+                }
+                area.wiring.route(mail);
+            }
+            HostOutput::Stop(assignment, close_reason) => {
+                let Some(area) = self.area_of(&assignment) else { return };
+                if close_reason.code != CloseCode::AreaFailed {
+                    self.running.lock().remove(&assignment.area);
+                }
+                // Closing thousands of links takes too long for the host's lock.
+                runtime().spawn(async move { area.stop(close_reason) });
+            }
+            HostOutput::Admit(call, assignment) => {
+                let reply = self
+                    .area_of(&assignment)
+                    .map_or_else(|| Reply::Refused(shutting_down()), Reply::Admitted);
+                if !self.reply(call, reply) {
+                    self.mailbox.post(HostInput::Left(assignment));
+                }
+            }
+            HostOutput::AdmitStandby(call, offer) => drop(self.reply(call, Reply::Standby(offer))),
+            HostOutput::Refuse(call, close_reason) => {
+                self.reply(call, Reply::Refused(close_reason));
+            }
+            HostOutput::Answer(call, outcome) => drop(self.reply(call, Reply::Answered(outcome))),
+            HostOutput::Changed => self.changed.notify_one(),
+            HostOutput::Note(area, event) => {
+                self.node_state.event_log.note(area.as_ref().map_or("", AreaId::as_str), *event);
+            }
+            HostOutput::Unfit(cause) => drop(self.unfit.set(cause)),
+        }
+    }
+
+    /// Runs a job, and sends the host what comes of it.
+    fn spawn<F>(self: Arc<Self>, job: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = HostInput> + Send + 'static,
+    {
+        let (mailbox, job) = (self.mailbox.clone(), job(self));
+        runtime().spawn(async move { mailbox.post(job.await) });
+    }
+
+    fn area_of(&self, assignment: &Assignment) -> Option<Arc<Area>> {
+        self.get(&assignment.area).filter(|area| area.wiring.assignment == *assignment)
+    }
+
+    fn tape_of(&self, area: &AreaId) -> Option<&RecorderThread> {
+        self.tape.as_deref().filter(|_| *area == self.plan.areas[0])
+    }
+
+    fn dial(self: Arc<Self>, id: LinkId, address: String) {
+        let planned = self.lines.plan(id);
+        runtime().spawn(async move {
+            let report = |news: Dialled| {
+                let mail = news.into_event().map_or(CoordinatorInput::Dialled(id), |event| {
+                    CoordinatorInput::Net(id, event)
+                });
+                self.mailbox.deliver(HostInput::Coordinator(mail))
+            };
+            self.lines.dial((id, planned), &self.dialer, Some(address), report).await;
+        });
+    }
+
+    async fn start(self: Arc<Self>, assignment: Assignment, launch: Box<Launch>) {
+        let (areas, id) = (self.clone(), assignment.area.clone());
+        let replay = move || {
+            let relay = Fanout::new(areas.audience.clone(), areas.snapshot_cache.shelf());
+            let parts = launch.run::<G>(|| areas.supervisor.now(), relay)?;
+            if let Some(tape) = areas.tape_of(&id) {
+                tape.begin(&id, launch.resume.saved);
+            }
+            Ok(parts)
+        };
+        let parts = match blocking(&assignment.area, replay).await {
+            Ok(parts) => parts,
+            Err(error) => return self.mailbox.post(HostInput::Started(assignment, Err(error))),
+        };
+        let (host, event_log) =
+            ((&self.supervisor, self.mailbox.clone()), self.node_state.event_log.clone());
+        let area = Area::new(parts, assignment.clone(), host, self.dialer.clone(), event_log).await;
+        let mut running = self.running.lock();
+        // A slow start can end after that of the same area's next tenure, or after the server.
+        let is_superseded =
+            running.get(&assignment.area).is_some_and(|known| known.wiring.assignment > assignment);
+        if is_superseded || self.supervisor.stopped().is_cancelled() {
+            return;
+        }
+        if let Some(older) = running.insert(assignment.area.clone(), area.clone()) {
+            older.stop(shutting_down());
+        }
+        drop(running);
+        self.mailbox.post(HostInput::Started(assignment, Ok(())));
+        area.run();
+    }
+}
+
+/// Runs game code away from the actors.
+async fn blocking<T: Send + 'static>(
+    area: &AreaId,
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    let panicked =
+        |cause| Error::new(ErrorKind::Stopped, format!("the area {area} cannot start: {cause}"));
+    tokio::task::spawn_blocking(work).await.map_err(panicked)?
+}

@@ -1,0 +1,86 @@
+//! What can go wrong for a participant.
+
+use std::{fmt::Debug, ops::RangeInclusive};
+
+/// Something went wrong. Its text is one line that names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A URL, a setting or an argument is not valid. That includes an input or a command that does
+    /// not survive encoding, after which the peer can go on.
+    Invalid,
+    /// The server did not answer in time.
+    Unreachable,
+    /// A server cannot bind its address.
+    Listen,
+    /// A server's data cannot be read or written, or is damaged.
+    Storage,
+    /// The server's key is not the one in the URL.
+    Untrusted,
+    /// The server runs another game, version or protocol.
+    Incompatible,
+    /// The server has no such area.
+    NoSuchArea,
+    /// The ticket is missing or not in order, or an operator has kicked or banned this client.
+    Denied,
+    /// Another client has connected with this identity.
+    Replaced,
+    /// The game panicked, here or on the host, or its state cannot be saved or read.
+    Game,
+    /// An input or a command is over its size limit. The peer can go on.
+    TooLarge,
+    /// A command was issued by a player who has no seat. The peer can go on.
+    NotSeated,
+    /// Commands are issued too fast, or too many are not final yet. The peer can go on.
+    TooMany,
+    /// A lobby does not exist, is full or closed, or is not this client's to start.
+    Lobby,
+    /// The peer's own machinery has stopped, or could not start.
+    Stopped,
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// What kind of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+#[doc(hidden)]
+impl From<InvalidSetting> for Error {
+    fn from(error: InvalidSetting) -> Self {
+        Self::new(ErrorKind::Invalid, error)
+    }
+}
+
+/// A setting outside its range.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidSetting(pub String);
+
+impl InvalidSetting {
+    /// Checks that a setting is in its range.
+    pub fn check<T>(name: &str, value: T, range: RangeInclusive<T>) -> Result<(), Self>
+    where
+        T: PartialOrd + Debug,
+    {
+        if range.contains(&value) {
+            return Ok(());
+        }
+        let (least, most) = range.into_inner();
+        Err(Self(format!("{name} is {value:?}, but must be from {least:?} to {most:?}")))
+    }
+}

@@ -1,0 +1,159 @@
+//! The names of players and areas.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use crate::limits;
+
+/// A player. It derives from the client's identity, so it is the same after a reconnect.
+///
+/// It is displayed as 16 hexadecimal digits, and is that text in JSON too, where a number of
+/// 64 bits would lose digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PlayerId(u64);
+
+/// The player with this number on the wire.
+pub const fn player_id(number: u64) -> PlayerId {
+    PlayerId(number)
+}
+
+/// The player's number on the wire.
+pub const fn player_number(player: PlayerId) -> u64 {
+    player.0
+}
+
+impl fmt::Display for PlayerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl fmt::Debug for PlayerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PlayerId({self})")
+    }
+}
+
+impl Serialize for PlayerId {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        if to.is_human_readable() { to.collect_str(self) } else { to.serialize_u64(self.0) }
+    }
+}
+
+impl<'de> Deserialize<'de> for PlayerId {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if !from.is_human_readable() {
+            return u64::deserialize(from).map(Self);
+        }
+        parse_player_id(&String::deserialize(from)?)
+            .ok_or_else(|| D::Error::custom("a player's id is 16 hexadecimal digits"))
+    }
+}
+
+/// The player that is displayed as this text.
+pub fn parse_player_id(text: &str) -> Option<PlayerId> {
+    let is_id = text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    u64::from_str_radix(text, 16).ok().filter(|_| is_id).map(PlayerId)
+}
+
+/// The name of an area: 1 to 64 ASCII letters, digits, `-`, `_` or `.`, not starting with `.`.
+///
+/// The default is `main`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AreaId(String);
+
+/// A text that is no [`AreaId`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("an area's name is 1 to 64 letters, digits, '-', '_' or '.', and does not start with '.'")]
+#[non_exhaustive]
+pub struct InvalidAreaId;
+
+impl AreaId {
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Default for AreaId {
+    fn default() -> Self {
+        Self("main".to_owned())
+    }
+}
+
+impl TryFrom<String> for AreaId {
+    type Error = InvalidAreaId;
+
+    fn try_from(name: String) -> Result<Self, InvalidAreaId> {
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        let valid = plain && (1..=64).contains(&name.len()) && !name.starts_with('.');
+        valid.then_some(Self(name)).ok_or(InvalidAreaId)
+    }
+}
+
+impl FromStr for AreaId {
+    type Err = InvalidAreaId;
+
+    fn from_str(name: &str) -> Result<Self, InvalidAreaId> {
+        name.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for AreaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A client: the leading bits of the hash of its key. Its players' ids differ from it in the slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClientId(u64);
+
+impl ClientId {
+    const SLOT_BITS: u64 = limits::LOCAL_PLAYERS as u64 - 1;
+
+    /// The client whose key has this hash.
+    pub fn from_key_hash(hash: &[u8; 32]) -> Self {
+        let leading = hash.first_chunk().expect("32 bytes have 8 leading ones");
+        Self(u64::from_be_bytes(*leading) & !Self::SLOT_BITS)
+    }
+
+    /// The client with this number on the wire.
+    pub fn from_number(number: u64) -> Self {
+        Self(number & !Self::SLOT_BITS)
+    }
+
+    /// The client of an identity or a player, as operators write it.
+    pub fn parse(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).map(Self::from_number)
+    }
+
+    /// Its number on the wire.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+
+    /// The client that a player belongs to, and the player's slot.
+    pub fn of(player: PlayerId) -> (Self, usize) {
+        let number = player_number(player);
+        (Self(number & !Self::SLOT_BITS), (number & Self::SLOT_BITS) as usize)
+    }
+
+    /// The local player in a slot.
+    pub fn player(self, slot: usize) -> PlayerId {
+        player_id(self.0 | (slot as u64 & Self::SLOT_BITS))
+    }
+
+    /// The players of all slots.
+    pub fn players(self) -> impl Iterator<Item = PlayerId> {
+        (0..limits::LOCAL_PLAYERS).map(move |slot| self.player(slot))
+    }
+}
+
+impl std::fmt::Display for ClientId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.player(0).fmt(f)
+    }
+}

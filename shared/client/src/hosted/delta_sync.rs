@@ -1,0 +1,213 @@
+//! A participant's sync part: it turns deltas and batches into one ordered run of updates, and
+//! gets the local players' facts to the host.
+
+use std::{collections::VecDeque, time::Duration};
+
+use hushnet_base::{CloseReason, LinkId, Moment, NetAction, StateMachine, limits, player_id};
+use hushnet_proto::{
+    self as proto, Batch, CloseCode, Delta, client_message, entry, server_message::Kind,
+};
+use hushnet_protocol::{
+    codec::decode_fact,
+    delta::{DeltaStore, Direction, Neighbour},
+};
+use hushnet_sim::Game;
+
+use super::{
+    ClientOutput, LinksInput, Route, SessionInput,
+    messages::{DeltaSyncInput, Update},
+};
+
+/// Unacked entries: eight players whose input changes every tick, for the longest link timeout.
+const STORE_CAP: usize = 1 << 14;
+
+struct HostLink {
+    id: LinkId,
+    store: DeltaStore,
+    neighbour: Neighbour,
+    /// The host's latest start. None has round 0.
+    round: u32,
+}
+
+/// Speaks deltas with the host, and reads the feed.
+pub struct DeltaSync<G: Game> {
+    host: Option<HostLink>,
+    /// The flush interval that the session was last told.
+    interval_ms: u32,
+    out: VecDeque<ClientOutput<G>>,
+}
+
+impl<G: Game> DeltaSync<G> {
+    pub(super) fn new() -> Self {
+        Self { host: None, interval_ms: 0, out: VecDeque::new() }
+    }
+
+    /// How many entries are held.
+    pub fn footprint(&self) -> usize {
+        self.host.as_ref().map_or(0, |host| host.store.count() + host.neighbour.count())
+    }
+
+    fn receive(
+        &mut self,
+        now: Moment,
+        id: LinkId,
+        route: Route,
+        kind: Kind,
+    ) -> Result<(), CloseReason> {
+        let host = self.host.as_mut().filter(|host| host.id == id);
+        let mut updates = Vec::new();
+        match (kind, route, host) {
+            (Kind::Start(start), Route::Feed, _) => {
+                updates.push(Update::Start(in_range(start.checkpoint)?));
+            }
+            (Kind::Feed(feed), Route::Feed, _) => {
+                let known = std::mem::replace(&mut self.interval_ms, feed.interval_ms);
+                if known != feed.interval_ms || feed.batches.is_empty() {
+                    let interval = Duration::from_millis(feed.interval_ms.into());
+                    self.tell(SessionInput::Interval(interval.min(limits::LONGEST_FLUSH)));
+                }
+                feed.batches.iter().try_for_each(|batch| read_batch(batch, &mut updates))?;
+            }
+            (Kind::Receipts(all), ..) => self.tell(SessionInput::Receipts(all.receipts)),
+            (Kind::Start(start), _, Some(host)) => {
+                host.round = start.round;
+                host.neighbour.receive_from(start.next_id);
+                let first = start.past.first().map_or(start.checkpoint, |batch| batch.first_tick);
+                updates.push(Update::Start(in_range(first)?));
+                start.past.iter().try_for_each(|batch| read_batch(batch, &mut updates))?;
+                updates.push(Update::Continue(start.checkpoint));
+                for fact in &start.facts {
+                    updates.push(read_fact(fact, 0)?);
+                }
+                updates.push(Update::Seal(in_range(start.sealed)?, None));
+            }
+            (Kind::Delta(delta), _, Some(host)) => {
+                host.neighbour.handle_ack(now, delta.ack, &host.store);
+                host.store.forget_before(host.neighbour.needs().unwrap_or(0));
+                if delta.round == host.round {
+                    for entry in host.neighbour.handle_entries(now, delta.first_id, delta.entries) {
+                        let update = match entry {
+                            entry::Kind::Fact(fact) if fact.trace.is_empty() => {
+                                read_fact(&fact, 0)?
+                            }
+                            entry::Kind::Fact(fact) => {
+                                updates.push(read_fact(&fact, 0)?);
+                                Update::Trace(fact.tick, player_id(fact.player), fact.trace)
+                            }
+                            entry::Kind::Seal(seal) => {
+                                Update::Seal(in_range(seal.tick)?, seal.hash)
+                            }
+                            entry::Kind::Seat(_) => {
+                                return Err(CloseReason::refused("a stray request"));
+                            }
+                        };
+                        updates.push(update);
+                    }
+                }
+            }
+            (Kind::Seats(seats), _, Some(_)) => self.tell(SessionInput::Places(seats.places)),
+            (_, Route::Host, None) => {}
+            _ => return Err(CloseReason::refused("a message does not belong on its link")),
+        }
+        if !updates.is_empty() {
+            self.tell(SessionInput::Updates(id, route, updates));
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, mail: SessionInput<G>) {
+        self.out.push_back(ClientOutput::Session(mail));
+    }
+
+    fn close(&mut self, id: LinkId, close_reason: CloseReason) {
+        self.host.take_if(|host| host.id == id);
+        self.out.push_back(ClientOutput::Links(LinksInput::Close(id, close_reason)));
+    }
+}
+
+fn in_range(tick: u64) -> Result<u64, CloseReason> {
+    (tick < limits::TICKS)
+        .then_some(tick)
+        .ok_or_else(|| CloseReason::refused("a tick is out of range"))
+}
+
+fn read_fact<G: Game>(fact: &proto::Fact, first_tick: u64) -> Result<Update<G>, CloseReason> {
+    let tick = in_range(fact.tick.saturating_add(first_tick))?;
+    Ok(Update::Fact(tick, decode_fact::<G>(fact).map_err(CloseReason::refused)?))
+}
+
+fn read_batch<G: Game>(batch: &Batch, updates: &mut Vec<Update<G>>) -> Result<(), CloseReason> {
+    let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
+    updates.push(Update::Continue(batch.first_tick));
+    for fact in &batch.facts {
+        updates.push(read_fact(fact, batch.first_tick)?);
+    }
+    updates.push(Update::Seal(end, batch.hash));
+    Ok(())
+}
+
+impl<G: Game> StateMachine for DeltaSync<G> {
+    type In = DeltaSyncInput;
+    type Out = ClientOutput<G>;
+
+    fn handle(&mut self, now: Moment, mail: DeltaSyncInput) {
+        match mail {
+            DeltaSyncInput::Opened(id, route) => {
+                if route == Route::Host {
+                    let neighbour = Neighbour::new(Direction::UP, Direction::DOWN);
+                    self.host = Some(HostLink {
+                        id,
+                        store: DeltaStore::new(STORE_CAP),
+                        neighbour,
+                        round: 0,
+                    });
+                }
+                self.tell(SessionInput::Opened(id, route));
+            }
+            DeltaSyncInput::Approached(id) => self.tell(SessionInput::Approached(id)),
+            DeltaSyncInput::Welcomed(id, route, greeting) => {
+                if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
+                    host.neighbour.send_from(host.neighbour.needs().or(Some(1)));
+                }
+                self.tell(SessionInput::Welcomed(id, route, greeting));
+            }
+            DeltaSyncInput::Received(id, route, kind) => {
+                if let Err(close_reason) = self.receive(now, id, route, kind) {
+                    self.close(id, close_reason);
+                }
+            }
+            DeltaSyncInput::Down(id, route, reason) => {
+                self.host.take_if(|host| host.id == id);
+                self.tell(SessionInput::Down(route, reason));
+            }
+            DeltaSyncInput::Send(id, entries) => {
+                if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
+                    entries.into_iter().for_each(|entry| host.store.push(now, entry));
+                    if host.neighbour.is_behind(&host.store) {
+                        self.close(
+                            id,
+                            CloseReason::new(CloseCode::TimedOut, "the host acks nothing"),
+                        );
+                    }
+                }
+            }
+        }
+        self.handle_timeout(now);
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        let Some(host) = &mut self.host else { return };
+        for delta in host.neighbour.transmit(now, &host.store) {
+            let delta = client_message::Kind::Delta(Delta { round: host.round, ..delta });
+            self.out.push_back(ClientOutput::Net(NetAction::to_server(host.id, delta)));
+        }
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        self.host.as_ref().and_then(|host| host.neighbour.deadline(&host.store))
+    }
+
+    fn poll_output(&mut self) -> Option<ClientOutput<G>> {
+        self.out.pop_front()
+    }
+}

@@ -1,0 +1,30 @@
+//! Creates a hosted client's four state machines.
+
+use hushnet_sim::Game;
+
+use super::{delta_sync::DeltaSync, links::Links, repair::Repair, session::Session};
+use crate::settings::ClientSettings;
+
+/// The parts of one participant.
+pub struct ClientMachines<G: Game> {
+    /// Links, liveness and clock samples.
+    pub links: Links<G>,
+    /// Deltas and acks.
+    pub exchange: DeltaSync<G>,
+    /// The timeline and the game.
+    pub session: Session<G>,
+    /// Verdicts and snapshots.
+    pub repair: Repair<G>,
+}
+
+impl<G: Game> ClientMachines<G> {
+    /// A participant that starts out watching. The settings must be valid.
+    pub fn new(settings: ClientSettings) -> Self {
+        Self {
+            links: Links::new(settings.instance),
+            exchange: DeltaSync::new(),
+            session: Session::new(settings),
+            repair: Repair::new(),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Creates a mesh peer's four state machines.
+
+use hushnet_base::{Error, ErrorKind, Moment};
+use hushnet_protocol::{Rules, admission::no_such_area, micros};
+use hushnet_sim::{Game, World};
+
+use super::{
+    clock::SharedClock, delta_sync::DeltaSync, links::Links, repair::Repair, session::Session,
+    settings::PeerSettings,
+};
+
+/// The parts of one peer.
+pub struct MeshMachines<G: Game> {
+    /// Links, liveness and the clock.
+    pub links: Links<G>,
+    /// Deltas, acks and the graph.
+    pub exchange: DeltaSync<G>,
+    /// The timeline and the game.
+    pub session: Session<G>,
+    /// Hash windows, verdicts and transfers.
+    pub repair: Repair<G>,
+}
+
+impl<G: Game> MeshMachines<G> {
+    /// A peer with no neighbours yet. The settings must be valid.
+    pub fn new(now: Moment, settings: PeerSettings) -> Result<Self, Error> {
+        let PeerSettings { peer, mesh_rules, founds_in, .. } = &settings;
+        let Rules { first_tick, tick_rate, .. } = mesh_rules.rules;
+        let first_time = mesh_rules.rules.time_of(first_tick);
+        let clock = founds_in.map(|wait| SharedClock::reading(first_time - micros(wait), now));
+        let mut parts = Self {
+            links: Links::new(&settings, clock),
+            exchange: DeltaSync::new(peer.client),
+            repair: Repair::new(peer.client, mesh_rules.rules),
+            session: Session::new(settings.clone(), clock),
+        };
+        if founds_in.is_some() {
+            let unknown = || Error::new(ErrorKind::NoSuchArea, no_such_area(&peer.area));
+            let game = G::new(&peer.area).ok_or_else(unknown)?;
+            parts.session.found(now, World::new(game, first_tick, tick_rate, mesh_rules.id))?;
+        }
+        Ok(parts)
+    }
+}

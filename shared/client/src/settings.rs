@@ -1,0 +1,74 @@
+//! A client's settings.
+
+use std::time::Duration;
+
+use hushnet_base::{AreaId, ClientId, InvalidSetting, PlayerId, limits};
+use hushnet_protocol::codec::check_name;
+
+use crate::input_delay::InputDelay;
+
+/// How a participant behaves.
+#[derive(Clone, Debug)]
+pub struct ClientSettings {
+    /// The area that it takes part in.
+    pub area: AreaId,
+    /// Who it is.
+    pub client: ClientId,
+    /// What it shows to be let in, or nothing.
+    pub ticket: String,
+    /// A random number, new in each process.
+    pub instance: u64,
+    /// What its players are called.
+    pub name: String,
+    /// How many players share this connection.
+    pub local_players: usize,
+    /// How many ticks ahead its intents apply.
+    pub input_delay: InputDelay,
+    /// How long a player with no intent keeps its seat.
+    pub passive_after: Duration,
+    /// Whether it makes a bundle of each desync, in hosted play.
+    pub keeps_evidence: bool,
+    /// How many areas the peer has entered or watched before this one. It keeps their effects' ids apart.
+    pub areas_before: u64,
+}
+
+impl ClientSettings {
+    /// The default of [`passive_after`](Self::passive_after).
+    pub const PASSIVE_AFTER: Duration = Duration::from_secs(3);
+
+    /// The defaults, for one local player.
+    pub fn new(area: AreaId, client: ClientId, instance: u64) -> Self {
+        Self {
+            area,
+            client,
+            ticket: String::new(),
+            instance,
+            name: String::new(),
+            local_players: 1,
+            input_delay: InputDelay::default(),
+            passive_after: Self::PASSIVE_AFTER,
+            keeps_evidence: false,
+            areas_before: 0,
+        }
+    }
+
+    /// Checks every setting's range.
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        check_name(&self.name).map_err(|cause| InvalidSetting(cause.to_string()))?;
+        let players = 1..=limits::LOCAL_PLAYERS;
+        InvalidSetting::check("the number of local players", self.local_players, players)?;
+        let times = Duration::from_secs(1)..=Duration::from_secs(86_400);
+        InvalidSetting::check("the time before going passive", self.passive_after, times)?;
+        self.input_delay.validate()
+    }
+
+    /// The id of its first effect.
+    pub(crate) fn first_effect(&self) -> u64 {
+        self.areas_before << 40
+    }
+
+    /// The local players, by slot.
+    pub fn players(&self) -> Vec<PlayerId> {
+        self.client.players().take(self.local_players).collect()
+    }
+}

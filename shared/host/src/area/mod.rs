@@ -1,0 +1,39 @@
+//! A hosted area: its parts, and the mail between them.
+//!
+//! ```text
+//! players <-> Gate -> Sequencer -> Authority <- Office <-> other areas
+//!               |      |   | ^------ the journal <-'
+//!               v      v   '-> the relay <-> watchers
+//!              Snapshots
+//! ```
+
+mod area_messages;
+mod authority;
+mod ballots;
+mod inbox;
+mod machines;
+mod messages;
+mod operator_commands;
+mod player_links;
+mod recent_feed;
+mod recording_feed;
+mod router;
+mod seats;
+mod sequencer;
+mod settings;
+mod snapshots;
+
+pub use area_messages::AreaMessages;
+pub use authority::Authority;
+pub use machines::{AreaMachines, ResumeState, StandbyState, revive};
+pub use messages::{
+    AreaEvent, AreaMessagesInput, AreaOutput, AuthorityInput, ExecutedRun, PlayerLinksInput,
+    SequencerInput, SnapshotsInput,
+};
+pub use player_links::PlayerLinks;
+pub(crate) use recent_feed::RecentFeed;
+pub use recording_feed::RecordingFeed;
+pub use router::{LinkRole, Router};
+pub use sequencer::{Sequencer, SequencerCounts};
+pub use settings::AreaSettings;
+pub use snapshots::Snapshots;

@@ -1,0 +1,48 @@
+//! Operators' commands. Each is given its tick at once, so that it can be stored and acknowledged
+//! before that tick runs, as in a paused area.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use hushnet_base::limits;
+use hushnet_proto::{self as proto, OperatorCommand, fact::Kind};
+
+use crate::orders::OrderOutcome;
+
+/// The latest commands, in the order of their ticks.
+pub(super) struct OperatorCommands(pub Vec<OperatorCommand>);
+
+impl OperatorCommands {
+    /// Returns the command's tick. `next_tick` is the first that has not run.
+    pub fn schedule(
+        &mut self,
+        next_tick: u64,
+        key: String,
+        value: Bytes,
+    ) -> Result<u64, OrderOutcome> {
+        if let Some(earlier) = self.0.iter().find(|known| !key.is_empty() && known.key == key) {
+            let reused =
+                || OrderOutcome::Invalid("that key has been used for another command".to_owned());
+            return (earlier.value == value).then_some(earlier.tick).ok_or_else(reused);
+        }
+        let waiting = self.0.iter().filter(|command| command.tick >= next_tick).count();
+        if waiting >= limits::PENDING_COMMANDS {
+            return Err(OrderOutcome::Failed(format!(
+                "{waiting} commands wait for the area's next tick"
+            )));
+        }
+        let tick = self.0.last().map_or(next_tick, |last| last.tick.max(next_tick));
+        self.0.push(OperatorCommand { tick, value, key });
+        self.0.drain(..self.0.len().saturating_sub(limits::OPERATOR_COMMANDS));
+        Ok(tick)
+    }
+
+    /// The facts for some ticks.
+    pub fn facts(&self, ticks: Range<u64>) -> impl Iterator<Item = proto::Fact> {
+        let due = self.0.iter().filter(move |command| ticks.contains(&command.tick));
+        (0..).zip(due).map(|(number, OperatorCommand { tick, value, .. })| {
+            let command = proto::Command { number, value: value.clone(), late_by: 0 };
+            proto::Fact { tick: *tick, kind: Some(Kind::Command(command)), ..Default::default() }
+        })
+    }
+}

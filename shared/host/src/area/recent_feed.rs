@@ -1,0 +1,55 @@
+//! The last stretch of an area's feed, kept for clients that come back.
+
+use std::{collections::VecDeque, time::Duration};
+
+use hushnet_base::limits;
+use hushnet_proto::Batch;
+use prost::Message;
+
+/// The most that is kept, encoded. It fits a message to a client with room to spare.
+const BYTES: usize = limits::SERVER_MESSAGE_BYTES / 8;
+
+/// Batches with no gap between them.
+#[derive(Default)]
+pub(crate) struct RecentFeed {
+    batches: VecDeque<Batch>,
+    bytes: usize,
+}
+
+impl RecentFeed {
+    /// Adds the next batch, and forgets those that nobody can resume in under this broadcast delay.
+    pub fn push(&mut self, batch: Batch, tick_rate: u32, delay: Duration) {
+        let last = self.batches.back();
+        if last.is_some_and(|last| {
+            last.first_tick.saturating_add(last.ticks.into()) != batch.first_tick
+        }) {
+            *self = Self::default();
+        }
+        let span = (limits::RESUMABLE + delay).as_secs() * u64::from(tick_rate);
+        let kept = batch.first_tick.saturating_sub(span);
+        self.bytes += batch.encoded_len();
+        self.batches.push_back(batch);
+        while let Some(old) =
+            self.batches.pop_front_if(|old| old.first_tick < kept || self.bytes > BYTES)
+        {
+            self.bytes -= old.encoded_len();
+        }
+    }
+
+    /// All its batches, oldest first.
+    pub fn to_vec(&self) -> Vec<Batch> {
+        self.batches.iter().cloned().collect()
+    }
+
+    /// The batches from one tick to another, or none if it does not reach back so far.
+    pub fn between(&self, from: u64, to: u64) -> Vec<Batch> {
+        let first = self.batches.binary_search_by_key(&from, |batch| batch.first_tick);
+        let batches = self.batches.range(first.unwrap_or(self.batches.len())..);
+        batches.take_while(|batch| batch.first_tick < to).cloned().collect()
+    }
+
+    /// How many batches and facts are held.
+    pub fn footprint(&self) -> usize {
+        self.batches.iter().map(|batch| 1 + batch.facts.len()).sum()
+    }
+}

@@ -1,0 +1,29 @@
+//! An area's clock, as a server reads it.
+
+use std::time::Duration;
+
+use hushnet_base::Moment;
+use hushnet_protocol::{AreaTime, micros};
+
+/// An area's clock, as its host reads it.
+#[derive(Clone, Copy, Debug)]
+pub struct HostClock {
+    offset: AreaTime,
+}
+
+impl HostClock {
+    /// A clock that reads `time` at `now`.
+    pub fn reading(time: AreaTime, now: Moment) -> Self {
+        Self { offset: time.saturating_sub(micros(now)) }
+    }
+
+    /// The area's time at a local moment.
+    pub fn read(&self, now: Moment) -> AreaTime {
+        micros(now).saturating_add(self.offset)
+    }
+
+    /// The local moment of an area time, or the origin if it is earlier.
+    pub fn moment_of(&self, time: AreaTime) -> Moment {
+        Duration::from_micros(time.saturating_sub(self.offset).max(0) as u64)
+    }
+}

@@ -1,0 +1,54 @@
+//! What is asked of a store of Leases, and the store that one process keeps in memory.
+
+use std::collections::BTreeMap;
+
+use hushnet_proto::ShardLease;
+use hushnet_protocol::{LeaseRequest, LeaseResponse, PodLease};
+
+/// Leases in memory.
+#[derive(Debug, Default)]
+pub struct MemoryLeases {
+    pods: BTreeMap<String, PodLease>,
+    shards: BTreeMap<u32, ShardLease>,
+    last_version: u64,
+}
+
+impl MemoryLeases {
+    /// A shard's Lease.
+    pub fn shard(&self, shard: u32) -> Option<&ShardLease> {
+        self.shards.get(&shard)
+    }
+
+    /// Carries out a request.
+    pub fn answer(&mut self, request: &LeaseRequest) -> LeaseResponse {
+        let (kept, named) = match request {
+            LeaseRequest::List => {
+                let shards = self.shards.values().cloned().collect();
+                return LeaseResponse::Listed(self.pods.values().cloned().collect(), shards);
+            }
+            LeaseRequest::Renew(lease) | LeaseRequest::Remove(lease) => {
+                (self.pods.get(&lease.pod.id).map(|kept| &kept.version), &lease.version)
+            }
+            LeaseRequest::Write(lease) => {
+                (self.shards.get(&lease.shard).map(|kept| &kept.version), &lease.version)
+            }
+        };
+        if kept.map_or("", String::as_str) != named {
+            return LeaseResponse::Conflict;
+        }
+        self.last_version += 1;
+        let version = self.last_version.to_string();
+        let changed = LeaseResponse::Changed(version.clone());
+        match request.clone() {
+            LeaseRequest::Renew(lease) => {
+                self.pods.insert(lease.pod.id.clone(), PodLease { version, ..lease });
+            }
+            LeaseRequest::Remove(lease) => drop(self.pods.remove(&lease.pod.id)),
+            LeaseRequest::Write(lease) => {
+                self.shards.insert(lease.shard, ShardLease { version, ..*lease });
+            }
+            LeaseRequest::List => {}
+        }
+        changed
+    }
+}

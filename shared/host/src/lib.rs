@@ -1,0 +1,21 @@
+//! The servers' state machines. Nothing here reads a clock or does I/O, so the real servers and the
+//! simulator run the same code.
+//!
+//! Each module may use those above it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`relay`] | Sends an area's feed to watchers |
+//! | [`directory`] | Tells clients which server to dial, and keeps lobbies |
+//! | [`area`] | Runs one area's game for its players |
+//! | [`cluster`] | Assigns shards to hosts, and decides when a seal may be released |
+//! | [`server`] | Admits links to one host, and wakes and stops its areas |
+pub mod area;
+mod clock;
+pub mod cluster;
+pub mod directory;
+mod orders;
+pub mod relay;
+pub mod server;
+
+pub use orders::{AreaOrder, CallId, OrderOutcome};

@@ -1,0 +1,82 @@
+//! How many watchers a node takes over all its areas, and how often it writes to each.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use hushnet_base::{InvalidSetting, limits};
+
+/// How long a watcher for whom there is no room stays away. Its jitter up to doubles this.
+pub(crate) const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
+
+/// How a node serves watchers, over all its areas.
+#[derive(Clone, Copy, Debug)]
+pub struct RelaySettings {
+    /// How many it takes.
+    pub watchers: usize,
+    /// The writes per second above which the flush interval stretches. The default costs about
+    /// half of a core.
+    pub writes_per_second: usize,
+    /// How far behind the game the feed is kept.
+    pub broadcast_delay: Duration,
+}
+
+impl Default for RelaySettings {
+    fn default() -> Self {
+        Self { watchers: 50_000, writes_per_second: 10_000, broadcast_delay: Duration::ZERO }
+    }
+}
+
+impl RelaySettings {
+    /// Checks every setting's range.
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        InvalidSetting::check("the number of watchers", self.watchers, 0..=1 << 20)?;
+        InvalidSetting::check("the writes per second", self.writes_per_second, 1..=1 << 24)?;
+        let delays = Duration::ZERO..=limits::LONGEST_DELAY;
+        InvalidSetting::check("the broadcast delay", self.broadcast_delay, delays)
+    }
+}
+
+/// All watchers of a node. Its areas share the room and the writes.
+#[derive(Debug, Default)]
+pub struct Audience {
+    pub(super) settings: RelaySettings,
+    watchers: AtomicUsize,
+    /// The least number of watchers that the interval is made for.
+    paced_for: AtomicUsize,
+}
+
+impl Audience {
+    /// An empty audience.
+    pub fn new(settings: RelaySettings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    /// How many watch now, and how many may.
+    pub fn load(&self) -> (usize, usize) {
+        (self.watchers.load(Relaxed), self.settings.watchers)
+    }
+
+    /// The time between two writes to a watcher, at this load.
+    pub fn interval(&self, shortest: Duration) -> Duration {
+        let watchers = self.load().0.max(self.paced_for.load(Relaxed));
+        let micros = watchers as u64 * 1_000_000 / self.settings.writes_per_second as u64;
+        Duration::from_micros(micros).min(limits::LONGEST_FLUSH).max(shortest)
+    }
+
+    /// From now on the interval does not shrink as watchers leave. A node that drains thus frees
+    /// its core, and theirs, for their handshakes.
+    pub fn keep_pace(&self) {
+        self.paced_for.store(self.load().0, Relaxed);
+    }
+
+    pub(super) fn admit(&self) -> bool {
+        let one_more = |count: usize| (count < self.settings.watchers).then_some(count + 1);
+        self.watchers.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+    }
+
+    pub(super) fn release(&self, count: usize) {
+        self.watchers.fetch_sub(count, Relaxed);
+    }
+}

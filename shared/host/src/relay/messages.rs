@@ -1,0 +1,86 @@
+//! The inputs and outputs of a relay's state machines.
+
+use std::time::Duration;
+
+use hushnet_base::{ClientId, LinkId, NetAction, NetEvent};
+use hushnet_proto::{Batch, CrowdInput, Event, EventKind, Receipt, Watch};
+use hushnet_protocol::{codec::EncodedSnapshot, redial::LinkAction};
+
+use super::FeedSource;
+
+/// What a relay's state machines send.
+#[derive(Debug)]
+pub enum RelayOutput {
+    /// For the fan-out, from the uplink.
+    Fanout(FanoutInput),
+    /// For the host, by way of any upstream relays: cheers and ballots.
+    CrowdInput(CrowdInput),
+    /// For the host, by way of any upstream relays: the watchers here and downstream.
+    Audience(u32),
+    /// For the network: open a link to this address, or else to the directory.
+    Dial(LinkId, Option<String>),
+    /// For the network: send on a link, or close it.
+    Net(NetAction),
+    /// For the event log.
+    Note(Box<Event>),
+}
+
+impl RelayOutput {
+    /// An entry for the event log, about one client.
+    pub(crate) fn note(kind: EventKind, who: impl ToString, event: Event) -> Self {
+        Self::Note(Box::new(Event { kind: kind.into(), identity: who.to_string(), ..event }))
+    }
+}
+
+impl From<LinkAction> for RelayOutput {
+    fn from(action: LinkAction) -> Self {
+        match action {
+            LinkAction::Dial(link, address) => Self::Dial(link, address),
+            LinkAction::Close(link, reason) => Self::Net(NetAction::Close(link, reason)),
+        }
+    }
+}
+
+/// Mail for [`Fanout`].
+#[derive(Debug)]
+pub enum FanoutInput {
+    /// A link was admitted to watch: a client's, or with no client, a relay's.
+    Opened(LinkId, Option<ClientId>, Watch),
+    /// Something happened on such a link.
+    Net(LinkId, NetEvent),
+    /// A player has cheered or voted, over its link to the host.
+    CrowdInput(LinkId, ClientId, CrowdInput),
+    /// A link's ticket does not allow cheers and votes.
+    Mute(LinkId),
+    /// An operator has set another broadcast delay.
+    Delay(Duration),
+    /// The node is draining: watchers are to move within this time, in equal shares to any relays named.
+    Drain(Duration, Vec<String>),
+    /// Whether a player's link has a seat.
+    Seated(LinkId, bool),
+    /// A player's link has ended.
+    Gone(LinkId),
+    /// What follows comes from this source.
+    Source(FeedSource),
+    /// More ticks are sealed.
+    Batch(Batch),
+    /// There is a newer checkpoint.
+    Snapshot(EncodedSnapshot),
+    /// The host has answered ballots.
+    Receipts(Vec<Receipt>),
+    /// The source knows of so many watchers in all.
+    Audience(u32),
+}
+
+/// Mail for [`Uplink`].
+#[derive(Debug)]
+pub enum UplinkInput {
+    /// The dial has succeeded.
+    Dialled(LinkId),
+    /// Something happened on the link, or the dial failed.
+    Net(LinkId, NetEvent),
+    /// Voices for the host. They are dropped while the link is down, and voters repeat theirs.
+    CrowdInput(CrowdInput),
+    /// So many watch here and behind here.
+    Audience(u32),
+}

@@ -1,0 +1,26 @@
+//! Fan-out of an area's feed. Nothing here runs a game, or decodes one's facts.
+//!
+//! ```text
+//! a host's Sequencer, or an Uplink -> Fanout <-> watchers and further relays
+//! ```
+
+mod audience;
+mod audience_count;
+mod fanout;
+mod feed_history;
+mod messages;
+mod repairs;
+mod router;
+mod source;
+mod uplink;
+mod vote_aggregator;
+
+pub(crate) use audience::RETRY_WHEN_FULL;
+pub use audience::{Audience, RelaySettings};
+pub use fanout::{Fanout, FanoutCounts};
+pub use feed_history::SnapshotSlot;
+pub use messages::{FanoutInput, RelayOutput, UplinkInput};
+pub(crate) use repairs::Repairs;
+pub use router::{Router, admit, open};
+pub use source::FeedSource;
+pub use uplink::Uplink;

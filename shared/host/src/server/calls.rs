@@ -1,0 +1,252 @@
+//! New links and operators' orders, from their arrival at a host to their answer.
+
+use std::time::Duration;
+
+use hushnet_base::{
+    AreaId, CloseReason, HELLO_TIMEOUT, InvalidSetting, Moment, StateMachine, limits,
+};
+use hushnet_proto::CloseCode;
+use hushnet_protocol::admission::{LinkPurpose, LinkRequest};
+
+use super::{
+    Host, HostOutput,
+    failures::Refusal,
+    host::{OpenOrder, Stage, Waiter},
+};
+use crate::{
+    area::{AreaOutput, AuthorityInput, SequencerInput},
+    cluster::{Assignment, CoordinatorInput},
+    orders::{AreaOrder, CallId, OrderOutcome},
+    relay::FanoutInput,
+};
+
+/// How long a durable command's answer waits for its tick to be released. If the command makes the
+/// game fail, its operator is then told so.
+const TICK_PATIENCE: Duration = Duration::from_secs(1);
+
+fn check(order: &AreaOrder) -> Result<(), InvalidSetting> {
+    let up_to = |most| Duration::ZERO..=most;
+    match order {
+        AreaOrder::StartIn(wait) => {
+            InvalidSetting::check("the wait before the start", *wait, up_to(limits::LONGEST_WAIT))
+        }
+        AreaOrder::Delay(delay) => {
+            InvalidSetting::check("the broadcast delay", *delay, up_to(limits::LONGEST_DELAY))
+        }
+        AreaOrder::Command(_, key) => InvalidSetting::check(
+            "the key's length in bytes",
+            key.len(),
+            0..=limits::COMMAND_KEY_BYTES,
+        ),
+        AreaOrder::Wake | AreaOrder::Pause => Ok(()),
+    }
+}
+
+impl Host {
+    /// Takes a link whose hello and ticket are in order. It is admitted or refused within 5 s.
+    pub fn visit(&mut self, now: Moment, call: CallId, visit: &LinkRequest) {
+        let refusal = visit.check_game(self.settings.coordinator.game).err();
+        // In a cluster the steward knows the host.
+        let elsewhere = self
+            .settings
+            .directory
+            .as_deref()
+            .filter(|_| self.is_alone() && !self.hosts(&visit.area));
+        match (refusal, &visit.purpose, elsewhere) {
+            (Some(close_reason), ..) => self.out.push_back(HostOutput::Refuse(call, close_reason)),
+            (_, LinkPurpose::Standby(offer), _) => {
+                self.out.push_back(HostOutput::AdmitStandby(call, offer.clone()));
+            }
+            (_, _, Some(directory)) => {
+                self.out.push_back(HostOutput::Refuse(call, CloseReason::moved(directory)))
+            }
+            (
+                _,
+                LinkPurpose::Watch(_)
+                | LinkPurpose::Relay(_)
+                | LinkPurpose::Play(_)
+                | LinkPurpose::Post,
+                _,
+            ) => {
+                let waiter = Waiter { call, order: None, deadline: now + HELLO_TIMEOUT };
+                self.wait_for(now, &visit.area, waiter);
+                self.obey_coordinator(now);
+            }
+            _ => {
+                let close_reason = CloseReason::refused("an area's host does not serve this");
+                self.out.push_back(HostOutput::Refuse(call, close_reason));
+            }
+        }
+    }
+
+    /// Takes an operator's order. It is answered once it is durable, or else after 5 s.
+    pub fn steer(&mut self, now: Moment, call: CallId, area: &AreaId, order: AreaOrder) {
+        if !self.hosts(area) {
+            self.out.push_back(HostOutput::Answer(call, OrderOutcome::NotHosted));
+        } else if let Err(InvalidSetting(cause)) = check(&order) {
+            self.out.push_back(HostOutput::Answer(call, OrderOutcome::Invalid(cause)));
+        } else {
+            self.wait_for(
+                now,
+                area,
+                Waiter { call, order: Some(order), deadline: now + HELLO_TIMEOUT },
+            );
+            self.obey_coordinator(now);
+        }
+    }
+
+    pub(super) fn wait_for(&mut self, now: Moment, area: &AreaId, waiter: Waiter) {
+        match self.want(now, area) {
+            Ok(slot) => {
+                slot.waiters.push(waiter);
+                self.serve_waiters(now, area);
+            }
+            Err(refusal) => self.refuse(waiter, &refusal),
+        }
+    }
+
+    pub(super) fn refuse(&mut self, Waiter { call, order, .. }: Waiter, refusal: &Refusal) {
+        self.out.push_back(match order {
+            Some(_) if refusal.close_reason.code == CloseCode::NoSuchArea => {
+                HostOutput::Answer(call, OrderOutcome::Invalid(refusal.detail.clone()))
+            }
+            Some(_) => HostOutput::Answer(call, OrderOutcome::Failed(refusal.detail.clone())),
+            None => HostOutput::Refuse(call, refusal.close_reason.clone()),
+        });
+    }
+
+    pub(super) fn serve_waiters(&mut self, now: Moment, area: &AreaId) {
+        let Some(slot) = self.slots.get_mut(area).filter(|slot| slot.stage == Stage::Running)
+        else {
+            return;
+        };
+        let assignment = slot.assignment.clone().expect("an area that runs has been entered");
+        slot.visitors += slot.waiters.iter().filter(|waiter| waiter.order.is_none()).count();
+        for Waiter { call, order, deadline } in std::mem::take(&mut slot.waiters) {
+            match order {
+                None => self.out.push_back(HostOutput::Admit(call, assignment.clone())),
+                Some(order) => self.carry_out(now, assignment.clone(), (call, deadline), order),
+            }
+        }
+    }
+
+    fn carry_out(
+        &mut self,
+        now: Moment,
+        assignment: Assignment,
+        (call, deadline): (CallId, Moment),
+        order: AreaOrder,
+    ) {
+        let since_1970 = self.settings.coordinator.origin + now;
+        let configured_delay_ms = self.settings.coordinator.broadcast_delay.as_millis() as u32;
+        let Some(slot) = self.slot(&assignment) else { return };
+        let (controls, is_command) = (&mut slot.controls, matches!(order, AreaOrder::Command(..)));
+        let mail = match order {
+            AreaOrder::Wake => {
+                return self.out.push_back(HostOutput::Answer(call, OrderOutcome::Done(None)));
+            }
+            AreaOrder::Pause => {
+                controls.paused = true;
+                vec![AreaOutput::Sequencer(SequencerInput::Halt(None))]
+            }
+            AreaOrder::StartIn(wait) => {
+                // A plain resume must not wait on a host whose clock is a little behind.
+                let at = if wait.is_zero() { Duration::ZERO } else { since_1970 + wait };
+                (controls.paused, controls.resumes_at_ms) = (false, Some(at.as_millis() as u64));
+                vec![AreaOutput::Sequencer(SequencerInput::Halt(Some(wait)))]
+            }
+            AreaOrder::Delay(delay) => {
+                controls.broadcast_delay_ms = Some(delay.as_millis() as u32);
+                controls.configured_delay_ms = configured_delay_ms;
+                vec![
+                    AreaOutput::Relay(FanoutInput::Delay(delay)),
+                    AreaOutput::Authority(AuthorityInput::Delay(delay)),
+                ]
+            }
+            AreaOrder::Command(value, key) => {
+                vec![AreaOutput::Authority(AuthorityInput::Command(call, value, key))]
+            }
+        };
+        slot.orders.push(OpenOrder { call, deadline, tick: None, is_durable: false });
+        self.out.extend(mail.into_iter().map(|mail| HostOutput::Post(assignment.clone(), mail)));
+        // A command is stored once the area has given it its tick.
+        if !is_command {
+            self.store_controls(now, assignment, Some(call));
+        }
+    }
+
+    pub(super) fn store_controls(
+        &mut self,
+        now: Moment,
+        assignment: Assignment,
+        call: Option<CallId>,
+    ) {
+        if let Some(controls) = self.slot(&assignment).map(|slot| slot.controls.clone()) {
+            self.coordinator
+                .handle(now, CoordinatorInput::Controls(assignment, controls.into(), call));
+        }
+    }
+
+    fn order(&mut self, assignment: &Assignment, call: CallId) -> Option<&mut OpenOrder> {
+        self.slot(assignment)?.orders.iter_mut().find(|order| order.call == call)
+    }
+
+    pub(super) fn note_scheduled(&mut self, assignment: &Assignment, call: CallId, tick: u64) {
+        if let Some(order) = self.order(assignment, call) {
+            order.tick = Some(tick);
+        }
+    }
+
+    pub(super) fn note_durable(&mut self, now: Moment, assignment: &Assignment, call: CallId) {
+        if let Some(order) = self.order(assignment, call) {
+            (order.is_durable, order.deadline) = (true, order.deadline.min(now + TICK_PATIENCE));
+            self.answer_orders(now, &assignment.area);
+        }
+    }
+
+    pub(super) fn reject(&mut self, assignment: &Assignment, call: CallId, outcome: OrderOutcome) {
+        let Some(slot) = self.slot(assignment) else { return };
+        if slot.orders.extract_if(.., |order| order.call == call).next().is_some() {
+            self.out.push_back(HostOutput::Answer(call, outcome));
+        }
+    }
+
+    /// Answers the orders that are done, and those that have run out of time.
+    pub(super) fn answer_orders(&mut self, now: Moment, area: &AreaId) {
+        let Some(slot) = self.slots.get_mut(area) else { return };
+        let has_run = |tick: u64| tick < slot.released || slot.controls.paused;
+        let is_due = |order: &mut OpenOrder| {
+            now >= order.deadline || (order.is_durable && order.tick.is_none_or(has_run))
+        };
+        for OpenOrder { call, tick, is_durable, .. } in slot.orders.extract_if(.., is_due) {
+            let late = || OrderOutcome::Failed(in_doubt("storage has not answered in time"));
+            let outcome = if is_durable { OrderOutcome::Done(tick) } else { late() };
+            self.out.push_back(HostOutput::Answer(call, outcome));
+        }
+    }
+
+    /// Answers an order whose area has ended.
+    pub(super) fn abandon(&mut self, order: OpenOrder, refusal: &Refusal) {
+        let outcome = match refusal.close_reason.code {
+            CloseCode::AreaFailed => OrderOutcome::Failed(refusal.detail.clone()),
+            _ if order.is_durable => OrderOutcome::Done(order.tick),
+            _ => OrderOutcome::Failed(in_doubt(&refusal.detail)),
+        };
+        self.out.push_back(HostOutput::Answer(order.call, outcome));
+    }
+
+    pub(super) fn expire_calls(&mut self, now: Moment) {
+        let has_calls = self.slots.iter().filter(|(_, s)| s.waiters.len() + s.orders.len() > 0);
+        for area in has_calls.map(|(area, _)| area.clone()).collect::<Vec<_>>() {
+            self.answer_orders(now, &area);
+            let waiters = &mut self.slots.get_mut(&area).expect("it was just found").waiters;
+            for waiter in waiters.extract_if(.., |w| now >= w.deadline).collect::<Vec<_>>() {
+                self.refuse(waiter, &CloseReason::hostless(&area).into());
+            }
+        }
+    }
+}
+
+fn in_doubt(cause: &str) -> String {
+    format!("{cause}, so the order may or may not hold: give it again, a command with the same key")
+}

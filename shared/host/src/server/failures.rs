@@ -1,0 +1,97 @@
+//! The areas that have failed, and whether each is tried again.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use hushnet_base::{AreaId, CloseReason, Error, Moment};
+use hushnet_proto::CloseCode;
+
+/// The least time between two tries to wake an area that has failed to.
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Areas that cannot be woken and are listed. The one that was tried longest ago makes way.
+const LISTED: usize = 1024;
+
+struct Failure {
+    error: Error,
+    /// When it may be tried again. A game that has panicked or hung would only do so again.
+    retry_at: Option<Moment>,
+}
+
+#[derive(Default)]
+pub(super) struct Failures(BTreeMap<AreaId, Failure>);
+
+impl Failures {
+    /// Returns whether this is news, and not the last try's failure again.
+    pub fn note(&mut self, now: Moment, area: &AreaId, error: Error, is_final: bool) -> bool {
+        let is_news = self.get(area).is_none_or(|known| known.to_string() != error.to_string());
+        self.0
+            .insert(area.clone(), Failure { error, retry_at: (!is_final).then_some(now + RETRY) });
+        if self.0.len() > LISTED + self.count_final() {
+            let retries =
+                self.0.iter().filter_map(|(area, failure)| Some((failure.retry_at?, area)));
+            let oldest = retries.min().map(|(_, area)| area.clone());
+            oldest.and_then(|area| self.0.remove(&area));
+        }
+        is_news
+    }
+
+    /// Returns whether it had failed.
+    pub fn forget(&mut self, area: &AreaId) -> bool {
+        self.0.remove(area).is_some()
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(&AreaId) -> bool) {
+        self.0.retain(|area, _| is_kept(area));
+    }
+
+    pub fn get(&self, area: &AreaId) -> Option<&Error> {
+        self.0.get(area).map(|failure| &failure.error)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&AreaId, &Error)> {
+        self.0.iter().map(|(area, failure)| (area, &failure.error))
+    }
+
+    pub fn is_final(&self, area: &AreaId) -> bool {
+        self.0.get(area).is_some_and(|failure| failure.retry_at.is_none())
+    }
+
+    pub fn count_final(&self) -> usize {
+        self.0.values().filter(|failure| failure.retry_at.is_none()).count()
+    }
+
+    /// Why an area is not to be tried now, if so.
+    pub fn refusal(&self, now: Moment, area: &AreaId) -> Option<Refusal> {
+        let Failure { error, retry_at } = self.0.get(area)?;
+        let close_reason = match *retry_at {
+            None => CloseReason::new(
+                CloseCode::AreaFailed,
+                format!("the area {area} has stopped, because its game has failed"),
+            ),
+            Some(at) if now < at => unreadable(area),
+            Some(_) => return None,
+        };
+        Some(Refusal { close_reason, detail: format!("the area {area} has stopped: {error}") })
+    }
+}
+
+/// Why somebody does not get an area.
+#[derive(Clone)]
+pub(super) struct Refusal {
+    /// What a client is told. It names no file and nothing else of the server.
+    pub close_reason: CloseReason,
+    /// What an operator is told.
+    pub detail: String,
+}
+
+impl From<CloseReason> for Refusal {
+    fn from(close_reason: CloseReason) -> Self {
+        Self { detail: close_reason.reason.clone(), close_reason }
+    }
+}
+
+pub(super) fn unreadable(area: &AreaId) -> CloseReason {
+    let close_reason =
+        CloseReason::new(CloseCode::Unavailable, format!("the area {area} cannot be read now"));
+    CloseReason { retry: Some(RETRY / 2), ..close_reason }
+}

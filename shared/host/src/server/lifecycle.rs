@@ -1,0 +1,369 @@
+//! An area's life on a host: it is wanted, loaded and started, and it sleeps, moves or fails.
+
+use std::time::Duration;
+
+use hushnet_base::{AreaId, CloseReason, Error, ErrorKind, Moment, StateMachine, player_number};
+use hushnet_proto::{CloseCode, Event, EventKind};
+use hushnet_protocol::LoadedArea;
+use hushnet_sim::hash_bytes;
+
+use super::{
+    Host, HostOutput, Launch, Preparation, Prepared,
+    failures::{Refusal, unreadable},
+    host::{ROUND, Slot, Stage},
+};
+use crate::{
+    area::{AreaEvent, AreaOutput, AreaSettings, ExecutedRun, ResumeState, SequencerInput},
+    cluster::{Assignment, CoordinatorInput, WriteOutcome},
+};
+
+/// Areas that one archive keeps, awake or asleep. Each host counts those that it makes.
+const STORED_AREAS: usize = 65_536;
+
+fn full(cause: &str) -> Refusal {
+    CloseReason::full(cause, Duration::from_secs(5)).into()
+}
+
+/// Tells an operator where storage overrides the settings that the server was started with.
+fn log_what_is_resumed(
+    area: &AreaId,
+    ResumeState { saved, controls, .. }: &ResumeState,
+    counts_down: bool,
+) {
+    let (tick, paused) = (saved.end(), controls.paused);
+    if tick > 0 || paused || controls.broadcast_delay_ms.is_some() {
+        let operators_delay_ms = controls.broadcast_delay_ms;
+        tracing::info!(%area, tick, paused, operators_delay_ms, "resuming from storage");
+    }
+    if tick > 0 && counts_down {
+        tracing::warn!(
+            %area,
+            "the area has run before, so it does not wait for the event's start: use `admin start`, or a new data folder"
+        );
+    }
+}
+
+impl Host {
+    /// Asks the steward for an area, unless that has been done.
+    pub(super) fn want(&mut self, now: Moment, area: &AreaId) -> Result<&mut Slot, Refusal> {
+        if !self.slots.contains_key(area) {
+            self.failures.refusal(now, area).map_or(Ok(()), Err)?;
+            let is_full =
+                self.slots.len() + self.failures.count_final() >= self.settings.most_areas;
+            if is_full && self.hosts(area) && !self.settings.kept_awake.contains(area) {
+                return Err(full("the server has as many areas awake as it can"));
+            }
+            self.coordinator.handle(now, CoordinatorInput::Want(area.clone()));
+        }
+        let slot = self.slots.entry(area.clone()).or_default();
+        slot.wanted_at = now;
+        Ok(slot)
+    }
+
+    pub(super) fn wake_for_its_own_sake(&mut self, now: Moment, area: &AreaId) {
+        if self.hosts(area) && !self.is_draining {
+            // A refusal has been logged, and nobody waits for it.
+            _ = self.want(now, area);
+        }
+    }
+
+    fn settings_for(&mut self, area: &AreaId) -> AreaSettings {
+        let fixed = self.settings.seed.map(|seed| seed ^ hash_bytes(area.as_str().as_bytes()));
+        let (seed, epoch) = (fixed.unwrap_or_else(|| self.rng.bits()), self.rng.bits());
+        AreaSettings { seed, epoch, ..self.settings.area.clone() }
+    }
+
+    pub(super) fn load(&mut self, now: Moment, assignment: Assignment, epoch: u64, lost_at: u64) {
+        let slot = self.slots.entry(assignment.area.clone()).or_default();
+        (slot.assignment, slot.lost_at, slot.wanted_at) = (Some(assignment.clone()), lost_at, now);
+        self.out.push_back(HostOutput::Load(assignment, epoch));
+    }
+
+    pub(super) fn take_loaded(
+        &mut self,
+        now: Moment,
+        assignment: Assignment,
+        loaded: Result<Box<LoadedArea>, Error>,
+    ) {
+        let Some(lost_at) = self.slot(&assignment).map(|slot| slot.lost_at) else { return };
+        let LoadedArea { saved, controls, left_open_in, rewound } = match loaded {
+            Ok(loaded) => *loaded,
+            Err(error) => return self.fail_to_wake(now, assignment, error),
+        };
+        let may_lack_ticks = rewound || left_open_in.is_some_and(|epoch| epoch < lost_at);
+        if rewound && saved.is_none() {
+            self.note_revival(&assignment.area, self.settings.area.rules.first_tick);
+        }
+        match saved {
+            Some(saved) if !may_lack_ticks => {
+                self.coordinator
+                    .handle(now, CoordinatorInput::Loaded(assignment, (saved, controls).into()));
+            }
+            saved => {
+                let (area, settings) =
+                    (assignment.area.clone(), self.settings_for(&assignment.area));
+                let preparation = Preparation { area, settings, saved, controls };
+                self.out.push_back(HostOutput::Prepare(assignment, preparation.into()));
+            }
+        }
+    }
+
+    pub(super) fn take_prepared(
+        &mut self,
+        now: Moment,
+        assignment: Assignment,
+        prepared: Result<Box<Prepared>, Error>,
+    ) {
+        if self.slot(&assignment).is_none() {
+            return;
+        }
+        let Prepared { saved, controls, is_new } = match prepared {
+            Ok(prepared) => *prepared,
+            Err(error) => return self.fail_to_wake(now, assignment, error),
+        };
+        if !is_new {
+            self.note_revival(&assignment.area, saved.end());
+        } else if self.settings.stored_areas >= STORED_AREAS {
+            let refusal = full(&format!("the server keeps {STORED_AREAS} areas already"));
+            return self.give_up(now, assignment, refusal);
+        }
+        self.settings.stored_areas += usize::from(is_new);
+        self.coordinator
+            .handle(now, CoordinatorInput::Loaded(assignment, (saved, controls).into()));
+    }
+
+    fn note_revival(&mut self, area: &AreaId, tick: u64) {
+        let detail = "any later ticks are lost";
+        let cause = if self.is_alone() {
+            "the newest journal is gone"
+        } else {
+            "the host and its standby were lost"
+        };
+        tracing::warn!(%area, tick, "{cause}: {detail}");
+        let event = Event { tick, detail: detail.to_owned(), ..Event::default() };
+        self.note(Some(area), EventKind::Revived, event);
+    }
+
+    pub(super) fn start(&mut self, now: Moment, assignment: Assignment, mut resume: ResumeState) {
+        let (area, settings) = (assignment.area.clone(), self.settings_for(&assignment.area));
+        // To raise the server's own delay is a later order than the stored one.
+        let configured = self.settings.coordinator.broadcast_delay.as_millis() as u32;
+        let is_raised = configured > resume.controls.configured_delay_ms;
+        resume.controls.broadcast_delay_ms.take_if(|stored| is_raised && *stored < configured);
+        if self.settings.kept_awake.contains(&area) {
+            log_what_is_resumed(&area, &resume, settings.start_in > now + Duration::from_secs(1));
+        }
+        let slot = self.slots.entry(area.clone()).or_default();
+        (slot.stage, slot.assignment) = (Stage::Starting(false), Some(assignment.clone()));
+        (slot.ran, slot.released) = (resume.saved.end(), resume.saved.end());
+        slot.controls = resume.controls.clone();
+        self.out.push_back(HostOutput::Start(assignment, Launch { area, settings, resume }.into()));
+    }
+
+    pub(super) fn take_started(
+        &mut self,
+        now: Moment,
+        assignment: Assignment,
+        outcome: Result<(), Error>,
+    ) {
+        let Some(slot) = self.slot(&assignment) else {
+            let close_reason = CloseReason::hostless(&assignment.area);
+            return self.out.push_back(HostOutput::Stop(assignment, close_reason));
+        };
+        if let Err(error) = outcome {
+            return self.fail_to_wake(now, assignment, error);
+        }
+        slot.wanted_at = now;
+        let stage = std::mem::replace(&mut slot.stage, Stage::Running);
+        if self.failures.forget(&assignment.area) {
+            tracing::info!(area = %assignment.area, "the area runs again");
+        }
+        tracing::debug!(area = %assignment.area, "awake");
+        if stage == Stage::Starting(true) {
+            self.finish(assignment);
+        } else {
+            self.serve_waiters(now, &assignment.area);
+        }
+    }
+
+    pub(super) fn take_news(&mut self, now: Moment, assignment: Assignment, news: AreaEvent) {
+        let Some(slot) = self.slot(&assignment) else { return };
+        match news {
+            AreaEvent::Ran(ran) => {
+                slot.ran = ran.run.end;
+                self.coordinator.handle(now, CoordinatorInput::Ran(assignment, ran));
+            }
+            AreaEvent::Overdue(tick) if tick == slot.ran => {
+                let cause =
+                    format!("the game hangs: it has not finished the ticks from {tick} on in 10 s");
+                self.fail_for_good(now, assignment, cause);
+            }
+            // The run waits for storage or for a standby, whose outage has been logged.
+            AreaEvent::Overdue(_) => {}
+            AreaEvent::Finished(idle) => {
+                self.coordinator.handle(now, CoordinatorInput::Finished(assignment, idle))
+            }
+            AreaEvent::Busy(is_busy) => (slot.is_busy, slot.wanted_at) = (is_busy, now),
+            AreaEvent::Queue(players) => {
+                slot.controls.queue = players.into_iter().map(player_number).collect();
+                self.store_controls(now, assignment, None);
+            }
+            AreaEvent::Scheduled(call, tick, commands) => {
+                slot.controls.commands = commands;
+                self.note_scheduled(&assignment, call, tick);
+                self.store_controls(now, assignment, Some(call));
+            }
+            AreaEvent::Rejected(call, outcome) => self.reject(&assignment, call, outcome),
+            AreaEvent::Failed(cause) => self.fail_for_good(now, assignment, cause),
+        }
+    }
+
+    pub(super) fn release(&mut self, now: Moment, assignment: Assignment, ran: Box<ExecutedRun>) {
+        let Some(slot) = self.slot(&assignment) else { return };
+        slot.released = ran.run.end;
+        self.out.push_back(HostOutput::Post(
+            assignment.clone(),
+            AreaOutput::Sequencer(SequencerInput::Ran(ran)),
+        ));
+        self.answer_orders(now, &assignment.area);
+    }
+
+    pub(super) fn take_stored(
+        &mut self,
+        now: Moment,
+        assignment: Assignment,
+        outcome: Result<(), Error>,
+    ) {
+        if let Some(slot) = self.slot(&assignment) {
+            slot.stalled_by =
+                outcome.as_ref().err().map(|error| Error::new(ErrorKind::Storage, error));
+        }
+        let stored = match outcome {
+            Ok(()) => WriteOutcome::Done,
+            Err(error) if error.kind() == ErrorKind::Unreachable => {
+                self.note_outage(now, "storage", &error.to_string());
+                WriteOutcome::Later
+            }
+            Err(error) => {
+                self.fail(now, assignment.clone(), error, false);
+                WriteOutcome::Never
+            }
+        };
+        self.coordinator.handle(now, CoordinatorInput::Stored(assignment, stored));
+    }
+
+    pub(super) fn put_unwanted_to_sleep(&mut self, now: Moment) {
+        let patience = self.settings.sleep_after.max(ROUND);
+        for slot in self.slots.values().filter(|slot| slot.stage == Stage::Running) {
+            let last_command = slot.controls.commands.last().filter(|_| !slot.controls.paused);
+            let has_commands = last_command.is_some_and(|command| command.tick >= slot.released);
+            let is_wanted =
+                slot.is_busy || has_commands || slot.visitors > 0 || !slot.orders.is_empty();
+            if let Some(assignment) = &slot.assignment
+                && !is_wanted
+                && now >= slot.wanted_at + patience
+                && !self.settings.kept_awake.contains(&assignment.area)
+            {
+                self.coordinator.handle(now, CoordinatorInput::Sleep(assignment.clone()));
+            }
+        }
+    }
+
+    /// Injects a fault: an area goes to sleep, though it may be wanted.
+    pub fn force_sleep(&mut self, now: Moment, area: &AreaId) {
+        if let Some(assignment) = self.slots.get(area).and_then(|slot| slot.assignment.clone()) {
+            self.coordinator.handle(now, CoordinatorInput::Sleep(assignment));
+            self.obey_coordinator(now);
+        }
+    }
+
+    pub(super) fn finish(&mut self, assignment: Assignment) {
+        let Some(slot) = self.slot(&assignment) else { return };
+        if matches!(slot.stage, Stage::Starting(_)) {
+            slot.stage = Stage::Starting(true);
+        } else {
+            slot.stage = Stage::Finishing;
+            self.out.push_back(HostOutput::Post(
+                assignment,
+                AreaOutput::Sequencer(SequencerInput::Finish),
+            ));
+        }
+    }
+
+    /// Stops an area if it runs, and tells all who are there or wait for it. If it has only gone to
+    /// sleep, those who wait wake it again.
+    pub(super) fn end(&mut self, now: Moment, area: &AreaId, refusal: Refusal) {
+        let Some(slot) = self.slots.remove(area) else { return };
+        if let Some(assignment) =
+            slot.assignment.filter(|_| matches!(slot.stage, Stage::Running | Stage::Finishing))
+        {
+            self.out.push_back(HostOutput::Stop(assignment, refusal.close_reason.clone()));
+        }
+        slot.orders.into_iter().for_each(|order| self.abandon(order, &refusal));
+        for waiter in slot.waiters {
+            if refusal.close_reason.code == CloseCode::Stale {
+                self.wait_for(now, area, waiter);
+            } else {
+                self.refuse(waiter, &refusal);
+            }
+        }
+    }
+
+    fn give_up(&mut self, now: Moment, assignment: Assignment, refusal: Refusal) {
+        // First, so that the steward has heard of it before anybody wants the area again.
+        self.coordinator.handle(now, CoordinatorInput::Failed(assignment.clone()));
+        self.end(now, &assignment.area, refusal);
+    }
+
+    fn fail_to_wake(&mut self, now: Moment, assignment: Assignment, error: Error) {
+        match error.kind() {
+            ErrorKind::NoSuchArea => {
+                self.give_up(
+                    now,
+                    assignment,
+                    CloseReason::new(CloseCode::NoSuchArea, error).into(),
+                );
+            }
+            ErrorKind::Unreachable if !self.is_alone() => {
+                self.note_outage(now, "storage", &error.to_string());
+                let refusal = Refusal {
+                    close_reason: unreadable(&assignment.area),
+                    detail: error.to_string(),
+                };
+                self.relist(&assignment.area);
+                self.give_up(now, assignment, refusal);
+            }
+            _ => self.fail(now, assignment, error, false),
+        }
+    }
+
+    fn fail_for_good(&mut self, now: Moment, assignment: Assignment, cause: String) {
+        let Some(slot) = self.slot(&assignment) else { return };
+        // One of the commands that have not run may be the cause, and would be after each restart.
+        let (ran, before) = (slot.ran, slot.controls.commands.len());
+        slot.controls.commands.retain(|command| command.tick < ran);
+        if let dropped @ 1.. = before - slot.controls.commands.len() {
+            tracing::warn!(area = %assignment.area, dropped, "operators' commands that had not run are dropped");
+            self.store_controls(now, assignment.clone(), None);
+        }
+        self.fail(now, assignment, Error::new(ErrorKind::Game, cause), true);
+    }
+
+    fn fail(&mut self, now: Moment, assignment: Assignment, error: Error, is_final: bool) {
+        let (area, failure) = (assignment.area.clone(), error.to_string());
+        if self.slot(&assignment).is_none() {
+            return tracing::error!(%area, failure, "an area that has ended cannot be stored");
+        }
+        if self.failures.note(now, &area, error, is_final) {
+            let next = if is_final { "" } else { ", and is tried again when it is wanted" };
+            tracing::error!(%area, failure, "the area has stopped{next}");
+            self.note(
+                Some(&area),
+                EventKind::AreaFailed,
+                Event { detail: failure, ..Event::default() },
+            );
+        }
+        let refusal = self.failures.refusal(now, &area);
+        self.give_up(now, assignment, refusal.unwrap_or_else(|| unreadable(&area).into()));
+    }
+}

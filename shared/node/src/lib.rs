@@ -1,0 +1,25 @@
+//! What every server has, whatever its role: a socket, admission, a link to its directories, and
+//! answers for operators.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+mod acceptor;
+mod admission_policy;
+mod bans;
+mod connection_table;
+mod event_log;
+mod handshake;
+mod node;
+mod node_state;
+mod orders;
+mod registration;
+mod reload;
+mod throttle;
+
+pub use acceptor::Acceptor;
+pub use admission_policy::Access;
+pub use bans::Bans;
+pub use event_log::EventLog;
+pub use handshake::IncomingLink;
+pub use node::{Node, NodeSettings};
+pub use node_state::{NodeRole, NodeState};
+pub use orders::page_size;

@@ -1,0 +1,202 @@
+//! Carries out operators' orders on one node.
+
+use std::{sync::Arc, time::Duration};
+
+use hushnet_base::{AreaId, Channel, ClientId, CloseReason, NetEvent, printable};
+use hushnet_proto::{
+    CloseCode, Event, EventKind, ExpelRequest, ListAreasRequest, ListParticipantsRequest, Order,
+    Participant, Report, Role, Steer, order::Kind, steer,
+};
+use hushnet_protocol::client_of_subject;
+use hushnet_transport::{Link, Reader};
+use prost::Message;
+
+use crate::{NodeState, connection_table::ConnectionEntry};
+
+/// How long a node that is told to drain gives its answer to get out.
+const LAST_ANSWER: Duration = Duration::from_millis(300);
+
+/// The size of a page, by what was asked for.
+pub fn page_size(asked: u32, default: usize) -> usize {
+    if asked == 0 { default } else { asked.min(1000) as usize }
+}
+
+fn target_of(request: &ExpelRequest) -> Result<ClientId, String> {
+    match (request.identity.is_empty(), request.subject.is_empty()) {
+        (false, true) => ClientId::parse(&request.identity)
+            .ok_or_else(|| "an identity is 16 hexadecimal digits".to_owned()),
+        (true, false) => Ok(client_of_subject(&request.subject)),
+        _ => Err("name either an identity or a subject".to_owned()),
+    }
+}
+
+impl NodeState {
+    /// Answers a link's orders, one after the other, until it ends.
+    pub(crate) async fn take_orders(self: Arc<Self>, link: Link, reader: Reader) {
+        let answer = |event| {
+            let (node_state, link) = (self.clone(), link.clone());
+            async move {
+                let NetEvent::Received(_, bytes) = event else { return };
+                let report = node_state.obey(Order::decode(bytes).unwrap_or_default()).await;
+                link.send(Channel::Bulk, report.encode_to_vec().into());
+            }
+        };
+        reader.run(answer).await;
+    }
+
+    /// Carries out one order, or says why not.
+    pub async fn obey(self: Arc<Self>, order: Order) -> Report {
+        self.carry_out(order).await.unwrap_or_else(|error| Report { error, ..Report::default() })
+    }
+
+    async fn carry_out(self: Arc<Self>, Order { operator, kind }: Order) -> Result<Report, String> {
+        match kind.ok_or("this node does not know that order")? {
+            Kind::Steer(steer) => self.steer(&operator, steer).await,
+            // These visit every area or link, or wait for the disk.
+            kind => tokio::task::spawn_blocking(move || self.answer(&operator, kind))
+                .await
+                .map_err(|cause| cause.to_string())?,
+        }
+    }
+
+    fn answer(&self, operator: &str, kind: Kind) -> Result<Report, String> {
+        let mut report = Report::default();
+        match kind {
+            Kind::Describe(_) => {
+                (report.node, report.others) = (
+                    Some(self.describe()),
+                    self.duty().map(|duty| duty.others()).unwrap_or_default(),
+                );
+            }
+            Kind::Areas(ListAreasRequest { prefix, page_size: size, page_token }) => {
+                report.areas = self.areas();
+                report
+                    .areas
+                    .retain(|area| area.name.starts_with(&prefix) && area.name > page_token);
+                report.areas.sort_by(|a, b| a.name.cmp(&b.name));
+                // One more shows that there is another page.
+                report.areas.truncate(page_size(size, 100) + 1);
+            }
+            Kind::Participants(request) => {
+                (report.participants, report.cursor) = self.participants(&request)
+            }
+            Kind::Events(order) => {
+                let filter = order.filter.unwrap_or_default();
+                if !filter.identity.is_empty() && ClientId::parse(&filter.identity).is_none() {
+                    return Err("an identity is 16 hexadecimal digits: the list of participants has it for a name".to_owned());
+                }
+                (report.events, report.cursor) =
+                    self.event_log.search(&filter, order.after, page_size(filter.limit, 50));
+                report.events.iter_mut().for_each(|event| event.node.clone_from(&self.address));
+            }
+            Kind::Kick(request) => {
+                report.affected =
+                    self.expel(operator, "kicked", target_of(&request)?, &request.reason)
+            }
+            Kind::Ban(request) => {
+                let (client, kept) =
+                    target_of(&request).map(|client| (client, self.bans.set(client, true)))?;
+                report.affected = self.expel(operator, "banned", client, &request.reason);
+                kept?;
+            }
+            Kind::Unban(request) => {
+                let client = target_of(&request)?;
+                report.affected = self.bans.set(client, false)?.into();
+                self.note_action(operator, "", client.to_string(), "unbanned");
+            }
+            Kind::Drain(request) if request.node == self.address => {
+                self.note_action(operator, "", String::new(), "drained");
+                let dismissed = self.dismissed.clone();
+                tokio::spawn(async move {
+                    tokio::time::sleep(LAST_ANSWER).await;
+                    dismissed.cancel();
+                });
+                report.affected = 1;
+            }
+            Kind::Drain(_) => {}
+            Kind::Steer(_) => unreachable!("it is steered before"),
+        }
+        Ok(report)
+    }
+
+    fn note_action(&self, operator: &str, area: &str, identity: String, what: &str) {
+        let detail = printable(&format!("{what}, by {operator}"));
+        self.event_log.note(
+            area,
+            Event { kind: EventKind::Action.into(), identity, detail, ..Event::default() },
+        );
+    }
+
+    fn expel(&self, operator: &str, verb: &str, client: ClientId, reason: &str) -> u32 {
+        let what = if reason.is_empty() { verb.to_owned() } else { format!("{verb}: {reason}") };
+        let close_reason = CloseReason::new(CloseCode::Denied, format!("this client was {what}"));
+        let links = self.roll.after(0).filter(|(_, entry)| entry.client == client);
+        let closed = links.map(|(_, entry)| entry.link.fail(close_reason.clone())).count() as u32;
+        if closed > 0 || verb == "banned" {
+            self.note_action(operator, "", client.to_string(), &what);
+        }
+        closed
+    }
+
+    async fn steer(
+        &self,
+        operator: &str,
+        Steer { area, kind, key }: Steer,
+    ) -> Result<Report, String> {
+        let (id, kind) = (
+            area.parse::<AreaId>().map_err(|cause| cause.to_string())?,
+            kind.ok_or("this node does not know that order")?,
+        );
+        let what = match &kind {
+            steer::Kind::Pause(_) => "paused".to_owned(),
+            steer::Kind::StartInMs(wait) => format!("set to run in {} s", wait.div_ceil(1000)),
+            steer::Kind::Command(json) => format!("command {json}"),
+            steer::Kind::BroadcastDelayMs(delay) => format!("broadcast delay set to {delay} ms"),
+            steer::Kind::Snapshot(_) => "snapshot downloaded".to_owned(),
+        };
+        let report = self.duty().ok_or("the node is shutting down")?.steer(id, kind, key).await?;
+        if report.affected > 0 {
+            self.note_action(operator, &area, String::new(), &what);
+        }
+        Ok(report)
+    }
+
+    fn participant(&self, entry: &ConnectionEntry) -> Participant {
+        let (round_trip, backlogged) = entry.link.quality();
+        let mut participant = Participant {
+            identity: entry.client.to_string(),
+            subject: entry.subject.to_string(),
+            name: entry.name.to_string(),
+            role: entry.role.into(),
+            area: entry.area.to_string(),
+            node: self.address.clone(),
+            address: entry.link.address().to_string(),
+            connected_seconds: entry.since.elapsed().as_secs() as u32,
+            rtt_ms: round_trip.as_millis() as u32,
+            lagging: backlogged,
+            ..Participant::default()
+        };
+        if let Some(duty) = self.duty().filter(|_| entry.role == Role::Player) {
+            duty.describe_player(&entry.area, entry.client, &mut participant);
+        }
+        participant
+    }
+
+    fn participants(&self, request: &ListParticipantsRequest) -> (Vec<Participant>, u64) {
+        let (who, size) = (request.who.as_str(), page_size(request.page_size, 100));
+        let client = ClientId::parse(who);
+        let entries =
+            self.roll.after(request.page_token.parse().unwrap_or(0)).filter(|(_, entry)| {
+                (request.area.is_empty() || entry.area.as_str() == request.area)
+                    && [Role::Unspecified, entry.role].contains(&request.role())
+                    && (["", &*entry.subject, &*entry.name].contains(&who)
+                        || client == Some(entry.client))
+            });
+        let described = entries.map(|(serial, entry)| (serial, self.participant(&entry)));
+        let found = described.filter(|(_, p)| {
+            (p.lagging || !request.lagging) && (p.fast_clock || !request.fast_clock)
+        });
+        let (serials, page): (Vec<_>, _) = found.take(size).unzip();
+        (page, if serials.len() == size { serials[size - 1] } else { 0 })
+    }
+}

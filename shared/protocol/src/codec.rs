@@ -1,0 +1,276 @@
+//! Between wire messages and a game's own types.
+
+use bytes::Bytes;
+use hushnet_base::{Error, ErrorKind, is_unprintable, limits, player_id, player_number};
+use hushnet_proto::{self as proto, fact::Kind};
+use hushnet_sim::{
+    BounceReason, CHEER_KINDS, Envelope, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES,
+    MessageFact, SNAPSHOT_FORMAT, World, crowd_of, decode_exact, encode_verified, hash_bytes,
+    totals_of,
+};
+use prost::Message;
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Why a value cannot cross the wire.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct CodecError(pub String);
+
+fn check_size(what: &str, size: usize, limit: usize) -> Result<(), CodecError> {
+    if size > limit {
+        return Err(CodecError(format!("the {what} takes {size} bytes, and the limit is {limit}")));
+    }
+    Ok(())
+}
+
+/// Why an input or a command is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EncodeError {
+    /// It is over its size limit.
+    #[error("{0}")]
+    TooLarge(String),
+    /// It cannot be encoded, or it does not decode to an equal value.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl From<EncodeError> for CodecError {
+    fn from(error: EncodeError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+fn encode<T>(what: &str, value: &T, limit: usize) -> Result<Bytes, EncodeError>
+where
+    T: Serialize + DeserializeOwned + Eq,
+{
+    let name = std::any::type_name::<T>();
+    let bytes = encode_verified(value).map_err(|cause| {
+        EncodeError::Invalid(format!("{name}: the {what} cannot be sent: {cause}"))
+    })?;
+    check_size(what, bytes.len(), limit)
+        .map_err(|cause| EncodeError::TooLarge(format!("{name}: {cause}")))?;
+    Ok(bytes.into())
+}
+
+fn decode<T>(what: &str, bytes: &[u8], limit: usize) -> Result<T, CodecError>
+where
+    T: Serialize + DeserializeOwned + Eq,
+{
+    check_size(what, bytes.len(), limit)?;
+    let value = decode_exact(bytes)
+        .ok_or_else(|| CodecError(format!("the {what} is not one of this game's")))?;
+    // A host encodes each value again for its feed, and a failure there stops the area. So a value
+    // that `encode` refuses must not get in. One that encodes to the same bytes is known to pass.
+    let mut buffer = [0; limits::COMMAND_BYTES];
+    if !postcard::to_slice(&value, &mut buffer).is_ok_and(|again| again == bytes) {
+        encode(what, &value, limit)?;
+    }
+    Ok(value)
+}
+
+/// An input's bytes, which decode to an equal input. The error names the type.
+pub fn encode_input<G: Game>(input: &G::Input) -> Result<Bytes, EncodeError> {
+    encode("input", input, limits::INPUT_BYTES)
+}
+
+/// A command's bytes, which decode to an equal command. The error names the type.
+pub fn encode_command<G: Game>(command: &G::Command) -> Result<Bytes, EncodeError> {
+    encode("command", command, limits::COMMAND_BYTES)
+}
+
+/// A fact as it travels.
+pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, CodecError> {
+    let kind = match &fact.kind {
+        FactKind::Join { name } => Kind::Join(proto::Join { name: name.clone() }),
+        &FactKind::Return { cursor } => Kind::Returned(proto::Return { cursor }),
+        FactKind::Input { sequence, value } => Kind::Input(proto::InputChange {
+            sequence: *sequence,
+            value: encode_input::<G>(value)?,
+        }),
+        FactKind::Command { number, value, late_by } => Kind::Command(proto::Command {
+            number: *number,
+            value: encode_command::<G>(value)?,
+            late_by: *late_by,
+        }),
+        &FactKind::Disconnect { life } => Kind::Disconnect(proto::Disconnect { life }),
+        FactKind::Leave => Kind::Leave(proto::Leave { moved: false }),
+        FactKind::Depart => Kind::Leave(proto::Leave { moved: true }),
+        &FactKind::Post { order, ref fact } => match **fact {
+            MessageFact::Arrived { ref parcel, creation_id, refused } => {
+                let envelope = Some(envelope_of(parcel, creation_id));
+                Kind::Arrival(Box::new(proto::Arrival { order, envelope, refused }))
+            }
+            MessageFact::Settled { number, bounce } => Kind::Settlement(proto::Settlement {
+                order,
+                number,
+                undeliverable: bounce.is_some(),
+                reason: bounce.map_or(0, |reason| encode_bounce(reason).into()),
+            }),
+            MessageFact::Comeback(_) => Kind::Comeback(proto::Comeback {}),
+        },
+        FactKind::Tally(crowd) => {
+            let (cheers, polls) = totals_of(crowd);
+            let polls = polls.iter().cloned().map(|(poll, votes)| proto::PollTally { poll, votes });
+            Kind::Tally(proto::Tally { cheers: cheers.into(), polls: polls.collect() })
+        }
+    };
+    Ok(proto::Fact {
+        tick,
+        player: player_number(fact.player),
+        kind: Some(kind),
+        trace: String::new(),
+    })
+}
+
+/// A fact as the simulation takes it. Its tick is left to the caller.
+pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError> {
+    let kind = match fact.kind.as_ref().ok_or_else(|| CodecError("a fact has no kind".into()))? {
+        Kind::Join(join) => {
+            check_name(&join.name)?;
+            FactKind::Join { name: join.name.clone() }
+        }
+        &Kind::Returned(proto::Return { cursor }) => FactKind::Return { cursor },
+        Kind::Input(input) => FactKind::Input {
+            sequence: input.sequence,
+            value: decode("input", &input.value, limits::INPUT_BYTES)?,
+        },
+        Kind::Command(command) => FactKind::Command {
+            number: command.number,
+            value: decode("command", &command.value, limits::COMMAND_BYTES)?,
+            late_by: command.late_by,
+        },
+        &Kind::Disconnect(proto::Disconnect { life }) => FactKind::Disconnect { life },
+        Kind::Leave(proto::Leave { moved: true }) => FactKind::Depart,
+        Kind::Leave(_) => FactKind::Leave,
+        Kind::Arrival(arrival) => {
+            let envelope = arrival.envelope.clone().unwrap_or_default();
+            let (parcel, creation_id, refused) =
+                (parcel_of(&envelope)?, envelope.creation_id, arrival.refused);
+            let fact = Box::new(MessageFact::Arrived { parcel, creation_id, refused });
+            FactKind::Post { order: arrival.order, fact }
+        }
+        Kind::Settlement(settlement) => {
+            let bounce = settlement.undeliverable.then(|| decode_bounce(settlement.reason()));
+            let fact = Box::new(MessageFact::Settled { number: settlement.number, bounce });
+            FactKind::Post { order: settlement.order, fact }
+        }
+        Kind::Comeback(_) => FactKind::Post {
+            order: 0,
+            fact: Box::new(MessageFact::Comeback(player_id(fact.player))),
+        },
+        Kind::Tally(tally) => {
+            let cheers: [u64; CHEER_KINDS] =
+                std::array::from_fn(|kind| tally.cheers.get(kind).copied().unwrap_or(0));
+            let polls = tally.polls.iter().map(|poll| (poll.poll, poll.votes.clone()));
+            FactKind::Tally(crowd_of(cheers, polls.collect()).into())
+        }
+    };
+    Ok(Fact { player: player_id(fact.player), kind })
+}
+
+/// A reason for a bounce as it travels.
+pub fn encode_bounce(reason: BounceReason) -> proto::BounceReason {
+    match reason {
+        BounceReason::NoSuchArea => proto::BounceReason::NoSuchArea,
+        BounceReason::Full => proto::BounceReason::Full,
+        BounceReason::Paused => proto::BounceReason::Paused,
+        BounceReason::Starting => proto::BounceReason::Starting,
+        BounceReason::Forbidden => proto::BounceReason::Forbidden,
+        _ => proto::BounceReason::Unavailable,
+    }
+}
+
+/// A reason for a bounce as the game is told it.
+pub fn decode_bounce(reason: proto::BounceReason) -> BounceReason {
+    match reason {
+        proto::BounceReason::NoSuchArea => BounceReason::NoSuchArea,
+        proto::BounceReason::Full => BounceReason::Full,
+        proto::BounceReason::Paused => BounceReason::Paused,
+        proto::BounceReason::Starting => BounceReason::Starting,
+        proto::BounceReason::Forbidden => BounceReason::Forbidden,
+        proto::BounceReason::Unavailable => BounceReason::Unavailable,
+    }
+}
+
+/// A parcel as it travels. The parcel's area is its source.
+pub fn envelope_of(parcel: &Envelope, creation_id: u64) -> proto::Envelope {
+    proto::Envelope {
+        source: parcel.area.to_string(),
+        creation_id,
+        number: parcel.number,
+        value: parcel.value.clone().into(),
+        traveller: parcel.traveller.map(player_number),
+        returned: parcel.returned,
+    }
+}
+
+/// A letter as the simulation takes it.
+pub fn parcel_of(envelope: &proto::Envelope) -> Result<Envelope, CodecError> {
+    check_size("message", envelope.value.len(), MESSAGE_BYTES)?;
+    Ok(Envelope {
+        area: envelope.source.parse().map_err(|_| CodecError("a letter has no source".into()))?,
+        number: envelope.number,
+        value: envelope.value.to_vec(),
+        traveller: envelope.traveller.map(player_id),
+        returned: envelope.returned,
+    })
+}
+
+/// Checks that a player's name is short, and safe to print.
+pub fn check_name(name: &str) -> Result<(), CodecError> {
+    check_size("name", name.len(), limits::NAME_BYTES)?;
+    if name.chars().any(is_unprintable) {
+        return Err(CodecError("the name holds a control character".into()));
+    }
+    Ok(())
+}
+
+/// A checkpoint's state, encoded once for all who need it.
+#[derive(Clone, Debug)]
+pub struct EncodedSnapshot {
+    /// The checkpoint.
+    pub tick: u64,
+    /// Its hash.
+    pub hash: u64,
+    /// The `EncodedSnapshot` message.
+    pub message: Bytes,
+}
+
+/// Encodes and hashes a state. It fails if the state could not be restored from the snapshot.
+pub fn encode_snapshot<G: Game>(world: &World<G>) -> Result<EncodedSnapshot, GameError> {
+    let (tick, state) = (world.tick(), world.encode_verified()?);
+    let hash = hash_bytes(&state);
+    let message = proto::Snapshot { format: SNAPSHOT_FORMAT, hash, state: state.into(), tick };
+    check_size("snapshot", message.encoded_len(), limits::SNAPSHOT_BYTES)
+        .map_err(|cause| GameError::unsavable(tick, cause))?;
+    Ok(EncodedSnapshot { tick, hash, message: message.encode_to_vec().into() })
+}
+
+/// Checks and decodes a `EncodedSnapshot` message.
+pub fn decode_snapshot<G: Game>(message: Bytes) -> Result<World<G>, GameError> {
+    let proto::Snapshot { format, hash, state, .. } =
+        proto::Snapshot::decode(message).map_err(GameError::unreadable)?;
+    if format != SNAPSHOT_FORMAT {
+        let cause = format!("its format is {format}, and this build reads {SNAPSHOT_FORMAT}");
+        return Err(GameError::unreadable(cause));
+    }
+    if hash_bytes(&state) != hash {
+        return Err(GameError::unreadable("it does not match its hash"));
+    }
+    let world = World::decode(&state)?;
+    if world.tick() >= limits::TICKS {
+        return Err(GameError::unreadable("its tick is out of range"));
+    }
+    Ok(world)
+}
+
+#[doc(hidden)]
+impl From<EncodeError> for Error {
+    fn from(error: EncodeError) -> Self {
+        match error {
+            EncodeError::TooLarge(message) => Self::new(ErrorKind::TooLarge, message),
+            EncodeError::Invalid(message) => Self::new(ErrorKind::Invalid, message),
+        }
+    }
+}

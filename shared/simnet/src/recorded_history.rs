@@ -1,0 +1,30 @@
+//! All that has led to a state, for a recording.
+
+use std::sync::Arc;
+
+use hushnet_sim::{FactOf, Game, World};
+
+type Chapter<G> = Arc<[(u64, FactOf<G>)]>;
+
+/// A checkpoint, and every fact since. Clones share the facts.
+#[derive(Clone)]
+pub struct RecordedHistory<G: Game> {
+    /// The checkpoint.
+    pub origin: World<G>,
+    ticks: Vec<Chapter<G>>,
+}
+
+impl<G: Game> RecordedHistory<G> {
+    pub(crate) fn new(origin: World<G>) -> Self {
+        Self { origin, ticks: Vec::new() }
+    }
+
+    pub(crate) fn add(&mut self, facts: Vec<(u64, FactOf<G>)>) {
+        self.ticks.push(facts.into());
+    }
+
+    /// The facts with their ticks, in order.
+    pub fn facts(&self) -> impl Iterator<Item = (u64, FactOf<G>)> {
+        self.ticks.iter().flat_map(|facts| facts.iter().cloned())
+    }
+}

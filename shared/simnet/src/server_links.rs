@@ -1,0 +1,232 @@
+//! A simulated server's links: their hellos, and whose each one is.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use hushnet_base::{
+    AreaId, Channel, ClientId, CloseReason, IoRequest, LinkId, NetAction, NetEvent,
+};
+use hushnet_host::area::LinkRole;
+use hushnet_proto::CloseCode;
+use hushnet_protocol::admission::{LinkPurpose, LinkRequest, Rights, admit};
+use hushnet_sim::Game;
+
+use crate::{
+    judges::{Judges, Recipient},
+    network::{Arrival, Network},
+};
+
+/// The network's ids for a server's own dials start here, above those of the links that it accepts.
+const FIRST_DIAL: u64 = 1 << 62;
+
+/// Tells apart the areas, the feeds and the steward of one server. Each numbers its dials for itself.
+pub(crate) type Owner = u64;
+
+enum Stage {
+    /// A service has no client id.
+    AwaitingHello(Option<ClientId>),
+    /// The events that come before it has been admitted wait too.
+    AwaitingAdmission(Box<LinkRequest>, Vec<NetEvent>),
+    Accepted(Accepted),
+    /// Its owner knows it by this id.
+    Dialled(Owner, LinkId),
+}
+
+struct Accepted {
+    owner: Owner,
+    role: LinkRole,
+    area: AreaId,
+    /// Only a client's link has one.
+    recipient: Option<Recipient>,
+}
+
+/// What comes through the door.
+pub(crate) enum Caller {
+    /// It waits to be admitted or refused.
+    Visit(LinkId, LinkRequest),
+    Event(Owner, LinkRole, LinkId, NetEvent),
+    /// What has come of a dial. `None` says that it has succeeded.
+    Dialled(Owner, LinkId, Option<NetEvent>),
+}
+
+/// What a server acts on.
+pub(crate) struct Outside<'a, G: Game> {
+    pub time: Duration,
+    pub net: &'a mut Network,
+    pub judges: &'a mut Judges<G>,
+}
+
+pub(crate) struct ServerLinks {
+    node: usize,
+    /// What every client's ticket allows.
+    rights: Rights,
+    links: BTreeMap<LinkId, Stage>,
+    dials: BTreeMap<(Owner, LinkId), LinkId>,
+    last_dial: u64,
+    /// The owners of accepted links that have ended.
+    pub departures: Vec<Owner>,
+    pub feed_bytes: u64,
+}
+
+impl ServerLinks {
+    pub fn new(node: usize, rights: Rights) -> Self {
+        let (links, dials, departures) = Default::default();
+        Self { node, rights, links, dials, last_dial: FIRST_DIAL, departures, feed_bytes: 0 }
+    }
+
+    pub fn count(&self) -> usize {
+        self.links.len()
+    }
+
+    pub fn arrive(
+        &mut self,
+        time: Duration,
+        arrival: Arrival,
+        net: &mut Network,
+    ) -> Option<Caller> {
+        let (link, event) = match arrival {
+            Arrival::Event(link, event) => (link, event),
+            Arrival::Opened(link) => {
+                let &Stage::Dialled(owner, id) = self.links.get(&link)? else { return None };
+                return Some(Caller::Dialled(owner, id, None));
+            }
+            Arrival::Accepted(link, client) => {
+                self.links.insert(link, Stage::AwaitingHello(client));
+                return None;
+            }
+        };
+        let is_closed = matches!(event, NetEvent::Closed(_));
+        let caller = match (self.links.get_mut(&link)?, event) {
+            (Stage::Accepted(accepted), event) => {
+                Some(Caller::Event(accepted.owner, accepted.role, link, event))
+            }
+            (&mut Stage::Dialled(owner, id), event) => {
+                Some(Caller::Dialled(owner, id, Some(event)))
+            }
+            (Stage::AwaitingAdmission(_, events), event) => {
+                events.push(event);
+                return None;
+            }
+            (&mut Stage::AwaitingHello(client), NetEvent::Received(Channel::Stream, hello)) => {
+                let visit = self.greet(hello, client);
+                let visit =
+                    visit.map_err(|close_reason| self.close(time, link, close_reason, net)).ok()?;
+                self.links.insert(link, Stage::AwaitingAdmission(visit.clone().into(), Vec::new()));
+                Some(Caller::Visit(link, visit))
+            }
+            (Stage::AwaitingHello(_), _) => None,
+        };
+        if is_closed {
+            self.forget(link);
+        }
+        caller
+    }
+
+    fn greet(
+        &self,
+        hello: bytes::Bytes,
+        client: Option<ClientId>,
+    ) -> Result<LinkRequest, CloseReason> {
+        let mut visit = admit(hello, client.unwrap_or(ClientId::from_number(0)), client.is_none())?;
+        if client.is_some() {
+            visit.rights = self.rights.clone();
+        }
+        let denied = || CloseReason::new(CloseCode::Denied, "the ticket is not for this area");
+        visit.rights.covers(&visit.area).then_some(visit).ok_or_else(denied)
+    }
+
+    /// Gives a link that waits to its owner. Returns its visit, and the events that it has had since.
+    pub fn admit(&mut self, link: LinkId, owner: Owner) -> (LinkRequest, Vec<NetEvent>) {
+        let Some(Stage::AwaitingAdmission(visit, events)) = self.links.remove(&link) else {
+            unreachable!("a link is admitted once, and only after its hello");
+        };
+        let is_client = matches!(visit.purpose, LinkPurpose::Watch(_) | LinkPurpose::Play(_));
+        let (role, area, recipient) =
+            (LinkRole::of(&visit), visit.area.clone(), is_client.then(Recipient::default));
+        self.links.insert(link, Stage::Accepted(Accepted { owner, role, area, recipient }));
+        if events.iter().any(|event| matches!(event, NetEvent::Closed(_))) {
+            self.forget(link);
+        }
+        (*visit, events)
+    }
+
+    fn forget(&mut self, link: LinkId) {
+        match self.links.remove(&link) {
+            Some(Stage::Accepted(accepted)) => self.departures.push(accepted.owner),
+            Some(Stage::Dialled(owner, id)) => drop(self.dials.remove(&(owner, id))),
+            _ => {}
+        }
+    }
+
+    pub fn close(
+        &mut self,
+        time: Duration,
+        link: LinkId,
+        close_reason: CloseReason,
+        net: &mut Network,
+    ) {
+        self.forget(link);
+        net.act(time, self.node, NetAction::Close(link, close_reason));
+    }
+
+    /// Closes all links of one owner, or else all that there are.
+    pub fn clear(
+        &mut self,
+        time: Duration,
+        owner: Option<Owner>,
+        close_reason: &CloseReason,
+        net: &mut Network,
+    ) {
+        let links = self.links.iter().filter(|(_, stage)| match stage {
+            Stage::Accepted(Accepted { owner: its, .. }) | Stage::Dialled(its, _) => {
+                owner.is_none_or(|owner| owner == *its)
+            }
+            _ => owner.is_none(),
+        });
+        for link in links.map(|(&link, _)| link).collect::<Vec<_>>() {
+            self.close(time, link, close_reason.clone(), net);
+        }
+    }
+
+    /// Does what an owner's parts ask of the network.
+    pub fn carry_out<G: Game>(
+        &mut self,
+        owner: Owner,
+        io: IoRequest,
+        outside: &mut Outside<'_, G>,
+    ) {
+        let Outside { time, net, judges } = outside;
+        let action = match io {
+            IoRequest::Dial(id, address) => {
+                self.last_dial += 1;
+                let link = LinkId(self.last_dial);
+                self.links.insert(link, Stage::Dialled(owner, id));
+                self.dials.insert((owner, id), link);
+                return net.dial(*time, (self.node, link), address, None);
+            }
+            IoRequest::Net(action) => action,
+            IoRequest::Note(event) => return judges.report.note_event(&event),
+        };
+        let (NetAction::Send(id, ..) | NetAction::Close(id, _)) = action;
+        let own =
+            (id.0 < FIRST_DIAL).then_some(id).or_else(|| self.dials.get(&(owner, id)).copied());
+        match (own, action) {
+            (None, _) => {}
+            (Some(link), NetAction::Close(_, close_reason)) => {
+                self.close(*time, link, close_reason, net)
+            }
+            (Some(link), NetAction::Send(_, channel, bytes)) => {
+                if let Some(Stage::Accepted(Accepted { role, area, recipient, .. })) =
+                    self.links.get_mut(&link)
+                {
+                    let is_feed = *role == LinkRole::Feed && owner != 0;
+                    self.feed_bytes += if is_feed { bytes.len() as u64 } else { 0 };
+                    if let Some(recipient) = recipient.as_mut().filter(|_| judges.watches_messages)
+                    {
+                        judges.of(area).delay.inspect(*time, recipient, channel, &bytes);
+                    }
+                }
+                net.act(*time, self.node, NetAction::Send(link, channel, bytes));
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Files that are read and replaced as a whole.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+};
+
+use hushnet_base::Error;
+
+use crate::{
+    FileSystem, OsFileSystem, SmallFile,
+    errors::{failure, read_failure, write_failure},
+    files::if_present,
+};
+
+/// The name under which [`replace`] writes a file before the file gets its own.
+const DRAFT: &str = "draft";
+
+/// Writes a file durably, and so that a reader sees all of it or none. `mode` is its Unix
+/// permissions.
+#[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has the mode"))]
+pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
+    let written =
+        options.write(true).create(true).truncate(true).open(&draft).and_then(|mut file| {
+            file.write_all(bytes)?;
+            file.sync_all()?;
+            fs::rename(&draft, path)
+        });
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    path.parent().map_or(Ok(()), |folder| OsFileSystem.sync_folder(folder))
+}
+
+/// Replaces a file atomically and durably, in a folder in which nobody else does so meanwhile.
+pub(crate) fn replace(
+    files: &dyn FileSystem,
+    folder: &Path,
+    name: &str,
+    bytes: &[u8],
+) -> Result<(), Error> {
+    let draft = folder.join(DRAFT);
+    let drafted = files.create(&draft).and_then(|mut file| {
+        file.write_at(0, bytes)?;
+        file.sync()
+    });
+    drafted
+        .and_then(|()| files.rename(folder, DRAFT, name))
+        // On a full disk, other areas can use the room that a failed draft has taken.
+        .inspect_err(|_| drop(files.remove(&draft)))
+        .and_then(|()| files.sync_folder(folder))
+        .map_err(write_failure("write", &folder.join(name)))
+}
+
+/// The message in a small file, or `None` if there is no such file.
+pub(crate) fn read_small<T: SmallFile>(
+    files: &dyn FileSystem,
+    path: &Path,
+) -> Result<Option<T>, Error> {
+    let file = if_present(files.read(path)).map_err(read_failure(path))?;
+    file.map(|file| T::from_file(&file).map_err(failure("use", path))).transpose()
+}

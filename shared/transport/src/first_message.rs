@@ -1,0 +1,54 @@
+//! A new link and its first message, from a native client or a browser.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use hushnet_base::limits;
+use quinn::{Connection, Incoming, crypto::rustls::HandshakeData};
+use rustls::sign::CertifiedKey;
+
+use crate::{
+    Fingerprint, Link, Reader,
+    quic::{self, close, key_of, read_message},
+};
+
+/// A link whose first message has arrived.
+pub struct NewLink {
+    /// The sending side.
+    pub link: Link,
+    /// The receiving side, after the first message.
+    pub reader: Reader,
+    /// The key that the client proved.
+    pub key: Fingerprint,
+    /// The first message.
+    pub hello: Bytes,
+}
+
+/// Takes the connections that ask for HTTP/3.
+pub trait Browsers: Send + Sync + std::fmt::Debug {
+    /// What they are shown.
+    fn certificate(&self) -> Arc<CertifiedKey>;
+
+    /// The way from the handshake to the first message.
+    fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<NewLink>>;
+}
+
+pub(crate) type BrowserSlot = Arc<OnceLock<Box<dyn Browsers>>>;
+
+pub(crate) async fn greet(incoming: Incoming, browsers: BrowserSlot) -> Option<NewLink> {
+    let connection = incoming.await.ok()?;
+    let handshake = connection.handshake_data()?.downcast::<HandshakeData>().ok()?;
+    if handshake.protocol.as_deref() == Some(HTTP_3) {
+        return browsers.get()?.greet(connection).await;
+    }
+    let (send, mut receive) = connection.accept_bi().await.ok()?;
+    let hello = read_message(&mut receive, limits::CLIENT_MESSAGE_BYTES).await;
+    let hello = hello.inspect_err(|close_reason| close(&connection, close_reason)).ok()??;
+    let key = key_of(connection.peer_identity()?)?;
+    let (link, reader) =
+        quic::link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES, (None, None));
+    Some(NewLink { link, reader, key, hello })
+}
+
+pub(crate) const HTTP_3: &[u8] = b"h3";

@@ -1,0 +1,85 @@
+//! Tells a native client's packets from all others, by their connection ids.
+
+use quinn::{ConnectionId, ConnectionIdGenerator, EndpointConfig};
+use quinn_proto::HashedConnectionIdGenerator as Ids;
+
+use crate::random_number;
+
+/// A native client's first connection id begins with this. A client without it is served too,
+/// at a higher cost.
+const MARK: &[u8; 8] = b"hushnet\0";
+/// The bit of a packet's first byte that says so.
+const LONG_HEADER: u8 = 0x80;
+/// Where a long header has the length of its destination's id.
+const ID_LENGTH_AT: usize = 5;
+
+/// The connection id that a client dials.
+pub(crate) fn first_id() -> ConnectionId {
+    let random = [random_number().to_le_bytes(), random_number().to_le_bytes()].concat();
+    ConnectionId::new(&[MARK, &random[..12]].concat())
+}
+
+/// Each of the two endpoints signs its ids with a key of its own.
+pub(super) struct Demux {
+    native: Ids,
+    other: Ids,
+}
+
+impl Demux {
+    /// With the settings of the native endpoint, and of the other.
+    pub fn new() -> (Self, EndpointConfig, EndpointConfig) {
+        let [native, other] = [random_number(), random_number()];
+        let config = |key: u64| {
+            let mut config = EndpointConfig::default();
+            config.cid_generator(move || Box::new(Ids::from_key(key)));
+            config
+        };
+        let demux = Self { native: Ids::from_key(native), other: Ids::from_key(other) };
+        (demux, config(native), config(other))
+    }
+
+    pub fn is_native(&self, packet: &[u8]) -> bool {
+        let is_of = |ids: &Ids, id: &[u8]| {
+            id.len() == ids.cid_len() && ids.validate(&ConnectionId::new(id)).is_ok()
+        };
+        if packet.first().is_some_and(|first| first & LONG_HEADER == 0) {
+            // A stateless reset has no valid id at all.
+            return !packet.get(1..=self.other.cid_len()).is_some_and(|id| is_of(&self.other, id));
+        }
+        let rest = packet.get(ID_LENGTH_AT..).and_then(<[u8]>::split_first);
+        let id = rest.and_then(|(&length, rest)| rest.get(..length.into()));
+        id.is_some_and(|id| id.starts_with(MARK) || is_of(&self.native, id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn long(id: &[u8]) -> Vec<u8> {
+        [&[0xc0, 0, 0, 0, 1, id.len() as u8], id, &[0; 30]].concat()
+    }
+
+    fn short(id: &[u8]) -> Vec<u8> {
+        [&[0x40], id, &[0; 30]].concat()
+    }
+
+    #[test]
+    fn a_packet_goes_to_the_endpoint_that_made_its_id() {
+        let (mut demux, ..) = Demux::new();
+        let (native, other) = (demux.native.generate_cid(), demux.other.generate_cid());
+        for packet in [long(&first_id()), long(&native), short(&native)] {
+            assert!(demux.is_native(&packet), "{packet:?}");
+        }
+        for packet in [long(&[7; 8]), long(&[7; 255]), long(&other), short(&other)] {
+            assert!(!demux.is_native(&packet), "{packet:?}");
+        }
+    }
+
+    #[test]
+    fn a_first_packet_that_ends_within_its_id_is_not_native() {
+        let (demux, packet) = (Demux::new().0, long(&first_id()));
+        let shortest = (0..packet.len()).find(|&length| demux.is_native(&packet[..length]));
+        assert_eq!(shortest, Some(ID_LENGTH_AT + 1 + first_id().len()));
+    }
+}
