@@ -1,4 +1,4 @@
-//! The manifests and the image, on a real control plane. These run only if `HUSHNET_CLUSTER` is set.
+//! The manifests and the image, on a real control plane.
 //!
 //! They are a binary of their own, and take turns, because each starts an API server and a dozen
 //! other processes. No test asserts a speed.
@@ -10,15 +10,16 @@ use hushnet_e2e::kubernetes::{
     Show, check_manifests, move_watchers, play_locally, serve_from_image,
 };
 
-fn turn() -> Option<MutexGuard<'static, ()>> {
+fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     hushnet_e2e::binary::use_binary(env!("CARGO_BIN_EXE_hushnet"));
-    std::env::var_os("HUSHNET_CLUSTER").map(|_| TURN.lock().unwrap_or_else(PoisonError::into_inner))
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[test]
+#[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
 fn every_overlay_applies_and_needs_no_more_than_its_host_ports_and_its_rights() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     let expected = ["area 4872", "area 4872", "relay 4873", "relay 4873"];
     assert_eq!(
         check_manifests().unwrap(),
@@ -27,8 +28,9 @@ fn every_overlay_applies_and_needs_no_more_than_its_host_ports_and_its_rights() 
 }
 
 #[test]
+#[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
 fn a_show_loses_nothing_to_any_one_fault_and_says_what_it_loses_to_two() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     let mut show = Show::open(2, 20).unwrap();
     show.keep_through_failover().unwrap();
     show.kill_host().unwrap();
@@ -41,19 +43,22 @@ fn a_show_loses_nothing_to_any_one_fault_and_says_what_it_loses_to_two() {
 }
 
 #[test]
+#[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
 fn watchers_miss_no_tick_when_one_relay_drains_and_another_is_killed() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     move_watchers(40).unwrap();
 }
 
 #[test]
+#[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
 fn the_local_overlay_takes_the_load_test_and_loses_nothing_with_no_standby() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     play_locally().unwrap();
 }
 
 #[test]
+#[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
 fn the_image_serves_an_event_as_a_user_other_than_root() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     assert_eq!(serve_from_image().unwrap().0, 65532);
 }

@@ -1,5 +1,4 @@
-//! The guide's program, run as the guide says. Its window needs `Xvfb` and `xdotool`, and is opened
-//! only if `HUSHNET_WINDOW` is set.
+//! The guide's program, run as the guide says.
 #![allow(clippy::disallowed_methods, reason = "these tests do I/O")]
 
 use std::{
@@ -17,10 +16,8 @@ fn it_has_the_commands() {
 }
 
 #[test]
+#[ignore = "needs Xvfb, xdotool and Mesa"]
 fn a_key_in_its_window_takes_a_seat() {
-    if std::env::var_os("HUSHNET_WINDOW").is_none() {
-        return;
-    }
     use_binary(SUMO);
     let ((reader, writer), mut number) = (std::io::pipe().unwrap(), String::new());
     let screen = "-displayfd 1 -nolisten tcp -noreset -screen 0 640x480x24".split(' ');

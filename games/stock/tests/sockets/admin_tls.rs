@@ -79,10 +79,8 @@ fn the_client_pins_the_key_by_its_fingerprint_or_a_join_url() {
 }
 
 #[test]
+#[ignore = "needs grpcurl"]
 fn grpcurl_verifies_the_server_with_the_ca_certificate_of_its_key() {
-    if !crate::monitoring::has_tools() {
-        return;
-    }
     let data = prepare();
     let ((_server, _, admin), at) = (serve_admin(data.path(), "0.0.0.0"), data.path().display());
     for (key, is_trusted) in [("key", true), ("other", false)] {

@@ -1,5 +1,4 @@
-//! Metrics, health and traces. The tests with real tools run only if `HUSHNET_TOOLS` is set, and need
-//! `grpcurl`, `jaeger-all-in-one`, `prometheus` and `promtool`.
+//! Metrics, health and traces.
 
 use std::{collections::BTreeSet, fs, net::TcpListener, process::Command, thread, time::Duration};
 
@@ -18,10 +17,6 @@ use crate::{
 };
 
 const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../k8s/monitoring");
-
-pub fn has_tools() -> bool {
-    std::env::var_os("HUSHNET_TOOLS").is_some()
-}
 
 fn metrics_in(text: &str) -> BTreeSet<&str> {
     text.split(|c: char| !c.is_ascii_lowercase() && c != '_')
@@ -112,10 +107,8 @@ fn a_collector_that_never_answers_holds_up_no_event() {
 }
 
 #[test]
+#[ignore = "needs prometheus and promtool"]
 fn prometheus_takes_the_metrics_and_the_rules() {
-    if !has_tools() {
-        return;
-    }
     let data = prepare();
     let _server = serve(data.path(), "--http 127.0.0.1:0 --bots 2");
     let (http, [web], page, config) = (
@@ -176,10 +169,8 @@ fn prometheus_takes_the_metrics_and_the_rules() {
 }
 
 #[test]
+#[ignore = "needs grpcurl"]
 fn grpcurl_lists_areas_and_pages_through_watchers_by_reflection_alone() {
-    if !has_tools() {
-        return;
-    }
     let data = prepare();
     let (_server, url) = serve(data.path(), "--admin 127.0.0.1:0");
     let _crowd =
@@ -194,10 +185,8 @@ fn grpcurl_lists_areas_and_pages_through_watchers_by_reflection_alone() {
 }
 
 #[test]
+#[ignore = "needs jaeger-all-in-one"]
 fn jaeger_has_each_story_as_one_trace_over_several_processes() {
-    if !has_tools() {
-        return;
-    }
     let (data, jaeger) = (prepare(), Jaeger::start().unwrap());
     eventually(|| jaeger.is_ready().then_some(()));
     let (_host, url) = serve(data.path(), &jaeger.variables("host"));

@@ -1,5 +1,4 @@
-//! Real processes behind NATs, in network namespaces. They need root, `ip` and `nft`, and run only
-//! if `HUSHNET_NAMESPACES` is set.
+//! Real processes behind NATs, in network namespaces.
 
 use std::{thread, time::Duration};
 
@@ -10,23 +9,25 @@ use hushnet_e2e::{
 
 use crate::cluster::prepare;
 
-fn party(routers: &[Router], seconds: u64, flags: &str) -> Option<Party> {
+fn party(routers: &[Router], seconds: u64, flags: &str) -> Party {
     let _data = prepare();
-    std::env::var_os("HUSHNET_NAMESPACES").map(|_| Party::start(routers, seconds, flags).unwrap())
+    Party::start(routers, seconds, flags).unwrap()
 }
 
 #[test]
+#[ignore = "needs root, ip and nft"]
 fn peers_punch_through_nats_or_use_ipv6_or_else_play_through_the_directory() {
     let parties = [(Plain, 0), (RandomWithIpv6, 0), (Random, 1)]
         .map(|(router, relayed)| (party(&[router; 2], 25, ""), relayed));
     for (party, relayed) in parties {
-        party.into_iter().for_each(|party| drop(party.finish(relayed).unwrap()));
+        party.finish(relayed).unwrap();
     }
 }
 
 #[test]
+#[ignore = "needs root, ip and nft"]
 fn three_peers_converge_after_a_partition() {
-    let Some(party) = party(&[Plain; 3], 35, "") else { return };
+    let party = party(&[Plain; 3], 35, "");
     thread::sleep(Duration::from_secs(5));
     assert!(party.most_packets_per_second(1).unwrap() > 0.0);
     party.cut(&[0], Duration::from_secs(5)).unwrap();
