@@ -1,14 +1,15 @@
-//! What a ticket says.
+//! The claims of a ticket.
 
 use serde::{Deserialize, Serialize};
 
-/// The audience of every ticket. It keeps out the tokens that a backend signs for other purposes.
+/// The `aud` claim of every ticket. Requiring it rejects tokens that a backend has signed for other
+/// purposes.
 pub(crate) const AUDIENCE: &str = "hushnet";
 
 /// Something that a ticket can allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
-    /// Taking the feed.
+    /// Receiving an area's feed.
     Watch,
     /// Cheering and voting.
     Vote,
@@ -17,10 +18,10 @@ pub enum Right {
 }
 
 impl Right {
-    /// All of them.
+    /// Every right.
     pub const ALL: [Self; 3] = [Self::Watch, Self::Vote, Self::Play];
 
-    /// Its name in a ticket.
+    /// The name of the right in a ticket's `can` claim.
     pub fn name(self) -> &'static str {
         match self {
             Self::Watch => "watch",
@@ -30,24 +31,26 @@ impl Right {
     }
 }
 
-/// The claims that hushnet reads, beside `aud` and `nbf`.
+/// The JWT claims that hushnet reads. `aud` and `nbf` are checked during verification, but not
+/// kept.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claims {
-    /// The identity.
+    /// The subject, which identifies the ticket's holder.
     pub sub: String,
-    /// When it expires, in seconds since 1970.
+    /// When the ticket expires, in seconds since the Unix epoch.
     pub exp: serde_json::Number,
-    /// Names of areas. One that ends in `*` stands for all that start so.
+    /// The areas that the ticket covers. A name that ends in `*` matches every area with that
+    /// prefix.
     pub areas: Vec<String>,
-    /// Names of rights. Unknown ones are ignored.
+    /// The names of the rights granted. Unknown names are ignored.
     pub can: Vec<String>,
-    /// How many seats its holder may take at once. Absent means one.
+    /// How many seats the holder may take at once. The default is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seats: Option<u32>,
 }
 
 impl Claims {
-    /// Whether it gives a right.
+    /// Whether the ticket grants a right. The right to play includes the right to watch.
     pub fn allows(&self, right: Right) -> bool {
         self.can.iter().any(|name| name == right.name())
             || (right == Right::Watch && self.allows(Right::Play))

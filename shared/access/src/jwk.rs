@@ -5,19 +5,19 @@ use jsonwebtoken::{DecodingKey, jwk::Jwk};
 use serde::Deserialize;
 use serde_json::Value;
 
-/// How the names of the algorithms for encryption begin (RFC 7518, sections 4.1 and 5.1).
+/// The name prefixes of the encryption algorithms (RFC 7518, sections 4.1 and 5.1).
 const ENCRYPTION_ALGORITHMS: [&str; 8] =
     ["RSA1_5", "RSA-OAEP", "ECDH-", "A128", "A192", "A256", "PBES2-", "dir"];
-/// A shorter shared secret could be guessed.
-const SECRET_BYTES: usize = 32;
+/// The minimum length of a shared secret. A shorter one could be guessed.
+const MIN_SECRET_BYTES: usize = 32;
 
-fn text<'a>(jwk: &'a Value, field: &str) -> Result<&'a str, String> {
+fn string_field<'a>(jwk: &'a Value, field: &str) -> Result<&'a str, String> {
     let value = jwk.get(field).ok_or_else(|| format!("it lacks the field `{field}`"))?;
     value.as_str().ok_or_else(|| format!("its field `{field}` is not a string"))
 }
 
 fn decoded_length(jwk: &Value, field: &str) -> Result<usize, String> {
-    let bytes = BASE64_URL_SAFE_NO_PAD.decode(text(jwk, field)?);
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(string_field(jwk, field)?);
     let bytes =
         bytes.map_err(|_| format!("its field `{field}` is not base64url without padding"))?;
     Ok(bytes.len())
@@ -45,23 +45,24 @@ fn check_purpose(jwk: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// The library's own errors name no field, and it would panic on a short Ed25519 key.
+/// Checks the key's type, curve and lengths. `jsonwebtoken`'s own errors do not name the faulty
+/// field, and it would panic on a short Ed25519 key.
 fn check_material(jwk: &Value) -> Result<(), String> {
-    match text(jwk, "kty")? {
-        kind @ ("OKP" | "EC") => match (kind, text(jwk, "crv")?) {
+    match string_field(jwk, "kty")? {
+        kind @ ("OKP" | "EC") => match (kind, string_field(jwk, "crv")?) {
             ("OKP", "Ed25519") => check_length(jwk, "x", 32),
             ("EC", "P-256") => check_length(jwk, "x", 32).and(check_length(jwk, "y", 32)),
             ("EC", "P-384") => check_length(jwk, "x", 48).and(check_length(jwk, "y", 48)),
             (_, curve) => Err(format!("tickets cannot be signed with the {kind} curve {curve:?}")),
         },
         "RSA" => decoded_length(jwk, "n").and(decoded_length(jwk, "e")).map(drop),
-        "oct" if decoded_length(jwk, "k")? >= SECRET_BYTES => Ok(()),
-        "oct" => Err(format!("a shared secret has at least {SECRET_BYTES} bytes")),
+        "oct" if decoded_length(jwk, "k")? >= MIN_SECRET_BYTES => Ok(()),
+        "oct" => Err(format!("a shared secret has at least {MIN_SECRET_BYTES} bytes")),
         kind => Err(format!("its `kty` {kind:?} is unknown")),
     }
 }
 
-/// The key with which to verify tickets, or why this JWK is none.
+/// Converts a JWK into a key that verifies tickets, or explains why the JWK cannot be used.
 pub(crate) fn verifying_key(jwk: &Value) -> Result<DecodingKey, String> {
     check_purpose(jwk)?;
     check_material(jwk)?;

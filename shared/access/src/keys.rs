@@ -1,4 +1,4 @@
-//! The keys whose tickets are taken.
+//! Verifies tickets against a set of trusted keys.
 
 use jsonwebtoken::{DecodingKey, Validation, decode, decode_header, errors::ErrorKind};
 use serde::Deserialize;
@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use crate::{Claims, claims::AUDIENCE, jwk::verifying_key};
 
-/// Usable keys in a set. A ticket that names none is tried against each.
-const KEYS: usize = 16;
+/// The maximum number of usable keys in a set. A ticket with no key id is tried against every key,
+/// so this bounds the cost of verifying one.
+const MAX_KEYS: usize = 16;
 /// Seconds by which the issuer's clock may differ from this one.
-const LEEWAY: u64 = 5;
+const LEEWAY_SECONDS: u64 = 5;
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with the field `keys`")]
@@ -20,14 +21,14 @@ struct JwkSet {
 /// The keys of a JWK set that can verify tickets.
 #[derive(Clone, Default)]
 pub struct Keys {
-    /// Each with its id, if it has one.
+    /// Each usable key, with its key id if it has one.
     usable: Vec<(Option<String>, DecodingKey)>,
     skipped: Vec<String>,
 }
 
 impl Keys {
-    /// Reads a JWK set. As RFC 7517 asks in section 5, a key that cannot be used is skipped, with a
-    /// warning in the log. It fails if no key is left.
+    /// Parses a JWK set. A key that cannot be used is skipped, as RFC 7517 recommends in section 5,
+    /// and a warning is logged. Fails unless 1 to 16 usable keys remain.
     pub fn parse(json: &[u8]) -> Result<Self, String> {
         let json = str::from_utf8(json).map_err(|_| "it is not in UTF-8")?;
         let set: JwkSet = serde_json::from_str(json.trim_start_matches('\u{feff}'))
@@ -40,8 +41,8 @@ impl Keys {
             }
         }
         let count = keys.usable.len();
-        if !(1..=KEYS).contains(&count) {
-            let problem = format!("it has {count} usable keys, but must have from 1 to {KEYS}");
+        if !(1..=MAX_KEYS).contains(&count) {
+            let problem = format!("it has {count} usable keys, but must have from 1 to {MAX_KEYS}");
             return Err([vec![problem], keys.skipped].concat().join("; "));
         }
         for skipped in &keys.skipped {
@@ -55,26 +56,27 @@ impl Keys {
         &self.skipped
     }
 
-    /// These and some more.
+    /// Adds the usable keys of another set.
     pub fn with(mut self, more: &Self) -> Self {
         self.usable.extend(more.usable.iter().cloned());
         self
     }
 
-    /// What a ticket says, or why it is not in order.
+    /// Verifies a ticket, and returns its claims or the reason why it is invalid.
     pub fn verify(&self, ticket: &str) -> Result<Claims, String> {
         let header = decode_header(ticket).map_err(|_| "the ticket is not a signed JWT")?;
-        let named = self
+        let candidates = self
             .usable
             .iter()
             .filter(|(id, _)| header.kid.is_none() || id.is_none() || *id == header.kid);
-        let mut objection =
+        let mut rejection =
             "the ticket is signed by a key that this event does not have".to_owned();
-        for (_, key) in named {
-            // The key decides the kind of signature. The ticket only picks within that.
+        for (_, key) in candidates {
+            // The key determines the algorithm family. The ticket's header may only choose an
+            // algorithm within that family.
             let mut validation = Validation::new_for_family(key.family());
             validation.algorithms.retain(|&algorithm| algorithm == header.alg);
-            (validation.leeway, validation.validate_nbf) = (LEEWAY, true);
+            (validation.leeway, validation.validate_nbf) = (LEEWAY_SECONDS, true);
             validation.set_audience(&[AUDIENCE]);
             validation.set_required_spec_claims(&["exp", "aud", "sub"]);
             let error = match decode::<Claims>(ticket, key, &validation) {
@@ -94,11 +96,11 @@ impl Keys {
                     format!("the ticket's claims are not in order: {error}")
                 }
                 _ => {
-                    "the ticket's signature does not match: it was altered, or signed by another key".clone_into(&mut objection);
+                    "the ticket's signature does not match: it was altered, or signed by another key".clone_into(&mut rejection);
                     continue;
                 }
             });
         }
-        Err(objection)
+        Err(rejection)
     }
 }

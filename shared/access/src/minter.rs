@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use crate::{Right, claims::AUDIENCE};
 
-/// A private key.
+/// Issues tickets, signed with an Ed25519 private key.
 #[derive(Clone)]
 pub struct Minter {
     key: EncodingKey,
-    /// In base64.
+    /// The public key, in base64url.
     public: String,
     seats: Option<u32>,
 }
@@ -30,12 +30,12 @@ impl Minter {
         })
     }
 
-    /// The same key, whose tickets from [`mint`](Self::mint) grant so many seats instead of one.
+    /// Makes the tickets from [`mint`](Self::mint) grant `seats` seats instead of one.
     pub fn with_seats(self, seats: u32) -> Self {
         Self { seats: Some(seats), ..self }
     }
 
-    /// The key's id.
+    /// The key id, which is the first eight characters of the encoded public key.
     pub fn id(&self) -> &str {
         &self.public[..8]
     }
@@ -45,7 +45,7 @@ impl Minter {
         json!({ "kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "kid": self.id(), "x": self.public })
     }
 
-    /// A ticket that is valid from now on.
+    /// Issues a ticket that is valid immediately, and expires after `valid`.
     pub fn mint(
         &self,
         subject: &str,
@@ -63,12 +63,12 @@ impl Minter {
         self.sign(&claims)
     }
 
-    /// A ticket for everything, for a week.
+    /// Issues a ticket with all rights in all areas, valid for a week.
     pub fn mint_all(&self, subject: &str) -> String {
         self.mint(subject, &["*".to_owned()], &Right::ALL, Duration::from_secs(7 * 86_400))
     }
 
-    /// A JWT with any claims.
+    /// Signs arbitrary claims as a JWT.
     pub fn sign(&self, claims: &Value) -> String {
         let mut header = Header::new(Algorithm::EdDSA);
         header.kid = Some(self.id().to_owned());

@@ -1,8 +1,9 @@
 //! Rollback netcode for events with a few players and a huge audience.
 //!
 //! Write a [`Game`] as if it were local, and read inputs through [`Tick::query`]. A late input
-//! rolls the game back only if it changes a query's answer. A [`Peer`] joins an area, watches it
-//! in silence, and plays for as long as its game loop has an intent.
+//! rolls the game back only if it changes a query's answer. A [`Peer`] joins an area as a watcher,
+//! which sends no inputs. It plays for as long as the game loop gives it an intent: the input that
+//! its player wants to hold.
 //!
 //! ```no_run
 //! use hushnet::{AreaId, Game, Peer, Tick};
@@ -45,7 +46,7 @@
 //! | `server` | `Server`, which hosts areas. |
 //! | `telemetry` | `Telemetry`, which exports traces over OTLP. |
 //! | `cli` | `Cli`: `demo`, `serve`, `play`, `loadtest` and the other commands, for your game. |
-//! | `cluster` | The same, and its `area` can keep Leases in Kubernetes and journals in S3. |
+//! | `cluster` | `Cli`, with an `area` command that can use Kubernetes Leases and S3 storage. |
 //!
 //! For `wasm32-unknown-unknown`, [`Page`] takes the place of `Peer`, and the features add nothing.
 

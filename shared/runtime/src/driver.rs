@@ -1,4 +1,4 @@
-//! A part, its timer, and the actor that feeds it.
+//! Drives one state machine: passes it inputs and timeouts, and routes its outputs.
 
 use std::{
     marker::PhantomData,
@@ -13,47 +13,58 @@ use tokio::sync::Notify;
 
 use crate::{mailbox::ActorMessage, timer::Timer};
 
-/// A part that stays due cannot spin faster than this.
-const SHORTEST_TIMER: Duration = Duration::from_micros(100);
+/// The minimum timer delay. It keeps a state machine whose deadline stays in the past from
+/// spinning.
+const MIN_TIMER_DELAY: Duration = Duration::from_micros(100);
 
-/// A running part. Its actor calls it with mail, and a game loop may call it directly.
-pub struct Driver<P: StateMachine> {
-    state: Mutex<State<P>>,
-    route: Box<dyn Fn(P::Out) + Send + Sync>,
+/// A running state machine behind a lock. Its actor passes it inputs and timeouts, and a game loop
+/// may also call it directly.
+pub struct Driver<M: StateMachine> {
+    state: Mutex<State<M>>,
+    /// Receives each output. Called with the lock held.
+    route: Box<dyn Fn(M::Out) + Send + Sync>,
+    /// The instant from which the state machine's [`Moment`]s are measured.
     origin: Instant,
+    /// Wakes the callers of [`until`](Self::until) after each step.
     changed: Notify,
 }
 
-struct State<P: StateMachine> {
-    part: P,
-    /// Set once the whole crew is there to take its mail.
-    alarm: Option<Timer>,
-    /// The deadline that the alarm is set for.
-    timer: Option<Moment>,
+struct State<M: StateMachine> {
+    machine: M,
+    /// `None` until the supervisor has started, so that no timeout produces output for an actor
+    /// that has not been spawned yet.
+    timer: Option<Timer>,
+    /// The deadline that `timer` is set for.
+    deadline: Option<Moment>,
 }
 
-impl<P: StateMachine> Driver<P> {
-    pub(crate) fn new(part: P, origin: Instant, route: Box<dyn Fn(P::Out) + Send + Sync>) -> Self {
-        let state = Mutex::new(State { part, alarm: None, timer: None });
+impl<M: StateMachine> Driver<M> {
+    pub(crate) fn new(
+        machine: M,
+        origin: Instant,
+        route: Box<dyn Fn(M::Out) + Send + Sync>,
+    ) -> Self {
+        let state = Mutex::new(State { machine, timer: None, deadline: None });
         Self { state, route, origin, changed: Notify::new() }
     }
 
-    pub(crate) fn start(&self, actor: ActorRef<ActorMessage<P::In>>) {
-        self.turn(|state, _| state.alarm = Some(Timer::new(actor)));
+    pub(crate) fn start(&self, actor: ActorRef<ActorMessage<M::In>>) {
+        self.step(|state, _| state.timer = Some(Timer::new(actor)));
     }
 
-    /// Calls the part, sends the mail that comes of it, and sets its timer.
-    pub fn with<T>(&self, call: impl FnOnce(&mut P, Moment) -> T) -> T {
-        self.turn(|state, now| call(&mut state.part, now))
+    /// Calls the state machine with the current time, then routes its outputs and updates its
+    /// timer.
+    pub fn with<T>(&self, call: impl FnOnce(&mut M, Moment) -> T) -> T {
+        self.step(|state, now| call(&mut state.machine, now))
     }
 
-    /// Reads the part.
-    pub fn read<T>(&self, read: impl FnOnce(&P) -> T) -> T {
-        read(&self.state.lock().part)
+    /// Calls `read` with the state machine locked.
+    pub fn read<T>(&self, read: impl FnOnce(&M) -> T) -> T {
+        read(&self.state.lock().machine)
     }
 
-    /// Waits until `read` finds something in the part.
-    pub async fn until<T>(&self, read: impl Fn(&P) -> Option<T>) -> T {
+    /// Waits until `read` returns `Some`. It is tried again after each step of the state machine.
+    pub async fn until<T>(&self, read: impl Fn(&M) -> Option<T>) -> T {
         loop {
             let change = self.changed.notified();
             if let Some(found) = self.read(&read) {
@@ -63,32 +74,34 @@ impl<P: StateMachine> Driver<P> {
         }
     }
 
-    fn take(&self, envelope: ActorMessage<P::In>) {
-        self.turn(|state, now| match envelope {
-            ActorMessage::Mail(mail, _stamp) => state.part.handle(now, mail),
+    fn handle_message(&self, message: ActorMessage<M::In>) {
+        self.step(|state, now| match message {
+            ActorMessage::Input(input, _permit) => state.machine.handle(now, input),
             ActorMessage::Timer => {
-                state.timer = None;
-                if state.part.poll_timeout().is_some_and(|due| due <= now) {
-                    state.part.handle_timeout(now);
+                state.deadline = None;
+                if state.machine.poll_timeout().is_some_and(|due| due <= now) {
+                    state.machine.handle_timeout(now);
                 }
             }
         });
     }
 
-    fn turn<T>(&self, call: impl FnOnce(&mut State<P>, Moment) -> T) -> T {
+    /// Runs `call` under the lock, then routes all outputs and sets the timer for the next
+    /// deadline.
+    fn step<T>(&self, call: impl FnOnce(&mut State<M>, Moment) -> T) -> T {
         let mut state = self.state.lock();
-        // Read under the lock, so that the part never sees time go back.
+        // Read the clock under the lock, so that the state machine never sees time go backwards.
         let now = self.origin.elapsed();
         let result = call(&mut state, now);
-        while let Some(out) = state.part.poll_output() {
-            (self.route)(out);
+        while let Some(output) = state.machine.poll_output() {
+            (self.route)(output);
         }
-        if let Some(due) = state.part.poll_timeout()
-            && state.timer != Some(due)
-            && let Some(alarm) = &mut state.alarm
+        if let Some(due) = state.machine.poll_timeout()
+            && state.deadline != Some(due)
+            && let Some(timer) = &mut state.timer
         {
-            alarm.set(self.origin + due.max(now + SHORTEST_TIMER));
-            state.timer = Some(due);
+            timer.set(self.origin + due.max(now + MIN_TIMER_DELAY));
+            state.deadline = Some(due);
         }
         drop(state);
         self.changed.notify_waiters();
@@ -96,17 +109,18 @@ impl<P: StateMachine> Driver<P> {
     }
 }
 
-pub(crate) struct Worker<P> {
-    /// Whether the part runs game code, which may take long or hang. It then takes each piece of mail
-    /// on a thread of the blocking pool, so that it holds up no socket and no other actor.
+/// The ractor actor that passes the messages in its mailbox to a [`Driver`].
+pub(crate) struct DriverActor<M> {
+    /// Whether the state machine runs game code, which may be slow or hang. If so, each message is
+    /// handled on a thread of the blocking pool, so that it delays no socket and no other actor.
     pub runs_game: bool,
-    pub part: PhantomData<fn() -> P>,
+    pub machine: PhantomData<fn() -> M>,
 }
 
-impl<P: StateMachine> Actor for Worker<P> {
-    type Msg = ActorMessage<P::In>;
-    type State = Arc<Driver<P>>;
-    type Arguments = Arc<Driver<P>>;
+impl<M: StateMachine> Actor for DriverActor<M> {
+    type Msg = ActorMessage<M::In>;
+    type State = Arc<Driver<M>>;
+    type Arguments = Arc<Driver<M>>;
 
     async fn pre_start(
         &self,
@@ -119,14 +133,14 @@ impl<P: StateMachine> Actor for Worker<P> {
     async fn handle(
         &self,
         _: ActorRef<Self::Msg>,
-        envelope: Self::Msg,
+        message: Self::Msg,
         driver: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
         if self.runs_game {
             let driver = driver.clone();
-            tokio::task::spawn_blocking(move || driver.take(envelope)).await?;
+            tokio::task::spawn_blocking(move || driver.handle_message(message)).await?;
         } else {
-            driver.take(envelope);
+            driver.handle_message(message);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
-//! Runs protocol parts as ractor actors, under a supervisor, on a real clock.
+//! Runs the protocol's state machines as supervised ractor actors, on a real clock.
 //!
-//! A [`Supervisor`] is one supervisor and its actors: a peer, or an area. Each actor owns a [`Driver`],
-//! and is written to through a [`Mailbox`].
+//! A [`Supervisor`] owns the actors of one peer or one area. Each actor runs a [`Driver`], which
+//! wraps one state machine, and receives its inputs through a [`Mailbox`].
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate keeps time")]
 
 mod driver;

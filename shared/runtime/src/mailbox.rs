@@ -1,8 +1,8 @@
-//! Addresses of actors, and the bound on what waits for them.
+//! Actors' mailboxes, and the backpressure that bounds them.
 //!
-//! Ractor's mailboxes are unbounded. Here all mail of a crew counts against one limit. Actors
-//! never wait for each other, so they cannot deadlock, but the network waits while the crew is
-//! over its limit.
+//! Ractor's mailboxes are unbounded, so all messages queued for one supervisor's actors count
+//! against a shared limit. Actors never wait when they send to each other, so they cannot deadlock.
+//! Only the tasks that read from the network wait while the limit is reached.
 
 use std::sync::{
     Arc, OnceLock,
@@ -13,80 +13,86 @@ use hushnet_base::InputSender;
 use ractor::ActorRef;
 use tokio::sync::Notify;
 
-pub(crate) struct Pressure {
-    waiting: AtomicUsize,
+/// Counts the messages queued for all actors of one supervisor.
+pub(crate) struct Backpressure {
+    queued: AtomicUsize,
     limit: usize,
-    relieved: Notify,
+    /// Notified when the count drops below the limit.
+    below_limit: Notify,
 }
 
-impl Pressure {
+impl Backpressure {
     pub fn new(limit: usize) -> Self {
-        Self { waiting: AtomicUsize::new(0), limit, relieved: Notify::new() }
+        Self { queued: AtomicUsize::new(0), limit, below_limit: Notify::new() }
     }
 }
 
-/// Counts one piece of mail until it is handled or thrown away.
-pub(crate) struct Stamp(Arc<Pressure>);
+/// Counts one message against the limit until the message is handled or dropped.
+pub(crate) struct Permit(Arc<Backpressure>);
 
-impl Drop for Stamp {
+impl Drop for Permit {
     fn drop(&mut self) {
-        if self.0.waiting.fetch_sub(1, Ordering::SeqCst) == self.0.limit {
-            self.0.relieved.notify_waiters();
+        if self.0.queued.fetch_sub(1, Ordering::SeqCst) == self.0.limit {
+            self.0.below_limit.notify_waiters();
         }
     }
 }
 
 pub(crate) enum ActorMessage<M> {
-    Mail(M, Stamp),
-    /// Its alarm has rung.
+    /// An input for the state machine.
+    Input(M, Permit),
+    /// The actor's timer has fired.
     Timer,
 }
 
-/// Where an actor's mail goes. It exists before the actor, so that actors can write to each other.
+/// A handle for sending inputs to an actor. It is created before the actor, so that actors can hold
+/// each other's mailboxes.
 pub struct Mailbox<M> {
     pub(crate) actor: Arc<OnceLock<ActorRef<ActorMessage<M>>>>,
-    pressure: Arc<Pressure>,
+    backpressure: Arc<Backpressure>,
 }
 
 impl<M> Clone for Mailbox<M> {
     fn clone(&self) -> Self {
-        Self { actor: self.actor.clone(), pressure: self.pressure.clone() }
+        Self { actor: self.actor.clone(), backpressure: self.backpressure.clone() }
     }
 }
 
 impl<M: Send + 'static> Mailbox<M> {
-    pub(crate) fn new(pressure: Arc<Pressure>) -> Self {
-        Self { actor: Arc::default(), pressure }
+    pub(crate) fn new(backpressure: Arc<Backpressure>) -> Self {
+        Self { actor: Arc::default(), backpressure }
     }
 
-    /// Sends mail at once. Mail for an actor that has stopped is dropped.
-    pub fn post(&self, mail: M) {
-        self.pressure.waiting.fetch_add(1, Ordering::SeqCst);
-        let envelope = ActorMessage::Mail(mail, Stamp(self.pressure.clone()));
-        drop(self.actor.get().map(|actor| actor.cast(envelope)));
+    /// Sends an input without waiting, even above the limit. The input is dropped if the actor has
+    /// stopped or has not been spawned yet.
+    pub fn post(&self, input: M) {
+        self.backpressure.queued.fetch_add(1, Ordering::SeqCst);
+        let message = ActorMessage::Input(input, Permit(self.backpressure.clone()));
+        drop(self.actor.get().map(|actor| actor.cast(message)));
     }
 
-    /// An address that posts here.
+    /// Returns a closure that sends to this mailbox without waiting.
     pub fn address(&self) -> InputSender<M> {
         let mailbox = self.clone();
-        Box::new(move |mail| mailbox.post(mail))
+        Box::new(move |input| mailbox.post(input))
     }
 
-    /// Waits until the crew has room for mail from the network.
+    /// Waits until the supervisor's queued messages are below the limit.
     pub async fn ready(&self) {
-        let Pressure { waiting, limit, relieved } = &*self.pressure;
+        let Backpressure { queued, limit, below_limit } = &*self.backpressure;
         loop {
-            let relief = relieved.notified();
-            if waiting.load(Ordering::SeqCst) < *limit {
+            let notified = below_limit.notified();
+            if queued.load(Ordering::SeqCst) < *limit {
                 return;
             }
-            relief.await;
+            notified.await;
         }
     }
 
-    /// Sends mail from the network, once the crew has room for it.
-    pub async fn deliver(&self, mail: M) {
+    /// Waits until the queued messages are below the limit, and then sends an input. Use this for
+    /// input from the network.
+    pub async fn deliver(&self, input: M) {
         self.ready().await;
-        self.post(mail);
+        self.post(input);
     }
 }

@@ -1,4 +1,5 @@
-//! A supervisor and its actors. They share one state, so if one fails they all stop.
+//! Spawns and supervises a group of actors. Their states depend on each other, so if one actor
+//! fails, all of them stop.
 
 use std::{
     marker::PhantomData,
@@ -11,85 +12,89 @@ use parking_lot::Mutex;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Driver, Mailbox, driver::Worker, mailbox::Pressure};
+use crate::{Driver, Mailbox, driver::DriverActor, mailbox::Backpressure};
 
-/// How long a supervisor that stops waits for an actor. One whose game hangs never stops.
-const STOPPING: Duration = Duration::from_secs(1);
+/// How long a stopping supervisor waits for an actor. An actor whose game hangs would never stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The actors of one peer or area. Dropping it stops them.
+/// Supervises the actors of one peer or area. Dropping the supervisor stops them.
 pub struct Supervisor {
     supervisor: ActorRef<()>,
-    fate: Arc<Fate>,
-    pressure: Arc<Pressure>,
+    exit: Arc<ExitStatus>,
+    backpressure: Arc<Backpressure>,
     origin: Instant,
+    /// For each spawned actor whose timer has not started yet, a closure that starts it.
     unstarted: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
+/// Whether the actors have stopped, and the failure that stopped them, if any.
 #[derive(Default)]
-struct Fate {
+struct ExitStatus {
     stopped: CancellationToken,
     failure: OnceLock<String>,
 }
 
 impl Supervisor {
-    /// A supervisor with no actors yet. The network waits while `limit` pieces of mail do.
+    /// Creates a supervisor with no actors. Input from the network waits while `limit` or more
+    /// messages are queued.
     pub async fn new(limit: usize) -> Self {
-        let fate = Arc::<Fate>::default();
-        let spawned = Actor::spawn(None, SupervisorActor, fate.clone()).await;
+        let exit = Arc::<ExitStatus>::default();
+        let spawned = Actor::spawn(None, SupervisorActor, exit.clone()).await;
         Self {
             supervisor: spawned.expect("a supervisor's start cannot fail").0,
-            fate,
-            pressure: Arc::new(Pressure::new(limit)),
+            exit,
+            backpressure: Arc::new(Backpressure::new(limit)),
             origin: Instant::now(),
             unstarted: Mutex::default(),
         }
     }
 
-    /// The same supervisor on the clock of another. Call it before any actor is hired.
+    /// Makes this supervisor share the clock of another. Call this before spawning any actor.
     pub fn on_clock_of(mut self, other: &Self) -> Self {
         self.origin = other.origin;
         self
     }
 
-    /// The clock that the crew's parts are given.
+    /// The current time on the clock that the state machines are given.
     pub fn now(&self) -> Moment {
         self.origin.elapsed()
     }
 
-    /// A mailbox for an actor that is yet to be hired.
+    /// Creates a mailbox for an actor that will be spawned later.
     pub fn mailbox<M: Send + 'static>(&self) -> Mailbox<M> {
-        Mailbox::new(self.pressure.clone())
+        Mailbox::new(self.backpressure.clone())
     }
 
-    /// Spawns an actor for a part. `route` takes its mail away, and must not wait.
-    pub async fn spawn<P: StateMachine>(
+    /// Spawns an actor for a state machine. `route` is called with each output, and must not block.
+    pub async fn spawn<S: StateMachine>(
         &self,
-        mailbox: &Mailbox<P::In>,
-        part: P,
-        route: impl Fn(P::Out) + Send + Sync + 'static,
-    ) -> Arc<Driver<P>> {
-        self.spawn_actor(mailbox, Driver::new(part, self.origin, Box::new(route)), false).await
+        mailbox: &Mailbox<S::In>,
+        machine: S,
+        route: impl Fn(S::Out) + Send + Sync + 'static,
+    ) -> Arc<Driver<S>> {
+        self.spawn_actor(mailbox, Driver::new(machine, self.origin, Box::new(route)), false).await
     }
 
-    /// The same for a part that runs game code. It gets a thread to itself for each piece of mail.
-    pub async fn spawn_for_game<P: StateMachine>(
+    /// Like [`spawn`](Self::spawn), for a state machine that runs game code. Each of its messages
+    /// is handled on a thread of the blocking pool.
+    pub async fn spawn_for_game<S: StateMachine>(
         &self,
-        mailbox: &Mailbox<P::In>,
-        part: P,
-        route: impl Fn(P::Out) + Send + Sync + 'static,
-    ) -> Arc<Driver<P>> {
-        self.spawn_actor(mailbox, Driver::new(part, self.origin, Box::new(route)), true).await
+        mailbox: &Mailbox<S::In>,
+        machine: S,
+        route: impl Fn(S::Out) + Send + Sync + 'static,
+    ) -> Arc<Driver<S>> {
+        self.spawn_actor(mailbox, Driver::new(machine, self.origin, Box::new(route)), true).await
     }
 
-    async fn spawn_actor<P: StateMachine>(
+    async fn spawn_actor<S: StateMachine>(
         &self,
-        mailbox: &Mailbox<P::In>,
-        driver: Driver<P>,
+        mailbox: &Mailbox<S::In>,
+        driver: Driver<S>,
         runs_game: bool,
-    ) -> Arc<Driver<P>> {
+    ) -> Arc<Driver<S>> {
         let (driver, supervisor) = (Arc::new(driver), self.supervisor.get_cell());
-        let worker = Worker { runs_game, part: PhantomData };
-        let spawned = Actor::spawn_linked(None, worker, driver.clone(), supervisor).await;
+        let driver_actor = DriverActor { runs_game, machine: PhantomData };
+        let spawned = Actor::spawn_linked(None, driver_actor, driver.clone(), supervisor).await;
         let (actor, _) = spawned.expect("a worker's start cannot fail");
         mailbox.actor.get_or_init(|| actor.clone());
         let started = driver.clone();
@@ -97,9 +102,11 @@ impl Supervisor {
         driver
     }
 
-    /// Starts the timers of all who were hired.
+    /// Starts the timers of all actors spawned so far.
     pub fn start(&self) {
-        std::mem::take(&mut *self.unstarted.lock()).into_iter().for_each(|start| start());
+        for start in std::mem::take(&mut *self.unstarted.lock()) {
+            start();
+        }
     }
 
     /// Stops all actors.
@@ -107,14 +114,14 @@ impl Supervisor {
         self.supervisor.stop(None);
     }
 
-    /// Is cancelled when the actors have stopped.
+    /// A token that is cancelled once the actors have stopped.
     pub fn stopped(&self) -> &CancellationToken {
-        &self.fate.stopped
+        &self.exit.stopped
     }
 
-    /// What an actor panicked with, if one has.
+    /// The panic message of the first actor that failed, if any.
     pub fn failure(&self) -> Option<&str> {
-        self.fate.failure.get().map(String::as_str)
+        self.exit.failure.get().map(String::as_str)
     }
 }
 
@@ -128,25 +135,25 @@ struct SupervisorActor;
 
 impl Actor for SupervisorActor {
     type Msg = ();
-    type State = Arc<Fate>;
-    type Arguments = Arc<Fate>;
+    type State = Arc<ExitStatus>;
+    type Arguments = Arc<ExitStatus>;
 
     async fn pre_start(
         &self,
         _: ActorRef<()>,
-        fate: Arc<Fate>,
-    ) -> Result<Arc<Fate>, ActorProcessingErr> {
-        Ok(fate)
+        exit: Arc<ExitStatus>,
+    ) -> Result<Arc<ExitStatus>, ActorProcessingErr> {
+        Ok(exit)
     }
 
     async fn handle_supervisor_evt(
         &self,
         myself: ActorRef<()>,
         event: SupervisionEvent,
-        fate: &mut Arc<Fate>,
+        exit: &mut Arc<ExitStatus>,
     ) -> Result<(), ActorProcessingErr> {
         if let SupervisionEvent::ActorFailed(_, cause) = event {
-            fate.failure.get_or_init(|| cause.to_string());
+            exit.failure.get_or_init(|| cause.to_string());
             myself.stop(None);
         }
         Ok(())
@@ -155,10 +162,10 @@ impl Actor for SupervisorActor {
     async fn post_stop(
         &self,
         myself: ActorRef<()>,
-        fate: &mut Arc<Fate>,
+        exit: &mut Arc<ExitStatus>,
     ) -> Result<(), ActorProcessingErr> {
-        myself.stop_children_and_wait(None, Some(STOPPING)).await;
-        fate.stopped.cancel();
+        myself.stop_children_and_wait(None, Some(STOP_TIMEOUT)).await;
+        exit.stopped.cancel();
         Ok(())
     }
 }

@@ -1,15 +1,17 @@
-//! What the audience has cheered and voted. Like a roster, it follows from the facts alone.
+//! The audience's cheer and vote totals.
+//!
+//! Like the roster, the totals depend only on the facts, never on the game's state.
 
 use serde::{Deserialize, Serialize};
 
-/// Kinds of cheer.
+/// The number of kinds of cheer.
 pub const CHEER_KINDS: usize = 8;
-/// Choices in one poll.
+/// The maximum number of choices in one poll.
 pub const POLL_CHOICES: u8 = 16;
-/// Polls that take votes at once.
+/// The maximum number of polls that accept votes at the same time.
 pub const OPEN_POLLS: usize = 4;
 
-/// A question that is open to the audience.
+/// A question that the audience can vote on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Poll {
     id: u64,
@@ -17,17 +19,17 @@ pub struct Poll {
 }
 
 impl Poll {
-    /// A poll whose choices are numbered from 0. It has at most 16. Never use an id twice.
+    /// Creates a poll with up to 16 choices, numbered from 0. Never reuse an id.
     pub fn new(id: u64, choices: u8) -> Self {
         Self { id, choices }
     }
 
-    /// What votes name it by.
+    /// The id by which votes refer to this poll.
     pub fn id(&self) -> u64 {
         self.id
     }
 
-    /// How many choices it has.
+    /// The number of choices, capped at 16.
     pub fn choices(&self) -> u8 {
         self.choices.min(POLL_CHOICES)
     }
@@ -38,36 +40,38 @@ pub fn choices_requested(poll: &Poll) -> u8 {
     poll.choices
 }
 
-/// The audience's totals.
+/// The audience's running totals of cheers and votes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Crowd {
     cheers: [u64; CHEER_KINDS],
+    /// The id of each recent poll, and the number of votes for each of its choices.
     polls: Vec<(u64, Vec<u64>)>,
 }
 
-/// A crowd with these totals.
+/// Builds a [`Crowd`] from the cheers of each kind and the votes of each poll.
 pub fn crowd_of(cheers: [u64; CHEER_KINDS], polls: Vec<(u64, Vec<u64>)>) -> Crowd {
     Crowd { cheers, polls }
 }
 
-/// A crowd's cheers, and its polls with their votes.
+/// Returns the cheers of each kind, and the id and votes of each poll.
 pub fn totals_of(crowd: &Crowd) -> ([u64; CHEER_KINDS], &[(u64, Vec<u64>)]) {
     (crowd.cheers, &crowd.polls)
 }
 
 impl Crowd {
-    /// All cheers of a kind, from 0 to 7, since the area began.
+    /// The number of cheers of one kind since the area began. Kinds range from 0 to 7.
     pub fn cheers(&self, kind: u8) -> u64 {
         self.cheers.get(usize::from(kind)).copied().unwrap_or(0)
     }
 
-    /// The votes for each choice of a poll. It is empty before the first vote, and once eight
-    /// later polls have had votes.
+    /// The number of votes for each choice of a poll. The slice is empty before the first vote, and
+    /// again once eight later polls have received votes.
     pub fn votes(&self, poll: u64) -> &[u64] {
         self.polls.iter().find(|(id, _)| *id == poll).map_or(&[], |(_, votes)| votes)
     }
 
-    /// The choice with the most votes. The lowest wins a tie.
+    /// The choice with the most votes, or `None` if [`votes`](Self::votes) is empty. A tie goes to
+    /// the lowest choice.
     pub fn leader(&self, poll: u64) -> Option<u8> {
         let votes = self.votes(poll);
         let most = votes.iter().max()?;

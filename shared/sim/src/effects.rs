@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-/// Links the two deliveries of one effect. A peer never uses one twice, in any area. It means
-/// nothing to other peers.
+/// Identifies an effect across its two deliveries.
+///
+/// A peer never reuses an id, even in another area. Ids are local, and mean nothing to other peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EffectId(u64);
 
@@ -11,11 +12,13 @@ pub struct EffectId(u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EffectStatus {
-    /// It happened in what this peer shows. Play the sound now.
+    /// The effect has happened in the state that this peer shows, but may still be undone. This is
+    /// the time to play a sound.
     Predicted,
-    /// Its tick is final. Pay the prize now.
+    /// The effect's tick is final. This is the time to do what cannot be undone, such as paying a
+    /// prize.
     Confirmed,
-    /// A rollback undid it, or this peer skipped its tick and cannot confirm it.
+    /// A rollback has undone the effect, or this peer has skipped its tick and cannot confirm it.
     Cancelled,
 }
 
@@ -29,17 +32,18 @@ pub struct EffectEvent<E> {
 }
 
 impl<E> EffectEvent<E> {
-    /// The same in both deliveries.
+    /// The effect's id, which is the same in both deliveries.
     pub fn id(&self) -> EffectId {
         self.id
     }
 
-    /// The tick that emitted it. A rollback can move an effect between its two deliveries.
+    /// The tick that emitted the effect. A rollback can move an effect to another tick between its
+    /// two deliveries.
     pub fn tick(&self) -> u64 {
         self.tick
     }
 
-    /// Which delivery this is.
+    /// Whether this delivery predicts, confirms or cancels the effect.
     pub fn status(&self) -> EffectStatus {
         self.status
     }
@@ -50,32 +54,36 @@ impl<E> EffectEvent<E> {
     }
 }
 
-pub(crate) struct Ledger<E> {
+/// Tracks a timeline's effects from their emission until they are confirmed or cancelled.
+pub(crate) struct EffectTracker<E> {
     next_id: u64,
-    /// Effects of earlier ticks are settled, and are not delivered again after a restore.
+    /// Effects of ticks before this one are confirmed, cancelled or ignored. They are not delivered
+    /// again after a restore.
     settled_before: u64,
-    /// Delivered as predicted, in tick order.
+    /// Effects that were delivered as predicted and are not yet final, in tick order.
     predicted: VecDeque<EffectEvent<E>>,
-    /// Delivered as predicted, but their tick was rolled back since.
-    in_doubt: Vec<EffectEvent<E>>,
-    /// Emitted since the last commit, in tick order.
+    /// Effects that were delivered as predicted, and whose tick has since been rolled back. Each is
+    /// cancelled unless the resimulation emits it again.
+    rolled_back: Vec<EffectEvent<E>>,
+    /// Effects emitted since the last commit, each with its tick, in tick order.
     emitted: Vec<(u64, E)>,
+    /// Events that wait for [`poll`](Self::poll).
     deliveries: VecDeque<EffectEvent<E>>,
 }
 
-impl<E: Clone + PartialEq> Ledger<E> {
+impl<E: Clone + PartialEq> EffectTracker<E> {
     pub fn new() -> Self {
         Self {
             next_id: 0,
             settled_before: 0,
             predicted: VecDeque::new(),
-            in_doubt: Vec::new(),
+            rolled_back: Vec::new(),
             emitted: Vec::new(),
             deliveries: VecDeque::new(),
         }
     }
 
-    pub fn number_from(&mut self, first_id: u64) {
+    pub fn set_next_id(&mut self, first_id: u64) {
         self.next_id = first_id;
     }
 
@@ -83,9 +91,10 @@ impl<E: Clone + PartialEq> Ledger<E> {
         self.settled_before
     }
 
-    /// Cancels every effect that is not settled. Those of the ticks from `tick` on are delivered anew.
+    /// Cancels every unsettled effect, and lets the ticks from `tick` on deliver their effects
+    /// again.
     pub fn revoke(&mut self, tick: u64) {
-        let open = self.predicted.drain(..).chain(self.in_doubt.drain(..));
+        let open = self.predicted.drain(..).chain(self.rolled_back.drain(..));
         self.deliveries
             .extend(open.map(|event| EffectEvent { status: EffectStatus::Cancelled, ..event }));
         self.settled_before = self.settled_before.min(tick);
@@ -101,23 +110,26 @@ impl<E: Clone + PartialEq> Ledger<E> {
         }
     }
 
-    /// The ticks from `tick` on will be run again.
+    /// Notes that the ticks from `tick` on were rolled back and will run again.
     pub fn rewind(&mut self, tick: u64) {
         let kept = self.predicted.partition_point(|event| event.tick < tick);
-        self.in_doubt.extend(self.predicted.drain(kept..));
+        self.rolled_back.extend(self.predicted.drain(kept..));
     }
 
-    /// Delivers what changed, now that the ticks before `head` have run and those before
+    /// Queues the deliveries that are due. The ticks before `head` have run, and the ticks before
     /// `final_tick` are final.
     ///
-    /// An equal effect at another tick of the same rollback is the same effect, moved. Otherwise
-    /// a jump that turns out to be one tick earlier would sound twice.
+    /// If a rollback emits an equal effect at another tick, that counts as the same effect, moved.
+    /// Otherwise a jump that turns out to be one tick earlier would sound twice.
     pub fn commit(&mut self, head: u64, final_tick: u64) {
         let mut emitted = std::mem::take(&mut self.emitted);
-        let unmoved: Vec<_> =
-            emitted.iter().map(|(tick, effect)| self.claim(effect, Some(*tick))).collect();
+        // Match effects at their old tick first, so that a moved effect cannot take their ids.
+        let unmoved: Vec<_> = emitted
+            .iter()
+            .map(|(tick, effect)| self.take_rolled_back(effect, Some(*tick)))
+            .collect();
         for ((tick, effect), unmoved) in emitted.drain(..).zip(unmoved) {
-            let known = unmoved.or_else(|| self.claim(&effect, None));
+            let known = unmoved.or_else(|| self.take_rolled_back(&effect, None));
             let id = known.unwrap_or(EffectId(self.next_id));
             let event = EffectEvent { id, tick, status: EffectStatus::Predicted, effect };
             if known.is_none() {
@@ -128,7 +140,7 @@ impl<E: Clone + PartialEq> Ledger<E> {
         }
         self.emitted = emitted;
 
-        let undone = self.in_doubt.extract_if(.., |event| event.tick < head);
+        let undone = self.rolled_back.extract_if(.., |event| event.tick < head);
         self.deliveries
             .extend(undone.map(|event| EffectEvent { status: EffectStatus::Cancelled, ..event }));
         while let Some(event) = self.predicted.pop_front_if(|event| event.tick < final_tick) {
@@ -137,11 +149,13 @@ impl<E: Clone + PartialEq> Ledger<E> {
         self.ignore_before(final_tick);
     }
 
-    fn claim(&mut self, effect: &E, tick: Option<u64>) -> Option<EffectId> {
-        let at = self.in_doubt.iter().position(|event| {
+    /// Removes an equal rolled-back effect and returns its id. With a `tick`, only an effect of
+    /// that tick matches.
+    fn take_rolled_back(&mut self, effect: &E, tick: Option<u64>) -> Option<EffectId> {
+        let at = self.rolled_back.iter().position(|event| {
             tick.is_none_or(|tick| tick == event.tick) && event.effect == *effect
         })?;
-        Some(self.in_doubt.remove(at).id)
+        Some(self.rolled_back.remove(at).id)
     }
 
     pub fn poll(&mut self) -> Option<EffectEvent<E>> {
@@ -149,6 +163,6 @@ impl<E: Clone + PartialEq> Ledger<E> {
     }
 
     pub fn count(&self) -> usize {
-        self.predicted.len() + self.in_doubt.len() + self.deliveries.len()
+        self.predicted.len() + self.rolled_back.len() + self.deliveries.len()
     }
 }

@@ -28,7 +28,7 @@ pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, EncodingError> 
     })
 }
 
-/// Decodes a value that takes up all of the bytes.
+/// Decodes a value, and fails if any bytes are left over.
 pub fn decode_exact<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => Some(value),
@@ -50,8 +50,8 @@ where
 
 /// Encodes a message, and verifies that another area can decode it.
 ///
-/// Messages cannot be compared, and their receiver ignores trailing bytes. So a message that
-/// decodes is refused only if a skipped field has shifted the fields after it.
+/// Messages need not implement `PartialEq`, and their receiver ignores trailing bytes. So a message
+/// that decodes is refused only if a skipped field has shifted the fields after it.
 pub fn encode_message<T>(message: &T) -> Result<Vec<u8>, EncodingError>
 where
     T: Serialize + DeserializeOwned,
@@ -72,7 +72,8 @@ where
     if decode_exact::<Owned>(bytes).is_some_and(|copy| is_faithful_copy(state, bytes, &copy)) {
         return Ok(());
     }
-    // A browser hosts nothing, so it need not download a second decoder of the whole state.
+    // A browser never hosts an area, so leave the probe out of the wasm module. The probe would add
+    // a second decoder of the whole state to the download.
     if cfg!(target_family = "wasm") {
         return Err(Fault::new(Cause::Changed).into());
     }
@@ -106,7 +107,7 @@ fn byte_counts(bytes: &[u8]) -> [usize; 256] {
     counts
 }
 
-/// Finds out why a round trip has failed.
+/// Finds out why a value did not survive encoding and decoding.
 #[cold]
 fn diagnose<T: DeserializeOwned>(value: &impl Serialize, bytes: &[u8]) -> EncodingError {
     // A skipped field shifts the later bytes, so the decoder would blame the wrong type.

@@ -6,13 +6,14 @@ use hushnet_base::{PlayerId, player_id, player_number};
 
 use crate::{Crowd, Game, MessageFact};
 
-/// Stands for the player in a fact that happens to the whole area.
+/// The placeholder player of a fact that concerns the whole area, such as a tally or an operator's
+/// command.
 pub const NOBODY: PlayerId = player_id(0);
 
 /// Something that happens to one player, or to the area.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fact<I, C> {
-    /// Whom it happens to.
+    /// The player concerned, or [`NOBODY`].
     pub player: PlayerId,
     /// What happens.
     pub kind: FactKind<I, C>,
@@ -24,9 +25,9 @@ pub type FactOf<G> = Fact<<G as Game>::Input, <G as Game>::Command>;
 /// The kinds of fact, in the order in which they apply within a tick.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FactKind<I, C> {
-    /// A message comes, or is done with.
+    /// A message arrives from another area, or one of this area's own is settled.
     Post {
-        /// Its place among those of its tick.
+        /// The position of this fact among the message facts of its tick.
         order: u64,
         /// What happens.
         fact: Box<MessageFact>,
@@ -35,52 +36,57 @@ pub enum FactKind<I, C> {
     Tally(Arc<Crowd>),
     /// The player takes a seat.
     Join {
-        /// What it calls itself.
+        /// The player's display name.
         name: String,
     },
     /// The player's link is up again.
     Return {
-        /// In a mesh, where it is never 0: commands up to this number are done with.
+        /// Always 0 in a hosted area. In a mesh it is never 0, and the player's commands up to this
+        /// number count as applied or abandoned.
         cursor: u64,
     },
-    /// The player holds another input from now on.
+    /// The player's input changes, and is held until the next change.
     Input {
-        /// The highest wins.
+        /// The sequence number of the change. The highest number wins.
         sequence: u64,
-        /// The whole input.
+        /// The complete new input, not a difference from the previous one.
         value: I,
     },
     /// The player does something once.
     Command {
-        /// It applies only right after the number before it.
+        /// The sequence number. A command applies only if the previous number was the last one
+        /// applied.
         number: u64,
         /// The command.
         value: C,
-        /// By how many ticks it missed the tick that it was meant for.
+        /// How many ticks after its intended tick the command applies.
         late_by: u32,
     },
-    /// The player's link is down. It keeps its seat and lets go of its input.
+    /// The player's link is down. The player keeps its seat, and its input resets to the default.
     Disconnect {
-        /// In a mesh: the tick of the join or return that it ends.
+        /// In a mesh, the tick of the join or return that this disconnect ends. The disconnect is
+        /// ignored if the player has joined or returned since.
         life: Option<u64>,
     },
     /// The player gives up its seat.
     Leave,
-    /// The seat of a player who was handed over is freed. The game is not told: the figure may
-    /// have bounced back by now.
+    /// Frees the seat of a player who was handed over. The game is not told, because the player's
+    /// character may have bounced back in the meantime.
     Depart,
 }
 
-/// What makes a fact the same fact, and its place in the total order of a tick.
+/// Identifies a fact within its tick, and sorts the facts of a tick into the order in which they
+/// apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FactKey {
+    /// The position of the fact's kind in [`FactKind`].
     rank: u8,
     player: PlayerId,
     number: u64,
 }
 
 impl FactKey {
-    /// The same bytes on every machine.
+    /// Encodes the key, with the same result on every machine.
     pub fn to_bytes(self) -> [u8; 17] {
         let mut bytes = [self.rank; 17];
         bytes[1..9].copy_from_slice(&player_number(self.player).to_le_bytes());
@@ -111,7 +117,7 @@ impl<I, C> Fact<I, C> {
     }
 }
 
-/// A sparse history: facts by tick, and in their total order within a tick.
+/// A sparse history of facts, grouped by tick and sorted by [`FactKey`] within each tick.
 pub struct Facts<G: Game> {
     by_tick: BTreeMap<u64, Vec<FactOf<G>>>,
     len: usize,
@@ -138,7 +144,7 @@ impl<G: Game> Facts<G> {
         true
     }
 
-    /// Takes a fact out. Returns whether it was there.
+    /// Removes a fact. Returns whether the fact was present.
     pub fn remove(&mut self, tick: u64, key: FactKey) -> bool {
         let Some(facts) = self.by_tick.get_mut(&tick) else { return false };
         let Ok(at) = facts.binary_search_by_key(&key, Fact::key) else { return false };
@@ -163,14 +169,14 @@ impl<G: Game> Facts<G> {
         ticks.flat_map(|(&tick, facts)| facts.iter().map(move |fact| (tick, fact)))
     }
 
-    /// Frees the facts before this tick.
+    /// Drops the facts of all ticks before this one.
     pub fn forget_before(&mut self, tick: u64) {
         while let Some(first) = self.by_tick.first_entry().filter(|first| *first.key() < tick) {
             self.len -= first.remove().len();
         }
     }
 
-    /// How many facts are held.
+    /// The number of facts stored.
     pub fn count(&self) -> usize {
         self.len
     }

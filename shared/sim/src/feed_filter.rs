@@ -4,22 +4,23 @@ use crate::{Fact, FactKind, FactOf, Game, Record, Roster, World};
 
 /// Drops the input changes that no query would notice.
 ///
-/// It keeps the roster that a watcher has. While every query answers the same on that roster as
-/// on the true one, the watcher's game runs exactly as the host's does.
+/// The filter keeps a copy of the roster as watchers know it. As long as every query gives the same
+/// answer on that copy as on the host's roster, a watcher's game runs exactly as the host's does.
 pub struct FeedFilter<G: Game> {
-    fed: Roster<G::Input>,
+    /// The roster that results from the facts sent in the feed so far.
+    watcher_roster: Roster<G::Input>,
 }
 
 impl<G: Game> FeedFilter<G> {
-    /// A filter for the ticks after this checkpoint.
+    /// Creates a filter for the ticks after a checkpoint, where both rosters are equal.
     pub fn new(checkpoint: &World<G>) -> Self {
-        Self { fed: checkpoint.roster.clone() }
+        Self { watcher_roster: checkpoint.roster.clone() }
     }
 
-    /// The feed's facts for the tick that left `world` and `record`.
+    /// Returns the feed's facts for the tick that has just produced `world` and `record`.
     ///
-    /// If `world` is a checkpoint, every input that still differs is added, so that watchers and
-    /// players have one hash and one snapshot.
+    /// At a checkpoint, every input that still differs is added, so that watchers and players share
+    /// the same hash and the same snapshot.
     pub fn filter(
         &mut self,
         world: &World<G>,
@@ -29,18 +30,22 @@ impl<G: Game> FeedFilter<G> {
         let tick = world.tick() - 1;
         let mut feed = record.events.clone();
         for event in &feed {
-            self.fed.apply(tick, event);
+            self.watcher_roster.apply(tick, event);
         }
-        for truth in world.roster.seats() {
-            let player = truth.player;
-            let fed = self.fed.seat(player).expect("both rosters saw the same joins and leaves");
-            if fed.sequence != truth.sequence
+        for actual in world.roster.seats() {
+            let player = actual.player;
+            let fed = self
+                .watcher_roster
+                .seat(player)
+                .expect("both rosters saw the same joins and leaves");
+            if fed.sequence != actual.sequence
                 && (checkpoint
-                    || record.log.tells_apart(player, &fed.input, &truth.input).is_some())
+                    || record.log.find_changed_answer(player, &fed.input, &actual.input).is_some())
             {
-                let kind = FactKind::Input { sequence: truth.sequence, value: truth.input.clone() };
+                let kind =
+                    FactKind::Input { sequence: actual.sequence, value: actual.input.clone() };
                 let change = Fact { player, kind };
-                self.fed.apply(tick, &change);
+                self.watcher_roster.apply(tick, &change);
                 feed.push(change);
             }
         }

@@ -1,4 +1,4 @@
-//! What each call of `query` in a game's source costs and saves.
+//! Counts the rollbacks that each `query` call site in a game causes and avoids.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,49 +6,55 @@ use hushnet_base::PlayerId;
 
 use crate::query_log::{QueryLog, Site};
 
-/// Fewer late inputs than this say nothing about a query.
-const ENOUGH: u64 = 20;
+/// The number of late inputs needed before a query can be reported as sensitive.
+const MIN_LATE_INPUTS: u64 = 20;
 
-/// What one call of [`Tick::query`](crate::Tick::query) in a game's source has done.
+/// Statistics for one call site of [`Tick::query`](crate::Tick::query) in a game's source.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 #[non_exhaustive]
 pub struct QueryProfile {
-    /// Its file, line and column.
+    /// The file, line and column of the call.
     pub site: String,
-    /// How often it ran, in ticks that were run again too.
+    /// How often the query ran, including in resimulated ticks.
     pub runs: u64,
-    /// Changes of an input that came after it had asked about that input.
+    /// Input changes that arrived after the query had already read that input.
     pub late_inputs: u64,
-    /// Those that changed its answer.
+    /// The late inputs that changed the query's answer.
     pub answers_changed: u64,
-    /// Rollbacks that began at its answer.
+    /// Rollbacks that started because this query's answer changed.
     pub rollbacks_caused: u64,
-    /// Corrections that touched an input which it had asked about, and needed no rollback.
+    /// Corrections that changed an input which the query had read, but needed no rollback.
     pub rollbacks_avoided: u64,
 }
 
 impl QueryProfile {
-    /// Whether nine in ten late inputs changed its answer. It then saves next to nothing. That is
-    /// as it must be for an input that is only buttons, and a mistake for an analog one.
+    /// Whether at least nine in ten late inputs changed the answer, out of 20 or more.
+    ///
+    /// Such a query avoids almost no rollbacks. That is unavoidable for an input that consists only
+    /// of buttons, but is a mistake for an analog input.
     pub fn is_sensitive(&self) -> bool {
-        self.late_inputs >= ENOUGH && self.answers_changed * 10 >= self.late_inputs * 9
+        self.late_inputs >= MIN_LATE_INPUTS && self.answers_changed * 10 >= self.late_inputs * 9
     }
 }
 
+/// Collects a [`QueryProfile`] for each call site.
 #[derive(Default)]
 pub(crate) struct Profile {
     sites: BTreeMap<Site, QueryProfile>,
-    /// In the present correction: who was asked about where, and whether an answer has changed.
+    /// Each call site and player whose input has changed in the current correction, and whether any
+    /// answer changed as a result.
     touched: BTreeMap<(Site, PlayerId), bool>,
 }
 
 impl Profile {
-    pub fn note_tick<I: 'static>(&mut self, log: &QueryLog<I>) {
+    /// Counts the queries of a tick that has just run.
+    pub fn record_tick<I: 'static>(&mut self, log: &QueryLog<I>) {
         log.sites()
             .for_each(|(site, count)| self.sites.entry(site).or_default().runs += count as u64);
     }
 
-    pub fn note_input<I: 'static>(
+    /// Asks a tick's queries about `player` again, and records which answers the new input changes.
+    pub fn record_late_input<I: 'static>(
         &mut self,
         log: &mut QueryLog<I>,
         player: PlayerId,
@@ -60,8 +66,8 @@ impl Profile {
         }
     }
 
-    /// Ends a correction, with the site of its rollback.
-    pub fn note_correction(&mut self, cause: Option<Site>) {
+    /// Ends a correction. `cause` is the call site that caused a rollback, if there was one.
+    pub fn record_correction(&mut self, cause: Option<Site>) {
         let mut seen = BTreeSet::new();
         for ((site, _), differs) in std::mem::take(&mut self.touched) {
             let (query, is_first) = (self.sites.entry(site).or_default(), seen.insert(site));

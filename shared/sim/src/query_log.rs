@@ -1,8 +1,9 @@
-//! The queries that one tick asked.
+//! Records the queries of one tick, so that a correction can ask them again.
 //!
-//! Only the closures are kept, not their answers: a closure is pure, so "would the answer have
-//! changed?" is the same as "does it answer differently on these two inputs?". Closures of one
-//! call site share a vector, and vectors are reused, so recording allocates nothing once warm.
+//! Only the closures are kept, not their answers. A closure is pure, so its answer would have
+//! changed exactly if it gives different results for the old and the new input. The closures of one
+//! call site share a vector, and the vectors are reused, so recording stops allocating once they
+//! have grown.
 
 use std::{
     any::Any,
@@ -13,17 +14,18 @@ use hushnet_base::PlayerId;
 
 use crate::tick_view::Read;
 
-/// Where in the game's source a question was asked.
+/// The place in the game's source where a query was made.
 pub(crate) type Site = &'static Location<'static>;
 
+/// A vector of the closures from one call site, with the closure type erased.
 trait Closures<I>: Any + Send {
-    fn tells_apart(&self, row: usize, a: &I, b: &I) -> bool;
+    fn answers_differ(&self, row: usize, a: &I, b: &I) -> bool;
     fn count(&self) -> usize;
     fn reset(&mut self);
 }
 
 impl<I, F: Fn(&I) -> R + Send + 'static, R: Eq> Closures<I> for Vec<F> {
-    fn tells_apart(&self, row: usize, a: &I, b: &I) -> bool {
+    fn answers_differ(&self, row: usize, a: &I, b: &I) -> bool {
         self[row](a) != self[row](b)
     }
 
@@ -36,33 +38,37 @@ impl<I, F: Fn(&I) -> R + Send + 'static, R: Eq> Closures<I> for Vec<F> {
     }
 }
 
+/// One recorded query. Its closure is at index `row` of the vector in `QueryLog::columns[column]`.
 struct Query {
     player: PlayerId,
     column: u32,
     row: u32,
 }
 
+/// Everything that one tick asked about values of type `I`, and its other reads.
 pub(crate) struct QueryLog<I> {
+    /// One vector of closures for each call site and closure type.
     columns: Vec<(Site, Box<dyn Closures<I>>)>,
     queries: Vec<Query>,
-    /// Whether `queries` is sorted by player. That is put off until a correction needs it.
-    indexed: bool,
+    /// Whether `queries` is sorted by player. Sorting is deferred until a correction needs it.
+    is_sorted: bool,
+    /// The reads of anything other than an input.
     reads: Vec<(Read, Site)>,
 }
 
 impl<I: 'static> QueryLog<I> {
     pub fn new() -> Self {
-        Self { columns: Vec::new(), queries: Vec::new(), indexed: false, reads: Vec::new() }
+        Self { columns: Vec::new(), queries: Vec::new(), is_sorted: false, reads: Vec::new() }
     }
 
     pub fn clear(&mut self) {
         self.columns.iter_mut().for_each(|(_, closures)| closures.reset());
         self.queries.clear();
-        self.indexed = false;
+        self.is_sorted = false;
         self.reads.clear();
     }
 
-    pub fn query<F, R>(&mut self, site: Site, player: PlayerId, closure: F)
+    pub fn record_query<F, R>(&mut self, site: Site, player: PlayerId, closure: F)
     where
         F: Fn(&I) -> R + Send + 'static,
         R: Eq,
@@ -80,7 +86,7 @@ impl<I: 'static> QueryLog<I> {
         self.columns.push((site, Box::new(vec![closure])));
     }
 
-    pub fn read(&mut self, site: Site, read: Read) {
+    pub fn record_read(&mut self, site: Site, read: Read) {
         self.reads.push((read, site));
     }
 
@@ -88,13 +94,13 @@ impl<I: 'static> QueryLog<I> {
         &self.reads
     }
 
-    /// How often each site has asked.
+    /// The number of queries made at each call site.
     pub fn sites(&self) -> impl Iterator<Item = (Site, usize)> {
         self.columns.iter().map(|(site, closures)| (*site, closures.count()))
     }
 
-    /// The site of a query about `player` that answers differently on `a` and `b`.
-    pub fn tells_apart(&mut self, player: PlayerId, a: &I, b: &I) -> Option<Site> {
+    /// Finds the call site of a query about `player` that answers differently for `a` and `b`.
+    pub fn find_changed_answer(&mut self, player: PlayerId, a: &I, b: &I) -> Option<Site> {
         self.ask_again(player, a, b).find_map(|(site, differs)| differs.then_some(site))
     }
 
@@ -105,18 +111,20 @@ impl<I: 'static> QueryLog<I> {
         a: &I,
         b: &I,
     ) -> impl Iterator<Item = (Site, bool)> {
-        if !self.indexed {
+        if !self.is_sorted {
             self.queries.sort_unstable_by_key(|query| query.player);
-            self.indexed = true;
+            self.is_sorted = true;
         }
         let (first, columns) =
             (self.queries.partition_point(|query| query.player < player), &self.columns);
-        let theirs = self.queries[first..].iter().take_while(move |query| query.player == player);
-        theirs.map(move |query| {
+        let of_player =
+            self.queries[first..].iter().take_while(move |query| query.player == player);
+        of_player.map(move |query| {
             let (site, closures) = &columns[query.column as usize];
-            // One of the inputs may be one that this closure never meets in a real run. A panic
-            // on it only says that the answers differ; a real one recurs when the tick is run.
-            let ask = AssertUnwindSafe(|| closures.tells_apart(query.row as usize, a, b));
+            // The closure might never be given one of these inputs in a real run, so a panic here
+            // only counts as a changed answer. If the panic is real, it happens again when the tick
+            // is resimulated.
+            let ask = AssertUnwindSafe(|| closures.answers_differ(query.row as usize, a, b));
             (*site, catch_unwind(ask).unwrap_or(true))
         })
     }

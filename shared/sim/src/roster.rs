@@ -1,7 +1,7 @@
-//! Who is seated, what each player holds, and what the audience has said.
+//! The seated players, their current inputs, and the audience's totals.
 //!
-//! A roster follows from the facts alone, never from the game. So a late fact can correct the
-//! rosters of past ticks without running any of them again.
+//! A roster depends only on the facts, never on the game's state. So a late fact can correct the
+//! rosters of past ticks without resimulating any of them.
 
 use std::sync::Arc;
 
@@ -13,9 +13,9 @@ use crate::{Crowd, Fact, FactKind, NOBODY, hash_bytes};
 /// One seated player.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Seat<I> {
-    /// Who sits here.
+    /// The player in this seat.
     pub player: PlayerId,
-    /// The tick of its join, or in a mesh of its latest return.
+    /// The tick at which the player joined. In a mesh, each return updates it.
     pub joined: u64,
     /// The held input.
     pub input: I,
@@ -25,7 +25,8 @@ pub struct Seat<I> {
     pub cursor: u64,
     /// Whether the player's link is up.
     pub connected: bool,
-    /// When the input began. Only guesses use it, and a watcher's differs, so it is not hashed.
+    /// The tick at which the input began. Only [`Game::predict`](crate::Game::predict) needs this,
+    /// and watchers have a different value, so it is left out of snapshots and hashes.
     #[serde(skip)]
     pub(crate) since: u64,
 }
@@ -35,8 +36,9 @@ pub struct Seat<I> {
 pub struct Roster<I> {
     seats: Vec<Seat<I>>,
     crowd: Arc<Crowd>,
-    /// A digest of all players' commands so far. With it, a history that lacks a command never has
-    /// the hash of one that has it, even when the seat is gone and the game shows no trace.
+    /// A digest of the player and number of every command applied so far. It makes a history that
+    /// lacks a command hash differently from one that has it, even after the seat is gone and the
+    /// game's state shows no trace of the command.
     commands: u64,
 }
 
@@ -64,7 +66,8 @@ impl<I: Clone + Default> Roster<I> {
         self.seats.binary_search_by_key(&player, |seat| seat.player)
     }
 
-    /// Applies the facts of a tick, and lists those that took effect, except input changes.
+    /// Applies the facts of a tick. Fills `events` with those that took effect, except input
+    /// changes.
     pub(crate) fn apply_all<C: Clone>(
         &mut self,
         tick: u64,
@@ -120,8 +123,8 @@ impl<I: Clone + Default> Roster<I> {
             }
             FactKind::Command { number, .. } if seat.cursor.checked_add(1) == Some(*number) => {
                 seat.cursor = *number;
-                let name = [player_number(fact.player), *number].map(u64::to_le_bytes);
-                self.commands = self.commands.wrapping_add(hash_bytes(name.as_flattened()));
+                let command_id = [player_number(fact.player), *number].map(u64::to_le_bytes);
+                self.commands = self.commands.wrapping_add(hash_bytes(command_id.as_flattened()));
             }
             FactKind::Disconnect { life }
                 if seat.connected && life.is_none_or(|life| seat.joined <= life) =>

@@ -13,18 +13,18 @@ use crate::{
     tick_view::{Read, TickView},
 };
 
-/// A game's only window on the outside during [`Game::tick`].
+/// A game's only access to the outside world during [`Game::tick`].
 ///
-/// Every question asked here is logged. A late fact rolls the game back only if it changes the
-/// answer to one of them.
+/// Every query made here is recorded. A late fact rolls the game back only if it changes the answer
+/// to one of them.
 pub struct Tick<'a, G: Game> {
     pub(crate) number: u64,
     pub(crate) rate: u32,
-    pub(crate) scene: TickView<'a, G>,
+    pub(crate) view: TickView<'a, G>,
     pub(crate) rng: &'a mut Rng,
     pub(crate) log: &'a mut QueryLog<G::Input>,
     pub(crate) crowd_log: &'a mut QueryLog<Crowd>,
-    pub(crate) post: &'a mut Arc<MessageState>,
+    pub(crate) message_state: &'a mut Arc<MessageState>,
     pub(crate) inbox: Vec<Delivery>,
     pub(crate) effects: &'a mut Vec<G::Effect>,
 }
@@ -35,20 +35,20 @@ impl<'a, G: Game> Tick<'a, G> {
         self.number
     }
 
-    /// How many ticks make a second.
+    /// The number of ticks per second.
     pub fn rate(&self) -> u32 {
         self.rate
     }
 
     /// Asks a question about a player's input.
     ///
-    /// Decide inside the closure: `|pad| pad.x > 40` hardly ever changes its answer, while
-    /// `|pad| pad.x` changes it with every tremor of the stick. The closure is kept and asked
-    /// again when the input is corrected, so it can capture only copies, with `move`.
+    /// Make the decision inside the closure: the answer of `|pad| pad.x > 40` rarely changes, while
+    /// that of `|pad| pad.x` changes with every tremor of the stick. The closure is stored and
+    /// called again when the input is corrected, so it can capture only `Copy` values, with `move`.
     ///
     /// A player who has no seat, or is disconnected, holds the default input.
     ///
-    /// The closure may be asked again later, so it can copy from the state:
+    /// The closure can copy values from the game's state:
     ///
     /// ```
     /// # use hushnet_sim::{Game, PlayerId, Tick};
@@ -59,7 +59,7 @@ impl<'a, G: Game> Tick<'a, G> {
     /// }
     /// ```
     ///
-    /// But it cannot borrow from it:
+    /// But it cannot borrow from the state, because it may be called again after the tick:
     ///
     /// ```compile_fail
     /// # use hushnet_sim::{Game, PlayerId, Tick};
@@ -75,15 +75,15 @@ impl<'a, G: Game> Tick<'a, G> {
         F: Fn(&G::Input) -> R + Copy + Send + 'static,
         R: Eq,
     {
-        self.log.query(Location::caller(), player, question);
-        question(self.scene.input(player))
+        self.log.record_query(Location::caller(), player, question);
+        question(self.view.input(player))
     }
 
     /// The seated players, in the order of their ids.
     #[track_caller]
     pub fn players(&mut self) -> impl ExactSizeIterator<Item = PlayerId> + use<'a, G> {
-        self.log.read(Location::caller(), Read::Players);
-        self.scene.players()
+        self.log.record_read(Location::caller(), Read::Players);
+        self.view.players()
     }
 
     /// The seated players, in an order that changes each tick so that nobody wins every tie.
@@ -92,8 +92,8 @@ impl<'a, G: Game> Tick<'a, G> {
     /// player half of the time.
     #[track_caller]
     pub fn turn_order(&mut self) -> impl ExactSizeIterator<Item = PlayerId> + use<'a, G> {
-        self.log.read(Location::caller(), Read::Players);
-        let seats = self.scene.roster.seats();
+        self.log.record_read(Location::caller(), Read::Players);
+        let seats = self.view.roster.seats();
         let count = seats.len();
         let phase = (self.number % (2 * count.max(1) as u64)) as usize;
         (0..count).map(move |turn| {
@@ -102,15 +102,16 @@ impl<'a, G: Game> Tick<'a, G> {
         })
     }
 
-    /// The players who take a seat at this tick. One who was handed over to this area joins after
-    /// its message has come.
+    /// The players who take a seat at this tick. A player who was handed over to this area joins
+    /// after the hand-over's message has arrived.
     #[track_caller]
     pub fn joined(&mut self) -> impl Iterator<Item = Joined<'a>> + use<'a, G> {
-        self.log.read(Location::caller(), Read::Joins);
-        let post = self.post.clone();
-        self.scene.events(Read::Joins).filter_map(move |fact| match &fact.kind {
-            // Its join crossed its hand-over, and the host is about to send it on.
-            FactKind::Join { .. } if post.has_left(fact.player) => None,
+        self.log.record_read(Location::caller(), Read::Joins);
+        let message_state = self.message_state.clone();
+        self.view.events(Read::Joins).filter_map(move |fact| match &fact.kind {
+            // The join raced with the player's hand-over, and the host is about to redirect the
+            // player.
+            FactKind::Join { .. } if message_state.was_handed_over(fact.player) => None,
             FactKind::Join { name } => Some(Joined { player: fact.player, name }),
             _ => None,
         })
@@ -119,24 +120,25 @@ impl<'a, G: Game> Tick<'a, G> {
     /// The players who give up or lose their seat at this tick, other than by a hand-over.
     #[track_caller]
     pub fn left(&mut self) -> impl Iterator<Item = PlayerId> + use<'a, G> {
-        self.log.read(Location::caller(), Read::Leaves);
-        self.scene.events(Read::Leaves).map(|fact| fact.player)
+        self.log.record_read(Location::caller(), Read::Leaves);
+        self.view.events(Read::Leaves).map(|fact| fact.player)
     }
 
     /// Whether a player is seated and its link is up.
     #[track_caller]
     pub fn is_connected(&mut self, player: PlayerId) -> bool {
-        self.log.read(Location::caller(), Read::Connected(player));
-        self.scene.connected(player)
+        self.log.record_read(Location::caller(), Read::Connected(player));
+        self.view.connected(player)
     }
 
-    /// All players' commands of this tick, by player and then in the order in which they were issued.
+    /// All players' commands of this tick, sorted by player and then in the order of issue.
     #[track_caller]
     pub fn commands(&mut self) -> impl Iterator<Item = Issued<'a, G::Command>> + use<'a, G> {
         self.issued(Read::Commands)
     }
 
-    /// One player's commands of this tick. Other players' commands cause no rollback through it.
+    /// One player's commands of this tick. Unlike with [`commands`](Self::commands), another
+    /// player's late command does not change the answer, and so causes no rollback.
     #[track_caller]
     pub fn commands_of(
         &mut self,
@@ -145,7 +147,7 @@ impl<'a, G: Game> Tick<'a, G> {
         self.issued(Read::CommandsOf(player))
     }
 
-    /// The commands that an operator has sent to this tick. No player can issue one.
+    /// The operator's commands that apply at this tick. Players cannot issue these.
     #[track_caller]
     pub fn operator_commands(&mut self) -> impl Iterator<Item = &'a G::Command> + use<'a, G> {
         self.issued(Read::CommandsOf(NOBODY)).map(|issued| issued.command)
@@ -153,8 +155,8 @@ impl<'a, G: Game> Tick<'a, G> {
 
     #[track_caller]
     fn issued(&mut self, read: Read) -> impl Iterator<Item = Issued<'a, G::Command>> + use<'a, G> {
-        self.log.read(Location::caller(), read);
-        self.scene.events(read).filter_map(|fact| match &fact.kind {
+        self.log.record_read(Location::caller(), read);
+        self.view.events(read).filter_map(|fact| match &fact.kind {
             FactKind::Command { value, late_by, .. } => {
                 Some(Issued { player: fact.player, command: value, late_by: *late_by })
             }
@@ -162,69 +164,74 @@ impl<'a, G: Game> Tick<'a, G> {
         })
     }
 
-    /// Asks a question about the audience's cheers and votes. They change up to ten times a
-    /// second, so decide inside the closure, as for [`query`](Self::query).
+    /// Asks a question about the audience's cheers and votes. The totals change up to ten times a
+    /// second, so make the decision inside the closure, as with [`query`](Self::query).
     #[track_caller]
     pub fn crowd<F, R>(&mut self, question: F) -> R
     where
         F: Fn(&Crowd) -> R + Copy + Send + 'static,
         R: Eq,
     {
-        self.crowd_log.query(Location::caller(), NOBODY, question);
-        question(self.scene.roster.crowd())
+        self.crowd_log.record_query(Location::caller(), NOBODY, question);
+        question(self.view.roster.crowd())
     }
 
-    /// Sends a message to an area, once this tick is final. It arrives there once, in order with
-    /// this area's others, or else comes back as a bounce.
+    /// Sends a message to another area once this tick is final.
+    ///
+    /// The message arrives exactly once, in order with this area's other messages to that
+    /// destination, or else comes back as a bounce.
     pub fn send(&mut self, to: &AreaId, message: &G::Message) -> Result<(), SendError> {
-        self.dispatch(to, message, None)
+        self.enqueue(to, message, None)
     }
 
-    /// Sends a message and a player with it. Remove the player's figure if this succeeds, and let
-    /// the message carry it. The player's peer follows once the message has arrived. It bounces if
-    /// the destination cannot take the player now: see [`BounceReason`](crate::BounceReason).
+    /// Sends a message to another area, and moves a player there with it.
+    ///
+    /// Put the player's character in the message, and remove it from this area if the call
+    /// succeeds. The player's peer follows once the message has arrived. The message bounces if the
+    /// destination cannot take the player: see [`BounceReason`](crate::BounceReason).
     pub fn hand_over(
         &mut self,
         player: PlayerId,
         to: &AreaId,
         message: &G::Message,
     ) -> Result<(), SendError> {
-        self.dispatch(to, message, Some(player))
+        self.enqueue(to, message, Some(player))
     }
 
-    fn dispatch(
+    fn enqueue(
         &mut self,
         to: &AreaId,
         message: &G::Message,
         traveller: Option<PlayerId>,
     ) -> Result<(), SendError> {
-        if self.post.outbox().len() >= OUTBOX {
+        if self.message_state.outbox().len() >= OUTBOX {
             return Err(SendError::OutboxFull);
         }
         let value = encode_message(message).map_err(SendError::Invalid)?;
         if value.len() > MESSAGE_BYTES {
             return Err(SendError::TooLarge);
         }
-        let parcel = Envelope { area: to.clone(), number: 0, value, traveller, returned: false };
-        Arc::make_mut(self.post).push(parcel);
+        let envelope = Envelope { area: to.clone(), number: 0, value, traveller, returned: false };
+        Arc::make_mut(self.message_state).push(envelope);
         Ok(())
     }
 
-    /// The messages and bounces that come at this tick. They are not offered again.
+    /// The messages and bounces that arrive at this tick. Later ticks do not offer them again.
     pub fn messages(&mut self) -> impl Iterator<Item = Received<G::Message>> + use<G> {
-        self.inbox.clone().into_iter().map(|Delivery { parcel, bounce }| {
-            let Envelope { area, value, traveller, .. } = parcel;
+        self.inbox.clone().into_iter().map(|Delivery { envelope, bounce }| {
+            let Envelope { area, value, traveller, .. } = envelope;
             let message = postcard::from_bytes(&value).expect("it was checked before the tick");
             Received { area, traveller, bounce, message }
         })
     }
 
-    /// The area's random generator. It is part of the state, so it rolls back with it.
+    /// The area's random number generator. It is part of the state, and so rolls back with the
+    /// game.
     pub fn rng(&mut self) -> &mut Rng {
         self.rng
     }
 
-    /// Hands an effect to the game loop: once, however often this tick is run.
+    /// Emits an effect for the game loop. Resimulating this tick does not duplicate the effect.
     pub fn emit(&mut self, effect: G::Effect) {
         self.effects.push(effect);
     }
@@ -238,12 +245,13 @@ pub struct Joined<'a> {
 }
 
 impl<'a> Joined<'a> {
-    /// Who it is.
+    /// The player's id.
     pub fn player(&self) -> PlayerId {
         self.player
     }
 
-    /// What it calls itself: at most 32 bytes, with no control characters, and not unique.
+    /// The player's display name. It has at most 32 bytes and no control characters, and need not
+    /// be unique.
     pub fn name(&self) -> &'a str {
         self.name
     }
@@ -258,7 +266,7 @@ pub struct Issued<'a, C> {
 }
 
 impl<'a, C> Issued<'a, C> {
-    /// Its author.
+    /// The player who issued the command.
     pub fn player(&self) -> PlayerId {
         self.player
     }
@@ -268,8 +276,8 @@ impl<'a, C> Issued<'a, C> {
         self.command
     }
 
-    /// By how many ticks it missed the tick that its author meant. The game may apply a late
-    /// command, drop it, or bank it for later.
+    /// How many ticks after its intended tick the command applies. The game may apply a late
+    /// command, drop it, or save it for later.
     pub fn late_by(&self) -> u32 {
         self.late_by
     }

@@ -1,20 +1,21 @@
-//! All that a game can read from outside during one tick.
+//! Everything that a game can read from outside during one tick.
 
 use hushnet_base::PlayerId;
 
 use crate::{Fact, FactKind, FactOf, Game, NOBODY, Roster};
 
+/// The inputs and events of one tick. A correction compares the old view with the new one.
 pub(crate) struct TickView<'a, G: Game> {
     pub roster: &'a Roster<G::Input>,
-    /// Inputs that the game's own prediction puts in place of held ones, by player.
+    /// The results of [`Game::predict`], sorted by player. They override the roster's inputs.
     pub guesses: &'a [(PlayerId, G::Input)],
     /// The facts that took effect at this tick, except input changes.
     pub events: &'a [FactOf<G>],
-    /// What a player without a seat holds.
-    pub hands_off: &'a G::Input,
+    /// The input of a player who has no seat.
+    pub default_input: &'a G::Input,
 }
 
-/// A question that a game asked about something other than an input.
+/// A read of something other than a player's input or the crowd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Read {
     Players,
@@ -23,15 +24,16 @@ pub(crate) enum Read {
     Commands,
     CommandsOf(PlayerId),
     Connected(PlayerId),
-    /// Every tick reads this, since the outbox and the cursors are part of the state.
-    Post,
+    /// Messages between areas. Every tick counts as reading them, because they change the outbox
+    /// and the cursors, which are part of the state.
+    Messages,
 }
 
 impl<'a, G: Game> TickView<'a, G> {
     pub fn input(&self, player: PlayerId) -> &'a G::Input {
         match self.guesses.binary_search_by_key(&player, |(guessed, _)| *guessed) {
             Ok(at) => &self.guesses[at].1,
-            Err(_) => self.roster.seat(player).map_or(self.hands_off, |seat| &seat.input),
+            Err(_) => self.roster.seat(player).map_or(self.default_input, |seat| &seat.input),
         }
     }
 
@@ -43,19 +45,19 @@ impl<'a, G: Game> TickView<'a, G> {
         self.roster.seats().iter().map(|seat| seat.player)
     }
 
-    /// The events that `read` looks at.
+    /// The events that make up the answer to `read`.
     pub fn events(&self, read: Read) -> impl Iterator<Item = &'a FactOf<G>> + use<'a, G> {
         self.events.iter().filter(move |Fact { player, kind }| match (read, kind) {
             (Read::Joins, FactKind::Join { .. })
             | (Read::Leaves, FactKind::Leave)
-            | (Read::Post, FactKind::Post { .. }) => true,
+            | (Read::Messages, FactKind::Post { .. }) => true,
             (Read::Commands, FactKind::Command { .. }) => *player != NOBODY,
-            (Read::CommandsOf(author), FactKind::Command { .. }) => author == *player,
+            (Read::CommandsOf(issuer), FactKind::Command { .. }) => issuer == *player,
             _ => false,
         })
     }
 
-    /// The player on whose account `read` has another answer in `other`, if it has.
+    /// If `read` has a different answer in `other`, returns the player who causes the difference.
     pub fn answers_differently(&self, other: &Self, read: Read) -> Option<PlayerId> {
         match read {
             Read::Players => first_difference(self.players(), other.players()),
@@ -66,14 +68,17 @@ impl<'a, G: Game> TickView<'a, G> {
         }
     }
 
-    /// The players who hold another input in `other`.
+    /// The players whose input is different in `other`.
     pub fn changed_inputs<'s>(&'s self, other: &'s Self) -> impl Iterator<Item = PlayerId> + 's {
-        let only_there = other.players().filter(|&player| self.roster.seat(player).is_none());
-        self.players().chain(only_there).filter(|&player| self.input(player) != other.input(player))
+        let only_in_other = other.players().filter(|&player| self.roster.seat(player).is_none());
+        self.players()
+            .chain(only_in_other)
+            .filter(|&player| self.input(player) != other.input(player))
     }
 }
 
-/// The first item that one sequence has and the other lacks at its place.
+/// Finds the first position at which two sequences differ, and returns the item there: the new one,
+/// or the old one if `new` has ended.
 fn first_difference<T: PartialEq>(
     mut old: impl Iterator<Item = T>,
     mut new: impl Iterator<Item = T>,

@@ -1,4 +1,4 @@
-//! Prediction and semantic rollback.
+//! Predicts ticks, and rolls them back only when a late fact changes the answer to a query.
 
 use std::{collections::VecDeque, panic::Location, sync::Arc};
 
@@ -6,18 +6,19 @@ use hushnet_base::PlayerId;
 
 use crate::{
     EffectEvent, FactKey, FactOf, Facts, Game, GameError, NOBODY, QueryProfile, Record, Roster,
-    World, effects::Ledger, profile::Profile, tick_view::TickView,
+    World, effects::EffectTracker, profile::Profile, tick_view::TickView,
 };
 
-/// Records kept for reuse: as many as one seal frees at the default rate, and one more.
+/// How many tick records are kept for reuse: as many as one seal frees at the default tick rate,
+/// plus one.
 const SPARE_RECORDS: usize = 7;
 
-/// The hash of the final state before a tick on the checkpoint grid.
+/// The hash of the final state just before a checkpoint tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
-    /// The tick.
+    /// A multiple of the checkpoint interval.
     pub tick: u64,
-    /// The hash.
+    /// The [`World::hash`] of the state before that tick.
     pub hash: u64,
 }
 
@@ -26,63 +27,70 @@ pub struct Checkpoint {
 pub struct Rollback {
     /// The first tick at which an answer changed.
     pub tick: u64,
-    /// How many ticks ran again.
+    /// The number of ticks resimulated.
     pub depth: u64,
-    /// Whose fact changed the answer.
+    /// The player whose fact changed the answer, or [`NOBODY`].
     pub player: PlayerId,
     /// Where the game asked the question.
     pub site: &'static Location<'static>,
 }
 
-/// What corrections have cost.
+/// Counts of a timeline's rollbacks and resimulated ticks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     /// Corrections that changed an answer.
     pub rollbacks: u64,
-    /// Corrections that changed any input or event: the rollbacks of classic netcode.
+    /// Corrections that changed any input or event. Classic rollback netcode would roll back for
+    /// each of them.
     pub raw_rollbacks: u64,
-    /// Ticks run again by rollbacks.
+    /// Ticks resimulated by rollbacks.
     pub resimulated_ticks: u64,
 }
 
 /// A tick that has run but is not final.
-struct Frame<G: Game> {
+struct PredictedTick<G: Game> {
+    /// The state after the tick.
     after: World<G>,
     record: Record<G>,
 }
 
 /// A final state, the predicted ticks after it, and the facts that they run on.
 ///
-/// [`insert`](Self::insert), [`remove`](Self::remove) and [`seal`](Self::seal) only take note.
-/// The work is done by the next [`correct`](Self::correct) or [`advance`](Self::advance), so any
-/// number of corrections fold into one rollback.
+/// [`insert`](Self::insert), [`remove`](Self::remove) and [`seal`](Self::seal) only record the
+/// change. The next [`correct`](Self::correct) or [`advance`](Self::advance) does the work, so any
+/// number of changes cost at most one rollback.
 pub struct Timeline<G: Game> {
+    /// The newest final state.
     base: World<G>,
     /// The game one tick before `base`.
     before_base: Arc<G>,
-    frames: VecDeque<Frame<G>>,
+    /// The predicted ticks after `base`, oldest first.
+    frames: VecDeque<PredictedTick<G>>,
     facts: Facts<G>,
+    /// The first tick that is not sealed.
     sealed: u64,
-    /// The first tick that ran on something else than is known now.
+    /// The first predicted tick whose facts or guesses may have changed since it ran.
     outdated_from: Option<u64>,
-    /// These players' inputs are known, so they are never guessed.
-    local: Vec<PlayerId>,
+    /// The local players. Their inputs are known, so they are never guessed.
+    local_players: Vec<PlayerId>,
     checkpoint_ticks: u64,
+    /// Final checkpoints that wait to be polled, each with its state if `keeps_states` is set.
     checkpoints: VecDeque<(Checkpoint, Option<World<G>>)>,
     keeps_states: bool,
     profile: Option<Box<Profile>>,
-    effects: Ledger<G::Effect>,
+    effects: EffectTracker<G::Effect>,
     spare_records: Vec<Record<G>>,
-    /// The states that a rollback has discarded. Each is freed just before a new one is made. If all
-    /// went at once, the allocator would hand large ones back to the kernel, and fault them in again.
+    /// The states that a rollback has discarded. Each is freed just before a new one is allocated.
+    /// If all were freed at once, the allocator would return large ones to the kernel, and the
+    /// resimulation would take page faults to get the memory back.
     discarded: Vec<World<G>>,
     counts: Counts,
 }
 
 impl<G: Game> Timeline<G> {
-    /// A timeline that starts at a final state, and hashes each tick that is a multiple of
-    /// `checkpoint_ticks`.
-    pub fn new(world: World<G>, checkpoint_ticks: u64, local: Vec<PlayerId>) -> Self {
+    /// Creates a timeline that starts at a final state, and hashes the state at every multiple of
+    /// `checkpoint_ticks`. The inputs of the local players are never guessed.
+    pub fn new(world: World<G>, checkpoint_ticks: u64, local_players: Vec<PlayerId>) -> Self {
         Self {
             before_base: world.game().clone(),
             sealed: world.tick(),
@@ -90,40 +98,41 @@ impl<G: Game> Timeline<G> {
             frames: VecDeque::new(),
             facts: Facts::default(),
             outdated_from: None,
-            local,
+            local_players,
             checkpoint_ticks,
             checkpoints: VecDeque::new(),
             keeps_states: false,
             profile: None,
-            effects: Ledger::new(),
+            effects: EffectTracker::new(),
             spare_records: Vec::new(),
             discarded: Vec::new(),
             counts: Counts::default(),
         }
     }
 
-    /// Makes each checkpoint come with its state, for one more copy of the game.
+    /// Sets whether each checkpoint comes with its state, which costs one more copy of the game.
     pub fn keeping_states(self, keeps_states: bool) -> Self {
         Self { keeps_states, ..self }
     }
 
-    /// Makes the ids of its effects start at this number, apart from those of other timelines.
+    /// Starts effect ids at `first_id`, so that they do not collide with those of other timelines.
     pub fn numbering_effects_from(mut self, first_id: u64) -> Self {
-        self.effects.number_from(first_id);
+        self.effects.set_next_id(first_id);
         self
     }
 
-    /// Makes it keep a profile of the queries in predicted ticks.
+    /// Enables profiling of the queries in predicted ticks.
     pub fn profiled(self) -> Self {
         Self { profile: Some(Box::default()), ..self }
     }
 
-    /// That profile, in the order of the source.
+    /// The profile of each query, in source order. Empty unless the timeline is
+    /// [`profiled`](Self::profiled).
     pub fn queries(&self) -> Vec<QueryProfile> {
         self.profile.as_ref().map_or_else(Vec::new, |profile| profile.queries())
     }
 
-    /// Starts again from another final state, with no facts. No effect is delivered twice.
+    /// Restarts from another final state, and drops all facts. No effect is delivered twice.
     pub fn restore(&mut self, world: World<G>) {
         self.discard_frames(0);
         self.discarded.clear();
@@ -134,14 +143,14 @@ impl<G: Game> Timeline<G> {
         self.outdated_from = None;
     }
 
-    /// Gives up its predictions and its facts, because another history replaces the ticks from this
-    /// one on. Every effect that is not settled is cancelled.
+    /// Drops all predictions and facts, because another history replaces the ticks from `tick` on.
+    /// Every unsettled effect is cancelled.
     pub fn revoke(&mut self, tick: u64) {
         self.restore(self.base.clone());
         self.effects.revoke(tick);
     }
 
-    /// Changes the grid of checkpoints, for an area that has started anew under other rules.
+    /// Changes the checkpoint interval, for an area that has restarted with different rules.
     pub fn set_checkpoint_ticks(&mut self, ticks: u64) {
         self.checkpoint_ticks = ticks;
     }
@@ -151,7 +160,7 @@ impl<G: Game> Timeline<G> {
         self.effects.settled_before()
     }
 
-    /// Delivers no effect of a tick before this one.
+    /// Suppresses the effects of all ticks before `tick`.
     pub fn ignore_effects_before(&mut self, tick: u64) {
         self.effects.ignore_before(tick);
     }
@@ -159,14 +168,14 @@ impl<G: Game> Timeline<G> {
     /// Adds a fact, unless its tick is sealed.
     pub fn insert(&mut self, tick: u64, fact: FactOf<G>) {
         if tick >= self.sealed && self.facts.insert(tick, fact) {
-            self.outdate(tick);
+            self.mark_outdated(tick);
         }
     }
 
-    /// Takes a fact out, unless its tick is sealed.
+    /// Removes a fact, unless its tick is sealed.
     pub fn remove(&mut self, tick: u64, key: FactKey) {
         if tick >= self.sealed && self.facts.remove(tick, key) {
-            self.outdate(tick);
+            self.mark_outdated(tick);
         }
     }
 
@@ -174,12 +183,13 @@ impl<G: Game> Timeline<G> {
     pub fn seal(&mut self, tick: u64) {
         if tick > self.sealed {
             self.sealed = tick;
-            self.outdate(u64::MAX);
+            self.mark_outdated(u64::MAX);
         }
     }
 
-    /// Any news can also end a guess, however long ago it was made.
-    fn outdate(&mut self, tick: u64) {
+    /// Marks the ticks from `tick` on to be checked again. A new fact or seal can also invalidate a
+    /// guess at an earlier tick, so the check starts no later than the oldest guess.
+    fn mark_outdated(&mut self, tick: u64) {
         let guessed = self.frames.iter().position(|frame| !frame.record.guesses.is_empty());
         let tick = guessed.map_or(tick, |at| tick.min(self.base.tick() + at as u64));
         if tick < self.head() {
@@ -187,7 +197,8 @@ impl<G: Game> Timeline<G> {
         }
     }
 
-    /// Brings the ticks that have run in line with what is known, and finalizes the sealed ones.
+    /// Applies the recorded changes to the predicted ticks, rolling back if an answer has changed.
+    /// Then finalizes the sealed ticks.
     pub fn correct(&mut self) -> Result<Option<Rollback>, GameError> {
         let head = self.head();
         let rollback = self.outdated_from.take().and_then(|from| self.recheck(from));
@@ -200,7 +211,7 @@ impl<G: Game> Timeline<G> {
         Ok(rollback)
     }
 
-    /// Corrects, and then runs every tick before `head`.
+    /// Makes any pending correction, and then runs every tick before `head`.
     pub fn advance(&mut self, head: u64) -> Result<(), GameError> {
         if self.outdated_from.is_some() {
             self.correct()?;
@@ -208,9 +219,12 @@ impl<G: Game> Timeline<G> {
         self.run_until(head)
     }
 
-    /// Shows the ticks from `from` on what is known now, and stops at the first changed answer.
+    /// Asks the queries of the ticks from `from` on again, using the current facts.
+    ///
+    /// A tick whose answers are unchanged keeps its game state, and only gets the corrected roster,
+    /// events and guesses. The first tick with a changed answer is returned as a rollback.
     fn recheck(&mut self, from: u64) -> Option<Rollback> {
-        let hands_off = &G::Input::default();
+        let default_input = &G::Input::default();
         let (mut events, mut guesses) = (Vec::new(), Vec::new());
         let (mut differed, mut rollback) = (false, None);
         for tick in from..self.head() {
@@ -219,25 +233,32 @@ impl<G: Game> Timeline<G> {
             roster.apply_all(tick, self.facts.at(tick), &mut events);
             self.guess(tick, &roster, &mut guesses);
 
-            let Frame { after, record } = &mut self.frames[at];
+            let PredictedTick { after, record } = &mut self.frames[at];
             let Record { guesses: old_guesses, events: old_events, log, crowd_log, .. } = record;
-            let new =
-                TickView::<G> { roster: &roster, guesses: &guesses, events: &events, hands_off };
+            let new = TickView::<G> {
+                roster: &roster,
+                guesses: &guesses,
+                events: &events,
+                default_input,
+            };
             let old = TickView {
                 roster: &after.roster,
                 guesses: old_guesses,
                 events: old_events,
-                hands_off,
+                default_input,
             };
             differed |= old.events != new.events;
             if let Some(profile) = &mut self.profile {
                 for player in old.changed_inputs(&new) {
-                    profile.note_input(log, player, old.input(player), new.input(player));
+                    profile.record_late_input(log, player, old.input(player), new.input(player));
                 }
             }
             let by_query = old.changed_inputs(&new).find_map(|player| {
                 differed = true;
-                Some((player, log.tells_apart(player, old.input(player), new.input(player))?))
+                Some((
+                    player,
+                    log.find_changed_answer(player, old.input(player), new.input(player))?,
+                ))
             });
             let cause = by_query.or_else(|| {
                 let mut reads = log.reads().iter();
@@ -245,7 +266,10 @@ impl<G: Game> Timeline<G> {
             });
             let cause = cause.or_else(|| {
                 let (old, new) = (old.roster.crowd(), new.roster.crowd());
-                Some((NOBODY, (old != new).then(|| crowd_log.tells_apart(NOBODY, old, new))??))
+                Some((
+                    NOBODY,
+                    (old != new).then(|| crowd_log.find_changed_answer(NOBODY, old, new))??,
+                ))
             });
             if let Some((player, site)) = cause {
                 rollback = Some(Rollback { tick, depth: self.head() - tick, player, site });
@@ -256,13 +280,14 @@ impl<G: Game> Timeline<G> {
             std::mem::swap(old_guesses, &mut guesses);
         }
         if let Some(profile) = &mut self.profile {
-            profile.note_correction(rollback.map(|rollback| rollback.site));
+            profile.record_correction(rollback.map(|rollback| rollback.site));
         }
         self.counts.raw_rollbacks += u64::from(differed);
         rollback
     }
 
-    /// Lists the game's own predictions for the players of whom nothing this recent is known.
+    /// Fills `guesses` from [`Game::predict`], for each connected remote player with no known input
+    /// change at or after `tick`. A sealed tick has no guesses.
     fn guess(&self, tick: u64, roster: &Roster<G::Input>, guesses: &mut Vec<(PlayerId, G::Input)>) {
         guesses.clear();
         if tick < self.sealed {
@@ -270,7 +295,7 @@ impl<G: Game> Timeline<G> {
         }
         for seat in roster.seats().iter().filter(|seat| seat.connected) {
             if let Some(guess) = G::predict(&seat.input, tick.saturating_sub(seat.since))
-                && !self.local.contains(&seat.player)
+                && !self.local_players.contains(&seat.player)
                 && !self.facts.since(tick).any(|(_, f)| f.player == seat.player && f.is_input())
             {
                 guesses.push((seat.player, guess));
@@ -278,13 +303,14 @@ impl<G: Game> Timeline<G> {
         }
     }
 
+    /// Finalizes the sealed ticks that have already run, and then runs every tick before `head`.
     fn run_until(&mut self, head: u64) -> Result<(), GameError> {
         while self.base.tick() < self.sealed
             && let Some(frame) = self.frames.pop_front()
         {
             self.before_base = std::mem::replace(&mut self.base, frame.after).game().clone();
             self.spare_records.push(frame.record);
-            self.note_final()?;
+            self.queue_checkpoint_if_due()?;
         }
         for tick in self.head()..head {
             let mut record = self.spare_records.pop().unwrap_or_default();
@@ -296,20 +322,22 @@ impl<G: Game> Timeline<G> {
                 self.base.step(self.facts.at(tick), &mut record)?;
                 self.effects.emit(tick, &mut record.effects);
                 self.spare_records.push(record);
-                self.note_final()?;
+                self.queue_checkpoint_if_due()?;
             } else {
                 self.discarded.pop();
                 let mut after = self.before(self.frames.len()).clone();
                 after.roster.apply_all(tick, self.facts.at(tick), &mut record.events);
                 self.guess(tick, &after.roster, &mut record.guesses);
                 after.run(&mut record)?;
-                self.profile.iter_mut().for_each(|profile| profile.note_tick(&record.log));
+                if let Some(profile) = &mut self.profile {
+                    profile.record_tick(&record.log);
+                }
                 self.effects.emit(tick, &mut record.effects);
-                self.frames.push_back(Frame { after, record });
+                self.frames.push_back(PredictedTick { after, record });
             }
         }
         self.discarded.clear();
-        // One bad spell of the network must not set the size of the timeline for good.
+        // Release the capacity that a burst of lag has added, so that it is not held forever.
         self.discarded.shrink_to(2 * SPARE_RECORDS);
         self.spare_records.truncate(SPARE_RECORDS);
         self.spare_records.shrink_to(2 * SPARE_RECORDS + self.frames.len());
@@ -319,7 +347,8 @@ impl<G: Game> Timeline<G> {
         Ok(())
     }
 
-    fn note_final(&mut self) -> Result<(), GameError> {
+    /// Queues a checkpoint if the final state is at a checkpoint tick.
+    fn queue_checkpoint_if_due(&mut self) -> Result<(), GameError> {
         let tick = self.base.tick();
         if tick.is_multiple_of(self.checkpoint_ticks) {
             let state = self.keeps_states.then(|| self.base.clone());
@@ -328,9 +357,10 @@ impl<G: Game> Timeline<G> {
         Ok(())
     }
 
+    /// Discards all predicted ticks except the first `kept`.
     fn discard_frames(&mut self, kept: usize) {
         self.effects.rewind(self.base.tick() + kept as u64);
-        for Frame { after, record } in self.frames.drain(kept..) {
+        for PredictedTick { after, record } in self.frames.drain(kept..) {
             self.discarded.push(after);
             self.spare_records.push(record);
         }
@@ -361,7 +391,8 @@ impl<G: Game> Timeline<G> {
         self.frames.len().checked_sub(1).map_or(&self.before_base, |at| self.before(at).game())
     }
 
-    /// The predicted state before a tick, if it has been reached and no guess has gone into it.
+    /// The predicted state before `tick`, if the timeline has reached it and it depends on no
+    /// guess.
     pub fn unguessed(&self, tick: u64) -> Option<&World<G>> {
         let at = usize::try_from(tick.checked_sub(self.base.tick())?).ok()?;
         let frames = (at <= self.frames.len()).then(|| self.frames.range(..at));
@@ -378,7 +409,8 @@ impl<G: Game> Timeline<G> {
         self.poll_state().map(|(checkpoint, _)| checkpoint)
     }
 
-    /// The same with its state, if states are kept.
+    /// Like [`poll_checkpoint`](Self::poll_checkpoint), but also returns the state if the timeline
+    /// is [`keeping_states`](Self::keeping_states).
     pub fn poll_state(&mut self) -> Option<(Checkpoint, Option<World<G>>)> {
         self.checkpoints.pop_front()
     }
@@ -388,12 +420,12 @@ impl<G: Game> Timeline<G> {
         self.effects.poll()
     }
 
-    /// What corrections have cost so far.
+    /// The rollback counts so far.
     pub fn counts(&self) -> Counts {
         self.counts
     }
 
-    /// How many states, facts and effects are held.
+    /// The number of states, records, facts and effects held, as a measure of memory use.
     pub fn footprint(&self) -> usize {
         self.frames.len()
             + self.discarded.len()

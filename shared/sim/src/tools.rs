@@ -1,4 +1,4 @@
-//! What the command line needs from a game beyond its rules: bots, a picture and controls.
+//! What the command line needs from a game besides its rules: bots, a terminal view and controls.
 
 use hushnet_base::{AreaId, PlayerId};
 
@@ -14,23 +14,23 @@ pub trait Tools: Game {
     }
 
     /// Draws the game on a terminal. `me` is the viewer's player, or `None` while the viewer is
-    /// only watching. That player may have no seat, and so not be in the game.
+    /// only watching. The player may not have a seat yet, and so may be missing from the game.
     fn draw(&self, me: Option<PlayerId>, canvas: &mut Canvas) {
         let _ = me;
         canvas.text(0, 0, "This game has no terminal view.", Color::GRAY);
     }
 
-    /// Draws a neighbouring area that this one is interested in, before [`draw`](Self::draw).
+    /// Draws one of the areas that [`Game::interest`] returns. Called before [`draw`](Self::draw).
     fn draw_neighbour(&self, neighbour: &Self, me: PlayerId, canvas: &mut Canvas) {
         let _ = (neighbour, me, canvas);
     }
 
-    /// The areas that a load test spreads over. The first is the one in a server's join URL.
+    /// The areas over which a load test spreads its clients. A server's join URL names the first.
     fn areas() -> Vec<AreaId> {
         vec![AreaId::default()]
     }
 
-    /// What the keys that are held mean, given the state that the player sees.
+    /// Turns the held keys into an input, given the state that the player sees.
     fn intent(&self, me: PlayerId, keys: &Keys) -> Self::Input {
         let _ = (me, keys);
         Self::Input::default()
@@ -48,18 +48,19 @@ pub trait Tools: Game {
     }
 }
 
-/// A computer player. It is asked once a tick, and sees what a person would.
+/// A computer player. It is called once per tick, with the state that a person would see.
 pub trait Bot<G: Game>: Send {
-    /// What it holds now. `None` makes it passive.
+    /// The input to hold at this tick. `None` means that the bot does not want to play.
     fn intent(&mut self, seen: &G, me: PlayerId) -> Option<G::Input>;
 
-    /// A command to issue now. It is asked only while it has a seat.
+    /// A command to issue at this tick, if any. Called only while the bot has a seat.
     fn command(&mut self, seen: &G, me: PlayerId) -> Option<G::Command> {
         let _ = (seen, me);
         None
     }
 }
 
+/// The default bot, which takes a seat and holds the default input.
 struct Idle;
 
 impl<G: Game> Bot<G> for Idle {
@@ -82,7 +83,7 @@ pub enum Key {
     Down,
     /// Enter.
     Enter,
-    /// A letter in lower case, a digit, a sign or the space bar.
+    /// A lower-case letter, a digit, a punctuation mark or the space bar.
     Char(char),
 }
 
@@ -118,7 +119,7 @@ impl Color {
         Self(index)
     }
 
-    /// Its index in the xterm palette.
+    /// The color's index in the xterm palette.
     pub const fn index(self) -> u8 {
         self.0
     }
@@ -135,17 +136,17 @@ pub struct Canvas {
 /// A piece of text on a canvas.
 #[derive(Clone, Debug)]
 pub struct Stroke {
-    /// Its first column.
+    /// The column of the first character.
     pub x: u16,
-    /// Its row.
+    /// The row.
     pub y: u16,
     /// The text, with no control characters.
     pub text: String,
-    /// Its color.
+    /// The color of the text.
     pub color: Color,
 }
 
-/// What was drawn, from back to front.
+/// The text drawn on a canvas, from back to front.
 pub fn strokes(canvas: &Canvas) -> &[Stroke] {
     &canvas.strokes
 }
@@ -166,7 +167,8 @@ impl Canvas {
         self.height.into()
     }
 
-    /// Writes over what is there. Control characters, and what falls outside, are left out.
+    /// Draws text over whatever is already there. Control characters are dropped, and text outside
+    /// the canvas is clipped.
     pub fn text(&mut self, x: i32, y: i32, text: &str, color: Color) {
         if x < self.width() && (0..self.height()).contains(&y) {
             let hidden = x.min(0).unsigned_abs() as usize;

@@ -15,8 +15,9 @@ use crate::{
     tick_view::{Read, TickView},
 };
 
-/// The layout of [`World::encode`]: tick, tick rate, generator, roster, post and game, in postcard.
-/// Postcard writes lengths as varints, so the bytes are the same on 32 and 64 bits.
+/// The version of the layout of [`World::encode`]: tick, tick rate, random number generator,
+/// roster, message state and game, in postcard. Postcard writes lengths as varints, so the bytes
+/// are the same on 32-bit and 64-bit machines.
 pub const SNAPSHOT_FORMAT: u32 = 1;
 
 /// What a snapshot decodes to, in the order of [`SNAPSHOT_FORMAT`].
@@ -24,20 +25,20 @@ type Fields<G> = (u64, u32, Rng, Roster<<G as Game>::Input>, Arc<MessageState>, 
 
 /// Everything that the next tick depends on, apart from its facts.
 ///
-/// A clone shares the game until one of the two runs a tick.
+/// Cloning is cheap: a clone shares the game's state until either copy runs a tick.
 #[derive(Clone)]
 pub struct World<G: Game> {
     tick: u64,
     rate: u32,
     rng: Rng,
     pub(crate) roster: Roster<G::Input>,
-    post: Arc<MessageState>,
+    message_state: Arc<MessageState>,
     game: Arc<G>,
-    /// See [`alone`](Self::alone). It is a setting, and no part of the snapshot.
-    alone: bool,
+    /// See [`isolated`](Self::isolated). This is a setting, and is not part of the snapshot.
+    is_isolated: bool,
 }
 
-/// What a tick was shown, asked and emitted. Reusing one saves its allocations.
+/// The guesses, events, queries and effects of one tick. Reusing a record saves its allocations.
 pub struct Record<G: Game> {
     pub(crate) guesses: Vec<(PlayerId, G::Input)>,
     pub(crate) events: Vec<FactOf<G>>,
@@ -74,36 +75,45 @@ impl<G: Game> World<G> {
     /// A world with no players, whose first tick is `tick`.
     pub fn new(game: G, tick: u64, rate: u32, seed: u64) -> Self {
         let (rng, roster) = (Rng::new(seed), Roster::new());
-        Self { tick, rate, rng, roster, post: Arc::default(), game: Arc::new(game), alone: false }
+        Self {
+            tick,
+            rate,
+            rng,
+            roster,
+            message_state: Arc::default(),
+            game: Arc::new(game),
+            is_isolated: false,
+        }
     }
 
-    /// The same world with another [`MessageState::creation_id`].
+    /// Sets the [`MessageState::creation_id`].
     pub fn born(mut self, creation_id: u64) -> Self {
-        Arc::make_mut(&mut self.post).creation_id = creation_id;
+        Arc::make_mut(&mut self.message_state).creation_id = creation_id;
         self
     }
 
-    /// The same world after its later ticks were lost. Other areas may have had letters from those,
-    /// so their numbers are not used again.
+    /// Prepares the world to continue after the ticks that followed it were lost. Other areas may
+    /// have received messages from those ticks, so their sequence numbers are skipped.
     pub fn revived(mut self) -> Self {
-        Arc::make_mut(&mut self.post).skip_numbers();
+        Arc::make_mut(&mut self.message_state).skip_numbers();
         self
     }
 
-    /// The same world with no other area beside it: each message bounces at the next tick.
+    /// Marks the world as having no other areas, so that each message bounces at the next tick.
     pub fn alone(self) -> Self {
-        Self { alone: true, ..self }
+        Self { is_isolated: true, ..self }
     }
 
-    /// Its dealings with other areas.
+    /// The state of the messages to and from other areas.
     pub fn post(&self) -> &Arc<MessageState> {
-        &self.post
+        &self.message_state
     }
 
-    /// Calls the game outside a tick. A panic there counts against the next tick.
+    /// Calls game code outside a tick. A panic is caught, and reported as one of the next tick.
     pub fn ask<T>(&self, question: impl FnOnce(&G) -> T) -> Result<T, GameError> {
-        catch_unwind(AssertUnwindSafe(|| question(&self.game)))
-            .map_err(|panic| GameError::Panicked { tick: self.tick, message: describe(&*panic) })
+        catch_unwind(AssertUnwindSafe(|| question(&self.game))).map_err(|panic| {
+            GameError::Panicked { tick: self.tick, message: panic_message(&*panic) }
+        })
     }
 
     /// The next tick to run.
@@ -121,64 +131,67 @@ impl<G: Game> World<G> {
         &self.roster
     }
 
-    /// Runs the next tick on its facts, which are in their total order.
+    /// Runs the next tick. `facts` must be sorted by [`Fact::key`](crate::Fact::key).
     ///
-    /// After an error the world is in no defined state.
+    /// After an error, the world's state is undefined.
     pub fn step(&mut self, facts: &[FactOf<G>], record: &mut Record<G>) -> Result<(), GameError> {
         self.roster.apply_all(self.tick, facts, &mut record.events);
         record.guesses.clear();
         self.run(record)
     }
 
-    /// Runs the game on the roster as it stands, and on the record's events and guesses.
+    /// Runs one tick of the game with the record's events and guesses. The caller has already
+    /// applied the tick's facts to the roster.
     pub(crate) fn run(&mut self, record: &mut Record<G>) -> Result<(), GameError> {
         let Record { guesses, events, log, crowd_log, effects } = record;
         log.clear();
         crowd_log.clear();
-        log.read(Location::caller(), Read::Post);
+        log.record_read(Location::caller(), Read::Messages);
         let inbox = events.iter().filter_map(|event| match &event.kind {
-            FactKind::Post { fact, .. } => Arc::make_mut(&mut self.post).apply(fact),
+            FactKind::Post { fact, .. } => Arc::make_mut(&mut self.message_state).apply(fact),
             _ => None,
         });
         let mut inbox: Vec<_> = inbox.collect();
-        if self.alone && !self.post.outbox().is_empty() {
-            inbox = Arc::make_mut(&mut self.post).bounce_all();
+        if self.is_isolated && !self.message_state.outbox().is_empty() {
+            inbox = Arc::make_mut(&mut self.message_state).bounce_all();
         }
-        // Dropping it would lose it in silence.
-        if let Some(parcel) = inbox
+        // Fail on a message that does not decode. Skipping it would lose it without anyone
+        // noticing.
+        if let Some(envelope) = inbox
             .iter()
-            .map(|delivery| &delivery.parcel)
+            .map(|delivery| &delivery.envelope)
             .find(|p| postcard::from_bytes::<G::Message>(&p.value).is_err())
         {
-            return Err(GameError::ForeignMessage { tick: self.tick, area: parcel.area.clone() });
+            return Err(GameError::ForeignMessage { tick: self.tick, area: envelope.area.clone() });
         }
         effects.clear();
-        let hands_off = &G::Input::default();
-        let scene = TickView { roster: &self.roster, guesses, events, hands_off };
+        let default_input = &G::Input::default();
+        let view = TickView { roster: &self.roster, guesses, events, default_input };
         let mut cx = Tick {
             number: self.tick,
             rate: self.rate,
-            scene,
+            view,
             rng: &mut self.rng,
             log,
             crowd_log,
-            post: &mut self.post,
+            message_state: &mut self.message_state,
             inbox,
             effects,
         };
-        catch_unwind(AssertUnwindSafe(|| Arc::make_mut(&mut self.game).tick(&mut cx)))
-            .map_err(|panic| GameError::Panicked { tick: self.tick, message: describe(&*panic) })?;
+        catch_unwind(AssertUnwindSafe(|| Arc::make_mut(&mut self.game).tick(&mut cx))).map_err(
+            |panic| GameError::Panicked { tick: self.tick, message: panic_message(&*panic) },
+        )?;
         self.tick += 1;
         Ok(())
     }
 
-    /// The canonical bytes of this state.
+    /// Encodes this state as the canonical bytes that are hashed and put in snapshots.
     pub fn encode(&self) -> Result<Vec<u8>, GameError> {
         encoding::encode(&self.fields()).map_err(|cause| GameError::unsavable(self.tick, cause))
     }
 
-    /// The same bytes as [`encode`](Self::encode), once it is verified that they decode to this
-    /// state. Use it for bytes that are stored or sent.
+    /// Like [`encode`](Self::encode), but also verifies that the bytes decode to this state. Use
+    /// this for bytes that are stored or sent.
     pub fn encode_verified(&self) -> Result<Vec<u8>, GameError> {
         let bytes = self.encode()?;
         encoding::verify_state::<Fields<G>>(&self.fields(), &bytes)
@@ -188,11 +201,12 @@ impl<G: Game> World<G> {
 
     /// The borrowed form of [`Fields`].
     fn fields(&self) -> impl serde::Serialize {
-        (self.tick, self.rate, &self.rng, &self.roster, &*self.post, &*self.game)
+        (self.tick, self.rate, &self.rng, &self.roster, &*self.message_state, &*self.game)
     }
 
-    /// All that [`encode`](Self::encode) has, by name, for people.
-    pub fn named(&self) -> impl serde::Serialize {
+    /// Everything that [`encode`](Self::encode) writes, but with field names, for human-readable
+    /// output.
+    pub fn with_field_names(&self) -> impl serde::Serialize {
         #[derive(serde::Serialize)]
         struct Named<'a, G, R> {
             game: &'a G,
@@ -202,8 +216,8 @@ impl<G: Game> World<G> {
             roster: &'a R,
             post: &'a MessageState,
         }
-        let Self { tick, rate, rng, roster, post, game, .. } = self;
-        Named { game: &**game, tick: *tick, tick_rate: *rate, rng, roster, post }
+        let Self { tick, rate, rng, roster, message_state, game, .. } = self;
+        Named { game: &**game, tick: *tick, tick_rate: *rate, rng, roster, post: message_state }
     }
 
     /// The hash of [`encode`](Self::encode).
@@ -213,7 +227,7 @@ impl<G: Game> World<G> {
 
     /// Reads what [`encode`](Self::encode) wrote.
     pub fn decode(state: &[u8]) -> Result<Self, GameError> {
-        let ((tick, rate, rng, roster, post, game), rest): (Fields<G>, _) =
+        let ((tick, rate, rng, roster, message_state, game), rest): (Fields<G>, _) =
             postcard::take_from_bytes(state).map_err(GameError::unreadable)?;
         if !rest.is_empty() {
             return Err(GameError::unreadable("it is longer than this game's state"));
@@ -221,11 +235,19 @@ impl<G: Game> World<G> {
         if !roster.seats().is_sorted_by(|a, b| a.player < b.player) {
             return Err(GameError::unreadable("its players are out of order"));
         }
-        Ok(Self { tick, rate, rng, roster, post, game: Arc::new(game), alone: false })
+        Ok(Self {
+            tick,
+            rate,
+            rng,
+            roster,
+            message_state,
+            game: Arc::new(game),
+            is_isolated: false,
+        })
     }
 
-    /// Alters the state as a fault would: the game runs one tick too many, and a random number
-    /// is lost. This works on any game, and always changes the hash.
+    /// Corrupts the state, to test desync recovery: the game runs one extra tick, and one random
+    /// number is skipped. This works on any game, and always changes the hash.
     pub fn corrupt(&mut self) -> Result<(), GameError> {
         self.run(&mut Record::default())?;
         self.tick -= 1;
@@ -234,7 +256,7 @@ impl<G: Game> World<G> {
     }
 }
 
-fn describe(panic: &(dyn Any + Send)) -> String {
+fn panic_message(panic: &(dyn Any + Send)) -> String {
     let literal = panic.downcast_ref::<&str>().copied();
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     literal.or(formatted).unwrap_or("no message").to_owned()

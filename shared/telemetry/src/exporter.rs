@@ -21,39 +21,39 @@ use opentelemetry_sdk::{
 
 type BuildResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-/// An exporter's setting. The variable for traces overrides the general one.
+/// Reads an OTLP exporter setting. The variable for traces overrides the general one.
 pub(crate) fn setting(name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
         .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
-fn grpc(endpoint: &str, authority: Option<Vec<u8>>) -> BuildResult<SpanExporter> {
+fn grpc_exporter(endpoint: &str, ca_pem: Option<Vec<u8>>) -> BuildResult<SpanExporter> {
     let builder = SpanExporter::builder().with_tonic();
     let _runtime = hushnet_runtime::runtime().enter();
     if endpoint.starts_with("http://") {
         return Ok(builder.build()?);
     }
-    // The library's default configuration trusts no authority at all.
-    let tls = match authority {
+    // Tonic's default TLS configuration trusts no certificate authority at all.
+    let tls = match ca_pem {
         Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
     Ok(builder.with_tls_config(tls).build()?)
 }
 
-fn http(authority: Option<Vec<u8>>) -> BuildResult<SpanExporter> {
+fn http_exporter(ca_pem: Option<Vec<u8>>) -> BuildResult<SpanExporter> {
     let builder = SpanExporter::builder().with_http();
-    let Some(pem) = authority else { return Ok(builder.build()?) };
+    let Some(pem) = ca_pem else { return Ok(builder.build()?) };
     let timeout = setting("TIMEOUT").and_then(|millis| millis.parse().ok());
     let client = reqwest::blocking::Client::builder()
         .tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?)
         .timeout(timeout.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis));
-    // A blocking client cannot be built in async code, and the caller may be that.
+    // A blocking client cannot be built in an async context, which the caller may be in.
     let client = thread::spawn(|| client.build()).join().expect("building does not panic")?;
     Ok(builder.with_http_client(client).build()?)
 }
 
-/// Logs the first export that fails, and the first that succeeds after it.
+/// Wraps the exporter, and logs only when exports start to fail and when they recover.
 #[derive(Debug)]
 pub(crate) struct LoggingExporter {
     inner: SpanExporter,
@@ -64,9 +64,9 @@ impl LoggingExporter {
     pub fn from_env(endpoint: &str) -> BuildResult<Self> {
         hushnet_transport::choose_cryptography();
         let read = |path| fs::read(&path).map_err(|cause| format!("cannot read {path}: {cause}"));
-        let authority = setting("CERTIFICATE").map(read).transpose()?;
+        let ca_pem = setting("CERTIFICATE").map(read).transpose()?;
         let is_grpc = setting("PROTOCOL").is_some_and(|name| name.eq_ignore_ascii_case("grpc"));
-        let inner = if is_grpc { grpc(endpoint, authority)? } else { http(authority)? };
+        let inner = if is_grpc { grpc_exporter(endpoint, ca_pem)? } else { http_exporter(ca_pem)? };
         Ok(Self { inner, is_failing: AtomicBool::new(false) })
     }
 }
@@ -96,6 +96,7 @@ impl trace::SpanExporter for LoggingExporter {
     }
 }
 
+/// Reads an environment variable. An empty value counts as unset.
 pub(crate) fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }

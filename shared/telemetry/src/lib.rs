@@ -1,4 +1,4 @@
-//! Exports spans over OTLP, and lets their contexts travel in messages.
+//! Exports spans over OTLP, and propagates trace contexts in protocol messages.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod exporter;
@@ -22,11 +22,11 @@ use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 use crate::exporter::{LoggingExporter, setting};
 
 const HEADER: &str = "traceparent";
-/// How long the last spans may hold up the end of a process, when the collector is dead.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long flushing the last spans may delay a process's exit if the collector is unreachable.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Sends this process's share of hushnet's traces to an OpenTelemetry collector. Dropping it sends
-/// what is left.
+/// Sends this process's hushnet spans to an OpenTelemetry collector. Dropping it flushes the
+/// remaining spans.
 ///
 /// ```ignore
 /// let telemetry = Telemetry::from_env("my-game")?;
@@ -36,6 +36,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// ```
 pub struct Telemetry(SdkTracerProvider);
 
+/// The span's W3C `traceparent` value, or an empty string if the span is not sampled.
 fn context_of(span: &Span) -> String {
     let (context, mut headers) = (span.context(), HashMap::new());
     if context.span().span_context().is_sampled() {
@@ -46,13 +47,13 @@ fn context_of(span: &Span) -> String {
 
 fn set_parent(span: &Span, context: &str) {
     let headers = HashMap::from([(HEADER.to_owned(), context.to_owned())]);
-    // It fails only for a span that no layer exports.
+    // This fails only for a span that no layer exports.
     drop(span.set_parent(TraceContextPropagator::new().extract(&headers)));
 }
 
 impl Telemetry {
-    /// Follows the standard `OTEL_*` variables. There is none unless they name an endpoint. `service`
-    /// is the name to use unless they give one.
+    /// Configures the exporter from the standard `OTEL_*` variables. Returns `None` if they name no
+    /// endpoint or disable tracing. `service` is the service name, unless the variables set one.
     pub fn from_env(service: &str) -> Result<Option<Self>, Error> {
         let Some(endpoint) = setting("ENDPOINT") else { return Ok(None) };
         let is = |name, value| variable(name).is_some_and(|set| set.eq_ignore_ascii_case(value));
@@ -62,10 +63,10 @@ impl Telemetry {
         let exporter = LoggingExporter::from_env(&endpoint).map_err(|cause| {
             Error::new(ErrorKind::Invalid, format!("the OTEL_* variables cannot be used: {cause}"))
         })?;
-        let named = variable("OTEL_SERVICE_NAME").is_some()
+        let has_service_name = variable("OTEL_SERVICE_NAME").is_some()
             || variable("OTEL_RESOURCE_ATTRIBUTES")
                 .is_some_and(|all| all.contains("service.name="));
-        let resource = if named {
+        let resource = if has_service_name {
             Resource::builder()
         } else {
             Resource::builder().with_service_name(service.to_owned())
@@ -95,7 +96,7 @@ impl Telemetry {
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        if let Err(error) = self.0.shutdown_with_timeout(FAREWELL) {
+        if let Err(error) = self.0.shutdown_with_timeout(SHUTDOWN_TIMEOUT) {
             tracing::warn!(%error, "the last spans were not exported");
         }
     }

@@ -1,4 +1,4 @@
-//! Plays a game in four ways at once, and compares every tick.
+//! The determinism check: runs a game in several ways, and compares the states after every tick.
 #![allow(clippy::disallowed_methods, reason = "a game that reads the clock is found by waiting")]
 
 use std::{collections::VecDeque, marker::PhantomData, thread, time::Duration};
@@ -14,30 +14,33 @@ use crate::{
     Difference,
     encodings::check_types,
     fields::differences,
-    late_run::{LATEST, LateRun},
+    late_run::{LateRun, MAX_DELAY_TICKS},
     limits,
     random_facts::{Inputs, RandomFacts},
 };
 
-/// The states that are kept for the run that comes later, and how much later it comes.
-const KEPT_BYTES: usize = 64 << 20;
-const WAIT: Duration = Duration::from_millis(1010);
+/// The maximum total size of the encoded states that are kept for the delayed run.
+const MAX_KEPT_BYTES: usize = 64 << 20;
+/// The pause before the delayed run. It is over a second, so that a clock in seconds has changed.
+const RERUN_DELAY: Duration = Duration::from_millis(1010);
 
-const SECOND: &str =
+// The explanation for a mismatch in each kind of run.
+const SECOND_DIFFERS: &str =
     "a second instance differs. Does the game use a HashMap, a clock, a global or an address?";
-const RESTORED: &str = "an instance that is restored from its snapshot differs. Does the state, an input or a command leave a field out of its serialization?";
-const ROLLED_BACK: &str = "an instance that rolls back differs. Does a clone share or lose state, or does a query read more than its input?";
-const LATER: &str = "an instance that runs later, on another thread, differs. Does the game use a clock or a global?";
+const RESTORED_DIFFERS: &str = "an instance that is restored from its snapshot differs. Does the state, an input or a command leave a field out of its serialization?";
+const ROLLED_BACK_DIFFERS: &str = "an instance that rolls back differs. Does a clone share or lose state, or does a query read more than its input?";
+const DELAYED_DIFFERS: &str = "an instance that runs later, on another thread, differs. Does the game use a clock or a global?";
 
 /// Finds non-determinism in a game: `Check::<MyGame>::new().run().unwrap()` in a test.
 ///
-/// It compares a plain run, tick by tick, with a second instance, with one that is restored from its
-/// snapshot at every tick, with one that hears of everything late and rolls back, and with one that
-/// runs a second later. Players join, leave and drop out, and the crowd cheers and votes. A message to
-/// another area comes back. It cannot find what differs only between machines.
+/// The check compares a plain run, tick by tick, with four others: a second instance, an instance
+/// that is restored from its snapshot at every tick, one that receives every fact late and rolls
+/// back, and one that runs a second later on another thread. Players join, leave and disconnect,
+/// and the crowd cheers and votes. Messages to other areas bounce. The check cannot find behaviour
+/// that differs only between machines.
 ///
-/// It also fails if a state, an input, a command or a message does not survive encoding, and if the
-/// game exceeds the limit on polls, on their choices or on areas of interest.
+/// The check also fails if a state, an input, a command or a message does not survive encoding, or
+/// if the game exceeds the limit on polls, on their choices or on areas of interest.
 #[must_use]
 pub struct Check<G: Tools> {
     area: AreaId,
@@ -49,19 +52,19 @@ pub struct Check<G: Tools> {
     game: PhantomData<fn() -> G>,
 }
 
-/// What a [`Check`] that has passed has done.
+/// Statistics from a [`Check`] that has passed.
 #[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct Checked {
-    /// The ticks that were compared.
+    /// The number of ticks compared.
     pub ticks: u64,
-    /// The rollbacks that late facts have forced.
+    /// The number of rollbacks that late facts caused.
     pub rollbacks: u64,
-    /// Those that classic netcode would have made.
+    /// The number of rollbacks that classic rollback netcode would have made for the same facts.
     pub raw_rollbacks: u64,
-    /// The bytes of the largest snapshot.
+    /// The size of the largest snapshot, in bytes.
     pub largest_snapshot: usize,
-    /// Each call of `query` that has run, in the order of the source.
+    /// The profile of each `query` call site that ran, in source order.
     pub queries: Vec<QueryProfile>,
 }
 
@@ -85,13 +88,13 @@ impl CheckError {
         Self { message: cause.to_string(), tick, differences: Vec::new() }
     }
 
-    /// The first tick that went wrong, as [`Tick::number`](hushnet_sim::Tick::number) has it. There is
-    /// none if the fault is in the settings, in a type or in the first state.
+    /// The first tick that went wrong, numbered as in [`Tick::number`](hushnet_sim::Tick::number).
+    /// `None` if the problem is in the settings, in a type or in the initial state.
     pub fn tick(&self) -> Option<u64> {
         self.tick
     }
 
-    /// The first 50 fields that differ after that tick. There are none if the game has panicked.
+    /// The first 50 fields that differ after that tick. Empty if the game panicked.
     pub fn differences(&self) -> &[Difference] {
         &self.differences
     }
@@ -100,11 +103,12 @@ impl CheckError {
 /// One tick of the plain run: its facts, and the bytes of the state after it.
 type Step<G> = (Vec<FactOf<G>>, Vec<u8>);
 
-fn blame(tick: u64) -> impl Fn(GameError) -> CheckError {
+fn error_at(tick: u64) -> impl Fn(GameError) -> CheckError {
     move |cause| CheckError::new(Some(tick), cause)
 }
 
-/// Fails unless `found` has these bytes. `expected` is asked for only if it has not.
+/// Fails unless `found` encodes to `bytes`. `expected` is called only on a mismatch, to list the
+/// fields that differ.
 fn compare<G: Tools>(
     bytes: &[u8],
     expected: impl FnOnce() -> Result<World<G>, GameError>,
@@ -124,8 +128,8 @@ fn compare<G: Tools>(
     Err(CheckError { message: format!("{}, {what}: {cause}", when(tick)), tick, differences })
 }
 
-/// The bytes of a state that can be restored from them, and that exceeds no limit.
-fn inspect<G: Tools>(world: &World<G>) -> Result<Vec<u8>, CheckError> {
+/// Encodes a state, and fails if the state does not survive decoding or exceeds a limit.
+fn encode_checked<G: Tools>(world: &World<G>) -> Result<Vec<u8>, CheckError> {
     let tick = world.tick().checked_sub(1);
     let bytes = world.encode_verified().map_err(|cause| {
         // If the bytes decode to another state, the fields that differ show where to look.
@@ -144,7 +148,7 @@ fn when(tick: Option<u64>) -> String {
     tick.map_or_else(|| "in the first state".to_owned(), |tick| format!("after tick {tick}"))
 }
 
-/// The area that is meant where none is named.
+/// The area to use when none is named: the first of [`Tools::areas`].
 pub fn first_area<G: Tools>() -> AreaId {
     G::areas().into_iter().next().unwrap_or_default()
 }
@@ -179,22 +183,23 @@ impl<G: Tools> Check<G> {
         Self { ticks, ..self }
     }
 
-    /// What the game is told of how many ticks make a second. The default is 60.
+    /// The ticks per second that the game is told. It does not slow the check down. The default is
+    /// 60.
     pub fn tick_rate(self, tick_rate: u32) -> Self {
         Self { tick_rate, ..self }
     }
 
-    /// How many play, up to 1,024. The default is 4.
+    /// The number of players, up to 1,024. The default is 4.
     pub fn players(self, players: usize) -> Self {
         Self { players, ..self }
     }
 
-    /// Where their inputs come from.
+    /// Where the players' inputs come from. The default is [`Inputs::Both`].
     pub fn inputs(self, inputs: Inputs) -> Self {
         Self { inputs, ..self }
     }
 
-    /// Decides everything that is random. The default is 1.
+    /// The seed for all randomness in the check. The default is 1.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -205,7 +210,7 @@ impl<G: Tools> Check<G> {
         Ok(World::new(game, 0, self.tick_rate, self.seed).alone())
     }
 
-    /// Runs it, which takes at least a second.
+    /// Runs the check, which takes at least a second.
     pub fn run(self) -> Result<Checked, CheckError> {
         let mut rules = Rules::default();
         rules.set_tick_rate(self.tick_rate);
@@ -215,28 +220,30 @@ impl<G: Tools> Check<G> {
         valid.map_err(|cause| CheckError::new(None, cause))?;
         check_types::<G>(self.seed).map_err(|cause| CheckError::new(None, cause))?;
         let (checked, steps) = self.run_side_by_side()?;
-        thread::sleep(WAIT);
-        let later = thread::scope(|scope| scope.spawn(|| self.run_again(steps)).join());
+        thread::sleep(RERUN_DELAY);
+        let later = thread::scope(|scope| scope.spawn(|| self.run_delayed(steps)).join());
         later.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| checked)
     }
 
+    /// Runs all instances except the delayed one in lockstep. Also returns the steps that the
+    /// delayed run repeats.
     fn run_side_by_side(&self) -> Result<(Checked, Vec<Step<G>>), CheckError> {
         let (mut plain, mut second, mut restored) =
             (self.first_world()?, self.first_world()?, self.first_world()?);
-        let (mut late, mut cast) = (
+        let (mut late, mut random_facts) = (
             LateRun::new(self.first_world()?, self.seed),
             RandomFacts::new(self.players, self.inputs, self.seed),
         );
         let (mut record, mut recent, mut steps) = (Record::default(), VecDeque::new(), Vec::new());
-        let (mut total, mut largest_snapshot) = (0, 0);
-        let first = inspect(&plain)?;
-        compare(&first, || Ok(plain.clone()), &second, SECOND)?;
+        let (mut total_bytes, mut largest_snapshot) = (0, 0);
+        let first = encode_checked(&plain)?;
+        compare(&first, || Ok(plain.clone()), &second, SECOND_DIFFERS)?;
         for tick in 0..self.ticks {
-            let facts = cast.facts(&plain).map_err(blame(tick))?;
-            plain.step(&facts, &mut record).map_err(blame(tick))?;
-            let bytes = inspect(&plain)?;
-            second.step(&facts, &mut record).map_err(blame(tick))?;
-            compare(&bytes, || Ok(plain.clone()), &second, SECOND)?;
+            let facts = random_facts.facts(&plain).map_err(error_at(tick))?;
+            plain.step(&facts, &mut record).map_err(error_at(tick))?;
+            let bytes = encode_checked(&plain)?;
+            second.step(&facts, &mut record).map_err(error_at(tick))?;
+            compare(&bytes, || Ok(plain.clone()), &second, SECOND_DIFFERS)?;
 
             let sent = facts.iter().map(|fact| decode_fact::<G>(&encode_fact::<G>(tick, fact)?));
             let sent = sent
@@ -244,25 +251,26 @@ impl<G: Tools> Check<G> {
                 .map_err(|cause| CheckError::new(Some(tick), cause))?;
             restored = restored
                 .encode()
-                .and_then(|saved| World::decode(&saved))
-                .map_err(blame(tick))?
+                .and_then(|snapshot| World::decode(&snapshot))
+                .map_err(error_at(tick))?
                 .alone();
-            restored.step(&sent, &mut record).map_err(blame(tick))?;
-            compare(&bytes, || Ok(plain.clone()), &restored, RESTORED)?;
+            restored.step(&sent, &mut record).map_err(error_at(tick))?;
+            compare(&bytes, || Ok(plain.clone()), &restored, RESTORED_DIFFERS)?;
 
-            late.step(&facts).map_err(blame(tick))?;
+            late.step(&facts).map_err(error_at(tick))?;
             recent.push_back(bytes.clone());
-            if tick >= LATEST {
+            if tick >= MAX_DELAY_TICKS {
                 let expected = recent.pop_front().expect("one is added each tick");
                 compare(
                     &expected,
                     || World::decode(&expected),
                     late.timeline.final_state(),
-                    ROLLED_BACK,
+                    ROLLED_BACK_DIFFERS,
                 )?;
             }
-            (total, largest_snapshot) = (total + bytes.len(), bytes.len().max(largest_snapshot));
-            steps.extend((total <= KEPT_BYTES).then_some((facts, bytes)));
+            (total_bytes, largest_snapshot) =
+                (total_bytes + bytes.len(), bytes.len().max(largest_snapshot));
+            steps.extend((total_bytes <= MAX_KEPT_BYTES).then_some((facts, bytes)));
         }
         let (counts, queries) = (late.timeline.counts(), late.timeline.queries());
         let (rollbacks, raw_rollbacks) = (counts.rollbacks, counts.raw_rollbacks);
@@ -272,11 +280,12 @@ impl<G: Tools> Check<G> {
         ))
     }
 
-    fn run_again(&self, steps: Vec<Step<G>>) -> Result<(), CheckError> {
+    /// The delayed run: repeats the plain run's steps, and compares each state.
+    fn run_delayed(&self, steps: Vec<Step<G>>) -> Result<(), CheckError> {
         let (mut world, mut record) = (self.first_world()?, Record::default());
         for (tick, (facts, bytes)) in (0..).zip(steps) {
-            world.step(&facts, &mut record).map_err(blame(tick))?;
-            compare(&bytes, || World::decode(&bytes), &world, LATER)?;
+            world.step(&facts, &mut record).map_err(error_at(tick))?;
+            compare(&bytes, || World::decode(&bytes), &world, DELAYED_DIFFERS)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What a desync's bundle shows.
+//! Analyses a desync bundle, to find which side diverged and in which fields.
 
 use hushnet_base::printable;
 use hushnet_proto::Bundle;
@@ -15,31 +15,31 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Whose {
-    /// The other side's.
+    /// The replay matches the remote side.
     Theirs,
-    /// That of the client that has saved the bundle.
+    /// The replay matches the client that saved the bundle.
     Ours,
-    /// A third state.
+    /// The replay matches neither side.
     Neither,
-    /// Not the client's, and the other side's is not known.
+    /// The replay does not match the client, and the remote side's hash is unknown.
     NotOurs,
 }
 
-/// Where two sides have parted, and which has gone wrong.
+/// Where two sides' states diverged, and which side a replay agrees with.
 #[derive(Debug, serde::Serialize)]
 pub struct Finding {
     /// The area.
     pub area: String,
-    /// The last checkpoint that both had.
+    /// The last checkpoint at which both sides agreed.
     pub agreed_tick: u64,
-    /// The first that they had not.
+    /// The first checkpoint at which the sides disagreed.
     pub first_bad_tick: u64,
-    /// Whose state a replay of the facts between them gives here.
+    /// The result of replaying the facts between those two checkpoints on this machine.
     pub replay_gives: Whose,
-    /// The checkpoint that the differences are of. It is a later one only if their state at the
-    /// first bad one cannot be had. There is none if no state of theirs can.
+    /// The checkpoint at which the states were compared. It is later than `first_bad_tick` only if
+    /// the remote state at that tick is unavailable, and `None` if no remote state is available.
     pub compared_tick: Option<u64>,
-    /// Theirs is the expected value.
+    /// The fields that differ. The remote side's value is the expected one.
     pub differences: Vec<Difference>,
 }
 
@@ -57,7 +57,8 @@ pub fn explain<G: Game>(bundle: Bundle) -> Result<Finding, GameError> {
         return Err(GameError::unreadable("its checkpoints do not follow each other"));
     }
     (agreed_tick..ours.tick()).try_for_each(|tick| replay.step(facts.at(tick), &mut record))?;
-    // Encoding it again could give other bytes, as with a HashMap.
+    // Use the recorded hash. Encoding the state again could give different bytes, for example if it
+    // contains a `HashMap`.
     let our_hash =
         <hushnet_proto::Snapshot as prost::Message>::decode(bundle.ours).unwrap_or_default().hash;
     let replay_gives = match (replay.hash()?, bundle.their_hash) {

@@ -1,7 +1,7 @@
 //! Tries a game's input, command and message types on random values.
 //!
-//! Play alone would miss a type that never decodes, because no generated player can send one, and
-//! a message whose `SendError` the game ignores.
+//! Playing the game would miss two problems: a type that never decodes, because no generated player
+//! can send a value of it, and a message whose `SendError` the game ignores.
 
 use hushnet_base::Rng;
 use hushnet_sim::{EncodingError, Game, encode_message, encode_verified, find_unsupported};
@@ -9,16 +9,16 @@ use serde::de::DeserializeOwned;
 
 use crate::random_facts::random_bytes;
 
-/// Random byte strings for each type.
+/// The number of random byte strings tried for each type.
 const SAMPLES: usize = 4096;
 
 /// Fails with a message if one of the types has a value that does not survive encoding.
 pub(crate) fn check_types<G: Game>(seed: u64) -> Result<(), String> {
     let rng = &mut Rng::new(seed);
-    let blame = |name| move |cause| format!("`Game::{name}` cannot be sent: {cause}");
-    check_type::<G::Input>(rng, encode_verified).map_err(blame("Input"))?;
-    check_type::<G::Command>(rng, encode_verified).map_err(blame("Command"))?;
-    check_type::<G::Message>(rng, encode_message).map_err(blame("Message"))
+    let error_for = |name| move |cause| format!("`Game::{name}` cannot be sent: {cause}");
+    check_type::<G::Input>(rng, encode_verified).map_err(error_for("Input"))?;
+    check_type::<G::Command>(rng, encode_verified).map_err(error_for("Command"))?;
+    check_type::<G::Message>(rng, encode_message).map_err(error_for("Message"))
 }
 
 fn check_type<T: DeserializeOwned>(

@@ -1,4 +1,4 @@
-//! A state as a tree of named fields, and the fields in which two differ.
+//! Converts a state to a tree of named fields, and lists the fields in which two states differ.
 
 use std::fmt;
 
@@ -8,19 +8,21 @@ use hushnet_sim::{Game, GameError, World};
 use serde_json::{Number, Value};
 use serde_test::Configure;
 
-/// The most that are listed, and the characters of a value that are shown.
-const MOST: usize = 50;
-const SHOWN: usize = 200;
+/// The maximum number of differences listed.
+const MAX_DIFFERENCES: usize = 50;
+/// The maximum number of characters shown of a value.
+const MAX_VALUE_CHARS: usize = 200;
 
-/// A field that has two values where it should have one.
+/// A field whose value differs between two states that should be equal.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Difference {
-    /// Its path, such as `game.balls[3].x`. Beside `game` there are hushnet's own, such as `rng`.
+    /// The field's path, such as `game.balls[3].x`. Paths outside `game`, such as `rng`, are
+    /// hushnet's own state.
     pub field: String,
-    /// The value that it should have, as JSON. A long one is cut short.
+    /// The expected value, as JSON. A long value is truncated.
     pub expected: String,
-    /// The value that it has.
+    /// The actual value, in the same form.
     pub found: String,
 }
 
@@ -30,7 +32,8 @@ impl fmt::Display for Difference {
     }
 }
 
-/// By way of CBOR's model, because JSON's own serializer takes only text and numbers for keys.
+/// Converts a CBOR value to JSON. States are serialized to CBOR first, because `serde_json` accepts
+/// only strings and numbers as map keys.
 fn json_of(value: Cbor) -> Value {
     let key = |key| match json_of(key) {
         Value::String(text) => text,
@@ -46,7 +49,7 @@ fn json_of(value: Cbor) -> Value {
         }
         Cbor::Bytes(bytes) => bytes.into(),
         Cbor::Text(text) => text.into(),
-        Cbor::Bool(truth) => truth.into(),
+        Cbor::Bool(flag) => flag.into(),
         Cbor::Tag(_, inner) => json_of(*inner),
         Cbor::Array(items) => items.into_iter().map(json_of).collect(),
         Cbor::Map(entries) => {
@@ -58,41 +61,42 @@ fn json_of(value: Cbor) -> Value {
 
 /// A whole state as JSON.
 pub fn tree<G: Game>(world: &World<G>) -> Result<Value, GameError> {
-    // `readable` has each type take the form that it has in JSON, such as text for a player.
-    Cbor::serialized(&world.named().readable())
+    // `readable` selects each type's human-readable form, such as a string for a player id.
+    Cbor::serialized(&world.with_field_names().readable())
         .map(json_of)
         .map_err(|cause| GameError::unsavable(world.tick(), cause))
 }
 
+/// Collects differences during a walk over two trees.
 #[derive(Default)]
-struct Found {
+struct Comparison {
     values: Vec<Difference>,
     /// Maps that have the same keys in another order.
-    orders: Vec<Difference>,
+    reordered: Vec<Difference>,
 }
 
 fn show(value: Option<&Value>) -> String {
     let mut text = value.map_or_else(|| "missing".to_owned(), Value::to_string);
-    if let Some((at, _)) = text.char_indices().nth(SHOWN) {
+    if let Some((at, _)) = text.char_indices().nth(MAX_VALUE_CHARS) {
         text.replace_range(at.., "…");
     }
     text
 }
 
-impl Found {
+impl Comparison {
     fn compare(&mut self, field: &str, expected: Option<&Value>, found: Option<&Value>) {
         match (expected, found) {
-            _ if self.values.len() >= MOST => {}
+            _ if self.values.len() >= MAX_DIFFERENCES => {}
             (Some(Value::Array(a)), Some(Value::Array(b))) => {
                 (0..a.len().max(b.len()))
                     .for_each(|at| self.compare(&format!("{field}[{at}]"), a.get(at), b.get(at)));
             }
             (Some(Value::Object(a)), Some(Value::Object(b))) => {
-                if self.orders.len() < MOST && !a.keys().eq(b.keys()) {
+                if self.reordered.len() < MAX_DIFFERENCES && !a.keys().eq(b.keys()) {
                     let [expected, found] = [a, b].map(|map| {
                         format!("in the order {}", show(Some(&map.keys().cloned().collect())))
                     });
-                    self.orders.push(Difference { field: field.to_owned(), expected, found });
+                    self.reordered.push(Difference { field: field.to_owned(), expected, found });
                 }
                 for key in a.keys().chain(b.keys().filter(|key| !a.contains_key(*key))) {
                     let is_name = key.chars().all(|c| c.is_alphanumeric() || c == '_')
@@ -117,12 +121,13 @@ impl Found {
     }
 }
 
-/// The first fields that differ, the game's first. If none does, the maps whose order does.
+/// Lists the first fields that differ, starting with the game's own. If all values are equal, lists
+/// the maps whose keys are in a different order.
 pub(crate) fn differences<G: Game>(
     expected: &World<G>,
     found: &World<G>,
 ) -> Result<Vec<Difference>, GameError> {
-    let mut all = Found::default();
-    all.compare("", Some(&tree(expected)?), Some(&tree(found)?));
-    Ok(if all.values.is_empty() { all.orders } else { all.values })
+    let mut comparison = Comparison::default();
+    comparison.compare("", Some(&tree(expected)?), Some(&tree(found)?));
+    Ok(if comparison.values.is_empty() { comparison.reordered } else { comparison.values })
 }

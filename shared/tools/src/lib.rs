@@ -1,4 +1,5 @@
-//! Finds out why two states differ: before a show, from its recording, and from a desync's bundle.
+//! Tools that find non-determinism in a game: a check to run in tests, replays of recordings, and
+//! the analysis of desync bundles.
 
 mod check;
 mod desync;

@@ -1,4 +1,5 @@
-//! The limits that a running game can exceed without an error, because the excess is ignored.
+//! Checks the limits that a running game can exceed without an error, because the excess is
+//! ignored.
 
 use hushnet_base::{limits::INTEREST, player_id};
 use hushnet_sim::{Game, GameError, OPEN_POLLS, POLL_CHOICES, World, choices_requested};
@@ -21,7 +22,7 @@ pub(crate) fn exceeded<G: Game>(world: &World<G>) -> Result<Vec<String>, GameErr
             poll.id()
         ));
     }
-    // A watcher asks for its interest too. No player of a check has this id.
+    // `Game::interest` is also called for watchers. No player in a check has this id.
     let watcher = player_id(1 << 32);
     let viewers = world.roster().seats().iter().map(|seat| seat.player).chain([watcher]);
     let areas = world.ask(|game| viewers.map(|viewer| game.interest(viewer).len()).max())?;

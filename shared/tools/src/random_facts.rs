@@ -1,4 +1,5 @@
-//! The players and the audience of a check. They come, play, drop out and go at random.
+//! Generates the facts for a check: random joins, inputs, commands, disconnects, leaves and
+//! tallies.
 
 use hushnet_base::{Rng, limits, player_id};
 use hushnet_sim::{
@@ -7,12 +8,16 @@ use hushnet_sim::{
 };
 use serde::de::DeserializeOwned;
 
-/// One tick in so many has each of these.
-const CHANGE: u64 = 12;
-const COMMAND: u64 = 90;
-const TALLY: u64 = 40;
-const ARRIVAL: u64 = 30;
-const MISHAP: u64 = 900;
+/// A generated player changes its input once in this many ticks, on average.
+const INPUT_ODDS: u64 = 12;
+/// A generated player issues a command once in this many ticks.
+const COMMAND_ODDS: u64 = 90;
+/// The crowd's totals change once in this many ticks.
+const TALLY_ODDS: u64 = 40;
+/// An absent player joins or reconnects once in this many ticks.
+const JOIN_ODDS: u64 = 30;
+/// A seated player leaves once in this many ticks, and disconnects as often.
+const DROP_OUT_ODDS: u64 = 900;
 
 pub(crate) struct RandomFacts<G: Tools> {
     /// Each player's bot, unless its inputs are generated.
@@ -21,7 +26,8 @@ pub(crate) struct RandomFacts<G: Tools> {
     cheers: [u64; CHEER_KINDS],
 }
 
-/// Bytes to decode a value from. Small bytes are the likeliest to be a variant or a length.
+/// Random bytes to decode a value from. Small bytes are favoured, because they are the most likely
+/// to be a valid variant index or length.
 pub(crate) fn random_bytes(rng: &mut Rng) -> [u8; limits::INPUT_BYTES] {
     std::array::from_fn(|_| {
         let below = [2, 4, 16, 256][rng.below(4) as usize];
@@ -29,7 +35,7 @@ pub(crate) fn random_bytes(rng: &mut Rng) -> [u8; limits::INPUT_BYTES] {
     })
 }
 
-/// Any value that a client could send.
+/// Generates a random value that a client could send. Returns `None` if no attempt decodes.
 fn generate<T: DeserializeOwned>(rng: &mut Rng) -> Option<T> {
     (0..32).find_map(|_| postcard::from_bytes(&random_bytes(rng)).ok())
 }
@@ -44,21 +50,21 @@ impl<G: Tools> RandomFacts<G> {
         Self { bots, rng, cheers: [0; CHEER_KINDS] }
     }
 
-    /// The facts of the next tick, in their order.
+    /// Generates the facts of the next tick, in the order in which they apply.
     pub fn facts(&mut self, world: &World<G>) -> Result<Vec<FactOf<G>>, GameError> {
         let (rng, mut facts) = (&mut self.rng, Vec::new());
         for (number, bot) in (1..).zip(&mut self.bots) {
             let player = player_id(number << 3);
             let mut add = |kind| facts.push(Fact { player, kind });
             match world.roster().seat(player) {
-                None if rng.chance(1, ARRIVAL) => {
+                None if rng.chance(1, JOIN_ODDS) => {
                     add(FactKind::Join { name: format!("player {number}") })
                 }
-                Some(seat) if !seat.connected && rng.chance(1, ARRIVAL) => {
+                Some(seat) if !seat.connected && rng.chance(1, JOIN_ODDS) => {
                     add(FactKind::Return { cursor: 0 })
                 }
-                Some(_) if rng.chance(1, MISHAP) => add(FactKind::Leave),
-                Some(_) if rng.chance(1, MISHAP) => add(FactKind::Disconnect { life: None }),
+                Some(_) if rng.chance(1, DROP_OUT_ODDS) => add(FactKind::Leave),
+                Some(_) if rng.chance(1, DROP_OUT_ODDS) => add(FactKind::Disconnect { life: None }),
                 Some(seat) if seat.connected => {
                     let (input, command) = match bot {
                         Some(bot) => world.ask(|seen| {
@@ -68,8 +74,8 @@ impl<G: Tools> RandomFacts<G> {
                             )
                         })?,
                         None => (
-                            rng.chance(1, CHANGE).then(|| generate(rng)).flatten(),
-                            rng.chance(1, COMMAND).then(|| generate(rng)).flatten(),
+                            rng.chance(1, INPUT_ODDS).then(|| generate(rng)).flatten(),
+                            rng.chance(1, COMMAND_ODDS).then(|| generate(rng)).flatten(),
                         ),
                     };
                     if let Some(value) = input.filter(|input| *input != seat.input) {
@@ -82,7 +88,7 @@ impl<G: Tools> RandomFacts<G> {
                 _ => {}
             }
         }
-        if rng.chance(1, TALLY) {
+        if rng.chance(1, TALLY_ODDS) {
             self.cheers.iter_mut().for_each(|total| *total += rng.below(10));
             let before = world.roster().crowd();
             let mut count = |poll: &Poll| {
@@ -103,15 +109,16 @@ impl<G: Tools> RandomFacts<G> {
     }
 }
 
-/// Who plays in a [`Check`].
+/// Where the players' inputs come from in a [`Check`](crate::Check).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Inputs {
     /// The game's own [`Tools::bot`].
     Bots,
-    /// Players who send any input and command that the game's types allow, as a client can.
+    /// Random inputs and commands. They can be any value that the game's types allow, as those of a
+    /// real client can.
     Generated,
-    /// Half of each.
+    /// Half of the players are bots, and the others send random values.
     #[default]
     Both,
 }

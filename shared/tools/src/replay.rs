@@ -1,4 +1,4 @@
-//! Runs a recording, and makes one from a list of facts.
+//! Replays a recording, and creates one from a list of facts.
 
 use hushnet_base::{Error, ErrorKind};
 use hushnet_proto::{self as proto, Run, Title};
@@ -19,7 +19,8 @@ pub(crate) fn decode_facts<G: Game>(encoded: &[proto::Fact]) -> Result<Facts<G>,
     Ok(facts)
 }
 
-/// A state of the game that has this title.
+/// Decodes a snapshot message. If the title says that the game had no host, the world is isolated
+/// from other areas.
 pub(crate) fn decode_state<G: Game>(
     title: &Title,
     message: impl Into<Vec<u8>>,
@@ -28,23 +29,33 @@ pub(crate) fn decode_state<G: Game>(
         .map(|world| if title.hostless { world.alone() } else { world })
 }
 
-/// A place in a recording. Every checkpoint that it passes is compared with the recorded hash.
+/// A position in a recording. Each checkpoint that the replay passes is compared with the recorded
+/// hash.
 pub struct Replay<'a, G: Game> {
     recording: &'a Recording,
     /// The state before the next tick.
     pub world: World<G>,
     /// How many checkpoints have matched.
     pub verified: u64,
-    /// The last of them, or else the one that it has started from, and its hash.
+    /// The tick and hash of the last verified checkpoint, or of the starting snapshot if none has
+    /// been verified yet.
     pub checkpoint: (u64, u64),
     runs: Box<dyn Iterator<Item = Run>>,
-    /// The end of the present run, its hash and its facts.
-    run: (u64, Option<u64>, Facts<G>),
+    run: CurrentRun<G>,
     record: Record<G>,
 }
 
+/// The decoded run that is being replayed.
+struct CurrentRun<G: Game> {
+    /// The first tick after the run.
+    end: u64,
+    /// The recorded hash of the state before `end`, if that tick is a checkpoint.
+    hash: Option<u64>,
+    facts: Facts<G>,
+}
+
 impl<'a, G: Game> Replay<'a, G> {
-    /// Goes to the state before a tick, from the last snapshot before that.
+    /// Seeks to the state before `tick`, by replaying from the nearest earlier snapshot.
     pub fn at(recording: &'a Recording, tick: u64) -> Result<Self, Error> {
         let (start, end) = (recording.start(), recording.end);
         if !(start..=end).contains(&tick) {
@@ -55,8 +66,8 @@ impl<'a, G: Game> Replay<'a, G> {
         }
         let (snapshot, runs) = recording.from(tick);
         let world = decode_state::<G>(&recording.title, snapshot)?;
-        let (checkpoint, run) =
-            ((world.tick(), world.hash()?), (world.tick(), None, Facts::default()));
+        let checkpoint = (world.tick(), world.hash()?);
+        let run = CurrentRun { end: world.tick(), hash: None, facts: Facts::default() };
         let mut replay = Self {
             recording,
             world,
@@ -70,23 +81,26 @@ impl<'a, G: Game> Replay<'a, G> {
         Ok(replay)
     }
 
-    /// Runs a tick, unless the recording has ended.
-    fn run(&mut self) -> Result<bool, GameError> {
-        if self.world.tick() >= self.run.0 {
+    /// Runs one tick without verifying it. Returns `false` at the end of the recording.
+    fn run_tick(&mut self) -> Result<bool, GameError> {
+        if self.world.tick() >= self.run.end {
             let Some(run) = self.runs.next() else { return Ok(false) };
-            self.run = (run.end, run.hash, decode_facts(&run.facts)?);
+            self.run =
+                CurrentRun { end: run.end, hash: run.hash, facts: decode_facts(&run.facts)? };
         }
-        self.world.step(self.run.2.at(self.world.tick()), &mut self.record).map(|()| true)
+        self.world.step(self.run.facts.at(self.world.tick()), &mut self.record).map(|()| true)
     }
 
-    /// The same, and checks any checkpoint. After an error it is of no further use.
+    /// Runs one tick, and verifies the hash if that reaches a checkpoint. Returns `false` at the
+    /// end of the recording. The replay cannot continue after an error.
     pub fn step(&mut self) -> Result<bool, Error> {
-        let (has_run, tick) = (self.run()?, self.world.tick());
-        let Some(recorded) = self.run.1.filter(|_| has_run && tick == self.run.0) else {
+        let (has_run, tick) = (self.run_tick()?, self.world.tick());
+        let Some(recorded) = self.run.hash.filter(|_| has_run && tick == self.run.end) else {
             return Ok(has_run);
         };
         if self.world.hash()? != recorded {
-            let (agreed, field) = (self.checkpoint.0, self.first_field().unwrap_or_default());
+            let (agreed, field) =
+                (self.checkpoint.0, self.describe_first_difference().unwrap_or_default());
             let message = format!(
                 "the replay leaves the recording between the ticks {agreed} and {tick}{field}: has the game changed, or is it not deterministic?"
             );
@@ -96,25 +110,28 @@ impl<'a, G: Game> Replay<'a, G> {
         Ok(true)
     }
 
-    /// Words on what differs from the recording's next snapshot.
-    fn first_field(&mut self) -> Option<String> {
+    /// Replays up to the recording's next snapshot, and describes the first field that differs from
+    /// it, for an error message.
+    fn describe_first_difference(&mut self) -> Option<String> {
         let tick = self.recording.snapshot_after(self.world.tick())?;
-        while self.world.tick() < tick && self.run().ok()? {}
+        while self.world.tick() < tick && self.run_tick().ok()? {}
         let recorded = decode_state(&self.recording.title, self.recording.from(tick).0).ok()?;
         Some(format!(", and at {tick} {}", differences(&recorded, &self.world).ok()?.first()?))
     }
 }
 
-/// The profile of a game's queries, for one who hears of the rest of a recording 1 to 8 ticks late.
+/// Profiles a game's queries over the rest of a recording, as seen by a player who receives every
+/// fact 1 to 8 ticks late.
 pub fn profile<G: Game>(mut replay: Replay<'_, G>) -> Result<Vec<QueryProfile>, Error> {
     let mut late = LateRun::new(replay.world.clone(), 1);
     while replay.step()? {
-        late.step(replay.run.2.at(replay.world.tick() - 1))?;
+        late.step(replay.run.facts.at(replay.world.tick() - 1))?;
     }
     Ok(late.timeline.queries())
 }
 
-/// Records what facts make of a state, up to a checkpoint that must have this hash.
+/// Writes a recording by running `facts` on `world` up to the checkpoint `end`. Fails unless the
+/// state there has the given `hash`.
 pub fn record<G: Game>(
     mut recorder: Recorder,
     (title, rules): (Title, Rules),
@@ -129,11 +146,11 @@ pub fn record<G: Game>(
     while world.tick() < end {
         let mut run = Run { end: rules.checkpoint_after(world.tick()), ..Run::default() };
         for tick in world.tick()..run.end {
-            let own: Vec<_> = std::iter::from_fn(|| facts.next_if(|(at, _)| *at == tick))
+            let tick_facts: Vec<_> = std::iter::from_fn(|| facts.next_if(|(at, _)| *at == tick))
                 .map(|(_, fact)| fact)
                 .collect();
-            world.step(&own, &mut record)?;
-            for fact in &own {
+            world.step(&tick_facts, &mut record)?;
+            for fact in &tick_facts {
                 run.facts.push(
                     encode_fact::<G>(tick, fact)
                         .map_err(|cause| GameError::unsavable(tick, cause))?,

@@ -34,12 +34,14 @@ impl<'de> Probe<'de> {
     }
 }
 
-/// Gives the request for an identifier the meaning that it has in the enclosing value.
+/// Replaces [`Cause::NeedsIdentifier`] with `cause`. Only the enclosing map or struct shows which
+/// serde attribute made the request.
 fn identifier_means(cause: Cause) -> impl Fn(Fault) -> Fault {
     move |fault| if fault.cause == Cause::NeedsIdentifier { Fault::new(cause) } else { fault }
 }
 
-/// Serde's generated visitors can be told apart by what they say that they expect.
+/// Works out which attribute led to `deserialize_any`. Serde's generated visitors can be told apart
+/// by their `expecting` text.
 fn cause_of_deserialize_any(visitor: &dyn Expected) -> Cause {
     match visitor.to_string().as_str() {
         "any value" => Cause::Untagged,

@@ -1,3 +1,5 @@
+//! Tests that values which postcard cannot round-trip are refused, with an error that names why.
+
 use std::collections::BTreeMap;
 
 use hushnet_base::AreaId;
@@ -44,20 +46,21 @@ enum Nested<T> {
 }
 
 #[track_caller]
-fn assert_names(error: impl ToString, words: &[&str]) {
+fn assert_mentions(error: impl ToString, words: &[&str]) {
     let text = error.to_string();
     assert!(words.iter().all(|word| text.contains(word)), "{text}");
 }
 
-/// All three kinds of verification must refuse the value, deep inside another.
+/// Nests the value deep inside another, and asserts that all three kinds of verification refuse it
+/// with an error that contains `words`.
 #[track_caller]
 fn assert_refused<T: Serialize + DeserializeOwned + PartialEq>(value: T, words: &[&str]) {
     let before = (1 << 40, "text".to_owned(), Some(-300));
     let nested = Nested::Inside { before, entries: [(1, vec![value])].into() };
-    assert_names(encode_verified(&nested).unwrap_err(), words);
-    assert_names(encode_message(&nested).unwrap_err(), words);
-    let saved = encode(&nested).and_then(|bytes| verify_state::<Nested<T>>(&nested, &bytes));
-    assert_names(saved.unwrap_err(), words);
+    assert_mentions(encode_verified(&nested).unwrap_err(), words);
+    assert_mentions(encode_message(&nested).unwrap_err(), words);
+    let verified = encode(&nested).and_then(|bytes| verify_state::<Nested<T>>(&nested, &bytes));
+    assert_mentions(verified.unwrap_err(), words);
 }
 
 #[test]
@@ -96,8 +99,8 @@ fn a_field_that_is_not_read_is_allowed_only_in_a_message() {
 
     let value = Trailing(1, 2);
     assert_eq!(encode_message(&value).unwrap(), [1, 2]);
-    assert_names(encode_verified(&value).unwrap_err(), &["different value"]);
-    assert_names(verify_state::<Trailing>(&value, &[1, 2]).unwrap_err(), &["different value"]);
+    assert_mentions(encode_verified(&value).unwrap_err(), &["different value"]);
+    assert_mentions(verify_state::<Trailing>(&value, &[1, 2]).unwrap_err(), &["different value"]);
 }
 
 #[test]
@@ -110,8 +113,8 @@ fn a_state_may_decode_to_a_map_in_another_order() {
 
 #[test]
 fn arbitrary_bytes_reveal_only_unsupported_types() {
-    assert_names(find_unsupported::<Flat>(&[1, 0]).unwrap(), &["::Flat` has", "flatten"]);
-    assert_names(find_unsupported::<Adjacent>(&[]).unwrap(), &["::Adjacent` has", "content"]);
+    assert_mentions(find_unsupported::<Flat>(&[1, 0]).unwrap(), &["::Flat` has", "flatten"]);
+    assert_mentions(find_unsupported::<Adjacent>(&[]).unwrap(), &["::Adjacent` has", "content"]);
     assert_eq!(find_unsupported::<Sparse>(&[7]), None);
 }
 
@@ -147,6 +150,6 @@ fn a_world_neither_sends_nor_saves_what_cannot_be_decoded() {
     assert_eq!(world.encode_verified(), world.encode());
     world.step(&[], &mut record).unwrap();
     assert!(world.post().outbox().is_empty());
-    assert_names(record.effects()[0], &["a message", "::Internal` has `#[serde(tag)]`"]);
-    assert_names(world.encode_verified().unwrap_err(), &["tick 1", "Internal", "serde(tag)"]);
+    assert_mentions(record.effects()[0], &["a message", "::Internal` has `#[serde(tag)]`"]);
+    assert_mentions(world.encode_verified().unwrap_err(), &["tick 1", "Internal", "serde(tag)"]);
 }
