@@ -13,7 +13,6 @@ use hushnet_node::EventLog;
 use hushnet_proto::{AreaInfo, Participant};
 use hushnet_protocol::codec::EncodedSnapshot;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
-use hushnet_sim::Game;
 use hushnet_transport::{Dialer, LinkTable};
 
 use crate::area_io::AreaIo;
@@ -62,8 +61,8 @@ pub(crate) struct Area {
 
 impl Area {
     /// Spawns the actors, on the clock of their host's. They wait for [`run`](Self::run).
-    pub async fn new<G: Game>(
-        parts: AreaMachines<G>,
+    pub async fn new(
+        parts: AreaMachines,
         assignment: Assignment,
         (host_supervisor, host): (&Supervisor, Mailbox<HostInput>),
         dialer: Dialer,

@@ -19,14 +19,13 @@ use hushnet_node::NodeState;
 use hushnet_proto::{AreaInfo, CloseCode, Pod, Standby};
 use hushnet_relay::SnapshotCache;
 use hushnet_runtime::{Driver, Mailbox, Supervisor};
-use hushnet_sim::Game;
 use hushnet_store::{Archive, Leases};
 use hushnet_transport::{Dialer, LinkTable, random_number};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::{ServerBuilder, area::Area, recording::RecorderThread, storage::OwnLeases};
+use crate::{ServerSettings, area::Area, recording::RecorderThread, storage::OwnLeases};
 
 /// Mail that may wait for the host before the other hosts' links do.
 const MAIL_LIMIT: usize = 8192;
@@ -49,8 +48,8 @@ struct Calls {
     waiting: BTreeMap<CallId, oneshot::Sender<Reply>>,
 }
 
-pub(crate) struct Areas<G: Game> {
-    pub plan: ServerBuilder<G>,
+pub(crate) struct Areas {
+    pub settings: ServerSettings,
     pub audience: Arc<Audience>,
     /// Those that run, and those whose game has failed, so that operators can still look at them.
     pub running: Mutex<BTreeMap<AreaId, Arc<Area>>>,
@@ -76,50 +75,50 @@ pub(crate) fn shutting_down() -> CloseReason {
     CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down")
 }
 
-impl<G: Game> Areas<G> {
+impl Areas {
     /// Starts its host.
     pub async fn open(
-        plan: ServerBuilder<G>,
+        settings: ServerSettings,
         archive: Arc<dyn Archive>,
         dialer: Dialer,
         node_state: Arc<NodeState>,
     ) -> Result<Arc<Self>, Error> {
-        let tape = plan.recording.as_deref().map(RecorderThread::open).transpose()?.map(Arc::new);
-        let shared = plan.cluster.as_ref().map(|cluster| cluster.leases.clone());
+        let tape = settings.recording.as_deref().map(RecorderThread::open).transpose()?.map(Arc::new);
+        let shared = settings.cluster.as_ref().map(|cluster| cluster.leases.clone());
         let leases = shared.unwrap_or_else(|| Arc::new(OwnLeases::default()));
         let (stored_areas, supervisor) =
             (archive.count().await?, Supervisor::new(MAIL_LIMIT).await);
         let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let start_in =
-            archive.start_time(plan.settings.start_in, origin).await?.saturating_sub(origin);
-        let name = plan.cluster.as_ref().map_or("host", |cluster| &cluster.name);
+            archive.start_time(settings.area.start_in, origin).await?.saturating_sub(origin);
+        let name = settings.cluster.as_ref().map_or("host", |cluster| &cluster.name);
         let id = format!("{name}-{:08x}", random_number() as u32);
-        let address = plan.node.advertise.clone().unwrap_or_default();
+        let address = settings.node.advertise.clone().unwrap_or_default();
         let host = Host::new(HostSettings {
             coordinator: CoordinatorSettings {
-                game: G::ID,
+                game: settings.game.id(),
                 pod: Pod {
                     id,
                     address: node_state.address.clone(),
                     internal: node_state.internal.clone(),
                 },
-                shards: plan.shards(),
-                alone: plan.fixed_shard(),
+                shards: settings.shards(),
+                alone: settings.fixed_shard(),
                 origin,
-                broadcast_delay: plan.serving.broadcast_delay,
+                broadcast_delay: settings.relay.broadcast_delay,
             },
-            area: AreaSettings { address, start_in, ..plan.settings.clone() },
-            seed: plan.seed,
+            area: AreaSettings { address, start_in, ..settings.area.clone() },
+            seed: settings.seed,
             entropy: random_number(),
-            kept_awake: plan.areas.clone(),
-            most_areas: plan.most_areas,
-            sleep_after: plan.sleep_after,
+            kept_awake: settings.kept_awake.clone(),
+            most_areas: settings.max_areas,
+            sleep_after: settings.sleep_after,
             stored_areas,
-            directory: plan.directory(),
+            directory: settings.directory(),
         });
         let areas = Arc::new(Self {
-            audience: Arc::new(Audience::new(plan.serving)),
-            plan,
+            audience: Arc::new(Audience::new(settings.relay)),
+            settings,
             running: Mutex::default(),
             calls: Mutex::default(),
             mailbox: supervisor.mailbox(),
@@ -184,9 +183,9 @@ impl<G: Game> Areas<G> {
         let (hosted, running) =
             (self.host().read(Host::standing).hosted, self.running.lock().clone());
         let describe = |(id, area): (AreaId, Arc<Area>)| {
-            let lease = hosted.get(&shard_of(&id, self.plan.shards()));
+            let lease = hosted.get(&shard_of(&id, self.settings.shards()));
             let (epoch, standby) =
-                lease.filter(|_| self.plan.cluster.is_some()).cloned().unwrap_or_default();
+                lease.filter(|_| self.settings.cluster.is_some()).cloned().unwrap_or_default();
             (id, AreaInfo { epoch, standby: standby.unwrap_or_default(), ..area.describe() })
         };
         let mut areas: BTreeMap<_, _> = running.into_iter().map(describe).collect();

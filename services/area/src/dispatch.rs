@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hushnet_base::{AreaId, ClientId, CloseReason};
 use hushnet_directory::Directory;
@@ -13,17 +12,16 @@ use hushnet_host::{
 };
 use hushnet_node::{IncomingLink, NodeRole};
 use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, Standby, steer::Kind};
-use hushnet_protocol::{admission::LinkPurpose, codec::encode_command};
-use hushnet_sim::Game;
+use hushnet_protocol::admission::LinkPurpose;
 
 use crate::areas::{Areas, Reply, shutting_down};
 
-pub(crate) struct Dispatcher<G: Game> {
-    pub areas: Arc<Areas<G>>,
+pub(crate) struct Dispatcher {
+    pub areas: Arc<Areas>,
     pub directory: Directory,
 }
 
-impl<G: Game> Dispatcher<G> {
+impl Dispatcher {
     pub async fn take(self: Arc<Self>, visitor: IncomingLink) -> Result<(), CloseReason> {
         if let LinkPurpose::Register(offer) = visitor.visit.purpose.clone() {
             if offer.shards > 0 {
@@ -37,7 +35,7 @@ impl<G: Game> Dispatcher<G> {
             return Box::pin(self.directory.enrol(visitor, enrol)).await;
         }
         if matches!(visitor.visit.purpose, LinkPurpose::Watch(_)) {
-            visitor.visit.check_game(G::ID)?;
+            visitor.visit.check_game(self.areas.settings.game.id())?;
             self.directory.to_relay().map_or(Ok(()), Err)?;
         }
         match Box::pin(self.areas.call(|host, now, call| host.visit(now, call, &visitor.visit)))
@@ -74,7 +72,7 @@ impl<G: Game> Dispatcher<G> {
             Kind::Pause(_) => AreaOrder::Pause,
             Kind::StartInMs(wait) => AreaOrder::StartIn(Duration::from_millis(wait)),
             Kind::BroadcastDelayMs(delay) => AreaOrder::Delay(Duration::from_millis(delay.into())),
-            Kind::Command(json) => match parse_command::<G>(&json) {
+            Kind::Command(json) => match self.areas.settings.game.parse_command(&json) {
                 Ok(command) => AreaOrder::Command(command, key),
                 Err(cause) => return Ok(invalid(cause)),
             },
@@ -99,31 +97,22 @@ impl<G: Game> Dispatcher<G> {
     }
 }
 
-fn parse_command<G: Game>(json: &str) -> Result<Bytes, String> {
-    let command = serde_json::from_str(json).map_err(|cause| {
-        let hint =
-            if cause.is_syntax() { ". Write it as JSON, with a name in double quotes" } else { "" };
-        format!("that is no command of {}: {cause}{hint}", G::ID)
-    })?;
-    encode_command::<G>(&command).map_err(|cause| cause.to_string())
-}
-
 /// The answer to an order that is wrong in itself.
 fn invalid(error: String) -> Report {
     Report { error, invalid: true, ..Report::default() }
 }
 
-impl<G: Game> NodeRole for Dispatcher<G> {
+impl NodeRole for Dispatcher {
     fn describe(&self) -> NodeInfo {
-        let ((watchers, capacity), plan) = (self.areas.audience.load(), &self.areas.plan);
+        let ((watchers, capacity), settings) = (self.areas.audience.load(), &self.areas.settings);
         let ClusterStatus { hosted, backed } = self.areas.host().read(Host::standing);
         let areas = self.areas.running.lock().len() as u32;
         let exposed =
-            hosted.values().filter(|(_, standby)| standby.is_none() && plan.cluster.is_some());
+            hosted.values().filter(|(_, standby)| standby.is_none() && settings.cluster.is_some());
         NodeInfo {
-            role: if plan.directory().is_some() { "area" } else { "serve" }.to_owned(),
+            role: if settings.directory().is_some() { "area" } else { "serve" }.to_owned(),
             shards: hosted.keys().copied().collect(),
-            shard_count: plan.shards(),
+            shard_count: settings.shards(),
             standby_shards: backed as u32,
             exposed_shards: exposed.count() as u32,
             areas,

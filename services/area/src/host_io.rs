@@ -11,7 +11,6 @@ use hushnet_host::{
 };
 use hushnet_proto::CloseCode;
 use hushnet_runtime::runtime;
-use hushnet_sim::Game;
 use hushnet_transport::Dialled;
 
 use crate::{
@@ -20,7 +19,7 @@ use crate::{
     recording::RecorderThread,
 };
 
-impl<G: Game> Areas<G> {
+impl Areas {
     /// It is called under the host's lock, so it must not wait.
     pub fn carry_out(self: Arc<Self>, output: HostOutput) {
         match output {
@@ -41,8 +40,8 @@ impl<G: Game> Areas<G> {
                 let outcome = areas.archive.write(&assignment.area, epoch, *write).await;
                 HostInput::Stored(assignment, outcome)
             }),
-            HostOutput::Prepare(assignment, preparation) => self.spawn(|_| async move {
-                let prepared = blocking(&assignment.area, || preparation.run::<G>()).await;
+            HostOutput::Prepare(assignment, preparation) => self.spawn(|areas| async move {
+                let prepared = blocking(&assignment.area, move || preparation.run(&*areas.settings.game)).await;
                 HostInput::Prepared(assignment, prepared)
             }),
             HostOutput::Start(assignment, launch) => {
@@ -100,7 +99,7 @@ impl<G: Game> Areas<G> {
     }
 
     fn tape_of(&self, area: &AreaId) -> Option<&RecorderThread> {
-        self.tape.as_deref().filter(|_| *area == self.plan.areas[0])
+        self.tape.as_deref().filter(|_| *area == self.settings.kept_awake[0])
     }
 
     fn dial(self: Arc<Self>, id: LinkId, address: String) {
@@ -120,7 +119,7 @@ impl<G: Game> Areas<G> {
         let (areas, id) = (self.clone(), assignment.area.clone());
         let replay = move || {
             let relay = Fanout::new(areas.audience.clone(), areas.snapshot_cache.shelf());
-            let parts = launch.run::<G>(|| areas.supervisor.now(), relay)?;
+            let parts = launch.run(&areas.settings.game, || areas.supervisor.now(), relay)?;
             if let Some(tape) = areas.tape_of(&id) {
                 tape.begin(&id, launch.resume.saved);
             }

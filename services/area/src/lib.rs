@@ -4,13 +4,15 @@
 mod area;
 mod area_io;
 mod areas;
-mod builder;
 mod dispatch;
 mod host_io;
+mod public;
 mod recording;
 mod server;
+mod settings;
 mod storage;
 
 pub use area::AreaStats;
-pub use builder::{Cluster, ServerBuilder, builder_on, in_cluster};
-pub use server::{Server, breakdown_of, failure_of, node_of};
+pub use public::{Server, ServerBuilder};
+pub use server::AreaServer;
+pub use settings::{Cluster, ServerSettings};

@@ -1,63 +1,43 @@
-//! A running server.
+//! Starts and stops a server that hosts areas.
 
 use std::sync::Arc;
 
-use hushnet_base::{AreaId, Error, ErrorKind, InvalidSetting, limits};
+use hushnet_base::{AreaId, Error, ErrorKind};
 use hushnet_directory::Directory;
 use hushnet_host::{AreaOrder, OrderOutcome};
 use hushnet_node::Node;
 use hushnet_runtime::wait;
-use hushnet_sim::Game;
-use hushnet_transport::Url;
 
 use crate::{
-    AreaStats, ServerBuilder,
+    AreaStats, ServerSettings,
     areas::{Areas, Reply},
     dispatch::Dispatcher,
     storage::own_archive,
 };
 
-/// Hosts areas of the game `G` on background threads. Dropping it stops them.
-///
-/// Unless it is one shard of several, it is also the directory and the relay of its event.
-pub struct Server<G: Game> {
+/// Hosts areas on background threads. Dropping it stops them.
+pub struct AreaServer {
     node: Node,
-    areas: Arc<Areas<G>>,
+    areas: Arc<Areas>,
 }
 
-impl<G: Game> ServerBuilder<G> {
-    /// Binds the address, and starts the areas on background threads.
-    pub fn start(self) -> Result<Server<G>, Error> {
-        self.settings.validate()?;
-        self.serving.validate()?;
-        InvalidSetting::check("the number of areas", self.most_areas, 1..=16_384)?;
-        let most = if self.cluster.is_some() { limits::SHARDS } else { 4096 };
-        InvalidSetting::check("the number of shards", self.shards(), 1..=most)?;
-        InvalidSetting::check("the shard", self.shard.0, 0..=self.shard.1 - 1)?;
-        Server::start(self)
-    }
-}
-
-impl<G: Game> Server<G> {
-    /// Settings for a server.
-    pub fn builder() -> ServerBuilder<G> {
-        ServerBuilder::new()
-    }
-
-    fn start(mut plan: ServerBuilder<G>) -> Result<Self, Error> {
-        if plan.areas.is_empty() {
-            plan.areas.push(AreaId::default());
+impl AreaServer {
+    /// Checks the settings, binds the address, and starts the areas that are kept awake.
+    pub fn start(mut settings: ServerSettings) -> Result<Self, Error> {
+        settings.validate()?;
+        if settings.kept_awake.is_empty() {
+            settings.kept_awake.push(AreaId::default());
         }
-        plan.node.data.clone_from(&plan.data);
-        // A folder that is in use is the better error than the port that goes with it.
-        let archive = match &plan.cluster {
+        // A second server on the same data folder would fail on its lock and on its port. The lock
+        // gives the clearer error, so it is taken first.
+        let archive = match &settings.cluster {
             Some(cluster) => cluster.archive.clone(),
-            None => own_archive(plan.data.as_deref(), plan.retention)?,
+            None => own_archive(settings.node.data.as_deref(), settings.retention)?,
         };
-        let node = Node::bind(&plan.node, &plan.areas[0])?;
-        let shards = (plan.fixed_shard(), plan.shards());
+        let node = Node::bind(&settings.node, &settings.kept_awake[0])?;
+        let shards = (settings.fixed_shard(), settings.shards());
         let areas =
-            wait(Areas::open(plan, archive, node.dialer(None)?, node.node_state().clone()))?;
+            wait(Areas::open(settings, archive, node.dialer(None)?, node.node_state().clone()))?;
         node.spawn(|stop| areas.clone().tend(stop));
 
         let woken = if shards.0.is_some() { wait(wake_first(areas.clone())) } else { Ok(()) };
@@ -65,15 +45,14 @@ impl<G: Game> Server<G> {
             node.shutdown();
             return Err(error);
         }
-        let reception =
-            Arc::new(Dispatcher { areas: areas.clone(), directory: Directory::new(&node) });
-        node.open(reception, Dispatcher::take);
+        let dispatcher = Dispatcher { areas: areas.clone(), directory: Directory::new(&node) };
+        node.open(Arc::new(dispatcher), Dispatcher::take);
         Ok(Self { node, areas })
     }
 
-    /// The join URL of the first area.
-    pub fn url(&self) -> &Url {
-        self.node.url()
+    /// The server's socket and tasks.
+    pub fn node(&self) -> &Node {
+        &self.node
     }
 
     /// What an area has done since it woke, or `None` if it is not awake here.
@@ -81,8 +60,20 @@ impl<G: Game> Server<G> {
         Some(self.areas.get(area)?.stats(self.areas.failure(area)))
     }
 
-    /// Stores every area, tells every client that the server is going, and blocks until it has gone.
-    /// It fails if its recording is not whole.
+    /// Why the server can host no area at all, if that is so.
+    pub fn fatal_error(&self) -> Option<String> {
+        let panic = || Some(format!("the host has failed: {}", self.areas.supervisor.failure()?));
+        self.areas.unfit.get().cloned().or_else(panic)
+    }
+
+    /// Why an area has stopped, if its game has failed and the server no longer retries it.
+    pub fn permanent_failure(&self, area: &AreaId) -> Option<String> {
+        let has_given_up = self.areas.host().read(|host| host.has_given_up(area));
+        self.areas.failure(area).filter(|_| has_given_up)
+    }
+
+    /// Stores every area, closes every link, and blocks until the server has stopped. It fails if
+    /// the recording is incomplete.
     pub fn shutdown(self) -> Result<(), Error> {
         self.node.shutdown();
         self.areas.tape.as_ref().map_or(Ok(()), |tape| tape.close())
@@ -90,9 +81,9 @@ impl<G: Game> Server<G> {
 }
 
 /// A host on its own starts only if the areas that it keeps awake do.
-async fn wake_first<G: Game>(areas: Arc<Areas<G>>) -> Result<(), Error> {
+async fn wake_first(areas: Arc<Areas>) -> Result<(), Error> {
     areas.claimed().await;
-    for id in &areas.plan.areas {
+    for id in &areas.settings.kept_awake {
         loop {
             let reply =
                 areas.call(|host, now, call| host.steer(now, call, id, AreaOrder::Wake)).await;
@@ -113,20 +104,4 @@ async fn wake_first<G: Game>(areas: Arc<Areas<G>>) -> Result<(), Error> {
         }
     }
     Ok(())
-}
-
-/// Why it can host no area at all, if so.
-pub fn breakdown_of<G: Game>(server: &Server<G>) -> Option<String> {
-    let panic = || Some(format!("the steward has failed: {}", server.areas.supervisor.failure()?));
-    server.areas.unfit.get().cloned().or_else(panic)
-}
-
-/// Its socket and tasks.
-pub fn node_of<G: Game>(server: &Server<G>) -> &Node {
-    &server.node
-}
-
-/// Why an area has stopped, if its game has failed and it is not tried again.
-pub fn failure_of<G: Game>(server: &Server<G>, area: &AreaId) -> Option<String> {
-    server.areas.failure(area).filter(|_| server.areas.host().read(|host| host.has_given_up(area)))
 }

@@ -6,9 +6,9 @@ use std::{
 };
 
 use hushnet_admin::{Pages, routes};
-use hushnet_area::{Server, ServerBuilder, node_of};
+use hushnet_area::{AreaServer, ServerSettings};
 use hushnet_gateway::{EventInfo, Gateway};
-use hushnet_host::area::AreaSettings;
+use hushnet_host::game::hosted;
 use hushnet_loadtest::{Figures, LoadTest, Plan};
 use hushnet_peer::Peer;
 use hushnet_sim::Tools;
@@ -39,7 +39,7 @@ struct Report {
 struct Event<G: Tools> {
     plan: Plan,
     test: LoadTest<G>,
-    server: Server<G>,
+    server: AreaServer,
     /// If there is a page: its link, and whether anybody has opened it.
     page: Option<(String, Box<dyn Fn() -> bool>)>,
     /// When all had joined, and what had been sent to watchers by then.
@@ -69,7 +69,7 @@ pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
         complete = is_done(&mut event.test, &event.plan, held, length)?;
         let Some(screen) = &mut screen else { continue };
         if args.watchers == 0 && viewer.is_none() {
-            viewer = Some(Peer::connect(event.server.url())?);
+            viewer = Some(Peer::connect(event.server.node().url())?);
         }
         if let Some(peer) = event.test.viewer().or(viewer.as_mut()) {
             let footer =
@@ -91,23 +91,24 @@ impl<G: Tools> Event<G> {
     fn start(args: &Demo) -> Outcome<Self> {
         let (players, watchers) = (args.players.into(), args.watchers.into());
         let area = hushnet_tools::first_area::<G>();
-        let seats = AreaSettings::default().seats.max(players);
-        let builder = Server::<G>::builder().area(area.clone()).seats(seats);
+        let mut settings = ServerSettings::new(hosted::<G>());
+        settings.area.seats = settings.area.seats.max(players);
+        settings.kept_awake.push(area.clone());
+        settings.recording.clone_from(&args.record);
         // A server would move on to another name, but a demo has no log in which to say so.
         args.record.as_deref().map(hushnet_store::Recorder::create).transpose()?;
-        let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
+        let server = AreaServer::start(settings)?;
         let page = load_page(args.page.as_deref())?.map(|page| {
             let (node, event_info) =
-                (node_of(&server), EventInfo { game: G::ID, advertised: false, others: None });
+                (server.node(), EventInfo { game: G::ID, advertised: false, others: None });
             let gateway = Gateway::open(node, event_info, Some(page));
             // The page's own port is the only one that a demo's browsers use.
-
             let address = gateway.serve(args.http, routes(node, Pages::Public));
             address.map(|address| (link_to(address), Box::new(gateway.visited()) as Box<_>))
         });
         let page = page.transpose()?;
         let plan = Plan {
-            url: server.url().clone(),
+            url: server.node().url().clone(),
             minter: None,
             areas: vec![area],
             players,
@@ -124,7 +125,7 @@ impl<G: Tools> Event<G> {
     }
 
     fn area(&self) -> hushnet_area::AreaStats {
-        self.server.stats(self.server.url().area()).expect("the URL's area stays awake")
+        self.server.stats(self.server.node().url().area()).expect("the URL's area stays awake")
     }
 
     /// Returns how long all have been there.

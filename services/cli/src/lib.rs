@@ -21,6 +21,7 @@ mod process;
 mod replay;
 mod screen;
 mod serve;
+mod server_game;
 mod simulate;
 mod table;
 mod ticket;
@@ -33,6 +34,7 @@ use hushnet_sim::Tools;
 use crate::{
     args::{Arguments, Command},
     process::{Failure, Outcome},
+    server_game::ServerGame,
 };
 
 /// The whole command line for your own games: `Cli::new().game::<Sumo>("sumo").run()`.
@@ -92,10 +94,10 @@ impl Cli {
 fn run<G: Tools>(command: Command) -> Outcome {
     match command {
         Command::Demo(args) => demo::run::<G>(&args),
-        Command::Serve(args) => serve::all_roles::<G>(&args),
-        Command::Area(args) => serve::area::<G>(&args),
-        Command::Relay(args) => serve::relay::<G>(&args),
-        Command::Directory(args) => serve::directory::<G>(&args),
+        Command::Serve(args) => serve::all_roles(&ServerGame::of::<G>(), &args),
+        Command::Area(args) => serve::area(&ServerGame::of::<G>(), &args),
+        Command::Relay(args) => serve::relay(&ServerGame::of::<G>(), &args),
+        Command::Directory(args) => serve::directory(&ServerGame::of::<G>(), &args),
         Command::Loadtest(args) => loadtest::run::<G>(&args),
         Command::Play(args) => client::join::<G>(&args.watch, Some(&args.player)),
         Command::Watch(args) => client::join::<G>(&args, None),

@@ -6,9 +6,8 @@ use std::{
 };
 
 use hushnet_base::{AreaId, Error};
-use hushnet_host::{area::RecordingFeed, relay::RelaySettings};
+use hushnet_host::{area::RecordingFeed, game::{HostedGame, hosted}, relay::RelaySettings};
 use hushnet_node::Node;
-use hushnet_protocol::codec::decode_snapshot;
 use hushnet_relay::Broadcast;
 use hushnet_sim::{Key, Tools};
 use hushnet_store::Recording;
@@ -42,7 +41,10 @@ pub(crate) fn run<G: Tools>(args: &args::Replay) -> Outcome {
         let queries = profile(replay)?;
         if args.json { say(json!({ "queries": rows(&queries) })) } else { show_profile(&queries) }
     } else if args.serve {
-        serve::<G>(args, &recording, &area, replay.world.tick())?;
+        if recording.title.hostless && size_of::<G::Message>() > 0 {
+            return Err(Failure::run("a mesh's recording of a game with messages cannot be served"));
+        }
+        serve(&*hosted::<G>(), args, &recording, &area, replay.world.tick())?;
     } else if args.verify || args.json || !has_terminal() {
         let first_tick = replay.world.tick();
         while replay.step()? {}
@@ -113,23 +115,21 @@ fn play<'a, G: Tools>(
 }
 
 /// It starts at the last snapshot before the tick.
-fn serve<G: Tools>(
+fn serve(
+    game: &dyn HostedGame,
     args: &args::Replay,
     recording: &Recording,
     area: &AreaId,
     tick: u64,
 ) -> Outcome {
-    if recording.title.hostless && size_of::<G::Message>() > 0 {
-        return Err(Failure::run("a mesh's recording of a game with messages cannot be served"));
-    }
     let run = Run::prepare(&args.listen, PORT, RelaySettings::default().watchers, None)?;
     let (node, rules, (snapshot, runs)) =
         (Node::bind(&run.node, area)?, recording.rules, recording.from(tick));
-    let (broadcast, world) =
-        (Broadcast::open(&node, G::ID), decode_snapshot::<G>(snapshot).map_err(Error::from)?);
-    let (started, first) = (broadcast.now(), rules.time_of(world.tick()));
+    let broadcast = Broadcast::open(&node, game.id());
+    let started = broadcast.now();
     let (mut rerun, opening) =
-        RecordingFeed::new(world, rules, random_number(), started).map_err(Error::from)?;
+        RecordingFeed::new(game, snapshot, rules, random_number(), started).map_err(Error::from)?;
+    let first = rules.time_of(rerun.tick());
     opening.into_iter().for_each(|mail| broadcast.post(mail));
     let over = run.interrupted.clone();
     let sleep_until = |at: Duration| {
@@ -148,7 +148,7 @@ fn serve<G: Tools>(
     };
     let outcome = thread::scope(|scope| {
         let feeding = scope.spawn(feed);
-        let held = run.hold::<G>(&node, None, || None);
+        let held = run.hold(game.id(), &node, None, &|| None);
         over.cancel();
         held.and(feeding.join().expect("a game's panic is caught").map_err(Failure::from))
     });

@@ -3,16 +3,11 @@
 use std::{cell::Cell, fs, net::SocketAddr, path::Path, thread, time::Duration};
 
 use hushnet_admin::{Pages, Tokens, routes, serve_grpc, serve_metrics};
-use hushnet_area::{
-    Server, ServerBuilder, breakdown_of, builder_on, failure_of, in_cluster, node_of,
-};
+use hushnet_area::{AreaServer, ServerSettings};
 use hushnet_base::AreaId;
 use hushnet_gateway::{EventInfo, Gateway, Page};
 use hushnet_host::{area::AreaSettings, relay::RelaySettings};
-use hushnet_loadtest::Bots;
 use hushnet_node::{Access, Node, NodeSettings};
-use hushnet_sim::Tools;
-use hushnet_tools::first_area;
 use hushnet_transport::{Identity, addresses_of, authority_of, fingerprint_of, server_identity};
 use tokio_util::sync::CancellationToken;
 
@@ -21,6 +16,7 @@ use crate::{
     browsers::{link_to, load_page},
     cluster, data, files,
     process::{Failure, Outcome, interrupt, say},
+    server_game::ServerGame,
 };
 
 /// The port of the commands whose URL is handed out.
@@ -122,11 +118,12 @@ impl<'a> Run<'a> {
 
     /// Opens the TCP ports, announces the URL, and waits for a signal or a failure. `others` are the
     /// servers that it follows or registers with.
-    pub fn hold<G: Tools>(
+    pub fn hold(
         &self,
+        game_id: &'static str,
         node: &Node,
         others: Option<&String>,
-        failure: impl Fn() -> Option<String>,
+        failure: &dyn Fn() -> Option<String>,
     ) -> Outcome {
         let (url, local) = (node.url(), node.local_url());
         node.node_state().set_awaits_tcp(true);
@@ -137,7 +134,7 @@ impl<'a> Run<'a> {
             .transpose()?;
         let (page, advertised) = (self.page.take(), self.node.advertise.is_some());
         let (has_page, event_info) =
-            (page.is_some(), EventInfo { game: G::ID, advertised, others: others.cloned() });
+            (page.is_some(), EventInfo { game: game_id, advertised, others: others.cloned() });
         let gateway = Gateway::open(node, event_info, page);
         let http = self
             .args
@@ -207,42 +204,52 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Holds a server until all areas that it keeps awake have failed.
-    fn hold_server<G: Tools>(
+    /// Holds a server until all of `areas` have failed.
+    fn hold_server(
         &self,
-        server: &Server<G>,
+        game: &ServerGame,
+        server: &AreaServer,
         areas: &[AreaId],
         others: Option<&String>,
     ) -> Outcome {
-        self.hold::<G>(node_of(server), others, || {
-            if let Some(cause) = breakdown_of(server) {
+        self.hold(game.rules.id(), server.node(), others, &|| {
+            if let Some(cause) = server.fatal_error() {
                 return Some(cause);
             }
             let failures: Vec<_> =
-                areas.iter().map(|area| failure_of(server, area)).collect::<Option<_>>()?;
+                areas.iter().map(|area| server.permanent_failure(area)).collect::<Option<_>>()?;
             Some(format!("the area {} has stopped: {}", areas.first()?, failures[0]))
         })
     }
 
-    fn builder<G: Tools>(
+    fn server_settings(
         &self,
+        game: &ServerGame,
         hosting: &Hosting,
         serving: &Serving,
         bots: usize,
-    ) -> (ServerBuilder<G>, Vec<AreaId>) {
-        let builder = builder_on(self.node.clone())
-            .max_areas(hosting.max_areas)
-            .max_watchers(serving.max_watchers)
-            .writes_per_second(serving.writes_per_second)
-            .broadcast_delay(serving.broadcast_delay)
-            .seats(hosting.seats.unwrap_or(AreaSettings::default().seats + bots))
-            .idle_limit(hosting.idle_limit)
-            .start_in(hosting.start_in)
-            .sleep_after(hosting.sleep_after)
-            .retention(hosting.retention);
-        let areas =
-            if hosting.areas.is_empty() { vec![first_area::<G>()] } else { hosting.areas.clone() };
-        (areas.iter().cloned().fold(builder, ServerBuilder::area), areas)
+    ) -> ServerSettings {
+        let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = *serving;
+        let area = AreaSettings {
+            seats: hosting.seats.unwrap_or(AreaSettings::default().seats + bots),
+            idle_limit: hosting.idle_limit,
+            start_in: hosting.start_in,
+            ..AreaSettings::default()
+        };
+        let mut kept_awake = hosting.areas.clone();
+        if kept_awake.is_empty() {
+            kept_awake.push(game.first_area.clone());
+        }
+        ServerSettings {
+            node: self.node.clone(),
+            area,
+            relay: RelaySettings { watchers, writes_per_second, broadcast_delay },
+            kept_awake,
+            retention: hosting.retention,
+            sleep_after: hosting.sleep_after,
+            max_areas: hosting.max_areas,
+            ..ServerSettings::new(game.rules.clone())
+        }
     }
 }
 
@@ -259,12 +266,14 @@ pub(crate) fn key(file: &Path, ca_certificate: Option<&Path>) -> Outcome {
     Ok(())
 }
 
-pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
-    let default_data = (!args.hosting.in_memory).then(|| data::name_of(G::ID));
+pub(crate) fn all_roles(game: &ServerGame, args: &Serve) -> Outcome {
+    let default_data = (!args.hosting.in_memory).then(|| data::name_of(game.rules.id()));
     let run = Run::prepare(&args.listen, PORT, args.serving.max_watchers, default_data)?;
-    let (builder, areas) = run.builder::<G>(&args.hosting, &args.serving, args.bots.into());
-    let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
-    let mut bots = Bots::<G>::new(node_of(&server).minter().cloned());
+    let mut settings = run.server_settings(game, &args.hosting, &args.serving, args.bots.into());
+    settings.recording.clone_from(&args.record);
+    let areas = settings.kept_awake.clone();
+    let server = AreaServer::start(settings)?;
+    let mut bots = (game.new_bots)(server.node().minter().cloned());
     let bots_areas = areas.iter().flat_map(|area| std::iter::repeat_n(area, args.bots.into()));
     for (number, area) in (1..).zip(bots_areas) {
         let identity = match &run.node.data {
@@ -273,44 +282,45 @@ pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
             }
             None => Identity::generate(),
         };
-        bots.add_as(&node_of(&server).local_url().with_area(area.clone()), identity)?;
+        bots.add(&server.node().local_url().with_area(area.clone()), identity)?;
     }
-    let outcome = run.hold_server(&server, &areas, None);
+    let outcome = run.hold_server(game, &server, &areas, None);
     drop(bots);
     outcome.and(server.shutdown().map_err(Failure::from))
 }
 
-pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
+pub(crate) fn area(game: &ServerGame, args: &Area) -> Outcome {
     // A host in a cluster keeps its journals in the shared storage.
     let stores_locally = !args.hosting.in_memory && args.listen.kubernetes.is_none();
     let (index, count) = args.shard;
     let default_data =
-        stores_locally.then(|| format!("{}-shard-{index}-of-{count}", data::name_of(G::ID)));
+        stores_locally.then(|| format!("{}-shard-{index}-of-{count}", data::name_of(game.rules.id())));
     let run = Run::prepare(&args.listen, 0, args.serving.max_watchers, default_data)?;
-    let (builder, _) = run.builder::<G>(&args.hosting, &args.serving, 0);
-    let builder = builder.shard(args.shard.0, args.shard.1, &args.directory);
-    let cluster =
+    let mut settings = run.server_settings(game, &args.hosting, &args.serving, 0);
+    (settings.shard, settings.shard_count) = args.shard;
+    settings.node.directories = Some(args.directory.clone());
+    settings.cluster =
         args.listen.kubernetes.as_ref().map(|url| cluster::join(url, args)).transpose()?;
-    let server = cluster.into_iter().fold(builder, in_cluster).start()?;
+    let server = AreaServer::start(settings)?;
     // A shard has other areas to serve when one fails.
-    let outcome = run.hold_server(&server, &[], Some(&args.directory));
+    let outcome = run.hold_server(game, &server, &[], Some(&args.directory));
     outcome.and(server.shutdown().map_err(Failure::from))
 }
 
-pub(crate) fn relay<G: Tools>(args: &Relay) -> Outcome {
+pub(crate) fn relay(game: &ServerGame, args: &Relay) -> Outcome {
     let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = args.serving;
     let mut run = Run::prepare(&args.listen, 0, watchers, None)?;
     let _lock = args.listen.data.as_deref().map(hushnet_store::lock).transpose()?;
     run.node.directories.clone_from(&args.directory);
     let serving = RelaySettings { watchers, writes_per_second, broadcast_delay };
     let node =
-        hushnet_relay::start(&run.node, &first_area::<G>(), serving, args.upstream.as_deref())?;
-    let outcome = run.hold::<G>(&node, args.directory.as_ref().or(args.upstream.as_ref()), || None);
+        hushnet_relay::start(&run.node, &game.first_area, serving, args.upstream.as_deref())?;
+    let outcome = run.hold(game.rules.id(), &node, args.directory.as_ref().or(args.upstream.as_ref()), &|| None);
     node.shutdown();
     outcome
 }
 
-pub(crate) fn directory<G: Tools>(args: &Listen) -> Outcome {
+pub(crate) fn directory(game: &ServerGame, args: &Listen) -> Outcome {
     if args.key.is_none() && args.data.is_none() {
         return Err(Failure::usage(
             "a directory needs --data or --key, so that other servers can share its key",
@@ -318,8 +328,8 @@ pub(crate) fn directory<G: Tools>(args: &Listen) -> Outcome {
     }
     let run = Run::prepare(args, PORT, RelaySettings::default().watchers, None)?;
     let _lock = args.data.as_deref().map(hushnet_store::lock).transpose()?;
-    let node = hushnet_directory::start(&run.node, &first_area::<G>())?;
-    let outcome = run.hold::<G>(&node, None, || None);
+    let node = hushnet_directory::start(&run.node, &game.first_area)?;
+    let outcome = run.hold(game.rules.id(), &node, None, &|| None);
     node.shutdown();
     outcome
 }

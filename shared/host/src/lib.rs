@@ -5,6 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | [`game`] | Hides the type of the game from the rest of the server |
 //! | [`relay`] | Sends an area's feed to watchers |
 //! | [`directory`] | Tells clients which server to dial, and keeps lobbies |
 //! | [`area`] | Runs one area's game for its players |
@@ -14,6 +15,7 @@ pub mod area;
 mod clock;
 pub mod cluster;
 pub mod directory;
+pub mod game;
 mod orders;
 pub mod relay;
 pub mod server;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use hushnet_base::{Error, ErrorKind, is_unprintable, limits, player_id, player_number};
 use hushnet_proto::{self as proto, fact::Kind};
 use hushnet_sim::{
-    BounceReason, CHEER_KINDS, Envelope, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES,
+    BounceReason, CHEER_KINDS, Crowd, Envelope, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES,
     MessageFact, SNAPSHOT_FORMAT, World, crowd_of, decode_exact, encode_verified, hash_bytes,
     totals_of,
 };
@@ -96,24 +96,8 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
         &FactKind::Disconnect { life } => Kind::Disconnect(proto::Disconnect { life }),
         FactKind::Leave => Kind::Leave(proto::Leave { moved: false }),
         FactKind::Depart => Kind::Leave(proto::Leave { moved: true }),
-        &FactKind::Post { order, ref fact } => match **fact {
-            MessageFact::Arrived { ref parcel, creation_id, refused } => {
-                let envelope = Some(envelope_of(parcel, creation_id));
-                Kind::Arrival(Box::new(proto::Arrival { order, envelope, refused }))
-            }
-            MessageFact::Settled { number, bounce } => Kind::Settlement(proto::Settlement {
-                order,
-                number,
-                undeliverable: bounce.is_some(),
-                reason: bounce.map_or(0, |reason| encode_bounce(reason).into()),
-            }),
-            MessageFact::Comeback(_) => Kind::Comeback(proto::Comeback {}),
-        },
-        FactKind::Tally(crowd) => {
-            let (cheers, polls) = totals_of(crowd);
-            let polls = polls.iter().cloned().map(|(poll, votes)| proto::PollTally { poll, votes });
-            Kind::Tally(proto::Tally { cheers: cheers.into(), polls: polls.collect() })
-        }
+        FactKind::Post { order, fact } => encode_message_fact(*order, fact),
+        FactKind::Tally(crowd) => encode_tally(crowd),
     };
     Ok(proto::Fact {
         tick,
@@ -121,6 +105,30 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
         kind: Some(kind),
         trace: String::new(),
     })
+}
+
+/// Encodes a fact about a message between areas. `order` is its place among those of its tick.
+pub fn encode_message_fact(order: u64, fact: &MessageFact) -> Kind {
+    match *fact {
+        MessageFact::Arrived { ref parcel, creation_id, refused } => {
+            let envelope = Some(envelope_of(parcel, creation_id));
+            Kind::Arrival(Box::new(proto::Arrival { order, envelope, refused }))
+        }
+        MessageFact::Settled { number, bounce } => Kind::Settlement(proto::Settlement {
+            order,
+            number,
+            undeliverable: bounce.is_some(),
+            reason: bounce.map_or(0, |reason| encode_bounce(reason).into()),
+        }),
+        MessageFact::Comeback(_) => Kind::Comeback(proto::Comeback {}),
+    }
+}
+
+/// Encodes the audience's totals as a fact.
+pub fn encode_tally(crowd: &Crowd) -> Kind {
+    let (cheers, polls) = totals_of(crowd);
+    let polls = polls.iter().cloned().map(|(poll, votes)| proto::PollTally { poll, votes });
+    Kind::Tally(proto::Tally { cheers: cheers.into(), polls: polls.collect() })
 }
 
 /// A fact as the simulation takes it. Its tick is left to the caller.

@@ -29,7 +29,7 @@ impl From<Base> for AreaJournal {
 impl AreaJournal {
     /// An area at its first tick.
     pub fn new<G: Game>(rules: Rules, world: &World<G>) -> Result<Self, GameError> {
-        Ok(base_of::<G>(rules, &encode_snapshot(world)?).into())
+        Ok(base_of(G::ID, rules, &encode_snapshot(world)?).into())
     }
 
     /// The tick of its base.
@@ -60,19 +60,20 @@ impl AreaJournal {
     }
 
     /// Checks that it was written by this game, on this grid of ticks.
-    pub fn check<G: Game>(&self, rules: &Rules) -> Result<(), GameError> {
+    pub fn check(&self, game: &str, rules: &Rules) -> Result<(), GameError> {
         let kept = self.base.rules.unwrap_or_default();
         let describe = |game: &str, rate: u32, checkpoint: u32| {
             format!("{game} at {rate} ticks a second and {checkpoint} per checkpoint")
         };
         let theirs = describe(&printable(&self.base.game), kept.tick_rate, kept.checkpoint_ticks);
-        let ours = describe(G::ID, rules.tick_rate, rules.checkpoint_ticks);
+        let ours = describe(game, rules.tick_rate, rules.checkpoint_ticks);
         let differs = || GameError::unreadable(format!("it is of {theirs}, but this is {ours}"));
         (theirs == ours).then_some(()).ok_or_else(differs)
     }
 }
 
-pub fn base_of<G: Game>(rules: Rules, snapshot: &EncodedSnapshot) -> Base {
-    let (game, snapshot) = (G::ID.to_owned(), snapshot.message.clone());
+/// A base that holds only this snapshot of the game with this ID.
+pub fn base_of(game: &str, rules: Rules, snapshot: &EncodedSnapshot) -> Base {
+    let (game, snapshot) = (game.to_owned(), snapshot.message.clone());
     Base { game, rules: Some(rules.into()), snapshot, ..Base::default() }
 }

@@ -11,16 +11,15 @@ use hushnet_host::{
     cluster::Assignment,
     relay::Fanout,
 };
-use hushnet_sim::Game;
 
 use crate::judges::Author;
 
-pub(crate) struct Area<G: Game> {
+pub(crate) struct Area {
     pub assignment: Assignment,
     pub author: Author,
     pub gate: InlineActor<PlayerLinks>,
     pub sequencer: InlineActor<Sequencer>,
-    pub authority: InlineActor<Authority<G>>,
+    pub authority: InlineActor<Authority>,
     snapshots: InlineActor<Snapshots>,
     area_messages: InlineActor<AreaMessages>,
     pub relay: InlineActor<Fanout>,
@@ -31,8 +30,8 @@ pub(crate) struct Area<G: Game> {
     pub due: Option<Moment>,
 }
 
-impl<G: Game> Area<G> {
-    pub fn new(assignment: Assignment, author: Author, parts: AreaMachines<G>) -> Self {
+impl Area {
+    pub fn new(assignment: Assignment, author: Author, parts: AreaMachines) -> Self {
         let (gate, sequencer) = (InlineActor::new(parts.gate), InlineActor::new(parts.sequencer));
         let (authority, snapshots) =
             (InlineActor::new(parts.authority), InlineActor::new(parts.snapshots));

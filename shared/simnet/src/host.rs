@@ -7,6 +7,7 @@ use hushnet_base::{
     inline::{InlineActor, settle},
 };
 use hushnet_host::{
+    game::{hosted, world_of},
     CallId,
     area::{
         AreaEvent, AreaOutput, AreaSettings, LinkRole, PlayerLinks, SequencerCounts, SequencerInput,
@@ -34,7 +35,7 @@ pub(crate) struct Server<G: Game> {
     /// Random for each life.
     pub life: u64,
     pub host: InlineActor<server::Host>,
-    pub areas: BTreeMap<Owner, Area<G>>,
+    pub areas: BTreeMap<Owner, Area>,
     last_owner: Owner,
     pub door: ServerLinks,
     audience: Arc<Audience>,
@@ -106,11 +107,11 @@ impl<G: Game> Server<G> {
         }
     }
 
-    pub fn area(&self, id: &AreaId) -> Option<&Area<G>> {
+    pub fn area(&self, id: &AreaId) -> Option<&Area> {
         self.areas.values().find(|area| area.assignment.area == *id)
     }
 
-    fn find(&mut self, assignment: &Assignment) -> Option<(Owner, &mut Area<G>)> {
+    fn find(&mut self, assignment: &Assignment) -> Option<(Owner, &mut Area)> {
         self.areas
             .iter_mut()
             .find(|(_, area)| area.assignment == *assignment)
@@ -143,7 +144,7 @@ impl<G: Game> Server<G> {
         self.host.inbox.post(HostInput::Coordinator(for_coordinator));
     }
 
-    fn area_of(&mut self, owner: Owner) -> &mut Area<G> {
+    fn area_of(&mut self, owner: Owner) -> &mut Area {
         self.areas.get_mut(&owner).expect("an area's links end with it")
     }
 
@@ -193,7 +194,7 @@ impl<G: Game> Server<G> {
                 self.door.carry_out(COORDINATOR, IoRequest::Net(action), outside)
             }
             HostOutput::Prepare(assignment, preparation) => {
-                self.host.inbox.post(HostInput::Prepared(assignment, preparation.run::<G>()));
+                self.host.inbox.post(HostInput::Prepared(assignment, preparation.run(&*hosted::<G>())));
             }
             HostOutput::Start(assignment, launch) => {
                 let outcome = self.start(now, assignment.clone(), &launch, outside);
@@ -248,7 +249,7 @@ impl<G: Game> Server<G> {
         launch: &Launch,
         outside: &mut Outside<'_, G>,
     ) -> Result<(), Error> {
-        let parts = launch.run::<G>(|| now, Fanout::new(self.audience.clone(), None))?;
+        let parts = launch.run(&hosted::<G>(), || now, Fanout::new(self.audience.clone(), None))?;
         let author = outside.judges.note_start(
             outside.time,
             &assignment.area,
@@ -263,7 +264,7 @@ impl<G: Game> Server<G> {
 /// An area on its host, for tests to look at.
 pub struct Host<'a, G: Game> {
     pub(crate) server: &'a Server<G>,
-    pub(crate) area: &'a Area<G>,
+    pub(crate) area: &'a Area,
     pub(crate) disk: &'a Disk,
 }
 
@@ -280,7 +281,7 @@ impl<'a, G: Game> Host<'a, G> {
 
     /// The area's state.
     pub fn world(&self) -> &'a World<G> {
-        self.area.authority.part.world()
+        world_of(self.area.authority.part.state()).expect("the simulation runs only this game")
     }
 
     /// How many snapshots it has encoded.

@@ -144,7 +144,7 @@ impl<G: Tools> Simulation<G> {
     fn with(mut scenario: Scenario, saved: Option<AreaJournal>) -> Result<Self, Error> {
         scenario.validate()?;
         scenario.settings.seed = scenario.seed;
-        let world = scenario.settings.first_world::<G>(&scenario.area).ok_or_else(|| {
+        let world = scenario.settings.new_area(&scenario.area).world::<G>().ok_or_else(|| {
             Error::new(ErrorKind::NoSuchArea, format!("the game has no area {}", scenario.area))
         })?;
         let disk = Disk::new(!scenario.faults.is_empty());

@@ -5,15 +5,13 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use hushnet_base::{Moment, StateMachine};
-use hushnet_proto::{Base, Batch, Incarnation, OperatorCommand, Run};
+use hushnet_base::{Moment, StateMachine, player_number};
+use hushnet_proto::{Base, Batch, Fact, Incarnation, OperatorCommand, Run};
 use hushnet_protocol::{
     AreaJournal, Lineage, Rules, base_of,
-    codec::{EncodedSnapshot, decode_fact, encode_fact, encode_snapshot},
+    codec::{EncodedSnapshot, encode_message_fact, encode_tally},
 };
-use hushnet_sim::{
-    Fact, FactKind, Facts, FeedFilter, Game, GameError, NOBODY, OPEN_POLLS, Record, World,
-};
+use hushnet_sim::{GameError, NOBODY, OPEN_POLLS};
 
 use super::{
     AreaEvent, AreaOutput, AreaSettings, RecentFeed,
@@ -22,18 +20,17 @@ use super::{
     messages::{AuthorityInput, ExecutedRun},
     operator_commands::OperatorCommands,
 };
-use crate::relay::FanoutInput;
+use crate::{game::HostedState, relay::FanoutInput};
 
 /// The least time between two tallies.
 const TALLY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Owns the area's one true state.
-pub struct Authority<G: Game> {
+pub struct Authority {
+    game_id: &'static str,
     rules: Rules,
     seats: usize,
-    world: World<G>,
-    record: Record<G>,
-    filter: FeedFilter<G>,
+    state: Box<dyn HostedState>,
     inbox: Inbox,
     commands: OperatorCommands,
     ballots: Ballots,
@@ -53,31 +50,31 @@ pub struct Authority<G: Game> {
     out: VecDeque<AreaOutput>,
 }
 
-impl<G: Game> Authority<G> {
-    /// `world` is the state at one of the journal's checkpoints.
+impl Authority {
+    /// `state` is the state at one of the journal's checkpoints.
     pub(super) fn new(
-        world: World<G>,
+        game_id: &'static str,
+        state: Box<dyn HostedState>,
         saved: &AreaJournal,
         settings: &AreaSettings,
         delay: Duration,
     ) -> Self {
         let (mut ballots, base_ticks) =
             (Ballots::default(), settings.rules.ticks_in(settings.base_interval));
-        let past = saved.runs.iter().filter(|run| run.end <= world.tick());
+        let past = saved.runs.iter().filter(|run| run.end <= state.tick());
         let counted = saved.base.ballots.iter().chain(past.flat_map(|run| &run.ballots));
         counted.for_each(|ballot| ballots.enter(ballot));
         Self {
             rules: settings.rules,
             seats: settings.seats,
-            record: Record::default(),
-            filter: FeedFilter::new(&world),
+            game_id,
             inbox: Inbox::default(),
             commands: OperatorCommands(Vec::new()),
             ballots,
             tally_at: 0,
             base_at: saved.first_tick().saturating_add(base_ticks),
             base_ticks,
-            lineage: saved.lineage(world.post().creation_id),
+            lineage: saved.lineage(state.message_state().creation_id),
             unrecorded: None,
             recent: RecentFeed::default(),
             delay,
@@ -85,18 +82,18 @@ impl<G: Game> Authority<G> {
             snapshots_encoded: 0,
             failed: false,
             out: VecDeque::new(),
-            world,
+            state,
         }
     }
 
     /// The state after the last run.
-    pub fn world(&self) -> &World<G> {
-        &self.world
+    pub fn state(&self) -> &dyn HostedState {
+        &*self.state
     }
 
     /// Makes the ticks from here on those of a new incarnation, with the commands that are stored.
     pub(super) fn begin(&mut self, id: u64, commands: Vec<OperatorCommand>) {
-        self.lineage.push(Incarnation { id, first_tick: self.world.tick(), revived: false });
+        self.lineage.push(Incarnation { id, first_tick: self.state.tick(), revived: false });
         (self.unrecorded, self.commands) = (Some(id), OperatorCommands(commands));
     }
 
@@ -110,27 +107,27 @@ impl<G: Game> Authority<G> {
         self.snapshots_encoded
     }
 
-    /// Injects a fault: see [`World::corrupt`].
+    /// Injects a fault: see [`HostedState::corrupt`].
     pub fn corrupt(&mut self) -> Result<(), GameError> {
-        self.world.corrupt()
+        self.state.corrupt()
     }
 
     /// A base that goes on from its state as another history.
     pub(super) fn revived(mut self, id: u64) -> Result<Base, GameError> {
-        let snapshot = encode_snapshot(&self.world.clone().revived())?;
+        let snapshot = self.state.revived_snapshot()?;
         self.lineage.push(Incarnation { id, first_tick: snapshot.tick, revived: true });
         Ok(Base { feed: Vec::new(), ..self.base(&snapshot) })
     }
 
     fn base(&self, snapshot: &EncodedSnapshot) -> Base {
         let (ballots, lineage) = (self.ballots.all(), self.lineage.encode());
-        Base { ballots, lineage, feed: self.recent.to_vec(), ..base_of::<G>(self.rules, snapshot) }
+        Base { ballots, lineage, feed: self.recent.to_vec(), ..base_of(self.game_id, self.rules, snapshot) }
     }
 
     fn check_polls(&mut self) -> Result<(), GameError> {
-        let open = self.world.ask(G::polls)?.len();
+        let open = self.state.polls()?.len();
         if open > OPEN_POLLS && !std::mem::replace(&mut self.has_warned_of_polls, true) {
-            let tick = self.world.tick();
+            let tick = self.state.tick();
             tracing::warn!(
                 tick,
                 "the game has {open} open polls, and only the first {OPEN_POLLS} take votes"
@@ -155,23 +152,23 @@ impl<G: Game> Authority<G> {
     }
 
     fn run(&mut self, mut run: Run) -> Result<ExecutedRun, GameError> {
-        let (tick, post) = (self.world.tick(), self.world.post().clone());
-        let free_seats = self.seats.saturating_sub(self.world.roster().seats().len());
+        let (tick, post) = (self.state.tick(), self.state.message_state().clone());
+        let free_seats = self.seats.saturating_sub(self.state.seats().len());
         let (facts, mut replies) = self.inbox.open(&post, free_seats);
         let numbered = (0..).zip(facts);
         let mut kinds: Vec<_> =
-            numbered.map(|(order, f)| FactKind::Post { order, fact: f.into() }).collect();
+            numbered.map(|(order, f)| encode_message_fact(order, &f)).collect();
         if tick >= self.tally_at && self.ballots.has_news() {
             self.tally_at = tick + self.rules.ticks_in(TALLY_INTERVAL);
-            let crowd = self.world.roster().crowd();
-            let count = self.ballots.count(crowd, &self.world.ask(G::polls)?);
-            kinds.extend((count.crowd != **crowd).then(|| FactKind::Tally(count.crowd.into())));
+            let crowd = self.state.crowd();
+            let count = self.ballots.count(crowd, &self.state.polls()?);
+            kinds.extend((count.crowd != **crowd).then(|| encode_tally(&count.crowd)));
             run.ballots = count.counted;
             replies.push(AreaOutput::Relay(FanoutInput::Receipts(count.receipts)));
         }
-        let encode = |kind| encode_fact::<G>(tick, &Fact { player: NOBODY, kind });
-        let authored = kinds.into_iter().map(encode).collect::<Result<Vec<_>, _>>();
-        let mut authored = authored.map_err(|cause| GameError::unsavable(tick, cause))?;
+        let player = player_number(NOBODY);
+        let fact_of = |kind| Fact { tick, player, kind: Some(kind), trace: String::new() };
+        let mut authored: Vec<_> = kinds.into_iter().map(fact_of).collect();
         authored.extend(self.commands.facts(tick..run.end));
         run.facts.extend(authored.iter().cloned());
 
@@ -184,31 +181,20 @@ impl<G: Game> Authority<G> {
             self.base_at = run.end + self.base_ticks;
             self.base(snapshot)
         });
-        let post = (!Arc::ptr_eq(&post, self.world.post())).then(|| self.world.post().clone());
+        let post = (!Arc::ptr_eq(&post, self.state.message_state())).then(|| self.state.message_state().clone());
         Ok(ExecutedRun { run, base, authored, batch, snapshot, post, replies })
     }
 
     fn step(&mut self, run: &Run) -> Result<(Batch, Option<EncodedSnapshot>), GameError> {
-        let mut facts = Facts::<G>::default();
-        for fact in &run.facts {
-            facts.insert(fact.tick, decode_fact::<G>(fact).map_err(GameError::unreadable)?);
-        }
-        let first_tick = self.world.tick();
+        let first_tick = self.state.tick();
         let checkpoint = self.rules.checkpoint_after(first_tick);
         if !(first_tick + 1..=checkpoint).contains(&run.end) {
             let cause = format!("tick {first_tick} is followed by a run that ends at {}", run.end);
             return Err(GameError::unreadable(cause));
         }
-        let mut fed = Vec::new();
-        for tick in first_tick..run.end {
-            self.world.step(facts.at(tick), &mut self.record)?;
-            for fact in self.filter.filter(&self.world, &mut self.record, tick + 1 == checkpoint) {
-                let encoded = encode_fact::<G>(tick - first_tick, &fact);
-                fed.push(encoded.map_err(|cause| GameError::unsavable(tick, cause))?);
-            }
-        }
-        self.ballots.keep_those_of(self.world.roster().crowd());
-        let snapshot = (run.end == checkpoint).then(|| encode_snapshot(&self.world)).transpose()?;
+        let fed = self.state.run(&run.facts, run.end, run.end == checkpoint)?;
+        self.ballots.keep_those_of(self.state.crowd());
+        let snapshot = (run.end == checkpoint).then(|| self.state.snapshot()).transpose()?;
         self.snapshots_encoded += u64::from(snapshot.is_some());
         let (ticks, hash) = ((run.end - first_tick) as u32, snapshot.as_ref().map(|s| s.hash));
         let batch = Batch { first_tick, ticks, facts: fed, hash, trace: String::new() };
@@ -217,7 +203,7 @@ impl<G: Game> Authority<G> {
     }
 }
 
-impl<G: Game> StateMachine for Authority<G> {
+impl StateMachine for Authority {
     type In = AuthorityInput;
     type Out = AreaOutput;
 
@@ -234,7 +220,7 @@ impl<G: Game> StateMachine for Authority<G> {
             }
             AuthorityInput::CrowdInput(crowd_input) => self.ballots.hear(crowd_input),
             AuthorityInput::Command(call, value, key) => {
-                let news = match self.commands.schedule(self.world.tick(), key, value) {
+                let news = match self.commands.schedule(self.state.tick(), key, value) {
                     Ok(tick) => AreaEvent::Scheduled(call, tick, self.commands.0.clone()),
                     Err(outcome) => AreaEvent::Rejected(call, outcome),
                 };

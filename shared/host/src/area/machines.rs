@@ -1,16 +1,16 @@
 //! How an area's parts start. A new area, one that wakes, one whose host was killed and one that is
 //! handed over all start the same way.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hushnet_base::{AreaId, Moment, StateMachine, limits, player_id};
 use hushnet_proto::{Batch, Controls, Fact};
 use hushnet_protocol::{
     AreaJournal, Rules,
-    codec::{EncodedSnapshot, decode_snapshot, encode_snapshot},
+    codec::EncodedSnapshot,
 };
-use hushnet_sim::{Game, GameError};
+use hushnet_sim::GameError;
 
 use super::{
     AreaMessages, AreaSettings, Authority, PlayerLinks, Sequencer, SequencerInput, Snapshots,
@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     clock::HostClock,
+    game::HostedGame,
     relay::{Fanout, FanoutInput, FeedSource},
 };
 
@@ -59,13 +60,13 @@ impl ResumeState {
 }
 
 /// The parts of one area.
-pub struct AreaMachines<G: Game> {
+pub struct AreaMachines {
     /// Links, liveness and clock samples.
     pub gate: PlayerLinks,
     /// Seats, deltas and seals.
     pub sequencer: Sequencer,
     /// The game and the feed's filter.
-    pub authority: Authority<G>,
+    pub authority: Authority,
     /// Snapshot transfers.
     pub snapshots: Snapshots,
     /// Letters to and from other areas.
@@ -75,25 +76,26 @@ pub struct AreaMachines<G: Game> {
 }
 
 /// Where a journal leads.
-struct Replayed<G: Game> {
-    authority: Authority<G>,
+struct Replayed {
+    authority: Authority,
     feed: Vec<FanoutInput>,
     /// The last checkpoint, and the facts since.
     snapshot: EncodedSnapshot,
     since: Vec<Fact>,
 }
 
-fn replay<G: Game>(
+fn replay(
+    game: &dyn HostedGame,
     settings: &AreaSettings,
     resume: &ResumeState,
     delay: Duration,
-) -> Result<Replayed<G>, GameError> {
+) -> Result<Replayed, GameError> {
     let (saved, shortcut) = (&resume.saved, resume.shortcut(&settings.rules));
-    saved.check::<G>(&settings.rules)?;
+    saved.check(game.id(), &settings.rules)?;
     let (message, held) = shortcut.unwrap_or((&saved.base.snapshot, &[]));
-    let world = decode_snapshot::<G>(message.clone())?;
-    let (start, mut snapshot, mut since) = (world.tick(), encode_snapshot(&world)?, Vec::new());
-    let mut authority = Authority::new(world, saved, settings, delay);
+    let state = game.load(message.clone())?;
+    let (start, mut snapshot, mut since) = (state.tick(), state.snapshot()?, Vec::new());
+    let mut authority = Authority::new(game.id(), state, saved, settings, delay);
     let held_from = held.first().map_or(start, |batch| batch.first_tick);
     let stored = saved.base.feed.iter().filter(|batch| batch.first_tick < held_from);
     let past = stored.chain(held.iter().filter(|batch| batch.first_tick < start));
@@ -113,18 +115,20 @@ fn replay<G: Game>(
 }
 
 /// Continues a journal as a new history, because later ticks may have been released and then lost.
-pub fn revive<G: Game>(
+pub fn revive(
+    game: &dyn HostedGame,
     saved: AreaJournal,
     settings: &AreaSettings,
 ) -> Result<AreaJournal, GameError> {
-    let Replayed { authority, .. } = replay::<G>(settings, &saved.into(), Duration::ZERO)?;
+    let Replayed { authority, .. } = replay(game, settings, &saved.into(), Duration::ZERO)?;
     Ok(authority.revived(settings.epoch)?.into())
 }
 
-impl<G: Game> AreaMachines<G> {
+impl AreaMachines {
     /// Replays what was saved, and goes on from its last seal at `now`, as if no time had passed.
     /// The settings must be valid, and their `start_in` counts from the origin of the clock.
     pub fn new(
+        game: &Arc<dyn HostedGame>,
         now: impl FnOnce() -> Moment,
         area: &AreaId,
         settings: &AreaSettings,
@@ -136,18 +140,18 @@ impl<G: Game> AreaMachines<G> {
             Duration::from_millis(ms.into()).min(limits::LONGEST_DELAY)
         });
         let Replayed { mut authority, feed, snapshot, since } =
-            replay::<G>(settings, resume, delay)?;
+            replay(&**game, settings, resume, delay)?;
         authority.begin(settings.epoch, controls.commands.clone());
-        let (now, world) = (now(), authority.world());
+        let (now, state) = (now(), authority.state());
         let resumes_at = match controls.resumes_at_ms {
             Some(ms) => Duration::from_millis(ms).saturating_sub(settings.origin),
-            None if world.tick() == rules.first_tick => settings.start_in,
+            None if state.tick() == rules.first_tick => settings.start_in,
             None => now,
         };
         let wait = resumes_at.saturating_sub(now).min(limits::LONGEST_WAIT);
         let source = FeedSource {
             rules,
-            clock: HostClock::reading(rules.time_of(world.tick()), now),
+            clock: HostClock::reading(rules.time_of(state.tick()), now),
             lineage: authority.lineage.clone(),
             epoch: settings.epoch,
             lease_epoch: resume.lease_epoch,
@@ -166,7 +170,7 @@ impl<G: Game> AreaMachines<G> {
             players_are_coming: resume.warm.is_some(),
         };
         let mut sequencer =
-            Sequencer::new(now, settings, (area.clone(), source.clone()), world, inheritance);
+            Sequencer::new(game.clone(), now, settings, (area.clone(), source.clone()), state, inheritance);
         let opening = [FanoutInput::Delay(delay), FanoutInput::Source(source)];
         opening.into_iter().chain(feed).for_each(|mail| relay.handle(now, mail));
         if controls.paused || !wait.is_zero() {
@@ -176,7 +180,7 @@ impl<G: Game> AreaMachines<G> {
         let source = sequencer.source().clone();
         relay.handle(now, FanoutInput::Source(source.clone()));
         let halted = sequencer.halted(now);
-        let area_messages = AreaMessages::new(G::ID, area.clone(), world.post().clone());
+        let area_messages = AreaMessages::new(game.id(), area.clone(), state.message_state().clone());
         authority.handle(now, AuthorityInput::Halted(halted));
         Ok(Self {
             gate: PlayerLinks::new(settings, source),

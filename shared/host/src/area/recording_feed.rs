@@ -2,33 +2,38 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use hushnet_base::Moment;
 use hushnet_proto::Run;
-use hushnet_protocol::{AreaJournal, Rules, codec::encode_snapshot};
-use hushnet_sim::{Game, GameError, World};
+use hushnet_protocol::{AreaJournal, Rules, base_of};
+use hushnet_sim::GameError;
 
 use super::{AreaSettings, Authority};
 use crate::{
     clock::HostClock,
+    game::HostedGame,
     relay::{FanoutInput, FeedSource},
 };
 
 /// An area that takes no facts but those of its past.
-pub struct RecordingFeed<G: Game>(Authority<G>);
+pub struct RecordingFeed(Authority);
 
-impl<G: Game> RecordingFeed<G> {
+impl RecordingFeed {
     /// Goes on from a checkpoint at `now`, and returns the feed's first mail. The birth is random.
     pub fn new(
-        world: World<G>,
+        game: &dyn HostedGame,
+        snapshot: Bytes,
         rules: Rules,
         creation_id: u64,
         now: Moment,
     ) -> Result<(Self, [FanoutInput; 2]), GameError> {
-        let (saved, settings) =
-            (AreaJournal::new(rules, &world)?, AreaSettings { rules, ..AreaSettings::default() });
+        let state = game.load(snapshot)?;
+        let snapshot = state.snapshot()?;
+        let saved = AreaJournal::from(base_of(game.id(), rules, &snapshot));
+        let settings = AreaSettings { rules, ..AreaSettings::default() };
         let source = FeedSource {
             rules,
-            clock: HostClock::reading(rules.time_of(world.tick()), now),
+            clock: HostClock::reading(rules.time_of(state.tick()), now),
             lineage: saved.lineage(creation_id),
             epoch: creation_id,
             lease_epoch: 0,
@@ -36,15 +41,20 @@ impl<G: Game> RecordingFeed<G> {
             halt: (0, false),
         };
         let opening =
-            [FanoutInput::Source(source), FanoutInput::Snapshot(encode_snapshot(&world)?)];
-        Ok((Self(Authority::new(world, &saved, &settings, Duration::ZERO)), opening))
+            [FanoutInput::Source(source), FanoutInput::Snapshot(snapshot)];
+        Ok((Self(Authority::new(game.id(), state, &saved, &settings, Duration::ZERO)), opening))
+    }
+
+    /// The next tick to run.
+    pub fn tick(&self) -> u64 {
+        self.0.state().tick()
     }
 
     /// The feed's mail for the next run.
     pub fn run(
         &mut self,
         run: &Run,
-    ) -> Result<impl Iterator<Item = FanoutInput> + use<G>, GameError> {
+    ) -> Result<impl Iterator<Item = FanoutInput> + use<>, GameError> {
         let (batch, snapshot) = self.0.replay(run)?;
         Ok([FanoutInput::Batch(batch)].into_iter().chain(snapshot.map(FanoutInput::Snapshot)))
     }

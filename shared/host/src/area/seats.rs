@@ -13,9 +13,9 @@ use hushnet_base::{
 };
 use hushnet_proto::{self as proto, UnseatedReason, fact::Kind, place::State};
 use hushnet_protocol::admission::Rights;
-use hushnet_sim::Seat;
 
 use super::AreaSettings;
+use crate::game::SeatSummary;
 
 /// Facts that one player may add while nothing is sealed, before the start or in a hung game.
 const FACTS_BETWEEN_SEALS: u32 = 4096;
@@ -128,15 +128,15 @@ impl Seats {
 
     /// Holds a seat that an earlier host gave out, as after a disconnect at this tick. A player
     /// who is `awaited` is first given a link timeout to come, so that the game notices nothing.
-    pub fn inherit<I: Default + Eq>(
+    pub fn inherit(
         &mut self,
         now: Moment,
         tick: u64,
-        seat: &Seat<I>,
+        seat: &SeatSummary,
         awaited: bool,
     ) {
-        let &Seat { player, joined, sequence, cursor, .. } = seat;
-        let hands_off = !awaited || seat.input == I::default();
+        let &SeatSummary { player, joined, sequence, cursor, .. } = seat;
+        let hands_off = !awaited || seat.holds_default_input;
         let mut member = Member { joined, sequence, cursor, hands_off, ..Member::new(tick) };
         if awaited {
             member.awaited_until = Some(now + self.settings.rules.link_timeout);

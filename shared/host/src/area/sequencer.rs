@@ -5,6 +5,7 @@ mod pacing;
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,11 +19,10 @@ use hushnet_proto::{
 use hushnet_protocol::{
     Rules,
     admission::Rights,
-    codec::{CodecError, decode_fact, encode_input},
     delta::{DeltaStore, Direction, Neighbour},
     micros,
 };
-use hushnet_sim::{BounceReason, Game, World};
+use hushnet_sim::BounceReason;
 use tracing::Span;
 
 use super::{
@@ -31,7 +31,7 @@ use super::{
     messages::SequencerInput,
     seats::{Change, Request, Seats, Window},
 };
-use crate::relay::{FanoutInput, FeedSource};
+use crate::{game::{HostedGame, HostedState}, relay::{FanoutInput, FeedSource}};
 
 /// How often seals are released, unless the flush interval is shorter. Each release costs a write
 /// to the journal, and three packets for every player.
@@ -104,7 +104,7 @@ pub struct Sequencer {
     source: FeedSource,
     /// The next seal that is traced, and that trace's first span.
     traced: (u64, Span),
-    check: fn(&proto::Fact) -> Result<(), CodecError>,
+    game: Arc<dyn HostedGame>,
     seats: Seats,
     clients: BTreeMap<ClientId, Client>,
     by_link: BTreeMap<LinkId, ClientId>,
@@ -133,25 +133,23 @@ pub struct Sequencer {
 }
 
 impl Sequencer {
-    /// Goes on from `world`.
-    pub(super) fn new<G: Game>(
+    /// Goes on from `state`.
+    pub(super) fn new(
+        game: Arc<dyn HostedGame>,
         now: Moment,
         settings: &AreaSettings,
         (area, source): (AreaId, FeedSource),
-        world: &World<G>,
+        state: &dyn HostedState,
         Inheritance { checkpoint, facts, feed, queue, players_are_coming }: Inheritance,
     ) -> Self {
-        let tick = world.tick();
+        let tick = state.tick();
         let mut sequencer = Self {
             rules: settings.rules,
             area,
             source,
             traced: (settings.rules.checkpoint_after(tick), Span::none()),
-            check: |fact| decode_fact::<G>(fact).map(drop),
-            seats: Seats::new(
-                settings,
-                encode_input::<G>(&G::Input::default()).unwrap_or_default(),
-            ),
+            seats: Seats::new(settings, game.default_input()),
+            game,
             clients: BTreeMap::new(),
             by_link: BTreeMap::new(),
             store: DeltaStore::new(settings.seats.max(16) * ENTRIES_PER_SEAT),
@@ -165,18 +163,18 @@ impl Sequencer {
             told: Told { queue: queue.clone(), ..Told::default() },
             last_cut: None,
             finished: false,
-            has_envelopes: !world.post().outbox().is_empty(),
+            has_envelopes: !state.message_state().outbox().is_empty(),
             tidy_at: Moment::ZERO,
             counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
             out: VecDeque::new(),
         };
         feed.into_iter().for_each(|batch| sequencer.remember(batch));
         facts.into_iter().for_each(|fact| sequencer.facts.entry(fact.tick).or_default().push(fact));
-        for seat in world.roster().seats() {
+        for seat in &state.seats() {
             sequencer.seats.inherit(now, tick, seat, players_are_coming && seat.connected);
         }
         sequencer.seats.inherit_queue(now, queue);
-        sequencer.seats.set_whereabouts(sequencer.window(now), tick, world.post().whereabouts());
+        sequencer.seats.set_whereabouts(sequencer.window(now), tick, state.message_state().whereabouts());
         sequencer
     }
 
@@ -280,7 +278,7 @@ impl Sequencer {
                     if !client.facts[slot].take(now) {
                         return Err(CloseReason::refused("too many facts"));
                     }
-                    (self.check)(&fact).map_err(CloseReason::refused)?;
+                    self.game.check_fact(&fact).map_err(CloseReason::refused)?;
                     self.seats.accept(window, fact)?;
                 }
                 entry::Kind::Seat(request) => {

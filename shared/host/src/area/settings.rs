@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use hushnet_base::{AreaId, InvalidSetting, limits};
 use hushnet_protocol::Rules;
-use hushnet_sim::{Game, World};
+
+use crate::game::NewArea;
 
 /// How an area is run.
 #[derive(Clone, Debug)]
@@ -78,9 +79,8 @@ impl AreaSettings {
         InvalidSetting::check("the patience with late players", self.late_patience, up_to(3600))
     }
 
-    /// The area's first state, or `None` if the game has no such area.
-    pub fn first_world<G: Game>(&self, area: &AreaId) -> Option<World<G>> {
-        let Rules { first_tick, tick_rate, .. } = self.rules;
-        Some(World::new(G::new(area)?, first_tick, tick_rate, self.seed).born(self.epoch))
+    /// What the first state of the area `id` depends on.
+    pub fn new_area<'a>(&self, id: &'a AreaId) -> NewArea<'a> {
+        NewArea { id, rules: self.rules, seed: self.seed, creation_id: self.epoch }
     }
 }

@@ -1,12 +1,14 @@
 //! The game code that must run before an area does.
 
+use std::sync::Arc;
+
 use hushnet_base::{AreaId, Error, ErrorKind, Moment};
 use hushnet_proto::Controls;
-use hushnet_protocol::{AreaJournal, admission::no_such_area};
-use hushnet_sim::Game;
+use hushnet_protocol::{AreaJournal, admission::no_such_area, base_of};
 
 use crate::{
     area::{AreaMachines, AreaSettings, ResumeState, revive},
+    game::HostedGame,
     relay::Fanout,
 };
 
@@ -33,19 +35,17 @@ fn unusable<C: std::fmt::Display>(area: &AreaId) -> impl FnOnce(C) -> Error {
 
 impl Preparation {
     /// Does it.
-    pub fn run<G: Game>(self) -> Result<Box<Prepared>, Error> {
+    pub fn run(self, game: &dyn HostedGame) -> Result<Box<Prepared>, Error> {
         let Self { area, settings, saved, mut controls } = self;
         let is_new = saved.is_none();
         let saved = match saved {
-            Some(saved) => revive::<G>(saved, &settings).map_err(unusable(&area))?,
+            Some(saved) => revive(game, saved, &settings).map_err(unusable(&area))?,
             None => {
                 let missing = || Error::new(ErrorKind::NoSuchArea, no_such_area(&area));
                 // They were meant for a game whose journals are all gone.
                 controls.commands.clear();
-                AreaJournal::new(
-                    settings.rules,
-                    &settings.first_world::<G>(&area).ok_or_else(missing)?,
-                )?
+                let snapshot = game.create(&settings.new_area(&area))?.ok_or_else(missing)?;
+                base_of(game.id(), settings.rules, &snapshot).into()
             }
         };
         // The commands of ticks that were lost apply again, at once.
@@ -66,12 +66,13 @@ pub struct Launch {
 
 impl Launch {
     /// Does it. `now` reads the host's clock, once the replay is done.
-    pub fn run<G: Game>(
+    pub fn run(
         &self,
+        game: &Arc<dyn HostedGame>,
         now: impl FnOnce() -> Moment,
         relay: Fanout,
-    ) -> Result<AreaMachines<G>, Error> {
-        AreaMachines::new(now, &self.area, &self.settings, &self.resume, relay)
+    ) -> Result<AreaMachines, Error> {
+        AreaMachines::new(game, now, &self.area, &self.settings, &self.resume, relay)
             .map_err(unusable(&self.area))
     }
 

@@ -239,7 +239,7 @@ impl<G: Tools> Simulation<G> {
             peer.session().corrupt();
         } else if let Some(area) = areas.find(|area| area.assignment.area == self.scenario.area) {
             let authority = &mut area.authority.part;
-            self.judges.of(&self.scenario.area).oracle.corrupt(authority.world().tick());
+            self.judges.of(&self.scenario.area).oracle.corrupt(authority.state().tick());
             self.failure = self.failure.take().or(authority.corrupt().err().map(Into::into));
         }
         self.settle(node);

@@ -10,6 +10,7 @@ use hushnet_client::{
     hosted::{Links, LinksInput},
 };
 use hushnet_host::{
+    game::hosted,
     area::{AreaMachines, AreaSettings},
     relay::{Audience, Fanout, FanoutInput, RelayOutput, RelaySettings},
 };
@@ -164,11 +165,11 @@ impl Bench {
     fn new(serving: RelaySettings) -> Self {
         let settings = AreaSettings { epoch: INCARNATION, ..AreaSettings::default() };
         let area = AreaId::default();
-        let world = AreaSettings::default().first_world::<FactLog>(&area).unwrap();
+        let world = AreaSettings::default().new_area(&area).world::<FactLog>().unwrap();
         let saved = AreaJournal::new(settings.rules, &world).unwrap();
         let relay = Fanout::new(Arc::new(Audience::new(serving)), None);
         Self(
-            AreaMachines::<FactLog>::new(|| Moment::ZERO, &area, &settings, &saved.into(), relay)
+            AreaMachines::new(&hosted::<FactLog>(), || Moment::ZERO, &area, &settings, &saved.into(), relay)
                 .unwrap()
                 .relay,
         )

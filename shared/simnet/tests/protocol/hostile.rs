@@ -6,6 +6,7 @@ use hushnet_base::{
 };
 use hushnet_client::{Status, hosted::Route};
 use hushnet_host::{
+    game::hosted,
     area::{AreaMachines, AreaOutput, AreaSettings, PlayerLinksInput},
     relay::Fanout,
 };
@@ -69,10 +70,10 @@ fn mangled_messages_never_panic_the_host() {
 #[test]
 fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
     let settings = AreaSettings::default();
-    let world = settings.first_world::<FactLog>(&AreaId::default()).unwrap();
+    let world = settings.new_area(&AreaId::default()).world::<FactLog>().unwrap();
     let (saved, relay) =
         (AreaJournal::new(settings.rules, &world).unwrap(), Fanout::new(Default::default(), None));
-    let mut gate = AreaMachines::<FactLog>::new(
+    let mut gate = AreaMachines::new(&hosted::<FactLog>(), 
         || Moment::ZERO,
         &AreaId::default(),
         &settings,

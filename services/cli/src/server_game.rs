@@ -1,0 +1,39 @@
+//! What the server commands need of a game. They take it as a value, so they are compiled once.
+
+use std::sync::Arc;
+
+use hushnet_access::Minter;
+use hushnet_base::{AreaId, Error};
+use hushnet_host::game::{HostedGame, hosted};
+use hushnet_loadtest::Bots;
+use hushnet_sim::Tools;
+use hushnet_transport::{Identity, Url};
+
+pub(crate) struct ServerGame {
+    pub rules: Arc<dyn HostedGame>,
+    /// The area that is hosted if `--area` names none.
+    pub first_area: AreaId,
+    /// Makes an empty group of bots, which get their tickets from the minter.
+    pub new_bots: fn(Option<Minter>) -> Box<dyn BotGroup>,
+}
+
+impl ServerGame {
+    pub fn of<G: Tools>() -> Self {
+        Self {
+            rules: hosted::<G>(),
+            first_area: hushnet_tools::first_area::<G>(),
+            new_bots: |minter| Box::new(Bots::<G>::new(minter)),
+        }
+    }
+}
+
+/// Bots that play until the group is dropped.
+pub(crate) trait BotGroup {
+    fn add(&mut self, url: &Url, identity: Identity) -> Result<(), Error>;
+}
+
+impl<G: Tools> BotGroup for Bots<G> {
+    fn add(&mut self, url: &Url, identity: Identity) -> Result<(), Error> {
+        self.add_as(url, identity)
+    }
+}

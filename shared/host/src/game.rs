@@ -1,0 +1,228 @@
+//! The one interface through which a server runs a game.
+//!
+//! Both traits are object-safe and speak in encoded facts and snapshots, so the rest of the server
+//! is compiled once and not for each game. A call runs a whole stretch of ticks, so the loop over
+//! the ticks is still monomorphic.
+
+use std::{any::Any, marker::PhantomData, sync::Arc};
+
+use bytes::Bytes;
+use hushnet_base::{AreaId, PlayerId};
+use hushnet_proto::Fact;
+use hushnet_protocol::{
+    Rules,
+    codec::{
+        CodecError, EncodedSnapshot, decode_fact, decode_snapshot, encode_command, encode_fact,
+        encode_input, encode_snapshot,
+    },
+};
+use hushnet_sim::{Crowd, Facts, FeedFilter, Game, GameError, MessageState, Poll, Record, World};
+
+/// A game's rules, as a server needs them.
+pub trait HostedGame: Send + Sync {
+    /// The game's [`Game::ID`].
+    fn id(&self) -> &'static str;
+
+    /// The snapshot of a new area's first state, or `None` if the game has no such area.
+    fn create(&self, area: &NewArea<'_>) -> Result<Option<EncodedSnapshot>, GameError>;
+
+    /// Restores a state from a `Snapshot` message.
+    fn load(&self, snapshot: Bytes) -> Result<Box<dyn HostedState>, GameError>;
+
+    /// Checks that the input or command in a client's fact is one of this game's.
+    fn check_fact(&self, fact: &Fact) -> Result<(), CodecError>;
+
+    /// The encoding of the default input.
+    fn default_input(&self) -> Bytes;
+
+    /// Encodes a command that an operator has written as JSON. The error is for the operator.
+    fn parse_command(&self, json: &str) -> Result<Bytes, String>;
+}
+
+/// The state of one area's game.
+pub trait HostedState: Any + Send {
+    /// The next tick to run.
+    fn tick(&self) -> u64;
+
+    /// The seated players, in the order of their ids.
+    fn seats(&self) -> Vec<SeatSummary>;
+
+    /// The audience's totals.
+    fn crowd(&self) -> &Arc<Crowd>;
+
+    /// The state of the messages to and from other areas.
+    fn message_state(&self) -> &Arc<MessageState>;
+
+    /// The polls that the game has open.
+    fn polls(&self) -> Result<Vec<Poll>, GameError>;
+
+    /// Runs the ticks before `end` with these facts, and returns the facts that the feed must carry.
+    /// Their ticks count from the first tick that was run. `is_checkpoint` says whether `end` is one.
+    fn run(&mut self, facts: &[Fact], end: u64, is_checkpoint: bool)
+    -> Result<Vec<Fact>, GameError>;
+
+    /// Encodes and hashes the state.
+    fn snapshot(&self) -> Result<EncodedSnapshot, GameError>;
+
+    /// The snapshot from which to go on if later ticks were lost: see [`World::revived`].
+    fn revived_snapshot(&self) -> Result<EncodedSnapshot, GameError>;
+
+    /// Injects a fault: see [`World::corrupt`].
+    fn corrupt(&mut self) -> Result<(), GameError>;
+}
+
+/// What the first state of an area depends on.
+pub struct NewArea<'a> {
+    /// The area's name.
+    pub id: &'a AreaId,
+    /// Its tick rate and first tick.
+    pub rules: Rules,
+    /// The seed of the game's random generator.
+    pub seed: u64,
+    /// A random number that tells this area from an earlier one with the same name.
+    pub creation_id: u64,
+}
+
+impl NewArea<'_> {
+    /// The first state, or `None` if the game has no such area.
+    pub fn world<G: Game>(&self) -> Option<World<G>> {
+        let Rules { first_tick, tick_rate, .. } = self.rules;
+        let world = World::new(G::new(self.id)?, first_tick, tick_rate, self.seed);
+        Some(world.born(self.creation_id))
+    }
+}
+
+/// A [`Seat`](hushnet_sim::Seat) without the value of its input.
+pub struct SeatSummary {
+    /// The player in the seat.
+    pub player: PlayerId,
+    /// The tick at which the player joined.
+    pub joined: u64,
+    /// The sequence number of the newest input change.
+    pub sequence: u64,
+    /// The number of the last command applied.
+    pub cursor: u64,
+    /// Whether the player's link is up.
+    pub connected: bool,
+    /// Whether the player holds the default input.
+    pub holds_default_input: bool,
+}
+
+/// Puts the game `G` behind the server's interface.
+pub fn hosted<G: Game>() -> Arc<dyn HostedGame> {
+    Arc::new(TypedGame::<G>(PhantomData))
+}
+
+/// The world inside a state, if that is a state of `G`. The simulator's judges read it.
+pub fn world_of<G: Game>(state: &dyn HostedState) -> Option<&World<G>> {
+    let state: &dyn Any = state;
+    Some(&state.downcast_ref::<TypedState<G>>()?.world)
+}
+
+struct TypedGame<G>(PhantomData<fn() -> G>);
+
+impl<G: Game> HostedGame for TypedGame<G> {
+    fn id(&self) -> &'static str {
+        G::ID
+    }
+
+    fn create(&self, area: &NewArea<'_>) -> Result<Option<EncodedSnapshot>, GameError> {
+        area.world::<G>().as_ref().map(encode_snapshot).transpose()
+    }
+
+    fn load(&self, snapshot: Bytes) -> Result<Box<dyn HostedState>, GameError> {
+        let world = decode_snapshot::<G>(snapshot)?;
+        let filter = FeedFilter::new(&world);
+        Ok(Box::new(TypedState { world, filter, record: Record::default() }))
+    }
+
+    fn check_fact(&self, fact: &Fact) -> Result<(), CodecError> {
+        decode_fact::<G>(fact).map(drop)
+    }
+
+    fn default_input(&self) -> Bytes {
+        encode_input::<G>(&G::Input::default()).unwrap_or_default()
+    }
+
+    fn parse_command(&self, json: &str) -> Result<Bytes, String> {
+        let command = serde_json::from_str(json).map_err(|cause| {
+            let hint = ". Write it as JSON, with a name in double quotes";
+            let hint = if cause.is_syntax() { hint } else { "" };
+            format!("that is no command of {}: {cause}{hint}", G::ID)
+        })?;
+        encode_command::<G>(&command).map_err(|cause| cause.to_string())
+    }
+}
+
+struct TypedState<G: Game> {
+    world: World<G>,
+    filter: FeedFilter<G>,
+    /// Kept between ticks to reuse its allocations.
+    record: Record<G>,
+}
+
+impl<G: Game> HostedState for TypedState<G> {
+    fn tick(&self) -> u64 {
+        self.world.tick()
+    }
+
+    fn seats(&self) -> Vec<SeatSummary> {
+        let seats = self.world.roster().seats().iter();
+        let summaries = seats.map(|seat| SeatSummary {
+            player: seat.player,
+            joined: seat.joined,
+            sequence: seat.sequence,
+            cursor: seat.cursor,
+            connected: seat.connected,
+            holds_default_input: seat.input == G::Input::default(),
+        });
+        summaries.collect()
+    }
+
+    fn crowd(&self) -> &Arc<Crowd> {
+        self.world.roster().crowd()
+    }
+
+    fn message_state(&self) -> &Arc<MessageState> {
+        self.world.post()
+    }
+
+    fn polls(&self) -> Result<Vec<Poll>, GameError> {
+        self.world.ask(G::polls)
+    }
+
+    fn run(
+        &mut self,
+        facts: &[Fact],
+        end: u64,
+        is_checkpoint: bool,
+    ) -> Result<Vec<Fact>, GameError> {
+        let mut decoded = Facts::<G>::default();
+        for fact in facts {
+            decoded.insert(fact.tick, decode_fact::<G>(fact).map_err(GameError::unreadable)?);
+        }
+        let first_tick = self.world.tick();
+        let mut feed = Vec::new();
+        for tick in first_tick..end {
+            self.world.step(decoded.at(tick), &mut self.record)?;
+            let reaches_checkpoint = is_checkpoint && tick + 1 == end;
+            for fact in self.filter.filter(&self.world, &mut self.record, reaches_checkpoint) {
+                let encoded = encode_fact::<G>(tick - first_tick, &fact);
+                feed.push(encoded.map_err(|cause| GameError::unsavable(tick, cause))?);
+            }
+        }
+        Ok(feed)
+    }
+
+    fn snapshot(&self) -> Result<EncodedSnapshot, GameError> {
+        encode_snapshot(&self.world)
+    }
+
+    fn revived_snapshot(&self) -> Result<EncodedSnapshot, GameError> {
+        encode_snapshot(&self.world.clone().revived())
+    }
+
+    fn corrupt(&mut self) -> Result<(), GameError> {
+        self.world.corrupt()
+    }
+}
