@@ -22,7 +22,11 @@ pub fn use_binary(path: &str) {
 
 fn build() -> Option<PathBuf> {
     let mut cargo = xtask::cargo_at(env!("CARGO"));
-    let status = cargo.args(["build", "--release", "--quiet"]).status().ok()?;
+    // With both packages, the dependencies get the same features as they have in `accept`, and so
+    // they are not compiled a second time.
+    cargo.args(["build", "--release", "--quiet", "--bin", "hushnet"]);
+    cargo.args(["--package", "hushnet-stock", "--package", "hushnet-e2e"]);
+    let status = cargo.status().ok()?;
     let name = format!("hushnet{}", env::consts::EXE_SUFFIX);
     Some(env::current_exe().ok()?.with_file_name(name)).filter(|_| status.success())
 }

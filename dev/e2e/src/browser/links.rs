@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use fantoccini::key::Key;
 
 use super::{Show, Size, chromium::Chromium, link_of, pages, step_in};
 use crate::{binary::Process, forwarder::Forwarder};
@@ -31,7 +32,7 @@ pub fn lossy(size: Size) -> Result<String> {
     step_in(&tab)?;
     let (since, mut turns, mut playing) = (Instant::now(), 0, 0);
     while since.elapsed() < size.length {
-        tab.key(["ArrowLeft", " "][turns % 2], turns % 6 < 3)?;
+        tab.key([Key::Left, Key::Space][turns % 2], turns % 6 < 3)?;
         thread::sleep(Duration::from_millis(150));
         (turns, playing) =
             (turns + 1, playing + usize::from(tab.get("frame.status")? == "playing"));
@@ -124,7 +125,7 @@ pub fn town() -> Result<String> {
     for tab in &tabs {
         let verified = tab.number("frame.stats.checkpointsVerified")?;
         tab.wait_for(&format!("frame.stats.checkpointsVerified > {verified} + 2"))?;
-        tab.key("ArrowRight", true)?;
+        tab.key(Key::Right, true)?;
     }
     for tab in &tabs {
         tab.wait_for("frame.area != 'x4y4' && frame.status == 'playing' && frame.view.avatars.some(([id]) => id == frame.me)")?;

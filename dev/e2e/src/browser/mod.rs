@@ -5,6 +5,7 @@ mod chromium;
 mod facts;
 mod links;
 mod playing;
+mod tab;
 mod watching;
 
 use std::{
@@ -15,6 +16,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+use fantoccini::key::Key;
 pub use links::{lossy, no_udp, restart, town};
 pub use playing::play;
 use tempfile::TempDir;
@@ -96,7 +98,7 @@ fn runner(name: &str) -> String {
 }
 
 /// Holds a key until the page plays and its runner has moved.
-fn step_in(tab: &chromium::Tab<'_>) -> Result<()> {
-    tab.key("ArrowRight", true)?;
+fn step_in(tab: &tab::Tab<'_>) -> Result<()> {
+    tab.key(Key::Right, true)?;
     tab.wait_for("frame.status == 'playing' && frame.view.runners.some((it) => it.id == frame.me && it.pose == 'run')").map(drop)
 }

@@ -6,13 +6,15 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use fantoccini::key::Key;
 use hushnet_arcade::Yard;
 use hushnet_peer::Peer;
 
 use super::{
     Show, Size,
-    chromium::{Chromium, Tab},
+    chromium::Chromium,
     runner,
+    tab::Tab,
 };
 
 const NAME: &str = "<b>x</b>";
@@ -27,18 +29,18 @@ pub fn play(size: Size) -> Result<String> {
     phone.wait_for("$('#audience').innerText == '3 watching'")?;
     phone.check("document.documentElement.scrollWidth <= innerWidth")?;
 
-    desktop.key("ArrowRight", true)?;
+    desktop.key(Key::Right, true)?;
     let seated = size.within("seated", desktop.wait_for("frame.status == 'playing'")?, 2)?;
     sees_it_run(&phone, NAME, 1)?;
     sees_it_natively(&mut native)?;
     phone.wait_for(&format!("$('#scores bdi')?.textContent == '{NAME}' && !$('#scores bdi *')"))?;
 
-    phone.touch(Some("[data-key=ArrowLeft]"))?;
+    phone.touch("[data-key=ArrowLeft]")?;
     phone.wait_for("$('#standing').innerText == 'You are next'")?;
-    desktop.key("ArrowRight", false)?;
+    desktop.key(Key::Right, false)?;
     let idle = desktop.wait_for("frame.status == 'watching'")?;
     sees_it_run(&desktop, "phone", -1)?;
-    phone.touch(None)?;
+    phone.let_go()?;
     phone.get("navigator.getGamepads = () => [null, { buttons: [], axes: [0.9, 0] }], 0")?;
     sees_it_run(&desktop, "phone", 1)?;
 

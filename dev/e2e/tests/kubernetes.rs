@@ -12,7 +12,7 @@ use hushnet_e2e::kubernetes::{
 
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    hushnet_e2e::binary::use_binary(env!("CARGO_BIN_EXE_hushnet"));
+    hushnet_e2e::binary::use_binary(env!("CARGO_BIN_EXE_hushnet-under-test"));
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -198,7 +198,7 @@ fn a_kicked_client_may_come_back_and_a_banned_one_not_even_after_a_restart() {
 
 #[test]
 fn a_relay_and_its_directory_catch_up_on_each_others_bans_and_a_pause_gets_through() {
-    const SAMPLE: &str = include_str!("../samples/format-1.bans");
+    const SAMPLE: &str = include_str!("../../../../games/stock/samples/format-1.bans");
     let data = prepare();
     let (home, missed) = (data.path().join("relay"), "2222222222222220 banned 7\n");
     fs::create_dir(&home).unwrap();

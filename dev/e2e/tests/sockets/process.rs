@@ -17,7 +17,7 @@ use crate::{PATIENCE, eventually};
 pub struct Running(Option<Child>);
 
 fn command(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_hushnet"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hushnet-under-test"));
     hushnet_e2e::binary::add_words(command.env_remove("RUST_LOG"), arguments);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command

@@ -156,7 +156,7 @@ fn hosts_that_start_together_agree_on_the_start_time() {
 #[test]
 fn a_storage_folder_of_release_0_1_0_gets_escaped_names() {
     let folder = tempfile::tempdir().unwrap();
-    let sample = include_bytes!("../samples/format-1.journal");
+    let sample = include_bytes!("../../../../games/stock/samples/format-1.journal");
     let (saved, _) = hushnet_store::format::parse(sample).unwrap();
     let name = format!("areas/Main/{:013}-1-{:013}.journal", saved.first_tick(), saved.end());
     for (path, bytes) in [(name.as_str(), &sample[..]), ("awake/Main/1", &[])] {

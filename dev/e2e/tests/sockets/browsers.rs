@@ -19,49 +19,49 @@ fn run<E: std::fmt::Debug>(scene: impl FnOnce() -> Result<String, E>) {
 }
 
 #[test]
-#[ignore = "needs chromium and Rust for wasm"]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn a_small_page_verifies_hashes_in_silence() {
     run(|| browser::watch(Size::untimed(3)));
 }
 
 #[test]
-#[ignore = "needs chromium and Rust for wasm"]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn a_page_plays_by_keyboard_touch_and_gamepad_and_cheers_and_votes() {
     run(|| browser::play(Size::untimed(0)));
 }
 
 #[test]
-#[ignore = "needs chromium and Rust for wasm"]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn a_page_plays_on_a_bad_link() {
     run(|| browser::lossy(Size::untimed(4)));
 }
 
 #[test]
-#[ignore = "needs chromium and Rust for wasm"]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn a_hidden_tab_gives_up_its_seat_and_catches_up() {
     run(|| browser::hidden(Size::untimed(6)));
 }
 
 #[test]
-#[ignore = "needs chromium and Rust for wasm"]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn a_page_with_no_udp_uses_a_websocket() {
     run(|| browser::no_udp(Size::untimed(0)));
 }
 
 #[test]
-#[ignore = "needs chromium and Rust for wasm"]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn a_page_outlives_its_server() {
     run(|| browser::restart(Size::untimed(0)));
 }
 
 #[test]
-#[ignore = "needs chromium and Rust for wasm"]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn a_page_shows_a_ticket_and_follows_redirects_drains_and_hand_overs() {
     run(browser::town);
 }
 
 #[test]
-#[ignore = "needs chromium and Rust for wasm"]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn wasm_gives_the_same_hashes() {
     run(browser::fixed_facts);
 }

@@ -24,7 +24,7 @@ use crate::process::start;
 
 #[track_caller]
 fn assert_snapshot(name: &str, lines: impl IntoIterator<Item = String>) {
-    let (path, now) = (root().join("games/stock/tests/surface").join(name), Vec::from_iter(lines));
+    let (path, now) = (root().join("dev/e2e/tests/surface").join(name), Vec::from_iter(lines));
     if std::env::var_os("HUSHNET_BLESS").is_some() {
         fs::write(&path, now.join("\n") + "\n").unwrap();
     }
@@ -214,7 +214,7 @@ fn the_flags_are_their_snapshot() {
     assert_snapshot("flags.txt", flags(""));
     assert!(start("--version").text().contains("(sprocket-yard/1, plaza/1)"));
     // The script is longer than a pipe holds, so it is read as it comes.
-    let mut completions = Command::new(env!("CARGO_BIN_EXE_hushnet"));
+    let mut completions = Command::new(env!("CARGO_BIN_EXE_hushnet-under-test"));
     let script = completions.args(["completions", "bash"]).output().unwrap().stdout;
     assert!(String::from_utf8(script).unwrap().contains("--ticket-keys"));
 }

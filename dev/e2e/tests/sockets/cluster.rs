@@ -14,7 +14,7 @@ use hushnet_plaza::{Intent, Plaza, Step, Trace};
 use crate::eventually;
 
 pub fn prepare() -> tempfile::TempDir {
-    use_binary(env!("CARGO_BIN_EXE_hushnet"));
+    use_binary(env!("CARGO_BIN_EXE_hushnet-under-test"));
     tempfile::tempdir().unwrap()
 }
 

@@ -62,7 +62,7 @@ fn more_rooms_than_open_files_are_safe_and_further_ones_are_refused() {
     let data = prepare();
     let script = r#"ulimit -n 128; exec "$0" serve --listen 127.0.0.1:0 --admin 127.0.0.1:0 --max-areas 161 --sleep-after 1h --data "$1""#;
     let mut command = Command::new("sh");
-    command.args(["-c", script, env!("CARGO_BIN_EXE_hushnet")]).arg(data.path());
+    command.args(["-c", script, env!("CARGO_BIN_EXE_hushnet-under-test")]).arg(data.path());
     let mut server = Process::of(command.stdout(Stdio::null()).stderr(Stdio::null())).unwrap();
     eventually(|| data.path().join("url").exists().then_some(()));
     let admin = Admin::of(data.path());

@@ -45,7 +45,7 @@ impl Game for Sum {
 }
 
 /// A player joins, changes its input, sends 42 by way of a message, cheers once and votes for 1.
-const SAMPLE: &[u8] = include_bytes!("../samples/format-1.journal");
+const SAMPLE: &[u8] = include_bytes!("../../../../games/stock/samples/format-1.journal");
 
 fn plant(data: &Path, journal: &[u8]) -> PathBuf {
     let path = data.join("areas/main/0000000000000.journal");
@@ -142,7 +142,7 @@ fn a_disk_that_takes_no_more_holds_the_area_until_there_is_room() {
     // A limit on file sizes fails a write just as a full disk does.
     let script = r#"trap '' XFSZ; ulimit -S -f 8; echo $$ > "$1/pid"; exec "$0" serve --bots 2 --listen 127.0.0.1:0 --http 127.0.0.1:0 --data "$1""#;
     let mut command = Command::new("sh");
-    command.args(["-c", script, env!("CARGO_BIN_EXE_hushnet")]).arg(data.path());
+    command.args(["-c", script, env!("CARGO_BIN_EXE_hushnet-under-test")]).arg(data.path());
     let mut server = run(command);
     server.url();
     assert!(server.logged("storage has failed").contains(".journal: File too large"));
