@@ -6,53 +6,55 @@ use hushnet_proto::CloseCode;
 
 use crate::{ids::AreaId, text::printable};
 
-/// Its jitter up to doubles this, which is then what a failover takes a player beyond the takeover.
-const RETRY_WHEN_HOSTLESS: Duration = Duration::from_millis(250);
+/// How long a client waits to redial an area that has no host. Jitter can double the wait, so a
+/// player may return up to 500 ms after a new host has taken over.
+const NO_HOST_RETRY_DELAY: Duration = Duration::from_millis(250);
 
 /// Why a link ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CloseReason {
-    /// The kind of cause.
+    /// The category of the cause.
     pub code: CloseCode,
-    /// The cause, for people.
+    /// A human-readable description of the cause.
     pub reason: String,
-    /// Where the other side should go instead.
+    /// The address that the other side should dial instead.
     pub address: Option<String>,
-    /// Where it should go if it is a service.
+    /// The address to dial instead if the other side is a service, and not a client.
     pub internal: Option<String>,
-    /// How long it should stay away.
+    /// How long the other side should wait before it dials again.
     pub retry: Option<Duration>,
 }
 
 impl CloseReason {
-    /// A closure with this cause.
+    /// Creates a close reason with no redirect and no retry delay.
     pub fn new(code: CloseCode, reason: impl ToString) -> Self {
         Self { code, reason: reason.to_string(), address: None, internal: None, retry: None }
     }
 
-    /// Another node serves this.
+    /// Redirects the other side to the node at `address`.
     pub fn moved(address: &str) -> Self {
         let reason = format!("this is served at {address}");
         Self { address: Some(address.to_owned()), ..Self::new(CloseCode::Moved, reason) }
     }
 
-    /// Another node serves this, which services reach at an address of its own.
+    /// Redirects clients to `address`, and services to the same node's `internal` address.
     pub fn moved_to(address: &str, internal: &str) -> Self {
         Self { internal: Some(internal.to_owned()), ..Self::moved(address) }
     }
 
-    /// No node serves this at the moment, as in the middle of a failover.
+    /// The area has no host at the moment, for example during a failover.
     pub fn hostless(area: &AreaId) -> Self {
         let reason = format!("no host has the area {area} now");
-        Self { retry: Some(RETRY_WHEN_HOSTLESS), ..Self::new(CloseCode::Unavailable, reason) }
+        Self { retry: Some(NO_HOST_RETRY_DELAY), ..Self::new(CloseCode::Unavailable, reason) }
     }
 
-    /// The same as a service is told it.
+    /// This close reason as it is sent to a service: the redirect uses the internal address, if
+    /// there is one.
     pub fn for_service(&self) -> Self {
         Self { address: self.internal.clone().or(self.address.clone()), ..self.clone() }
     }
 
-    /// There is no room now.
+    /// The server is at capacity, and the other side should try again after `retry`.
     pub fn full(cause: &str, retry: Duration) -> Self {
         let reason = format!("{cause}: try again in {} s", retry.as_secs());
         Self { retry: Some(retry), ..Self::new(CloseCode::Full, reason) }
@@ -64,7 +66,8 @@ impl CloseReason {
         matches!(self.code, Incompatible | NoSuchArea | Replaced | AreaFailed | Denied)
     }
 
-    /// The text of a close frame.
+    /// Encodes this as the text of a close frame. The code travels separately, and the internal
+    /// address is left out.
     pub fn to_text(&self) -> String {
         let address = self.address.iter().map(|address| format!("go={address}"));
         let retry = self.retry.map(|retry| format!("retry-ms={}", retry.as_millis()));
@@ -72,7 +75,7 @@ impl CloseReason {
         lines.collect::<Vec<_>>().join("\n")
     }
 
-    /// Reads the text of a close frame.
+    /// Parses what [`to_text`](Self::to_text) wrote.
     pub fn from_text(code: CloseCode, text: &str) -> Self {
         let field = |name: &str| text.lines().skip(1).find_map(|line| line.strip_prefix(name));
         Self {

@@ -1,22 +1,22 @@
-//! Latency, jitter and loss, for virtual links and for real ones.
+//! Adds latency, jitter and loss to a simulated or a real link.
 
 use std::time::Duration;
 
 use crate::{InvalidSetting, rng::Rng};
 
-/// How bad a link is.
+/// The latency, jitter and loss to add to a link.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Conditions {
-    /// The round trip. Each direction takes half.
+    /// The round-trip time. Each direction takes half.
     pub rtt: Duration,
-    /// Each packet takes up to this much more or less, evenly spread, so packets overtake.
+    /// Each packet's delay varies uniformly by up to this much either way, which reorders packets.
     pub jitter: Duration,
     /// The share of packets that is lost in each direction, from 0 to 1.
     pub loss: f64,
 }
 
 impl Conditions {
-    /// Checks every range.
+    /// Checks that each field is in its range.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let times = Duration::ZERO..=Duration::from_secs(10);
         InvalidSetting::check("the round trip", self.rtt, times.clone())?;
@@ -30,14 +30,14 @@ impl Conditions {
     }
 }
 
-/// Decides each packet's fate.
+/// Decides whether each packet is lost, and otherwise how long it is delayed.
 pub struct Conditioner {
     conditions: Conditions,
     rng: Rng,
 }
 
 impl Conditioner {
-    /// A conditioner whose decisions follow from the seed.
+    /// Creates a conditioner whose decisions are determined by `seed`.
     pub fn new(conditions: Conditions, seed: u64) -> Self {
         Self { conditions, rng: Rng::new(seed) }
     }

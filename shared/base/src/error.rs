@@ -1,8 +1,8 @@
-//! What can go wrong for a participant.
+//! The error type that hushnet's public API returns.
 
 use std::{fmt::Debug, ops::RangeInclusive};
 
-/// Something went wrong. Its text is one line that names the cause.
+/// An error. It displays as one line that names the cause.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -14,8 +14,8 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A URL, a setting or an argument is not valid. That includes an input or a command that does
-    /// not survive encoding, after which the peer can go on.
+    /// A URL, a setting or an argument is not valid. This includes an input or a command that
+    /// changes when it is encoded and decoded, in which case the peer remains usable.
     Invalid,
     /// The server did not answer in time.
     Unreachable,
@@ -29,21 +29,22 @@ pub enum ErrorKind {
     Incompatible,
     /// The server has no such area.
     NoSuchArea,
-    /// The ticket is missing or not in order, or an operator has kicked or banned this client.
+    /// The ticket is missing or invalid, or an operator has kicked or banned this client.
     Denied,
     /// Another client has connected with this identity.
     Replaced,
     /// The game panicked, here or on the host, or its state cannot be saved or read.
     Game,
-    /// An input or a command is over its size limit. The peer can go on.
+    /// An input or a command is over its size limit. The peer remains usable.
     TooLarge,
-    /// A command was issued by a player who has no seat. The peer can go on.
+    /// A command was issued by a player who has no seat. The peer remains usable.
     NotSeated,
-    /// Commands are issued too fast, or too many are not final yet. The peer can go on.
+    /// Commands, cheers or votes are issued too fast, or too many are still pending. The peer
+    /// remains usable.
     TooMany,
-    /// A lobby does not exist, is full or closed, or is not this client's to start.
+    /// A lobby does not exist, is full or is closed, or this client may not start its game.
     Lobby,
-    /// The peer's own machinery has stopped, or could not start.
+    /// The peer's background tasks have stopped, or could not start.
     Stopped,
 }
 
@@ -80,7 +81,7 @@ impl InvalidSetting {
         if range.contains(&value) {
             return Ok(());
         }
-        let (least, most) = range.into_inner();
-        Err(Self(format!("{name} is {value:?}, but must be from {least:?} to {most:?}")))
+        let (min, max) = range.into_inner();
+        Err(Self(format!("{name} is {value:?}, but must be from {min:?} to {max:?}")))
     }
 }

@@ -1,4 +1,4 @@
-//! The names of players and areas.
+//! The ids of players, clients and areas.
 
 use std::{fmt, str::FromStr};
 
@@ -6,19 +6,19 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::limits;
 
-/// A player. It derives from the client's identity, so it is the same after a reconnect.
+/// A player's id. It is derived from the client's identity, so it is the same after a reconnect.
 ///
-/// It is displayed as 16 hexadecimal digits, and is that text in JSON too, where a number of
-/// 64 bits would lose digits.
+/// It is displayed as 16 hexadecimal digits. JSON uses the same text, because many JSON parsers
+/// round a 64-bit number.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PlayerId(u64);
 
-/// The player with this number on the wire.
+/// Converts a number from the wire to a player's id.
 pub const fn player_id(number: u64) -> PlayerId {
     PlayerId(number)
 }
 
-/// The player's number on the wire.
+/// Converts a player's id to its number on the wire.
 pub const fn player_number(player: PlayerId) -> u64 {
     player.0
 }
@@ -51,7 +51,7 @@ impl<'de> Deserialize<'de> for PlayerId {
     }
 }
 
-/// The player that is displayed as this text.
+/// Parses a player's id from its 16 hexadecimal digits.
 pub fn parse_player_id(text: &str) -> Option<PlayerId> {
     let is_id = text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     u64::from_str_radix(text, 16).ok().filter(|_| is_id).map(PlayerId)
@@ -64,7 +64,7 @@ pub fn parse_player_id(text: &str) -> Option<PlayerId> {
 #[serde(try_from = "String")]
 pub struct AreaId(String);
 
-/// A text that is no [`AreaId`].
+/// The error for a string that is not a valid [`AreaId`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("an area's name is 1 to 64 letters, digits, '-', '_' or '.', and does not start with '.'")]
 #[non_exhaustive]
@@ -107,7 +107,8 @@ impl fmt::Display for AreaId {
     }
 }
 
-/// A client: the leading bits of the hash of its key. Its players' ids differ from it in the slot.
+/// A client's id: the first 61 bits of the hash of its key. The low three bits are zero, and the
+/// ids of the client's players hold their slots there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId(u64);
 
@@ -120,17 +121,17 @@ impl ClientId {
         Self(u64::from_be_bytes(*leading) & !Self::SLOT_BITS)
     }
 
-    /// The client with this number on the wire.
+    /// Converts a number from the wire to a client's id, ignoring the slot bits.
     pub fn from_number(number: u64) -> Self {
         Self(number & !Self::SLOT_BITS)
     }
 
-    /// The client of an identity or a player, as operators write it.
+    /// Parses 16 hexadecimal digits, which may be the id of the client or of any of its players.
     pub fn parse(text: &str) -> Option<Self> {
         u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).map(Self::from_number)
     }
 
-    /// Its number on the wire.
+    /// The id as a number on the wire.
     pub fn number(self) -> u64 {
         self.0
     }

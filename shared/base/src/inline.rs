@@ -1,5 +1,5 @@
-//! Runs parts on the caller's thread, for the page and the simulator. A [`InlineActor`] is there what an
-//! actor is on a native node.
+//! Runs state machines on the caller's thread, for the browser and the simulator. An
+//! [`InlineActor`] takes the place of the actor that drives a state machine in a native process.
 
 use std::{
     collections::VecDeque,
@@ -8,7 +8,7 @@ use std::{
 
 use crate::{InputSender, Moment, StateMachine};
 
-/// Mail that waits for its turn.
+/// The inputs that a state machine has not handled yet, oldest first.
 pub struct InputQueue<M>(Arc<Mutex<VecDeque<M>>>);
 
 impl<M> Default for InputQueue<M> {
@@ -22,39 +22,41 @@ impl<M: Send + 'static> InputQueue<M> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds mail at the back.
-    pub fn post(&self, mail: M) {
-        self.lock().push_back(mail);
+    /// Appends an input to the queue.
+    pub fn post(&self, input: M) {
+        self.lock().push_back(input);
     }
 
-    /// Takes the oldest mail.
+    /// Removes the oldest input.
     pub fn pop(&self) -> Option<M> {
         self.lock().pop_front()
     }
 
-    /// An address that posts here.
+    /// Returns a sender that appends to this queue.
     pub fn address(&self) -> InputSender<M> {
         let queue = Self(self.0.clone());
-        Box::new(move |mail| queue.post(mail))
+        Box::new(move |input| queue.post(input))
     }
 }
 
-/// A part with its mail.
-pub struct InlineActor<P: StateMachine> {
-    /// The part.
-    pub part: P,
-    /// Its mail.
-    pub inbox: InputQueue<P::In>,
-    woken_at: Option<Moment>,
+/// A state machine and its queued inputs.
+pub struct InlineActor<S: StateMachine> {
+    /// The state machine.
+    pub part: S,
+    /// The inputs that the machine has not handled yet.
+    pub inbox: InputQueue<S::In>,
+    /// When a timeout was last handled. Only one is handled per instant, so that a deadline that
+    /// stays in the past cannot cause an endless loop.
+    timed_out_at: Option<Moment>,
 }
 
-/// What one turn of a cell came to.
+/// The result of one [`InlineActor::turn`].
 pub enum Turn<Out> {
-    /// It has nothing to do.
+    /// The machine had nothing to do.
     Idle,
-    /// It has handled mail or a timeout.
+    /// The machine handled an input or a timeout.
     Worked,
-    /// It has sent this.
+    /// The machine produced this output.
     Sent(Out),
 }
 
@@ -68,33 +70,35 @@ impl<Out> Turn<Out> {
         }
     }
 
-    /// Passes on any mail, and returns whether the cell did anything.
+    /// Passes the output, if there is one, to `route`. Returns whether the machine did anything.
     pub fn deliver(self, route: impl FnOnce(Out)) -> bool {
         match self {
             Self::Idle => return false,
             Self::Worked => {}
-            Self::Sent(mail) => route(mail),
+            Self::Sent(output) => route(output),
         }
         true
     }
 }
 
-impl<P: StateMachine> InlineActor<P> {
-    /// A part with no mail yet.
-    pub fn new(part: P) -> Self {
-        Self { part, inbox: InputQueue::default(), woken_at: None }
+impl<S: StateMachine> InlineActor<S> {
+    /// Wraps a state machine, with an empty inbox.
+    pub fn new(part: S) -> Self {
+        Self { part, inbox: InputQueue::default(), timed_out_at: None }
     }
 
-    /// Does one thing. Other cells may run between any two, as actors on other threads do.
-    pub fn turn(&mut self, now: Moment) -> Turn<P::Out> {
+    /// Takes one output, or else handles one input, or else handles a timeout that is due. The
+    /// caller may run other actors between two turns, which imitates actors on separate threads.
+    pub fn turn(&mut self, now: Moment) -> Turn<S::Out> {
         if let Some(out) = self.part.poll_output() {
             return Turn::Sent(out);
         }
-        if let Some(mail) = self.inbox.pop() {
-            self.part.handle(now, mail);
-        } else if self.woken_at != Some(now) && self.part.poll_timeout().is_some_and(|at| at <= now)
+        if let Some(input) = self.inbox.pop() {
+            self.part.handle(now, input);
+        } else if self.timed_out_at != Some(now)
+            && self.part.poll_timeout().is_some_and(|at| at <= now)
         {
-            self.woken_at = Some(now);
+            self.timed_out_at = Some(now);
             self.part.handle_timeout(now);
         } else {
             return Turn::Idle;
@@ -103,8 +107,8 @@ impl<P: StateMachine> InlineActor<P> {
     }
 }
 
-/// Gives `count` cells turns, in an order drawn from `order`, until all are idle. Returns whether
-/// any did anything.
+/// Calls `turn` with the indices of `count` actors until all of them are idle. `order` seeds the
+/// pseudo-random order of the calls. Returns whether any actor did anything.
 pub fn settle(count: u64, mut order: u64, mut turn: impl FnMut(u64) -> bool) -> bool {
     let (mut idle, mut next, mut worked) = (0, order % count, false);
     while idle < count {

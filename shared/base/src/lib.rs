@@ -1,5 +1,5 @@
 //! What every hushnet crate builds on: ids, errors, limits, and the interface between a
-//! [`StateMachine`] and the code that drives it. Nothing here knows a game or a tick.
+//! [`StateMachine`] and the code that drives it. Nothing here depends on a game or a simulation.
 mod close_reason;
 mod conditioner;
 mod error;

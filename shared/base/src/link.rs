@@ -8,29 +8,31 @@ use prost::Message;
 
 use crate::{close_reason::CloseReason, limits};
 
-/// What a router cannot deliver to a part, and leaves to its driver.
+/// An output that is not addressed to another state machine. The router returns it for the driver
+/// to carry out.
 #[derive(Debug)]
 pub enum IoRequest {
-    /// Open a link to this address, or else to the entry points.
+    /// Open a link to this address, or to the configured entry points if there is none.
     Dial(LinkId, Option<String>),
     /// Send on a link, or close it.
     Net(NetAction),
-    /// Keep an event for operators.
+    /// Add an event to the log that operators read.
     Note(Box<hushnet_proto::Event>),
 }
 
-/// One connection. A node never uses an id twice.
+/// Identifies one connection. A node never reuses an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
 /// How a message travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
-    /// It may be lost, doubled or overtaken.
+    /// Unreliable: the message may be lost, duplicated or reordered.
     Datagram,
-    /// It arrives, in order with the others on this channel.
+    /// Reliable, and in order with the other messages on this channel.
     Stream,
-    /// It arrives whole and delays nothing else, unless a later one on this channel cancels it.
+    /// Reliable, on a stream of its own so that it delays no other message. A later bulk message
+    /// cancels one that is still being sent.
     Bulk,
 }
 
@@ -39,13 +41,14 @@ pub enum Channel {
 pub enum NetEvent {
     /// A message arrived.
     Received(Channel, Bytes),
-    /// Whether the ordered stream holds more than the other side is taking.
+    /// Whether the ordered stream is backed up, because the other side reads too slowly.
     Backlogged(bool),
-    /// The link ended, and not because this side asked.
+    /// The link ended without this side having closed it.
     Closed(CloseReason),
 }
 
-/// What a part asks a driver to do with a link. A link that has ended is ignored.
+/// What a state machine asks its driver to do with a link. An action on a link that has ended is
+/// ignored.
 #[derive(Clone, Debug)]
 pub enum NetAction {
     /// Sends a message.
@@ -58,22 +61,24 @@ impl NetAction {
     /// Sends a client's message on the channel that its kind travels on.
     pub fn to_server(link: LinkId, kind: client_message::Kind) -> Self {
         use client_message::Kind::{Delta, Ping, Tunnel};
-        let channel =
-            channel(matches!(kind, Delta(_) | Ping(_)) || matches!(&kind, Tunnel(t) if fits(t)));
+        let channel = channel(
+            matches!(kind, Delta(_) | Ping(_)) || matches!(&kind, Tunnel(t) if fits_datagram(t)),
+        );
         Self::Send(link, channel, ClientMessage { kind: Some(kind) }.encode_to_vec().into())
     }
 
     /// Sends a server's message on the channel that its kind travels on.
     pub fn to_client(link: LinkId, kind: server_message::Kind) -> Self {
         use server_message::Kind::{Delta, Pong, Tunnel};
-        let channel =
-            channel(matches!(kind, Delta(_) | Pong(_)) || matches!(&kind, Tunnel(t) if fits(t)));
+        let channel = channel(
+            matches!(kind, Delta(_) | Pong(_)) || matches!(&kind, Tunnel(t) if fits_datagram(t)),
+        );
         Self::Send(link, channel, ServerMessage { kind: Some(kind) }.encode_to_vec().into())
     }
 }
 
-/// Whether it fits a datagram. One that holds a full delta does.
-fn fits(tunnel: &hushnet_proto::Tunnel) -> bool {
+/// Whether a tunnelled packet fits in a datagram. A packet that holds a full delta does.
+fn fits_datagram(tunnel: &hushnet_proto::Tunnel) -> bool {
     tunnel.packet.len() <= limits::DELTA_BYTES + 100
 }
 

@@ -4,34 +4,36 @@ use std::time::Duration;
 
 use crate::Moment;
 
-/// Allows a steady rate, and a burst after a lull.
+/// A rate limiter that allows a steady rate, and a burst after a quiet period.
 #[derive(Clone, Debug)]
 pub struct TokenBucket {
-    cost: Duration,
-    depth: Duration,
-    /// When all that was taken is paid for.
-    paid_at: Moment,
+    /// The time to refill one token.
+    token_time: Duration,
+    /// The time to refill the whole bucket.
+    refill_time: Duration,
+    /// When the bucket will be full again.
+    full_at: Moment,
 }
 
 impl TokenBucket {
     /// A bucket that starts out full.
     pub fn new(per_second: u32, burst: u32) -> Self {
-        let cost = Duration::from_secs(1) / per_second;
-        Self { cost, depth: cost * burst, paid_at: Moment::ZERO }
+        let token_time = Duration::from_secs(1) / per_second;
+        Self { token_time, refill_time: token_time * burst, full_at: Moment::ZERO }
     }
 
-    /// Returns whether one more is allowed now, and if so counts it.
+    /// Takes a token if one is available, and returns whether one was.
     pub fn take(&mut self, now: Moment) -> bool {
-        let paid_at = self.paid_at.max(now) + self.cost;
-        let allowed = paid_at <= now + self.depth;
+        let full_at = self.full_at.max(now) + self.token_time;
+        let allowed = full_at <= now + self.refill_time;
         if allowed {
-            self.paid_at = paid_at;
+            self.full_at = full_at;
         }
         allowed
     }
 }
 
-/// A wait that doubles with each use.
+/// Exponential back-off: a delay that doubles with each use, up to a limit.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     first: Duration,
@@ -40,23 +42,26 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// Creates a back-off that starts at `first` and never exceeds `longest`.
     pub fn new(first: Duration, longest: Duration) -> Self {
         Self { first, longest, next: first }
     }
 
+    /// Returns the current delay, and doubles the next one.
     pub fn wait(&mut self) -> Duration {
         let wait = self.next;
         self.next = (wait * 2).min(self.longest);
         wait
     }
 
+    /// Goes back to the first delay.
     pub fn reset(&mut self) {
         self.next = self.first;
     }
 }
 
-/// Spaces out the snapshots that repair one client. A one-off fault is repaired at once, while a
-/// game that is not deterministic costs at most one snapshot a minute.
+/// Rate-limits the snapshots that repair one client. A one-off desync is repaired at once, while a
+/// game that is not deterministic settles at one snapshot a minute.
 #[derive(Clone, Debug)]
 pub struct RepairLimiter {
     backoff: Backoff,
@@ -71,9 +76,10 @@ impl Default for RepairLimiter {
 }
 
 impl RepairLimiter {
-    /// A client that needed no repair for this long after the gate opened is healthy again.
-    const FORGIVEN_AFTER: Duration = Duration::from_secs(30);
+    /// The back-off resets if no repair starts for this long after one became allowed.
+    const RESET_AFTER: Duration = Duration::from_secs(30);
 
+    /// The earliest time at which the next repair may start.
     pub fn opens_at(&self) -> Moment {
         self.opens_at
     }
@@ -83,7 +89,7 @@ impl RepairLimiter {
         if now < self.opens_at {
             return false;
         }
-        if now >= self.opens_at + Self::FORGIVEN_AFTER {
+        if now >= self.opens_at + Self::RESET_AFTER {
             self.backoff.reset();
         }
         self.opens_at = now + self.backoff.wait();
@@ -103,10 +109,10 @@ mod tests {
     }
 
     #[test]
-    fn repairs_back_off_and_are_forgiven() {
-        let mut gate = RepairLimiter::default();
+    fn repairs_back_off_and_reset_after_a_quiet_period() {
+        let mut limiter = RepairLimiter::default();
         let mut passes = |seconds: std::ops::Range<u64>| -> Vec<u64> {
-            seconds.filter(|&second| gate.pass(Duration::from_secs(second))).collect()
+            seconds.filter(|&second| limiter.pass(Duration::from_secs(second))).collect()
         };
         assert_eq!(passes(0..200), [0, 1, 3, 7, 15, 31, 63, 123, 183]);
         assert_eq!(passes(400..404), [400, 401, 403]);

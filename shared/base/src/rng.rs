@@ -17,7 +17,7 @@ use crate::Fixed;
 pub struct Rng(Xoshiro256PlusPlus);
 
 impl Rng {
-    /// A generator whose numbers follow from `seed`.
+    /// Creates a generator whose numbers are determined by `seed`.
     pub fn new(seed: u64) -> Self {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
@@ -27,7 +27,7 @@ impl Rng {
         self.0.next_u64()
     }
 
-    /// A number from 0 up to, but not including, `bound`. It is 0 if `bound` is.
+    /// A number from 0 up to, but not including, `bound`. Returns 0 if `bound` is 0.
     pub fn below(&mut self, bound: u64) -> u64 {
         ((u128::from(self.bits()) * u128::from(bound)) >> 64) as u64
     }
@@ -38,7 +38,7 @@ impl Rng {
         range.start.wrapping_add_unsigned(self.below(width))
     }
 
-    /// True `times` times out of `out_of`.
+    /// Returns true with a probability of `times / out_of`.
     pub fn chance(&mut self, times: u64, out_of: u64) -> bool {
         self.below(out_of) < times
     }
@@ -48,7 +48,7 @@ impl Rng {
         Fixed::from_bits(self.range(0..Fixed::ONE.to_bits()))
     }
 
-    /// One of the items, or `None` if there is none.
+    /// A random item, or `None` if the slice is empty.
     pub fn pick<'a, T>(&mut self, items: &'a [T]) -> Option<&'a T> {
         items.get(self.below(items.len() as u64) as usize)
     }

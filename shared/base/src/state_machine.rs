@@ -5,37 +5,38 @@ use std::time::Duration;
 /// A reading of the driver's monotonic clock, from any origin.
 pub type Moment = Duration;
 
-/// A state machine. After every `handle` call the driver drains [`poll_output`](Part::poll_output)
-/// and asks [`poll_timeout`](Part::poll_timeout) again.
+/// A state machine that does no I/O and reads no clock. After each call of [`handle`](Self::handle)
+/// or [`handle_timeout`](Self::handle_timeout), the driver drains
+/// [`poll_output`](Self::poll_output) and calls [`poll_timeout`](Self::poll_timeout) again.
 ///
-/// Mail from one part to another must arrive in order. Nothing else is assumed about timing.
+/// Messages from one machine to another must arrive in order. Nothing else is assumed about timing.
 pub trait StateMachine: Send + 'static {
-    /// What it is sent.
+    /// The messages that the machine receives.
     type In: Send + 'static;
-    /// What it sends.
+    /// The messages that the machine produces.
     type Out;
 
-    /// Takes one piece of mail.
-    fn handle(&mut self, now: Moment, mail: Self::In);
+    /// Handles one input.
+    fn handle(&mut self, now: Moment, input: Self::In);
 
-    /// Does what is due. Calling it early is harmless.
+    /// Does whatever is due at `now`. Calling this early is harmless.
     fn handle_timeout(&mut self, now: Moment) {
         let _ = now;
     }
 
-    /// When something is next due.
+    /// When [`handle_timeout`](Self::handle_timeout) should next be called.
     fn poll_timeout(&self) -> Option<Moment> {
         None
     }
 
-    /// The next piece of outgoing mail.
+    /// Takes the next output, if there is one.
     fn poll_output(&mut self) -> Option<Self::Out>;
 }
 
-/// Takes mail for one part: into an actor's mailbox, or into a queue on the same thread.
+/// Sends inputs to one state machine, through an actor's mailbox or a queue on the same thread.
 pub type InputSender<M> = Box<dyn Fn(M) + Send + Sync>;
 
-/// The first of some deadlines.
+/// The earliest of the deadlines that are set.
 pub fn earliest(deadlines: impl IntoIterator<Item = Option<Moment>>) -> Option<Moment> {
     deadlines.into_iter().flatten().min()
 }

@@ -1,4 +1,4 @@
-//! Carries a span's context in a message. This crate knows no tracing system: a process that
+//! Carries a span's context in a message. This crate depends on no tracing backend: a process that
 //! exports spans installs a [`Propagator`], and without one nothing is sampled.
 
 use std::sync::OnceLock;
@@ -10,30 +10,32 @@ const CONTEXT_BYTES: usize = 55;
 
 static PROPAGATOR: OnceLock<Propagator> = OnceLock::new();
 
-/// Between spans and W3C traceparents.
+/// Converts between spans and W3C traceparents.
 pub struct Propagator {
-    /// A span's context, or nothing if it is not sampled.
+    /// Returns a span's context, or an empty string if the span is not sampled.
     pub context_of: fn(&Span) -> String,
-    /// Makes a span that has not started the child of a context.
+    /// Sets a context as the parent of a span that has not started yet.
     pub set_parent: fn(&Span, &str),
 }
 
-/// Only the first call counts.
+/// Installs the process's propagator. Calls after the first are ignored.
 pub fn install(propagator: Propagator) {
     PROPAGATOR.get_or_init(|| propagator);
 }
 
-/// The first span of a trace, if this process traces and `allowed` says so.
+/// Starts a new trace if a propagator is installed and `allowed` returns true. Otherwise returns a
+/// disabled span.
 pub fn root(allowed: impl FnOnce() -> bool, make: impl FnOnce() -> Span) -> Span {
     if PROPAGATOR.get().is_some() && allowed() { make() } else { Span::none() }
 }
 
-/// Whether a message's field can be a context.
+/// Whether `text` has the length of a traceparent.
 pub fn is_context(text: &str) -> bool {
     text.len() == CONTEXT_BYTES
 }
 
-/// A span that continues another process's trace, if there is one and this process traces.
+/// Continues another process's trace. Returns a disabled span if `context` is not a traceparent or
+/// no propagator is installed.
 pub fn child(context: &str, make: impl FnOnce() -> Span) -> Span {
     match PROPAGATOR.get().filter(|_| is_context(context)) {
         Some(propagator) => {
@@ -45,12 +47,13 @@ pub fn child(context: &str, make: impl FnOnce() -> Span) -> Span {
     }
 }
 
-/// What a message carries of a span.
+/// The context to put in a message, or an empty string if the span is not sampled.
 pub fn context_of(span: &Span) -> String {
     PROPAGATOR.get().filter(|_| !span.is_none()).map_or_else(String::new, |p| (p.context_of)(span))
 }
 
-/// Adds a step to a trace that is passing through. A process that does not trace passes it on as it is.
+/// Adds a span to the trace of a message that is being forwarded, and makes it the new `context`.
+/// Without a propagator, `context` is left unchanged.
 pub fn pass_on(context: &mut String, make: impl FnOnce() -> Span) {
     let span = child(context, make);
     if !span.is_none() {

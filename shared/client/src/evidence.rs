@@ -1,4 +1,4 @@
-//! What a participant keeps so that a desync can be looked into later.
+//! Collects the evidence of a desync into a bundle, so that the cause can be found later.
 
 use hushnet_proto::{Bundle, Title};
 use hushnet_protocol::codec::{encode_fact, encode_snapshot};
@@ -6,11 +6,16 @@ use hushnet_sim::{FactOf, Facts, Game, Record, World};
 
 use crate::pending_frame::STEP_BUDGET;
 
-/// A bundle with no area and no rules in its title, unless a state cannot be saved. `ours` is the
-/// checkpoint after `agreed`. `compared` is this side's state and the other's, at one checkpoint.
+/// Builds a desync bundle, or returns `None` if a state cannot be encoded. The caller fills in the
+/// area and the rules of its title.
+///
+/// `agreed` is the last checkpoint that matched, and `ours` is the next one, which did not.
+/// `compared` holds this side's state and the other side's, at the same checkpoint.
 pub(crate) fn bundle<G: Game>(
-    (agreed, facts): (&World<G>, &Facts<G>),
-    (ours, their_hash): (&World<G>, Option<u64>),
+    agreed: &World<G>,
+    facts: &Facts<G>,
+    ours: &World<G>,
+    their_hash: Option<u64>,
     compared: Option<[&World<G>; 2]>,
 ) -> Option<Box<Bundle>> {
     let encode = |world: &World<G>| Some(encode_snapshot(world).ok()?.message);
@@ -29,55 +34,76 @@ pub(crate) fn bundle<G: Game>(
     }))
 }
 
-/// A mismatch whose repair has not come yet.
-struct Case<G: Game> {
+/// A hash mismatch that has not been repaired yet.
+struct Mismatch<G: Game> {
     agreed: World<G>,
     ours: World<G>,
     their_hash: u64,
-    /// Those since `agreed`, which are complete up to `sealed`.
+    /// The facts since `agreed`. They are complete for the ticks before `sealed`.
     facts: Facts<G>,
     sealed: u64,
 }
 
-/// A hosted participant's side of it.
+/// Collects the evidence of desyncs on a hosted client.
 pub(crate) struct Evidence<G: Game> {
+    /// The last state that is known to equal the host's.
     agreed: Option<World<G>>,
-    case: Option<Case<G>>,
+    mismatch: Option<Mismatch<G>>,
+    /// A finished bundle, for the session to take.
     pub ready: Option<Box<Bundle>>,
 }
 
 impl<G: Game> Evidence<G> {
     pub fn new() -> Self {
-        Self { agreed: None, case: None, ready: None }
+        Self { agreed: None, mismatch: None, ready: None }
     }
 
+    /// Records a fact, if a mismatch is awaiting repair.
     pub fn note_fact(&mut self, tick: u64, fact: &FactOf<G>) {
-        self.case.iter_mut().for_each(|case| _ = case.facts.insert(tick, fact.clone()));
+        if let Some(mismatch) = &mut self.mismatch {
+            mismatch.facts.insert(tick, fact.clone());
+        }
     }
 
+    /// Records a seal, if a mismatch is awaiting repair.
     pub fn note_seal(&mut self, tick: u64) {
-        self.case.iter_mut().for_each(|case| case.sealed = tick);
+        if let Some(mismatch) = &mut self.mismatch {
+            mismatch.sealed = tick;
+        }
     }
 
-    /// `script` is all facts since the last checkpoint that was right, and how far they are sealed.
-    pub fn note_mismatch(&mut self, ours: World<G>, their_hash: u64, script: (&Facts<G>, u64)) {
+    /// Records that the checkpoint `ours` differs from the host's. `known` must hold all facts
+    /// since the last checkpoint that matched, and be complete for the ticks before `sealed`.
+    pub fn note_mismatch(
+        &mut self,
+        ours: World<G>,
+        their_hash: u64,
+        known: &Facts<G>,
+        sealed: u64,
+    ) {
         let Some(agreed) = self.agreed.take() else { return };
         let mut facts = Facts::default();
-        script.0.since(agreed.tick()).for_each(|(tick, fact)| _ = facts.insert(tick, fact.clone()));
-        self.case = Some(Case { agreed, ours, their_hash, facts, sealed: script.1 });
+        for (tick, fact) in known.since(agreed.tick()) {
+            facts.insert(tick, fact.clone());
+        }
+        self.mismatch = Some(Mismatch { agreed, ours, their_hash, facts, sealed });
     }
 
-    /// Takes a state that the host has too: its snapshot, or one of this side's that has matched.
+    /// Records a state that the host also has: its snapshot, or a local state whose hash matched.
+    /// This finishes the bundle of a pending mismatch.
     pub fn note_agreed(&mut self, theirs: World<G>, is_snapshot: bool) {
-        if let Some(Case { agreed, ours, their_hash, facts, sealed }) = self.case.take() {
-            let (mut later, mut record) = (ours.clone(), Record::default());
-            let reach = ours.tick()..=sealed.min(ours.tick() + STEP_BUDGET);
+        if let Some(Mismatch { agreed, ours, their_hash, facts, sealed }) = self.mismatch.take() {
+            // Run the desynced state forward to the snapshot's tick, so that the two can be
+            // compared field by field.
+            let mut later = ours.clone();
+            let mut record = Record::default();
+            let reachable = ours.tick()..=sealed.min(ours.tick() + STEP_BUDGET);
             let has_caught_up = is_snapshot
-                && reach.contains(&theirs.tick())
+                && reachable.contains(&theirs.tick())
                 && (ours.tick()..theirs.tick())
                     .all(|tick| later.step(facts.at(tick), &mut record).is_ok());
             let compared = has_caught_up.then_some([&later, &theirs]);
-            self.ready = bundle((&agreed, &facts), (&ours, Some(their_hash)), compared);
+            self.ready = bundle(&agreed, &facts, &ours, Some(their_hash), compared);
         }
         self.agreed = Some(theirs);
     }

@@ -1,4 +1,4 @@
-//! What a game loop is handed.
+//! What a game loop receives: frames, events and statistics.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use hushnet_base::{AreaId, Error, ErrorKind, PlayerId, limits};
 use hushnet_proto::Bundle;
 use hushnet_sim::{Crowd, EffectEvent, Game};
 
-/// What to show and do now.
+/// The state to draw, and the effects and events since the previous frame.
 pub struct Frame<G: Game> {
     pub(super) previous: Arc<G>,
     pub(super) state: Arc<G>,
@@ -22,7 +22,8 @@ pub struct Frame<G: Game> {
     pub(super) bundle: Option<Box<Bundle>>,
 }
 
-/// If a desync's bundle has come with the frame, lets `save` have it. What that returns becomes an event.
+/// Passes the frame's desync bundle, if it has one, to `save`. A result from `save` is added to the
+/// frame as an [`Event::Bundled`].
 pub fn offer_bundle<G: Game>(
     frame: &mut Frame<G>,
     save: impl FnOnce(&Bundle) -> Option<Result<PathBuf, Error>>,
@@ -32,17 +33,19 @@ pub fn offer_bundle<G: Game>(
 }
 
 impl<G: Game> Frame<G> {
-    /// The area that it shows.
+    /// The area that this frame shows.
     pub fn area(&self) -> &AreaId {
         &self.area
     }
 
-    /// The audience's totals. Showing them from here costs no rollback.
+    /// The totals of the audience's cheers and votes. Reading them here, and not in a tick, never
+    /// causes a rollback.
     pub fn crowd(&self) -> &Crowd {
         &self.crowd
     }
 
-    /// How many watch the area, on all its relays. It is a second or two behind, and 0 in a mesh.
+    /// The number of watchers of the area, across all relays. It lags by a second or two, and is 0
+    /// in a mesh.
     pub fn audience(&self) -> u32 {
         self.audience
     }
@@ -57,12 +60,13 @@ impl<G: Game> Frame<G> {
         &self.state
     }
 
-    /// The state one tick before it.
+    /// The state one tick before [`state`](Self::state).
     pub fn previous(&self) -> &G {
         &self.previous
     }
 
-    /// How far to draw from [`previous`](Self::previous) toward [`state`](Self::state), 0 to 1.
+    /// How far to interpolate from [`previous`](Self::previous) toward [`state`](Self::state), from
+    /// 0 to 1.
     pub fn blend(&self) -> f32 {
         self.blend
     }
@@ -94,31 +98,32 @@ impl<G: Game> Frame<G> {
 pub enum Status {
     /// An operator has paused the area.
     Paused,
-    /// The first tick has not run yet, or an operator has set a time for the next.
+    /// The area is counting down, to its first tick or to a time that an operator has set.
     #[non_exhaustive]
     Starting {
-        /// The time until it does.
+        /// The time until the area runs.
         starts_in: Duration,
     },
-    /// It plays the feed, and sends nothing.
+    /// The peer is watching, and has no seat.
     Watching,
-    /// It has an intent, and is getting a seat or the state to play on.
+    /// The peer has an intent, and is waiting for a seat or for the state to play on.
     Joining,
-    /// It watches while it waits for a seat.
+    /// The peer is watching while it waits in the queue for a seat.
     #[non_exhaustive]
     Queued {
-        /// 1 is next.
+        /// The position in the queue, where 1 is next.
         position: u32,
     },
-    /// It has a seat, and predicts.
+    /// The peer has a seat, and is predicting.
     Playing,
-    /// Its link is up, but it has predicted as far as it may, and waits for a seal.
+    /// The link is up, but the peer has reached the prediction limit and is waiting for a seal.
     Stalled,
-    /// Its link is down, and it is dialling again.
+    /// The link is down, and the peer is dialling again.
     Reconnecting,
 }
 
-/// Names a command until it is final.
+/// Identifies a command, so that an [`Event::CommandFailed`] can be matched with the call that
+/// issued it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CommandId {
     player: PlayerId,
@@ -132,29 +137,30 @@ impl CommandId {
         Self { player, joined, number }
     }
 
-    /// The command's author.
+    /// The player who issued the command.
     pub fn player(&self) -> PlayerId {
         self.player
     }
 }
 
-/// Why a local player has no seat any more, or got none.
+/// Why a local player lost its seat, or was refused one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LeaveReason {
-    /// It had no intent for a while.
+    /// The player had no intent for a while.
     Passive,
-    /// It was hands-off for too long while somebody waited for a seat.
+    /// The player did not touch the controls for too long while someone was waiting for a seat.
     Idle,
-    /// Its facts kept arriving too late.
+    /// The player's facts kept arriving too late.
     TooLate,
     /// All seats are taken, and the queue is full.
     QueueFull,
-    /// It was disconnected for longer than its seat is held, or the area's servers have lost ticks.
+    /// The player was disconnected for longer than its seat is held, or the area's servers have
+    /// lost ticks.
     Expired,
-    /// Its ticket does not allow playing here, or not with so many local players.
+    /// The ticket does not allow playing in this area, or not with this many local players.
     Forbidden,
-    /// The game handed it over to another area.
+    /// The game handed the player over to another area.
     Moved,
 }
 
@@ -162,7 +168,7 @@ pub enum LeaveReason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum VoteOutcome {
-    /// It is in the tally for good.
+    /// The vote is in the tally, and is final.
     Counted,
     /// The poll was not open.
     Closed,
@@ -174,14 +180,15 @@ pub enum VoteOutcome {
     Forbidden,
 }
 
-/// What became of a command whose author lost its seat.
+/// What became of a command whose player lost its seat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CommandFailure {
     /// The seat was lost before the host got the command. It never applies.
     NotApplied,
-    /// The seat ended during a disconnect or a pause, the peer has left the area, or another history has
-    /// replaced the one that had the seat. The command applied once before that, or never.
+    /// The command applied either once or never, and the peer cannot tell which. This happens if
+    /// the seat ends during a disconnect or a pause, if the peer leaves the area, or if another
+    /// history replaces the one in which the player had the seat.
     Unknown,
 }
 
@@ -200,15 +207,15 @@ pub enum Event<G: Game> {
     Unseated {
         /// The player.
         player: PlayerId,
-        /// Why.
+        /// Why the player has no seat.
         reason: LeaveReason,
     },
-    /// The game has handed a local player over, and it has arrived.
+    /// The game has handed a local player over, and the player has arrived in the new area.
     #[non_exhaustive]
     Moved {
         /// The player.
         player: PlayerId,
-        /// Its new area.
+        /// The player's new area.
         area: AreaId,
     },
     /// The receipt for a vote.
@@ -216,9 +223,10 @@ pub enum Event<G: Game> {
     Voted {
         /// The poll.
         poll: u64,
-        /// The choice. If this identity had voted before, it is the earlier one, which stands.
+        /// The choice. If this identity had already voted in the poll, this is its first choice,
+        /// which still counts.
         choice: u8,
-        /// What became of it.
+        /// Whether the vote was counted.
         outcome: VoteOutcome,
     },
     /// A local player's input or command missed its tick, and applies at a later one.
@@ -226,23 +234,24 @@ pub enum Event<G: Game> {
     Late {
         /// The player.
         player: PlayerId,
-        /// How much later.
+        /// How many ticks later it applies.
         ticks: u64,
     },
-    /// A command will not be confirmed. Every command for which this does not come applies once.
+    /// A command will never be confirmed. Any command that does not get this event applies exactly
+    /// once.
     #[non_exhaustive]
     CommandFailed {
-        /// What issuing it returned.
+        /// The id that was returned when the command was issued.
         id: CommandId,
         /// The command.
         command: G::Command,
-        /// What became of it.
+        /// Whether the command may have applied.
         failure: CommandFailure,
     },
     /// A link went down. The peer dials again by itself.
     #[non_exhaustive]
     Disconnected {
-        /// The cause, for people.
+        /// A human-readable description of the cause.
         reason: String,
     },
     /// This peer's final state differs from the host's, or in a mesh from a neighbour's. Recovery
@@ -252,28 +261,29 @@ pub enum Event<G: Game> {
         /// The checkpoint whose hash differs.
         tick: u64,
     },
-    /// The evidence of a desync was to be saved, for the command `desync`.
+    /// The peer tried to save a bundle with the evidence of a desync, for the `desync` command.
     #[non_exhaustive]
     Bundled {
-        /// Where it is, or why it is not.
+        /// The bundle's path, or the reason why it could not be saved.
         file: Result<PathBuf, Error>,
     },
-    /// In a mesh with open hashes: a neighbour predicts another state, from other facts. This is
-    /// no alarm, since the missing facts are on their way.
+    /// In a mesh with open hashes: a neighbour predicts a different state because it knows
+    /// different facts. This is not an error, since the missing facts are still in transit.
     #[non_exhaustive]
     KnowledgeGap {
         /// The checkpoint, which is not final.
         tick: u64,
     },
-    /// In a mesh: the same facts have given a neighbour another state. The game has a bug.
+    /// In a mesh: a neighbour has computed a different state from the same facts. The game has a
+    /// bug.
     #[non_exhaustive]
     NonDeterministic {
         /// The first checkpoint that is known to differ.
         tick: u64,
     },
-    /// Another history has replaced ticks that were final here: in a mesh, or because an area's
-    /// servers have lost them. Effects that were confirmed in them, and votes that were counted, may
-    /// not have happened.
+    /// Ticks that were final on this peer have been replaced, by a neighbour's history in a mesh or
+    /// because the area's servers have lost them. Effects that were confirmed in those ticks, and
+    /// votes that were counted, may not have happened.
     #[non_exhaustive]
     Revoked {
         /// The first tick that may differ.
@@ -281,7 +291,7 @@ pub enum Event<G: Game> {
         /// The first tick that was not final.
         to: u64,
     },
-    /// A state that differed has been replaced.
+    /// A desynced state has been replaced with a correct one.
     #[non_exhaustive]
     Repaired {
         /// The snapshot's checkpoint.
@@ -297,8 +307,8 @@ pub enum Event<G: Game> {
     },
 }
 
-/// What a peer has done since it connected. Counts are sums over all areas that it has been in or
-/// watched, and the rest is of its present area.
+/// A peer's statistics since it connected. Counters are summed over all areas that it has been in
+/// or watched. The other fields describe its current area.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -315,15 +325,15 @@ pub struct Stats {
     pub checkpoint: Option<(u64, u64)>,
     /// In a mesh, the peers that this one has a link to.
     pub mesh_links: usize,
-    /// Those of them whose link leads through a directory.
+    /// How many of those links are relayed through a directory.
     pub mesh_links_relayed: usize,
     /// The players who have a seat in the final state.
     pub players: usize,
     /// Checkpoints whose hash equalled the host's, or in a mesh a neighbour's.
     pub checkpoints_verified: u64,
-    /// Checkpoints whose hash did not.
+    /// Checkpoints whose hash differed.
     pub hash_mismatches: u64,
-    /// Snapshots that replaced a state that differed.
+    /// Snapshots that replaced a desynced state.
     pub recoveries: u64,
     /// Times that the feed skipped to a snapshot.
     pub feed_gaps: u64,
@@ -338,7 +348,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// Adds the counts of another area.
+    /// Adds the counters of `other` to these.
     #[doc(hidden)]
     pub fn absorb(&mut self, other: &Self) {
         self.rollbacks += other.rollbacks;

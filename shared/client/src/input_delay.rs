@@ -5,13 +5,14 @@ use std::time::Duration;
 use hushnet_base::{InvalidSetting, Moment, limits};
 use hushnet_protocol::Rules;
 
-/// Lateness is judged over this long.
+/// Late facts are counted in windows of this length.
 const WINDOW: Duration = Duration::from_millis(500);
-/// Windows without lateness before a tick of delay is given back.
+/// The extra delay drops by one tick after this many windows in a row with few late facts.
 const CALM_WINDOWS: u32 = 10;
 
-/// How many ticks after its frame an intent applies. Delay makes a player's facts arrive
-/// earlier, which spares everybody rollbacks, but its own controls feel slower.
+/// How many ticks after its frame an intent applies. With more delay, a player's facts arrive
+/// earlier relative to their ticks. That saves everyone rollbacks, but makes the player's controls
+/// feel slower.
 ///
 /// The default is `adaptive(0, 15)`, and in a mesh `adaptive(0, 60)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,17 +22,19 @@ pub struct InputDelay {
 }
 
 impl InputDelay {
-    /// Always this many ticks, at most 60.
+    /// A constant delay of `ticks`, which may be at most 60.
     pub fn fixed(ticks: u32) -> Self {
         Self::adaptive(ticks, ticks)
     }
 
-    /// `least` ticks, and up to `most` while this peer's facts would reach the host too late.
+    /// A delay of `least` ticks, which grows up to `most` while this peer's facts would otherwise
+    /// reach the host too late.
     pub fn adaptive(least: u32, most: u32) -> Self {
         Self { least, most }
     }
 
-    /// A mesh drops a fact that is late, so its default goes as far as the slowest path needs.
+    /// The default for a mesh. A mesh drops late facts, so the delay may grow as far as the slowest
+    /// path needs.
     #[doc(hidden)]
     pub fn for_mesh() -> Self {
         Self::adaptive(0, limits::INPUT_DELAY_TICKS)
@@ -50,13 +53,17 @@ impl Default for InputDelay {
     }
 }
 
+/// Chooses the current input delay, from the round trip and from how often facts are late.
 pub(crate) struct DelayControl {
     setting: InputDelay,
     ticks: u32,
-    /// What lateness has called for beyond what the round trip explains.
+    /// The ticks added because facts were late, on top of what the round trip requires.
     extra: u32,
+    /// How many facts the host has accepted in the current window.
     accepted: u32,
+    /// How many of those facts were late.
     late: u32,
+    /// How many windows in a row have had few late facts.
     calm_windows: u32,
     window_ends: Moment,
 }
@@ -74,23 +81,27 @@ impl DelayControl {
         }
     }
 
+    /// Changes the allowed range, from the next [`adapt`](Self::adapt) on.
     pub fn set(&mut self, setting: InputDelay) {
         self.setting = setting;
     }
 
+    /// The current delay.
     pub fn ticks(&self) -> u32 {
         self.ticks
     }
 
+    /// Counts a local fact that the host has accepted.
     pub fn note_accepted(&mut self, late: bool) {
         self.accepted += 1;
         self.late += u32::from(late);
     }
 
-    /// Moves toward the delay that is called for. It is called once per tick.
+    /// Moves the delay toward what the network requires. Call this once per tick.
     pub fn adapt(&mut self, now: Moment, tick: u64, round_trip: Duration, rules: &Rules) {
         if now >= self.window_ends {
-            // One window of lateness is a spike, which a tick of delay would not have helped.
+            // A single late window is a spike, which one more tick of delay would not have
+            // absorbed. So the delay grows only if a recent window was late too.
             let often_late = self.late > 0 && self.late * 4 >= self.accepted;
             if often_late {
                 let again = self.calm_windows < 2 && self.window_ends > Moment::ZERO;
@@ -104,12 +115,13 @@ impl DelayControl {
             }
             (self.accepted, self.late, self.window_ends) = (0, 0, now + WINDOW);
         }
-        // An intent is sampled up to a tick after its tick's time, and the division rounds down.
+        // Two periods are added: one because an intent is sampled up to a tick after its tick's
+        // time, and one because the conversion to ticks rounds down.
         let overshoot = (round_trip / 2 + rules.period() * 2).saturating_sub(rules.acceptance);
         let needed = rules.ticks_in(overshoot).min(self.setting.most.into()) as u32 + self.extra;
         let wanted = needed.clamp(self.setting.least, self.setting.most);
-        // Each tick of delay given back makes two frames share a tick, and the later one wins.
-        // Giving back one every other tick keeps any press that lasts two frames.
+        // Reducing the delay by a tick makes two frames share a tick, and the later frame's intent
+        // wins. Reducing it only on every other tick preserves any press that lasts two frames.
         self.ticks = wanted.max(self.ticks.saturating_sub(u32::from(tick.is_multiple_of(2))));
     }
 }

@@ -1,5 +1,6 @@
 //! A client's state machines, for three ways to play: [`hosted`], in a [`mesh`] with no host, and
-//! with no network. All three hand the game loop a [`Frame`]. Nothing here reads a clock or does I/O.
+//! with no network. All three hand the game loop a [`Frame`]. Nothing here reads a clock or does
+//! I/O.
 mod evidence;
 mod frame;
 pub mod hosted;

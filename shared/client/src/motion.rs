@@ -1,4 +1,4 @@
-//! Where to draw a thing between two ticks, and after a correction.
+//! Interpolates an object's position between two ticks, and smooths over corrections.
 
 use std::{array::from_fn, f32::consts::TAU};
 
@@ -6,7 +6,7 @@ use hushnet_sim::Game;
 
 use super::Frame;
 
-/// The way from one tick's value to the next.
+/// How to interpolate from one tick's value to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Curve {
@@ -14,44 +14,56 @@ pub enum Curve {
     Nearest,
     /// A straight line.
     Linear,
-    /// A spline whose speed never jumps. It adds no delay, and overshoots a little at a sudden stop.
+    /// A spline with continuous speed. It adds no delay, but overshoots a little at a sudden stop.
     Cubic,
 }
 
-/// Follows `N` numbers of one thing, such as its x, y and heading, from frame to frame.
+/// Interpolates `N` values of one object, such as its x, y and heading, from frame to frame.
 ///
-/// Keep one for each thing, and call [`follow`](Self::follow) once a frame. A new one has no past,
-/// so it serves for a thing with no identity too.
+/// Keep one for each object, and call [`follow`](Self::follow) once per frame. For an object that
+/// cannot be identified across frames, use a new one each time: it interpolates, but does not
+/// smooth corrections.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Motion<const N: usize> {
     curve: Curve,
+    /// For each value, the period at which it wraps around, if it does.
     periods: [Option<f32>; N],
+    /// The number of frames over which a correction is spread.
     frames: u16,
-    reach: f32,
-    last: Option<Seen<N>>,
-    /// What is still added to hide corrections, and the frames in which that must be gone.
+    leap_threshold: f32,
+    last: Option<Segment<N>>,
+    /// The offset that hides recent corrections. It shrinks to zero over `frames_left` frames.
     offset: [f32; N],
     frames_left: u16,
 }
 
-/// One frame's part of the way: the tick, how far into it, and the steps before and in it.
+/// The stretch of the path on which one frame lies.
 #[derive(Clone, Copy, Debug)]
-struct Seen<const N: usize> {
+struct Segment<const N: usize> {
     tick: u64,
     blend: f32,
     from: [f32; N],
+    /// The displacement during the previous tick, and during this one.
     steps: [[f32; N]; 2],
 }
 
 impl<const N: usize> Motion<N> {
-    /// It spreads a correction over six frames, and nothing wraps.
+    /// Creates a motion that spreads a correction over six frames, and in which no value wraps.
     pub const fn new(curve: Curve) -> Self {
-        let (periods, offset) = ([None; N], [0.0; N]);
-        Self { curve, periods, frames: 6, reach: f32::INFINITY, last: None, offset, frames_left: 0 }
+        Self {
+            curve,
+            periods: [None; N],
+            frames: 6,
+            leap_threshold: f32::INFINITY,
+            last: None,
+            offset: [0.0; N],
+            frames_left: 0,
+        }
     }
 
-    /// Makes a number run from 0 up to `period` and round again. It then takes the shorter way.
+    /// Makes the value at `index` wrap from `period` to 0. Interpolation then takes the shorter
+    /// way round.
     ///
     /// # Panics
     /// If `index` is not below `N`, or `period` is not above 0.
@@ -61,23 +73,25 @@ impl<const N: usize> Motion<N> {
         self
     }
 
-    /// Makes a number an angle in radians. For degrees, [`wrap`](Self::wrap) it at 360.
+    /// Makes the value at `index` an angle in radians. For degrees, [`wrap`](Self::wrap) it at 360.
     pub const fn angle(self, index: usize) -> Self {
         self.wrap(index, TAU)
     }
 
-    /// Spreads a correction over so many frames. With 0 it shows at once.
+    /// Spreads each correction over this many frames. With 0, a correction shows at once.
     pub const fn smooth_over(self, frames: u16) -> Self {
         Self { frames, ..self }
     }
 
-    /// A step or a correction that is longer than this in any number is a leap, and shows at once.
+    /// Treats a step or a correction as a teleport if it changes any value by more than `reach`. A
+    /// teleport shows at once.
     pub const fn leap_beyond(self, reach: f32) -> Self {
-        Self { reach, ..self }
+        Self { leap_threshold: reach, ..self }
     }
 
-    /// Where to draw it, given its numbers in the frame's [`previous`](Frame::previous) and in its
-    /// [`state`](Frame::state). For a thing that is new, pass the same twice.
+    /// Returns the values to draw, given the object's values in the frame's
+    /// [`previous`](Frame::previous) and [`state`](Frame::state). For an object that has just
+    /// appeared, pass the same values twice.
     pub fn follow<G: Game>(&mut self, frame: &Frame<G>, from: [f32; N], to: [f32; N]) -> [f32; N] {
         self.advance((frame.ticks, frame.blend), frame.corrected, from, to)
     }
@@ -89,7 +103,7 @@ impl<const N: usize> Motion<N> {
         from: [f32; N],
         to: [f32; N],
     ) -> [f32; N] {
-        let step = self.way(from, to);
+        let step = self.displacement(from, to);
         if self.is_leap(step) {
             (self.last, self.offset) = (None, [0.0; N]);
             return self.wrapped(to);
@@ -99,11 +113,13 @@ impl<const N: usize> Motion<N> {
             Some(last) if last.tick + 1 == tick => last.steps[1],
             _ => step,
         };
-        let seen = Seen { tick, blend, from, steps: [before, step] };
-        if let Some(last) = self.last.replace(seen).filter(|_| corrected) {
-            // Where it was drawn, against where it now seems to have been at that moment.
+        let segment = Segment { tick, blend, from, steps: [before, step] };
+        if let Some(last) = self.last.replace(segment).filter(|_| corrected) {
+            // Compare where the last frame drew the object with where the corrected path puts it at
+            // that moment.
             let then = last.blend - (tick as i64 - last.tick as i64) as f32;
-            let error = self.way(self.place(&seen, then), self.place(&last, last.blend));
+            let error =
+                self.displacement(self.position(&segment, then), self.position(&last, last.blend));
             let offset = from_fn(|i| self.offset[i] + error[i]);
             let smooths = self.frames > 0 && !self.is_leap(offset);
             (self.offset, self.frames_left) =
@@ -113,15 +129,19 @@ impl<const N: usize> Motion<N> {
             f32::from(self.frames_left.saturating_sub(1)) / f32::from(self.frames_left.max(1));
         self.offset = self.offset.map(|offset| offset * kept);
         self.frames_left = self.frames_left.saturating_sub(1);
-        let place = self.place(&seen, blend);
-        self.wrapped(from_fn(|i| place[i] + self.offset[i]))
+        let position = self.position(&segment, blend);
+        self.wrapped(from_fn(|i| position[i] + self.offset[i]))
     }
 
-    /// Outside the tick it goes straight on.
-    fn place(&self, Seen { from, steps: [before, step], .. }: &Seen<N>, at: f32) -> [f32; N] {
+    /// The position at the fraction `at` of a segment. Outside 0 to 1, it is extrapolated.
+    fn position(
+        &self,
+        Segment { from, steps: [before, step], .. }: &Segment<N>,
+        at: f32,
+    ) -> [f32; N] {
         from_fn(|i| match self.curve {
             Curve::Nearest => from[i] + step[i] * at.round(),
-            // Hermite's, with each end's slope that of the step that led there.
+            // A cubic Hermite spline. The slope at each end is the step that led to that end.
             Curve::Cubic if (0.0..=1.0).contains(&at) => {
                 from[i] + step[i] * at + (before[i] - step[i]) * at * (1.0 - at) * (1.0 - at)
             }
@@ -129,7 +149,8 @@ impl<const N: usize> Motion<N> {
         })
     }
 
-    fn way(&self, from: [f32; N], to: [f32; N]) -> [f32; N] {
+    /// `to - from`, taking the shorter way round for values that wrap.
+    fn displacement(&self, from: [f32; N], to: [f32; N]) -> [f32; N] {
         from_fn(|i| {
             let straight = to[i] - from[i];
             self.periods[i]
@@ -137,12 +158,14 @@ impl<const N: usize> Motion<N> {
         })
     }
 
-    fn is_leap(&self, way: [f32; N]) -> bool {
-        way.iter().any(|length| length.abs() > self.reach || !length.is_finite())
+    fn is_leap(&self, step: [f32; N]) -> bool {
+        step.iter().any(|length| length.abs() > self.leap_threshold || !length.is_finite())
     }
 
-    fn wrapped(&self, place: [f32; N]) -> [f32; N] {
-        from_fn(|i| self.periods[i].map_or(place[i], |period| place[i].rem_euclid(period) % period))
+    fn wrapped(&self, position: [f32; N]) -> [f32; N] {
+        from_fn(|i| {
+            self.periods[i].map_or(position[i], |period| position[i].rem_euclid(period) % period)
+        })
     }
 }
 
@@ -171,25 +194,27 @@ mod tests {
     fn a_cubic_meets_every_tick_with_no_jump_in_speed() {
         let keys = [0.0, 1.0, 4.0, 4.0, 2.0];
         let roughness = |curve| {
-            let (mut motion, mut way) = (Motion::new(curve), Vec::new());
+            let mut motion = Motion::new(curve);
+            let mut path = Vec::new();
             for (tick, pair) in (1..).zip(keys.windows(2)) {
-                let mut place =
+                let mut position =
                     |blend| motion.advance((tick, blend), false, [pair[0]], [pair[1]])[0];
-                way.extend((0..100).map(|part| place(part as f32 / 100.0)));
-                assert_eq!(place(1.0), pair[1]);
+                path.extend((0..100).map(|percent| position(percent as f32 / 100.0)));
+                assert_eq!(position(1.0), pair[1]);
             }
-            way.windows(3).map(|p| (p[0] - 2.0 * p[1] + p[2]).abs()).fold(0.0, f32::max)
+            path.windows(3).map(|p| (p[0] - 2.0 * p[1] + p[2]).abs()).fold(0.0, f32::max)
         };
         assert!(roughness(Curve::Cubic) * 10.0 < roughness(Curve::Linear));
     }
 
-    /// It moves by 1 a tick, and at tick 5 turns out to be further on.
+    /// The positions drawn for an object that moves by 1 each tick, and is corrected by `error` at
+    /// tick 5.
     fn corrected_by(error: f32, mut motion: Motion<1>) -> Vec<f32> {
-        let place = |tick: u64| {
+        let position = |tick: u64| {
             let from = tick as f32 + if tick >= 5 { error } else { 0.0 };
             motion.advance((tick, 0.0), tick == 5, [from], [from + 1.0])[0]
         };
-        (3..10).map(place).collect()
+        (3..10).map(position).collect()
     }
 
     #[test]

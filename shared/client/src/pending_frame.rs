@@ -1,4 +1,4 @@
-//! What waits for a game loop, hosted or in a mesh: effects, events and counts.
+//! Buffers effects, events and statistics until the game loop asks for its next frame.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -13,83 +13,96 @@ use hushnet_sim::{EffectEvent, EffectId, EffectStatus, Game, Timeline};
 
 use super::{Event, Frame, Stats, Status};
 
-/// A game loop that has not called for this long has let go of the controls.
+/// A game loop that has not asked for a frame for this long is stalled, and its players have no
+/// intent.
 pub(crate) const LOOP_STALLED: Duration = Duration::from_millis(250);
-/// How often a game is stepped while no loop does it.
+/// How often a session steps the game itself while no game loop does.
 pub(crate) const IDLE_STEP: Duration = Duration::from_millis(50);
 /// The most ticks that one call catches up on, so that no call takes long.
 pub(crate) const STEP_BUDGET: u64 = 1024;
-/// Events and effect deliveries kept for a game loop that does not collect them.
+/// How many events are kept for a game loop that does not collect them.
 const EVENTS_CAP: usize = 256;
+/// How many effect deliveries are kept for a game loop that does not collect them.
 const EFFECTS_CAP: usize = 4096;
 
-/// What settles the effects and the commands that a game loop knows of.
+/// What a game loop must still be told about an area that it has left: the confirmations and
+/// cancellations of effects that it saw predicted, and the commands that failed.
 pub(crate) struct Outcomes<G: Game> {
     pub effects: Vec<EffectEvent<G::Effect>>,
     pub events: Vec<Event<G>>,
 }
 
+/// Everything that has accumulated for the next frame.
 pub(crate) struct PendingFrame<G: Game> {
-    pub framed_at: Option<Moment>,
+    /// When the game loop last asked for a frame, if it ever has.
+    pub last_frame_at: Option<Moment>,
     pub events: Vec<Event<G>>,
+    /// The statistics that the session counts. [`stats`](Self::stats) adds the timeline's.
     pub counts: Stats,
     pub audience: u32,
-    /// That of the first desync since the last frame.
+    /// The bundle of the first desync since the last frame.
     pub bundle: Option<Box<Bundle>>,
-    /// The rollbacks and recoveries that had been made at the last frame.
+    /// The number of rollbacks and recoveries as of the last frame.
     corrections: u64,
     effects: VecDeque<EffectEvent<G::Effect>>,
-    /// The effects that the game loop has had as predicted, and not yet as settled.
-    shown: BTreeSet<EffectId>,
+    /// The effects that the game loop has received as predicted, but not yet as confirmed or
+    /// cancelled.
+    seen_predicted: BTreeSet<EffectId>,
 }
 
 impl<G: Game> Default for PendingFrame<G> {
     fn default() -> Self {
         Self {
-            framed_at: None,
+            last_frame_at: None,
             events: Vec::new(),
             counts: Stats::default(),
             audience: 0,
             bundle: None,
             corrections: 0,
             effects: VecDeque::new(),
-            shown: BTreeSet::new(),
+            seen_predicted: BTreeSet::new(),
         }
     }
 }
 
 impl<G: Game> PendingFrame<G> {
+    /// Whether the game loop has asked for a frame recently.
     pub fn loop_is_live(&self, now: Moment) -> bool {
-        self.framed_at.is_some_and(|framed_at| now < framed_at + LOOP_STALLED)
+        self.last_frame_at.is_some_and(|last_frame_at| now < last_frame_at + LOOP_STALLED)
     }
 
     /// Takes the effects that a timeline has produced.
     pub fn collect(&mut self, timeline: &mut Timeline<G>) {
         self.effects.extend(std::iter::from_fn(|| timeline.poll_effect()));
-        let excess = self.effects.len().saturating_sub(EFFECTS_CAP + self.shown.len());
-        if self.framed_at.is_none() {
-            // A peer that has never had a game loop has nobody to keep settled effects for.
+        let excess = self.effects.len().saturating_sub(EFFECTS_CAP + self.seen_predicted.len());
+        if self.last_frame_at.is_none() {
+            // A peer that has never had a game loop has no use for settled effects.
             self.drop_settled(usize::MAX);
         } else if excess > 0 {
-            // Dropping more than is needed makes this a rare job.
+            // Drop more than necessary, so that this scan runs rarely.
             self.counts.effects_dropped += self.drop_settled(excess + EFFECTS_CAP / 16);
         }
     }
 
-    /// Drops both deliveries of the oldest settled effects, and returns how many deliveries that
-    /// were. The game loop thus never gets one without the other.
+    /// Drops up to `most` of the oldest settled effects that the game loop has not seen, and
+    /// returns the number of deliveries dropped. A prediction and its settlement are dropped
+    /// together, so the game loop never gets one without the other.
     fn drop_settled(&mut self, most: usize) -> u64 {
         let settled = self.effects.iter().filter(|event| event.status() != EffectStatus::Predicted);
-        let unseen = settled.map(EffectEvent::id).filter(|id| !self.shown.contains(id));
-        let (dropped, before): (BTreeSet<_>, _) = (unseen.take(most).collect(), self.effects.len());
+        let unseen = settled.map(EffectEvent::id).filter(|id| !self.seen_predicted.contains(id));
+        let dropped: BTreeSet<_> = unseen.take(most).collect();
+        let before = self.effects.len();
         self.effects.retain(|event| !dropped.contains(&event.id()));
         (before - self.effects.len()) as u64
     }
 
-    /// Bounds the events that wait. Beyond the newest ones, it keeps the last of each kind for each
-    /// player, and joins all revoked and all skipped ticks into that one. The answers to the game's
-    /// own commands and votes all stay, since its calls bound their number.
-    pub fn trim(&mut self) {
+    /// Limits the number of buffered events.
+    ///
+    /// The newest events are all kept. Of the older ones, only the last of each kind for each
+    /// player is kept, and a `Revoked` or `Skipped` event grows to cover the ticks of those that it
+    /// replaces. Results of commands and votes are never dropped, because the game's own calls
+    /// limit their number.
+    pub fn trim_events(&mut self) {
         if self.events.len() <= EVENTS_CAP {
             return;
         }
@@ -97,12 +110,16 @@ impl<G: Game> PendingFrame<G> {
         let mut kept = Vec::<Event<G>>::new();
         for mut event in self.events.drain(..) {
             let kind = |event: &Event<G>| (discriminant(event), player_of(event));
-            let is_answer = matches!(event, Event::CommandFailed { .. } | Event::Voted { .. });
-            let twin = (!is_answer).then(|| kept.iter().position(|old| kind(old) == kind(&event)));
+            let is_result = matches!(event, Event::CommandFailed { .. } | Event::Voted { .. });
+            let same_kind = if is_result {
+                None
+            } else {
+                kept.iter().position(|old| kind(old) == kind(&event))
+            };
             if let Some(
                 Event::Revoked { from: old_from, to: old_to }
                 | Event::Skipped { from: old_from, to: old_to },
-            ) = twin.flatten().map(|at| kept.remove(at))
+            ) = same_kind.map(|at| kept.remove(at))
                 && let Event::Revoked { from, to } | Event::Skipped { from, to } = &mut event
             {
                 (*from, *to) = (old_from.min(*from), old_to.max(*to));
@@ -113,12 +130,13 @@ impl<G: Game> PendingFrame<G> {
         self.events.extend(newest);
     }
 
-    /// Takes out the failed commands, and the settlements of effects that the game loop has had.
+    /// Removes and returns the failed commands, and the settlements of the effects that the game
+    /// loop has seen predicted.
     pub fn take_outcomes(&mut self) -> Outcomes<G> {
         let mut effects = Vec::new();
-        if !self.shown.is_empty() {
+        if !self.seen_predicted.is_empty() {
             self.effects.retain(|event| {
-                let settles = self.shown.remove(&event.id());
+                let settles = self.seen_predicted.remove(&event.id());
                 effects.extend(settles.then(|| event.clone()));
                 !settles
             });
@@ -128,7 +146,7 @@ impl<G: Game> PendingFrame<G> {
         Outcomes { effects, events: failed.collect() }
     }
 
-    /// Hands over all that has waited, with the picture for an area time.
+    /// Builds the frame for the area time `time`, and moves everything that is buffered into it.
     pub fn frame(
         &mut self,
         timeline: &Timeline<G>,
@@ -144,9 +162,9 @@ impl<G: Game> PendingFrame<G> {
         }
         for event in &self.effects {
             if event.status() == EffectStatus::Predicted {
-                self.shown.insert(event.id());
+                self.seen_predicted.insert(event.id());
             } else {
-                self.shown.remove(&event.id());
+                self.seen_predicted.remove(&event.id());
             }
         }
         Frame {
@@ -165,6 +183,7 @@ impl<G: Game> PendingFrame<G> {
         }
     }
 
+    /// The statistics so far, including those of the timeline.
     pub fn stats(&self, timeline: Option<&Timeline<G>>) -> Stats {
         let counts = timeline.map(Timeline::counts).unwrap_or_default();
         Stats {
@@ -177,6 +196,7 @@ impl<G: Game> PendingFrame<G> {
         }
     }
 
+    /// The number of effects and events held, as a measure of memory use.
     pub fn footprint(&self) -> usize {
         self.effects.len() + self.events.len()
     }

@@ -7,28 +7,30 @@ use hushnet_protocol::codec::check_name;
 
 use crate::input_delay::InputDelay;
 
-/// How a participant behaves.
+/// The settings that hosted, mesh and local clients share.
 #[derive(Clone, Debug)]
 pub struct ClientSettings {
-    /// The area that it takes part in.
+    /// The area to join.
     pub area: AreaId,
-    /// Who it is.
+    /// The client's id.
     pub client: ClientId,
-    /// What it shows to be let in, or nothing.
+    /// The ticket to present to servers, or an empty string.
     pub ticket: String,
-    /// A random number, new in each process.
+    /// A random number that differs in each process. A host uses it to tell a reconnect from a
+    /// second client with the same identity.
     pub instance: u64,
-    /// What its players are called.
+    /// The name of the client's players.
     pub name: String,
     /// How many players share this connection.
     pub local_players: usize,
-    /// How many ticks ahead its intents apply.
+    /// How many ticks after its frame an intent applies.
     pub input_delay: InputDelay,
     /// How long a player with no intent keeps its seat.
     pub passive_after: Duration,
-    /// Whether it makes a bundle of each desync, in hosted play.
+    /// Whether a hosted client builds a bundle of evidence for each desync.
     pub keeps_evidence: bool,
-    /// How many areas the peer has entered or watched before this one. It keeps their effects' ids apart.
+    /// How many areas the peer has entered or watched before this one. This keeps the effect ids of
+    /// different areas from colliding.
     pub areas_before: u64,
 }
 
@@ -52,7 +54,7 @@ impl ClientSettings {
         }
     }
 
-    /// Checks every setting's range.
+    /// Checks that each setting is in its range.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         check_name(&self.name).map_err(|cause| InvalidSetting(cause.to_string()))?;
         let players = 1..=limits::LOCAL_PLAYERS;
@@ -62,7 +64,7 @@ impl ClientSettings {
         self.input_delay.validate()
     }
 
-    /// The id of its first effect.
+    /// The id of the first effect in this area.
     pub(crate) fn first_effect(&self) -> u64 {
         self.areas_before << 40
     }

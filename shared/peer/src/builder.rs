@@ -1,4 +1,4 @@
-//! A peer's settings, and the wait for its first state.
+//! The builder that configures and connects a [`Peer`].
 
 use std::{
     marker::PhantomData,
@@ -23,11 +23,11 @@ use crate::{
     peer::{Mode, SNAPSHOT_TIMEOUT},
 };
 
-/// What a load test adds to a peer.
+/// Extra options for a peer in a load test or a benchmark.
 pub struct Harness<G: Game> {
     /// A socket to share with other peers.
     pub socket: Option<SharedSocket>,
-    /// Its measurements.
+    /// A callback that observes the peer's internal messages.
     pub probe: Option<Probe<G>>,
 }
 
@@ -50,12 +50,12 @@ pub struct PeerBuilder<G: Game> {
 }
 
 impl<G: Game> Peer<G> {
-    /// Connects with the default settings, and blocks until the game's state is here.
+    /// Connects with the default settings, and blocks until the game's state has arrived.
     pub fn connect(url: &Url) -> Result<Self, Error> {
         Self::builder(url).connect()
     }
 
-    /// Settings for a peer that will join this URL.
+    /// Creates a builder for a peer that will join `url`.
     pub fn builder(url: &Url) -> PeerBuilder<G> {
         PeerBuilder::new(url.clone())
     }
@@ -80,17 +80,19 @@ impl<G: Game> PeerBuilder<G> {
         }
     }
 
-    /// Who this peer is. Store it to be the same player after a restart. The default is a new one.
+    /// Sets the peer's identity. Store the identity to be the same player after a restart. By
+    /// default, a new one is generated.
     pub fn identity(self, identity: Identity) -> Self {
         Self { identity: Some(identity), ..self }
     }
 
-    /// What it shows at an event that has tickets. In hosted play the ticket's subject is then who it is.
+    /// Sets the ticket to present to servers that require one. In hosted play, the ticket's subject
+    /// then replaces the identity as the source of the player's id.
     pub fn ticket(self, ticket: Ticket) -> Self {
         Self { ticket: Some(ticket), ..self }
     }
 
-    /// What the game is told that its players are called: up to 32 bytes.
+    /// Sets the name that the game sees for this peer's players, of up to 32 bytes.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
@@ -100,7 +102,8 @@ impl<G: Game> PeerBuilder<G> {
         Self { local_players, ..self }
     }
 
-    /// How many ticks ahead intents apply. The default is 0, and more only while they come late.
+    /// How many ticks after its frame an intent applies. By default the delay is 0, and grows only
+    /// while inputs would arrive late.
     pub fn input_delay(self, input_delay: InputDelay) -> Self {
         Self { input_delay: Some(input_delay), ..self }
     }
@@ -110,8 +113,8 @@ impl<G: Game> PeerBuilder<G> {
         Self { passive_after, ..self }
     }
 
-    /// Says that it comes to play. If there is no room to watch, [`connect`](Self::connect) then
-    /// asks for seats, and waits its turn for them, instead of failing.
+    /// Declares that the peer intends to play. If the server has no room for another watcher,
+    /// [`connect`](Self::connect) then requests seats and waits in the queue, instead of failing.
     pub fn comes_to_play(self, to_play: bool) -> Self {
         Self { to_play, ..self }
     }
@@ -121,28 +124,31 @@ impl<G: Game> PeerBuilder<G> {
         Self { timeout, ..self }
     }
 
-    /// Adds a round trip, jitter, and a share of lost packets from 0 to 1, to try a game on a
-    /// worse network than the real one.
+    /// Adds round-trip time, jitter and packet loss (from 0 to 1), to test a game on a worse
+    /// network than the real one.
     pub fn condition_link(self, rtt: Duration, jitter: Duration, loss: f64) -> Self {
         Self { conditions: Conditions { rtt, jitter, loss }, ..self }
     }
 
-    /// Saves the evidence of a desync in this folder, for the command `desync`: at most one bundle a
-    /// minute, and 16 in the folder. [`Peer::frame`] writes it, and gives an `Event::Bundled`. A hosted
-    /// peer then keeps one more copy of the state.
+    /// Saves a bundle with the evidence of each desync in this folder, for the `desync` command. At
+    /// most one bundle is saved a minute, and the folder holds at most 16.
+    ///
+    /// [`Peer::frame`] writes the bundle, and reports it as an `Event::Bundled`. With this option,
+    /// a hosted peer keeps one more copy of the state.
     pub fn desync_bundles(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
         self.bundle_writer.folder = Some(folder.into());
         self
     }
 
-    /// In a mesh, also compares checkpoints that are not final yet, with neighbours who do the same.
-    /// It finds non-determinism a little sooner, for one more hash of the state each second.
+    /// In a mesh, also compares checkpoints that are not final yet, with neighbours that enable
+    /// this too. This detects non-determinism a little sooner, at the cost of hashing the state
+    /// once more each second.
     pub fn open_hashes(self, open_hashes: bool) -> Self {
         Self { open_hashes, ..self }
     }
 
-    /// Registers the name with the URL's directories, to find others for a game with no host. It
-    /// blocks until one of them has answered.
+    /// Registers the peer's name with the URL's directories, to find other players for a game with
+    /// no host. Blocks until one directory has answered.
     pub fn lobby(self) -> Result<Lobby<G>, Error> {
         if !self.conditions.is_perfect() {
             return Err(Error::new(
@@ -151,13 +157,14 @@ impl<G: Game> PeerBuilder<G> {
             ));
         }
         let (settings, identity) = self.settings(InputDelay::for_mesh())?;
-        // The peers of a mesh know each other by their keys alone.
+        // Mesh peers identify each other by their keys, so a ticket's subject does not apply.
         let settings = ClientSettings { client: fingerprint_of(&identity).client(), ..settings };
         Lobby::connect(
             self.url,
             identity,
             settings,
-            (self.open_hashes, self.bundle_writer),
+            self.open_hashes,
+            self.bundle_writer,
             self.timeout,
         )
     }
@@ -179,13 +186,13 @@ impl<G: Game> PeerBuilder<G> {
         Ok((settings, identity))
     }
 
-    /// Connects, and blocks until the game's state is here. The peer starts out watching.
+    /// Connects, and blocks until the game's state has arrived. The peer starts out watching.
     pub fn connect(self) -> Result<Peer<G>, Error> {
         wait(connect(self, Harness { socket: None, probe: None }))
     }
 }
 
-/// [`PeerBuilder::connect`], for code on the runtime.
+/// The async form of [`PeerBuilder::connect`].
 pub async fn connect<G: Game>(
     builder: PeerBuilder<G>,
     harness: Harness<G>,
@@ -196,36 +203,37 @@ pub async fn connect<G: Game>(
 
     let address = addresses_of(&url).to_owned();
     let dialer = Dialer { url, identity, socket: harness.socket, conditions };
-    let kit = Arc::new(PeerResources {
+    let resources = Arc::new(PeerResources {
         dialer,
         probe: harness.probe,
         tasks: Default::default(),
         origin: Instant::now(),
     });
-    let home = Actors::start(settings.clone(), None, kit).await;
-    let session = &home.session;
+    let actors = Actors::start(settings.clone(), None, resources).await;
+    let session = &actors.session;
     if builder.to_play {
-        session.with(Session::insist);
+        session.with(Session::play_if_feed_fails);
     }
 
     let answered: fn(&Session<G>) -> bool = |session| session.rules().is_some();
     let loaded: fn(&Session<G>) -> bool = |session| session.timeline().is_some();
     let stages = [(answered, builder.timeout, "answer"), (loaded, SNAPSHOT_TIMEOUT, "snapshot")];
     for (reached, limit, awaited) in stages {
-        let over = session.until(|s| (reached(s) || s.check().is_err()).then_some(()));
-        if timeout(limit, home.supervisor.stopped().run_until_cancelled(over)).await.is_err() {
-            let silence = format!("no {awaited} within {:.1} s", limit.as_secs_f64());
-            let cause = session.read(|s| s.outage().map_or(silence, str::to_owned));
+        let finished = session.until(|s| (reached(s) || s.check().is_err()).then_some(()));
+        if timeout(limit, actors.supervisor.stopped().run_until_cancelled(finished)).await.is_err()
+        {
+            let timed_out = format!("no {awaited} within {:.1} s", limit.as_secs_f64());
+            let cause = session.read(|s| s.outage().map_or(timed_out, str::to_owned));
             return Err(Error::new(
                 ErrorKind::Unreachable,
                 format!("cannot reach {address}: {cause}"),
             ));
         }
-        home.check().and_then(|()| session.read(Session::check))?;
+        actors.check().and_then(|()| session.read(Session::check))?;
     }
     let players = settings.players();
     Ok(Peer::new(
-        Mode::Hosted(Box::new(Hosted::new(home.into(), settings))),
+        Mode::Hosted(Box::new(Hosted::new(actors.into(), settings))),
         players,
         builder.bundle_writer,
     ))

@@ -1,4 +1,4 @@
-//! Saves the evidence of desyncs, but not too often.
+//! Saves desync bundles to disk, at a limited rate.
 
 use std::{
     path::PathBuf,
@@ -8,6 +8,7 @@ use std::{
 use hushnet_client::{Frame, offer_bundle};
 use hushnet_sim::Game;
 
+/// The minimum time between two saved bundles.
 const INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
@@ -17,7 +18,9 @@ pub(crate) struct BundleWriter {
 }
 
 impl BundleWriter {
-    pub fn take<G: Game>(&mut self, mut frame: Frame<G>) -> Frame<G> {
+    /// Saves the frame's bundle, if it has one and the rate limit allows, and adds the result to
+    /// the frame's events.
+    pub fn save_from<G: Game>(&mut self, mut frame: Frame<G>) -> Frame<G> {
         offer_bundle(&mut frame, |bundle| {
             let folder = self
                 .folder

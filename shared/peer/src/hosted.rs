@@ -1,4 +1,4 @@
-//! A peer's presence in one hosted area: four actors, and the mail between them and their links.
+//! Runs a client of one hosted area: four actors, and the I/O for their links.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -19,43 +19,48 @@ use hushnet_sim::Game;
 use hushnet_transport::{Dialer, Dialled, LinkTable};
 use tokio_util::task::TaskTracker;
 
-/// Mail that may wait for a member's actors: about a second of a busy area's datagrams.
-const MAIL_LIMIT: usize = 256;
+/// How many messages may be queued for one area's actors: about a second of a busy area's
+/// datagrams.
+const QUEUE_LIMIT: usize = 256;
 
-/// What all members of one peer have in common.
+/// What the clients of all of a peer's areas share.
 pub(crate) struct PeerResources<G: Game> {
     pub dialer: Dialer,
     pub probe: Option<Probe<G>>,
+    /// The tasks of the links, which [`Peer::leave`](crate::Peer::leave) waits for.
     pub tasks: TaskTracker,
+    /// The origin of the clock that all areas share.
     pub origin: Instant,
 }
 
-pub(crate) type Hosted<G> = MultiAreaClient<G, Presence<G>>;
+pub(crate) type Hosted<G> = MultiAreaClient<G, AreaHandle<G>>;
 
-pub(crate) struct Presence<G: Game> {
-    /// Empty for the moment that they take to start.
+/// The client of one area.
+pub(crate) struct AreaHandle<G: Game> {
+    /// Empty until the actors have started.
     actors: Arc<OnceLock<Actors<G>>>,
-    pub kit: Arc<PeerResources<G>>,
+    pub resources: Arc<PeerResources<G>>,
 }
 
-impl<G: Game> From<Actors<G>> for Presence<G> {
+impl<G: Game> From<Actors<G>> for AreaHandle<G> {
     fn from(actors: Actors<G>) -> Self {
-        Self { kit: actors.wiring.kit.clone(), actors: Arc::new(actors.into()) }
+        Self { resources: actors.io.resources.clone(), actors: Arc::new(actors.into()) }
     }
 }
 
-impl<G: Game> AreaClient<G> for Presence<G> {
+impl<G: Game> AreaClient<G> for AreaHandle<G> {
     fn start_another(&self, settings: ClientSettings) -> Self {
         let relay = |own: &Actors<G>| own.links.read(|links| links.relay().map(str::to_owned));
-        let starting = Actors::start(settings, self.actors.get().and_then(relay), self.kit.clone());
+        let starting =
+            Actors::start(settings, self.actors.get().and_then(relay), self.resources.clone());
         let actors = Arc::new(OnceLock::new());
         let started = actors.clone();
         runtime().spawn(async move { drop(started.set(starting.await)) });
-        Self { actors, kit: self.kit.clone() }
+        Self { actors, resources: self.resources.clone() }
     }
 
     fn now(&self) -> Moment {
-        self.kit.origin.elapsed()
+        self.resources.origin.elapsed()
     }
 
     fn with<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> Option<T> {
@@ -71,56 +76,56 @@ impl<G: Game> AreaClient<G> for Presence<G> {
     }
 }
 
+/// Routes the actors' outputs, and carries out those that are for the network.
 struct ClientIo<G: Game> {
     area: AreaId,
     links: Mailbox<LinksInput>,
     router: Router<G>,
-    lines: LinkTable,
-    kit: Arc<PeerResources<G>>,
+    link_table: LinkTable,
+    resources: Arc<PeerResources<G>>,
 }
 
-/// Dropping it ends its links, which gives up any seat.
+/// The running actors of one area. Dropping this closes the links, which gives up any seat.
 pub(crate) struct Actors<G: Game> {
     pub supervisor: Supervisor,
     pub session: Arc<Driver<Session<G>>>,
     links: Arc<Driver<Links<G>>>,
-    wiring: Arc<ClientIo<G>>,
+    io: Arc<ClientIo<G>>,
 }
 
 impl<G: Game> Actors<G> {
-    /// Spawns the four actors, which start by dialling the feed: at `relay`, if there is one.
+    /// Spawns the four actors. They start by dialling the feed, at `relay` if one is given.
     pub async fn start(
         settings: ClientSettings,
         relay: Option<String>,
-        kit: Arc<PeerResources<G>>,
+        resources: Arc<PeerResources<G>>,
     ) -> Self {
-        let supervisor = Supervisor::new(MAIL_LIMIT).await;
-        let (links, exchange, session, repair) = (
-            supervisor.mailbox(),
-            supervisor.mailbox(),
-            supervisor.mailbox(),
-            supervisor.mailbox(),
-        );
+        let supervisor = Supervisor::new(QUEUE_LIMIT).await;
+        let links = supervisor.mailbox();
+        let exchange = supervisor.mailbox();
+        let session = supervisor.mailbox();
+        let repair = supervisor.mailbox();
         let router = Router {
             links: links.address(),
             exchange: exchange.address(),
             session: session.address(),
             repair: repair.address(),
         };
-        let (area, lines) = (settings.area.clone(), LinkTable::default());
-        let wiring = Arc::new(ClientIo { area, links, router, lines, kit });
+        let area = settings.area.clone();
+        let link_table = LinkTable::default();
+        let io = Arc::new(ClientIo { area, links, router, link_table, resources });
         let router = || {
-            let wiring = wiring.clone();
-            move |mail| wiring.route(mail)
+            let io = io.clone();
+            move |message| io.route(message)
         };
-        let mut parts = ClientMachines::new(settings);
-        parts.links.suggest_relay(relay);
-        let links = supervisor.spawn(&wiring.links, parts.links, router()).await;
-        supervisor.spawn(&exchange, parts.exchange, router()).await;
-        supervisor.spawn(&repair, parts.repair, router()).await;
-        let session = supervisor.spawn_for_game(&session, parts.session, router()).await;
+        let mut machines = ClientMachines::new(settings);
+        machines.links.suggest_relay(relay);
+        let links = supervisor.spawn(&io.links, machines.links, router()).await;
+        supervisor.spawn(&exchange, machines.exchange, router()).await;
+        supervisor.spawn(&repair, machines.repair, router()).await;
+        let session = supervisor.spawn_for_game(&session, machines.session, router()).await;
         supervisor.start();
-        Self { supervisor, session, links, wiring }
+        Self { supervisor, session, links, io }
     }
 
     pub fn check(&self) -> Result<(), Error> {
@@ -131,38 +136,46 @@ impl<G: Game> Actors<G> {
 
 impl<G: Game> Drop for Actors<G> {
     fn drop(&mut self) {
-        self.wiring.lines.end(CloseReason::new(CloseCode::Done, "the client has left"));
+        self.io.link_table.end(CloseReason::new(CloseCode::Done, "the client has left"));
     }
 }
 
 impl<G: Game> ClientIo<G> {
-    fn route(self: &Arc<Self>, mail: ClientOutput<G>) {
-        self.kit.probe.iter().for_each(|probe| probe(&self.area, &mail));
-        match self.router.route(mail) {
-            Some(IoRequest::Net(action)) => self.lines.act(action),
+    fn route(self: &Arc<Self>, message: ClientOutput<G>) {
+        if let Some(probe) = &self.resources.probe {
+            probe(&self.area, &message);
+        }
+        match self.router.route(message) {
+            Some(IoRequest::Net(action)) => self.link_table.act(action),
             Some(IoRequest::Dial(id, address)) => self.dial(id, address),
             Some(IoRequest::Note(_)) | None => {}
         }
     }
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
-        let (wiring, planned) = (self.clone(), self.lines.plan(id));
+        let io = self.clone();
+        let planned = self.link_table.plan(id);
         let link = async move {
-            let report = |news| {
-                let mail = ClientOutput::Links(match news {
+            let report = |dialled| {
+                let message = ClientOutput::Links(match dialled {
                     Dialled::Opened => LinksInput::Opened(id),
                     Dialled::Untrusted(reason) => LinksInput::Untrusted(reason),
                     Dialled::Net(event) => LinksInput::Net(id, event),
                 });
-                wiring.kit.probe.iter().for_each(|probe| probe(&wiring.area, &mail));
-                let ClientOutput::Links(mail) = mail else { unreachable!("it was just wrapped") };
-                wiring.links.deliver(mail)
+                if let Some(probe) = &io.resources.probe {
+                    probe(&io.area, &message);
+                }
+                let ClientOutput::Links(message) = message else {
+                    unreachable!("it was just wrapped")
+                };
+                io.links.deliver(message)
             };
-            wiring.lines.dial((id, planned), &wiring.kit.dialer, address, report).await;
+            io.link_table.dial((id, planned), &io.resources.dialer, address, report).await;
         };
-        self.kit.tasks.spawn_on(link, runtime());
+        self.resources.tasks.spawn_on(link, runtime());
     }
 }
 
-/// Is shown all mail of a peer's parts, with its area.
+/// A callback that sees every message to or from a peer's state machines, with the area that it
+/// belongs to.
 pub type Probe<G> = Arc<dyn Fn(&AreaId, &ClientOutput<G>) + Send + Sync>;

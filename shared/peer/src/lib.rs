@@ -1,4 +1,5 @@
-//! A participant on real sockets: four actors for each area, and the handle that a game loop holds.
+//! A client on real sockets: the [`Peer`] that a game loop holds, and the four actors that run each
+//! of its areas.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod builder;

@@ -13,10 +13,10 @@ use hushnet_transport::random_number;
 
 use crate::{Peer, bundle_writer::BundleWriter, peer::Mode};
 
-/// Settings for a [`Peer`] that plays on its own. They are checked by [`start`](Self::start).
+/// Settings for a [`Peer`] that plays with no network. They are checked by [`start`](Self::start).
 ///
-/// It has one area, so a message to another comes back. It is also its whole audience. The game
-/// stands still while no loop calls [`Peer::frame`].
+/// Only one area runs, so messages to other areas bounce. The peer is the whole audience for cheers
+/// and votes. The game is paused while no loop calls [`Peer::frame`].
 #[must_use]
 pub struct LocalBuilder<G: Game> {
     settings: ClientSettings,
@@ -25,7 +25,7 @@ pub struct LocalBuilder<G: Game> {
 }
 
 impl<G: Game> Peer<G> {
-    /// Settings for a game on this machine alone, with no network.
+    /// Creates a builder for a game on this machine alone, with no network.
     pub fn local() -> LocalBuilder<G> {
         LocalBuilder::new()
     }
@@ -47,13 +47,13 @@ impl<G: Game> LocalBuilder<G> {
         self
     }
 
-    /// What the game is told that its players are called: up to 32 bytes.
+    /// Sets the name that the game sees for the players, of up to 32 bytes.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.settings.name = name.into();
         self
     }
 
-    /// How many play, from 1 (the default) to 8.
+    /// The number of players, from 1 (the default) to 8.
     pub fn local_players(mut self, local_players: usize) -> Self {
         self.settings.local_players = local_players;
         self
@@ -71,17 +71,17 @@ impl<G: Game> LocalBuilder<G> {
         self
     }
 
-    /// How many ticks make a second. The default is 60.
+    /// Ticks per second. The default is 60.
     pub fn tick_rate(mut self, rate: u32) -> Self {
         self.rules.set_tick_rate(rate);
         self
     }
 
-    /// Makes the game's first state. It opens no socket and starts no thread.
+    /// Creates the game's first state. This opens no socket and starts no thread.
     pub fn start(self) -> Result<Peer<G>, Error> {
-        let solo = LocalSession::new(self.settings.clone(), self.rules)?;
+        let session = LocalSession::new(self.settings.clone(), self.rules)?;
         Ok(Peer::new(
-            Mode::Local(Box::new(solo), Instant::now()),
+            Mode::Local(Box::new(session), Instant::now()),
             self.settings.players(),
             BundleWriter::default(),
         ))

@@ -13,35 +13,38 @@ use hushnet_sim::Game;
 
 use crate::{bundle_writer::BundleWriter, hosted::Hosted, mesh::MeshActors};
 
-/// How long [`Peer::leave`] waits for its last packet to get out.
-const FAREWELL: Duration = Duration::from_millis(500);
+/// How long [`Peer::leave`] waits for its last packets to be sent.
+const LEAVE_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// One participant. It is in one area, where it watches until it has an intent and plays while it
-/// has one. It can watch other hosted areas too. A mesh, which a [`Lobby`](crate::Lobby) leads to,
-/// is one area with no crowd.
+/// A client of a game.
 ///
-/// Background threads keep it connected, reconnect it, and keep its game running when no loop
-/// calls [`frame`](Self::frame). Dropping it leaves the area.
+/// A peer is in one area at a time. It watches that area until it has an intent, and plays while it
+/// has one. In hosted play it can also watch other areas. A mesh, which is started from a
+/// [`Lobby`](crate::Lobby), has a single area and no cheers or votes.
+///
+/// Background threads keep the peer connected, and keep its game running while no loop calls
+/// [`frame`](Self::frame). Dropping the peer leaves the area.
 pub struct Peer<G: Game> {
     mode: Mode<G>,
     players: Vec<PlayerId>,
     bundle_writer: BundleWriter,
-    /// An area that it was told to go to, and cannot.
-    astray: Option<Error>,
+    /// The error of a failed [`go_to`](Self::go_to), which the next frame returns.
+    move_error: Option<Error>,
 }
 
 pub(crate) enum Mode<G: Game> {
     Hosted(Box<Hosted<G>>),
     Mesh(Box<MeshActors<G>>),
-    /// With the start of its clock.
+    /// A local game, and the origin of its clock.
     Local(Box<LocalSession<G>>, Instant),
 }
 
 impl<G: Game> Peer<G> {
     pub(crate) fn new(mode: Mode<G>, players: Vec<PlayerId>, bundle_writer: BundleWriter) -> Self {
-        Self { mode, players, bundle_writer, astray: None }
+        Self { mode, players, bundle_writer, move_error: None }
     }
 
+    /// The hosted client, or an error that says that this mode lacks the feature `needed`.
     fn hosted(&mut self, needed: &str) -> Result<&mut Hosted<G>, Error> {
         match &mut self.mode {
             Mode::Hosted(hosted) => Ok(hosted),
@@ -64,88 +67,99 @@ impl<G: Game> Peer<G> {
         &self.players
     }
 
-    /// How many ticks make a second in this area.
+    /// This area's ticks per second.
     pub fn tick_rate(&self) -> u32 {
         let rules = match &self.mode {
             Mode::Hosted(hosted) => hosted.home().read(Session::rules).flatten(),
             Mode::Mesh(mesh) => Some(mesh.rules),
-            Mode::Local(solo, _) => Some(solo.rules),
+            Mode::Local(local_session, _) => Some(local_session.rules),
         };
         rules.expect("connecting waits for the rules").tick_rate
     }
 
-    /// Runs the ticks that are due, and says what to show. Call it once for each picture.
+    /// Runs the ticks that are due, and returns what to draw. Call this once for each rendered
+    /// frame.
     ///
-    /// `intent` is asked for each local player, and is shown the corrected state. `Some` takes or
-    /// keeps a seat. `None` is hands off, and after a while gives the seat up.
+    /// `intent` is called for each local player, with the corrected state. Returning `Some` takes
+    /// or keeps a seat. `None` means that the player is not touching the controls, and after a
+    /// while gives up the seat.
     ///
-    /// When the game hands the first local player over, the peer follows, and its frames show the
-    /// new area.
+    /// When the game hands the first local player over to another area, the peer follows, and its
+    /// frames show the new area.
     ///
-    /// An intent that is too large, or a move to an area that cannot be had, fails this call alone.
-    /// Any other error is final.
+    /// An intent that is too large or invalid, or a move to an area that cannot be entered, fails
+    /// only this call. Any other error is permanent.
     pub fn frame(
         &mut self,
         mut intent: impl FnMut(&G, PlayerId) -> Option<G::Input>,
     ) -> Result<Frame<G>, Error> {
-        self.astray.take().map_or(Ok(()), Err)?;
+        self.move_error.take().map_or(Ok(()), Err)?;
         let by_slot = |slot: usize, seen: &G| intent(seen, self.players[slot]);
         let frame = match &mut self.mode {
             Mode::Hosted(hosted) => hosted.frame(by_slot)?.expect("connecting waits for the state"),
             Mode::Mesh(mesh) => mesh.frame(by_slot)?,
-            Mode::Local(solo, origin) => solo.frame(origin.elapsed(), by_slot)?,
+            Mode::Local(local_session, origin) => local_session.frame(origin.elapsed(), by_slot)?,
         };
-        Ok(self.bundle_writer.take(frame))
+        Ok(self.bundle_writer.save_from(frame))
     }
 
-    /// The area that it is in.
+    /// The area that the peer is in.
     pub fn area(&self) -> &AreaId {
         match &self.mode {
             Mode::Hosted(hosted) => hosted.area(),
             Mode::Mesh(mesh) => &mesh.area,
-            Mode::Local(solo, _) => solo.area(),
+            Mode::Local(local_session, _) => local_session.area(),
         }
     }
 
-    /// Moves to another area by its own choice, as a stranger there. Frames show the old area
-    /// until the new one's state is here. A local game starts that area anew.
+    /// Moves to another area without a hand-over, so the player arrives there as a newcomer. Frames
+    /// show the old area until the new one's state has arrived. A local game starts that area from
+    /// its first state.
     pub fn go_to(&mut self, area: AreaId) {
         let is_there = area == *self.area();
-        self.astray = match &mut self.mode {
+        self.move_error = match &mut self.mode {
             Mode::Hosted(hosted) => return hosted.go_to(area),
             _ if is_there => None,
             Mode::Mesh(_) => {
                 Some(Error::new(ErrorKind::NoSuchArea, format!("a mesh has no way to {area}")))
             }
-            Mode::Local(solo, _) => solo.elsewhere(area).map(|other| **solo = other).err(),
+            Mode::Local(local_session, _) => {
+                local_session.start_in_area(area).map(|other| **local_session = other).err()
+            }
         };
     }
 
-    /// Watches these areas, at most eight, beside those that [`Game::interest`] names. It starts on
-    /// four new ones a second, and lets go of one a second after it was last wanted.
+    /// Watches up to eight areas, in addition to those that [`Game::interest`] returns. After an
+    /// initial burst, the peer starts to watch at most four new areas a second. It stops watching
+    /// an area one second after the area was last wanted.
     pub fn set_interest(&mut self, areas: impl IntoIterator<Item = AreaId>) -> Result<(), Error> {
         self.hosted("other areas")?.set_interest(areas)
     }
 
-    /// A frame of each other area whose state is here, or the reason why it cannot be watched.
+    /// For each watched area, a frame or the reason why it cannot be watched. Areas that are still
+    /// loading are left out.
     pub fn neighbours(&mut self) -> Vec<Result<Frame<G>, Error>> {
         let frames = self.hosted("other areas").map(Hosted::neighbours).unwrap_or_default();
-        frames.into_iter().map(|frame| frame.map(|frame| self.bundle_writer.take(frame))).collect()
+        frames
+            .into_iter()
+            .map(|frame| frame.map(|frame| self.bundle_writer.save_from(frame)))
+            .collect()
     }
 
-    /// Cheers, with a kind from 0 to 7. It needs no seat, and is lost while no link is up.
+    /// Sends a cheer, whose `kind` is from 0 to 7. Cheering needs no seat. A cheer is lost if no
+    /// link is up.
     pub fn cheer(&mut self, kind: u8) -> Result<(), Error> {
-        if let Mode::Local(solo, _) = &mut self.mode {
-            return solo.cheer(kind);
+        if let Mode::Local(local_session, _) = &mut self.mode {
+            return local_session.cheer(kind);
         }
         self.hosted("crowd")?.at_home(|session, now| session.cheer(now, kind))
     }
 
-    /// Votes in one of [`Game::polls`]. It needs no seat, and only an identity's first vote counts.
-    /// The receipt comes as an `Event::Voted`.
+    /// Votes in one of [`Game::polls`]. Voting needs no seat, and only an identity's first vote
+    /// counts. The receipt arrives as an `Event::Voted`.
     pub fn vote(&mut self, poll: u64, choice: u8) -> Result<(), Error> {
-        if let Mode::Local(solo, _) = &mut self.mode {
-            return solo.vote(poll, choice);
+        if let Mode::Local(local_session, _) = &mut self.mode {
+            return local_session.vote(poll, choice);
         }
         self.hosted("crowd")?.at_home(|session, now| session.vote(now, poll, choice))
     }
@@ -158,13 +172,14 @@ impl<G: Game> Peer<G> {
             Error::new(ErrorKind::Invalid, format!("{player} is not a player of this peer"))
         })?;
         match &mut self.mode {
-            Mode::Local(solo, _) => solo.command(slot, command),
+            Mode::Local(local_session, _) => local_session.command(slot, command),
             Mode::Hosted(hosted) => hosted.at_home(|s, now| s.command(now, slot, command)),
             Mode::Mesh(mesh) => mesh.session.with(|s, now| s.command(now, slot, command)),
         }
     }
 
-    /// Changes the input delay. No input is lost or doubled by the change. A local game has none.
+    /// Changes the input delay, without losing or duplicating any input. A local game has no input
+    /// delay, and ignores this.
     pub fn set_input_delay(&mut self, delay: InputDelay) -> Result<(), Error> {
         match &mut self.mode {
             Mode::Hosted(hosted) => hosted.set_input_delay(delay),
@@ -173,44 +188,45 @@ impl<G: Game> Peer<G> {
         }
     }
 
-    /// Shows a newer ticket, with the same subject, from now on. A ticket is checked whenever a link
-    /// opens, so renew it before it expires.
+    /// Replaces the ticket with a newer one that has the same subject. The ticket is checked
+    /// whenever a link opens, so renew it before it expires.
     pub fn set_ticket(&mut self, ticket: &Ticket) -> Result<(), Error> {
         self.hosted("tickets")?.set_ticket(ticket)
     }
 
-    /// What this peer has done so far.
+    /// The peer's statistics so far.
     pub fn stats(&self) -> Stats {
         match &self.mode {
             Mode::Hosted(hosted) => hosted.stats(),
             Mode::Mesh(mesh) => mesh.stats(),
-            Mode::Local(solo, _) => solo.stats(),
+            Mode::Local(local_session, _) => local_session.stats(),
         }
     }
 
-    /// The error that has ended this peer, if one has.
+    /// Returns the error that has ended this peer, if any.
     pub fn health(&self) -> Result<(), Error> {
         match &self.mode {
             Mode::Hosted(hosted) => hosted.home().is_loaded().map(drop),
             Mode::Mesh(mesh) => mesh.check(),
-            Mode::Local(solo, _) => solo.check(),
+            Mode::Local(local_session, _) => local_session.check(),
         }
     }
 
-    /// Leaves the area, and blocks for up to half a second so that the others hear of it even if
-    /// the process ends next. In a mesh, a peer that is only dropped counts as disconnected.
+    /// Leaves the area. Blocks for up to half a second, so that the others are notified even if the
+    /// process exits right afterwards. In a mesh, a peer that is dropped without this call counts
+    /// as disconnected.
     pub fn leave(self) {
         let tasks = match self.mode {
-            Mode::Hosted(hosted) => hosted.home().kit.tasks.clone(),
-            Mode::Mesh(mesh) => mesh.leave(FAREWELL / 2),
+            Mode::Hosted(hosted) => hosted.home().resources.tasks.clone(),
+            Mode::Mesh(mesh) => mesh.leave(LEAVE_TIMEOUT / 2),
             Mode::Local(..) => return,
         };
         tasks.close();
-        wait(async move { drop(tokio::time::timeout(FAREWELL / 2, tasks.wait()).await) });
+        wait(async move { drop(tokio::time::timeout(LEAVE_TIMEOUT / 2, tasks.wait()).await) });
     }
 }
 
-/// Damages a hosted peer's own state, for a drill.
+/// Corrupts a hosted peer's own state, to test desync recovery.
 pub fn corrupt<G: Game>(peer: &mut Peer<G>) -> Result<(), Error> {
     peer.hosted("drills").map(|hosted| hosted.at_home(|session, _| session.corrupt()))
 }

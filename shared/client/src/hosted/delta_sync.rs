@@ -1,5 +1,5 @@
-//! A participant's sync part: it turns deltas and batches into one ordered run of updates, and
-//! gets the local players' facts to the host.
+//! A hosted client's side of the delta protocol. It turns deltas and feed batches into one ordered
+//! sequence of updates, and delivers the local players' facts to the host.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -18,21 +18,23 @@ use super::{
     messages::{DeltaSyncInput, Update},
 };
 
-/// Unacked entries: eight players whose input changes every tick, for the longest link timeout.
+/// The most unacked entries that are stored. This is enough for eight players whose input changes
+/// every tick, for the longest link timeout.
 const STORE_CAP: usize = 1 << 14;
 
 struct HostLink {
     id: LinkId,
     store: DeltaStore,
     neighbour: Neighbour,
-    /// The host's latest start. None has round 0.
+    /// The round of the host's latest `Start`, or 0 before the first. Entries from other rounds are
+    /// ignored.
     round: u32,
 }
 
-/// Speaks deltas with the host, and reads the feed.
+/// Exchanges deltas with the host, and decodes the feed.
 pub struct DeltaSync<G: Game> {
     host: Option<HostLink>,
-    /// The flush interval that the session was last told.
+    /// The flush interval that was last reported to the session.
     interval_ms: u32,
     out: VecDeque<ClientOutput<G>>,
 }
@@ -42,7 +44,7 @@ impl<G: Game> DeltaSync<G> {
         Self { host: None, interval_ms: 0, out: VecDeque::new() }
     }
 
-    /// How many entries are held.
+    /// The number of entries held, as a measure of memory use.
     pub fn footprint(&self) -> usize {
         self.host.as_ref().map_or(0, |host| host.store.count() + host.neighbour.count())
     }
@@ -64,11 +66,13 @@ impl<G: Game> DeltaSync<G> {
                 let known = std::mem::replace(&mut self.interval_ms, feed.interval_ms);
                 if known != feed.interval_ms || feed.batches.is_empty() {
                     let interval = Duration::from_millis(feed.interval_ms.into());
-                    self.tell(SessionInput::Interval(interval.min(limits::LONGEST_FLUSH)));
+                    self.send_to_session(SessionInput::Interval(
+                        interval.min(limits::LONGEST_FLUSH),
+                    ));
                 }
                 feed.batches.iter().try_for_each(|batch| read_batch(batch, &mut updates))?;
             }
-            (Kind::Receipts(all), ..) => self.tell(SessionInput::Receipts(all.receipts)),
+            (Kind::Receipts(all), ..) => self.send_to_session(SessionInput::Receipts(all.receipts)),
             (Kind::Start(start), _, Some(host)) => {
                 host.round = start.round;
                 host.neighbour.receive_from(start.next_id);
@@ -105,18 +109,20 @@ impl<G: Game> DeltaSync<G> {
                     }
                 }
             }
-            (Kind::Seats(seats), _, Some(_)) => self.tell(SessionInput::Places(seats.places)),
+            (Kind::Seats(seats), _, Some(_)) => {
+                self.send_to_session(SessionInput::Places(seats.places))
+            }
             (_, Route::Host, None) => {}
             _ => return Err(CloseReason::refused("a message does not belong on its link")),
         }
         if !updates.is_empty() {
-            self.tell(SessionInput::Updates(id, route, updates));
+            self.send_to_session(SessionInput::Updates(id, route, updates));
         }
         Ok(())
     }
 
-    fn tell(&mut self, mail: SessionInput<G>) {
-        self.out.push_back(ClientOutput::Session(mail));
+    fn send_to_session(&mut self, input: SessionInput<G>) {
+        self.out.push_back(ClientOutput::Session(input));
     }
 
     fn close(&mut self, id: LinkId, close_reason: CloseReason) {
@@ -131,6 +137,7 @@ fn in_range(tick: u64) -> Result<u64, CloseReason> {
         .ok_or_else(|| CloseReason::refused("a tick is out of range"))
 }
 
+/// Decodes a fact whose tick is relative to `first_tick`.
 fn read_fact<G: Game>(fact: &proto::Fact, first_tick: u64) -> Result<Update<G>, CloseReason> {
     let tick = in_range(fact.tick.saturating_add(first_tick))?;
     Ok(Update::Fact(tick, decode_fact::<G>(fact).map_err(CloseReason::refused)?))
@@ -150,8 +157,8 @@ impl<G: Game> StateMachine for DeltaSync<G> {
     type In = DeltaSyncInput;
     type Out = ClientOutput<G>;
 
-    fn handle(&mut self, now: Moment, mail: DeltaSyncInput) {
-        match mail {
+    fn handle(&mut self, now: Moment, input: DeltaSyncInput) {
+        match input {
             DeltaSyncInput::Opened(id, route) => {
                 if route == Route::Host {
                     let neighbour = Neighbour::new(Direction::UP, Direction::DOWN);
@@ -162,14 +169,14 @@ impl<G: Game> StateMachine for DeltaSync<G> {
                         round: 0,
                     });
                 }
-                self.tell(SessionInput::Opened(id, route));
+                self.send_to_session(SessionInput::Opened(id, route));
             }
-            DeltaSyncInput::Approached(id) => self.tell(SessionInput::Approached(id)),
-            DeltaSyncInput::Welcomed(id, route, greeting) => {
+            DeltaSyncInput::Approached(id) => self.send_to_session(SessionInput::Approached(id)),
+            DeltaSyncInput::Welcomed(id, route, info) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
                     host.neighbour.send_from(host.neighbour.needs().or(Some(1)));
                 }
-                self.tell(SessionInput::Welcomed(id, route, greeting));
+                self.send_to_session(SessionInput::Welcomed(id, route, info));
             }
             DeltaSyncInput::Received(id, route, kind) => {
                 if let Err(close_reason) = self.receive(now, id, route, kind) {
@@ -178,11 +185,13 @@ impl<G: Game> StateMachine for DeltaSync<G> {
             }
             DeltaSyncInput::Down(id, route, reason) => {
                 self.host.take_if(|host| host.id == id);
-                self.tell(SessionInput::Down(route, reason));
+                self.send_to_session(SessionInput::Down(route, reason));
             }
             DeltaSyncInput::Send(id, entries) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
-                    entries.into_iter().for_each(|entry| host.store.push(now, entry));
+                    for entry in entries {
+                        host.store.push(now, entry);
+                    }
                     if host.neighbour.is_behind(&host.store) {
                         self.close(
                             id,

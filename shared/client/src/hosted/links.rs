@@ -1,4 +1,5 @@
-//! A participant's transport part: it dials, watches for silence, and samples the host's clock.
+//! A hosted client's link management. It dials and redials, detects timeouts, and samples the
+//! host's clock.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -16,28 +17,34 @@ use prost::Message;
 
 use super::{
     ClientOutput, DeltaSyncInput, RepairInput, Route, SessionInput,
-    messages::{LinksInput, WelcomeInfo},
+    messages::{Halt, LinksInput, WelcomeInfo},
     relay_switch::FeedPosition,
     route::ByRoute,
 };
 
 const ROUTES: [Route; 2] = [Route::Feed, Route::Host];
-/// Pings per link timeout. All must be lost for a live link to look dead.
+/// How many pings are sent per link timeout. A live link times out only if all of them are lost.
 const PINGS_PER_TIMEOUT: u32 = 8;
 
+/// One link, or a dial that has not succeeded yet.
 struct LinkStatus {
     id: LinkId,
+    /// When the dial succeeded.
     opened: Option<Moment>,
+    /// The rules in the link's welcome, or `None` before the welcome.
     rules: Option<Rules>,
-    heard: Moment,
+    /// When the link last showed that it is alive. The timeout counts from here.
+    last_heard: Moment,
     ping_at: Option<Moment>,
     /// The time between two writes of the feed.
     interval: Duration,
-    /// The low half of the epoch that its welcome named, and its last round trip.
+    /// The low 32 bits of the clock epoch in the link's last welcome. Pongs carry the same bits.
     epoch: u32,
+    /// The most recently measured round trip.
     round_trip: Option<Duration>,
 }
 
+/// One route's link, and when and where to dial it again.
 struct RouteState {
     wanted: bool,
     link: Option<LinkStatus>,
@@ -49,10 +56,11 @@ impl RouteState {
         Self { wanted, link: None, redial: Redial::new(seed) }
     }
 
-    /// The silence after which its link is down.
+    /// How long the link may stay silent before it is closed.
     fn timeout(&self, route: Route) -> Duration {
         match self.link.as_ref().map(|link| (link.opened, link.rules, link.interval)) {
-            // An overloaded relay is late, and watchers who dial again would only add to its load.
+            // Allow for several late writes. An overloaded relay is slow, and watchers that redial
+            // would only add to its load.
             Some((_, Some(rules), interval)) if route == Route::Feed => {
                 rules.link_timeout + interval.max(rules.flush) * 3
             }
@@ -64,7 +72,7 @@ impl RouteState {
 
     fn deadline(&self, route: Route) -> Option<Moment> {
         match &self.link {
-            Some(link) => earliest([Some(link.heard + self.timeout(route)), link.ping_at]),
+            Some(link) => earliest([Some(link.last_heard + self.timeout(route)), link.ping_at]),
             None => self.wanted.then_some(self.redial.dial_at),
         }
     }
@@ -73,6 +81,7 @@ impl RouteState {
         self.link.as_ref().is_some_and(|link| link.id == id)
     }
 
+    /// Starts a dial, if the route is wanted, has no link, and its back-off has ended.
     fn dial<G: Game>(
         &mut self,
         now: Moment,
@@ -88,7 +97,7 @@ impl RouteState {
             id,
             opened: None,
             rules: None,
-            heard: now,
+            last_heard: now,
             ping_at: None,
             interval: Duration::ZERO,
             epoch: 0,
@@ -98,20 +107,23 @@ impl RouteState {
     }
 }
 
-/// Keeps up the links that the session wants.
+/// Keeps a link open on each route that the session wants.
 pub struct Links<G: Game> {
-    lines: ByRoute<RouteState>,
-    /// The relay that last served the feed, until it fails to.
+    routes: ByRoute<RouteState>,
+    /// The relay that last served the feed. It is cleared when that relay fails or drains.
     relay: Option<String>,
-    /// The feed's next line, while its present server drains.
+    /// The replacement for the feed link, while the current relay drains.
     successor: Option<Box<RouteState>>,
-    seam: FeedPosition,
+    feed_position: FeedPosition,
+    /// The highest Lease epoch seen. A welcome with a lower one is from a host that has been
+    /// replaced.
     lease_epoch: u64,
-    /// That of the last welcome that was taken.
+    /// The lineage in the last welcome that was accepted.
     lineage: Lineage,
-    /// What the session was last told.
+    /// The number of watchers that was last reported to the session.
     audience: u32,
     seed: u64,
+    /// What the next ping reports to the host.
     ping: Ping,
     next_id: u64,
     failed: bool,
@@ -119,16 +131,17 @@ pub struct Links<G: Game> {
 }
 
 impl<G: Game> Links<G> {
-    /// Links that start by dialling the feed. The seed decides the jitter of later dials.
+    /// Creates the machine, which starts by dialling the feed. `seed` determines the jitter of
+    /// redials.
     pub fn new(seed: u64) -> Self {
         Self {
-            lines: ByRoute {
+            routes: ByRoute {
                 feed: RouteState::new(true, seed),
                 host: RouteState::new(false, !seed),
             },
             relay: None,
             successor: None,
-            seam: FeedPosition::default(),
+            feed_position: FeedPosition::default(),
             lease_epoch: 0,
             lineage: Lineage::default(),
             audience: 0,
@@ -140,24 +153,26 @@ impl<G: Game> Links<G> {
         }
     }
 
-    /// The relay that a directory has sent it to. A relay serves any area.
+    /// The relay that this client was redirected to. A relay serves any area, so the client can use
+    /// it for other areas too.
     pub fn relay(&self) -> Option<&str> {
         self.relay.as_deref()
     }
 
     /// Tries this relay first, which saves a handshake with the directory.
     pub fn suggest_relay(&mut self, relay: Option<String>) {
-        self.lines.feed.redial.suggest(relay);
+        self.routes.feed.redial.suggest(relay);
     }
 
     fn find(&mut self, id: LinkId) -> Option<(Route, &mut LinkStatus)> {
-        let route = ROUTES.into_iter().find(|&route| self.lines[route].has(id))?;
-        Some((route, self.lines[route].link.as_mut()?))
+        let route = ROUTES.into_iter().find(|&route| self.routes[route].has(id))?;
+        Some((route, self.routes[route].link.as_mut()?))
     }
 
-    /// Keeps both links in one incarnation of the area, so that two histories are never mixed. A
-    /// relay can still be serving an earlier one, so the host has the say while it has a link.
-    fn take_lineage(
+    /// Checks a welcome's lineage, so that both links stay in one incarnation of the area and two
+    /// histories are never mixed. A relay may still be serving an earlier incarnation, so the
+    /// host's lineage wins while the host link is up.
+    fn accept_lineage(
         &mut self,
         now: Moment,
         route: Route,
@@ -167,9 +182,9 @@ impl<G: Game> Links<G> {
             return Ok(());
         }
         let stale = CloseReason::new(CloseCode::Stale, "the area has started again");
-        let welcomed = |route| self.lines[route].link.as_ref().filter(|link| link.rules.is_some());
-        let (feed, has_host) =
-            (welcomed(Route::Feed).map(|link| link.id), welcomed(Route::Host).is_some());
+        let welcomed = |route| self.routes[route].link.as_ref().filter(|link| link.rules.is_some());
+        let feed = welcomed(Route::Feed).map(|link| link.id);
+        let has_host = welcomed(Route::Host).is_some();
         match (route, feed) {
             (Route::Feed, _) if has_host || self.lineage.supersedes(lineage) => return Err(stale),
             (Route::Host, Some(feed)) => self.close(now, feed, stale),
@@ -179,30 +194,32 @@ impl<G: Game> Links<G> {
         Ok(())
     }
 
+    /// Handles a message from a server. An error closes the link.
     fn receive(&mut self, now: Moment, id: LinkId, bytes: Bytes) -> Result<(), CloseReason> {
-        if let Some(successor) = self.successor.take_if(|line| line.has(id)) {
-            let old = std::mem::replace(&mut self.lines.feed, *successor).link;
+        // The successor replaces the feed link as soon as its first message arrives.
+        if let Some(successor) = self.successor.take_if(|state| state.has(id)) {
+            let old = std::mem::replace(&mut self.routes.feed, *successor).link;
             let close_reason = CloseReason::new(CloseCode::Done, "the watcher has moved");
             self.out
                 .extend(old.map(|old| ClientOutput::Net(NetAction::Close(old.id, close_reason))));
-            self.seam.note_move();
+            self.feed_position.note_switch();
         }
         let Some((route, _)) = self.find(id) else { return Ok(()) };
-        let link = self.lines[route].link.as_mut().expect("it was just found");
+        let link = self.routes[route].link.as_mut().expect("it was just found");
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
         if let Some(Kind::Feed(Feed { audience, .. }) | Kind::Pong(Pong { audience, .. })) = kind
             && std::mem::replace(&mut self.audience, audience) != audience
         {
             self.out.push_back(ClientOutput::Session(SessionInput::Audience(audience)));
         }
-        let mail = match kind.ok_or_else(|| CloseReason::refused("a message cannot be read"))? {
+        let output = match kind.ok_or_else(|| CloseReason::refused("a message cannot be read"))? {
             Kind::Welcome(welcome) => {
                 check_epoch(&mut self.lease_epoch, &welcome)?;
                 let rules = Rules::try_from(welcome.rules.unwrap_or_default());
                 let rules = rules.map_err(CloseReason::refused)?;
                 let lineage = Lineage::decode(welcome.lineage)?;
-                self.take_lineage(now, route, &lineage)?;
-                let link = self.lines[route].link.as_mut().expect("only the other link is closed");
+                self.accept_lineage(now, route, &lineage)?;
+                let link = self.routes[route].link.as_mut().expect("only the other link is closed");
                 if link.rules.replace(rules).is_some_and(|before| before != rules) {
                     return Err(CloseReason::new(CloseCode::Stale, "the rules have changed"));
                 }
@@ -213,31 +230,32 @@ impl<G: Game> Links<G> {
                 link.epoch = welcome.epoch as u32;
                 let sample = ClockSample { sent, received: now, clock: welcome.clock };
 
-                link.heard = now;
-                self.lines[route].redial.note_served(now);
+                link.last_heard = now;
+                self.routes[route].redial.note_served(now);
                 if route == Route::Feed {
-                    // A first intent then goes straight to the host, past any directory.
+                    // Remember the host's address, so that a first intent can dial it without going
+                    // through a directory.
                     let host = (!welcome.host.is_empty()).then(|| printable(&welcome.host));
-                    let here = self.lines.feed.redial.address();
+                    let here = self.routes.feed.redial.address();
                     self.relay = here.clone().filter(|_| host.is_some() && host != here);
-                    self.lines.host.redial.suggest(host.or(here));
+                    self.routes.host.redial.suggest(host.or(here));
                 }
-                let greeting = WelcomeInfo {
+                let info = WelcomeInfo {
                     rules,
                     sample,
                     lineage,
                     chosen_at_ms: welcome.chosen_at_ms,
                     epoch: welcome.epoch,
-                    halt: (welcome.resumes_at, welcome.paused),
+                    halt: Halt { resumes_at: welcome.resumes_at, paused: welcome.paused },
                 };
-                self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Welcomed(
-                    id, route, greeting,
-                )));
+                self.out
+                    .push_back(ClientOutput::Exchange(DeltaSyncInput::Welcomed(id, route, info)));
                 return Ok(());
             }
-            // A datagram can overtake the welcome. What it held is sent again.
+            // A datagram can overtake the welcome. It is safe to drop, because its contents will be
+            // resent.
             _ if link.rules.is_none() => return Ok(()),
-            // It has crossed the welcome that set the clock anew.
+            // This pong was in flight while the clock was reset, so its reading is stale.
             Kind::Pong(pong) if pong.epoch != link.epoch => return Ok(()),
             Kind::Pong(pong) => {
                 let sent = Duration::from_micros(pong.sent).min(now);
@@ -248,12 +266,13 @@ impl<G: Game> Links<G> {
                     clock: pong.clock,
                 }))
             }
-            Kind::DrainNotice(farewell) if route == Route::Feed => {
-                let mut line = RouteState::new(true, self.seed ^ id.0);
-                line.redial.spread(now, Duration::from_millis(farewell.within_ms.into()));
-                line.redial
-                    .suggest((!farewell.address.is_empty()).then(|| printable(&farewell.address)));
-                self.successor.get_or_insert(line.into());
+            Kind::DrainNotice(notice) if route == Route::Feed => {
+                let mut state = RouteState::new(true, self.seed ^ id.0);
+                state.redial.spread(now, Duration::from_millis(notice.within_ms.into()));
+                state
+                    .redial
+                    .suggest((!notice.address.is_empty()).then(|| printable(&notice.address)));
+                self.successor.get_or_insert(state.into());
                 self.relay = None;
                 return Ok(());
             }
@@ -261,12 +280,13 @@ impl<G: Game> Links<G> {
                 if let Kind::Feed(feed) = &mut kind {
                     let interval = Duration::from_millis(feed.interval_ms.into());
                     link.interval = interval.min(limits::LONGEST_FLUSH);
-                    self.seam.trim(feed);
+                    self.feed_position.trim(feed);
                 } else if route == Route::Feed && matches!(kind, Kind::Start(_)) {
-                    // What the successor has asked for no longer fits.
-                    link.heard = now;
-                    self.seam = FeedPosition::default();
-                    self.lose_successor(
+                    // The feed has skipped, so the tick from which the successor asked to resume is
+                    // out of date.
+                    link.last_heard = now;
+                    self.feed_position = FeedPosition::default();
+                    self.close_successor(
                         now,
                         CloseReason::new(CloseCode::Stale, "the feed has skipped"),
                     );
@@ -278,48 +298,51 @@ impl<G: Game> Links<G> {
                 ClientOutput::Exchange(DeltaSyncInput::Received(id, route, kind))
             }
         };
-        link.heard = now;
-        self.out.push_back(mail);
+        link.last_heard = now;
+        self.out.push_back(output);
         Ok(())
     }
 
+    /// Closes a route's link from this side.
     fn close(&mut self, now: Moment, id: LinkId, close_reason: CloseReason) {
         if self.find(id).is_some() {
             self.out.push_back(ClientOutput::Net(NetAction::Close(id, close_reason.clone())));
-            self.lose(now, id, close_reason);
+            self.handle_closed(now, id, close_reason);
         }
     }
 
-    /// Ends the successor's link, if it has one. It dials again.
-    fn lose_successor(&mut self, now: Moment, close_reason: CloseReason) {
-        let Some(line) = &mut self.successor else { return };
-        if let Some(link) = line.link.take() {
-            line.redial.lose(now, link.opened, &close_reason);
+    /// Closes the successor's link, if it has one, and schedules a redial.
+    fn close_successor(&mut self, now: Moment, close_reason: CloseReason) {
+        let Some(state) = &mut self.successor else { return };
+        if let Some(link) = state.link.take() {
+            state.redial.lose(now, link.opened, &close_reason);
             if link.opened.is_none() {
-                line.redial.take_turn(self.audience);
+                state.redial.take_turn(self.audience);
             }
             self.out.push_back(ClientOutput::Net(NetAction::Close(link.id, close_reason)));
         }
     }
 
-    fn lose(&mut self, now: Moment, id: LinkId, close_reason: CloseReason) {
-        if self.successor.as_ref().is_some_and(|line| line.has(id)) {
-            return self.lose_successor(now, close_reason);
+    /// Handles the end of a link or a dial: schedules a redial, tells the other machines, and fails
+    /// the client if the reason is fatal.
+    fn handle_closed(&mut self, now: Moment, id: LinkId, close_reason: CloseReason) {
+        if self.successor.as_ref().is_some_and(|state| state.has(id)) {
+            return self.close_successor(now, close_reason);
         }
         let Some((route, link)) = self.find(id) else { return };
         let opened = link.opened;
         if route == Route::Feed {
-            self.lose_successor(now, CloseReason::new(CloseCode::Done, "the link is not needed"));
-            (self.successor, self.seam) = (None, FeedPosition::default());
+            self.close_successor(now, CloseReason::new(CloseCode::Done, "the link is not needed"));
+            (self.successor, self.feed_position) = (None, FeedPosition::default());
         }
-        let line = &mut self.lines[route];
-        line.link = None;
-        let redirected = line.wanted && line.redial.lose(now, opened, &close_reason);
-        if route == Route::Feed && line.wanted && opened.is_none() {
-            line.redial.take_turn(self.audience);
+        let state = &mut self.routes[route];
+        state.link = None;
+        let redirected = state.wanted && state.redial.lose(now, opened, &close_reason);
+        if route == Route::Feed && state.wanted && opened.is_none() {
+            state.redial.take_turn(self.audience);
         }
         let reason = printable(&close_reason.reason);
-        let reason_if_lost = (line.wanted && !redirected).then(|| reason.clone());
+        let reason_if_lost = (state.wanted && !redirected).then(|| reason.clone());
         self.relay.take_if(|_| route == Route::Feed && reason_if_lost.is_some());
         self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Down(id, route, reason_if_lost)));
         let kind = match close_reason.code {
@@ -341,19 +364,20 @@ impl<G: Game> Links<G> {
         self.out.push_back(ClientOutput::Session(SessionInput::Failed(error)));
     }
 
-    fn tend(&mut self, now: Moment, route: Route) {
-        let line = &mut self.lines[route];
-        line.wanted &= !self.failed;
-        self.out.extend(line.dial(now, route, &mut self.next_id));
-        let timeout = line.timeout(route);
-        let Some(link) = &mut line.link else { return };
+    /// Dials, closes or pings a route's link, whichever is due.
+    fn maintain(&mut self, now: Moment, route: Route) {
+        let state = &mut self.routes[route];
+        state.wanted &= !self.failed;
+        self.out.extend(state.dial(now, route, &mut self.next_id));
+        let timeout = state.timeout(route);
+        let Some(link) = &mut state.link else { return };
         let id = link.id;
-        if !line.wanted {
+        if !state.wanted {
             self.close(now, id, CloseReason::new(CloseCode::Done, "the link is not needed"));
-        } else if now >= link.heard + timeout {
+        } else if now >= link.last_heard + timeout {
             self.close(now, id, CloseReason::silent(timeout));
         } else if link.ping_at.is_some_and(|ping_at| now >= ping_at) {
-            // The first second's pings come faster, to find the clock sooner.
+            // Ping twice as often in the first second, to synchronize the clock sooner.
             let young = link.opened.is_some_and(|opened| now < opened + Duration::from_secs(1));
             link.ping_at = Some(now + timeout / PINGS_PER_TIMEOUT / if young { 2 } else { 1 });
             let ping = client_message::Kind::Ping(Ping {
@@ -370,25 +394,30 @@ impl<G: Game> StateMachine for Links<G> {
     type In = LinksInput;
     type Out = ClientOutput<G>;
 
-    fn handle(&mut self, now: Moment, mail: LinksInput) {
-        match mail {
+    fn handle(&mut self, now: Moment, input: LinksInput) {
+        match input {
             LinksInput::Want(wanted) => {
-                ROUTES.into_iter().for_each(|route| self.lines[route].wanted = wanted[route]);
+                for route in ROUTES {
+                    self.routes[route].wanted = wanted[route];
+                }
             }
             LinksInput::Opened(id) => {
                 if let Some((route, link)) = self.find(id) {
-                    (link.opened, link.heard) = (Some(now), now);
+                    (link.opened, link.last_heard) = (Some(now), now);
                     self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Opened(id, route)));
-                } else if let Some(link) = self.successor.as_mut().and_then(|l| l.link.as_mut())
+                } else if let Some(link) =
+                    self.successor.as_mut().and_then(|state| state.link.as_mut())
                     && link.id == id
                 {
-                    (link.opened, link.heard) = (Some(now), now);
+                    (link.opened, link.last_heard) = (Some(now), now);
                     self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Approached(id)));
                 }
             }
             LinksInput::Untrusted(reason) => self.fail(Error::new(ErrorKind::Untrusted, reason)),
             LinksInput::Net(id, NetEvent::Received(Channel::Bulk, bytes)) => {
-                if self.find(id).is_some() || self.successor.as_ref().is_some_and(|l| l.has(id)) {
+                if self.find(id).is_some()
+                    || self.successor.as_ref().is_some_and(|state| state.has(id))
+                {
                     self.out.push_back(ClientOutput::Repair(RepairInput::Snapshot(id, bytes)));
                 }
             }
@@ -397,10 +426,12 @@ impl<G: Game> StateMachine for Links<G> {
                     self.close(now, id, close_reason);
                 }
             }
-            LinksInput::Net(id, NetEvent::Closed(close_reason)) => self.lose(now, id, close_reason),
-            // A client writes only its hello and rare reports to the stream.
+            LinksInput::Net(id, NetEvent::Closed(close_reason)) => {
+                self.handle_closed(now, id, close_reason)
+            }
+            // A client sends too little on the stream for a backlog to matter.
             LinksInput::Net(_, NetEvent::Backlogged(_)) => {}
-            LinksInput::Vitals(input_delay, rollback) => {
+            LinksInput::Diagnostics(input_delay, rollback) => {
                 self.ping.input_delay = input_delay;
                 self.ping.rollback = rollback.or(self.ping.rollback.take());
             }
@@ -411,18 +442,20 @@ impl<G: Game> StateMachine for Links<G> {
     }
 
     fn handle_timeout(&mut self, now: Moment) {
-        ROUTES.into_iter().for_each(|route| self.tend(now, route));
-        let Some(line) = &mut self.successor else { return };
-        self.out.extend(line.dial(now, Route::Feed, &mut self.next_id));
-        if line.link.is_some() && line.deadline(Route::Feed).is_some_and(|at| at <= now) {
-            self.lose_successor(now, CloseReason::silent(HELLO_TIMEOUT));
+        for route in ROUTES {
+            self.maintain(now, route);
+        }
+        let Some(state) = &mut self.successor else { return };
+        self.out.extend(state.dial(now, Route::Feed, &mut self.next_id));
+        if state.link.is_some() && state.deadline(Route::Feed).is_some_and(|at| at <= now) {
+            self.close_successor(now, CloseReason::silent(HELLO_TIMEOUT));
         }
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
-        let successor = self.successor.as_ref().and_then(|line| line.deadline(Route::Feed));
+        let successor = self.successor.as_ref().and_then(|state| state.deadline(Route::Feed));
         earliest(
-            ROUTES.map(|route| self.lines[route].deadline(route)).into_iter().chain([successor]),
+            ROUTES.map(|route| self.routes[route].deadline(route)).into_iter().chain([successor]),
         )
     }
 

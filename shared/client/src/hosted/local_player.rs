@@ -1,4 +1,4 @@
-//! One local player: its seat, and the facts that it has made and the host has not confirmed.
+//! One local player: its seat, and the facts that it has sent but the host has not echoed yet.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -9,46 +9,55 @@ use hushnet_sim::{Fact, FactKind, FactOf, Game, Timeline, World};
 
 use crate::frame::{CommandFailure, CommandId, Event, LeaveReason, too_many_commands};
 
-/// How long a player waits to ask again after it was turned away.
-const ASK_AGAIN: Duration = Duration::from_secs(5);
-/// The same after it was sent on, so that the intent of that very frame does not ask again.
-const ASK_AFTER_MOVE: Duration = Duration::from_millis(200);
-/// Facts that await the host's echo. A link times out long before, unless the host lies.
+/// How long a player waits to ask for a seat again after it was refused or evicted.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
+/// How long a player waits to ask again after a hand-over, so that the intent of the same frame
+/// does not request a seat in the area that it is leaving.
+const RETRY_DELAY_AFTER_MOVE: Duration = Duration::from_millis(200);
+/// The most facts that may await the host's echo. The link times out long before this is reached,
+/// unless the host misbehaves.
 const UNECHOED_CAP: usize = 4096;
 
 /// What a player has asked the host for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Wish {
+enum Request {
     Nothing,
     Seat,
-    /// It has given the seat up, and waits for the host to agree.
+    /// The player has given up its seat, and is waiting for the host to confirm that.
     Leave,
 }
 
-/// A stay in a seat. Sequence and command numbers start again with each.
-struct Stay<G: Game> {
+/// A player's state from one join until it loses the seat. Input sequence numbers and command
+/// numbers restart with each join.
+struct SeatState<G: Game> {
+    /// The tick of the join.
     joined: u64,
-    /// Whether the present link has confirmed it. Until then nothing is sent.
+    /// Whether the host has confirmed the seat on the current link. No facts are sent until it has.
     confirmed: bool,
+    /// The sequence number of the last input change.
     sequence: u64,
+    /// The number of the last command.
     number: u64,
-    /// The last input made, or `None` if the host may hold another.
+    /// The last input that was sent, or `None` if the host may be holding a different one.
     input: Option<G::Input>,
-    /// No fact is made for an earlier tick than the one before it.
+    /// The tick of the last fact. No later fact may have an earlier tick.
     last_tick: u64,
-    /// Commands that are not final, with the ticks that they were meant for.
+    /// The commands that are not final, each with the tick that it was issued for.
     commands: VecDeque<(u64, FactOf<G>)>,
     unechoed: VecDeque<Unechoed<G>>,
 }
 
+/// A local fact that the host has not sent back with its actual tick yet.
 struct Unechoed<G: Game> {
-    meant_for: u64,
-    /// Where it is predicted to apply.
-    placed_at: u64,
+    /// The tick that the player asked for.
+    intended_tick: u64,
+    /// The tick at which the fact is predicted to apply.
+    predicted_tick: u64,
     fact: FactOf<G>,
 }
 
-/// What authors have to say, for the session to pass on.
+/// The entries for the host and the events for the game loop that local players have produced. The
+/// session forwards them.
 pub(super) struct Outbox<G: Game> {
     pub entries: Vec<entry::Kind>,
     pub events: Vec<Event<G>>,
@@ -57,13 +66,15 @@ pub(super) struct Outbox<G: Game> {
 pub(super) struct LocalPlayer<G: Game> {
     pub player: PlayerId,
     pub queue_position: Option<u32>,
-    /// Whether a hand-over has brought it here, and the host has not answered its request yet.
+    /// Whether the player was handed over to this area, and is still waiting for the host to seat
+    /// or refuse it.
     pub handed_over: bool,
     intent: Option<G::Input>,
     idle_since: Option<Moment>,
-    wish: Wish,
-    ask_at: Moment,
-    stay: Option<Stay<G>>,
+    request: Request,
+    /// The earliest time at which the player may ask for a seat.
+    retry_at: Moment,
+    seat: Option<SeatState<G>>,
     command_rate: TokenBucket,
 }
 
@@ -75,9 +86,9 @@ impl<G: Game> LocalPlayer<G> {
             handed_over: false,
             intent: None,
             idle_since: None,
-            wish: Wish::Nothing,
-            ask_at: Moment::ZERO,
-            stay: None,
+            request: Request::Nothing,
+            retry_at: Moment::ZERO,
+            seat: None,
             command_rate: TokenBucket::new(
                 limits::COMMANDS_PER_SECOND,
                 limits::PENDING_COMMANDS as u32,
@@ -90,21 +101,21 @@ impl<G: Game> LocalPlayer<G> {
     }
 
     pub fn has_seat(&self) -> bool {
-        self.stay.is_some()
+        self.seat.is_some()
     }
 
     pub fn wants_seat(&self) -> bool {
-        self.wish == Wish::Seat
+        self.request == Request::Seat
     }
 
-    /// Whether it should be sent on if the game has handed it over from here. One who asks for a
-    /// seat by its own choice is not.
-    pub fn follows(&self) -> bool {
+    /// Whether the host should redirect the player if the game has handed it over to another area.
+    /// A player who asks for a seat by its own choice is not redirected.
+    pub fn follows_hand_over(&self) -> bool {
         self.handed_over || self.has_seat()
     }
 
     pub fn needs_host(&self) -> bool {
-        self.wish != Wish::Nothing
+        self.request != Request::Nothing
     }
 
     pub fn intent(&self) -> Option<&G::Input> {
@@ -116,69 +127,76 @@ impl<G: Game> LocalPlayer<G> {
         self.intent = intent;
     }
 
-    /// Asks for a seat while there is an intent, and gives it up after a while without.
-    pub fn update_wish(
+    /// Requests a seat when there is an intent, and gives it up after `passive_after` without one.
+    /// `linked` says whether the host link is up.
+    pub fn update_request(
         &mut self,
         now: Moment,
-        linger: Duration,
+        passive_after: Duration,
         linked: bool,
         out: &mut Outbox<G>,
     ) {
-        let idle = self.idle_since.is_some_and(|since| since + linger <= now);
-        let settled = self.stay.as_ref().is_none_or(|s| s.confirmed && s.commands.is_empty());
-        self.wish = match self.wish {
-            Wish::Nothing if self.intent.is_some() && now >= self.ask_at => Wish::Seat,
-            Wish::Seat if idle && settled && linked => Wish::Leave,
-            Wish::Seat if idle && settled => Wish::Nothing,
+        let idle = self.idle_since.is_some_and(|since| since + passive_after <= now);
+        let settled = self.seat.as_ref().is_none_or(|s| s.confirmed && s.commands.is_empty());
+        self.request = match self.request {
+            Request::Nothing if self.intent.is_some() && now >= self.retry_at => Request::Seat,
+            Request::Seat if idle && settled && linked => Request::Leave,
+            Request::Seat if idle && settled => Request::Nothing,
             _ => return,
         };
         if linked {
-            let request = proto::SeatRequest {
+            let seat_request = proto::SeatRequest {
                 slot: self.slot(),
                 wanted: self.wants_seat(),
-                follows: self.follows(),
+                follows: self.follows_hand_over(),
             };
-            out.entries.push(entry::Kind::Seat(request));
+            out.entries.push(entry::Kind::Seat(seat_request));
         }
     }
 
-    /// Ends the stay when the host can no longer say what has become of it.
-    pub fn give_up(&mut self, out: &mut Outbox<G>) {
-        self.end_stay(LeaveReason::Expired, None, out);
+    /// Drops the seat when the host can no longer report on it. Pending commands fail with an
+    /// unknown outcome.
+    pub fn abandon_seat(&mut self, out: &mut Outbox<G>) {
+        self.end_seat(LeaveReason::Expired, None, out);
     }
 
-    /// Gives up on a seat that the ticket does not allow.
+    /// Handles the host's refusal of a ticket that does not allow playing.
     pub fn handle_forbidden(&mut self, now: Moment, out: &mut Outbox<G>) {
-        if self.stay.is_none() && self.wants_seat() {
+        if self.seat.is_none() && self.wants_seat() {
             out.events
                 .push(Event::Unseated { player: self.player, reason: LeaveReason::Forbidden });
         }
-        self.end_stay(LeaveReason::Forbidden, None, out);
-        (self.wish, self.ask_at) = (Wish::Nothing, now + ASK_AGAIN);
+        self.end_seat(LeaveReason::Forbidden, None, out);
+        self.request = Request::Nothing;
+        self.retry_at = now + RETRY_DELAY;
     }
 
     pub fn handle_link_down(&mut self, out: &mut Outbox<G>) {
         self.queue_position = None;
-        if self.wish == Wish::Leave {
-            self.wish = Wish::Nothing;
-            self.end_stay(LeaveReason::Passive, None, out);
+        if self.request == Request::Leave {
+            self.request = Request::Nothing;
+            self.end_seat(LeaveReason::Passive, None, out);
         }
-        self.stay.iter_mut().for_each(|stay| stay.confirmed = false);
+        if let Some(seat) = &mut self.seat {
+            seat.confirmed = false;
+        }
     }
 
+    /// Handles the host's report that the player is seated, queued or unseated.
     pub fn handle_place(&mut self, now: Moment, state: State, out: &mut Outbox<G>) {
         self.queue_position = None;
         self.handed_over &= matches!(state, State::Queued(_));
         match state {
-            State::Seated(seated) => self.sit(seated, out),
+            State::Seated(seated) => self.take_seat(seated, out),
             State::Queued(queued) => {
-                self.end_stay(LeaveReason::Expired, None, out);
+                self.end_seat(LeaveReason::Expired, None, out);
                 self.queue_position = Some(queued.position);
             }
             State::Unseated(unseated) => {
                 let (reason, accepted) = match unseated.reason() {
-                    // The answer to a request that crossed an eviction.
-                    UnseatedReason::Asked if self.wish != Wish::Leave => return,
+                    // This answers a request to leave that was in flight when the player was
+                    // evicted.
+                    UnseatedReason::Asked if self.request != Request::Leave => return,
                     UnseatedReason::Asked => (LeaveReason::Passive, None),
                     UnseatedReason::TooLate => (LeaveReason::TooLate, unseated.command_number),
                     UnseatedReason::Idle => (LeaveReason::Idle, unseated.command_number),
@@ -187,33 +205,34 @@ impl<G: Game> LocalPlayer<G> {
                     _ => (LeaveReason::QueueFull, None),
                 };
                 if reason == LeaveReason::Moved {
-                    self.ask_at = now + ASK_AFTER_MOVE;
+                    self.retry_at = now + RETRY_DELAY_AFTER_MOVE;
 
                     let moved = |area| Event::Moved { player: self.player, area };
                     out.events.extend(unseated.area.parse().ok().map(moved));
                 } else if reason != LeaveReason::Passive {
-                    self.ask_at = now + ASK_AGAIN;
+                    self.retry_at = now + RETRY_DELAY;
                 }
                 if matches!(reason, LeaveReason::QueueFull | LeaveReason::Forbidden) {
-                    self.end_stay(LeaveReason::Expired, None, out);
+                    self.end_seat(LeaveReason::Expired, None, out);
                     out.events.push(Event::Unseated { player: self.player, reason });
                 }
-                self.end_stay(reason, accepted, out);
-                self.wish = Wish::Nothing;
+                self.end_seat(reason, accepted, out);
+                self.request = Request::Nothing;
             }
         }
     }
 
-    fn sit(&mut self, seated: proto::Seated, out: &mut Outbox<G>) {
-        if self.stay.as_ref().is_some_and(|stay| stay.joined != seated.joined) {
-            self.end_stay(LeaveReason::Expired, None, out);
+    /// Takes a new seat, or resumes the current one on a new link.
+    fn take_seat(&mut self, seated: proto::Seated, out: &mut Outbox<G>) {
+        if self.seat.as_ref().is_some_and(|seat| seat.joined != seated.joined) {
+            self.end_seat(LeaveReason::Expired, None, out);
         }
-        if self.wish == Wish::Nothing {
-            self.wish = Wish::Seat;
+        if self.request == Request::Nothing {
+            self.request = Request::Seat;
         }
-        let stay = self.stay.get_or_insert_with(|| {
+        let seat = self.seat.get_or_insert_with(|| {
             out.events.push(Event::Seated { player: self.player });
-            Stay {
+            SeatState {
                 joined: seated.joined.min(limits::TICKS),
                 confirmed: false,
                 sequence: 0,
@@ -224,49 +243,53 @@ impl<G: Game> LocalPlayer<G> {
                 unechoed: VecDeque::new(),
             }
         });
-        stay.confirmed = true;
-        stay.sequence = stay.sequence.max(seated.input_sequence);
-        stay.continue_after(seated.command_number, out);
-        stay.input = (stay.sequence == 0).then(G::Input::default);
-        // What the host lacks goes again, under the same numbers.
-        stay.unechoed.clear();
-        for (tick, fact) in stay.commands.clone() {
+        seat.confirmed = true;
+        seat.sequence = seat.sequence.max(seated.input_sequence);
+        seat.continue_after(seated.command_number, out);
+        seat.input = (seat.sequence == 0).then(G::Input::default);
+        // Resend the commands that the host does not have, with the same numbers.
+        seat.unechoed.clear();
+        for (tick, fact) in seat.commands.clone() {
             if number_of::<G>(&fact) > seated.command_number {
-                stay.propose(tick, fact, None, out);
+                seat.submit(tick, fact, None, out);
             }
         }
     }
 
-    /// `accepted` is the last command that the host took, if that is known.
-    fn end_stay(&mut self, reason: LeaveReason, accepted: Option<u64>, out: &mut Outbox<G>) {
-        let Some(mut stay) = self.stay.take() else { return };
-        stay.fail_commands(accepted, out);
+    /// Drops the seat, if there is one, and fails its pending commands. `accepted` is the number of
+    /// the last command that the host accepted, if that is known.
+    fn end_seat(&mut self, reason: LeaveReason, accepted: Option<u64>, out: &mut Outbox<G>) {
+        let Some(mut seat) = self.seat.take() else { return };
+        seat.fail_commands(accepted, out);
         out.events.push(Event::Unseated { player: self.player, reason });
     }
 
-    /// Makes an input change for a tick, if the intent has changed. While the link is down that
-    /// is of use only to the local picture, so only if the timeline is `moving`.
+    /// Creates an input change for `tick`, if the intent has changed. While the link is down, the
+    /// change affects only the local prediction, so it is created only if the timeline is
+    /// `advancing`.
     pub fn sample(
         &mut self,
         tick: u64,
-        moving: bool,
+        advancing: bool,
         timeline: Option<&mut Timeline<G>>,
         out: &mut Outbox<G>,
     ) {
-        let playing = self.wish == Wish::Seat;
-        let Some(stay) = self.stay.as_mut().filter(|s| playing && (s.confirmed || moving)) else {
+        let playing = self.request == Request::Seat;
+        let Some(seat) = self.seat.as_mut().filter(|s| playing && (s.confirmed || advancing))
+        else {
             return;
         };
         let value = self.intent.clone().unwrap_or_default();
-        if stay.input.as_ref() != Some(&value) {
-            stay.sequence = stay.sequence.saturating_add(1);
-            stay.input = Some(value.clone());
-            stay.last_tick = stay.last_tick.max(tick);
-            let kind = FactKind::Input { sequence: stay.sequence, value };
-            stay.propose(stay.last_tick, Fact { player: self.player, kind }, timeline, out);
+        if seat.input.as_ref() != Some(&value) {
+            seat.sequence = seat.sequence.saturating_add(1);
+            seat.input = Some(value.clone());
+            seat.last_tick = seat.last_tick.max(tick);
+            let kind = FactKind::Input { sequence: seat.sequence, value };
+            seat.submit(seat.last_tick, Fact { player: self.player, kind }, timeline, out);
         }
     }
 
+    /// Issues a command for `tick`, or for the tick of the previous fact if that is later.
     pub fn command(
         &mut self,
         now: Moment,
@@ -276,82 +299,87 @@ impl<G: Game> LocalPlayer<G> {
         out: &mut Outbox<G>,
     ) -> Result<CommandId, Error> {
         encode_command::<G>(&value)?;
-        let playing = self.wish == Wish::Seat;
-        let Some(stay) = self.stay.as_mut().filter(|_| playing) else {
+        let playing = self.request == Request::Seat;
+        let Some(seat) = self.seat.as_mut().filter(|_| playing) else {
             return Err(Error::new(ErrorKind::NotSeated, "a command needs a seat"));
         };
-        if stay.commands.len() >= limits::PENDING_COMMANDS || !self.command_rate.take(now) {
+        if seat.commands.len() >= limits::PENDING_COMMANDS || !self.command_rate.take(now) {
             return Err(too_many_commands());
         }
-        stay.number = stay.number.saturating_add(1);
-        stay.last_tick = stay.last_tick.max(tick);
-        let kind = FactKind::Command { number: stay.number, value, late_by: 0 };
+        seat.number = seat.number.saturating_add(1);
+        seat.last_tick = seat.last_tick.max(tick);
+        let kind = FactKind::Command { number: seat.number, value, late_by: 0 };
         let fact = Fact { player: self.player, kind };
-        stay.commands.push_back((stay.last_tick, fact.clone()));
-        stay.propose(stay.last_tick, fact, timeline, out);
-        Ok(CommandId::new(self.player, stay.joined, stay.number))
+        seat.commands.push_back((seat.last_tick, fact.clone()));
+        seat.submit(seat.last_tick, fact, timeline, out);
+        Ok(CommandId::new(self.player, seat.joined, seat.number))
     }
 
-    /// Withdraws the prediction of a fact that the host has placed. Returns how late it was.
+    /// Handles the host's echo of a local fact, and removes the prediction if it was for another
+    /// tick. Returns how many ticks late the fact was, or `None` if it was not awaiting an echo.
     pub fn handle_echo(
         &mut self,
         tick: u64,
         echo: &FactOf<G>,
         timeline: Option<&mut Timeline<G>>,
     ) -> Option<u64> {
-        let stay = self.stay.as_mut().filter(|stay| tick >= stay.joined)?;
-        let at = stay.unechoed.iter().position(|unechoed| unechoed.fact.key() == echo.key())?;
-        let Unechoed { meant_for, placed_at, .. } = stay.unechoed.remove(at)?;
-        if let Some(timeline) = timeline.filter(|_| placed_at != tick) {
-            timeline.remove(placed_at, echo.key());
+        let seat = self.seat.as_mut().filter(|seat| tick >= seat.joined)?;
+        let at = seat.unechoed.iter().position(|unechoed| unechoed.fact.key() == echo.key())?;
+        let Unechoed { intended_tick, predicted_tick, .. } = seat.unechoed.remove(at)?;
+        if let Some(timeline) = timeline.filter(|_| predicted_tick != tick) {
+            timeline.remove(predicted_tick, echo.key());
         }
-        Some(tick.saturating_sub(meant_for))
+        Some(tick.saturating_sub(intended_tick))
     }
 
-    /// Moves the facts that a seal has missed to the first open tick, as the host will.
+    /// Moves unechoed facts out of ticks that are about to be sealed, to the first open tick. The
+    /// host will do the same when they arrive.
     pub fn postpone(&mut self, first_open: u64, timeline: &mut Timeline<G>) {
-        let unechoed = self.stay.iter_mut().flat_map(|stay| &mut stay.unechoed);
-        for Unechoed { placed_at, fact, .. } in unechoed.filter(|u| u.placed_at < first_open) {
-            timeline.remove(*placed_at, fact.key());
-            timeline.insert(first_open, fact.clone());
-            *placed_at = first_open;
-        }
-    }
-
-    /// Predicts the unechoed facts again on a timeline that was restored.
-    pub fn reinsert(&mut self, timeline: &mut Timeline<G>) {
-        for unechoed in self.stay.iter_mut().flat_map(|stay| &mut stay.unechoed) {
-            unechoed.placed_at = unechoed.placed_at.max(timeline.sealed());
-            timeline.insert(unechoed.placed_at, unechoed.fact.clone());
-        }
-    }
-
-    /// Takes every unechoed fact out of a timeline, before the stay that made them ends.
-    pub fn withdraw(&self, timeline: &mut Timeline<G>) {
-        for unechoed in self.stay.iter().flat_map(|stay| &stay.unechoed) {
-            timeline.remove(unechoed.placed_at, unechoed.fact.key());
-        }
-    }
-
-    /// Lets go of the commands that a final state has applied.
-    pub fn forget_final(&mut self, world: &World<G>) {
-        if let Some(stay) = self.stay.as_mut().filter(|s| s.confirmed && world.tick() > s.joined)
-            && let Some(seat) = world.roster().seat(self.player)
+        let unechoed = self.seat.iter_mut().flat_map(|seat| &mut seat.unechoed);
+        for Unechoed { predicted_tick, fact, .. } in
+            unechoed.filter(|u| u.predicted_tick < first_open)
         {
-            stay.commands.retain(|(_, fact)| number_of::<G>(fact) > seat.cursor);
+            timeline.remove(*predicted_tick, fact.key());
+            timeline.insert(first_open, fact.clone());
+            *predicted_tick = first_open;
+        }
+    }
+
+    /// Inserts the unechoed facts into a timeline that has lost them, as after a restore.
+    pub fn reinsert(&mut self, timeline: &mut Timeline<G>) {
+        for unechoed in self.seat.iter_mut().flat_map(|seat| &mut seat.unechoed) {
+            unechoed.predicted_tick = unechoed.predicted_tick.max(timeline.sealed());
+            timeline.insert(unechoed.predicted_tick, unechoed.fact.clone());
+        }
+    }
+
+    /// Removes all unechoed facts from the timeline. Call this before the seat may be lost.
+    pub fn withdraw(&self, timeline: &mut Timeline<G>) {
+        for unechoed in self.seat.iter().flat_map(|seat| &seat.unechoed) {
+            timeline.remove(unechoed.predicted_tick, unechoed.fact.key());
+        }
+    }
+
+    /// Forgets the commands that the final state `world` has applied.
+    pub fn forget_final(&mut self, world: &World<G>) {
+        if let Some(seat) = self.seat.as_mut().filter(|s| s.confirmed && world.tick() > s.joined)
+            && let Some(final_seat) = world.roster().seat(self.player)
+        {
+            seat.commands.retain(|(_, fact)| number_of::<G>(fact) > final_seat.cursor);
         }
     }
 
     pub fn footprint(&self) -> usize {
-        self.stay.as_ref().map_or(0, |stay| stay.commands.len() + stay.unechoed.len())
+        self.seat.as_ref().map_or(0, |seat| seat.commands.len() + seat.unechoed.len())
     }
 }
 
-impl<G: Game> Stay<G> {
-    /// Numbers the next command, given the last one that the host has.
+impl<G: Game> SeatState<G> {
+    /// Sets the numbering of further commands, given the last number that the host has accepted.
     ///
-    /// A client that takes over a seat counts on from its predecessor's commands. If a restart of the
-    /// host loses those, nobody can send them again, and the commands after them can never apply.
+    /// A client that takes over a seat continues its predecessor's numbering. If a restart of the
+    /// host loses the predecessor's commands, nobody can resend them, so the commands after them
+    /// can never apply and are reported as failed.
     fn continue_after(&mut self, accepted: u64, out: &mut Outbox<G>) {
         let first = self.commands.front().map(|(_, fact)| number_of::<G>(fact));
         if first.map_or(self.number, |first| first.saturating_sub(1)) > accepted {
@@ -361,7 +389,8 @@ impl<G: Game> Stay<G> {
         self.number = self.number.max(accepted);
     }
 
-    /// Reports the commands after `accepted`, or all if that is not known, and lets go of all.
+    /// Forgets all pending commands. Those after `accepted` are reported as failed, or all of them
+    /// if `accepted` is not known.
     fn fail_commands(&mut self, accepted: Option<u64>, out: &mut Outbox<G>) {
         for (_, fact) in self.commands.drain(..) {
             if let FactKind::Command { number, value: command, .. } = fact.kind
@@ -375,7 +404,8 @@ impl<G: Game> Stay<G> {
         }
     }
 
-    fn propose(
+    /// Predicts a fact, and sends it to the host if the seat is confirmed.
+    fn submit(
         &mut self,
         tick: u64,
         fact: FactOf<G>,
@@ -386,16 +416,16 @@ impl<G: Game> Stay<G> {
             let encoded = encode_fact::<G>(tick, &fact).expect("it was encoded at the call");
             out.entries.push(entry::Kind::Fact(encoded));
         }
-        let mut placed_at = tick;
+        let mut predicted_tick = tick;
         if let Some(timeline) = &mut timeline {
-            placed_at = tick.max(timeline.sealed());
-            timeline.insert(placed_at, fact.clone());
+            predicted_tick = tick.max(timeline.sealed());
+            timeline.insert(predicted_tick, fact.clone());
         }
-        self.unechoed.push_back(Unechoed { meant_for: tick, placed_at, fact });
+        self.unechoed.push_back(Unechoed { intended_tick: tick, predicted_tick, fact });
         if self.unechoed.len() > UNECHOED_CAP
             && let Some((oldest, timeline)) = self.unechoed.pop_front().zip(timeline)
         {
-            timeline.remove(oldest.placed_at, oldest.fact.key());
+            timeline.remove(oldest.predicted_tick, oldest.fact.key());
         }
     }
 }

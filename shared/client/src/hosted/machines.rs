@@ -5,7 +5,7 @@ use hushnet_sim::Game;
 use super::{delta_sync::DeltaSync, links::Links, repair::Repair, session::Session};
 use crate::settings::ClientSettings;
 
-/// The parts of one participant.
+/// The state machines of one client in one area.
 pub struct ClientMachines<G: Game> {
     /// Links, liveness and clock samples.
     pub links: Links<G>,
@@ -13,12 +13,12 @@ pub struct ClientMachines<G: Game> {
     pub exchange: DeltaSync<G>,
     /// The timeline and the game.
     pub session: Session<G>,
-    /// Verdicts and snapshots.
+    /// Desync recovery and snapshots.
     pub repair: Repair<G>,
 }
 
 impl<G: Game> ClientMachines<G> {
-    /// A participant that starts out watching. The settings must be valid.
+    /// Creates a client that starts out watching. The settings must be valid.
     pub fn new(settings: ClientSettings) -> Self {
         Self {
             links: Links::new(settings.instance),

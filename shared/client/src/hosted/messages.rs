@@ -10,94 +10,106 @@ use hushnet_sim::{FactOf, Game, World};
 
 use super::route::{ByRoute, Route};
 
-/// Mail from one of a participant's parts.
+/// An output of one of the client's state machines, with its destination.
 pub enum ClientOutput<G: Game> {
-    /// For the transport part.
+    /// A message for [`Links`](super::Links).
     Links(LinksInput),
-    /// For the sync part.
+    /// A message for [`DeltaSync`](super::DeltaSync).
     Exchange(DeltaSyncInput),
-    /// For the rollback part.
+    /// A message for [`Session`](super::Session).
     Session(SessionInput<G>),
-    /// For the recovery part.
+    /// A message for [`Repair`](super::Repair).
     Repair(RepairInput),
-    /// For the network: open a link to this address, or else to those in the URL.
+    /// Open a link to this address, or to the addresses in the URL if there is none.
     Dial(LinkId, Route, Option<String>),
-    /// For the network.
+    /// Send on a link, or close it.
     Net(NetAction),
 }
 
-/// What a server's welcome said.
+/// The contents of a server's welcome message.
 #[derive(Clone, Debug)]
 pub struct WelcomeInfo {
     /// The area's rules.
     pub rules: Rules,
-    /// A reading of its clock.
+    /// A reading of the area's clock.
     pub sample: ClockSample,
-    /// Its last few starts.
+    /// The area's last few incarnations.
     pub lineage: Lineage,
-    /// When the host takes it that the person chose to play on this device.
+    /// When the user chose to play on this device, as the host has recorded it, in milliseconds
+    /// since 1970.
     pub chosen_at_ms: u64,
-    /// It changes when the area's clock is set anew.
+    /// A value that changes whenever the area's clock is reset.
     pub epoch: u64,
-    /// No tick runs before this time, and whether that is for as long as an operator says.
-    pub halt: (AreaTime, bool),
+    /// Whether the area is paused or counting down.
+    pub halt: Halt,
 }
 
-/// Mail for [`Links`].
+/// An area's pause or countdown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Halt {
+    /// No tick runs before this time.
+    pub resumes_at: AreaTime,
+    /// Whether an operator has paused the area, with no planned end.
+    pub paused: bool,
+}
+
+/// An input of [`Links`](super::Links).
 #[derive(Debug)]
 pub enum LinksInput {
-    /// Which links there should be.
+    /// The routes on which the session wants a link.
     Want(ByRoute<bool>),
     /// A dial has succeeded.
     Opened(LinkId),
-    /// A dial reached a server with another key.
+    /// A dial reached a server whose key is not the one in the URL.
     Untrusted(String),
     /// Something happened on a link, or a dial failed.
     Net(LinkId, NetEvent),
-    /// The input delay has changed, or there was a rollback. The next ping says so.
-    Vitals(u32, Option<Rollback>),
-    /// The session holds the state of this checkpoint. The next pings say so.
+    /// The current input delay, and a rollback if there was one. The next ping reports them to the
+    /// host.
+    Diagnostics(u32, Option<Rollback>),
+    /// The session's anchor has moved to this checkpoint. Pings report it to the host.
     Anchor(Option<u64>),
-    /// Another part wants a link closed. It is dialled again.
+    /// Another machine wants a link closed. The route is then dialled again.
     Close(LinkId, CloseReason),
 }
 
-/// Mail for [`Exchange`].
+/// An input of [`DeltaSync`](super::DeltaSync).
 #[derive(Debug)]
 pub enum DeltaSyncInput {
     /// A link is ready for its hello.
     Opened(LinkId, Route),
-    /// So is one that takes over the feed once it is welcomed.
+    /// A link that will replace the feed link of a draining relay is ready for its hello.
     Approached(LinkId),
     /// The server has answered the hello.
     Welcomed(LinkId, Route, WelcomeInfo),
     /// A message arrived.
     Received(LinkId, Route, Kind),
-    /// A link or a dial has ended: with a reason, unless it was no longer wanted.
+    /// A link or a dial has ended. There is no reason if it was unwanted or was redirected.
     Down(LinkId, Route, Option<String>),
     /// The session has entries for the host.
     Send(LinkId, Vec<entry::Kind>),
 }
 
-/// Mail for [`Session`].
+/// An input of [`Session`](super::Session).
 pub enum SessionInput<G: Game> {
     /// A link is ready for its hello.
     Opened(LinkId, Route),
-    /// So is one that takes over the feed once it is welcomed.
+    /// A link that will replace the feed link of a draining relay is ready for its hello.
     Approached(LinkId),
     /// The server has answered the hello.
     Welcomed(LinkId, Route, WelcomeInfo),
-    /// The feed has another time between its writes, or has written with no news.
+    /// The feed's flush interval. This is sent when the interval changes, and for each write that
+    /// has no batches.
     Interval(Duration),
-    /// So many watch.
+    /// The number of watchers has changed.
     Audience(u32),
-    /// Votes were answered.
+    /// Receipts for votes have arrived.
     Receipts(Vec<Receipt>),
-    /// A link or a dial has ended: with a reason, unless it was no longer wanted.
+    /// A link or a dial has ended. There is no reason if it was unwanted or was redirected.
     Down(Route, Option<String>),
-    /// A link's history goes on.
+    /// The next updates that a link has delivered.
     Updates(LinkId, Route, Vec<Update<G>>),
-    /// Local players have new places.
+    /// Local players have been seated, queued or unseated.
     Places(Vec<Place>),
     /// The host has answered a ping.
     Clock(ClockSample),
@@ -105,42 +117,45 @@ pub enum SessionInput<G: Game> {
     Snapshot(LinkId, World<G>),
     /// The ticket does not allow playing.
     Forbidden,
-    /// The participant cannot go on.
+    /// The client has hit a fatal error.
     Failed(Error),
 }
 
-/// The two hashes of one final checkpoint.
+/// The client's and the host's hashes of one final checkpoint.
 #[derive(Clone, Copy, Debug)]
 pub struct HashComparison {
     /// The checkpoint.
     pub tick: u64,
-    /// This participant's hash.
+    /// The client's hash.
     pub ours: u64,
-    /// The host's.
+    /// The host's hash.
     pub theirs: u64,
 }
 
-/// Mail for [`Repair`].
+/// An input of [`Repair`](super::Repair).
 #[derive(Debug)]
 pub enum RepairInput {
-    /// A checkpoint was compared. The link is the one that the timeline follows, if it is up.
+    /// A checkpoint's hashes were compared. The link is the one that feeds the timeline, if it is
+    /// up.
     Verdict(Option<LinkId>, HashComparison),
     /// A snapshot arrived.
     Snapshot(LinkId, Bytes),
-    /// The session has started again from a snapshot.
+    /// The session has restored its timeline from a checkpoint.
     Adopted,
 }
 
-/// One step in a link's history.
+/// One entry in the ordered sequence of facts and seals that a link delivers.
 pub enum Update<G: Game> {
-    /// The history begins anew at this checkpoint.
+    /// The sequence restarts at this checkpoint.
     Start(u64),
-    /// What follows is right only if the history so far ends at this tick.
+    /// The following updates are valid only if the sequence so far is sealed up to exactly this
+    /// tick.
     Continue(u64),
-    /// An accepted fact.
+    /// A fact that the host has accepted, with its tick.
     Fact(u64, FactOf<G>),
-    /// The fact before this, of this player, is sampled and has this context.
+    /// The preceding fact, with this tick and player, is traced and has this trace context.
     Trace(u64, PlayerId, String),
-    /// The ticks before this one are final. A checkpoint has its hash.
+    /// The ticks before this one are final. If the tick is a checkpoint, the host's hash comes with
+    /// it.
     Seal(u64, Option<u64>),
 }

@@ -1,12 +1,12 @@
-//! A participant in a hosted area: four parts, and the mail between them.
+//! A client of a hosted area, made of four state machines that send each other messages.
 //!
 //! ```text
-//! network -> Links -> Exchange <-> Session <-> the game loop
-//!              '----> Repair  <-----'
+//! network -> Links -> DeltaSync <-> Session <-> the game loop
+//!              '----> Repair   <-----'
 //! ```
 //!
-//! A participant has up to two links. The feed link makes it a watcher. Its first intent opens
-//! the host link, and once it has a seat there the feed link is closed.
+//! A client has up to two links. It starts as a watcher, with a feed link. Its first intent opens
+//! the host link, and once it has a seat the feed link is closed.
 
 mod crowd_sender;
 mod delta_sync;
@@ -29,8 +29,8 @@ pub use delta_sync::DeltaSync;
 pub use links::Links;
 pub use machines::ClientMachines;
 pub use messages::{
-    ClientOutput, DeltaSyncInput, HashComparison, LinksInput, RepairInput, SessionInput, Update,
-    WelcomeInfo,
+    ClientOutput, DeltaSyncInput, Halt, HashComparison, LinksInput, RepairInput, SessionInput,
+    Update, WelcomeInfo,
 };
 pub use multi_area::{AreaClient, MultiAreaClient};
 pub use repair::Repair;

@@ -1,4 +1,4 @@
-//! A participant in many areas: the one that it is in, and those that it watches.
+//! A client that is in one area, and may watch several others.
 
 use std::{collections::BTreeMap, marker::PhantomData, time::Duration};
 
@@ -14,19 +14,21 @@ use crate::{
     settings::ClientSettings,
 };
 
-/// Areas that it starts to watch per second, and in a burst. More wait their turn.
-const OPENINGS: (u32, u32) = (4, 12);
-/// How long an area is still watched after it was last wanted, for a player who dithers at a border.
+/// How many new areas the client may start to watch: per second, and in a burst. Any more have to
+/// wait.
+const OPEN_RATE: (u32, u32) = (4, 12);
+/// How long an area is still watched after it was last wanted. This avoids reconnecting when a
+/// player moves back and forth near a border.
 const LINGER: Duration = Duration::from_secs(1);
-/// How many areas that have sent its player on are remembered.
-const LONGEST_CIRCLE: usize = 256;
+/// How many hand-overs in a row are remembered, to detect a loop.
+const MAX_HAND_OVER_CHAIN: usize = 256;
 
-/// The running parts for one area. Dropping them ends their links.
+/// The running state machines for one area. Dropping them closes their links.
 pub trait AreaClient<G: Game>: Sized {
-    /// Starts those for another area, which try this one's relay first.
+    /// Starts a client for another area, which tries this client's relay first.
     fn start_another(&self, settings: ClientSettings) -> Self;
 
-    /// A clock that all members share.
+    /// Reads a clock that the clients of all areas share.
     fn now(&self) -> Moment;
 
     /// Calls the session, unless it is still starting.
@@ -35,81 +37,90 @@ pub trait AreaClient<G: Game>: Sized {
     /// Reads the session, unless it is still starting.
     fn read<T>(&self, read: impl FnOnce(&Session<G>) -> T) -> Option<T>;
 
-    /// The error that has stopped whatever drives the parts.
+    /// Returns the error that has stopped the machines' driver, if any.
     fn check(&self) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Whether the game's state is here, or the error that has ended it.
+    /// Returns whether the game's state has arrived, or the error that has ended this client.
     fn is_loaded(&self) -> Result<bool, Error> {
         self.check()?;
         self.read(|s| s.check().map(|()| s.timeline().is_some())).unwrap_or(Ok(false))
     }
 }
 
-/// Follows the first local player from area to area.
+/// An area that is watched, but is not the current one.
+struct WatchedArea<M> {
+    client: M,
+    last_wanted: Moment,
+}
+
+/// Runs one [`AreaClient`] for each area, and follows the first local player from area to area.
 pub struct MultiAreaClient<G: Game, M> {
-    /// Those of the area that it is in.
+    /// The settings for the current area.
     settings: ClientSettings,
-    home: M,
-    /// The others, and when each was last wanted.
-    watched: BTreeMap<AreaId, (M, Moment)>,
-    /// The area that it moves to as soon as that one's state is here.
-    bound_for: Option<AreaId>,
-    /// Whether its player waits there, and that area's session is yet to be told.
+    /// The client for the current area.
+    current: M,
+    /// The clients for the other areas.
+    watched: BTreeMap<AreaId, WatchedArea<M>>,
+    /// The area to move to as soon as its state has arrived.
+    destination: Option<AreaId>,
+    /// Whether the move is a hand-over, and the destination's session has not been told so yet.
     handed_over: bool,
-    /// The areas that have sent its player on since it last had a seat.
-    sent_on_by: Vec<AreaId>,
-    /// The other areas that its user wants, and those that its game wants.
-    declared: Vec<AreaId>,
-    derived: Vec<AreaId>,
-    openings: TokenBucket,
-    /// The counts of areas that are no longer watched.
-    past: Stats,
-    /// What has come of effects and commands in areas that it has left. The next frame brings it.
+    /// The areas that have handed the player over since it last had a seat.
+    hand_over_chain: Vec<AreaId>,
+    /// The areas passed to [`set_interest`](Self::set_interest).
+    user_interest: Vec<AreaId>,
+    /// The areas that [`Game::interest`] returned for the last frame.
+    game_interest: Vec<AreaId>,
+    open_rate: TokenBucket,
+    /// The summed counters of the areas that are no longer watched.
+    past_stats: Stats,
+    /// The outcomes of effects and commands in areas that are no longer watched. The next frame
+    /// delivers them.
     outcomes: Vec<Outcomes<G>>,
     has_warned_of_interest: bool,
     game: PhantomData<fn() -> G>,
 }
 
 impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
-    /// `home` has started, with these settings.
-    pub fn new(home: M, settings: ClientSettings) -> Self {
+    /// Creates the client. `current` must already have started, with `settings`.
+    pub fn new(current: M, settings: ClientSettings) -> Self {
         Self {
             settings,
-            home,
+            current,
             watched: BTreeMap::new(),
-            bound_for: None,
+            destination: None,
             handed_over: false,
-            sent_on_by: Vec::new(),
-            declared: Vec::new(),
-            derived: Vec::new(),
-            openings: TokenBucket::new(OPENINGS.0, OPENINGS.1),
-            past: Stats::default(),
+            hand_over_chain: Vec::new(),
+            user_interest: Vec::new(),
+            game_interest: Vec::new(),
+            open_rate: TokenBucket::new(OPEN_RATE.0, OPEN_RATE.1),
+            past_stats: Stats::default(),
             outcomes: Vec::new(),
             has_warned_of_interest: false,
             game: PhantomData,
         }
     }
 
-    /// The area that it is in.
+    /// The current area.
     pub fn area(&self) -> &AreaId {
         &self.settings.area
     }
 
-    /// That area's member.
+    /// The client for the current area.
     pub fn home(&self) -> &M {
-        &self.home
+        &self.current
     }
 
-    /// Calls that area's session.
+    /// Calls the session of the current area.
     pub fn at_home<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> T {
-        self.home.with(call).expect("an area is entered only once its member has started")
+        self.current.with(call).expect("an area is entered only once its member has started")
     }
 
-    /// All its members.
+    /// The clients for all areas, with the current area's first.
     pub fn members(&self) -> impl Iterator<Item = &M> {
-        [&self.home].into_iter().chain(self.watched.values().map(|(member, _)| member))
+        [&self.current].into_iter().chain(self.watched.values().map(|watched| &watched.client))
     }
 
     /// See [`Session::frame`].
@@ -118,127 +129,138 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         mut intent: impl FnMut(usize, &G) -> Option<G::Input>,
     ) -> Result<Option<Frame<G>>, Error> {
         let arrived = self.arrive()?;
-        self.home.check()?;
-        let (staying, first) = (self.bound_for.is_none(), self.settings.client.player(0));
+        self.current.check()?;
+        let staying = self.destination.is_none();
+        let first = self.settings.client.player(0);
         let by_slot = |slot: usize, seen: &G| staying.then(|| intent(slot, seen))?;
         let Some(mut frame) = self.at_home(|session, now| session.frame(now, by_slot))? else {
             return Ok(None);
         };
-        // A move that is waiting may date from an earlier stay. If not, the host repeats it.
+        // Ignore the events of the first frame after arriving: a buffered move may be from an
+        // earlier visit. If the move is still valid, the host repeats it.
         for event in frame.events().iter().filter(|_| !arrived) {
             match event {
                 Event::Moved { player, area, .. } if *player == first => self.follow(area),
-                Event::Unseated { player, .. } if *player == first => self.sent_on_by.clear(),
+                Event::Unseated { player, .. } if *player == first => self.hand_over_chain.clear(),
                 _ => {}
             }
         }
-        self.derived = frame.state().interest(first);
-        let (wanted, limit) = (self.derived.len(), limits::INTEREST);
+        self.game_interest = frame.state().interest(first);
+        let (wanted, limit) = (self.game_interest.len(), limits::INTEREST);
         if wanted > limit && !std::mem::replace(&mut self.has_warned_of_interest, true) {
             tracing::warn!(
                 "the game is interested in {wanted} areas, and only the first {limit} are watched"
             );
         }
-        self.derived.truncate(limit);
-        self.tend();
-        let others = self.watched.values().map(|(member, _)| member);
-        let news =
-            others.filter_map(|member| member.with(|session, _| session.take_outcomes(false)));
-        for Outcomes { effects, events } in self.outcomes.drain(..).chain(news) {
+        self.game_interest.truncate(limit);
+        self.update_watched();
+        let others = self.watched.values().map(|watched| &watched.client);
+        let outcomes =
+            others.filter_map(|client| client.with(|session, _| session.take_outcomes(false)));
+        for Outcomes { effects, events } in self.outcomes.drain(..).chain(outcomes) {
             frame.effects.extend(effects);
             frame.events.extend(events);
         }
         Ok(Some(frame))
     }
 
-    /// Goes where the area that it is in has sent its player, unless that leads in a circle.
+    /// Follows a hand-over to `to`, unless the hand-overs form a loop.
     ///
-    /// An area that has lost ticks may have forgotten that the player came back, so that each of
-    /// several areas names the next. The player then stays, and joins as by its own choice.
+    /// An area that has lost ticks may have forgotten that the player came back, so that several
+    /// areas each redirect to the next. The player then stays where it is, and joins as if by its
+    /// own choice.
     fn follow(&mut self, to: &AreaId) {
-        if self.sent_on_by.contains(&self.settings.area) {
-            return self.sent_on_by.clear();
+        if self.hand_over_chain.contains(&self.settings.area) {
+            return self.hand_over_chain.clear();
         }
-        if self.sent_on_by.len() == LONGEST_CIRCLE {
-            self.sent_on_by.remove(0);
+        if self.hand_over_chain.len() == MAX_HAND_OVER_CHAIN {
+            self.hand_over_chain.remove(0);
         }
-        self.sent_on_by.push(self.settings.area.clone());
-        self.bound_for = (*to != self.settings.area).then(|| to.clone());
+        self.hand_over_chain.push(self.settings.area.clone());
+        self.destination = (*to != self.settings.area).then(|| to.clone());
         self.handed_over = true;
-        self.tend();
+        self.update_watched();
     }
 
-    /// Enters the area that it is bound for, and returns whether it has.
+    /// Makes the destination the current area if its state has arrived, and returns whether it did.
     fn arrive(&mut self) -> Result<bool, Error> {
-        let Some(area) = self.bound_for.clone() else { return Ok(false) };
-        let Some((new, _)) = self.watched.get(&area) else { return Ok(false) };
+        let Some(area) = self.destination.clone() else { return Ok(false) };
+        let Some(WatchedArea { client: new, .. }) = self.watched.get(&area) else {
+            return Ok(false);
+        };
         self.handed_over = self.handed_over && new.with(Session::expect_hand_over).is_none();
-        if !new.is_loaded().inspect_err(|_| self.bound_for = None)? {
+        if !new.is_loaded().inspect_err(|_| self.destination = None)? {
             return Ok(false);
         }
-        let (new, _) = self.watched.remove(&area).expect("it was just found");
-        let old = std::mem::replace(&mut self.home, new);
-        self.watched
-            .insert(std::mem::replace(&mut self.settings.area, area), (old, self.home.now()));
-        self.bound_for = None;
+        let new = self.watched.remove(&area).expect("it was just found").client;
+        let old = std::mem::replace(&mut self.current, new);
+        let old_area = std::mem::replace(&mut self.settings.area, area);
+        self.watched.insert(old_area, WatchedArea { client: old, last_wanted: self.current.now() });
+        self.destination = None;
         Ok(true)
     }
 
-    /// Starts to watch what is wanted, the first ones first, and lets go of the rest.
-    fn tend(&mut self) {
-        let now = self.home.now();
-        let wanted = self.bound_for.iter().chain(&self.declared).chain(&self.derived);
+    /// Starts clients for the wanted areas in order of priority, and drops those that have not been
+    /// wanted for [`LINGER`].
+    fn update_watched(&mut self) {
+        let now = self.current.now();
+        let wanted = self.destination.iter().chain(&self.user_interest).chain(&self.game_interest);
         for area in wanted.filter(|&area| *area != self.settings.area) {
-            if let Some((_, wanted_at)) = self.watched.get_mut(area) {
-                *wanted_at = now;
-            } else if self.openings.take(now) {
+            if let Some(watched) = self.watched.get_mut(area) {
+                watched.last_wanted = now;
+            } else if self.open_rate.take(now) {
                 self.settings.areas_before += 1;
                 let settings = ClientSettings { area: area.clone(), ..self.settings.clone() };
-                self.watched.insert(area.clone(), (self.home.start_another(settings), now));
+                let client = self.current.start_another(settings);
+                self.watched.insert(area.clone(), WatchedArea { client, last_wanted: now });
             }
         }
-        for (_, (gone, _)) in self.watched.extract_if(.., |_, (_, at)| *at + LINGER < now) {
-            gone.read(|session| self.past.absorb(&session.stats()));
+        let expired = self.watched.extract_if(.., |_, watched| watched.last_wanted + LINGER < now);
+        for (_, WatchedArea { client: gone, .. }) in expired {
+            gone.read(|session| self.past_stats.absorb(&session.stats()));
             let outcomes = gone.with(|session, _| session.take_outcomes(true));
             self.outcomes.extend(outcomes.filter(|all| all.effects.len() + all.events.len() > 0));
         }
     }
 
-    /// Moves to another area by its own choice.
+    /// Moves to another area without a hand-over.
     pub fn go_to(&mut self, area: AreaId) {
-        self.bound_for = (area != self.settings.area).then_some(area);
+        self.destination = (area != self.settings.area).then_some(area);
         self.handed_over = false;
-        self.sent_on_by.clear();
-        self.tend();
+        self.hand_over_chain.clear();
+        self.update_watched();
     }
 
-    /// Watches these areas, beside those that the game names.
+    /// Watches these areas, in addition to those that [`Game::interest`] returns.
     pub fn set_interest(&mut self, areas: impl IntoIterator<Item = AreaId>) -> Result<(), Error> {
         let areas: Vec<_> = areas.into_iter().collect();
         InvalidSetting::check("the number of areas to watch", areas.len(), 0..=limits::INTEREST)?;
-        self.declared = areas;
-        self.tend();
+        self.user_interest = areas;
+        self.update_watched();
         Ok(())
     }
 
-    /// A frame of each other area whose state is here, or the reason why it cannot be watched.
+    /// For each watched area, a frame or the reason why it cannot be watched. Areas that are still
+    /// loading are left out.
     pub fn neighbours(&mut self) -> Vec<Result<Frame<G>, Error>> {
-        self.tend();
-        let frame = |(member, _): &(M, Moment)| {
-            let frame = || member.with(|s, now| s.frame(now, |_, _| None)).unwrap_or(Ok(None));
-            member.check().and_then(|()| frame()).transpose()
+        self.update_watched();
+        let frame = |WatchedArea { client, .. }: &WatchedArea<M>| {
+            let frame = || client.with(|s, now| s.frame(now, |_, _| None)).unwrap_or(Ok(None));
+            client.check().and_then(|()| frame()).transpose()
         };
         self.watched.values().filter_map(frame).collect()
     }
 
-    /// Changes the settings of all members, present and future.
+    /// Validates new settings, and applies them to the current and future clients of all areas.
     fn change(
         &mut self,
         settings: ClientSettings,
         change: impl Fn(&mut Session<G>, &ClientSettings),
     ) -> Result<(), Error> {
         settings.validate()?;
-        self.members().for_each(|member| _ = member.with(|session, _| change(session, &settings)));
+        for client in self.members() {
+            client.with(|session, _| change(session, &settings));
+        }
         self.settings = settings;
         Ok(())
     }
@@ -249,13 +271,13 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         self.change(settings, |session, valid| drop(session.set_input_delay(valid.input_delay)))
     }
 
-    /// Calls its players this from their next seat on.
+    /// Sets the players' name, from the next link to a host on.
     pub fn set_name(&mut self, name: String) -> Result<(), Error> {
         let settings = ClientSettings { name, ..self.settings.clone() };
         self.change(settings, |session, valid| session.set_name(valid.name.clone()))
     }
 
-    /// Shows a newer ticket, with the same subject, from now on.
+    /// Replaces the ticket for future links. The new ticket must have the same subject.
     pub fn set_ticket(&mut self, ticket: &Ticket) -> Result<(), Error> {
         let (client, ticket) = holder_of(ticket);
         if client != self.settings.client {
@@ -265,11 +287,11 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         self.change(settings, |session, valid| session.set_ticket(valid.ticket.clone()))
     }
 
-    /// The counts of all areas, and the rest of the one that it is in.
+    /// The current area's statistics, with the counters summed over all areas.
     pub fn stats(&self) -> Stats {
-        let mut all = self.members().filter_map(|member| member.read(Session::stats));
+        let mut all = self.members().filter_map(|client| client.read(Session::stats));
         let mut stats = all.next().unwrap_or_default();
-        all.chain([self.past]).for_each(|other| stats.absorb(&other));
+        all.chain([self.past_stats]).for_each(|other| stats.absorb(&other));
         stats
     }
 }

@@ -1,21 +1,24 @@
-//! A watcher's move from a relay that drains. The old link goes on until the new one is welcomed.
+//! Splices the feed when a watcher moves off a draining relay. The old link keeps delivering until
+//! the new one is welcomed, so the two can overlap.
 
 use hushnet_proto::Feed;
 
-/// Where the feed has got to, over all links.
+/// How far the feed has been received, across all links.
 #[derive(Default)]
 pub(super) struct FeedPosition {
+    /// The first tick that has not been received.
     reached: u64,
-    /// Whether the present link began before that, because the one before it went on meanwhile.
+    /// Whether the current link may still repeat ticks that the previous link delivered.
     overlaps: bool,
 }
 
 impl FeedPosition {
-    pub fn note_move(&mut self) {
+    /// Records that a new link has taken over the feed.
+    pub fn note_switch(&mut self) {
         self.overlaps = true;
     }
 
-    /// Cuts off the ticks that the old link has brought already.
+    /// Removes the ticks that the previous link has already delivered.
     pub fn trim(&mut self, feed: &mut Feed) {
         feed.batches.retain_mut(|batch| {
             let end = batch.first_tick.saturating_add(batch.ticks.into());

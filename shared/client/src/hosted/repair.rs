@@ -1,5 +1,5 @@
-//! A participant's recovery part: it asks for a snapshot when hashes differ, and decodes the
-//! snapshots that arrive, away from the game loop.
+//! A hosted client's desync recovery. It asks for a snapshot when hashes differ, and decodes the
+//! snapshots that arrive so that the game loop does not have to.
 
 use std::collections::VecDeque;
 
@@ -14,11 +14,12 @@ use super::{
     messages::{HashComparison, RepairInput},
 };
 
-/// Has at most one request under way, and backs off while the hashes keep differing.
+/// Requests snapshots, one at a time, and backs off while the hashes keep differing.
 pub struct Repair<G: Game> {
-    gate: RepairLimiter,
-    /// The link on which a snapshot is awaited. Its stream loses no request while it lasts.
-    asked: Option<LinkId>,
+    limiter: RepairLimiter,
+    /// The link on which a snapshot was requested. The request travels on a reliable stream, so it
+    /// is repeated only on a new link.
+    requested_on: Option<LinkId>,
     span: Span,
     out: VecDeque<ClientOutput<G>>,
 }
@@ -26,8 +27,8 @@ pub struct Repair<G: Game> {
 impl<G: Game> Repair<G> {
     pub(super) fn new() -> Self {
         Self {
-            gate: RepairLimiter::default(),
-            asked: None,
+            limiter: RepairLimiter::default(),
+            requested_on: None,
             span: Span::none(),
             out: VecDeque::new(),
         }
@@ -38,13 +39,13 @@ impl<G: Game> StateMachine for Repair<G> {
     type In = RepairInput;
     type Out = ClientOutput<G>;
 
-    fn handle(&mut self, now: Moment, mail: RepairInput) {
-        match mail {
+    fn handle(&mut self, now: Moment, input: RepairInput) {
+        match input {
             RepairInput::Verdict(Some(link), HashComparison { tick, ours, theirs })
                 if ours != theirs =>
             {
-                if self.asked != Some(link) && self.gate.pass(now) {
-                    self.asked = Some(link);
+                if self.requested_on != Some(link) && self.limiter.pass(now) {
+                    self.requested_on = Some(link);
                     self.span = trace::root(|| true, || info_span!("recovery", tick));
                     let trace = trace::context_of(&self.span);
                     let report =
@@ -53,7 +54,7 @@ impl<G: Game> StateMachine for Repair<G> {
                 }
             }
             RepairInput::Verdict(..) | RepairInput::Adopted => {
-                (self.asked, self.span) = (None, Span::none())
+                (self.requested_on, self.span) = (None, Span::none())
             }
             RepairInput::Snapshot(link, bytes) => {
                 self.out.push_back(ClientOutput::Session(match decode_snapshot(bytes) {

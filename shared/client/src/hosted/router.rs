@@ -1,4 +1,4 @@
-//! Which of a participant's parts gets which mail, whatever runs them.
+//! Routes messages between a hosted client's state machines, whatever drives them.
 
 use hushnet_base::{
     InputSender, IoRequest, Moment, StateMachine, earliest,
@@ -11,26 +11,26 @@ use super::{
     RepairInput, Session, SessionInput,
 };
 
-/// The addresses of a participant's four parts.
+/// The senders to a client's four state machines.
 pub struct Router<G: Game> {
-    /// The transport part.
+    /// Sends to [`Links`].
     pub links: InputSender<LinksInput>,
-    /// The sync part.
+    /// Sends to [`DeltaSync`].
     pub exchange: InputSender<DeltaSyncInput>,
-    /// The rollback part.
+    /// Sends to [`Session`].
     pub session: InputSender<SessionInput<G>>,
-    /// The recovery part.
+    /// Sends to [`Repair`].
     pub repair: InputSender<RepairInput>,
 }
 
 impl<G: Game> Router<G> {
-    /// Delivers mail to its part, or returns it if it is for the network.
-    pub fn route(&self, mail: ClientOutput<G>) -> Option<IoRequest> {
-        match mail {
-            ClientOutput::Links(mail) => (self.links)(mail),
-            ClientOutput::Exchange(mail) => (self.exchange)(mail),
-            ClientOutput::Session(mail) => (self.session)(mail),
-            ClientOutput::Repair(mail) => (self.repair)(mail),
+    /// Delivers an output to the machine that it is for, or returns it if it is for the network.
+    pub fn route(&self, output: ClientOutput<G>) -> Option<IoRequest> {
+        match output {
+            ClientOutput::Links(input) => (self.links)(input),
+            ClientOutput::Exchange(input) => (self.exchange)(input),
+            ClientOutput::Session(input) => (self.session)(input),
+            ClientOutput::Repair(input) => (self.repair)(input),
             ClientOutput::Dial(link, _, address) => return Some(IoRequest::Dial(link, address)),
             ClientOutput::Net(action) => return Some(IoRequest::Net(action)),
         }
@@ -38,9 +38,9 @@ impl<G: Game> Router<G> {
     }
 }
 
-/// A participant whose parts all run on the caller's thread.
+/// A client whose state machines all run on the caller's thread.
 pub struct InlineClient<G: Game> {
-    /// Links, liveness and clock samples. News from the network goes into its inbox.
+    /// Links, liveness and clock samples. Network events go into its inbox.
     pub links: InlineActor<Links<G>>,
     /// Deltas and acks.
     pub exchange: InlineActor<DeltaSync<G>>,
@@ -51,9 +51,11 @@ pub struct InlineClient<G: Game> {
 }
 
 impl<G: Game> From<ClientMachines<G>> for InlineClient<G> {
-    fn from(parts: ClientMachines<G>) -> Self {
-        let (links, exchange) = (InlineActor::new(parts.links), InlineActor::new(parts.exchange));
-        let (session, repair) = (InlineActor::new(parts.session), InlineActor::new(parts.repair));
+    fn from(machines: ClientMachines<G>) -> Self {
+        let links = InlineActor::new(machines.links);
+        let exchange = InlineActor::new(machines.exchange);
+        let session = InlineActor::new(machines.session);
+        let repair = InlineActor::new(machines.repair);
         let router = Router {
             links: links.inbox.address(),
             exchange: exchange.inbox.address(),
@@ -65,8 +67,8 @@ impl<G: Game> From<ClientMachines<G>> for InlineClient<G> {
 }
 
 impl<G: Game> InlineClient<G> {
-    /// Runs the parts, in an order drawn from `order`, until all are idle. `inspect` sees all their
-    /// mail. Returns what the network is to do.
+    /// Runs the machines until all are idle, in a pseudo-random order seeded by `order`. `inspect`
+    /// sees every output. Returns the I/O that the caller must do.
     pub fn settle(
         &mut self,
         now: Moment,
@@ -81,15 +83,15 @@ impl<G: Game> InlineClient<G> {
                 2 => self.session.turn(now),
                 _ => self.repair.turn(now),
             };
-            turn.deliver(|mail| {
-                inspect(&mail);
-                io.extend(self.router.route(mail));
+            turn.deliver(|output| {
+                inspect(&output);
+                io.extend(self.router.route(output));
             })
         });
         io
     }
 
-    /// When the next part is due.
+    /// The earliest timeout of the four machines.
     pub fn deadline(&self) -> Option<Moment> {
         earliest([
             self.links.part.poll_timeout(),

@@ -1,5 +1,5 @@
-//! A participant's rollback part. The game loop calls it directly, and when no loop does, its
-//! timeouts keep the game running.
+//! A hosted client's session, which runs the game. The game loop calls it directly. While no loop
+//! does, the session's own timeouts keep the game running.
 
 mod inputs;
 mod stepping;
@@ -16,7 +16,7 @@ use hushnet_sim::{Game, GameError, Timeline};
 use tracing::{Span, info_span};
 
 use super::{
-    ClientOutput, CrowdSender, DeltaSyncInput, LinksInput, Route,
+    ClientOutput, CrowdSender, DeltaSyncInput, Halt, LinksInput, Route,
     follower::Follower,
     input_traces::InputTraces,
     local_player::{LocalPlayer, Outbox},
@@ -30,13 +30,23 @@ use crate::{
     settings::ClientSettings,
 };
 
-/// When a person chose to play. A reconnect repeats it, so that it never throws out a device that
-/// the person has chosen since.
+/// When the user chose to play on this device. Of two devices with one identity, the later choice
+/// wins. A reconnect repeats the original time, so that it never displaces a device that the user
+/// has chosen since.
 #[derive(Clone, Copy)]
-struct Choice {
+struct DeviceChoice {
     made_at: Moment,
-    /// The same on the host's clock, once a welcome has said so, and until then 0.
+    /// The same time on the host's clock, or 0 until a welcome has reported it.
     stamp_ms: u64,
+}
+
+/// What the last step tried to reach.
+#[derive(Clone, Copy, Default)]
+struct StepTarget {
+    /// The head that the timeline should have. A step that runs out of budget stops short of it.
+    head: u64,
+    /// The area time to display.
+    time: AreaTime,
 }
 
 /// Owns the timeline, and the local players who write to it.
@@ -44,42 +54,45 @@ pub struct Session<G: Game> {
     settings: ClientSettings,
     rules: Option<Rules>,
     lineage: Lineage,
-    /// Since when the person wants to play on this device.
-    choice: Option<Choice>,
-    /// The anchor that the links were last told.
-    told_anchor: Option<u64>,
-    /// The epoch of the host whose clock is followed.
+    /// Set for as long as the user wants to play on this device.
+    choice: Option<DeviceChoice>,
+    /// The anchor that was last reported to [`Links`](super::Links).
+    reported_anchor: Option<u64>,
+    /// The epoch of the host's clock, if `clock` is synchronized with the host itself.
     epoch: Option<u64>,
     /// The epoch in the feed's last welcome.
     feed_epoch: Option<u64>,
-    /// No tick runs before this time, and whether that is for as long as an operator says.
-    halt: (AreaTime, bool),
-    /// It lasts until the first state is here.
+    /// Whether the area is paused or counting down.
+    halt: Halt,
+    /// The span of joining the area, which ends when the first state arrives.
     join_span: Span,
-    samples: TokenBucket,
-    checks: InputTraces,
-    interval: Duration,
-    voice: CrowdSender,
+    /// Limits how many local inputs are traced.
+    trace_rate: TokenBucket,
+    input_traces: InputTraces,
+    /// The time between the feed's writes.
+    feed_interval: Duration,
+    crowd_sender: CrowdSender,
     links: ByRoute<Option<LinkId>>,
-    /// The last link that was to take over the feed.
-    approached: Option<LinkId>,
+    /// The most recent link that was opened to replace the feed link.
+    successor: Option<LinkId>,
+    /// Whether each route's link has failed, and no new one has been welcomed yet.
     lost: ByRoute<bool>,
     wanted: ByRoute<bool>,
-    last_loss: Option<String>,
-    /// See [`insist`](Self::insist).
-    insists: bool,
+    /// The reason for the most recent link failure.
+    last_link_error: Option<String>,
+    /// See [`play_if_feed_fails`](Self::play_if_feed_fails).
+    plays_if_feed_fails: bool,
     follower: Follower<G>,
-    authors: Vec<LocalPlayer<G>>,
+    local_players: Vec<LocalPlayer<G>>,
     clock: ClockEstimator,
     playout: Playout,
     delay: DelayControl,
-    /// The ticks that were due when intents were last sampled.
+    /// The number of ticks that were due when intents were last sampled.
     sampled: u64,
-    /// The head that the last step aimed for, and the area time that it showed.
-    aim: (u64, AreaTime),
+    target: StepTarget,
     stepped_at: Moment,
     outbox: Outbox<G>,
-    stage: PendingFrame<G>,
+    pending: PendingFrame<G>,
     failure: Option<Error>,
     out: VecDeque<ClientOutput<G>>,
 }
@@ -90,67 +103,73 @@ impl<G: Game> Session<G> {
             rules: None,
             lineage: Lineage::default(),
             choice: None,
-            told_anchor: None,
+            reported_anchor: None,
             epoch: None,
             feed_epoch: None,
-            halt: (0, false),
+            halt: Halt::default(),
             join_span: trace::root(
                 || true,
                 || info_span!("join", area = %settings.area, client = %settings.client),
             ),
-            samples: TokenBucket::new(limits::TRACED_INPUTS, 1),
-            checks: InputTraces::default(),
-            interval: Duration::ZERO,
-            voice: CrowdSender::default(),
+            trace_rate: TokenBucket::new(limits::TRACED_INPUTS, 1),
+            input_traces: InputTraces::default(),
+            feed_interval: Duration::ZERO,
+            crowd_sender: CrowdSender::default(),
             links: ByRoute::default(),
-            approached: None,
+            successor: None,
             lost: ByRoute::default(),
             wanted: ByRoute { feed: true, host: false },
-            last_loss: None,
-            insists: false,
+            last_link_error: None,
+            plays_if_feed_fails: false,
             follower: Follower::new(settings.keeps_evidence),
-            authors: settings.players().into_iter().map(LocalPlayer::new).collect(),
+            local_players: settings.players().into_iter().map(LocalPlayer::new).collect(),
             clock: ClockEstimator::default(),
             playout: Playout::new(Moment::ZERO, 0),
             delay: DelayControl::new(settings.input_delay),
             sampled: 0,
-            aim: (0, 0),
+            target: StepTarget::default(),
             stepped_at: Moment::ZERO,
             outbox: Outbox { entries: Vec::new(), events: Vec::new() },
-            stage: PendingFrame::default(),
+            pending: PendingFrame::default(),
             failure: None,
             out: VecDeque::new(),
             settings,
         }
     }
 
-    /// Takes in corrections, asks each local player's intent on the corrected state, and runs
-    /// the ticks that are due. There is no frame before the first snapshot.
+    /// Applies corrections, asks for each local player's intent given the corrected state, and runs
+    /// the ticks that are due. Returns `None` until the first snapshot has arrived.
     pub fn frame(
         &mut self,
         now: Moment,
         mut intent: impl FnMut(usize, &G) -> Option<G::Input>,
     ) -> Result<Option<Frame<G>>, Error> {
         self.check()?;
-        self.guard(|session| session.correct());
+        self.run_guarded(|session| session.correct());
         self.check()?;
         let (Some(timeline), Some(rules)) = (&self.follower.timeline, self.rules) else {
             return Ok(None);
         };
-        for (slot, author) in self.authors.iter_mut().enumerate() {
+        for (slot, local) in self.local_players.iter_mut().enumerate() {
             let intent = intent(slot, timeline.present().game());
-            if let Some(changed) = intent.as_ref().filter(|&new| Some(new) != author.intent()) {
+            if let Some(changed) = intent.as_ref().filter(|&new| Some(new) != local.intent()) {
                 encode_input::<G>(changed)?;
             }
-            author.set_intent(now, intent);
+            local.set_intent(now, intent);
         }
-        self.stage.framed_at = Some(now);
-        self.guard(|session| session.step(now));
+        self.pending.last_frame_at = Some(now);
+        self.run_guarded(|session| session.step(now));
         self.check()?;
 
         let status = self.status(now, &rules);
         let timeline = self.follower.timeline.as_ref().expect("a timeline is never dropped");
-        Ok(Some(self.stage.frame(timeline, &self.settings.area, &rules, self.aim.1, status)))
+        Ok(Some(self.pending.frame(
+            timeline,
+            &self.settings.area,
+            &rules,
+            self.target.time,
+            status,
+        )))
     }
 
     /// Issues a local player's command, for the next tick plus the input delay.
@@ -161,70 +180,79 @@ impl<G: Game> Session<G> {
         command: G::Command,
     ) -> Result<CommandId, Error> {
         self.check()?;
-        let tick = self.rules.map_or(0, |rules| self.predictable(now, &rules));
-        let Some(author) = self.authors.get_mut(slot) else {
+        let tick = self.rules.map_or(0, |rules| self.prediction_limit(now, &rules));
+        let Some(local) = self.local_players.get_mut(slot) else {
             return Err(Error::new(ErrorKind::Invalid, format!("there is no local player {slot}")));
         };
         let timeline = self.follower.predicting();
         let tick = timeline.as_ref().map_or(tick, |t| t.head().max(tick.saturating_sub(1)));
         let tick = tick + u64::from(self.delay.ticks());
-        let id = author.command(now, tick, command, timeline, &mut self.outbox)?;
+        let id = local.command(now, tick, command, timeline, &mut self.outbox)?;
         self.flush();
         Ok(id)
     }
 
-    /// Asks for seats, and gets its first state with them, if no feed will have it.
-    pub fn insist(&mut self, now: Moment) {
-        self.insists = true;
+    /// Makes the session request seats if the feed link fails before the first state has arrived,
+    /// as when there is no room to watch. The first state then comes from the host.
+    pub fn play_if_feed_fails(&mut self, now: Moment) {
+        self.plays_if_feed_fails = true;
         self.handle_timeout(now);
     }
 
-    /// Notes that the game has handed its first player over to this area, and insists on a seat.
+    /// Records that the first local player was handed over to this area. The session then requests
+    /// a seat even if it cannot get the feed.
     pub(super) fn expect_hand_over(&mut self, now: Moment) {
-        self.authors[0].handed_over = true;
-        self.insist(now);
+        self.local_players[0].handed_over = true;
+        self.play_if_feed_fails(now);
     }
 
-    /// Takes out what settles the effects and the commands that the game loop knows of, for a peer
-    /// that has moved to another area. With `is_final`, all that is still open is given up first.
+    /// Takes the outcomes of the effects and commands that the game loop knows about, after the
+    /// peer has moved to another area. With `is_final`, effects that are still predicted are
+    /// cancelled and pending commands fail first.
     pub(super) fn take_outcomes(&mut self, is_final: bool) -> Outcomes<G> {
         if is_final {
-            self.authors.iter_mut().for_each(|author| author.give_up(&mut self.outbox));
-            self.stage.events.append(&mut self.outbox.events);
+            for local in &mut self.local_players {
+                local.abandon_seat(&mut self.outbox);
+            }
+            self.pending.events.append(&mut self.outbox.events);
             if let Some(timeline) = &mut self.follower.timeline {
                 timeline.revoke(u64::MAX);
-                self.stage.collect(timeline);
+                self.pending.collect(timeline);
             }
         }
-        self.stage.take_outcomes()
+        self.pending.take_outcomes()
     }
 
-    /// Cheers. A cheer is lost if no link is up.
+    /// Sends a cheer. It is lost if no link is up.
     pub fn cheer(&mut self, now: Moment, kind: u8) -> Result<(), Error> {
         self.check()?;
-        self.voice.cheer(now, kind)?;
-        self.speak(now);
+        self.crowd_sender.cheer(now, kind)?;
+        self.send_crowd_input_unless_watching(now);
         Ok(())
     }
 
-    /// Votes. The vote is sent again until its receipt comes.
+    /// Sends a vote, and resends it until its receipt arrives.
     pub fn vote(&mut self, now: Moment, poll: u64, choice: u8) -> Result<(), Error> {
         self.check()?;
-        self.voice.vote(now, poll, choice)?;
-        self.speak(now);
+        self.crowd_sender.vote(now, poll, choice)?;
+        self.send_crowd_input_unless_watching(now);
         Ok(())
     }
 
-    /// A watcher waits for its feed, and speaks in the packet that acks it. The relay's turns thus
-    /// pace the whole audience, whose votes would otherwise come at once and crowd out the players.
-    fn speak(&mut self, now: Moment) {
+    /// Sends cheers and votes at once if there is no feed link.
+    ///
+    /// A watcher instead waits for the next write of the feed, and sends them in the packet that
+    /// acks it. The relay staggers its writes, and so paces the whole audience. Otherwise all votes
+    /// would arrive at once, and crowd out the players' packets.
+    fn send_crowd_input_unless_watching(&mut self, now: Moment) {
         if self.links.feed.is_none() {
-            self.take_turn(now);
+            self.send_crowd_input(now);
         }
     }
 
-    fn take_turn(&mut self, now: Moment) {
-        let crowd_input = self.voice.poll(now).map(client_message::Kind::CrowdInput);
+    /// Sends the cheers and votes that are due.
+    fn send_crowd_input(&mut self, now: Moment) {
+        let crowd_input = self.crowd_sender.poll(now).map(client_message::Kind::CrowdInput);
         if let Some((link, crowd_input)) = self.links.feed.or(self.links.host).zip(crowd_input) {
             self.out.push_back(ClientOutput::Net(NetAction::to_server(link, crowd_input)));
         }
@@ -237,17 +265,17 @@ impl<G: Game> Session<G> {
         Ok(())
     }
 
-    /// Calls its players this from their next link to the host on. The name must be valid.
+    /// Sets the players' name, from the next link to the host on. The name must be valid.
     pub(super) fn set_name(&mut self, name: String) {
         self.settings.name = name;
     }
 
-    /// Shows this ticket from now on.
+    /// Sets the ticket to present on future links.
     pub fn set_ticket(&mut self, ticket: String) {
         self.settings.ticket = ticket;
     }
 
-    /// The error that ended this participant, if one has.
+    /// Returns the error that has ended this client, if any.
     pub fn check(&self) -> Result<(), Error> {
         self.failure.clone().map_or(Ok(()), Err)
     }
@@ -262,39 +290,40 @@ impl<G: Game> Session<G> {
         self.rules
     }
 
-    /// The best place that a local player has in the queue. 1 is next.
+    /// The best queue position of any local player, where 1 is next.
     pub fn queue_position(&self) -> Option<u32> {
-        self.authors.iter().filter_map(|author| author.queue_position).min()
+        self.local_players.iter().filter_map(|local| local.queue_position).min()
     }
 
     /// Why the feed link is down, while it is.
     pub fn outage(&self) -> Option<&str> {
-        self.last_loss.as_deref().filter(|_| self.lost.feed)
+        self.last_link_error.as_deref().filter(|_| self.lost.feed)
     }
 
-    /// What this participant has done so far.
+    /// The statistics so far.
     pub fn stats(&self) -> Stats {
         Stats {
             feed_gaps: self.follower.feed_gaps,
             input_delay: self.delay.ticks(),
             round_trip: self.clock.round_trip(),
-            ..self.stage.stats(self.timeline())
+            ..self.pending.stats(self.timeline())
         }
     }
 
-    /// How many states, facts, effects and events are held.
+    /// The number of states, facts, effects and events held, as a measure of memory use.
     pub fn footprint(&self) -> usize {
-        let authors: usize = self.authors.iter().map(LocalPlayer::footprint).sum();
-        self.follower.footprint() + authors + self.stage.footprint()
+        let local_players: usize = self.local_players.iter().map(LocalPlayer::footprint).sum();
+        self.follower.footprint() + local_players + self.pending.footprint()
     }
 
-    /// Injects a fault: see [`World::corrupt`].
+    /// Injects a fault: see [`World::corrupt`](hushnet_sim::World::corrupt).
     pub fn corrupt(&mut self) {
-        self.guard(|session| session.follower.current().map_or(Ok(()), Timeline::corrupt));
+        self.run_guarded(|session| session.follower.current().map_or(Ok(()), Timeline::corrupt));
     }
 
-    /// Runs game code, keeps its error for good, and passes on what came of it.
-    fn guard(&mut self, work: impl FnOnce(&mut Self) -> Result<(), GameError>) {
+    /// Runs `work`, which calls game code, unless the session has already failed. An error fails
+    /// the session permanently. Then flushes the outputs.
+    fn run_guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<(), GameError>) {
         if self.failure.is_none() {
             self.failure = work(self).err().map(Error::from);
         }
@@ -302,34 +331,37 @@ impl<G: Game> Session<G> {
     }
 
     fn has_seat(&self) -> bool {
-        self.authors.iter().any(LocalPlayer::has_seat)
+        self.local_players.iter().any(LocalPlayer::has_seat)
     }
 
     fn status(&mut self, now: Moment, rules: &Rules) -> Status {
         let route = if self.has_seat() { Route::Host } else { Route::Feed };
-        let wait =
-            rules.time_of(rules.first_tick).max(self.halt.0).saturating_sub(self.clock.read(now));
+        let wait = rules
+            .time_of(rules.first_tick)
+            .max(self.halt.resumes_at)
+            .saturating_sub(self.clock.read(now));
         let due = rules.ticks_due(self.clock.read(now));
         match (route, self.queue_position()) {
             _ if self.lost[route] => Status::Reconnecting,
-            _ if self.halt.1 => Status::Paused,
+            _ if self.halt.paused => Status::Paused,
             _ if wait > 0 => Status::Starting { starts_in: Duration::from_micros(wait as u64) },
             (Route::Host, _) if !self.follower.follows(route) => Status::Joining,
-            (Route::Host, _) if self.aim.0 < due => Status::Stalled,
+            (Route::Host, _) if self.target.head < due => Status::Stalled,
             (Route::Host, _) => Status::Playing,
             (Route::Feed, Some(position)) => Status::Queued { position },
-            _ if self.authors.iter().any(LocalPlayer::wants_seat) => Status::Joining,
+            _ if self.local_players.iter().any(LocalPlayer::wants_seat) => Status::Joining,
             _ => Status::Watching,
         }
     }
 
-    /// Sends the authors' entries, and asks for the links that are needed now.
+    /// Forwards the local players' entries and events, and tells [`Links`](super::Links) if the
+    /// anchor or the wanted routes have changed.
     fn flush(&mut self) {
         let mut entries = std::mem::take(&mut self.outbox.entries);
         if let Some(entry::Kind::Fact(fact)) = entries.first_mut() {
             let (player, tick) = (player_id(fact.player), fact.tick);
             let span = trace::root(
-                || self.samples.take(self.stepped_at),
+                || self.trace_rate.take(self.stepped_at),
                 || info_span!("input authored", %player, tick),
             );
             fact.trace = trace::context_of(&span);
@@ -337,19 +369,20 @@ impl<G: Game> Session<G> {
         if let Some(link) = self.links.host.filter(|_| !entries.is_empty()) {
             self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Send(link, entries)));
         }
-        self.stage.events.append(&mut self.outbox.events);
-        self.stage.trim();
+        self.pending.events.append(&mut self.outbox.events);
+        self.pending.trim_events();
         let alive = self.failure.is_none();
         let wanted = ByRoute {
             feed: alive && !(self.has_seat() && self.follower.route == Route::Host),
-            host: alive && self.authors.iter().any(LocalPlayer::needs_host),
+            host: alive && self.local_players.iter().any(LocalPlayer::needs_host),
         };
-        let is_playing = wanted.host || self.authors.iter().any(|author| author.intent().is_some());
-        let choice = self.choice.unwrap_or(Choice { made_at: self.stepped_at, stamp_ms: 0 });
+        let is_playing =
+            wanted.host || self.local_players.iter().any(|local| local.intent().is_some());
+        let choice = self.choice.unwrap_or(DeviceChoice { made_at: self.stepped_at, stamp_ms: 0 });
         self.choice = is_playing.then_some(choice);
-        if wanted.host && self.told_anchor != self.follower.anchor() {
-            self.told_anchor = self.follower.anchor();
-            self.out.push_back(ClientOutput::Links(LinksInput::Anchor(self.told_anchor)));
+        if wanted.host && self.reported_anchor != self.follower.anchor() {
+            self.reported_anchor = self.follower.anchor();
+            self.out.push_back(ClientOutput::Links(LinksInput::Anchor(self.reported_anchor)));
         }
         if wanted != self.wanted {
             self.wanted = wanted;

@@ -1,58 +1,67 @@
-//! A clock that peers share, with no master: each leans toward the mean of its neighbours.
-
-use std::time::Duration;
+//! A clock that peers share without a master. Each peer slews toward the mean of its neighbours'
+//! readings.
 
 use hushnet_base::{Moment, limits};
 use hushnet_protocol::{AreaTime, micros};
 
-/// A peer that is surely this many microseconds behind a neighbour jumps, and the neighbour does
-/// not lean toward it.
+use super::heartbeat::OneWayDelay;
+
+/// A peer that is certainly more than this many microseconds behind a neighbour jumps forward, and
+/// the neighbour ignores its readings.
 const LARGE_ERROR: AreaTime = 100_000;
 /// A correction changes the speed by one part in this many. Players do not notice 5%.
 const SLEW: AreaTime = 20;
 /// One round of samples corrects one part in this many of the error, which evens out jitter.
 const DAMPING: AreaTime = 4;
-/// No reading is further from tick 0: the time of the last tick at the highest rate.
-const FURTHEST: AreaTime = limits::TICKS as AreaTime * 4000;
+/// Readings are clamped to this distance from tick 0. It is about the time of the last tick at the
+/// highest tick rate.
+const MAX_READING: AreaTime = limits::TICKS as AreaTime * 4000;
 
-/// It never steps back.
+/// This peer's copy of the shared clock. It never steps back.
 #[derive(Clone, Copy, Debug)]
 pub struct SharedClock {
-    /// A local moment, and the reading then.
-    anchor: (Moment, AreaTime),
-    /// The correction that is slewed in from there.
-    owed: AreaTime,
+    /// When the clock was last corrected.
+    corrected_at: Moment,
+    /// The reading at `corrected_at`.
+    base: AreaTime,
+    /// The correction that is applied gradually from `corrected_at` on.
+    correction: AreaTime,
 }
 
 impl SharedClock {
-    pub(super) fn reading(time: AreaTime, now: Moment) -> Self {
-        Self { anchor: (now, time.clamp(-FURTHEST, FURTHEST)), owed: 0 }
+    /// Creates a clock that reads `time` at `now`.
+    pub(super) fn new(time: AreaTime, now: Moment) -> Self {
+        Self { corrected_at: now, base: time.clamp(-MAX_READING, MAX_READING), correction: 0 }
     }
 
-    fn paid(&self, now: Moment) -> AreaTime {
-        let most = micros(now.saturating_sub(self.anchor.0)) / SLEW;
-        self.owed.clamp(-most, most)
+    /// The part of the correction that has been applied by `now`.
+    fn applied(&self, now: Moment) -> AreaTime {
+        let most = micros(now.saturating_sub(self.corrected_at)) / SLEW;
+        self.correction.clamp(-most, most)
     }
 
     pub(super) fn read(&self, now: Moment) -> AreaTime {
-        self.anchor.1 + micros(now.saturating_sub(self.anchor.0)) + self.paid(now)
+        self.base + micros(now.saturating_sub(self.corrected_at)) + self.applied(now)
     }
 
-    /// Takes one of so many neighbours' readings. It is about `way` old, and at most twice that if
-    /// it is `fresh`.
-    pub(super) fn hear(
+    /// Corrects the clock with a neighbour's reading, `theirs`, which took `delay` to arrive.
+    /// `neighbours` is the number of neighbours that send readings.
+    pub(super) fn add_sample(
         &mut self,
         now: Moment,
-        (theirs, way, fresh): (AreaTime, Duration, bool),
+        theirs: AreaTime,
+        delay: OneWayDelay,
         neighbours: usize,
     ) {
-        let (theirs, ours, way) = (theirs.clamp(-FURTHEST, FURTHEST), self.read(now), micros(way));
+        let theirs = theirs.clamp(-MAX_READING, MAX_READING);
+        let ours = self.read(now);
+        let age = micros(delay.time);
         if theirs > ours + LARGE_ERROR {
-            *self = Self::reading(theirs + way, now);
-        } else if fresh && theirs + 2 * way + LARGE_ERROR > ours {
-            let owed = self.owed - self.paid(now);
-            let lean = (theirs + way - ours - owed) / DAMPING / neighbours.max(1) as AreaTime;
-            *self = Self { anchor: (now, ours), owed: owed + lean };
+            *self = Self::new(theirs + age, now);
+        } else if delay.is_reliable && theirs + 2 * age + LARGE_ERROR > ours {
+            let correction = self.correction - self.applied(now);
+            let step = (theirs + age - ours - correction) / DAMPING / neighbours.max(1) as AreaTime;
+            *self = Self { corrected_at: now, base: ours, correction: correction + step };
         }
     }
 }

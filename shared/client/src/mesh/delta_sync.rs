@@ -1,4 +1,5 @@
-//! A peer's sync part: it passes facts and adverts from neighbour to neighbour.
+//! A mesh peer's side of the delta protocol. It forwards facts and link-state adverts between
+//! neighbours.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -16,109 +17,129 @@ use prost::Message;
 use super::{
     LinksInput, RepairInput, SessionInput,
     heartbeat::LinkQuality,
-    link_state::{Edge, LinkStateTable, Reach},
+    link_state::{Edge, LinkStateTable, Reachability},
     messages::{DeltaSyncInput, MeshOutput},
 };
 
-/// Unacked facts for one neighbour: two seconds of 32 busy players. Older ones are final anyway.
+/// The most unacked facts that are stored for one neighbour: two seconds of 32 busy players. Older
+/// facts would arrive too late anyway.
 const STORE_CAP: usize = 4096;
-/// The least time between two rounds of news about the graph.
-const LINK_STATE_PACE: Duration = Duration::from_millis(20);
+/// The minimum time between two rounds of link-state updates.
+const LINK_STATE_INTERVAL: Duration = Duration::from_millis(20);
 
+/// The depth that a neighbour was last sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SentDepth {
+    /// Nothing has been sent on this link yet.
+    Nothing,
+    /// This peer knew of no path to a player.
+    NoPlayer,
+    Depth(Duration),
+}
+
+/// What is sent to and received from one neighbour.
 struct NeighbourSync {
     link: LinkId,
     store: DeltaStore,
     neighbour: Neighbour,
-    /// The neighbour is told to skip the ids before this.
+    /// The neighbour is told to stop waiting for ids before this, because the store has dropped
+    /// them.
     floor: u64,
     round_trip: Duration,
-    /// The depth that it was told, if it was, and the adverts that it has not been.
-    depth: Option<Option<Duration>>,
+    sent_depth: SentDepth,
+    /// The adverts that have not been sent to the neighbour yet.
     adverts: BTreeMap<u64, Advert>,
-    /// The neighbours that get what comes from this one.
-    listeners: Vec<ClientId>,
+    /// The neighbours to which facts from this one are forwarded.
+    forward_targets: Vec<ClientId>,
 }
 
-/// Speaks deltas with each neighbour, and keeps the chart.
+/// Exchanges deltas with each neighbour, and maintains the link-state table.
 pub struct DeltaSync<G: Game> {
-    pipes: BTreeMap<ClientId, NeighbourSync>,
+    syncs: BTreeMap<ClientId, NeighbourSync>,
     link_state: LinkStateTable,
-    reach: Reach,
-    /// Whether the chart has changed since it was last worked through, and when that was.
+    reachability: Reachability,
+    /// Whether the link-state table has changed since it was last published.
     link_state_changed: bool,
-    charted_at: Moment,
+    published_at: Moment,
     out: VecDeque<MeshOutput<G>>,
 }
 
 impl<G: Game> DeltaSync<G> {
     pub(super) fn new(me: ClientId) -> Self {
         Self {
-            pipes: BTreeMap::new(),
+            syncs: BTreeMap::new(),
             link_state: LinkStateTable::new(me),
-            reach: Reach::default(),
+            reachability: Reachability::default(),
             link_state_changed: false,
-            charted_at: Moment::ZERO,
+            published_at: Moment::ZERO,
             out: VecDeque::new(),
         }
     }
 
-    /// How many entries, adverts and links are held.
+    /// The number of entries, adverts and links held, as a measure of memory use.
     pub fn footprint(&self) -> usize {
         let held =
-            |pipe: &NeighbourSync| pipe.store.count() + pipe.neighbour.count() + pipe.adverts.len();
-        self.pipes.values().map(held).sum::<usize>() + self.link_state.count()
+            |sync: &NeighbourSync| sync.store.count() + sync.neighbour.count() + sync.adverts.len();
+        self.syncs.values().map(held).sum::<usize>() + self.link_state.count()
     }
 
     fn open(&mut self, peer: ClientId, link: LinkId) {
         let mut neighbour = Neighbour::new(Direction::SIDEWAYS, Direction::SIDEWAYS);
         neighbour.send_from(Some(1));
-        let pipe = NeighbourSync {
+        let sync = NeighbourSync {
             link,
             store: DeltaStore::new(STORE_CAP),
             neighbour,
             floor: 0,
             round_trip: Duration::ZERO,
-            depth: None,
+            sent_depth: SentDepth::Nothing,
             adverts: self
                 .link_state
                 .adverts()
                 .map(|advert| (advert.peer, advert.clone()))
                 .collect(),
-            listeners: self.link_state.listeners(peer),
+            forward_targets: self.link_state.forward_targets(peer),
         };
-        self.pipes.insert(peer, pipe);
+        self.syncs.insert(peer, sync);
         self.link_state
             .edges
             .entry(peer)
             .or_insert(Edge { cost: LinkQuality::default().cost(), depth: None });
-        self.out.push_back(MeshOutput::Session(SessionInput::Met(peer)));
+        self.out.push_back(MeshOutput::Session(SessionInput::NeighbourUp(peer)));
     }
 
-    fn gauge(&mut self, peer: ClientId, gauge: LinkQuality) {
-        let Some((pipe, edge)) =
-            self.pipes.get_mut(&peer).zip(self.link_state.edges.get_mut(&peer))
+    /// Adapts a link's redundancy and its advertised cost to a new measurement.
+    fn update_quality(&mut self, peer: ClientId, quality: LinkQuality) {
+        let Some((sync, edge)) =
+            self.syncs.get_mut(&peer).zip(self.link_state.edges.get_mut(&peer))
         else {
             return;
         };
-        pipe.neighbour.set_repeats(2 + gauge.loss_percent as usize / 4);
-        // Each change goes to every peer, so a cost is rounded up, and kept while it is close.
-        let (cost, slack) = (gauge.cost(), gauge.cost() / 8 + Duration::from_millis(5));
-        if !(cost..=cost + slack * 2).contains(&edge.cost) || pipe.round_trip.is_zero() {
-            (edge.cost, pipe.round_trip) = (cost + slack, gauge.round_trip);
+        sync.neighbour.set_repeats(2 + quality.loss_percent as usize / 4);
+        // Each change of cost is flooded to every peer. So round the cost up, and keep it for as
+        // long as the measurement stays close.
+        let (cost, slack) = (quality.cost(), quality.cost() / 8 + Duration::from_millis(5));
+        if !(cost..=cost + slack * 2).contains(&edge.cost) || sync.round_trip.is_zero() {
+            (edge.cost, sync.round_trip) = (cost + slack, quality.round_trip);
             self.link_state_changed = true;
         }
     }
 
-    fn take_delta(&mut self, now: Moment, peer: ClientId, delta: Delta) -> Result<(), CloseReason> {
-        let Some(pipe) = self.pipes.get_mut(&peer) else { return Ok(()) };
-        pipe.neighbour.handle_ack(now, delta.ack, &pipe.store);
-        pipe.store.forget_before(pipe.neighbour.needs().unwrap_or(0));
-        pipe.neighbour.skip_to(delta.floor);
+    fn handle_delta(
+        &mut self,
+        now: Moment,
+        peer: ClientId,
+        delta: Delta,
+    ) -> Result<(), CloseReason> {
+        let Some(sync) = self.syncs.get_mut(&peer) else { return Ok(()) };
+        sync.neighbour.handle_ack(now, delta.ack, &sync.store);
+        sync.store.forget_before(sync.neighbour.needs().unwrap_or(0));
+        sync.neighbour.skip_to(delta.floor);
         let fact = |entry| match entry {
             entry::Kind::Fact(fact) => Ok(fact),
             _ => Err(CloseReason::refused("a mesh passes on only facts")),
         };
-        let entries = pipe.neighbour.handle_unordered(now, delta.first_id, delta.entries);
+        let entries = sync.neighbour.handle_unordered(now, delta.first_id, delta.entries);
         let facts = entries.into_iter().map(fact).collect::<Result<Vec<_>, _>>()?;
         if !facts.is_empty() {
             self.out.push_back(MeshOutput::Session(SessionInput::Facts(peer, facts)));
@@ -126,7 +147,7 @@ impl<G: Game> DeltaSync<G> {
         Ok(())
     }
 
-    fn take_link_state(
+    fn handle_link_state(
         &mut self,
         now: Moment,
         peer: ClientId,
@@ -136,67 +157,76 @@ impl<G: Game> DeltaSync<G> {
             edge.depth = link_state.depth_ms.map(|ms| Duration::from_millis(ms.into()));
         }
         for advert in link_state.adverts {
-            if let Some(news) = self.link_state.learn(now, advert.clone())? {
-                self.post(&news, (news == advert).then_some(peer));
+            if let Some(newer) = self.link_state.learn(now, advert.clone())? {
+                self.flood(&newer, (newer == advert).then_some(peer));
             }
         }
         Ok(())
     }
 
-    fn post(&mut self, advert: &Advert, source: Option<ClientId>) {
-        for (_, pipe) in self.pipes.iter_mut().filter(|&(&peer, _)| Some(peer) != source) {
-            pipe.adverts.insert(advert.peer, advert.clone());
+    /// Queues an advert for every neighbour except the one that it came from.
+    fn flood(&mut self, advert: &Advert, source: Option<ClientId>) {
+        for (_, sync) in self.syncs.iter_mut().filter(|&(&peer, _)| Some(peer) != source) {
+            sync.adverts.insert(advert.peer, advert.clone());
         }
     }
 
-    fn push(&mut self, now: Moment, peer: ClientId, facts: &[proto::Fact]) {
-        let Some(pipe) = self.pipes.get_mut(&peer) else { return };
+    /// Queues facts for one neighbour.
+    fn queue_facts(&mut self, now: Moment, peer: ClientId, facts: &[proto::Fact]) {
+        let Some(sync) = self.syncs.get_mut(&peer) else { return };
         for fact in facts {
-            // An author has its own facts. A disconnect or a leave may be another peer's.
+            // Do not send a peer the facts of its own players, except disconnects and leaves, which
+            // another peer may have created.
             let foreign = matches!(
                 fact.kind,
                 Some(proto::fact::Kind::Disconnect(_) | proto::fact::Kind::Leave(_))
             );
             if foreign || ClientId::of(player_id(fact.player)).0 != peer {
-                pipe.store.push(now, entry::Kind::Fact(fact.clone()));
+                sync.store.push(now, entry::Kind::Fact(fact.clone()));
             }
         }
-        if pipe.neighbour.is_behind(&pipe.store) {
-            pipe.floor = pipe.store.next_id() - pipe.store.count() as u64;
-            pipe.neighbour.send_from(Some(pipe.floor));
+        if sync.neighbour.is_behind(&sync.store) {
+            sync.floor = sync.store.next_id() - sync.store.count() as u64;
+            sync.neighbour.send_from(Some(sync.floor));
         }
     }
 
-    fn work_through_link_state(&mut self, now: Moment) {
-        (self.link_state_changed, self.charted_at) = (false, now);
-        self.link_state.advertise().inspect(|own| self.post(own, None));
-        for (&peer, pipe) in &mut self.pipes {
-            pipe.listeners = self.link_state.listeners(peer);
+    /// Sends the pending adverts and depths to the neighbours, and tells the other machines what
+    /// follows from the table.
+    fn publish_link_state(&mut self, now: Moment) {
+        self.link_state_changed = false;
+        self.published_at = now;
+        if let Some(own) = self.link_state.advertise() {
+            self.flood(&own, None);
+        }
+        for (&peer, sync) in &mut self.syncs {
+            sync.forward_targets = self.link_state.forward_targets(peer);
             let depth = self.link_state.depth_for(peer);
-            let mut due = pipe.depth.replace(depth) != Some(depth);
-            while due || !pipe.adverts.is_empty() {
+            let sent_depth = depth.map_or(SentDepth::NoPlayer, SentDepth::Depth);
+            let mut due = std::mem::replace(&mut sync.sent_depth, sent_depth) != sent_depth;
+            while due || !sync.adverts.is_empty() {
                 let depth_ms = depth.map(|depth| depth.as_millis() as u32);
                 let mut link_state = proto::LinkState { depth_ms, adverts: Vec::new() };
                 while link_state.encoded_len() < limits::DELTA_BYTES
-                    && let Some((_, advert)) = pipe.adverts.pop_first()
+                    && let Some((_, advert)) = sync.adverts.pop_first()
                 {
                     link_state.adverts.push(advert);
                 }
-                self.out.push_back(MeshOutput::send(pipe.link, Kind::LinkState(link_state)));
+                self.out.push_back(MeshOutput::send(sync.link, Kind::LinkState(link_state)));
                 due = false;
             }
         }
-        let round_trip = self.pipes.values().map(|pipe| pipe.round_trip).max().unwrap_or_default();
-        let reach = Reach { round_trip, ..self.link_state.survey(now) };
-        if reach != self.reach {
-            self.reach.clone_from(&reach);
-            self.out.push_back(MeshOutput::Session(SessionInput::Reach(reach)));
+        let round_trip = self.syncs.values().map(|sync| sync.round_trip).max().unwrap_or_default();
+        let reachability = Reachability { round_trip, ..self.link_state.compute_reachability(now) };
+        if reachability != self.reachability {
+            self.reachability.clone_from(&reachability);
+            self.out.push_back(MeshOutput::Session(SessionInput::Reachability(reachability)));
         }
         self.out.push_back(MeshOutput::Repair(RepairInput::Transit(self.link_state.is_transit())));
     }
 
     fn link_state_due(&self) -> Option<Moment> {
-        self.link_state_changed.then_some(self.charted_at + LINK_STATE_PACE)
+        self.link_state_changed.then_some(self.published_at + LINK_STATE_INTERVAL)
     }
 }
 
@@ -204,52 +234,56 @@ impl<G: Game> StateMachine for DeltaSync<G> {
     type In = DeltaSyncInput;
     type Out = MeshOutput<G>;
 
-    fn handle(&mut self, now: Moment, mail: DeltaSyncInput) {
-        use DeltaSyncInput::{Down, LinkState, Plays, Up};
-        self.link_state_changed |= matches!(mail, Up(..) | Down(_) | LinkState(..) | Plays(_));
+    fn handle(&mut self, now: Moment, input: DeltaSyncInput) {
+        use DeltaSyncInput::{Down, LinkState, RoleChanged, Up};
+        self.link_state_changed |=
+            matches!(input, Up(..) | Down(_) | LinkState(..) | RoleChanged(_));
         let mut refusal = None;
-        match mail {
+        match input {
             Up(peer, link) => self.open(peer, link),
-            Down(peer) => drop((self.pipes.remove(&peer), self.link_state.edges.remove(&peer))),
+            Down(peer) => {
+                self.syncs.remove(&peer);
+                self.link_state.edges.remove(&peer);
+            }
             LinkState(peer, link_state) => {
-                refusal = Some(peer).zip(self.take_link_state(now, peer, link_state).err())
+                refusal = Some(peer).zip(self.handle_link_state(now, peer, link_state).err())
             }
-            Plays(role) => self.link_state.role = role,
-            DeltaSyncInput::Gauged(peer, gauge) => self.gauge(peer, gauge),
+            RoleChanged(role) => self.link_state.role = role,
+            DeltaSyncInput::Measured(peer, quality) => self.update_quality(peer, quality),
             DeltaSyncInput::Delta(peer, delta) => {
-                refusal = Some(peer).zip(self.take_delta(now, peer, delta).err());
+                refusal = Some(peer).zip(self.handle_delta(now, peer, delta).err());
             }
-            DeltaSyncInput::Spread(source, facts) => {
-                let listeners = match source.and_then(|source| self.pipes.get(&source)) {
-                    Some(pipe) => pipe.listeners.clone(),
-                    None => self.pipes.keys().copied().collect(),
+            DeltaSyncInput::Forward(source, facts) => {
+                let forward_targets = match source.and_then(|source| self.syncs.get(&source)) {
+                    Some(sync) => sync.forward_targets.clone(),
+                    None => self.syncs.keys().copied().collect(),
                 };
-                listeners.into_iter().for_each(|peer| self.push(now, peer, &facts));
+                for peer in forward_targets {
+                    self.queue_facts(now, peer, &facts);
+                }
             }
-            DeltaSyncInput::Brief(peer, facts) => self.push(now, peer, &facts),
+            DeltaSyncInput::SendBacklog(peer, facts) => self.queue_facts(now, peer, &facts),
         }
-        self.out.extend(
-            refusal.map(|(peer, close_reason)| {
-                MeshOutput::Links(LinksInput::Close(peer, close_reason))
-            }),
-        );
+        if let Some((peer, close_reason)) = refusal {
+            self.out.push_back(MeshOutput::Links(LinksInput::Close(peer, close_reason)));
+        }
         self.handle_timeout(now);
     }
 
     fn handle_timeout(&mut self, now: Moment) {
         if self.link_state_due().is_some_and(|due| due <= now) {
-            self.work_through_link_state(now);
+            self.publish_link_state(now);
         }
-        for pipe in self.pipes.values_mut() {
-            for delta in pipe.neighbour.transmit(now, &pipe.store) {
-                let delta = Kind::Delta(Delta { floor: pipe.floor, ..delta });
-                self.out.push_back(MeshOutput::send(pipe.link, delta));
+        for sync in self.syncs.values_mut() {
+            for delta in sync.neighbour.transmit(now, &sync.store) {
+                let delta = Kind::Delta(Delta { floor: sync.floor, ..delta });
+                self.out.push_back(MeshOutput::send(sync.link, delta));
             }
         }
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
-        let deltas = self.pipes.values().map(|pipe| pipe.neighbour.deadline(&pipe.store));
+        let deltas = self.syncs.values().map(|sync| sync.neighbour.deadline(&sync.store));
         earliest(deltas.chain([self.link_state_due()]))
     }
 

@@ -1,74 +1,76 @@
-//! Lays this peer's last checkpoints beside a neighbour's claims.
+//! Compares this peer's hash window with a neighbour's.
 
 use hushnet_proto::{CheckpointSummary, Claim, Claims};
 
 /// One of this peer's final checkpoints.
-pub(super) struct Page {
-    pub checkpoint_summary: CheckpointSummary,
+pub(super) struct WindowEntry {
+    pub summary: CheckpointSummary,
     /// Whether a peer with a seat has this state.
     pub backed: bool,
 }
 
-impl Page {
+impl WindowEntry {
     fn claim(&self) -> Claim {
-        let CheckpointSummary { tick, hash, digest, .. } = self.checkpoint_summary;
+        let CheckpointSummary { tick, hash, digest, .. } = self.summary;
         Claim { tick, hash, digest, backed: self.backed }
     }
 }
 
-/// The checkpoints that both have, newest first.
+/// The checkpoints that are in both this peer's window and a neighbour's.
 pub(super) struct Overlap<'a> {
-    pages: &'a [Page],
-    pairs: Vec<(&'a Page, Claim)>,
+    window: &'a [WindowEntry],
+    /// This peer's entry and the neighbour's claim for each shared tick, newest first.
+    pairs: Vec<(&'a WindowEntry, Claim)>,
 }
 
 impl<'a> Overlap<'a> {
-    pub fn new(pages: &'a [Page], theirs: &Claims) -> Self {
-        let claim = |page: &Page| {
-            theirs.finals.iter().find(|c| c.tick == page.checkpoint_summary.tick).copied()
+    pub fn new(window: &'a [WindowEntry], theirs: &Claims) -> Self {
+        let claim = |entry: &WindowEntry| {
+            theirs.finals.iter().find(|c| c.tick == entry.summary.tick).copied()
         };
-        let pairs = pages.iter().rev().filter_map(|page| Some((page, claim(page)?)));
-        Self { pages, pairs: pairs.collect() }
+        let pairs = window.iter().rev().filter_map(|entry| Some((entry, claim(entry)?)));
+        Self { window, pairs: pairs.collect() }
     }
 
-    /// The last checkpoint with the same state.
+    /// The newest checkpoint at which both have the same state.
     pub fn agreed(&self) -> Option<u64> {
         self.pairs
             .iter()
-            .find(|(page, claim)| page.checkpoint_summary.hash == claim.hash)
+            .find(|(entry, claim)| entry.summary.hash == claim.hash)
             .map(|(_, c)| c.tick)
     }
 
-    /// Whether the newest that both have has the same state.
+    /// Whether the states are the same at the newest shared checkpoint.
     pub fn agrees(&self) -> bool {
-        self.pairs.first().is_some_and(|(page, claim)| page.checkpoint_summary.hash == claim.hash)
+        self.pairs.first().is_some_and(|(entry, claim)| entry.summary.hash == claim.hash)
     }
 
-    /// Those since then, which differ.
-    pub fn disputed(&self) -> impl Iterator<Item = (&'a Page, Claim)> + Clone {
-        self.pairs
-            .iter()
-            .copied()
-            .take_while(|(page, claim)| page.checkpoint_summary.hash != claim.hash)
+    /// The shared checkpoints after the last agreed one, newest first.
+    pub fn disputed(&self) -> impl Iterator<Item = (&'a WindowEntry, Claim)> + Clone {
+        self.pairs.iter().copied().take_while(|(entry, claim)| entry.summary.hash != claim.hash)
     }
 
-    /// The hash window for this neighbour. It leaves out what both are done with.
+    /// The hash window to send to this neighbour. It starts at the newest checkpoint for which both
+    /// make identical claims.
     pub fn finals(&self) -> Vec<Claim> {
-        let done = self.pairs.iter().find(|(page, claim)| page.claim() == *claim);
+        let done = self.pairs.iter().find(|(entry, claim)| entry.claim() == *claim);
         let from = done.map_or(0, |(_, claim)| claim.tick);
-        self.pages.iter().map(Page::claim).filter(|claim| claim.tick >= from).collect()
+        self.window.iter().map(WindowEntry::claim).filter(|claim| claim.tick >= from).collect()
     }
 
-    /// The dossier that the neighbour needs: for a verdict at `settled` or later, or to count alike
-    /// where both have come to one state by different facts.
-    pub fn checkpoint_summary(&self, settled: u64) -> Option<&'a CheckpointSummary> {
+    /// The summary that the neighbour needs, if any.
+    ///
+    /// If the states differ, this is the summary for a verdict, at the tick `settled` or later. If
+    /// the states are the same but the facts differ, the summary lets both sides settle on the same
+    /// counts.
+    pub fn summary_to_send(&self, settled: u64) -> Option<&'a CheckpointSummary> {
         let &(newest, claim) = self.pairs.first()?;
         if self.agrees() {
-            return (newest.checkpoint_summary.digest != claim.digest)
-                .then_some(&newest.checkpoint_summary);
+            return (newest.summary.digest != claim.digest).then_some(&newest.summary);
         }
-        let mut ripe = self.disputed().filter(|(page, claim)| page.backed && claim.tick >= settled);
-        let contested = ripe.clone().find(|(_, claim)| claim.backed);
-        contested.or_else(|| ripe.next()).map(|(page, _)| &page.checkpoint_summary)
+        let mut eligible =
+            self.disputed().filter(|(entry, claim)| entry.backed && claim.tick >= settled);
+        let contested = eligible.clone().find(|(_, claim)| claim.backed);
+        contested.or_else(|| eligible.next()).map(|(entry, _)| &entry.summary)
     }
 }

@@ -1,29 +1,31 @@
-//! The beats of one link: when the next is due, and what those that come say of the link.
+//! One link's heartbeats: when to send the next, and what the received ones say about the link's
+//! quality.
 
 use std::time::Duration;
 
 use hushnet_base::Moment;
 use hushnet_proto::Heartbeat;
 
-/// Beats in a burst. At 30% loss all are lost once in a thousand times.
+/// The number of heartbeats in a burst. At 30% loss, fewer than one burst in a thousand is lost
+/// entirely.
 const BURST: u8 = 6;
-/// What each percent of loss adds to the time that a fact may take.
+/// How much each percent of packet loss adds to a link's cost.
 const PER_PERCENT_LOST: Duration = Duration::from_micros(1500);
-/// What a peer needs to pass a fact on.
-const HANDLING: Duration = Duration::from_millis(8);
+/// The time that a peer needs to forward a fact.
+const FORWARDING_TIME: Duration = Duration::from_millis(8);
 
-/// How soon a neighbour should hear of new claims.
+/// How soon new claims should be sent to a neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
-    /// With the next beat.
+    /// With the next regular heartbeat.
     None,
-    /// Now.
+    /// At once, in one heartbeat.
     Once,
-    /// Now, and again in case of loss.
+    /// At once, and repeated in case of loss.
     Burst,
 }
 
-/// What is known of a link's quality.
+/// The measured quality of a link.
 #[derive(Clone, Copy, Debug)]
 pub struct LinkQuality {
     pub(super) round_trip: Duration,
@@ -38,70 +40,99 @@ impl Default for LinkQuality {
 }
 
 impl LinkQuality {
-    /// How long a fact may take over the link.
+    /// How long a fact may take to cross the link, allowing for jitter and loss.
     pub(super) fn cost(&self) -> Duration {
-        self.round_trip / 2 + self.deviation + PER_PERCENT_LOST * self.loss_percent + HANDLING
+        self.round_trip / 2
+            + self.deviation
+            + PER_PERCENT_LOST * self.loss_percent
+            + FORWARDING_TIME
     }
 }
 
+/// An estimate of how long a heartbeat took to arrive.
+#[derive(Clone, Copy)]
+pub(super) struct OneWayDelay {
+    pub time: Duration,
+    /// Whether the true delay is at most twice `time`. It may be longer after an outlier.
+    pub is_reliable: bool,
+}
+
+#[derive(Clone, Copy)]
+struct ReceivedHeartbeat {
+    number: u64,
+    /// The sender's timestamp, in microseconds on its own clock.
+    sent: u64,
+    arrived_at: Moment,
+}
+
+/// The heartbeat schedule and the measurements of one link.
 pub(super) struct HeartbeatState {
     timeout: Duration,
-    pub heard: Moment,
-    sent: (u64, Moment),
-    /// Beats that go at the fast pace.
-    hurried: u8,
-    /// The number and the time stamp of the last beat that came, and when it did.
-    received: Option<(u64, u64, Moment)>,
+    /// When any message last arrived on the link.
+    pub last_heard: Moment,
+    sent_count: u64,
+    sent_at: Moment,
+    /// How many more heartbeats are sent at the fast rate.
+    fast_remaining: u8,
+    /// The newest heartbeat that has arrived.
+    received: Option<ReceivedHeartbeat>,
+    /// How many round trips have been measured, counting up to 8.
     samples: u32,
+    /// The moving average of the share of heartbeats that are lost.
     loss: f32,
-    pub gauge: LinkQuality,
+    pub quality: LinkQuality,
 }
 
 impl HeartbeatState {
     pub fn new(now: Moment, timeout: Duration) -> Self {
-        let (sent, gauge) = ((0, Moment::ZERO), LinkQuality::default());
         Self {
             timeout,
-            heard: now,
-            sent,
-            hurried: BURST,
+            last_heard: now,
+            sent_count: 0,
+            sent_at: Moment::ZERO,
+            fast_remaining: BURST,
             received: None,
             samples: 0,
             loss: 0.0,
-            gauge,
+            quality: LinkQuality::default(),
         }
     }
 
-    /// From then on a beat is overdue, and this side asks for one.
+    /// When the neighbour's heartbeat becomes overdue. From then on, this side asks for an
+    /// immediate reply.
     pub fn overdue_at(&self) -> Moment {
-        self.heard + self.timeout * 2 / 5
+        self.last_heard + self.timeout * 2 / 5
     }
 
-    pub fn hurry(&mut self, haste: Urgency) {
-        self.hurried = self.hurried.max(match haste {
+    /// Sends the next heartbeats sooner.
+    pub fn expedite(&mut self, urgency: Urgency) {
+        self.fast_remaining = self.fast_remaining.max(match urgency {
             Urgency::None => 0,
             Urgency::Once => 1,
             Urgency::Burst => BURST,
         });
     }
 
-    /// A quiet link has two beats a second: one for each checkpoint, and one between.
+    /// When the next heartbeat is due. With the default timeout, an idle link carries two a second:
+    /// one for each new checkpoint, and one in between.
     pub fn due(&self) -> Moment {
-        let fast = self.sent.1 + self.timeout / 50;
-        if self.hurried > 0 || self.samples == 0 {
+        let fast = self.sent_at + self.timeout / 50;
+        if self.fast_remaining > 0 || self.samples == 0 {
             return fast;
         }
-        (self.sent.1 + self.timeout * 3 / 10).min(fast.max(self.overdue_at()))
+        (self.sent_at + self.timeout * 3 / 10).min(fast.max(self.overdue_at()))
     }
 
-    /// The next beat, with no clock and no claims.
+    /// Builds the next heartbeat. The caller adds the clock and the claims.
     pub fn heartbeat(&mut self, now: Moment) -> Heartbeat {
-        (self.sent, self.hurried) = ((self.sent.0 + 1, now), self.hurried.saturating_sub(1));
-        let echo = |(_, sent, at): (u64, u64, Moment)| {
-            sent.saturating_add(now.saturating_sub(at).as_micros() as u64)
+        self.sent_count += 1;
+        self.sent_at = now;
+        self.fast_remaining = self.fast_remaining.saturating_sub(1);
+        let echo = |last: ReceivedHeartbeat| {
+            last.sent.saturating_add(now.saturating_sub(last.arrived_at).as_micros() as u64)
         };
         Heartbeat {
-            number: self.sent.0,
+            number: self.sent_count,
             sent: now.as_micros() as u64,
             echo: self.received.map(echo),
             urgent: self.samples == 0 || now >= self.overdue_at(),
@@ -109,34 +140,42 @@ impl HeartbeatState {
         }
     }
 
-    /// Takes a beat, and returns whether it is the newest.
-    pub fn hear(&mut self, now: Moment, heartbeat: &Heartbeat) -> bool {
-        let last = self.received.map_or(heartbeat.number.saturating_sub(1), |(number, ..)| number);
+    /// Records a received heartbeat. Returns false if it is a duplicate or out of date.
+    pub fn receive(&mut self, now: Moment, heartbeat: &Heartbeat) -> bool {
+        let last = self.received.map_or(heartbeat.number.saturating_sub(1), |last| last.number);
         if heartbeat.number <= last {
             return false;
         }
-        // A long gap is an outage, and says little of the loss that follows.
+        // Count at most three losses in a row. A longer gap is an outage, which says little about
+        // future loss.
         for lost in (0..(heartbeat.number - last).min(4)).rev() {
             self.loss += (f32::from(lost > 0) - self.loss) / 24.0;
         }
-        self.gauge.loss_percent = (self.loss * 100.0) as u32;
-        self.received = Some((heartbeat.number, heartbeat.sent, now));
-        self.hurry(if heartbeat.urgent { Urgency::Once } else { Urgency::None });
+        self.quality.loss_percent = (self.loss * 100.0) as u32;
+        self.received = Some(ReceivedHeartbeat {
+            number: heartbeat.number,
+            sent: heartbeat.sent,
+            arrived_at: now,
+        });
+        self.expedite(if heartbeat.urgent { Urgency::Once } else { Urgency::None });
         true
     }
 
-    /// Takes an echo. Returns about how long its beat was on its way, and whether that is sure.
-    pub fn measure(&mut self, now: Moment, echo: u64) -> (Duration, bool) {
+    /// Updates the round trip from a heartbeat's echo, and estimates how long that heartbeat took
+    /// to arrive.
+    pub fn measure(&mut self, now: Moment, echo: u64) -> OneWayDelay {
         let sample = now.saturating_sub(Duration::from_micros(echo)).min(self.timeout);
-        let LinkQuality { round_trip, deviation, .. } = &mut self.gauge;
+        let LinkQuality { round_trip, deviation, .. } = &mut self.quality;
         if self.samples == 0 {
             *round_trip = sample;
         }
-        // A beat that waited in a frozen process must not pass for a slow link.
-        let usual = sample.min(*round_trip + *deviation * 3 + Duration::from_millis(40));
+        // Cap outliers, so that a heartbeat that waited in a frozen process is not mistaken for a
+        // slow link.
+        let capped = sample.min(*round_trip + *deviation * 3 + Duration::from_millis(40));
         self.samples = (self.samples + 1).min(8);
-        *deviation = (*deviation * (self.samples - 1) + usual.abs_diff(*round_trip)) / self.samples;
-        *round_trip = (*round_trip * (self.samples - 1) + usual) / self.samples;
-        (usual / 2, usual == sample)
+        *deviation =
+            (*deviation * (self.samples - 1) + capped.abs_diff(*round_trip)) / self.samples;
+        *round_trip = (*round_trip * (self.samples - 1) + capped) / self.samples;
+        OneWayDelay { time: capped / 2, is_reliable: capped == sample }
     }
 }

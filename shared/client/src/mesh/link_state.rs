@@ -1,7 +1,8 @@
-//! What a peer knows of the graph: who can be reached, how slowly, and who passes facts to whom.
+//! Link-state routing: which peers can be reached, how long facts take to get there, and who
+//! forwards facts to whom.
 //!
-//! Only players, and those who lie between players, advertise their links. So an audience that
-//! hangs off the players adds nothing to anybody's chart.
+//! Only players, and peers that lie between players, advertise their links. So watchers at the edge
+//! of the mesh add nothing to anyone's table.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,60 +13,71 @@ use hushnet_base::{ClientId, CloseReason, Moment, limits};
 use hushnet_proto::Advert;
 
 /// The advert of a peer that cannot be reached is kept for this long.
-const MEMORY: Duration = Duration::from_secs(30);
-/// A way to a player that is longer than this is a loop among passive peers.
-const DEEPEST: Duration = Duration::from_secs(3);
-/// How many peers repeat a neighbour's facts to each of its other neighbours.
-const WITNESSES: usize = 2;
+const ADVERT_TTL: Duration = Duration::from_secs(30);
+/// A depth of this much or more can only come from a routing loop among passive peers, and is
+/// ignored.
+const MAX_DEPTH: Duration = Duration::from_secs(3);
+/// How many peers forward a source's facts to a peer that also has its own link to that source.
+const FORWARDERS: usize = 2;
 
-/// The depth of a peer that knows of no player.
+/// The depth that a peer assumes while it knows of no player.
 pub(super) const UNKNOWN_DEPTH: Duration = Duration::from_secs(1);
 
 /// How a peer takes part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It only passes on what it hears.
+    /// The peer only forwards facts.
     Passive,
-    /// It wants a seat, and waits for the others to allow for it in their input delay.
+    /// The peer wants a seat, and is waiting for the others to adjust their input delay to it.
     Joining,
-    /// It has one.
+    /// The peer has a seat.
     Seated,
 }
 
-/// What a session needs of the graph.
+/// What the session needs to know about the mesh's topology.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Reach {
-    /// All to whom a path leads, apart from the far parts of the audience.
+pub struct Reachability {
+    /// The peers to which a path is known, including this one. Distant watchers may be missing,
+    /// because their neighbours do not advertise them.
     pub(super) peers: BTreeSet<ClientId>,
-    /// How long a fact may take to the furthest player.
+    /// How long a fact may take to reach the furthest player.
     pub(super) slowest: Duration,
-    /// How long one may take from the nearest, if there is one.
+    /// How long a fact may take to arrive from the nearest other player, if there is one.
     pub(super) depth: Option<Duration>,
+    /// The round trip to the slowest neighbour.
     pub(super) round_trip: Duration,
 }
 
-/// One neighbour.
+/// The link to one neighbour.
 #[derive(Clone, Copy)]
 pub(super) struct Edge {
+    /// How long a fact may take to cross the link.
     pub cost: Duration,
-    /// How far that neighbour is from a player.
+    /// How long a fact takes to reach the neighbour from the nearest player.
     pub depth: Option<Duration>,
 }
 
+struct StoredAdvert {
+    advert: Advert,
+    /// The last time that the advert's peer could be reached.
+    reached_at: Moment,
+}
+
+/// This peer's own links, and the newest advert of each other peer.
 pub(super) struct LinkStateTable {
     me: ClientId,
     pub role: Role,
     pub edges: BTreeMap<ClientId, Edge>,
     own: Advert,
-    /// Each with the last time that its peer could be reached.
-    adverts: BTreeMap<ClientId, (Advert, Moment)>,
+    adverts: BTreeMap<ClientId, StoredAdvert>,
 }
 
 fn millis(count: u32) -> Duration {
     Duration::from_millis(count.into())
 }
 
-/// Two adverts of one version come from two lives of a peer. All must prefer the same one.
+/// Orders a peer's adverts from old to new. Two different adverts can have the same version if the
+/// peer has restarted, so the contents break the tie in the same way everywhere.
 fn rank(advert: &Advert) -> impl Ord {
     (advert.version, advert.plays, &advert.costs_ms)
 }
@@ -77,38 +89,39 @@ impl LinkStateTable {
     }
 
     pub fn adverts(&self) -> impl Iterator<Item = &Advert> {
-        let others = self.adverts.values().map(|(advert, _)| advert);
+        let others = self.adverts.values().map(|stored| &stored.advert);
         others.chain((self.own.version > 0).then_some(&self.own))
     }
 
-    /// Takes an advert, and returns what all neighbours must hear for it.
+    /// Stores an advert if it is new. Returns the advert that must be flooded as a result, if any.
     pub fn learn(&mut self, now: Moment, advert: Advert) -> Result<Option<Advert>, CloseReason> {
         let peer = ClientId::from_number(advert.peer);
         if advert.costs_ms.len() > limits::NEIGHBOURS {
             return Err(CloseReason::refused("an advert is out of range"));
         }
         if peer == self.me {
-            // It dates from an earlier life.
+            // One of this peer's own adverts has come back. If it is from before a restart and
+            // outranks the current one, flood the current one with a higher version.
             let stale = rank(&advert) > rank(&self.own);
             self.own.version = self.own.version.max(advert.version.saturating_add(stale.into()));
             return Ok(stale.then(|| self.own.clone()));
         }
-        let news = match self.adverts.get(&peer) {
-            Some((known, _)) => rank(&advert) > rank(known),
+        let is_new = match self.adverts.get(&peer) {
+            Some(known) => rank(&advert) > rank(&known.advert),
             None => self.adverts.len() < limits::ADVERTS,
         };
-        if news {
-            self.adverts.insert(peer, (advert.clone(), now));
+        if is_new {
+            self.adverts.insert(peer, StoredAdvert { advert: advert.clone(), reached_at: now });
         }
-        Ok(news.then_some(advert))
+        Ok(is_new.then_some(advert))
     }
 
-    /// Whether players lie behind more than one neighbour.
+    /// Whether this peer lies between players: more than one of its neighbours leads to a player.
     pub fn is_transit(&self) -> bool {
         self.edges.values().filter(|edge| edge.depth.is_some()).count() > 1
     }
 
-    /// This peer's advert, if it has changed.
+    /// Updates this peer's own advert, and returns it if it has changed.
     pub fn advertise(&mut self) -> Option<Advert> {
         let plays = self.role != Role::Passive;
         let listed = self.edges.iter().filter(|_| plays || self.is_transit());
@@ -120,13 +133,14 @@ impl LinkStateTable {
         })
     }
 
-    /// How far the nearest other player is, by a way that does not start with `avoided`.
+    /// The distance to the nearest other player, over a path that does not start with `avoided`.
     fn nearest(&self, avoided: Option<ClientId>) -> Option<Duration> {
-        let ways = self.edges.iter().filter(|&(&peer, _)| Some(peer) != avoided);
-        ways.filter_map(|(_, edge)| Some(edge.depth? + edge.cost)).min().filter(|&d| d < DEEPEST)
+        let paths = self.edges.iter().filter(|&(&peer, _)| Some(peer) != avoided);
+        paths.filter_map(|(_, edge)| Some(edge.depth? + edge.cost)).min().filter(|&d| d < MAX_DEPTH)
     }
 
-    /// The depth that a neighbour is told.
+    /// The depth to report to a neighbour. Paths through that neighbour are left out (split
+    /// horizon).
     pub fn depth_for(&self, neighbour: ClientId) -> Option<Duration> {
         match self.role {
             Role::Passive => self.nearest(Some(neighbour)),
@@ -135,39 +149,44 @@ impl LinkStateTable {
         }
     }
 
-    /// Finds the quickest way to each peer, and forgets those that have long had none.
-    pub fn survey(&mut self, now: Moment) -> Reach {
+    /// Finds the shortest path to each peer with Dijkstra's algorithm, and drops the adverts of
+    /// peers that have been unreachable for [`ADVERT_TTL`].
+    pub fn compute_reachability(&mut self, now: Moment) -> Reachability {
         let mut frontier: BTreeSet<_> =
             self.edges.iter().map(|(&p, edge)| (edge.cost, p)).collect();
-        let mut reach = Reach { depth: self.nearest(None), ..Reach::default() };
-        reach.peers.insert(self.me);
+        let mut reachability =
+            Reachability { depth: self.nearest(None), ..Reachability::default() };
+        reachability.peers.insert(self.me);
         while let Some((cost, peer)) = frontier.pop_first() {
-            if reach.peers.insert(peer)
-                && let Some((advert, reached_at)) = self.adverts.get_mut(&peer)
+            if reachability.peers.insert(peer)
+                && let Some(StoredAdvert { advert, reached_at }) = self.adverts.get_mut(&peer)
             {
                 *reached_at = now;
-                reach.slowest = if advert.plays { cost } else { reach.slowest };
+                reachability.slowest = if advert.plays { cost } else { reachability.slowest };
                 let onward = advert.costs_ms.iter();
                 frontier
                     .extend(onward.map(|(&p, &ms)| (cost + millis(ms), ClientId::from_number(p))));
             }
         }
-        self.adverts.retain(|_, (_, reached_at)| now < *reached_at + MEMORY);
-        reach
+        self.adverts.retain(|_, stored| now < stored.reached_at + ADVERT_TTL);
+        reachability
     }
 
-    /// The neighbours that are sent what came from `source`. One that has a link of its own to the
-    /// source hears it again only from two witnesses, which keeps a full mesh's traffic in bounds.
-    pub fn listeners(&self, source: ClientId) -> Vec<ClientId> {
-        let circle = self.adverts.get(&source).map(|(advert, _)| &advert.costs_ms);
-        let is_due = |peer: &ClientId| match circle.filter(|c| c.contains_key(&peer.number())) {
-            None => true,
-            Some(circle) => {
-                let after = circle.range(peer.number()..).skip(1).chain(circle);
-                after.take(WITNESSES).any(|(&witness, _)| witness == self.me.number())
-            }
-        };
-        self.edges.keys().copied().filter(|&peer| peer != source).filter(is_due).collect()
+    /// The neighbours to which this peer forwards facts from `source`.
+    ///
+    /// A neighbour with its own link to the source gets copies only from the next two of the
+    /// source's neighbours in id order. This limits the traffic in a fully connected mesh.
+    pub fn forward_targets(&self, source: ClientId) -> Vec<ClientId> {
+        let source_links = self.adverts.get(&source).map(|stored| &stored.advert.costs_ms);
+        let should_forward =
+            |peer: &ClientId| match source_links.filter(|c| c.contains_key(&peer.number())) {
+                None => true,
+                Some(source_links) => {
+                    let after = source_links.range(peer.number()..).skip(1).chain(source_links);
+                    after.take(FORWARDERS).any(|(&forwarder, _)| forwarder == self.me.number())
+                }
+            };
+        self.edges.keys().copied().filter(|&peer| peer != source).filter(should_forward).collect()
     }
 
     pub fn count(&self) -> usize {

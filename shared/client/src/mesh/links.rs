@@ -1,4 +1,5 @@
-//! A peer's transport part: one link to each neighbour, its beats, and the shared clock.
+//! A mesh peer's link management. It keeps one link to each neighbour, exchanges heartbeats, and
+//! maintains the shared clock.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -27,61 +28,74 @@ use super::{
     messages::{LinksInput, MeshOutput, PathKind},
 };
 
-/// The time between two dials. Each also opens this side's NAT to the neighbour's dials.
+/// The time between two dials of a neighbour. Each dial also opens this side's NAT to the
+/// neighbour's dials.
 const DIAL_INTERVAL: Duration = Duration::from_secs(1);
-/// The same after [`EAGER_DIALS`], and while a link is relayed and only a direct one is sought.
+/// The time between two dials after [`FAST_DIALS`] have failed, and while a relayed link is waiting
+/// to be upgraded to a direct one.
 const SLOW_INTERVAL: Duration = Duration::from_secs(10);
-/// After so many in vain a neighbour has probably left. News of the lobby starts the count again.
-const EAGER_DIALS: u32 = 30;
-/// Links to one neighbour that are not picked yet: both sides' dials of one hello timeout.
-const CANDIDATES: usize = 12;
-/// Messages per second on one link, and in a burst. A peer sends at most 250 in a quiet second,
-/// and more only after an outage.
+/// After this many failed dials, a neighbour has probably left. Any update of the lobby resets the
+/// count.
+const FAST_DIALS: u32 = 30;
+/// The most candidate links to one neighbour. This allows for both sides' dials during one hello
+/// timeout.
+const MAX_CANDIDATES: usize = 12;
+/// How many messages a link may deliver: per second, and in a burst. A peer normally sends at most
+/// 250 a second, and more only after an outage.
 const MESSAGE_RATE: (u32, u32) = (2000, 8000);
 
-/// A link that is not picked.
+/// A link or a dial that has not been selected as the active link to its peer. Both peers dial, so
+/// there can be several.
 struct Candidate {
     peer: ClientId,
-    way: PathKind,
+    path: PathKind,
     expires: Moment,
     /// Whether the hello has been sent or checked.
-    greeted: bool,
+    hello_done: bool,
 }
 
+/// The link that carries the traffic to a neighbour.
 struct ActiveLink {
     id: LinkId,
-    way: PathKind,
-    heartbeat_state: HeartbeatState,
-    /// Whether the neighbour has spoken on it.
+    path: PathKind,
+    heartbeats: HeartbeatState,
+    /// Whether the neighbour has sent anything on this link.
     answered: bool,
     messages: TokenBucket,
 }
 
+/// A peer that this one should have a link to.
 #[derive(Default)]
-struct Contact {
-    line: Option<ActiveLink>,
-    /// Whether the other parts count on it. This outlasts a change of link.
+struct Neighbour {
+    link: Option<ActiveLink>,
+    /// Whether the other machines consider the neighbour connected. This stays true while one link
+    /// replaces another.
     up: bool,
     dial_at: Moment,
+    /// The number of dials since the last reset.
     dials: u32,
+    /// The claims that heartbeats to this neighbour carry.
     claims: Claims,
 }
 
-impl Contact {
-    fn be_eager(&mut self, now: Moment) {
-        (self.dials, self.dial_at) = (0, self.dial_at.min(now + DIAL_INTERVAL));
+impl Neighbour {
+    /// Goes back to dialling at the fast rate.
+    fn reset_dials(&mut self, now: Moment) {
+        self.dials = 0;
+        self.dial_at = self.dial_at.min(now + DIAL_INTERVAL);
     }
 }
 
-/// Keeps up a link to each neighbour that is wanted.
+/// Keeps a link open to each wanted neighbour.
 pub struct Links<G: Game> {
     me: ClientId,
     mesh: u64,
     area: AreaId,
     timeout: Duration,
     clock: Option<SharedClock>,
-    contacts: BTreeMap<ClientId, Contact>,
-    lines: BTreeMap<LinkId, ClientId>,
+    neighbours: BTreeMap<ClientId, Neighbour>,
+    /// The neighbour at the other end of each active link.
+    peers_by_link: BTreeMap<LinkId, ClientId>,
     candidates: BTreeMap<LinkId, Candidate>,
     last_id: u64,
     /// Nothing is due before this.
@@ -97,8 +111,8 @@ impl<G: Game> Links<G> {
             area: settings.peer.area.clone(),
             timeout: settings.mesh_rules.rules.link_timeout,
             clock,
-            contacts: BTreeMap::new(),
-            lines: BTreeMap::new(),
+            neighbours: BTreeMap::new(),
+            peers_by_link: BTreeMap::new(),
             candidates: BTreeMap::new(),
             last_id: FIRST_DIAL,
             due: None,
@@ -106,40 +120,41 @@ impl<G: Game> Links<G> {
         }
     }
 
-    /// The neighbours that answer now, each with its link and its way.
+    /// The connected neighbours, each with its link and the kind of path.
     pub fn neighbours(&self) -> impl Iterator<Item = (ClientId, LinkId, PathKind)> {
-        let up = self.contacts.iter().filter(|(_, contact)| contact.up);
-        up.filter_map(|(&peer, contact)| {
-            contact.line.as_ref().map(|line| (peer, line.id, line.way))
+        let up = self.neighbours.iter().filter(|(_, neighbour)| neighbour.up);
+        up.filter_map(|(&peer, neighbour)| {
+            neighbour.link.as_ref().map(|link| (peer, link.id, link.path))
         })
     }
 
-    fn want(&mut self, now: Moment, peers: BTreeSet<ClientId>) {
+    fn set_neighbours(&mut self, now: Moment, peers: BTreeSet<ClientId>) {
         let unwanted: Vec<_> =
-            self.contacts.keys().filter(|p| !peers.contains(p)).copied().collect();
+            self.neighbours.keys().filter(|p| !peers.contains(p)).copied().collect();
         for peer in unwanted {
             let close_reason =
                 CloseReason::new(CloseCode::Done, "the peer is no longer a neighbour");
             self.drop_candidates(peer);
             self.close(peer, close_reason);
-            self.contacts.remove(&peer);
+            self.neighbours.remove(&peer);
         }
         for peer in peers.into_iter().filter(|&peer| peer != self.me).take(limits::NEIGHBOURS) {
-            self.contacts.entry(peer).or_default().be_eager(now);
+            self.neighbours.entry(peer).or_default().reset_dials(now);
         }
     }
 
-    fn accept(&mut self, now: Moment, id: LinkId, peer: ClientId, way: PathKind) {
-        let rivals = self.candidates.values().filter(|candidate| candidate.peer == peer).count();
-        if self.contacts.contains_key(&peer) && rivals < CANDIDATES {
-            let candidate = Candidate { peer, way, expires: now + HELLO_TIMEOUT, greeted: false };
+    fn accept(&mut self, now: Moment, id: LinkId, peer: ClientId, path: PathKind) {
+        let existing = self.candidates.values().filter(|candidate| candidate.peer == peer).count();
+        if self.neighbours.contains_key(&peer) && existing < MAX_CANDIDATES {
+            let candidate =
+                Candidate { peer, path, expires: now + HELLO_TIMEOUT, hello_done: false };
             self.candidates.insert(id, candidate);
         } else {
-            self.hang_up(id, CloseReason::refused("this peer is not expected"));
+            self.close_link(id, CloseReason::refused("this peer is not expected"));
         }
     }
 
-    fn hang_up(&mut self, id: LinkId, close_reason: CloseReason) {
+    fn close_link(&mut self, id: LinkId, close_reason: CloseReason) {
         self.candidates.remove(&id);
         self.out.push_back(MeshOutput::Net(NetAction::Close(id, close_reason)));
     }
@@ -150,191 +165,200 @@ impl<G: Game> Links<G> {
     }
 
     fn check_hello(&self, peer: ClientId, message: Bytes) -> Result<(), CloseReason> {
-        let visit = admit(message, peer, false)?;
-        visit.check_game(G::ID)?;
-        let same = matches!(visit.purpose, LinkPurpose::Mesh(id) if id == self.mesh);
+        let admitted = admit(message, peer, false)?;
+        admitted.check_game(G::ID)?;
+        let same = matches!(admitted.purpose, LinkPurpose::Mesh(id) if id == self.mesh);
         same.then_some(()).ok_or_else(|| CloseReason::refused("this peer is in another game"))
     }
 
-    /// The lower id takes the first link that is ready, unless its present one is alive and as good.
-    fn offer(&mut self, now: Moment, id: LinkId) {
+    /// Marks a candidate as ready. The peer with the lower id selects the link: it takes the first
+    /// that is ready, unless its active link is alive and has at least as good a path.
+    fn mark_ready(&mut self, now: Moment, id: LinkId) {
         let Some(candidate) = self.candidates.get_mut(&id) else { return };
-        candidate.greeted = true;
-        let Candidate { peer, way, .. } = *candidate;
+        candidate.hello_done = true;
+        let Candidate { peer, path, .. } = *candidate;
         if self.me < peer {
-            match &self.contacts[&peer].line {
-                Some(line) if now < line.heartbeat_state.overdue_at() && line.way <= way => {
-                    self.hang_up(id, superseded())
+            match &self.neighbours[&peer].link {
+                Some(link) if now < link.heartbeats.overdue_at() && link.path <= path => {
+                    self.close_link(id, superseded())
                 }
-                _ => self.pick(now, id, peer),
+                _ => self.select(now, id, peer),
             }
         }
     }
 
-    fn pick(&mut self, now: Moment, id: LinkId, peer: ClientId) {
-        let way = self.candidates.remove(&id).map_or(PathKind::Direct, |candidate| candidate.way);
+    /// Makes a candidate the active link, and closes all other links to the peer.
+    fn select(&mut self, now: Moment, id: LinkId, peer: ClientId) {
+        let path = self.candidates.remove(&id).map_or(PathKind::Direct, |candidate| candidate.path);
         self.drop_candidates(peer);
         let messages = TokenBucket::new(MESSAGE_RATE.0, MESSAGE_RATE.1);
-        let line = ActiveLink {
+        let link = ActiveLink {
             id,
-            way,
-            heartbeat_state: HeartbeatState::new(now, self.timeout),
+            path,
+            heartbeats: HeartbeatState::new(now, self.timeout),
             answered: false,
             messages,
         };
-        let contact = self.contacts.get_mut(&peer).expect("a candidate has its contact");
-        if let Some(old) = contact.line.replace(line) {
-            self.lines.remove(&old.id);
-            self.hang_up(old.id, superseded());
+        let neighbour = self.neighbours.get_mut(&peer).expect("a candidate has its contact");
+        if let Some(old) = neighbour.link.replace(link) {
+            self.peers_by_link.remove(&old.id);
+            self.close_link(old.id, superseded());
         }
-        self.lines.insert(id, peer);
+        self.peers_by_link.insert(id, peer);
         self.due = Some(now);
     }
 
     fn receive(&mut self, now: Moment, id: LinkId, channel: Channel, bytes: Bytes) {
+        // The first message on an incoming link is its hello. Any message after the hello means
+        // that the other peer has selected the link.
         match self.candidates.get(&id) {
-            Some(&Candidate { peer, greeted: true, .. }) => self.pick(now, id, peer),
+            Some(&Candidate { peer, hello_done: true, .. }) => self.select(now, id, peer),
             Some(&Candidate { peer, .. }) if channel == Channel::Stream => {
                 return match self.check_hello(peer, bytes) {
-                    Ok(()) => self.offer(now, id),
-                    Err(close_reason) => self.hang_up(id, close_reason),
+                    Ok(()) => self.mark_ready(now, id),
+                    Err(close_reason) => self.close_link(id, close_reason),
                 };
             }
             _ => {}
         }
-        if let Some(&peer) = self.lines.get(&id)
-            && let Err(close_reason) = self.read(now, peer, channel, bytes)
+        if let Some(&peer) = self.peers_by_link.get(&id)
+            && let Err(close_reason) = self.handle_message(now, peer, channel, bytes)
         {
             self.close(peer, close_reason);
         }
     }
 
-    fn read(
+    /// Handles a message on a neighbour's active link. An error closes the link.
+    fn handle_message(
         &mut self,
         now: Moment,
         peer: ClientId,
-        on: Channel,
+        channel: Channel,
         bytes: Bytes,
     ) -> Result<(), CloseReason> {
-        let contact = self.contacts.get_mut(&peer).expect("a line has its contact");
-        let line = contact.line.as_mut().expect("it was found by its line");
-        line.heartbeat_state.heard = now;
-        if !line.messages.take(now) {
+        let neighbour = self.neighbours.get_mut(&peer).expect("a line has its contact");
+        let link = neighbour.link.as_mut().expect("it was found by its line");
+        link.heartbeats.last_heard = now;
+        if !link.messages.take(now) {
             return Err(CloseReason::refused("too many messages"));
         }
-        if !std::mem::replace(&mut line.answered, true) {
-            contact.up = true;
-            self.out.push_back(MeshOutput::Exchange(DeltaSyncInput::Up(peer, line.id)));
-            self.out.push_back(MeshOutput::Repair(RepairInput::Up(peer, line.id)));
+        if !std::mem::replace(&mut link.answered, true) {
+            neighbour.up = true;
+            self.out.push_back(MeshOutput::DeltaSync(DeltaSyncInput::Up(peer, link.id)));
+            self.out.push_back(MeshOutput::Repair(RepairInput::Up(peer, link.id)));
         }
-        if on == Channel::Bulk {
+        if channel == Channel::Bulk {
             self.out.push_back(MeshOutput::Repair(RepairInput::Transfer(peer, bytes)));
             return Ok(());
         }
         match PeerMessage::decode(bytes).ok().and_then(|message| message.kind) {
-            Some(Kind::Heartbeat(heartbeat)) => self.hear(now, peer, heartbeat),
+            Some(Kind::Heartbeat(heartbeat)) => self.handle_heartbeat(now, peer, heartbeat),
             Some(Kind::Delta(delta)) => {
-                self.out.push_back(MeshOutput::Exchange(DeltaSyncInput::Delta(peer, delta)));
+                self.out.push_back(MeshOutput::DeltaSync(DeltaSyncInput::Delta(peer, delta)));
             }
             Some(Kind::LinkState(link_state)) => {
                 self.out
-                    .push_back(MeshOutput::Exchange(DeltaSyncInput::LinkState(peer, link_state)));
+                    .push_back(MeshOutput::DeltaSync(DeltaSyncInput::LinkState(peer, link_state)));
             }
             None => return Err(CloseReason::refused("a message cannot be read")),
         }
         Ok(())
     }
 
-    fn hear(&mut self, now: Moment, peer: ClientId, heartbeat: Heartbeat) {
-        let Some(line) = self.contacts.get_mut(&peer).and_then(|c| c.line.as_mut()) else { return };
-        if !line.heartbeat_state.hear(now, &heartbeat) {
+    fn handle_heartbeat(&mut self, now: Moment, peer: ClientId, heartbeat: Heartbeat) {
+        let Some(link) = self.neighbours.get_mut(&peer).and_then(|c| c.link.as_mut()) else {
+            return;
+        };
+        if !link.heartbeats.receive(now, &heartbeat) {
             return;
         }
-        if let Some((way, fresh)) =
-            heartbeat.echo.map(|echo| line.heartbeat_state.measure(now, echo))
-        {
-            self.out.push_back(MeshOutput::Exchange(DeltaSyncInput::Gauged(
+        if let Some(delay) = heartbeat.echo.map(|echo| link.heartbeats.measure(now, echo)) {
+            self.out.push_back(MeshOutput::DeltaSync(DeltaSyncInput::Measured(
                 peer,
-                line.heartbeat_state.gauge,
+                link.heartbeats.quality,
             )));
             if let Some(theirs) = heartbeat.clock {
                 let first =
-                    || SharedClock::reading(theirs.saturating_add(way.as_micros() as i64), now);
+                    || SharedClock::new(theirs.saturating_add(delay.time.as_micros() as i64), now);
                 let clock = self.clock.get_or_insert_with(first);
-                clock.hear(now, (theirs, way, fresh), self.lines.len());
+                clock.add_sample(now, theirs, delay, self.peers_by_link.len());
                 self.out.push_back(MeshOutput::Session(SessionInput::Clock(*clock)));
             }
         }
-        self.due = earliest([self.due, Some(line.heartbeat_state.due())]);
+        self.due = earliest([self.due, Some(link.heartbeats.due())]);
         self.out.push_back(MeshOutput::Repair(RepairInput::Claims(
             peer,
             heartbeat.claims.unwrap_or_default(),
         )));
     }
 
+    /// Closes a neighbour's active link, and tells the other machines.
     fn close(&mut self, peer: ClientId, close_reason: CloseReason) {
-        let Some(contact) = self.contacts.get_mut(&peer) else { return };
-        let Some(line) = contact.line.take() else { return };
-        contact.claims = Claims::default();
-        if line.answered {
-            contact.be_eager(Moment::ZERO);
+        let Some(neighbour) = self.neighbours.get_mut(&peer) else { return };
+        let Some(link) = neighbour.link.take() else { return };
+        neighbour.claims = Claims::default();
+        if link.answered {
+            neighbour.reset_dials(Moment::ZERO);
         }
-        if std::mem::take(&mut contact.up) {
-            self.out.push_back(MeshOutput::Exchange(DeltaSyncInput::Down(peer)));
+        if std::mem::take(&mut neighbour.up) {
+            self.out.push_back(MeshOutput::DeltaSync(DeltaSyncInput::Down(peer)));
             self.out.push_back(MeshOutput::Repair(RepairInput::Down(peer)));
             if close_reason.code != CloseCode::Done {
-                self.out.push_back(MeshOutput::Session(SessionInput::Lost(printable(
+                self.out.push_back(MeshOutput::Session(SessionInput::LinkFailed(printable(
                     &close_reason.reason,
                 ))));
             }
         }
         self.due = Some(Moment::ZERO);
-        self.lines.remove(&line.id);
-        self.hang_up(line.id, close_reason);
+        self.peers_by_link.remove(&link.id);
+        self.close_link(link.id, close_reason);
     }
 
-    fn tend(&mut self, now: Moment) {
+    /// Closes the links that have timed out, sends the heartbeats and dials that are due, and
+    /// computes the next deadline.
+    fn maintain(&mut self, now: Moment) {
         let expired = self.candidates.extract_if(.., |_, candidate| candidate.expires <= now);
         let silent =
             |(id, _)| MeshOutput::Net(NetAction::Close(id, CloseReason::silent(HELLO_TIMEOUT)));
         self.out.extend(expired.map(silent));
-        let is_silent = |line: &ActiveLink| line.heartbeat_state.heard + self.timeout <= now;
-        let silent = self.contacts.iter().filter(|(_, c)| c.line.as_ref().is_some_and(is_silent));
+        let is_silent = |link: &ActiveLink| link.heartbeats.last_heard + self.timeout <= now;
+        let silent = self.neighbours.iter().filter(|(_, c)| c.link.as_ref().is_some_and(is_silent));
         for peer in silent.map(|(&peer, _)| peer).collect::<Vec<_>>() {
             self.close(peer, CloseReason::silent(self.timeout));
         }
-        for (&peer, contact) in &mut self.contacts {
-            if let Some(line) =
-                contact.line.as_mut().filter(|line| line.heartbeat_state.due() <= now)
+        for (&peer, neighbour) in &mut self.neighbours {
+            if let Some(link) = neighbour.link.as_mut().filter(|link| link.heartbeats.due() <= now)
             {
                 let clock = self.clock.map(|clock| clock.read(now));
                 let heartbeat = Heartbeat {
                     clock,
-                    claims: Some(contact.claims.clone()),
-                    ..line.heartbeat_state.heartbeat(now)
+                    claims: Some(neighbour.claims.clone()),
+                    ..link.heartbeats.heartbeat(now)
                 };
-                self.out.push_back(MeshOutput::send(line.id, Kind::Heartbeat(heartbeat)));
+                self.out.push_back(MeshOutput::send(link.id, Kind::Heartbeat(heartbeat)));
             }
-            let (way, interval) = match contact.line.as_ref().map(|line| line.way) {
-                None if contact.dials < EAGER_DIALS => (PathKind::Relayed, DIAL_INTERVAL),
+            let (path, interval) = match neighbour.link.as_ref().map(|link| link.path) {
+                None if neighbour.dials < FAST_DIALS => (PathKind::Relayed, DIAL_INTERVAL),
                 None => (PathKind::Relayed, SLOW_INTERVAL),
                 Some(PathKind::Relayed) => (PathKind::Direct, SLOW_INTERVAL),
                 Some(PathKind::Direct) => continue,
             };
-            if contact.dial_at <= now {
-                contact.dials = contact.dials.saturating_add(1);
-                (self.last_id, contact.dial_at) = (self.last_id + 1, now + interval);
+            if neighbour.dial_at <= now {
+                neighbour.dials = neighbour.dials.saturating_add(1);
+                self.last_id += 1;
+                neighbour.dial_at = now + interval;
                 let candidate =
-                    Candidate { peer, way, expires: now + HELLO_TIMEOUT, greeted: false };
+                    Candidate { peer, path, expires: now + HELLO_TIMEOUT, hello_done: false };
                 self.candidates.insert(LinkId(self.last_id), candidate);
-                self.out.push_back(MeshOutput::Dial(LinkId(self.last_id), peer, way));
+                self.out.push_back(MeshOutput::Dial(LinkId(self.last_id), peer, path));
             }
         }
-        let of_line = |line: &ActiveLink| {
-            line.heartbeat_state.due().min(line.heartbeat_state.heard + self.timeout)
+        let deadline_of = |link: &ActiveLink| {
+            link.heartbeats.due().min(link.heartbeats.last_heard + self.timeout)
         };
-        let contacts = self.contacts.values().map(|c| c.line.as_ref().map_or(c.dial_at, of_line));
-        self.due = contacts.chain(self.candidates.values().map(|c| c.expires)).min();
+        let neighbours =
+            self.neighbours.values().map(|c| c.link.as_ref().map_or(c.dial_at, deadline_of));
+        self.due = neighbours.chain(self.candidates.values().map(|c| c.expires)).min();
     }
 }
 
@@ -346,16 +370,17 @@ impl<G: Game> StateMachine for Links<G> {
     type In = LinksInput;
     type Out = MeshOutput<G>;
 
-    fn handle(&mut self, now: Moment, mail: LinksInput) {
-        // After a freeze, what has waited in the socket must not revive a link.
+    fn handle(&mut self, now: Moment, input: LinksInput) {
+        // Handle timeouts first. After a freeze, messages that have waited in the socket must not
+        // revive a link that has timed out.
         self.handle_timeout(now);
-        match mail {
+        match input {
             LinksInput::Want(peers) => {
-                self.want(now, peers);
+                self.set_neighbours(now, peers);
                 self.due = Some(now);
             }
-            LinksInput::Opened(id, way) => {
-                self.candidates.entry(id).and_modify(|candidate| candidate.way = way);
+            LinksInput::Opened(id, path) => {
+                self.candidates.entry(id).and_modify(|candidate| candidate.path = path);
                 let purpose = hello::Purpose::Mesh(proto::Mesh { id: self.mesh });
                 self.out.push_back(MeshOutput::Net(admission::hello(
                     id,
@@ -363,28 +388,28 @@ impl<G: Game> StateMachine for Links<G> {
                     &self.area,
                     purpose,
                 )));
-                self.offer(now, id);
+                self.mark_ready(now, id);
             }
-            LinksInput::Accepted(id, peer, way) => self.accept(now, id, peer, way),
-            LinksInput::Net(id, NetEvent::Received(on, bytes)) => self.receive(now, id, on, bytes),
+            LinksInput::Accepted(id, peer, path) => self.accept(now, id, peer, path),
+            LinksInput::Net(id, NetEvent::Received(channel, bytes)) => {
+                self.receive(now, id, channel, bytes)
+            }
             LinksInput::Net(id, NetEvent::Closed(close_reason)) => {
                 self.candidates.remove(&id);
-                self.lines
-                    .get(&id)
-                    .copied()
-                    .into_iter()
-                    .for_each(|p| self.close(p, close_reason.clone()));
+                if let Some(&peer) = self.peers_by_link.get(&id) {
+                    self.close(peer, close_reason);
+                }
             }
-            // The stream carries only charts, and the transport caps what it holds.
+            // The stream carries only link-state updates, and the transport limits its backlog.
             LinksInput::Net(_, NetEvent::Backlogged(_)) => {}
             LinksInput::Close(peer, close_reason) => self.close(peer, close_reason),
-            LinksInput::Claims(peer, claims, haste) => {
-                if let Some(Contact { line: Some(line), claims: told, .. }) =
-                    self.contacts.get_mut(&peer)
+            LinksInput::Claims(peer, claims, urgency) => {
+                if let Some(Neighbour { link: Some(link), claims: current, .. }) =
+                    self.neighbours.get_mut(&peer)
                 {
-                    *told = claims;
-                    line.heartbeat_state.hurry(haste);
-                    self.due = earliest([self.due, Some(line.heartbeat_state.due())]);
+                    *current = claims;
+                    link.heartbeats.expedite(urgency);
+                    self.due = earliest([self.due, Some(link.heartbeats.due())]);
                 }
             }
         }
@@ -393,7 +418,7 @@ impl<G: Game> StateMachine for Links<G> {
 
     fn handle_timeout(&mut self, now: Moment) {
         if self.due.is_some_and(|due| due <= now) {
-            self.tend(now);
+            self.maintain(now);
         }
     }
 

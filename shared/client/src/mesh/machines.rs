@@ -9,11 +9,11 @@ use super::{
     settings::PeerSettings,
 };
 
-/// The parts of one peer.
+/// The state machines of one peer.
 pub struct MeshMachines<G: Game> {
     /// Links, liveness and the clock.
     pub links: Links<G>,
-    /// Deltas, acks and the graph.
+    /// Deltas, acks and link state.
     pub exchange: DeltaSync<G>,
     /// The timeline and the game.
     pub session: Session<G>,
@@ -22,13 +22,13 @@ pub struct MeshMachines<G: Game> {
 }
 
 impl<G: Game> MeshMachines<G> {
-    /// A peer with no neighbours yet. The settings must be valid.
+    /// Creates a peer with no neighbours yet. The settings must be valid.
     pub fn new(now: Moment, settings: PeerSettings) -> Result<Self, Error> {
         let PeerSettings { peer, mesh_rules, founds_in, .. } = &settings;
         let Rules { first_tick, tick_rate, .. } = mesh_rules.rules;
         let first_time = mesh_rules.rules.time_of(first_tick);
         let clock = founds_in.map(|wait| SharedClock::reading(first_time - micros(wait), now));
-        let mut parts = Self {
+        let mut machines = Self {
             links: Links::new(&settings, clock),
             exchange: DeltaSync::new(peer.client),
             repair: Repair::new(peer.client, mesh_rules.rules),
@@ -37,8 +37,10 @@ impl<G: Game> MeshMachines<G> {
         if founds_in.is_some() {
             let unknown = || Error::new(ErrorKind::NoSuchArea, no_such_area(&peer.area));
             let game = G::new(&peer.area).ok_or_else(unknown)?;
-            parts.session.found(now, World::new(game, first_tick, tick_rate, mesh_rules.id))?;
+            machines
+                .session
+                .start_game(now, World::new(game, first_tick, tick_rate, mesh_rules.id))?;
         }
-        Ok(parts)
+        Ok(machines)
     }
 }

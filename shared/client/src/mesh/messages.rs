@@ -13,28 +13,29 @@ use prost::Message;
 
 use super::{
     heartbeat::{LinkQuality, Urgency},
-    link_state::{Reach, Role},
+    link_state::{Reachability, Role},
     validation::Transfer,
 };
 use crate::mesh::clock::SharedClock;
 
-/// Mail from one of a peer's parts.
+/// An output of one of the peer's state machines, with its destination.
 pub enum MeshOutput<G: Game> {
-    /// For the transport part.
+    /// A message for [`Links`](super::Links).
     Links(LinksInput),
-    /// For the sync part.
-    Exchange(DeltaSyncInput),
-    /// For the rollback part.
+    /// A message for [`DeltaSync`](super::DeltaSync).
+    DeltaSync(DeltaSyncInput),
+    /// A message for [`Session`](super::Session).
     Session(SessionInput<G>),
-    /// For the recovery part.
+    /// A message for [`Repair`](super::Repair).
     Repair(RepairInput),
-    /// For the network: open a link to this peer, by this way or a better one.
+    /// Open a link to this peer, over this kind of path or a better one.
     Dial(LinkId, ClientId, PathKind),
-    /// For the network.
+    /// Send on a link, or close it.
     Net(NetAction),
 }
 
 impl<G: Game> MeshOutput<G> {
+    /// Sends a message on the channel that its kind travels on.
     pub(super) fn send(link: LinkId, kind: peer_message::Kind) -> Self {
         let ordered = matches!(kind, peer_message::Kind::LinkState(_));
         let channel = if ordered { Channel::Stream } else { Channel::Datagram };
@@ -43,94 +44,100 @@ impl<G: Game> MeshOutput<G> {
     }
 }
 
-/// How a link gets to its peer. The better way comes first.
+/// The kind of path that a link takes. The better kind sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PathKind {
-    /// From socket to socket.
+    /// Straight from one peer's socket to the other's.
     Direct,
-    /// Through a directory.
+    /// Tunnelled through a directory.
     Relayed,
 }
 
-/// Mail for [`Links`].
+/// An input of [`Links`](super::Links).
 #[derive(Debug)]
 pub enum LinksInput {
-    /// The neighbours that there should be. No other peer is let in.
+    /// The peers to keep links to. Links from any other peer are refused.
     Want(BTreeSet<ClientId>),
     /// A dial has succeeded.
     Opened(LinkId, PathKind),
-    /// A link has come in from the holder of this key. Its hello follows.
+    /// An incoming link from a peer that has proved its key. Its hello follows.
     Accepted(LinkId, ClientId, PathKind),
     /// Something happened on a link, or a dial failed.
     Net(LinkId, NetEvent),
-    /// Another part wants a neighbour's link closed. It is dialled again.
+    /// Another machine wants a neighbour's link closed. The neighbour is then dialled again.
     Close(ClientId, CloseReason),
-    /// What a neighbour is told from now on.
+    /// The claims to put in the heartbeats to a neighbour from now on.
     Claims(ClientId, Claims, Urgency),
 }
 
-/// Mail for [`Exchange`].
+/// An input of [`DeltaSync`](super::DeltaSync).
 #[derive(Debug)]
 pub enum DeltaSyncInput {
     /// A neighbour has a new link.
     Up(ClientId, LinkId),
-    /// A neighbour has no link.
+    /// A neighbour's link has gone down.
     Down(ClientId),
-    /// A link was measured.
-    Gauged(ClientId, LinkQuality),
+    /// A link's quality was measured.
+    Measured(ClientId, LinkQuality),
     /// A delta arrived.
     Delta(ClientId, Delta),
-    /// A chart arrived.
+    /// A link-state update arrived.
     LinkState(ClientId, proto::LinkState),
-    /// This peer has another role.
-    Plays(Role),
-    /// The session has accepted facts from this neighbour, or else has made them.
-    Spread(Option<ClientId>, Vec<proto::Fact>),
-    /// A new neighbour needs these.
-    Brief(ClientId, Vec<proto::Fact>),
+    /// This peer's role has changed.
+    RoleChanged(Role),
+    /// Facts to forward. They came from this neighbour, or from this peer if there is none.
+    Forward(Option<ClientId>, Vec<proto::Fact>),
+    /// Facts of ticks that are not final yet, for a neighbour that has just connected.
+    SendBacklog(ClientId, Vec<proto::Fact>),
 }
 
-/// Mail for [`Session`].
+/// An input of [`Session`](super::Session).
 pub enum SessionInput<G: Game> {
     /// The shared clock was corrected.
     Clock(SharedClock),
-    /// The graph has changed.
-    Reach(Reach),
+    /// The reachable peers or their distances have changed.
+    Reachability(Reachability),
     /// A neighbour has a new link.
-    Met(ClientId),
+    NeighbourUp(ClientId),
     /// A link has failed, for this reason.
-    Lost(String),
-    /// A neighbour has passed on facts.
+    LinkFailed(String),
+    /// A neighbour has sent facts.
     Facts(ClientId, Vec<proto::Fact>),
     /// Hashes were compared.
-    Found(HashOutcome),
-    /// The same facts have led a neighbour to another state since this checkpoint.
+    Compared(HashOutcome),
+    /// A neighbour has computed a different state from the same facts. The session should recompute
+    /// its history from this checkpoint.
     Replay(u64),
-    /// Other facts have led a neighbour to the same state, and its count is the higher.
+    /// A neighbour has reached the same state from different facts, and its summary ranks higher.
+    /// The session should adopt the summary's counts.
     Recount(CheckpointSummary),
-    /// The neighbour on this link wants the history.
-    Serve(LinkId),
-    /// A history that was asked for has come.
+    /// The neighbour on this link has requested a transfer.
+    SendTransfer(LinkId),
+    /// A requested transfer has arrived.
     Transfer(Box<Transfer<G>>, TransferCause),
 }
 
-/// What a session says of its history, whenever that changes.
+/// What the session reports to [`Repair`](super::Repair) whenever its history changes.
 #[derive(Clone, Debug, Default)]
 pub struct HistorySummary {
+    /// The checkpoints in the hash window, oldest first.
     pub(super) checkpoint_summaries: Vec<CheckpointSummary>,
+    /// The next checkpoint as it is predicted, if open hashes are enabled.
     pub(super) open: Option<Claim>,
-    /// The start of its simulation's age, if it has a seat.
-    pub(super) born: Option<AreaTime>,
+    /// The area time since which the session has run without a freeze, or `None` if it has no seat.
+    pub(super) running_since: Option<AreaTime>,
+    /// The first tick after all recent disconnects. No verdict is made at an earlier checkpoint.
     pub(super) settled: u64,
+    /// The last checkpoint that was computed a second time.
     pub(super) replayed: u64,
-    /// How many transfers it has been handed.
+    /// How many transfers the session has processed.
     pub(super) transfers: u64,
 }
 
-/// What a comparison has found, at which checkpoint.
+/// The result of comparing hashes with a neighbour, and the checkpoint that it applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HashOutcome {
-    /// A final state is the same.
+    /// The final states are the same.
     Agreed(u64),
     /// Predicted states differ, and so do the facts known so far.
     KnowledgeGap(u64),
@@ -140,21 +147,21 @@ pub enum HashOutcome {
     Catastrophic(u64),
 }
 
-/// Why a history is asked for.
+/// Why a transfer is requested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TransferCause {
-    /// This peer has none, or is too far behind to compare.
+    /// This peer has no state yet, or is too far behind to compare hashes.
     CatchUp,
-    /// It has lost a verdict.
+    /// This peer's history has lost a verdict.
     Verdict,
 }
 
-/// Mail for [`Repair`].
+/// An input of [`Repair`](super::Repair).
 #[derive(Debug)]
 pub enum RepairInput {
     /// A neighbour has a new link.
     Up(ClientId, LinkId),
-    /// A neighbour has no link.
+    /// A neighbour's link has gone down.
     Down(ClientId),
     /// A neighbour's newest claims.
     Claims(ClientId, Claims),
@@ -162,6 +169,6 @@ pub enum RepairInput {
     Transfer(ClientId, Bytes),
     /// This peer's history has changed.
     Summary(HistorySummary),
-    /// Whether players lie behind more than one neighbour.
+    /// Whether this peer lies between players: more than one of its neighbours leads to a player.
     Transit(bool),
 }

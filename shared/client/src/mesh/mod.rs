@@ -1,10 +1,21 @@
-//! A peer of a mesh: four parts, and the mail between them. Nobody hosts, and nobody seals for
-//! another.
+//! A peer of a mesh, made of four state machines that send each other messages. There is no host,
+//! so each peer decides for itself when a tick is final.
 //!
 //! ```text
-//! network -> Links -> Exchange <-> Session <-> the game loop
-//!              '<---> Repair  <----->'
+//! network -> Links -> DeltaSync <-> Session <-> the game loop
+//!              '<---> Repair   <----->'
 //! ```
+//!
+//! These terms are used throughout the module:
+//!
+//! - *Claims* are what a heartbeat says about its sender's history, chiefly the hashes of its last
+//!   few checkpoints, which are called the *hash window*.
+//! - A *digest* is a hash of which facts have applied. Equal digests with different state hashes
+//!   mean that the game is not deterministic, or that a state was corrupted.
+//! - A state is *backed* if some peer with a seat has it. Only such a state can win a verdict.
+//! - A *verdict* decides which of two differing histories wins.
+//! - A *transfer* carries the winning history: a snapshot, and the facts since.
+//! - A peer's *depth* is how long a fact takes to reach it from the nearest player.
 
 mod clock;
 mod delta_sync;

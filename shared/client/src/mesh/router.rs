@@ -1,4 +1,4 @@
-//! Which of a peer's parts gets which mail, whatever runs them.
+//! Routes messages between a mesh peer's state machines, whatever drives them.
 
 use hushnet_base::{ClientId, InputSender, LinkId, NetAction};
 use hushnet_sim::Game;
@@ -7,34 +7,34 @@ use super::{
     DeltaSyncInput, LinksInput, PathKind, RepairInput, SessionInput, messages::MeshOutput,
 };
 
-/// What a router leaves to its driver.
+/// An output for the network, which the router returns for the driver to carry out.
 pub enum MeshIoRequest {
-    /// Open a link to this peer, by a way that is no worse than this.
+    /// Open a link to this peer, over this kind of path or a better one.
     Dial(LinkId, ClientId, PathKind),
     /// Send on a link, or close it.
     Net(NetAction),
 }
 
-/// The addresses of a peer's four parts.
+/// The senders to a peer's four state machines.
 pub struct Router<G: Game> {
-    /// The transport part.
+    /// Sends to [`Links`](super::Links).
     pub links: InputSender<LinksInput>,
-    /// The sync part.
+    /// Sends to [`DeltaSync`](super::DeltaSync).
     pub exchange: InputSender<DeltaSyncInput>,
-    /// The rollback part.
+    /// Sends to [`Session`](super::Session).
     pub session: InputSender<SessionInput<G>>,
-    /// The recovery part.
+    /// Sends to [`Repair`](super::Repair).
     pub repair: InputSender<RepairInput>,
 }
 
 impl<G: Game> Router<G> {
-    /// Delivers mail to its part, or returns it if it is for the network.
-    pub fn route(&self, mail: MeshOutput<G>) -> Option<MeshIoRequest> {
-        match mail {
-            MeshOutput::Links(mail) => (self.links)(mail),
-            MeshOutput::Exchange(mail) => (self.exchange)(mail),
-            MeshOutput::Session(mail) => (self.session)(mail),
-            MeshOutput::Repair(mail) => (self.repair)(mail),
+    /// Delivers an output to the machine that it is for, or returns it if it is for the network.
+    pub fn route(&self, output: MeshOutput<G>) -> Option<MeshIoRequest> {
+        match output {
+            MeshOutput::Links(input) => (self.links)(input),
+            MeshOutput::DeltaSync(input) => (self.exchange)(input),
+            MeshOutput::Session(input) => (self.session)(input),
+            MeshOutput::Repair(input) => (self.repair)(input),
             MeshOutput::Dial(link, peer, worst) => {
                 return Some(MeshIoRequest::Dial(link, peer, worst));
             }

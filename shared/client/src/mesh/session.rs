@@ -1,5 +1,5 @@
-//! A peer's rollback part. The game loop calls it directly, and when no loop does, its timeouts
-//! keep the game running.
+//! A mesh peer's session, which runs the game. The game loop calls it directly. While no loop does,
+//! the session's own timeouts keep the game running.
 
 mod inputs;
 mod local_facts;
@@ -19,7 +19,7 @@ use super::{
     PeerSettings,
     clock::SharedClock,
     history::{History, HistoryEvent},
-    link_state::{Reach, Role},
+    link_state::{Reachability, Role},
     local_player::LocalPlayer,
     messages::{MeshOutput, TransferCause},
     validation::Transfer,
@@ -30,10 +30,11 @@ use crate::{
     pending_frame::PendingFrame,
 };
 
-/// What a peer has once it has a state.
+/// The part of a session that exists once it has a game state.
 struct RunningState<G: Game> {
     timeline: Timeline<G>,
-    chronicle: History<G>,
+    history: History<G>,
+    /// When the current history was adopted.
     adopted_at: Moment,
 }
 
@@ -42,34 +43,41 @@ pub struct Session<G: Game> {
     settings: PeerSettings,
     rules: Rules,
     clock: Option<SharedClock>,
-    /// The last reading, below which none may fall.
+    /// The last reading of the clock. Later readings never fall below it.
     time: AreaTime,
-    history: Option<RunningState<G>>,
-    /// Facts that came too late, or before the first state. Another history may have taken them.
+    running: Option<RunningState<G>>,
+    /// Facts that arrived too late, or before the first state. They are kept because a history that
+    /// is adopted later may still accept them.
     missed: Facts<G>,
-    /// A transfer that waits for the clock.
-    offer: Option<(Box<Transfer<G>>, TransferCause)>,
-    reach: Reach,
-    authors: Vec<LocalPlayer<G>>,
+    /// A transfer that cannot be adopted until the shared clock is known.
+    pending_transfer: Option<(Box<Transfer<G>>, TransferCause)>,
+    reachability: Reachability,
+    local_players: Vec<LocalPlayer<G>>,
     delay: DelayControl,
-    /// What the other peers are told, and when this one last stopped being passive.
+    /// The role that is advertised to the other peers.
     role: Role,
+    /// When this peer last stopped being passive.
     announced_at: Moment,
-    /// The ticks that were due at the last step, and the tick that facts are made for.
+    /// The number of ticks that were due at the last step.
     due: u64,
+    /// The tick that local facts are created for.
     target: u64,
     /// Since when each disconnected player's seat is held.
-    held: BTreeMap<PlayerId, Moment>,
-    /// The start of its simulation's age.
-    born: AreaTime,
+    held_seats: BTreeMap<PlayerId, Moment>,
+    /// The area time since which this session has run without a freeze. The older session wins a
+    /// tied verdict.
+    running_since: AreaTime,
+    /// The next checkpoint as it is predicted, if open hashes are enabled.
     open: Option<Claim>,
+    /// The last checkpoint that was computed a second time.
     replayed: u64,
+    /// How many transfers have been processed, whether or not they were adopted.
     transfers: u64,
-    /// Whether the recovery part has to be told of a change.
+    /// Whether [`Repair`](super::Repair) needs a new summary of the history.
     changed: bool,
     stepped_at: Moment,
     keeps_history_events: bool,
-    stage: PendingFrame<G>,
+    pending: PendingFrame<G>,
     failure: Option<Error>,
     out: VecDeque<MeshOutput<G>>,
 }
@@ -80,11 +88,11 @@ impl<G: Game> Session<G> {
             rules: settings.mesh_rules.rules,
             clock,
             time: AreaTime::MIN,
-            history: None,
+            running: None,
             missed: Facts::default(),
-            offer: None,
-            reach: Reach::default(),
-            authors: settings
+            pending_transfer: None,
+            reachability: Reachability::default(),
+            local_players: settings
                 .peer
                 .players()
                 .into_iter()
@@ -95,61 +103,73 @@ impl<G: Game> Session<G> {
             announced_at: Moment::ZERO,
             due: 0,
             target: 0,
-            held: BTreeMap::new(),
-            born: 0,
+            held_seats: BTreeMap::new(),
+            running_since: 0,
             open: None,
             replayed: 0,
             transfers: 0,
             changed: false,
             stepped_at: Moment::ZERO,
             keeps_history_events: false,
-            stage: PendingFrame::default(),
+            pending: PendingFrame::default(),
             failure: None,
             out: VecDeque::new(),
             settings,
         }
     }
 
-    pub(super) fn found(&mut self, now: Moment, world: World<G>) -> Result<(), GameError> {
-        let checkpoint_summary = CheckpointSummary {
+    /// Starts the game from its first state. Only one peer of a mesh does this.
+    pub(super) fn start_game(&mut self, now: Moment, world: World<G>) -> Result<(), GameError> {
+        let summary = CheckpointSummary {
             tick: world.tick(),
             hash: world.hash()?,
             ..CheckpointSummary::default()
         };
-        let (sealed, facts, trail) = (world.tick(), Facts::default(), Vec::new());
-        let transfer = Transfer { world: world.alone(), checkpoint_summary, facts, sealed, trail };
+        let sealed = world.tick();
+        let transfer = Transfer {
+            world: world.alone(),
+            summary,
+            facts: Facts::default(),
+            sealed,
+            trail: Vec::new(),
+        };
         self.adopt(now, transfer, TransferCause::CatchUp)?;
         self.flush();
         Ok(())
     }
 
-    /// Takes in corrections, asks each local player's intent on the corrected state, and runs
-    /// the ticks that are due. There is no frame before the first state.
+    /// Applies corrections, asks for each local player's intent given the corrected state, and runs
+    /// the ticks that are due. Returns `None` until there is a state.
     pub fn frame(
         &mut self,
         now: Moment,
         mut intent: impl FnMut(usize, &G) -> Option<G::Input>,
     ) -> Result<Option<Frame<G>>, Error> {
-        self.guard(|session| {
-            session.history.as_mut().map_or(Ok(None), |h| h.timeline.correct()).map(drop)
+        self.run_guarded(|session| {
+            session
+                .running
+                .as_mut()
+                .map_or(Ok(None), |running| running.timeline.correct())
+                .map(drop)
         });
         self.check()?;
-        let Some(RunningState { timeline, .. }) = &self.history else { return Ok(None) };
-        for (slot, author) in self.authors.iter_mut().enumerate() {
+        let Some(RunningState { timeline, .. }) = &self.running else { return Ok(None) };
+        for (slot, local) in self.local_players.iter_mut().enumerate() {
             let intent = intent(slot, timeline.present().game());
-            if let Some(changed) = intent.as_ref().filter(|_| intent != author.intent) {
+            if let Some(changed) = intent.as_ref().filter(|_| intent != local.intent) {
                 encode_input::<G>(changed)?;
             }
-            author.set_intent(now, intent);
+            local.set_intent(now, intent);
         }
-        self.stage.framed_at = Some(now);
-        self.guard(|session| session.step(now));
+        self.pending.last_frame_at = Some(now);
+        self.run_guarded(|session| session.step(now));
         self.check()?;
-        let (status, area) = (self.status(now), &self.settings.peer.area);
-        let shown = |h: &RunningState<G>| {
-            self.stage.frame(&h.timeline, area, &self.rules, self.time, status)
+        let status = self.status(now);
+        let area = &self.settings.peer.area;
+        let frame = |running: &RunningState<G>| {
+            self.pending.frame(&running.timeline, area, &self.rules, self.time, status)
         };
-        Ok(self.history.as_ref().map(shown))
+        Ok(self.running.as_ref().map(frame))
     }
 
     /// Issues a local player's command, for the next tick plus the input delay.
@@ -161,21 +181,21 @@ impl<G: Game> Session<G> {
     ) -> Result<CommandId, Error> {
         self.check()?;
         let due = self.read_clock(now).map_or(0, |time| self.rules.ticks_due(time));
-        let tick = self.aim(due);
-        let Some(author) = self.authors.get_mut(slot) else {
+        let tick = self.fact_tick(due);
+        let Some(local) = self.local_players.get_mut(slot) else {
             return Err(Error::new(ErrorKind::Invalid, format!("there is no local player {slot}")));
         };
-        let id = author.command(now, tick, command)?;
-        self.author(now, tick);
+        let id = local.command(now, tick, command)?;
+        self.create_facts(now, tick);
         self.flush();
         Ok(id)
     }
 
     /// Gives up all seats now.
     pub fn leave(&mut self, now: Moment) {
-        self.guard(|session| session.step(now));
-        let tick = self.aim(self.due);
-        self.resign(tick);
+        self.run_guarded(|session| session.step(now));
+        let tick = self.fact_tick(self.due);
+        self.leave_seats(tick);
     }
 
     /// Changes the input delay. It grows at once, and shrinks by a tick every other tick.
@@ -185,46 +205,55 @@ impl<G: Game> Session<G> {
         Ok(())
     }
 
-    /// The error that ended this peer, if one has.
+    /// Returns the error that has ended this peer, if any.
     pub fn check(&self) -> Result<(), Error> {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
     /// The timeline, once there is a state.
     pub fn timeline(&self) -> Option<&Timeline<G>> {
-        self.history.as_ref().map(|history| &history.timeline)
+        self.running.as_ref().map(|running| &running.timeline)
     }
 
-    /// What has become of the final history since the last call. The first call starts to keep
-    /// them, and must come before the first step.
+    /// Takes the changes to the final history since the last call. Recording starts with the first
+    /// call, which must come before the first step.
     pub fn history_events(&mut self) -> Vec<HistoryEvent<G>> {
         self.keeps_history_events = true;
-        let Some(RunningState { chronicle, .. }) = &mut self.history else { return Vec::new() };
-        let kept = chronicle.history_events.replace(Vec::new());
-        kept.unwrap_or_else(|| vec![HistoryEvent::Adopted(chronicle.last().0.clone())])
+        let Some(RunningState { history, .. }) = &mut self.running else { return Vec::new() };
+        let kept = history.events.replace(Vec::new());
+        kept.unwrap_or_else(|| vec![HistoryEvent::Adopted(history.last().world.clone())])
     }
 
-    /// What this peer has done so far.
+    /// The statistics so far.
     pub fn stats(&self) -> Stats {
-        let stats = self.stage.stats(self.timeline());
-        Stats { input_delay: self.delay.ticks(), round_trip: self.reach.round_trip, ..stats }
+        let stats = self.pending.stats(self.timeline());
+        Stats { input_delay: self.delay.ticks(), round_trip: self.reachability.round_trip, ..stats }
     }
 
-    /// How many states, facts, commands, effects and events are held.
+    /// The number of states, facts, commands, effects and events held, as a measure of memory use.
     pub fn footprint(&self) -> usize {
-        let history =
-            self.history.as_ref().map_or(0, |h| h.timeline.footprint() + h.chronicle.footprint());
-        let authors: usize = self.authors.iter().map(LocalPlayer::footprint).sum();
-        history + authors + self.missed.count() + self.held.len() + self.stage.footprint()
+        let running = self
+            .running
+            .as_ref()
+            .map_or(0, |running| running.timeline.footprint() + running.history.footprint());
+        let local_players: usize = self.local_players.iter().map(LocalPlayer::footprint).sum();
+        running
+            + local_players
+            + self.missed.count()
+            + self.held_seats.len()
+            + self.pending.footprint()
     }
 
     /// Injects a fault: see [`World::corrupt`].
     pub fn corrupt(&mut self) {
-        self.guard(|session| session.history.as_mut().map_or(Ok(()), |h| h.timeline.corrupt()));
+        self.run_guarded(|session| {
+            session.running.as_mut().map_or(Ok(()), |running| running.timeline.corrupt())
+        });
     }
 
-    /// Runs game code, keeps its error for good, and passes on what came of it.
-    fn guard(&mut self, work: impl FnOnce(&mut Self) -> Result<(), GameError>) {
+    /// Runs `work`, which calls game code, unless the session has already failed. An error fails
+    /// the session permanently. Then flushes the outputs.
+    fn run_guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<(), GameError>) {
         if self.failure.is_none() {
             self.failure = work(self).err().map(Error::from);
         }
@@ -236,21 +265,22 @@ impl<G: Game> Session<G> {
         Some(self.time)
     }
 
-    /// Whether it counts in verdicts.
+    /// Whether a local player has a seat, now or in the final state. Such a peer backs its states
+    /// in verdicts.
     fn has_seat(&self) -> bool {
         let is_final = |player| {
             self.timeline().is_some_and(|t| t.final_state().roster().seat(player).is_some())
         };
-        self.authors.iter().any(|author| author.seated || is_final(author.player))
+        self.local_players.iter().any(|local| local.seated || is_final(local.player))
     }
 
     fn status(&self, now: Moment) -> Status {
         let wait = self.rules.time_of(self.rules.first_tick).saturating_sub(self.time);
         match () {
             _ if wait > 0 => Status::Starting { starts_in: Duration::from_micros(wait as u64) },
-            _ if self.authors.iter().any(|author| author.seated) => Status::Playing,
-            _ if self.authors.iter().any(|author| author.wants_seat(now)) => Status::Joining,
-            _ if self.reach.peers.len() > 1 => Status::Watching,
+            _ if self.local_players.iter().any(|local| local.seated) => Status::Playing,
+            _ if self.local_players.iter().any(|local| local.wants_seat(now)) => Status::Joining,
+            _ if self.reachability.peers.len() > 1 => Status::Watching,
             _ => Status::Reconnecting,
         }
     }

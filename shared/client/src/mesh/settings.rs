@@ -6,16 +6,17 @@ use hushnet_protocol::MeshRules;
 
 use crate::settings::ClientSettings;
 
-/// How a peer behaves.
+/// The settings of one peer in a mesh.
 #[derive(Clone, Debug)]
 pub struct PeerSettings {
-    /// Who it is, and how it plays.
+    /// The peer's identity, and how it plays.
     pub peer: ClientSettings,
-    /// What it agrees on with the others.
+    /// The rules that all peers of the mesh share.
     pub mesh_rules: MeshRules,
-    /// One peer makes the first state, and starts the clock after this wait. All others get both
-    /// from a neighbour. After that it is a peer like any other.
+    /// Set on exactly one peer, which creates the first state and runs the first tick after this
+    /// delay. All others get the state and the clock from a neighbour. After the start, this peer
+    /// has no special role.
     pub founds_in: Option<Duration>,
-    /// Whether it also tells its neighbours the hashes of checkpoints that are not final.
+    /// Whether the peer also sends its neighbours the hashes of checkpoints that are not final.
     pub open_hashes: bool,
 }

@@ -1,4 +1,4 @@
-//! Reads and checks the facts and the histories that neighbours send.
+//! Decodes and validates the facts and transfers that neighbours send.
 
 use bytes::Bytes;
 use hushnet_base::{CloseReason, limits};
@@ -10,19 +10,23 @@ use hushnet_protocol::{
 use hushnet_sim::{FactKind, FactOf, Facts, Game, World};
 use prost::Message;
 
-/// Checkpoints among which two histories can find where they forked.
+/// How many past checkpoint hashes a history keeps, to find where it forked from another.
 pub(super) const TRAIL: usize = 64;
 
-/// A history as it comes from a neighbour.
+/// A neighbour's history, decoded and validated.
 pub struct Transfer<G: Game> {
+    /// The neighbour's last final checkpoint.
     pub(super) world: World<G>,
-    pub(super) checkpoint_summary: CheckpointSummary,
+    pub(super) summary: CheckpointSummary,
+    /// The facts from that checkpoint on.
     pub(super) facts: Facts<G>,
+    /// The first tick that is not final on the neighbour.
     pub(super) sealed: u64,
+    /// The low 32 bits of the hashes of the earlier checkpoints, newest first.
     pub(super) trail: Vec<u32>,
 }
 
-/// A fact, if it is of a kind that a mesh has.
+/// Decodes a fact, and refuses the kinds that exist only in hosted areas.
 pub(super) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CloseReason> {
     let read = decode_fact::<G>(fact).map_err(CloseReason::refused)?;
     match read.kind {
@@ -34,6 +38,7 @@ pub(super) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CloseR
     }
 }
 
+/// Decodes a transfer, and refuses one that is inconsistent or over a limit.
 pub(super) fn read_transfer<G: Game>(
     bytes: Bytes,
     rules: &Rules,
@@ -41,13 +46,13 @@ pub(super) fn read_transfer<G: Game>(
     let proto::Transfer { snapshot, checkpoint_summary, facts: all, sealed, mut trail } =
         proto::Transfer::decode(bytes).map_err(CloseReason::refused)?;
     let world = decode_snapshot::<G>(snapshot).map_err(CloseReason::refused)?.alone();
-    let checkpoint_summary = checkpoint_summary.unwrap_or_default();
-    let crowded =
-        world.roster().seats().len().max(checkpoint_summary.counts.len()) > 2 * limits::MESH_SEATS;
-    let in_step = (world.tick()..=rules.checkpoint_after(world.tick())).contains(&sealed);
-    if checkpoint_summary.tick != world.tick()
-        || !in_step
-        || crowded
+    let summary = checkpoint_summary.unwrap_or_default();
+    let too_many_players =
+        world.roster().seats().len().max(summary.counts.len()) > 2 * limits::MESH_SEATS;
+    let sealed_in_range = (world.tick()..=rules.checkpoint_after(world.tick())).contains(&sealed);
+    if summary.tick != world.tick()
+        || !sealed_in_range
+        || too_many_players
         || all.len() > limits::MESH_FACTS
     {
         return Err(CloseReason::refused("a transfer is out of range"));
@@ -57,5 +62,5 @@ pub(super) fn read_transfer<G: Game>(
         facts.insert(fact.tick, read_fact::<G>(fact)?);
     }
     trail.truncate(TRAIL);
-    Ok(Transfer { world, checkpoint_summary, facts, sealed, trail })
+    Ok(Transfer { world, summary, facts, sealed, trail })
 }

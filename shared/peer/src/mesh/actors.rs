@@ -1,4 +1,4 @@
-//! A peer's presence in a mesh: four actors, and the mail between them and their links.
+//! Runs a mesh peer: four actors, and the I/O for their links.
 
 use std::{
     collections::BTreeSet,
@@ -23,17 +23,18 @@ use tokio_util::{sync::DropGuard, task::TaskTracker};
 
 use super::lobby_client::{LobbyClient, key_of};
 
-/// Mail that may wait for the actors: a quarter of a second from 16 busy neighbours.
-const MAIL_LIMIT: usize = 1024;
+/// How many messages may be queued for the actors: a quarter of a second from 16 busy neighbours.
+const QUEUE_LIMIT: usize = 1024;
 
+/// Routes the actors' outputs, and dials and accepts their links.
 struct MeshIo<G: Game> {
     links: Mailbox<LinksInput>,
     router: Router<G>,
-    lines: LinkTable,
-    guest: Arc<LobbyClient>,
+    link_table: LinkTable,
+    lobby_client: Arc<LobbyClient>,
 }
 
-/// Dropping it ends its links.
+/// The running actors of a mesh peer. Dropping this closes the links.
 pub(crate) struct MeshActors<G: Game> {
     pub area: AreaId,
     pub rules: Rules,
@@ -48,37 +49,37 @@ pub(crate) struct MeshActors<G: Game> {
 impl<G: Game> MeshActors<G> {
     pub(super) async fn start(
         settings: PeerSettings,
-        guest: Arc<LobbyClient>,
+        lobby_client: Arc<LobbyClient>,
         stop: DropGuard,
     ) -> Result<Self, Error> {
-        let (supervisor, tasks) = (Supervisor::new(MAIL_LIMIT).await, guest.tasks.clone());
-        let (area, rules) = (settings.peer.area.clone(), settings.mesh_rules.rules);
-        let parts = MeshMachines::new(supervisor.now(), settings)?;
-        let (links, exchange, session, repair) = (
-            supervisor.mailbox(),
-            supervisor.mailbox(),
-            supervisor.mailbox(),
-            supervisor.mailbox(),
-        );
+        let supervisor = Supervisor::new(QUEUE_LIMIT).await;
+        let tasks = lobby_client.tasks.clone();
+        let area = settings.peer.area.clone();
+        let rules = settings.mesh_rules.rules;
+        let machines = MeshMachines::new(supervisor.now(), settings)?;
+        let links = supervisor.mailbox();
+        let exchange = supervisor.mailbox();
+        let session = supervisor.mailbox();
+        let repair = supervisor.mailbox();
         let router = Router {
             links: links.address(),
             exchange: exchange.address(),
             session: session.address(),
             repair: repair.address(),
         };
-        let wiring = Arc::new(MeshIo { links, router, lines: LinkTable::default(), guest });
+        let io = Arc::new(MeshIo { links, router, link_table: LinkTable::default(), lobby_client });
         let router = || {
-            let wiring = wiring.clone();
-            move |mail| wiring.route(mail)
+            let io = io.clone();
+            move |output| io.route(output)
         };
-        let links = supervisor.spawn(&wiring.links, parts.links, router()).await;
-        supervisor.spawn(&exchange, parts.exchange, router()).await;
-        let repair = supervisor.spawn(&repair, parts.repair, router()).await;
-        let session = supervisor.spawn_for_game(&session, parts.session, router()).await;
+        let links = supervisor.spawn(&io.links, machines.links, router()).await;
+        supervisor.spawn(&exchange, machines.exchange, router()).await;
+        let repair = supervisor.spawn(&repair, machines.repair, router()).await;
+        let session = supervisor.spawn_for_game(&session, machines.session, router()).await;
         supervisor.start();
-        let token = || wiring.guest.stop.clone();
-        runtime().spawn(token().run_until_cancelled_owned(wiring.clone().follow_members()));
-        runtime().spawn(token().run_until_cancelled_owned(wiring.clone().listen()));
+        let token = || io.lobby_client.stop.clone();
+        runtime().spawn(token().run_until_cancelled_owned(io.clone().follow_members()));
+        runtime().spawn(token().run_until_cancelled_owned(io.clone().listen()));
         Ok(Self { area, rules, session, supervisor, links, repair, tasks, _stop: stop })
     }
 
@@ -100,14 +101,15 @@ impl<G: Game> MeshActors<G> {
 
     pub fn stats(&self) -> Stats {
         let mut stats = self.session.read(Session::stats);
-        let ways: Vec<_> =
-            self.links.read(|links| links.neighbours().map(|(.., way)| way).collect());
-        stats.mesh_links = ways.len();
-        stats.mesh_links_relayed = ways.iter().filter(|&&way| way == PathKind::Relayed).count();
+        let paths: Vec<_> =
+            self.links.read(|links| links.neighbours().map(|(.., path)| path).collect());
+        stats.mesh_links = paths.len();
+        stats.mesh_links_relayed = paths.iter().filter(|&&path| path == PathKind::Relayed).count();
         stats
     }
 
-    /// Gives up its seats, and that news so long to get out. Returns the tasks of its links.
+    /// Gives up all seats, and sleeps for `time` so that the leave facts can be sent. Returns the
+    /// tasks that close the links.
     pub fn leave(self, time: Duration) -> TaskTracker {
         self.session.with(Session::leave);
         thread::sleep(time);
@@ -116,66 +118,72 @@ impl<G: Game> MeshActors<G> {
 }
 
 impl<G: Game> MeshIo<G> {
-    fn route(self: &Arc<Self>, mail: MeshOutput<G>) {
-        match self.router.route(mail) {
-            Some(MeshIoRequest::Net(action)) => self.lines.act(action),
+    fn route(self: &Arc<Self>, output: MeshOutput<G>) {
+        match self.router.route(output) {
+            Some(MeshIoRequest::Net(action)) => self.link_table.act(action),
             Some(MeshIoRequest::Dial(id, peer, worst)) => self.dial(id, peer, worst),
             None => {}
         }
     }
 
     fn dial(self: &Arc<Self>, id: LinkId, peer: ClientId, worst: PathKind) {
-        let (wiring, planned) = (self.clone(), self.lines.plan(id));
+        let io = self.clone();
+        let planned = self.link_table.plan(id);
         let link = async move {
-            let way = OnceLock::new();
+            let path = OnceLock::new();
             let dialling = async {
-                let opened = Box::pin(wiring.guest.clone().dial(peer, worst)).await;
-                opened.inspect(|(link, _)| _ = way.set(wiring.guest.routes.way_of(link)))
+                let opened = Box::pin(io.lobby_client.clone().dial(peer, worst)).await;
+                opened.inspect(|(link, _)| _ = path.set(io.lobby_client.routes.path_of(link)))
             };
-            // Another key at one of its addresses is only another machine on some local network.
-            let report = |news| {
-                wiring.links.deliver(match news {
-                    Dialled::Opened => LinksInput::Opened(id, way.get().copied().unwrap_or(worst)),
+            // A wrong key is not fatal here. A member's private address may belong to a different
+            // machine on this peer's local network.
+            let report = |dialled| {
+                io.links.deliver(match dialled {
+                    Dialled::Opened => LinksInput::Opened(id, path.get().copied().unwrap_or(worst)),
                     Dialled::Untrusted(reason) => {
                         LinksInput::Net(id, NetEvent::Closed(CloseReason::refused(reason)))
                     }
                     Dialled::Net(event) => LinksInput::Net(id, event),
                 })
             };
-            wiring.lines.open((id, planned), dialling, report).await;
+            io.link_table.open((id, planned), dialling, report).await;
         };
-        runtime().spawn(self.guest.stop.clone().run_until_cancelled_owned(link));
+        runtime().spawn(self.lobby_client.stop.clone().run_until_cancelled_owned(link));
     }
 
+    /// Keeps the wanted neighbours equal to the lobby's members.
     async fn follow_members(self: Arc<Self>) {
-        let mut state = self.guest.state.subscribe();
+        let mut state = self.lobby_client.state.subscribe();
         loop {
             let members: BTreeSet<_> = state.borrow_and_update().members.keys().copied().collect();
-            self.guest.routes.keep_only(&members);
+            self.lobby_client.routes.keep_only(&members);
             self.links.deliver(LinksInput::Want(members)).await;
             drop(state.changed().await);
         }
     }
 
     async fn listen(self: Arc<Self>) {
-        while let Some(handshake) = self.guest.listener.accept(|_, _| true, &|_, _| {}).await {
-            let wiring = self.clone();
-            let link = async move { wiring.admit(handshake.await?).await };
-            runtime().spawn(self.guest.stop.clone().run_until_cancelled_owned(link));
+        while let Some(handshake) = self.lobby_client.listener.accept(|_, _| true, &|_, _| {}).await
+        {
+            let io = self.clone();
+            let link = async move { io.admit(handshake.await?).await };
+            runtime().spawn(self.lobby_client.stop.clone().run_until_cancelled_owned(link));
         }
     }
 
+    /// Runs an incoming link, if its key belongs to a member of the lobby.
     async fn admit(&self, NewLink { link, reader, key, hello }: NewLink) -> Option<()> {
-        if self.guest.state.borrow().members.get(&key.client()).and_then(key_of) != Some(key) {
+        if self.lobby_client.state.borrow().members.get(&key.client()).and_then(key_of) != Some(key)
+        {
             link.close(&CloseReason::refused("this key is no member's"));
             return None;
         }
-        let way = self.guest.routes.way_of(&link);
-        let id = self.lines.accept(link, false)?;
-        self.links.deliver(LinksInput::Accepted(id, key.client(), way)).await;
+        let path = self.lobby_client.routes.path_of(&link);
+        let id = self.link_table.accept(link, false)?;
+        self.links.deliver(LinksInput::Accepted(id, key.client(), path)).await;
         let report = |event| self.links.deliver(LinksInput::Net(id, event));
         report(NetEvent::Received(Channel::Stream, hello)).await;
-        self.lines.run(id, reader, report).await;
+        self.link_table.run(id, reader, report).await;
         Some(())
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps a guest enrolled with one directory.
+//! Keeps a lobby client connected to one directory.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,24 +15,28 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::lobby_client::{DirectoryState, LobbyClient};
 
-/// Pings also keep the NAT's mapping alive, by which other peers reach this one.
+/// The time between pings. Pings also keep the NAT mapping alive, through which other peers reach
+/// this one.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a dial, or a directory that is pinged, may be silent.
-const PATIENCE: Duration = Duration::from_secs(4);
+/// How long a dial or a ping may go unanswered.
+const TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_secs(1);
 
-pub(super) async fn keep_up(
-    guest: Arc<LobbyClient>,
-    (index, address): (usize, String),
+/// Dials and redials the directory with this `index`, until it refuses the client for good. When
+/// the client stops, closes the client's socket.
+pub(super) async fn maintain(
+    client: Arc<LobbyClient>,
+    index: usize,
+    address: String,
     url: Url,
     hello: NetAction,
 ) {
-    let (identity, socket) = (guest.identity.clone(), Some(guest.listener.socket()));
+    let (identity, socket) = (client.identity.clone(), Some(client.listener.socket()));
     let dialer = Dialer { url, identity, socket, conditions: Conditions::default() };
-    let keeping = async {
+    let redialling = async {
         loop {
-            let (kind, close_reason) = match timeout(PATIENCE, dialer.dial(Some(&address))).await {
-                Err(_) => (ErrorKind::Unreachable, CloseReason::silent(PATIENCE)),
+            let (kind, close_reason) = match timeout(TIMEOUT, dialer.dial(Some(&address))).await {
+                Err(_) => (ErrorKind::Unreachable, CloseReason::silent(TIMEOUT)),
                 Ok(Err(DialError::Untrusted(reason))) => {
                     (ErrorKind::Untrusted, CloseReason::refused(reason))
                 }
@@ -41,7 +45,7 @@ pub(super) async fn keep_up(
                     if let NetAction::Send(_, channel, message) = hello.clone() {
                         link.send(channel, message);
                     }
-                    (ErrorKind::Unreachable, serve(&guest, index, link, reader).await)
+                    (ErrorKind::Unreachable, run_link(&client, index, link, reader).await)
                 }
             };
             let kind = match close_reason.code {
@@ -53,8 +57,8 @@ pub(super) async fn keep_up(
                 kind,
                 format!("cannot use the lobbies at {address}: {close_reason}"),
             ));
-            guest.state.send_modify(|state| {
-                state.mirrors[index] = DirectoryState { failure, ..DirectoryState::default() }
+            client.state.send_modify(|state| {
+                state.directories[index] = DirectoryState { failure, ..DirectoryState::default() }
             });
             if close_reason.is_fatal() {
                 return;
@@ -62,19 +66,28 @@ pub(super) async fn keep_up(
             sleep(close_reason.retry.map_or(RETRY, |retry| retry.clamp(RETRY, RETRY * 60))).await;
         }
     };
-    guest.stop.run_until_cancelled(keeping).await;
-    guest.stop.cancelled().await;
-    guest.listener.close(&CloseReason::new(CloseCode::Done, "the peer has left")).await;
+    client.stop.run_until_cancelled(redialling).await;
+    client.stop.cancelled().await;
+    client.listener.close(&CloseReason::new(CloseCode::Done, "the peer has left")).await;
 }
 
-async fn serve(guest: &Arc<LobbyClient>, index: usize, link: Link, reader: Reader) -> CloseReason {
-    let (heard, end) = (Mutex::new(Instant::now()), Mutex::new(CloseReason::silent(PATIENCE)));
+/// Reads and pings an open link until it ends, and returns the reason.
+async fn run_link(
+    client: &Arc<LobbyClient>,
+    index: usize,
+    link: Link,
+    reader: Reader,
+) -> CloseReason {
+    let last_heard = Mutex::new(Instant::now());
+    let end = Mutex::new(CloseReason::silent(TIMEOUT));
     let listening = reader.run(|event| {
         match event {
             NetEvent::Received(_, bytes) => {
-                *heard.lock() = Instant::now();
+                *last_heard.lock() = Instant::now();
                 let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
-                kind.into_iter().for_each(|kind| take(guest, index, &link, kind));
+                if let Some(kind) = kind {
+                    handle_message(client, index, &link, kind);
+                }
             }
             NetEvent::Closed(close_reason) => *end.lock() = close_reason,
             NetEvent::Backlogged(_) => {}
@@ -82,13 +95,13 @@ async fn serve(guest: &Arc<LobbyClient>, index: usize, link: Link, reader: Reade
         async {}
     });
     let pinging = async {
-        while heard.lock().elapsed() < PING_INTERVAL + PATIENCE {
-            // A ping that had no answer is followed up sooner.
-            let overdue = heard.lock().elapsed() > PING_INTERVAL;
+        while last_heard.lock().elapsed() < PING_INTERVAL + TIMEOUT {
+            // Ping again sooner if the last ping was not answered.
+            let overdue = last_heard.lock().elapsed() > PING_INTERVAL;
             sleep(if overdue { PING_INTERVAL / 4 } else { PING_INTERVAL }).await;
-            let silent = heard.lock().elapsed() > PING_INTERVAL / 2;
+            let silent = last_heard.lock().elapsed() > PING_INTERVAL / 2;
             if silent {
-                guest.state.borrow().mirrors[index]
+                client.state.borrow().directories[index]
                     .send(client_message::Kind::Ping(Ping::default()));
                 sleep(PING_INTERVAL / 8).await;
             }
@@ -100,20 +113,23 @@ async fn serve(guest: &Arc<LobbyClient>, index: usize, link: Link, reader: Reade
     close_reason
 }
 
-fn take(guest: &Arc<LobbyClient>, index: usize, link: &Link, kind: Kind) {
+fn handle_message(client: &Arc<LobbyClient>, index: usize, link: &Link, kind: Kind) {
     match kind {
-        Kind::Tunnel(tunnel) => guest.deliver(ClientId::from_number(tunnel.peer), &tunnel.packet),
-        Kind::Enrolled(enrolled) => guest.state.send_modify(|state| {
+        Kind::Tunnel(tunnel) => {
+            client.deliver_tunnelled(ClientId::from_number(tunnel.peer), &tunnel.packet)
+        }
+        Kind::Enrolled(enrolled) => client.state.send_modify(|state| {
             let (link, handle) = (Some(link.clone()), Some(printable(&enrolled.handle)));
-            state.mirrors[index] = DirectoryState { link, handle, ..DirectoryState::default() };
-            let lobby = state.lobby.clone().map(lobby_request::Kind::Enter);
-            lobby.into_iter().for_each(|enter| state.mirrors[index].request(0, enter));
+            state.directories[index] = DirectoryState { link, handle, ..DirectoryState::default() };
+            if let Some(lobby) = state.lobby.clone() {
+                state.directories[index].request(0, lobby_request::Kind::Enter(lobby));
+            }
         }),
         Kind::LobbyMembers(lobby_members) => {
-            guest.state.send_modify(|state| state.take_lobby_members(index, lobby_members))
+            client.state.send_modify(|state| state.update_members(index, lobby_members))
         }
         Kind::Answer(answer) if answer.number > 0 => {
-            guest.state.send_modify(|state| state.mirrors[index].answer = Some(answer));
+            client.state.send_modify(|state| state.directories[index].answer = Some(answer));
         }
         _ => {}
     }

@@ -1,4 +1,4 @@
-//! The handle by which peers find each other, and start a mesh.
+//! The lobby API, with which peers find each other and start a mesh.
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
@@ -25,12 +25,13 @@ use crate::{
     peer::{Mode, SNAPSHOT_TIMEOUT},
 };
 
-/// How long the first link to another member may take, beside the connect timeout.
-const MEETING: Duration = Duration::from_secs(10);
-/// How long a host has to come back to a directory that has started again.
-const HOST_AWAY: Duration = Duration::from_secs(5);
-/// How long the other mirrors are waited for once one has answered.
-const STRAGGLERS: Duration = Duration::from_millis(300);
+/// How long the first link to another member may take, in addition to the connect timeout.
+const FIRST_LINK_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a lobby's host may be missing before another member may start the game. This gives the
+/// host time to reconnect to a directory that has restarted.
+const HOST_GRACE: Duration = Duration::from_secs(5);
+/// How long to wait for the other directories once one has answered.
+const OTHER_DIRECTORIES_WAIT: Duration = Duration::from_millis(300);
 
 /// A lobby that can be joined.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,30 +41,32 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// The members' handles, the host's first. Any of them leads into the lobby.
+    /// The members' handles, with the host's first. Any of them can be passed to [`Lobby::join`].
     pub fn members(&self) -> &[String] {
         &self.members
     }
 
-    /// Whether its game is running.
+    /// Whether the lobby's game is running.
     pub fn has_started(&self) -> bool {
         self.started
     }
 }
 
-/// A name in the directories, and a place in at most one of their lobbies. It comes from
-/// [`PeerBuilder::lobby`](crate::PeerBuilder::lobby), and leads to a game with no host.
+/// A peer that is registered with the directories, and is in at most one lobby. Create one with
+/// [`PeerBuilder::lobby`](crate::PeerBuilder::lobby), and turn it into a game with no host by
+/// calling [`play`](Self::play).
 ///
 /// Calls that need a directory block for at most the connect timeout.
 pub struct Lobby<G: Game> {
-    guest: Arc<LobbyClient>,
+    lobby_client: Arc<LobbyClient>,
     stop: DropGuard,
     handle: String,
     settings: ClientSettings,
     open_hashes: bool,
     bundle_writer: BundleWriter,
     timeout: Duration,
-    founds: bool,
+    /// Whether this peer started the game, and so has to create its first state.
+    starts_game: bool,
     game: PhantomData<fn() -> G>,
 }
 
@@ -76,40 +79,43 @@ impl<G: Game> Lobby<G> {
         url: Url,
         identity: Identity,
         settings: ClientSettings,
-        (open_hashes, bundle_writer): (bool, BundleWriter),
+        open_hashes: bool,
+        bundle_writer: BundleWriter,
         limit: Duration,
     ) -> Result<Self, Error> {
         if settings.name.is_empty() {
             return Err(Error::new(ErrorKind::Invalid, "a lobby needs a name for others to find"));
         }
         wait(async move {
-            let guest = LobbyClient::start::<G>(&url, identity, &settings).await?;
-            let stop = guest.stop.clone().drop_guard();
-            let handle =
-                |state: &State| state.mirrors.iter().find_map(|mirror| mirror.handle.clone());
-            let all_heard = |state: &State| {
-                state.mirrors.iter().all(|m| m.handle.is_some() || m.failure.is_some())
+            let lobby_client = LobbyClient::start::<G>(&url, identity, &settings).await?;
+            let stop = lobby_client.stop.clone().drop_guard();
+            let handle = |state: &State| {
+                state.directories.iter().find_map(|directory| directory.handle.clone())
             };
-            if !guest.until(limit, |state| handle(state).is_some() || all_heard(state)).await {
-                let silence = format!(
+            let all_heard = |state: &State| {
+                state.directories.iter().all(|d| d.handle.is_some() || d.failure.is_some())
+            };
+            if !lobby_client.until(limit, |state| handle(state).is_some() || all_heard(state)).await
+            {
+                let message = format!(
                     "cannot reach {}: no answer within {:.1} s",
                     addresses_of(&url),
                     limit.as_secs_f64()
                 );
-                return Err(Error::new(ErrorKind::Unreachable, silence));
+                return Err(Error::new(ErrorKind::Unreachable, message));
             }
-            guest.until(STRAGGLERS, all_heard).await;
-            let handle = handle(&guest.state.borrow());
-            let handle = handle.ok_or_else(|| guest.silence())?;
+            lobby_client.until(OTHER_DIRECTORIES_WAIT, all_heard).await;
+            let handle = handle(&lobby_client.state.borrow());
+            let handle = handle.ok_or_else(|| lobby_client.outage_error())?;
             Ok(Self {
-                guest,
+                lobby_client,
                 stop,
                 handle,
                 settings,
                 open_hashes,
                 bundle_writer,
                 timeout: limit,
-                founds: false,
+                starts_game: false,
                 game: PhantomData,
             })
         })
@@ -120,23 +126,22 @@ impl<G: Game> Lobby<G> {
         &self.handle
     }
 
-    /// Returns the first answer that is no denial.
+    /// Sends a request to all directories, and returns the first answer that is not a denial.
     fn ask(&self, request: Kind) -> Result<LobbyAnswer, Error> {
-        let (guest, limit) = (self.guest.clone(), self.timeout);
-        let answers =
-            wait(
-                async move { guest.ask(request, limit, |answer| answer.denial.is_empty()).await },
-            )?;
+        let (lobby_client, limit) = (self.lobby_client.clone(), self.timeout);
+        let answers = wait(async move {
+            lobby_client.ask(request, limit, |answer| answer.denial.is_empty()).await
+        })?;
         let granted = answers.iter().find(|answer| answer.denial.is_empty());
         granted.cloned().ok_or_else(|| denied(&answers[0].denial))
     }
 
-    /// The open lobbies of this game with a member whose handle starts with a text: up to 32 from
-    /// each directory.
+    /// Lists this game's open lobbies that have a member whose handle begins with `start`. Each
+    /// directory returns up to 32.
     pub fn find(&self, start: &str) -> Result<Vec<Listing>, Error> {
-        let (guest, request, limit) =
-            (self.guest.clone(), Kind::Find(printable(start)), self.timeout);
-        let answers = wait(async move { guest.ask(request, limit, |_| false).await })?;
+        let (lobby_client, request, limit) =
+            (self.lobby_client.clone(), Kind::Find(printable(start)), self.timeout);
+        let answers = wait(async move { lobby_client.ask(request, limit, |_| false).await })?;
         let listings = answers
             .into_iter()
             .flat_map(|answer| answer.listings)
@@ -153,8 +158,8 @@ impl<G: Game> Lobby<G> {
 
     fn enter(&mut self, lobby: hushnet_proto::Lobby) -> Result<(), Error> {
         check_lobby(&lobby).map_err(|cause| denied(&cause))?;
-        self.founds = false;
-        self.guest.state.send_modify(|state| state.move_to(Some(lobby.clone())));
+        self.starts_game = false;
+        self.lobby_client.state.send_modify(|state| state.move_to(Some(lobby.clone())));
         self.ask(Kind::Enter(lobby)).map(drop).inspect_err(|_| self.leave())
     }
 
@@ -165,8 +170,8 @@ impl<G: Game> Lobby<G> {
         self.enter(settings.lobby(&self.settings)?)
     }
 
-    /// Joins the lobby that the peer with this handle is in, and leaves any other. Its own
-    /// handle leads back into a running game that this identity was in at the start.
+    /// Joins the lobby of the peer with this handle, and leaves any other. To rejoin a running game
+    /// that this identity was in at the start, pass this peer's own handle.
     pub fn join(&mut self, handle: &str) -> Result<(), Error> {
         let named = |error: Error| {
             Error::new(error.kind(), format!("cannot join {}: {error}", printable(handle)))
@@ -175,81 +180,94 @@ impl<G: Game> Lobby<G> {
         self.enter(answer.lobby.unwrap_or_default()).map_err(named)
     }
 
-    /// Leaves its lobby, and keeps its name. If it was the host, the longest-standing member is now.
+    /// Leaves the lobby, but stays registered. If this peer was the host, the member who has been
+    /// there longest takes over.
     pub fn leave(&mut self) {
-        self.guest.state.send_modify(|state| {
+        self.lobby_client.state.send_modify(|state| {
             state.move_to(None);
-            state.mirrors.iter().for_each(|mirror| mirror.request(0, Kind::Leave(LeaveLobby {})));
+            for directory in &state.directories {
+                directory.request(0, Kind::Leave(LeaveLobby {}));
+            }
         });
     }
 
-    /// The handles of its lobby's members, with its own.
+    /// The handles of the lobby's members, including this peer's.
     pub fn members(&self) -> Vec<String> {
-        let state = self.guest.state.borrow();
+        let state = self.lobby_client.state.borrow();
         let mut handles: Vec<_> =
             state.members.values().map(|member| printable(&member.handle)).collect();
         handles.sort();
         handles
     }
 
-    /// Whether it may [`start`](Self::start) its lobby's game.
+    /// Whether this peer may [`start`](Self::start) the lobby's game.
     pub fn is_host(&self) -> bool {
-        let (state, me) = (self.guest.state.borrow(), self.guest.client());
-        let deserted = state.hostless_since.is_some_and(|since| since.elapsed() >= HOST_AWAY);
+        let state = self.lobby_client.state.borrow();
+        let me = self.lobby_client.client();
+        let host_is_gone = state.hostless_since.is_some_and(|since| since.elapsed() >= HOST_GRACE);
         state.lobby.as_ref().is_some_and(|lobby| lobby.host == me.number())
-            || (deserted && state.members.keys().next() == Some(&me))
+            || (host_is_gone && state.members.keys().next() == Some(&me))
     }
 
-    /// Why no directory can be reached, while none can. It keeps trying, unless the kind is `Replaced` or `Denied`.
+    /// The reason why no directory can be reached, or `None` if one can. The peer keeps trying,
+    /// unless the error's kind is `Replaced` or `Denied`.
     pub fn outage(&self) -> Option<Error> {
-        let is_up = self.guest.state.borrow().mirrors.iter().any(|mirror| mirror.link.is_some());
-        (!is_up).then(|| self.guest.silence())
+        let is_up = self
+            .lobby_client
+            .state
+            .borrow()
+            .directories
+            .iter()
+            .any(|directory| directory.link.is_some());
+        (!is_up).then(|| self.lobby_client.outage_error())
     }
 
-    /// Whether its lobby's game has started, so that [`play`](Self::play) can be called.
+    /// Whether the lobby's game has started, so that [`play`](Self::play) can be called.
     pub fn has_started(&self) -> bool {
-        self.guest.state.borrow().lobby.as_ref().is_some_and(|lobby| lobby.started)
+        self.lobby_client.state.borrow().lobby.as_ref().is_some_and(|lobby| lobby.started)
     }
 
-    /// Starts the game for all members. Call [`play`](Self::play) next: they get their first state
-    /// from this peer.
+    /// Starts the game for all members. Call [`play`](Self::play) next, because the others get
+    /// their first state from this peer.
     pub fn start(&mut self) -> Result<(), Error> {
         if self.has_started() {
             return Ok(());
         }
-        let lobby = self.guest.state.borrow().lobby.clone().filter(|_| self.is_host());
+        let lobby = self.lobby_client.state.borrow().lobby.clone().filter(|_| self.is_host());
         let mut lobby =
             lobby.ok_or_else(|| denied("only the host of a lobby can start its game"))?;
         lobby.admitted =
-            self.guest.state.borrow().members.keys().map(|member| member.number()).collect();
-        (lobby.started, self.founds) = (true, true);
+            self.lobby_client.state.borrow().members.keys().map(|member| member.number()).collect();
+        lobby.started = true;
+        self.starts_game = true;
         self.ask(Kind::Enter(lobby)).map(drop)
     }
 
-    /// Connects to the other members, and blocks until the game's state is here. The peer starts out
-    /// watching. From now on it needs a directory only for newcomers and for relayed links.
+    /// Connects to the other members, and blocks until the game's state has arrived. The peer
+    /// starts out watching. From then on, it needs a directory only for newcomers and for relayed
+    /// links.
     pub fn play(self) -> Result<Peer<G>, Error> {
         let bundle_writer = self.bundle_writer.clone();
-        let lobby = self.guest.state.borrow().lobby.clone().filter(|lobby| lobby.started);
+        let lobby = self.lobby_client.state.borrow().lobby.clone().filter(|lobby| lobby.started);
         let lobby = lobby.ok_or_else(|| denied("the game has not started"))?;
         let (mesh_rules, area) = check_lobby(&lobby).map_err(|cause| denied(&cause))?;
-        let (players, founds_in) =
-            (self.settings.players(), Duration::from_millis(lobby.start_in_ms.into()));
+        let players = self.settings.players();
+        let start_in = Duration::from_millis(lobby.start_in_ms.into());
         let peer = ClientSettings { area, ..self.settings };
         let settings = PeerSettings {
             peer,
             mesh_rules,
-            founds_in: self.founds.then_some(founds_in),
+            founds_in: self.starts_game.then_some(start_in),
             open_hashes: self.open_hashes,
         };
         wait(async move {
-            let mesh = MeshActors::start(settings, self.guest, self.stop).await?;
+            let mesh = MeshActors::start(settings, self.lobby_client, self.stop).await?;
             let loaded = |session: &Session<G>| {
                 (session.timeline().is_some() || session.check().is_err()).then_some(())
             };
             let started = tokio::time::Instant::now();
             while timeout(
-                self.timeout + MEETING,
+                self.timeout + FIRST_LINK_TIMEOUT,
                 mesh.supervisor.stopped().run_until_cancelled(mesh.session.until(loaded)),
             )
             .await
@@ -257,7 +275,7 @@ impl<G: Game> Lobby<G> {
             {
                 let cause = match () {
                     _ if mesh.stats().mesh_links == 0 => "no other member can be reached",
-                    _ if !mesh.repair.read(Repair::is_asking) => {
+                    _ if !mesh.repair.read(Repair::is_awaiting_transfer) => {
                         "no member has the game: its host has gone at the start"
                     }
                     _ if started.elapsed() > SNAPSHOT_TIMEOUT => "the game's state does not arrive",

@@ -1,4 +1,5 @@
-//! A client of the lobbies: its one socket, and what its directories have told it.
+//! The client side of the lobby protocol: a mesh peer's one socket, and what its directories have
+//! reported.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,22 +22,27 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{directory_link, routes::Routes};
 
-/// Connections on the socket: each neighbour's link and a few dials, and the directories.
+/// The most connections on the socket. This allows for each neighbour's link and dials, and for the
+/// directories.
 const CONNECTIONS: usize = limits::NEIGHBOURS * 16;
-/// Addresses that are kept for examples. They only select the default route, and get no packet.
-const ANYWHERE: [IpAddr; 2] = [
+/// Addresses that are reserved for documentation. They are used only to look up the default route,
+/// and no packet is sent to them.
+const ROUTE_PROBES: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)),
     IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1)),
 ];
 
-/// What one directory has said.
+/// The link to one directory, and what that directory has reported.
 #[derive(Default)]
 pub(super) struct DirectoryState {
-    /// Both are set while it is enrolled.
+    /// The link, while this client is enrolled with the directory.
     pub link: Option<Link>,
+    /// The handle that the directory has assigned, while this client is enrolled.
     pub handle: Option<String>,
+    /// Why the last link or dial failed.
     pub failure: Option<Error>,
     pub lobby_members: Option<LobbyMembers>,
+    /// The directory's answer to the latest request that it has answered.
     pub answer: Option<LobbyAnswer>,
 }
 
@@ -49,10 +55,12 @@ impl DirectoryState {
         }
     }
 
+    /// Sends a request. The answer to a request with the number 0 is ignored.
     pub fn request(&self, number: u32, kind: lobby_request::Kind) {
         self.send(Kind::Request(LobbyRequest { number, kind: Some(kind) }));
     }
 
+    /// Whether the directory lists `peer` as a member of this client's lobby.
     pub fn lists(&self, peer: ClientId) -> bool {
         self.lobby_members
             .iter()
@@ -63,12 +71,14 @@ impl DirectoryState {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub mirrors: Vec<DirectoryState>,
-    /// The lobby that it is in, which it states to every directory.
+    pub directories: Vec<DirectoryState>,
+    /// The lobby that this client is in. It is sent to each directory on every new link.
     pub lobby: Option<proto::Lobby>,
-    /// The members. After the start they stay when they lose their directory, or it dies.
+    /// The lobby's members, merged from all directories. Once the game has started, a member is
+    /// kept even if no directory lists it any more.
     pub members: BTreeMap<ClientId, LobbyMember>,
-    /// Since when no directory lists the host. One that has started again does not know that it left.
+    /// Since when no directory has listed the host. A directory that has restarted does not know
+    /// whether the host has left, so it appoints no successor.
     pub hostless_since: Option<Instant>,
     last_request: u32,
 }
@@ -86,13 +96,19 @@ fn id_of(lobby: &proto::Lobby) -> Option<u64> {
 }
 
 impl State {
-    /// Enters a lobby, or none, with no member known yet.
+    /// Switches to another lobby, or to none, and forgets the members.
     pub fn move_to(&mut self, lobby: Option<proto::Lobby>) {
-        self.mirrors.iter_mut().for_each(|mirror| mirror.lobby_members = None);
-        (self.lobby, self.members, self.hostless_since) = (lobby, BTreeMap::new(), None);
+        for directory in &mut self.directories {
+            directory.lobby_members = None;
+        }
+        self.lobby = lobby;
+        self.members = BTreeMap::new();
+        self.hostless_since = None;
     }
 
-    pub fn take_lobby_members(&mut self, index: usize, lobby_members: LobbyMembers) {
+    /// Takes the member list from the directory at `index`, and merges it with the lists of the
+    /// others.
+    pub fn update_members(&mut self, index: usize, lobby_members: LobbyMembers) {
         let Some((ours, theirs)) = self.lobby.as_mut().zip(lobby_members.lobby.as_ref()) else {
             return;
         };
@@ -101,16 +117,18 @@ impl State {
         }
         if !ours.started {
             ours.clone_from(theirs);
-            let news = ours.started.then(|| lobby_request::Kind::Enter(ours.clone()));
-            news.iter().for_each(|news| {
-                self.mirrors.iter().for_each(|mirror| mirror.request(0, news.clone()))
-            });
+            if ours.started {
+                // Tell every directory, since the host may not be connected to all of them.
+                for directory in &self.directories {
+                    directory.request(0, lobby_request::Kind::Enter(ours.clone()));
+                }
+            }
         }
-        self.mirrors[index].lobby_members = Some(lobby_members);
+        self.directories[index].lobby_members = Some(lobby_members);
         let listed = self
-            .mirrors
+            .directories
             .iter()
-            .flat_map(|m| &m.lobby_members)
+            .flat_map(|d| &d.lobby_members)
             .flat_map(|lobby_members| &lobby_members.members);
         let mut members = BTreeMap::<ClientId, LobbyMember>::new();
         for (client, member) in listed.filter_map(|member| Some((client_of(member)?, member))) {
@@ -135,7 +153,7 @@ impl State {
     }
 }
 
-/// It lives until its token is cancelled.
+/// The socket and the links to the directories. Its tasks run until `stop` is cancelled.
 pub(super) struct LobbyClient {
     pub identity: Identity,
     pub listener: Listener,
@@ -145,7 +163,7 @@ pub(super) struct LobbyClient {
     pub tasks: TaskTracker,
 }
 
-/// This machine's address on the way to another.
+/// The local address that this machine would use to reach `toward`. No packet is sent.
 fn own_address(toward: IpAddr) -> Option<IpAddr> {
     let any: IpAddr =
         if toward.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -154,20 +172,20 @@ fn own_address(toward: IpAddr) -> Option<IpAddr> {
 }
 
 impl LobbyClient {
-    /// Binds its socket, on loopback if all directories are there, and keeps up a link to each.
+    /// Binds the socket, and starts a task that keeps a link to each directory. The socket is bound
+    /// to loopback if all directories are on loopback.
     pub async fn start<G: Game>(
         url: &Url,
         identity: Identity,
         settings: &ClientSettings,
     ) -> Result<Arc<Self>, Error> {
-        let (names, mut directories): (Vec<_>, _) =
-            (addresses_of(url).split(',').collect(), Vec::new());
+        let names: Vec<_> = addresses_of(url).split(',').collect();
+        let mut ips = Vec::new();
         for name in &names {
-            directories
-                .extend(lookup_host(name).await.into_iter().flatten().map(|address| address.ip()));
+            ips.extend(lookup_host(name).await.into_iter().flatten().map(|address| address.ip()));
         }
-        directories.sort();
-        let local = directories.first().filter(|_| directories.iter().all(IpAddr::is_loopback));
+        ips.sort();
+        let local = ips.first().filter(|_| ips.iter().all(IpAddr::is_loopback));
         let bind = |ip: IpAddr| Listener::for_peer((ip, 0).into(), &identity, CONNECTIONS);
         let bound = match local {
             Some(&loopback) => bind(loopback),
@@ -179,8 +197,8 @@ impl LobbyClient {
         let (address, listener) = bound.map_err(|cause| {
             Error::new(ErrorKind::Listen, format!("cannot bind a socket: {cause}"))
         })?;
-        let ways = directories.first().into_iter().chain(&ANYWHERE).filter(|_| local.is_none());
-        let own: BTreeSet<_> = ways.filter_map(|&toward| own_address(toward)).collect();
+        let targets = ips.first().into_iter().chain(&ROUTE_PROBES).filter(|_| local.is_none());
+        let own: BTreeSet<_> = targets.filter_map(|&toward| own_address(toward)).collect();
         let addresses = own.into_iter().map(|ip| SocketAddr::new(ip, address.port()).to_string());
         let enrol = Enrol { name: settings.name.clone(), addresses: addresses.collect() };
 
@@ -191,33 +209,35 @@ impl LobbyClient {
             Purpose::Enrol(enrol),
             [settings.ticket.clone(), String::new()],
         );
-        let mirrors = names.iter().map(|_| DirectoryState::default()).collect();
-        let state = watch::Sender::new(State { mirrors, ..State::default() });
+        let directories = names.iter().map(|_| DirectoryState::default()).collect();
+        let state = watch::Sender::new(State { directories, ..State::default() });
         let (stop, tasks) = Default::default();
-        let guest =
+        let client =
             Arc::new(Self { identity, listener, state, routes: Routes::new(address), stop, tasks });
         for (index, name) in names.into_iter().enumerate() {
-            let keeping = directory_link::keep_up(
-                guest.clone(),
-                (index, name.to_owned()),
+            let task = directory_link::maintain(
+                client.clone(),
+                index,
+                name.to_owned(),
                 url.clone(),
                 hello.clone(),
             );
-            guest.tasks.spawn(keeping);
+            client.tasks.spawn(task);
         }
-        Ok(guest)
+        Ok(client)
     }
 
     pub fn client(&self) -> ClientId {
         fingerprint_of(&self.identity).client()
     }
 
-    /// Waits until the state meets a condition, and returns whether it has in time.
+    /// Waits until the state meets a condition. Returns false if `limit` passes first.
     pub async fn until(&self, limit: Duration, met: impl FnMut(&State) -> bool) -> bool {
         timeout(limit, self.state.subscribe().wait_for(met)).await.is_ok()
     }
 
-    /// Asks all directories that are up. Returns once all have answered, or one's answer is `enough`.
+    /// Sends a request to all connected directories. Returns the answers once all have answered,
+    /// one answer is `enough`, or `limit` has passed.
     pub async fn ask(
         &self,
         request: lobby_request::Kind,
@@ -228,25 +248,30 @@ impl LobbyClient {
         self.state.send_modify(|state| {
             state.last_request = state.last_request.wrapping_add(1).max(1);
             number = state.last_request;
-            asked.extend((0..state.mirrors.len()).filter(|&at| state.mirrors[at].link.is_some()));
-            state.mirrors.iter().for_each(|mirror| mirror.request(number, request.clone()));
+            asked.extend(
+                (0..state.directories.len()).filter(|&at| state.directories[at].link.is_some()),
+            );
+            for directory in &state.directories {
+                directory.request(number, request.clone());
+            }
         });
-        let answer = |mirror: &DirectoryState| {
-            mirror.answer.clone().filter(|answer| answer.number == number)
+        let answer = |directory: &DirectoryState| {
+            directory.answer.clone().filter(|answer| answer.number == number)
         };
         let done = |state: &State| {
-            let mut asked = asked.iter().map(|&at| &state.mirrors[at]);
-            asked.all(|mirror| mirror.link.is_none() || answer(mirror).is_some())
-                || state.mirrors.iter().filter_map(answer).any(|answer| enough(&answer))
+            let mut asked = asked.iter().map(|&at| &state.directories[at]);
+            asked.all(|directory| directory.link.is_none() || answer(directory).is_some())
+                || state.directories.iter().filter_map(answer).any(|answer| enough(&answer))
         };
         self.until(limit, done).await;
-        let answers: Vec<_> = self.state.borrow().mirrors.iter().filter_map(answer).collect();
-        if answers.is_empty() { Err(self.silence()) } else { Ok(answers) }
+        let answers: Vec<_> = self.state.borrow().directories.iter().filter_map(answer).collect();
+        if answers.is_empty() { Err(self.outage_error()) } else { Ok(answers) }
     }
 
-    /// Why no directory answers.
-    pub fn silence(&self) -> Error {
-        let failure = self.state.borrow().mirrors.iter().find_map(|mirror| mirror.failure.clone());
+    /// The error to report when no directory answers.
+    pub fn outage_error(&self) -> Error {
+        let failure =
+            self.state.borrow().directories.iter().find_map(|directory| directory.failure.clone());
         failure.unwrap_or_else(|| Error::new(ErrorKind::Unreachable, "no directory has answered"))
     }
 }

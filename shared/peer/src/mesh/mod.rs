@@ -1,4 +1,4 @@
-//! A peer of a mesh on real sockets, and the lobby that leads to it.
+//! A mesh peer on real sockets, and the lobby from which a mesh is started.
 
 mod actors;
 mod directory_link;

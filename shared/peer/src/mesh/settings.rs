@@ -1,4 +1,4 @@
-//! What the host of a lobby decides for its game.
+//! The settings that a lobby's host chooses for its game.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use hushnet_proto as proto;
 use hushnet_protocol::MeshRules;
 use hushnet_transport::random_number;
 
-/// How a mesh's game is run. They are checked by [`Lobby::host`](crate::Lobby::host).
+/// The settings of a game in a mesh. They are checked by [`Lobby::host`](crate::Lobby::host).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MeshSettings {
@@ -30,21 +30,23 @@ impl MeshSettings {
         self
     }
 
-    /// How long after its time a tick takes facts from their author, and from those who pass them
-    /// on. Then it is final. The defaults are 200 and 300 ms. More means less input delay on slow
-    /// paths, and deeper rollbacks.
+    /// Sets how long after a tick's time its facts are accepted: `acceptance` for facts that come
+    /// straight from their author, and `grace` for forwarded ones. After that the tick is final.
+    ///
+    /// The defaults are 200 ms and 300 ms. Longer windows need less input delay on slow paths, but
+    /// cause deeper rollbacks.
     pub fn windows(mut self, acceptance: Duration, grace: Duration) -> Self {
         (self.mesh_rules.rules.acceptance, self.mesh_rules.grace) = (acceptance, grace);
         self
     }
 
-    /// The silence after which a link is down. The default is 2 s.
+    /// How long a link may be silent before it counts as down. The default is 2 s.
     pub fn link_timeout(mut self, timeout: Duration) -> Self {
         self.mesh_rules.rules.link_timeout = timeout;
         self
     }
 
-    /// How many may play at once, up to 24. The default is 16.
+    /// How many players may have a seat at once, up to 24. The default is 16.
     pub fn seats(mut self, seats: usize) -> Self {
         self.mesh_rules.seats = seats;
         self
@@ -62,12 +64,13 @@ impl MeshSettings {
         Self { start_in, ..self }
     }
 
-    /// Whether newcomers may join the running game. By default the lobby closes at the start, to
-    /// all who are not in it then.
+    /// Whether newcomers may join the running game. By default, only those who are in the lobby at
+    /// the start can join.
     pub fn stays_open(self, stays_open: bool) -> Self {
         Self { stays_open, ..self }
     }
 
+    /// Validates the settings, and describes a new lobby with a random id.
     pub(super) fn lobby(&self, host: &ClientSettings) -> Result<proto::Lobby, InvalidSetting> {
         let mesh_rules = MeshRules { id: random_number(), ..self.mesh_rules };
         mesh_rules.validate()?;

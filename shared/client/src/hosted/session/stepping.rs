@@ -1,11 +1,11 @@
-//! How a session moves its timeline on.
+//! How a session advances its timeline.
 
 use hushnet_base::{Moment, player_number};
 use hushnet_proto as proto;
 use hushnet_protocol::{AreaTime, Rules};
 use hushnet_sim::{Game, GameError, Timeline, World};
 
-use super::Session;
+use super::{Session, StepTarget};
 use crate::{
     frame::Event,
     hosted::{
@@ -19,29 +19,32 @@ use crate::{
 };
 
 impl<G: Game> Session<G> {
-    /// Moves to the route that fits whether there is a seat, if it has a checkpoint to start from.
-    pub(super) fn adopt(&mut self, now: Moment, rules: &Rules) -> Result<(), GameError> {
+    /// Restores the timeline from a checkpoint, if it needs one and one is available. The timeline
+    /// follows the host while a local player has a seat, and the feed otherwise.
+    pub(super) fn restore_if_ready(&mut self, now: Moment, rules: &Rules) -> Result<(), GameError> {
         let route = if self.has_seat() { Route::Host } else { Route::Feed };
         let awaits_seat =
-            |author: &LocalPlayer<G>| author.wants_seat() && author.queue_position.is_none();
-        // The host has been asked for a seat with no anchor, so it will start from its own checkpoint.
-        // To take up the feed meanwhile would skip the ticks between the feed's checkpoint and that.
+            |local: &LocalPlayer<G>| local.wants_seat() && local.queue_position.is_none();
+        // A seat was requested with no anchor, so the host will start from its own checkpoint.
+        // Starting from the feed in the meantime would skip the ticks between the feed's checkpoint
+        // and the host's.
         if route == Route::Feed
             && self.follower.current().is_none()
             && self.links.host.is_some()
-            && self.authors.iter().any(awaits_seat)
+            && self.local_players.iter().any(awaits_seat)
         {
             return Ok(());
         }
         let Some(start) = self.follower.next_start(route, rules).map(World::tick) else {
             return Ok(());
         };
-        // The ticks before it that are sealed here already need not be skipped.
+        // First run the ticks before the checkpoint that are already sealed here, so that their
+        // effects are not skipped.
         if let Some(timeline) = self.follower.current() {
             timeline.advance(start.min(timeline.sealed()).min(timeline.head() + STEP_BUDGET))?;
             self.collect();
         }
-        let Some(adoption) = self.follower.adopt(route, rules, &self.settings) else {
+        let Some(restored) = self.follower.restore(route, rules, &self.settings) else {
             return Ok(());
         };
         let timeline = self.follower.timeline.as_mut().expect("it has just adopted a checkpoint");
@@ -49,22 +52,26 @@ impl<G: Game> Session<G> {
         self.join_span = tracing::Span::none();
 
         let live = timeline.sealed().saturating_sub(rules.ticks_in(rules.flush));
-        match adoption.unsettled {
+        match restored.unsettled {
             None => timeline.ignore_effects_before(live),
-            Some(from) if from < adoption.checkpoint => {
-                self.outbox.events.push(Event::Skipped { from, to: adoption.checkpoint });
+            Some(from) if from < restored.checkpoint => {
+                self.outbox.events.push(Event::Skipped { from, to: restored.checkpoint });
             }
             Some(_) => {}
         }
-        let head = adoption.head.unwrap_or(live);
-        if adoption.repaired {
-            self.stage.counts.recoveries += 1;
-            self.outbox.events.push(Event::Repaired { tick: adoption.checkpoint });
+        let head = restored.head.unwrap_or(live);
+        if restored.repaired {
+            self.pending.counts.recoveries += 1;
+            self.outbox.events.push(Event::Repaired { tick: restored.checkpoint });
         }
         let head = if route == Route::Feed { head.min(timeline.sealed()) } else { head };
-        let head = head.max(adoption.checkpoint);
+        let head = head.max(restored.checkpoint);
         match route {
-            Route::Host => self.authors.iter_mut().for_each(|author| author.reinsert(timeline)),
+            Route::Host => {
+                for local in &mut self.local_players {
+                    local.reinsert(timeline);
+                }
+            }
             Route::Feed => self.playout = Playout::new(now, rules.time_of(head.saturating_sub(1))),
         }
         timeline.advance(head.min(timeline.head() + STEP_BUDGET))?;
@@ -72,14 +79,18 @@ impl<G: Game> Session<G> {
         Ok(())
     }
 
+    /// Applies pending corrections, and reports any rollback to the host.
     pub(super) fn correct(&mut self) -> Result<(), GameError> {
         let rollback = self.follower.current().map_or(Ok(None), Timeline::correct)?;
-        self.checks.end(rollback.as_ref());
+        self.input_traces.end(rollback.as_ref());
         if let Some(rollback) = rollback {
-            let (tick, depth, player) =
-                (rollback.tick, rollback.depth as u32, player_number(rollback.player));
-            let report = proto::Rollback { tick, depth, player, query: query_of(&rollback) };
-            self.out.push_back(ClientOutput::Links(LinksInput::Vitals(
+            let report = proto::Rollback {
+                tick: rollback.tick,
+                depth: rollback.depth as u32,
+                player: player_number(rollback.player),
+                query: query_of(&rollback),
+            };
+            self.out.push_back(ClientOutput::Links(LinksInput::Diagnostics(
                 self.delay.ticks(),
                 Some(report),
             )));
@@ -87,14 +98,16 @@ impl<G: Game> Session<G> {
         Ok(())
     }
 
-    /// The head that a player may run to: the clock's, up to the prediction limit.
-    pub(super) fn predictable(&mut self, now: Moment, rules: &Rules) -> u64 {
+    /// The furthest head that a player may run to: the ticks that are due by the clock, but no more
+    /// than the prediction limit past the last seal.
+    pub(super) fn prediction_limit(&mut self, now: Moment, rules: &Rules) -> u64 {
         let shown = self.follower.current().map_or(0, |timeline| timeline.sealed());
         let sealed = self.follower.sealed(Route::Host).unwrap_or(0).max(shown);
         rules.ticks_due(self.clock.read(now)).min(sealed + rules.ticks_in(rules.prediction))
     }
 
-    /// Turns intents into facts, once per tick, for the last tick that this step runs.
+    /// Turns intents into facts, at most once per tick. The facts are for the last tick that this
+    /// step runs, plus the input delay.
     fn sample_intents(&mut self, now: Moment, rules: &Rules) {
         let due = rules.ticks_due(self.clock.read(now));
         if due <= self.sampled.max(rules.first_tick) {
@@ -104,71 +117,77 @@ impl<G: Game> Session<G> {
         let before = self.delay.ticks();
         self.delay.adapt(now, due, self.clock.round_trip(), rules);
         if self.delay.ticks() != before || due.is_multiple_of(rules.tick_rate.into()) {
-            self.out.push_back(ClientOutput::Links(LinksInput::Vitals(self.delay.ticks(), None)));
+            self.out
+                .push_back(ClientOutput::Links(LinksInput::Diagnostics(self.delay.ticks(), None)));
         }
-        let last = self.predictable(now, rules).saturating_sub(1);
+        let last = self.prediction_limit(now, rules).saturating_sub(1);
         let head = self.follower.predicting().map_or(0, |timeline| timeline.head());
         let tick = last.max(head) + u64::from(self.delay.ticks());
-        for author in &mut self.authors {
-            author.sample(tick, last >= head, self.follower.predicting(), &mut self.outbox);
+        for local in &mut self.local_players {
+            local.sample(tick, last >= head, self.follower.predicting(), &mut self.outbox);
         }
     }
 
+    /// Updates the seat requests, samples the intents, and runs the ticks that are due.
     pub(super) fn step(&mut self, now: Moment) -> Result<(), GameError> {
         self.stepped_at = now;
-        let (linger, linked) = (self.settings.passive_after, self.links.host.is_some());
-        for author in &mut self.authors {
-            author.update_wish(now, linger, linked, &mut self.outbox);
+        let linked = self.links.host.is_some();
+        for local in &mut self.local_players {
+            local.update_request(now, self.settings.passive_after, linked, &mut self.outbox);
         }
         let Some(rules) = self.rules else { return Ok(()) };
-        let (seated, watched) = (self.has_seat(), self.stage.loop_is_live(now));
+        let seated = self.has_seat();
+        let is_drawn = self.pending.loop_is_live(now);
         if seated {
             self.sample_intents(now, &rules);
         }
         let route = self.follower.route;
         let Some(timeline) = self.follower.current() else { return Ok(()) };
         let sealed = timeline.sealed();
-        self.aim = match route {
+        self.target = match route {
             Route::Host if seated => {
                 let time = self.clock.read(now);
-                (rules.ticks_due(time).min(sealed + rules.ticks_in(rules.prediction)), time)
+                let head = rules.ticks_due(time).min(sealed + rules.ticks_in(rules.prediction));
+                StepTarget { head, time }
             }
-            Route::Host => (timeline.head(), AreaTime::MAX),
+            Route::Host => StepTarget { head: timeline.head(), time: AreaTime::MAX },
             Route::Feed => {
                 let end = rules.time_of(sealed) - 1;
-                if !watched {
-                    // Nobody sees the pace, so there is no reason to stay behind.
+                if !is_drawn {
+                    // No game loop is drawing, so there is no need for a jitter buffer.
                     self.playout = Playout::new(now, end);
                 }
-                let time = self.playout.advance(now, end, self.interval.max(rules.flush));
-                (rules.ticks_due(time).min(sealed), time)
+                let time = self.playout.advance(now, end, self.feed_interval.max(rules.flush));
+                StepTarget { head: rules.ticks_due(time).min(sealed), time }
             }
         };
-        timeline.advance(self.aim.0.min(timeline.head() + STEP_BUDGET))?;
+        timeline.advance(self.target.head.min(timeline.head() + STEP_BUDGET))?;
         self.collect();
         Ok(())
     }
 
     /// Takes the effects and the checkpoints that the timeline has produced.
     fn collect(&mut self) {
-        while let Some(verdict) = self.follower.poll_verdict() {
-            self.stage.counts.checkpoint = Some((verdict.tick, verdict.ours));
-            if verdict.ours == verdict.theirs {
-                self.stage.counts.checkpoints_verified += 1;
+        while let Some(comparison) = self.follower.poll_comparison() {
+            self.pending.counts.checkpoint = Some((comparison.tick, comparison.ours));
+            if comparison.ours == comparison.theirs {
+                self.pending.counts.checkpoints_verified += 1;
             } else {
-                self.stage.counts.hash_mismatches += 1;
-                self.outbox.events.push(Event::Desynced { tick: verdict.tick });
+                self.pending.counts.hash_mismatches += 1;
+                self.outbox.events.push(Event::Desynced { tick: comparison.tick });
             }
             let link = self.links[self.follower.route];
-            self.out.push_back(ClientOutput::Repair(RepairInput::Verdict(link, verdict)));
+            self.out.push_back(ClientOutput::Repair(RepairInput::Verdict(link, comparison)));
         }
         if let Some(bundle) =
             self.follower.evidence.as_mut().and_then(|evidence| evidence.ready.take())
         {
-            self.stage.bundle.get_or_insert(bundle);
+            self.pending.bundle.get_or_insert(bundle);
         }
         let Some(timeline) = self.follower.current() else { return };
-        self.authors.iter_mut().for_each(|author| author.forget_final(timeline.final_state()));
-        self.stage.collect(timeline);
+        for local in &mut self.local_players {
+            local.forget_final(timeline.final_state());
+        }
+        self.pending.collect(timeline);
     }
 }
