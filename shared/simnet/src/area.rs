@@ -1,4 +1,4 @@
-//! The parts of a simulated area.
+//! The state machines of one area on a simulated host.
 
 use hushnet_base::{
     IoRequest, Moment, StateMachine, earliest,
@@ -14,86 +14,87 @@ use hushnet_host::{
 
 use crate::judges::Author;
 
+/// A running area: its state machines, and the router that connects them.
 pub(crate) struct Area {
     pub assignment: Assignment,
     pub author: Author,
-    pub gate: InlineActor<PlayerLinks>,
+    pub player_links: InlineActor<PlayerLinks>,
     pub sequencer: InlineActor<Sequencer>,
     pub authority: InlineActor<Authority>,
     snapshots: InlineActor<Snapshots>,
     area_messages: InlineActor<AreaMessages>,
     pub relay: InlineActor<Fanout>,
     pub router: Router,
-    /// For its host.
-    pub news: InputQueue<AreaEvent>,
-    /// When its parts next have anything to do. Whoever gives them mail sets it to zero.
+    /// The events that the area's host has not collected yet.
+    pub events: InputQueue<AreaEvent>,
+    /// The earliest deadline of the machines. Code that queues an input for them must set this to
+    /// zero, as [`wake`](Self::wake) does, or the input waits until the deadline.
     pub due: Option<Moment>,
 }
 
 impl Area {
-    pub fn new(assignment: Assignment, author: Author, parts: AreaMachines) -> Self {
-        let (gate, sequencer) = (InlineActor::new(parts.gate), InlineActor::new(parts.sequencer));
-        let (authority, snapshots) =
-            (InlineActor::new(parts.authority), InlineActor::new(parts.snapshots));
-        let (area_messages, relay, news) = (
-            InlineActor::new(parts.area_messages),
-            InlineActor::new(parts.relay),
-            InputQueue::default(),
-        );
+    pub fn new(assignment: Assignment, author: Author, machines: AreaMachines) -> Self {
+        let player_links = InlineActor::new(machines.gate);
+        let sequencer = InlineActor::new(machines.sequencer);
+        let authority = InlineActor::new(machines.authority);
+        let snapshots = InlineActor::new(machines.snapshots);
+        let area_messages = InlineActor::new(machines.area_messages);
+        let relay = InlineActor::new(machines.relay);
+        let events = InputQueue::default();
         let router = Router {
-            gate: gate.inbox.address(),
+            gate: player_links.inbox.address(),
             sequencer: sequencer.inbox.address(),
             authority: authority.inbox.address(),
             snapshots: snapshots.inbox.address(),
             area_messages: area_messages.inbox.address(),
             relay: relay.inbox.address(),
-            host: news.address(),
+            host: events.address(),
         };
         let due = Some(Moment::ZERO);
         Self {
             assignment,
             author,
-            gate,
+            player_links,
             sequencer,
             authority,
             snapshots,
             area_messages,
             relay,
             router,
-            news,
+            events,
             due,
         }
     }
 
-    /// Its router, for mail from outside.
+    /// Marks the area as due, and returns its router so that the caller can queue an input.
     pub fn wake(&mut self) -> &Router {
         self.due = Some(Moment::ZERO);
         &self.router
     }
 
-    /// Runs the parts until all are idle. Returns whether any did anything.
-    pub fn settle(
-        &mut self,
-        now: Moment,
-        order: u64,
-        mut carry_out: impl FnMut(IoRequest),
-    ) -> bool {
+    /// Runs the machines until all are idle, in an order seeded by `order`. Returns whether any
+    /// machine did anything.
+    pub fn settle(&mut self, now: Moment, order: u64, mut execute: impl FnMut(IoRequest)) -> bool {
         if self.due.is_none_or(|due| due > now) {
             return false;
         }
-        let worked = settle(6, order, |part| {
-            let turn = match part {
-                0 => self.gate.turn(now),
+        let worked = settle(6, order, |index| {
+            let turn = match index {
+                0 => self.player_links.turn(now),
                 1 => self.sequencer.turn(now),
                 2 => self.authority.turn(now),
                 3 => self.snapshots.turn(now),
                 4 => self.area_messages.turn(now),
                 _ => self.relay.turn(now).map(Into::into),
             };
-            turn.deliver(|mail| self.router.route(mail).into_iter().for_each(&mut carry_out))
+            turn.deliver(|output| {
+                if let Some(io) = self.router.route(output) {
+                    execute(io);
+                }
+            })
         });
         self.due = earliest([
-            self.gate.part.poll_timeout(),
+            self.player_links.part.poll_timeout(),
             self.sequencer.part.poll_timeout(),
             self.snapshots.part.poll_timeout(),
             self.area_messages.part.poll_timeout(),

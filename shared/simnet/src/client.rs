@@ -1,4 +1,4 @@
-//! A simulated participant: its parts, its game loop, and the bots at its controls.
+//! A simulated client of a hosted game: its state machines, its game loop, and its bots.
 
 use std::{
     cell::{Cell, RefCell, RefMut},
@@ -25,22 +25,25 @@ use hushnet_sim::{Bot, Game};
 use crate::{
     judges::{EffectJudge, Judges},
     network::Arrival,
-    server_links::Outside,
+    server_links::Environment,
 };
 
-/// Verdicts that are kept for the judgement: more than any two nodes are apart after the calm.
-const VERDICTS: usize = 16;
+/// How many hash comparisons and vote receipts a client keeps. The final check needs a checkpoint
+/// that all nodes have, so this is more checkpoints than two nodes can be apart by then.
+const MAX_COMPARISONS: usize = 16;
 
-/// Commands whose area is remembered: more than two local players can have open in two areas.
-const ISSUED: usize = 512;
+/// For how many commands a client remembers the area. This is more than two local players can have
+/// pending in two areas.
+const MAX_ISSUED: usize = 512;
 
-/// What moves one local player.
-pub(crate) enum Pilot<G: Game> {
+/// The source of one local player's intents and commands.
+pub(crate) enum Controller<G: Game> {
     Bot(Box<dyn Bot<G>>),
+    /// A fixed intent, and no commands.
     Held(Option<G::Input>),
 }
 
-impl<G: Game> Pilot<G> {
+impl<G: Game> Controller<G> {
     pub fn intent(&mut self, seen: &G, me: PlayerId) -> Option<G::Input> {
         match self {
             Self::Bot(bot) => bot.intent(seen, me),
@@ -53,32 +56,34 @@ impl<G: Game> Pilot<G> {
     }
 }
 
-/// A participant's parts for one area.
-pub(crate) struct Presence<G: Game> {
+/// A client's state machines for one area.
+pub(crate) struct InlineAreaClient<G: Game> {
+    /// How many areas the client entered before this one. This keeps their link ids apart.
     number: u64,
     area: AreaId,
-    parts: RefCell<InlineClient<G>>,
+    machines: RefCell<InlineClient<G>>,
     /// The node's clock.
     now: Rc<Cell<Moment>>,
 }
 
-impl<G: Game> Presence<G> {
+impl<G: Game> InlineAreaClient<G> {
     fn new(settings: ClientSettings, relay: Option<String>, now: Rc<Cell<Moment>>) -> Self {
-        let (number, area) = (settings.areas_before, settings.area.clone());
-        let mut parts = ClientMachines::new(settings);
-        parts.links.suggest_relay(relay);
-        Self { number, area, parts: RefCell::new(parts.into()), now }
+        let number = settings.areas_before;
+        let area = settings.area.clone();
+        let mut machines = ClientMachines::new(settings);
+        machines.links.suggest_relay(relay);
+        Self { number, area, machines: RefCell::new(machines.into()), now }
     }
 
-    /// The network's id for one of its links.
-    fn outer(&self, link: LinkId) -> LinkId {
+    /// Converts the machines' id for a link to the network's, which is unique across areas.
+    fn network_id(&self, link: LinkId) -> LinkId {
         LinkId(self.number << 32 | link.0)
     }
 }
 
-impl<G: Game> AreaClient<G> for Presence<G> {
+impl<G: Game> AreaClient<G> for InlineAreaClient<G> {
     fn start_another(&self, settings: ClientSettings) -> Self {
-        let relay = self.parts.borrow().links.part.relay().map(str::to_owned);
+        let relay = self.machines.borrow().links.part.relay().map(str::to_owned);
         Self::new(settings, relay, self.now.clone())
     }
 
@@ -87,46 +92,49 @@ impl<G: Game> AreaClient<G> for Presence<G> {
     }
 
     fn with<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> Option<T> {
-        Some(call(&mut self.parts.borrow_mut().session.part, self.now()))
+        Some(call(&mut self.machines.borrow_mut().session.part, self.now()))
     }
 
     fn read<T>(&self, read: impl FnOnce(&Session<G>) -> T) -> Option<T> {
-        Some(read(&self.parts.borrow().session.part))
+        Some(read(&self.machines.borrow().session.part))
     }
 }
 
-/// What is known of a participant's hashes in one area.
+/// A client's recent checkpoint comparisons in one area.
 #[derive(Default)]
 struct Hashes {
-    verdicts: VecDeque<HashComparison>,
-    /// The last checkpoint that matched the replay, and the last final tick that was corrupted.
+    comparisons: VecDeque<HashComparison>,
+    /// The last checkpoint at which the client's hash matched the host's.
     clean_at: Option<u64>,
+    /// The final tick at which a fault last corrupted the client's state.
     corrupted_at: Option<u64>,
 }
 
-/// One life of a participant.
+/// One simulated client process. A client that restarts after a crash is a new `Client`.
 pub struct Client<G: Game> {
     node: usize,
     identity: ClientId,
     players: Vec<PlayerId>,
-    multi_area: MultiAreaClient<G, Presence<G>>,
+    multi_area: MultiAreaClient<G, InlineAreaClient<G>>,
     now: Rc<Cell<Moment>>,
-    pub(crate) pilots: Vec<Pilot<G>>,
+    pub(crate) controllers: Vec<Controller<G>>,
     hashes: BTreeMap<AreaId, Hashes>,
     pub(crate) effects: EffectJudge,
-    /// Whether it had no other area at its last frame.
-    was_alone: bool,
+    /// Whether the client was in only one area at the last frame whose effects were judged.
+    was_in_one_area: bool,
     is_loop_stopped: bool,
-    /// The area of each command that has been issued and may still fail.
+    /// The area in which each recent command was issued, so that a failure reaches the right judge.
     issued: VecDeque<(CommandId, AreaId)>,
-    /// The links that are open or being dialled, and those of them that have not carried their hello.
+    /// The links that are open or being dialled.
     links: BTreeSet<LinkId>,
-    ungreeted: BTreeSet<LinkId>,
-    /// The newest link of each route.
+    /// The links on which the hello has not been sent yet.
+    awaiting_hello: BTreeSet<LinkId>,
+    /// The newest feed link.
     pub(crate) feed_link: Option<LinkId>,
+    /// The newest link to a host.
     pub(crate) host_link: Option<LinkId>,
     pub(crate) messages_after_hello: u64,
-    /// The receipts that it has got: poll, choice and outcome.
+    /// The most recent vote receipts: poll, choice and outcome.
     receipts: VecDeque<(u64, u8, VoteOutcome)>,
     /// All events, if a test has asked for them.
     events: Option<Vec<Event<G>>>,
@@ -134,25 +142,29 @@ pub struct Client<G: Game> {
 }
 
 impl<G: Game> Client<G> {
-    pub(crate) fn new(node: usize, settings: ClientSettings, pilots: Vec<Pilot<G>>) -> Self {
+    pub(crate) fn new(
+        node: usize,
+        settings: ClientSettings,
+        controllers: Vec<Controller<G>>,
+    ) -> Self {
         let now = Rc::<Cell<Moment>>::default();
         Self {
             node,
             identity: settings.client,
             players: settings.players(),
             multi_area: MultiAreaClient::new(
-                Presence::new(settings.clone(), None, now.clone()),
+                InlineAreaClient::new(settings.clone(), None, now.clone()),
                 settings,
             ),
             now,
-            pilots,
+            controllers,
             hashes: BTreeMap::new(),
             effects: EffectJudge::default(),
-            was_alone: true,
+            was_in_one_area: true,
             is_loop_stopped: false,
             issued: VecDeque::new(),
             links: BTreeSet::new(),
-            ungreeted: BTreeSet::new(),
+            awaiting_hello: BTreeSet::new(),
             feed_link: None,
             host_link: None,
             messages_after_hello: 0,
@@ -162,81 +174,85 @@ impl<G: Game> Client<G> {
         }
     }
 
-    /// Its local players, by slot.
+    /// The client's local players, by slot.
     pub fn players(&self) -> &[PlayerId] {
         &self.players
     }
 
-    /// The area that it is in.
+    /// The area that the client is in.
     pub fn area(&self) -> &AreaId {
         self.multi_area.area()
     }
 
-    /// Its rollback part in that area.
+    /// The rollback state machine of the area that the client is in.
     pub fn session(&self) -> RefMut<'_, Session<G>> {
-        RefMut::map(self.multi_area.home().parts.borrow_mut(), |parts| &mut parts.session.part)
+        RefMut::map(self.multi_area.home().machines.borrow_mut(), |machines| {
+            &mut machines.session.part
+        })
     }
 
-    /// What it has done in all areas.
+    /// The client's statistics over all areas.
     pub fn stats(&self) -> Stats {
         self.multi_area.stats()
     }
 
-    /// Moves to another area by its own choice.
+    /// Moves the client to another area by its own choice, rather than by a hand-over.
     pub fn go_to(&mut self, area: AreaId) {
         self.multi_area.go_to(area);
     }
 
-    /// The last frame that its game loop got.
+    /// The last frame that the game loop received.
     pub fn frame(&self) -> Option<&Frame<G>> {
         self.frame.as_ref()
     }
 
-    /// The events that its game loop has got since the first call of this.
+    /// The events that the game loop has received. Recording starts at the first call.
     pub fn events(&mut self) -> &[Event<G>] {
         self.events.get_or_insert_default()
     }
 
-    /// The poll, choice and outcome of its last few votes.
+    /// The poll, choice and outcome of the client's most recent votes.
     pub fn receipts(&self) -> Vec<(u64, u8, VoteOutcome)> {
         self.receipts.iter().copied().collect()
     }
 
-    /// How many messages it has sent, apart from each link's hello.
+    /// How many messages the client has sent, not counting each link's hello.
     pub fn messages_after_hello(&self) -> u64 {
         self.messages_after_hello
     }
 
-    /// How many states, facts, entries, effects and events are held.
+    /// How many states, facts, entries, effects and events the client holds in memory.
     pub fn footprint(&self) -> usize {
-        let parts = self.multi_area.members().map(|member| member.parts.borrow());
-        parts.map(|parts| parts.session.part.footprint() + parts.exchange.part.footprint()).sum()
+        let machines = self.multi_area.members().map(|member| member.machines.borrow());
+        machines
+            .map(|machines| machines.session.part.footprint() + machines.exchange.part.footprint())
+            .sum()
     }
 
-    /// Takes a local player from its bot, and holds an intent.
+    /// Replaces a local player's bot with a fixed intent.
     pub fn hold(&mut self, slot: usize, intent: Option<G::Input>) {
-        self.pilots[slot] = Pilot::Held(intent);
+        self.controllers[slot] = Controller::Held(intent);
     }
 
-    /// Keeps its game loop from asking for frames, or lets it again.
+    /// Stops the game loop from asking for frames, or resumes it. The client's links keep running.
     pub fn stop_loop(&mut self, stops: bool) {
         self.is_loop_stopped = stops;
     }
 
-    /// Hands a local player to a bot.
-    pub fn hand_over(&mut self, slot: usize, bot: Box<dyn Bot<G>>) {
-        self.pilots[slot] = Pilot::Bot(bot);
+    /// Puts a bot in control of a local player.
+    pub fn set_bot(&mut self, slot: usize, bot: Box<dyn Bot<G>>) {
+        self.controllers[slot] = Controller::Bot(bot);
     }
 
-    /// Its last verdicts in the area that it is in.
-    pub(crate) fn verdicts(&self) -> impl DoubleEndedIterator<Item = &HashComparison> {
-        self.hashes.get(self.area()).into_iter().flat_map(|hashes| &hashes.verdicts)
+    /// The recent hash comparisons in the client's current area, oldest first.
+    pub(crate) fn comparisons(&self) -> impl DoubleEndedIterator<Item = &HashComparison> {
+        self.hashes.get(self.area()).into_iter().flat_map(|hashes| &hashes.comparisons)
     }
 
     pub(crate) fn corrupt(&mut self) {
         let tick = self.session().timeline().map(|timeline| timeline.final_state().tick());
         let hashes = self.hashes.entry(self.area().clone()).or_default();
-        // Ticks that were revoked may have left it at a later checkpoint.
+        // `clean_at` is reset because, after a revocation, it can be later than `tick`.
         (hashes.corrupted_at, hashes.clean_at) = (tick, None);
         self.session().corrupt();
     }
@@ -249,14 +265,14 @@ impl<G: Game> Client<G> {
         judges: &mut Judges<G>,
     ) -> Result<CommandId, Error> {
         let id = self.session().command(now, slot, command.clone())?;
-        judges.of(self.area()).oracle.ledger.note_issued(id, command);
-        self.issued.drain(..self.issued.len().saturating_sub(ISSUED - 1));
+        judges.of(self.area()).oracle.command_judge.note_issued(id, command);
+        self.issued.drain(..self.issued.len().saturating_sub(MAX_ISSUED - 1));
         self.issued.push_back((id, self.area().clone()));
         Ok(id)
     }
 
-    /// Cheers, or votes in a poll that it sees. One that is over the rate is simply not made.
-    pub(crate) fn make_noise(&mut self, now: Moment, rng: &mut Rng) {
+    /// Sends a random cheer, or a vote in an open poll. A refusal by the rate limit is ignored.
+    pub(crate) fn send_crowd_input(&mut self, now: Moment, rng: &mut Rng) {
         let polls = self.frame.as_ref().map_or(Vec::new(), |frame| frame.state().polls());
         drop(match rng.pick(&polls).filter(|_| rng.chance(1, 2)) {
             Some(poll) => self.session().vote(now, poll.id(), rng.below(4) as u8),
@@ -264,7 +280,8 @@ impl<G: Game> Client<G> {
         });
     }
 
-    /// One turn of the game loop. Returns the last command that its bots have issued in it.
+    /// Runs one iteration of the game loop. `time` is the true time, and `now` is the node's clock.
+    /// Returns the last command that a bot produced in this frame.
     pub(crate) fn run_frame(
         &mut self,
         (time, now): (Duration, Moment),
@@ -276,13 +293,17 @@ impl<G: Game> Client<G> {
             return Ok(None);
         }
         self.now.set(now);
-        let intent = |slot: usize, seen: &G| self.pilots[slot].intent(seen, self.players[slot]);
+        let intent =
+            |slot: usize, seen: &G| self.controllers[slot].intent(seen, self.players[slot]);
         let Some(frame) = self.multi_area.frame(intent)? else { return Ok(None) };
-        frame.events().iter().for_each(|event| self.note_event(frame.area(), event, judges));
+        for event in frame.events() {
+            self.note_event(frame.area(), event, judges);
+        }
         self.judge_effects(time, &frame, rules, judges);
         let mut last = None;
-        for slot in 0..self.pilots.len() {
-            if let Some(command) = self.pilots[slot].command(frame.state(), self.players[slot]) {
+        for slot in 0..self.controllers.len() {
+            if let Some(command) = self.controllers[slot].command(frame.state(), self.players[slot])
+            {
                 // A command that is refused at the call was never issued.
                 drop(self.command(now, slot, last.insert(command).clone(), judges));
             }
@@ -298,18 +319,17 @@ impl<G: Game> Client<G> {
         match *event {
             Event::CommandFailed { id, failure, .. } => {
                 let issued = self.issued.iter().rfind(|(own, _)| *own == id);
-                judges
-                    .of(issued.map_or(area, |(_, area)| area))
-                    .oracle
-                    .ledger
-                    .note_failed(id, failure);
+                let area = issued.map_or(area, |(_, area)| area);
+                judges.of(area).oracle.command_judge.note_failed(id, failure);
             }
             Event::Revoked { from, .. } => {
-                let ledger = &mut judges.of(area).oracle.ledger;
-                self.players.iter().for_each(|&player| ledger.note_told(player, from));
+                let command_judge = &mut judges.of(area).oracle.command_judge;
+                for &player in &self.players {
+                    command_judge.note_revocation_reported(player, from);
+                }
             }
             Event::Voted { poll, choice, outcome, .. } => {
-                self.receipts.drain(..self.receipts.len().saturating_sub(VERDICTS - 1));
+                self.receipts.drain(..self.receipts.len().saturating_sub(MAX_COMPARISONS - 1));
                 self.receipts.push_back((poll, choice, outcome));
             }
             _ => {}
@@ -323,122 +343,134 @@ impl<G: Game> Client<G> {
         rules: &Rules,
         judges: &mut Judges<G>,
     ) {
-        let (report, oracle) = (&mut judges.report, &judges.areas[frame.area()].oracle);
+        let report = &mut judges.report;
+        let oracle = &judges.areas[frame.area()].oracle;
         self.effects.note_frame(time, frame, report);
         let hashes = self.hashes.get(frame.area());
         if hashes.and_then(|hashes| hashes.corrupted_at).or(oracle.corrupted_at).is_some() {
             return;
         }
         EffectJudge::judge_skips(frame, oracle, rules, report);
-        // A frame also brings what is settled in the areas that the client has just left.
+        // Just after a move, frames also carry the settled effects of the previous area, so they
+        // cannot be compared with one area's replay.
         if self.multi_area.members().count() == 1
             && self.session().stats().effects_dropped == 0
-            && self.was_alone
+            && self.was_in_one_area
         {
             self.effects.compare(frame, oracle, report);
         } else {
-            self.effects.excuse_a_gap();
+            self.effects.allow_gap();
         }
-        self.was_alone = self.multi_area.members().count() == 1;
+        self.was_in_one_area = self.multi_area.members().count() == 1;
     }
 
-    pub(crate) fn arrive(&mut self, arrival: Arrival) {
-        let (Arrival::Opened(outer) | Arrival::Event(outer, _) | Arrival::Accepted(outer, _)) =
-            arrival;
-        let link = LinkId(outer.0 & u64::from(u32::MAX));
-        let mail = match arrival {
+    pub(crate) fn handle_arrival(&mut self, arrival: Arrival) {
+        let (Arrival::Opened(network_id)
+        | Arrival::Event(network_id, _)
+        | Arrival::Accepted(network_id, _)) = arrival;
+        let link = LinkId(network_id.0 & u64::from(u32::MAX));
+        let input = match arrival {
             Arrival::Opened(_) => LinksInput::Opened(link),
             Arrival::Event(_, event) => LinksInput::Net(link, event),
             Arrival::Accepted(..) => unreachable!("nobody dials a client"),
         };
-        if matches!(mail, LinksInput::Net(_, NetEvent::Closed(_))) {
-            self.links.remove(&outer);
-            self.ungreeted.remove(&outer);
+        if matches!(input, LinksInput::Net(_, NetEvent::Closed(_))) {
+            self.links.remove(&network_id);
+            self.awaiting_hello.remove(&network_id);
         }
-        if let Some(member) = self.multi_area.members().find(|member| member.outer(link) == outer) {
-            member.parts.borrow().links.inbox.post(mail);
+        if let Some(member) =
+            self.multi_area.members().find(|member| member.network_id(link) == network_id)
+        {
+            member.machines.borrow().links.inbox.post(input);
         }
     }
 
-    /// Runs the parts until all are idle, and says when the next one is due.
+    /// Runs the state machines until all are idle. Returns their earliest deadline.
     pub(crate) fn settle(
         &mut self,
         now: Moment,
         order: u64,
-        outside: &mut Outside<'_, G>,
+        env: &mut Environment<'_, G>,
     ) -> Option<Moment> {
-        let Outside { time, net, judges } = outside;
+        let Environment { time, net, judges } = env;
         self.now.set(now);
         for member in self.multi_area.members() {
-            let inspect = |mail: &ClientOutput<G>| match *mail {
-                ClientOutput::Repair(RepairInput::Verdict(_, verdict)) => {
+            let inspect = |output: &ClientOutput<G>| match *output {
+                ClientOutput::Repair(RepairInput::Verdict(_, comparison)) => {
                     self.hashes.entry(member.area.clone()).or_default().judge(
-                        verdict,
+                        comparison,
                         &member.area,
                         judges,
                     );
                 }
                 ClientOutput::Dial(link, Route::Host, _) => {
-                    self.host_link = Some(member.outer(link))
+                    self.host_link = Some(member.network_id(link))
                 }
                 ClientOutput::Dial(link, Route::Feed, _) => {
-                    self.feed_link = Some(member.outer(link))
+                    self.feed_link = Some(member.network_id(link))
                 }
                 _ => {}
             };
-            for io in member.parts.borrow_mut().settle(now, order, inspect) {
+            for io in member.machines.borrow_mut().settle(now, order, inspect) {
                 match io {
                     IoRequest::Dial(link, address) => {
-                        let link = member.outer(link);
+                        let link = member.network_id(link);
                         self.links.insert(link);
-                        self.ungreeted.insert(link);
+                        self.awaiting_hello.insert(link);
                         net.dial(*time, (self.node, link), address, Some(self.identity));
                     }
                     IoRequest::Net(NetAction::Send(link, channel, bytes)) => {
                         self.messages_after_hello +=
-                            u64::from(!self.ungreeted.remove(&member.outer(link)));
+                            u64::from(!self.awaiting_hello.remove(&member.network_id(link)));
                         net.act(
                             *time,
                             self.node,
-                            NetAction::Send(member.outer(link), channel, bytes),
+                            NetAction::Send(member.network_id(link), channel, bytes),
                         );
                     }
                     IoRequest::Net(NetAction::Close(link, close_reason)) => {
-                        self.links.remove(&member.outer(link));
-                        self.ungreeted.remove(&member.outer(link));
+                        self.links.remove(&member.network_id(link));
+                        self.awaiting_hello.remove(&member.network_id(link));
                         net.act(
                             *time,
                             self.node,
-                            NetAction::Close(member.outer(link), close_reason),
+                            NetAction::Close(member.network_id(link), close_reason),
                         );
                     }
                     IoRequest::Note(_) => {}
                 }
             }
         }
-        // The links of an area that it has let go of end with that area's parts.
+        // Close the links of any area whose machines the client has dropped.
         let is_orphan =
             |link: &LinkId| self.multi_area.members().all(|member| member.number != link.0 >> 32);
         for link in self.links.extract_if(.., is_orphan) {
             let close_reason = CloseReason::new(CloseCode::Done, "the client has left");
             net.act(*time, self.node, NetAction::Close(link, close_reason));
         }
-        earliest(self.multi_area.members().map(|member| member.parts.borrow().deadline()))
+        earliest(self.multi_area.members().map(|member| member.machines.borrow().deadline()))
     }
 }
 
 impl Hashes {
-    fn judge<G: Game>(&mut self, verdict: HashComparison, area: &AreaId, judges: &mut Judges<G>) {
+    /// Records a comparison. Counts a deviation if the hashes differ with no corruption to explain
+    /// it, or if the host's hash is not the replay's.
+    fn judge<G: Game>(
+        &mut self,
+        comparison: HashComparison,
+        area: &AreaId,
+        judges: &mut Judges<G>,
+    ) {
         let oracle = &mut judges.of(area).oracle;
         let corrupted_at = self.corrupted_at.max(oracle.corrupted_at);
         let excused = corrupted_at.is_some() && self.clean_at <= corrupted_at;
-        if verdict.ours == verdict.theirs {
-            self.clean_at = Some(verdict.tick);
+        if comparison.ours == comparison.theirs {
+            self.clean_at = Some(comparison.tick);
         } else if !excused {
             oracle.deviations += 1;
         }
-        oracle.deviations += u64::from(!oracle.knows(verdict.tick, verdict.theirs));
-        self.verdicts.drain(..self.verdicts.len().saturating_sub(VERDICTS - 1));
-        self.verdicts.push_back(verdict);
+        oracle.deviations += u64::from(!oracle.knows(comparison.tick, comparison.theirs));
+        self.comparisons.drain(..self.comparisons.len().saturating_sub(MAX_COMPARISONS - 1));
+        self.comparisons.push_back(comparison);
     }
 }

@@ -9,28 +9,38 @@ use hushnet_protocol::admission::LinkPurpose;
 
 use crate::{
     network::{Arrival, Network},
-    server_links::{Caller, ServerLinks},
+    server_links::{LinkEvent, ServerLinks},
 };
 
 pub(crate) struct Directory {
-    door: ServerLinks,
+    links: ServerLinks,
     registry: Registry,
 }
 
 impl Directory {
     pub fn new(node: usize) -> Self {
-        Self { door: ServerLinks::new(node, Default::default()), registry: Registry::default() }
+        Self { links: ServerLinks::new(node, Default::default()), registry: Registry::default() }
     }
 
-    pub fn hear(&mut self, now: Moment, node: usize, offer: Register, load: Load) {
+    /// Registers a node, and records its load.
+    pub fn handle_report(&mut self, now: Moment, node: usize, offer: Register, load: Load) {
         let link = LinkId(node as u64);
         self.registry.register(now, link, offer).expect("all nodes fit the cluster");
         self.registry.report(now, link, load);
     }
 
-    pub fn arrive(&mut self, (time, now): (Duration, Moment), arrival: Arrival, net: &mut Network) {
-        let Some(Caller::Visit(link, visit)) = self.door.arrive(time, arrival, net) else { return };
-        let watches = matches!(visit.purpose, LinkPurpose::Watch(_));
-        self.door.close(time, link, self.registry.direct(now, &visit.area, watches), net);
+    /// Answers each hello by closing the link with a redirect or a refusal.
+    pub fn handle_arrival(
+        &mut self,
+        (time, now): (Duration, Moment),
+        arrival: Arrival,
+        net: &mut Network,
+    ) {
+        let Some(LinkEvent::Request(link, request)) = self.links.handle_arrival(time, arrival, net)
+        else {
+            return;
+        };
+        let watches = matches!(request.purpose, LinkPurpose::Watch(_));
+        self.links.close(time, link, self.registry.direct(now, &request.area, watches), net);
     }
 }

@@ -1,4 +1,4 @@
-//! The data folder of a host on its own: the real storage code, on a file system in memory.
+//! The data folder of a standalone host: the real storage code, on an in-memory file system.
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
@@ -6,19 +6,19 @@ use hushnet_base::Rng;
 use hushnet_host::server::{HostInput, HostOutput};
 use hushnet_store::{Folder, MemoryFileSystem};
 
-/// More than the changing operations of any one write.
+/// More than the number of mutating file operations in any one write.
 const OPERATIONS: u64 = 10;
 
 pub(crate) struct Disk {
     pub files: MemoryFileSystem,
     pub folder: Folder,
-    /// The reads and writes that are under way, by their numbers.
+    /// The reads and writes in progress, by request number.
     pub jobs: BTreeMap<u64, HostOutput>,
-    /// Copies that a fault will put back, by that fault's index.
+    /// The backup that each `Restore` fault will put back, by the fault's index.
     pub backups: BTreeMap<usize, MemoryFileSystem>,
-    /// What the next power cut leaves, if the disk has stopped carrying out syncs.
+    /// If the disk is ignoring syncs, the contents that the next power cut will leave.
     pub last_synced: Option<MemoryFileSystem>,
-    /// The faults that keep it full.
+    /// How many `Fill` faults are active. The disk is full while there is any.
     pub fills: u32,
     retention: Duration,
 }
@@ -28,31 +28,31 @@ fn open(files: &MemoryFileSystem, retention: Duration) -> Folder {
 }
 
 impl Disk {
-    /// Older journals are kept only if a fault may need them, so that a long run takes no more memory.
+    /// Creates an empty disk. Only faults need older journals, so a run without faults passes
+    /// `false`, and its memory use stays flat.
     pub fn new(keeps_journals: bool) -> Self {
-        let (files, retention) = (
-            MemoryFileSystem::default(),
-            if keeps_journals { Duration::MAX } else { Duration::ZERO },
-        );
+        let files = MemoryFileSystem::default();
+        let retention = if keeps_journals { Duration::MAX } else { Duration::ZERO };
         let (jobs, backups, last_synced) = Default::default();
         let folder = open(&files, retention);
         Self { folder, files, jobs, backups, last_synced, fills: 0, retention }
     }
 
-    /// Opens the folder as a new process does.
+    /// Opens the folder again, as a restarted host does. This succeeds even on a full disk.
     pub fn reopen(&mut self) {
         self.files.set_full(false);
         self.folder = open(&self.files, self.retention);
         self.files.set_full(self.fills > 0);
     }
 
+    /// Replaces the disk's contents, and discards all backups.
     pub fn replace(&mut self, files: MemoryFileSystem) {
         self.files = files;
         self.backups.clear();
         self.reopen();
     }
 
-    pub fn carry_out(&self, job: HostOutput) -> HostInput {
+    pub fn execute(&self, job: HostOutput) -> HostInput {
         match job {
             HostOutput::ListAwake => HostInput::Listed(self.folder.areas().map(|areas| {
                 areas.into_iter().filter_map(|(area, is_awake)| is_awake.then_some(area)).collect()
@@ -69,11 +69,11 @@ impl Disk {
         }
     }
 
-    /// The process dies somewhere in each of the writes that are under way.
+    /// Simulates a crash: each write in progress stops after a random number of file operations.
     pub fn interrupt(&mut self, rng: &mut Rng) {
         for job in std::mem::take(&mut self.jobs).into_values() {
             self.files.fail_after(Some(rng.below(OPERATIONS)));
-            self.carry_out(job);
+            self.execute(job);
         }
         self.files.fail_after(None);
     }

@@ -4,13 +4,13 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use hushnet_base::limits::LONGEST_DELAY;
 
-/// A clock that is off by more than half is no clock.
-const MOST_SKEW: i64 = 500_000;
+/// The largest clock skew, in parts per million: half speed, or one and a half times speed.
+const MAX_SKEW: i64 = 500_000;
 
-/// A node of a simulated event.
+/// The name of a node in a simulation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Who {
-    /// The area's host. In a cluster it is whichever the Lease names when a fault starts.
+    /// The area's host. In a cluster, this is the host that the Lease names when a fault starts.
     Host,
     /// In a cluster: the standby that the Lease names when a fault starts.
     Standby,
@@ -18,74 +18,78 @@ pub enum Who {
     Pod(usize),
     /// A cluster's directory.
     Directory,
-    /// Its store of Leases, which loses nothing in a crash.
+    /// A cluster's Lease store. A crash makes it unavailable, but loses no data.
     Leases,
-    /// Its storage, which loses nothing in a crash.
+    /// A cluster's object storage. A crash makes it unavailable, but loses no data.
     Storage,
-    /// A relay. The first follows the host, and each other one follows the one before it.
+    /// A relay. Outside a cluster, relays form a chain that starts at the host.
     Relay(usize),
-    /// A client with bots.
+    /// A client whose local players are bots.
     Player(usize),
-    /// A client without.
+    /// A client that only watches.
     Watcher(usize),
     /// A client that sends well-formed messages which the stock client never would.
     Rogue(usize),
 }
 
-/// What goes wrong.
+/// What a fault does to the nodes that it names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
-    /// They reach each other and nobody else.
+    /// The nodes are partitioned from all others, but still reach each other.
     Cut,
-    /// What they send is lost.
+    /// Everything that the nodes send is lost.
     Mute,
-    /// They are frozen.
+    /// The nodes' processes are frozen.
     Pause,
-    /// They vanish. With a length they start again, with no memory but their identity and a
-    /// host's journal.
+    /// The nodes die without closing their links. If the fault has a length, they restart after it,
+    /// keeping only their identity and, for a host, its stored data.
     Crash,
-    /// They first appear at the start.
+    /// The nodes are absent until the fault's start time.
     Join,
-    /// Their final state is altered.
+    /// The nodes' final game state is altered, which causes a desync.
     Corrupt,
     /// An operator pauses the host's area.
     Halt,
-    /// An operator sets a broadcast delay of so many milliseconds.
+    /// An operator sets a broadcast delay of this many milliseconds.
     Delay(u32),
-    /// An operator sends the game the command that a bot has last issued.
+    /// An operator sends the game a copy of the most recent bot command.
     Command,
-    /// A host on its own crashes, and its disk loses or tears what was not synced.
+    /// A standalone host crashes, and its disk loses or tears the writes that were not synced.
     PowerCut,
-    /// It crashes, and starts again with an empty disk.
+    /// A standalone host crashes, and its disk is emptied.
     Wipe,
-    /// It crashes, and its area's newest journal is moved away.
+    /// A standalone host crashes, and its area's newest journal is removed.
     Rewind,
-    /// It crashes, and its disk is restored from a backup that is 3 s old.
+    /// A standalone host crashes, and its disk is restored from a backup that is 3 s old.
     Restore,
-    /// Its disk is full.
+    /// A standalone host's disk is full.
     Fill,
-    /// In a cluster: they drain and exit, and start again after the length, drained or not.
+    /// In a cluster: the nodes drain and exit. If the fault has a length, they restart after it,
+    /// whether or not they have finished draining.
     Drain,
-    /// The host puts its area to sleep, though it is wanted.
+    /// The host puts the area to sleep, even though it is in use.
     Sleep,
-    /// Their clock gains this many parts per million.
+    /// The nodes' clocks run fast by this many parts per million, or slow if it is negative.
     Skew(i64),
 }
 
-/// Something that goes wrong for some nodes, for a while.
+/// A failure that is injected into some nodes at a set time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
-    /// What.
+    /// What happens.
     pub kind: FaultKind,
-    /// For whom.
+    /// The nodes that it happens to.
     pub who: Vec<Who>,
-    /// From when.
+    /// When the fault starts, measured from the start of the run.
     pub start: Duration,
-    /// For how long, or until all faults heal.
+    /// How long the fault lasts. With `None` it lasts until
+    /// [`Scenario::length`](crate::Scenario::length), except that a node that has crashed or
+    /// drained never restarts.
     pub length: Option<Duration>,
 }
 
-const SINGLES: [(&str, Who); 5] = [
+/// The nodes whose names have no number.
+const UNNUMBERED: [(&str, Who); 5] = [
     ("host", Who::Host),
     ("standby", Who::Standby),
     ("directory", Who::Directory),
@@ -112,12 +116,12 @@ const NAMES: [(&str, FaultKind); 15] = [
 ];
 
 impl FaultKind {
-    /// Whether the process dies.
+    /// Whether the fault kills the process.
     pub(crate) fn kills(self) -> bool {
-        self == Self::Crash || self.strikes_the_disk() && self != Self::Fill
+        self == Self::Crash || self.is_disk_fault() && self != Self::Fill
     }
 
-    pub(crate) fn strikes_the_disk(self) -> bool {
+    pub(crate) fn is_disk_fault(self) -> bool {
         matches!(self, Self::PowerCut | Self::Wipe | Self::Rewind | Self::Restore | Self::Fill)
     }
 
@@ -131,7 +135,7 @@ impl FaultKind {
 }
 
 impl Who {
-    /// Whether it is no participant.
+    /// Whether the node is a server rather than a client.
     pub fn is_server(self) -> bool {
         !matches!(self, Self::Player(_) | Self::Watcher(_) | Self::Rogue(_))
     }
@@ -142,7 +146,7 @@ impl FromStr for Who {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let number = |prefix: char| text.strip_prefix(prefix)?.parse().ok();
-        let single = SINGLES.iter().find(|(name, _)| *name == text).map(|&(_, who)| who);
+        let single = UNNUMBERED.iter().find(|(name, _)| *name == text).map(|&(_, who)| who);
         single.or(number('a').map(Self::Pod)).or(number('p').map(Self::Player))
             .or(number('r').map(Self::Relay))
             .or(number('w').map(Self::Watcher))
@@ -157,8 +161,8 @@ impl FromStr for FaultKind {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if let Some(ppm) = text.strip_prefix("skew=") {
-            let ppm = ppm.parse().ok().filter(|ppm| (-MOST_SKEW..=MOST_SKEW).contains(ppm));
-            let range = || format!("a skew is a whole number from -{MOST_SKEW} to {MOST_SKEW}");
+            let ppm = ppm.parse().ok().filter(|ppm| (-MAX_SKEW..=MAX_SKEW).contains(ppm));
+            let range = || format!("a skew is a whole number from -{MAX_SKEW} to {MAX_SKEW}");
             return ppm.map(Self::Skew).ok_or_else(range);
         }
         if let Some(delay) = text.strip_prefix("delay=") {
@@ -196,7 +200,7 @@ impl FromStr for Fault {
         if fault.kind.is_instant() && length.is_some() {
             return Err(format!("{kind} happens in an instant, and takes no length"));
         }
-        if (fault.kind.is_an_order() || fault.kind.strikes_the_disk()) && fault.who != [Who::Host] {
+        if (fault.kind.is_an_order() || fault.kind.is_disk_fault()) && fault.who != [Who::Host] {
             return Err(format!("{kind} can only strike the host"));
         }
         Ok(fault)
@@ -212,7 +216,7 @@ impl fmt::Display for Who {
             Self::Watcher(number) => write!(f, "w{number}"),
             Self::Rogue(number) => write!(f, "x{number}"),
             single => {
-                f.write_str(SINGLES.iter().find(|(_, who)| who == single).map_or("", |s| s.0))
+                f.write_str(UNNUMBERED.iter().find(|(_, who)| who == single).map_or("", |s| s.0))
             }
         }
     }

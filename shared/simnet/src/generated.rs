@@ -1,8 +1,10 @@
-//! A family of games for property tests. The area's name picks the rules.
+//! A family of games for property tests. The area's name seeds the choice of rules.
 //!
-//! Which queries run, whom they ask and what they capture all depend on the state, and every
-//! answer is mixed into the state. One missed rollback therefore changes the hash for good.
-//! Each game also writes numbered messages to its own area, and notes if one is lost or doubled.
+//! The state decides which queries run, which players they ask about and what they capture, and
+//! every answer is mixed back into the state. One missed rollback therefore changes the hash
+//! permanently.
+//!
+//! Each game also sends numbered messages to its own area, and notes if one is lost or duplicated.
 //! Areas such as `room-705`, `room-805` and `room-905` hand players over to each other.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,16 +15,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Report, Scenario, Simulation};
 
-/// Things that may exist at once, which keeps the state's size flat.
+/// How many spawned objects are kept, so that the state does not grow.
 const THINGS: usize = 12;
 
 /// The one area that these games do not have.
 const NOWHERE: &str = "nowhere";
 
-/// A stick and some buttons.
+/// A player's input: one stick axis and some buttons.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pad {
-    /// The stick.
+    /// The stick's position.
     pub axis: i8,
     /// One bit for each button.
     pub buttons: u8,
@@ -32,7 +34,7 @@ pub struct Pad {
 enum Action {
     /// Asks whether the stick is past a threshold that the player's own state sets.
     Lean,
-    /// Asks for a button that the shared state picks, and spawns a thing if it is down.
+    /// Asks about a button that the shared state picks, and spawns an object if it is down.
     Press,
     /// Asks about a player that the state picks, who may have no seat.
     Spy,
@@ -53,18 +55,20 @@ struct Rule {
     action: Action,
 }
 
-/// One game of the family. With `GUESS` it predicts that a stick returns to rest.
+/// One game of the family. If `GUESS` is true, the game predicts that a stick returns to rest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Generated<const GUESS: bool> {
     rules: Vec<Rule>,
+    /// A running hash of everything that has happened.
     shared: u64,
+    /// A running hash for each player.
     bodies: BTreeMap<PlayerId, u64>,
     /// The players who were handed over, and have not come back.
     travellers: BTreeSet<PlayerId>,
     things: Vec<u64>,
     last_player: Option<PlayerId>,
     area: AreaId,
-    /// Messages sent to its own area, and those received from it.
+    /// How many messages the game has sent to its own area, and how many of them it has received.
     envelopes: (u64, u64),
     misdelivered: bool,
     poll: u64,
@@ -81,7 +85,8 @@ fn digest(mut sum: u64, issued: Issued<'_, u32>) -> u64 {
 }
 
 impl<const GUESS: bool> Generated<GUESS> {
-    fn deal_with_the_outside(&mut self, cx: &mut Tick<'_, Self>) {
+    /// Exercises everything but players' input: area messages, operator commands and the crowd.
+    fn handle_external_input(&mut self, cx: &mut Tick<'_, Self>) {
         for received in cx.messages() {
             if let Some(player) = received.traveller() {
                 mix(&mut self.shared, received.bounce_reason().map_or(0, |reason| reason as u64));
@@ -115,7 +120,8 @@ impl<const GUESS: bool> Generated<GUESS> {
         mix(&mut self.shared, cheers << 8 | leader.map_or(9, u64::from));
     }
 
-    /// Now and then a command takes its author to another area, so nobody travels once the bots let go.
+    /// Hands some players over to another area. Only a command triggers this, so no hand-over
+    /// starts after the bots have stopped.
     fn hand_over(&mut self, cx: &mut Tick<'_, Self>) {
         let room = self.area.as_str().strip_prefix("room-").and_then(|room| room.parse().ok());
         let Some(room @ 700..1000u64) = room else { return };
@@ -129,10 +135,12 @@ impl<const GUESS: bool> Generated<GUESS> {
         }
     }
 
-    /// Runs a scenario on this game. Players end up holding something, so that a lost intent
-    /// cannot pass for hands off. Returns the report, and how many messages came.
+    /// Runs a scenario on this game. The players end on an input other than the default, so that a
+    /// lost intent is detected. Returns the report, and how many of its own messages the area
+    /// received.
     pub fn simulate(scenario: Scenario) -> Result<(Report, u64), Error> {
-        let (length, mesh) = (scenario.length, scenario.is_mesh());
+        let length = scenario.length;
+        let mesh = scenario.is_mesh();
         let mut simulation = Simulation::<Self>::new(scenario)?;
         simulation.run_until(length)?;
         let host = (!mesh).then(|| simulation.final_state().game());
@@ -225,7 +233,7 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
         for player in cx.left() {
             mix(&mut self.shared, self.bodies.remove(&player).unwrap_or(0));
         }
-        self.deal_with_the_outside(cx);
+        self.handle_external_input(cx);
         self.things.drain(..self.things.len().saturating_sub(THINGS));
     }
 
@@ -240,19 +248,21 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
 
 impl<const GUESS: bool> Tools for Generated<GUESS> {
     fn bot(seed: u64) -> Box<dyn Bot<Self>> {
-        Box::new(Fidget { rng: Rng::new(seed), pad: Pad::default(), away: 0, restless: true })
+        Box::new(RandomBot { rng: Rng::new(seed), pad: Pad::default(), away: 0, restless: true })
     }
 }
 
-/// Twitches, holds still, and now and then walks away for long enough to go passive.
-struct Fidget {
+/// A bot that alternates between moving the stick and holding it still. Occasionally it has no
+/// intent for long enough to give up its seat.
+struct RandomBot {
     rng: Rng,
     pad: Pad,
+    /// How many more frames the bot has no intent for.
     away: u64,
     restless: bool,
 }
 
-impl<const GUESS: bool> Bot<Generated<GUESS>> for Fidget {
+impl<const GUESS: bool> Bot<Generated<GUESS>> for RandomBot {
     fn intent(&mut self, _: &Generated<GUESS>, _: PlayerId) -> Option<Pad> {
         self.away = if self.rng.chance(1, 900) { self.rng.below(360) } else { self.away };
         self.away = self.away.saturating_sub(1);
@@ -267,7 +277,7 @@ impl<const GUESS: bool> Bot<Generated<GUESS>> for Fidget {
     }
 
     fn command(&mut self, _: &Generated<GUESS>, _: PlayerId) -> Option<u32> {
-        // Few values, so that equal commands often follow each other.
+        // There are few distinct values, so that equal commands often follow each other.
         (self.away == 0 && self.rng.chance(1, 25)).then(|| 1 + self.rng.below(3) as u32)
     }
 }

@@ -1,4 +1,4 @@
-//! A simulated server with areas: on its own, or one of a cluster.
+//! A simulated server that hosts areas, either standalone or as one host of a cluster.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -7,12 +7,12 @@ use hushnet_base::{
     inline::{InlineActor, settle},
 };
 use hushnet_host::{
-    game::{hosted, world_of},
     CallId,
     area::{
         AreaEvent, AreaOutput, AreaSettings, LinkRole, PlayerLinks, SequencerCounts, SequencerInput,
     },
     cluster::{Assignment, CoordinatorInput, CoordinatorSettings, MemoryLeases},
+    game::{hosted, world_of},
     relay::{Audience, Fanout},
     server::{self, HostInput, HostOutput, HostSettings, Launch},
 };
@@ -25,41 +25,45 @@ use crate::{
     area::Area,
     disk::Disk,
     network::{Arrival, Network},
-    server_links::{Caller, Outside, Owner, ServerLinks},
+    server_links::{Environment, LinkEvent, Owner, ServerLinks},
 };
 
+/// The owner of the coordinator's links. Areas are numbered from 1.
 const COORDINATOR: Owner = 0;
 
-/// One life of a server.
+/// One host process. A host that restarts after a crash is a new `Server`.
 pub(crate) struct Server<G: Game> {
-    /// Random for each life.
-    pub life: u64,
+    /// A random id that tells this process from others that have run on the same node.
+    pub process_id: u64,
     pub host: InlineActor<server::Host>,
     pub areas: BTreeMap<Owner, Area>,
     last_owner: Owner,
-    pub door: ServerLinks,
+    pub links: ServerLinks,
     audience: Arc<Audience>,
-    /// Those of a host on its own.
+    /// The in-memory Leases of a standalone host. A cluster's hosts have none of their own.
     leases: Option<MemoryLeases>,
-    /// The host's output for a cluster's Leases, for storage, the directory and operators.
-    pub errands: Vec<HostOutput>,
+    /// The outputs that the simulation must pass on to the Leases, storage, the directory or the
+    /// operator.
+    pub pending_outputs: Vec<HostOutput>,
     pub failure: Option<Error>,
 }
 
-/// When a server starts.
+/// The values that are fixed when a host process starts.
 pub(crate) struct ServerStart {
-    pub life: u64,
-    /// The time since 1970 at the origin of its clock, and that of the event's first tick.
+    pub process_id: u64,
+    /// The Unix time at which the node's clock reads zero.
     pub origin: Duration,
+    /// The Unix time at which the first tick is scheduled.
     pub first_tick_at: Duration,
 }
 
 impl<G: Game> Server<G> {
-    pub fn new(node: usize, who: Who, scenario: &Scenario, creation_id: ServerStart) -> Self {
-        let (address, is_alone, ServerStart { life, origin, first_tick_at }) =
-            (who.to_string(), who == Who::Host, creation_id);
+    pub fn new(node: usize, who: Who, scenario: &Scenario, start: ServerStart) -> Self {
+        let ServerStart { process_id, origin, first_tick_at } = start;
+        let address = who.to_string();
+        let is_alone = who == Who::Host;
         let pod = Pod {
-            id: format!("{who}-{life:x}"),
+            id: format!("{who}-{process_id:x}"),
             address: address.clone(),
             internal: address.clone(),
         };
@@ -77,9 +81,10 @@ impl<G: Game> Server<G> {
                 start_in: first_tick_at.saturating_sub(origin),
                 ..scenario.settings.clone()
             },
-            // The host mixes in each area's name, so this gives the scenario's area the scenario's seed.
+            // The host XORs each area's name into this seed. Doing the same here cancels that, so
+            // the scenario's area gets exactly the scenario's seed.
             seed: Some(scenario.seed ^ hash_bytes(scenario.area.as_str().as_bytes())),
-            entropy: life,
+            entropy: process_id,
             kept_awake: vec![scenario.area.clone()],
             most_areas: scenario.most_areas,
             sleep_after: scenario.sleep_after,
@@ -87,14 +92,14 @@ impl<G: Game> Server<G> {
             directory: None,
         });
         Self {
-            life,
+            process_id,
             host: InlineActor::new(host),
             areas: BTreeMap::new(),
             last_owner: COORDINATOR,
-            door: ServerLinks::new(node, scenario.rights.clone()),
+            links: ServerLinks::new(node, scenario.rights.clone()),
             audience: Arc::new(Audience::new(scenario.serving)),
             leases: is_alone.then(MemoryLeases::default),
-            errands: Vec::new(),
+            pending_outputs: Vec::new(),
             failure: None,
         }
     }
@@ -120,24 +125,29 @@ impl<G: Game> Server<G> {
 
     pub fn shut_down(&mut self, time: Duration, net: &mut Network) {
         let close_reason = CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down");
-        self.door.clear(time, None, &close_reason, net);
+        self.links.clear(time, None, &close_reason, net);
     }
 
-    pub fn arrive(&mut self, (time, now): (Duration, Moment), arrival: Arrival, net: &mut Network) {
-        let for_coordinator = match self.door.arrive(time, arrival, net) {
+    pub fn handle_arrival(
+        &mut self,
+        (time, now): (Duration, Moment),
+        arrival: Arrival,
+        net: &mut Network,
+    ) {
+        let for_coordinator = match self.links.handle_arrival(time, arrival, net) {
             None => return,
-            Some(Caller::Visit(link, visit)) => {
-                return self.host.part.visit(now, CallId(link.0), &visit);
+            Some(LinkEvent::Request(link, request)) => {
+                return self.host.part.visit(now, CallId(link.0), &request);
             }
             Some(
-                Caller::Event(COORDINATOR, _, link, event)
-                | Caller::Dialled(COORDINATOR, link, Some(event)),
+                LinkEvent::Event(COORDINATOR, _, link, event)
+                | LinkEvent::Dialled(COORDINATOR, link, Some(event)),
             ) => CoordinatorInput::Net(link, event),
-            Some(Caller::Dialled(COORDINATOR, link, None)) => CoordinatorInput::Dialled(link),
-            Some(Caller::Event(owner, role, link, event)) => {
+            Some(LinkEvent::Dialled(COORDINATOR, link, None)) => CoordinatorInput::Dialled(link),
+            Some(LinkEvent::Event(owner, role, link, event)) => {
                 return self.area_of(owner).wake().receive(role, link, event);
             }
-            Some(Caller::Dialled(owner, link, event)) => {
+            Some(LinkEvent::Dialled(owner, link, event)) => {
                 return self.area_of(owner).wake().dialled(link, event);
             }
         };
@@ -148,38 +158,38 @@ impl<G: Game> Server<G> {
         self.areas.get_mut(&owner).expect("an area's links end with it")
     }
 
-    /// Runs the host and its areas until all are idle, and says when the next one is due.
+    /// Runs the host and its areas until all are idle. Returns their earliest deadline.
     pub fn settle(
         &mut self,
         now: Moment,
         order: u64,
-        outside: &mut Outside<'_, G>,
+        env: &mut Environment<'_, G>,
     ) -> Option<Moment> {
         settle(2, order, |turn| match turn {
-            0 => self.host.turn(now).deliver(|output| self.carry_out(now, output, outside)),
-            _ => self.settle_areas(now, order, outside),
+            0 => self.host.turn(now).deliver(|output| self.execute(now, output, env)),
+            _ => self.settle_areas(now, order, env),
         });
         earliest(self.areas.values().map(|area| area.due).chain([self.host.part.poll_timeout()]))
     }
 
-    fn settle_areas(&mut self, now: Moment, order: u64, outside: &mut Outside<'_, G>) -> bool {
-        let mut worked = !self.door.departures.is_empty();
-        for area in self.door.departures.drain(..).filter_map(|owner| self.areas.get(&owner)) {
+    fn settle_areas(&mut self, now: Moment, order: u64, env: &mut Environment<'_, G>) -> bool {
+        let mut worked = !self.links.departures.is_empty();
+        for area in self.links.departures.drain(..).filter_map(|owner| self.areas.get(&owner)) {
             self.host.inbox.post(HostInput::Left(area.assignment.clone()));
         }
         for (&owner, area) in &mut self.areas {
-            worked |= area.settle(now, order, |io| self.door.carry_out(owner, io, outside));
-            while let Some(news) = area.news.pop() {
-                if let AreaEvent::Ran(ran) = &news {
-                    outside.judges.note_ran(outside.time, &area.assignment.area, area.author, ran);
+            worked |= area.settle(now, order, |io| self.links.execute(owner, io, env));
+            while let Some(event) = area.events.pop() {
+                if let AreaEvent::Ran(ran) = &event {
+                    env.judges.note_ran(env.time, &area.assignment.area, area.author, ran);
                 }
-                self.host.inbox.post(HostInput::Area(area.assignment.clone(), news));
+                self.host.inbox.post(HostInput::Area(area.assignment.clone(), event));
             }
         }
         worked
     }
 
-    fn carry_out(&mut self, now: Moment, output: HostOutput, outside: &mut Outside<'_, G>) {
+    fn execute(&mut self, now: Moment, output: HostOutput, env: &mut Environment<'_, G>) {
         match output {
             HostOutput::Ask(request) if self.leases.is_some() => {
                 let answer = self.leases.as_mut().expect("it has them").answer(&request);
@@ -188,57 +198,61 @@ impl<G: Game> Server<G> {
                     .post(HostInput::Coordinator(CoordinatorInput::Answered(request, answer)));
             }
             HostOutput::Dial(link, address) => {
-                self.door.carry_out(COORDINATOR, IoRequest::Dial(link, Some(address)), outside)
+                self.links.execute(COORDINATOR, IoRequest::Dial(link, Some(address)), env)
             }
-            HostOutput::Net(action) => {
-                self.door.carry_out(COORDINATOR, IoRequest::Net(action), outside)
-            }
+            HostOutput::Net(action) => self.links.execute(COORDINATOR, IoRequest::Net(action), env),
             HostOutput::Prepare(assignment, preparation) => {
-                self.host.inbox.post(HostInput::Prepared(assignment, preparation.run(&*hosted::<G>())));
+                self.host
+                    .inbox
+                    .post(HostInput::Prepared(assignment, preparation.run(&*hosted::<G>())));
             }
             HostOutput::Start(assignment, launch) => {
-                let outcome = self.start(now, assignment.clone(), &launch, outside);
+                let outcome = self.start(now, assignment.clone(), &launch, env);
                 self.host.inbox.post(HostInput::Started(assignment, outcome));
             }
-            HostOutput::Post(assignment, mail) => {
+            HostOutput::Post(assignment, message) => {
                 let Some((_, area)) = self.find(&assignment) else { return };
-                let verdict = match &mail {
+                let checked = match &message {
                     AreaOutput::Sequencer(SequencerInput::Ran(ran)) => {
-                        outside.judges.note_release(&assignment.area, area.author, ran)
+                        env.judges.note_release(&assignment.area, area.author, ran)
                     }
                     _ => Ok(()),
                 };
-                area.wake().route(mail);
-                self.failure = self.failure.take().or(verdict.err().map(Error::from));
+                area.wake().route(message);
+                self.failure = self.failure.take().or(checked.err().map(Error::from));
             }
             HostOutput::Stop(assignment, close_reason) => {
                 let Some((owner, _)) = self.find(&assignment) else { return };
                 self.areas.remove(&owner);
-                self.door.clear(outside.time, Some(owner), &close_reason, outside.net);
+                self.links.clear(env.time, Some(owner), &close_reason, env.net);
             }
             HostOutput::Admit(CallId(link), assignment) => {
-                let (owner, link) = (self.find(&assignment).expect("it runs").0, LinkId(link));
-                let (visit, events) = self.door.admit(link, owner);
-                let (role, router) = (LinkRole::of(&visit), self.area_of(owner).wake());
-                router.open(link, visit);
-                events.into_iter().for_each(|event| router.receive(role, link, event));
+                let owner = self.find(&assignment).expect("it runs").0;
+                let link = LinkId(link);
+                let (request, events) = self.links.admit(link, owner);
+                let role = LinkRole::of(&request);
+                let router = self.area_of(owner).wake();
+                router.open(link, request);
+                for event in events {
+                    router.receive(role, link, event);
+                }
             }
             HostOutput::AdmitStandby(CallId(link), offer) => {
-                let (link, (_, events)) =
-                    (LinkId(link), self.door.admit(LinkId(link), COORDINATOR));
+                let link = LinkId(link);
+                let (_, events) = self.links.admit(link, COORDINATOR);
                 let events = events.into_iter().map(|event| CoordinatorInput::Net(link, event));
-                for mail in [CoordinatorInput::Opened(link, offer)].into_iter().chain(events) {
-                    self.host.inbox.post(HostInput::Coordinator(mail));
+                for input in [CoordinatorInput::Opened(link, offer)].into_iter().chain(events) {
+                    self.host.inbox.post(HostInput::Coordinator(input));
                 }
             }
             HostOutput::Refuse(CallId(link), close_reason) => {
-                self.door.close(outside.time, LinkId(link), close_reason, outside.net)
+                self.links.close(env.time, LinkId(link), close_reason, env.net)
             }
             HostOutput::Note(_, event) if event.kind() == EventKind::AreaFailed => {
                 self.failure.get_or_insert(Error::new(ErrorKind::Game, event.detail));
             }
             HostOutput::Note(..) => {}
-            cluster_call => self.errands.push(cluster_call),
+            other => self.pending_outputs.push(other),
         }
     }
 
@@ -247,21 +261,22 @@ impl<G: Game> Server<G> {
         now: Moment,
         assignment: Assignment,
         launch: &Launch,
-        outside: &mut Outside<'_, G>,
+        env: &mut Environment<'_, G>,
     ) -> Result<(), Error> {
-        let parts = launch.run(&hosted::<G>(), || now, Fanout::new(self.audience.clone(), None))?;
-        let author = outside.judges.note_start(
-            outside.time,
+        let machines =
+            launch.run(&hosted::<G>(), || now, Fanout::new(self.audience.clone(), None))?;
+        let author = env.judges.note_start(
+            env.time,
             &assignment.area,
             (launch.incarnation(), &launch.resume),
         )?;
         self.last_owner += 1;
-        self.areas.insert(self.last_owner, Area::new(assignment, author, parts));
+        self.areas.insert(self.last_owner, Area::new(assignment, author, machines));
         Ok(())
     }
 }
 
-/// An area on its host, for tests to look at.
+/// A read-only view of a running area and its host, for tests.
 pub struct Host<'a, G: Game> {
     pub(crate) server: &'a Server<G>,
     pub(crate) area: &'a Area,
@@ -270,11 +285,11 @@ pub struct Host<'a, G: Game> {
 
 impl<'a, G: Game> Host<'a, G> {
     /// The area's links to players.
-    pub fn gate(&self) -> &'a PlayerLinks {
-        &self.area.gate.part
+    pub fn player_links(&self) -> &'a PlayerLinks {
+        &self.area.player_links.part
     }
 
-    /// What the area has done so far.
+    /// The counters of the area's sequencer.
     pub fn counts(&self) -> SequencerCounts {
         self.area.sequencer.part.counts()
     }
@@ -284,24 +299,24 @@ impl<'a, G: Game> Host<'a, G> {
         world_of(self.area.authority.part.state()).expect("the simulation runs only this game")
     }
 
-    /// How many snapshots it has encoded.
+    /// How many snapshots the area has encoded.
     pub fn snapshots_encoded(&self) -> u64 {
         self.area.authority.part.snapshots_encoded()
     }
 
-    /// The message bytes that its server has sent to watchers and relays.
+    /// The message bytes that the server has sent to watchers and relays.
     pub fn feed_bytes(&self) -> u64 {
-        self.server.door.feed_bytes
+        self.server.links.feed_bytes
     }
 
-    /// How many links, facts, entries and batches are held.
+    /// How many links, facts, entries and batches the server and the area hold in memory.
     pub fn footprint(&self) -> usize {
-        self.server.door.count()
+        self.server.links.count()
             + self.area.sequencer.part.footprint()
             + self.area.relay.part.footprint()
     }
 
-    /// What a host on its own would resume from.
+    /// The stored journal that a standalone host would resume from.
     pub fn saved(&self) -> Option<AreaJournal> {
         self.disk.folder.load(&self.area.assignment.area).ok()?.saved
     }

@@ -1,4 +1,5 @@
-//! A whole event on virtual time: the real protocol parts, a seeded network, faults, and judges.
+//! A deterministic simulator. It runs the real protocol state machines on virtual time, over a
+//! seeded network with injected faults, and its judges check the protocol's guarantees.
 //!
 //! Nothing here reads a clock or opens a socket, so one [`Scenario`] always gives one [`Report`].
 

@@ -1,4 +1,5 @@
-//! The virtual network. It keeps the promises of [`Channel`] as QUIC does, and no others.
+//! The virtual network. It gives each [`Channel`] the delivery guarantees that QUIC does, and no
+//! more.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -13,28 +14,31 @@ use crate::{Conditioner, Conditions, schedule::Schedule};
 
 /// The payload of one packet. A longer message is split, and each piece can be lost.
 const MTU: usize = 1200;
-/// The time that one packet of a long message takes to send: 50 Mbit/s.
+/// The time to send one packet of a long message, at 50 Mbit/s.
 const PACING: Duration = Duration::from_micros(192);
-/// A link that gets nothing through for this long ends, as it does in the real transport.
+/// A link closes after delivering nothing for this long, as it does in the real transport.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
-/// Undelivered stream messages at which a link counts as backlogged.
+/// A link counts as backlogged once this many stream messages are undelivered.
 const BACKLOG: usize = 32;
-/// The host's node.
+/// The node index of a standalone host.
 pub(crate) const HOST: usize = 0;
 
-/// How faults have left a node's connectivity.
+/// The active faults that affect a node's connectivity. Faults can overlap, so they are counted.
 #[derive(Clone, Default)]
-pub(crate) struct Reach {
-    /// The cuts that it is inside. Two nodes reach each other if these are equal.
+pub(crate) struct Connectivity {
+    /// The indices of the `Cut` faults that the node is in. Two nodes reach each other only if
+    /// their lists are equal.
     pub cuts: Vec<usize>,
     pub mutes: u32,
     pub pauses: u32,
+    /// How many faults keep the node from running: it has crashed, or has not joined yet.
     pub absences: u32,
 }
 
 /// What the network tells a node.
 pub(crate) enum Arrival {
-    /// A node has shaken hands, and proved to be this client, or else a service.
+    /// An incoming link has completed its handshake. The id is the client's, or `None` if a service
+    /// has dialled.
     Accepted(LinkId, Option<ClientId>),
     /// A dial has succeeded.
     Opened(LinkId),
@@ -47,13 +51,15 @@ enum Body {
     Message(Channel, Bytes),
 }
 
+/// A reliable message, or a handshake step, that is being sent.
 struct Transfer {
     id: u64,
     body: Body,
+    /// How many of the transfer's segments have not arrived yet.
     missing: usize,
 }
 
-/// One end of a connection, with what it is sending.
+/// One end of a connection, with its undelivered transfers.
 struct End {
     node: usize,
     link: LinkId,
@@ -61,19 +67,21 @@ struct End {
     ordered: VecDeque<Transfer>,
     bulk: Option<Transfer>,
     backlogged: bool,
-    has_spoken: bool,
+    has_sent: bool,
 }
 
 enum State {
     Opening,
     Open,
-    /// It answers every packet with its closure, if it lived to have one.
+    /// This end is closed. If it closed deliberately, it answers every packet with the reason.
     Ended(Option<CloseReason>),
 }
 
-/// A connection, and the index of the end that sends.
+/// One direction of a connection: the connection's id, and the index of the sending end. End 0 is
+/// the one that dialled.
 type Path = (u64, usize);
 
+/// One packet's share of a transfer.
 #[derive(Clone, Copy)]
 struct Segment {
     transfer: u64,
@@ -81,27 +89,37 @@ struct Segment {
     tries: u32,
 }
 
+/// A scheduled step on a path: a packet that arrives, or a timer of the sender.
 enum Packet {
     Datagram(Bytes),
+    /// The segment is due to be sent, or sent again.
     Send(Segment),
+    /// The segment arrives.
     Segment(Segment),
     Close(CloseReason),
-    /// The sender has been gone for the idle timeout.
+    /// The sending end has been closed for the idle timeout, so the connection is removed.
     Forget,
 }
 
-/// Is shown each message and the node that sends it, and returns what is sent in its place.
+/// A hook that takes each message and its sending node, and returns the bytes to send instead.
 pub(crate) type Tamperer = Box<dyn FnMut(usize, Bytes) -> Bytes>;
+
+/// The links between a cluster's own servers, which have their own conditions.
+struct Backbone {
+    /// The cluster consists of this node and all later ones.
+    first_node: usize,
+    conditioner: Conditioner,
+    retry: Duration,
+}
 
 pub(crate) struct Network {
     pub tamperer: Option<Tamperer>,
-    pub reach: Vec<Reach>,
+    pub connectivity: Vec<Connectivity>,
     pub arrivals: VecDeque<(usize, Arrival)>,
     conditioner: Conditioner,
-    /// The wait before a lost segment goes again. It doubles with each loss.
+    /// The wait before a lost segment is sent again. It backs off while a fault blocks the path.
     retry: Duration,
-    /// The first node of a cluster, and the same two for the links within that.
-    backbone: Option<(usize, Conditioner, Duration)>,
+    backbone: Option<Backbone>,
     connections: BTreeMap<u64, [End; 2]>,
     paths: BTreeMap<(usize, LinkId), Path>,
     packets: Schedule<(Path, Packet)>,
@@ -118,7 +136,7 @@ impl Network {
     pub fn new(names: Vec<(String, usize)>, conditions: Conditions, seed: u64) -> Self {
         Self {
             tamperer: None,
-            reach: vec![Reach::default(); names.len()],
+            connectivity: vec![Connectivity::default(); names.len()],
             arrivals: VecDeque::new(),
             conditioner: Conditioner::new(conditions, seed),
             retry: retry_under(conditions),
@@ -131,21 +149,26 @@ impl Network {
         }
     }
 
-    /// Gives the links between the nodes from `first` on conditions of their own.
+    /// Sets separate conditions for the links among node `first` and all later nodes.
     pub fn set_backbone(&mut self, first: usize, conditions: Conditions, seed: u64) {
-        self.backbone = Some((first, Conditioner::new(conditions, seed), retry_under(conditions)));
+        self.backbone = Some(Backbone {
+            first_node: first,
+            conditioner: Conditioner::new(conditions, seed),
+            retry: retry_under(conditions),
+        });
     }
 
-    fn way(&mut self, a: usize, b: usize) -> (&mut Conditioner, Duration) {
-        match self.backbone.as_mut().filter(|(first, ..)| a.min(b) >= *first) {
-            Some((_, conditioner, retry)) => (conditioner, *retry),
+    /// The conditioner and the retransmission wait that apply between two nodes.
+    fn conditions_between(&mut self, a: usize, b: usize) -> (&mut Conditioner, Duration) {
+        match self.backbone.as_mut().filter(|backbone| a.min(b) >= backbone.first_node) {
+            Some(backbone) => (&mut backbone.conditioner, backbone.retry),
             None => (&mut self.conditioner, self.retry),
         }
     }
 
-    /// Whether no fault stops what one node sends to another on its way.
+    /// Whether a packet that `from` sends to `to` gets past all active faults.
     pub fn passes(&self, from: usize, to: usize) -> bool {
-        let (from, to) = (&self.reach[from], &self.reach[to]);
+        let (from, to) = (&self.connectivity[from], &self.connectivity[to]);
         from.mutes + from.pauses == 0 && from.cuts == to.cuts
     }
 
@@ -172,7 +195,7 @@ impl Network {
             ordered: VecDeque::new(),
             bulk: None,
             backlogged: false,
-            has_spoken: false,
+            has_sent: false,
         });
         self.paths.extend([((node, link), (id, 0)), ((server, LinkId(id)), (id, 1))]);
         self.connections.insert(id, ends);
@@ -182,22 +205,23 @@ impl Network {
     pub fn act(&mut self, now: Duration, node: usize, action: NetAction) {
         let (NetAction::Send(link, ..) | NetAction::Close(link, _)) = action;
         let Some(&path) = self.paths.get(&(node, link)) else { return };
-        let has_spoken = std::mem::replace(&mut self.ends(path)[path.1].has_spoken, true);
+        let has_sent = std::mem::replace(&mut self.ends(path)[path.1].has_sent, true);
         match action {
             NetAction::Send(_, Channel::Datagram, bytes) => {
                 assert!(bytes.len() <= MTU, "a datagram of {} bytes fits no packet", bytes.len());
                 let bytes = self.tamper(node, bytes);
-                self.launch(now, path, Packet::Datagram(bytes));
+                self.transmit(now, path, Packet::Datagram(bytes));
             }
             NetAction::Send(_, channel, bytes) => {
                 let bytes = self.tamper(node, bytes);
                 self.transfer(now, path, Body::Message(channel, bytes));
             }
             NetAction::Close(_, close_reason) => {
-                // One that answers a hello takes the place of its ack, so the hello comes again.
-                let tries = if path.1 == 1 && !has_spoken { 3 } else { 1 };
+                // A close that answers a hello replaces the hello's ack. If it is lost, the hello
+                // is sent again and is answered again, so such a close gets three tries.
+                let tries = if path.1 == 1 && !has_sent { 3 } else { 1 };
                 (0..tries).any(|n| {
-                    self.launch(now + self.retry * n, path, Packet::Close(close_reason.clone()))
+                    self.transmit(now + self.retry * n, path, Packet::Close(close_reason.clone()))
                 });
                 self.end(now, path, Some(close_reason));
             }
@@ -211,8 +235,8 @@ impl Network {
         }
     }
 
-    /// Ends all of a node's links without a word.
-    pub fn vanish(&mut self, now: Duration, node: usize) {
+    /// Ends all of a node's links without notifying the other ends.
+    pub fn drop_links(&mut self, now: Duration, node: usize) {
         let links = self.paths.range((node, LinkId(0))..(node + 1, LinkId(0)));
         for path in links.map(|(_, &path)| path).collect::<Vec<_>>() {
             self.end(now, path, None);
@@ -223,23 +247,24 @@ impl Network {
         self.packets.next_at()
     }
 
-    /// Moves the next packet on.
+    /// Processes the next scheduled packet.
     pub fn step(&mut self, now: Duration) {
         let Some((path @ (id, from), packet)) = self.packets.pop() else { return };
         let Some(ends) = self.connections.get(&id) else { return };
-        let (receiver, back) = (&ends[1 - from], (id, 1 - from));
-        let reach = &self.reach[receiver.node];
-        let (node, link, awake) =
-            (receiver.node, receiver.link, reach.pauses + reach.absences == 0);
+        let receiver = &ends[1 - from];
+        let back = (id, 1 - from);
+        let connectivity = &self.connectivity[receiver.node];
+        let (node, link) = (receiver.node, receiver.link);
+        let awake = connectivity.pauses + connectivity.absences == 0;
         match (packet, &receiver.state) {
             (Packet::Send(segment), _) => self.send(now, path, segment),
             (Packet::Forget, _) => {
-                self.lose(now, back, CloseReason::silent(IDLE_TIMEOUT));
+                self.close_and_notify(now, back, CloseReason::silent(IDLE_TIMEOUT));
                 self.connections.remove(&id);
             }
-            (Packet::Close(close_reason), _) => self.lose(now, back, close_reason),
+            (Packet::Close(close_reason), _) => self.close_and_notify(now, back, close_reason),
             (_, State::Ended(Some(close_reason))) if awake => {
-                self.launch(now, back, Packet::Close(close_reason.clone()));
+                self.transmit(now, back, Packet::Close(close_reason.clone()));
             }
             (Packet::Datagram(bytes), State::Open) => {
                 let event = NetEvent::Received(Channel::Datagram, bytes);
@@ -257,14 +282,15 @@ impl Network {
         self.connections.get_mut(&id).expect("a path in use has its connection")
     }
 
-    /// Puts a packet on the wire, and says whether it will arrive.
-    fn launch(&mut self, now: Duration, path: Path, packet: Packet) -> bool {
+    /// Sends one packet. Returns whether it will arrive.
+    fn transmit(&mut self, now: Duration, path: Path, packet: Packet) -> bool {
         let ends = self.ends(path);
         let (from, to) = (ends[path.1].node, ends[1 - path.1].node);
-        let delay = self.way(from, to).0.fate().filter(|_| self.passes(from, to));
+        let delay = self.conditions_between(from, to).0.fate().filter(|_| self.passes(from, to));
         delay.map(|delay| self.packets.add(now + delay, (path, packet))).is_some()
     }
 
+    /// Splits a reliable message into segments, and schedules them to be sent.
     fn transfer(&mut self, now: Duration, path: Path, body: Body) {
         self.last_id += 1;
         let length = if let Body::Message(_, bytes) = &body { bytes.len() } else { 0 };
@@ -286,8 +312,8 @@ impl Network {
             return;
         }
         if segment.tries > 0 && now >= segment.first_sent + IDLE_TIMEOUT {
-            self.lose(now, path, CloseReason::silent(IDLE_TIMEOUT));
-        } else if !self.launch(now, path, Packet::Segment(segment)) {
+            self.close_and_notify(now, path, CloseReason::silent(IDLE_TIMEOUT));
+        } else if !self.transmit(now, path, Packet::Segment(segment)) {
             self.retry(now, path, segment);
         }
     }
@@ -295,7 +321,8 @@ impl Network {
     fn retry(&mut self, now: Duration, path: Path, segment: Segment) {
         let ends = self.ends(path);
         let (from, to) = (ends[path.1].node, ends[1 - path.1].node);
-        let (retry, from, to) = (self.way(from, to).1, &self.reach[from], &self.reach[to]);
+        let retry = self.conditions_between(from, to).1;
+        let (from, to) = (&self.connectivity[from], &self.connectivity[to]);
         // QUIC backs off only while nothing at all gets through.
         let broken = from.mutes + from.pauses + to.pauses + to.absences > 0 || from.cuts != to.cuts;
         let wait = retry * if broken { 1 << segment.tries.min(4) } else { 1 };
@@ -337,8 +364,8 @@ impl Network {
         }
     }
 
-    /// Ends one end, and tells its node.
-    fn lose(&mut self, now: Duration, path: Path, close_reason: CloseReason) {
+    /// Closes the sending end of `path`, and reports that to its node.
+    fn close_and_notify(&mut self, now: Duration, path: Path, close_reason: CloseReason) {
         let end = &self.ends(path)[path.1];
         if !matches!(end.state, State::Ended(_)) {
             let arrival = (end.node, Arrival::Event(end.link, NetEvent::Closed(close_reason)));
@@ -349,7 +376,8 @@ impl Network {
 
     fn end(&mut self, now: Duration, path: Path, close_reason: Option<CloseReason>) {
         let end = &mut self.ends(path)[path.1];
-        (end.state, end.bulk) = (State::Ended(close_reason), None);
+        end.state = State::Ended(close_reason);
+        end.bulk = None;
         end.ordered.clear();
         let key = (end.node, end.link);
         self.paths.remove(&key);

@@ -1,4 +1,5 @@
-//! An operator, who gives the orders for each area one at a time, and again until each is acknowledged.
+//! A simulated operator. It sends each area's orders one at a time, and retries each until it is
+//! acknowledged.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,64 +12,74 @@ use hushnet_sim::Game;
 
 use crate::judges::Judges;
 
-/// The ids of its calls start here, above those of links.
+/// The operator's call ids start here, above the link ids that a host also uses as call ids.
 const FIRST_CALL: u64 = 1 << 61;
 
-/// How long it waits for an answer, and before it tries again after a failure.
-const PATIENCE: Duration = Duration::from_secs(6);
+/// How long the operator waits for an answer before it retries.
+const CALL_TIMEOUT: Duration = Duration::from_secs(6);
+/// How long the operator waits after a failure before it retries.
 const RETRY: Duration = Duration::from_millis(200);
+
+/// A call that has not been answered yet.
+#[derive(Clone, Copy)]
+struct PendingCall {
+    id: CallId,
+    node: usize,
+}
 
 #[derive(Default)]
 struct OrderQueue {
     orders: VecDeque<AreaOrder>,
-    /// The call that is under way, and the node that has it.
-    call: Option<(CallId, usize)>,
-    /// When the first order is next given.
+    call: Option<PendingCall>,
+    /// When the order at the front is next sent.
     due: Duration,
 }
 
 #[derive(Default)]
 pub(crate) struct Operator {
-    lines: BTreeMap<AreaId, OrderQueue>,
+    queues: BTreeMap<AreaId, OrderQueue>,
     calls: u64,
     commands: u64,
 }
 
 impl Operator {
-    pub fn plan(&mut self, area: &AreaId, order: AreaOrder) {
-        self.lines.entry(area.clone()).or_default().orders.push_back(order);
+    pub fn enqueue(&mut self, area: &AreaId, order: AreaOrder) {
+        self.queues.entry(area.clone()).or_default().orders.push_back(order);
     }
 
+    /// Returns a new idempotency key for a command.
     pub fn new_key(&mut self) -> String {
         self.commands += 1;
         self.commands.to_string()
     }
 
-    /// The areas that it has given orders for.
+    /// The areas for which the operator has ever had an order.
     pub fn areas(&self) -> Vec<AreaId> {
-        self.lines.keys().cloned().collect()
+        self.queues.keys().cloned().collect()
     }
 
     pub fn is_done(&self) -> bool {
-        self.lines.values().all(|line| line.orders.is_empty())
+        self.queues.values().all(|queue| queue.orders.is_empty())
     }
 
     pub fn is_due(&self, time: Duration, area: &AreaId) -> bool {
-        self.lines.get(area).is_some_and(|line| !line.orders.is_empty() && time >= line.due)
+        self.queues.get(area).is_some_and(|queue| !queue.orders.is_empty() && time >= queue.due)
     }
 
-    /// Makes the next call for an area, to a node.
+    /// Starts a call to `node` with the area's first order. The caller delivers the call.
     pub fn call<G: Game>(
         &mut self,
         time: Duration,
         (area, node): (&AreaId, usize),
         judges: &mut Judges<G>,
     ) -> (CallId, AreaOrder) {
-        let line = self.lines.get_mut(area).expect("it is due");
+        let queue = self.queues.get_mut(area).expect("it is due");
         self.calls += 1;
-        let (call, order, judges) =
-            (CallId(FIRST_CALL + self.calls), line.orders[0].clone(), judges.of(area));
-        (line.call, line.due) = (Some((call, node)), time + PATIENCE);
+        let call = CallId(FIRST_CALL + self.calls);
+        let order = queue.orders[0].clone();
+        let judges = judges.of(area);
+        queue.call = Some(PendingCall { id: call, node });
+        queue.due = time + CALL_TIMEOUT;
         judges.orders.note_request(&order);
         if let AreaOrder::Delay(delay) = order {
             judges.delay.note_request(delay);
@@ -76,16 +87,17 @@ impl Operator {
         (call, order)
     }
 
-    /// A node has died, and its calls fail.
+    /// Fails the pending calls to a node that has died.
     pub fn note_crash(&mut self, time: Duration, node: usize) {
-        for line in self.lines.values_mut() {
-            if line.call.take_if(|(_, at)| *at == node).is_some() {
-                line.due = time + RETRY;
+        for queue in self.queues.values_mut() {
+            if queue.call.take_if(|pending| pending.node == node).is_some() {
+                queue.due = time + RETRY;
             }
         }
     }
 
-    /// With `repeats`, it acts as if an acknowledgement had not reached it.
+    /// Handles the answer to a call. If `repeats` is true, an acknowledged command is sent again,
+    /// as if the acknowledgement had been lost.
     pub fn take_answer<G: Game>(
         &mut self,
         time: Duration,
@@ -93,21 +105,23 @@ impl Operator {
         repeats: bool,
         judges: &mut Judges<G>,
     ) {
-        let mut lines = self.lines.iter_mut();
-        let Some((area, line)) =
-            lines.find(|(_, line)| line.call.is_some_and(|(own, _)| own == call))
+        let mut queues = self.queues.iter_mut();
+        let Some((area, queue)) =
+            queues.find(|(_, queue)| queue.call.is_some_and(|pending| pending.id == call))
         else {
             return;
         };
-        (line.call, line.due) = (None, time + RETRY);
-        let (OrderOutcome::Done(tick), judges) = (outcome, judges.of(area)) else { return };
-        judges.orders.note_answer(&line.orders[0], tick);
-        if let AreaOrder::Delay(delay) = line.orders[0] {
-            judges.delay.note_promise(time, delay);
+        queue.call = None;
+        queue.due = time + RETRY;
+        let judges = judges.of(area);
+        let OrderOutcome::Done(tick) = outcome else { return };
+        judges.orders.note_answer(&queue.orders[0], tick);
+        if let AreaOrder::Delay(delay) = queue.orders[0] {
+            judges.delay.note_acknowledged(time, delay);
         }
         if !(repeats && tick.is_some()) {
-            line.orders.pop_front();
-            line.due = time;
+            queue.orders.pop_front();
+            queue.due = time;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A simulated peer of a mesh: its parts, its game loop, and the bots at its controls.
+//! A simulated mesh peer: its state machines, its game loop, and its bots.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -18,33 +18,35 @@ use hushnet_sim::{FactOf, Game};
 
 use crate::{
     Report, Who,
-    client::Pilot,
-    judges::{EffectJudge, Ledger, MeshHistoryJudge},
+    client::Controller,
+    judges::{CommandJudge, EffectJudge, MeshHistoryJudge},
     network::{Arrival, Network},
 };
 
-/// Is shown each message to a neighbour, and returns what is sent in its place.
-type Censor = Box<dyn FnMut(Who, Channel, Bytes) -> Option<Bytes>>;
+/// A hook that takes each message to a neighbour, and returns the bytes to send instead, or `None`
+/// to drop the message.
+type SendFilter = Box<dyn FnMut(Who, Channel, Bytes) -> Option<Bytes>>;
 
-/// One life of a peer.
+/// One simulated peer process. A peer that restarts after a crash is a new `MeshPeer`.
 pub struct MeshPeer<G: Game> {
     node: usize,
     identity: ClientId,
     players: Vec<PlayerId>,
     neighbours: BTreeMap<ClientId, Who>,
     links: InlineActor<Links<G>>,
-    exchange: InlineActor<DeltaSync<G>>,
+    delta_sync: InlineActor<DeltaSync<G>>,
     session: InlineActor<Session<G>>,
     repair: InlineActor<Repair<G>>,
     router: Router<G>,
     pub(crate) effects: EffectJudge,
-    pub(crate) pilots: Vec<Pilot<G>>,
-    pub(crate) lineage: MeshHistoryJudge<G>,
-    censor: Option<Censor>,
-    sent: (u64, u64),
+    pub(crate) controllers: Vec<Controller<G>>,
+    pub(crate) history_judge: MeshHistoryJudge<G>,
+    send_filter: Option<SendFilter>,
+    messages_sent: u64,
+    bytes_sent: u64,
     frame: Option<Frame<G>>,
-    /// Frames in a row that have shown the same tick.
-    pub(crate) still: u32,
+    /// How many consecutive frames have not advanced the tick.
+    pub(crate) frames_without_progress: u32,
 }
 
 impl<G: Game> MeshPeer<G> {
@@ -52,15 +54,17 @@ impl<G: Game> MeshPeer<G> {
         (node, now): (usize, Moment),
         settings: PeerSettings,
         neighbours: BTreeMap<ClientId, Who>,
-        pilots: Vec<Pilot<G>>,
+        controllers: Vec<Controller<G>>,
     ) -> Result<Self, Error> {
         let (identity, players) = (settings.peer.client, settings.peer.players());
-        let parts = MeshMachines::new(now, settings)?;
-        let (links, exchange) = (InlineActor::new(parts.links), InlineActor::new(parts.exchange));
-        let (session, repair) = (InlineActor::new(parts.session), InlineActor::new(parts.repair));
+        let machines = MeshMachines::new(now, settings)?;
+        let links = InlineActor::new(machines.links);
+        let delta_sync = InlineActor::new(machines.exchange);
+        let session = InlineActor::new(machines.session);
+        let repair = InlineActor::new(machines.repair);
         let router = Router {
             links: links.inbox.address(),
-            exchange: exchange.inbox.address(),
+            exchange: delta_sync.inbox.address(),
             session: session.inbox.address(),
             repair: repair.inbox.address(),
         };
@@ -71,26 +75,27 @@ impl<G: Game> MeshPeer<G> {
             players,
             neighbours,
             links,
-            exchange,
+            delta_sync,
             session,
             repair,
             router,
             effects: EffectJudge::default(),
-            pilots,
-            lineage: MeshHistoryJudge::new(),
-            censor: None,
-            sent: (0, 0),
+            controllers,
+            history_judge: MeshHistoryJudge::new(),
+            send_filter: None,
+            messages_sent: 0,
+            bytes_sent: 0,
             frame: None,
-            still: 0,
+            frames_without_progress: 0,
         })
     }
 
-    /// Its local players, by slot.
+    /// The peer's local players, by slot.
     pub fn players(&self) -> &[PlayerId] {
         &self.players
     }
 
-    /// Its rollback part.
+    /// The peer's rollback state machine.
     pub fn session(&mut self) -> &mut Session<G> {
         &mut self.session.part
     }
@@ -99,34 +104,43 @@ impl<G: Game> MeshPeer<G> {
         self.session.part.timeline().is_some()
     }
 
-    /// The facts other than inputs that it has made final since the first call of this.
+    /// The peer's final facts, except input changes. Recording starts at the first call.
     pub fn history(&mut self) -> &[(u64, FactOf<G>)] {
-        self.lineage.history.get_or_insert_default()
+        self.history_judge.history.get_or_insert_default()
     }
 
-    /// The last frame that its game loop got.
+    /// The last frame that the game loop received.
     pub fn frame(&self) -> Option<&Frame<G>> {
         self.frame.as_ref()
     }
 
-    /// The messages that it has sent, and their bytes.
-    pub fn sent(&self) -> (u64, u64) {
-        self.sent
+    /// How many messages the peer has sent.
+    pub fn messages_sent(&self) -> u64 {
+        self.messages_sent
     }
 
-    /// How many states, facts, entries, adverts, effects and events are held.
+    /// How many message bytes the peer has sent.
+    pub fn bytes_sent(&self) -> u64 {
+        self.bytes_sent
+    }
+
+    /// How many states, facts, entries, adverts, effects and events the peer holds in memory.
     pub fn footprint(&self) -> usize {
-        self.session.part.footprint() + self.exchange.part.footprint()
+        self.session.part.footprint() + self.delta_sync.part.footprint()
     }
 
-    /// Takes a local player from its bot, and holds an intent.
+    /// Replaces a local player's bot with a fixed intent.
     pub fn hold(&mut self, slot: usize, intent: Option<G::Input>) {
-        self.pilots[slot] = Pilot::Held(intent);
+        self.controllers[slot] = Controller::Held(intent);
     }
 
-    /// From now on, `censor` can drop or rewrite each message to a neighbour.
-    pub fn censor(&mut self, censor: impl FnMut(Who, Channel, Bytes) -> Option<Bytes> + 'static) {
-        self.censor = Some(Box::new(censor));
+    /// Installs a filter that can rewrite each message to a neighbour, or drop it by returning
+    /// `None`.
+    pub fn set_send_filter(
+        &mut self,
+        filter: impl FnMut(Who, Channel, Bytes) -> Option<Bytes> + 'static,
+    ) {
+        self.send_filter = Some(Box::new(filter));
     }
 
     pub(crate) fn command(
@@ -134,34 +148,37 @@ impl<G: Game> MeshPeer<G> {
         now: Moment,
         slot: usize,
         command: G::Command,
-        ledger: &mut Ledger<G::Command>,
+        command_judge: &mut CommandJudge<G::Command>,
     ) -> Result<CommandId, Error> {
         let id = self.session.part.command(now, slot, command.clone())?;
-        ledger.note_issued(id, command);
+        command_judge.note_issued(id, command);
         Ok(id)
     }
 
-    /// One turn of the game loop.
+    /// Runs one iteration of the game loop.
     pub(crate) fn run_frame(
         &mut self,
         now: Moment,
-        ledger: &mut Ledger<G::Command>,
+        command_judge: &mut CommandJudge<G::Command>,
     ) -> Result<(), Error> {
         let before = self.frame.take().map(|frame| frame.tick());
-        let intent = |slot: usize, seen: &G| self.pilots[slot].intent(seen, self.players[slot]);
+        let intent =
+            |slot: usize, seen: &G| self.controllers[slot].intent(seen, self.players[slot]);
         let Some(frame) = self.session.part.frame(now, intent)? else { return Ok(()) };
         for event in frame.events() {
             if let Event::CommandFailed { id, failure, .. } = event {
-                ledger.note_failed(*id, *failure);
+                command_judge.note_failed(*id, *failure);
             }
         }
-        for slot in 0..self.pilots.len() {
-            if let Some(command) = self.pilots[slot].command(frame.state(), self.players[slot]) {
+        for slot in 0..self.controllers.len() {
+            if let Some(command) = self.controllers[slot].command(frame.state(), self.players[slot])
+            {
                 // A command that is refused at the call was never issued.
-                drop(self.command(now, slot, command, ledger));
+                drop(self.command(now, slot, command, command_judge));
             }
         }
-        self.still = if before < Some(frame.tick()) { 0 } else { self.still + 1 };
+        self.frames_without_progress =
+            if before < Some(frame.tick()) { 0 } else { self.frames_without_progress + 1 };
         self.frame = Some(frame);
         Ok(())
     }
@@ -172,7 +189,7 @@ impl<G: Game> MeshPeer<G> {
         }
     }
 
-    pub(crate) fn arrive(&mut self, arrival: Arrival) {
+    pub(crate) fn handle_arrival(&mut self, arrival: Arrival) {
         self.links.inbox.post(match arrival {
             Arrival::Opened(link) => LinksInput::Opened(link, PathKind::Direct),
             Arrival::Event(link, event) => LinksInput::Net(link, event),
@@ -182,7 +199,7 @@ impl<G: Game> MeshPeer<G> {
         });
     }
 
-    /// Runs the parts until all are idle, and says when the next one is due.
+    /// Runs the state machines until all are idle. Returns their earliest deadline.
     pub(crate) fn settle(
         &mut self,
         (time, now): (Duration, Moment),
@@ -192,38 +209,45 @@ impl<G: Game> MeshPeer<G> {
         settle(4, order, |index| {
             let turn = match index {
                 0 => self.links.turn(now),
-                1 => self.exchange.turn(now),
+                1 => self.delta_sync.turn(now),
                 2 => self.session.turn(now),
                 _ => self.repair.turn(now),
             };
-            turn.deliver(|mail| {
-                if let Some(io) = self.router.route(mail) {
-                    self.carry_out(time, io, network);
+            turn.deliver(|output| {
+                if let Some(io) = self.router.route(output) {
+                    self.execute(time, io, network);
                 }
             })
         });
         earliest([
             self.links.part.poll_timeout(),
-            self.exchange.part.poll_timeout(),
+            self.delta_sync.part.poll_timeout(),
             self.session.part.poll_timeout(),
             self.repair.part.poll_timeout(),
         ])
     }
 
-    fn carry_out(&mut self, time: Duration, io: MeshIoRequest, network: &mut Network) {
+    fn execute(&mut self, time: Duration, io: MeshIoRequest, network: &mut Network) {
         match io {
             MeshIoRequest::Dial(link, peer, _) => {
                 let address = Some(self.neighbours[&peer].to_string());
                 network.dial(time, (self.node, link), address, Some(self.identity));
             }
             MeshIoRequest::Net(NetAction::Send(link, channel, bytes)) => {
-                let to = || self.links.part.neighbours().find(|&(_, line, _)| line == link);
-                let bytes = match self.censor.as_mut().and_then(|censor| Some((censor, to()?.0))) {
-                    Some((censor, peer)) => censor(self.neighbours[&peer], channel, bytes),
+                let to = || self.links.part.neighbours().find(|&(_, id, _)| id == link);
+                let bytes = match self
+                    .send_filter
+                    .as_mut()
+                    .and_then(|send_filter| Some((send_filter, to()?.0)))
+                {
+                    Some((send_filter, peer)) => {
+                        send_filter(self.neighbours[&peer], channel, bytes)
+                    }
                     None => Some(bytes),
                 };
                 if let Some(bytes) = bytes {
-                    self.sent = (self.sent.0 + 1, self.sent.1 + bytes.len() as u64);
+                    self.messages_sent += 1;
+                    self.bytes_sent += bytes.len() as u64;
                     network.act(time, self.node, NetAction::Send(link, channel, bytes));
                 }
             }

@@ -1,17 +1,17 @@
-//! All that has led to a state, for a recording.
+//! The full history of a run, from which a recording can be written.
 
 use std::sync::Arc;
 
 use hushnet_sim::{FactOf, Game, World};
 
-type Chapter<G> = Arc<[(u64, FactOf<G>)]>;
+type FactChunk<G> = Arc<[(u64, FactOf<G>)]>;
 
 /// A checkpoint, and every fact since. Clones share the facts.
 #[derive(Clone)]
 pub struct RecordedHistory<G: Game> {
-    /// The checkpoint.
+    /// The checkpoint that the history starts from.
     pub origin: World<G>,
-    ticks: Vec<Chapter<G>>,
+    ticks: Vec<FactChunk<G>>,
 }
 
 impl<G: Game> RecordedHistory<G> {

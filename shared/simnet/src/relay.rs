@@ -1,4 +1,4 @@
-//! A simulated relay, with a feed for each area that is asked of it.
+//! A simulated relay, with one feed for each area that its clients have asked for.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use hushnet_sim::Game;
 use crate::{
     Scenario, Who,
     network::{Arrival, Network},
-    server_links::{Caller, Outside, Owner, ServerLinks},
+    server_links::{Environment, LinkEvent, Owner, ServerLinks},
 };
 
 struct Feed {
@@ -24,7 +24,7 @@ struct Feed {
 }
 
 pub(crate) struct Relay {
-    door: ServerLinks,
+    links: ServerLinks,
     upstream: String,
     pub draining: bool,
     audience: Arc<Audience>,
@@ -36,7 +36,7 @@ pub(crate) struct Relay {
 impl Relay {
     pub fn new(node: usize, scenario: &Scenario, who: Who, seed: u64) -> Self {
         Self {
-            door: ServerLinks::new(node, scenario.rights.clone()),
+            links: ServerLinks::new(node, scenario.rights.clone()),
             upstream: scenario.entry_of(who).to_string(),
             draining: false,
             audience: Arc::default(),
@@ -46,6 +46,7 @@ impl Relay {
         }
     }
 
+    /// Returns the owner id of an area's feed, and subscribes to the area if there is no feed yet.
     fn feed_for(&mut self, game: &str, area: &AreaId) -> Owner {
         let known = self.feeds.iter().find(|(_, feed)| feed.game == game && feed.area == *area);
         if let Some((&owner, _)) = known {
@@ -65,25 +66,25 @@ impl Relay {
         self.last_owner
     }
 
-    pub fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
-        match self.door.arrive(time, arrival, net) {
-            Some(Caller::Visit(link, visit)) => {
-                match relay::admit(&visit, &self.upstream, self.draining) {
+    pub fn handle_arrival(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
+        match self.links.handle_arrival(time, arrival, net) {
+            Some(LinkEvent::Request(link, request)) => {
+                match relay::admit(&request, &self.upstream, self.draining) {
                     Ok(()) => {
-                        let owner = self.feed_for(&visit.game, &visit.area);
+                        let owner = self.feed_for(&request.game, &request.area);
                         relay::open(
                             &self.feeds[&owner].router.fanout,
                             link,
-                            self.door.admit(link, owner).0,
+                            self.links.admit(link, owner).0,
                         );
                     }
-                    Err(close_reason) => self.door.close(time, link, close_reason, net),
+                    Err(close_reason) => self.links.close(time, link, close_reason, net),
                 }
             }
-            Some(Caller::Dialled(owner, link, event)) => {
+            Some(LinkEvent::Dialled(owner, link, event)) => {
                 self.feeds[&owner].router.dialled(link, event)
             }
-            Some(Caller::Event(owner, _, link, event)) => {
+            Some(LinkEvent::Event(owner, _, link, event)) => {
                 self.feeds[&owner].fanout.inbox.post(FanoutInput::Net(link, event));
             }
             None => {}
@@ -101,30 +102,31 @@ impl Relay {
         }
     }
 
-    /// Runs the parts until all are idle, and says when the next one is due.
+    /// Runs the state machines until all are idle, and drops each feed that upstream has refused.
+    /// Returns the earliest deadline.
     pub fn settle<G: Game>(
         &mut self,
         now: Moment,
         order: u64,
-        outside: &mut Outside<'_, G>,
+        env: &mut Environment<'_, G>,
     ) -> Option<Moment> {
         self.feeds.retain(|&owner, feed| {
             settle(2, order, |index| {
                 let turn = if index == 0 { feed.uplink.turn(now) } else { feed.fanout.turn(now) };
-                turn.deliver(|mail| {
-                    if let Some(io) = feed.router.route(mail) {
-                        self.door.carry_out(owner, io, outside);
+                turn.deliver(|output| {
+                    if let Some(io) = feed.router.route(output) {
+                        self.links.execute(owner, io, env);
                     }
                 })
             });
             let refusal = feed.uplink.part.refusal();
             refusal
                 .inspect(|close_reason| {
-                    self.door.clear(outside.time, Some(owner), close_reason, outside.net)
+                    self.links.clear(env.time, Some(owner), close_reason, env.net)
                 })
                 .is_none()
         });
-        self.door.departures.clear();
+        self.links.departures.clear();
         let feeds = self.feeds.values();
         earliest(
             feeds.flat_map(|feed| {

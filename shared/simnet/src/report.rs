@@ -3,59 +3,61 @@
 use hushnet_proto::{Event, EventKind};
 use serde::Serialize;
 
-/// The figures of one run. Those of clients are sums over all clients.
+/// The results of one run. Figures about clients are summed over all clients.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
-    /// All who are alive agree on the last checkpoint that is final for all, and it is recent.
+    /// Whether all live nodes agree on their last common checkpoint, and that checkpoint is recent.
     pub converged: bool,
-    /// Every checkpoint on every node equalled the plain replay's, unless it was corrupted.
+    /// Whether every checkpoint on every node matched the plain replay, apart from injected
+    /// corruptions.
     pub replay_matches: bool,
-    /// Times that a host changed or lacked ticks that had been released, with no fault that had
-    /// destroyed them, or that a cluster gave them up though a host had them.
+    /// How many times released ticks were changed or lost with no fault to explain it. This
+    /// includes a cluster giving ticks up while a host still had them.
     pub revisions: u64,
-    /// Times that a host took an area up after the first.
+    /// How many times an area started again after its first start.
     pub takeovers: u64,
-    /// Those that began without all released ticks. All other ticks are still judged.
+    /// The takeovers that lacked some released ticks. All other ticks are still judged.
     pub revivals: u64,
-    /// That last checkpoint.
+    /// The tick of the last checkpoint that all live nodes have.
     pub final_tick: u64,
-    /// Its hash, in hexadecimal.
+    /// The hash of that checkpoint, in hexadecimal.
     pub final_hash: String,
     /// Corrections that changed the answer to a query.
     pub rollbacks: u64,
     /// Frames in which classic netcode would have rolled back.
     pub raw_rollbacks: u64,
-    /// Ticks run again.
+    /// Ticks that were run again in rollbacks.
     pub resimulated_ticks: u64,
-    /// Snapshots that replaced a state that differed.
+    /// Snapshots that repaired a desynced state.
     pub recoveries: u64,
-    /// In a mesh, times that a peer was told of final states that differ.
+    /// In a mesh, how many times a peer reported that final states differ.
     pub desyncs: u64,
-    /// In a mesh, times that one was told of other states from the same facts.
+    /// In a mesh, how many times a peer reported different states from the same facts.
     pub non_determinism: u64,
-    /// In a mesh with open hashes, times that one was told of other predictions from other facts.
+    /// In a mesh with open hashes, how many times a peer reported that predictions differ because
+    /// the known facts differ.
     pub knowledge_gaps: u64,
     /// Checkpoints at which a client's hash equalled the host's, or a neighbour's.
     pub checkpoints_verified: u64,
     /// Input changes that the host accepted, or in a mesh that were final for their author.
     pub input_changes: u64,
-    /// Those of them that the feed carried.
+    /// The accepted input changes that the feed carried.
     pub input_changes_fed: u64,
     /// Facts that missed their tick.
     pub late_facts: u64,
     /// Seats, in the host's or a client's final state, that do not hold their player's last intent.
     pub stuck_inputs: u64,
-    /// Commands that the library took.
+    /// Commands that clients accepted from their game loops.
     pub commands_issued: u64,
-    /// Those whose author was told that they failed.
+    /// Commands whose author was told that they failed.
     pub commands_reported: u64,
     /// Commands that applied twice, or although their author was told that they had not.
     pub commands_duplicated: u64,
-    /// Commands that neither applied nor were reported to a living author.
+    /// Commands that never applied, although their author is alive and was not told.
     pub commands_lost: u64,
     /// Operators' orders that were acknowledged.
     pub orders_acknowledged: u64,
-    /// Those whose command is not at its tick, and pauses that did not hold.
+    /// Acknowledged commands that are not at their tick, and acknowledged pauses that did not hold.
     pub orders_lost: u64,
     /// Operators' commands that applied more than once.
     pub orders_doubled: u64,
@@ -63,22 +65,22 @@ pub struct Report {
     pub delay_leaks: u64,
     /// Effects that were confirmed or cancelled.
     pub effects_settled: u64,
-    /// Effects that were settled twice or never, had another's id, or differed from the replay's.
+    /// Effects that were settled twice or never, reused an id, or differed from the replay's.
     pub effects_missettled: u64,
     /// Times that a client skipped ticks which the servers still had.
     pub needless_skips: u64,
-    /// Players who went to another area, and those who came back at once.
+    /// Hand-overs that moved a player to another area.
     pub hand_overs: u64,
-    /// See [`hand_overs`](Self::hand_overs).
+    /// Hand-overs that the destination bounced.
     pub hand_overs_bounced: u64,
     /// Messages between areas that vanished, arrived twice, or both arrived and bounced.
     pub messages_misdelivered: u64,
     /// Mismatches that servers have reported to operators.
     pub desyncs_reported: u64,
-    /// Ticks in which a client that no fault names was stalled or reconnecting, outside faults of
-    /// a server.
+    /// Ticks in which a client that no fault names was stalled or reconnecting. The time during and
+    /// shortly after a server's fault is not counted.
     pub bystander_stalled_ticks: u64,
-    /// What watchers sent after the hello of a link.
+    /// Messages that watchers sent, not counting each link's hello.
     pub watcher_messages_after_join: u64,
     /// Message bytes that the host sent on feed links, snapshots included.
     pub feed_bytes: u64,
@@ -88,14 +90,15 @@ pub struct Report {
     pub bot_rates: BotRates,
 }
 
-/// What one bot did in a second, on average, before the bots let go.
+/// What one bot did per second, on average, until the bots stopped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct BotRates {
-    /// Changes of its input.
+    /// Input changes.
     pub input_changes: f64,
-    /// Those that changed the answer to a query, or brought watchers up to date for a checkpoint.
+    /// Input changes that the feed carried, because they changed the answer to a query or brought
+    /// watchers up to date for a checkpoint.
     pub input_changes_fed: f64,
-    /// Commands.
+    /// Commands issued.
     pub commands: f64,
 }
 

@@ -12,7 +12,7 @@ use prost::Message;
 
 use crate::network::{Arrival, Network};
 
-/// It keeps one link at a time, and starts over now and then.
+/// A misbehaving client. It has one link at a time, and occasionally closes it and dials again.
 pub(crate) struct Rogue {
     node: usize,
     identity: ClientId,
@@ -21,11 +21,18 @@ pub(crate) struct Rogue {
     rng: Rng,
     last_link: u64,
     link: Option<RogueLink>,
-    /// Where it was last sent, and whether it was asking to play then.
-    redirect: Option<(String, bool)>,
-    /// What it has learned from welcomes: the last incarnation, and about which tick it is.
+    redirect: Option<Redirect>,
+    /// The area's incarnation, from the last welcome.
     incarnation: u64,
+    /// The approximate tick at the last welcome.
     tick: u64,
+}
+
+/// Where a server has told the rogue to dial next.
+struct Redirect {
+    address: String,
+    /// Whether the redirected link was for playing rather than watching.
+    plays: bool,
 }
 
 struct RogueLink {
@@ -42,7 +49,6 @@ impl Rogue {
         area: AreaId,
         seed: u64,
     ) -> Self {
-        let (link, redirect) = Default::default();
         Self {
             node,
             identity,
@@ -50,34 +56,37 @@ impl Rogue {
             area,
             rng: Rng::new(seed),
             last_link: 0,
-            link,
-            redirect,
+            link: None,
+            redirect: None,
             incarnation: 0,
             tick: 0,
         }
     }
 
-    /// A tick that a client has no reason to name.
-    fn odd_tick(&mut self) -> u64 {
+    /// Picks a tick that is likely to be wrong: zero, the maximum, or one within 300 of the last
+    /// welcome, which is often rounded down to a checkpoint.
+    fn random_tick(&mut self) -> u64 {
         let near = (self.tick + self.rng.below(600)).saturating_sub(300);
         [0, near, near / 60 * 60, near / 60 * 60, u64::MAX][self.rng.below(5) as usize]
     }
 
-    fn maybe_odd_tick(&mut self) -> Option<u64> {
-        self.rng.chance(2, 3).then(|| self.odd_tick())
+    fn maybe_random_tick(&mut self) -> Option<u64> {
+        self.rng.chance(2, 3).then(|| self.random_tick())
     }
 
-    pub fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
+    pub fn handle_arrival(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
         let (Arrival::Opened(id) | Arrival::Event(id, _) | Arrival::Accepted(id, _)) = arrival;
         let Some(link) = self.link.as_mut().filter(|link| link.id == id) else { return };
         match arrival {
             Arrival::Opened(_) => {
                 link.is_open = true;
-                let (plays, anchor) = (link.plays, self.maybe_odd_tick());
+                let plays = link.plays;
+                let anchor = self.maybe_random_tick();
                 let purpose = if plays {
                     let slots =
                         Vec::from_iter(self.rng.chance(1, 3).then(|| self.rng.below(10) as u32));
-                    let (following, chosen_at_ms) = (slots.clone(), self.odd_tick());
+                    let following = slots.clone();
+                    let chosen_at_ms = self.random_tick();
                     Purpose::Play(Play {
                         slots,
                         following,
@@ -86,13 +95,15 @@ impl Rogue {
                         ..Play::default()
                     })
                 } else {
-                    let (resume_tick, incarnation) = (self.maybe_odd_tick(), self.incarnation);
+                    let resume_tick = self.maybe_random_tick();
+                    let incarnation = self.incarnation;
                     Purpose::Watch(Watch { resume_tick, incarnation, anchor, checks_tickets: true })
                 };
                 net.act(time, self.node, hello(id, self.game, &self.area, purpose));
             }
             Arrival::Event(_, NetEvent::Closed(close_reason)) => {
-                self.redirect = close_reason.address.map(|address| (address, link.plays));
+                let plays = link.plays;
+                self.redirect = close_reason.address.map(|address| Redirect { address, plays });
                 self.link = None;
             }
             Arrival::Event(_, NetEvent::Received(Channel::Stream, bytes)) => {
@@ -108,11 +119,12 @@ impl Rogue {
         }
     }
 
-    /// One turn of its loop.
+    /// Takes one random action, if any. This is called once per frame.
     pub fn act(&mut self, time: Duration, net: &mut Network) {
         if self.link.is_none() {
             self.last_link += 1;
-            let (id, (address, plays)) = (LinkId(self.last_link), self.redirect.take().unzip());
+            let id = LinkId(self.last_link);
+            let (address, plays) = self.redirect.take().map(|to| (to.address, to.plays)).unzip();
             let plays = plays.unwrap_or_else(|| self.rng.chance(2, 3));
             self.link = Some(RogueLink { id, plays, is_open: false, entries: 0 });
             return net.dial(time, (self.node, id), address, Some(self.identity));
@@ -120,8 +132,10 @@ impl Rogue {
         if self.rng.chance(1, 200) {
             return self.quit(time, net);
         }
-        let (tick, anchor, bits, choice) =
-            (self.odd_tick(), self.maybe_odd_tick(), self.rng.bits(), self.rng.below(40));
+        let tick = self.random_tick();
+        let anchor = self.maybe_random_tick();
+        let bits = self.rng.bits();
+        let choice = self.rng.below(40);
         let Some(link) = self.link.as_mut().filter(|link| link.is_open) else { return };
         let kind = match choice {
             0 | 1 => Kind::Mismatch(Mismatch { tick, hash: bits, trace: String::new() }),

@@ -1,4 +1,4 @@
-//! What a simulation is asked to do.
+//! The description of a simulation run.
 
 mod links;
 mod random;
@@ -12,49 +12,50 @@ use hushnet_protocol::{MeshRules, admission::Rights};
 
 use crate::{Conditions, Fault, FaultKind, Topology, Who};
 
-/// One event: who takes part, on what network, and what goes wrong.
+/// The inputs of one run: its nodes, its network and its faults.
 #[derive(Clone, Debug)]
 pub struct Scenario {
-    /// Decides everything that is random.
+    /// The seed of every random choice.
     pub seed: u64,
     /// How the nodes are linked.
     pub topology: Topology,
-    /// In a mesh, whether watchers stand between the players instead of hanging off them.
-    pub mingle: bool,
+    /// In a mesh, whether watchers are placed between the players in the topology. Otherwise they
+    /// are attached to the players in trees.
+    pub watchers_between_players: bool,
     /// In a mesh, whether peers also compare checkpoints that are not final.
     pub open_hashes: bool,
-    /// The area that the game is asked for.
+    /// The area that clients join.
     pub area: AreaId,
     /// Other areas that operators' orders and forced sleeps may go to.
     pub other_areas: Vec<AreaId>,
-    /// How many areas a host may have awake, and how long one that nobody wants stays so.
+    /// How many areas a host may have awake.
     pub most_areas: usize,
-    /// See [`most_areas`](Self::most_areas).
+    /// How long an unused area stays awake.
     pub sleep_after: Duration,
     /// What every client's ticket allows.
     pub rights: Rights,
-    /// Clients that send what the stock client never would.
+    /// The number of clients that send messages which the stock client never would.
     pub rogues: usize,
-    /// Whether the disk of a host on its own takes time.
+    /// Whether a standalone host's disk operations take time. Otherwise they complete at once.
     pub slow_disk: bool,
-    /// How it is run. Its seed is replaced by the scenario's.
+    /// The settings of each area. Their seed is replaced by the scenario's.
     pub settings: AreaSettings,
-    /// Clients with bots.
+    /// The number of clients that bots play on.
     pub players: usize,
-    /// Bots on each of those clients.
+    /// The number of bots on each of those clients.
     pub local_players: usize,
-    /// Their input delay.
+    /// The players' input delay.
     pub input_delay: InputDelay,
-    /// Clients without bots.
+    /// The number of clients that only watch.
     pub watchers: usize,
-    /// Relays: in a chain, unless there is a cluster. Watchers are spread over them, or with none use
-    /// the host.
+    /// The number of relays. Outside a cluster they form a chain. Watchers are spread over the
+    /// relays, or connect to the host if there are none.
     pub relays: usize,
-    /// The hosts of a cluster, or 0 for one host on its own.
+    /// The number of hosts in the cluster, or 0 for one standalone host.
     pub pods: usize,
-    /// The shards that they share out.
+    /// The number of shards that the cluster's hosts divide among themselves.
     pub shards: u32,
-    /// The quality of the links between them.
+    /// The conditions of the links within the cluster.
     pub backbone: Conditions,
     /// How the host serves watchers and relays.
     pub serving: RelaySettings,
@@ -62,11 +63,12 @@ pub struct Scenario {
     pub noisy: bool,
     /// Whether all facts are kept, for a recording.
     pub records: bool,
-    /// The time until faults heal and bots let go.
+    /// The time at which faults end and bots stop. A quiet period follows, and then the run is
+    /// judged.
     pub length: Duration,
-    /// Every link's quality.
+    /// The conditions of every link, except those within a cluster.
     pub conditions: Conditions,
-    /// What goes wrong.
+    /// The faults to inject.
     pub faults: Vec<Fault>,
 }
 
@@ -76,7 +78,7 @@ impl Scenario {
         Self {
             seed,
             topology: Topology::Hosted,
-            mingle: false,
+            watchers_between_players: false,
             open_hashes: false,
             area: AreaId::default(),
             other_areas: Vec::new(),
@@ -103,7 +105,7 @@ impl Scenario {
         }
     }
 
-    /// The same with no host.
+    /// Like [`new`](Self::new), but as a mesh with no host.
     pub fn mesh(seed: u64, topology: Topology) -> Self {
         Self { topology, input_delay: InputDelay::for_mesh(), ..Self::new(seed) }
     }
@@ -122,7 +124,8 @@ impl Scenario {
         MeshRules { rules, seats, seat_hold, ..MeshRules::new(self.seed) }
     }
 
-    /// The host, the players, the watchers, the rogues, the relays and any cluster, in the order of their node numbers.
+    /// All nodes, in the order of their indices: the host, the players, the watchers, the rogues,
+    /// the relays, and then any cluster.
     pub fn nodes(&self) -> impl Iterator<Item = Who> + use<> {
         let players = (0..self.players).map(Who::Player);
         [Who::Host]
@@ -135,6 +138,8 @@ impl Scenario {
             .chain([Who::Directory, Who::Leases, Who::Storage].into_iter().take(self.pods * 3))
     }
 
+    /// The index of a node. In a cluster, the Lease decides who `Host` and `Standby` are, so they
+    /// need `Simulation::resolve` instead.
     pub(crate) fn node_of(&self, who: Who) -> usize {
         let first_pod = 1 + self.players + self.watchers + self.rogues + self.relays;
         match who {
@@ -198,7 +203,7 @@ impl Scenario {
             if fault.kind == FaultKind::Drain && self.pods == 0 {
                 return invalid("needs a cluster".to_owned());
             }
-            if fault.kind.strikes_the_disk() && self.pods > 0 {
+            if fault.kind.is_disk_fault() && self.pods > 0 {
                 return invalid("needs a host on its own".to_owned());
             }
             if fault.kind == FaultKind::Corrupt

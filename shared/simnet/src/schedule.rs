@@ -1,10 +1,10 @@
-//! Things that happen at set times, and clocks that disagree about those times.
+//! The queue of timed steps, and each node's skewed clock.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use hushnet_base::Moment;
 
-/// A queue by time. Ties keep the order in which they were added.
+/// A queue that is ordered by time. Items with equal times keep the order in which they were added.
 pub(crate) struct Schedule<T> {
     items: BTreeMap<(Duration, u64), T>,
     added: u64,
@@ -32,8 +32,11 @@ impl<T> Schedule<T> {
 /// A node's monotonic clock, which has its own origin and may run fast or slow.
 #[derive(Clone, Copy)]
 pub(crate) struct LocalClock {
-    /// A true time, and what this clock read then.
-    anchor: (Duration, Moment),
+    /// The true time at which the skew was last set.
+    set_at: Duration,
+    /// What this clock read at that time.
+    reading: Moment,
+    /// How fast this clock runs, in parts per million above the true rate.
     ppm: i64,
 }
 
@@ -41,23 +44,24 @@ const MILLION: i128 = 1_000_000;
 
 impl LocalClock {
     pub fn new(origin: Moment) -> Self {
-        Self { anchor: (Duration::ZERO, origin), ppm: 0 }
+        Self { set_at: Duration::ZERO, reading: origin, ppm: 0 }
     }
 
     pub fn read(&self, now: Duration) -> Moment {
-        let passed = (now - self.anchor.0).as_nanos() as i128;
+        let passed = (now - self.set_at).as_nanos() as i128;
         let counted = passed * (MILLION + i128::from(self.ppm)) / MILLION;
-        self.anchor.1 + Duration::from_nanos(counted as u64)
+        self.reading + Duration::from_nanos(counted as u64)
     }
 
-    /// A true time at which this clock has just reached `moment`.
+    /// The true time at which this clock reaches `moment`. The result is 2 ns late, so that
+    /// rounding cannot make it early.
     pub fn when(&self, moment: Moment) -> Duration {
-        let counted = moment.saturating_sub(self.anchor.1).as_nanos() as i128;
+        let counted = moment.saturating_sub(self.reading).as_nanos() as i128;
         let passed = counted * MILLION / (MILLION + i128::from(self.ppm));
-        self.anchor.0 + Duration::from_nanos(passed as u64 + 2)
+        self.set_at + Duration::from_nanos(passed as u64 + 2)
     }
 
     pub fn set_skew(&mut self, now: Duration, ppm: i64) {
-        (self.anchor, self.ppm) = ((now, self.read(now)), ppm);
+        *self = Self { set_at: now, reading: self.read(now), ppm };
     }
 }

@@ -1,4 +1,4 @@
-//! A simulated server's links: their hellos, and whose each one is.
+//! A simulated server's link table, which handles hellos and tracks the owner of each link.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -18,16 +18,17 @@ use crate::{
 /// The network's ids for a server's own dials start here, above those of the links that it accepts.
 const FIRST_DIAL: u64 = 1 << 62;
 
-/// Tells apart the areas, the feeds and the steward of one server. Each numbers its dials for itself.
+/// Identifies the area, relay feed or coordinator that owns a link. Each owner numbers its own
+/// dials, so their link ids can collide.
 pub(crate) type Owner = u64;
 
 enum Stage {
-    /// A service has no client id.
+    /// The link has sent no hello yet. The id is the client's, or `None` for a service.
     AwaitingHello(Option<ClientId>),
-    /// The events that come before it has been admitted wait too.
+    /// The link waits to be admitted or refused. Its events are buffered until then.
     AwaitingAdmission(Box<LinkRequest>, Vec<NetEvent>),
     Accepted(Accepted),
-    /// Its owner knows it by this id.
+    /// An outgoing link, with the id by which its owner knows it.
     Dialled(Owner, LinkId),
 }
 
@@ -35,21 +36,23 @@ struct Accepted {
     owner: Owner,
     role: LinkRole,
     area: AreaId,
-    /// Only a client's link has one.
+    /// The delay judge's view of the link. Only a client's link has one.
     recipient: Option<Recipient>,
 }
 
-/// What comes through the door.
-pub(crate) enum Caller {
-    /// It waits to be admitted or refused.
-    Visit(LinkId, LinkRequest),
+/// What the link table reports to its server.
+pub(crate) enum LinkEvent {
+    /// An incoming link has sent a valid hello, and waits to be admitted or refused.
+    Request(LinkId, LinkRequest),
+    /// An event on an admitted link.
     Event(Owner, LinkRole, LinkId, NetEvent),
-    /// What has come of a dial. `None` says that it has succeeded.
+    /// An event on an outgoing link. `None` means that the dial has succeeded.
     Dialled(Owner, LinkId, Option<NetEvent>),
 }
 
-/// What a server acts on.
-pub(crate) struct Outside<'a, G: Game> {
+/// The parts of the simulation that a node uses while it runs.
+pub(crate) struct Environment<'a, G: Game> {
+    /// The true time.
     pub time: Duration,
     pub net: &'a mut Network,
     pub judges: &'a mut Judges<G>,
@@ -60,9 +63,10 @@ pub(crate) struct ServerLinks {
     /// What every client's ticket allows.
     rights: Rights,
     links: BTreeMap<LinkId, Stage>,
+    /// The network's id for each outgoing link, by its owner and the owner's id for it.
     dials: BTreeMap<(Owner, LinkId), LinkId>,
     last_dial: u64,
-    /// The owners of accepted links that have ended.
+    /// The owner of each accepted link that has ended. The server drains this list.
     pub departures: Vec<Owner>,
     pub feed_bytes: u64,
 }
@@ -77,17 +81,17 @@ impl ServerLinks {
         self.links.len()
     }
 
-    pub fn arrive(
+    pub fn handle_arrival(
         &mut self,
         time: Duration,
         arrival: Arrival,
         net: &mut Network,
-    ) -> Option<Caller> {
+    ) -> Option<LinkEvent> {
         let (link, event) = match arrival {
             Arrival::Event(link, event) => (link, event),
             Arrival::Opened(link) => {
                 let &Stage::Dialled(owner, id) = self.links.get(&link)? else { return None };
-                return Some(Caller::Dialled(owner, id, None));
+                return Some(LinkEvent::Dialled(owner, id, None));
             }
             Arrival::Accepted(link, client) => {
                 self.links.insert(link, Stage::AwaitingHello(client));
@@ -95,58 +99,61 @@ impl ServerLinks {
             }
         };
         let is_closed = matches!(event, NetEvent::Closed(_));
-        let caller = match (self.links.get_mut(&link)?, event) {
+        let link_event = match (self.links.get_mut(&link)?, event) {
             (Stage::Accepted(accepted), event) => {
-                Some(Caller::Event(accepted.owner, accepted.role, link, event))
+                Some(LinkEvent::Event(accepted.owner, accepted.role, link, event))
             }
             (&mut Stage::Dialled(owner, id), event) => {
-                Some(Caller::Dialled(owner, id, Some(event)))
+                Some(LinkEvent::Dialled(owner, id, Some(event)))
             }
             (Stage::AwaitingAdmission(_, events), event) => {
                 events.push(event);
                 return None;
             }
             (&mut Stage::AwaitingHello(client), NetEvent::Received(Channel::Stream, hello)) => {
-                let visit = self.greet(hello, client);
-                let visit =
-                    visit.map_err(|close_reason| self.close(time, link, close_reason, net)).ok()?;
-                self.links.insert(link, Stage::AwaitingAdmission(visit.clone().into(), Vec::new()));
-                Some(Caller::Visit(link, visit))
+                let request = self.check_hello(hello, client);
+                let request = request
+                    .map_err(|close_reason| self.close(time, link, close_reason, net))
+                    .ok()?;
+                self.links
+                    .insert(link, Stage::AwaitingAdmission(request.clone().into(), Vec::new()));
+                Some(LinkEvent::Request(link, request))
             }
             (Stage::AwaitingHello(_), _) => None,
         };
         if is_closed {
             self.forget(link);
         }
-        caller
+        link_event
     }
 
-    fn greet(
+    fn check_hello(
         &self,
         hello: bytes::Bytes,
         client: Option<ClientId>,
     ) -> Result<LinkRequest, CloseReason> {
-        let mut visit = admit(hello, client.unwrap_or(ClientId::from_number(0)), client.is_none())?;
+        let mut request =
+            admit(hello, client.unwrap_or(ClientId::from_number(0)), client.is_none())?;
         if client.is_some() {
-            visit.rights = self.rights.clone();
+            request.rights = self.rights.clone();
         }
         let denied = || CloseReason::new(CloseCode::Denied, "the ticket is not for this area");
-        visit.rights.covers(&visit.area).then_some(visit).ok_or_else(denied)
+        request.rights.covers(&request.area).then_some(request).ok_or_else(denied)
     }
 
-    /// Gives a link that waits to its owner. Returns its visit, and the events that it has had since.
+    /// Assigns a waiting link to an owner. Returns the link's request and its buffered events.
     pub fn admit(&mut self, link: LinkId, owner: Owner) -> (LinkRequest, Vec<NetEvent>) {
-        let Some(Stage::AwaitingAdmission(visit, events)) = self.links.remove(&link) else {
+        let Some(Stage::AwaitingAdmission(request, events)) = self.links.remove(&link) else {
             unreachable!("a link is admitted once, and only after its hello");
         };
-        let is_client = matches!(visit.purpose, LinkPurpose::Watch(_) | LinkPurpose::Play(_));
+        let is_client = matches!(request.purpose, LinkPurpose::Watch(_) | LinkPurpose::Play(_));
         let (role, area, recipient) =
-            (LinkRole::of(&visit), visit.area.clone(), is_client.then(Recipient::default));
+            (LinkRole::of(&request), request.area.clone(), is_client.then(Recipient::default));
         self.links.insert(link, Stage::Accepted(Accepted { owner, role, area, recipient }));
         if events.iter().any(|event| matches!(event, NetEvent::Closed(_))) {
             self.forget(link);
         }
-        (*visit, events)
+        (*request, events)
     }
 
     fn forget(&mut self, link: LinkId) {
@@ -168,7 +175,7 @@ impl ServerLinks {
         net.act(time, self.node, NetAction::Close(link, close_reason));
     }
 
-    /// Closes all links of one owner, or else all that there are.
+    /// Closes all links of one owner, or every link if `owner` is `None`.
     pub fn clear(
         &mut self,
         time: Duration,
@@ -187,14 +194,9 @@ impl ServerLinks {
         }
     }
 
-    /// Does what an owner's parts ask of the network.
-    pub fn carry_out<G: Game>(
-        &mut self,
-        owner: Owner,
-        io: IoRequest,
-        outside: &mut Outside<'_, G>,
-    ) {
-        let Outside { time, net, judges } = outside;
+    /// Performs an I/O request of one owner's state machines.
+    pub fn execute<G: Game>(&mut self, owner: Owner, io: IoRequest, env: &mut Environment<'_, G>) {
+        let Environment { time, net, judges } = env;
         let action = match io {
             IoRequest::Dial(id, address) => {
                 self.last_dial += 1;

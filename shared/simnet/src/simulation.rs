@@ -1,4 +1,4 @@
-//! The loop that moves time, and hands each node what is due.
+//! The main loop, which advances virtual time and runs whichever node has something due.
 
 mod cluster;
 mod faults;
@@ -17,7 +17,7 @@ use hushnet_sim::{FactOf, Tools, World};
 
 use crate::{
     Client, Host, MeshPeer, Report, Scenario, Who,
-    client::Pilot,
+    client::Controller,
     cluster::{Cluster, ClusterCall},
     directory::Directory,
     disk::Disk,
@@ -28,45 +28,51 @@ use crate::{
     relay::Relay,
     rogue::Rogue,
     schedule::{LocalClock, Schedule},
-    server_links::Outside,
+    server_links::Environment,
 };
 
-/// Timers fire no sooner than this, as real ones do.
+/// The shortest wait for a timer, because real timers also have a limited resolution.
 const TIMER_STEP: Duration = Duration::from_micros(250);
-/// One time in this many, a client's actors get to their mail late, by up to [`ACTOR_LAG`].
+/// One time in this many, a client's actors handle their inputs late, by up to [`ACTOR_LAG`].
 const LAG_ODDS: u64 = 16;
+/// The longest such delay, in microseconds.
 const ACTOR_LAG: u64 = 3000;
-/// Datagrams that a frozen node's socket holds.
+/// How many arrivals a frozen node buffers before it drops datagrams.
 const SOCKET_BUFFER: usize = 256;
 
+/// Something that is scheduled for a set time.
 enum Step {
+    /// This node's state machines are due to run.
     Wake(usize),
+    /// This node's game loop is due to run.
     Frame(usize),
     FaultStarts(usize),
     FaultEnds(usize),
     ClusterCall(Box<ClusterCall>),
-    /// The disk does the job with this number.
+    /// The disk completes the job with this number.
     Disk(u64),
     /// The disk is copied, for the fault with this index.
     Backup(usize),
+    /// The operator sends any orders that are due.
     Operate,
-    /// The operator takes back all pauses and delays.
+    /// The operator ends all pauses and delays, which a restored backup may have brought back.
     Restore,
 }
 
-/// What an observer is told of a client, so that it can time it.
+/// The start or end of a client's work. An observer can use these to time the client.
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
-    /// Its parts or its game loop begin to run.
+    /// The client's state machines or its game loop begin to run.
     Starts,
-    /// Its parts are idle again.
+    /// The client's state machines are idle again.
     Ends,
-    /// Its game loop has had its frame.
+    /// The client's game loop has finished a frame.
     FrameEnds,
 }
 
 type Observer = Box<dyn FnMut(Work)>;
 
+/// One simulated machine. At most one of the processes, from `client` to `directory`, is present.
 struct Node<G: Tools> {
     who: Who,
     identity: ClientId,
@@ -77,17 +83,17 @@ struct Node<G: Tools> {
     server: Option<Server<G>>,
     rogue: Option<Rogue>,
     directory: Option<Directory>,
-    /// The end of its last fault.
-    troubled_until: Duration,
+    /// For a server, when its last fault ended, or `Duration::MAX` during a fault.
+    faulty_until: Duration,
     wake_at: Option<Duration>,
-    /// What arrived while it was frozen.
+    /// What has arrived while the node is frozen.
     buffered: Vec<Arrival>,
-    /// Whether no fault names it.
+    /// Whether no fault names this node.
     bystander: bool,
     observer: Option<Observer>,
 }
 
-/// Has an observer, if there is one, see some work.
+/// Runs `work`, and reports its start and end to the observer, if there is one.
 fn observed<T>(observer: &mut Option<Observer>, end: Work, work: impl FnOnce() -> T) -> T {
     let Some(observer) = observer else { return work() };
     observer(Work::Starts);
@@ -96,7 +102,8 @@ fn observed<T>(observer: &mut Option<Observer>, end: Work, work: impl FnOnce() -
     outcome
 }
 
-/// An event in progress. Tests step it, reach into it, and then [`finish`](Self::finish) it.
+/// A run in progress. Tests advance it, inspect or alter its nodes, and then
+/// [`finish`](Self::finish) it.
 pub struct Simulation<G: Tools> {
     scenario: Scenario,
     now: Duration,
@@ -104,24 +111,24 @@ pub struct Simulation<G: Tools> {
     steps: Schedule<Step>,
     network: Network,
     nodes: Vec<Node<G>>,
-    /// That of a host on its own.
+    /// The disk of a standalone host.
     disk: Disk,
     /// The number of the last request to storage or the Leases.
     last_job: u64,
     cluster: Option<Cluster>,
-    /// The nodes that each fault has struck.
-    struck: Vec<Vec<usize>>,
+    /// The nodes that each fault was applied to, by the fault's index.
+    affected_nodes: Vec<Vec<usize>>,
     judges: Judges<G>,
     operator: Operator,
-    /// Whether the operator's next turn is planned.
+    /// Whether a [`Step::Operate`] is scheduled.
     is_operating: bool,
-    /// The command that a bot has last issued.
+    /// The most recent bot command, which a `Command` fault sends as an operator's.
     sample_command: Option<G::Command>,
     archive: Archive<G>,
-    /// The intent that all players hold once the bots have let go.
-    rest: Option<G::Input>,
-    /// Stalls are a server's doing until then.
-    host_troubled_until: Duration,
+    /// The intent that all players hold once the bots have stopped, or `None` until then.
+    final_intent: Option<G::Input>,
+    /// Until this time, stalls are blamed on a server's fault and are not counted.
+    servers_faulty_until: Duration,
     failure: Option<Error>,
 }
 
@@ -131,12 +138,12 @@ pub fn simulate<G: Tools>(scenario: Scenario) -> Result<Report, Error> {
 }
 
 impl<G: Tools> Simulation<G> {
-    /// An event at time zero.
+    /// Creates a simulation at time zero.
     pub fn new(scenario: Scenario) -> Result<Self, Error> {
         Self::with(scenario, None)
     }
 
-    /// An event whose host starts from a journal.
+    /// Creates a simulation whose host starts from a stored journal.
     pub fn resume(scenario: Scenario, saved: AreaJournal) -> Result<Self, Error> {
         Self::with(scenario, Some(saved))
     }
@@ -165,7 +172,7 @@ impl<G: Tools> Simulation<G> {
                 server: None,
                 rogue: None,
                 directory: None,
-                troubled_until: Duration::ZERO,
+                faulty_until: Duration::ZERO,
                 wake_at: None,
                 buffered: Vec::new(),
                 observer: None,
@@ -184,7 +191,7 @@ impl<G: Tools> Simulation<G> {
             ),
             nodes,
             cluster: (scenario.pods > 0).then(Cluster::default),
-            struck: vec![Vec::new(); scenario.faults.len()],
+            affected_nodes: vec![Vec::new(); scenario.faults.len()],
             disk,
             last_job: 0,
             judges: Judges::new(&scenario, world),
@@ -192,15 +199,15 @@ impl<G: Tools> Simulation<G> {
             is_operating: false,
             sample_command: None,
             archive: Archive::<G>::new(),
-            rest: None,
-            host_troubled_until: Duration::ZERO,
-
+            final_intent: None,
+            servers_faulty_until: Duration::ZERO,
             failure: None,
             rng,
             scenario,
         };
         if simulation.cluster.is_some() {
-            let (first, seed) = (simulation.scenario.node_of(Who::Pod(0)), simulation.rng.bits());
+            let first = simulation.scenario.node_of(Who::Pod(0));
+            let seed = simulation.rng.bits();
             simulation.network.set_backbone(first, simulation.scenario.backbone, seed);
             simulation.start_reports();
         }
@@ -219,12 +226,12 @@ impl<G: Tools> Simulation<G> {
         self.now
     }
 
-    /// The scenario's area on its host. Panics while it does not run.
+    /// The scenario's area on its host. Panics if the area is not running.
     pub fn host(&self) -> Host<'_, G> {
         self.host_of(&self.scenario.area).expect("the area runs")
     }
 
-    /// An area on its newest host, if it runs.
+    /// An area on its newest host, if the area is running.
     pub fn host_of(&self, area: &AreaId) -> Option<Host<'_, G>> {
         let servers = self.nodes.iter().filter_map(|node| node.server.as_ref());
         let hosts = servers
@@ -232,16 +239,18 @@ impl<G: Tools> Simulation<G> {
         hosts.max_by_key(|host| host.area.author.epoch)
     }
 
-    /// The state of the scenario's area that a plain replay of all released seals leads to.
+    /// The state of the scenario's area according to the plain replay of all released runs.
     pub fn final_state(&self) -> &World<G> {
         &self.judges.areas[&self.scenario.area].oracle.world
     }
 
-    /// How many operators' commands a host on its own has stored for the scenario's area, once
-    /// the writes that are under way are done.
+    /// Completes the pending disk writes, and returns how many operator commands a standalone host
+    /// has stored for the scenario's area.
     pub fn stored_commands(&mut self) -> usize {
         let jobs: Vec<_> = self.disk.jobs.keys().copied().collect();
-        jobs.into_iter().for_each(|job| self.finish_disk_job(job));
+        for job in jobs {
+            self.finish_disk_job(job);
+        }
         self.disk
             .folder
             .load(&self.scenario.area)
@@ -253,13 +262,14 @@ impl<G: Tools> Simulation<G> {
         &self.judges.report
     }
 
-    /// Makes a client that has yet to join a second device of another.
+    /// Gives `device` the identity of `with`, as one user's second device. Call this before
+    /// `device` joins.
     pub fn share_identity(&mut self, device: Who, with: Who) {
         let identity = self.nodes[self.scenario.node_of(with)].identity;
         self.nodes[self.scenario.node_of(device)].identity = identity;
     }
 
-    /// Injects a fault: the disk only pretends to sync, so the next power cut undoes all later writes.
+    /// Makes the disk ignore syncs, so that the next power cut undoes all later writes.
     pub fn ignore_syncs(&mut self) {
         self.disk.last_synced = Some(self.disk.files.backup());
     }
@@ -268,12 +278,12 @@ impl<G: Tools> Simulation<G> {
         &mut self.judges.of(&self.scenario.area).oracle
     }
 
-    /// A client. Panics while it is absent.
+    /// A client. Panics if the client is not running.
     pub fn client(&mut self, who: Who) -> &mut Client<G> {
         self.nodes[self.scenario.node_of(who)].client.as_mut().expect("the client is up")
     }
 
-    /// The facts that were sealed since the first call of this, with their ticks.
+    /// The sealed facts, with their ticks. Recording starts at the first call.
     pub fn history(&mut self) -> &[(u64, FactOf<G>)] {
         self.oracle().history.get_or_insert_default()
     }
@@ -287,7 +297,7 @@ impl<G: Tools> Simulation<G> {
                 now,
                 0,
                 command,
-                &mut self.judges.of(&self.scenario.area).oracle.ledger,
+                &mut self.judges.of(&self.scenario.area).oracle.command_judge,
             ),
             Node { client: Some(client), .. } => client.command(now, 0, command, &mut self.judges),
             _ => panic!("{who} is not up"),
@@ -305,7 +315,7 @@ impl<G: Tools> Simulation<G> {
         result
     }
 
-    /// Sends bytes on a client's newest link of a route, behind the back of its parts.
+    /// Sends raw bytes on a client's newest link of a route, bypassing the client's state machines.
     pub fn inject(&mut self, who: Who, route: Route, channel: Channel, bytes: Bytes) {
         let client = self.client(who);
         let link = if route == Route::Host { client.host_link } else { client.feed_link };
@@ -313,18 +323,19 @@ impl<G: Tools> Simulation<G> {
         self.network.act(self.now, self.scenario.node_of(who), action);
     }
 
-    /// From now on, `tamperer` is shown each message with its sender, and can rewrite it.
+    /// Installs a hook that sees each message with its sender, and can rewrite the message.
     pub fn tamper(&mut self, mut tamperer: impl FnMut(Who, Bytes) -> Bytes + 'static) {
         let nodes: Vec<_> = self.scenario.nodes().collect();
         self.network.tamperer = Some(Box::new(move |node, bytes| tamperer(nodes[node], bytes)));
     }
 
-    /// From now on, `observer` is told when a client works.
+    /// Installs a hook that is called whenever a client starts or ends some work.
     pub fn observe(&mut self, who: Who, observer: impl FnMut(Work) + 'static) {
         self.nodes[self.scenario.node_of(who)].observer = Some(Box::new(observer));
     }
 
-    /// Runs everything that happens up to a time. A game's panic ends the run.
+    /// Runs the simulation up to a time. Stops early with an error if a client or an area fails,
+    /// such as when the game panics.
     pub fn run_until(&mut self, end: Duration) -> Result<(), Error> {
         while self.failure.is_none() {
             let step_at = self.steps.next_at().unwrap_or(Duration::MAX);
@@ -352,23 +363,24 @@ impl<G: Tools> Simulation<G> {
                         drop(self.disk.backups.insert(fault, self.disk.files.backup()))
                     }
                     Step::Operate => self.operate(),
-                    Step::Restore => self.take_back_orders(),
+                    Step::Restore => self.end_pauses_and_delays(),
                 }
             }
             while let Some((node, arrival)) = self.network.arrivals.pop_front() {
-                self.arrive(node, arrival);
+                self.handle_arrival(node, arrival);
             }
         }
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Starts a node with no memory, unless a fault keeps it away.
+    /// Starts a fresh process on a node, unless a fault keeps the node down.
     fn start(&mut self, index: usize) {
         let is_unused = index == HOST && (self.scenario.is_mesh() || self.cluster.is_some());
-        if self.network.reach[index].absences > 0 || is_unused {
+        if self.network.connectivity[index].absences > 0 || is_unused {
             return;
         }
-        let (node, scenario) = (&mut self.nodes[index], &self.scenario);
+        let node = &mut self.nodes[index];
+        let scenario = &self.scenario;
         if !matches!(node.who, Who::Player(_) | Who::Watcher(_)) {
             let seed = self.rng.bits();
             match node.who {
@@ -395,43 +407,51 @@ impl<G: Tools> Simulation<G> {
             keeps_evidence: true,
             ..ClientSettings::new(scenario.area.clone(), node.identity, self.rng.bits())
         };
-        let pilot = |_| match &self.rest {
-            None if plays => Pilot::Bot(G::bot(self.rng.bits())),
-            rest => Pilot::Held(rest.clone().filter(|_| plays)),
+        let controller = |_| match &self.final_intent {
+            None if plays => Controller::Bot(G::bot(self.rng.bits())),
+            final_intent => Controller::Held(final_intent.clone().filter(|_| plays)),
         };
-        let pilots = (0..settings.local_players).map(pilot).collect();
+        let controllers = (0..settings.local_players).map(controller).collect();
         if scenario.is_mesh() {
-            self.start_peer(index, settings, pilots);
+            self.start_peer(index, settings, controllers);
         } else {
-            node.client = Some(Client::new(index, settings, pilots));
+            node.client = Some(Client::new(index, settings, controllers));
         }
         self.settle(index);
     }
 
-    fn arrive(&mut self, index: usize, arrival: Arrival) {
+    fn handle_arrival(&mut self, index: usize, arrival: Arrival) {
         let node = &mut self.nodes[index];
-        if self.network.reach[index].pauses > 0 {
+        if self.network.connectivity[index].pauses > 0 {
             let may_be_lost =
                 matches!(arrival, Arrival::Event(_, NetEvent::Received(Channel::Datagram, _)));
             if !may_be_lost || node.buffered.len() < SOCKET_BUFFER {
                 node.buffered.push(arrival);
             }
         } else if let Some(client) = &mut node.client {
-            client.arrive(arrival);
+            client.handle_arrival(arrival);
             self.settle_soon(index);
         } else if let Some(peer) = &mut node.peer {
-            peer.arrive(arrival);
+            peer.handle_arrival(arrival);
             self.settle_soon(index);
         } else if let Some(relay) = &mut node.relay {
-            relay.arrive(self.now, arrival, &mut self.network);
+            relay.handle_arrival(self.now, arrival, &mut self.network);
             self.settle(index);
         } else if let Some(server) = &mut node.server {
-            server.arrive((self.now, node.clock.read(self.now)), arrival, &mut self.network);
+            server.handle_arrival(
+                (self.now, node.clock.read(self.now)),
+                arrival,
+                &mut self.network,
+            );
             self.settle(index);
         } else if let Some(directory) = &mut node.directory {
-            directory.arrive((self.now, node.clock.read(self.now)), arrival, &mut self.network);
+            directory.handle_arrival(
+                (self.now, node.clock.read(self.now)),
+                arrival,
+                &mut self.network,
+            );
         } else if let Some(rogue) = &mut node.rogue {
-            rogue.arrive(self.now, arrival, &mut self.network);
+            rogue.handle_arrival(self.now, arrival, &mut self.network);
         }
     }
 
@@ -442,8 +462,8 @@ impl<G: Tools> Simulation<G> {
             let next = node.clock.when(now + self.scenario.settings.rules.period());
             self.steps.add(next, Step::Frame(index));
         }
-        let frozen = self.network.reach[index].pauses > 0;
-        if let Some(mut rogue) = node.rogue.take_if(|_| self.rest.is_some()) {
+        let frozen = self.network.connectivity[index].pauses > 0;
+        if let Some(mut rogue) = node.rogue.take_if(|_| self.final_intent.is_some()) {
             rogue.quit(self.now, &mut self.network);
         } else if let Some(rogue) = &mut node.rogue {
             rogue.act(self.now, &mut self.network);
@@ -460,14 +480,15 @@ impl<G: Tools> Simulation<G> {
                 self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)))
             }
         }
-        let at_play =
-            self.scenario.noisy && self.rest.is_none() && matches!(node.who, Who::Player(_));
+        let at_play = self.scenario.noisy
+            && self.final_intent.is_none()
+            && matches!(node.who, Who::Player(_));
         if at_play && self.rng.chance(1, 30) {
-            client.make_noise(now, &mut self.rng);
+            client.send_crowd_input(now, &mut self.rng);
         }
         let status = client.frame().map(|frame| frame.status());
         let stalled = matches!(status, Some(Status::Stalled | Status::Reconnecting));
-        let blameless = node.bystander && self.now >= self.host_troubled_until;
+        let blameless = node.bystander && self.now >= self.servers_faulty_until;
         self.judges.report.bystander_stalled_ticks += u64::from(stalled && blameless);
         if status == Some(Status::Playing) {
             let delay = client.session().stats().input_delay;
@@ -476,6 +497,7 @@ impl<G: Tools> Simulation<G> {
         self.settle_soon(index);
     }
 
+    /// Runs a client's state machines, usually at once but sometimes after a random lag.
     fn settle_soon(&mut self, index: usize) {
         if self.rng.chance(1, LAG_ODDS) {
             let lag = Duration::from_micros(self.rng.below(ACTOR_LAG));
@@ -485,24 +507,26 @@ impl<G: Tools> Simulation<G> {
         }
     }
 
+    /// Runs a node's state machines until all are idle, and schedules the node's next wake-up.
     fn settle(&mut self, index: usize) {
-        if self.network.reach[index].pauses > 0 {
+        if self.network.connectivity[index].pauses > 0 {
             return;
         }
         let node = &mut self.nodes[index];
-        let (now, order) = (node.clock.read(self.now), self.rng.bits());
-        let outside =
-            &mut Outside { time: self.now, net: &mut self.network, judges: &mut self.judges };
+        let now = node.clock.read(self.now);
+        let order = self.rng.bits();
+        let env =
+            &mut Environment { time: self.now, net: &mut self.network, judges: &mut self.judges };
         let due: Option<Moment> = match node {
             Node { client: Some(client), observer, .. } => {
-                observed(observer, Work::Ends, || client.settle(now, order, outside))
+                observed(observer, Work::Ends, || client.settle(now, order, env))
             }
-            Node { peer: Some(peer), .. } => peer.settle((self.now, now), order, outside.net),
-            Node { relay: Some(relay), .. } => relay.settle(now, order, outside),
-            Node { server: Some(server), .. } => server.settle(now, order, outside),
+            Node { peer: Some(peer), .. } => peer.settle((self.now, now), order, env.net),
+            Node { relay: Some(relay), .. } => relay.settle(now, order, env),
+            Node { server: Some(server), .. } => server.settle(now, order, env),
             _ => None,
         };
-        self.run_errands(index);
+        self.dispatch_host_outputs(index);
         if let Some(due) = due.map(|due| self.nodes[index].clock.when(due)) {
             self.wake(index, due.max(self.now + TIMER_STEP));
         }

@@ -1,4 +1,4 @@
-//! Who has a link to whom.
+//! The shapes that a simulated network can have.
 
 /// How the nodes are linked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -7,16 +7,16 @@ pub enum Topology {
     Hosted,
     /// A mesh in which each player has a link to every other.
     Full,
-    /// A mesh in which each has one to the next.
+    /// A mesh in which each player has a link to the next.
     Line,
     /// A line whose ends are linked.
     Ring,
-    /// A mesh in which each has one to the first.
+    /// A mesh in which each player has a link to the first.
     Star,
 }
 
 impl Topology {
-    /// The most links on the shortest way between two of so many peers.
+    /// The number of hops between the two most distant peers, in a mesh of `peers` peers.
     pub fn diameter(self, peers: usize) -> usize {
         match self {
             Self::Hosted | Self::Full => 1,

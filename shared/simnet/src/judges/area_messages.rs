@@ -1,4 +1,4 @@
-//! The judge of messages between areas: each arrives or bounces, and never both.
+//! Checks that each message between areas either arrives once or bounces, and never both.
 
 use std::collections::BTreeMap;
 
@@ -7,50 +7,54 @@ use hushnet_sim::{Envelope, FactKind, FactOf, Game, MessageFact, World};
 
 use crate::Report;
 
-/// A letter, with the area at its other end, and the birth of its source.
+/// A message, and the creation id of the area that sent it. `envelope.area` names the other area:
+/// the destination in a settlement, and the source in an arrival.
 #[derive(PartialEq)]
 struct SentEnvelope {
-    parcel: Envelope,
+    envelope: Envelope,
     creation_id: u64,
 }
 
+/// A message that its destination has applied.
 struct Arrival {
     tick: u64,
-    envelope: SentEnvelope,
+    message: SentEnvelope,
     is_revoked: bool,
 }
 
+/// A message that its source has removed from the outbox, as delivered or as bounced.
 struct Settlement {
     tick: u64,
-    envelope: SentEnvelope,
+    message: SentEnvelope,
     has_bounced: bool,
 }
 
-/// What one area's history holds of letters.
+/// The arrivals and settlements in one area's history.
 #[derive(Default)]
-pub(crate) struct Envelopes {
+pub(crate) struct MessageLog {
     arrivals: Vec<Arrival>,
     settlements: Vec<Settlement>,
 }
 
-impl Envelopes {
+impl MessageLog {
     /// Notes the facts of the next tick of `world`.
     pub fn note<G: Game>(&mut self, world: &World<G>, facts: &[FactOf<G>]) {
-        let (tick, post) = (world.tick(), world.post());
+        let tick = world.tick();
+        let message_state = world.post();
         for fact in facts {
             let FactKind::Post { fact, .. } = &fact.kind else { continue };
             match **fact {
                 MessageFact::Arrived { ref parcel, creation_id, .. } => {
-                    let envelope = SentEnvelope { parcel: parcel.clone(), creation_id };
-                    self.arrivals.push(Arrival { tick, envelope, is_revoked: false });
+                    let message = SentEnvelope { envelope: parcel.clone(), creation_id };
+                    self.arrivals.push(Arrival { tick, message, is_revoked: false });
                 }
                 MessageFact::Settled { number, bounce } => {
-                    let sent = post.outbox().iter().find(|parcel| parcel.number == number);
-                    self.settlements.extend(sent.map(|parcel| Settlement {
+                    let sent = message_state.outbox().iter().find(|sent| sent.number == number);
+                    self.settlements.extend(sent.map(|envelope| Settlement {
                         tick,
-                        envelope: SentEnvelope {
-                            parcel: parcel.clone(),
-                            creation_id: post.creation_id,
+                        message: SentEnvelope {
+                            envelope: envelope.clone(),
+                            creation_id: message_state.creation_id,
                         },
                         has_bounced: bounce.is_some(),
                     }));
@@ -62,24 +66,27 @@ impl Envelopes {
 
     pub fn revoke(&mut self, from: u64) {
         self.settlements.retain(|settlement| settlement.tick < from);
-        self.arrivals.iter_mut().for_each(|arrival| arrival.is_revoked |= arrival.tick >= from);
+        for arrival in &mut self.arrivals {
+            arrival.is_revoked |= arrival.tick >= from;
+        }
     }
 }
 
-pub(super) fn conclude(areas: &BTreeMap<&AreaId, &Envelopes>, report: &mut Report) {
+/// Matches each settlement with the arrivals at its destination. A delivered message whose arrival
+/// was revoked later is not counted as misdelivered.
+pub(super) fn conclude(areas: &BTreeMap<&AreaId, &MessageLog>, report: &mut Report) {
     for (&source, sent) in areas {
-        for Settlement { envelope, has_bounced, .. } in &sent.settlements {
-            let parcel = Envelope { area: source.clone(), ..envelope.parcel.clone() };
-            let expected = SentEnvelope { parcel, creation_id: envelope.creation_id };
+        for Settlement { message, has_bounced, .. } in &sent.settlements {
+            let envelope = Envelope { area: source.clone(), ..message.envelope.clone() };
+            let expected = SentEnvelope { envelope, creation_id: message.creation_id };
             let arrivals =
-                areas.get(&envelope.parcel.area).into_iter().flat_map(|all| &all.arrivals);
-            let arrivals: Vec<_> =
-                arrivals.filter(|arrival| arrival.envelope == expected).collect();
-            let standing = arrivals.iter().filter(|arrival| !arrival.is_revoked).count();
+                areas.get(&message.envelope.area).into_iter().flat_map(|all| &all.arrivals);
+            let arrivals: Vec<_> = arrivals.filter(|arrival| arrival.message == expected).collect();
+            let unrevoked = arrivals.iter().filter(|arrival| !arrival.is_revoked).count();
             let is_right =
-                if *has_bounced { standing == 0 } else { standing <= 1 && !arrivals.is_empty() };
+                if *has_bounced { unrevoked == 0 } else { unrevoked <= 1 && !arrivals.is_empty() };
             report.messages_misdelivered += u64::from(!is_right);
-            let is_traveller = envelope.parcel.traveller.is_some();
+            let is_traveller = message.envelope.traveller.is_some();
             report.hand_overs += u64::from(is_traveller && !has_bounced);
             report.hand_overs_bounced += u64::from(is_traveller && *has_bounced);
         }

@@ -1,4 +1,5 @@
-//! The judge of one area's broadcast delay: nobody without a seat is sent anything of a newer tick.
+//! Checks one area's broadcast delay: no client without a seat is sent data of a tick that is newer
+//! than the delay allows.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -8,20 +9,23 @@ use hushnet_proto::{Batch, ServerMessage, Snapshot, entry, place::State, server_
 use hushnet_protocol::Rules;
 use prost::Message;
 
-/// What one link of a client has been told of its seats.
+/// The seats that a client has been granted on one link.
 #[derive(Default)]
 pub(crate) struct Recipient {
     seats: BTreeSet<u32>,
-    /// When it last lost one. Parts that run in the same instant may not have heard of it yet.
+    /// When the client last lost a seat. Messages sent in that same instant are not leaks, because
+    /// the other state machines may not have been told yet.
     unseated_at: Option<Duration>,
 }
 
 pub(crate) struct DelayJudge {
-    /// The delay that an operator has been promised, for the ticks that ran after this time.
-    promise: (Duration, Duration),
-    /// The end of each run, and when it ran.
+    /// The delay that must hold.
+    delay: Duration,
+    /// When that delay was acknowledged. It covers only the ticks that ran later.
+    delay_since: Duration,
+    /// The end tick of each recent run, and the time at which the host ran it.
     runs: Vec<(u64, Duration)>,
-    /// How long after its time on the area's clock a tick may run.
+    /// How long after its scheduled time a tick may run. The check allows this much slack.
     lag: Duration,
     first_tick: u64,
     pub leaks: u64,
@@ -35,7 +39,8 @@ impl DelayJudge {
     pub fn new(rules: Rules, delay: Duration) -> Self {
         let lag = rules.acceptance + rules.prediction + Duration::from_millis(300);
         Self {
-            promise: (delay, Duration::ZERO),
+            delay,
+            delay_since: Duration::ZERO,
             runs: Vec::new(),
             lag,
             first_tick: rules.first_tick,
@@ -43,26 +48,28 @@ impl DelayJudge {
         }
     }
 
-    /// An operator asks for this delay. If that is less, it may hold before it is acknowledged.
+    /// Notes that an operator has asked for a delay. A shorter delay may take effect before it is
+    /// acknowledged.
     pub fn note_request(&mut self, delay: Duration) {
-        self.promise.0 = self.promise.0.min(delay);
+        self.delay = self.delay.min(delay);
     }
 
-    pub fn note_promise(&mut self, time: Duration, delay: Duration) {
-        self.promise = (delay, time);
+    /// Notes that the host has acknowledged a delay, which must hold from then on.
+    pub fn note_acknowledged(&mut self, time: Duration, delay: Duration) {
+        self.delay = delay;
+        self.delay_since = time;
     }
 
     pub fn note_ran(&mut self, time: Duration, end: u64) {
         if self.runs.last().is_none_or(|&(last, _)| last < end) {
-            // Only those that could still be too new are kept, and the one before them.
-            let is_old =
-                |&(_, ran_at): &(u64, Duration)| ran_at + self.promise.0.max(self.lag) < time;
+            // Keep only the runs that may still be within the delay, and the one before them.
+            let is_old = |&(_, ran_at): &(u64, Duration)| ran_at + self.delay.max(self.lag) < time;
             self.runs.drain(..self.runs.partition_point(is_old).saturating_sub(1));
             self.runs.push((end, time));
         }
     }
 
-    /// Looks at a message to a client.
+    /// Inspects a message to a client, and counts a leak if it carries a tick that is too new.
     pub fn inspect(&mut self, time: Duration, to: &mut Recipient, channel: Channel, bytes: &Bytes) {
         let newest = if channel == Channel::Bulk {
             Snapshot::decode(bytes.clone()).ok().map(|snapshot| snapshot.tick)
@@ -97,8 +104,9 @@ impl DelayJudge {
         let has_seat = !to.seats.is_empty() || to.unseated_at == Some(time);
         if let Some(end) = newest.filter(|&end| end > self.first_tick && !has_seat) {
             let run = self.runs.get(self.runs.partition_point(|&(last, _)| last < end));
-            let (ran_at, (delay, since)) = (run.map_or(time, |&(_, ran_at)| ran_at), self.promise);
-            self.leaks += u64::from(ran_at > since && ran_at + delay > time + self.lag);
+            let ran_at = run.map_or(time, |&(_, ran_at)| ran_at);
+            let is_leak = ran_at > self.delay_since && ran_at + self.delay > time + self.lag;
+            self.leaks += u64::from(is_leak);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The judge of the effects that one game loop is handed: each is settled once, under an id of its
-//! own, and none is left out without need.
+//! Checks the effects that one game loop receives: each has a unique id and is confirmed or
+//! cancelled once, and none is skipped unnecessarily.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,20 +14,23 @@ use hushnet_sim::{EffectId, EffectStatus, Game};
 use super::Oracle;
 use crate::Report;
 
-/// The first ids that a client has used are remembered. One that starts to count anew meets those.
+/// How many of a client's first effect ids are remembered. A client that wrongly restarts its
+/// numbering would reuse these.
 const IDS: usize = 4096;
 
-/// An effect that has been open for this long at the end of the calm will never be settled.
-const PATIENCE: Duration = Duration::from_secs(6);
+/// An effect that has been pending for this long when the run ends counts as never settled.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// What the anchor and the way to a server can take from the time that a client can resume in.
+/// How much of [`limits::RESUMABLE`] may be used up by the age of a client's anchor and by reaching
+/// a server.
 const MARGIN: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub(crate) struct EffectJudge {
+    /// The predicted effects that are not settled yet, and when each appeared.
     open: BTreeMap<EffectId, Duration>,
     used: BTreeSet<EffectId>,
-    /// The tick of the last confirmed effect, while none has been left out by right.
+    /// The tick of the last confirmed effect, or `None` after a legitimate gap.
     confirmed_to: Option<u64>,
 }
 
@@ -46,7 +49,7 @@ impl EffectJudge {
         }
     }
 
-    /// Judges a frame's skips: the servers must have lacked those ticks.
+    /// Counts the skips in a frame that were needless, because the servers still had the ticks.
     pub fn judge_skips<G: Game>(
         frame: &Frame<G>,
         oracle: &Oracle<G>,
@@ -76,7 +79,7 @@ impl EffectJudge {
             return;
         };
         let from = self.confirmed_to.replace(last).map_or(first, |tick| tick + 1);
-        // One who has not heard of a loss yet may be anywhere in the history that was lost.
+        // A client that has not heard of a revocation yet may still be in the revoked history.
         if oracle.revocations.iter().any(|lost| lost.start <= last && from < lost.end) {
             return;
         }
@@ -87,13 +90,13 @@ impl EffectJudge {
         report.effects_missettled += u64::from(!expected.eq(confirmed));
     }
 
-    /// The next confirmed effect need not follow the last.
-    pub fn excuse_a_gap(&mut self) {
+    /// Allows a gap between the last confirmed effect and the next.
+    pub fn allow_gap(&mut self) {
         self.confirmed_to = None;
     }
 
     pub fn conclude(&self, time: Duration, report: &mut Report) {
         report.effects_missettled +=
-            self.open.values().filter(|&&at| at + PATIENCE < time).count() as u64;
+            self.open.values().filter(|&&at| at + SETTLE_TIMEOUT < time).count() as u64;
     }
 }

@@ -1,5 +1,5 @@
-//! The judges of a hosted event. They are shown what servers release and send, and what clients are
-//! handed, and they share no logic with either.
+//! The judges, which check the protocol's guarantees during a run. They observe what servers
+//! release and send and what game loops receive, and they share no logic with either side.
 
 mod area_messages;
 mod commands;
@@ -11,7 +11,7 @@ mod orders;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub(crate) use commands::Ledger;
+pub(crate) use commands::CommandJudge;
 pub(crate) use delay::{DelayJudge, Recipient};
 pub(crate) use effects::EffectJudge;
 use hushnet_base::AreaId;
@@ -25,7 +25,7 @@ pub(crate) use orders::OrderJudge;
 
 use crate::{Report, Scenario};
 
-/// All that is known of one area.
+/// The judges of one area.
 pub(crate) struct AreaJudges<G: Game> {
     pub oracle: Oracle<G>,
     pub delay: DelayJudge,
@@ -33,19 +33,20 @@ pub(crate) struct AreaJudges<G: Game> {
 }
 
 pub(crate) struct Judges<G: Game> {
-    /// The scenario's own area is always there, and any other once it has started or had an order.
+    /// The judges of each area. The scenario's own area is always present. Any other is added when
+    /// it first starts or gets an order.
     pub areas: BTreeMap<AreaId, AreaJudges<G>>,
     /// What has been counted so far.
     pub report: Report,
     /// Hashes that differed from a plain replay's with no corruption to explain it.
     pub deviations: u64,
-    /// Whether any area can have a broadcast delay, so that messages must be looked at.
+    /// Whether any area can have a broadcast delay. Only then are messages to clients inspected.
     pub watches_messages: bool,
     placeholder: World<G>,
     rules: Rules,
     delay: Duration,
     records: bool,
-    follows_envelopes: bool,
+    logs_messages: bool,
 }
 
 fn count_inputs(facts: &[Fact]) -> u64 {
@@ -53,7 +54,7 @@ fn count_inputs(facts: &[Fact]) -> u64 {
 }
 
 impl<G: Game> Judges<G> {
-    /// `placeholder` stands for an area's state until it has started.
+    /// `placeholder` stands in for an area's state until the area has started.
     pub fn new(scenario: &Scenario, placeholder: World<G>) -> Self {
         let mut judges = Self {
             areas: BTreeMap::new(),
@@ -64,23 +65,21 @@ impl<G: Game> Judges<G> {
             rules: scenario.settings.rules,
             delay: scenario.serving.broadcast_delay,
             records: scenario.records,
-            // A calm run of hours must take no more memory than a short one.
-            follows_envelopes: !scenario.faults.is_empty() || scenario.length.as_secs() <= 120,
+            // The message log only grows, so it is off in long runs without faults, whose memory
+            // use must stay flat.
+            logs_messages: !scenario.faults.is_empty() || scenario.length.as_secs() <= 120,
         };
         judges.of(&scenario.area);
         judges
     }
 
+    /// The judges of an area, which are created on first use.
     pub fn of(&mut self, area: &AreaId) -> &mut AreaJudges<G> {
         if !self.areas.contains_key(area) {
-            let oracle = Oracle::new(
-                self.placeholder.clone(),
-                self.rules,
-                self.records,
-                self.follows_envelopes,
-            );
-            let (delay, orders) =
-                (DelayJudge::new(self.rules, self.delay), OrderJudge::new(self.rules));
+            let oracle =
+                Oracle::new(self.placeholder.clone(), self.rules, self.records, self.logs_messages);
+            let delay = DelayJudge::new(self.rules, self.delay);
+            let orders = OrderJudge::new(self.rules);
             self.areas.insert(area.clone(), AreaJudges { oracle, delay, orders });
         }
         self.areas.get_mut(area).expect("it is there now")
@@ -115,32 +114,33 @@ impl<G: Game> Judges<G> {
         judges.oracle.note_release(author, &ran.run)
     }
 
-    /// The commands that the library has taken so far.
+    /// How many commands the clients have accepted from their game loops so far.
     pub fn commands_issued(&self) -> u64 {
-        self.areas.values().map(|judges| judges.oracle.ledger.issued).sum()
+        self.areas.values().map(|judges| judges.oracle.command_judge.issued).sum()
     }
 
     /// Adds what each area's judges have found to the report.
     pub fn conclude(&mut self) -> Report {
         let mut report = self.report.clone();
-        // A client that has left an area cannot be told of ticks that are revoked there later.
+        // A client that has left an area is not told of later revocations there. So revoked
+        // commands count as lost only if there is just one area.
         let is_told_of_all = self.areas.len() == 1;
         for AreaJudges { oracle, delay, orders } in self.areas.values() {
             self.deviations += oracle.deviations;
             report.revisions += oracle.revisions;
             report.revivals += oracle.revocations.len() as u64;
             report.takeovers += oracle.starts.saturating_sub(1);
-            report.commands_issued += oracle.ledger.issued;
-            report.commands_reported += oracle.ledger.reported;
-            report.commands_duplicated += oracle.ledger.duplicated;
-            report.commands_lost += oracle.ledger.lost(is_told_of_all);
+            report.commands_issued += oracle.command_judge.issued;
+            report.commands_reported += oracle.command_judge.reported;
+            report.commands_duplicated += oracle.command_judge.duplicated;
+            report.commands_lost += oracle.command_judge.lost(is_told_of_all);
             report.delay_leaks += delay.leaks;
             orders.conclude(oracle, &mut report);
         }
         let messages = self
             .areas
             .iter()
-            .filter_map(|(area, judges)| Some((area, judges.oracle.envelopes.as_ref()?)));
+            .filter_map(|(area, judges)| Some((area, judges.oracle.message_log.as_ref()?)));
         area_messages::conclude(&messages.collect(), &mut report);
         Report { replay_matches: self.deviations == 0, ..report }
     }

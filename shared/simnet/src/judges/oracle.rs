@@ -1,8 +1,9 @@
-//! One area's history: a plain replay of every released fact, with no prediction, no rollback and no
-//! filter, whose hashes every node must reach.
+//! The reference history of one area: a plain replay of every released fact, with no prediction,
+//! rollback or feed filter. Every node must reach its hashes.
 //!
-//! It also judges finality. Whatever any host has shown stays as it is, and no later host lacks it,
-//! unless a fault has destroyed it. The replay then goes on from what is left.
+//! The oracle also checks finality. A tick that any host has released must never change, and every
+//! later host must have it, unless a fault has destroyed it. In that case the replay continues from
+//! the ticks that are left.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -22,26 +23,28 @@ use hushnet_protocol::{
 use hushnet_sim::{FactKind, FactOf, Game, GameError, Record, World, hash_bytes};
 use prost::Message;
 
-use super::{Ledger, area_messages::Envelopes};
+use super::{CommandJudge, area_messages::MessageLog};
 use crate::RecordedHistory;
 
-/// How far back runs, hashes, commands and effects are remembered. No link and no journal lags more.
-const MEMORY: Duration = Duration::from_secs(180);
+/// How long runs, hashes, commands and effects are remembered. No link or journal lags by more.
+const RETENTION: Duration = Duration::from_secs(180);
 
-/// The start of an area that has run some ticks.
+/// Identifies the incarnation of an area that produced a run.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Author {
     incarnation: u64,
-    /// The epoch of its host's Lease.
+    /// The epoch of the Lease that the host held.
     pub epoch: u64,
-    /// How many times ticks had been revoked before it.
-    era: usize,
+    /// How many revocations had happened before this incarnation started.
+    revocations_before: usize,
 }
 
-/// A run that was shown.
-struct Shown {
+/// The summary of a run that has been released.
+struct ReleasedRun {
     end: u64,
+    /// The hash of the encoded run.
     digest: u64,
+    /// The hash of the state, if the run ends at a checkpoint.
     hash: Option<u64>,
 }
 
@@ -49,30 +52,36 @@ pub(crate) struct Oracle<G: Game> {
     pub world: World<G>,
     /// Every accepted fact, if a test has asked for them.
     pub history: Option<Vec<(u64, FactOf<G>)>>,
-    /// Since the start or the last revocation, if it is recorded.
-    pub past: Option<RecordedHistory<G>>,
-    pub ledger: Ledger<G::Command>,
-    pub envelopes: Option<Envelopes>,
+    /// The history since the start or the last revocation, if the scenario records it.
+    pub recording: Option<RecordedHistory<G>>,
+    pub command_judge: CommandJudge<G::Command>,
+    pub message_log: Option<MessageLog>,
     pub operator_commands: Vec<(u64, Bytes)>,
     pub effects: VecDeque<(u64, G::Effect)>,
-    /// The tick at which the host was last corrupted, and those that the replay has yet to reach.
+    /// The tick at which a fault last corrupted the host's state.
     pub corrupted_at: Option<u64>,
+    /// The ticks of the corruptions that the replay has not reached yet.
     corruptions: Vec<u64>,
+    /// How many hashes differed from the replay's with no corruption to explain it.
     pub deviations: u64,
+    /// How many times released ticks changed or went missing with no fault to explain it.
     pub revisions: u64,
     pub starts: u64,
-    /// Whether a fault has destroyed what is stored since the last start.
+    /// Whether a fault has destroyed stored ticks since the area last started.
     pub is_damaged: bool,
-    /// The last epoch that began with both hosts of the area's shard lost.
+    /// The last epoch that began with both the host and the standby of the area's shard lost.
     pub lost_at: u64,
-    /// The ticks that each loss has revoked, and when the last one did.
+    /// The ticks that each loss has revoked.
     pub revocations: Vec<Range<u64>>,
+    /// When the last revocation happened.
     pub revoked_at: Duration,
+    /// The tick and hash of each revoked checkpoint.
     revoked_hashes: BTreeSet<(u64, u64)>,
     newest: Author,
-    shown: VecDeque<Shown>,
-    /// Runs that are not released, by incarnation and end.
-    drafts: BTreeMap<(u64, u64), Run>,
+    released: VecDeque<ReleasedRun>,
+    /// The runs that have been executed but not released, by incarnation and end tick.
+    unreleased: BTreeMap<(u64, u64), Run>,
+    /// The tick at which each player joined, which is part of its command ids.
     joined: BTreeMap<PlayerId, u64>,
     rules: Rules,
 }
@@ -82,13 +91,13 @@ fn digest(run: &Run) -> u64 {
 }
 
 impl<G: Game> Oracle<G> {
-    pub fn new(world: World<G>, rules: Rules, records: bool, follows_envelopes: bool) -> Self {
+    pub fn new(world: World<G>, rules: Rules, records: bool, logs_messages: bool) -> Self {
         Self {
-            past: records.then(|| RecordedHistory::new(world.clone())),
+            recording: records.then(|| RecordedHistory::new(world.clone())),
             world,
             history: None,
-            ledger: Ledger::new(),
-            envelopes: follows_envelopes.then(Envelopes::default),
+            command_judge: CommandJudge::new(),
+            message_log: logs_messages.then(MessageLog::default),
             operator_commands: Vec::new(),
             effects: VecDeque::new(),
             corrupted_at: None,
@@ -102,21 +111,21 @@ impl<G: Game> Oracle<G> {
             revoked_at: Duration::ZERO,
             revoked_hashes: BTreeSet::new(),
             newest: Author::default(),
-            shown: VecDeque::new(),
-            drafts: BTreeMap::new(),
+            released: VecDeque::new(),
+            unreleased: BTreeMap::new(),
             joined: BTreeMap::new(),
             rules,
         }
     }
 
     pub fn note_ran(&mut self, author: Author, run: &Run) {
-        self.drafts.insert((author.incarnation, run.end), run.clone());
+        self.unreleased.insert((author.incarnation, run.end), run.clone());
     }
 
     pub fn note_release(&mut self, author: Author, run: &Run) -> Result<(), GameError> {
-        self.drafts.remove(&(author.incarnation, run.end));
-        if let Some(revoked) = self.revocations.get_mut(author.era) {
-            // Its host does not know yet that it was given up for lost.
+        self.unreleased.remove(&(author.incarnation, run.end));
+        if let Some(revoked) = self.revocations.get_mut(author.revocations_before) {
+            // The run's host does not know yet that the cluster has declared it lost.
             revoked.end = revoked.end.max(run.end);
             self.revoked_hashes.extend(run.hash.map(|hash| (run.end, hash)));
             for fact in &run.facts {
@@ -126,7 +135,7 @@ impl<G: Game> Oracle<G> {
                         .iter()
                         .find(|(player, _)| player_number(**player) == fact.player)
                 {
-                    self.ledger.note_applied_in_vain(
+                    self.command_judge.note_applied_in_revoked_tick(
                         fact.tick,
                         CommandId::new(player, joined, command.number),
                     );
@@ -136,30 +145,33 @@ impl<G: Game> Oracle<G> {
         }
         if run.end <= self.world.tick() {
             self.revisions +=
-                u64::from(self.find(run.end).is_none_or(|shown| shown.digest != digest(run)));
+                u64::from(self.find(run.end).is_none_or(|released| released.digest != digest(run)));
             return Ok(());
         }
-        // The newest host has not got it, and will seal these ticks in its own way.
+        // A run from an older epoch is a revision: the newest host lacks it, and will seal the same
+        // ticks differently.
         self.revisions += u64::from(author.epoch < self.newest.epoch);
         self.replay(run)
     }
 
-    /// A start shows the whole journal.
+    /// Checks the journal that an area starts from against the released ticks. A start exposes the
+    /// whole journal to clients, so all of its runs count as released.
     pub fn note_start(
         &mut self,
         time: Duration,
         incarnation: u64,
         resume: &ResumeState,
     ) -> Result<Author, GameError> {
-        let (saved, epoch) = (&resume.saved, resume.lease_epoch);
+        let saved = &resume.saved;
+        let epoch = resume.lease_epoch;
         let base = decode_snapshot::<G>(saved.base.snapshot.clone())?;
         if epoch < self.newest.epoch {
-            // A host that has lost its shard without knowing can still start what it had.
+            // A host that does not know that it has lost its shard can still start the area.
             let is_given_up = self.lost_at > epoch && !self.revocations.is_empty();
             let author = Author {
                 incarnation,
                 epoch,
-                era: self.revocations.len() - usize::from(is_given_up),
+                revocations_before: self.revocations.len() - usize::from(is_given_up),
             };
             saved.runs.iter().try_for_each(|run| self.note_release(author, run))?;
             return Ok(author);
@@ -167,13 +179,16 @@ impl<G: Game> Oracle<G> {
         let is_same_area =
             self.starts > 0 && base.post().creation_id == self.world.post().creation_id;
         if is_same_area {
-            // The runs that led to the base may never have been released.
+            // The base may include runs that were executed but never released.
             let author =
                 saved.base.lineage.iter().rfind(|start| !start.revived).map_or(0, |start| start.id);
-            let drafts = self.drafts.range((author, self.world.tick() + 1)..(author + 1, 0));
-            let drafts: Vec<_> =
-                drafts.map(|(_, run)| run.clone()).filter(|run| run.end <= base.tick()).collect();
-            drafts.iter().try_for_each(|run| self.replay(run))?;
+            let unreleased =
+                self.unreleased.range((author, self.world.tick() + 1)..(author + 1, 0));
+            let unreleased: Vec<_> = unreleased
+                .map(|(_, run)| run.clone())
+                .filter(|run| run.end <= base.tick())
+                .collect();
+            unreleased.iter().try_for_each(|run| self.replay(run))?;
         }
         let is_revived = saved.base.lineage.last().is_some_and(|start| start.revived);
         let base_holds = match self.world.tick() == base.tick() {
@@ -197,25 +212,26 @@ impl<G: Game> Oracle<G> {
         }
         let known = self.world.tick();
         saved.runs.iter().filter(|run| run.end > known).try_for_each(|run| self.replay(run))?;
-        (self.starts, self.is_damaged) = (self.starts + 1, false);
-        self.newest = Author { incarnation, epoch, era: self.revocations.len() };
+        self.starts += 1;
+        self.is_damaged = false;
+        self.newest = Author { incarnation, epoch, revocations_before: self.revocations.len() };
         Ok(self.newest)
     }
 
-    /// Goes on from a state, and forgets all that came after its tick.
+    /// Restarts the replay from a state, and revokes everything after that state's tick.
     fn begin_at(&mut self, world: World<G>) {
         let tick = world.tick();
-        while let Some(shown) = self.shown.pop_back_if(|shown| shown.end > tick) {
-            self.revoked_hashes.extend(shown.hash.map(|hash| (shown.end, hash)));
+        while let Some(released) = self.released.pop_back_if(|released| released.end > tick) {
+            self.revoked_hashes.extend(released.hash.map(|hash| (released.end, hash)));
         }
         while self.effects.pop_back_if(|(at, _)| *at >= tick).is_some() {}
         self.operator_commands.retain(|(at, _)| *at < tick);
-        self.ledger.revoke(tick);
-        if let Some(envelopes) = &mut self.envelopes {
-            envelopes.revoke(tick);
+        self.command_judge.revoke(tick);
+        if let Some(message_log) = &mut self.message_log {
+            message_log.revoke(tick);
         }
-        if let Some(past) = &mut self.past {
-            *past = RecordedHistory::new(world.clone());
+        if let Some(recording) = &mut self.recording {
+            *recording = RecordedHistory::new(world.clone());
         }
         self.joined =
             world.roster().seats().iter().map(|seat| (seat.player, seat.joined)).collect();
@@ -237,14 +253,16 @@ impl<G: Game> Oracle<G> {
                 }
             }
             facts.sort_by_key(|fact| fact.key());
-            if let Some(envelopes) = &mut self.envelopes {
-                envelopes.note(&self.world, &facts);
+            if let Some(message_log) = &mut self.message_log {
+                message_log.note(&self.world, &facts);
             }
             self.world.step(&facts, &mut record)?;
-            record.events().iter().for_each(|fact| self.note(tick, fact));
+            for fact in record.events() {
+                self.note(tick, fact);
+            }
             self.effects.extend(record.effects().iter().map(|effect| (tick, effect.clone())));
-            if let Some(past) = &mut self.past {
-                past.add(facts.iter().map(|fact| (tick, fact.clone())).collect());
+            if let Some(recording) = &mut self.recording {
+                recording.add(facts.iter().map(|fact| (tick, fact.clone())).collect());
             }
             if let Some(history) = &mut self.history {
                 history.extend(facts.into_iter().map(|fact| (tick, fact)));
@@ -253,12 +271,12 @@ impl<G: Game> Oracle<G> {
         let is_checkpoint = self.rules.checkpoint_after(first) == run.end;
         let hash = is_checkpoint.then(|| self.world.hash()).transpose()?;
         self.deviations += u64::from(hash != run.hash);
-        self.shown.push_back(Shown { end: run.end, digest: digest(run), hash });
+        self.released.push_back(ReleasedRun { end: run.end, digest: digest(run), hash });
         if is_checkpoint {
-            let before = run.end.saturating_sub(self.rules.ticks_in(MEMORY));
-            while self.shown.pop_front_if(|shown| shown.end < before).is_some() {}
+            let before = run.end.saturating_sub(self.rules.ticks_in(RETENTION));
+            while self.released.pop_front_if(|released| released.end < before).is_some() {}
             while self.effects.pop_front_if(|(tick, _)| *tick < before).is_some() {}
-            self.ledger.forget_before(before);
+            self.command_judge.forget_before(before);
         }
         Ok(())
     }
@@ -267,9 +285,9 @@ impl<G: Game> Oracle<G> {
         match &fact.kind {
             FactKind::Join { .. } => drop(self.joined.insert(fact.player, tick)),
             FactKind::Command { number, value, .. } => {
-                // An operator's command has no seat.
+                // An operator's command belongs to no seated player, so it is skipped here.
                 if let Some(&joined) = self.joined.get(&fact.player) {
-                    self.ledger.note_applied(
+                    self.command_judge.note_applied(
                         tick,
                         CommandId::new(fact.player, joined, *number),
                         value,
@@ -280,24 +298,24 @@ impl<G: Game> Oracle<G> {
         }
     }
 
-    fn find(&self, end: u64) -> Option<&Shown> {
-        self.shown.get(self.shown.binary_search_by_key(&end, |shown| shown.end).ok()?)
+    fn find(&self, end: u64) -> Option<&ReleasedRun> {
+        self.released.get(self.released.binary_search_by_key(&end, |released| released.end).ok()?)
     }
 
     pub fn hash_at(&self, checkpoint: u64) -> Option<u64> {
         self.find(checkpoint)?.hash
     }
 
-    /// Whether a hash is that of a checkpoint, or was until it was revoked.
+    /// Whether `hash` is the hash of this checkpoint, or was until the checkpoint was revoked.
     pub fn knows(&self, checkpoint: u64, hash: u64) -> bool {
         self.hash_at(checkpoint) == Some(hash) || self.revoked_hashes.contains(&(checkpoint, hash))
     }
 
     pub fn last_checkpoint(&self) -> Option<u64> {
-        self.shown.iter().rfind(|shown| shown.hash.is_some()).map(|shown| shown.end)
+        self.released.iter().rfind(|released| released.hash.is_some()).map(|released| released.end)
     }
 
-    /// Follows the host into its corruption at a tick: the host's state is the true one by definition.
+    /// Corrupts the replay at the same tick as the host, because the host's state is authoritative.
     pub fn corrupt(&mut self, tick: u64) {
         self.corrupted_at = Some(tick);
         self.corruptions.push(tick);

@@ -1,4 +1,4 @@
-//! The judge of operators' orders in one area: what has been acknowledged holds.
+//! Checks that each acknowledged operator order in one area takes effect and lasts.
 
 use std::{ops::Range, time::Duration};
 
@@ -13,31 +13,32 @@ use crate::Report;
 struct Command {
     key: String,
     value: Bytes,
-    /// The tick that its first answer named.
+    /// The tick that the command's first acknowledgement named.
     tick: Option<u64>,
-    /// Whether the disk that held it has been lost since.
+    /// Whether a fault has since destroyed the stored command, or the game that it was for.
     is_excused: bool,
 }
 
 pub(crate) struct OrderJudge {
     commands: Vec<Command>,
-    /// The end of the furthest run, and of the furthest that may be released during a pause.
+    /// The end of the furthest run that has been executed.
     ran: u64,
-    paused_at: Option<u64>,
-    /// The ticks that may have begun when a pause does.
-    begun: u64,
+    /// During a pause, the furthest tick that may still be released.
+    last_allowed_tick: Option<u64>,
+    /// How many ticks may already have begun when a pause starts.
+    pause_slack: u64,
     acknowledged: u64,
     broken_pauses: u64,
 }
 
 impl OrderJudge {
     pub fn new(rules: Rules) -> Self {
-        let begun = rules.ticks_in(rules.prediction + Duration::from_millis(100));
+        let pause_slack = rules.ticks_in(rules.prediction + Duration::from_millis(100));
         Self {
             commands: Vec::new(),
             ran: rules.first_tick,
-            paused_at: None,
-            begun,
+            last_allowed_tick: None,
+            pause_slack,
             acknowledged: 0,
             broken_pauses: 0,
         }
@@ -45,7 +46,7 @@ impl OrderJudge {
 
     pub fn note_request(&mut self, order: &AreaOrder) {
         match order {
-            AreaOrder::StartIn(_) => self.paused_at = None,
+            AreaOrder::StartIn(_) => self.last_allowed_tick = None,
             AreaOrder::Command(value, key)
                 if self.commands.iter().all(|known| known.key != *key) =>
             {
@@ -59,7 +60,7 @@ impl OrderJudge {
     pub fn note_answer(&mut self, order: &AreaOrder, tick: Option<u64>) {
         self.acknowledged += 1;
         match order {
-            AreaOrder::Pause => self.paused_at = Some(self.ran + self.begun),
+            AreaOrder::Pause => self.last_allowed_tick = Some(self.ran + self.pause_slack),
             AreaOrder::Command(_, key) => {
                 let command = self.commands.iter_mut().find(|known| known.key == *key);
                 let command = command.expect("it has been requested");
@@ -70,15 +71,17 @@ impl OrderJudge {
         }
     }
 
-    /// The disk has been replaced by an empty or an older one.
+    /// Notes that the disk has been replaced by an empty or an older one.
     pub fn note_lost_disk(&mut self) {
-        self.paused_at = None;
+        self.last_allowed_tick = None;
         self.excuse_commands();
     }
 
-    /// The game that the commands so far were for is gone.
+    /// Stops requiring the commands so far, because the game that they were for is gone.
     pub fn excuse_commands(&mut self) {
-        self.commands.iter_mut().for_each(|command| command.is_excused = true);
+        for command in &mut self.commands {
+            command.is_excused = true;
+        }
     }
 
     pub fn note_ran(&mut self, end: u64) {
@@ -86,14 +89,18 @@ impl OrderJudge {
     }
 
     pub fn note_release(&mut self, end: u64) {
-        self.broken_pauses += u64::from(self.paused_at.take_if(|last| end > *last).is_some());
+        self.broken_pauses +=
+            u64::from(self.last_allowed_tick.take_if(|last| end > *last).is_some());
     }
 
-    /// Each acknowledged command must be in the history once: at the tick that was named, unless
-    /// ticks were revoked before that one had stayed. If a host and its standby were both lost, the
-    /// commands for the revoked ticks may have gone with them.
+    /// Checks that each acknowledged command is in the history exactly once, at the tick that its
+    /// acknowledgement named.
+    ///
+    /// A command may move to another tick if a revocation began at or before its own. It may be
+    /// missing if its tick was revoked because a host and its standby were both lost.
     pub fn conclude<G: Game>(&self, oracle: &Oracle<G>, report: &mut Report) {
-        let (applied, revoked) = (&oracle.operator_commands, &oracle.revocations);
+        let applied = &oracle.operator_commands;
+        let revoked = &oracle.revocations;
         let mut unclaimed = applied.to_vec();
         let mut claim = |command: &Command, tick: Option<u64>| {
             let fits = |(at, value): &(u64, Bytes)| {
@@ -108,13 +115,15 @@ impl OrderJudge {
         for command in misplaced {
             let may_have_moved = revoked.iter().any(|lost| Some(lost.start) <= command.tick);
             let was_with_both = |lost: &Range<u64>| {
-                let ticks = lost.start..lost.end + self.begun;
+                let ticks = lost.start..lost.end + self.pause_slack;
                 oracle.lost_at > 0 && command.tick.is_some_and(|tick| ticks.contains(&tick))
             };
             let has_moved = may_have_moved && claim(command, None);
             report.orders_lost += u64::from(!has_moved && !revoked.iter().any(was_with_both));
         }
-        excused.into_iter().for_each(|command| _ = claim(command, None));
+        for command in excused {
+            claim(command, None);
+        }
         report.orders_lost += self.broken_pauses;
         report.orders_doubled += unclaimed.len() as u64;
         report.orders_acknowledged += self.acknowledged;

@@ -2,18 +2,20 @@
 
 use crate::{Scenario, Who, topology::Topology};
 
-/// Watchers that hang off one watcher.
+/// How many children a watcher has in a tree of watchers.
 const FAN_OUT: usize = 3;
 
 impl Scenario {
-    /// The links of a mesh. The players make up the topology. Watchers either stand between them,
-    /// or hang off them in trees.
+    /// The links of a mesh. The players form the topology. Watchers are either placed between the
+    /// players, or attached to them in trees.
     pub(crate) fn mesh_links(&self) -> Vec<(Who, Who)> {
         let mut core: Vec<_> = (0..self.players).map(Who::Player).collect();
         let mut links = Vec::new();
         for (number, watcher) in (0..self.watchers).map(Who::Watcher).enumerate() {
             match number.checked_sub(self.players) {
-                _ if self.mingle => core.insert((2 * number + 1).min(core.len()), watcher),
+                _ if self.watchers_between_players => {
+                    core.insert((2 * number + 1).min(core.len()), watcher)
+                }
                 None => links.push((Who::Player(number), watcher)),
                 Some(below) => links.push((Who::Watcher(below / FAN_OUT), watcher)),
             }

@@ -9,19 +9,21 @@ use hushnet_host::area::AreaSettings;
 use crate::{Conditions, Fault, FaultKind, Scenario, Topology, Who};
 
 impl Scenario {
-    /// An event with a host on its own, drawn from the seed, with 10 to 20 seconds of faults of every kind.
+    /// A random scenario with a standalone host, and 10 to 20 seconds of faults of every kind.
     pub fn random(seed: u64) -> Self {
         use FaultKind::{Crash, Fill, PowerCut, Restore, Rewind, Sleep, Wipe};
-        let (rng, mut scenario) = (&mut Rng::new(seed ^ 0x9d15_c0de), Self::random_clients(seed));
-        scenario.add_a_show(rng);
+        let rng = &mut Rng::new(seed ^ 0x9d15_c0de);
+        let mut scenario = Self::random_clients(seed);
+        scenario.add_random_features(rng);
         scenario.slow_disk = true;
         for _ in 0..rng.below(4) {
             let kinds = [Crash, PowerCut, PowerCut, Wipe, Rewind, Restore, Fill, Sleep];
-            let (kind, start) = (kinds[rng.below(8) as usize], scenario.random_time(rng));
+            let kind = kinds[rng.below(8) as usize];
+            let start = scenario.random_time(rng);
             let length = (kind != Sleep).then(|| Duration::from_millis(1 + rng.below(3000)));
             scenario.faults.push(Fault { kind, who: vec![Who::Host], start, length });
         }
-        // A corruption is in no journal, so a host could not replay its way through one.
+        // A corruption is not written to the journal, so a host that restarts could not replay it.
         let of_host = |fault: &&Fault| fault.who.contains(&Who::Host);
         if scenario
             .faults
@@ -38,15 +40,15 @@ impl Scenario {
         Duration::from_millis(rng.below(self.length.as_millis() as u64))
     }
 
-    /// Adds further areas, a rogue client, and an operator.
-    fn add_a_show(&mut self, rng: &mut Rng) {
+    /// Randomly adds more areas, a rogue client, an idle limit and operator orders.
+    fn add_random_features(&mut self, rng: &mut Rng) {
         self.settings.base_interval = Duration::from_secs(1 + rng.below(8));
         self.rogues = usize::from(rng.chance(1, 3));
         if rng.chance(1, 2) {
-            let wing = |wing: u64| {
-                format!("room-{}", wing * 100 + self.seed % 100).parse().expect("it is a name")
+            let room = |hundreds: u64| {
+                format!("room-{}", hundreds * 100 + self.seed % 100).parse().expect("it is a name")
             };
-            (self.other_areas, self.area) = (vec![wing(8), wing(9)], wing(7));
+            (self.other_areas, self.area) = (vec![room(8), room(9)], room(7));
             self.sleep_after = Duration::from_millis(rng.below(4000));
         }
         if rng.chance(1, 4) {
@@ -68,7 +70,7 @@ impl Scenario {
         }
     }
 
-    /// The clients, the network, and faults that any node can have.
+    /// A random choice of clients, network conditions, and the faults that any node can have.
     fn random_clients(seed: u64) -> Self {
         let rng = &mut Rng::new(seed ^ 0x5ce9_a210);
         let millis = |rng: &mut Rng, below: u64| Duration::from_millis(rng.below(below));
@@ -121,19 +123,19 @@ impl Scenario {
         }
         // Most outages are shorter than the link timeout, some are about as long, some far longer.
         let longest = [500, 2500, 12_000][rng.below(3) as usize];
-        let needed =
+        let must_restart =
             kind == Crash && who.iter().any(|who| matches!(who, Who::Host | Who::Relay(_)));
-        let lasts = matches!(kind, Join | Corrupt) || (!needed && rng.chance(1, 8));
+        let has_no_length = matches!(kind, Join | Corrupt) || (!must_restart && rng.chance(1, 8));
         Fault {
             kind,
             who,
             start: Duration::from_millis(rng.below(self.length.as_millis() as u64)),
-            length: (!lasts).then(|| Duration::from_millis(1 + rng.below(longest))),
+            length: (!has_no_length).then(|| Duration::from_millis(1 + rng.below(longest))),
         }
     }
 
-    /// A mesh of 2 to 16 drawn from the seed, with up to 30% loss, and 10 to 20 seconds of faults.
-    /// Its longest path has a round trip of at most a second, and stays whole in the end.
+    /// A random mesh of 2 to 16 peers, with up to 30% loss, and 10 to 20 seconds of faults. Its
+    /// longest path has a round trip of at most a second, and it is connected once the faults end.
     pub fn random_mesh(seed: u64) -> Self {
         let rng = &mut Rng::new(seed ^ 0x3e5b_77c1);
         let topology =
@@ -144,8 +146,9 @@ impl Scenario {
             _ if rng.chance(1, 2) => rng.below(peers as u64 / 2 + 1) as usize,
             _ => 0,
         };
-        let (mingle, hosted) = (rng.chance(1, 2), Self::random_clients(seed));
-        let hops = if mingle || watchers == 0 {
+        let watchers_between_players = rng.chance(1, 2);
+        let hosted = Self::random_clients(seed);
+        let hops = if watchers_between_players || watchers == 0 {
             topology.diameter(peers)
         } else {
             topology.diameter(peers - watchers)
@@ -153,7 +156,7 @@ impl Scenario {
         };
         let rtt = rng.below(300.min(1000 / hops as u64));
         let mut scenario = Self {
-            mingle,
+            watchers_between_players,
             open_hashes: rng.chance(1, 4),
             players: peers - watchers,
             local_players: if peers <= 8 { hosted.local_players } else { 1 },
@@ -176,8 +179,9 @@ impl Scenario {
             fault.who.retain(|&who| who != Who::Host);
             fault.who.sort();
             fault.who.dedup();
+            // A peer may stay down only if the mesh remains connected without it.
             let is_spare = topology == Topology::Full
-                && (mingle || watchers == 0)
+                && (watchers_between_players || watchers == 0)
                 && !fault.who.contains(&Who::Player(0));
             if fault.kind == FaultKind::Crash && !is_spare {
                 fault.length.get_or_insert(Duration::from_secs(5));
@@ -187,11 +191,12 @@ impl Scenario {
         scenario
     }
 
-    /// A cluster of 1 to 4 hosts drawn from the seed, with 12 to 22 seconds of faults of its servers.
-    /// They come in bursts, so that one often strikes while another is being dealt with.
+    /// A random cluster of 1 to 4 hosts, with 12 to 22 seconds of server faults. The faults come in
+    /// bursts, so that one often starts while the cluster is recovering from another.
     pub fn random_cluster(seed: u64) -> Self {
         use FaultKind::{Crash, Cut, Drain, Halt, Join, Mute, Pause, Skew, Sleep};
-        let (rng, hosted) = (&mut Rng::new(seed ^ 0x7c1a_55e2), Self::random_clients(seed));
+        let rng = &mut Rng::new(seed ^ 0x7c1a_55e2);
+        let hosted = Self::random_clients(seed);
         let millis = |rng: &mut Rng, below: u64| Duration::from_millis(rng.below(below));
         let mut scenario = Self {
             pods: [1, 2, 2, 3, 3, 3, 3, 4][rng.below(8) as usize],
@@ -205,7 +210,7 @@ impl Scenario {
             faults: Vec::new(),
             ..hosted
         };
-        scenario.add_a_show(rng);
+        scenario.add_random_features(rng);
         let mut servers: Vec<_> = scenario.nodes().filter(|who| who.is_server()).collect();
         servers.extend([Who::Host, Who::Host, Who::Host, Who::Standby, Who::Standby, Who::Standby]);
         let mut start = millis(rng, 3000);

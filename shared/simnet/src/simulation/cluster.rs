@@ -1,4 +1,4 @@
-//! A cluster's Leases and storage, and the requests on their way to them and to its directory.
+//! Carries hosts' requests to a cluster's Leases and storage, and load reports to its directory.
 //!
 //! A request or its answer can be lost, and a request can take effect long after it has timed out.
 
@@ -17,20 +17,20 @@ use hushnet_sim::Tools;
 use super::{Simulation, Step};
 use crate::{
     Who,
-    cluster::{ClusterCall, Job, Sender},
+    cluster::{ClusterCall, Job, Reservation, Sender},
 };
 
 const TIMEOUT: Duration = Duration::from_millis(1500);
 /// One request in this many is slow, by up to twice the timeout, while faults last.
 const SLOW_ODDS: u64 = 200;
-/// How long after a fault of a host it may still be taken for lost.
-const AFTERMATH: Duration = Duration::from_secs(8);
+/// For how long after a fault ends the cluster may still declare that host lost.
+const FAULT_AFTERMATH: Duration = Duration::from_secs(8);
 
 fn service_of(request: &HostOutput) -> Who {
     if matches!(request, HostOutput::Ask(_)) { Who::Leases } else { Who::Storage }
 }
 
-/// What a host is told of a request that has timed out or was refused.
+/// The input that a host gets when its request times out or is refused.
 fn failure_of(request: &HostOutput) -> HostInput {
     let error = Error::new(ErrorKind::Unreachable, "no answer");
     match request {
@@ -61,17 +61,19 @@ impl<G: Tools> Simulation<G> {
         self.nodes.iter().filter(|node| node.server.is_some()).count()
     }
 
-    /// For this time only one host reaches the Leases, though all reach each other.
-    pub fn keep_leases_for(&mut self, who: Who, time: Range<Duration>) {
+    /// Lets only one host reach the Leases during `period`. The hosts still reach each other.
+    pub fn reserve_leases_for(&mut self, who: Who, period: Range<Duration>) {
         let node = self.scenario.node_of(who);
-        self.cluster.iter_mut().for_each(|cluster| cluster.reserved = Some((node, time.clone())));
+        if let Some(cluster) = &mut self.cluster {
+            cluster.reserved = Some(Reservation { node, period });
+        }
     }
 
     pub(super) fn node_of_pod(&self, pod: &Option<Pod>) -> Option<usize> {
         Some(self.scenario.node_of(pod.as_ref()?.address.parse().ok()?))
     }
 
-    /// The node that a name means now.
+    /// The node that `who` refers to at present. For a host or standby, that depends on the Lease.
     pub(super) fn resolve(&self, who: Who) -> Option<usize> {
         match who {
             Who::Host => self.node_with(&self.scenario.area),
@@ -80,14 +82,14 @@ impl<G: Tools> Simulation<G> {
         }
     }
 
-    fn plan(&mut self, after: Duration, cluster_call: ClusterCall) {
+    fn schedule_call(&mut self, after: Duration, cluster_call: ClusterCall) {
         self.steps.add(self.now + after, Step::ClusterCall(cluster_call.into()));
     }
 
     pub(super) fn start_reports(&mut self) {
         let reporters = |&node: &usize| matches!(self.nodes[node].who, Who::Pod(_) | Who::Relay(_));
         for node in (0..self.nodes.len()).filter(reporters).collect::<Vec<_>>() {
-            self.plan(Duration::ZERO, ClusterCall::Report(node));
+            self.schedule_call(Duration::ZERO, ClusterCall::Report(node));
         }
     }
 
@@ -103,29 +105,33 @@ impl<G: Tools> Simulation<G> {
     }
 
     pub(super) fn send(&mut self, sender: Sender, request: HostOutput) {
-        let (service, latency) = (self.scenario.node_of(service_of(&request)), self.latency());
+        let service = self.scenario.node_of(service_of(&request));
+        let latency = self.latency();
         let reserved = self.cluster.as_ref().and_then(|cluster| cluster.reserved.as_ref());
-        let barred =
-            reserved.is_some_and(|(node, time)| *node != sender.0 && time.contains(&self.now));
-        let passes = self.network.passes(sender.0, service)
+        let barred = reserved.is_some_and(|reserved| {
+            reserved.node != sender.node && reserved.period.contains(&self.now)
+        });
+        let passes = self.network.passes(sender.node, service)
             && !(barred && matches!(request, HostOutput::Ask(_)));
         let awaited = passes && latency < TIMEOUT;
         if !awaited {
-            self.plan(TIMEOUT, ClusterCall::Answers(sender, failure_of(&request)));
+            self.schedule_call(TIMEOUT, ClusterCall::Answers(sender, failure_of(&request)));
         }
         if passes {
-            self.plan(latency, ClusterCall::Arrives(sender, Job(request, self.last_job), awaited));
+            let job = Job { request, number: self.last_job };
+            self.schedule_call(latency, ClusterCall::Arrives { sender, job, awaited });
         }
     }
 
     pub(super) fn report_load(&mut self, index: usize) {
-        let (node, address) = (&self.nodes[index], self.nodes[index].who.to_string());
+        let node = &self.nodes[index];
+        let address = node.who.to_string();
         let (shards, load) = match (&node.server, &node.relay) {
             _ if self.cluster.is_none() => return,
             (Some(server), _) => (self.scenario.shards, server.load()),
             (_, Some(relay)) => {
-                let (watchers, capacity) =
-                    (relay.watchers() as u64, if relay.draining { 0 } else { 1000 });
+                let watchers = relay.watchers() as u64;
+                let capacity = if relay.draining { 0 } else { 1000 };
                 (0, Load { watchers, capacity, ..Load::default() })
             }
             _ => return,
@@ -133,71 +139,79 @@ impl<G: Tools> Simulation<G> {
         if self.network.passes(index, self.scenario.node_of(Who::Directory)) {
             let offer =
                 Register { internal: address.clone(), address, shards, ..Register::default() };
-            self.plan(self.scenario.backbone.rtt / 2, ClusterCall::Reported(index, offer, load));
+            self.schedule_call(
+                self.scenario.backbone.rtt / 2,
+                ClusterCall::Reported(index, offer, load),
+            );
         }
     }
 
     pub(super) fn run_cluster_call(&mut self, cluster_call: ClusterCall) {
         match cluster_call {
             ClusterCall::Report(index) => {
-                self.plan(LOAD_INTERVAL, ClusterCall::Report(index));
+                self.schedule_call(LOAD_INTERVAL, ClusterCall::Report(index));
                 self.report_load(index);
             }
             ClusterCall::Reported(index, offer, load) => {
                 let node = &mut self.nodes[self.scenario.node_of(Who::Directory)];
                 let now = node.clock.read(self.now);
-                node.directory
-                    .iter_mut()
-                    .for_each(|d| d.hear(now, index, offer.clone(), load.clone()));
+                if let Some(directory) = &mut node.directory {
+                    directory.handle_report(now, index, offer, load);
+                }
             }
-            ClusterCall::Arrives(sender, job, awaited) => self.serve(sender, job, awaited),
-            ClusterCall::Answers((index, life), mail) => {
-                if let Some(server) =
-                    self.nodes[index].server.as_ref().filter(|server| server.life == life)
+            ClusterCall::Arrives { sender, job, awaited } => self.serve(sender, job, awaited),
+            ClusterCall::Answers(Sender { node: index, process_id }, input) => {
+                if let Some(server) = self.nodes[index]
+                    .server
+                    .as_ref()
+                    .filter(|server| server.process_id == process_id)
                 {
-                    server.host.inbox.post(mail);
+                    server.host.inbox.post(input);
                     self.settle(index);
                 }
             }
         }
     }
 
+    /// Handles a request that has reached its service. A frozen service handles it later.
     fn serve(&mut self, sender: Sender, job: Job, awaited: bool) {
-        let service = self.scenario.node_of(service_of(&job.0));
-        let reach = &self.network.reach[service];
-        let (frozen, gone) = (reach.pauses > 0, reach.absences > 0);
-        let answered = !gone && self.network.passes(service, sender.0);
+        let service = self.scenario.node_of(service_of(&job.request));
+        let connectivity = &self.network.connectivity[service];
+        let (frozen, gone) = (connectivity.pauses > 0, connectivity.absences > 0);
+        let answered = !gone && self.network.passes(service, sender.node);
         if awaited && !answered {
-            self.plan(TIMEOUT, ClusterCall::Answers(sender, failure_of(&job.0)));
+            self.schedule_call(TIMEOUT, ClusterCall::Answers(sender, failure_of(&job.request)));
         }
         if frozen {
-            self.plan(TIMEOUT, ClusterCall::Arrives(sender, job, false));
+            self.schedule_call(TIMEOUT, ClusterCall::Arrives { sender, job, awaited: false });
         } else if !gone {
-            let (answer, latency) = (self.carry_out(job), self.latency().min(TIMEOUT));
+            let answer = self.execute(job);
+            let latency = self.latency().min(TIMEOUT);
             if awaited && answered {
-                self.plan(latency, ClusterCall::Answers(sender, answer));
+                self.schedule_call(latency, ClusterCall::Answers(sender, answer));
             }
         }
     }
 
-    fn is_troubled(&self, node: usize) -> bool {
-        self.now < self.nodes[node].troubled_until.saturating_add(AFTERMATH)
+    fn had_recent_fault(&self, node: usize) -> bool {
+        self.now < self.nodes[node].faulty_until.saturating_add(FAULT_AFTERMATH)
     }
 
-    /// Whether that life of a host has ended, or has had a fault lately.
+    /// Whether the named host process has ended, or has had a fault recently.
     fn is_lost(&self, named: &Option<Pod>) -> bool {
         let Some((node, pod)) = self.node_of_pod(named).zip(named.as_ref()) else { return true };
         let living = self.nodes[node].server.as_ref();
-        living.is_none_or(|server| !pod.id.ends_with(&format!("{:x}", server.life)))
-            || self.is_troubled(node)
+        living.is_none_or(|server| !pod.id.ends_with(&format!("{:x}", server.process_id)))
+            || self.had_recent_fault(node)
     }
 
-    /// Ticks may be given up only if both of their hosts were lost.
+    /// Checks a change of a Lease. A cluster may give up ticks only if the shard's host and standby
+    /// were both lost, or the Leases had a fault.
     fn judge_change(&mut self, old: &ShardLease, new: &ShardLease) {
         if new.lost_at == old.lost_at {
             return;
         }
-        let is_excused = self.is_troubled(self.scenario.node_of(Who::Leases))
+        let is_excused = self.had_recent_fault(self.scenario.node_of(Who::Leases))
             || (self.is_lost(&old.host) && self.is_lost(&old.standby));
         self.judges.report.revisions += u64::from(!is_excused);
         for (area, judges) in &mut self.judges.areas {
@@ -207,9 +221,9 @@ impl<G: Tools> Simulation<G> {
         }
     }
 
-    fn carry_out(&mut self, Job(request, number): Job) -> HostInput {
-        let (failure, cluster) =
-            (failure_of(&request), self.cluster.as_mut().expect("it has services"));
+    fn execute(&mut self, Job { request, number }: Job) -> HostInput {
+        let failure = failure_of(&request);
+        let cluster = self.cluster.as_mut().expect("it has services");
         match request {
             HostOutput::Ask(request) => {
                 let written =

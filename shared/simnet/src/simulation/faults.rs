@@ -8,13 +8,13 @@ use hushnet_sim::Tools;
 use hushnet_store::MemoryFileSystem;
 
 use super::{Node, Simulation, Step};
-use crate::{Fault, FaultKind, network::HOST, relay::Relay};
+use crate::{Fault, FaultKind, network::HOST};
 
-/// How old the backup is that a disk is restored from.
+/// The age of the backup that a `Restore` fault puts back.
 const BACKUP_AGE: Duration = Duration::from_secs(3);
 
-/// How long clients may take to come back after a fault of a server: one dial that times out,
-/// the longest back-off, and a handshake.
+/// How long clients may take to reconnect after a server's fault: one dial that times out, the
+/// longest back-off, and a handshake.
 const HOST_RECOVERY: Duration = Duration::from_secs(9);
 
 impl<G: Tools> Simulation<G> {
@@ -33,20 +33,26 @@ impl<G: Tools> Simulation<G> {
             }
             match start {
                 Some(start) => self.steps.add(start, Step::FaultStarts(index)),
-                None => fault.who.iter().for_each(|&who| {
-                    self.network.reach[self.scenario.node_of(who)].absences += 1;
-                    self.struck[index].push(self.scenario.node_of(who));
-                }),
+                None => {
+                    for &who in &fault.who {
+                        let node = self.scenario.node_of(who);
+                        self.network.connectivity[node].absences += 1;
+                        self.affected_nodes[index].push(node);
+                    }
+                }
             }
-            end.into_iter().for_each(|end| self.steps.add(end, Step::FaultEnds(index)));
+            if let Some(end) = end {
+                self.steps.add(end, Step::FaultEnds(index));
+            }
         }
         if self.scenario.faults.iter().any(|fault| fault.kind == FaultKind::Restore) {
             self.steps.add(self.scenario.length, Step::Restore);
         }
-        self.note_host_trouble();
+        self.update_faulty_servers();
     }
 
-    /// The area that an order or a forced sleep goes to. Half of them go to the scenario's own.
+    /// The area that an order or a forced sleep goes to. If there are several areas, about half go
+    /// to the scenario's own.
     fn area_of_fault(&self, index: usize) -> AreaId {
         let others = &self.scenario.other_areas;
         let pick =
@@ -55,8 +61,8 @@ impl<G: Tools> Simulation<G> {
     }
 
     pub(super) fn start_fault(&mut self, index: usize) {
-        let (Fault { kind, who, .. }, area) =
-            (self.scenario.faults[index].clone(), self.area_of_fault(index));
+        let Fault { kind, who, .. } = self.scenario.faults[index].clone();
+        let area = self.area_of_fault(index);
         match (kind, self.sample_command.clone()) {
             (FaultKind::Halt, _) => return self.order(&area, AreaOrder::Pause),
             (FaultKind::Delay(ms), _) => {
@@ -67,15 +73,15 @@ impl<G: Tools> Simulation<G> {
             _ => {}
         }
         for node in who.into_iter().filter_map(|who| self.resolve(who)).collect::<Vec<_>>() {
-            if self.struck[index].contains(&node) {
+            if self.affected_nodes[index].contains(&node) {
                 continue;
             }
-            self.struck[index].push(node);
-            let reach = &mut self.network.reach[node];
+            self.affected_nodes[index].push(node);
+            let connectivity = &mut self.network.connectivity[node];
             match kind {
-                FaultKind::Cut => reach.cuts.push(index),
-                FaultKind::Mute => reach.mutes += 1,
-                FaultKind::Pause => reach.pauses += 1,
+                FaultKind::Cut => connectivity.cuts.push(index),
+                FaultKind::Mute => connectivity.mutes += 1,
+                FaultKind::Pause => connectivity.pauses += 1,
                 FaultKind::Crash | FaultKind::Join => self.crash(node),
                 FaultKind::Corrupt => self.corrupt(node),
                 FaultKind::PowerCut | FaultKind::Wipe | FaultKind::Rewind | FaultKind::Restore => {
@@ -88,12 +94,12 @@ impl<G: Tools> Simulation<G> {
                 FaultKind::Skew(ppm) => self.nodes[node].clock.set_skew(self.now, ppm),
             }
         }
-        self.note_host_trouble();
+        self.update_faulty_servers();
     }
 
     pub(super) fn end_fault(&mut self, index: usize) {
         let kind = self.scenario.faults[index].kind;
-        self.note_host_trouble();
+        self.update_faulty_servers();
         match kind {
             FaultKind::Halt => {
                 self.order(&self.area_of_fault(index), AreaOrder::StartIn(Duration::ZERO))
@@ -106,68 +112,71 @@ impl<G: Tools> Simulation<G> {
             }
             _ => {}
         }
-        for node in self.struck[index].clone() {
+        for node in self.affected_nodes[index].clone() {
             if kind == FaultKind::Drain {
                 self.crash(node);
-                self.note_host_trouble();
+                self.update_faulty_servers();
             }
-            let reach = &mut self.network.reach[node];
+            let connectivity = &mut self.network.connectivity[node];
             match kind {
-                FaultKind::Cut => reach.cuts.retain(|&cut| cut != index),
-                FaultKind::Mute => reach.mutes -= 1,
-                FaultKind::Pause => reach.pauses -= 1,
+                FaultKind::Cut => connectivity.cuts.retain(|&cut| cut != index),
+                FaultKind::Mute => connectivity.mutes -= 1,
+                FaultKind::Pause => connectivity.pauses -= 1,
                 FaultKind::Fill => self.fill(-1),
                 FaultKind::Skew(_) => self.nodes[node].clock.set_skew(self.now, 0),
-                // All others that last have made the node go away.
+                // Every other fault that affects a node and has an end has kept that node down.
                 _ => {
-                    reach.absences -= 1;
+                    connectivity.absences -= 1;
                     self.start(node);
                 }
             }
-            // Its timers and its socket race, as they do in a process that is thawed.
+            // In a process that is unfrozen, either the timers or the socket may be handled first.
             if self.rng.chance(1, 2) {
                 self.settle(node);
             }
             for arrival in std::mem::take(&mut self.nodes[node].buffered) {
-                self.arrive(node, arrival);
+                self.handle_arrival(node, arrival);
             }
             self.settle(node);
         }
-        self.note_host_trouble();
+        self.update_faulty_servers();
     }
 
-    fn note_host_trouble(&mut self) {
-        let mut troubled = self.disk.fills > 0;
-        for (node, r) in
-            self.nodes.iter_mut().zip(&self.network.reach).filter(|(n, _)| n.who.is_server())
-        {
-            let is = r.mutes + r.pauses + r.absences > 0 || !r.cuts.is_empty();
-            node.troubled_until =
-                if is { Duration::MAX } else { node.troubled_until.min(self.now) };
-            troubled |= is;
+    /// Updates the times until which each server, and the servers as a whole, count as faulty.
+    fn update_faulty_servers(&mut self) {
+        let mut any_fault = self.disk.fills > 0;
+        let nodes = self.nodes.iter_mut().zip(&self.network.connectivity);
+        for (node, connectivity) in nodes.filter(|(node, _)| node.who.is_server()) {
+            let has_fault = connectivity.mutes + connectivity.pauses + connectivity.absences > 0
+                || !connectivity.cuts.is_empty();
+            node.faulty_until =
+                if has_fault { Duration::MAX } else { node.faulty_until.min(self.now) };
+            any_fault |= has_fault;
         }
-        if troubled {
-            self.host_troubled_until = Duration::MAX;
+        if any_fault {
+            self.servers_faulty_until = Duration::MAX;
         } else {
-            self.host_troubled_until = self.host_troubled_until.min(self.now + HOST_RECOVERY);
+            self.servers_faulty_until = self.servers_faulty_until.min(self.now + HOST_RECOVERY);
         }
     }
 
     fn crash(&mut self, node: usize) {
-        self.network.reach[node].absences += 1;
-        self.network.vanish(self.now, node);
+        self.network.connectivity[node].absences += 1;
+        self.network.drop_links(self.now, node);
         self.nodes[node].buffered.clear();
-        self.tally(node);
+        self.add_node_stats(node);
         let Node { relay, server, directory, client, peer, .. } = &mut self.nodes[node];
         (*relay, *server, *directory) = (None, None, None);
         let of_client = client.take().map(|client| client.players().to_vec());
         let of_peer = peer.take().map(|peer| peer.players().to_vec());
         for &player in of_client.iter().chain(&of_peer).flatten() {
-            self.judges.areas.values_mut().for_each(|area| area.oracle.ledger.note_crash(player));
+            for area in self.judges.areas.values_mut() {
+                area.oracle.command_judge.note_crash(player);
+            }
         }
         self.operator.note_crash(self.now, node);
         if of_peer.is_some() {
-            self.refound();
+            self.found_again_if_lost();
         } else if node == HOST {
             self.disk.interrupt(&mut self.rng);
         }
@@ -195,7 +204,7 @@ impl<G: Tools> Simulation<G> {
             FaultKind::Restore => self.disk.backups.remove(&fault),
             _ => Some(MemoryFileSystem::default()),
         };
-        // A backup of a history that has been given up since is not put back.
+        // The backup is gone if another fault has rewound or replaced the disk since it was taken.
         let Some(files) = files else { return };
         self.disk.replace(files);
         for judges in self.judges.areas.values_mut() {
@@ -213,10 +222,11 @@ impl<G: Tools> Simulation<G> {
     fn force_sleep(&mut self, area: &AreaId) {
         let Some(index) = self.node_with(area) else { return };
         let node = &mut self.nodes[index];
-        if let Some(server) = node.server.as_mut().filter(|_| self.network.reach[index].pauses == 0)
+        if let Some(server) =
+            node.server.as_mut().filter(|_| self.network.connectivity[index].pauses == 0)
         {
             server.host.part.force_sleep(node.clock.read(self.now), area);
-            self.host_troubled_until = self.host_troubled_until.max(self.now + HOST_RECOVERY);
+            self.servers_faulty_until = self.servers_faulty_until.max(self.now + HOST_RECOVERY);
             self.settle(index);
         }
     }
@@ -225,7 +235,9 @@ impl<G: Tools> Simulation<G> {
         if let Some(server) = &self.nodes[node].server {
             server.host.inbox.post(HostInput::Coordinator(CoordinatorInput::Drain));
         }
-        self.nodes[node].relay.iter_mut().for_each(Relay::drain);
+        if let Some(relay) = &mut self.nodes[node].relay {
+            relay.drain();
+        }
         self.settle(node);
     }
 
@@ -235,7 +247,7 @@ impl<G: Tools> Simulation<G> {
         if let Some(client) = client {
             client.corrupt();
         } else if let Some(peer) = peer {
-            peer.lineage.corrupted = true;
+            peer.history_judge.corrupted = true;
             peer.session().corrupt();
         } else if let Some(area) = areas.find(|area| area.assignment.area == self.scenario.area) {
             let authority = &mut area.authority.part;

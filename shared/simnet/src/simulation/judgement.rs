@@ -1,4 +1,4 @@
-//! The end of a run: the calm, and the checks.
+//! The end of a run: a quiet period in which the nodes can converge, and then the final checks.
 
 use std::time::Duration;
 
@@ -6,45 +6,51 @@ use hushnet_base::{AreaId, Error, PlayerId};
 use hushnet_sim::{Tools, World};
 
 use super::Simulation;
-use crate::{BotRates, Client, RecordedHistory, Report, Who, client::Pilot};
+use crate::{BotRates, Client, RecordedHistory, Report, Who, client::Controller};
 
-/// How long a run goes on after its faults have healed and its bots have let go.
-const CALM: Duration = Duration::from_secs(10);
-/// How long after that an operator's last orders may take.
-const ORDERS: Duration = Duration::from_secs(30);
+/// How long a run continues after its faults have ended and its bots have stopped.
+const QUIET_PERIOD: Duration = Duration::from_secs(10);
+/// How long the operator's remaining orders may take, before the quiet period starts.
+const ORDERS_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How far the last common checkpoint may be behind the host's, beside the network's own delay.
-pub(super) const FRESH: Duration = Duration::from_secs(3);
+/// How far the last common checkpoint may be behind the newest, on top of the network's delay.
+pub(super) const MAX_LAG: Duration = Duration::from_secs(3);
 
 impl<G: Tools> Simulation<G> {
-    /// Runs to the scenario's end, has every player hold `rest` through the calm, and judges.
-    pub fn finish(self, rest: G::Input) -> Result<Report, Error> {
-        self.finish_with_past(rest).map(|(report, _)| report)
+    /// Runs to the scenario's end, has every player hold `final_intent` through a quiet period, and
+    /// judges the run.
+    pub fn finish(self, final_intent: G::Input) -> Result<Report, Error> {
+        self.finish_with_recording(final_intent).map(|(report, _)| report)
     }
 
-    /// The same, with what has led to the final state if the scenario records.
-    pub fn finish_with_past(
+    /// Like [`finish`](Self::finish), but also returns the history if the scenario
+    /// [`records`](crate::Scenario::records) it.
+    pub fn finish_with_recording(
         mut self,
-        rest: G::Input,
+        final_intent: G::Input,
     ) -> Result<(Report, Option<RecordedHistory<G>>), Error> {
         self.run_until(self.scenario.length)?;
         self.note_bot_rates();
         for node in self.nodes.iter_mut().filter(|node| matches!(node.who, Who::Player(_))) {
-            let pilots = node.client.iter_mut().flat_map(|client| &mut client.pilots);
-            let pilots = pilots.chain(node.peer.iter_mut().flat_map(|peer| &mut peer.pilots));
-            pilots.for_each(|pilot| *pilot = Pilot::Held(Some(rest.clone())));
+            let controllers = node.client.iter_mut().flat_map(|client| &mut client.controllers);
+            let controllers =
+                controllers.chain(node.peer.iter_mut().flat_map(|peer| &mut peer.controllers));
+            for controller in controllers {
+                *controller = Controller::Held(Some(final_intent.clone()));
+            }
         }
-        self.rest = Some(rest);
-        let deadline = self.now + ORDERS;
+        self.final_intent = Some(final_intent);
+        let deadline = self.now + ORDERS_TIMEOUT;
         while !self.operator.is_done() && self.now < deadline {
             self.run_until(self.now + Duration::from_millis(100))?;
         }
-        self.run_until(self.now + CALM)?;
-        // Nobody gives ticks up in a hurry, so a revival may come late in the calm.
+        self.run_until(self.now + QUIET_PERIOD)?;
+        // A cluster waits before it gives ticks up, so a revocation can come late in the quiet
+        // period. The nodes then get a full quiet period after it.
         let revoked_at = self.judges.areas.values().map(|area| area.oracle.revoked_at).max();
-        self.run_until(revoked_at.unwrap_or_default() + CALM)?;
+        self.run_until(revoked_at.unwrap_or_default() + QUIET_PERIOD)?;
         for index in 0..self.nodes.len() {
-            self.tally(index);
+            self.add_node_stats(index);
             let node = &self.nodes[index];
             let of_client = node.client.as_ref().map(|client| &client.effects);
             if let Some(effects) = of_client.or(node.peer.as_ref().map(|peer| &peer.effects)) {
@@ -56,12 +62,14 @@ impl<G: Tools> Simulation<G> {
         } else {
             self.judge_areas();
         }
-        Ok((self.judges.conclude(), self.oracle().past.take()))
+        Ok((self.judges.conclude(), self.oracle().recording.take()))
     }
 
-    /// Adds a node's figures to the report, once in each of its lives.
-    pub(super) fn tally(&mut self, index: usize) {
-        let (node, report) = (&mut self.nodes[index], &mut self.judges.report);
+    /// Adds a node's figures to the report. Call this once per process, when it crashes or the run
+    /// ends.
+    pub(super) fn add_node_stats(&mut self, index: usize) {
+        let node = &mut self.nodes[index];
+        let report = &mut self.judges.report;
         let of_peer = node.peer.as_mut().map(|peer| peer.session().stats());
         if let Some(stats) = node.client.as_ref().map(Client::stats).or(of_peer) {
             report.rollbacks += stats.rollbacks;
@@ -74,7 +82,7 @@ impl<G: Tools> Simulation<G> {
                 report.watcher_messages_after_join += client.messages_after_hello;
             }
         } else if let Some(server) = &node.server {
-            report.feed_bytes += server.door.feed_bytes;
+            report.feed_bytes += server.links.feed_bytes;
         }
     }
 
@@ -97,7 +105,8 @@ impl<G: Tools> Simulation<G> {
     }
 
     fn judge_areas(&mut self) {
-        let (mut converged, mut stuck) = (self.operator.is_done(), 0);
+        let mut converged = self.operator.is_done();
+        let mut stuck = 0;
         for area in self.judges.areas.keys().cloned().collect::<Vec<_>>() {
             stuck += self.count_stuck(&area);
             if area != self.scenario.area && self.clients_in(&area).next().is_none() {
@@ -107,33 +116,36 @@ impl<G: Tools> Simulation<G> {
             converged &= agree && self.is_running(&area);
             if area == self.scenario.area {
                 let hash = self.oracle().hash_at(tick).unwrap_or(0);
-                (self.judges.report.final_tick, self.judges.report.final_hash) =
-                    (tick, format!("{hash:016x}"));
+                self.judges.report.final_tick = tick;
+                self.judges.report.final_hash = format!("{hash:016x}");
             }
         }
-        (self.judges.report.converged, self.judges.report.stuck_inputs) = (converged, stuck as u64);
+        self.judges.report.converged = converged;
+        self.judges.report.stuck_inputs = stuck as u64;
     }
 
-    /// The last checkpoint that all in an area have, and whether it is recent and they agree on it.
+    /// Returns the last checkpoint that all clients in an area have, and whether it is recent and
+    /// all their hashes match the replay.
     fn agreement(&self, area: &AreaId) -> (u64, bool) {
         let oracle = &self.judges.areas[area].oracle;
-        let (clients, newest) =
-            (|| self.clients_in(area).map(|(_, client)| client), oracle.last_checkpoint());
-        let lasts =
-            clients().map(|client| client.verdicts().next_back().map(|verdict| verdict.tick));
+        let clients = || self.clients_in(area).map(|(_, client)| client);
+        let newest = oracle.last_checkpoint();
+        let lasts = clients()
+            .map(|client| client.comparisons().next_back().map(|comparison| comparison.tick));
         let tick = lasts.chain([newest]).min().flatten().unwrap_or(0);
         let agree = clients().all(|client| {
-            client
-                .verdicts()
-                .any(|verdict| verdict.tick == tick && Some(verdict.ours) == oracle.hash_at(tick))
+            client.comparisons().any(|comparison| {
+                comparison.tick == tick && Some(comparison.ours) == oracle.hash_at(tick)
+            })
         });
-        let lag = FRESH + self.scenario.conditions.rtt + self.scenario.serving.broadcast_delay;
+        let lag = MAX_LAG + self.scenario.conditions.rtt + self.scenario.serving.broadcast_delay;
         let fresh = newest
             .is_some_and(|newest| newest <= tick + self.scenario.settings.rules.ticks_in(lag));
         (tick, agree && fresh)
     }
 
-    /// The clients of a cluster whose hosts have all stopped agree too.
+    /// Whether a cluster is still sealing the area's ticks. Agreement alone is not enough, because
+    /// clients also agree when every host has stopped. This is always true for a standalone host.
     fn is_running(&self, area: &AreaId) -> bool {
         let Some(node) = self.node_with(area).filter(|_| self.cluster.is_some()) else {
             return self.cluster.is_none();
@@ -145,18 +157,20 @@ impl<G: Tools> Simulation<G> {
                 .part
                 .describe(self.nodes[node].clock.read(self.now))
                 .seal_lag_ms;
-            u128::from(lag) < FRESH.as_millis()
+            u128::from(lag) < MAX_LAG.as_millis()
         })
     }
 
-    /// A player must hold the resting intent in the area that it is in, and nothing in any other or
-    /// if it has crashed. It may lack a seat only if none is free.
+    /// Counts stuck inputs. A player must hold the final intent in its current area, and the
+    /// default input in any other area or after a crash. It may lack a seat only if none is free.
     fn count_stuck(&self, area: &AreaId) -> usize {
-        let (Some(host), Some(rest)) = (self.host_of(area), &self.rest) else { return 0 };
+        let (Some(host), Some(final_intent)) = (self.host_of(area), &self.final_intent) else {
+            return 0;
+        };
         let players = self.clients_in(area).filter(|(who, _)| matches!(who, Who::Player(_)));
         let alive: Vec<_> = players.flat_map(|(_, client)| client.players()).copied().collect();
-        let (roster, stuck) =
-            (host.world().roster(), |world: &World<G>| stuck_seats(world, &alive, rest));
+        let roster = host.world().roster();
+        let stuck = |world: &World<G>| stuck_seats(world, &alive, final_intent);
         let free = self.scenario.settings.seats.saturating_sub(roster.seats().len());
         let unseated = alive.iter().filter(|&&player| roster.seat(player).is_none()).count();
         let of_clients = self.clients_in(area).map(|(_, client)| {
@@ -166,12 +180,18 @@ impl<G: Tools> Simulation<G> {
     }
 }
 
-/// The seats that do not hold `rest` though their player is alive, or hold anything though not.
+/// Counts the seats with a wrong input. A player in `alive` must hold `final_intent`, and any other
+/// must hold the default input.
 pub(super) fn stuck_seats<G: Tools>(
     world: &World<G>,
     alive: &[PlayerId],
-    rest: &G::Input,
+    final_intent: &G::Input,
 ) -> usize {
-    let (seats, hands_off) = (world.roster().seats().iter(), &G::Input::default());
-    seats.filter(|s| &s.input != if alive.contains(&s.player) { rest } else { hands_off }).count()
+    let seats = world.roster().seats().iter();
+    let default_input = &G::Input::default();
+    seats
+        .filter(|s| {
+            &s.input != if alive.contains(&s.player) { final_intent } else { default_input }
+        })
+        .count()
 }

@@ -1,4 +1,4 @@
-//! The operator's turns.
+//! Schedules the operator, and delivers its orders to hosts.
 
 use std::time::Duration;
 
@@ -10,23 +10,24 @@ use hushnet_sim::Tools;
 use super::{Simulation, Step};
 use crate::network::HOST;
 
-/// How often an operator with orders left tries to give the next.
-const TURN: Duration = Duration::from_millis(50);
+/// How often an operator with pending orders checks whether one is due.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// One acknowledgement of a command in this many does not reach the operator.
 const REPEAT_ODDS: u64 = 3;
 
 impl<G: Tools> Simulation<G> {
-    /// Has the operator give an order after its others for that area, and again until it is acknowledged.
+    /// Queues an operator order behind the area's earlier ones. The order is retried until it is
+    /// acknowledged.
     pub fn order(&mut self, area: &AreaId, order: AreaOrder) {
-        self.operator.plan(area, order);
+        self.operator.enqueue(area, order);
         self.give_orders();
         if !std::mem::replace(&mut self.is_operating, true) {
-            self.steps.add(self.now + TURN, Step::Operate);
+            self.steps.add(self.now + POLL_INTERVAL, Step::Operate);
         }
     }
 
-    /// The same for a command, with a new key.
+    /// Queues an operator command with a new idempotency key, as [`order`](Self::order) does.
     pub fn order_command(&mut self, area: &AreaId, command: &G::Command) {
         let value = encode_command::<G>(command).expect("a command of the game can be encoded");
         let key = self.operator.new_key();
@@ -42,7 +43,7 @@ impl<G: Tools> Simulation<G> {
         self.give_orders();
         self.is_operating = !self.operator.is_done();
         if self.is_operating {
-            self.steps.add(self.now + TURN, Step::Operate);
+            self.steps.add(self.now + POLL_INTERVAL, Step::Operate);
         }
     }
 
@@ -61,7 +62,8 @@ impl<G: Tools> Simulation<G> {
             else {
                 continue;
             };
-            let (node, is_frozen) = (&mut self.nodes[index], self.network.reach[index].pauses > 0);
+            let node = &mut self.nodes[index];
+            let is_frozen = self.network.connectivity[index].pauses > 0;
             let Some(server) = node.server.as_mut().filter(|_| !is_frozen) else { continue };
             let (call, order) = self.operator.call(self.now, (&area, index), &mut self.judges);
             server.host.part.steer(node.clock.read(self.now), call, &area, order);
@@ -70,12 +72,12 @@ impl<G: Tools> Simulation<G> {
     }
 
     pub(super) fn take_answer(&mut self, call: CallId, outcome: OrderOutcome) {
-        let repeats = self.rest.is_none() && self.rng.chance(1, REPEAT_ODDS);
+        let repeats = self.final_intent.is_none() && self.rng.chance(1, REPEAT_ODDS);
         self.operator.take_answer(self.now, (call, outcome), repeats, &mut self.judges);
     }
 
-    /// A backup can bring back a pause or a delay that the operator had ended.
-    pub(super) fn take_back_orders(&mut self) {
+    /// Ends all pauses and delays, because a restored backup can bring back one that had ended.
+    pub(super) fn end_pauses_and_delays(&mut self) {
         for area in self.operator.areas() {
             self.order(&area, AreaOrder::StartIn(Duration::ZERO));
             self.order(&area, AreaOrder::Delay(self.scenario.serving.broadcast_delay));

@@ -1,4 +1,4 @@
-//! A link's first message.
+//! The hello, which is a link's first message.
 
 use hushnet_base::{ClientId, limits::PROTOCOL};
 use hushnet_proto::{ClientMessage, CloseCode, Hello, client_message::Kind};

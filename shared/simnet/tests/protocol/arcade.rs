@@ -1,4 +1,4 @@
-//! The arcade game, and what hushnet saves on it.
+//! How many rollbacks and feed inputs hushnet saves on the arcade game.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use hushnet_simnet::{Conditions, Scenario, Simulation, Who};
 
 use crate::fact_log::ms;
 
-fn event(seconds: u64) -> Simulation<Yard> {
+fn arcade(seconds: u64) -> Simulation<Yard> {
     let conditions = Conditions { rtt: ms(100), jitter: ms(20), loss: 0.05 };
     let scenario =
         Scenario { players: 4, conditions, length: ms(seconds * 1000), ..Scenario::new(1) };
@@ -17,7 +17,7 @@ fn event(seconds: u64) -> Simulation<Yard> {
 
 #[test]
 fn most_rollbacks_are_avoided_and_most_inputs_are_filtered() {
-    let mut simulation = event(30);
+    let mut simulation = arcade(30);
     simulation.history();
     simulation.run_until(ms(30_000)).unwrap();
     let (mut pads, mut moves) = (BTreeMap::new(), 0);
@@ -36,7 +36,9 @@ fn most_rollbacks_are_avoided_and_most_inputs_are_filtered() {
 
 #[test]
 fn bots_use_every_part_of_the_game() {
-    let (mut simulation, mut heard, mut seen) = (event(120), BTreeMap::new(), 0);
+    let mut simulation = arcade(120);
+    let mut heard = BTreeMap::new();
+    let mut seen = 0;
     for millis in (0..120_000).step_by(5) {
         simulation.run_until(ms(millis)).unwrap();
         let frame = simulation.client(Who::Watcher(0)).frame();

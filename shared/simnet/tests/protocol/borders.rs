@@ -1,4 +1,4 @@
-//! Hand-overs, on two plaza areas that are stepped by hand.
+//! Hand-overs between two plaza areas that the test steps directly.
 
 use hushnet_base::{PlayerId, player_id};
 use hushnet_plaza::{Intent, Plaza};
@@ -17,7 +17,7 @@ fn walks(sequence: u64, x: i8) -> FactOf<Plaza> {
     Fact { player: ME, kind: FactKind::Input { sequence, value: Intent::Walk(x, 0) } }
 }
 
-fn post(fact: MessageFact) -> FactOf<Plaza> {
+fn message_fact(fact: MessageFact) -> FactOf<Plaza> {
     Fact { player: NOBODY, kind: FactKind::Post { order: 0, fact: fact.into() } }
 }
 
@@ -26,7 +26,7 @@ fn step(world: &mut World<Plaza>, facts: &[FactOf<Plaza>]) -> bool {
     world.game().avatars().contains_key(&ME)
 }
 
-/// A timeline whose avatar has just crossed to the right, in its prediction.
+/// A timeline in whose prediction the avatar has just crossed the right border.
 fn crossing() -> Timeline<Plaza> {
     let mut timeline = Timeline::new(world("x0y0"), 60, vec![]);
     timeline.insert(0, Fact { player: ME, kind: FactKind::Join { name: String::new() } });
@@ -40,17 +40,17 @@ fn crossing() -> Timeline<Plaza> {
 
 fn arrival(outbox_of: &World<Plaza>, source: &str, refused: bool) -> FactOf<Plaza> {
     let parcel = Envelope { area: source.parse().unwrap(), ..outbox_of.post().outbox()[0].clone() };
-    post(MessageFact::Arrived { parcel, creation_id: 0, refused })
+    message_fact(MessageFact::Arrived { parcel, creation_id: 0, refused })
 }
 
 #[test]
 fn a_player_who_crosses_during_a_rollback_exists_exactly_once() {
     let mut timeline = crossing();
-    let (head, here) =
-        (timeline.head(), |world: &World<Plaza>| world.game().avatars().contains_key(&ME));
+    let head = timeline.head();
+    let here = |world: &World<Plaza>| world.game().avatars().contains_key(&ME);
     assert!(!here(timeline.present()) && timeline.final_state().post().outbox().is_empty());
 
-    // It had stopped short, and then walked on.
+    // Late facts show that the player stopped before the border, and then walked on.
     timeline.insert(head - 5, walks(2, 0));
     timeline.advance(head + 3).unwrap();
     assert!(here(timeline.present()) && timeline.present().post().outbox().is_empty());
@@ -75,7 +75,10 @@ fn a_traveller_bounces_off_a_full_area_and_off_one_that_does_not_exist() {
     assert!(step(
         &mut home.clone(),
         &[
-            post(MessageFact::Settled { number: 1, bounce: Some(BounceReason::NoSuchArea) }),
+            message_fact(MessageFact::Settled {
+                number: 1,
+                bounce: Some(BounceReason::NoSuchArea)
+            }),
             walks(2, 0)
         ]
     ));
@@ -84,11 +87,11 @@ fn a_traveller_bounces_off_a_full_area_and_off_one_that_does_not_exist() {
     assert!(!step(&mut full, &[arrival(&home, "x0y0", true)]));
     assert!(!step(
         &mut home,
-        &[post(MessageFact::Settled { number: 1, bounce: None }), walks(2, 0)]
+        &[message_fact(MessageFact::Settled { number: 1, bounce: None }), walks(2, 0)]
     ));
     assert_eq!(home.post().whereabouts()[&ME], Some("x1y0".parse().unwrap()));
     assert!(step(&mut home, &[arrival(&full, "x1y0", false)]));
-    // The end of its old seat comes after its return, and must not take the avatar along.
+    // The player's old seat ends after its return, which must not remove the avatar.
     assert!(step(&mut home, &[Fact { player: ME, kind: FactKind::Depart }]));
     assert!(home.post().whereabouts().is_empty());
 }

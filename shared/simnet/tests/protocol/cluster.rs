@@ -1,4 +1,4 @@
-//! A cluster: final is final, whatever befalls its servers.
+//! In a cluster, released ticks never change, whatever faults its servers have.
 
 use std::{cell::Cell, collections::BTreeMap, rc::Rc, time::Duration};
 
@@ -13,7 +13,7 @@ use hushnet_simnet::{
 };
 use prost::Message;
 
-use crate::{fact_log::ms, mesh::REST};
+use crate::{fact_log::ms, mesh::FINAL_INPUT};
 
 fn cluster(pods: usize, faults: &[&str]) -> Scenario {
     Scenario {
@@ -28,47 +28,54 @@ fn cluster(pods: usize, faults: &[&str]) -> Scenario {
 }
 
 #[track_caller]
-fn passed(event: Simulation<Yard>) -> Report {
-    let report = event.finish(REST).unwrap();
+fn passed(simulation: Simulation<Yard>) -> Report {
+    let report = simulation.finish(FINAL_INPUT).unwrap();
     assert_eq!(report.failures(), [""; 0], "{report:?}");
     report
 }
 
-/// Runs from the fourth second to the end of the faults. Returns the longest that the first
-/// player's game stood still, and the ticks that it or the first watcher was told are lost.
-fn follow(event: &mut Simulation<Yard>, end: u64) -> (Duration, Vec<(u64, u64)>) {
-    event.run_until(ms(4000)).unwrap();
-    let (mut moved, mut longest, mut lost) = ((0, event.now()), Duration::ZERO, Vec::new());
+/// Runs from 4 s to `end`, in milliseconds. Returns the longest that the first player's game stood
+/// still, and the tick ranges that it or the first watcher was told are revoked.
+fn follow(simulation: &mut Simulation<Yard>, end: u64) -> (Duration, Vec<(u64, u64)>) {
+    simulation.run_until(ms(4000)).unwrap();
+    let mut last_tick = 0;
+    let mut last_moved_at = simulation.now();
+    let mut longest = Duration::ZERO;
+    let mut lost = Vec::new();
     for time in (4000..end).step_by(8).map(ms) {
-        event.run_until(time).unwrap();
+        simulation.run_until(time).unwrap();
         for who in [Player(0), Watcher(0)] {
-            let frame = event.client(who).frame().unwrap();
-            lost.extend(frame.events().iter().filter_map(|news| match *news {
+            let frame = simulation.client(who).frame().unwrap();
+            lost.extend(frame.events().iter().filter_map(|event| match *event {
                 Event::Revoked { from, to, .. } => Some((who, from, to)),
                 _ => None,
             }));
-            if frame.status() == Status::Playing && frame.tick() != moved.0 {
-                moved = (frame.tick(), time);
+            if frame.status() == Status::Playing && frame.tick() != last_tick {
+                last_tick = frame.tick();
+                last_moved_at = time;
             }
         }
-        longest = longest.max(time - moved.1);
+        longest = longest.max(time - last_moved_at);
     }
     lost.sort();
     lost.dedup();
-    assert_eq!(event.client(Watcher(0)).session().stats().feed_gaps, 0);
+    assert_eq!(simulation.client(Watcher(0)).session().stats().feed_gaps, 0);
     (longest, lost.into_iter().map(|(_, from, to)| (from, to)).collect())
 }
 
 #[test]
 fn no_released_tick_is_revised_under_random_faults_of_the_servers() {
     let (mut takeovers, mut revivals) = (0, 0);
-    // In 4084 a revival comes late in the calm. In 7062 a lost pair wakes an area that has been revived.
+    // In seed 4084, a revival comes late in the quiet period. In 7062, a host and standby that were
+    // declared lost wake an area that has since been revived elsewhere.
     for seed in (0..60).chain([4084, 7062]) {
         println!("seed {seed}");
         let report = match (seed % 3, Scenario::random_cluster(seed)) {
             (0, scenario) => Generated::<false>::simulate(scenario).unwrap().0,
             (1, scenario) => Generated::<true>::simulate(scenario).unwrap().0,
-            (_, scenario) => Simulation::<Yard>::new(scenario).unwrap().finish(REST).unwrap(),
+            (_, scenario) => {
+                Simulation::<Yard>::new(scenario).unwrap().finish(FINAL_INPUT).unwrap()
+            }
         };
         assert_eq!(report.failures(), [""; 0], "{report:?}");
         (takeovers, revivals) = (takeovers + report.takeovers, revivals + report.revivals);
@@ -78,9 +85,9 @@ fn no_released_tick_is_revised_under_random_faults_of_the_servers() {
 
 #[test]
 fn a_standby_that_acks_what_it_does_not_hold_counts_as_a_revision() {
-    let mut event = Simulation::<Yard>::new(cluster(2, &["crash:host@6s+5s"])).unwrap();
-    event.run_until(ms(5000)).unwrap();
-    event.tamper(|_, bytes| {
+    let mut simulation = Simulation::<Yard>::new(cluster(2, &["crash:host@6s+5s"])).unwrap();
+    simulation.run_until(ms(5000)).unwrap();
+    simulation.tamper(|_, bytes| {
         let Ok(ServerMessage { kind: Some(Kind::Piece(piece)) }) = Message::decode(bytes.clone())
         else {
             return bytes;
@@ -92,110 +99,113 @@ fn a_standby_that_acks_what_it_does_not_hold_counts_as_a_revision() {
         let piece = Piece { data: sent.encode_to_vec().into(), ..Piece::default() };
         ServerMessage { kind: Some(Kind::Piece(piece)) }.encode_to_vec().into()
     });
-    assert!(event.finish(REST).unwrap().failures().contains(&"revisions"));
+    assert!(simulation.finish(FINAL_INPUT).unwrap().failures().contains(&"revisions"));
 }
 
 #[test]
 fn a_standby_takes_over_from_a_host_that_is_killed_frozen_or_cut_off() {
     for fault in ["crash:host@6s+8s", "pause:host@6s+8s", "cut:host@6s+8s", "mute:host@6s+8s"] {
-        let mut event = Simulation::<Yard>::new(cluster(3, &[fault])).unwrap();
-        let (pause, lost) = follow(&mut event, 20_000);
+        let mut simulation = Simulation::<Yard>::new(cluster(3, &[fault])).unwrap();
+        let (pause, lost) = follow(&mut simulation, 20_000);
         assert!((ms(1000)..ms(5000)).contains(&pause) && lost.is_empty(), "{fault}: {pause:?}");
-        assert_eq!(passed(event).takeovers, 1, "{fault}");
+        assert_eq!(passed(simulation).takeovers, 1, "{fault}");
     }
 }
 
 #[test]
 fn a_drain_pauses_nobody_for_long_and_the_game_sees_no_disconnect() {
     let faults = ["drain:a0@5s+2s", "drain:a1@10s+2s", "drain:a2@15s+2s"];
-    let mut event = Simulation::<Yard>::new(cluster(3, &faults)).unwrap();
-    event.history();
-    let (pause, _) = follow(&mut event, 20_000);
+    let mut simulation = Simulation::<Yard>::new(cluster(3, &faults)).unwrap();
+    simulation.history();
+    let (pause, _) = follow(&mut simulation, 20_000);
     assert!(pause < ms(300), "{pause:?}");
     assert!(
-        event.history().iter().all(|(_, fact)| !matches!(fact.kind, FactKind::Disconnect { .. }))
+        simulation
+            .history()
+            .iter()
+            .all(|(_, fact)| !matches!(fact.kind, FactKind::Disconnect { .. }))
     );
-    assert!(passed(event).takeovers > 0);
+    assert!(passed(simulation).takeovers > 0);
 }
 
 #[test]
 fn a_game_with_a_standby_needs_neither_the_leases_nor_storage_nor_the_directory() {
     let scenario =
         Scenario { length: ms(70_000), ..cluster(3, &["crash:leases,storage,directory@5s+60s"]) };
-    let mut event = Simulation::<Yard>::new(scenario).unwrap();
-    assert!(follow(&mut event, 70_000).0 < ms(100));
-    assert_eq!(passed(event).takeovers, 0);
+    let mut simulation = Simulation::<Yard>::new(scenario).unwrap();
+    assert!(follow(&mut simulation, 70_000).0 < ms(100));
+    assert_eq!(passed(simulation).takeovers, 0);
 }
 
 #[test]
 fn a_host_with_no_standby_stops_when_its_lease_lapses_and_loses_nothing_in_a_crash() {
-    let mut event =
+    let mut simulation =
         Simulation::<Yard>::new(cluster(1, &["cut:leases@5s+5s", "crash:a0@12s+1s"])).unwrap();
-    event.run_until(ms(9900)).unwrap();
-    assert!((5 * 60..7 * 60).contains(&event.final_state().tick()));
-    assert_eq!(passed(event).revivals, 0);
+    simulation.run_until(ms(9900)).unwrap();
+    assert!((5 * 60..7 * 60).contains(&simulation.final_state().tick()));
+    assert_eq!(passed(simulation).revivals, 0);
 }
 
 #[test]
-fn a_pair_that_still_plays_is_not_taken_for_lost() {
-    let mut event = Simulation::<Yard>::new(cluster(3, &[])).unwrap();
-    event.run_until(ms(4000)).unwrap();
-    let lease = event.lease().unwrap();
+fn a_running_host_and_standby_are_not_declared_lost() {
+    let mut simulation = Simulation::<Yard>::new(cluster(3, &[])).unwrap();
+    simulation.run_until(ms(4000)).unwrap();
+    let lease = simulation.lease().unwrap();
     let named = [&lease.host, &lease.standby].map(|pod| pod.as_ref().unwrap().address.clone());
     let third = (0..3).map(Who::Pod).find(|pod| !named.contains(&pod.to_string())).unwrap();
-    event.keep_leases_for(third, ms(5000)..ms(19_000));
-    assert!(follow(&mut event, 20_000).0 < ms(300));
-    assert_eq!(passed(event).revivals, 0);
+    simulation.reserve_leases_for(third, ms(5000)..ms(19_000));
+    assert!(follow(&mut simulation, 20_000).0 < ms(300));
+    assert_eq!(passed(simulation).revivals, 0);
 }
 
 #[test]
 fn all_are_told_which_ticks_are_lost_with_both_hosts() {
     let faults = ["crash:storage@5s+4s", "crash:host,standby@8s+8s"];
-    let mut event = Simulation::<Yard>::new(cluster(3, &faults)).unwrap();
-    let (_, lost) = follow(&mut event, 20_000);
+    let mut simulation = Simulation::<Yard>::new(cluster(3, &faults)).unwrap();
+    let (_, lost) = follow(&mut simulation, 20_000);
     let is_lost = |&(from, to): &(u64, u64)| (180..300).contains(&from) && (420..480).contains(&to);
     assert!(lost.len() == 2 && lost.iter().all(is_lost), "{lost:?}");
-    assert_eq!(passed(event).revivals, 1);
+    assert_eq!(passed(simulation).revivals, 1);
 }
 
 #[test]
 fn watchers_move_from_a_draining_relay_with_no_gap_and_no_disconnect() {
     let scenario = Scenario { watchers: 6, ..cluster(2, &["drain:r0@5s+3s", "drain:r1@10s+3s"]) };
-    let (mut event, farewells) =
-        (Simulation::<Yard>::new(scenario).unwrap(), Rc::new(Cell::new(0)));
-    let count = farewells.clone();
-    event.tamper(move |who, bytes| {
-        let farewell = matches!(
+    let mut simulation = Simulation::<Yard>::new(scenario).unwrap();
+    let drain_notices = Rc::new(Cell::new(0));
+    let count = drain_notices.clone();
+    simulation.tamper(move |who, bytes| {
+        let is_drain_notice = matches!(
             Message::decode(bytes.clone()),
             Ok(ServerMessage { kind: Some(Kind::DrainNotice(_)) })
         );
-        count.set(count.get() + u32::from(farewell && matches!(who, Who::Relay(_))));
+        count.set(count.get() + u32::from(is_drain_notice && matches!(who, Who::Relay(_))));
         bytes
     });
     for time in (2000..20_000).step_by(8) {
-        event.run_until(ms(time)).unwrap();
+        simulation.run_until(ms(time)).unwrap();
         for watcher in (0..6).map(Watcher) {
-            assert_eq!(event.client(watcher).frame().unwrap().status(), Status::Watching);
-            assert_eq!(event.client(watcher).session().stats().feed_gaps, 0);
+            assert_eq!(simulation.client(watcher).frame().unwrap().status(), Status::Watching);
+            assert_eq!(simulation.client(watcher).session().stats().feed_gaps, 0);
         }
     }
-    assert!(farewells.get() >= 9, "{}", farewells.get());
-    assert_eq!(passed(event).recoveries, 0);
+    assert!(drain_notices.get() >= 9, "{}", drain_notices.get());
+    assert_eq!(passed(simulation).recoveries, 0);
 }
 
 #[test]
 fn a_host_that_comes_or_goes_moves_its_share_and_no_other_shard() {
     for (fault, shares) in [("join:a3@12s", &[3; 4][..]), ("drain:a0@12s", &[4; 3])] {
-        // The pause leaves a0 with sessions that their hosts have given up.
+        // The pause leaves a0 with sessions that the other hosts have already given up.
         let scenario = Scenario { shards: 12, ..cluster(4, &["pause:a0@3s+3s", fault]) };
         check_move(Simulation::<Yard>::new(scenario).unwrap(), shares);
     }
 }
 
-fn check_move(mut event: Simulation<Yard>, shares: &[u32]) {
+fn check_move(mut simulation: Simulation<Yard>, shares: &[u32]) {
     let mut hosts_at = |time| {
-        event.run_until(ms(time)).unwrap();
-        let lease = |shard| event.lease_of(shard).unwrap().clone();
+        simulation.run_until(ms(time)).unwrap();
+        let lease = |shard| simulation.lease_of(shard).unwrap().clone();
         (0..12)
             .map(lease)
             .map(|lease| (lease.host.unwrap().address, lease.epoch))
@@ -203,8 +213,10 @@ fn check_move(mut event: Simulation<Yard>, shares: &[u32]) {
     };
     let (before, after) = (hosts_at(11_900), hosts_at(20_000));
     let mut counts = BTreeMap::<_, u32>::new();
-    after.iter().for_each(|(host, _)| *counts.entry(host).or_default() += 1);
+    for (host, _) in &after {
+        *counts.entry(host).or_default() += 1;
+    }
     assert_eq!(counts.into_values().collect::<Vec<_>>(), shares);
-    assert_eq!(event.hosts_running(), shares.len());
+    assert_eq!(simulation.hosts_running(), shares.len());
     assert_eq!(before.iter().zip(&after).map(|(old, new)| new.1 - old.1).sum::<u64>(), 3);
 }

@@ -1,4 +1,4 @@
-//! Corrections that have broken other netcode, on one timeline.
+//! Corrections that have broken other netcode, tested on a single timeline.
 
 use hushnet_base::{AreaId, PlayerId, player_id};
 use hushnet_sim::{
@@ -23,7 +23,7 @@ struct Duel {
     landed: bool,
     shoved: u32,
     jumps: Vec<u64>,
-    /// Each shot's id is its place here.
+    /// A shot's id is its index in this list.
     shots: Vec<(PlayerId, u64)>,
 }
 
@@ -59,7 +59,7 @@ impl Game for Duel {
     }
 }
 
-struct Bench {
+struct TimelineHarness {
     timeline: Timeline<Duel>,
     facts: Facts<Duel>,
 }
@@ -68,17 +68,17 @@ fn first_world() -> World<Duel> {
     World::new(Duel::default(), 0, 60, 1)
 }
 
-impl Bench {
-    /// Both have joined, and these inputs were known before 12 ticks ran.
+impl TimelineHarness {
+    /// Joins both players, and runs 12 ticks with these inputs known in advance.
     fn new(inputs: &[(u64, PlayerId, u8)]) -> Self {
         let timeline = Timeline::new(first_world(), 60, vec![]);
-        let mut bench = Self { timeline, facts: Facts::default() };
+        let mut harness = Self { timeline, facts: Facts::default() };
         for player in [A, B] {
-            bench.insert(0, Fact { player, kind: FactKind::Join { name: String::new() } });
+            harness.insert(0, Fact { player, kind: FactKind::Join { name: String::new() } });
         }
-        bench.learn(inputs);
-        bench.timeline.advance(12).unwrap();
-        bench
+        harness.learn(inputs);
+        harness.timeline.advance(12).unwrap();
+        harness
     }
 
     fn insert(&mut self, tick: u64, fact: Fact<u8, ()>) {
@@ -86,7 +86,8 @@ impl Bench {
         self.facts.insert(tick, fact);
     }
 
-    /// Checks the corrected state against a plain replay, and returns the tick rolled back to.
+    /// Adds late inputs, and checks the corrected state against a plain replay. Returns the tick
+    /// that the timeline rolled back to.
     fn learn(&mut self, inputs: &[(u64, PlayerId, u8)]) -> Option<u64> {
         for &(tick, player, value) in inputs {
             self.insert(tick, Fact { player, kind: FactKind::Input { sequence: tick + 1, value } });
@@ -109,26 +110,26 @@ impl Bench {
 
 #[test]
 fn a_correction_can_ask_a_query_that_never_ran() {
-    let mut bench = Bench::new(&[]);
-    assert_eq!(bench.learn(&[(10, B, JUMP)]), None, "nobody asks about a jump in the air");
-    assert_eq!(bench.learn(&[(8, A, SHOVE)]), Some(8));
-    assert_eq!(bench.learn(&[(7, B, DIVE)]), Some(7));
-    assert_eq!((bench.game().shoved, &bench.game().jumps[..]), (4, &[10, 11][..]));
+    let mut harness = TimelineHarness::new(&[]);
+    assert_eq!(harness.learn(&[(10, B, JUMP)]), None, "nobody asks about a jump in the air");
+    assert_eq!(harness.learn(&[(8, A, SHOVE)]), Some(8));
+    assert_eq!(harness.learn(&[(7, B, DIVE)]), Some(7));
+    assert_eq!((harness.game().shoved, &harness.game().jumps[..]), (4, &[10, 11][..]));
 }
 
 #[test]
 fn a_second_correction_can_reach_further_back() {
-    let mut bench = Bench::new(&[]);
-    assert_eq!(bench.learn(&[(9, A, SHOVE)]), Some(9));
-    assert_eq!(bench.learn(&[(3, A, SHOVE), (5, A, 0)]), Some(3));
-    assert_eq!(bench.game().shoved, 5);
+    let mut harness = TimelineHarness::new(&[]);
+    assert_eq!(harness.learn(&[(9, A, SHOVE)]), Some(9));
+    assert_eq!(harness.learn(&[(3, A, SHOVE), (5, A, 0)]), Some(3));
+    assert_eq!(harness.game().shoved, 5);
 }
 
 #[test]
 fn a_mispredicted_spawn_leaves_no_trace_in_ids_or_order() {
     let (press, release, own) = ([(2, B, FIRE)], [(3, B, 0)], [(6, A, FIRE), (7, A, 0)]);
-    let right = Bench::new(&[&press[..], &release, &own].concat());
-    let mut wrong = Bench::new(&[&press[..], &own].concat());
+    let right = TimelineHarness::new(&[&press[..], &release, &own].concat());
+    let mut wrong = TimelineHarness::new(&[&press[..], &own].concat());
     assert_eq!(wrong.game().shots.len(), 11);
     wrong.learn(&release);
     assert_eq!((wrong.game().shots.len(), &wrong.game().shots), (2, &right.game().shots));
@@ -136,18 +137,21 @@ fn a_mispredicted_spawn_leaves_no_trace_in_ids_or_order() {
 
 #[test]
 fn an_effect_is_played_once_cancelled_if_undone_and_confirmed_only_when_final() {
-    let mut bench = Bench::new(&[(5, A, FIRE), (6, A, 0), (9, A, FIRE), (10, A, 0)]);
-    assert_eq!(bench.effects(), [(5, Predicted), (9, Predicted)]);
-    assert_eq!([bench.learn(&[(3, A, SHOVE)]), bench.learn(&[(2, B, DIVE)])], [Some(3), Some(2)]);
-    assert_eq!(bench.effects(), [], "both hits have run three times");
-    bench.learn(&[(7, B, FIRE), (8, B, 0)]);
-    assert_eq!(bench.effects(), [(7, Predicted)], "a hit that only a rollback finds");
-    bench.learn(&[(9, B, BLOCK)]);
-    assert_eq!(bench.effects(), [(9, Cancelled)]);
+    let mut harness = TimelineHarness::new(&[(5, A, FIRE), (6, A, 0), (9, A, FIRE), (10, A, 0)]);
+    assert_eq!(harness.effects(), [(5, Predicted), (9, Predicted)]);
+    assert_eq!(
+        [harness.learn(&[(3, A, SHOVE)]), harness.learn(&[(2, B, DIVE)])],
+        [Some(3), Some(2)]
+    );
+    assert_eq!(harness.effects(), [], "both hits have run three times");
+    harness.learn(&[(7, B, FIRE), (8, B, 0)]);
+    assert_eq!(harness.effects(), [(7, Predicted)], "a hit that only a rollback finds");
+    harness.learn(&[(9, B, BLOCK)]);
+    assert_eq!(harness.effects(), [(9, Cancelled)]);
     for (seal, confirmed) in [(5, vec![]), (6, vec![(5, Confirmed)]), (12, vec![(7, Confirmed)])] {
-        bench.timeline.seal(seal);
-        bench.timeline.advance(12).unwrap();
-        assert_eq!(bench.effects(), confirmed);
+        harness.timeline.seal(seal);
+        harness.timeline.advance(12).unwrap();
+        assert_eq!(harness.effects(), confirmed);
     }
 }
 
@@ -180,7 +184,7 @@ fn the_turn_order_favours_nobody() {
         let worlds = replay(World::new(Race(vec![]), 0, 60, 1), &facts, 2 * count);
         let orders = &worlds.last().unwrap().game().0;
         if count == 3 {
-            // Recordings depend on these very orders.
+            // Stored recordings depend on exactly these orders.
             let pinned = [[0, 1, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0], [0, 2, 1], [1, 0, 2]];
             assert_eq!(*orders, pinned.map(|order| order.map(player_id)));
         }
@@ -195,7 +199,8 @@ fn the_turn_order_favours_nobody() {
     }
 }
 
-/// Recordings depend on them. They were worked out from the definition of xoshiro256++.
+/// Stored recordings depend on these numbers. They were computed from the definition of
+/// xoshiro256++.
 #[test]
 fn a_seed_gives_the_same_numbers_in_every_version() {
     let mut rng = hushnet_base::Rng::new(7);

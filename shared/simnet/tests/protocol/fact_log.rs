@@ -1,4 +1,4 @@
-//! A game that writes down what it is told, and a harness that scripts its players.
+//! A game that logs what its players do, and a harness that scripts those players.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -41,6 +41,7 @@ pub struct FactLog {
     pub notes: Vec<(u64, PlayerId, Note)>,
     down: BTreeSet<PlayerId>,
     away: BTreeSet<PlayerId>,
+    /// Padding that makes the snapshot of the area `big` large.
     ballast: Bytes,
     /// Polls 1 and 2 are open for the first minute.
     polls_closed: bool,
@@ -94,7 +95,7 @@ pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-/// Two players and a watcher, 60 ms apart.
+/// Two players and a watcher, on links with a 60 ms round trip.
 pub fn scenario(faults: &[&str]) -> Scenario {
     Scenario {
         conditions: Conditions { rtt: ms(60), ..Conditions::default() },
@@ -104,73 +105,77 @@ pub fn scenario(faults: &[&str]) -> Scenario {
     }
 }
 
-pub struct Stage(pub Simulation<FactLog>);
+/// A simulation of [`FactLog`], with chainable steps. Times are in milliseconds.
+pub struct LogHarness {
+    pub sim: Simulation<FactLog>,
+}
 
-impl Stage {
+impl LogHarness {
     pub fn new(scenario: Scenario) -> Self {
         let mut simulation = Simulation::new(scenario).unwrap();
         simulation.history();
-        Self(simulation)
+        Self { sim: simulation }
     }
 
     pub fn at(&mut self, millis: u64) -> &mut Self {
-        self.0.run_until(ms(millis)).unwrap();
+        self.sim.run_until(ms(millis)).unwrap();
         self
     }
 
     pub fn pass(&mut self, millis: u64) -> &mut Self {
-        self.0.run_until(self.0.now() + ms(millis)).unwrap();
+        self.sim.run_until(self.sim.now() + ms(millis)).unwrap();
         self
     }
 
-    /// Runs until the next tick that a client runs is this one.
+    /// Runs until `tick` is the next tick that the client will run.
     pub fn before_tick(&mut self, who: Who, tick: u64) -> &mut Self {
-        while self.0.client(who).frame().is_none_or(|frame| frame.tick() < tick) {
+        while self.sim.client(who).frame().is_none_or(|frame| frame.tick() < tick) {
             self.pass(1);
         }
         self
     }
 
     pub fn hold(&mut self, who: Who, button: Button) -> &mut Self {
-        self.0.client(who).hold(0, Some(button));
+        self.sim.client(who).hold(0, Some(button));
         self
     }
 
     pub fn id(&mut self, who: Who) -> PlayerId {
-        self.0.client(who).players()[0]
+        self.sim.client(who).players()[0]
     }
 
     pub fn status(&mut self, who: Who) -> Status {
-        self.0.client(who).frame().unwrap().status()
+        self.sim.client(who).frame().unwrap().status()
     }
 
-    /// The host's notes on a client's first player.
+    /// What the host's game has logged about a client's first player.
     pub fn notes(&mut self, who: Who) -> Vec<(u64, Note)> {
         let id = self.id(who);
-        let notes = self.0.host().world().game().notes.iter();
+        let notes = self.sim.host().world().game().notes.iter();
         notes.filter(|note| note.1 == id).map(|&(tick, _, note)| (tick, note)).collect()
     }
 
-    pub fn story(&mut self, who: Who) -> Vec<Note> {
+    /// Like [`notes`](Self::notes), but without the ticks.
+    pub fn note_kinds(&mut self, who: Who) -> Vec<Note> {
         self.notes(who).into_iter().map(|(_, note)| note).collect()
     }
 
     pub fn assert_all_show_the_hosts_notes(&mut self) {
-        let notes = self.0.host().world().game().notes.clone();
+        let notes = self.sim.host().world().game().notes.clone();
         for who in [P0, P1, W0] {
-            assert_eq!(self.0.client(who).frame().unwrap().state().notes, notes, "{who}");
+            assert_eq!(self.sim.client(who).frame().unwrap().state().notes, notes, "{who}");
         }
     }
 
     pub fn finish_cleanly(self) -> Report {
-        let report = self.0.finish(UP).unwrap();
+        let report = self.sim.finish(UP).unwrap();
         assert_eq!(report.failures(), [""; 0]);
         assert_eq!(report.bystander_stalled_ticks, 0);
         report
     }
 }
 
-/// The first delta of a link, with one fact in it.
+/// Encodes the first delta of a link, with one fact in it.
 pub fn forge(tick: u64, fact: &FactOf<FactLog>) -> Bytes {
     let entry =
         Entry { kind: Some(entry::Kind::Fact(encode_fact::<FactLog>(tick, fact).unwrap())) };

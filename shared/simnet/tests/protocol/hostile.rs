@@ -6,8 +6,8 @@ use hushnet_base::{
 };
 use hushnet_client::{Status, hosted::Route};
 use hushnet_host::{
-    game::hosted,
     area::{AreaMachines, AreaOutput, AreaSettings, PlayerLinksInput},
+    game::hosted,
     relay::Fanout,
 };
 use hushnet_proto::{CloseCode, Play};
@@ -19,34 +19,34 @@ use crate::fact_log::{Note::*, *};
 
 #[test]
 fn bad_messages_are_refused_and_counted_and_hurt_nobody_else() {
-    // The fault changes nothing, but says that the first player is no bystander.
-    let mut stage = Stage::new(scenario(&["skew=0:p0@0s"]));
-    let (me, other) = (stage.id(P0), stage.id(P1));
+    // This fault changes nothing, but it exempts the first player from the bystander check.
+    let mut harness = LogHarness::new(scenario(&["skew=0:p0@0s"]));
+    let (me, other) = (harness.id(P0), harness.id(P1));
     let press = |player| Fact { player, kind: FactKind::Input { sequence: 1, value: DOWN } };
     let mut footprints = Vec::new();
     for round in 0..30 {
-        let tick = stage.pass(6000).0.client(P0).frame().unwrap().tick();
-        footprints.push(stage.0.host().footprint());
+        let tick = harness.pass(6000).sim.client(P0).frame().unwrap().tick();
+        footprints.push(harness.sim.host().footprint());
         let message = match round % 3 {
             0 => forge(tick, &press(me)).slice(..12),
             1 => forge(tick, &press(other)),
             _ => forge(tick + 30_000, &press(me)),
         };
-        stage.0.inject(P0, Route::Host, Channel::Datagram, message);
-        assert_eq!(stage.pass(100).0.host().gate().refused(), round + 1);
+        harness.sim.inject(P0, Route::Host, Channel::Datagram, message);
+        assert_eq!(harness.pass(100).sim.host().player_links().refused(), round + 1);
     }
-    assert_eq!(stage.story(P1), [Joined]);
-    assert!(!stage.story(P0).contains(&Pressed));
+    assert_eq!(harness.note_kinds(P1), [Joined]);
+    assert!(!harness.note_kinds(P0).contains(&Pressed));
     assert!(footprints[29] <= footprints[4] + 10, "{footprints:?}");
-    stage.finish_cleanly();
+    harness.finish_cleanly();
 }
 
 #[test]
 fn mangled_messages_never_panic_the_host() {
     for seed in 0..8 {
         let faults: Vec<Fault> = vec!["skew=0:p0,w0@0s".parse().unwrap()];
-        let mut stage = Stage::new(Scenario { seed, faults, ..scenario(&[]) });
-        let (rng, player) = (&mut Rng::new(seed), stage.at(1000).id(P0));
+        let mut harness = LogHarness::new(Scenario { seed, faults, ..scenario(&[]) });
+        let (rng, player) = (&mut Rng::new(seed), harness.at(1000).id(P0));
         for _ in 0..300 {
             let kind =
                 FactKind::Command { number: rng.bits() >> rng.below(64), value: 1, late_by: 0 };
@@ -56,11 +56,11 @@ fn mangled_messages_never_panic_the_host() {
                 bytes[at] = rng.bits() as u8;
             }
             let (who, route) = if rng.chance(1, 8) { (W0, Route::Feed) } else { (P0, Route::Host) };
-            stage.pass(200).0.inject(who, route, Channel::Stream, bytes.into());
+            harness.pass(200).sim.inject(who, route, Channel::Stream, bytes.into());
         }
-        assert!(stage.0.host().gate().refused() > 10, "seed {seed}");
+        assert!(harness.sim.host().player_links().refused() > 10, "seed {seed}");
         assert_eq!(
-            (stage.status(P1), stage.story(P1)),
+            (harness.status(P1), harness.note_kinds(P1)),
             (Status::Playing, vec![Joined]),
             "seed {seed}"
         );
@@ -71,9 +71,10 @@ fn mangled_messages_never_panic_the_host() {
 fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
     let settings = AreaSettings::default();
     let world = settings.new_area(&AreaId::default()).world::<FactLog>().unwrap();
-    let (saved, relay) =
-        (AreaJournal::new(settings.rules, &world).unwrap(), Fanout::new(Default::default(), None));
-    let mut gate = AreaMachines::new(&hosted::<FactLog>(), 
+    let saved = AreaJournal::new(settings.rules, &world).unwrap();
+    let relay = Fanout::new(Default::default(), None);
+    let mut links = AreaMachines::new(
+        &hosted::<FactLog>(),
         || Moment::ZERO,
         &AreaId::default(),
         &settings,
@@ -83,9 +84,9 @@ fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
     .unwrap()
     .gate;
     let client = ClientId::from_key_hash(&[1; 32]);
-    let mut handle = |mail| {
-        gate.handle(Moment::ZERO, mail);
-        std::iter::from_fn(|| gate.poll_output()).collect::<Vec<_>>()
+    let mut handle = |input| {
+        links.handle(Moment::ZERO, input);
+        std::iter::from_fn(|| links.poll_output()).collect::<Vec<_>>()
     };
     handle(PlayerLinksInput::Opened(LinkId(1), client, Play::default(), Default::default()));
     let out =

@@ -1,4 +1,4 @@
-//! Each of the simulator's checks fails when what it checks is broken.
+//! Each of the simulator's checks fails when the guarantee that it checks is broken.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -12,13 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     fact_log::*,
-    travel_game::{Show, wing},
+    travel_game::{TravelHarness, area_id},
 };
 
+/// A game that is not deterministic, because its state depends on a global counter.
 #[derive(Clone, Serialize, Deserialize)]
-struct Leaky(u64);
+struct GlobalState(u64);
 
-impl Game for Leaky {
+impl Game for GlobalState {
     const ID: &'static str = "leaky/1";
     type Input = ();
     type Command = ();
@@ -35,21 +36,22 @@ impl Game for Leaky {
     }
 }
 
-impl Tools for Leaky {}
+impl Tools for GlobalState {}
 
 #[test]
 fn a_game_that_reads_a_global_fails_the_replay_and_its_repairs_back_off() {
-    let report = simulate::<Leaky>(Scenario { length: ms(110_000), ..scenario(&[]) }).unwrap();
+    let report =
+        simulate::<GlobalState>(Scenario { length: ms(110_000), ..scenario(&[]) }).unwrap();
     assert_eq!(report.failures(), ["converged", "replay_matches"]);
     // Without back-off each of the three clients would be repaired 120 times.
     assert!((9..=24).contains(&report.recoveries), "{}", report.recoveries);
 }
 
 fn failures_after_forging(kind: FactKind<Button, u32>) -> Vec<&'static str> {
-    let mut stage = Stage::new(scenario(&[]));
-    let player = stage.at(2000).id(P0);
-    stage.0.inject(P0, Route::Host, Channel::Datagram, forge(120, &Fact { player, kind }));
-    stage.0.finish(UP).unwrap().failures()
+    let mut harness = LogHarness::new(scenario(&[]));
+    let player = harness.at(2000).id(P0);
+    harness.sim.inject(P0, Route::Host, Channel::Datagram, forge(120, &Fact { player, kind }));
+    harness.sim.finish(UP).unwrap().failures()
 }
 
 #[test]
@@ -68,9 +70,9 @@ fn a_command_that_nobody_issued_counts_as_duplicated() {
 
 #[test]
 fn a_command_that_reaches_no_host_counts_as_lost() {
-    let mut stage = Stage::new(scenario(&["crash:host@2s"]));
-    stage.at(2100).0.command(P0, 1).unwrap();
-    assert_eq!(stage.0.finish(UP).unwrap().failures(), ["commands_lost"]);
+    let mut harness = LogHarness::new(scenario(&["crash:host@2s"]));
+    harness.at(2100).sim.command(P0, 1).unwrap();
+    assert_eq!(harness.sim.finish(UP).unwrap().failures(), ["commands_lost"]);
 }
 
 #[test]
@@ -82,26 +84,26 @@ fn a_hopeless_network_counts_as_stalls() {
 
 #[test]
 fn a_disk_that_ignores_syncs_counts_as_revised_ticks_and_lost_orders() {
-    let mut show = Show::new(scenario(&["power-cut:host@5s+1s"]));
-    show.at(1000).0.ignore_syncs();
-    show.at(4000).0.order_command(&wing(1), &7);
-    let failures = show.0.finish(true).unwrap().failures();
+    let mut harness = TravelHarness::new(scenario(&["power-cut:host@5s+1s"]));
+    harness.at(1000).sim.ignore_syncs();
+    harness.at(4000).sim.order_command(&area_id(1), &7);
+    let failures = harness.sim.finish(true).unwrap().failures();
     assert!(failures.contains(&"revisions") && failures.contains(&"orders_lost"), "{failures:?}");
 }
 
 #[test]
 fn a_feed_that_comes_early_counts_as_a_leak() {
     // The disk forgets the operator's delay, and the judge is not told.
-    let mut show = Show::new(scenario(&["delay=6s:host@2s", "power-cut:host@5s+1s"]));
-    show.at(1000).0.ignore_syncs();
-    let failures = show.0.finish(true).unwrap().failures();
+    let mut harness = TravelHarness::new(scenario(&["delay=6s:host@2s", "power-cut:host@5s+1s"]));
+    harness.at(1000).sim.ignore_syncs();
+    let failures = harness.sim.finish(true).unwrap().failures();
     assert!(failures.contains(&"delay_leaks"), "{failures:?}");
 }
 
 #[test]
 fn a_host_that_withholds_past_ticks_counts_as_a_needless_skip() {
-    let mut show = Show::new(scenario(&["cut:p0@5s+5s"]));
-    show.at(4000).0.tamper(|who, bytes| {
+    let mut harness = TravelHarness::new(scenario(&["cut:p0@5s+5s"]));
+    harness.at(4000).sim.tamper(|who, bytes| {
         match ServerMessage::decode(bytes.clone()).map(|m| m.kind) {
             Ok(Some(server_message::Kind::Start(mut start))) if who == Who::Host => {
                 start.past.clear();
@@ -112,14 +114,14 @@ fn a_host_that_withholds_past_ticks_counts_as_a_needless_skip() {
             _ => bytes,
         }
     });
-    assert_eq!(show.0.finish(true).unwrap().failures(), ["needless_skips"]);
+    assert_eq!(harness.sim.finish(true).unwrap().failures(), ["needless_skips"]);
 }
 
-/// Its state is right, but its effects differ from one run of a tick to the next.
+/// A game whose state is deterministic, but whose effects differ each time a tick is run.
 #[derive(Clone, Serialize, Deserialize)]
-struct Fickle;
+struct GlobalEffects;
 
-impl Game for Fickle {
+impl Game for GlobalEffects {
     const ID: &'static str = "fickle/1";
     type Input = ();
     type Command = ();
@@ -136,24 +138,30 @@ impl Game for Fickle {
     }
 }
 
-impl Tools for Fickle {}
+impl Tools for GlobalEffects {}
 
 #[test]
 fn confirmed_effects_that_differ_from_the_replays_count_as_missettled() {
-    assert_eq!(simulate::<Fickle>(scenario(&[])).unwrap().failures(), ["effects_missettled"]);
+    assert_eq!(
+        simulate::<GlobalEffects>(scenario(&[])).unwrap().failures(),
+        ["effects_missettled"]
+    );
 }
 
 #[test]
-fn a_forged_answer_to_a_letter_counts_as_misdelivered() {
-    let mut show = Show::new(scenario(&[]));
-    // The destination's greeting becomes word that everything has arrived.
-    show.at(1000).0.tamper(|_, bytes| match ServerMessage::decode(bytes.clone()).map(|m| m.kind) {
-        Ok(Some(server_message::Kind::Reception(_))) => {
-            let delivered = server_message::Kind::Delivered(hushnet_proto::Delivered { number: 9 });
-            ServerMessage { kind: Some(delivered) }.encode_to_vec().into()
+fn a_forged_answer_to_an_area_message_counts_as_misdelivered() {
+    let mut harness = TravelHarness::new(scenario(&[]));
+    // Replace the destination's first reply with a claim that every message has been delivered.
+    harness.at(1000).sim.tamper(|_, bytes| {
+        match ServerMessage::decode(bytes.clone()).map(|m| m.kind) {
+            Ok(Some(server_message::Kind::Reception(_))) => {
+                let delivered =
+                    server_message::Kind::Delivered(hushnet_proto::Delivered { number: 9 });
+                ServerMessage { kind: Some(delivered) }.encode_to_vec().into()
+            }
+            _ => bytes,
         }
-        _ => bytes,
     });
-    show.at(2000).0.command(P0, 2).unwrap();
-    assert_eq!(show.0.finish(true).unwrap().failures(), ["messages_misdelivered"]);
+    harness.at(2000).sim.command(P0, 2).unwrap();
+    assert_eq!(harness.sim.finish(true).unwrap().failures(), ["messages_misdelivered"]);
 }

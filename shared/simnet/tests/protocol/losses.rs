@@ -6,14 +6,14 @@ use hushnet_simnet::{Conditions, Scenario, Simulation, Who, generated::Generated
 
 use crate::{
     fact_log::{P0, P1, W0, ms, scenario},
-    travel_game::{Show, Tour},
+    travel_game::{TravelGame, TravelHarness},
 };
 
-fn is_revoked(event: &Event<Tour>) -> bool {
+fn is_revoked(event: &Event<TravelGame>) -> bool {
     matches!(event, Event::Revoked { .. })
 }
 
-fn is_skipped(event: &Event<Tour>) -> bool {
+fn is_skipped(event: &Event<TravelGame>) -> bool {
     matches!(event, Event::Skipped { .. })
 }
 
@@ -28,17 +28,20 @@ fn all_play_again_soon_after_a_restart_that_has_lost_state() {
             ..scenario(&[&format!("{kind}:host@10s+2s")])
         };
         scenario.settings.base_interval = ms(4000);
-        let (mut show, players) = (Show::new(scenario), [0, 1, 2].map(Who::Player));
+        let mut harness = TravelHarness::new(scenario);
+        let players = [0, 1, 2].map(Who::Player);
         for tenth in 50..190 {
             // A command without a seat is refused at the call.
-            players.into_iter().for_each(|who| drop(show.at(tenth * 100).0.command(who, 0)));
+            for who in players {
+                drop(harness.at(tenth * 100).sim.command(who, 0));
+            }
         }
-        assert_eq!(players.map(|who| show.status(who)), [Status::Playing; 3], "{kind} {seed}");
+        assert_eq!(players.map(|who| harness.status(who)), [Status::Playing; 3], "{kind} {seed}");
         for who in players.into_iter().chain([W0]) {
-            assert_eq!(show.count(who, is_revoked), 1, "{kind} {seed} {who}");
-            assert_eq!(show.0.client(who).stats().hash_mismatches, 0);
+            assert_eq!(harness.count(who, is_revoked), 1, "{kind} {seed} {who}");
+            assert_eq!(harness.sim.client(who).stats().hash_mismatches, 0);
         }
-        let report = show.finish_cleanly();
+        let report = harness.finish_cleanly();
         assert!(report.commands_reported > 0 && report.revivals == 1, "{report:?}");
     }
 }
@@ -55,19 +58,20 @@ fn no_tick_is_revoked_or_skipped_by_a_restart_or_a_failover() {
     for (fault, pods) in
         alone.map(|fault| (fault, 0)).into_iter().chain(clustered.map(|fault| (fault, 3)))
     {
-        // The second player misses the seals up to a new base, so that no journal is replayed for them.
+        // The second player misses the seals before the journal's newest base, so replaying the
+        // journal cannot supply them.
         let mut scenario =
             Scenario { pods, slow_disk: true, ..scenario(&[fault, "cut:p1@6500ms+2s"]) };
         scenario.settings.base_interval = ms(1000);
-        let mut show = Show::new(scenario);
+        let mut harness = TravelHarness::new(scenario);
         for who in [P0, P1, W0] {
             assert_eq!(
-                show.at(20_000).count(who, |e| is_skipped(e) || is_revoked(e)),
+                harness.at(20_000).count(who, |e| is_skipped(e) || is_revoked(e)),
                 0,
                 "{fault} {who}"
             );
         }
-        assert!(show.finish_cleanly().effects_settled > 3000);
+        assert!(harness.finish_cleanly().effects_settled > 3000);
     }
 }
 
@@ -75,35 +79,37 @@ fn no_tick_is_revoked_or_skipped_by_a_restart_or_a_failover() {
 fn no_tick_is_skipped_on_taking_a_seat_or_leaving_it() {
     let mut scenario = Scenario { relays: 1, length: ms(200_000), ..scenario(&[]) };
     (scenario.conditions.rtt, scenario.settings.rules.flush) = (ms(200), ms(700));
-    let mut show = Show::new(scenario);
+    let mut harness = TravelHarness::new(scenario);
     for round in 0..20 {
-        show.at(2000 + round * 9050).0.client(W0).hold(0, Some(true));
-        show.at(4000 + round * 9050).0.client(W0).hold(0, None);
+        harness.at(2000 + round * 9050).sim.client(W0).hold(0, Some(true));
+        harness.at(4000 + round * 9050).sim.client(W0).hold(0, None);
     }
-    assert_eq!(show.count(W0, |event| matches!(event, Event::Seated { .. })), 20);
-    assert_eq!(show.count(W0, is_skipped), 0);
-    show.finish_cleanly();
+    assert_eq!(harness.count(W0, |event| matches!(event, Event::Seated { .. })), 20);
+    assert_eq!(harness.count(W0, is_skipped), 0);
+    harness.finish_cleanly();
 }
 
 #[test]
-fn a_client_counts_on_when_the_commands_of_its_predecessor_are_lost() {
-    // The first client predicts through an outage, and its commands are accepted for ticks far ahead.
+fn a_restarted_client_can_issue_commands_after_its_earlier_ones_are_lost() {
+    // The first client process keeps predicting through an outage, so its commands are accepted for
+    // ticks far ahead.
     let faults = ["crash:host@5s+2200ms", "crash:p0@7900ms+10ms", "crash:host@8600ms+500ms"];
-    let mut show = Show::new(scenario(&faults));
-    show.at(6800).0.command(P0, 0).unwrap();
-    show.at(8500).0.command(P0, 0).unwrap();
-    assert_eq!(show.at(15_000).status(P0), Status::Playing);
-    show.0.command(P0, 0).unwrap();
-    assert_eq!(show.finish_cleanly().commands_reported, 1);
+    let mut harness = TravelHarness::new(scenario(&faults));
+    harness.at(6800).sim.command(P0, 0).unwrap();
+    harness.at(8500).sim.command(P0, 0).unwrap();
+    assert_eq!(harness.at(15_000).status(P0), Status::Playing);
+    harness.sim.command(P0, 0).unwrap();
+    assert_eq!(harness.finish_cleanly().commands_reported, 1);
 }
 
 #[test]
-fn one_who_has_stepped_out_into_a_delayed_feed_hears_of_the_ticks_that_it_played() {
-    let mut show = Show::new(scenario(&["delay=8s:host@1s+25s", "restore:host@14s+500ms"]));
-    show.at(8500).0.client(P0).hold(0, None);
-    assert_eq!(show.at(13_900).status(P0), Status::Watching);
-    assert_eq!(show.at(20_000).count(P0, is_revoked), 1);
-    show.finish_cleanly();
+fn a_former_player_on_a_delayed_feed_is_told_when_ticks_that_it_played_are_revoked() {
+    let mut harness =
+        TravelHarness::new(scenario(&["delay=8s:host@1s+25s", "restore:host@14s+500ms"]));
+    harness.at(8500).sim.client(P0).hold(0, None);
+    assert_eq!(harness.at(13_900).status(P0), Status::Watching);
+    assert_eq!(harness.at(20_000).count(P0, is_revoked), 1);
+    harness.finish_cleanly();
 }
 
 #[test]
@@ -123,24 +129,25 @@ fn no_tick_is_skipped_when_a_snapshot_overtakes_a_seat_or_a_relays_start() {
 #[test]
 fn a_server_that_was_frozen_or_could_not_write_goes_on_where_it_stopped() {
     for fault in ["pause:host@5s+60s", "fill:host@5s+60s"] {
-        let mut show = Show::new(Scenario { length: ms(70_000), ..scenario(&[fault]) });
-        let before = show.at(64_900).0.final_state().tick();
-        let ran = show.at(67_000).0.final_state().tick() - before;
+        let mut harness = TravelHarness::new(Scenario { length: ms(70_000), ..scenario(&[fault]) });
+        let before = harness.at(64_900).sim.final_state().tick();
+        let ran = harness.at(67_000).sim.final_state().tick() - before;
         assert!(before <= 300 && (60..160).contains(&ran), "{fault}: {before} and {ran} more");
-        assert_eq!(show.at(70_000).status(P0), Status::Playing);
-        show.finish_cleanly();
+        assert_eq!(harness.at(70_000).status(P0), Status::Playing);
+        harness.finish_cleanly();
     }
 }
 
 #[test]
-fn a_game_loop_that_collects_late_still_hears_of_revoked_ticks() {
-    let mut show = Show::new(Scenario { length: ms(170_000), ..scenario(&["wipe:host@75s+1s"]) });
-    show.at(2000).0.client(W0).stop_loop(true);
+fn a_game_loop_that_polls_late_is_still_told_of_revoked_ticks() {
+    let mut harness =
+        TravelHarness::new(Scenario { length: ms(170_000), ..scenario(&["wipe:host@75s+1s"]) });
+    harness.at(2000).sim.client(W0).stop_loop(true);
     // Each receipt is an event, and a few hundred come before the loss and after it.
     for round in 10..640 {
-        drop(show.at(round * 250).0.vote(W0, round, 0));
+        drop(harness.at(round * 250).sim.vote(W0, round, 0));
     }
-    show.0.client(W0).stop_loop(false);
-    assert_eq!(show.at(170_000).count(W0, is_revoked), 1);
-    assert!(show.0.client(W0).events().len() > 600);
+    harness.sim.client(W0).stop_loop(false);
+    assert_eq!(harness.at(170_000).count(W0, is_revoked), 1);
+    assert!(harness.sim.client(W0).events().len() > 600);
 }

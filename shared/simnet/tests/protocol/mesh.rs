@@ -18,9 +18,9 @@ use prost::Message;
 
 use crate::fact_log::ms;
 
-pub const REST: Pad = Pad { stick: 100, jump: true };
+pub const FINAL_INPUT: Pad = Pad { stick: 100, jump: true };
 
-/// Players alone, at 100 ms a link.
+/// A mesh with no watchers, on links with a 100 ms round trip.
 pub fn mesh(seed: u64, topology: Topology, players: usize, faults: &[&str]) -> Scenario {
     Scenario {
         players,
@@ -38,15 +38,15 @@ pub fn passed(report: Report) -> Report {
 }
 
 fn arcade(scenario: Scenario) -> Report {
-    Simulation::<Yard>::new(scenario).unwrap().finish(REST).unwrap()
+    Simulation::<Yard>::new(scenario).unwrap().finish(FINAL_INPUT).unwrap()
 }
 
 #[test]
 fn every_mesh_converges_on_a_plain_replay_and_loses_no_intent_or_command() {
     let (mut recoveries, mut commands) = (0, 0);
-    // In 886 a peer starts again twice within its input delay. In 284 and 4620, histories with and
-    // without a command reach the same game once its author's seat has expired. In 7634 a
-    // corrupted state is adopted before it is cured.
+    // In seed 886, a peer restarts twice within its input delay. In 284 and 4620, histories with
+    // and without a command reach the same state once its author's seat has expired. In 7634, a
+    // corrupted state is adopted before it is repaired.
     for seed in (0..24).chain([886, 284, 4620, 7634]) {
         println!("seed {seed}");
         let report = passed(match (seed % 3, Scenario::random_mesh(seed)) {
@@ -80,7 +80,7 @@ fn a_faultless_mesh_never_recovers_because_its_input_delay_adapts() {
 }
 
 #[test]
-fn nothing_that_befalls_one_peer_costs_another_a_tick() {
+fn no_fault_of_one_peer_costs_another_a_tick() {
     for (seed, kind) in (0..).zip(["cut", "mute", "pause", "crash", "corrupt"]) {
         let fault = format!("{kind}:p1@3s{}", if kind == "corrupt" { "" } else { "+4s" });
         let mut simulation = Simulation::<Yard>::new(mesh(seed, Line, 3, &[&fault])).unwrap();
@@ -93,7 +93,7 @@ fn nothing_that_befalls_one_peer_costs_another_a_tick() {
                 );
             }
         }
-        passed(simulation.finish(REST).unwrap());
+        passed(simulation.finish(FINAL_INPUT).unwrap());
     }
 }
 
@@ -118,8 +118,8 @@ fn what_a_peer_holds_does_not_grow_with_time_or_with_a_stuck_neighbour() {
         Scenario { watchers: 2, length: ms(400_000), ..mesh(1, Ring, 4, &["pause:w1@20s"]) };
     scenario.conditions.loss = 0.05;
     let mut simulation = Simulation::<Yard>::new(scenario).unwrap();
-    // It goes on with its beats, and acks nothing.
-    simulation.peer(Who::Watcher(0)).censor(|_, on, bytes| {
+    // This watcher keeps sending heartbeats, but acks nothing.
+    simulation.peer(Who::Watcher(0)).set_send_filter(|_, on, bytes| {
         let is_delta = on == Channel::Datagram
             && matches!(PeerMessage::decode(bytes.clone()).unwrap().kind, Some(Kind::Delta(_)));
         (!is_delta).then_some(bytes)
@@ -148,7 +148,7 @@ fn two_hundred_passive_peers_converge_author_nothing_and_cost_a_player_only_its_
         for number in 0..watchers {
             let (watcher, authored) = (simulation.peer(Who::Watcher(number)), authored.clone());
             let me = hushnet_base::player_number(watcher.players()[0]);
-            watcher.censor(move |_, on, bytes| {
+            watcher.set_send_filter(move |_, on, bytes| {
                 let own = match PeerMessage::decode(bytes.clone())
                     .ok()
                     .filter(|_| on != Channel::Bulk)
@@ -168,10 +168,13 @@ fn two_hundred_passive_peers_converge_author_nothing_and_cost_a_player_only_its_
             });
         }
         simulation.run_until(ms(3000)).unwrap();
-        let before = simulation.peer(Who::Player(0)).sent().1;
+        let before = simulation.peer(Who::Player(0)).bytes_sent();
         simulation.run_until(ms(10_000)).unwrap();
-        let bytes = simulation.peer(Who::Player(0)).sent().1 - before;
-        assert_eq!((passed(simulation.finish(REST).unwrap()).recoveries, authored.get()), (0, 0));
+        let bytes = simulation.peer(Who::Player(0)).bytes_sent() - before;
+        assert_eq!(
+            (passed(simulation.finish(FINAL_INPUT).unwrap()).recoveries, authored.get()),
+            (0, 0)
+        );
         bytes as f64
     };
     let (few, many) = (bytes_of_a_player(4), bytes_of_a_player(200));
@@ -182,11 +185,13 @@ fn two_hundred_passive_peers_converge_author_nothing_and_cost_a_player_only_its_
 fn an_idle_peer_sends_each_neighbour_two_messages_a_second() {
     let mut simulation =
         Simulation::<Yard>::new(Scenario { length: ms(30_000), ..mesh(1, Full, 4, &[]) }).unwrap();
-    (0..4).for_each(|p| simulation.peer(Who::Player(p)).hold(0, Some(Pad::default())));
+    for p in 0..4 {
+        simulation.peer(Who::Player(p)).hold(0, Some(Pad::default()));
+    }
     let mut sent_by = |seconds: u64| {
         simulation.run_until(ms(seconds * 1000)).unwrap();
         assert_eq!(simulation.peer(Who::Player(2)).session().stats().players, 4);
-        simulation.peer(Who::Player(2)).sent().0
+        simulation.peer(Who::Player(2)).messages_sent()
     };
     let (before, after) = (sent_by(10), sent_by(30));
     assert!((115..=125).contains(&(after - before)), "{}", after - before);
@@ -211,12 +216,12 @@ fn a_traveller_bounces_off_the_border_of_a_mesh() {
 }
 
 #[test]
-fn garbled_messages_panic_nobody_and_fill_nobody_up() {
+fn garbled_messages_cause_no_panic_and_no_memory_growth() {
     for seed in 0..8 {
         let mut simulation =
             Simulation::<Yard>::new(mesh(seed, Full, 3, &["crash:p2@3s+1s"])).unwrap();
         let mut rng = Rng::new(seed);
-        simulation.peer(Who::Player(1)).censor(move |_, _, bytes| {
+        simulation.peer(Who::Player(1)).set_send_filter(move |_, _, bytes| {
             let mut bytes = bytes.to_vec();
             if rng.chance(1, 20) {
                 let at = rng.below(bytes.len() as u64) as usize;
@@ -225,7 +230,7 @@ fn garbled_messages_panic_nobody_and_fill_nobody_up() {
             Some(bytes.into())
         });
         simulation.run_until(ms(6000)).unwrap();
-        simulation.peer(Who::Player(1)).censor(|_, _, bytes| Some(bytes));
+        simulation.peer(Who::Player(1)).set_send_filter(|_, _, bytes| Some(bytes));
         simulation.run_until(ms(10_000)).unwrap();
         assert!(simulation.peer(Who::Player(0)).footprint() < 20_000, "seed {seed}");
     }
@@ -236,7 +241,9 @@ fn the_judges_fail_a_mesh_that_stays_split() {
     let mut simulation = Simulation::<Generated<false>>::new(mesh(1, Full, 2, &[])).unwrap();
     simulation.run_until(ms(3000)).unwrap();
     for who in [Who::Player(0), Who::Player(1)] {
-        simulation.peer(who).censor(|_, on, bytes| (on != Channel::Datagram).then_some(bytes));
+        simulation
+            .peer(who)
+            .set_send_filter(|_, on, bytes| (on != Channel::Datagram).then_some(bytes));
     }
     let rest = hushnet_simnet::generated::Pad { axis: 1, buttons: 0 };
     assert_eq!(

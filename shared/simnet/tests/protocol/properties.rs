@@ -1,4 +1,4 @@
-//! The guarantees, over whole events with random faults.
+//! The protocol's guarantees, checked over whole runs with random faults.
 
 use hushnet_arcade::{Pad, Yard};
 use hushnet_base::Error;
@@ -6,7 +6,7 @@ use hushnet_simnet::{
     FaultKind, Report, Scenario, Simulation, Who, generated::Generated, simulate,
 };
 
-use crate::fact_log::{Stage, UP, ms};
+use crate::fact_log::{LogHarness, UP, ms};
 
 fn sweep(
     seeds: std::ops::Range<u64>,
@@ -68,14 +68,14 @@ fn watchers_have_no_seat_and_send_nothing_and_held_inputs_make_no_facts() {
     for seed in 0..30 {
         let mut scenario = Scenario { watchers: 3, rogues: 0, ..Scenario::random(seed) };
         scenario.faults.retain(|fault| fault.kind != FaultKind::Corrupt);
-        let mut stage = Stage::new(scenario.clone());
-        stage.0.run_until(scenario.length).unwrap();
-        let names = stage.0.history().iter().filter_map(|(_, fact)| match &fact.kind {
+        let mut harness = LogHarness::new(scenario.clone());
+        harness.sim.run_until(scenario.length).unwrap();
+        let names = harness.sim.history().iter().filter_map(|(_, fact)| match &fact.kind {
             hushnet_sim::FactKind::Join { name } => Some(name),
             _ => None,
         });
         assert!(names.into_iter().all(|name| name.starts_with('p')), "seed {seed}");
-        let report = stage.0.finish(UP).unwrap();
+        let report = harness.sim.finish(UP).unwrap();
         assert_eq!(
             (report.watcher_messages_after_join, report.input_changes),
             (0, 0),
@@ -85,7 +85,7 @@ fn watchers_have_no_seat_and_send_nothing_and_held_inputs_make_no_facts() {
 }
 
 #[test]
-fn nothing_that_befalls_one_participant_costs_another_a_tick() {
+fn no_fault_of_one_participant_costs_another_a_tick() {
     let kinds = ["cut", "mute", "pause", "crash", "skew=-400000", "skew=400000"];
     for (seed, kind) in (0..).zip(kinds.iter().cycle().take(18)) {
         let fault = format!("{kind}:p1,w1@3s+{}ms", 300 << (seed / 6 * 2)).parse().unwrap();
@@ -134,7 +134,7 @@ fn a_seed_decides_the_whole_run() {
     assert_ne!(run(1).final_hash, run(2).final_hash);
 }
 
-/// In these, a player leaves just before a pause, and asks for a seat again during it.
+/// In these seeds, a player leaves just before a pause, and asks for a seat again during it.
 #[test]
 fn a_pause_puts_no_join_before_the_leave_that_made_room_for_it() {
     for seed in [310, 3220, 4660] {

@@ -1,4 +1,4 @@
-//! Verdicts, transfers and disconnects in a mesh.
+//! Desync verdicts, state transfers and disconnects in a mesh.
 
 use std::{
     cell::Cell,
@@ -26,10 +26,11 @@ use tracing_subscriber::{Layer, layer::Context, prelude::*};
 
 use crate::{
     fact_log::ms,
-    mesh::{REST, mesh, passed},
+    mesh::{FINAL_INPUT, mesh, passed},
 };
 
-/// Adds up every input of every tick, so that any fact that is missed shows.
+/// A game that hashes every input of every tick, so that any missed fact changes its state. If
+/// `ERRATIC` is true, it is not deterministic.
 #[derive(Clone, Serialize, Deserialize)]
 struct Sum<const ERRATIC: bool>(u64);
 
@@ -55,15 +56,15 @@ impl<const ERRATIC: bool> Game for Sum<ERRATIC> {
 
 impl<const ERRATIC: bool> Tools for Sum<ERRATIC> {}
 
-type Event = Simulation<Sum<false>>;
+type SumSimulation = Simulation<Sum<false>>;
 
-fn begun(scenario: Scenario) -> Event {
-    let mut event = Event::new(scenario).unwrap();
-    event.run_until(ms(3000)).unwrap();
-    event
+fn begun(scenario: Scenario) -> SumSimulation {
+    let mut simulation = SumSimulation::new(scenario).unwrap();
+    simulation.run_until(ms(3000)).unwrap();
+    simulation
 }
 
-/// A censor that rewrites messages other than transfers.
+/// A send filter that rewrites every message except state transfers.
 fn rewriting(
     mut rewrite: impl FnMut(Who, &mut Kind),
 ) -> impl FnMut(Who, Channel, Bytes) -> Option<Bytes> {
@@ -77,7 +78,7 @@ fn rewriting(
     }
 }
 
-/// A censor under which some facts never get to a neighbour.
+/// A send filter that keeps some facts from reaching a neighbour.
 fn hiding(hidden: impl Fn(Who, &Fact) -> bool) -> impl FnMut(Who, Channel, Bytes) -> Option<Bytes> {
     rewriting(move |to, kind| {
         let Kind::Delta(delta) = kind else { return };
@@ -91,79 +92,89 @@ fn value_of(fact: &Fact) -> u8 {
     if let Some(fact::Kind::Input(input)) = &fact.kind { input.value[0] } else { 0 }
 }
 
-fn recoveries<G: Tools>(event: &mut Simulation<G>, who: impl IntoIterator<Item = Who>) -> Vec<u64> {
-    who.into_iter().map(|who| event.peer(who).session().stats().recoveries).collect()
+fn recoveries<G: Tools>(
+    simulation: &mut Simulation<G>,
+    who: impl IntoIterator<Item = Who>,
+) -> Vec<u64> {
+    who.into_iter().map(|who| simulation.peer(who).session().stats().recoveries).collect()
 }
 
 #[test]
-fn an_older_button_mashing_loner_never_overrules_a_group_of_three() {
+fn an_older_isolated_peer_with_more_inputs_never_overrules_a_group_of_three() {
     for (seed, kind) in (0..36).zip(["cut", "pause", "mute"].iter().cycle()) {
         let length = [2150, 2300, 2600, 3500, 6000, 12_000][seed as usize / 6];
         let fault = format!("{kind}:p0@{}ms+{length}ms", 4000 + seed * 137 % 1000);
-        // The loner has founded the game, and its stick moves at every tick.
+        // The isolated player has founded the game, and its stick moves at every tick.
         let scenario = Scenario { length: ms(25_000), ..mesh(seed, Full, 4, &[&fault]) };
-        let mut event = Simulation::<Yard>::new(scenario).unwrap();
-        (1..4).for_each(|p| event.peer(Player(p)).hold(0, Some(Pad::default())));
-        event.run_until(ms(25_000)).unwrap();
-        assert_eq!(recoveries(&mut event, (0..4).map(Player)), [1, 0, 0, 0], "{fault}");
-        passed(event.finish(REST).unwrap());
+        let mut simulation = Simulation::<Yard>::new(scenario).unwrap();
+        for p in 1..4 {
+            simulation.peer(Player(p)).hold(0, Some(Pad::default()));
+        }
+        simulation.run_until(ms(25_000)).unwrap();
+        assert_eq!(recoveries(&mut simulation, (0..4).map(Player)), [1, 0, 0, 0], "{fault}");
+        passed(simulation.finish(FINAL_INPUT).unwrap());
     }
 }
 
 #[test]
-fn a_loners_commands_are_issued_again_in_the_history_that_wins() {
-    let mut event = begun(mesh(1, Full, 3, &["cut:p0@3s+5s"]));
+fn an_isolated_peers_commands_are_issued_again_in_the_history_that_wins() {
+    let mut simulation = begun(mesh(1, Full, 3, &["cut:p0@3s+5s"]));
     for step in 0..20 {
-        event.run_until(ms(3000 + step * 200)).unwrap();
-        event.command(Player(0), step as u8).unwrap();
+        simulation.run_until(ms(3000 + step * 200)).unwrap();
+        simulation.command(Player(0), step as u8).unwrap();
     }
-    let report = passed(event.finish(1).unwrap());
+    let report = passed(simulation.finish(1).unwrap());
     assert_eq!((report.commands_issued, report.commands_reported, report.recoveries), (20, 0, 1));
 }
 
 #[test]
-fn a_loner_whose_seat_has_expired_is_told_of_its_commands() {
+fn an_isolated_peer_whose_seat_has_expired_is_told_that_its_commands_failed() {
     let mut scenario = mesh(1, Full, 3, &["cut:p0@3s+5s"]);
     scenario.settings.seat_hold = ms(500);
-    let mut event = begun(scenario);
-    event.run_until(ms(4000)).unwrap();
-    event.command(Player(0), 7).unwrap();
-    assert_eq!(passed(event.finish(1).unwrap()).commands_reported, 1);
+    let mut simulation = begun(scenario);
+    simulation.run_until(ms(4000)).unwrap();
+    simulation.command(Player(0), 7).unwrap();
+    assert_eq!(passed(simulation.finish(1).unwrap()).commands_reported, 1);
 }
 
 #[test]
 fn a_lost_request_and_a_lost_reply_do_not_wedge_recovery() {
-    let mut event = begun(Scenario { length: ms(20_000), ..mesh(1, Full, 2, &[]) });
+    let mut simulation = begun(Scenario { length: ms(20_000), ..mesh(1, Full, 2, &[]) });
     let (requests, replies) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
     let (lost_requests, lost_replies) = (requests.clone(), replies.clone());
     let mut first = None;
-    // Every copy of its first request is lost.
-    event.peer(Player(0)).censor(rewriting(move |_, kind| {
+    // Every copy of the first player's first request is lost.
+    simulation.peer(Player(0)).set_send_filter(rewriting(move |_, kind| {
         let Kind::Heartbeat(heartbeat) = kind else { return };
         let want = &mut heartbeat.claims.get_or_insert_default().want;
         if *want > 0 && *first.get_or_insert(*want) == *want {
-            (*want, _) = (0, lost_requests.set(lost_requests.get() + 1));
+            *want = 0;
+            lost_requests.set(lost_requests.get() + 1);
         }
     }));
     let mut hide = hiding(|_, fact| value_of(fact) == 9);
-    event.peer(Player(1)).censor(move |to, on, bytes| {
+    simulation.peer(Player(1)).set_send_filter(move |to, on, bytes| {
         let is_lost = on == Channel::Bulk && lost_replies.replace(lost_replies.get() + 1) == 0;
         hide(to, on, bytes).filter(|_| !is_lost)
     });
-    event.peer(Player(1)).hold(0, Some(9));
-    event.run_until(ms(20_000)).unwrap();
+    simulation.peer(Player(1)).hold(0, Some(9));
+    simulation.run_until(ms(20_000)).unwrap();
     assert!(requests.get() > 0);
-    assert_eq!((replies.get(), recoveries(&mut event, [Player(0), Player(1)])), (2, vec![1, 0]));
-    passed(event.finish(1).unwrap());
+    assert_eq!(
+        (replies.get(), recoveries(&mut simulation, [Player(0), Player(1)])),
+        (2, vec![1, 0])
+    );
+    passed(simulation.finish(1).unwrap());
 }
 
 #[test]
 fn the_three_way_score_cycle_converges() {
     for seed in 0..10 {
-        let mut event = begun(mesh(seed, Full, 3, &[]));
-        // Each has all three of its own changes, two of the next one's, and one of the other's.
+        let mut simulation = begun(mesh(seed, Full, 3, &[]));
+        // Each peer has all three of its own input changes, two of the next peer's, and one of the
+        // third peer's.
         for p in 0..3 {
-            event.peer(Player(p)).censor(hiding(|to, fact| {
+            simulation.peer(Player(p)).set_send_filter(hiding(|to, fact| {
                 let (Player(to), value @ 10..40) = (to, usize::from(value_of(fact))) else {
                     return false;
                 };
@@ -171,45 +182,50 @@ fn the_three_way_score_cycle_converges() {
                 change < (author + 3 - to) % 3
             }));
         }
-        event.run_until(ms(3300)).unwrap();
+        simulation.run_until(ms(3300)).unwrap();
         for change in 0..3 {
-            (0..3).for_each(|p| event.peer(Player(p)).hold(0, Some(10 * (p as u8 + 1) + change)));
-            event.run_until(event.now() + ms(100)).unwrap();
+            for p in 0..3 {
+                simulation.peer(Player(p)).hold(0, Some(10 * (p as u8 + 1) + change));
+            }
+            simulation.run_until(simulation.now() + ms(100)).unwrap();
         }
-        event.run_until(ms(10_000)).unwrap();
-        let counts = recoveries(&mut event, (0..3).map(Player));
+        simulation.run_until(ms(10_000)).unwrap();
+        let counts = recoveries(&mut simulation, (0..3).map(Player));
         assert!(counts.iter().all(|count| (1..=4).contains(count)), "seed {seed}: {counts:?}");
-        passed(event.finish(1).unwrap());
+        passed(simulation.finish(1).unwrap());
     }
 }
 
 #[test]
 fn all_agree_on_one_disconnect_tick_though_the_last_input_came_at_different_ones() {
     for seed in 0..10 {
-        let mut event = begun(mesh(seed, Full, 3, &["crash:p0@3300ms"]));
-        let dying = event.peer(Player(0)).players()[0];
-        // One neighbour hears nothing more, and gets the last input only from the other.
-        event.peer(Player(0)).censor(|to, _, bytes| (to == Player(1)).then_some(bytes));
-        event.run_until(ms(3250)).unwrap();
-        event.peer(Player(0)).hold(0, Some(5));
+        let mut simulation = begun(mesh(seed, Full, 3, &["crash:p0@3300ms"]));
+        let dying = simulation.peer(Player(0)).players()[0];
+        // One neighbour hears nothing more from the crashing peer, and gets its last input only
+        // through the other neighbour.
+        simulation
+            .peer(Player(0))
+            .set_send_filter(|to, _, bytes| (to == Player(1)).then_some(bytes));
+        simulation.run_until(ms(3250)).unwrap();
+        simulation.peer(Player(0)).hold(0, Some(5));
         let mut heard_at = [None; 2];
         for at in (3250..3600).step_by(5) {
-            event.run_until(ms(at)).unwrap();
+            simulation.run_until(ms(at)).unwrap();
             for (heard, p) in heard_at.iter_mut().zip([1, 2]) {
-                event.peer(Player(p)).history();
-                let world = event.peer(Player(p)).session().timeline().unwrap().present();
+                simulation.peer(Player(p)).history();
+                let world = simulation.peer(Player(p)).session().timeline().unwrap().present();
                 *heard = heard
                     .or((world.roster().seat(dying).unwrap().input == 5).then_some(world.tick()));
             }
         }
         assert!(heard_at[0].unwrap() < heard_at[1].unwrap(), "{heard_at:?}");
-        event.run_until(ms(10_000)).unwrap();
-        let [first, second] = [1, 2].map(|p| event.peer(Player(p)).history().to_vec());
+        simulation.run_until(ms(10_000)).unwrap();
+        let [first, second] = [1, 2].map(|p| simulation.peer(Player(p)).history().to_vec());
         assert!(
             matches!(first[..], [(_, hushnet_sim::Fact { player, kind: FactKind::Disconnect { .. } })] if player == dying)
         );
         assert_eq!(first, second);
-        assert_eq!(passed(event.finish(1).unwrap()).recoveries, 0);
+        assert_eq!(passed(simulation.finish(1).unwrap()).recoveries, 0);
     }
 }
 
@@ -217,7 +233,8 @@ fn all_agree_on_one_disconnect_tick_though_the_last_input_came_at_different_ones
 fn a_knowledge_gap_raises_no_alarm_and_is_seen_only_with_open_hashes() {
     for open_hashes in [true, false] {
         let scenario = Scenario { open_hashes, ..mesh(1, Line, 3, &[]) };
-        let report = passed(Simulation::<Yard>::new(scenario).unwrap().finish(REST).unwrap());
+        let report =
+            passed(Simulation::<Yard>::new(scenario).unwrap().finish(FINAL_INPUT).unwrap());
         assert_eq!(report.knowledge_gaps > 0, open_hashes);
         assert_eq!((report.desyncs, report.non_determinism, report.recoveries), (0, 0, 0));
     }
@@ -225,16 +242,17 @@ fn a_knowledge_gap_raises_no_alarm_and_is_seen_only_with_open_hashes() {
 
 #[test]
 fn a_missed_fact_that_changes_no_answer_needs_no_recovery() {
-    let mut event = Simulation::<Yard>::new(mesh(1, Full, 2, &[])).unwrap();
-    event.peer(Player(0)).censor(hiding(|_, fact| value_of(fact) == 2));
+    let mut simulation = Simulation::<Yard>::new(mesh(1, Full, 2, &[])).unwrap();
+    simulation.peer(Player(0)).set_send_filter(hiding(|_, fact| value_of(fact) == 2));
     for (step, stick) in (0..).zip([0, 1, 2, 3]) {
-        event.peer(Player(0)).hold(0, Some(Pad { stick, jump: false }));
-        event.run_until(ms(3000 + step * 100)).unwrap();
+        simulation.peer(Player(0)).hold(0, Some(Pad { stick, jump: false }));
+        simulation.run_until(ms(3000 + step * 100)).unwrap();
     }
-    // Both must come to one count, or this would look like other facts, and not be replayed.
-    event.run_until(ms(7000)).unwrap();
-    event.peer(Player(1)).session().corrupt();
-    let report = event.finish(REST).unwrap();
+    // Both peers must reach the same fact count. Otherwise the corruption would look like a
+    // difference in facts, and would not be repaired by a replay.
+    simulation.run_until(ms(7000)).unwrap();
+    simulation.peer(Player(1)).session().corrupt();
+    let report = simulation.finish(FINAL_INPUT).unwrap();
     assert_eq!((report.converged, report.recoveries), (true, 0));
 }
 
@@ -243,7 +261,8 @@ fn a_one_off_corruption_is_cured_by_a_replay_with_no_transfer() {
     for who in ["p0", "p1", "w0"] {
         let scenario =
             Scenario { watchers: 1, ..mesh(1, Line, 3, &[&format!("corrupt:{who}@4500ms")]) };
-        let report = passed(Simulation::<Yard>::new(scenario).unwrap().finish(REST).unwrap());
+        let report =
+            passed(Simulation::<Yard>::new(scenario).unwrap().finish(FINAL_INPUT).unwrap());
         assert!(report.desyncs > 0, "{who}");
         assert_eq!((report.recoveries, report.non_determinism), (0, 0), "{who}");
     }
@@ -263,21 +282,22 @@ fn a_game_that_is_not_deterministic_is_reported_with_no_storm_of_transfers() {
 }
 
 #[test]
-fn a_passive_peer_wins_no_verdict_but_carries_one() {
+fn a_passive_peer_wins_no_verdict_but_forwards_the_winning_state() {
     // In the line p0, w0, p1, w1, p2 only w1 and p2 get this input.
-    let mut event = begun(Scenario { watchers: 2, mingle: true, ..mesh(1, Line, 3, &[]) });
-    event.peer(Watcher(1)).censor(hiding(|_, fact| value_of(fact) == 9));
-    event.peer(Player(2)).hold(0, Some(9));
-    event.run_until(ms(10_000)).unwrap();
+    let mut simulation =
+        begun(Scenario { watchers: 2, watchers_between_players: true, ..mesh(1, Line, 3, &[]) });
+    simulation.peer(Watcher(1)).set_send_filter(hiding(|_, fact| value_of(fact) == 9));
+    simulation.peer(Player(2)).hold(0, Some(9));
+    simulation.run_until(ms(10_000)).unwrap();
     assert_eq!(
-        recoveries(&mut event, [Player(0), Watcher(0), Player(1), Watcher(1), Player(2)]),
+        recoveries(&mut simulation, [Player(0), Watcher(0), Player(1), Watcher(1), Player(2)]),
         [1, 1, 1, 0, 0]
     );
-    passed(event.finish(1).unwrap());
+    passed(simulation.finish(1).unwrap());
 
-    // It gets one input more than the players, and so has the most complete history.
-    let mut event = begun(Scenario { watchers: 1, ..mesh(1, Line, 2, &[]) });
-    event.peer(Player(0)).censor(rewriting(|to, kind| {
+    // The watcher gets one input more than the players, and so has the most complete history.
+    let mut simulation = begun(Scenario { watchers: 1, ..mesh(1, Line, 2, &[]) });
+    simulation.peer(Player(0)).set_send_filter(rewriting(|to, kind| {
         let (Watcher(_), Kind::Delta(delta)) = (to, kind) else { return };
         let facts = delta
             .entries
@@ -295,22 +315,22 @@ fn a_passive_peer_wins_no_verdict_but_carries_one() {
         }
         delta.entries.extend(extra);
     }));
-    event.peer(Player(0)).hold(0, Some(9));
-    event.run_until(ms(10_000)).unwrap();
-    assert_eq!(recoveries(&mut event, [Player(0), Player(1), Watcher(0)]), [0, 0, 1]);
+    simulation.peer(Player(0)).hold(0, Some(9));
+    simulation.run_until(ms(10_000)).unwrap();
+    assert_eq!(recoveries(&mut simulation, [Player(0), Player(1), Watcher(0)]), [0, 0, 1]);
 }
 
 #[test]
-fn a_peer_that_wakes_far_behind_is_young_again() {
-    let mut event = begun(mesh(1, Full, 2, &["pause:p0@4s+3s"]));
+fn a_peer_that_wakes_far_behind_loses_its_seniority() {
+    let mut simulation = begun(mesh(1, Full, 2, &["pause:p0@4s+3s"]));
     let ages = Rc::new(Cell::new((i64::MAX, 0)));
     let seen = ages.clone();
-    event.peer(Player(0)).censor(rewriting(move |_, kind| {
+    simulation.peer(Player(0)).set_send_filter(rewriting(move |_, kind| {
         let Kind::Heartbeat(heartbeat) = kind else { return };
         let (born, (least, most)) = (heartbeat.claims.get_or_insert_default().born, seen.get());
         seen.set((least.min(born), most.max(born)));
     }));
-    assert_eq!(passed(event.finish(1).unwrap()).recoveries, 1);
+    assert_eq!(passed(simulation.finish(1).unwrap()).recoveries, 1);
     assert!(ages.get().0 == 0 && ages.get().1 > 6_900_000, "{:?}", ages.get());
 }
 
@@ -326,10 +346,10 @@ fn outcomes_and_recoveries_are_spans() {
     }
 
     let spans = Spans::default();
-    // Other tests' threads would race with a subscriber of this thread alone.
+    // The subscriber is global, because other tests' threads would race with a thread-local one.
     tracing_subscriber::registry().with(spans.clone()).init();
     let scenario = Scenario { open_hashes: true, ..mesh(1, Line, 3, &["cut:p0@3s+3s"]) };
-    Simulation::<Yard>::new(scenario).unwrap().finish(REST).unwrap();
+    Simulation::<Yard>::new(scenario).unwrap().finish(FINAL_INPUT).unwrap();
     Simulation::<Sum<true>>::new(mesh(1, Full, 2, &[])).unwrap().finish(1).unwrap();
     for words in ["knowledge gap", "catastrophic", "non-determinism", "recovery"] {
         assert!(spans.0.lock().unwrap().iter().any(|span| span.contains(words)), "{words}");
@@ -337,11 +357,11 @@ fn outcomes_and_recoveries_are_spans() {
 }
 
 #[test]
-fn a_frozen_player_yields_to_one_who_stepped_in_meanwhile() {
-    let mut event = Event::new(mesh(1, Full, 2, &["pause:p0@3s+5s"])).unwrap();
-    event.peer(Player(1)).hold(0, None);
-    event.run_until(ms(3000)).unwrap();
-    event.peer(Player(1)).hold(0, Some(1));
-    event.run_until(ms(14_000)).unwrap();
-    assert_eq!(recoveries(&mut event, [Player(0), Player(1)]), [1, 0]);
+fn a_frozen_player_yields_to_one_who_took_a_seat_meanwhile() {
+    let mut simulation = SumSimulation::new(mesh(1, Full, 2, &["pause:p0@3s+5s"])).unwrap();
+    simulation.peer(Player(1)).hold(0, None);
+    simulation.run_until(ms(3000)).unwrap();
+    simulation.peer(Player(1)).hold(0, Some(1));
+    simulation.run_until(ms(14_000)).unwrap();
+    assert_eq!(recoveries(&mut simulation, [Player(0), Player(1)]), [1, 0]);
 }

@@ -5,7 +5,7 @@ use hushnet_sim::{Fact, FactKind, FactOf, Facts, Game, Record, Timeline, World};
 use hushnet_simnet::generated::{Generated, Pad};
 
 const TICKS: u64 = 150;
-const LATEST: u64 = 12;
+const MAX_LATENESS: u64 = 12;
 
 /// The state after each tick from tick 0 on, with no prediction and no rollback.
 pub fn replay<G: Game>(mut world: World<G>, facts: &Facts<G>, end: u64) -> Vec<World<G>> {
@@ -16,7 +16,7 @@ pub fn replay<G: Game>(mut world: World<G>, facts: &Facts<G>, end: u64) -> Vec<W
     (0..end).map(step).collect()
 }
 
-/// Three players' facts, with their ticks and the ticks at which they arrive.
+/// Three players' facts, each as its tick, the tick at which it arrives, and the fact.
 fn script(rng: &mut Rng) -> Vec<(u64, u64, FactOf<Generated<false>>)> {
     let mut script = Vec::new();
     for player in [1, 2, 3].map(player_id) {
@@ -45,7 +45,7 @@ fn script(rng: &mut Rng) -> Vec<(u64, u64, FactOf<Generated<false>>)> {
                 }
                 _ => continue,
             };
-            script.push((tick, tick + rng.below(LATEST), Fact { player, kind }));
+            script.push((tick, tick + rng.below(MAX_LATENESS), Fact { player, kind }));
         }
     }
     script
@@ -55,8 +55,8 @@ fn first_world<G: Game>(seed: u64) -> World<G> {
     World::new(G::new(&format!("g{seed}").parse().unwrap()).unwrap(), 0, 60, seed)
 }
 
-/// The game mixes every answer into its state, so two plain replays part at the first tick at
-/// which an answer differs. That tick, and no other, is where the timeline must roll back to.
+/// The game mixes every answer into its state, so two plain replays diverge at the first tick at
+/// which an answer differs. The timeline must roll back to exactly that tick.
 #[test]
 fn a_correction_rolls_back_exactly_to_the_first_changed_answer() {
     let (mut made, mut avoided) = (0, 0);
@@ -71,14 +71,14 @@ fn a_correction_rolls_back_exactly_to_the_first_changed_answer() {
                 timeline.insert(*tick, fact.clone());
                 known.insert(*tick, fact.clone());
             }
-            timeline.seal(head.saturating_sub(LATEST));
+            timeline.seal(head.saturating_sub(MAX_LATENESS));
             let after = replay(world.clone(), &known, head);
-            let parted =
+            let diverged =
                 (0..).zip(before.iter().zip(&after)).find(|(_, (a, b))| a.game() != b.game());
             let rollback = timeline.correct().unwrap();
             assert_eq!(
                 rollback.map(|r| r.tick),
-                parted.map(|(tick, _)| tick),
+                diverged.map(|(tick, _)| tick),
                 "seed {seed} at {head}"
             );
             assert_eq!(
@@ -99,15 +99,18 @@ fn a_games_own_guesses_never_reach_the_final_state() {
     for seed in 0..200 {
         let (world, script) = (first_world::<Generated<true>>(seed), script(&mut Rng::new(seed)));
         let mut all = Facts::default();
-        script.iter().for_each(|(tick, _, fact)| assert!(all.insert(*tick, fact.clone())));
+        for (tick, _, fact) in &script {
+            assert!(all.insert(*tick, fact.clone()));
+        }
         let plain = replay(world.clone(), &all, TICKS);
         let mut timeline = Timeline::new(world, 60, vec![]);
         for head in 1..TICKS {
-            let arrived = script.iter().filter(|(_, arrives, _)| arrives + 1 == head);
-            arrived.for_each(|(tick, _, fact)| timeline.insert(*tick, fact.clone()));
-            timeline.seal(head.saturating_sub(LATEST));
+            for (tick, _, fact) in script.iter().filter(|(_, arrives, _)| arrives + 1 == head) {
+                timeline.insert(*tick, fact.clone());
+            }
+            timeline.seal(head.saturating_sub(MAX_LATENESS));
             timeline.advance(head).unwrap();
-            if let Some(last) = head.checked_sub(LATEST + 1) {
+            if let Some(last) = head.checked_sub(MAX_LATENESS + 1) {
                 assert_eq!(
                     timeline.final_state().hash(),
                     plain[last as usize].hash(),

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::fact_log::ms;
 
-/// A player's command names the area to go to, or is 0. Every tick emits its own number.
+/// A game in which a player's command is the number of the area to go to, or 0 to stay. Every tick
+/// emits its own number as an effect.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Tour {
+pub struct TravelGame {
     pub figures: BTreeSet<PlayerId>,
     /// The reason of each bounce.
     pub bounces: Vec<String>,
@@ -20,11 +21,12 @@ pub struct Tour {
     pub orders: Vec<(u64, u8)>,
 }
 
-pub fn wing(number: u8) -> AreaId {
+/// The area with this number. Area 1 is the default one, and area 99 does not exist.
+pub fn area_id(number: u8) -> AreaId {
     if number == 1 { AreaId::default() } else { format!("wing-{number}").parse().unwrap() }
 }
 
-impl Game for Tour {
+impl Game for TravelGame {
     const ID: &'static str = "tour/1";
     type Input = bool;
     type Command = u8;
@@ -32,7 +34,7 @@ impl Game for Tour {
     type Effect = u64;
 
     fn new(area: &AreaId) -> Option<Self> {
-        (*area != wing(99)).then(Self::default)
+        (*area != area_id(99)).then(Self::default)
     }
 
     fn polls(&self) -> Vec<Poll> {
@@ -47,10 +49,12 @@ impl Game for Tour {
         self.figures.extend(cx.joined().map(|joined| joined.player()));
         for issued in cx.commands().filter(|issued| *issued.command() > 0) {
             if self.figures.remove(&issued.player()) {
-                cx.hand_over(issued.player(), &wing(*issued.command()), &()).unwrap();
+                cx.hand_over(issued.player(), &area_id(*issued.command()), &()).unwrap();
             }
         }
-        cx.left().for_each(|player| _ = self.figures.remove(&player));
+        for player in cx.left() {
+            self.figures.remove(&player);
+        }
         let tick = cx.number();
         for &order in cx.operator_commands() {
             assert_ne!(order, 13, "an unlucky order");
@@ -60,12 +64,15 @@ impl Game for Tour {
     }
 }
 
-impl Tools for Tour {}
+impl Tools for TravelGame {}
 
-pub struct Show(pub Simulation<Tour>);
+/// A simulation of [`TravelGame`], with chainable steps. Times are in milliseconds.
+pub struct TravelHarness {
+    pub sim: Simulation<TravelGame>,
+}
 
-impl Show {
-    /// All clients that are there from the start keep their events.
+impl TravelHarness {
+    /// Starts a simulation, and records the events of every client that is present from the start.
     pub fn new(scenario: Scenario) -> Self {
         let is_late = |who: &Who| {
             scenario.faults.iter().any(|f| f.to_string().starts_with(&format!("join:{who}")))
@@ -74,30 +81,32 @@ impl Show {
             scenario.nodes().filter(|who| matches!(who, Who::Player(_) | Who::Watcher(_)));
         let clients: Vec<_> = clients.filter(|who| !is_late(who)).collect();
         let mut simulation = Simulation::new(scenario).unwrap();
-        clients.into_iter().for_each(|who| _ = simulation.client(who).events());
-        Self(simulation)
+        for who in clients {
+            simulation.client(who).events();
+        }
+        Self { sim: simulation }
     }
 
     pub fn at(&mut self, millis: u64) -> &mut Self {
-        self.0.run_until(ms(millis)).unwrap();
+        self.sim.run_until(ms(millis)).unwrap();
         self
     }
 
     pub fn status(&mut self, who: Who) -> Status {
-        self.0.client(who).frame().unwrap().status()
+        self.sim.client(who).frame().unwrap().status()
     }
 
-    pub fn game(&self, area: u8) -> &Tour {
-        self.0.host_of(&wing(area)).unwrap().world().game()
+    pub fn game(&self, area: u8) -> &TravelGame {
+        self.sim.host_of(&area_id(area)).unwrap().world().game()
     }
 
-    pub fn count(&mut self, who: Who, fits: impl Fn(&Event<Tour>) -> bool) -> usize {
-        self.0.client(who).events().iter().filter(|event| fits(event)).count()
+    pub fn count(&mut self, who: Who, fits: impl Fn(&Event<TravelGame>) -> bool) -> usize {
+        self.sim.client(who).events().iter().filter(|event| fits(event)).count()
     }
 
     #[track_caller]
     pub fn finish_cleanly(self) -> Report {
-        let report = self.0.finish(true).unwrap();
+        let report = self.sim.finish(true).unwrap();
         assert_eq!(report.failures(), [""; 0]);
         report
     }
