@@ -74,7 +74,7 @@ impl<G: Game> Server<G> {
                 shards: if is_alone { 1 } else { scenario.shards },
                 alone: is_alone.then_some(0),
                 origin,
-                broadcast_delay: scenario.serving.broadcast_delay,
+                broadcast_delay: scenario.relay_settings.broadcast_delay,
             },
             area: AreaSettings {
                 address: if is_alone { String::new() } else { address },
@@ -97,7 +97,7 @@ impl<G: Game> Server<G> {
             areas: BTreeMap::new(),
             last_owner: COORDINATOR,
             links: ServerLinks::new(node, scenario.rights.clone()),
-            audience: Arc::new(Audience::new(scenario.serving)),
+            audience: Arc::new(Audience::new(scenario.relay_settings)),
             leases: is_alone.then(MemoryLeases::default),
             pending_outputs: Vec::new(),
             failure: None,

@@ -58,7 +58,7 @@ pub struct Scenario {
     /// The conditions of the links within the cluster.
     pub backbone: Conditions,
     /// How the host serves watchers and relays.
-    pub serving: RelaySettings,
+    pub relay_settings: RelaySettings,
     /// Whether players also cheer and vote at random.
     pub noisy: bool,
     /// Whether all facts are kept, for a recording.
@@ -96,7 +96,7 @@ impl Scenario {
             pods: 0,
             shards: 4,
             backbone: Conditions { rtt: Duration::from_millis(2), ..Conditions::default() },
-            serving: RelaySettings::default(),
+            relay_settings: RelaySettings::default(),
             noisy: false,
             records: false,
             length: Duration::from_secs(10),
@@ -116,7 +116,7 @@ impl Scenario {
 
     pub(crate) fn has_delay(&self) -> bool {
         let sets_one = |fault: &Fault| matches!(fault.kind, FaultKind::Delay(_));
-        !self.serving.broadcast_delay.is_zero() || self.faults.iter().any(sets_one)
+        !self.relay_settings.broadcast_delay.is_zero() || self.faults.iter().any(sets_one)
     }
 
     pub(crate) fn mesh_rules(&self) -> MeshRules {
@@ -169,7 +169,7 @@ impl Scenario {
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         self.settings.validate()?;
         self.conditions.validate()?;
-        self.serving.validate()?;
+        self.relay_settings.validate()?;
         InvalidSetting::check("the number of relays", self.relays, 0..=8)?;
         InvalidSetting::check("the number of hosts", self.pods, 0..=16)?;
         self.backbone.validate()?;

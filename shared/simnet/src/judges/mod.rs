@@ -63,7 +63,7 @@ impl<G: Game> Judges<G> {
             watches_messages: scenario.has_delay(),
             placeholder,
             rules: scenario.settings.rules,
-            delay: scenario.serving.broadcast_delay,
+            delay: scenario.relay_settings.broadcast_delay,
             records: scenario.records,
             // The message log only grows, so it is off in long runs without faults, whose memory
             // use must stay flat.

@@ -107,7 +107,7 @@ impl<G: Tools> Simulation<G> {
             FaultKind::Delay(_) => {
                 self.order(
                     &self.area_of_fault(index),
-                    AreaOrder::Delay(self.scenario.serving.broadcast_delay),
+                    AreaOrder::Delay(self.scenario.relay_settings.broadcast_delay),
                 );
             }
             _ => {}
@@ -210,7 +210,7 @@ impl<G: Tools> Simulation<G> {
         for judges in self.judges.areas.values_mut() {
             judges.oracle.is_damaged = true;
             judges.orders.note_lost_disk();
-            judges.delay.note_request(self.scenario.serving.broadcast_delay);
+            judges.delay.note_request(self.scenario.relay_settings.broadcast_delay);
         }
     }
 

@@ -138,7 +138,8 @@ impl<G: Tools> Simulation<G> {
                 comparison.tick == tick && Some(comparison.ours) == oracle.hash_at(tick)
             })
         });
-        let lag = MAX_LAG + self.scenario.conditions.rtt + self.scenario.serving.broadcast_delay;
+        let lag =
+            MAX_LAG + self.scenario.conditions.rtt + self.scenario.relay_settings.broadcast_delay;
         let fresh = newest
             .is_some_and(|newest| newest <= tick + self.scenario.settings.rules.ticks_in(lag));
         (tick, agree && fresh)

@@ -80,7 +80,7 @@ impl<G: Tools> Simulation<G> {
     pub(super) fn end_pauses_and_delays(&mut self) {
         for area in self.operator.areas() {
             self.order(&area, AreaOrder::StartIn(Duration::ZERO));
-            self.order(&area, AreaOrder::Delay(self.scenario.serving.broadcast_delay));
+            self.order(&area, AreaOrder::Delay(self.scenario.relay_settings.broadcast_delay));
         }
     }
 }

@@ -116,9 +116,10 @@ fn a_first_intent_is_in_the_predicted_game_within_three_round_trips() {
 
 #[test]
 fn the_flush_interval_stretches_with_the_load_and_a_full_server_keeps_those_it_has() {
-    let serving = RelaySettings { watchers: 30, writes_per_second: 20, ..RelaySettings::default() };
+    let relay_settings =
+        RelaySettings { watchers: 30, writes_per_second: 20, ..RelaySettings::default() };
     let mut harness =
-        LogHarness::new(Scenario { players: 0, watchers: 35, serving, ..scenario(&[]) });
+        LogHarness::new(Scenario { players: 0, watchers: 35, relay_settings, ..scenario(&[]) });
     let before = harness.at(5000).sim.host().feed_bytes();
     let mut watching = 0;
     for who in (0..35).map(Who::Watcher) {
@@ -140,8 +141,8 @@ fn the_flush_interval_stretches_with_the_load_and_a_full_server_keeps_those_it_h
 
 #[test]
 fn a_broadcast_delay_lifts_only_with_a_seat_and_returns_without_one() {
-    let serving = RelaySettings { broadcast_delay: ms(30_000), ..RelaySettings::default() };
-    let mut scenario = Scenario { serving, relays: 1, length: ms(70_000), ..scenario(&[]) };
+    let relay_settings = RelaySettings { broadcast_delay: ms(30_000), ..RelaySettings::default() };
+    let mut scenario = Scenario { relay_settings, relays: 1, length: ms(70_000), ..scenario(&[]) };
     (scenario.settings.seats, scenario.settings.idle_limit) = (2, ms(70_000));
     let mut harness = LogHarness::new(scenario);
     let behind = |harness: &mut LogHarness| {
@@ -165,12 +166,12 @@ const CUT_OFF: (u64, bool) = (u64::MAX, false);
 struct FanoutHarness(Fanout);
 
 impl FanoutHarness {
-    fn new(serving: RelaySettings) -> Self {
+    fn new(relay_settings: RelaySettings) -> Self {
         let settings = AreaSettings { epoch: INCARNATION, ..AreaSettings::default() };
         let area = AreaId::default();
         let world = AreaSettings::default().new_area(&area).world::<FactLog>().unwrap();
         let saved = AreaJournal::new(settings.rules, &world).unwrap();
-        let relay = Fanout::new(Arc::new(Audience::new(serving)), None);
+        let relay = Fanout::new(Arc::new(Audience::new(relay_settings)), None);
         Self(
             AreaMachines::new(
                 &hosted::<FactLog>(),

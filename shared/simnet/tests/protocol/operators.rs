@@ -129,7 +129,7 @@ fn mismatch(tick: u64, hash: u64) -> bytes::Bytes {
 #[test]
 fn a_client_without_a_seat_learns_nothing_newer_than_the_delay() {
     let mut scenario = scenario(&["join:p1@1s"]);
-    (scenario.serving.broadcast_delay, scenario.settings.seats) = (ms(6000), 1);
+    (scenario.relay_settings.broadcast_delay, scenario.settings.seats) = (ms(6000), 1);
     let mut harness = TravelHarness::new(scenario);
     harness.at(500).sim.client(P0).hold(0, Some(true));
     assert!(matches!(harness.at(10_000).status(P1), Status::Queued { .. }));
