@@ -4,24 +4,24 @@ use serde::Serialize;
 
 /// A median and a 99th percentile, in milliseconds.
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Spread {
+pub struct Percentiles {
     /// The median.
     pub p50: f64,
     /// The 99th percentile.
     pub p99: f64,
 }
 
-/// One point of the plots.
+/// One second's sample, for the plots.
 #[derive(Clone, Copy)]
 pub struct Second {
-    /// Since the start.
+    /// The time since the test started.
     pub seconds: f64,
     /// Watchers that have joined, and not been disconnected since.
     pub watchers: usize,
     /// The feed's delay in this second.
-    pub delay_ms: Spread,
-    /// How late the tester's own timers fired in it.
-    pub lag_ms: Spread,
+    pub delay_ms: Percentiles,
+    /// How late the tester's own timers fired in this second.
+    pub lag_ms: Percentiles,
 }
 
 /// The outcome of the one poll that the voters took part in.
@@ -29,9 +29,9 @@ pub struct Second {
 pub struct Votes {
     /// Votes sent.
     pub cast: u64,
-    /// Those whose receipt says that they count.
+    /// Votes whose receipt says that they were counted.
     pub counted: u64,
-    /// From the first vote until the last receipt.
+    /// The time from the first vote until the last receipt.
     pub all_answered_ms: Option<u64>,
     /// Whether the game's tally rose by exactly the votes cast, for each choice.
     pub tally_exact: bool,
@@ -62,14 +62,14 @@ pub struct Figures {
     pub watchers_replaced: u64,
     pub flush_interval_ms: u32,
     pub feed_bytes_per_watcher_second: f64,
-    pub delay_ms: Spread,
-    pub join_ms: Spread,
+    pub delay_ms: Percentiles,
+    pub join_ms: Percentiles,
     pub all_joined_ms: Option<u64>,
-    pub input_latency_ms: Spread,
+    pub input_latency_ms: Percentiles,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub step_in_ms: Option<Spread>,
+    pub step_in_ms: Option<Percentiles>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub votes: Option<Votes>,
-    pub tester_lag_ms: Spread,
+    pub tester_lag_ms: Percentiles,
     pub tester_saturated: bool,
 }

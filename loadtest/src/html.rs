@@ -1,4 +1,4 @@
-//! The report as one HTML file, with no script and nothing to fetch.
+//! Renders the report as one self-contained HTML file, with no scripts.
 
 use serde_json::Value;
 
@@ -8,7 +8,7 @@ const COLORS: [&str; 2] = ["#2f7ed8", "#e08a1e"];
 /// The plotting area: left, top, width and height.
 const BOX: (f64, f64, f64, f64) = (56.0, 24.0, 680.0, 150.0);
 
-/// A line's name, and its value at a point.
+/// A plotted line: its name, and a function that reads its value from a sample.
 type Series = (&'static str, fn(&Second) -> f64);
 
 fn escape(text: &str) -> String {
@@ -27,10 +27,8 @@ fn plot(title: &str, seconds: &[Second], series: &[Series]) -> String {
     let peak = series.iter().flat_map(|(_, of)| seconds.iter().map(of)).fold(1.0, f64::max);
     let (across, up) = (grid_step(end, 8.0), grid_step(peak, 4.0));
     let lines = (peak / up).ceil();
-    let (x, y) = (
-        |at: f64| left + at / end * width,
-        |value: f64| top + height * (1.0 - value / (lines * up)),
-    );
+    let x = |at: f64| left + at / end * width;
+    let y = |value: f64| top + height * (1.0 - value / (lines * up));
     let mut svg = String::new();
     for value in (0..=lines as u32).map(|line| f64::from(line) * up) {
         let (y, right, label) = (y(value), left + width, left - 8.0);
@@ -58,7 +56,8 @@ fn plot(title: &str, seconds: &[Second], series: &[Series]) -> String {
     )
 }
 
-/// A report's figures as names in words, and values.
+/// Flattens a JSON report into rows of a name and a value. A name is the path of keys, with spaces
+/// for underscores.
 pub fn flatten(report: &Value) -> Vec<(String, String)> {
     let Value::Object(fields) = report else {
         return vec![(
@@ -75,10 +74,16 @@ pub fn flatten(report: &Value) -> Vec<(String, String)> {
     rows.collect()
 }
 
-/// The page. `call` says what was tested, and `failures` names the checks that failed.
-pub fn html_report(call: &str, figures: &Figures, seconds: &[Second], failures: &[&str]) -> String {
+/// Renders the HTML report. `description` says what was tested, and `failures` names the checks
+/// that failed.
+pub fn html_report(
+    description: &str,
+    figures: &Figures,
+    seconds: &[Second],
+    failures: &[&str],
+) -> String {
     let mut page =
-        format!("{}<p class=\"call\">{}</p>\n", include_str!("report.html"), escape(call));
+        format!("{}<p class=\"call\">{}</p>\n", include_str!("report.html"), escape(description));
     page += &match failures {
         [] => "<p class=\"verdict\">All checks passed.</p>\n".to_owned(),
         _ => {

@@ -1,4 +1,5 @@
-//! A watcher that runs no game and no actors: the real transport part, a timer, and a task for each link.
+//! A cheap watcher that runs no game and no actors. It has only the real `Links` state machine, a
+//! timer, and a task for each link.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -19,32 +20,37 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     meter::{Meter, Tracker},
-    voting::Urn,
+    voting::ReceiptCounter,
 };
 
-/// How long a slow reader takes over each message.
-const DAWDLE: Duration = Duration::from_secs(5);
+/// How long a slow reader waits after each message.
+const SLOW_READ_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct LightWatcher<G: Game> {
     pub tracker: Arc<Tracker>,
     meter: Arc<Meter>,
     ticket: String,
     dialer: Dialer,
-    lines: LinkTable,
+    link_table: LinkTable,
     state: Mutex<State<G>>,
-    /// Its timer must be set anew, or it has left.
-    nudge: Notify,
+    /// Wakes the timer task when the deadline has changed or the watcher has left.
+    wake_timer: Notify,
     origin: Instant,
 }
 
 struct State<G: Game> {
     links: Links<G>,
     lineage: Lineage,
-    /// Its place among those who are joining, until it has its snapshot or a refusal.
+    /// The ramp's permit to join, which is held until a snapshot arrives or the join fails.
     permit: Option<OwnedSemaphorePermit>,
     joined: bool,
-    voting: Option<Box<(CrowdSender, Arc<Urn>)>>,
+    voting: Option<Box<Voting>>,
     left: bool,
+}
+
+struct Voting {
+    sender: CrowdSender,
+    receipt_counter: Arc<ReceiptCounter>,
 }
 
 impl<G: Game> LightWatcher<G> {
@@ -67,70 +73,76 @@ impl<G: Game> LightWatcher<G> {
             meter,
             ticket,
             dialer,
-            lines: LinkTable::default(),
+            link_table: LinkTable::default(),
             state,
-            nudge: Notify::new(),
+            wake_timer: Notify::new(),
             origin: Instant::now(),
         })
     }
 
-    pub fn vote(&self, urn: Arc<Urn>, choice: u8) {
-        let mut voice = CrowdSender::default();
-        voice
-            .vote(self.origin.elapsed(), urn.poll, choice)
+    pub fn vote(&self, receipt_counter: Arc<ReceiptCounter>, choice: u8) {
+        let mut sender = CrowdSender::default();
+        sender
+            .vote(self.origin.elapsed(), receipt_counter.poll, choice)
             .expect("a first vote is within the limits");
-        self.state.lock().voting = Some(Box::new((voice, urn)));
+        self.state.lock().voting = Some(Box::new(Voting { sender, receipt_counter }));
     }
 
     pub fn leave(&self) {
         self.state.lock().left = true;
-        self.lines.end(CloseReason::new(CloseCode::Done, "the watcher has left"));
-        self.nudge.notify_one();
+        self.link_table.end(CloseReason::new(CloseCode::Done, "the watcher has left"));
+        self.wake_timer.notify_one();
     }
 
-    /// Serves the timers until the watcher is at its end.
+    /// Runs the timers until the watcher leaves or has no deadline left.
     pub async fn run(self: Arc<Self>) {
         loop {
             self.handle(None);
             let due = match &*self.state.lock() {
                 state if state.left => None,
-                state if self.dawdles(state) => Some(self.origin.elapsed() + DAWDLE),
+                state if self.reads_slowly(state) => Some(self.origin.elapsed() + SLOW_READ_PAUSE),
                 state => state.links.poll_timeout(),
             };
             let Some(due) = due else { return };
-            drop(tokio::time::timeout_at((self.origin + due).into(), self.nudge.notified()).await);
+            drop(
+                tokio::time::timeout_at((self.origin + due).into(), self.wake_timer.notified())
+                    .await,
+            );
         }
     }
 
-    async fn follow(
+    /// Dials one link, and handles its events until it ends.
+    async fn run_link(
         self: Arc<Self>,
         planned: (LinkId, CancellationToken),
         address: Option<String>,
     ) {
         let id = planned.0;
-        let report = |news| {
-            match news {
+        let report = |dialled| {
+            match dialled {
                 Dialled::Opened => self.handle(Some(LinksInput::Opened(id))),
                 Dialled::Untrusted(reason) => self.handle(Some(LinksInput::Untrusted(reason))),
-                Dialled::Net(event) => self.hear(id, event),
+                Dialled::Net(event) => self.handle_net_event(id, event),
             }
-            let dawdle =
-                self.dawdles(&self.state.lock()).then(|| Box::pin(tokio::time::sleep(DAWDLE)));
+            let pause = self
+                .reads_slowly(&self.state.lock())
+                .then(|| Box::pin(tokio::time::sleep(SLOW_READ_PAUSE)));
             async {
-                if let Some(dawdle) = dawdle {
-                    dawdle.await;
+                if let Some(pause) = pause {
+                    pause.await;
                 }
             }
         };
-        self.lines.dial(planned, &self.dialer, address, report).await;
+        self.link_table.dial(planned, &self.dialer, address, report).await;
     }
 
-    /// A slow reader must not take its own slowness for the server's silence.
-    fn dawdles(&self, state: &State<G>) -> bool {
+    /// Whether the watcher is reading slowly at present. Its timeouts are then suspended, so that
+    /// it does not mistake its own slowness for a silent server.
+    fn reads_slowly(&self, state: &State<G>) -> bool {
         self.tracker.slow && state.joined && self.tracker.online.load(Relaxed)
     }
 
-    fn hear(self: &Arc<Self>, id: LinkId, event: NetEvent) {
+    fn handle_net_event(self: &Arc<Self>, id: LinkId, event: NetEvent) {
         self.meter.count_bytes(&event);
         if let NetEvent::Closed(close_reason) = &event
             && matches!(close_reason.code, CloseCode::Full | CloseCode::Denied)
@@ -142,29 +154,32 @@ impl<G: Game> LightWatcher<G> {
         self.handle(Some(LinksInput::Net(id, event)));
     }
 
-    fn handle(self: &Arc<Self>, mail: Option<LinksInput>) {
-        let (state, now) = (&mut *self.state.lock(), self.origin.elapsed());
-        let (dawdles, due) = (self.dawdles(state), state.links.poll_timeout());
-        match mail {
-            Some(mail) => state.links.handle(now, mail),
-            None if dawdles => {}
+    /// Handles an input, or a timeout if there is none, and then routes all outputs.
+    fn handle(self: &Arc<Self>, input: Option<LinksInput>) {
+        let state = &mut *self.state.lock();
+        let now = self.origin.elapsed();
+        let reads_slowly = self.reads_slowly(state);
+        let due = state.links.poll_timeout();
+        match input {
+            Some(input) => state.links.handle(now, input),
+            None if reads_slowly => {}
             None => state.links.handle_timeout(now),
         }
-        while let Some(mail) = state.links.poll_output() {
-            self.meter.observe(&self.tracker, &mail);
-            self.route(state, mail);
+        while let Some(output) = state.links.poll_output() {
+            self.meter.observe(&self.tracker, &output);
+            self.route(state, output);
         }
         if state.links.poll_timeout() < due {
-            self.nudge.notify_one();
+            self.wake_timer.notify_one();
         }
     }
 
-    fn route(self: &Arc<Self>, state: &mut State<G>, mail: ClientOutput<G>) {
-        match mail {
+    fn route(self: &Arc<Self>, state: &mut State<G>, output: ClientOutput<G>) {
+        match output {
             ClientOutput::Dial(id, _, address) => {
-                tokio::spawn(self.clone().follow((id, self.lines.plan(id)), address));
+                tokio::spawn(self.clone().run_link((id, self.link_table.plan(id)), address));
             }
-            ClientOutput::Net(action) => self.lines.act(action),
+            ClientOutput::Net(action) => self.link_table.act(action),
             ClientOutput::Exchange(
                 DeltaSyncInput::Opened(id, _) | DeltaSyncInput::Approached(id),
             ) => {
@@ -174,7 +189,7 @@ impl<G: Game> LightWatcher<G> {
                     incarnation: state.lineage.id_at(resume_tick.unwrap_or(0)),
                     ..Watch::default()
                 });
-                self.lines.act(hello_with(
+                self.link_table.act(hello_with(
                     id,
                     G::ID,
                     &self.tracker.area.id,
@@ -182,35 +197,38 @@ impl<G: Game> LightWatcher<G> {
                     [self.ticket.clone(), String::new()],
                 ));
             }
-            ClientOutput::Exchange(DeltaSyncInput::Welcomed(.., greeting)) => {
-                state.lineage = greeting.lineage
+            ClientOutput::Exchange(DeltaSyncInput::Welcomed(.., welcome)) => {
+                state.lineage = welcome.lineage
             }
             ClientOutput::Exchange(DeltaSyncInput::Down(_, _, reason)) => {
-                // A redirect has no reason, and keeps its place.
+                // A redirect has no reason, and the watcher keeps its permit through it.
                 state.permit.take_if(|_| reason.is_some());
-                self.nudge.notify_one();
+                self.wake_timer.notify_one();
             }
             ClientOutput::Exchange(DeltaSyncInput::Received(_, _, Kind::Receipts(all))) => {
-                if let Some((voice, urn)) = state.voting.as_deref_mut() {
-                    all.receipts
-                        .iter()
-                        .filter_map(|r| voice.take_receipt(r))
-                        .for_each(|(.., outcome)| urn.note(outcome));
+                if let Some(Voting { sender, receipt_counter }) = state.voting.as_deref_mut() {
+                    for (.., outcome) in all.receipts.iter().filter_map(|r| sender.take_receipt(r))
+                    {
+                        receipt_counter.note(outcome);
+                    }
                 }
             }
-            // It speaks when its feed comes, as a session does.
+            // Send votes only when the feed arrives, as a real session does.
             ClientOutput::Exchange(DeltaSyncInput::Received(id, _, Kind::Feed(_))) => {
-                let crowd_input =
-                    state.voting.as_mut().and_then(|v| v.0.poll(self.origin.elapsed()));
+                let crowd_input = state
+                    .voting
+                    .as_mut()
+                    .and_then(|voting| voting.sender.poll(self.origin.elapsed()));
                 if let Some(crowd_input) = crowd_input {
-                    self.lines.act(NetAction::to_server(
+                    self.link_table.act(NetAction::to_server(
                         id,
                         client_message::Kind::CrowdInput(crowd_input),
                     ));
                 }
             }
             ClientOutput::Repair(RepairInput::Snapshot(..)) if !state.joined => {
-                (state.joined, state.permit) = (true, None);
+                state.joined = true;
+                state.permit = None;
                 self.meter.join.record([self.origin.elapsed()]);
             }
             _ => {}

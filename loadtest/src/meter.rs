@@ -1,4 +1,4 @@
-//! Counts and times what all clients of a test see.
+//! The counters and histograms that all clients of a test share.
 
 use std::{
     sync::{
@@ -17,45 +17,48 @@ use hushnet_sim::Game;
 use parking_lot::Mutex;
 use prost::Message;
 
-use crate::Spread;
+use crate::Percentiles;
 
-/// Times in tenths of a millisecond.
-pub(crate) struct Times(Mutex<Histogram<u64>>);
+/// A histogram of durations, in tenths of a millisecond.
+pub(crate) struct DurationHistogram(Mutex<Histogram<u64>>);
 
-impl Default for Times {
+impl Default for DurationHistogram {
     fn default() -> Self {
         let an_hour = Histogram::new_with_max(36_000_000, 3);
         Self(Mutex::new(an_hour.expect("these bounds are valid")))
     }
 }
 
-impl Times {
+impl DurationHistogram {
     pub fn record(&self, times: impl IntoIterator<Item = Duration>) {
         let mut histogram = self.0.lock();
-        times.into_iter().for_each(|t| histogram.saturating_record((t.as_micros() / 100) as u64));
+        for time in times {
+            histogram.saturating_record((time.as_micros() / 100) as u64);
+        }
     }
 
-    pub fn spread(&self) -> Spread {
+    pub fn percentiles(&self) -> Percentiles {
         let histogram = self.0.lock();
         let at = |quantile| histogram.value_at_quantile(quantile) as f64 / 10.0;
-        Spread { p50: at(0.5), p99: at(0.99) }
+        Percentiles { p50: at(0.5), p99: at(0.99) }
     }
 
-    /// Its spread. It is emptied, into `total` if there is one.
-    pub fn drain(&self, total: Option<&Self>) -> Spread {
-        let spread = self.spread();
+    /// Returns the percentiles, and empties the histogram. Its samples are added to `total`, if
+    /// given.
+    pub fn drain(&self, total: Option<&Self>) -> Percentiles {
+        let percentiles = self.percentiles();
         let mut histogram = self.0.lock();
         if let Some(total) = total {
             total.0.lock().add(&*histogram).expect("both have the same bounds");
         }
         histogram.reset();
-        spread
+        percentiles
     }
 }
 
 /// An area's clock, from the welcome that had the shortest round trip.
 #[derive(Clone, Copy)]
-struct Reading {
+struct ClockReading {
     rules: Rules,
     epoch: u64,
     clock: AreaTime,
@@ -64,11 +67,18 @@ struct Reading {
     round_trip: Duration,
 }
 
+/// The end of a batch, and when the batch first reached any watcher.
+#[derive(Clone, Copy)]
+pub(crate) struct FeedProgress {
+    pub end: u64,
+    pub at: Instant,
+}
+
 pub(crate) struct AreaMeter {
     pub id: AreaId,
-    reading: Mutex<Option<Reading>>,
-    /// The end of the newest batch that any watcher has got, and when it got it.
-    pub newest: Mutex<Option<(u64, Instant)>>,
+    reading: Mutex<Option<ClockReading>>,
+    /// The newest batch that any watcher has received.
+    pub newest: Mutex<Option<FeedProgress>>,
 }
 
 impl AreaMeter {
@@ -80,12 +90,12 @@ impl AreaMeter {
         self.reading.lock().map(|reading| reading.rules)
     }
 
-    fn note_welcome(&self, greeting: &WelcomeInfo) {
-        let round_trip = greeting.sample.received.saturating_sub(greeting.sample.sent);
+    fn note_welcome(&self, welcome: &WelcomeInfo) {
+        let round_trip = welcome.sample.received.saturating_sub(welcome.sample.sent);
         let mut best = self.reading.lock();
-        if best.is_none_or(|best| round_trip < best.round_trip || best.epoch != greeting.epoch) {
-            let (rules, epoch, clock) = (greeting.rules, greeting.epoch, greeting.sample.clock);
-            *best = Some(Reading {
+        if best.is_none_or(|best| round_trip < best.round_trip || best.epoch != welcome.epoch) {
+            let (rules, epoch, clock) = (welcome.rules, welcome.epoch, welcome.sample.clock);
+            *best = Some(ClockReading {
                 rules,
                 epoch,
                 clock,
@@ -96,12 +106,13 @@ impl AreaMeter {
     }
 }
 
-/// What one watcher has been sent.
+/// How far one watcher's feed has come.
 pub(crate) struct Tracker {
     pub area: Arc<AreaMeter>,
-    /// A reader that was told to be slow counts in no delay and no gap.
+    /// Whether the watcher reads slowly on purpose. If so, it is left out of the delay and
+    /// disconnect figures, and a skip to a snapshot is not counted as a gap.
     pub slow: bool,
-    /// The end of its last batch, or 0.
+    /// The end tick of the watcher's last batch, or 0 if it has none.
     pub reached: AtomicU64,
     pub online: AtomicBool,
 }
@@ -114,8 +125,9 @@ impl Tracker {
 
 #[derive(Default)]
 pub(crate) struct Meter {
+    /// Whether all watchers have joined, and the load is being held.
     pub holding: AtomicBool,
-    /// The first tick that any watcher got, inverted so that 0 means none.
+    /// The first tick that any watcher received, with its bits inverted so that 0 means none.
     pub first_tick_inverted: AtomicU64,
     pub gaps: AtomicU64,
     pub disconnects: AtomicU64,
@@ -126,21 +138,22 @@ pub(crate) struct Meter {
     pub seats_lost: AtomicU64,
     pub refused: AtomicU64,
     pub refusal: Mutex<Option<String>>,
-    /// Those of the present second.
-    pub delay: Times,
-    pub lag: Times,
-    pub join: Times,
-    pub input_latency: Times,
-    pub step_in: Times,
+    /// The feed's delay in the current second.
+    pub delay: DurationHistogram,
+    /// How late the tester's timers fired in the current second.
+    pub lag: DurationHistogram,
+    pub join: DurationHistogram,
+    pub input_latency: DurationHistogram,
+    pub step_in: DurationHistogram,
 }
 
 impl Meter {
-    /// Looks at one piece of a watcher's mail.
-    pub fn observe<G: Game>(&self, tracker: &Tracker, mail: &ClientOutput<G>) {
-        match mail {
-            ClientOutput::Exchange(DeltaSyncInput::Welcomed(_, Route::Feed, greeting)) => {
+    /// Updates the counters from one output of a watcher's state machines.
+    pub fn observe<G: Game>(&self, tracker: &Tracker, output: &ClientOutput<G>) {
+        match output {
+            ClientOutput::Exchange(DeltaSyncInput::Welcomed(_, Route::Feed, welcome)) => {
                 tracker.online.store(true, Relaxed);
-                tracker.area.note_welcome(greeting);
+                tracker.area.note_welcome(welcome);
             }
             ClientOutput::Exchange(DeltaSyncInput::Received(_, _, Kind::Feed(feed))) => {
                 self.note_feed(tracker, feed)
@@ -165,7 +178,7 @@ impl Meter {
         }
     }
 
-    /// Counts what the network has brought a watcher. Snapshots are no part of the feed.
+    /// Counts the feed bytes that a watcher receives. Snapshots are not part of the feed.
     pub fn count_bytes(&self, event: &NetEvent) {
         if let NetEvent::Received(Channel::Stream, message) = event {
             self.feed_bytes.fetch_add(message.len() as u64, Relaxed);
@@ -175,7 +188,8 @@ impl Meter {
     fn note_feed(&self, tracker: &Tracker, feed: &Feed) {
         self.interval_ms.store(feed.interval_ms, Relaxed);
         let Some(first) = feed.batches.first().map(|batch| batch.first_tick) else { return };
-        let (now, before) = (Instant::now(), tracker.reached.load(Relaxed));
+        let now = Instant::now();
+        let before = tracker.reached.load(Relaxed);
         let mut end = if before > 0 { before } else { first };
         for batch in &feed.batches {
             self.gaps.fetch_add((batch.first_tick != end).into(), Relaxed);
@@ -184,19 +198,20 @@ impl Meter {
         tracker.reached.store(end, Relaxed);
         self.first_tick_inverted.fetch_max(!first, Relaxed);
         let mut newest = tracker.area.newest.lock();
-        *newest = newest.filter(|&(tick, _)| tick >= end).or(Some((end, now)));
+        *newest = newest.filter(|newest| newest.end >= end).or(Some(FeedProgress { end, at: now }));
         drop(newest);
 
-        // A joiner's first batches are history, not delay.
+        // A new watcher's first batches are history, so their age does not count as delay.
         let reading = *tracker.area.reading.lock();
-        if let Some(Reading { rules, clock, at, .. }) =
+        if let Some(ClockReading { rules, clock, at, .. }) =
             reading.filter(|_| before > 0 && !tracker.slow)
         {
             let present = clock.saturating_add((now - at).as_micros() as i64);
             let oldest =
                 Duration::from_micros(present.saturating_sub(rules.time_of(first)).max(0) as u64);
-            let (period, ticks) = (rules.period(), end.saturating_sub(first).min(10_000) as u32);
-            // Every third tick says as much as all of them, and spares the tester.
+            let period = rules.period();
+            let ticks = end.saturating_sub(first).min(10_000) as u32;
+            // Sample every third tick, which gives the same percentiles for less work.
             self.delay
                 .record((0..ticks).step_by(3).map(|tick| oldest.saturating_sub(period * tick)));
         }

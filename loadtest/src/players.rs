@@ -23,22 +23,24 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     meter::Meter,
-    plan::{self, PER_SOCKET},
+    settings::{self, PER_SOCKET},
 };
 
-/// How long one who steps in plays, and how long it then has no intent: enough to go passive.
-const STINT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(5));
-/// Input changes that are timed at once.
+/// How long a step-in bot plays before it stops.
+const PLAY_TIME: Duration = Duration::from_secs(2);
+/// How long a step-in bot then has no intent. This is long enough to give up its seat.
+const REST_TIME: Duration = Duration::from_secs(5);
+/// The most input changes per bot whose latency is being measured at once.
 const TIMED: usize = 256;
 /// How long a bot tries to reach a server that is under load.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Player<G: Tools> {
     peer: Peer<G>,
     played_at: Option<Instant>,
 }
 
-/// Bots at play. Dropping it makes them leave.
+/// A group of bots that play. They leave when the group is dropped.
 pub struct Bots<G: Tools> {
     players: Vec<Arc<Mutex<Player<G>>>>,
     meter: Arc<Meter>,
@@ -47,7 +49,7 @@ pub struct Bots<G: Tools> {
     stop: CancellationToken,
 }
 
-/// One turn of a game loop with a bot at the controls.
+/// Runs one frame of a game loop in which a bot controls the peer's player.
 pub fn play<G: Tools>(peer: &mut Peer<G>, bot: &mut dyn Bot<G>) -> Result<Frame<G>, Error> {
     let (frame, me) = (peer.frame(|seen, me| bot.intent(seen, me))?, peer.player());
     if frame.status() == Status::Playing
@@ -65,7 +67,7 @@ pub fn tick_period<G: Tools>(peer: &Peer<G>) -> Duration {
 }
 
 impl<G: Tools> Bots<G> {
-    /// No bots yet. `minter` signs their tickets, if they need any.
+    /// Creates an empty group. `minter` signs the bots' tickets, if they need any.
     pub fn new(minter: Option<Minter>) -> Self {
         Self::measured(Arc::default(), minter)
     }
@@ -80,12 +82,12 @@ impl<G: Tools> Bots<G> {
         }
     }
 
-    /// Connects one more. One that `steps_in` keeps going from watching to playing and back.
+    /// Connects a new bot. If `steps_in` is true, it keeps switching between watching and playing.
     pub fn add(&mut self, url: &Url, conditions: Conditions, steps_in: bool) -> Result<(), Error> {
-        self.connect(plan::builder(url, self.minter.as_ref()), conditions, steps_in)
+        self.connect(settings::builder(url, self.minter.as_ref()), conditions, steps_in)
     }
 
-    /// Connects one that takes back the seat which its identity had before a restart.
+    /// Connects a bot with a fixed identity, so that it gets its seat back after a restart.
     pub fn add_as(&mut self, url: &Url, identity: Identity) -> Result<(), Error> {
         let mut builder = Peer::builder(url);
         if let Some(minter) = &self.minter {
@@ -107,8 +109,11 @@ impl<G: Tools> Bots<G> {
         if self.players.len().is_multiple_of(PER_SOCKET) {
             self.socket = SharedSocket::default();
         }
-        let builder =
-            if self.players.is_empty() { builder } else { builder.connect_timeout(PATIENCE) };
+        let builder = if self.players.is_empty() {
+            builder
+        } else {
+            builder.connect_timeout(CONNECT_TIMEOUT)
+        };
         let harness = Harness {
             socket: Some(self.socket.clone()),
             probe: Some(time_inputs(self.meter.clone())),
@@ -121,13 +126,13 @@ impl<G: Tools> Bots<G> {
         Ok(())
     }
 
-    /// The sum of their counts, and how many have played in the last few seconds.
+    /// The sum of the bots' statistics, and how many bots have played in the last few seconds.
     pub fn stats(&self) -> Result<(Stats, usize), Error> {
         let (mut sum, mut playing) = (Stats::default(), 0);
         for player in self.players.iter().map(|player| player.lock()) {
             player.peer.health()?;
             sum.absorb(&player.peer.stats());
-            playing += usize::from(player.played_at.is_some_and(|at| at.elapsed() < STINT.1));
+            playing += usize::from(player.played_at.is_some_and(|at| at.elapsed() < REST_TIME));
         }
         Ok((sum, playing))
     }
@@ -144,19 +149,20 @@ async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>, steps
     let mut frames = tokio::time::interval(tick_period(&player.lock().peer));
     frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let mut intends_from =
-        Instant::now() + STINT.1.mul_f64((random_number() % 1000) as f64 / 1000.0);
+        Instant::now() + REST_TIME.mul_f64((random_number() % 1000) as f64 / 1000.0);
     let mut asked_at = None;
     loop {
         frames.tick().await;
-        let (player, now) = (&mut *player.lock(), Instant::now());
-        let (intends, was_watching) =
-            (!steps_in || now >= intends_from, player.played_at.is_none_or(|at| at < intends_from));
+        let player = &mut *player.lock();
+        let now = Instant::now();
+        let intends = !steps_in || now >= intends_from;
+        let was_watching = player.played_at.is_none_or(|at| at < intends_from);
         let frame = if intends {
             play(&mut player.peer, &mut *bot)
         } else {
             player.peer.frame(|_, _| None)
         };
-        // The peer keeps its error, for whoever asks for its stats.
+        // The peer keeps its error, and `Bots::stats` reports it.
         let Ok(frame) = frame else { return };
         for event in frame.events() {
             let count = match event {
@@ -173,17 +179,18 @@ async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>, steps
             if playing && was_watching && meter.holding.load(Relaxed) {
                 meter.step_in.record([asked.elapsed()]);
             }
-            if playing && now > asked + STINT.0 {
-                (intends_from, asked_at) = (now + STINT.1, None);
+            if playing && now > asked + PLAY_TIME {
+                intends_from = now + REST_TIME;
+                asked_at = None;
             }
         }
     }
 }
 
-/// Times each input change from its making until the host's echo is back.
+/// Returns a probe that times each input change, from when it is sent until the host echoes it.
 fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
     let made = Mutex::new(VecDeque::new());
-    Arc::new(move |area, mail| match mail {
+    Arc::new(move |area, output| match output {
         ClientOutput::Exchange(DeltaSyncInput::Send(_, entries)) => {
             let mut made = made.lock();
             for entry in entries {

@@ -13,41 +13,52 @@ use hushnet_transport::{Dialer, Identity, SharedSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
-    Plan,
+    LoadSettings,
     light_watcher::LightWatcher,
     meter::{AreaMeter, Meter, Tracker},
-    plan::{self, PER_SOCKET},
-    players::PATIENCE,
+    players::CONNECT_TIMEOUT,
+    settings::{self, PER_SOCKET},
 };
 
-/// Sockets are files, of which a process may have as few as 1,024. Beyond these, more watchers share one.
+/// The number of sockets above which more watchers share each one. A process may be limited to
+/// 1,024 open files.
 const SOCKETS: usize = 256;
 /// The most watchers that a socket's buffer has room for.
 const MOST_PER_SOCKET: usize = 256;
-/// Joins under way at once. More would only queue on loopback.
+/// How many joins may be in progress at once. More would only queue up on loopback.
 const JOINING: u32 = 64;
 /// A watcher that is further behind its area's newest batch than this has lost its feed.
 const BEHIND: Duration = limits::LONGEST_FLUSH.saturating_add(Duration::from_secs(2));
 
 pub(crate) enum Watcher<G: Tools> {
+    /// A watcher that runs the game.
     Full(Box<Peer<G>>, Arc<Tracker>),
+    /// A watcher that only receives the feed.
     Light(Arc<LightWatcher<G>>),
 }
 
-/// What starts watchers.
+/// What the ramp reports to the test.
+pub(crate) enum RampEvent<G: Tools> {
+    Started(Result<Watcher<G>, Error>),
+    /// Every watcher has joined or failed.
+    Finished,
+}
+
+/// Starts watchers, and spreads them over the areas and sockets.
 pub(crate) struct Ramp {
-    pub plan: Plan,
+    pub settings: LoadSettings,
     pub meter: Arc<Meter>,
     pub areas: Vec<Arc<AreaMeter>>,
     sockets: Vec<SharedSocket>,
 }
 
 impl Ramp {
-    pub fn new(plan: Plan, meter: Arc<Meter>) -> Self {
-        let areas = plan.areas.iter().cloned().map(AreaMeter::new).collect();
-        let last = (plan.watchers / PER_SOCKET).min(SOCKETS).max(plan.watchers / MOST_PER_SOCKET);
+    pub fn new(settings: LoadSettings, meter: Arc<Meter>) -> Self {
+        let areas = settings.areas.iter().cloned().map(AreaMeter::new).collect();
+        let last =
+            (settings.watchers / PER_SOCKET).min(SOCKETS).max(settings.watchers / MOST_PER_SOCKET);
         let sockets = (0..=last).map(|_| SharedSocket::default()).collect();
-        Self { plan, meter, areas, sockets }
+        Self { settings, meter, areas, sockets }
     }
 
     pub fn light<G: Tools>(
@@ -57,9 +68,9 @@ impl Ramp {
         permit: Option<OwnedSemaphorePermit>,
     ) -> Watcher<G> {
         let tracker = Tracker::new(self.areas[number % self.areas.len()].clone(), slow);
-        let ticket = self.plan.minter.as_ref().map(plan::fresh_ticket).unwrap_or_default();
-        let (url, socket) =
-            (self.plan.url.clone(), Some(self.sockets[number % self.sockets.len()].clone()));
+        let ticket = self.settings.minter.as_ref().map(settings::fresh_ticket).unwrap_or_default();
+        let url = self.settings.url.clone();
+        let socket = Some(self.sockets[number % self.sockets.len()].clone());
         let dialer = Dialer {
             url,
             identity: Identity::generate(),
@@ -72,32 +83,36 @@ impl Ramp {
     }
 
     async fn full<G: Tools>(&self, number: usize) -> Result<Watcher<G>, Error> {
-        let (area, started) = (&self.areas[number % self.areas.len()], Instant::now());
-        let (meter, tracker) = (self.meter.clone(), Tracker::new(area.clone(), false));
+        let area = &self.areas[number % self.areas.len()];
+        let started = Instant::now();
+        let meter = self.meter.clone();
+        let tracker = Tracker::new(area.clone(), false);
         let tracked = tracker.clone();
         let harness = Harness {
             socket: Some(self.sockets[number % self.sockets.len()].clone()),
-            probe: Some(Arc::new(move |area, mail| {
+            probe: Some(Arc::new(move |area, output| {
                 if *area == tracked.area.id {
-                    meter.observe(&tracked, mail);
+                    meter.observe(&tracked, output);
                 }
             })),
         };
-        let builder =
-            plan::builder(&self.plan.url.with_area(area.id.clone()), self.plan.minter.as_ref());
-        let peer =
-            connect(if number == 0 { builder } else { builder.connect_timeout(PATIENCE) }, harness)
-                .await?;
+        let builder = settings::builder(
+            &self.settings.url.with_area(area.id.clone()),
+            self.settings.minter.as_ref(),
+        );
+        let peer = connect(
+            if number == 0 { builder } else { builder.connect_timeout(CONNECT_TIMEOUT) },
+            harness,
+        )
+        .await?;
         self.meter.join.record([started.elapsed()]);
         Ok(Watcher::Full(peer.into(), tracker))
     }
 
-    pub async fn ramp<G: Tools>(
-        self: Arc<Self>,
-        arrived: mpsc::Sender<Option<Result<Watcher<G>, Error>>>,
-    ) {
-        let (joining, started) = (Arc::new(Semaphore::new(JOINING as usize)), Instant::now());
-        let Plan { watchers, ramp, simulating, slow_readers, .. } = self.plan;
+    pub async fn ramp<G: Tools>(self: Arc<Self>, arrived: mpsc::Sender<RampEvent<G>>) {
+        let joining = Arc::new(Semaphore::new(JOINING as usize));
+        let started = Instant::now();
+        let LoadSettings { watchers, ramp, simulating, slow_readers, .. } = self.settings;
         for number in 0..watchers {
             if !ramp.is_zero() {
                 tokio::time::sleep_until(
@@ -105,24 +120,22 @@ impl Ramp {
                 )
                 .await;
             }
-            // The first goes alone, so that a wrong URL fails at once.
+            // The first watcher takes all permits and joins alone, so that a wrong URL fails at
+            // once.
             let places = if number == 0 { JOINING } else { 1 };
             let permit = joining.clone().acquire_many_owned(places).await.ok();
             if number < simulating {
                 let (ramp, arrived) = (self.clone(), arrived.clone());
-                tokio::spawn(
-                    async move { drop((arrived.send(Some(ramp.full(number).await)), permit)) },
-                );
+                tokio::spawn(async move {
+                    drop((arrived.send(RampEvent::Started(ramp.full(number).await)), permit))
+                });
             } else {
-                drop(arrived.send(Some(Ok(self.light(
-                    number,
-                    number < simulating + slow_readers,
-                    permit,
-                )))));
+                let is_slow = number < simulating + slow_readers;
+                drop(arrived.send(RampEvent::Started(Ok(self.light(number, is_slow, permit)))));
             }
         }
         drop(joining.acquire_many(JOINING).await);
-        drop(arrived.send(None));
+        drop(arrived.send(RampEvent::Finished));
     }
 }
 
@@ -134,11 +147,13 @@ impl<G: Tools> Watcher<G> {
         }
     }
 
+    /// Whether `tick` is close to the area's newest batch, and that batch is recent.
     pub fn keeps_up(&self, tick: u64) -> bool {
         let area = &self.tracker().area;
-        let newest = area.newest.lock().filter(|(_, at)| at.elapsed() < BEHIND).zip(area.rules());
+        let newest =
+            area.newest.lock().filter(|newest| newest.at.elapsed() < BEHIND).zip(area.rules());
         newest
-            .is_some_and(|((newest, _), rules)| tick > 0 && tick + rules.ticks_in(BEHIND) >= newest)
+            .is_some_and(|(newest, rules)| tick > 0 && tick + rules.ticks_in(BEHIND) >= newest.end)
     }
 
     pub fn is_connected(&self) -> bool {

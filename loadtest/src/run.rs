@@ -1,4 +1,4 @@
-//! One test: the ramp, the hold, and the figures.
+//! Runs one test: ramps the load up, holds it, and computes the figures.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed, mpsc},
@@ -13,13 +13,13 @@ use hushnet_sim::Tools;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Bots, Figures, Plan, Second,
-    meter::{Meter, Times},
-    ramp::{Ramp, Watcher},
-    voting::{Election, Urn},
+    Bots, Figures, LoadSettings, Second,
+    meter::{DurationHistogram, FeedProgress, Meter},
+    ramp::{Ramp, RampEvent, Watcher},
+    voting::{ReceiptCounter, VoteTest},
 };
 
-/// The tester is saturated if one of its timers in a hundred fires later than this many ms.
+/// The tester counts as saturated if its timers' 99th percentile lag exceeds this, in milliseconds.
 const SATURATED: f64 = 50.0;
 
 /// A test in progress. Its owner calls [`step`](Self::step) many times a second.
@@ -27,70 +27,76 @@ pub struct LoadTest<G: Tools> {
     ramp: Arc<Ramp>,
     bots: Bots<G>,
     watchers: Vec<Watcher<G>>,
-    /// Watchers as they are started, and then `None`.
-    arrivals: mpsc::Receiver<Option<Result<Watcher<G>, Error>>>,
+    arrivals: mpsc::Receiver<RampEvent<G>>,
     started: Instant,
     hold: Option<Hold>,
-    election: Option<Election>,
-    urn: Option<Arc<Urn>>,
+    vote_test: Option<VoteTest>,
+    receipt_counter: Option<Arc<ReceiptCounter>>,
     churning: bool,
     replaced: usize,
     seconds: Vec<Second>,
-    /// Those of the whole hold.
-    delay: Times,
-    lag: Times,
+    /// The feed's delay over the whole hold.
+    delay: DurationHistogram,
+    /// The tester's timer lag over the whole hold.
+    lag: DurationHistogram,
     stop: CancellationToken,
 }
 
-/// How things stood when all had joined.
+/// The start of the hold, when all watchers had joined. Rates are measured from here.
 struct Hold {
     since: Instant,
     feed_bytes: u64,
-    newest: Vec<Option<(u64, Instant)>>,
+    newest: Vec<Option<FeedProgress>>,
 }
 
 impl<G: Tools> LoadTest<G> {
     /// Connects the players, and starts the watchers' ramp. It needs at least one area.
-    pub fn start(plan: Plan) -> Result<Self, Error> {
+    pub fn start(settings: LoadSettings) -> Result<Self, Error> {
         let meter = Arc::<Meter>::default();
-        let mut bots = Bots::measured(meter.clone(), plan.minter.clone());
-        for (number, area) in (0..plan.players + plan.step_in).zip(plan.areas.iter().cycle()) {
-            bots.add(&plan.url.with_area(area.clone()), plan.conditions, number >= plan.players)?;
+        let mut bots = Bots::measured(meter.clone(), settings.minter.clone());
+        for (number, area) in
+            (0..settings.players + settings.step_in).zip(settings.areas.iter().cycle())
+        {
+            bots.add(
+                &settings.url.with_area(area.clone()),
+                settings.conditions,
+                number >= settings.players,
+            )?;
         }
-        let (ramp, (arrived, arrivals)) = (Arc::new(Ramp::new(plan, meter)), mpsc::channel());
+        let ramp = Arc::new(Ramp::new(settings, meter));
+        let (arrived, arrivals) = mpsc::channel();
         let stop = CancellationToken::new();
         runtime().spawn(stop.clone().run_until_cancelled_owned(ramp.clone().ramp(arrived)));
         runtime().spawn(stop.clone().run_until_cancelled_owned(ramp.meter.clone().watch_lag()));
-        let (watchers, seconds, delay, lag) = Default::default();
-        let (started, hold, election, urn) = (Instant::now(), None, None, None);
         Ok(Self {
             ramp,
             bots,
-            watchers,
+            watchers: Vec::new(),
             arrivals,
-            started,
-            hold,
-            election,
-            urn,
+            started: Instant::now(),
+            hold: None,
+            vote_test: None,
+            receipt_counter: None,
             churning: true,
             replaced: 0,
-            seconds,
-            delay,
-            lag,
+            seconds: Vec::new(),
+            delay: DurationHistogram::default(),
+            lag: DurationHistogram::default(),
             stop,
         })
     }
 
-    /// Does what is due. Returns for how long all have been there, once they are.
+    /// Advances the test. Returns the time since all watchers joined, or `None` until they have.
     pub fn step(&mut self) -> Result<Option<Duration>, Error> {
-        let (meter, voters) = (self.ramp.meter.clone(), self.ramp.plan.voters);
+        let meter = self.ramp.meter.clone();
+        let voters = self.ramp.settings.voters;
         let second_is_over = self.started.elapsed().as_secs_f64()
             >= self.seconds.last().map_or(0.0, |s| s.seconds) + 1.0;
         let mut complete = false;
         for arrival in self.arrivals.try_iter() {
             match arrival {
-                Some(watcher) => self.watchers.push(watcher?),
-                None => complete = true,
+                RampEvent::Started(watcher) => self.watchers.push(watcher?),
+                RampEvent::Finished => complete = true,
             }
         }
         if second_is_over || complete {
@@ -109,10 +115,10 @@ impl<G: Tools> LoadTest<G> {
                 feed_bytes: meter.feed_bytes.load(Relaxed),
                 newest,
             });
-            self.election = (voters > 0).then(Election::new);
+            self.vote_test = (voters > 0).then(VoteTest::new);
             meter.holding.store(true, Relaxed);
         }
-        // An area that had sent no batch yet is timed from its first.
+        // An area that had sent no batch when the hold began is measured from its first batch.
         for (first, area) in
             self.hold.iter_mut().flat_map(|hold| &mut hold.newest).zip(&self.ramp.areas)
         {
@@ -124,9 +130,10 @@ impl<G: Tools> LoadTest<G> {
         Ok(held)
     }
 
-    /// Replaces the last watchers in turn, so that it spares those with other parts to play.
+    /// Replaces watchers round-robin. The first watchers are spared, because they simulate, read
+    /// slowly or vote.
     fn churn(&mut self, held: Duration) {
-        let Plan { simulating, slow_readers, voters, churn, .. } = self.ramp.plan;
+        let LoadSettings { simulating, slow_readers, voters, churn, .. } = self.ramp.settings;
         let spared = (simulating + slow_readers)
             .max(voters * self.ramp.areas.len())
             .min(self.watchers.len());
@@ -144,7 +151,8 @@ impl<G: Tools> LoadTest<G> {
     }
 
     fn vote(&mut self) -> Result<(), Error> {
-        let Some(election) = self.election.as_mut().filter(|election| !election.is_over()) else {
+        let Some(vote_test) = self.vote_test.as_mut().filter(|vote_test| !vote_test.is_over())
+        else {
             return Ok(());
         };
         let first = &self.ramp.areas[0];
@@ -152,24 +160,26 @@ impl<G: Tools> LoadTest<G> {
             .watchers
             .iter_mut()
             .filter(|w| Arc::ptr_eq(&w.tracker().area, first) && !w.tracker().slow);
-        let (mut voters, mut seen): (Vec<_>, _) =
-            (voters.take(self.ramp.plan.voters).collect(), None);
+        let mut voters: Vec<_> = voters.take(self.ramp.settings.voters).collect();
+        let mut seen = None;
         for voter in &mut voters {
             if let Watcher::Full(peer, _) = voter {
                 for event in seen.insert(peer.frame(|_, _| None)?).events() {
-                    if let (Event::Voted { outcome, .. }, Some(urn)) = (event, &self.urn) {
-                        urn.note(*outcome);
+                    if let (Event::Voted { outcome, .. }, Some(receipt_counter)) =
+                        (event, &self.receipt_counter)
+                    {
+                        receipt_counter.note(*outcome);
                     }
                 }
             }
         }
         let Some(frame) = seen else { return Ok(()) };
-        election.step(&frame, voters.len(), |number, urn, choice| {
-            self.urn.get_or_insert_with(|| urn.clone());
+        vote_test.step(&frame, voters.len(), |number, receipt_counter, choice| {
+            self.receipt_counter.get_or_insert_with(|| receipt_counter.clone());
             match &mut voters[number] {
-                // A peer that has failed shows as a vote with no receipt.
-                Watcher::Full(peer, _) => drop(peer.vote(urn.poll, choice)),
-                Watcher::Light(light) => light.vote(urn.clone(), choice),
+                // An error shows up later as a vote with no receipt.
+                Watcher::Full(peer, _) => drop(peer.vote(receipt_counter.poll, choice)),
+                Watcher::Light(light) => light.vote(receipt_counter.clone(), choice),
             }
         });
         Ok(())
@@ -182,10 +192,10 @@ impl<G: Tools> LoadTest<G> {
 
     /// Whether the vote, if there is one, is still under way.
     pub fn is_voting(&self) -> bool {
-        self.election.as_ref().is_some_and(|election| !election.is_over())
+        self.vote_test.as_ref().is_some_and(|vote_test| !vote_test.is_over())
     }
 
-    /// Stops the churn, so that the last newcomers can join before the figures are taken.
+    /// Stops the churn, so that the last replacements can join before the figures are taken.
     pub fn stop_churn(&mut self) {
         self.churning = false;
     }
@@ -205,8 +215,9 @@ impl<G: Tools> LoadTest<G> {
     /// The figures so far.
     pub fn figures(&self) -> Result<Figures, Error> {
         let (meter, areas) = (&self.ramp.meter, &self.ramp.areas);
-        let ((players, players_playing), mut watched, mut simulating) =
-            (self.bots.stats()?, Stats::default(), 0);
+        let (players, players_playing) = self.bots.stats()?;
+        let mut watched = Stats::default();
+        let mut simulating = 0;
         for watcher in &self.watchers {
             if let Watcher::Full(peer, _) = watcher {
                 let stats = peer.health().map(|()| peer.stats())?;
@@ -218,11 +229,11 @@ impl<G: Tools> LoadTest<G> {
         }
         let newest: Vec<_> = areas.iter().map(|area| *area.newest.lock()).collect();
         let final_tick =
-            newest.iter().flatten().map(|&(end, _)| end.saturating_sub(1)).max().unwrap_or(0);
+            newest.iter().flatten().map(|newest| newest.end.saturating_sub(1)).max().unwrap_or(0);
         let spans = self.hold.iter().flat_map(|hold| hold.newest.iter().zip(&newest));
-        let rates = spans
-            .filter_map(|(then, now)| then.zip(*now))
-            .map(|(then, now)| (now.0 - then.0) as f64 / (now.1 - then.1).as_secs_f64().max(0.001));
+        let rates = spans.filter_map(|(then, now)| then.zip(*now)).map(|(then, now)| {
+            (now.end - then.end) as f64 / (now.at - then.at).as_secs_f64().max(0.001)
+        });
         let feed_rate = |hold: &Hold| {
             let bytes = (meter.feed_bytes.load(Relaxed) - hold.feed_bytes) as f64;
             bytes / hold.since.elapsed().as_secs_f64() / self.online().max(1) as f64
@@ -253,17 +264,17 @@ impl<G: Tools> LoadTest<G> {
             watchers_replaced: self.replaced as u64,
             flush_interval_ms: meter.interval_ms.load(Relaxed),
             feed_bytes_per_watcher_second: tenths(self.hold.as_ref().map_or(0.0, feed_rate)),
-            delay_ms: self.delay.spread(),
-            join_ms: meter.join.spread(),
+            delay_ms: self.delay.percentiles(),
+            join_ms: meter.join.percentiles(),
             all_joined_ms: self
                 .hold
                 .as_ref()
                 .map(|hold| (hold.since - self.started).as_millis() as u64),
-            input_latency_ms: meter.input_latency.spread(),
-            step_in_ms: (self.ramp.plan.step_in > 0).then(|| meter.step_in.spread()),
-            votes: self.election.as_ref().map(|election| election.votes.clone()),
-            tester_lag_ms: self.lag.spread(),
-            tester_saturated: self.lag.spread().p99 > SATURATED,
+            input_latency_ms: meter.input_latency.percentiles(),
+            step_in_ms: (self.ramp.settings.step_in > 0).then(|| meter.step_in.percentiles()),
+            votes: self.vote_test.as_ref().map(|vote_test| vote_test.votes.clone()),
+            tester_lag_ms: self.lag.percentiles(),
+            tester_saturated: self.lag.percentiles().p99 > SATURATED,
         })
     }
 }
@@ -271,7 +282,11 @@ impl<G: Tools> LoadTest<G> {
 impl<G: Tools> Drop for LoadTest<G> {
     fn drop(&mut self) {
         self.stop.cancel();
-        for watcher in self.watchers.drain(..).chain(self.arrivals.try_iter().flatten().flatten()) {
+        let uncollected = self.arrivals.try_iter().filter_map(|event| match event {
+            RampEvent::Started(watcher) => watcher.ok(),
+            RampEvent::Finished => None,
+        });
+        for watcher in self.watchers.drain(..).chain(uncollected) {
             if let Watcher::Light(light) = watcher {
                 light.leave();
             }

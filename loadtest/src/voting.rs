@@ -14,13 +14,13 @@ use parking_lot::Mutex;
 
 use crate::figures::Votes;
 
-/// How long a new poll is waited for, before one that was already open has to do.
-const NEW_POLL: Duration = Duration::from_secs(35);
-/// How long receipts and the tally are waited for.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for a new poll, before using one that was already open.
+const NEW_POLL_TIMEOUT: Duration = Duration::from_secs(35);
+/// How long to wait for the receipts and the tally.
+const RESULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Counts receipts.
-pub(crate) struct Urn {
+/// Counts the receipts of one poll's votes.
+pub(crate) struct ReceiptCounter {
     pub poll: u64,
     opened: Instant,
     answered: AtomicU64,
@@ -28,7 +28,7 @@ pub(crate) struct Urn {
     last_receipt: Mutex<Duration>,
 }
 
-impl Urn {
+impl ReceiptCounter {
     pub fn note(&self, outcome: VoteOutcome) {
         *self.last_receipt.lock() = self.opened.elapsed();
         self.counted.fetch_add((outcome == VoteOutcome::Counted).into(), Relaxed);
@@ -36,57 +36,71 @@ impl Urn {
     }
 }
 
-pub(crate) struct Election {
+pub(crate) struct VoteTest {
     since: Instant,
-    /// The polls that were open at first. They may be about to close.
+    /// The polls that were already open at the start. They are avoided, because they may be about
+    /// to close.
     stale: Option<Vec<Poll>>,
-    /// The receipts, and the tally that the votes should come to.
-    urn: Option<(Arc<Urn>, Vec<u64>)>,
+    /// Once the votes are cast: their receipts, and the tally that they should add up to.
+    receipt_counter: Option<(Arc<ReceiptCounter>, Vec<u64>)>,
     pub votes: Votes,
 }
 
-impl Election {
+impl VoteTest {
     pub fn new() -> Self {
-        Self { since: Instant::now(), stale: None, urn: None, votes: Votes::default() }
+        Self { since: Instant::now(), stale: None, receipt_counter: None, votes: Votes::default() }
     }
 
     pub fn is_over(&self) -> bool {
-        let limit = if self.urn.is_some() { PATIENCE } else { NEW_POLL + Duration::from_secs(1) };
+        let limit = if self.receipt_counter.is_some() {
+            RESULT_TIMEOUT
+        } else {
+            NEW_POLL_TIMEOUT + Duration::from_secs(1)
+        };
         (self.votes.tally_exact && self.votes.all_answered_ms.is_some())
             || self.since.elapsed() > limit
     }
 
-    /// Goes on by what a watcher sees. `cast` makes the voter with a number vote for a choice.
+    /// Advances the test with a watcher's frame. `cast` is called to make the voter with a given
+    /// index vote for a choice.
     pub fn step<G: Game>(
         &mut self,
         frame: &Frame<G>,
         voters: usize,
-        mut cast: impl FnMut(usize, &Arc<Urn>, u8),
+        mut cast: impl FnMut(usize, &Arc<ReceiptCounter>, u8),
     ) {
-        if let Some((urn, expected)) = &self.urn {
-            let all = urn.answered.load(Relaxed) == self.votes.cast;
-            self.votes.counted = urn.counted.load(Relaxed);
-            self.votes.all_answered_ms = all.then(|| urn.last_receipt.lock().as_millis() as u64);
-            self.votes.tally_exact = frame.crowd().votes(urn.poll) == expected;
+        if let Some((receipt_counter, expected)) = &self.receipt_counter {
+            let all = receipt_counter.answered.load(Relaxed) == self.votes.cast;
+            self.votes.counted = receipt_counter.counted.load(Relaxed);
+            self.votes.all_answered_ms =
+                all.then(|| receipt_counter.last_receipt.lock().as_millis() as u64);
+            self.votes.tally_exact = frame.crowd().votes(receipt_counter.poll) == expected;
             return;
         }
         let mut polls = frame.state().polls();
         polls.retain(|poll| poll.choices() > 0);
         let stale = self.stale.get_or_insert_with(|| polls.clone());
-        let usable = |poll: &&Poll| !stale.contains(poll) || self.since.elapsed() > NEW_POLL;
+        let usable =
+            |poll: &&Poll| !stale.contains(poll) || self.since.elapsed() > NEW_POLL_TIMEOUT;
         let Some(poll) = polls.iter().find(usable) else { return };
         let mut expected = frame.crowd().votes(poll.id()).to_vec();
         expected.resize(poll.choices().into(), 0);
         self.since = Instant::now();
         let (answered, counted, last_receipt) = Default::default();
-        let urn =
-            Arc::new(Urn { poll: poll.id(), opened: self.since, answered, counted, last_receipt });
+        let receipt_counter = Arc::new(ReceiptCounter {
+            poll: poll.id(),
+            opened: self.since,
+            answered,
+            counted,
+            last_receipt,
+        });
         for voter in 0..voters {
-            // Uneven shares, so that votes which land on the wrong choice show.
+            // Use uneven shares, so that votes that are counted for the wrong choice are noticed.
             let choice = voter * voter / 3 % expected.len();
             expected[choice] += 1;
-            cast(voter, &urn, choice as u8);
+            cast(voter, &receipt_counter, choice as u8);
         }
-        (self.votes.cast, self.urn) = (voters as u64, Some((urn, expected)));
+        self.votes.cast = voters as u64;
+        self.receipt_counter = Some((receipt_counter, expected));
     }
 }

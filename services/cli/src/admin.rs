@@ -1,4 +1,4 @@
-//! `admin`: the admin API, as tables or JSON.
+//! `admin`: calls the admin API, and prints the answer as a table or as JSON.
 
 mod connect;
 
@@ -23,7 +23,9 @@ use crate::{
     table,
 };
 
+/// How many items are requested per page.
 const PAGE: u32 = 1000;
+// The columns of each table, which are field names in the schema.
 const NODES: &str = "address role shards shard_count version ready uptime_seconds areas links watchers watcher_capacity bans standby_shards exposed_shards";
 const AREAS: &str = "name node standby state tick seal_lag_ms checkpoint_hash players lagging_players queued watchers broadcast_delay_ms failure";
 const PARTICIPANTS: &str = "identity subject name role area address rtt_ms lagging late_facts last_late_ms input_delay clock_drift_ppm fast_clock";
@@ -33,7 +35,7 @@ const EVENTS: &str = "time kind area identity tick cause query detail";
 static SCHEMA: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(ADMIN_DESCRIPTORS).expect("the descriptors are valid"));
 
-/// A message of this type, with every field under its name in the schema.
+/// Converts a message of the schema's type `name` to JSON, including fields with default values.
 fn json_of(name: &str, message: &impl Message) -> Value {
     let descriptor =
         SCHEMA.get_message_by_name(&format!("hushnet.v1.{name}")).expect("the schema has it");
@@ -50,7 +52,7 @@ fn json_of(name: &str, message: &impl Message) -> Value {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        // A request that is too long is refused as out of range.
+        // gRPC refuses a request that is too long with `OutOfRange`.
         if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange) {
             Self::usage(status.message())
         } else {
@@ -80,7 +82,7 @@ impl From<Filter> for ListEventsRequest {
     }
 }
 
-/// Where answers go.
+/// Prints answers in the format that was asked for.
 struct Output {
     json: bool,
 }
@@ -96,14 +98,17 @@ impl Output {
             say(whole);
             return Ok(());
         }
-        lines().into_iter().for_each(say);
+        for line in lines() {
+            say(line);
+        }
         for node in unreachable {
             warn(format_args!("this leaves out {node}"));
         }
         Ok(())
     }
 
-    /// `key` names the list, and `item` the type of its items.
+    /// Prints a list. `key` is its JSON key, `item` is the schema type of its items, and `columns`
+    /// are the table's columns.
     fn list(
         &self,
         [key, item, columns]: [&str; 3],
@@ -150,9 +155,9 @@ async fn call(Admin { at, fingerprint, token, operator, json, call }: Admin) -> 
         }
         Ok(request)
     };
-    let (mut api, out) =
-        (AdminClient::with_interceptor(connect(&at, fingerprint).await?, sign), Output { json });
-    // Of all pages.
+    let mut api = AdminClient::with_interceptor(connect(&at, fingerprint).await?, sign);
+    let out = Output { json };
+    // The nodes that could not be reached, collected over all pages of a list.
     let mut unreachable = BTreeSet::new();
     let answer = match call {
         Call::Nodes => {
@@ -160,14 +165,12 @@ async fn call(Admin { at, fingerprint, token, operator, json, call }: Admin) -> 
             return out.list(["nodes", "NodeInfo", NODES], &list.nodes, &list.unreachable);
         }
         Call::Areas { prefix } => {
-            let (mut request, mut areas) = (
-                ListAreasRequest {
-                    prefix: prefix.unwrap_or_default(),
-                    page_size: PAGE,
-                    page_token: String::new(),
-                },
-                Vec::new(),
-            );
+            let mut request = ListAreasRequest {
+                prefix: prefix.unwrap_or_default(),
+                page_size: PAGE,
+                page_token: String::new(),
+            };
+            let mut areas = Vec::new();
             loop {
                 let page = api.list_areas(request.clone()).await?.into_inner();
                 areas.extend(page.areas);
@@ -187,8 +190,9 @@ async fn call(Admin { at, fingerprint, token, operator, json, call }: Admin) -> 
                 .and_then(|role| Role::from_str_name(&format!("ROLE_{}", role.to_uppercase())))
                 .unwrap_or_default()
                 .into();
-            let (who, area, mut all) =
-                (who.unwrap_or_default(), area.unwrap_or_default(), Vec::new());
+            let who = who.unwrap_or_default();
+            let area = area.unwrap_or_default();
+            let mut all = Vec::new();
             let mut request = ListParticipantsRequest {
                 area,
                 role,
@@ -265,8 +269,8 @@ async fn call(Admin { at, fingerprint, token, operator, json, call }: Admin) -> 
         Call::Drain { node } => api.drain(DrainRequest { node }).await?,
         Call::Snapshot { area, file } => {
             files::check_writable(&file)?;
-            let (mut stream, mut bytes) =
-                (api.download_snapshot(AreaRequest { area }).await?.into_inner(), Vec::new());
+            let mut stream = api.download_snapshot(AreaRequest { area }).await?.into_inner();
+            let mut bytes = Vec::new();
             while let Some(chunk) = stream.message().await? {
                 bytes.extend_from_slice(&chunk.data);
             }

@@ -1,4 +1,4 @@
-//! The flags.
+//! The command line's subcommands and flags. Their doc comments are the `--help` text.
 
 mod clients;
 mod lobby;
@@ -86,7 +86,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    /// Its server's flags, if it runs one.
+    /// The server flags, if this command runs a server.
     pub fn listen(&self) -> Option<&Listen> {
         match self {
             Self::Serve(Serve { listen, .. })
@@ -116,7 +116,8 @@ pub(crate) struct Demo {
     /// Record the game to this new file, for replay
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub record: Option<PathBuf>,
-    /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the program]
+    /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the
+    /// program]
     #[arg(long, value_name = "PATH", value_parser = path())]
     pub page: Option<PathBuf>,
     /// The TCP address to serve it on
@@ -204,18 +205,18 @@ pub(crate) struct Simulate {
     /// The area hosts of a cluster, a0, a1 and so on [default: one host on its own]
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     pub hosts: usize,
-    /// Simulated time until faults heal and bots let go. Ten more seconds follow
+    /// Simulated time until the faults end and the bots stop. Ten more seconds follow
     #[arg(long, value_name = "S", default_value_t = 60, value_parser = value_parser!(u64).range(..=LONGEST))]
     pub seconds: u64,
     /// Decides everything that is random
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
-    /// cut, mute, pause, crash, join, corrupt, halt, command, delay=TIME, power-cut, wipe, rewind, restore, fill,
-    /// drain, sleep or skew=PPM, like cut:p0,w1@10s+400ms. Repeat it for more
+    /// cut, mute, pause, crash, join, corrupt, halt, command, delay=TIME, power-cut, wipe, rewind,
+    /// restore, fill, drain, sleep or skew=PPM, like cut:p0,w1@10s+400ms. Repeat it for more
     #[arg(long = "fault", value_name = "KIND:WHO@START[+LENGTH]")]
     pub faults: Vec<Fault>,
-    /// Ticks by which inputs are delayed. In a mesh, too few keep it from agreeing [default: 0,
-    /// and more only as the network needs]
+    /// Ticks by which inputs are delayed. In a mesh, too few cause desyncs [default: 0, and more
+    /// only as the network needs]
     #[arg(long, value_name = "TICKS")]
     pub input_delay: Option<u32>,
     /// Record the game to this new file, for replay

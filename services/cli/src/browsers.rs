@@ -1,4 +1,4 @@
-//! A server's side that faces browsers.
+//! Loads the page that a server gives to browsers.
 
 use std::{env, net::SocketAddr, path::Path};
 
@@ -6,7 +6,7 @@ use hushnet_gateway::Page;
 
 use crate::process::{Failure, Outcome};
 
-/// The page that was named, or else the folder `page` beside the program, if there is one.
+/// Loads the page at `named`, or else the folder `page` beside the program, if there is one.
 pub(crate) fn load_page(named: Option<&Path>) -> Outcome<Option<Page>> {
     let beside = env::current_exe().ok().map(|program| program.with_file_name("page"));
     let load = |path: &Path| {
@@ -17,7 +17,7 @@ pub(crate) fn load_page(named: Option<&Path>) -> Outcome<Option<Page>> {
     named.or(beside.as_deref().filter(|folder| folder.is_dir())).map(load).transpose()
 }
 
-/// The link to a page that is served on this address, as this machine reaches it.
+/// The URL at which this machine reaches a page that is served on `address`.
 pub(crate) fn link_to(mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip([127, 0, 0, 1].into());

@@ -22,7 +22,8 @@ pub(crate) fn run<G: Tools>(args: args::Check) -> Outcome {
     match check.ticks(args.ticks).players(args.players).seed(args.seed).run() {
         Ok(checked) if args.json => {
             let mut report = json!(checked);
-            (report["passed"], report["queries"]) = (true.into(), rows(&checked.queries).into());
+            report["passed"] = true.into();
+            report["queries"] = rows(&checked.queries).into();
             say(report);
         }
         Ok(checked) => {
@@ -45,7 +46,9 @@ pub(crate) fn run<G: Tools>(args: args::Check) -> Outcome {
                     json!({ "passed": false, "tick": tick, "cause": error.to_string(), "differences": differences }),
                 );
             } else {
-                differences.iter().for_each(say);
+                for difference in differences.iter() {
+                    say(difference);
+                }
             }
             return Err(Failure::run(error));
         }
@@ -67,7 +70,9 @@ pub(crate) fn show_profile(queries: &[QueryProfile]) {
         return say("No query has run.");
     }
     let columns = "site runs late_inputs answers_changed rollbacks_caused rollbacks_avoided";
-    table::lines(&rows(queries), columns).into_iter().for_each(say);
+    for line in table::lines(&rows(queries), columns) {
+        say(line);
+    }
     for query in queries.iter().filter(|query| query.is_sensitive()) {
         say(format_args!(
             "\n{}: its answer changes with {}% of the input's changes, so it saves next to nothing.\n\

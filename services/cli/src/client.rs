@@ -1,4 +1,5 @@
-//! The game loop of `play`, `watch`, `local` and `lobby`. On a terminal, Tab goes from playing to watching.
+//! The game loop of `play`, `watch`, `local` and `lobby`. On a terminal, Tab switches between
+//! playing and watching.
 
 mod report;
 
@@ -23,17 +24,18 @@ use crate::{
     screen::Screen,
 };
 
+/// How often a status line is printed when there is no terminal.
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
-/// A skip of up to so many ticks is no news.
+/// A skip of up to this many ticks is not reported.
 const SHORT_SKIP: u64 = 120;
-/// How long news stands in place of the controls.
-const NEWS_TIME: Duration = Duration::from_secs(4);
+/// How long a notice replaces the help line.
+const NOTICE_TIME: Duration = Duration::from_secs(4);
 
 struct Controls<G: Tools> {
     playing: bool,
     bot: Option<Box<dyn Bot<G>>>,
-    /// Those of its further local players.
-    rivals: Vec<Box<dyn Bot<G>>>,
+    /// The bots that control the other local players.
+    other_bots: Vec<Box<dyn Bot<G>>>,
     keyboard: Keyboard,
 }
 
@@ -52,10 +54,8 @@ pub(crate) fn join<G: Tools>(
 
 pub(crate) fn local<G: Tools>(args: Local) -> Outcome {
     let builder = Peer::<G>::local().area(args.area.unwrap_or_else(hushnet_tools::first_area::<G>));
-    let (peer, player) = (
-        builder.local_players(1 + usize::from(args.bots)).start()?,
-        Player { bot: false, input_delay: None },
-    );
+    let peer = builder.local_players(1 + usize::from(args.bots)).start()?;
+    let player = Player { bot: false, input_delay: None };
     run(peer, (args.seconds, args.json), Some(&player), Instant::now(), false)
 }
 
@@ -72,13 +72,16 @@ pub(crate) fn run<G: Tools>(
     let mut controls = Controls {
         playing: player.is_some(),
         bot: player.filter(|player| player.bot).map(|_| G::bot(random_number())),
-        rivals: peer.players()[1..].iter().map(|_| G::bot(random_number())).collect(),
+        other_bots: peer.players()[1..].iter().map(|_| G::bot(random_number())).collect(),
         keyboard: Keyboard::new(screen.as_ref().is_some_and(Screen::reports_releases)),
     };
     let mut report = Report::new(peer.player().to_string(), mesh);
-    let (period, mut due) = (tick_period(&peer), Instant::now());
+    let period = tick_period(&peer);
+    let mut due = Instant::now();
     let end = seconds.map(|seconds| due + Duration::from_secs(seconds));
-    let (mut line_at, mut first_tick, mut latest) = (due + LINE_INTERVAL, None, None);
+    let mut line_at = due + LINE_INTERVAL;
+    let mut first_tick = None;
+    let mut latest = None;
     while !interrupted.is_cancelled() && end.is_none_or(|end| due < end) {
         let typed = if screen.is_some() { controls.keyboard.read()? } else { Typed::default() };
         if typed.quit {
@@ -89,17 +92,19 @@ pub(crate) fn run<G: Tools>(
         if frame.status() == Status::Playing {
             report.playing_ms.get_or_insert(started.elapsed().as_millis() as u64);
         }
-        let mut news: Vec<_> = frame.events().iter().filter_map(describe).collect();
+        let mut notices: Vec<_> = frame.events().iter().filter_map(describe).collect();
         if report.live_ms.is_none() && *first_tick.get_or_insert(frame.tick()) < frame.tick() {
             let millis = started.elapsed().as_millis() as u64;
-            (report.live_ms, report.live_tick) = (Some(millis), Some(frame.tick()));
-            news.extend(plain.then(|| format!("live at tick {} after {millis} ms", frame.tick())));
+            report.live_ms = Some(millis);
+            report.live_tick = Some(frame.tick());
+            notices
+                .extend(plain.then(|| format!("live at tick {} after {millis} ms", frame.tick())));
         }
         if let Some(screen) = &mut screen {
-            latest = news.pop().map(|news| (news, due + NEWS_TIME)).or(latest);
+            latest = notices.pop().map(|notice| (notice, due + NOTICE_TIME)).or(latest);
             latest.take_if(|(_, until)| *until < due);
             let footer =
-                latest.as_ref().map_or_else(|| controls.help(mesh), |(news, _)| news.clone());
+                latest.as_ref().map_or_else(|| controls.help(mesh), |(notice, _)| notice.clone());
             let me = controls.playing.then(|| peer.player());
             let neighbours: Vec<_> = peer.neighbours().into_iter().flatten().collect();
             let panel = if mesh { report.panel() } else { report.panel().crowd(&frame) };
@@ -107,9 +112,11 @@ pub(crate) fn run<G: Tools>(
         } else if plain {
             if due >= line_at {
                 line_at = due + LINE_INTERVAL;
-                news.push(report.line());
+                notices.push(report.line());
             }
-            news.into_iter().for_each(say);
+            for notice in notices {
+                say(notice);
+            }
         }
         due = (due + period).max(Instant::now());
         thread::sleep(due - Instant::now());
@@ -142,15 +149,16 @@ impl<G: Tools> Controls<G> {
         if let Some(bot) = self.bot.as_mut().filter(|_| self.playing) {
             return play(peer, &mut **bot);
         }
-        let (keys, me) = (self.keyboard.held(), peer.player());
-        let mut rivals = self.rivals.iter_mut();
+        let keys = self.keyboard.held();
+        let me = peer.player();
+        let mut other_bots = self.other_bots.iter_mut();
         let frame = peer.frame(|seen, player| match player == me {
             true => self.playing.then(|| seen.intent(me, &keys)),
-            false => rivals.next()?.intent(seen, player),
+            false => other_bots.next()?.intent(seen, player),
         })?;
         let poll = frame.state().polls().last().copied();
         for &key in &typed.presses {
-            // A key that is pressed with no seat, or too often, does nothing.
+            // Errors are ignored: a key that is pressed with no seat, or too often, does nothing.
             match (key, poll) {
                 _ if self.playing => {
                     drop(frame.state().command(me, key).map(|c| peer.command(me, c)))
@@ -206,7 +214,7 @@ fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
             format!("ticks {from} to {} were lost: the game goes on without them", to - 1)
         }
         Event::Repaired { tick, .. } => format!("repaired from the snapshot of tick {tick}"),
-        // Taking a seat can skip as far as the feed is behind.
+        // Short skips are normal, because taking a seat can skip as far as the feed is behind.
         Event::Skipped { from, to, .. } if to - from > SHORT_SKIP => {
             format!("skipped from tick {from} to {to}")
         }

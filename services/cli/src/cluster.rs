@@ -1,4 +1,4 @@
-//! What a server takes from Kubernetes and from shared storage.
+//! Connects a server to Kubernetes and to shared storage.
 
 use std::{env, net::IpAddr, sync::Arc};
 
@@ -17,7 +17,8 @@ fn connect(url: &str, args: &Listen) -> Outcome<Kubernetes> {
 }
 
 pub(crate) fn address_of_node(url: &str, node: &str, args: &Listen) -> Outcome<IpAddr> {
-    let (kubernetes, node) = (connect(url, args)?, node.to_owned());
+    let kubernetes = connect(url, args)?;
+    let node = node.to_owned();
     Ok(wait(async move { kubernetes.address_of_node(&node).await })?)
 }
 
@@ -26,7 +27,8 @@ pub(crate) fn join(url: &str, Area { listen, sharing, hosting, .. }: &Area) -> O
     let place = sharing.storage.clone().or(in_data);
     let place = place.ok_or_else(|| Failure::usage("a host in a cluster needs --storage"))?;
     let archive = Objects::new(open_store(&place, |name| env::var(name).ok())?, hosting.retention);
-    let (kubernetes, event) = (connect(url, listen)?, sharing.event.clone());
+    let kubernetes = connect(url, listen)?;
+    let event = sharing.event.clone();
     let leases = wait(async move { KubeLeases::open(&kubernetes, &event).await })?;
     let (name, shards) = (sharing.pod.clone(), sharing.shards);
     Ok(Cluster { name, shards, leases: Arc::new(leases), archive: Arc::new(archive) })

@@ -12,20 +12,20 @@ use crate::{
     process::{Failure, Outcome},
 };
 
-/// The commands that read settings. Each may have a table of its own in the file.
+/// The subcommands that read settings. Each may have its own table in the file.
 const ROLES: [&str; 5] = ["serve", "directory", "area", "relay", "replay"];
 
-/// Settings that answer the same question, each with the other.
-const RIVALS: [(&str, &str); 2] = [("data", "in-memory"), ("in-memory", "data")];
+/// Pairs of mutually exclusive settings, listed in both directions.
+const CONFLICTS: [(&str, &str); 2] = [("data", "in-memory"), ("in-memory", "data")];
 
-/// A flag's values, and where they are from.
+/// Where a flag's values came from, for error messages, and the values.
 type Setting = (String, Vec<OsString>);
 
 fn variable_of(flag: &str) -> String {
     format!("HUSHNET_{}", flag.to_uppercase().replace('-', "_"))
 }
 
-/// The flags that can be set in other ways, by name.
+/// A role's flags that can also be set by a variable or in the file, by name.
 fn settings<'a>(
     command: &'a Command,
     role: &str,
@@ -35,8 +35,9 @@ fn settings<'a>(
     named.filter(|(name, _)| !["help", "config"].contains(name))
 }
 
-/// The flags as they are written, even if some are missing or wrong.
-fn skim(command: &Command, words: &[OsString]) -> Option<(String, ArgMatches)> {
+/// Parses the command line without validating it. Returns the role and its flags, or `None` if the
+/// subcommand reads no settings.
+fn parse_loosely(command: &Command, words: &[OsString]) -> Option<(String, ArgMatches)> {
     let loosen = |flag: Arg| match flag.get_action() {
         ArgAction::Set | ArgAction::Append => flag.value_parser(value_parser!(OsString)),
         _ => flag,
@@ -48,8 +49,9 @@ fn skim(command: &Command, words: &[OsString]) -> Option<(String, ArgMatches)> {
     matches.remove_subcommand().filter(|(role, _)| ROLES.contains(&role.as_str()))
 }
 
-/// Why a flag cannot have a value. It does not repeat a value that may be secret.
-fn objection(flag: &Arg, value: &OsString) -> Option<String> {
+/// Returns why a value is invalid for a flag, if it is. The message leaves out the value, which may
+/// be secret.
+fn validation_error(flag: &Arg, value: &OsString) -> Option<String> {
     let probe = Arg::new("value").value_parser(flag.get_value_parser().clone());
     let error = Command::new("")
         .arg(probe)
@@ -69,9 +71,12 @@ fn objection(flag: &Arg, value: &OsString) -> Option<String> {
     })
 }
 
-/// The file's keys for one role. A key that no role has, or that a role's table cannot have, is an error.
+/// Reads the file's settings for one role. The role's own table overrides the top level. A
+/// top-level key that no role has, or a key in a role's table that the role does not have, is an
+/// error.
 fn read(path: &Path, command: &Command, role: &str, errors: &mut Vec<String>) -> Table {
-    let (name, mut keys) = (path.display(), Table::new());
+    let name = path.display();
+    let mut keys = Table::new();
     let text = expand_home(path)
         .and_then(|path| files::text(&path).map_err(|failure| failure.to_string()));
     let parsed = text.and_then(|text| {
@@ -122,11 +127,13 @@ fn from_environment(name: &str, many: bool) -> Option<Setting> {
     Some((variable_of(name), list.unwrap_or(vec![value])))
 }
 
-/// Adds to a server's command line what it leaves to the environment, and what both leave to the
-/// file. Fails with all that is wrong in the three.
+/// Appends flags to a server's command line from the environment and the settings file. The command
+/// line overrides the environment, which overrides the file. An error lists every problem in all
+/// three.
 pub(crate) fn complete(command: &Command, mut words: Vec<OsString>) -> Outcome<Vec<OsString>> {
-    let Some((role, given)) = skim(command, &words) else { return Ok(words) };
-    let (mut command, mut errors) = (command.clone(), Vec::new());
+    let Some((role, given)) = parse_loosely(command, &words) else { return Ok(words) };
+    let mut command = command.clone();
+    let mut errors = Vec::new();
     command.build();
     let path = given
         .get_one::<OsString>("config")
@@ -136,28 +143,30 @@ pub(crate) fn complete(command: &Command, mut words: Vec<OsString>) -> Outcome<V
         .as_ref()
         .map(|path| (path.display(), read(Path::new(path), &command, &role, &mut errors)));
     for (name, flag) in settings(&command, &role) {
-        let (id, many) = (flag.get_id().as_str(), matches!(flag.get_action(), ArgAction::Append));
+        let id = flag.get_id().as_str();
+        let many = matches!(flag.get_action(), ArgAction::Append);
         if given.value_source(id) == Some(ValueSource::CommandLine) {
             let values = given.get_raw(id).into_iter().flatten();
             errors.extend(
                 values
-                    .filter_map(|value| objection(flag, &value.into()))
+                    .filter_map(|value| validation_error(flag, &value.into()))
                     .map(|cause| format!("--{name}: {cause}")),
             );
             continue;
         }
-        // A flag also overrides those that it cannot be used with, and so does a variable.
-        let rival = RIVALS.iter().find(|(own, _)| *own == name).map(|&(_, rival)| rival);
-        let rival =
-            rival.and_then(|rival| settings(&command, &role).find(|(name, _)| *name == rival));
-        if rival.is_some_and(|(_, flag)| {
+        // A flag or a variable also overrides a conflicting setting from a weaker source.
+        let conflict =
+            CONFLICTS.iter().find(|(own, _)| *own == name).map(|&(_, conflict)| conflict);
+        let conflict = conflict
+            .and_then(|conflict| settings(&command, &role).find(|(name, _)| *name == conflict));
+        if conflict.is_some_and(|(_, flag)| {
             given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
         }) {
             continue;
         }
         let from_file = || {
             let (path, keys) = file.as_ref()?;
-            let variable = rival.and_then(|(rival, _)| from_environment(rival, false));
+            let variable = conflict.and_then(|(conflict, _)| from_environment(conflict, false));
             if variable.is_some_and(|(_, values)| values != ["false"]) {
                 return None;
             }
@@ -171,7 +180,7 @@ pub(crate) fn complete(command: &Command, mut words: Vec<OsString>) -> Outcome<V
             continue;
         };
         for value in values {
-            match objection(flag, &value) {
+            match validation_error(flag, &value) {
                 Some(cause) => errors.push(format!("{origin}: {cause}")),
                 None if flag.get_action().takes_values() => {
                     words.push([format!("--{name}=").into(), value].into_iter().collect())

@@ -9,7 +9,7 @@ use hushnet_admin::{Pages, routes};
 use hushnet_area::{AreaServer, ServerSettings};
 use hushnet_gateway::{EventInfo, Gateway};
 use hushnet_host::game::hosted;
-use hushnet_loadtest::{Figures, LoadTest, Plan};
+use hushnet_loadtest::{Figures, LoadSettings, LoadTest};
 use hushnet_peer::Peer;
 use hushnet_sim::Tools;
 use serde::Serialize;
@@ -32,46 +32,63 @@ struct Report {
     audience: Figures,
     input_changes: u64,
     input_changes_fed: u64,
-    /// UDP payload, from when all had joined.
+    /// UDP payload bytes per watcher and second, measured since all watchers joined.
     bytes_per_watcher_second: u64,
 }
 
-struct Event<G: Tools> {
-    plan: Plan,
+struct RunningDemo<G: Tools> {
+    load_settings: LoadSettings,
     test: LoadTest<G>,
     server: AreaServer,
-    /// If there is a page: its link, and whether anybody has opened it.
-    page: Option<(String, Box<dyn Fn() -> bool>)>,
-    /// When all had joined, and what had been sent to watchers by then.
-    holding: Option<(Instant, u64)>,
+    page: Option<ServedPage>,
+    /// Set once all watchers have joined.
+    baseline: Option<Baseline>,
+}
+
+struct ServedPage {
+    link: String,
+    /// Returns whether anybody has opened the page.
+    visited: Box<dyn Fn() -> bool>,
+}
+
+/// The point from which the watchers' byte rate is measured.
+#[derive(Clone, Copy)]
+struct Baseline {
+    at: Instant,
+    watcher_bytes: u64,
 }
 
 pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
     let interrupted = interrupt()?;
-    let mut event = Event::<G>::start(args)?;
-    let link = event.page.as_ref().map_or_else(String::new, |(link, _)| link.clone());
+    let mut demo = RunningDemo::<G>::start(args)?;
+    let link = demo.page.as_ref().map_or_else(String::new, |page| page.link.clone());
     if !link.is_empty() && !args.json {
         say(format_args!("Watch and play at {link}"));
     }
     let mut screen = (!args.json && has_terminal()).then(Screen::open).transpose()?;
-    let (mut keyboard, mut viewer) = (Keyboard::new(false), None);
-    let (started, length) = (Instant::now(), Duration::from_secs(args.seconds));
-    let (mut report, mut reported_at, mut complete) = (event.report()?, started, false);
+    let mut keyboard = Keyboard::new(false);
+    let mut viewer = None;
+    let started = Instant::now();
+    let length = Duration::from_secs(args.seconds);
+    let mut report = demo.report()?;
+    let mut reported_at = started;
+    let mut complete = false;
     while !interrupted.is_cancelled() && !complete {
         thread::sleep(FRAME);
-        let held = event.step()?;
+        let held = demo.step()?;
         if reported_at.elapsed() >= FIGURES_INTERVAL {
-            (report, reported_at) = (event.report()?, reported_at + FIGURES_INTERVAL);
+            report = demo.report()?;
+            reported_at += FIGURES_INTERVAL;
             if screen.is_none() && !args.json {
                 say(format_args!("{:>4} s  {}", started.elapsed().as_secs(), report.line()));
             }
         }
-        complete = is_done(&mut event.test, &event.plan, held, length)?;
+        complete = is_done(&mut demo.test, &demo.load_settings, held, length)?;
         let Some(screen) = &mut screen else { continue };
         if args.watchers == 0 && viewer.is_none() {
-            viewer = Some(Peer::connect(event.server.node().url())?);
+            viewer = Some(Peer::connect(demo.server.node().url())?);
         }
-        if let Some(peer) = event.test.viewer().or(viewer.as_mut()) {
+        if let Some(peer) = demo.test.viewer().or(viewer.as_mut()) {
             let footer =
                 format!("{} s left   q quit   {link}", length.saturating_sub(held).as_secs());
             screen.draw((&peer.frame(|_, _| None)?, &[]), None, &report.panel(), &footer)?;
@@ -81,13 +98,13 @@ pub(crate) fn run<G: Tools>(args: &Demo) -> Outcome {
         }
     }
     drop(screen);
-    let report = event.report()?;
-    event.server.shutdown()?;
+    let report = demo.report()?;
+    demo.server.shutdown()?;
     print_report(&report, args.json);
-    Failure::of_checks(&event.plan.failures(&report.audience, complete))
+    Failure::of_checks(&demo.load_settings.failures(&report.audience, complete))
 }
 
-impl<G: Tools> Event<G> {
+impl<G: Tools> RunningDemo<G> {
     fn start(args: &Demo) -> Outcome<Self> {
         let (players, watchers) = (args.players.into(), args.watchers.into());
         let area = hushnet_tools::first_area::<G>();
@@ -95,19 +112,23 @@ impl<G: Tools> Event<G> {
         settings.area.seats = settings.area.seats.max(players);
         settings.kept_awake.push(area.clone());
         settings.recording.clone_from(&args.record);
-        // A server would move on to another name, but a demo has no log in which to say so.
+        // Fail if the file exists. A server would pick another name, but a demo has no log in which
+        // to say so.
         args.record.as_deref().map(hushnet_store::Recorder::create).transpose()?;
         let server = AreaServer::start(settings)?;
         let page = load_page(args.page.as_deref())?.map(|page| {
-            let (node, event_info) =
-                (server.node(), EventInfo { game: G::ID, advertised: false, others: None });
+            let node = server.node();
+            let event_info = EventInfo { game: G::ID, advertised: false, others: None };
             let gateway = Gateway::open(node, event_info, Some(page));
-            // The page's own port is the only one that a demo's browsers use.
+            // A demo's browsers use only the page's own port.
             let address = gateway.serve(args.http, routes(node, Pages::Public));
-            address.map(|address| (link_to(address), Box::new(gateway.visited()) as Box<_>))
+            address.map(|address| ServedPage {
+                link: link_to(address),
+                visited: Box::new(gateway.visited()),
+            })
         });
         let page = page.transpose()?;
-        let plan = Plan {
+        let load_settings = LoadSettings {
             url: server.node().url().clone(),
             minter: None,
             areas: vec![area],
@@ -121,39 +142,49 @@ impl<G: Tools> Event<G> {
             voters: 0,
             churn: 0,
         };
-        Ok(Self { test: LoadTest::start(plan.clone())?, plan, server, page, holding: None })
+        Ok(Self {
+            test: LoadTest::start(load_settings.clone())?,
+            load_settings,
+            server,
+            page,
+            baseline: None,
+        })
     }
 
     fn area(&self) -> hushnet_area::AreaStats {
         self.server.stats(self.server.node().url().area()).expect("the URL's area stays awake")
     }
 
-    /// Returns how long all have been there.
+    /// Advances the test. Returns the time since all watchers joined, or zero until they have.
     fn step(&mut self) -> Outcome<Duration> {
         let held = self.test.step()?;
-        if held.is_some() && self.holding.is_none() {
-            self.holding = Some((Instant::now(), self.area().watcher_bytes));
+        if held.is_some() && self.baseline.is_none() {
+            let at = Instant::now();
+            self.baseline = Some(Baseline { at, watcher_bytes: self.area().watcher_bytes });
         }
         Ok(held.unwrap_or_default())
     }
 
     fn report(&self) -> Outcome<Report> {
         let area = self.area();
-        area.failure.as_ref().map_or(Ok(()), |failure| Err(Failure::run(failure)))?;
-        let rate = |(since, before): (Instant, u64)| {
+        if let Some(failure) = &area.failure {
+            return Err(Failure::run(failure));
+        }
+        let rate = |Baseline { at: since, watcher_bytes: before }: Baseline| {
             let watcher_seconds = since.elapsed().as_secs_f64() * area.watchers.max(1) as f64;
             (area.watcher_bytes.saturating_sub(before) as f64 / watcher_seconds) as u64
         };
         let mut audience = self.test.figures()?;
-        // The server's count is the stricter one, until people come who may cheer and vote.
-        if !self.page.as_ref().is_some_and(|(_, visited)| visited()) {
+        // The server's count of watcher messages is stricter than the test's. It cannot be used
+        // once somebody has opened the page, because people may cheer and vote.
+        if !self.page.as_ref().is_some_and(|page| (page.visited)()) {
             audience.watcher_messages_after_join = area.watcher_messages;
         }
         Ok(Report {
             audience,
             input_changes: area.input_changes,
             input_changes_fed: area.input_changes_fed,
-            bytes_per_watcher_second: self.holding.map_or(0, rate),
+            bytes_per_watcher_second: self.baseline.map_or(0, rate),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! `desync`: what a bundle shows.
+//! `desync`: explains a desync from the bundle that a client saved.
 
 use hushnet_sim::Tools;
 use hushnet_store::bundles;
@@ -43,6 +43,8 @@ pub(crate) fn run<G: Tools>(args: &Desync) -> Outcome {
         .iter()
         .map(|it| json!({ "field": it.field, "theirs": it.expected, "ours": it.found }))
         .collect();
-    table::lines(&rows, "field theirs ours").into_iter().for_each(say);
+    for line in table::lines(&rows, "field theirs ours") {
+        say(line);
+    }
     Ok(())
 }

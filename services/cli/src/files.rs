@@ -1,4 +1,4 @@
-//! The files that commands keep.
+//! Reads and writes the commands' small files, such as keys and settings.
 
 use std::{fs, io::Read, path::Path};
 
@@ -7,8 +7,8 @@ use hushnet_transport::Identity;
 
 use crate::process::{Failure, Outcome};
 
-/// No key, ticket or settings file is longer.
-const BYTES: usize = 1 << 20;
+/// The size limit of a key, ticket or settings file.
+const MAX_BYTES: usize = 1 << 20;
 
 pub(crate) fn failure(verb: &str, path: &Path, cause: impl std::fmt::Display) -> Failure {
     Failure::run(format!("cannot {verb} {}: {cause}", path.display()))
@@ -16,22 +16,22 @@ pub(crate) fn failure(verb: &str, path: &Path, cause: impl std::fmt::Display) ->
 
 fn read(path: &Path) -> Outcome<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read =
-        fs::File::open(path).and_then(|file| file.take(BYTES as u64 + 1).read_to_end(&mut bytes));
+    let read = fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
     match read.map_err(|cause| failure("read", path, cause))? {
-        ..=BYTES => Ok(bytes),
+        ..=MAX_BYTES => Ok(bytes),
         _ => Err(failure("use", path, "it is longer than 1 MiB")),
     }
 }
 
-/// Reads a text file, without the byte order mark that Windows gives it.
+/// Reads a text file, and strips the byte order mark that Windows editors add.
 pub(crate) fn text(path: &Path) -> Outcome<String> {
     let text =
         String::from_utf8(read(path)?).map_err(|_| failure("use", path, "it is not in UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Reads a key file that must be there.
+/// Reads a key file, which must exist.
 pub(crate) fn key(path: &Path) -> Outcome<Identity> {
     Identity::from_bytes(&read(path)?).map_err(|cause| failure("use", path, cause))
 }
@@ -41,7 +41,8 @@ pub(crate) fn minter(path: &Path) -> Outcome<Minter> {
     Minter::new(&read(path)?).map_err(|cause| failure("use", path, cause))
 }
 
-/// Reads a key file, or makes one if there is none. A file that holds no key is left as it is.
+/// Reads a key file, or creates one if there is none. An invalid file is an error, and is not
+/// overwritten.
 pub(crate) fn identity(path: &Path, generate: fn() -> Identity) -> Outcome<Identity> {
     if path.try_exists().map_err(|cause| failure("read", path, cause))? {
         return key(path);
@@ -60,7 +61,7 @@ pub(crate) fn check_writable(path: &Path) -> Outcome {
     made.map_err(|cause| failure("write", path, cause))
 }
 
-/// Writes a file so that a reader sees all of it or none. `mode` is its Unix permissions.
+/// Writes a file atomically. `mode` is its Unix permissions.
 pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> Outcome {
     hushnet_store::write_whole(path, bytes, mode).map_err(|cause| failure("write", path, cause))
 }

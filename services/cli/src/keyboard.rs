@@ -9,21 +9,22 @@ use std::{
 use hushnet_sim::{Key, Keys};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers};
 
-/// How long a press counts as held where no release is reported: longer than a key's repeat.
+/// How long a press counts as held if the terminal reports no releases. This is longer than the key
+/// repeat interval.
 const TAP: Duration = Duration::from_millis(120);
 
 /// What was typed since the last frame.
 #[derive(Default)]
 pub(crate) struct Typed {
     pub quit: bool,
-    /// Tab: from playing to watching, or back.
+    /// Whether Tab was pressed to switch between playing and watching.
     pub switch: bool,
     pub presses: Vec<Key>,
 }
 
 pub(crate) struct Keyboard {
     reports_releases: bool,
-    /// The keys that are held, and until when if that is set.
+    /// The keys that are held, each with the time at which its hold expires, if it does.
     held: BTreeMap<Key, Option<Instant>>,
 }
 
@@ -33,7 +34,8 @@ impl Keyboard {
     }
 
     pub fn read(&mut self) -> io::Result<Typed> {
-        let (mut typed, now) = (Typed::default(), Instant::now());
+        let mut typed = Typed::default();
+        let now = Instant::now();
         self.held.retain(|_, until| until.is_none_or(|until| until > now));
         while event::poll(Duration::ZERO)? {
             let Event::Key(event) = event::read()? else { continue };
@@ -41,7 +43,7 @@ impl Keyboard {
             let key = match event.code {
                 KeyCode::Char('c') if event.modifiers.contains(KeyModifiers::CONTROL) => None,
                 KeyCode::Char('q') | KeyCode::Esc => None,
-                KeyCode::Char(envelope) => Some(Key::Char(envelope.to_ascii_lowercase())),
+                KeyCode::Char(character) => Some(Key::Char(character.to_ascii_lowercase())),
                 KeyCode::Left => Some(Key::Left),
                 KeyCode::Right => Some(Key::Right),
                 KeyCode::Up => Some(Key::Up),
@@ -68,7 +70,8 @@ impl Keyboard {
         Ok(typed)
     }
 
-    /// Without releases, Left and Right stay held until the other one or Down is pressed.
+    /// Holds a key. If the terminal reports no releases, Left and Right stay held until the other
+    /// one or Down is pressed.
     fn press(&mut self, now: Instant, key: Key) {
         let sideways = |key: &Key| matches!(key, Key::Left | Key::Right);
         if !self.reports_releases && (sideways(&key) || key == Key::Down) {

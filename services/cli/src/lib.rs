@@ -41,10 +41,15 @@ use crate::{
 #[derive(Default)]
 #[must_use]
 pub struct Cli {
-    games: Vec<(&'static str, &'static str, Runner)>,
+    games: Vec<RegisteredGame>,
 }
 
-type Runner = fn(Command) -> Outcome;
+struct RegisteredGame {
+    /// The value of `--game` that selects this game.
+    name: &'static str,
+    id: &'static str,
+    run: fn(Command) -> Outcome,
+}
 
 impl Cli {
     /// A command line with no game yet.
@@ -52,22 +57,22 @@ impl Cli {
         Self::default()
     }
 
-    /// Adds a game, under the name that `--game` chooses it by. The first is the default.
+    /// Adds a game, which `--game NAME` selects. The first game is the default.
     pub fn game<G: Tools>(mut self, name: &'static str) -> Self {
-        self.games.push((name, G::ID, run::<G>));
+        self.games.push(RegisteredGame { name, id: G::ID, run: run::<G> });
         self
     }
 
-    /// Does what the process's arguments say. The code is 1 if that failed, and 2 if the call
-    /// was wrong.
+    /// Parses the process's arguments, and runs the subcommand. The exit code is 1 if the
+    /// subcommand failed, and 2 if the arguments were invalid.
     pub fn run(self) -> ExitCode {
         self.dispatch().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
     }
 
     fn dispatch(self) -> Outcome {
-        let names: Vec<_> = self.games.iter().map(|&(name, ..)| name).collect();
+        let names: Vec<_> = self.games.iter().map(|game| game.name).collect();
         let default = *names.first().ok_or_else(|| Failure::usage("this program has no game"))?;
-        let ids: Vec<_> = self.games.iter().map(|&(_, id, _)| id).collect();
+        let ids: Vec<_> = self.games.iter().map(|game| game.id).collect();
         let version = format!("{} ({})", env!("CARGO_PKG_VERSION"), ids.join(", "));
         let mut all = Arguments::command().version(version).mut_arg("game", |game| {
             game.value_parser(PossibleValuesParser::new(names))
@@ -78,16 +83,16 @@ impl Cli {
         let matches = all.try_get_matches_from_mut(words)?;
         let Arguments { game, command } = Arguments::from_arg_matches(&matches)?;
         if let Command::Completions { shell } = command {
-            let (program, mut script) =
-                (all.get_bin_name().unwrap_or("hushnet").to_owned(), Vec::new());
+            let program = all.get_bin_name().unwrap_or("hushnet").to_owned();
+            let mut script = Vec::new();
             clap_complete::generate(shell, &mut all, program, &mut script);
             process::say(String::from_utf8_lossy(&script));
             return Ok(());
         }
         let _telemetry =
             log::start(matches.subcommand_name().unwrap_or_default(), command.listen())?;
-        let chosen = self.games.iter().find(|&&(name, ..)| name == game);
-        chosen.expect("the parser takes only these names").2(command)
+        let chosen = self.games.iter().find(|registered| registered.name == game);
+        (chosen.expect("the parser takes only these names").run)(command)
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use hushnet_loadtest::{LoadTest, Plan, html_report};
+use hushnet_loadtest::{LoadSettings, LoadTest, html_report};
 use hushnet_sim::Tools;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -17,12 +17,12 @@ use crate::{
 };
 
 const STEP: Duration = Duration::from_millis(50);
-/// How long the end waits for the last to join, and to verify their first checkpoint.
+/// How much longer a test may run, so that the last watchers can join and verify a checkpoint.
 const GRACE: Duration = Duration::from_secs(5);
-/// How long the process lingers, so that the server hears its clients leave.
-const FAREWELL: Duration = Duration::from_millis(300);
+/// How long the process waits before it exits, so that its clients' closes reach the server.
+const LINGER: Duration = Duration::from_millis(300);
 
-fn plan<G: Tools>(args: &Loadtest) -> Outcome<Plan> {
+fn settings_from<G: Tools>(args: &Loadtest) -> Outcome<LoadSettings> {
     let mut areas = vec![args.url.area().clone()];
     if let Some(count) = args.areas.map(|count| count as usize) {
         areas.extend(G::areas().into_iter().filter(|area| area != args.url.area()));
@@ -50,7 +50,7 @@ fn plan<G: Tools>(args: &Loadtest) -> Outcome<Plan> {
             "--churn needs watchers that neither simulate, vote nor read slowly: lower --simulating",
         ));
     }
-    Ok(Plan {
+    Ok(LoadSettings {
         url: args.url.clone(),
         minter: args.signing_key.as_deref().map(files::minter).transpose()?,
         areas,
@@ -66,10 +66,11 @@ fn plan<G: Tools>(args: &Loadtest) -> Outcome<Plan> {
     })
 }
 
-/// Whether a test that has been held for so long can end.
+/// Whether the test can end, after holding the load for `held` of the requested `length`. Also
+/// stops the churn once `length` has passed.
 pub(crate) fn is_done<G: Tools>(
     test: &mut LoadTest<G>,
-    plan: &Plan,
+    settings: &LoadSettings,
     held: Duration,
     length: Duration,
 ) -> Outcome<bool> {
@@ -79,20 +80,22 @@ pub(crate) fn is_done<G: Tools>(
     if held < length || test.is_voting() {
         return Ok(false);
     }
-    Ok(held >= length + GRACE || plan.failures(&test.figures()?, true).is_empty())
+    Ok(held >= length + GRACE || settings.failures(&test.figures()?, true).is_empty())
 }
 
 pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
-    let (plan, length) = (plan::<G>(args)?, Duration::from_secs(args.seconds));
+    let settings = settings_from::<G>(args)?;
+    let length = Duration::from_secs(args.seconds);
     // A path that cannot be written should fail now, not after the run.
     args.report.as_deref().map(files::check_writable).transpose()?;
-    let mut test = LoadTest::<G>::start(plan.clone())?;
+    let mut test = LoadTest::<G>::start(settings.clone())?;
     let interrupted = interrupt()?;
     let style = ProgressStyle::with_template("{prefix:8} {wide_bar} {pos}/{len} {msg}");
     let bar =
         ProgressBar::new(args.watchers.into()).with_style(style.expect("the template is valid"));
     bar.set_prefix("joining");
-    let (mut holding, mut complete) = (false, false);
+    let mut holding = false;
+    let mut complete = false;
     while !interrupted.is_cancelled() && !complete {
         thread::sleep(STEP);
         let Some(held) = test.step()? else {
@@ -117,16 +120,17 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
             ));
         }
         bar.set_position(held.as_secs().min(args.seconds));
-        complete = is_done(&mut test, &plan, held, length)?;
+        complete = is_done(&mut test, &settings, held, length)?;
     }
     bar.finish_and_clear();
-    let (figures, seconds) = (test.figures()?, test.seconds().to_vec());
+    let figures = test.figures()?;
+    let seconds = test.seconds().to_vec();
     drop(test);
-    thread::sleep(FAREWELL);
+    thread::sleep(LINGER);
 
-    let failures = plan.failures(&figures, complete);
+    let failures = settings.failures(&figures, complete);
     print_report(&figures, args.json);
-    if plan.watchers > 0 && figures.final_tick == 0 {
+    if settings.watchers > 0 && figures.final_tick == 0 {
         let hint = "no tick has reached a watcher: the area has not started, or its broadcast delay is not over";
         drop(writeln!(io::stderr(), "warning: {hint}"));
     }
@@ -137,12 +141,16 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
         ));
     }
     if let Some(path) = &args.report {
-        let Plan { players, watchers, url, areas, .. } = &plan;
+        let LoadSettings { players, watchers, url, areas, .. } = &settings;
         let spread =
             if areas.len() > 1 { format!(" in {} areas", areas.len()) } else { String::new() };
-        let call =
+        let description =
             format!("{}: {players} players and {watchers} watchers{spread}, at {url}", G::ID);
-        files::write(path, html_report(&call, &figures, &seconds, &failures).as_bytes(), 0o644)?;
+        files::write(
+            path,
+            html_report(&description, &figures, &seconds, &failures).as_bytes(),
+            0o644,
+        )?;
     }
     Failure::of_checks(&failures)
 }

@@ -19,9 +19,9 @@ use crate::{
     process::{Failure, Outcome, has_terminal, interrupt, print_report, say},
 };
 
-/// How long the process lingers, so that the directories hear it leave.
-const FAREWELL: Duration = Duration::from_millis(200);
-/// How often the lobby is looked at.
+/// How long the process waits before it exits, so that the directories learn that it has left.
+const LINGER: Duration = Duration::from_millis(200);
+/// How often the lobby's state is polled.
 const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
@@ -33,16 +33,16 @@ pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
                     "there is no terminal to start the game from: give --start-with",
                 ));
             }
-            let mut lobby = enrol::<G>(&member)?;
+            let mut lobby = connect::<G>(&member)?;
             lobby
                 .host(&MeshSettings::default().seats(seats).stays_open(open).start_in(start_in))?;
-            tell(&member, &format!("hosting as {}", lobby.handle()));
+            print_status(&member, &format!("hosting as {}", lobby.handle()));
             play(lobby, &member)
         }
         args::Lobby::Join { member, handle } => {
-            let mut lobby = enrol::<G>(&member)?;
+            let mut lobby = connect::<G>(&member)?;
             lobby.join(&handle)?;
-            tell(&member, &format!("joined as {}", lobby.handle()));
+            print_status(&member, &format!("joined as {}", lobby.handle()));
             play(lobby, &member)
         }
     }
@@ -68,15 +68,20 @@ fn find<G: Tools>(url: &Url, name: &str, ticket: Option<String>, json: bool) -> 
     Ok(())
 }
 
-fn enrol<G: Tools>(member: &Member) -> Outcome<Lobby<G>> {
+fn connect<G: Tools>(member: &Member) -> Outcome<Lobby<G>> {
     Ok(client::builder(&member.client, Some(&member.player))?
         .open_hashes(member.open_hashes)
         .lobby()?)
 }
 
-/// With `--json`, standard output is kept for the report.
-fn tell(member: &Member, news: &str) {
-    if member.client.json { drop(writeln!(io::stderr(), "{news}")) } else { say(news.to_owned()) }
+/// Prints a status line. With `--json` it goes to standard error, because standard output is
+/// reserved for the report.
+fn print_status(member: &Member, status: &str) {
+    if member.client.json {
+        drop(writeln!(io::stderr(), "{status}"))
+    } else {
+        say(status.to_owned())
+    }
 }
 
 fn enter_is_pressed() -> io::Result<bool> {
@@ -85,18 +90,19 @@ fn enter_is_pressed() -> io::Result<bool> {
 }
 
 fn play<G: Tools>(mut lobby: Lobby<G>, member: &Member) -> Outcome {
-    let (interrupted, mut shown) = (interrupt()?, String::new());
+    let interrupted = interrupt()?;
+    let mut shown = String::new();
     while !lobby.has_started() {
         if interrupted.is_cancelled() {
             lobby.leave();
-            thread::sleep(FAREWELL);
+            thread::sleep(LINGER);
             return Ok(());
         }
-        // A key that is pressed at another time must not wait for this one.
+        // Read keys even while the game cannot start, so that an early Enter is not acted on later.
         let pressed = has_terminal() && enter_is_pressed()?;
         let (members, outage) = (lobby.members(), lobby.outage());
         let may_start = lobby.is_host() && outage.is_none();
-        let news = match outage {
+        let status = match outage {
             Some(error) if matches!(error.kind(), ErrorKind::Replaced | ErrorKind::Denied) => {
                 return Err(error.into());
             }
@@ -106,11 +112,12 @@ fn play<G: Tools>(mut lobby: Lobby<G>, member: &Member) -> Outcome {
             }
             None => format!("in the lobby: {}", members.join(", ")),
         };
-        if news != shown {
-            tell(member, &news);
-            shown = news;
+        if status != shown {
+            print_status(member, &status);
+            shown = status;
         }
-        // One who has become the host with no terminal cannot be asked, and waits for nobody.
+        // A member without a terminal can become the host. It cannot be asked, so it starts at once
+        // unless it has `--start-with`.
         let enough =
             member.start_with.map_or(!has_terminal(), |count| members.len() >= usize::from(count));
         if may_start && (enough || pressed) {
@@ -119,7 +126,7 @@ fn play<G: Tools>(mut lobby: Lobby<G>, member: &Member) -> Outcome {
             thread::sleep(POLL);
         }
     }
-    tell(member, "starting");
+    print_status(member, "starting");
     let started = Instant::now();
     client::run(
         lobby.play()?,

@@ -1,4 +1,4 @@
-//! Where a process's logs and spans go.
+//! Sets up a process's logging and span export.
 
 use std::io::{self, IsTerminal};
 
@@ -15,8 +15,9 @@ use crate::{
     process::Outcome,
 };
 
-/// Servers log to standard error, and other commands log only failed exports. `RUST_LOG` overrides
-/// that. Spans are exported for as long as the result is kept.
+/// Installs the tracing subscriber. By default servers log to standard error, and other commands
+/// log only failed exports. `RUST_LOG` overrides that. Spans are exported until the result is
+/// dropped.
 pub(crate) fn start(command: &str, server: Option<&Listen>) -> Outcome<Option<Telemetry>> {
     let default = if server.is_some() { "hushnet=info" } else { "hushnet_telemetry=warn" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
@@ -27,10 +28,10 @@ pub(crate) fn start(command: &str, server: Option<&Listen>) -> Outcome<Option<Te
     };
     let log = log.with_filter(filter.and(filter_fn(|metadata| metadata.is_event())));
     let telemetry = Telemetry::from_env(&format!("hushnet-{command}"))?;
-    // An absent layer in an `Option` would switch on every span, quinn's for each packet too.
+    // A `None` layer would enable every span, including quinn's for each packet, so use a `Vec`.
     let layers: Vec<_> =
         [log.boxed()].into_iter().chain(telemetry.as_ref().map(|t| t.layer().boxed())).collect();
-    // The program around this command line may have a subscriber of its own.
+    // Ignore a failure, because the embedding program may have installed its own subscriber.
     drop(tracing_subscriber::registry().with(layers).try_init());
     Ok(telemetry)
 }

@@ -1,4 +1,4 @@
-//! Takes the place of `cluster.rs` in a build without that feature.
+//! Replaces `cluster.rs` in a build without the `cluster` feature.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,4 @@
-//! How a command meets its process: output, signals and exit codes.
+//! Process-level helpers: output, signals and exit codes.
 
 use std::{
     fmt::Display,
@@ -23,17 +23,17 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    /// The call was right, and the run failed.
+    /// A valid command that failed while it ran. The exit code is 1.
     pub fn run(cause: impl ToString) -> Self {
         Self::Line(cause.to_string(), 1)
     }
 
-    /// The call was wrong.
+    /// Invalid arguments. The exit code is 2.
     pub fn usage(cause: impl ToString) -> Self {
         Self::Line(cause.to_string(), 2)
     }
 
-    /// Fails if any check, by name, has.
+    /// Returns an error that names the failed checks, if there are any.
     pub fn of_checks(failed: &[&str]) -> Outcome {
         let line = || Self::run(format!("these checks failed: {}", failed.join(", ")));
         failed.is_empty().then_some(()).ok_or_else(line)
@@ -89,7 +89,7 @@ impl From<clap::Error> for Failure {
     }
 }
 
-/// Prints a line. A reader that has gone is no reason to stop a game.
+/// Prints a line. Errors are ignored, so that a closed pipe does not stop a game.
 pub(crate) fn say(line: impl Display) {
     drop(writeln!(io::stdout(), "{line}"));
 }
@@ -110,14 +110,15 @@ pub(crate) fn print_report(report: &impl Serialize, json: bool) {
     }
 }
 
-/// Whether a person can be shown a picture and asked for keys.
+/// Whether both standard input and standard output are a terminal.
 pub(crate) fn has_terminal() -> bool {
     io::stdout().is_terminal() && io::stdin().is_terminal()
 }
 
-/// Is cancelled by Ctrl-C, or by the SIGTERM that ends a container.
+/// Returns a token that is cancelled by Ctrl-C or SIGTERM.
 pub(crate) fn interrupt() -> io::Result<CancellationToken> {
-    let (interrupted, _runtime) = (CancellationToken::new(), runtime().enter());
+    let interrupted = CancellationToken::new();
+    let _runtime = runtime().enter();
     #[cfg(unix)]
     let signals = {
         use tokio::signal::unix::{SignalKind, signal};

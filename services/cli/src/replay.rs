@@ -6,7 +6,11 @@ use std::{
 };
 
 use hushnet_base::{AreaId, Error};
-use hushnet_host::{area::RecordingFeed, game::{HostedGame, hosted}, relay::RelaySettings};
+use hushnet_host::{
+    area::RecordingFeed,
+    game::{HostedGame, hosted},
+    relay::RelaySettings,
+};
 use hushnet_node::Node;
 use hushnet_relay::Broadcast;
 use hushnet_sim::{Key, Tools};
@@ -21,13 +25,14 @@ use crate::{
     keyboard::Keyboard,
     process::{Failure, Outcome, has_terminal, interrupt, print_report, say},
     screen::{Panel, Screen},
-    serve::{PORT, Run},
+    serve::{PORT, ServerProcess},
 };
 
 const FRAME: Duration = Duration::from_millis(16);
-const LEAP: Duration = Duration::from_secs(10);
-/// How long a server stays after its last tick, for watchers who are behind.
-const CREDITS: Duration = Duration::from_secs(5);
+/// How far the arrow keys seek.
+const SEEK_STEP: Duration = Duration::from_secs(10);
+/// How long the server keeps running after the last tick, for watchers that are behind.
+const LINGER: Duration = Duration::from_secs(5);
 
 pub(crate) fn run<G: Tools>(args: &args::Replay) -> Outcome {
     let recording = Recording::open(&args.file, G::ID)?;
@@ -42,7 +47,9 @@ pub(crate) fn run<G: Tools>(args: &args::Replay) -> Outcome {
         if args.json { say(json!({ "queries": rows(&queries) })) } else { show_profile(&queries) }
     } else if args.serve {
         if recording.title.hostless && size_of::<G::Message>() > 0 {
-            return Err(Failure::run("a mesh's recording of a game with messages cannot be served"));
+            return Err(Failure::run(
+                "a mesh's recording of a game with messages cannot be served",
+            ));
         }
         serve(&*hosted::<G>(), args, &recording, &area, replay.world.tick())?;
     } else if args.verify || args.json || !has_terminal() {
@@ -69,10 +76,13 @@ fn play<'a, G: Tools>(
     area: &AreaId,
     mut replay: Replay<'a, G>,
 ) -> Outcome {
-    let (interrupted, mut screen, mut keyboard) =
-        (interrupt()?, Screen::open()?, Keyboard::new(false));
-    let (rules, ticks) = (recording.rules, recording.start()..=recording.end);
-    let (mut due, mut paused) = (Instant::now(), false);
+    let interrupted = interrupt()?;
+    let mut screen = Screen::open()?;
+    let mut keyboard = Keyboard::new(false);
+    let rules = recording.rules;
+    let ticks = recording.start()..=recording.end;
+    let mut due = Instant::now();
+    let mut paused = false;
     while !interrupted.is_cancelled() {
         let typed = keyboard.read()?;
         if typed.quit {
@@ -85,8 +95,8 @@ fn play<'a, G: Tools>(
                 paused || matches!(key, Key::Char(',' | '.'))
             };
             let tick = match (key, replay.world.tick()) {
-                (Key::Left, tick) => tick.saturating_sub(rules.ticks_in(LEAP)),
-                (Key::Right, tick) => tick + rules.ticks_in(LEAP),
+                (Key::Left, tick) => tick.saturating_sub(rules.ticks_in(SEEK_STEP)),
+                (Key::Right, tick) => tick + rules.ticks_in(SEEK_STEP),
                 (Key::Char(','), tick) => tick.saturating_sub(1),
                 (Key::Char('.'), tick) => tick + 1,
                 _ => continue,
@@ -97,8 +107,8 @@ fn play<'a, G: Tools>(
         while due <= now {
             due = if !paused && replay.step()? { due + rules.period() } else { now + FRAME };
         }
-        let (tick, end) =
-            (replay.world.tick(), if recording.truncated { "cut off at" } else { "ends at" });
+        let tick = replay.world.tick();
+        let end = if recording.truncated { "cut off at" } else { "ends at" };
         let state = if tick == recording.end {
             "over"
         } else if paused {
@@ -114,7 +124,7 @@ fn play<'a, G: Tools>(
     Ok(())
 }
 
-/// It starts at the last snapshot before the tick.
+/// Serves a recording to watchers in real time, starting from the last snapshot before `tick`.
 fn serve(
     game: &dyn HostedGame,
     args: &args::Replay,
@@ -122,15 +132,18 @@ fn serve(
     area: &AreaId,
     tick: u64,
 ) -> Outcome {
-    let run = Run::prepare(&args.listen, PORT, RelaySettings::default().watchers, None)?;
-    let (node, rules, (snapshot, runs)) =
-        (Node::bind(&run.node, area)?, recording.rules, recording.from(tick));
+    let run = ServerProcess::prepare(&args.listen, PORT, RelaySettings::default().watchers, None)?;
+    let node = Node::bind(&run.node, area)?;
+    let rules = recording.rules;
+    let (snapshot, runs) = recording.from(tick);
     let broadcast = Broadcast::open(&node, game.id());
     let started = broadcast.now();
     let (mut rerun, opening) =
         RecordingFeed::new(game, snapshot, rules, random_number(), started).map_err(Error::from)?;
     let first = rules.time_of(rerun.tick());
-    opening.into_iter().for_each(|mail| broadcast.post(mail));
+    for input in opening {
+        broadcast.post(input);
+    }
     let over = run.interrupted.clone();
     let sleep_until = |at: Duration| {
         while !over.is_cancelled() && broadcast.now() < at {
@@ -141,14 +154,16 @@ fn serve(
         let _ends_the_server = over.drop_guard_ref();
         for next in runs.take_while(|_| !over.is_cancelled()) {
             sleep_until(started + Duration::from_micros(rules.time_of(next.end).abs_diff(first)));
-            rerun.run(&next)?.for_each(|mail| broadcast.post(mail));
+            for input in rerun.run(&next)? {
+                broadcast.post(input);
+            }
         }
-        sleep_until(broadcast.now() + CREDITS);
+        sleep_until(broadcast.now() + LINGER);
         Ok::<_, Error>(())
     };
     let outcome = thread::scope(|scope| {
         let feeding = scope.spawn(feed);
-        let held = run.hold(game.id(), &node, None, &|| None);
+        let held = run.serve_until_stopped(game.id(), &node, None, &|| None);
         over.cancel();
         held.and(feeding.join().expect("a game's panic is caught").map_err(Failure::from))
     });

@@ -1,4 +1,4 @@
-//! The terminal: a game, figures beside it, and one line below.
+//! The terminal UI: the game, a panel of figures beside it, and a footer.
 
 use std::io;
 
@@ -20,7 +20,7 @@ use ratatui::{
     widgets::{Block, Padding, Paragraph},
 };
 
-/// The game's frame and the figures, which together fit a terminal of 80 by 24.
+/// The size of the game's box. With the panel and the footer, it fits an 80 by 24 terminal.
 const GAME_SIZE: (u16, u16) = (58, 23);
 const PANEL_WIDTH: u16 = 22;
 
@@ -52,7 +52,7 @@ impl Panel {
     }
 }
 
-/// The alternate screen, in raw mode. Dropping it gives the terminal back.
+/// The terminal's alternate screen, in raw mode. Dropping this restores the terminal.
 pub(crate) struct Screen {
     terminal: DefaultTerminal,
     reports_releases: bool,

@@ -1,4 +1,4 @@
-//! `serve`, `area`, `relay` and `directory`: they listen until they are told to stop. And their `key`.
+//! The server commands `serve`, `area`, `relay` and `directory`, and the `key` command.
 
 use std::{cell::Cell, fs, net::SocketAddr, path::Path, thread, time::Duration};
 
@@ -19,15 +19,16 @@ use crate::{
     server_game::ServerGame,
 };
 
-/// The port of the commands whose URL is handed out.
+/// The default port of the commands whose URL is given to clients.
 pub(crate) const PORT: u16 = 4870;
-/// Connections beyond the watchers: players, relays, and those who are being turned away.
-const RESERVE: usize = 16_384;
-/// How often the areas are checked for failure, and a signal is looked for.
+/// The connections allowed on top of the watchers, for players, relays and clients that are being
+/// refused.
+const EXTRA_CONNECTIONS: usize = 16_384;
+/// How often a server checks for a signal or a failed area.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What all four do before they listen and after.
-pub(crate) struct Run<'a> {
+/// The setup, main loop and cleanup that all server commands share.
+pub(crate) struct ServerProcess<'a> {
     args: &'a Listen,
     pub node: NodeSettings,
     tokens: Tokens,
@@ -35,7 +36,8 @@ pub(crate) struct Run<'a> {
     pub interrupted: CancellationToken,
 }
 
-impl<'a> Run<'a> {
+impl<'a> ServerProcess<'a> {
+    /// Validates the flags, loads the key and the page, and builds the node's settings.
     /// `default_data` names the data folder to use if there is no `--data`.
     pub fn prepare(
         args: &'a Listen,
@@ -91,8 +93,8 @@ impl<'a> Run<'a> {
                 );
             }
         }
-        let (mut advertise, connections) =
-            (args.advertise.clone(), watchers.saturating_add(RESERVE));
+        let mut advertise = args.advertise.clone();
+        let connections = watchers.saturating_add(EXTRA_CONNECTIONS);
         if let Some((url, node)) = args.kubernetes.as_ref().zip(args.advertise_node.as_ref()) {
             advertise = Some(
                 SocketAddr::new(cluster::address_of_node(url, node, args)?, listen.port())
@@ -116,9 +118,9 @@ impl<'a> Run<'a> {
         Ok(Self { args, node, tokens, page, interrupted: interrupt()? })
     }
 
-    /// Opens the TCP ports, announces the URL, and waits for a signal or a failure. `others` are the
-    /// servers that it follows or registers with.
-    pub fn hold(
+    /// Opens the TCP ports, prints the URL, and blocks until a signal, a drain or a failure.
+    /// `others` are the servers that this one follows or registers with.
+    pub fn serve_until_stopped(
         &self,
         game_id: &'static str,
         node: &Node,
@@ -132,9 +134,10 @@ impl<'a> Run<'a> {
             .admin
             .map(|address| serve_grpc(node, address, self.tokens.clone()))
             .transpose()?;
-        let (page, advertised) = (self.page.take(), self.node.advertise.is_some());
-        let (has_page, event_info) =
-            (page.is_some(), EventInfo { game: game_id, advertised, others: others.cloned() });
+        let page = self.page.take();
+        let has_page = page.is_some();
+        let advertised = self.node.advertise.is_some();
+        let event_info = EventInfo { game: game_id, advertised, others: others.cloned() };
         let gateway = Gateway::open(node, event_info, page);
         let http = self
             .args
@@ -146,7 +149,8 @@ impl<'a> Run<'a> {
         let beside_udp = if shares_port {
             http
         } else {
-            // The node serves all other clients meanwhile, so a port that is taken does not stop it.
+            // A TCP port that is in use is not fatal. The node serves its UDP clients, and the loop
+            // below retries.
             let warn = |error: &_| {
                 tracing::warn!(%error, "the node is not ready until its TCP port is free");
             };
@@ -185,14 +189,15 @@ impl<'a> Run<'a> {
             }
         }
         if let Some(data) = &self.node.data {
-            ["url", "admin", "http", "metrics"]
-                .iter()
-                .for_each(|name| drop(fs::remove_file(data.join(name))));
+            for name in ["url", "admin", "http", "metrics"] {
+                drop(fs::remove_file(data.join(name)));
+            }
         }
         failure().map_or(Ok(()), |failure| Err(Failure::run(failure)))
     }
 
-    /// What `--http` serves beside the page. Beyond loopback the port is public, so it has no metrics.
+    /// Which endpoints `--http` serves beside the page. An address other than loopback is public,
+    /// so it does not serve metrics.
     fn pages_at(&self, address: SocketAddr) -> Pages {
         if self.args.metrics.is_some() {
             Pages::Public
@@ -204,15 +209,16 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Holds a server until all of `areas` have failed.
-    fn hold_server(
+    /// Like [`serve_until_stopped`](Self::serve_until_stopped), but also ends if the server has a
+    /// fatal error, or if `areas` is not empty and all of them have failed permanently.
+    fn serve_areas_until_stopped(
         &self,
         game: &ServerGame,
         server: &AreaServer,
         areas: &[AreaId],
         others: Option<&String>,
     ) -> Outcome {
-        self.hold(game.rules.id(), server.node(), others, &|| {
+        self.serve_until_stopped(game.rules.id(), server.node(), others, &|| {
             if let Some(cause) = server.fatal_error() {
                 return Some(cause);
             }
@@ -268,7 +274,7 @@ pub(crate) fn key(file: &Path, ca_certificate: Option<&Path>) -> Outcome {
 
 pub(crate) fn all_roles(game: &ServerGame, args: &Serve) -> Outcome {
     let default_data = (!args.hosting.in_memory).then(|| data::name_of(game.rules.id()));
-    let run = Run::prepare(&args.listen, PORT, args.serving.max_watchers, default_data)?;
+    let run = ServerProcess::prepare(&args.listen, PORT, args.serving.max_watchers, default_data)?;
     let mut settings = run.server_settings(game, &args.hosting, &args.serving, args.bots.into());
     settings.recording.clone_from(&args.record);
     let areas = settings.kept_awake.clone();
@@ -284,7 +290,7 @@ pub(crate) fn all_roles(game: &ServerGame, args: &Serve) -> Outcome {
         };
         bots.add(&server.node().local_url().with_area(area.clone()), identity)?;
     }
-    let outcome = run.hold_server(game, &server, &areas, None);
+    let outcome = run.serve_areas_until_stopped(game, &server, &areas, None);
     drop(bots);
     outcome.and(server.shutdown().map_err(Failure::from))
 }
@@ -293,29 +299,34 @@ pub(crate) fn area(game: &ServerGame, args: &Area) -> Outcome {
     // A host in a cluster keeps its journals in the shared storage.
     let stores_locally = !args.hosting.in_memory && args.listen.kubernetes.is_none();
     let (index, count) = args.shard;
-    let default_data =
-        stores_locally.then(|| format!("{}-shard-{index}-of-{count}", data::name_of(game.rules.id())));
-    let run = Run::prepare(&args.listen, 0, args.serving.max_watchers, default_data)?;
+    let default_data = stores_locally
+        .then(|| format!("{}-shard-{index}-of-{count}", data::name_of(game.rules.id())));
+    let run = ServerProcess::prepare(&args.listen, 0, args.serving.max_watchers, default_data)?;
     let mut settings = run.server_settings(game, &args.hosting, &args.serving, 0);
     (settings.shard, settings.shard_count) = args.shard;
     settings.node.directories = Some(args.directory.clone());
     settings.cluster =
         args.listen.kubernetes.as_ref().map(|url| cluster::join(url, args)).transpose()?;
     let server = AreaServer::start(settings)?;
-    // A shard has other areas to serve when one fails.
-    let outcome = run.hold_server(game, &server, &[], Some(&args.directory));
+    // No area's failure ends the process, because a shard has other areas to serve.
+    let outcome = run.serve_areas_until_stopped(game, &server, &[], Some(&args.directory));
     outcome.and(server.shutdown().map_err(Failure::from))
 }
 
 pub(crate) fn relay(game: &ServerGame, args: &Relay) -> Outcome {
     let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = args.serving;
-    let mut run = Run::prepare(&args.listen, 0, watchers, None)?;
+    let mut run = ServerProcess::prepare(&args.listen, 0, watchers, None)?;
     let _lock = args.listen.data.as_deref().map(hushnet_store::lock).transpose()?;
     run.node.directories.clone_from(&args.directory);
     let serving = RelaySettings { watchers, writes_per_second, broadcast_delay };
     let node =
         hushnet_relay::start(&run.node, &game.first_area, serving, args.upstream.as_deref())?;
-    let outcome = run.hold(game.rules.id(), &node, args.directory.as_ref().or(args.upstream.as_ref()), &|| None);
+    let outcome = run.serve_until_stopped(
+        game.rules.id(),
+        &node,
+        args.directory.as_ref().or(args.upstream.as_ref()),
+        &|| None,
+    );
     node.shutdown();
     outcome
 }
@@ -326,10 +337,10 @@ pub(crate) fn directory(game: &ServerGame, args: &Listen) -> Outcome {
             "a directory needs --data or --key, so that other servers can share its key",
         ));
     }
-    let run = Run::prepare(args, PORT, RelaySettings::default().watchers, None)?;
+    let run = ServerProcess::prepare(args, PORT, RelaySettings::default().watchers, None)?;
     let _lock = args.data.as_deref().map(hushnet_store::lock).transpose()?;
     let node = hushnet_directory::start(&run.node, &game.first_area)?;
-    let outcome = run.hold(game.rules.id(), &node, None, &|| None);
+    let outcome = run.serve_until_stopped(game.rules.id(), &node, None, &|| None);
     node.shutdown();
     outcome
 }

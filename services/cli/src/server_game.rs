@@ -1,4 +1,5 @@
-//! What the server commands need of a game. They take it as a value, so they are compiled once.
+//! What the server commands need from a game. They take it as a value instead of a type parameter,
+//! so that they are compiled only once.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ pub(crate) struct ServerGame {
     pub rules: Arc<dyn HostedGame>,
     /// The area that is hosted if `--area` names none.
     pub first_area: AreaId,
-    /// Makes an empty group of bots, which get their tickets from the minter.
+    /// Creates an empty group of bots, which get their tickets from the minter.
     pub new_bots: fn(Option<Minter>) -> Box<dyn BotGroup>,
 }
 

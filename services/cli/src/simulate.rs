@@ -38,18 +38,19 @@ pub(crate) fn run<G: Tools>(args: Simulate) -> Outcome {
     let hostless = !matches!(args.topology, Topology::Hosted);
     let title =
         Title { game: G::ID.to_owned(), area: scenario.area.to_string(), hostless, rules: None };
-    let (rules, simulation) = (scenario.settings.rules, Simulation::<G>::new(scenario)?);
+    let rules = scenario.settings.rules;
+    let simulation = Simulation::<G>::new(scenario)?;
     let recorder = args.record.as_deref().map(Recorder::create).transpose()?;
-    let (report, past) = simulation.finish_with_past(G::Input::default())?;
+    let (report, history) = simulation.finish_with_recording(G::Input::default())?;
     print_report(&report, args.json);
     if let Some(recorder) = recorder.filter(|_| report.converged) {
-        let past =
-            past.ok_or_else(|| Failure::run("nobody is left whose game could be recorded"))?;
+        let history =
+            history.ok_or_else(|| Failure::run("nobody is left whose game could be recorded"))?;
         let hash = u64::from_str_radix(&report.final_hash, 16).expect("it was written so");
         hushnet_tools::record(
             recorder,
             (title, rules),
-            (past.origin.clone(), past.facts()),
+            (history.origin.clone(), history.facts()),
             (report.final_tick, hash),
         )?;
     }

@@ -1,9 +1,9 @@
-//! Rows of JSON objects, as text for people.
+//! Formats JSON objects as text tables.
 
 use ratatui::text::Span;
 use serde_json::Value;
 
-/// A field as one line of plain text. Nothing, and no, are a dash.
+/// Formats a field as one line of plain text. Null, false and empty values become a dash.
 fn cell(value: &Value) -> String {
     match value {
         Value::Null | Value::Bool(false) => "-".to_owned(),
@@ -16,7 +16,7 @@ fn cell(value: &Value) -> String {
     }
 }
 
-/// The cells of a row. `columns` has the names of fields, with spaces between them.
+/// The cells of a row. `columns` is a space-separated list of field names.
 pub(crate) fn cells(row: &Value, columns: &str) -> Vec<String> {
     let field = |column: &str| match (column, cell(&row[column])) {
         ("kind" | "role", name) => {
@@ -27,12 +27,12 @@ pub(crate) fn cells(row: &Value, columns: &str) -> Vec<String> {
     columns.split(' ').map(field).collect()
 }
 
-/// A heading and a line for each row, without the columns that are empty in all of them.
+/// Formats a heading and one line per row. Columns that are empty in every row are left out.
 pub(crate) fn lines(rows: &[Value], columns: &str) -> Vec<String> {
     let mut table = vec![columns.split(' ').map(str::to_uppercase).collect::<Vec<_>>()];
     table.extend(rows.iter().map(|row| cells(row, columns)));
-    let (mut lines, width) =
-        (vec![String::new(); table.len()], |text: &str| Span::raw(text).width());
+    let mut lines = vec![String::new(); table.len()];
+    let width = |text: &str| Span::raw(text).width();
     for column in
         (0..table[0].len()).filter(|&column| table[1..].iter().any(|row| row[column] != "-"))
     {

@@ -55,7 +55,9 @@ pub(crate) fn run(command: Ticket) -> Outcome {
         Ticket::Check { ticket, keys } => {
             let set = Keys::parse(files::text(&keys)?.as_bytes())
                 .map_err(|cause| files::failure("use", &keys, cause))?;
-            set.skipped().iter().for_each(warn);
+            for skipped in set.skipped().iter() {
+                warn(skipped);
+            }
             let claims = set.verify(ticket.trim()).map_err(Failure::run)?;
             say(
                 json!({ "identity": client_of_subject(&claims.sub).to_string(), "claims": claims }),

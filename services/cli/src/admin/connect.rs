@@ -12,18 +12,19 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
 use crate::process::{Failure, Outcome};
 
-/// For connecting, and for the answer to an HTTP/2 ping. A call itself has no deadline.
+/// The timeout for connecting, and for an HTTP/2 ping. A call itself has no deadline.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Whether a connection to this host stays on this machine. A server that listens on all interfaces
-/// writes the unspecified address into its data folder.
+/// Whether a connection to this host stays on this machine. The unspecified address counts, because
+/// a server that listens on all interfaces writes it into its data folder.
 fn is_local(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost")
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
 }
 
-/// The server must have the key with this fingerprint. With none, it must have a certificate that
-/// the system trusts, unless it is on loopback and the address does not start with `https://`.
+/// Connects to the admin API. With a fingerprint, the server must have that key. Without one, the
+/// server must have a certificate that the system trusts, unless it is on loopback and the address
+/// does not start with `https://`.
 pub(super) async fn connect(at: &str, fingerprint: Option<Fingerprint>) -> Outcome<Channel> {
     let at = at.trim();
     let wrong = || Failure::usage("--at takes HOST:PORT or https://HOST:PORT");

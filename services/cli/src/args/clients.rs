@@ -31,8 +31,8 @@ pub(crate) struct Player {
     /// Let a bot play
     #[arg(long)]
     pub bot: bool,
-    /// Ticks by which inputs are delayed. In a mesh, too few keep it from agreeing [default: 0,
-    /// and more only as the network needs]
+    /// Ticks by which inputs are delayed. In a mesh, too few cause desyncs [default: 0, and more
+    /// only as the network needs]
     #[arg(long, value_name = "TICKS")]
     pub input_delay: Option<u32>,
 }

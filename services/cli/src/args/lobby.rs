@@ -30,7 +30,7 @@ pub(crate) enum Lobby {
     Join {
         #[command(flatten)]
         member: Member,
-        /// That player's handle, like ada#1234. Your own leads back into a game that you have left
+        /// That player's handle, like ada#1234. Give your own to rejoin a game that you have left
         handle: String,
     },
     /// List the lobbies that can be joined
@@ -56,7 +56,7 @@ pub(crate) struct Member {
     pub client: Client,
     #[command(flatten)]
     pub player: Player,
-    /// As the host, start once so many are in the lobby [default: when Enter is pressed]
+    /// As the host, start once this many are in the lobby [default: when Enter is pressed]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
     pub start_with: Option<u8>,
     /// Start out watching

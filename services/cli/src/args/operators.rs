@@ -11,7 +11,8 @@ use super::values::{path, time};
 
 #[derive(Args)]
 pub(crate) struct Admin {
-    /// The --admin address of a serve or directory. Write https://HOST:PORT to verify its --certificate
+    /// The --admin address of a serve or directory. Write https://HOST:PORT to verify its
+    /// --certificate
     #[arg(
         long,
         global = true,
@@ -62,7 +63,7 @@ pub(crate) enum Call {
         /// Only players whose clock is implausibly fast
         #[arg(long)]
         fast_clock: bool,
-        /// At most so many
+        /// At most this many
         #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
         limit: u32,
     },
@@ -133,7 +134,7 @@ pub(crate) struct Filter {
     /// Only those in this area
     #[arg(long, value_name = "NAME")]
     pub area: Option<String>,
-    /// The newest so many
+    /// The newest N events
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = value_parser!(u32).range(1..=1000))]
     pub limit: u32,
 }
@@ -170,7 +171,7 @@ pub(crate) enum Ticket {
         /// The private key
         #[arg(long, value_name = "FILE", value_parser = path())]
         key: PathBuf,
-        /// An area that it is for, or the start of names and a *. Repeat it for more
+        /// An area that it is for, or a name prefix followed by *. Repeat it for more
         #[arg(long = "area", value_name = "NAME", default_value = "*")]
         areas: Vec<String>,
         /// What it allows

@@ -25,14 +25,14 @@ const CLUSTER: &str = "Cluster";
 
 #[derive(Args)]
 pub(crate) struct Listen {
-    /// The address to listen on: UDP, and TCP for browsers. Port 0 picks a free one, and --data remembers it
-    /// [default: 127.0.0.1:4870 for serve and directory, else 127.0.0.1:0]
+    /// The address to listen on: UDP, and TCP for browsers. Port 0 picks a free one, and --data
+    /// remembers it [default: 127.0.0.1:4870 for serve and directory, else 127.0.0.1:0]
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     pub listen: Option<SocketAddr>,
-    /// The address by which clients and other servers reach this one, if that is another
+    /// The address by which clients and other servers reach this one, if it differs from --listen
     #[arg(long, value_name = "HOST:PORT")]
     pub advertise: Option<String>,
-    /// The address by which other servers reach this one, if that is yet another
+    /// The address by which other servers reach this one, if it differs from the clients' address
     #[arg(long, value_name = "HOST:PORT")]
     pub advertise_internal: Option<String>,
     /// Keeps the key and the areas' journals. The join URL is written to DIR/url
@@ -42,10 +42,12 @@ pub(crate) struct Listen {
     /// The key that all servers of an event share: the file DIR/key of its serve or directory
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub key: Option<PathBuf>,
-    /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the program]
+    /// The browser's page: a wasm module, or a folder with game.wasm [default: page, beside the
+    /// program]
     #[arg(long, value_name = "PATH", value_parser = path())]
     pub page: Option<PathBuf>,
-    /// A TOML file with any of these flags. Variables like HUSHNET_DATA override it, and flags both
+    /// A TOML file with any of these flags. Variables like HUSHNET_DATA override it, and flags
+    /// override both
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub config: Option<PathBuf>,
     /// Serve the gRPC admin API on this TCP address, such as 127.0.0.1:4871
@@ -84,13 +86,14 @@ pub(crate) struct Listen {
     /// Connections of one IPv4 address or IPv6 /64
     #[arg(long, value_name = "N", default_value_t = Access::default().connections_per_address, value_parser = count(1, 1 << 21), help_heading = ACCESS)]
     pub connections_per_address: usize,
-    /// Its handshakes per second
+    /// Its handshakes per second, counted per IPv4 address or IPv6 /64
     #[arg(long, value_name = "N", default_value_t = Access::default().handshakes_per_address, value_parser = value_parser!(u32).range(1..=100_000), help_heading = ACCESS)]
     pub handshakes_per_address: u32,
-    /// Hold loopback to those two limits too
+    /// Hold loopback to those two per-address limits too
     #[arg(long, help_heading = ACCESS)]
     pub limit_loopback: bool,
-    /// The Kubernetes API, such as https://kubernetes.default.svc. Area hosts keep their Leases there
+    /// The Kubernetes API, such as https://kubernetes.default.svc. Area hosts keep their Leases
+    /// there
     #[arg(long, value_name = "URL", help_heading = CLUSTER)]
     pub kubernetes: Option<String>,
     /// The folder with the token, ca.crt and namespace for it
@@ -124,7 +127,8 @@ pub(crate) struct Serving {
 #[derive(Args)]
 #[command(next_help_heading = "Areas")]
 pub(crate) struct Hosting {
-    /// An area to keep awake. Repeat it for more. Others start when wanted [default: the game's first]
+    /// An area to keep awake. Repeat it for more. Others start when wanted [default: the game's
+    /// first]
     #[arg(long = "area", value_name = "NAME")]
     pub areas: Vec<AreaId>,
     /// How many may play in an area at once [default: 16 beside the bots]
@@ -133,10 +137,10 @@ pub(crate) struct Hosting {
     /// How many areas may be awake at once
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = count(1, 16_384))]
     pub max_areas: usize,
-    /// While somebody waits, a seat that has been hands-off for this long passes on
+    /// While somebody waits, a player who has been idle for this long loses the seat
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
     pub idle_limit: Duration,
-    /// The wait before the event's first tick. A restart with the same wait does not count anew
+    /// The wait before the event's first tick. A restart with the same wait continues the countdown
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = start_in)]
     pub start_in: Duration,
     /// How long an area that nobody wants stays awake
@@ -189,7 +193,7 @@ pub(crate) struct Area {
     /// The directories: a join URL, or HOST:PORT with commas between several
     #[arg(long, value_name = "WHERE", value_parser = addresses)]
     pub directory: String,
-    /// Which shard of how many this process hosts, if there is no --kubernetes to say
+    /// Which shard of how many this process hosts, when --kubernetes is not used
     #[arg(long, value_name = "INDEX/COUNT", default_value = "0/1", value_parser = shard, conflicts_with = "kubernetes")]
     pub shard: (u32, u32),
     #[command(flatten)]
@@ -205,7 +209,8 @@ pub(crate) struct Area {
 #[derive(Args)]
 #[command(mut_arg("key", |key| key.required(true)))]
 pub(crate) struct Relay {
-    /// The directories that send watchers here: a join URL, or HOST:PORT with commas between several
+    /// The directories that send watchers here: a join URL, or HOST:PORT with commas between
+    /// several
     #[arg(long, value_name = "WHERE", value_parser = addresses, required_unless_present = "upstream")]
     pub directory: Option<String>,
     /// The host or relay to follow [default: each area's host, by way of the directories]
@@ -231,7 +236,7 @@ fn readable(text: &str) -> Result<PathBuf, String> {
     Ok(path)
 }
 
-/// A bucket's URL stays as it is, and a folder is a path like any other.
+/// Parses `--storage`. A bucket's URL is unchanged, and a folder gets the usual `~` expansion.
 fn storage(text: &str) -> Result<String, String> {
     expand_home(Path::new(text)).map(|place| place.to_string_lossy().into_owned())
 }
@@ -249,13 +254,14 @@ fn delay(text: &str) -> Result<Duration, String> {
 }
 
 fn drain_timeout(text: &str) -> Result<Duration, String> {
-    let (timeout, range) = (time(text)?, Duration::from_secs(1)..=Duration::from_secs(3600));
+    let timeout = time(text)?;
+    let range = Duration::from_secs(1)..=Duration::from_secs(3600);
     InvalidSetting::check("the drain timeout", timeout, range)
         .map(|()| timeout)
         .map_err(|cause| cause.0)
 }
 
-/// A name that Kubernetes takes for an object and for a label's value.
+/// Parses a name that Kubernetes accepts both as an object's name and as a label's value.
 fn label(text: &str) -> Result<String, &'static str> {
     let plain = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-';
     let fits =
@@ -264,7 +270,8 @@ fn label(text: &str) -> Result<String, &'static str> {
         .ok_or("write up to 63 small letters and digits, with hyphens between them")
 }
 
-/// The addresses of a URL. Anything else is checked when it is used.
+/// Parses a join URL into its addresses. Other text is taken as a list of addresses, which are
+/// checked only when they are used.
 fn addresses(text: &str) -> Result<String, String> {
     if !text.contains("://") {
         return Ok(text.split(',').map(str::trim).collect::<Vec<_>>().join(","));

@@ -14,8 +14,9 @@ pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| expand_home(&path))
 }
 
-/// Replaces a leading `~` with the home folder. No shell has done that for a settings file, a
-/// variable or `--flag=~/file`. Other shell syntax is refused, because it would become a folder's name.
+/// Replaces a leading `~` with the home folder. The shell does not do that for a settings file, a
+/// variable or `--flag=~/file`. Other shell syntax is refused, because it would otherwise become a
+/// folder's name.
 pub(crate) fn expand_home(path: &Path) -> Result<PathBuf, String> {
     if let Ok(rest) = path.strip_prefix("~") {
         let home = env::home_dir().ok_or("there is no home folder for ~: write the full path")?;
@@ -30,7 +31,7 @@ pub(crate) fn expand_home(path: &Path) -> Result<PathBuf, String> {
     Ok(path.to_owned())
 }
 
-/// An address to listen on. Of a name's addresses it takes the first, and prefers IPv4.
+/// Parses an address to listen on. A host name resolves to its first address, preferring IPv4.
 pub(super) fn socket_address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
     let has_host_and_port = text.rsplit_once(':').is_some_and(|(host, port)| {
@@ -54,6 +55,7 @@ pub(super) fn time(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|_| "write a time like 400ms, 10s or 2m")
 }
 
+/// Parses a percentage into a fraction from 0 to 1.
 pub(super) fn share(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').or((text == "0").then_some(text));
     let percent = number.and_then(|number| number.parse::<f64>().ok());

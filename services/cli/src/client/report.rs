@@ -1,4 +1,4 @@
-//! What a client has seen, as JSON, as a line and as a panel.
+//! A client's statistics, as JSON, as a status line and as a terminal panel.
 
 use std::collections::BTreeMap;
 
@@ -8,17 +8,19 @@ use serde::Serialize;
 
 use crate::screen::Panel;
 
-/// Checkpoints in a report: enough to overlap with that of a peer who leaves a little later.
+/// How many checkpoints a report lists. This is enough to overlap with the report of a peer that
+/// leaves a little later.
 const CHECKPOINTS: usize = 8;
 
 #[derive(Default, Serialize)]
 pub(super) struct Report {
     player: String,
     status: String,
-    /// From the start until the picture moved, and the tick that it showed then.
+    /// The time from the start until the game first advanced.
     pub live_ms: Option<u64>,
+    /// The tick that was shown at that time.
     pub live_tick: Option<u64>,
-    /// From the start until it first played.
+    /// The time from the start until the client first played.
     pub playing_ms: Option<u64>,
     final_tick: u64,
     /// The most players that had a seat at once.
@@ -38,22 +40,27 @@ pub(super) struct Report {
 
 #[derive(Default, Serialize)]
 struct MeshReport {
-    /// The most links that it had at once, and how many of them were relayed when it last had.
+    /// The most links that the peer had at once.
     mesh_links: usize,
+    /// How many links were relayed when the peer last had that many.
     mesh_links_relayed: usize,
     recoveries: u64,
     non_deterministic: bool,
-    /// The hashes of its last checkpoints, by tick.
+    /// The hashes of the peer's most recent checkpoints, by tick.
     checkpoints: BTreeMap<u64, String>,
     #[serde(skip)]
-    now: (usize, usize),
+    current_links: usize,
+    #[serde(skip)]
+    current_links_relayed: usize,
 }
 
 impl MeshReport {
     fn note<G: Tools>(&mut self, frame: &Frame<G>, stats: &Stats) {
-        self.now = (stats.mesh_links, stats.mesh_links_relayed);
+        self.current_links = stats.mesh_links;
+        self.current_links_relayed = stats.mesh_links_relayed;
         if stats.mesh_links >= self.mesh_links {
-            (self.mesh_links, self.mesh_links_relayed) = self.now;
+            self.mesh_links = stats.mesh_links;
+            self.mesh_links_relayed = stats.mesh_links_relayed;
         }
         self.recoveries = stats.recoveries;
         self.non_deterministic |=
@@ -71,7 +78,8 @@ impl Report {
         Self { player, mesh: mesh.then(MeshReport::default), ..Self::default() }
     }
 
-    /// The checks that have failed. In a mesh, hashes that differ are part of the protocol.
+    /// The names of the checks that failed. In a mesh, a hash mismatch is not a failure, because
+    /// the protocol expects and repairs them.
     pub fn failures(&self) -> &'static [&'static str] {
         match self.mesh {
             Some(MeshReport { non_deterministic: true, .. }) => &["non_deterministic"],
@@ -89,7 +97,9 @@ impl Report {
             Status::Paused => "paused by an operator".to_owned(),
             other => format!("{other:?}").to_lowercase(),
         };
-        self.mesh.iter_mut().for_each(|mesh| mesh.note(frame, stats));
+        if let Some(mesh) = &mut self.mesh {
+            mesh.note(frame, stats);
+        }
         self.frames_played += u64::from(frame.status() == Status::Playing);
         self.players_seen = self.players_seen.max(stats.players);
         self.final_tick = stats.final_tick;
@@ -133,8 +143,8 @@ impl Report {
             Some(mesh) => panel
                 .row("recoveries", mesh.recoveries)
                 .heading("Links")
-                .row("direct", mesh.now.0 - mesh.now.1)
-                .row("relayed", mesh.now.1),
+                .row("direct", mesh.current_links - mesh.current_links_relayed)
+                .row("relayed", mesh.current_links_relayed),
             None => panel,
         }
     }

@@ -1,4 +1,4 @@
-//! What a test does, and what it must find.
+//! A load test's settings, and the checks that its figures must pass.
 
 use std::time::Duration;
 
@@ -10,32 +10,33 @@ use hushnet_transport::{Url, random_number};
 
 use crate::{Figures, figures::Votes};
 
-/// What a test does. The kinds of watcher are all among [`watchers`](Self::watchers).
+/// The settings of a load test. Simulating watchers, slow readers and voters are all counted in
+/// [`watchers`](Self::watchers).
 #[derive(Clone)]
-pub struct Plan {
-    /// The server.
+pub struct LoadSettings {
+    /// The server's join URL.
     pub url: Url,
     /// Signs a ticket for each client, if the server needs them.
     pub minter: Option<Minter>,
-    /// Players and watchers are dealt out to these in turn.
+    /// The areas to which players and watchers are assigned, round-robin.
     pub areas: Vec<AreaId>,
-    /// Bots.
+    /// The number of bots that play.
     pub players: usize,
-    /// Further bots that keep stepping in and out.
+    /// The number of extra bots that keep switching between watching and playing.
     pub step_in: usize,
-    /// The links of both.
+    /// The network conditions of all bots' links.
     pub conditions: Conditions,
-    /// Watchers.
+    /// The total number of watchers.
     pub watchers: usize,
-    /// The time over which they join, at the least.
+    /// The shortest time over which the watchers join.
     pub ramp: Duration,
-    /// Those that run the game.
+    /// How many watchers run the game and compare hashes.
     pub simulating: usize,
-    /// Those that read slowly.
+    /// How many watchers read slowly.
     pub slow_readers: usize,
-    /// Those that vote.
+    /// How many watchers vote.
     pub voters: usize,
-    /// Those that are replaced each second.
+    /// How many watchers are replaced each second.
     pub churn: usize,
 }
 
@@ -44,16 +45,19 @@ pub(crate) fn fresh_ticket(minter: &Minter) -> String {
     minter.mint_all(&format!("load-{:016x}", random_number()))
 }
 
-/// A peer's settings, with a ticket if there is a minter.
+/// A peer builder, with a new ticket if there is a minter.
 pub(crate) fn builder<G: Game>(url: &Url, minter: Option<&Minter>) -> PeerBuilder<G> {
     let ticket =
         minter.map(|minter| fresh_ticket(minter).parse().expect("it has just been minted"));
-    ticket.into_iter().fold(Peer::builder(url), PeerBuilder::ticket)
+    match ticket {
+        Some(ticket) => Peer::builder(url).ticket(ticket),
+        None => Peer::builder(url),
+    }
 }
 
-impl Plan {
-    /// The names of the checks that these figures fail. Unless the run was `complete`, clients
-    /// may be missing.
+impl LoadSettings {
+    /// The names of the checks that these figures fail. Missing clients and votes count as failures
+    /// only if the run was `complete`.
     pub fn failures(&self, figures: &Figures, complete: bool) -> Vec<&'static str> {
         let voted = |votes: &Votes| votes.tally_exact && votes.counted == self.voters as u64;
         let checks = [
@@ -69,6 +73,6 @@ impl Plan {
     }
 }
 
-/// Clients on one socket. Quinn reads little from a socket in one turn, so on a busy machine more
-/// would wait in its buffer until their links look dead.
+/// How many clients share one socket. Quinn reads only a little from a socket per turn. With more
+/// clients, packets on a busy machine would wait in the buffer until their links look dead.
 pub(crate) const PER_SOCKET: usize = 16;
