@@ -1,4 +1,4 @@
-// Keyboard, gamepad and touch. All three come down to the names of keys.
+// Keyboard, gamepad and touch input. All three are reduced to key names.
 
 import { find, make } from "./dom.js";
 
@@ -14,7 +14,7 @@ const BUTTONS = [
   ],
   [[" ", "●"]],
 ];
-/** The buttons of a standard gamepad. */
+/** The key that each button of a standard gamepad stands for. */
 const PAD = { 0: " ", 1: " ", 9: "Enter", 12: "ArrowUp", 13: "ArrowDown", 14: "ArrowLeft", 15: "ArrowRight" };
 const DEAD_ZONE = 0.5;
 
@@ -28,7 +28,7 @@ function keysOfPads() {
 }
 
 /**
- * Whether a key is the game's, and not the browser's or that of the element in focus.
+ * Whether a key press is meant for the game, rather than for the browser or the focused element.
  * @param {KeyboardEvent} event
  */
 function isForGame({ key, target, ctrlKey, metaKey, altKey }) {
@@ -39,12 +39,12 @@ function isForGame({ key, target, ctrlKey, metaKey, altKey }) {
 
 export class Controls {
   /**
-   * By the place of a key, or by a finger.
+   * The held keys, by physical key code or by touch pointer id.
    * @type {Map<string | number, string>}
    */
   #held = new Map();
   /**
-   * A tap between two frames counts for the next.
+   * The keys pressed since the last frame, so that a short tap is not missed.
    * @type {Set<string>}
    */
   #tapped = new Set();
@@ -52,7 +52,7 @@ export class Controls {
 
   /**
    * @param {Skin["buttons"]} buttons
-   * @param {(key: string) => boolean} pressed Returns whether the key is the game's.
+   * @param {(key: string) => boolean} pressed Returns whether the game gets the pressed key.
    */
   constructor(buttons = BUTTONS, pressed) {
     this.#pressed = pressed;
@@ -65,7 +65,7 @@ export class Controls {
     addEventListener("blur", () => this.#held.clear());
     addEventListener("pointerup", ({ pointerId }) => this.#held.delete(pointerId));
     addEventListener("pointercancel", ({ pointerId }) => this.#held.delete(pointerId));
-    // After a click, the space bar is the game's again.
+    // Unfocus a clicked button, so that the space bar goes to the game again.
     addEventListener(
       "click",
       ({ detail, target }) => detail > 0 && target instanceof Element && target.closest("button")?.blur(),
@@ -102,7 +102,7 @@ export class Controls {
     this.#tapped.add(key);
   }
 
-  /** The keys for this frame. */
+  /** Returns the keys that count as held in this frame. */
   take() {
     const keys = [...new Set([...this.#held.values(), ...this.#tapped, ...keysOfPads()])];
     this.#tapped.clear();

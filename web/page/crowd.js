@@ -1,4 +1,4 @@
-// What the audience does and sees beside the picture: votes, cheers and scores.
+// The audience's panels beside the game: votes, cheers and scores.
 
 import { attempt, figure, find, make, notify, resize, write } from "./dom.js";
 
@@ -18,7 +18,7 @@ export class Crowd {
   /** @type {Poll[]} */
   #polls = [];
   /**
-   * The viewer's choice in each open poll, by the area and the poll.
+   * The viewer's counted choice in each open poll of the current area, by poll id.
    * @type {Map<string, number>}
    */
   #chosen = new Map();
@@ -39,7 +39,7 @@ export class Crowd {
   }
 
   /**
-   * Takes C for a cheer and the digits for a vote. Returns whether it has taken the key.
+   * Handles C as a cheer, and a digit as a vote. Returns whether the key was used.
    * @param {string} key
    */
   press(key) {
@@ -110,7 +110,7 @@ export class Crowd {
   }
 
   /**
-   * The best few, and the viewer wherever it stands.
+   * Shows the top scores, and the viewer's own score at any rank.
    * @param {Frame} frame
    */
   #showScores(frame) {

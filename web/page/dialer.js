@@ -1,12 +1,12 @@
-// Finds a way to a server: which address, and which kind of link.
+// Dials a server, choosing the address and the transport.
 
 import { openWebSocket, openWebTransport } from "./wires.js";
 
 /** @import { Wire } from "./wires.js" */
 /** @import { Transport } from "./types.js" */
 /**
- * What `event.json` says.
- * @typedef {object} Poster
+ * The contents of `event.json`.
+ * @typedef {object} EventInfo
  * @property {string} game
  * @property {string} area
  * @property {string} address `HOST:PORT`, with commas between several.
@@ -15,19 +15,20 @@ import { openWebSocket, openWebTransport } from "./wires.js";
  * @property {string[]} certificates
  */
 
-/** All in milliseconds. How long WebTransport tries alone, and is left out after it has lost. */
+/** How long WebTransport is tried alone before a WebSocket is tried too, in milliseconds. */
 const HEAD_START = 1000;
-const SHUNNED = 60_000;
-/** Certificates are announced days ahead. */
-const POSTER_LIFE = 3_600_000;
-const POSTER_PATIENCE = 1000;
-/** An address that leads only to the machine that has it. */
+/** How long WebTransport is skipped after a WebSocket has won the race, in milliseconds. */
+const UDP_PAUSE = 60_000;
+/** How long `event.json` is cached, in milliseconds. Certificates are announced days ahead. */
+const INFO_MAX_AGE = 3_600_000;
+const INFO_TIMEOUT = 1000;
+/** Matches an address that works only on the server's own machine. */
 const LOCAL = /^(127\.|0\.0\.0\.0:|\[::1?\]:|localhost:)/;
 
 /**
  * @param {URL} server
  * @param {AbortSignal} [signal]
- * @returns {Promise<Poster>}
+ * @returns {Promise<EventInfo>}
  */
 export async function fetchPoster(server, signal) {
   const response = await fetch(new URL("event.json", server), { signal });
@@ -37,40 +38,38 @@ export async function fetchPoster(server, signal) {
 
 export class Dialer {
   #server;
-  #poster;
+  #info;
   #only;
-  #staleAt = Date.now() + POSTER_LIFE;
-  #shunnedUntil = 0;
+  #staleAt = Date.now() + INFO_MAX_AGE;
+  #udpPausedUntil = 0;
   /** Each dial that fails moves on to the next address. */
   #failures = 0;
 
   /**
    * @param {URL} server
-   * @param {Poster} poster
+   * @param {EventInfo} info
    * @param {Transport} [only]
    */
-  constructor(server, poster, only) {
+  constructor(server, info, only) {
     this.#server = server;
-    this.#poster = poster;
+    this.#info = info;
     this.#only = only;
   }
 
   /**
-   * @param {string | null} addresses Those of a redirect, or null for the event's own.
+   * @param {string | null} addresses A redirect's addresses, or null to use those of `event.json`.
    * @param {AbortSignal} abandoned
    */
   async dial(addresses, abandoned) {
     if (Date.now() > this.#staleAt) {
-      this.#poster = await fetchPoster(this.#server, AbortSignal.timeout(POSTER_PATIENCE)).catch(
-        () => this.#poster,
-      );
-      this.#staleAt = Date.now() + POSTER_LIFE;
+      this.#info = await fetchPoster(this.#server, AbortSignal.timeout(INFO_TIMEOUT)).catch(() => this.#info);
+      this.#staleAt = Date.now() + INFO_MAX_AGE;
     }
-    const own = this.#poster.address.split(",");
-    const all = addresses?.split(",") ?? [...own, ...this.#poster.others];
+    const own = this.#info.address.split(",");
+    const all = addresses?.split(",") ?? [...own, ...this.#info.others];
     const chosen = all[this.#failures % all.length];
-    const address = this.#reach(chosen, own.includes(chosen));
-    // The page's own server may stand behind a proxy that only its URL gets through.
+    const address = this.#resolve(chosen, own.includes(chosen));
+    // The page's own server may be behind a proxy, so its WebSocket uses the page's URL.
     const base = !addresses && own.includes(chosen) ? this.#server : `${this.#server.protocol}//${address}/`;
     try {
       return await this.#race(address, new URL("link", base).href.replace("http", "ws"), abandoned);
@@ -82,14 +81,14 @@ export class Dialer {
   }
 
   /**
-   * A server that does not know its public name is on the page's host.
+   * Resolves an address. A server with no advertised name is assumed to be on the page's host.
    * @param {string} address
    * @param {boolean} isOwn
    */
-  #reach(address, isOwn) {
+  #resolve(address, isOwn) {
     const isLocal = LOCAL.test(address);
-    if (this.#poster.advertised || !(isOwn || isLocal)) return address;
-    // On its own machine the address is right as it is.
+    if (this.#info.advertised || !(isOwn || isLocal)) return address;
+    // If the page was also loaded from a local address, the address works as it is.
     const isHere = isLocal && LOCAL.test(`${this.#server.hostname}:`);
     return isHere ? address : this.#server.hostname + address.slice(address.lastIndexOf(":"));
   }
@@ -102,9 +101,9 @@ export class Dialer {
    */
   async #race(address, url, abandoned) {
     abandoned.throwIfAborted();
-    const { certificates } = this.#poster;
+    const { certificates } = this.#info;
     if (this.#only === "webtransport") return openWebTransport(address, certificates, abandoned);
-    const hasUdp = !this.#only && "WebTransport" in globalThis && Date.now() > this.#shunnedUntil;
+    const hasUdp = !this.#only && "WebTransport" in globalThis && Date.now() > this.#udpPausedUntil;
     if (!hasUdp) return openWebSocket(url, abandoned);
 
     const decided = new AbortController();
@@ -116,7 +115,7 @@ export class Dialer {
     }).then(() => (over.throwIfAborted(), openWebSocket(url, over)));
     const winner = await Promise.any([first, second]);
     decided.abort();
-    if (winner.transport === "websocket") this.#shunnedUntil = Date.now() + SHUNNED;
+    if (winner.transport === "websocket") this.#udpPausedUntil = Date.now() + UDP_PAUSE;
     return winner;
   }
 }

@@ -1,4 +1,4 @@
-// The few ways in which the page changes its document. None of them parses markup.
+// DOM helpers. None of them parses markup, so text from the network cannot inject any.
 
 /**
  * @template {HTMLElement} [T=HTMLElement]
@@ -34,7 +34,7 @@ export function write(element, text) {
 }
 
 /**
- * Gives a list so many children, and keeps those that it has.
+ * Adds or removes children until a list has `count` of them. Existing children are reused.
  * @param {Element} list
  * @param {number} count
  * @param {(index: number) => HTMLElement} another
@@ -46,9 +46,9 @@ export function resize(list, count, another) {
 }
 
 /**
- * Gives a canvas as many pixels as it covers, up to twice its CSS size, and scales its pen.
+ * Sizes a canvas to its device pixels, up to twice its CSS size, and returns its scaled 2D context.
  * @param {HTMLCanvasElement} canvas
- * @param {number} width In the units to draw in.
+ * @param {number} width The canvas's width in drawing units.
  */
 export function penOf(canvas, width) {
   const sharpness = Math.min(devicePixelRatio, 2);
@@ -74,7 +74,7 @@ export function figure(count) {
 let noticeTimer = 0;
 
 /**
- * Shows a line over the picture for a few seconds.
+ * Shows a notice over the game for a few seconds.
  * @param {string} text
  */
 export function notify(text) {
@@ -85,7 +85,7 @@ export function notify(text) {
 }
 
 /**
- * Does something that the viewer has asked for, or says why it cannot be done.
+ * Runs an action that the viewer has asked for, and shows any error as a notice.
  * @param {() => void} action
  */
 export function attempt(action) {

@@ -1,4 +1,4 @@
-// The wasm module: requests in, replies out. `web/src/call.rs` is the other side.
+// Calls into the wasm module. `web/src/call.rs` defines the requests and replies.
 
 /** @typedef {"ordered" | "datagram" | "bulk"} Lane */
 /**
@@ -58,7 +58,7 @@ export class Engine {
   }
 
   /**
-   * Returns the reply, and the bytes of its sends one after another.
+   * Returns the reply, and the concatenated payloads of its send actions.
    * @param {unknown} call
    * @param {Uint8Array} bytes
    * @returns {[Reply, Uint8Array<ArrayBuffer>]}
@@ -87,7 +87,7 @@ export class Engine {
   }
 
   /**
-   * The text that stands after its length, and where it ends.
+   * Reads a length-prefixed string. Returns the string, and the offset of its end.
    * @param {number} pointer
    * @returns {[string, number]}
    */

@@ -13,7 +13,7 @@ export { HushnetError };
 const NOTHING = new Uint8Array();
 const SECRET_BYTES = 32;
 
-/** Who this tab is. It lasts through a reload, unless storage is forbidden. */
+/** The secret that identifies this tab. It survives a reload, unless storage is blocked. */
 function secretOfTab() {
   const fresh = crypto.getRandomValues(new Uint8Array(SECRET_BYTES));
   try {
@@ -21,12 +21,12 @@ function secretOfTab() {
     if (kept.length === SECRET_BYTES) return kept;
     sessionStorage.setItem("hushnet-secret", JSON.stringify([...fresh]));
   } catch {
-    // The tab is then somebody new each time.
+    // Without storage, the tab gets a new identity on each load.
   }
   return fresh;
 }
 
-/** Keeps the module's clock and links. */
+/** Runs the module's timer and links, and reports their events to the module. */
 class Driver {
   /** @type {Traffic} */
   traffic = { received: 0, sent: 0, dials: 0, transport: null };
@@ -63,15 +63,15 @@ class Driver {
     if (wake !== null && wake < this.#wakeAt) {
       clearTimeout(this.#timer);
       this.#wakeAt = wake;
-      const ring = () => ((this.#wakeAt = Infinity), this.#tell("wake"));
-      this.#timer = setTimeout(ring, Math.max(1, Math.ceil(wake - performance.now())));
+      const onTimer = () => ((this.#wakeAt = Infinity), this.#tell("wake"));
+      this.#timer = setTimeout(onTimer, Math.max(1, Math.ceil(wake - performance.now())));
     }
     if (error) throw new HushnetError(...error);
     return value;
   }
 
   /**
-   * A call that nobody waits for. If it fails, so does the next frame.
+   * Makes a call whose result is not needed. A failure closes all links, and the next frame throws.
    * @param {unknown} call
    * @param {Uint8Array} [bytes]
    */
@@ -102,10 +102,10 @@ class Driver {
    * @param {string} reason
    */
   #close(link, code, reason) {
-    const line = this.#links.get(link);
+    const entry = this.#links.get(link);
     this.#links.delete(link);
-    line?.dialling.abort();
-    line?.wire?.close(code, reason);
+    entry?.dialling.abort();
+    entry?.wire?.close(code, reason);
   }
 
   /**
@@ -144,14 +144,14 @@ class Driver {
 }
 
 /**
- * Loads the module, and starts to watch. From then on the client dials again by itself.
+ * Loads the module, and starts to watch. The client then reconnects automatically.
  * @param {JoinOptions} options
  * @returns {Promise<Client>}
  */
 export async function join(options = {}) {
   const server = new URL(options.server ?? ".", location.href);
   const loading = Promise.all([Engine.load(options.module ?? "game.wasm"), fetchPoster(server)]);
-  const [engine, poster] = await loading.catch((error) => {
+  const [engine, info] = await loading.catch((error) => {
     if (error instanceof HushnetError) throw error;
     throw new HushnetError(
       error instanceof WebAssembly.CompileError ? "Invalid" : "Unreachable",
@@ -159,15 +159,15 @@ export async function join(options = {}) {
     );
   });
   const secret = secretOfTab();
-  const driver = new Driver(engine, new Dialer(server, poster, options.transport), secret);
-  const start = [poster.game, options.area ?? poster.area, options.ticket ?? ""];
+  const driver = new Driver(engine, new Dialer(server, info, options.transport), secret);
+  const start = [info.game, options.area ?? info.area, options.ticket ?? ""];
   const controls = String(
     driver.call({ start }, concat([secret, crypto.getRandomValues(new Uint8Array(8))])),
   );
   /** @type {string | null} */
   let outage = null;
   return {
-    game: poster.game,
+    game: info.game,
     controls,
     traffic: driver.traffic,
     get outage() {

@@ -1,17 +1,17 @@
-// Shows what the netcode does: ticks, rollbacks, bytes and hashes. Its sliders spoil the link.
+// The netcode overlay: ticks, rollbacks, bytes and hashes. Its sliders add latency and loss.
 
 import { figure, find, penOf, write } from "./dom.js";
 import { hasSeat } from "./seat.js";
 
 /** @import { Client, Frame, Stats } from "./types.js" */
 
-/** The ticks on the timeline. */
+/** How many ticks the timeline shows. */
 const SPAN = 180;
-/** The milliseconds over which rates are taken. */
+/** The window over which rates are averaged, in milliseconds. */
 const WINDOW = 2000;
 const COLORS = { sealed: "#3d5a80", open: "#ffd166", made: "#ff5d73", avoided: "#5fe3a1" };
 
-/** @param {number} bytes In a second. */
+/** @param {number} bytes Bytes per second. */
 function rate(bytes) {
   return bytes < 1000 ? `${figure(bytes)} B/s` : `${(bytes / 1000).toFixed(1)} kB/s`;
 }
@@ -19,7 +19,7 @@ function rate(bytes) {
 export class Overlay {
   #client;
   /**
-   * The depth is that of a rollback, or 0 for one that was avoided.
+   * Recent rollbacks. A depth of 0 marks a rollback that was avoided.
    * @type {{ tick: number, depth: number }[]}
    */
   #marks = [];
@@ -44,7 +44,7 @@ export class Overlay {
       write(find("latency-now"), `${latency.value} ms`);
       write(find("loss-now"), `${loss.value}%`);
     };
-    // After a drag, the arrows are the game's again.
+    // Unfocus a slider after a drag, so that the arrow keys go to the game again.
     for (const slider of [latency, loss]) slider.onpointerup = () => slider.blur();
   }
 

@@ -10,17 +10,18 @@ import { Seat, hasSeat } from "./seat.js";
 
 /** @import { Client, Frame, Skin, Status } from "./types.js" */
 
-/** The milliseconds between updates of the panels, and between tries to load. */
+/** The time between updates of the panels, in milliseconds. */
 const PANELS = 100;
+/** The time between attempts to load, in milliseconds. */
 const RETRY = 2000;
 /** @type {Partial<Record<Status, string>>} */
-const CURTAINS = { reconnecting: "Reconnecting…", paused: "The show is paused" };
+const HEADLINES = { reconnecting: "Reconnecting…", paused: "The show is paused" };
 
-// A fragment never reaches a server's log or a referrer.
-const wishes = new URLSearchParams(location.hash.slice(1));
+// Options are in the URL's fragment, which never reaches a server's log or a referrer.
+const params = new URLSearchParams(location.hash.slice(1));
 
 /**
- * Covers the picture, unless the headline is empty.
+ * Shows the connection state. A headline that is not empty also covers the game.
  * @param {string} state
  * @param {string} headline
  * @param {string} detail
@@ -43,11 +44,11 @@ function fail(error) {
 function showStatus({ status, startsIn }) {
   const seconds = Math.ceil((startsIn ?? 0) / 1000);
   const countdown = `Starts in ${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
-  const headline = status === "starting" ? countdown : CURTAINS[status];
+  const headline = status === "starting" ? countdown : HEADLINES[status];
   showState(headline ? status : "live", headline ?? "");
 }
 
-/** Returns a way to get the audio, which a browser allows only after the viewer has done something. */
+/** Returns a getter for the audio context, which a browser allows only after a user gesture. */
 function offerSound() {
   /** @type {AudioContext | null} */
   let audio = null;
@@ -63,7 +64,7 @@ function run(client) {
   /** @type {Skin<any>} */
   const skin = makeSkin(client);
   const [seat, crowd, overlay] = [
-    new Seat(client, wishes.get("name") ?? ""),
+    new Seat(client, params.get("name") ?? ""),
     new Crowd(client, skin),
     new Overlay(client),
   ];
@@ -87,7 +88,7 @@ function run(client) {
   const step = (now) => {
     const frame = client.frame(seat.intent(controls.take()));
     if (!frame) return client.outage && showState("reconnecting", "Reconnecting…", client.outage);
-    // For the browser's console.
+    // Expose the client and the frame for debugging in the browser's console.
     Object.assign(globalThis, { hushnet: { client, frame } });
     skin.draw(penOf(canvas, skin.width), frame, audio());
     for (const panel of [seat, crowd, overlay]) panel.follow(frame);
@@ -114,7 +115,7 @@ function run(client) {
 }
 
 async function start() {
-  const [area, ticket, wanted] = ["area", "ticket", "transport"].map((name) => wishes.get(name) ?? undefined);
+  const [area, ticket, wanted] = ["area", "ticket", "transport"].map((name) => params.get(name) ?? undefined);
   const transport = wanted === "websocket" || wanted === "webtransport" ? wanted : undefined;
   try {
     run(await join({ area, ticket, transport }));

@@ -1,10 +1,10 @@
-// Whether the viewer wants a seat, and the panel that says where it stands.
+// Tracks whether the viewer wants a seat, and shows the seat's status.
 
 import { attempt, figure, find, notify, write } from "./dom.js";
 
 /** @import { Client, Frame, Intent, Status } from "./types.js" */
 
-/** The milliseconds with no key after which a player has no intent. Its seat lasts 3 s longer. */
+/** The milliseconds without a key until a player has no intent. The seat is kept 3 s longer. */
 const IDLE = 5000;
 /** @type {Record<string, string | undefined>} */
 const REASONS = {
@@ -65,7 +65,7 @@ export class Seat {
    */
   intent(keys) {
     const now = performance.now();
-    // Nobody has to hold a key to stay in the queue.
+    // A queued viewer keeps its intent without holding a key.
     const waits = this.#activeAt !== null && !hasSeat(this.status);
     if (keys.length > 0 || waits) this.#activeAt = now;
     if (this.#activeAt !== null && now - this.#activeAt > IDLE) this.#activeAt = null;

@@ -10,11 +10,11 @@ export interface JoinOptions {
   /** The default is the one in the server's join URL. */
   area?: string;
   ticket?: string;
-  /** Uses only this one. By default WebTransport gets a second's start. */
+  /** Forces one transport. By default, a WebSocket is also tried if WebTransport takes a second. */
   transport?: Transport;
 }
 
-/** Loads the module, and starts to watch. From then on the client dials again by itself. */
+/** Loads the module, and starts to watch. The client then reconnects automatically. */
 export function join(options?: JoinOptions): Promise<Client>;
 
 export class HushnetError extends Error {
@@ -36,7 +36,10 @@ export type Status =
   | "stalled"
   | "reconnecting";
 
-/** The variants of Rust's `Event`, whose own enums go by their Rust names. Later versions may add some. */
+/**
+ * The variants of Rust's `Event`. Nested enums keep their Rust names. Later versions may add
+ * variants.
+ */
 export type HushnetEvent =
   | { type: "seated" }
   | { type: "unseated"; reason: string }
@@ -51,7 +54,7 @@ export type HushnetEvent =
 export interface Poll {
   /** A whole number, as text. */
   id: string;
-  /** The count of each choice. */
+  /** The number of votes for each choice. */
   votes: number[];
 }
 
@@ -77,19 +80,19 @@ export interface Stats {
 
 export interface Frame<View = unknown> {
   status: Status;
-  /** While it is queued. 1 is next. */
+  /** The position in the queue, while the status is `queued`. 1 is next. */
   queuePosition: number | null;
-  /** While it is starting, in milliseconds. */
+  /** The milliseconds until the start, while the status is `starting`. */
   startsIn: number | null;
   area: string;
-  /** The player that the viewer is whenever it has a seat, as Rust displays it. */
+  /** The id of the viewer's player, as Rust displays it. It is set even without a seat. */
   me: string;
   tick: number;
   tickRate: number;
   audience: number;
-  /** The total of each kind. */
+  /** The total for each kind of cheer. */
   cheers: number[];
-  /** Those that are open. */
+  /** The polls that are open. */
   polls: Poll[];
   /** What has happened since the last frame. */
   events: HushnetEvent[];
@@ -103,7 +106,7 @@ export interface Traffic {
   received: number;
   sent: number;
   dials: number;
-  /** That of the newest link. */
+  /** The transport of the newest link. */
   transport: Transport | null;
 }
 
@@ -116,7 +119,7 @@ export interface Client {
   readonly traffic: Readonly<Traffic>;
   /** Why there is no frame yet, once a dial has failed. */
   readonly outage: string | null;
-  /** Call it once a frame. An intent asks for a seat, and 3 s without one gives the seat up. */
+  /** Call this once per frame. An intent asks for a seat, and 3 s without one gives the seat up. */
   frame(intent?: Intent | null): Frame | null;
   /** Issues the command that `Tools::command` has for a key, if any. It needs a seat. */
   press(key: string): void;
@@ -124,12 +127,14 @@ export interface Client {
   command(command: unknown): void;
   cheer(kind: number): void;
   vote(poll: string, choice: number): void;
-  /** From the next seat on. */
+  /** Sets the player's name. It takes effect the next time that the player takes a seat. */
   setName(name: string): void;
-  /** A newer ticket with the same subject. */
+  /** Replaces the ticket with a newer one for the same subject. */
   setTicket(ticket: string): void;
   goTo(area: string): void;
-  /** Adds a round trip in milliseconds to its links, and loses a share, 0 to 1, each way. */
+  /**
+   * Degrades the links: adds `roundTrip` milliseconds, and drops a share `loss` (0 to 1) each way.
+   */
   condition(roundTrip: number, loss: number): void;
   leave(): void;
 }
@@ -147,7 +152,7 @@ export interface Ballot {
   choices: string[];
 }
 
-/** What `game.js` returns. Every text is shown as text. */
+/** What `game.js` returns. All strings are shown as plain text, never as markup. */
 export interface Skin<View = unknown> {
   title: string;
   /** The size of the picture, in the units that `draw` uses. */
@@ -155,17 +160,17 @@ export interface Skin<View = unknown> {
   height: number;
   /** `audio` is null until the viewer has touched the page, and while the sound is off. */
   draw(pen: CanvasRenderingContext2D, frame: Frame<View>, audio: AudioContext | null): void;
-  /** A line on the keys. The default is `Client.controls`. */
+  /** One line of help about the keys. The default is `Client.controls`. */
   controls?: string;
   /** Touch buttons, in two groups. The default is the arrows and the space bar. */
   buttons?: [left: [key: string, label: string][], right: [key: string, label: string][]];
   /** A label for each kind of cheer, from kind 0 on. */
   cheers?: string[];
-  /** The words for a poll. The default numbers its choices. */
+  /** The labels for a poll. By default its choices are numbered. */
   ballot?(frame: Frame<View>, poll: Poll): Ballot;
-  /** In any order. */
+  /** The scores to show, in any order. */
   scores?(frame: Frame<View>): Score[];
-  /** A click or a tap on the picture. */
+  /** Called on a click or a tap on the picture, with coordinates in drawing units. */
   point?(x: number, y: number): void;
 }
 

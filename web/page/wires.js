@@ -3,29 +3,29 @@
 /** @import { Lane } from "./engine.js" */
 /** @import { Transport } from "./types.js" */
 /**
- * @typedef {object} Ear
+ * @typedef {object} Sink
  * @property {(lane: Lane, message: Uint8Array) => void} received
  * @property {(code: number, text: string) => void} closed Only its first call counts.
  */
 /**
  * @typedef {object} Wire
  * @property {Transport} transport
- * @property {(ear: Ear) => void} listen
+ * @property {(sink: Sink) => void} listen
  * @property {(lane: Lane, message: Uint8Array<ArrayBuffer>) => void} send
  * @property {(code: number, reason: string) => void} close
  */
 
 const KIND = { ordered: 0, datagram: 1, bulk: 2, piece: 3, closure: 4 };
 export const CLOSE = { done: 1, timedOut: 2 };
-/** A WebSocket closes with this plus a close code, and with a reason of at most so many bytes. */
+/** A WebSocket's close code is `OWN_CODES` plus ours. Its reason has at most `REASON_BYTES`. */
 const OWN_CODES = 4000;
 const REASON_BYTES = 120;
-/** The largest snapshot, and a little for its envelope. */
+/** The size of the largest snapshot, plus a little for the message around it. */
 const MOST_BYTES = 65 << 20;
 const LOST = "the connection was lost";
 
-/** Bytes that come in pieces. */
-class Pile {
+/** A buffer that collects the chunks of a message. */
+class Chunks {
   /** @type {Uint8Array[]} */
   #pieces = [];
   length = 0;
@@ -59,12 +59,12 @@ function lengthIn(bytes) {
 }
 
 /**
- * @param {Ear} ear
- * @param {Uint8Array} message It begins with its kind.
+ * @param {Sink} sink
+ * @param {Uint8Array} message Its first byte is its `KIND`.
  */
-function pass(ear, message) {
-  if (message[0] === KIND.closure) ear.closed(message[1], new TextDecoder().decode(message.subarray(2)));
-  else ear.received(message[0] === KIND.ordered ? "ordered" : "datagram", message.subarray(1));
+function pass(sink, message) {
+  if (message[0] === KIND.closure) sink.closed(message[1], new TextDecoder().decode(message.subarray(2)));
+  else sink.received(message[0] === KIND.ordered ? "ordered" : "datagram", message.subarray(1));
 }
 
 /**
@@ -79,17 +79,17 @@ async function drain(stream, take) {
 
 /**
  * @param {ReadableStream<Uint8Array>} stream
- * @param {Ear} ear
+ * @param {Sink} sink
  */
-function readOrdered(stream, ear) {
-  const pile = new Pile();
+function readOrdered(stream, sink) {
+  const chunks = new Chunks();
   /** @type {number | null} */
   let length = null;
   return drain(stream, (piece) => {
-    pile.add(piece);
-    while (pile.length >= (length ?? 4)) {
-      const bytes = pile.take(length ?? 4);
-      if (length !== null) pass(ear, bytes);
+    chunks.add(piece);
+    while (chunks.length >= (length ?? 4)) {
+      const bytes = chunks.take(length ?? 4);
+      if (length !== null) pass(sink, bytes);
       length = length === null ? lengthIn(bytes) : null;
     }
   });
@@ -100,7 +100,7 @@ function ignore() {}
 /**
  * @param {string} address
  * @param {string[]} certificates Their hashes, in hexadecimal.
- * @param {AbortSignal} abandoned It counts only until the link is open.
+ * @param {AbortSignal} abandoned Cancels the dial. It has no effect once the link is open.
  * @returns {Promise<Wire>}
  */
 export async function openWebTransport(address, certificates, abandoned) {
@@ -121,14 +121,14 @@ export async function openWebTransport(address, certificates, abandoned) {
   const unordered = (datagrams.createWritable?.() ?? datagrams.writable).getWriter();
   return {
     transport: "webtransport",
-    listen(ear) {
-      const lose = () => ear.closed(CLOSE.timedOut, LOST);
-      readOrdered(stream.readable, ear).then(lose, lose);
-      drain(session.datagrams.readable, (datagram) => ear.received("datagram", datagram)).catch(ignore);
+    listen(sink) {
+      const lose = () => sink.closed(CLOSE.timedOut, LOST);
+      readOrdered(stream.readable, sink).then(lose, lose);
+      drain(session.datagrams.readable, (datagram) => sink.received("datagram", datagram)).catch(ignore);
       drain(session.incomingUnidirectionalStreams, (bulk) => {
-        const pile = new Pile();
-        const whole = () => ear.received("bulk", pile.take(pile.length));
-        drain(bulk, (piece) => pile.add(piece)).then(whole, ignore);
+        const chunks = new Chunks();
+        const whole = () => sink.received("bulk", chunks.take(chunks.length));
+        drain(bulk, (piece) => chunks.add(piece)).then(whole, ignore);
       }).catch(ignore);
     },
     send(lane, message) {
@@ -143,7 +143,7 @@ export async function openWebTransport(address, certificates, abandoned) {
 
 /**
  * @param {string} url
- * @param {AbortSignal} abandoned It counts only until the link is open.
+ * @param {AbortSignal} abandoned Cancels the dial. It has no effect once the link is open.
  * @returns {Promise<Wire>}
  */
 export async function openWebSocket(url, abandoned) {
@@ -155,16 +155,16 @@ export async function openWebSocket(url, abandoned) {
   abandoned.removeEventListener("abort", abandon);
   return {
     transport: "websocket",
-    listen(ear) {
-      let [pile, length] = [new Pile(), 0];
-      socket.onclose = () => ear.closed(CLOSE.timedOut, LOST);
+    listen(sink) {
+      let [chunks, length] = [new Chunks(), 0];
+      socket.onclose = () => sink.closed(CLOSE.timedOut, LOST);
       socket.onmessage = ({ data }) => {
         const message = new Uint8Array(data);
-        if (message[0] === KIND.bulk) [pile, length] = [new Pile(), lengthIn(message.subarray(1))];
-        else if (message[0] !== KIND.piece) pass(ear, message);
+        if (message[0] === KIND.bulk) [chunks, length] = [new Chunks(), lengthIn(message.subarray(1))];
+        else if (message[0] !== KIND.piece) pass(sink, message);
         else {
-          pile.add(message.subarray(1));
-          if (pile.length === length) ear.received("bulk", pile.take(length));
+          chunks.add(message.subarray(1));
+          if (chunks.length === length) sink.received("bulk", chunks.take(length));
         }
       };
     },

@@ -1,4 +1,4 @@
-//! The four parts for one area, on the page's one thread.
+//! A client's four state machines for one area, run inline on the page's thread.
 
 use std::{cell::RefCell, rc::Rc};
 
@@ -11,32 +11,34 @@ use hushnet_sim::Game;
 
 use crate::net::{Net, number_of};
 
-pub(crate) struct Presence<G: Game> {
+pub(crate) struct InlineAreaClient<G: Game> {
+    /// Tells this area's links apart from other areas' in the page's link numbers.
     pub number: u32,
-    parts: RefCell<InlineClient<G>>,
+    machines: RefCell<InlineClient<G>>,
     net: Rc<RefCell<Net>>,
 }
 
-impl<G: Game> Presence<G> {
+impl<G: Game> InlineAreaClient<G> {
     pub fn start(settings: ClientSettings, relay: Option<String>, net: Rc<RefCell<Net>>) -> Self {
-        let (mut parts, number) = (ClientMachines::new(settings), net.borrow_mut().enrol());
-        parts.links.suggest_relay(relay);
-        Self { number, parts: RefCell::new(parts.into()), net }
+        let mut machines = ClientMachines::new(settings);
+        let number = net.borrow_mut().add_member();
+        machines.links.suggest_relay(relay);
+        Self { number, machines: RefCell::new(machines.into()), net }
     }
 
-    pub fn deliver(&self, mail: LinksInput) {
-        self.parts.borrow().links.inbox.post(mail);
+    pub fn deliver(&self, input: LinksInput) {
+        self.machines.borrow().links.inbox.post(input);
         self.settle();
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.parts.borrow().deadline()
+        self.machines.borrow().deadline()
     }
 
-    /// Runs the parts until they have done all that is due.
+    /// Runs the state machines until all are idle, and queues their I/O.
     pub fn settle(&self) {
         let now = self.now();
-        for io in self.parts.borrow_mut().settle(now, 0, |_| {}) {
+        for io in self.machines.borrow_mut().settle(now, 0, |_| {}) {
             match io {
                 IoRequest::Net(action) => self.net.borrow_mut().act(self.number, action),
                 IoRequest::Dial(id, address) => {
@@ -48,9 +50,9 @@ impl<G: Game> Presence<G> {
     }
 }
 
-impl<G: Game> AreaClient<G> for Presence<G> {
+impl<G: Game> AreaClient<G> for InlineAreaClient<G> {
     fn start_another(&self, settings: ClientSettings) -> Self {
-        let relay = self.parts.borrow().links.part.relay().map(str::to_owned);
+        let relay = self.machines.borrow().links.part.relay().map(str::to_owned);
         Self::start(settings, relay, self.net.clone())
     }
 
@@ -59,18 +61,18 @@ impl<G: Game> AreaClient<G> for Presence<G> {
     }
 
     fn with<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> Option<T> {
-        let result = call(&mut self.parts.borrow_mut().session.part, self.now());
+        let result = call(&mut self.machines.borrow_mut().session.part, self.now());
         self.settle();
         Some(result)
     }
 
     fn read<T>(&self, read: impl FnOnce(&Session<G>) -> T) -> Option<T> {
-        Some(read(&self.parts.borrow().session.part))
+        Some(read(&self.machines.borrow().session.part))
     }
 }
 
-impl<G: Game> Drop for Presence<G> {
+impl<G: Game> Drop for InlineAreaClient<G> {
     fn drop(&mut self) {
-        self.net.borrow_mut().dismiss(self.number);
+        self.net.borrow_mut().remove_member(self.number);
     }
 }

@@ -5,21 +5,21 @@ use hushnet_sim::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-/// The time in milliseconds, and what is asked.
+/// A call, preceded by the page's clock in milliseconds.
 #[derive(Deserialize)]
 pub(crate) struct Request(pub f64, pub Call);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Call {
-    /// The request's bytes are the secret, and eight random ones.
+    /// Starts the client. The request's bytes are the tab's secret and eight random bytes.
     Start(Start),
-    /// A deadline has come.
+    /// The deadline in [`Reply::wake`] has passed.
     Wake,
     Opened(u64),
-    /// The request's bytes have come over a link.
+    /// A link has received a message, which is the request's bytes.
     Received(u64, Lane),
-    /// A link has ended, with a close code and a closure's text.
+    /// A link has closed, with a close code and the text of its close reason.
     Closed(u64, i32, String),
     Frame(Option<Intent>),
     Press(String),
@@ -34,7 +34,7 @@ pub(crate) enum Call {
     Leave,
 }
 
-/// The game's ID, the area, and a ticket or nothing.
+/// The game's ID, the area, and the ticket, which is empty if there is none.
 #[derive(Deserialize)]
 pub(crate) struct Start(pub String, pub String, pub String);
 
@@ -70,7 +70,7 @@ pub(crate) enum Action {
         link: u64,
         address: Option<String>,
     },
-    /// It takes the next so many of the reply's bytes.
+    /// Send the next `length` bytes of the reply's payload.
     Send {
         link: u64,
         lane: Lane,
@@ -86,17 +86,17 @@ pub(crate) enum Action {
 #[derive(Default, Serialize)]
 pub(crate) struct Reply {
     pub value: Option<Box<RawValue>>,
-    /// Its kind, and its message.
+    /// The error's kind and message.
     pub error: Option<(String, String)>,
     pub actions: Vec<Action>,
     /// When to send [`Call::Wake`].
     pub wake: Option<f64>,
 }
 
-/// The key that a `KeyboardEvent` has this name for.
+/// Converts the name in a `KeyboardEvent.key` to a key.
 pub(crate) fn key_named(name: &str) -> Option<Key> {
-    let mut envelopes = name.chars();
-    Some(match (name, envelopes.next()?, envelopes.next()) {
+    let mut chars = name.chars();
+    Some(match (name, chars.next()?, chars.next()) {
         ("ArrowLeft", ..) => Key::Left,
         ("ArrowRight", ..) => Key::Right,
         ("ArrowUp", ..) => Key::Up,

@@ -1,4 +1,4 @@
-//! One participant of one game, driven by calls.
+//! A client of one game, driven by the page's calls.
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
@@ -14,7 +14,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
     Sight, View,
-    area_client::Presence,
+    area_client::InlineAreaClient,
     call::{Call, Intent, key_named},
     net::Net,
     report::Report,
@@ -24,16 +24,16 @@ pub(crate) fn invalid(cause: impl ToString) -> Error {
     Error::new(ErrorKind::Invalid, cause)
 }
 
-/// An [`Engine`] of any game.
-pub(crate) trait Running {
+/// An [`Engine`] with its game type erased.
+pub(crate) trait AnyEngine {
     fn call(&mut self, call: Call, bytes: &[u8]) -> Result<Option<Box<RawValue>>, Error>;
 
-    /// Does all that is due, and returns its next deadline.
+    /// Runs everything that is due, and returns the next deadline.
     fn settle(&mut self) -> Option<Moment>;
 }
 
 pub(crate) struct Engine<V: View> {
-    multi_area: MultiAreaClient<V::Game, Presence<V::Game>>,
+    multi_area: MultiAreaClient<V::Game, InlineAreaClient<V::Game>>,
     net: Rc<RefCell<Net>>,
     view: V,
     me: PlayerId,
@@ -41,9 +41,9 @@ pub(crate) struct Engine<V: View> {
 }
 
 impl<V: View> Engine<V> {
-    pub fn start(settings: ClientSettings, net: Rc<RefCell<Net>>) -> Box<dyn Running> {
-        let (me, home) =
-            (settings.client.player(0), Presence::start(settings.clone(), None, net.clone()));
+    pub fn start(settings: ClientSettings, net: Rc<RefCell<Net>>) -> Box<dyn AnyEngine> {
+        let me = settings.client.player(0);
+        let home = InlineAreaClient::start(settings.clone(), None, net.clone());
         Box::new(Self {
             multi_area: MultiAreaClient::new(home, settings),
             net,
@@ -53,9 +53,9 @@ impl<V: View> Engine<V> {
         })
     }
 
-    fn deliver(&self, (number, mail): (u32, LinksInput)) {
+    fn deliver(&self, (number, input): (u32, LinksInput)) {
         if let Some(member) = self.multi_area.members().find(|member| member.number == number) {
-            member.deliver(mail);
+            member.deliver(input);
         }
     }
 
@@ -97,7 +97,7 @@ impl<V: View> Engine<V> {
     }
 }
 
-impl<V: View> Running for Engine<V> {
+impl<V: View> AnyEngine for Engine<V> {
     fn call(&mut self, call: Call, bytes: &[u8]) -> Result<Option<Box<RawValue>>, Error> {
         match call {
             Call::Start(_) | Call::Wake | Call::Leave => {}
@@ -149,15 +149,20 @@ impl<V: View> Running for Engine<V> {
     fn settle(&mut self) -> Option<Moment> {
         let deliver_all = || {
             let next = || self.net.borrow_mut().poll();
-            std::iter::from_fn(next).for_each(|mail| self.deliver(mail));
+            while let Some(input) = next() {
+                self.deliver(input);
+            }
         };
-        // Mail comes first, so that a page that was held up does not take its links for silent.
+        // Deliver messages before timeouts, so that a page that was suspended does not conclude
+        // that its links have gone silent.
         deliver_all();
-        self.multi_area.members().for_each(Presence::settle);
+        for member in self.multi_area.members() {
+            member.settle();
+        }
         deliver_all();
         self.multi_area
             .members()
-            .filter_map(Presence::deadline)
+            .filter_map(InlineAreaClient::deadline)
             .chain(self.net.borrow().deadline())
             .min()
     }

@@ -1,4 +1,5 @@
-//! What JavaScript calls. Both buffers stay Rust's, so no pointer is ever followed here.
+//! The functions that JavaScript calls. Rust owns both buffers, so no raw pointer is dereferenced
+//! here.
 #![allow(unsafe_code, reason = "an export needs a fixed name; there is no unsafe block")]
 
 use std::{cell::RefCell, panic};
@@ -8,17 +9,20 @@ thread_local! {
     static REPLY: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Keeps a reply, after its length as four little-endian bytes.
+/// Stores a reply, and returns its address. The reply starts with the length of the first part, as
+/// four little-endian bytes.
 fn reply(parts: &[&[u8]]) -> *const u8 {
     REPLY.with_borrow_mut(|reply| {
         reply.clear();
         reply.extend((parts[0].len() as u32).to_le_bytes());
-        parts.iter().for_each(|part| reply.extend_from_slice(part));
+        for part in parts {
+            reply.extend_from_slice(part);
+        }
         reply.as_ptr()
     })
 }
 
-/// Where to write the next request: JSON, and then any bytes.
+/// Allocates the buffer for the next request, which is JSON followed by any payload bytes.
 #[unsafe(no_mangle)]
 extern "C" fn hushnet_reserve(length: usize) -> *mut u8 {
     REQUEST.with_borrow_mut(|request| {
@@ -27,7 +31,7 @@ extern "C" fn hushnet_reserve(length: usize) -> *mut u8 {
     })
 }
 
-/// Answers it with the length of some JSON, that JSON, and the bytes that it names.
+/// Handles the request. The reply is the length of its JSON, the JSON, and the payloads to send.
 #[unsafe(no_mangle)]
 extern "C" fn hushnet_call(json_length: usize) -> *const u8 {
     let request = REQUEST.take();
@@ -36,13 +40,13 @@ extern "C" fn hushnet_call(json_length: usize) -> *const u8 {
     reply(&[&json, &bytes])
 }
 
-/// After a trap: the length of the panic's message, and the message.
+/// After a trap, returns the panic's message, preceded by its length.
 #[unsafe(no_mangle)]
 extern "C" fn hushnet_panic() -> *const u8 {
     REPLY.with_borrow(|reply| reply.as_ptr())
 }
 
-pub(crate) fn keep_panics() {
+pub(crate) fn capture_panics() {
     reply(&[b"the module has trapped"]);
     panic::set_hook(Box::new(|panic| _ = reply(&[panic.to_string().as_bytes()])));
 }

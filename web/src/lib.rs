@@ -1,7 +1,8 @@
-//! A participant as a wasm module, and the page that drives it.
+//! A client as a wasm module, and the page that drives it.
 //!
-//! The module runs the same parts as a native peer, on one thread. It has no clock and no network:
-//! `page/engine.js` hands it one request at a time, and does what the reply asks.
+//! The module runs the same state machines as a native peer, on one thread. It has no clock and no
+//! network: `page/engine.js` sends it one request at a time, and performs the actions in each
+//! reply.
 
 mod area_client;
 mod call;
@@ -20,7 +21,7 @@ macro_rules! files {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../page/", $name)))),*] };
 }
 
-/// The stock page, by path, without its module.
+/// The path and contents of each file of the stock page, except the wasm module.
 pub const FILES: &[(&str, &str)] = files![
     "index.html",
     "style.css",

@@ -1,4 +1,5 @@
-//! What is on its way to and from the page's links, for as long as the conditions say.
+//! Queues the messages to and from the page's links, and applies any simulated latency and loss. A
+//! member is the client's set of state machines for one area.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use hushnet_proto::CloseCode;
 
 use crate::call::{Action, Lane};
 
-/// A link's number in the page: its member's, and its own.
+/// The page's number for a link, which combines the member's number with the member's link id.
 pub(crate) fn number_of(member: u32, LinkId(id): LinkId) -> u64 {
     u64::from(member) << 32 | id
 }
@@ -19,22 +20,24 @@ fn split(link: u64) -> (u32, LinkId) {
     ((link >> 32) as u32, LinkId(link & u64::from(u32::MAX)))
 }
 
-enum Parcel {
+enum Message {
     Out(NetAction),
     In(NetEvent),
 }
 
 pub(crate) struct Net {
     pub now: Moment,
-    /// For the reply.
+    /// The actions for the next reply.
     pub actions: Vec<Action>,
+    /// The payloads of the sends among those actions.
     pub bytes: Vec<u8>,
     conditions: Conditions,
     conditioner: Conditioner,
-    /// The page's links, and when the last ordered parcel is due: out, and in.
+    /// For each link, when its last ordered message is due: outgoing first, then incoming.
     links: BTreeMap<u64, [Moment; 2]>,
-    parcels: BTreeMap<(Moment, u64), (u64, Parcel)>,
-    posted: u64,
+    /// The delayed messages with their links, by due time and then in the order of queueing.
+    queue: BTreeMap<(Moment, u64), (u64, Message)>,
+    queued_count: u64,
     members: u32,
 }
 
@@ -47,29 +50,31 @@ impl Net {
             conditions: Conditions::default(),
             conditioner: Conditioner::new(Conditions::default(), 0),
             links: BTreeMap::new(),
-            parcels: BTreeMap::new(),
-            posted: 0,
+            queue: BTreeMap::new(),
+            queued_count: 0,
             members: 0,
         }
     }
 
     pub fn condition(&mut self, conditions: Conditions) {
-        (self.conditions, self.conditioner) =
-            (conditions, Conditioner::new(conditions, self.posted));
+        self.conditions = conditions;
+        self.conditioner = Conditioner::new(conditions, self.queued_count);
     }
 
-    /// A number for a new member.
-    pub fn enrol(&mut self) -> u32 {
+    /// Allocates a number for a new member.
+    pub fn add_member(&mut self) -> u32 {
         self.members += 1;
         self.members
     }
 
-    /// Ends a member's links at once.
-    pub fn dismiss(&mut self, member: u32) {
+    /// Closes a member's links at once.
+    pub fn remove_member(&mut self, member: u32) {
         let own: Vec<_> =
             self.links.keys().copied().filter(|&link| split(link).0 == member).collect();
         let close_reason = CloseReason::new(CloseCode::Done, "the client has left");
-        own.into_iter().for_each(|link| self.close(link, &close_reason));
+        for link in own {
+            self.close(link, &close_reason);
+        }
     }
 
     pub fn dial(&mut self, link: u64, address: Option<String>) {
@@ -82,34 +87,34 @@ impl Net {
             NetAction::Send(id, channel, _) => (*id, *channel == Channel::Datagram),
             NetAction::Close(id, _) => (*id, false),
         };
-        self.post(number_of(member, id), is_datagram, Parcel::Out(action));
+        self.enqueue(number_of(member, id), is_datagram, Message::Out(action));
     }
 
     pub fn receive(&mut self, link: u64, event: NetEvent) {
         let is_datagram = matches!(event, NetEvent::Received(Channel::Datagram, _));
-        self.post(link, is_datagram, Parcel::In(event));
+        self.enqueue(link, is_datagram, Message::In(event));
     }
 
-    /// The mail for a dial that has succeeded, and its member.
+    /// The member that owns a link, and the input that tells it that the link has opened.
     pub fn opened(link: u64) -> (u32, LinksInput) {
         let (member, id) = split(link);
         (member, LinksInput::Opened(id))
     }
 
-    fn post(&mut self, link: u64, is_datagram: bool, parcel: Parcel) {
+    fn enqueue(&mut self, link: u64, is_datagram: bool, queued: Message) {
         let Some(last) = self.links.get_mut(&link) else { return };
         let due = match self.conditioner.fate() {
             None if is_datagram => return,
             Some(delay) if is_datagram => self.now + delay,
-            // A stream sends again what was lost, and all behind that waits.
+            // A stream retransmits what was lost, and later messages wait behind it.
             fate => {
-                let last = &mut last[usize::from(matches!(parcel, Parcel::In(_)))];
+                let last = &mut last[usize::from(matches!(queued, Message::In(_)))];
                 *last = (self.now + fate.unwrap_or(self.conditions.rtt * 3 / 2)).max(*last);
                 *last
             }
         };
-        self.posted += 1;
-        self.parcels.insert((due, self.posted), (link, parcel));
+        self.queued_count += 1;
+        self.queue.insert((due, self.queued_count), (link, queued));
     }
 
     fn close(&mut self, link: u64, close_reason: &CloseReason) {
@@ -122,20 +127,21 @@ impl Net {
         }
     }
 
-    /// Lets out what is due, up to the first mail for a member.
+    /// Turns due outgoing messages into actions, until an incoming one is due. Returns that one
+    /// with its member.
     pub fn poll(&mut self) -> Option<(u32, LinksInput)> {
         loop {
-            let (link, parcel) =
-                self.parcels.first_entry().filter(|next| next.key().0 <= self.now)?.remove();
-            match parcel {
-                Parcel::Out(NetAction::Send(_, channel, message)) => {
+            let (link, queued) =
+                self.queue.first_entry().filter(|next| next.key().0 <= self.now)?.remove();
+            match queued {
+                Message::Out(NetAction::Send(_, channel, message)) => {
                     let lane =
                         if channel == Channel::Datagram { Lane::Datagram } else { Lane::Ordered };
                     self.actions.push(Action::Send { link, lane, length: message.len() });
                     self.bytes.extend_from_slice(&message);
                 }
-                Parcel::Out(NetAction::Close(_, close_reason)) => self.close(link, &close_reason),
-                Parcel::In(event) => {
+                Message::Out(NetAction::Close(_, close_reason)) => self.close(link, &close_reason),
+                Message::In(event) => {
                     if matches!(event, NetEvent::Closed(_)) {
                         self.links.remove(&link);
                     }
@@ -147,6 +153,6 @@ impl Net {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.parcels.keys().next().map(|&(due, _)| due)
+        self.queue.keys().next().map(|&(due, _)| due)
     }
 }

@@ -1,4 +1,4 @@
-//! The games that a module has, and the one that it runs.
+//! The games that a module contains, and the entry point for the page's requests.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
@@ -11,12 +11,12 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::{
     View,
     call::{Call, Reply, Request, Start},
-    engine::{Engine, Running, invalid},
+    engine::{AnyEngine, Engine, invalid},
     net::Net,
     view::Text,
 };
 
-type Starter = fn(ClientSettings, Rc<RefCell<Net>>) -> Box<dyn Running>;
+type Starter = fn(ClientSettings, Rc<RefCell<Net>>) -> Box<dyn AnyEngine>;
 
 /// Your games in a browser: the `main` of a program that is built for `wasm32-unknown-unknown`.
 ///
@@ -24,14 +24,14 @@ type Starter = fn(ClientSettings, Rc<RefCell<Net>>) -> Box<dyn Running>;
 #[derive(Default)]
 #[must_use]
 pub struct Page {
-    /// By ID, each with the line on its controls.
+    /// Each game's constructor and its line of help about the controls, by game ID.
     games: BTreeMap<&'static str, (Starter, &'static str)>,
 }
 
 struct Module {
     page: Page,
     net: Rc<RefCell<Net>>,
-    engine: Option<Box<dyn Running>>,
+    engine: Option<Box<dyn AnyEngine>>,
 }
 
 thread_local! {
@@ -44,7 +44,7 @@ impl Page {
         Self::default()
     }
 
-    /// Adds a game that looks as it does in a terminal, by [`Tools::draw`]. It needs no JavaScript.
+    /// Adds a game that is drawn as in a terminal, by [`Tools::draw`]. It needs no JavaScript.
     pub fn game<G: Tools>(self) -> Self {
         self.view::<Text<G>>()
     }
@@ -55,10 +55,10 @@ impl Page {
         self
     }
 
-    /// Hands the games to the page, and returns. Outside a browser nothing comes of it.
+    /// Makes the games available to the page, and returns. Outside a browser this has no effect.
     pub fn run(self) {
         #[cfg(target_family = "wasm")]
-        crate::exports::keep_panics();
+        crate::exports::capture_panics();
         MODULE.set(Some(Module {
             page: self,
             net: Rc::new(Net::new(Duration::ZERO).into()),
@@ -68,7 +68,7 @@ impl Page {
 }
 
 impl Module {
-    /// Returns the line on the game's controls.
+    /// Starts the client. Returns the game's line of help about its controls.
     fn start(
         &mut self,
         Start(game, area, ticket): Start,
@@ -108,9 +108,10 @@ impl Module {
     }
 }
 
-/// Answers a request of the page's with JSON, and the bytes that this names.
+/// Handles one request from the page. Returns the reply as JSON, and the payloads of its sends.
 pub fn answer(request: &[u8], bytes: &[u8]) -> (Vec<u8>, Vec<u8>) {
-    let (mut reply, mut sent) = (Reply::default(), Vec::new());
+    let mut reply = Reply::default();
+    let mut sent = Vec::new();
     let outcome = MODULE.with_borrow_mut(|module| {
         let module =
             module.as_mut().ok_or_else(|| invalid("the module's main must call Page::run"))?;
@@ -118,7 +119,8 @@ pub fn answer(request: &[u8], bytes: &[u8]) -> (Vec<u8>, Vec<u8>) {
         let deadline = module.engine.as_mut().and_then(|engine| engine.settle());
         reply.wake = deadline.map(|at| at.as_secs_f64() * 1000.0);
         let net = &mut *module.net.borrow_mut();
-        (reply.actions, sent) = (std::mem::take(&mut net.actions), std::mem::take(&mut net.bytes));
+        reply.actions = std::mem::take(&mut net.actions);
+        sent = std::mem::take(&mut net.bytes);
         outcome
     });
     match outcome {

@@ -97,7 +97,7 @@ impl<'a, S> Report<'a, S> {
     }
 }
 
-/// Those of a mesh never come.
+/// Converts an event to JSON. Returns `None` for events that only a mesh has, among others.
 fn describe<G: Game>(event: &Event<G>) -> Option<Value> {
     Some(match event {
         Event::Seated { .. } => json!({ "type": "seated" }),

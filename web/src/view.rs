@@ -1,4 +1,4 @@
-//! From a game's state to what its JavaScript draws.
+//! Converts a game's state into the data that its JavaScript draws.
 
 use std::marker::PhantomData;
 
@@ -7,9 +7,10 @@ use hushnet_client::{Frame, Status};
 use hushnet_sim::{Canvas, EffectStatus, Game, Tools, strokes};
 use serde::Serialize;
 
-/// Describes each frame for a page. It is no part of the game, so it may use floats and remember.
+/// Converts each frame into data for a page to draw. A view is not part of the game's state, so it
+/// may use floats and keep state of its own.
 pub trait View: Default + 'static {
-    /// The game that it shows.
+    /// The game that this view shows.
     type Game: Tools;
 
     /// What JavaScript gets as `frame.view`. Whole numbers above 2⁵³ lose digits there. A
@@ -17,7 +18,7 @@ pub trait View: Default + 'static {
     fn view(&mut self, sight: &Sight<'_, Self::Game>) -> impl Serialize;
 }
 
-/// All that a [`View`] may look at.
+/// Everything that a [`View`] can read in one frame.
 pub struct Sight<'a, G: Game> {
     frame: &'a Frame<G>,
     neighbours: &'a [Frame<G>],
@@ -40,18 +41,19 @@ impl<'a, G: Game> Sight<'a, G> {
         self.frame
     }
 
-    /// A frame of each other area that its player is interested in.
+    /// A frame of each other area that the viewer's player is interested in.
     pub fn neighbours(&self) -> &'a [Frame<G>] {
         self.neighbours
     }
 
-    /// The player that the viewer is whenever it has a seat.
+    /// The id of the viewer's player. It is the same whether or not the viewer has a seat.
     pub fn me(&self) -> PlayerId {
         self.me
     }
 
-    /// The effects to show or play now. Each comes once, however often a rollback runs its tick.
-    /// Those older than half a second are left out, such as all that a hidden tab has missed.
+    /// The effects to show or play now. Each is returned once, however often rollbacks rerun its
+    /// tick. Effects older than half a second are left out, such as those that a hidden tab has
+    /// missed.
     pub fn fresh_effects(&self) -> impl Iterator<Item = &'a G::Effect> + use<'a, G> {
         let oldest = self.frame.tick().saturating_sub(u64::from(self.rate / 2).max(1));
         let effects = self.frame.effects().iter();
@@ -61,7 +63,7 @@ impl<'a, G: Game> Sight<'a, G> {
     }
 }
 
-/// A game's terminal picture: the column, row, text and color of each stroke.
+/// The view that draws a game as a terminal would: the column, row, text and color of each stroke.
 pub(crate) struct Text<G>(PhantomData<G>);
 
 impl<G> Default for Text<G> {
@@ -74,7 +76,8 @@ impl<G: Tools> View for Text<G> {
     type Game = G;
 
     fn view(&mut self, sight: &Sight<'_, G>) -> impl Serialize {
-        let (mut canvas, state) = (Canvas::new(80, 24), sight.frame.state());
+        let mut canvas = Canvas::new(80, 24);
+        let state = sight.frame.state();
         for neighbour in sight.neighbours {
             state.draw_neighbour(neighbour.state(), sight.me, &mut canvas);
         }
