@@ -1,4 +1,4 @@
-//! Falling, landing and bumping.
+//! Movement, gravity and collisions.
 
 use hushnet::Fixed;
 use serde::{Deserialize, Serialize};
@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use crate::map::{Cell, WIDTH, cell_at, is_solid, offset};
 
 const GRAVITY: Fixed = Fixed::lit("0.022");
-/// Under a tile a tick, so that nothing falls through a floor.
+/// Less than one tile per tick, so that nothing falls through a floor.
 const FASTEST_FALL: Fixed = Fixed::lit("0.5");
 const HALF_WIDTH: Fixed = Fixed::lit("0.375");
 const HEIGHT: Fixed = Fixed::lit("0.875");
 
-/// Something that moves. Its position is the middle of its feet, and y grows downward.
+/// A moving object. Its position is the middle of its bottom edge, and y grows downward.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Body {
     pub x: Fixed,
@@ -63,7 +63,7 @@ impl Body {
         offset(self.x, other.x).abs() < HALF_WIDTH * 2 && (self.y - other.y).abs() < HEIGHT
     }
 
-    /// Whether it stands within `reach` of a point on a floor.
+    /// Whether the body stands within `reach` of a point on a floor.
     pub fn stands_near(&self, x: Fixed, row: i32, reach: Fixed) -> bool {
         self.grounded && self.y == row && offset(self.x, x).abs() <= reach
     }

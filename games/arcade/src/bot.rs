@@ -1,4 +1,4 @@
-//! A computer player with a person's pace and a person's unsteady thumb.
+//! A bot that acts about as often as a person, and whose stick jitters like a real analog one.
 
 use hushnet::{Bot, Fixed, PlayerId, Rng};
 
@@ -11,27 +11,27 @@ use crate::{
     yard::BUMP_REACH,
 };
 
-/// It earns one move, a turn or a jump, in this many ticks: 3.5 a second.
+/// The bot earns one move, a turn or a jump, every this many ticks: 3.5 moves a second.
 const MOVE_TICKS: u32 = 17;
-/// With this many moves saved up it spends one, needed or not.
+/// Once the bot has saved up this many moves, it makes one even if none is needed.
 const RESTLESS: u32 = 3;
-/// How long it keeps the button down.
+/// How long the bot holds the jump button.
 const PRESS_TICKS: u32 = 6;
 /// One emote in this many ticks, on average.
 const EMOTE_ODDS: u64 = 360;
-/// An upright crawler that is nearer than this is jumped over.
+/// The bot jumps over an upright crawler that is nearer than this.
 const DANGER: Fixed = Fixed::lit("2.2");
 
 pub(crate) struct Player {
     rng: Rng,
     heading: i8,
     stick: i8,
-    /// Ticks that it has saved up for moves.
+    /// The ticks that the bot has saved up for moves.
     saved: u32,
     pressed: u32,
 }
 
-/// Where it wants to be, and whether it wants to jump there.
+/// Where the bot wants to go, and whether it should jump there to bump a block.
 struct Goal {
     x: Fixed,
     row: i32,
@@ -59,7 +59,7 @@ impl Player {
             }
         });
         let loot = yard.loot.iter().filter(|loot| !matches!(loot.kind, LootKind::Rolling { .. }));
-        // Only the prizes of the next floor up, which keeps the search short.
+        // Consider only the `?` blocks of the next floor up, which keeps the search short.
         let above = (0..WIDTH).map(|column| (column, floor_of(me) - STOREY));
         let prizes = above
             .filter(|&cell| tile(cell) == Tile::Prize && yard.dents.iter().all(|d| d.cell != cell));
@@ -71,7 +71,7 @@ impl Player {
         })
     }
 
-    /// The heading that it would like, and whether it would like to jump.
+    /// The heading that the bot wants, and whether it wants to jump.
     fn wish(&self, yard: &Yard, me: &Body) -> (i8, bool) {
         let onward = if self.heading == 0 { 1 } else { self.heading };
         let ahead = |distance: Fixed| me.x + distance * i64::from(onward);
@@ -86,7 +86,7 @@ impl Player {
                 let near = way.abs() < BUMP_REACH / 2;
                 (if near { self.heading } else { way.signum().to_num() }, near && goal.bump)
             }
-            // The way up is to jump in the open, toward a ledge.
+            // To climb, jump where there is no ceiling and a ledge is just ahead.
             Some(goal) if goal.row < floor_of(me) && me.grounded => {
                 let two = Fixed::from_num(2);
                 let open = [-Fixed::ONE / 2, two].into_iter().all(|step| !roof(ahead(step)));
@@ -118,7 +118,7 @@ impl Bot<Yard> for Player {
             }
             self.saved -= MOVE_TICKS;
         }
-        // The stick is never where it was a tick ago, but stays on its side of the dead zone.
+        // Change the stick at every tick, but by too little to change the heading.
         let (center, tremor) = (self.heading * 90, i64::from(DEAD_ZONE) * 3 / 4);
         let stick = center + self.rng.range(-tremor..tremor) as i8;
         self.stick = stick + i8::from(stick == self.stick);

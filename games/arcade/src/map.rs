@@ -10,7 +10,7 @@ pub(crate) const STOREY: i32 = 4;
 /// The row of the floor that the pipes stand on.
 pub(crate) const TOP: i32 = 6;
 
-/// The floors, from row 2 down to the ground.
+/// The floors, from row 2 down to the ground. `#` is a girder, and `?` is a prize block.
 const FLOORS: [&[u8; WIDTH as usize]; 5] = [
     b"       ?            ?       ",
     b"###########      ###########",
@@ -51,7 +51,7 @@ pub(crate) fn middle(column: i32) -> Fixed {
     Fixed::from_num(column) + Fixed::ONE / 2
 }
 
-/// The shorter way from one x to another, which may lead around the edge.
+/// The shortest signed distance from one x to another, which may wrap around the edge.
 pub(crate) fn offset(from: Fixed, to: Fixed) -> Fixed {
     let half = Fixed::from_num(WIDTH / 2);
     (to - from + half).rem_euclid(Fixed::from_num(WIDTH)) - half

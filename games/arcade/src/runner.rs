@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Sound, Yard, body::Body, map::Cell};
 
-/// How far the stick must lean, out of 127, to count.
+/// How far the stick must lean, out of 127, to count as a direction.
 pub(crate) const DEAD_ZONE: i8 = 40;
 const RUN: Fixed = Fixed::lit("0.14");
-/// Clears one storey with half a tile to spare.
+/// The upward speed of a jump, which clears one storey with half a tile to spare.
 const JUMP: Fixed = Fixed::lit("0.46");
 const FREEZE_TICKS: u16 = 60;
-/// After a thaw or a join, nothing hurts for this long.
+/// How long a runner cannot be hurt after it joins or unfreezes.
 const SHIELD_TICKS: u16 = 90;
 const EMOTE_TICKS: u16 = 75;
 const PENALTY: u32 = 50;
@@ -19,25 +19,25 @@ const PENALTY: u32 = 50;
 /// An analog stick and a jump button.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pad {
-    /// From -127, left, to 127.
+    /// The stick's position, from -127 (left) to 127 (right).
     pub stick: i8,
     /// Whether the button is down.
     pub jump: bool,
 }
 
 impl Pad {
-    /// -1, 0 or 1.
+    /// The stick's direction: -1 for left, 1 for right, or 0 within the dead zone.
     pub fn heading(&self) -> i8 {
         (self.stick / DEAD_ZONE).signum()
     }
 }
 
-/// Something to say.
+/// A gesture that is shown above a runner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Emote {
     /// A greeting.
     Wave,
-    /// Joy.
+    /// A celebration.
     Cheer,
 }
 
@@ -49,7 +49,7 @@ pub struct Runner {
     pub(crate) body: Body,
     pub(crate) facing: i8,
     pub(crate) score: u32,
-    /// Ticks until it can be hurt again. It is frozen for the first of them.
+    /// Ticks until the runner can be hurt again. It is frozen while this exceeds `SHIELD_TICKS`.
     pub(crate) safe: u16,
     pub(crate) emote: Option<(Emote, u16)>,
     pub(crate) away: bool,
@@ -70,35 +70,35 @@ impl Runner {
         }
     }
 
-    /// What its player is called.
+    /// The player's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its points.
+    /// The runner's points.
     pub fn score(&self) -> u32 {
         self.score
     }
 
-    /// Its distance from the left edge, and of its feet from the top.
+    /// The position of the runner's feet, in tiles from the top left corner.
     pub fn position(&self) -> (Fixed, Fixed) {
         (self.body.x, self.body.y)
     }
 
-    /// Whether it has just been hurt, and cannot move.
+    /// Whether the runner has just been hurt, and cannot move.
     pub fn is_frozen(&self) -> bool {
         self.safe > SHIELD_TICKS
     }
 
-    /// Moves by one tick, and returns the block that its head has hit.
+    /// Moves the runner by one tick, and returns the block that its head has hit.
     ///
-    /// It asks only what matters now. A frozen runner asks nothing and one in the air does not ask
-    /// about the button, so corrections to those inputs cost no rollback and never reach watchers.
+    /// Only inputs that matter are queried: none while frozen, and not the button in the air.
+    /// Corrections to the other inputs then cost no rollback, and never reach watchers.
     pub(crate) fn run(&mut self, cx: &mut Tick<'_, Yard>, me: PlayerId) -> Option<Cell> {
         self.away = !cx.is_connected(me);
         self.safe = self.safe.saturating_sub(1);
         self.emote = self.emote.and_then(|(emote, left)| Some((emote, left.checked_sub(1)?)));
-        // An operator's command makes all runners do it.
+        // An operator's command makes every runner show the emote.
         let own = cx.commands_of(me).map(|issued| issued.command());
         if let Some(&emote) = own.chain(cx.operator_commands()).last() {
             self.emote = Some((emote, EMOTE_TICKS));

@@ -1,4 +1,4 @@
-//! The picture for a page, which `games/stock/page/arcade.js` draws.
+//! The data for each frame of the browser's view, which `games/stock/page/arcade.js` draws.
 
 use std::collections::BTreeMap;
 
@@ -14,10 +14,10 @@ use crate::{
     yard::{CHEERS_PER_COIN, DENT_TICKS},
 };
 
-/// Nothing moves this far in a tick but by a leap.
+/// A move of more than this in one tick is drawn as a jump in position, and is not smoothed.
 const REACH: f32 = 0.6;
 const THING: Motion<2> = Motion::new(Curve::Linear).wrap(0, WIDTH as f32).leap_beyond(REACH);
-/// A correction may move a runner by what it runs in a round trip.
+/// Runners smooth longer moves, because a correction can move one by a round trip's running.
 const RUNNER: Motion<2> = THING.leap_beyond(3.0);
 
 /// The yard's view in a browser.
@@ -31,16 +31,16 @@ pub struct Scene {
 #[serde(rename_all = "camelCase")]
 struct Picture<'a> {
     age: u64,
-    /// Only in the first frame: each solid cell, and whether it is a `?` block.
+    /// Each solid cell, and whether it is a `?` block. This is sent only in the first frame.
     level: Option<Vec<(Cell, bool)>>,
-    /// Each dented cell, and for how many ticks it has been.
+    /// Each dented cell, and the dent's age in ticks.
     dents: Vec<(Cell, u16)>,
     runners: Vec<Figure<'a>>,
-    /// The place, the heading, and the ticks for which it stays flipped.
+    /// Each crawler's position, heading, and remaining ticks of being flipped.
     crawlers: Vec<([f32; 2], i8, u16)>,
-    /// The place, the kind, and the ticks for which it stays.
+    /// Each item's position, kind, and remaining ticks.
     loot: Vec<([f32; 2], &'static str, u16)>,
-    /// The sound, and whose it is.
+    /// Each sound's name and player.
     sounds: Vec<(&'static str, String)>,
     wave: Option<&'static str>,
     choices: [&'static str; 3],
@@ -66,7 +66,8 @@ fn place(body: &Body) -> [f32; 2] {
     [body.x.to_num(), body.y.to_num()]
 }
 
-/// A thing has no identity, so it is taken to have come from the nearest one of its sort.
+/// Interpolates a crawler's or an item's position. These have no ids, so the nearest one in the
+/// previous state is assumed to be the same.
 fn place_among<'a>(
     frame: &Frame<Yard>,
     body: &Body,

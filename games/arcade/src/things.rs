@@ -11,21 +11,21 @@ use crate::{
 const ROLL: Fixed = Fixed::lit("0.2");
 const HOP: Fixed = Fixed::lit("0.2");
 const FLIPPED_TICKS: u16 = 480;
-/// Coins and cogs vanish after this, so that they cannot pile up.
+/// Coins and cogs vanish after this many ticks, so that they cannot pile up.
 const LOOT_TICKS: u16 = 720;
-/// Short of one lap, so that a cog does not come round to its kicker.
+/// How long a cog rolls. This is less than one lap, so that it does not return to its kicker.
 const ROLL_TICKS: u16 = 120;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Crawler {
     pub body: Body,
     pub heading: i8,
-    /// Ticks until it is upright again.
+    /// Ticks until the crawler is upright again.
     pub flipped: u16,
 }
 
 impl Crawler {
-    /// Comes out of the left pipe, heading right, or the other way round.
+    /// Creates a crawler at the left pipe if it heads right, and at the right pipe otherwise.
     pub fn spawn(heading: i8) -> Self {
         let column = if heading > 0 { 1 } else { WIDTH - 2 };
         Self { body: Body::at(middle(column), TOP), heading, flipped: 0 }
@@ -38,7 +38,7 @@ impl Crawler {
         if self.body.travel(speed).wall {
             self.heading = -self.heading;
         }
-        // Leaving by the edge of the ground leads back into a pipe.
+        // A crawler that wraps around the edge on the ground floor starts again at a pipe.
         if self.body.y == GROUND && (self.body.x - from).abs() > 1 {
             *self = Self::spawn(self.heading);
         }

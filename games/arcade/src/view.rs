@@ -1,4 +1,4 @@
-//! The picture and the controls, for a terminal. A tile is two characters wide.
+//! The terminal view and controls. A tile is two characters wide.
 
 use hushnet::{AreaId, Bot, Canvas, Color, Key, Keys, PlayerId, Tools};
 
@@ -84,7 +84,7 @@ impl Yard {
         }
     }
 
-    /// The best six, or the best five and the player at the keyboard.
+    /// Draws the top six scores, or the top five and the local player's.
     fn draw_scores(&self, me: Option<PlayerId>, canvas: &mut Canvas) {
         let mut ranking: Vec<_> = self.runners.iter().collect();
         ranking.sort_by_key(|(_, runner)| std::cmp::Reverse(runner.score));

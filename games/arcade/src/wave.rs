@@ -3,7 +3,7 @@
 use hushnet::Fixed;
 use serde::{Deserialize, Serialize};
 
-/// Half a minute.
+/// The length of a wave: half a minute.
 pub(crate) const WAVE_TICKS: u64 = 1800;
 /// The choices of each poll.
 pub(crate) const WAVES: [(Wave, &str); 3] =

@@ -13,12 +13,12 @@ use crate::{
     wave::{WAVE_TICKS, WAVES, Wave},
 };
 
-/// Beside `main`, there are the areas `room-0` and so on.
+/// How many areas there are beside `main`. They are named `room-0`, `room-1` and so on.
 pub(crate) const ROOMS: u32 = 1000;
 /// Cheers that make one coin fall.
 pub(crate) const CHEERS_PER_COIN: u64 = 20;
 const MOST_LOOT: usize = 12;
-/// How far from a bumped block a crawler is flipped.
+/// How close to a bumped block a crawler must be to get flipped.
 pub(crate) const BUMP_REACH: Fixed = Fixed::lit("1.25");
 /// How long a girder shakes, and how long a `?` block is empty.
 pub(crate) const DENT_TICKS: (u16, u16) = (10, 480);
@@ -26,7 +26,7 @@ const FLIP_POINTS: u32 = 10;
 const COIN_POINTS: u32 = 25;
 const KICK_POINTS: u32 = 100;
 
-/// Something to hear, and who caused or suffered it.
+/// A sound effect, with the player who caused or suffered it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sound {
     /// A jump.
@@ -188,7 +188,7 @@ impl Yard {
         points
     }
 
-    /// A crawler that a cog runs over leaves a coin, and counts for the cog's kicker.
+    /// A rolling cog turns each crawler that it hits into a coin, and scores for its kicker.
     fn run_over_crawlers(&mut self, cx: &mut Tick<'_, Self>) {
         for index in 0..self.loot.len() {
             let Loot { kind: LootKind::Rolling { by, .. }, body, .. } = self.loot[index] else {

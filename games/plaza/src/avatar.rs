@@ -4,20 +4,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::grid::Point;
 
-/// What a stroller says, line by line.
+/// The lines of a stroller's dialog.
 pub(crate) const LINES: [&str; 3] =
     ["Fine day for a walk.", "They say the town is ten blocks wide.", "Mind the borders!"];
-/// A key that is still held must not skip a line, or greet again.
+/// How long the action key is ignored after a dialog step, so that holding it skips no line.
 const PAUSE_TICKS: u8 = 30;
 
-/// What a player means. It is built from the state that the player sees, so a key that was
-/// pressed as a reply never turns into a greeting, whatever a rollback does.
+/// What a player wants to do. An intent is built from the state that the player sees, so a key that
+/// was pressed as a reply never turns into a greeting after a rollback.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Intent {
-    /// Nothing.
+    /// Stand still.
     #[default]
     Stand,
-    /// Walk to the right and down, or if negative to the left and up.
+    /// Walk along x and y. Positive values go right and down, and negative ones left and up.
     Walk(i8, i8),
     /// Talk to a stroller who is near.
     Greet,
@@ -30,23 +30,23 @@ pub enum Intent {
 pub struct Avatar {
     pub(crate) name: String,
     pub(crate) at: Point,
-    /// Tells it from the same player's earlier avatars.
+    /// A random number that tells this avatar from the same player's earlier ones.
     pub(crate) serial: u64,
     pub(crate) crossings: u32,
     /// The line of the dialog that is open.
     pub(crate) line: Option<u8>,
     pub(crate) pause: u8,
-    /// For how long its player has had no seat here.
+    /// For how many ticks the avatar's player has had no seat in this area.
     pub(crate) orphaned: u16,
 }
 
 impl Avatar {
-    /// How many borders it has crossed.
+    /// How many borders the avatar has crossed.
     pub fn crossings(&self) -> u32 {
         self.crossings
     }
 
-    /// Whether it is talking to a stroller.
+    /// Whether the avatar is talking to a stroller.
     pub fn in_dialog(&self) -> bool {
         self.line.is_some()
     }

@@ -10,7 +10,7 @@ use crate::{
 pub(crate) struct Walker {
     rng: Rng,
     intent: Intent,
-    /// Ticks until it thinks again.
+    /// Ticks until the bot picks a new intent.
     resolve: u64,
 }
 
@@ -28,7 +28,7 @@ impl Bot<Plaza> for Walker {
             return Some(avatar.action());
         }
         if self.resolve == 0 {
-            // At the town's edge it turns inward.
+            // At the town's edge, turn inward.
             let mut way = |at: i32, length: i32| match self.rng.range(-1..2) as i8 {
                 _ if at < CELL => 1,
                 _ if at > SIDE * length - CELL => -1,

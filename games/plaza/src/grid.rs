@@ -1,4 +1,4 @@
-//! Where things are. All positions are in the town's coordinates, not an area's.
+//! The town's geometry. All positions are relative to the town, not to an area.
 
 use hushnet::AreaId;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ impl Block {
         Self((point.x / AREA.x).clamp(0, SIDE - 1), (point.y / AREA.y).clamp(0, SIDE - 1))
     }
 
-    /// Its name, such as `x3y7`.
+    /// The area's name, such as `x3y7`.
     pub fn id(self) -> AreaId {
         format!("x{}y{}", self.0, self.1).parse().expect("letters and digits name an area")
     }
@@ -37,7 +37,7 @@ impl Block {
         Point { x: self.0 * AREA.x, y: self.1 * AREA.y }
     }
 
-    /// The nearest point inside.
+    /// The nearest point that is inside this area.
     pub fn confine(self, point: Point) -> Point {
         let Point { x, y } = self.corner();
         Point { x: point.x.clamp(x, x + AREA.x - 1), y: point.y.clamp(y, y + AREA.y - 1) }

@@ -11,40 +11,40 @@ use crate::{
     strollers::Strollers,
 };
 
-/// An avatar's step across and down. A cell is twice as high as it is wide.
+/// How far an avatar walks per tick on each axis. A cell is twice as high as it is wide.
 const STEP: Point = Point { x: 80, y: 40 };
 const EARSHOT: Point = Point { x: 3 * CELL, y: 2 * CELL };
-/// Half of what a terminal shows, and a second's walk more, so that an area is there before it is seen.
+/// Half a terminal's view plus a second's walk, so that an area is loaded before it is seen.
 const SIGHT: Point = Point { x: 48 * CELL, y: 21 * CELL };
-/// An avatar whose player never follows it is removed after a minute.
+/// An avatar is removed after its player has had no seat in the area for a minute.
 const ORPHAN_TICKS: u16 = 3600;
 
-/// Longer than a hand-over takes.
+/// How long an avatar's exit point is remembered. This is longer than a hand-over takes.
 const EXIT_TICKS: u64 = 180;
 
-/// A step in an avatar's life.
+/// An event in an avatar's life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
-    /// Its player has joined as a stranger.
+    /// The avatar was created, because its player joined without one.
     Appeared,
-    /// It is handed over.
+    /// The avatar was handed over to another area.
     Departed,
-    /// It has come over a border, or bounced off one.
+    /// The avatar came over a border, or bounced off one.
     Arrived,
-    /// Its player has left.
+    /// The avatar was removed, because its player left.
     Vanished,
-    /// Its player never followed it, or has another.
+    /// The avatar was removed, because its player never followed it or has another avatar.
     Abandoned,
 }
 
-/// What happened to which avatar.
+/// An effect that reports what happened to an avatar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trace {
-    /// Its player.
+    /// The avatar's player.
     pub player: PlayerId,
-    /// Tells it from the same player's other avatars.
+    /// A random number that tells this avatar from the same player's other ones.
     pub serial: u64,
-    /// How many borders it has crossed, with this one.
+    /// How many borders the avatar has crossed, including this crossing.
     pub crossings: u32,
     /// What happened.
     pub step: Step,
@@ -56,7 +56,7 @@ pub struct Plaza {
     pub(crate) block: Block,
     pub(crate) avatars: BTreeMap<PlayerId, Avatar>,
     strollers: Strollers,
-    /// Where avatars have just left, and when, so that their players' view stays there.
+    /// Where and at which tick avatars have just left, so that their players' cameras stay there.
     exits: BTreeMap<PlayerId, (Point, u64)>,
 }
 
@@ -137,7 +137,7 @@ impl Plaza {
         for received in cx.messages() {
             let Some(player) = received.traveller() else { continue };
             let mut avatar = received.into_message();
-            // This also puts one that has bounced back on its own side of the border.
+            // This also moves an avatar that has bounced back to its own side of the border.
             avatar.at = self.block.confine(avatar.at);
             trace(cx, player, &avatar, Step::Arrived);
             self.avatars
@@ -160,7 +160,7 @@ impl Plaza {
         }
     }
 
-    /// Returns whether the avatar is still here.
+    /// Applies the player's intent to an avatar. Returns `false` if the avatar was handed over.
     fn steer(&self, cx: &mut Tick<'_, Self>, me: PlayerId, avatar: &mut Avatar) -> bool {
         avatar.pause = avatar.pause.saturating_sub(1);
         let action = avatar.action();

@@ -1,4 +1,5 @@
-//! The picture for a page, which `games/stock/page/plaza.js` draws. Lengths are in the widths of a cell.
+//! The data for each frame of the browser's view, which `games/stock/page/plaza.js` draws. Lengths
+//! are in cell widths.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use crate::{
 };
 
 const AVATAR: Motion<2> = Motion::new(Curve::Linear).leap_beyond(12.0);
-/// How far from its middle the picture goes.
+/// How far the picture extends from its centre.
 const REACH: [f32; 2] = [34.0, 26.0];
 
 /// The town's view in a browser.
@@ -24,19 +25,20 @@ pub struct Scene {
 #[derive(Serialize)]
 struct Picture<'a> {
     centre: [f32; 2],
-    /// The areas along each side of the town, and the size of one.
+    /// The number of areas along each side of the town.
     side: i32,
+    /// The size of one area.
     size: [f32; 2],
-    /// The areas that are here, the viewer's own first.
+    /// The areas that the viewer watches, starting with its own.
     blocks: Vec<Block>,
-    /// The place and the number of each stroller in sight.
+    /// The position and index of each stroller in sight.
     strollers: Vec<([f32; 2], usize)>,
-    /// The player, its name and its place.
+    /// Each avatar's player, name and position.
     avatars: Vec<(String, &'a str, [f32; 2])>,
     line: Option<&'static str>,
 }
 
-/// A cell is twice as high as it is wide.
+/// Converts a point to cell widths. A cell is twice as high as it is wide.
 fn place(at: Point) -> [f32; 2] {
     [at.x as f32 / CELL as f32, 2.0 * at.y as f32 / CELL as f32]
 }
@@ -51,7 +53,7 @@ impl View for Scene {
             (std::mem::take(&mut self.avatars), Vec::new(), None);
         for frame in frames() {
             for (&player, avatar) in &frame.state().avatars {
-                // At a border, two areas may show the same one for a moment.
+                // At a border, two areas may briefly show the same avatar.
                 if !self.avatars.contains_key(&player) {
                     let from = frame.previous().avatars.get(&player).unwrap_or(avatar).at;
                     let motion = self

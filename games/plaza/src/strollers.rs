@@ -1,4 +1,4 @@
-//! The people who wander about an area by themselves.
+//! The non-player characters who wander about an area.
 
 use hushnet::Rng;
 use serde::{Deserialize, Serialize};
@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::grid::{AREA, Point};
 
 const COUNT: usize = 1000;
-/// Each picks a new way once in this many ticks.
+/// Each stroller picks a new direction once in this many ticks.
 const WHIM_TICKS: usize = 125;
 
-/// One coordinate of all strollers, from the area's middle. In this layout the compiler moves
-/// eight of them in one instruction.
+/// One coordinate of all strollers, relative to the area's middle. This layout lets the compiler
+/// move eight strollers in one SIMD instruction.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Axis {
     places: Vec<i16>,
@@ -51,7 +51,7 @@ impl Strollers {
         self.down.stroll((AREA.y, 5), tick, rng);
     }
 
-    /// Where they are, in the area that has this corner.
+    /// The strollers' positions in the town, given the area's top left corner.
     pub fn places(&self, corner: Point) -> impl ExactSizeIterator<Item = Point> {
         let middle = corner.moved(AREA.x / 2, AREA.y / 2);
         let places = self.across.places.iter().zip(&self.down.places);

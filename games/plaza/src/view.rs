@@ -1,4 +1,4 @@
-//! The picture and the controls, for a terminal.
+//! The terminal view and controls.
 
 use hushnet::{AreaId, Bot, Canvas, Color, Key, Keys, PlayerId, Tools};
 
@@ -32,7 +32,7 @@ impl Plaza {
         put(corner, &"┄".repeat((AREA.x / CELL) as usize), BORDER);
         (0..AREA.y / CELL).for_each(|row| put(corner.moved(0, row * CELL), "┆", BORDER));
         self.strollers().for_each(|at| put(at, "·", STROLLER));
-        // While it is handed over, it waits at the border.
+        // During a hand-over, the player's avatar is drawn where it left the area.
         me.and_then(|me| self.place_of(me)).into_iter().for_each(|at| put(at, "@", OWN));
         for (&player, avatar) in &self.avatars {
             put(

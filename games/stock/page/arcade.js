@@ -47,11 +47,11 @@ const BURSTS = {
   freeze: ["#9fe8ff", "brr!"],
 };
 const EMOTES = { Wave: "hi!", Cheer: "\\o/" };
-/** The stand has two rows of so many. */
+/** How many fans fit in each of the stand's two rows. */
 const FANS_IN_A_ROW = 45;
 
 /**
- * Draws something in pixels, and once more if it reaches round the edge.
+ * Calls `draw` with a position in pixels, and again on the other side if it is near an edge.
  * @param {Place} at In tiles.
  * @param {(x: number, y: number) => void} draw
  */
@@ -156,7 +156,7 @@ function drawBurst(pen, { at: [column, row], born, color, words }, age) {
 }
 
 /**
- * One figure for each watcher, as far as there is room.
+ * Draws one fan for each watcher, until the stand is full.
  * @param {Pen} pen
  * @param {Frame<Yard>} frame
  * @param {number} excitement From 0 to 1.

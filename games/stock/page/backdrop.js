@@ -1,4 +1,4 @@
-// What never moves in Sprocket Yard: the sky, the works behind it, the ground and the chutes.
+// The static background of Sprocket Yard: the sky, the factory, the ground and the chutes.
 
 import { INK, box, noise, sheet } from "./pixels.js";
 

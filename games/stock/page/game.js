@@ -1,4 +1,4 @@
-// Picks the look of whichever stock game the server runs.
+// Picks the skin for whichever stock game the server runs.
 
 import { arcade } from "./arcade.js";
 import { plaza } from "./plaza.js";

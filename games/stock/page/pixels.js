@@ -1,4 +1,4 @@
-// Pixel art from text, and the little else that both games draw with.
+// Builds pixel art from text, and has the drawing helpers that both games share.
 
 /** @typedef {CanvasRenderingContext2D} Pen */
 
@@ -37,8 +37,8 @@ export function box(pen, color, x, y, width = 1, height = 1) {
 }
 
 /**
- * @param {string} art Rows of letters, with white space between the rows.
- * @param {Record<string, string>} colors By letter. `k` is the outline, and any other is clear.
+ * @param {string} art Rows of one letter per pixel, with white space between the rows.
+ * @param {Record<string, string>} colors By letter. Others are clear, except `k`, the outline.
  */
 export function sprite(art, colors) {
   const rows = art.trim().split(/\s+/);
@@ -50,7 +50,7 @@ export function sprite(art, colors) {
 }
 
 /**
- * Draws a sprite with the middle of its foot at a point. A negative scale mirrors it.
+ * Draws a sprite with the middle of its bottom edge at a point. A negative scale mirrors it.
  * @param {Pen} pen
  * @param {HTMLCanvasElement} image
  * @param {number} x
@@ -64,7 +64,7 @@ export function stand(pen, image, x, y, across = 1, down = 1) {
 }
 
 /**
- * Writes outlined text around a point.
+ * Draws outlined text, centred on a point.
  * @param {Pen} pen
  * @param {string} text
  * @param {string} color
@@ -88,7 +88,7 @@ export function shortName(name) {
 }
 
 /**
- * A number from 0 up to 1 that looks random, and is always the same for the same two.
+ * Hashes two integers to a pseudo-random number from 0 up to 1.
  * @param {number} a
  * @param {number} b
  */

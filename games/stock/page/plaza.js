@@ -18,7 +18,7 @@ import { RUNNERS } from "./sprites.js";
  */
 
 const [WIDTH, HEIGHT] = [448, 336];
-/** Pixels to a unit of length, and units to a patch of ground. */
+/** Pixels per unit of length, and units per patch of ground. */
 const [SCALE, PATCH] = [7, 16];
 const MAP = { x: WIDTH - 88, y: 8, size: 80 };
 

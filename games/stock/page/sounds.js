@@ -1,7 +1,7 @@
-// The sounds of Sprocket Yard, made as they play.
+// The sounds of Sprocket Yard, which are synthesized as they play.
 
 /**
- * Each is a waveform, and notes that slide from one pitch to another for so many seconds.
+ * Each sound is a waveform and a list of notes. A note slides from one pitch to another.
  * @type {Record<string, [OscillatorType, ...[from: number, to: number, seconds: number][]]>}
  */
 const TUNES = {

@@ -1,4 +1,4 @@
-// The figures and things of Sprocket Yard. All face right.
+// The sprites of Sprocket Yard. All face right.
 
 import { SHIRTS, shade, sprite } from "./pixels.js";
 
