@@ -13,12 +13,12 @@ use hushnet_transport::Dialer;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Request, Response, Status};
 
-use crate::{Tokens, fleet::Fleet, generated::admin_server::Admin, tokens::Need};
+use crate::{Tokens, fleet::Fleet, generated::admin_server::Admin, tokens::Permission};
 
-/// Calls of each [`Pool`] that are under way. Each has a link to every node.
-const CALLS: usize = 32;
-/// How often a stream of events asks the nodes for news.
-const POLL: Duration = Duration::from_millis(250);
+/// How many calls of each [`Pool`] may run at once. Each call may open a link to every node.
+const CALLS_PER_POOL: usize = 32;
+/// How often `WatchEvents` polls the nodes for new events.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const CHUNK_BYTES: usize = 1 << 20;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -28,7 +28,7 @@ pub(crate) struct Api {
     dialer: Dialer,
     tokens: Tokens,
     calls: Arc<Semaphore>,
-    steering: Arc<Semaphore>,
+    area_orders: Arc<Semaphore>,
     streams: Arc<Semaphore>,
 }
 
@@ -37,19 +37,21 @@ pub(crate) struct Api {
 enum Pool {
     /// Calls beyond the limit wait for their turn.
     Calls,
-    /// Orders for an area, which wait for durability. Those beyond the limit wait for their turn too.
-    Steering,
+    /// Orders for an area, which wait until their change is durable. Those beyond the limit wait
+    /// for their turn too.
+    AreaOrders,
     /// A stream may never end, so one beyond the limit is refused.
     Streams,
 }
 
+/// A call that has been authorized, and has a place in its pool.
 struct Call<T> {
     request: T,
     fleet: Fleet,
     _permit: OwnedSemaphorePermit,
 }
 
-fn by_time(reports: Vec<(String, Report)>) -> Vec<Event> {
+fn events_by_time(reports: Vec<(String, Report)>) -> Vec<Event> {
     let mut events: Vec<_> = reports.into_iter().flat_map(|(_, report)| report.events).collect();
     events.sort_by(|a, b| a.time.cmp(&b.time));
     events
@@ -57,40 +59,42 @@ fn by_time(reports: Vec<(String, Report)>) -> Vec<Event> {
 
 impl Api {
     pub fn new(node_state: Arc<NodeState>, dialer: Dialer, tokens: Tokens) -> Self {
-        let pool = || Arc::new(Semaphore::new(CALLS));
-        Self { node_state, dialer, tokens, calls: pool(), steering: pool(), streams: pool() }
+        let pool = || Arc::new(Semaphore::new(CALLS_PER_POOL));
+        Self { node_state, dialer, tokens, calls: pool(), area_orders: pool(), streams: pool() }
     }
 
     async fn permit(&self, pool: Pool) -> Result<OwnedSemaphorePermit, Status> {
         let permit = match pool {
             Pool::Calls => self.calls.clone().acquire_owned().await.ok(),
-            Pool::Steering => self.steering.clone().acquire_owned().await.ok(),
+            Pool::AreaOrders => self.area_orders.clone().acquire_owned().await.ok(),
             Pool::Streams => self.streams.clone().try_acquire_owned().ok(),
         };
-        permit.ok_or_else(|| Status::resource_exhausted(format!("{CALLS} streams are open")))
+        permit
+            .ok_or_else(|| Status::resource_exhausted(format!("{CALLS_PER_POOL} streams are open")))
     }
 
+    /// Checks the caller's token, takes a place in `pool`, and finds the event's nodes.
     async fn begin<T: std::fmt::Debug>(
         &self,
         name: &str,
         request: Request<T>,
-        need: Need,
+        permission: Permission,
         pool: Pool,
     ) -> Result<Call<T>, Status> {
-        let operator = self.tokens.check(&request, need).inspect_err(|status| {
-            let (from, reason) =
-                (request.remote_addr(), format!("the admin call {name}: {}", status.message()));
-            from.inspect(|&from| {
-                self.node_state.event_log.note_refusal("", String::new(), from, &reason)
-            });
+        let operator = self.tokens.check(&request, permission).inspect_err(|status| {
+            if let Some(from) = request.remote_addr() {
+                let reason = format!("the admin call {name}: {}", status.message());
+                self.node_state.event_log.record_refusal("", String::new(), from, &reason);
+            }
         })?;
-        let (_permit, request) = (self.permit(pool).await?, request.into_inner());
-        if need == Need::Act {
+        let _permit = self.permit(pool).await?;
+        let request = request.into_inner();
+        if permission == Permission::Write {
             tracing::info!(call = name, operator, ?request, "an operator acts");
         }
         Ok(Call {
             request,
-            fleet: Fleet::muster(&self.node_state, &self.dialer, operator).await?,
+            fleet: Fleet::discover(&self.node_state, &self.dialer, operator).await?,
             _permit,
         })
     }
@@ -100,16 +104,18 @@ impl Api {
         request: Request<ListEventsRequest>,
         kinds: &[EventKind],
     ) -> Answer<ListEventsResponse> {
-        let mut call = self.begin("ListEvents", request, Need::Read, Pool::Calls).await?;
+        let mut call = self.begin("ListEvents", request, Permission::Read, Pool::Calls).await?;
         if !kinds.is_empty() {
             call.request.kinds = kinds.iter().map(|&kind| kind.into()).collect();
         }
         let order = Kind::Events(EventsOrder { filter: Some(call.request.clone()), after: 0 });
-        let mut events = by_time(call.fleet.ask(|_| Some(order.clone())).await?);
+        let mut events = events_by_time(call.fleet.ask(|_| Some(order.clone())).await?);
         events.drain(..events.len().saturating_sub(page_size(call.request.limit, 50)));
         Ok(Response::new(ListEventsResponse { events, unreachable: call.fleet.unreachable }))
     }
 
+    /// Sends a kick, ban or unban to all nodes. `outcome` words the answer from the total that they
+    /// report as affected, or returns `None` if the client was not found.
     async fn expel(
         &self,
         name: &str,
@@ -117,10 +123,10 @@ impl Api {
         order: fn(ExpelRequest) -> Kind,
         outcome: fn(u32) -> Option<String>,
     ) -> Answer<ActionResponse> {
-        let mut call = self.begin(name, request, Need::Act, Pool::Calls).await?;
+        let mut call = self.begin(name, request, Permission::Write, Pool::Calls).await?;
         let reports = call.fleet.ask(|_| Some(order(call.request.clone()))).await?;
         let outcome = outcome(reports.iter().map(|(_, report)| report.affected).sum());
-        let outcome = outcome.ok_or_else(|| missed("no node knows that client", &call.fleet))?;
+        let outcome = outcome.ok_or_else(|| not_found("no node knows that client", &call.fleet))?;
         Ok(Response::new(ActionResponse {
             outcome,
             unreachable: call.fleet.unreachable,
@@ -128,26 +134,28 @@ impl Api {
         }))
     }
 
-    /// Returns the area's name, and its host's report.
-    async fn steer<T: std::fmt::Debug>(
+    /// Sends an order for an area to all nodes, of which only the area's host acts. Returns the
+    /// area's name and the host's report.
+    async fn order_area<T: std::fmt::Debug>(
         &self,
         name: &str,
         request: Request<T>,
         order: impl FnOnce(T) -> Result<Steer, Status>,
     ) -> Result<(String, Report), Status> {
         let Call { request, mut fleet, _permit } =
-            self.begin(name, request, Need::Act, Pool::Steering).await?;
+            self.begin(name, request, Permission::Write, Pool::AreaOrders).await?;
         let order = order(request)?;
         let area = order.area.clone();
         let report = fleet.ask_one(Kind::Steer(order)).await?;
         let report =
-            report.ok_or_else(|| missed(&format!("no node hosts the area {area}"), &fleet))?;
+            report.ok_or_else(|| not_found(&format!("no node hosts the area {area}"), &fleet))?;
         Ok((area, report))
     }
 }
 
-/// The events since the last call. A node's first answer only says where its events stand.
-async fn poll(
+/// Fetches the events since the previous poll. A node's first answer has no events, and only sets
+/// its cursor.
+async fn poll_events(
     call: &mut Call<ListEventsRequest>,
     cursors: &mut BTreeMap<String, u64>,
 ) -> Result<Vec<Event>, Status> {
@@ -157,13 +165,15 @@ async fn poll(
     let order = |node: &str| {
         Some(Kind::Events(EventsOrder { filter: Some(call.request.clone()), after: after(node) }))
     };
-    let (reports, nodes) = (call.fleet.ask(order).await?, call.fleet.addresses());
+    let reports = call.fleet.ask(order).await?;
+    let nodes = call.fleet.addresses();
     cursors.extend(reports.iter().map(|(node, report)| (node.clone(), report.cursor)));
     cursors.retain(|node, _| nodes.contains(node));
-    Ok(by_time(reports))
+    Ok(events_by_time(reports))
 }
 
-fn missed(what: &str, fleet: &Fleet) -> Status {
+/// `NOT_FOUND` if every node has answered, and otherwise `UNAVAILABLE`.
+fn not_found(what: &str, fleet: &Fleet) -> Status {
     match &fleet.unreachable[..] {
         [] => Status::not_found(what),
         some => {
@@ -177,7 +187,7 @@ fn done(outcome: String) -> Answer<ActionResponse> {
 }
 
 /// An order for an area, with no idempotency key.
-fn steer(area: String, kind: steer::Kind) -> Steer {
+fn area_order(area: String, kind: steer::Kind) -> Steer {
     Steer { area, kind: Some(kind), key: String::new() }
 }
 
@@ -202,34 +212,32 @@ impl Admin for Api {
     type DownloadSnapshotStream = BoxStream<'static, Result<SnapshotChunk, Status>>;
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
-        let mut call = self.begin("ListNodes", request, Need::Read, Pool::Calls).await?;
+        let mut call = self.begin("ListNodes", request, Permission::Read, Pool::Calls).await?;
         let reports = call.fleet.ask(|_| Some(Kind::Describe(call.request))).await?;
         let nodes = reports.into_iter().filter_map(|(_, report)| report.node).collect();
         Ok(Response::new(ListNodesResponse { nodes, unreachable: call.fleet.unreachable }))
     }
 
     async fn list_areas(&self, request: Request<ListAreasRequest>) -> Answer<ListAreasResponse> {
-        let mut call = self.begin("ListAreas", request, Need::Read, Pool::Calls).await?;
+        let mut call = self.begin("ListAreas", request, Permission::Read, Pool::Calls).await?;
         let reports = call.fleet.ask(|_| Some(Kind::Areas(call.request.clone()))).await?;
         let mut merged = BTreeMap::<String, AreaInfo>::new();
         for area in reports.into_iter().flat_map(|(_, report)| report.areas) {
             let known = merged.entry(area.name.clone()).or_default();
-            let (watchers, flush_interval_ms) = (
-                known.watchers + area.watchers,
-                known.flush_interval_ms.max(area.flush_interval_ms),
-            );
+            let watchers = known.watchers + area.watchers;
+            let flush_interval_ms = known.flush_interval_ms.max(area.flush_interval_ms);
             *known = AreaInfo {
                 watchers,
                 flush_interval_ms,
                 ..if known.node.is_empty() { area } else { known.clone() }
             };
         }
-        let (size, count) = (page_size(call.request.page_size, 100), merged.len());
+        let size = page_size(call.request.page_size, 100);
+        let count = merged.len();
         let mut areas: Vec<_> = merged.into_values().take(size).collect();
-        areas
-            .iter_mut()
-            .filter(|area| area.state.is_empty())
-            .for_each(|area| area.state = "no host".to_owned());
+        for area in areas.iter_mut().filter(|area| area.state.is_empty()) {
+            area.state = "no host".to_owned();
+        }
         let next_page_token =
             if count > size { areas[size - 1].name.clone() } else { String::new() };
         Ok(Response::new(ListAreasResponse {
@@ -239,25 +247,24 @@ impl Admin for Api {
         }))
     }
 
-    /// A page token is a node's address, and the last serial number that was looked at there.
+    /// A page token is a node's address, and the serial number of the last link that was listed
+    /// there.
     async fn list_participants(
         &self,
         request: Request<ListParticipantsRequest>,
     ) -> Answer<ListParticipantsResponse> {
         let Call { request, mut fleet, _permit } =
-            self.begin("ListParticipants", request, Need::Read, Pool::Calls).await?;
+            self.begin("ListParticipants", request, Permission::Read, Pool::Calls).await?;
         let token =
             request.page_token.rsplit_once('/').filter(|(_, serial)| serial.parse::<u64>().is_ok());
         let token = token.or(request.page_token.is_empty().then_some(("", "")));
         let (first, serial) =
             token.ok_or_else(|| Status::invalid_argument("that is no page token"))?;
-        let (size, mut response) =
-            (page_size(request.page_size, 100), ListParticipantsResponse::default());
+        let size = page_size(request.page_size, 100);
+        let mut response = ListParticipantsResponse::default();
         for node in fleet.addresses().into_iter().filter(|node| node.as_str() >= first) {
-            let (page_size, page_token) = (
-                (size - response.participants.len()) as u32,
-                if node == first { serial } else { "" }.to_owned(),
-            );
+            let page_size = (size - response.participants.len()) as u32;
+            let page_token = if node == first { serial } else { "" }.to_owned();
             let order = Kind::Participants(ListParticipantsRequest {
                 page_size,
                 page_token,
@@ -299,13 +306,13 @@ impl Admin for Api {
         &self,
         request: Request<ListEventsRequest>,
     ) -> Answer<Self::WatchEventsStream> {
-        let mut call = self.begin("WatchEvents", request, Need::Read, Pool::Streams).await?;
+        let mut call = self.begin("WatchEvents", request, Permission::Read, Pool::Streams).await?;
         call.request.limit = u32::MAX;
         let mut cursors = BTreeMap::new();
-        poll(&mut call, &mut cursors).await?;
+        poll_events(&mut call, &mut cursors).await?;
         let batches = stream::unfold((call, cursors), move |(mut call, mut cursors)| async move {
-            tokio::time::sleep(POLL).await;
-            let batch = poll(&mut call, &mut cursors).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let batch = poll_events(&mut call, &mut cursors).await;
             let batch = batch.map_or_else(
                 |status| vec![Err(status)],
                 |events| events.into_iter().map(Ok).collect(),
@@ -338,14 +345,16 @@ impl Admin for Api {
 
     async fn pause_area(&self, request: Request<AreaRequest>) -> Answer<ActionResponse> {
         let (area, _) = self
-            .steer("PauseArea", request, |r| Ok(steer(r.area, steer::Kind::Pause(true))))
+            .order_area("PauseArea", request, |r| Ok(area_order(r.area, steer::Kind::Pause(true))))
             .await?;
         done(format!("{area} is paused"))
     }
 
     async fn resume_area(&self, request: Request<AreaRequest>) -> Answer<ActionResponse> {
         let (area, _) = self
-            .steer("ResumeArea", request, |r| Ok(steer(r.area, steer::Kind::StartInMs(0))))
+            .order_area("ResumeArea", request, |r| {
+                Ok(area_order(r.area, steer::Kind::StartInMs(0)))
+            })
             .await?;
         done(format!("{area} is running"))
     }
@@ -355,9 +364,9 @@ impl Admin for Api {
         request: Request<ScheduleStartRequest>,
     ) -> Answer<ActionResponse> {
         let order = |r: ScheduleStartRequest| {
-            Ok(steer(r.area, steer::Kind::StartInMs(wait_until(r.when)?.as_millis() as u64)))
+            Ok(area_order(r.area, steer::Kind::StartInMs(wait_until(r.when)?.as_millis() as u64)))
         };
-        let (area, _) = self.steer("ScheduleStart", request, order).await?;
+        let (area, _) = self.order_area("ScheduleStart", request, order).await?;
         done(format!("{area} waits for its start"))
     }
 
@@ -365,7 +374,7 @@ impl Admin for Api {
         let order = |SendCommandRequest { area, json, key }| {
             Ok(Steer { area, kind: Some(steer::Kind::Command(json)), key })
         };
-        let (area, Report { tick, .. }) = self.steer("SendCommand", request, order).await?;
+        let (area, Report { tick, .. }) = self.order_area("SendCommand", request, order).await?;
         let when = tick.map(|tick| format!(" at tick {tick}")).unwrap_or_default();
         let outcome = format!("{area} applies the command{when}");
         Ok(Response::new(ActionResponse { outcome, tick, unreachable: Vec::new() }))
@@ -376,8 +385,8 @@ impl Admin for Api {
         request: Request<SetBroadcastDelayRequest>,
     ) -> Answer<ActionResponse> {
         let (area, _) = self
-            .steer("SetBroadcastDelay", request, |r| {
-                Ok(steer(r.area, steer::Kind::BroadcastDelayMs(r.delay_ms)))
+            .order_area("SetBroadcastDelay", request, |r| {
+                Ok(area_order(r.area, steer::Kind::BroadcastDelayMs(r.delay_ms)))
             })
             .await?;
         done(format!("{area} has the new delay on its host"))
@@ -385,9 +394,9 @@ impl Admin for Api {
 
     async fn drain(&self, request: Request<DrainRequest>) -> Answer<ActionResponse> {
         let Call { request, mut fleet, _permit } =
-            self.begin("Drain", request, Need::Act, Pool::Calls).await?;
+            self.begin("Drain", request, Permission::Write, Pool::Calls).await?;
         if fleet.ask_one(Kind::Drain(request.clone())).await?.is_none() {
-            return Err(missed(&format!("no node has the address {}", request.node), &fleet));
+            return Err(not_found(&format!("no node has the address {}", request.node), &fleet));
         }
         done(format!("{} is draining, and will exit", request.node))
     }
@@ -397,7 +406,9 @@ impl Admin for Api {
         request: Request<AreaRequest>,
     ) -> Answer<Self::DownloadSnapshotStream> {
         let (_, Report { snapshot, .. }) = self
-            .steer("DownloadSnapshot", request, |r| Ok(steer(r.area, steer::Kind::Snapshot(true))))
+            .order_area("DownloadSnapshot", request, |r| {
+                Ok(area_order(r.area, steer::Kind::Snapshot(true)))
+            })
             .await?;
         let chunks: Vec<_> = snapshot
             .chunks(CHUNK_BYTES)

@@ -1,4 +1,4 @@
-//! Asks this node, and all that have registered with it.
+//! Sends orders to this node and to all nodes that have registered with it.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -17,11 +17,12 @@ use tonic::Status;
 use crate::validation;
 
 /// How long a node has to complete the handshake.
-const DIAL: Duration = Duration::from_secs(2);
-/// How long it has to answer. That covers a snapshot, and the 5 s that a host waits for durability.
-const ANSWER: Duration = Duration::from_secs(20);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a node has to answer. It allows for sending a snapshot, and for the 5 s that a host may
+/// wait for durability.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A link that takes orders.
+/// A link on which another node takes orders.
 pub(crate) struct OrderLink {
     link: Link,
     events: mpsc::Receiver<NetEvent>,
@@ -29,14 +30,14 @@ pub(crate) struct OrderLink {
 
 impl OrderLink {
     async fn open(dialer: &Dialer, address: &str) -> Result<Self, String> {
-        let (link, reader) = match timeout(DIAL, dialer.dial(Some(address))).await {
+        let (link, reader) = match timeout(DIAL_TIMEOUT, dialer.dial(Some(address))).await {
             Ok(Ok(opened)) => opened,
             Ok(Err(
                 DialError::Untrusted(reason) | DialError::Failed(CloseReason { reason, .. }),
             )) => {
                 return Err(reason);
             }
-            Err(_) => return Err(CloseReason::silent(DIAL).reason),
+            Err(_) => return Err(CloseReason::silent(DIAL_TIMEOUT).reason),
         };
         if let NetAction::Send(_, channel, message) =
             hello(LinkId(0), "", dialer.url.area(), Purpose::Orders(Orders {}))
@@ -53,13 +54,13 @@ impl OrderLink {
     async fn ask(&mut self, order: &Order) -> Result<Report, String> {
         self.link.send(Channel::Stream, order.encode_to_vec().into());
         loop {
-            match timeout(ANSWER, self.events.recv()).await.ok().flatten() {
+            match timeout(ANSWER_TIMEOUT, self.events.recv()).await.ok().flatten() {
                 Some(NetEvent::Received(_, bytes)) => {
                     return Report::decode(bytes).map_err(|cause| cause.to_string());
                 }
                 Some(NetEvent::Backlogged(_)) => {}
                 Some(NetEvent::Closed(close_reason)) => return Err(close_reason.reason),
-                None => return Err(CloseReason::silent(ANSWER).reason),
+                None => return Err(CloseReason::silent(ANSWER_TIMEOUT).reason),
             }
         }
     }
@@ -71,21 +72,22 @@ impl Drop for OrderLink {
     }
 }
 
-/// The nodes of one call.
+/// The nodes that one admin call reaches.
 pub(crate) struct Fleet {
-    /// This node is asked directly, so that a crowd at its socket cannot lock the operator out.
+    /// This node is called directly and not over a link, so that a full socket cannot lock the
+    /// operator out.
     node_state: Arc<NodeState>,
     dialer: Dialer,
     operator: String,
-    /// By address. A line is opened when first needed.
-    lines: BTreeMap<String, Option<OrderLink>>,
-    /// Each with the cause.
+    /// The nodes, by address. A node's link is opened when it is first needed.
+    links: BTreeMap<String, Option<OrderLink>>,
+    /// The nodes that have not answered, each as `ADDRESS: CAUSE`.
     pub unreachable: Vec<String>,
 }
 
 impl Fleet {
-    /// `dialer` leads to this node.
-    pub async fn muster(
+    /// Finds the event's nodes. The URL of `dialer` must have this node's address.
+    pub async fn discover(
         node_state: &Arc<NodeState>,
         dialer: &Dialer,
         operator: String,
@@ -94,32 +96,35 @@ impl Fleet {
             node_state: node_state.clone(),
             dialer: dialer.clone(),
             operator,
-            lines: BTreeMap::new(),
+            links: BTreeMap::new(),
             unreachable: Vec::new(),
         };
         fleet.refresh().await.map(|()| fleet)
     }
 
-    /// Takes in the nodes that have come, and lets go of those that have left.
+    /// Adds the nodes that have registered since the last call, and removes those that have left.
     pub async fn refresh(&mut self) -> Result<(), Status> {
         let own = addresses_of(&self.dialer.url).to_owned();
-        self.lines.entry(own.clone()).or_default();
+        self.links.entry(own.clone()).or_default();
         let answer = self
             .ask(|address| (address == own).then_some(Kind::Describe(ListNodesRequest {})))
             .await?
             .pop();
         let (_, Report { others, .. }) =
             answer.ok_or_else(|| Status::unavailable(self.unreachable.join("; ")))?;
-        self.lines.retain(|address, _| *address == own || others.contains(address));
-        others.into_iter().for_each(|address| _ = self.lines.entry(address).or_default());
+        self.links.retain(|address, _| *address == own || others.contains(address));
+        for address in others {
+            self.links.entry(address).or_default();
+        }
         Ok(())
     }
 
     pub fn addresses(&self) -> Vec<String> {
-        self.lines.keys().cloned().collect()
+        self.links.keys().cloned().collect()
     }
 
-    /// Gives each node the order for it, if any, all at once. Fails if one reports an error.
+    /// Sends each node the order that `order_for` returns for its address, if any, to all nodes
+    /// concurrently. Fails if a node reports an error.
     pub async fn ask(
         &mut self,
         order_for: impl Fn(&str) -> Option<Kind>,
@@ -131,8 +136,8 @@ impl Fleet {
         }
     }
 
-    /// Gives all nodes an order that only one carries out, and returns that node's report. Errors of
-    /// the others count only if none has carried it out.
+    /// Gives all nodes an order that only one carries out, and returns that node's report. Errors
+    /// of the others count only if none has carried it out.
     pub async fn ask_one(&mut self, order: Kind) -> Result<Option<Report>, Status> {
         let reports = self.collect(|_| Some(order.clone())).await?;
         let (succeeded, failed): (Vec<_>, Vec<_>) = reports
@@ -151,8 +156,9 @@ impl Fleet {
         &mut self,
         order_for: impl Fn(&str) -> Option<Kind>,
     ) -> Result<Vec<(String, Report)>, Status> {
-        let (node_state, dialer, mut asking) = (&self.node_state, &self.dialer, Vec::new());
-        for (address, line) in &mut self.lines {
+        let (node_state, dialer) = (&self.node_state, &self.dialer);
+        let mut asking = Vec::new();
+        for (address, slot) in &mut self.links {
             let order = Order { operator: self.operator.clone(), kind: order_for(address) };
             order.kind.iter().try_for_each(validation::check)?;
             if order.encoded_len() > limits::CLIENT_MESSAGE_BYTES {
@@ -161,13 +167,13 @@ impl Fleet {
             asking.extend(order.kind.is_some().then_some(async move {
                 let answer = async {
                     if address == addresses_of(&dialer.url) {
-                        return Ok(node_state.clone().obey(order).await);
+                        return Ok(node_state.clone().handle_order(order).await);
                     }
-                    let mut open = match line.take() {
+                    let mut open = match slot.take() {
                         Some(open) => open,
                         None => OrderLink::open(dialer, address).await?,
                     };
-                    open.ask(&order).await.inspect(|_| *line = Some(open))
+                    open.ask(&order).await.inspect(|_| *slot = Some(open))
                 };
                 (address.clone(), answer.await)
             }));

@@ -23,12 +23,12 @@ use crate::{
     Tokens,
     api::Api,
     generated::admin_server::{AdminServer, SERVICE_NAME},
-    port::{CONNECTIONS, Connection, Port},
+    port::{Connection, OPERATOR_CONNECTIONS, Port},
 };
 
-/// How long a TLS handshake may take. The port limits how many there are.
-const HANDSHAKE: Duration = Duration::from_secs(5);
-/// No request is longer.
+/// How long a TLS handshake may take. The [`Port`] limits how many are in progress.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The largest request that is accepted.
 const REQUEST_BYTES: usize = 16 << 10;
 
 /// A connection with or without TLS.
@@ -64,15 +64,16 @@ async fn handshake(
     if allows_plaintext && !connection.starts_with_tls().await {
         return Ok(Box::new(connection));
     }
-    Ok(Box::new(timeout(HANDSHAKE, tls.accept(connection)).await??))
+    Ok(Box::new(timeout(HANDSHAKE_TIMEOUT, tls.accept(connection)).await??))
 }
 
-/// Serves it over TLS until the node stops, and returns the address. Only a port on loopback also
-/// takes plaintext, because every call may carry a token.
+/// Serves the admin API over TLS until the node stops, and returns the bound address. Plaintext is
+/// accepted only on loopback, because every call may carry a token.
 pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<SocketAddr, Error> {
     tokens.validate(address)?;
-    let port = Port::bind(address, CONNECTIONS)?;
-    let (address, node_state) = (port.address, node.node_state().clone());
+    let port = Port::bind(address, OPERATOR_CONNECTIONS)?;
+    let address = port.address;
+    let node_state = node.node_state().clone();
     let tls = TlsAcceptor::from(tcp_server(node.identity(), node.certificate(), "h2"));
     let dialer = node.dialer(Some(addresses_of(node.local_url())))?;
     let api = Api::new(node.node_state().clone(), dialer, tokens);
@@ -109,7 +110,7 @@ pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<So
             sleep(Duration::from_secs(1)).await;
         }
     };
-    // Open streams would hold up a graceful end.
+    // Drop the server instead of shutting it down gracefully, which would wait for open streams.
     node.spawn(|stop| async move {
         tokio::select! {
             Err(error) = serving => tracing::error!(%error, "the admin API has stopped"),

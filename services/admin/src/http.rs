@@ -15,19 +15,19 @@ use tokio::sync::Mutex;
 
 use crate::{
     metrics,
-    port::{CONNECTIONS, Port},
+    port::{OPERATOR_CONNECTIONS, Port},
 };
 
-/// What a port serves beside the two probes.
+/// Which routes a port serves.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pages {
-    /// Only what anybody may see.
+    /// Only the two health probes, which anybody may see.
     Public,
-    /// The metrics too.
+    /// The health probes and the metrics.
     All,
 }
 
-/// Their routes.
+/// The routes for the health probes, and for the metrics if `pages` includes them.
 pub fn routes(node: &Node, pages: Pages) -> Router {
     let mut router =
         Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
@@ -37,9 +37,10 @@ pub fn routes(node: &Node, pages: Pages) -> Router {
     router.with_state(node.node_state().clone())
 }
 
-/// Serves all three on a port of their own, until the node stops. Returns the address.
+/// Serves the metrics and the health probes on a port of their own, until the node stops. Returns
+/// the bound address.
 pub fn serve_metrics(node: &Node, address: SocketAddr) -> Result<SocketAddr, Error> {
-    let port = Port::bind(address, CONNECTIONS)?;
+    let port = Port::bind(address, OPERATOR_CONNECTIONS)?;
     let address = port.address;
     let serving = axum::serve(port, routes(node, Pages::All)).into_future();
     node.spawn(|stop| async move { drop(stop.run_until_cancelled(serving).await) });
@@ -54,11 +55,11 @@ async fn ready(State(node_state): State<Arc<NodeState>>) -> impl IntoResponse {
 }
 
 async fn scrape(State(node_state): State<Arc<NodeState>>) -> impl IntoResponse {
-    // A scrape visits every area, so however many come, one runs at a time.
-    static TURN: Mutex<()> = Mutex::const_new(());
-    let turn = TURN.lock().await;
+    // A scrape iterates over every area, so only one runs at a time.
+    static SCRAPE_LOCK: Mutex<()> = Mutex::const_new(());
+    let guard = SCRAPE_LOCK.lock().await;
     let text =
-        tokio::task::spawn_blocking(move || (metrics::render(&node_state), drop(turn)).0).await;
+        tokio::task::spawn_blocking(move || (metrics::render(&node_state), drop(guard)).0).await;
     let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR);
     text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

@@ -1,4 +1,4 @@
-//! What operators see of a node over TCP: the gRPC admin API, metrics and health checks.
+//! A node's interfaces for operators, over TCP: the gRPC admin API, metrics and health checks.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod api;

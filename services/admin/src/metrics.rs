@@ -1,11 +1,13 @@
-//! A node's metrics. No label names an area or a client, so their number is fixed.
+//! A node's Prometheus metrics. No label names an area or a client, so the number of series is
+//! fixed.
 
 use hushnet_node::NodeState;
 use hushnet_proto::{AreaInfo, EventKind};
 use prometheus::{Gauge, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
 pub(crate) fn render(node_state: &NodeState) -> prometheus::Result<String> {
-    let (node, areas) = (node_state.describe(), node_state.areas());
+    let node = node_state.describe();
+    let areas = node_state.areas();
     let registry = Registry::new_custom(Some("hushnet".to_owned()), None)?;
     let sum =
         |figure: fn(&AreaInfo) -> u32| areas.iter().map(figure).map(f64::from).sum::<f64>() + 0.0;

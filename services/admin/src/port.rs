@@ -1,7 +1,7 @@
 //! A TCP port with a limit on its connections.
 //!
-//! A newcomer pushes out the connection that has been quiet for longest. Refusing it instead would
-//! let idle connections lock out the operator and the health checks.
+//! At the limit, a new connection evicts the one that has been idle for longest. Refusing the new
+//! one instead would let idle connections lock out the operator and the health checks.
 
 use std::{
     future::poll_fn,
@@ -23,14 +23,14 @@ use tokio::{
 };
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
-/// Those of a port for operators.
-pub(crate) const CONNECTIONS: usize = 128;
+/// The connection limit of a port for operators.
+pub(crate) const OPERATOR_CONNECTIONS: usize = 128;
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
 
 struct Socket {
     stream: TcpStream,
-    /// `None` once it has left the port's count.
+    /// The time of the last read or write, or `None` after [`Connection::release`].
     active_at: Option<Instant>,
 }
 
@@ -40,38 +40,44 @@ pub struct Connection(Arc<Mutex<Socket>>);
 
 /// A listening socket.
 pub struct Port {
-    /// What it is bound to.
+    /// The address that was bound.
     pub address: SocketAddr,
-    most: usize,
+    max_connections: usize,
     listener: TcpListener,
     open: Vec<Weak<Mutex<Socket>>>,
 }
 
 impl Port {
-    /// Binds an address, for at most so many connections.
-    pub fn bind(address: SocketAddr, most: usize) -> Result<Self, Error> {
+    /// Binds an address, with a limit on its open connections.
+    pub fn bind(address: SocketAddr, max_connections: usize) -> Result<Self, Error> {
         let _runtime = hushnet_runtime::runtime().enter();
         let bound = net::TcpListener::bind(address).and_then(|listener| {
             listener.set_nonblocking(true)?;
             let address = listener.local_addr()?;
-            Ok(Self { address, most, listener: TcpListener::from_std(listener)?, open: Vec::new() })
+            Ok(Self {
+                address,
+                max_connections,
+                listener: TcpListener::from_std(listener)?,
+                open: Vec::new(),
+            })
         });
         bound.map_err(|cause| {
             Error::new(ErrorKind::Listen, format!("cannot listen on {address}: {cause}"))
         })
     }
 
-    fn make_room(&mut self) {
-        if self.open.len() < self.most {
+    fn evict_if_full(&mut self) {
+        if self.open.len() < self.max_connections {
             return;
         }
         let mut open: Vec<_> = self.open.iter().filter_map(Weak::upgrade).collect();
         open.retain(|socket| socket.lock().active_at.is_some());
         open.sort_by_cached_key(|socket| socket.lock().active_at);
-        // A large port makes room for several, so that it need not sort for each.
-        let kept = self.most - self.most.div_ceil(CONNECTIONS);
-        for quietest in open.drain(..open.len().saturating_sub(kept)) {
-            drop(SockRef::from(&quietest.lock().stream).shutdown(net::Shutdown::Both));
+        // A port with a high limit evicts several connections at once, so that it does not have to
+        // sort them for every new one.
+        let kept = self.max_connections - self.max_connections.div_ceil(OPERATOR_CONNECTIONS);
+        for idlest in open.drain(..open.len().saturating_sub(kept)) {
+            drop(SockRef::from(&idlest.lock().stream).shutdown(net::Shutdown::Both));
         }
         self.open = open.iter().map(Arc::downgrade).collect();
     }
@@ -83,13 +89,14 @@ impl axum::serve::Listener for Port {
 
     async fn accept(&mut self) -> (Connection, SocketAddr) {
         loop {
-            // An error means that the process is out of files, which passes.
+            // An error usually means that the process is out of file descriptors, which is
+            // temporary.
             let Ok((stream, from)) = self.listener.accept().await else {
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
             drop(stream.set_nodelay(true));
-            self.make_room();
+            self.evict_if_full();
             let socket = Arc::new(Mutex::new(Socket { stream, active_at: Some(Instant::now()) }));
             self.open.push(Arc::downgrade(&socket));
             return (Connection(socket), from);
@@ -102,12 +109,14 @@ impl axum::serve::Listener for Port {
 }
 
 impl Connection {
-    /// Takes it out of its port's count, because something else limits it now.
+    /// Exempts the connection from its port's limit and from eviction. Call this when another limit
+    /// has taken over.
     pub fn release(self) {
         self.0.lock().active_at = None;
     }
 
-    /// Waits for the client's first byte, and leaves it unread.
+    /// Waits for the client's first byte without consuming it, and returns whether it starts a TLS
+    /// handshake.
     pub async fn starts_with_tls(&self) -> bool {
         let mut first = [0];
         let peek = |cx: &mut Context<'_>| {
@@ -153,7 +162,7 @@ impl AsyncWrite for Connection {
         self.poll(|stream| stream.poll_write(cx, bytes))
     }
 
-    /// A socket has no buffer of its own.
+    /// Does nothing, because writes are not buffered.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

@@ -7,22 +7,23 @@ use subtle::ConstantTimeEq;
 use tonic::{Request, Status};
 
 /// A shorter token could be guessed.
-const SHORTEST: usize = 16;
+const MIN_LENGTH: usize = 16;
 
-/// With neither, anybody may call, which is allowed only on loopback.
+/// The admin API's bearer tokens. If neither is set, anybody may call, which is allowed only on
+/// loopback.
 #[derive(Clone, Default)]
 pub struct Tokens {
-    /// It allows every call.
+    /// The token that allows every call.
     pub full: Option<String>,
-    /// It allows the calls that change nothing and give no state away.
+    /// The token that allows only the calls that change nothing and reveal no game state.
     pub read_only: Option<String>,
 }
 
-/// What a call needs.
+/// The permission that a call requires.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
+pub(crate) enum Permission {
     Read,
-    Act,
+    Write,
 }
 
 impl Tokens {
@@ -30,17 +31,19 @@ impl Tokens {
         self.full.iter().chain(&self.read_only)
     }
 
-    /// Checks that a token is long enough, and fits a header.
+    /// Checks that a token is long enough, and can be sent in an HTTP header.
     pub fn validate_one(token: &str) -> Result<(), InvalidSetting> {
-        let fit = token.len() >= SHORTEST && token.bytes().all(|byte| byte.is_ascii_graphic());
-        fit.then_some(()).ok_or_else(|| {
+        let is_valid =
+            token.len() >= MIN_LENGTH && token.bytes().all(|byte| byte.is_ascii_graphic());
+        is_valid.then_some(()).ok_or_else(|| {
             InvalidSetting(format!(
-                "an admin token has at least {SHORTEST} letters, digits or signs"
+                "an admin token has at least {MIN_LENGTH} letters, digits or signs"
             ))
         })
     }
 
-    /// Checks that they can guard an address.
+    /// Checks that the tokens are valid and distinct, and that there is one unless `address` is
+    /// loopback.
     pub fn validate(&self, address: SocketAddr) -> Result<(), InvalidSetting> {
         self.all().try_for_each(|token| Self::validate_one(token))?;
         Err(InvalidSetting(match () {
@@ -54,23 +57,31 @@ impl Tokens {
         }))
     }
 
-    /// Returns who is calling, for the log.
-    pub(crate) fn check<T>(&self, request: &Request<T>, need: Need) -> Result<String, Status> {
+    /// Checks that a request's token has the permission. Returns a description of the caller, for
+    /// the log.
+    pub(crate) fn check<T>(
+        &self,
+        request: &Request<T>,
+        permission: Permission,
+    ) -> Result<String, Status> {
         let header = |name| request.metadata().get(name).and_then(|value| value.to_str().ok());
-        let shown = header("authorization").and_then(|value| value.split_once(' '));
-        let shown = shown
+        let presented = header("authorization").and_then(|value| value.split_once(' '));
+        let presented = presented
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim());
-        let is = |token: &Option<String>| {
-            token.as_ref().zip(shown).is_some_and(|(a, b)| a.as_bytes().ct_eq(b.as_bytes()).into())
+        let is_presented = |token: &Option<String>| {
+            token
+                .as_ref()
+                .zip(presented)
+                .is_some_and(|(a, b)| a.as_bytes().ct_eq(b.as_bytes()).into())
         };
         match () {
-            _ if self.all().next().is_none() || is(&self.full) => {}
-            _ if is(&self.read_only) && need == Need::Read => {}
-            _ if is(&self.read_only) => {
+            _ if self.all().next().is_none() || is_presented(&self.full) => {}
+            _ if is_presented(&self.read_only) && permission == Permission::Read => {}
+            _ if is_presented(&self.read_only) => {
                 return Err(Status::permission_denied("this token is read-only"));
             }
-            _ if shown.is_some() => {
+            _ if presented.is_some() => {
                 return Err(Status::unauthenticated("this token is not the server's"));
             }
             _ => {

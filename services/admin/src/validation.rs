@@ -1,11 +1,11 @@
-//! Tells a wrong request from one that a node has failed to carry out. Only the first is
-//! `INVALID_ARGUMENT`, for which `hushnet admin` exits with 2.
+//! Distinguishes an invalid request from one that a node has failed to carry out. Only the former
+//! is `INVALID_ARGUMENT`, for which `hushnet admin` exits with 2.
 
 use hushnet_base::{AreaId, ClientId};
 use hushnet_proto::{ExpelRequest, Report, Steer, order::Kind};
 use tonic::Status;
 
-/// Finds what is wrong with an order before any node is asked.
+/// Validates an order before it is sent to any node.
 pub(crate) fn check(order: &Kind) -> Result<(), Status> {
     let checked = match order {
         Kind::Kick(target) | Kind::Ban(target) | Kind::Unban(target) => check_target(target),

@@ -18,8 +18,8 @@ use crate::{
     names::{AREAS, AWAKE},
 };
 
-/// The variables that are passed on to the client.
-const VARIABLES: [(&str, Key); 7] = [
+/// The environment variables that are passed to the S3 client.
+const ENVIRONMENT_KEYS: [(&str, Key); 7] = [
     ("AWS_ACCESS_KEY_ID", Key::AccessKeyId),
     ("AWS_SECRET_ACCESS_KEY", Key::SecretAccessKey),
     ("AWS_SESSION_TOKEN", Key::Token),
@@ -28,10 +28,12 @@ const VARIABLES: [(&str, Key); 7] = [
     ("AWS_REGION", Key::Region),
     ("AWS_ENDPOINT_URL", Key::Endpoint),
 ];
-/// The longest object is a journal with the largest snapshot.
+/// The timeout of one request. It allows for the largest object, a journal with the largest
+/// snapshot.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// `place` is `s3://BUCKET/PREFIX` or a folder. `variable` looks up the environment.
+/// Opens an object store. `place` is `s3://BUCKET/PREFIX` or a folder. `variable` looks up an
+/// environment variable.
 ///
 /// In a folder, the areas that release 0.1.0 stored under unescaped names are renamed.
 pub fn open_store(place: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Bucket, Error> {
@@ -82,7 +84,7 @@ pub fn open_store(place: &str, variable: impl Fn(&str) -> Option<String>) -> Res
         .with_bucket_name(bucket)
         .with_client_options(options)
         .with_retry(retry);
-    let set = VARIABLES.into_iter().filter_map(|(name, key)| Some((key, variable(name)?)));
+    let set = ENVIRONMENT_KEYS.into_iter().filter_map(|(name, key)| Some((key, variable(name)?)));
     let bucket = set.fold(builder, |builder, (key, value)| builder.with_config(key, value)).build();
     let bucket = bucket.map_err(|cause| unusable(ErrorKind::Invalid, &cause))?;
     Ok(Bucket { store: Arc::new(PrefixStore::new(bucket, prefix)), escapes_names: false })
@@ -92,7 +94,8 @@ pub fn open_store(place: &str, variable: impl Fn(&str) -> Option<String>) -> Res
 #[derive(Clone)]
 pub struct Bucket {
     store: Arc<dyn ObjectStore>,
-    /// A file system may ignore case and reserve names. S3 does neither.
+    /// Whether area names are escaped. A file system may ignore case and reserve names, but S3 does
+    /// neither.
     escapes_names: bool,
 }
 

@@ -1,5 +1,5 @@
-//! The controls of areas in an object store. Each write is a new object, and the highest version
-//! counts, so a write that arrives late never replaces a later one.
+//! The controls of areas in an object store. Each write creates a new object, and readers use the
+//! highest version, so a delayed write never replaces a later one.
 
 use std::sync::{
     Arc,
@@ -12,14 +12,14 @@ use hushnet_store::SmallFile;
 
 use crate::{
     Bucket,
-    names::{CONTROLS, Version, yield_to},
+    names::{CONTROLS, Version, check_not_superseded},
 };
 
 #[derive(Clone)]
 pub(crate) struct ControlObjects {
     bucket: Bucket,
-    /// The highest number that this process has used. A listing alone would not do, because it
-    /// misses a write that has timed out and is still on its way.
+    /// The highest version number that this process has used. A listing is not enough to find it,
+    /// because a listing misses a write that has timed out but may still arrive.
     last_number: Arc<AtomicU64>,
 }
 
@@ -37,7 +37,7 @@ impl ControlObjects {
         self.bucket.get_small(&version.path(&self.bucket.folder(CONTROLS, area))).await
     }
 
-    /// Puts a version above this epoch's others, and removes the listed ones that it replaces.
+    /// Writes a version above this epoch's others, and deletes the lower versions in `listed`.
     async fn put(
         &self,
         area: &AreaId,
@@ -58,8 +58,9 @@ impl ControlObjects {
         self.put(area, epoch, controls, &self.versions(area).await?).await
     }
 
-    /// Reads the controls and, as [`fence`](Self::fence) does, writes them again under this epoch.
-    /// An area of which nothing is stored may not exist at all, so nothing is written for it.
+    /// Reads the controls and, as [`fence`](Self::fence) does, rewrites them under this epoch.
+    /// Nothing is written for an area with no journal and no controls, since that area may not
+    /// exist.
     pub async fn load(
         &self,
         area: &AreaId,
@@ -68,7 +69,7 @@ impl ControlObjects {
     ) -> Result<Controls, Error> {
         let listed = self.versions(area).await?;
         if let Some(newest) = listed.last() {
-            yield_to(newest.epoch, area, epoch)?;
+            check_not_superseded(newest.epoch, area, epoch)?;
         }
         let controls = self.read(area, listed.last()).await?;
         if listed.last().map_or(has_journal, |newest| newest.epoch < epoch) {
@@ -77,8 +78,8 @@ impl ControlObjects {
         Ok(controls)
     }
 
-    /// Writes the controls again if they are an older epoch's, or the default if there are none.
-    /// From then on, whatever older epochs write is ignored.
+    /// Rewrites the controls under this epoch if an older epoch wrote them, or writes the default
+    /// if there are none. From then on, the controls that older epochs write are ignored.
     pub async fn fence(&self, area: &AreaId, epoch: u64) -> Result<(), Error> {
         let listed = self.versions(area).await?;
         if listed.last().is_some_and(|newest| newest.epoch >= epoch) {

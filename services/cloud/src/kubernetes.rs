@@ -7,14 +7,14 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, Config};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-/// How long a request may take at the start.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+/// The timeout of the requests that are made while the server starts.
+pub(crate) const STARTUP_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The API server, and the namespace of this pod.
+/// A client for the API server, whose default namespace is this pod's.
 #[derive(Clone)]
 pub struct Kubernetes(pub(crate) Client);
 
-/// An error with all its causes, each once.
+/// Formats an error with its chain of causes, leaving out those that the text already contains.
 pub(crate) fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     if let Some(kube::Error::Api(status)) = error.downcast_ref() {
         return status.message.clone();
@@ -26,8 +26,8 @@ pub(crate) fn explain(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 impl Kubernetes {
-    /// `account` is a folder with the files `token`, `ca.crt` and `namespace`. The token is read
-    /// again as it is rotated. It must be called on a runtime.
+    /// Creates a client. `account` is a folder with the files `token`, `ca.crt` and `namespace`.
+    /// The token is read again when it is rotated. Call this within a tokio runtime.
     pub fn new(url: &str, account: &Path) -> Result<Self, Error> {
         hushnet_transport::choose_cryptography();
         let invalid = |cause: String| Error::new(ErrorKind::Invalid, cause);
@@ -45,20 +45,20 @@ impl Kubernetes {
         config.root_cert = Some(roots.map(|root| root.to_vec()).collect());
         config.default_namespace = read("namespace")?.trim().to_owned();
         config.auth_info.token_file = Some(account.join("token").to_string_lossy().into());
-        // The steward repeats what it must, and a write that comes late does no good.
+        // The coordinator does its own retries, and a write that arrives late is useless.
         config.default_retry = false;
         Client::try_from(config)
             .map(Self)
             .map_err(|cause| invalid(format!("cannot use {url}: {}", explain(&cause))))
     }
 
-    /// A node's external address.
+    /// The external IP address of a Kubernetes node.
     pub async fn address_of_node(&self, name: &str) -> Result<IpAddr, Error> {
         let failed = |cause: String| {
             Error::new(ErrorKind::Unreachable, format!("cannot use the node {name}: {cause}"))
         };
         let nodes = Api::<Node>::all(self.0.clone());
-        let node = tokio::time::timeout(PATIENCE, nodes.get(name))
+        let node = tokio::time::timeout(STARTUP_TIMEOUT, nodes.get(name))
             .await
             .map_err(|_| failed("no answer".to_owned()))?;
         let node = node.map_err(|cause| failed(explain(&cause)))?;

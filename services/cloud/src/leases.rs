@@ -19,13 +19,13 @@ use tokio::time::timeout;
 
 use crate::{
     Kubernetes,
-    kubernetes::{PATIENCE, explain},
+    kubernetes::{STARTUP_TIMEOUT, explain},
 };
 
-/// A renewal that takes longer is of no use any more.
+/// The timeout of one request. A renewal that takes longer would come too late to help.
 const TIMEOUT: Duration = Duration::from_millis(1500);
 const PREFIX: &str = "hushnet/";
-const EVENT: &str = "hushnet/event";
+const EVENT_LABEL: &str = "hushnet/event";
 
 /// The Leases of one event.
 pub struct KubeLeases {
@@ -35,18 +35,21 @@ pub struct KubeLeases {
 
 /// A Lease's annotations, by their names after the prefix.
 #[derive(Default)]
-struct Notes(BTreeMap<String, String>);
+struct Annotations(BTreeMap<String, String>);
 
-impl Notes {
+impl Annotations {
     fn with(mut self, name: &str, value: impl ToString) -> Self {
         self.0.insert(format!("{PREFIX}{name}"), value.to_string());
         self
     }
 
     fn with_pod(self, role: &str, pod: Option<&Pod>) -> Self {
-        pod.into_iter().fold(self, |notes, Pod { id, address, internal }| {
-            notes.with(role, format!("{id} {address} {internal}"))
-        })
+        match pod {
+            Some(Pod { id, address, internal }) => {
+                self.with(role, format!("{id} {address} {internal}"))
+            }
+            None => self,
+        }
     }
 
     fn get<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
@@ -60,7 +63,8 @@ impl Notes {
     }
 }
 
-/// An update of a Lease that is gone would make it anew, unless it names the old one's UID.
+/// A Lease's version, as `UID/RESOURCE_VERSION`. It includes the UID because an update without one
+/// would recreate a Lease that has been deleted.
 fn version_of(lease: &Lease) -> String {
     let ObjectMeta { uid, resource_version, .. } = lease.metadata.clone();
     format!("{}/{}", uid.unwrap_or_default(), resource_version.unwrap_or_default())
@@ -72,27 +76,30 @@ fn preconditions(version: &str) -> Preconditions {
     Preconditions { uid, resource_version }
 }
 
-fn read(all: Vec<Lease>) -> LeaseResponse {
+fn parse_list(all: Vec<Lease>) -> LeaseResponse {
     let (mut pods, mut shards) = (Vec::new(), Vec::new());
     for lease in all {
-        let (version, name) = (version_of(&lease), lease.metadata.name.unwrap_or_default());
-        let notes = Notes(lease.metadata.annotations.unwrap_or_default());
+        let version = version_of(&lease);
+        let name = lease.metadata.name.unwrap_or_default();
+        let annotations = Annotations(lease.metadata.annotations.unwrap_or_default());
         let shard = |version| {
             Some(ShardLease {
-                shard: notes.get("shard")?,
-                shards: notes.get("shards")?,
-                epoch: notes.get("epoch")?,
-                serial: notes.get("serial")?,
-                lost_at: notes.get("lost-at")?,
-                host: notes.pod("host"),
-                standby: notes.pod("standby"),
+                shard: annotations.get("shard")?,
+                shards: annotations.get("shards")?,
+                epoch: annotations.get("epoch")?,
+                serial: annotations.get("serial")?,
+                lost_at: annotations.get("lost-at")?,
+                host: annotations.pod("host"),
+                standby: annotations.pod("standby"),
                 version,
             })
         };
-        match (notes.pod("pod"), shard(version.clone())) {
-            (Some(pod), _) => {
-                pods.push(PodLease { pod, draining: notes.get("draining") == Some(true), version })
-            }
+        match (annotations.pod("pod"), shard(version.clone())) {
+            (Some(pod), _) => pods.push(PodLease {
+                pod,
+                draining: annotations.get("draining") == Some(true),
+                version,
+            }),
             (_, Some(shard)) => shards.push(shard),
             _ => {
                 return LeaseResponse::Failed(format!(
@@ -105,11 +112,12 @@ fn read(all: Vec<Lease>) -> LeaseResponse {
 }
 
 impl KubeLeases {
-    /// Checks that they can be listed. `event` begins their names.
+    /// Opens an event's Leases, and checks that they can be listed. `event` is the prefix of their
+    /// names.
     pub async fn open(kubernetes: &Kubernetes, event: &str) -> Result<Self, Error> {
         let leases =
             Self { api: Api::default_namespaced(kubernetes.0.clone()), event: event.to_owned() };
-        match leases.ask_within(&LeaseRequest::List, PATIENCE).await {
+        match leases.execute_with_timeout(&LeaseRequest::List, STARTUP_TIMEOUT).await {
             LeaseResponse::Failed(cause) => {
                 Err(Error::new(ErrorKind::Unreachable, format!("cannot list Leases: {cause}")))
             }
@@ -126,24 +134,26 @@ impl KubeLeases {
         name: String,
         version: &str,
         holder: Option<&Pod>,
-        notes: Notes,
+        annotations: Annotations,
     ) -> kube::Result<LeaseResponse> {
         let Preconditions { uid, resource_version } = preconditions(version);
         let metadata = ObjectMeta {
             name: Some(name.clone()),
-            labels: Some([(EVENT.to_owned(), self.event.clone())].into()),
-            annotations: Some(notes.0),
+            labels: Some([(EVENT_LABEL.to_owned(), self.event.clone())].into()),
+            annotations: Some(annotations.0),
             uid,
             resource_version,
             ..ObjectMeta::default()
         };
-        // The time makes each write a change, and so gives it a new version. Nobody reads it.
+        // Nobody reads `renew_time`. It makes every write a change, so that the Lease gets a new
+        // version.
         let spec = LeaseSpec {
             holder_identity: holder.map(|pod| pod.id.clone()),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         };
-        let (lease, params) = (Lease { metadata, spec: Some(spec) }, PostParams::default());
+        let lease = Lease { metadata, spec: Some(spec) };
+        let params = PostParams::default();
         let written = match version {
             "" => self.api.create(&params, &lease).await,
             _ => self.api.replace(&name, &params, &lease).await,
@@ -151,15 +161,16 @@ impl KubeLeases {
         written.map(|lease| LeaseResponse::Changed(version_of(&lease)))
     }
 
-    async fn carry_out(&self, request: &LeaseRequest) -> kube::Result<LeaseResponse> {
+    async fn execute(&self, request: &LeaseRequest) -> kube::Result<LeaseResponse> {
         match request {
             LeaseRequest::List => {
-                let own = ListParams::default().labels(&format!("{EVENT}={}", self.event));
-                Ok(read(self.api.list(&own).await?.items))
+                let own = ListParams::default().labels(&format!("{EVENT_LABEL}={}", self.event));
+                Ok(parse_list(self.api.list(&own).await?.items))
             }
             LeaseRequest::Renew(PodLease { pod, draining, version }) => {
-                let notes = Notes::default().with_pod("pod", Some(pod)).with("draining", draining);
-                self.write(self.name_of(pod), version, Some(pod), notes).await
+                let annotations =
+                    Annotations::default().with_pod("pod", Some(pod)).with("draining", draining);
+                self.write(self.name_of(pod), version, Some(pod), annotations).await
             }
             LeaseRequest::Remove(PodLease { version, .. }) if version.is_empty() => {
                 Ok(LeaseResponse::Conflict)
@@ -172,7 +183,7 @@ impl KubeLeases {
                     .map(|_| LeaseResponse::Changed(String::new()))
             }
             LeaseRequest::Write(lease) => {
-                let notes = Notes::default()
+                let annotations = Annotations::default()
                     .with("shard", lease.shard)
                     .with("shards", lease.shards)
                     .with("epoch", lease.epoch)
@@ -181,14 +192,14 @@ impl KubeLeases {
                     .with_pod("host", lease.host.as_ref())
                     .with_pod("standby", lease.standby.as_ref());
                 let name = format!("{}-shard-{}", self.event, lease.shard);
-                self.write(name, &lease.version, lease.host.as_ref(), notes).await
+                self.write(name, &lease.version, lease.host.as_ref(), annotations).await
             }
         }
     }
 
-    async fn ask_within(&self, request: &LeaseRequest, time: Duration) -> LeaseResponse {
+    async fn execute_with_timeout(&self, request: &LeaseRequest, time: Duration) -> LeaseResponse {
         let is_change = !matches!(request, LeaseRequest::List);
-        match timeout(time, self.carry_out(request)).await {
+        match timeout(time, self.execute(request)).await {
             Ok(Ok(answer)) => answer,
             Ok(Err(kube::Error::Api(status))) if is_change && [404, 409].contains(&status.code) => {
                 LeaseResponse::Conflict
@@ -201,6 +212,6 @@ impl KubeLeases {
 
 impl Leases for KubeLeases {
     fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
-        Box::pin(self.ask_within(request, TIMEOUT))
+        Box::pin(self.execute_with_timeout(request, TIMEOUT))
     }
 }

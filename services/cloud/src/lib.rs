@@ -1,6 +1,7 @@
 //! What the hosts of a cluster share: Leases in Kubernetes, and journals in object storage.
 //!
-//! Every endpoint and credential is given. Nothing here looks for a default, or asks a metadata service.
+//! Every endpoint and credential is passed in explicitly. Nothing here searches for default
+//! credentials, or contacts a metadata service.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod bucket;

@@ -1,5 +1,5 @@
-//! The names of an area's objects. A name says all that its object holds, so no object is ever
-//! changed, and a write that arrives late does no harm.
+//! The names of an area's objects. A name determines its object's content, so no object is ever
+//! changed, and a delayed write does no harm.
 
 use hushnet_base::{AreaId, Error, ErrorKind};
 use object_store::path::Path;
@@ -8,16 +8,20 @@ use object_store::path::Path;
 pub(crate) const AREAS: &str = "areas";
 /// Each epoch that wakes an area puts an empty object here, named by the epoch.
 pub(crate) const AWAKE: &str = "awake";
-/// Each journal that is begun leaves an empty object here, whose [`Version`] has its base.
+/// Each new journal puts an empty marker object here. It is named by a [`Version`] whose number is
+/// the journal's base tick.
 pub(crate) const NEWEST: &str = "newest";
 /// Each write of controls is an object here, named by its [`Version`].
 pub(crate) const CONTROLS: &str = "controls";
 /// Each start time of the event is an object here, numbered from 1.
 pub(crate) const START: &str = "start";
 
-/// `BASE-EPOCH-END.journal` is a whole file. `BASE-EPOCH-FROM-END.runs` is what follows in one.
+/// The name of an object that holds part of a journal.
+///
+/// `BASE-EPOCH-END.journal` is a complete journal file, and has no `from`.
+/// `BASE-EPOCH-FROM-END.runs` holds the records that continue one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Name {
+pub(crate) struct JournalPart {
     pub epoch: u64,
     pub base: u64,
     pub from: Option<u64>,
@@ -42,12 +46,12 @@ impl Version {
     }
 }
 
-/// The name of an object that is named by one number.
+/// Parses the name of an object that is named by one number.
 pub(crate) fn number_of(path: &Path) -> Option<u64> {
     path.filename()?.parse().ok()
 }
 
-impl Name {
+impl JournalPart {
     pub fn parse(path: &Path) -> Option<Self> {
         let (stem, kind) = path.filename()?.split_once('.')?;
         let numbers: Vec<u64> =
@@ -70,27 +74,30 @@ impl Name {
     }
 }
 
-/// The objects that make up each journal of the area's present history, oldest first. `all` is sorted.
-pub(crate) fn journals(all: &[Name]) -> Vec<Vec<Name>> {
-    let mut journals = Vec::<Vec<Name>>::new();
+/// The objects that make up each journal of the area's current history, oldest first. `all` must be
+/// sorted.
+pub(crate) fn journals(all: &[JournalPart]) -> Vec<Vec<JournalPart>> {
+    let mut journals = Vec::<Vec<JournalPart>>::new();
     for group in all.chunk_by(|a, b| (a.epoch, a.base) == (b.epoch, b.base)) {
         let Some(&whole) = group.iter().rfind(|name| name.from.is_none()) else { continue };
         let mut parts = vec![whole];
-        // A write that was tried again starts where the first try did, and the next follows the last.
+        // A retried append starts at the same tick as the first attempt, and may be longer. The
+        // next append continues the longest one.
         while let Some(&next) =
             group.iter().rfind(|name| name.from == parts.last().map(|last| last.end))
         {
             parts.push(next);
         }
-        // What an older epoch has from here on was never released, or is in this one too.
+        // An older epoch's ticks from this base on were either never released, or are in this
+        // journal too.
         journals.retain(|older| older[0].base < whole.base);
         journals.push(parts);
     }
     journals
 }
 
-/// Fails if the other epoch is a later one. Only a host that has lost its shard can meet one.
-pub(crate) fn yield_to(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
+/// Fails if `other` is a later epoch than `epoch`, which means that this host has lost its shard.
+pub(crate) fn check_not_superseded(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
     if other <= epoch {
         return Ok(());
     }

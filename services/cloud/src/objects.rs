@@ -11,12 +11,14 @@ use object_store::ObjectMeta;
 use crate::{
     bucket::{Bucket, damaged},
     controls::ControlObjects,
-    names::{AREAS, AWAKE, NEWEST, Name, Version, journals, number_of, yield_to},
+    names::{
+        AREAS, AWAKE, JournalPart, NEWEST, Version, check_not_superseded, journals, number_of,
+    },
     start::start_time,
 };
 
-/// Objects of one journal that are fetched at once.
-const FETCHES: usize = 16;
+/// How many objects of one journal are fetched at once.
+const CONCURRENT_FETCHES: usize = 16;
 
 /// The journals and controls of all areas of one event.
 #[derive(Clone)]
@@ -27,38 +29,43 @@ pub struct Objects {
 }
 
 /// The version of the marker that says that this journal has been begun.
-fn marker_of(journal: Name) -> Version {
+fn marker_of(journal: JournalPart) -> Version {
     Version { epoch: journal.epoch, number: journal.base }
 }
 
 impl Objects {
-    /// `retention` is how long a journal is kept once it is not needed to resume.
+    /// Creates a store on a bucket. `retention` is how long a journal is kept once it is not needed
+    /// to resume.
     pub fn new(bucket: Bucket, retention: Duration) -> Self {
         Self { controls: ControlObjects::new(bucket.clone()), bucket, retention }
     }
 
-    /// All that is kept of an area, oldest first. It changes nothing.
+    /// Reads all of an area's journals, oldest first, without changing any object.
     pub async fn read_area(&self, area: &AreaId) -> Result<Vec<AreaJournal>, Error> {
         let all = journals(&self.names(area).await?);
         stream::iter(all).then(|parts| self.read(area, parts)).try_collect().await
     }
 
-    async fn names(&self, area: &AreaId) -> Result<Vec<Name>, Error> {
-        self.bucket.list_parsed(&self.bucket.folder(AREAS, area), Name::parse).await
+    async fn names(&self, area: &AreaId) -> Result<Vec<JournalPart>, Error> {
+        self.bucket.list_parsed(&self.bucket.folder(AREAS, area), JournalPart::parse).await
     }
 
-    /// The parts of the journal that an epoch goes on from.
-    async fn newest(&self, area: &AreaId, epoch: u64) -> Result<Option<Vec<Name>>, Error> {
+    /// The parts of the newest journal, from which `epoch` continues. Fails if a later epoch wrote
+    /// it.
+    async fn newest(&self, area: &AreaId, epoch: u64) -> Result<Option<Vec<JournalPart>>, Error> {
         let parts = journals(&self.names(area).await?).pop();
-        parts.iter().try_for_each(|parts| yield_to(parts[0].epoch, area, epoch))?;
+        if let Some(parts) = &parts {
+            check_not_superseded(parts[0].epoch, area, epoch)?;
+        }
         Ok(parts)
     }
 
-    async fn read(&self, area: &AreaId, parts: Vec<Name>) -> Result<AreaJournal, Error> {
+    async fn read(&self, area: &AreaId, parts: Vec<JournalPart>) -> Result<AreaJournal, Error> {
         let folder = &self.bucket.folder(AREAS, area);
         let (first, end) = (parts[0].path(folder), parts[parts.len() - 1].end);
-        let fetch = |name: Name| async move { self.bucket.get(&name.path(folder)).await };
-        let bytes: Vec<_> = stream::iter(parts).map(fetch).buffered(FETCHES).try_collect().await?;
+        let fetch = |name: JournalPart| async move { self.bucket.get(&name.path(folder)).await };
+        let bytes: Vec<_> =
+            stream::iter(parts).map(fetch).buffered(CONCURRENT_FETCHES).try_collect().await?;
         let whole = format::parse(&bytes.concat()).and_then(|(saved, _)| match saved.end() {
             last if last == end => Ok(saved),
             last => Err(format!("it ends at tick {last}, and not at {end}")),
@@ -66,7 +73,7 @@ impl Objects {
         whole.map_err(|cause| damaged(&first, cause))
     }
 
-    async fn put(&self, area: &AreaId, name: Name, bytes: Vec<u8>) -> Result<(), Error> {
+    async fn put(&self, area: &AreaId, name: JournalPart, bytes: Vec<u8>) -> Result<(), Error> {
         self.bucket.put(&name.path(&self.bucket.folder(AREAS, area)), bytes).await
     }
 
@@ -75,12 +82,14 @@ impl Objects {
         area: &AreaId,
         epoch: u64,
         journal: &AreaJournal,
-    ) -> Result<Name, Error> {
-        let name = Name { epoch, base: journal.first_tick(), from: None, end: journal.end() };
+    ) -> Result<JournalPart, Error> {
+        let name =
+            JournalPart { epoch, base: journal.first_tick(), from: None, end: journal.end() };
         self.put(area, name, format::encode(journal)).await.map(|()| name)
     }
 
-    /// Puts a journal, and only then its marker, so that no failure looks like a rewind.
+    /// Writes a journal, and only then its marker, so that a failure in between does not look like
+    /// a removed journal.
     async fn put_newest(
         &self,
         area: &AreaId,
@@ -111,23 +120,25 @@ impl Objects {
     }
 
     /// The epochs that have woken the area since it last slept, in ascending order.
-    async fn wakers(&self, area: &AreaId) -> Result<Vec<u64>, Error> {
+    async fn awake_epochs(&self, area: &AreaId) -> Result<Vec<u64>, Error> {
         self.bucket.list_parsed(&self.bucket.folder(AWAKE, area), number_of).await
     }
 
-    /// Puts a finished journal in one object, and removes its parts and all that has expired.
-    async fn tidy(&self, area: &AreaId, epoch: u64, journal: &AreaJournal) -> Result<(), Error> {
-        let (whole, now) = (self.put_whole(area, epoch, journal).await?, SystemTime::now());
-        let is_spent = |object: &ObjectMeta| {
+    /// Rewrites a finished journal as one object, and deletes its parts and the journals that have
+    /// expired.
+    async fn compact(&self, area: &AreaId, epoch: u64, journal: &AreaJournal) -> Result<(), Error> {
+        let whole = self.put_whole(area, epoch, journal).await?;
+        let now = SystemTime::now();
+        let is_obsolete = |object: &ObjectMeta| {
             let age = now.duration_since(object.last_modified.into()).unwrap_or_default();
-            Name::parse(&object.location).is_some_and(|name| {
+            JournalPart::parse(&object.location).is_some_and(|name| {
                 let expired = name.base < whole.base && age >= self.retention;
                 name != whole && name.epoch <= epoch && (name.base == whole.base || expired)
             })
         };
         let objects = self.bucket.list(&self.bucket.folder(AREAS, area)).await?;
-        let spent = objects.into_iter().filter(is_spent).map(|object| object.location);
-        self.bucket.delete(spent.collect()).await?;
+        let obsolete = objects.into_iter().filter(is_obsolete).map(|object| object.location);
+        self.bucket.delete(obsolete.collect()).await?;
         self.remove_markers(area, |marker| *marker < marker_of(whole)).await
     }
 
@@ -139,13 +150,17 @@ impl Objects {
         if self.newest(area, epoch).await?.is_none() {
             return Ok(without_journal);
         }
-        // Of two epochs that wake it at once, at least one sees the other's mark. The journal
-        // is read after that, since an older epoch may have gone on with it until now.
+        // Write the mark before listing, so that of two epochs that wake the area at once, at least
+        // one sees the other's mark. Read the journal afterwards, because an older epoch may have
+        // appended to it until now.
         self.mark_awake(area, epoch).await?;
-        let wakers = self.wakers(area).await?;
-        wakers.iter().try_for_each(|&waker| yield_to(waker, area, epoch))?;
+        let awake_epochs = self.awake_epochs(area).await?;
+        awake_epochs
+            .iter()
+            .try_for_each(|&awake_epoch| check_not_superseded(awake_epoch, area, epoch))?;
         let Some(parts) = self.newest(area, epoch).await? else { return Ok(without_journal) };
-        let (whole, woken_in) = (parts[0], wakers.into_iter().find(|&waker| waker < epoch));
+        let whole = parts[0];
+        let woken_in = awake_epochs.into_iter().find(|&awake_epoch| awake_epoch < epoch);
         Ok(LoadedArea {
             saved: Some(self.read(area, parts).await?),
             left_open_in: woken_in.map(|woken| woken.max(whole.epoch)),
@@ -167,8 +182,8 @@ impl Objects {
             self.controls.fence(area, epoch),
             self.names(area),
         )?;
-        // After a rewind within one epoch, objects of the history that was given up may be left.
-        // They would be taken for a newer journal, or for the rest of this one.
+        // After a rewind within one epoch, objects of the abandoned history may remain. They would
+        // be mistaken for a newer journal, or for the rest of this one.
         let (base, end) = (journal.first_tick(), journal.end());
         let stale = names.into_iter().filter(|name| {
             name.epoch == epoch && (name.base > base || (name.base == base && name.end > end))
@@ -180,9 +195,12 @@ impl Objects {
 
     async fn close(&self, area: &AreaId, epoch: u64, asleep: bool) -> Result<(), Error> {
         let folder = self.bucket.folder(AWAKE, area);
-        let wakers = self.wakers(area).await?.into_iter();
-        let over = wakers.filter(|&waker| waker < epoch || (waker == epoch && asleep));
-        self.bucket.delete(over.map(|waker| folder.clone().join(waker.to_string())).collect()).await
+        let awake_epochs = self.awake_epochs(area).await?.into_iter();
+        let ended = awake_epochs
+            .filter(|&awake_epoch| awake_epoch < epoch || (awake_epoch == epoch && asleep));
+        self.bucket
+            .delete(ended.map(|awake_epoch| folder.clone().join(awake_epoch.to_string())).collect())
+            .await
     }
 }
 
@@ -219,14 +237,15 @@ impl Archive for Objects {
                 }
                 StorageWrite::Begin { journal, finished: Some(finished) } => {
                     self.put_newest(area, epoch, &journal).await?;
-                    // Seals may be waiting for the next write. Its parts are as good if this fails.
+                    // Compact in the background, because seals may be waiting for the next write.
+                    // If compaction fails, the journal can still be read from its parts.
                     let (objects, area) = (self.clone(), area.clone());
-                    tokio::spawn(async move { objects.tidy(&area, epoch, &finished).await });
+                    tokio::spawn(async move { objects.compact(&area, epoch, &finished).await });
                     Ok(())
                 }
                 StorageWrite::Append { base, from, runs } => {
                     let end = runs.last().map_or(from, |run| run.end);
-                    let name = Name { epoch, base, from: Some(from), end };
+                    let name = JournalPart { epoch, base, from: Some(from), end };
                     self.put(area, name, format::records(&runs)).await
                 }
                 StorageWrite::Controls(controls) => {
@@ -234,7 +253,7 @@ impl Archive for Objects {
                 }
                 StorageWrite::Close { finished, asleep } => {
                     if let Some(journal) = finished {
-                        self.tidy(area, epoch, &journal).await?;
+                        self.compact(area, epoch, &journal).await?;
                     }
                     self.close(area, epoch, asleep).await
                 }

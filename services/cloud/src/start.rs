@@ -11,10 +11,12 @@ use crate::{
     names::{START, number_of},
 };
 
-/// The stored instant if it is for this wait, and else a newly stored one.
+/// Returns the stored start time if it was computed from this `wait`, and otherwise stores a new
+/// one.
 ///
-/// Hosts that start together all try to create the next number, and then read what the winner has
-/// written. Old numbers are never removed, so a slow host cannot create one of them again.
+/// Hosts that start together all try to create the next numbered object, and then read what the
+/// winner has written. Old objects are never removed, so a slow host cannot create one of them
+/// again.
 pub(crate) async fn start_time(
     bucket: &Bucket,
     wait: Duration,

@@ -1,5 +1,4 @@
-//! The directory: it answers each hello with the address of the node that serves it, and keeps
-//! the lobbies.
+//! The directory. It redirects each client to the node that serves it, and keeps the lobbies.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 use std::{sync::Arc, time::Instant};
@@ -15,11 +14,11 @@ use hushnet_transport::LinkTable;
 use parking_lot::Mutex;
 use prost::Message;
 
-/// The nodes that have offered themselves to this process, and the clients in its lobbies.
+/// The nodes that have registered with this process, and the clients in its lobbies.
 pub struct Directory {
     registry: Mutex<Registry>,
     lobbies: Mutex<Lobbies>,
-    lines: LinkTable,
+    links: LinkTable,
     node_state: Arc<NodeState>,
     origin: Instant,
 }
@@ -35,56 +34,56 @@ impl NodeRole for Directory {
     }
 }
 
-/// Starts a node that is a directory and nothing else. `area` goes into its URL.
+/// Starts a node whose only role is the directory. `area` is the area that its URL names.
 pub fn start(settings: &NodeSettings, area: &AreaId) -> Result<Node, Error> {
     let node = Node::bind(settings, area)?;
-    node.open(Arc::new(Directory::new(&node)), Directory::take);
+    node.open(Arc::new(Directory::new(&node)), Directory::serve_link);
     Ok(node)
 }
 
 impl Directory {
     /// A directory with no nodes and no lobbies.
     pub fn new(node: &Node) -> Self {
-        let (registry, lobbies, lines) = Default::default();
         Self {
-            registry,
-            lobbies,
-            lines,
+            registry: Mutex::default(),
+            lobbies: Mutex::default(),
+            links: LinkTable::default(),
             node_state: node.node_state().clone(),
             origin: Instant::now(),
         }
     }
 
-    async fn take(self: Arc<Self>, visitor: IncomingLink) -> Result<(), CloseReason> {
-        match visitor.visit.purpose.clone() {
-            LinkPurpose::Register(offer) => self.keep(visitor, offer).await,
-            LinkPurpose::Enrol(enrol) => self.enrol(visitor, enrol).await,
+    async fn serve_link(self: Arc<Self>, incoming: IncomingLink) -> Result<(), CloseReason> {
+        match incoming.visit.purpose.clone() {
+            LinkPurpose::Register(offer) => self.keep(incoming, offer).await,
+            LinkPurpose::Enrol(enrol) => self.enrol(incoming, enrol).await,
             purpose => {
                 let watches = matches!(purpose, LinkPurpose::Watch(_));
                 Err(self.registry.lock().direct(
                     self.origin.elapsed(),
-                    &visitor.visit.area,
+                    &incoming.visit.area,
                     watches,
                 ))
             }
         }
     }
 
-    /// Sends a watcher on to the relay that is least full, unless there are no relays.
+    /// The answer to a watcher: a redirect to the least loaded relay, or a refusal if all relays
+    /// are full. Returns `None` if there are no relays.
     pub fn to_relay(&self) -> Option<CloseReason> {
         self.registry.lock().to_relay(self.origin.elapsed())
     }
 
-    /// Lists a node for as long as its link lasts.
-    pub async fn keep(&self, visitor: IncomingLink, offer: Register) -> Result<(), CloseReason> {
-        let Some(id) = self.lines.accept(visitor.link, false) else { return Ok(()) };
+    /// Keeps a node registered for as long as its link lasts.
+    pub async fn keep(&self, incoming: IncomingLink, offer: Register) -> Result<(), CloseReason> {
+        let Some(id) = self.links.accept(incoming.link, false) else { return Ok(()) };
         let Register { address, shard, shards, .. } = offer.clone();
         let registered = self.registry.lock().register(self.origin.elapsed(), id, offer);
         match &registered {
             Ok(()) => tracing::info!(address, shard, shards, "a node has come"),
-            Err(close_reason) => self.lines.act(NetAction::Close(id, close_reason.clone())),
+            Err(close_reason) => self.links.act(NetAction::Close(id, close_reason.clone())),
         }
-        self.lines.run(id, visitor.reader, |event| self.hear(id, event)).await;
+        self.links.run(id, incoming.reader, |event| self.handle_node_event(id, event)).await;
         self.registry.lock().forget(id);
         if registered.is_ok() {
             tracing::info!(address, "a node has gone");
@@ -93,41 +92,47 @@ impl Directory {
     }
 
     /// Serves a client of the lobbies for as long as its link lasts.
-    pub async fn enrol(&self, visitor: IncomingLink, enrol: Enrol) -> Result<(), CloseReason> {
-        let seen = (visitor.key.0, visitor.link.address());
-        let Some(id) = self.lines.accept(visitor.link, false) else { return Ok(()) };
-        self.in_lobbies(|lobbies| lobbies.enrol(id, seen, visitor.visit.game, enrol));
+    pub async fn enrol(&self, incoming: IncomingLink, enrol: Enrol) -> Result<(), CloseReason> {
+        let seen = (incoming.key.0, incoming.link.address());
+        let Some(id) = self.links.accept(incoming.link, false) else { return Ok(()) };
+        self.update_lobbies(|lobbies| lobbies.enrol(id, seen, incoming.visit.game, enrol));
         let report = |event| {
             if let NetEvent::Received(_, bytes) = event {
-                self.in_lobbies(|lobbies| lobbies.receive(self.origin.elapsed(), id, bytes));
+                self.update_lobbies(|lobbies| lobbies.receive(self.origin.elapsed(), id, bytes));
             }
             async {}
         };
-        self.lines.run(id, visitor.reader, report).await;
-        self.in_lobbies(|lobbies| lobbies.forget(id));
+        self.links.run(id, incoming.reader, report).await;
+        self.update_lobbies(|lobbies| lobbies.forget(id));
         Ok(())
     }
 
-    /// Sends under the lock, so that news of a lobby keeps its order.
-    fn in_lobbies(&self, change: impl FnOnce(&mut Lobbies)) {
+    /// Applies `change`, and sends the resulting messages under the same lock, so that a lobby's
+    /// updates stay in order.
+    fn update_lobbies(&self, change: impl FnOnce(&mut Lobbies)) {
         let mut lobbies = self.lobbies.lock();
         change(&mut lobbies);
-        lobbies.actions().into_iter().for_each(|action| self.lines.act(action));
+        for action in lobbies.actions() {
+            self.links.act(action);
+        }
     }
 
-    async fn hear(&self, id: LinkId, event: NetEvent) {
+    /// Handles a registered node's load reports and ban records.
+    async fn handle_node_event(&self, id: LinkId, event: NetEvent) {
         let NetEvent::Received(_, bytes) = event else { return };
         let load = match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
             Some(Kind::Load(load)) => load,
             Some(Kind::Bans(bans)) => {
-                return self.node_state.clone().take_ban_records(bans.ban_records).await;
+                return self.node_state.clone().merge_ban_records(bans.ban_records).await;
             }
             _ => return,
         };
-        let (digest, bans) = (load.digest_of_bans, &self.node_state.bans);
-        let leaving = Some(load.watchers).filter(|&watchers| watchers > 0 && load.capacity == 0);
+        let digest = load.digest_of_bans;
+        let bans = &self.node_state.bans;
+        let draining_watchers =
+            Some(load.watchers).filter(|&watchers| watchers > 0 && load.capacity == 0);
         let listed = self.registry.lock().report(self.origin.elapsed(), id, load);
-        self.lines.act(match () {
+        self.links.act(match () {
             _ if !listed => {
                 NetAction::Close(id, CloseReason::refused("another node has this one's address"))
             }
@@ -139,12 +144,13 @@ impl Directory {
                 };
                 NetAction::to_client(
                     id,
-                    leaving.map_or(server_message::Kind::Pong(Pong::default()), successors),
+                    draining_watchers
+                        .map_or(server_message::Kind::Pong(Pong::default()), successors),
                 )
             }
             _ => NetAction::to_client(
                 id,
-                server_message::Kind::Bans(Bans { ban_records: bans.beyond(&[]) }),
+                server_message::Kind::Bans(Bans { ban_records: bans.newer_than(&[]) }),
             ),
         });
     }

@@ -1,8 +1,9 @@
-//! The certificates that browsers pin by their hashes.
+//! The WebTransport certificates, which browsers pin by their hashes.
 //!
-//! A browser takes only P-256, and under two weeks of validity. Each week's certificate follows,
-//! byte for byte, from the event's key. So all servers have the same without a word between them,
-//! and a page is told those of the weeks to come.
+//! A browser accepts such a certificate only if it uses P-256 and is valid for under two weeks. So
+//! there is one for each week, derived byte for byte from the event's key. All servers then have
+//! the same certificate without communicating, and a page can be given the hashes for the coming
+//! weeks.
 
 use std::{
     fmt,
@@ -21,12 +22,12 @@ use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
-/// A certificate is valid for this long before and after its week, for clocks that are wrong.
+/// A certificate is valid for this long before and after its week, to allow for clock skew.
 const MARGIN: Duration = Duration::from_secs(2 * 86_400);
-/// A page is told the last week's, the present one's, and so many more.
+/// A page gets the hashes for last week, this week, and this many more.
 const WEEKS_AHEAD: u32 = 4;
 
-/// It signs by RFC 6979, and so with no randomness.
+/// A P-256 key that signs deterministically (RFC 6979), so that certificates are reproducible.
 struct Key {
     secret: SigningKey,
     public: Box<[u8]>,
@@ -49,6 +50,7 @@ impl rcgen::SigningKey for Key {
     }
 }
 
+/// What is cached for the current week.
 struct Week {
     number: u32,
     certificate: Arc<CertifiedKey>,
@@ -57,10 +59,10 @@ struct Week {
 
 pub(crate) struct Certificates {
     key: Key,
-    present: Mutex<Option<Week>>,
+    current: Mutex<Option<Week>>,
 }
 
-/// The time since 1970.
+/// The time since the Unix epoch.
 pub(crate) fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
@@ -73,45 +75,50 @@ impl Certificates {
         };
         let secret = (0..=u8::MAX).find_map(derive).expect("all but one hash in 2^32 is a key");
         let public = secret.verifying_key().to_sec1_point(false).as_bytes().into();
-        Self { key: Key { secret, public }, present: Mutex::new(None) }
+        Self { key: Key { secret, public }, current: Mutex::new(None) }
     }
 
-    fn terms(week: u32) -> CertificateParams {
+    fn params(week: u32) -> CertificateParams {
         // The name means nothing, but Chromium cannot read a certificate that has no extension.
-        let mut terms = CertificateParams::new(["hushnet".to_owned()]).expect("it is a valid name");
+        let mut params =
+            CertificateParams::new(["hushnet".to_owned()]).expect("it is a valid name");
         let start = rcgen::date_time_ymd(1970, 1, 1) + WEEK * week;
-        (terms.not_before, terms.not_after) = (start - MARGIN, start + WEEK + MARGIN);
-        terms.serial_number = Some((u64::from(week) + 1).into());
-        terms.distinguished_name = DistinguishedName::new();
-        terms.distinguished_name.push(DnType::CommonName, "hushnet");
-        terms
+        (params.not_before, params.not_after) = (start - MARGIN, start + WEEK + MARGIN);
+        params.serial_number = Some((u64::from(week) + 1).into());
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, "hushnet");
+        params
     }
 
-    fn make(&self, week: u32) -> Vec<u8> {
-        Self::terms(week).self_signed(&self.key).expect("its terms are valid").der().to_vec()
+    fn generate(&self, week: u32) -> Vec<u8> {
+        Self::params(week).self_signed(&self.key).expect("its terms are valid").der().to_vec()
     }
 
     fn with_week<T>(&self, now: Duration, read: impl FnOnce(&Week) -> T) -> T {
-        let (number, mut present) = ((now.as_secs() / WEEK.as_secs()) as u32, self.present.lock());
-        present.take_if(|week| week.number != number);
-        read(present.get_or_insert_with(|| {
+        let number = (now.as_secs() / WEEK.as_secs()) as u32;
+        let mut current = self.current.lock();
+        current.take_if(|week| week.number != number);
+        read(current.get_or_insert_with(|| {
             let key = self.key.secret.to_pkcs8_der().expect("a key can be encoded");
-            let certificate = certified_key(self.make(number), key.as_bytes().to_vec());
+            let certificate = certified_key(self.generate(number), key.as_bytes().to_vec());
             let weeks = number.saturating_sub(1)..=number + WEEKS_AHEAD;
             Week {
                 number,
                 certificate: certificate.expect("it was made for this key").into(),
-                hashes: weeks.map(|week| hex::encode(Sha256::digest(self.make(week)))).collect(),
+                hashes: weeks
+                    .map(|week| hex::encode(Sha256::digest(self.generate(week))))
+                    .collect(),
             }
         }))
     }
 
-    /// The one to show.
+    /// The certificate to present at this time.
     pub fn certificate(&self, now: Duration) -> Arc<CertifiedKey> {
         self.with_week(now, |week| week.certificate.clone())
     }
 
-    /// Those that a page is to trust.
+    /// The SHA-256 hashes, in hex, of the certificates that a page loaded at this time should
+    /// trust.
     pub fn hashes(&self, now: Duration) -> Vec<String> {
         self.with_week(now, |week| week.hashes.clone())
     }
@@ -129,37 +136,38 @@ mod tests {
 
     use super::*;
 
-    const LOADED: Duration = Duration::from_secs(1_798_000_000);
+    const PAGE_LOADED_AT: Duration = Duration::from_secs(1_798_000_000);
 
-    fn shown(server: &Certificates, now: Duration) -> String {
+    fn presented_hash(server: &Certificates, now: Duration) -> String {
         hex::encode(Sha256::digest(&server.certificate(now).cert[0]))
     }
 
     #[test]
     fn a_page_trusts_every_server_of_its_event_for_four_weeks_and_no_other() {
-        let [directory, relay, stranger] =
+        let [directory, relay, other_event] =
             [b"ours", b"ours", b"else"].map(|key| Certificates::new(key));
-        let (trusted, mut seen) = (directory.hashes(LOADED), BTreeSet::new());
+        let (trusted, mut seen) = (directory.hashes(PAGE_LOADED_AT), BTreeSet::new());
         for day in 0..=28 {
-            let now = LOADED + Duration::from_secs(day * 86_400);
+            let now = PAGE_LOADED_AT + Duration::from_secs(day * 86_400);
             assert!(
-                trusted.contains(&shown(&relay, now)) && !trusted.contains(&shown(&stranger, now))
+                trusted.contains(&presented_hash(&relay, now))
+                    && !trusted.contains(&presented_hash(&other_event, now))
             );
-            seen.insert(shown(&relay, now));
+            seen.insert(presented_hash(&relay, now));
 
-            let terms = Certificates::terms(relay.with_week(now, |week| week.number));
+            let params = Certificates::params(relay.with_week(now, |week| week.number));
             let now = rcgen::date_time_ymd(1970, 1, 1) + now;
-            assert!(terms.not_before + MARGIN <= now && now + MARGIN <= terms.not_after);
-            assert!(terms.not_after - terms.not_before < WEEK * 2);
+            assert!(params.not_before + MARGIN <= now && now + MARGIN <= params.not_after);
+            assert!(params.not_after - params.not_before < WEEK * 2);
         }
         assert_eq!(seen.len(), 5);
     }
 
-    /// During an upgrade, pages from old servers meet new ones.
+    /// During an upgrade, a page that was loaded from an old server connects to new ones.
     #[test]
     fn a_certificate_is_the_same_in_every_version() {
         assert_eq!(
-            shown(&Certificates::new(b"ours"), LOADED),
+            presented_hash(&Certificates::new(b"ours"), PAGE_LOADED_AT),
             "1d6eb04af53d8fd465f849faea80a73e0f42918913140c1df52077d5973db928"
         );
     }

@@ -1,4 +1,4 @@
-//! The messages that both kinds of browser link use.
+//! The framing that WebSocket and WebTransport links have in common.
 //!
 //! A browser's first two messages are its secret and its hello.
 
@@ -10,18 +10,21 @@ use hushnet_proto::CloseCode;
 use hushnet_protocol::key_of_secret;
 use hushnet_transport::{Fingerprint, Link, NewLink, Reader};
 
-/// How long a browser gets to read why its link has ended.
-pub(crate) const FAREWELL: Duration = Duration::from_secs(2);
+/// How long a closed link's connection stays open, so that the browser can read the close reason.
+pub(crate) const CLOSE_GRACE: Duration = Duration::from_secs(2);
 
-/// The first byte of a WebSocket's message, and of those on a WebTransport's stream to the browser.
+/// The first byte of every WebSocket message, and of every message to the browser on a
+/// WebTransport's ordered stream.
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
     Ordered = 0,
     Datagram = 1,
-    /// The length of a bulk message, as four big-endian bytes. Any that was under way is cancelled.
+    /// Starts a bulk message, with its length as four big-endian bytes. It cancels any bulk message
+    /// in progress.
     Bulk = 2,
+    /// The next part of the bulk message in progress.
     Piece = 3,
-    /// The close code as one byte, and the closure's text.
+    /// The close code as one byte, followed by the close reason's text.
     CloseReason = 4,
 }
 
@@ -34,7 +37,9 @@ pub(crate) fn decode_close_reason(code: u32, reason: &str) -> CloseReason {
     CloseReason::from_text(code.unwrap_or_default(), reason)
 }
 
-pub(crate) fn greeting(
+/// Builds a [`NewLink`] whose key is derived from the browser's secret. Closes the link if the
+/// secret has the wrong length.
+pub(crate) fn new_link(
     (link, reader): (Link, Reader),
     secret: &[u8],
     hello: Bytes,

@@ -1,4 +1,4 @@
-//! HTTP/1.1 on one port, with TLS for those who start with it.
+//! HTTP/1.1 on one port. A connection uses TLS if its first byte starts a TLS handshake.
 
 use std::net::SocketAddr;
 
@@ -13,32 +13,39 @@ use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
-/// The most that a request's head may have.
+/// The largest request head, in bytes.
 const HEAD_BYTES: usize = 16 << 10;
 
-/// There is no timeout: the port pushes out whoever has been quiet for longest.
+/// Serves connections forever. They need no timeout, because a full [`Port`] evicts the one that
+/// has been idle for longest.
 pub(crate) async fn serve(mut port: Port, router: Router, tls: Option<TlsAcceptor>) {
     loop {
         let (connection, from) = port.accept().await;
-        tokio::spawn(take(connection, from, router.clone(), tls.clone()));
+        tokio::spawn(serve_connection(connection, from, router.clone(), tls.clone()));
     }
 }
 
-async fn take(connection: Connection, from: SocketAddr, router: Router, tls: Option<TlsAcceptor>) {
-    let (stream, is_tls) = (connection.clone(), connection.starts_with_tls().await);
+async fn serve_connection(
+    connection: Connection,
+    from: SocketAddr,
+    router: Router,
+    tls: Option<TlsAcceptor>,
+) {
+    let stream = connection.clone();
+    let is_tls = connection.starts_with_tls().await;
     match tls.filter(|_| is_tls) {
-        None => answer(stream, from, router).await,
+        None => serve_requests(stream, from, router).await,
         Some(tls) => {
             if let Ok(stream) = tls.accept(stream).await {
-                answer(stream, from, router).await;
+                serve_requests(stream, from, router).await;
             }
         }
     }
-    // If it is still open, it is a WebSocket.
+    // A connection that is still open has become a WebSocket, and those have their own limit.
     connection.release();
 }
 
-async fn answer(
+async fn serve_requests(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     from: SocketAddr,
     router: Router,

@@ -1,8 +1,9 @@
-//! Lets browsers into a node: it serves the page, and takes links by WebTransport on the node's UDP
-//! port and by WebSocket on its TCP ports.
+//! Connects browsers to a node. It serves the page, and accepts links by WebTransport on the node's
+//! UDP port and by WebSocket on its TCP ports.
 //!
-//! A browser's first two messages are its secret and its hello. What it is sent on its ordered
-//! stream begins with a [`Kind`], because neither kind of link can say enough when it closes.
+//! A browser's first two messages are its secret and its hello. Each message to it on the ordered
+//! stream begins with a [`Kind`](framing::Kind), so that the close reason can be sent as a message.
+//! Neither transport's own close can carry all of that reason.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod certificates;
@@ -38,31 +39,33 @@ use state::Shared;
 
 use crate::{certificates::Certificates, webtransport::WebTransport};
 
-/// Connections on one port that are no link yet.
-const REQUESTS: usize = 1024;
+/// The most connections on one port that have not been upgraded to WebSockets.
+const MAX_HTTP_CONNECTIONS: usize = 1024;
 
-/// What a page is told of its event.
+/// What `/event.json` tells a page about the event.
 pub struct EventInfo {
     /// The game's name and version.
     pub game: &'static str,
-    /// Whether the node's address is one that an operator has given. If not, browsers reach it
-    /// by the name that they have loaded the page from.
+    /// Whether an operator has set the node's address. If not, browsers reach the node by the host
+    /// name from which they loaded the page.
     pub advertised: bool,
-    /// Where they go if this node does not take them: `HOST:PORT`, with commas between several.
+    /// Where browsers go if this node does not accept them: one or more `HOST:PORT`, separated by
+    /// commas.
     pub others: Option<String>,
 }
 
-/// A node's side that faces browsers.
+/// The browser-facing side of a node.
 pub struct Gateway<'a> {
     node: &'a Node,
     shared: Arc<Shared>,
-    requests: usize,
+    max_http_connections: usize,
 }
 
 impl<'a> Gateway<'a> {
-    /// Takes links by WebTransport from now on. It raises the process's limit on open files.
+    /// Starts to accept WebTransport links. Also raises the process's limit on open files.
     pub fn open(node: &'a Node, event_info: EventInfo, page: Option<Page>) -> Self {
-        let (acceptor, stop) = (node.acceptor().clone(), node.node_state().stopping());
+        let acceptor = node.acceptor().clone();
+        let stop = node.node_state().stopping();
         let certificates = Arc::new(Certificates::new(&node.identity().to_bytes()));
         acceptor.listener.serve_browsers(WebTransport(certificates.clone()));
         let event = json!({
@@ -72,37 +75,47 @@ impl<'a> Gateway<'a> {
             "advertised": event_info.advertised,
             "others": event_info.others.iter().flat_map(|all| all.split(',')).collect::<Vec<_>>(),
         });
-        // Half is left for journals, operators and requests.
-        let files = rlimit::increase_nofile_limit(1 << 22).unwrap_or(1024) as usize;
-        let (sockets, visited) = ((AtomicUsize::new(0), files / 2), AtomicBool::new(false));
-        let shared =
-            Arc::new(Shared { acceptor, certificates, page, event, sockets, visited, stop });
-        Self { node, shared, requests: (files / 8).clamp(1, REQUESTS) }
+        // WebSockets may use half of the file descriptors. The rest is left for journals, operators
+        // and HTTP requests.
+        let file_limit = rlimit::increase_nofile_limit(1 << 22).unwrap_or(1024) as usize;
+        let shared = Arc::new(Shared {
+            acceptor,
+            certificates,
+            page,
+            event,
+            open_websockets: AtomicUsize::new(0),
+            max_websockets: file_limit / 2,
+            visited: AtomicBool::new(false),
+            stop,
+        });
+        Self { node, shared, max_http_connections: (file_limit / 8).clamp(1, MAX_HTTP_CONNECTIONS) }
     }
 
-    /// Serves the page, WebSockets and any further routes until the node stops. Returns the address.
-    pub fn serve(&self, address: SocketAddr, further: Router) -> Result<SocketAddr, Error> {
-        let port = Port::bind(address, self.requests)?;
+    /// Serves the page, WebSockets and `extra_routes` until the node stops. Returns the bound
+    /// address.
+    pub fn serve(&self, address: SocketAddr, extra_routes: Router) -> Result<SocketAddr, Error> {
+        let port = Port::bind(address, self.max_http_connections)?;
         let router = Router::new()
             .route("/event.json", get(describe))
             .route("/link", get(websocket::upgrade))
             .fallback(get(serve_page))
             .with_state(self.shared.clone())
-            .merge(further);
-        let (address, tls) = (port.address, self.node.certificate().for_tcp("http/1.1"));
+            .merge(extra_routes);
+        let address = port.address;
+        let tls = self.node.certificate().for_tcp("http/1.1");
         let serving = http::serve(port, router, tls.map(Into::into));
         self.node.spawn(|stop| async move { _ = stop.run_until_cancelled(serving).await });
         Ok(address)
     }
 
-    /// Does so on the TCP port that has the number of the node's UDP port. That is where a browser
-    /// looks for a node that another has named.
+    /// Like [`serve`](Self::serve), on the TCP port with the same number as the node's UDP port. A
+    /// browser that is redirected to this node connects there.
     pub fn serve_beside_udp(&self) -> Result<SocketAddr, Error> {
         let address = self.shared.acceptor.listener.address();
         self.serve(address.expect("a bound socket has an address"), Router::new())
     }
 
-    /// Tells whether any page has asked about the event so far.
+    /// Returns a function that says whether any page has fetched `/event.json` yet.
     pub fn visited(&self) -> impl Fn() -> bool + use<> {
         let shared = self.shared.clone();
         move || shared.visited.load(Relaxed)
@@ -116,12 +129,16 @@ async fn describe(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     let headers = [
         (header::CONTENT_TYPE, "application/json"),
         (header::CACHE_CONTROL, "no-store"),
-        // A page may live on a site of its own.
+        // The page may be hosted on another origin.
         (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
     ];
     (headers, event.to_string())
 }
 
-async fn serve_page(State(shared): State<Arc<Shared>>, uri: Uri, asked: HeaderMap) -> Response {
-    page::respond(shared.page.as_ref(), &uri, &asked)
+async fn serve_page(
+    State(shared): State<Arc<Shared>>,
+    uri: Uri,
+    request_headers: HeaderMap,
+) -> Response {
+    page::respond(shared.page.as_ref(), &uri, &request_headers)
 }

@@ -14,9 +14,12 @@ pub(crate) struct Shared {
     pub acceptor: Acceptor,
     pub certificates: Arc<Certificates>,
     pub page: Option<Page>,
+    /// The part of `/event.json` that never changes.
     pub event: serde_json::Value,
-    /// The WebSockets that are open, and how many the process has files for.
-    pub sockets: (AtomicUsize, usize),
+    pub open_websockets: AtomicUsize,
+    /// How many WebSockets the process has file descriptors for.
+    pub max_websockets: usize,
+    /// Whether `/event.json` has been fetched.
     pub visited: AtomicBool,
     pub stop: CancellationToken,
 }

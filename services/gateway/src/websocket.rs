@@ -23,24 +23,26 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, interval, sleep, timeout};
 
 use crate::{
-    framing::{FAREWELL, Kind, decode_close_reason, encode_close_reason, greeting},
+    framing::{self, CLOSE_GRACE, Kind, decode_close_reason, encode_close_reason},
     state::Shared,
 };
 
-/// A snapshot goes in pieces of this size, and other messages go between them.
+/// A bulk message is sent in pieces of this size, so that other messages can go between them.
 const PIECE_BYTES: usize = 16 << 10;
-/// A browser answers a ping by itself, whatever its page does. It may miss two.
-const PING: Duration = Duration::from_secs(5);
-const SILENCE: Duration = Duration::from_secs(15);
-/// A browser closes with this plus a close code.
-const OWN_CODES: u16 = 4000;
+/// A browser answers pings by itself, whatever its page is doing. It may miss two before
+/// [`IDLE_TIMEOUT`] ends the link.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// A page closes its WebSocket with this plus a [`CloseCode`]. Codes from 4000 are for
+/// applications.
+const CLOSE_CODE_BASE: u16 = 4000;
 
-/// One WebSocket in the count.
-struct Counted(Arc<Shared>);
+/// Decrements the count of open WebSockets when it is dropped.
+struct CountGuard(Arc<Shared>);
 
-impl Drop for Counted {
+impl Drop for CountGuard {
     fn drop(&mut self) {
-        self.0.sockets.0.fetch_sub(1, Relaxed);
+        self.0.open_websockets.fetch_sub(1, Relaxed);
     }
 }
 
@@ -49,8 +51,9 @@ pub(crate) async fn upgrade(
     ConnectInfo(from): ConnectInfo<SocketAddr>,
     request: WebSocketUpgrade,
 ) -> Response {
-    let (others, counted) = (shared.sockets.0.fetch_add(1, Relaxed), Counted(shared.clone()));
-    if let Err(reason) = shared.acceptor.allows(from, others, shared.sockets.1) {
+    let others = shared.open_websockets.fetch_add(1, Relaxed);
+    let guard = CountGuard(shared.clone());
+    if let Err(reason) = shared.acceptor.allows(from, others, shared.max_websockets) {
         return (StatusCode::SERVICE_UNAVAILABLE, reason).into_response();
     }
     request
@@ -58,10 +61,10 @@ pub(crate) async fn upgrade(
         .max_frame_size(CLIENT_MESSAGE_BYTES + 1)
         .read_buffer_size(1024)
         .write_buffer_size(0)
-        .on_upgrade(move |socket| async move { _ = take(socket, from, &counted.0).await })
+        .on_upgrade(move |socket| async move { _ = serve_link(socket, from, &guard.0).await })
 }
 
-async fn take(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Option<()> {
+async fn serve_link(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Option<()> {
     let mut next = async || match socket.recv().await?.ok()? {
         Message::Binary(message) if !message.is_empty() => Some(message.slice(1..)),
         _ => None,
@@ -69,15 +72,16 @@ async fn take(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Optio
     let (secret, hello) =
         timeout(HELLO_TIMEOUT, async { next().await.zip(next().await) }).await.ok()??;
     let (sides, pipe, outgoing) = Pipe::open(from);
-    if let Some(greeting) = greeting(sides, &secret, hello) {
-        shared.acceptor.enter(greeting);
+    if let Some(new_link) = framing::new_link(sides, &secret, hello) {
+        shared.acceptor.accept(new_link);
     }
 
-    let ((sink, mut messages), pinged_at) = (socket.split(), Mutex::new(Instant::now()));
+    let (sink, mut messages) = socket.split();
+    let pinged_at = Mutex::new(Instant::now());
     let reading = async {
         loop {
-            let Ok(message) = timeout(SILENCE, messages.next()).await else {
-                break CloseReason::silent(SILENCE);
+            let Ok(message) = timeout(IDLE_TIMEOUT, messages.next()).await else {
+                break CloseReason::silent(IDLE_TIMEOUT);
             };
             match message {
                 Some(Ok(Message::Binary(message))) if !message.is_empty() => {
@@ -85,11 +89,11 @@ async fn take(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Optio
                     let channel = if is_ordered { Channel::Stream } else { Channel::Datagram };
                     pipe.deliver(NetEvent::Received(channel, message.slice(1..))).await;
                 }
-                Some(Ok(Message::Pong(_))) => pipe.note_round_trip(pinged_at.lock().elapsed()),
-                Some(Ok(Message::Close(Some(last)))) => {
+                Some(Ok(Message::Pong(_))) => pipe.set_round_trip(pinged_at.lock().elapsed()),
+                Some(Ok(Message::Close(Some(frame)))) => {
                     break decode_close_reason(
-                        last.code.saturating_sub(OWN_CODES).into(),
-                        &last.reason,
+                        frame.code.saturating_sub(CLOSE_CODE_BASE).into(),
+                        &frame.reason,
                     );
                 }
                 Some(Ok(Message::Close(None)) | Err(_)) | None => break Pipe::lost(),
@@ -102,7 +106,7 @@ async fn take(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Optio
             pipe.link()
                 .fail(CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down"));
         }
-        sleep(FAREWELL).await;
+        sleep(CLOSE_GRACE).await;
     };
     let writing = async {
         write(sink, &pipe, outgoing, &pinged_at).await;
@@ -124,25 +128,31 @@ async fn write(
 ) {
     let frame =
         |kind: Kind, message: &[u8]| Message::Binary([&[kind as u8], message].concat().into());
-    let (mut pings, mut rest) = (interval(PING), Bytes::new());
+    let mut pings = interval(PING_INTERVAL);
+    let mut unsent_bulk = Bytes::new();
     loop {
         let message = tokio::select! {
             biased;
-            close_reason = pipe.closed() => return drop(sink.send(frame(Kind::CloseReason, &encode_close_reason(&close_reason))).await),
+            close_reason = pipe.closed() => {
+                let last = frame(Kind::CloseReason, &encode_close_reason(&close_reason));
+                return drop(sink.send(last).await);
+            }
             _ = pings.tick() => {
                 *pinged_at.lock() = Instant::now();
                 Message::Ping(Bytes::new())
             }
             Some(next) = ordered.recv() => {
-                pipe.note_taken(&next);
+                pipe.mark_dequeued(&next);
                 frame(Kind::Ordered, &next)
             }
             Some(next) = datagrams.recv() => frame(Kind::Datagram, &next),
             Ok(()) = bulk.changed() => {
-                rest = bulk.borrow_and_update().clone();
-                frame(Kind::Bulk, &(rest.len() as u32).to_be_bytes())
+                unsent_bulk = bulk.borrow_and_update().clone();
+                frame(Kind::Bulk, &(unsent_bulk.len() as u32).to_be_bytes())
             }
-            () = async {}, if !rest.is_empty() => frame(Kind::Piece, &rest.split_to(rest.len().min(PIECE_BYTES))),
+            () = async {}, if !unsent_bulk.is_empty() => {
+                frame(Kind::Piece, &unsent_bulk.split_to(unsent_bulk.len().min(PIECE_BYTES)))
+            }
         };
         if sink.send(message).await.is_err() {
             return;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hushnet_base::{Channel, NetEvent, limits::CLIENT_MESSAGE_BYTES};
-use hushnet_transport::{Browsers, NewLink, Outgoing, Pipe, read_message};
+use hushnet_transport::{BrowserHandler, NewLink, Outgoing, Pipe, read_message};
 use quinn::Connection;
 use rustls::sign::CertifiedKey;
 use tokio::{sync::watch, time::sleep};
@@ -15,31 +15,32 @@ use web_transport_quinn::{
 
 use crate::{
     certificates::{Certificates, now},
-    framing::{FAREWELL, Kind, decode_close_reason, encode_close_reason, greeting},
+    framing::{CLOSE_GRACE, Kind, decode_close_reason, encode_close_reason, new_link},
 };
 
 #[derive(Debug)]
 pub(crate) struct WebTransport(pub Arc<Certificates>);
 
-impl Browsers for WebTransport {
+impl BrowserHandler for WebTransport {
     fn certificate(&self) -> Arc<CertifiedKey> {
         self.0.certificate(now())
     }
 
-    fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<NewLink>> {
+    fn read_hello(&self, connection: Connection) -> BoxFuture<'static, Option<NewLink>> {
         Box::pin(async move {
             let session = Request::accept(connection).await.ok()?.ok().await.ok()?;
             let (send, mut receive) = session.accept_bi().await.ok()?;
             let secret = read_message(&mut receive, CLIENT_MESSAGE_BYTES).await.ok()??;
             let hello = read_message(&mut receive, CLIENT_MESSAGE_BYTES).await.ok()??;
             let (sides, pipe, outgoing) = Pipe::open(session.remote_address());
-            tokio::spawn(carry(session, (send, receive), pipe, outgoing));
-            greeting(sides, &secret, hello)
+            tokio::spawn(forward(session, (send, receive), pipe, outgoing));
+            new_link(sides, &secret, hello)
         })
     }
 }
 
-async fn carry(
+/// Moves messages between a session and its pipe until the session ends.
+async fn forward(
     session: Session,
     (mut send, mut receive): (SendStream, RecvStream),
     pipe: Pipe,
@@ -50,11 +51,14 @@ async fn carry(
         loop {
             let next = tokio::select! {
                 biased;
-                close_reason = pipe.closed() => break write(&mut send, Kind::CloseReason, &encode_close_reason(&close_reason)).await,
+                close_reason = pipe.closed() => {
+                    let encoded = encode_close_reason(&close_reason);
+                    break write(&mut send, Kind::CloseReason, &encoded).await;
+                }
                 Some(next) = ordered.recv() => next,
             };
-            pipe.note_taken(&next);
-            pipe.note_round_trip(session.rtt());
+            pipe.mark_dequeued(&next);
+            pipe.set_round_trip(session.rtt());
             write(&mut send, Kind::Ordered, &next).await;
         }
     };
@@ -69,30 +73,38 @@ async fn carry(
             }
         }
     };
-    let throwing = async {
+    let sending_datagrams = async {
         while let Some(datagram) = datagrams.recv().await {
             drop(session.send_datagram(datagram));
         }
     };
-    let catching = async {
+    let receiving_datagrams = async {
         while let Ok(datagram) = session.read_datagram().await {
             pipe.deliver(NetEvent::Received(Channel::Datagram, datagram)).await;
         }
     };
-    let carrying = async {
-        tokio::join!(writing, reading, throwing, catching, send_bulk(&session, bulk));
+    let forwarding = async {
+        tokio::join!(
+            writing,
+            reading,
+            sending_datagrams,
+            receiving_datagrams,
+            send_bulk(&session, bulk)
+        );
         std::future::pending().await
     };
-    let overdue = async {
+    let grace_expired = async {
         pipe.closed().await;
-        sleep(FAREWELL).await;
+        sleep(CLOSE_GRACE).await;
     };
     tokio::select! {
-        () = carrying => {}
-        () = overdue => session.close(0, b""),
+        () = forwarding => {}
+        () = grace_expired => session.close(0, b""),
         error = session.closed() => {
             let close_reason = match error {
-                SessionError::WebTransportError(WebTransportError::Closed(code, reason)) => decode_close_reason(code, &reason),
+                SessionError::WebTransportError(WebTransportError::Closed(code, reason)) => {
+                    decode_close_reason(code, &reason)
+                }
                 _ => Pipe::lost(),
             };
             pipe.deliver(NetEvent::Closed(close_reason)).await;
@@ -100,13 +112,15 @@ async fn carry(
     }
 }
 
-/// An error means that the session is ending, which is found out elsewhere.
+/// Writes one message to the ordered stream. An error is ignored: it means that the session is
+/// ending, which [`forward`] detects by itself.
 async fn write(stream: &mut SendStream, kind: Kind, message: &[u8]) {
     let length = (message.len() as u32 + 1).to_be_bytes();
     drop(stream.write_chunk([&length[..], &[kind as u8], message].concat().into()).await);
 }
 
-/// Each has a stream of its own, which ends with it.
+/// Sends each bulk message on a stream of its own, whose end marks the end of the message. A newer
+/// message resets the stream of an unfinished one.
 async fn send_bulk(session: &Session, mut bulk: watch::Receiver<Bytes>) {
     while bulk.changed().await.is_ok() {
         let Ok(mut stream) = session.open_uni().await else { return };

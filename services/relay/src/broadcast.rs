@@ -1,4 +1,4 @@
-//! Serves one feed that comes from its own process, such as a recording's.
+//! Serves one feed that is produced in the same process, such as that of a recording.
 
 use std::sync::Arc;
 
@@ -10,63 +10,66 @@ use hushnet_protocol::admission::LinkPurpose;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, wait};
 use hushnet_transport::LinkTable;
 
-use crate::feed::{MAIL_LIMIT, serve_feed};
+use crate::feed::{MAILBOX_LIMIT, serve_feed};
 
-/// It takes watchers and relays, and no players, cheers or votes.
+/// A node role that fans one local feed out to watchers and relays. It accepts no players, cheers
+/// or votes.
 pub struct Broadcast {
     game: &'static str,
     area: AreaId,
     supervisor: Supervisor,
-    lines: Arc<LinkTable>,
+    links: Arc<LinkTable>,
     mailbox: Arc<Mailbox<FanoutInput>>,
     fanout: Arc<Driver<Fanout>>,
     audience: Arc<Audience>,
 }
 
 impl Broadcast {
-    /// Opens a node for the area in its URL.
+    /// Starts to serve the area that the node's URL names.
     pub fn open(node: &Node, game: &'static str) -> Arc<Self> {
         let area = node.url().area().clone();
         let broadcast = wait(async move {
-            let (supervisor, lines) =
-                (Supervisor::new(MAIL_LIMIT).await, Arc::<LinkTable>::default());
-            let (mailbox, audience) =
-                (Arc::new(supervisor.mailbox()), Arc::new(Audience::new(RelaySettings::default())));
-            let (own, down) = (mailbox.clone(), lines.clone());
-            let route = move |mail| match mail {
-                RelayOutput::Net(action) => down.act(action),
-                RelayOutput::Audience(watchers) => own.post(FanoutInput::Audience(watchers)),
+            let supervisor = Supervisor::new(MAILBOX_LIMIT).await;
+            let links = Arc::<LinkTable>::default();
+            let mailbox = Arc::new(supervisor.mailbox());
+            let audience = Arc::new(Audience::new(RelaySettings::default()));
+            let (own_mailbox, own_links) = (mailbox.clone(), links.clone());
+            let route = move |output| match output {
+                RelayOutput::Net(action) => own_links.act(action),
+                RelayOutput::Audience(watchers) => {
+                    own_mailbox.post(FanoutInput::Audience(watchers))
+                }
                 _ => {}
             };
             let fanout =
                 supervisor.spawn(&mailbox, Fanout::new(audience.clone(), None), route).await;
             supervisor.start();
-            Arc::new(Self { game, area, supervisor, lines, mailbox, fanout, audience })
+            Arc::new(Self { game, area, supervisor, links, mailbox, fanout, audience })
         });
-        node.open(broadcast.clone(), Self::take);
+        node.open(broadcast.clone(), Self::serve_link);
         broadcast
     }
 
-    /// The clock of its feed.
+    /// The current time on the feed's clock.
     pub fn now(&self) -> Moment {
         self.supervisor.now()
     }
 
-    /// Adds to its feed.
-    pub fn post(&self, mail: FanoutInput) {
-        self.mailbox.post(mail);
+    /// Sends an input, such as the next batch, to the fan-out.
+    pub fn post(&self, input: FanoutInput) {
+        self.mailbox.post(input);
     }
 
-    async fn take(self: Arc<Self>, mut visitor: IncomingLink) -> Result<(), CloseReason> {
-        visitor.visit.rights.vote = false;
+    async fn serve_link(self: Arc<Self>, mut incoming: IncomingLink) -> Result<(), CloseReason> {
+        incoming.visit.rights.vote = false;
         let refuse = |code, what: &dyn std::fmt::Display| {
             Err(CloseReason::new(code, format!("this is a recording of {what}")))
         };
-        match &visitor.visit {
-            visit if visit.game != self.game => refuse(CloseCode::Incompatible, &self.game),
-            visit if visit.area != self.area => refuse(CloseCode::NoSuchArea, &self.area),
-            visit if matches!(visit.purpose, LinkPurpose::Watch(_) | LinkPurpose::Relay(_)) => {
-                serve_feed(&self.lines, &self.mailbox, visitor).await;
+        match &incoming.visit {
+            request if request.game != self.game => refuse(CloseCode::Incompatible, &self.game),
+            request if request.area != self.area => refuse(CloseCode::NoSuchArea, &self.area),
+            request if matches!(request.purpose, LinkPurpose::Watch(_) | LinkPurpose::Relay(_)) => {
+                serve_feed(&self.links, &self.mailbox, incoming).await;
                 Ok(())
             }
             _ => refuse(CloseCode::Forbidden, &"a game that is over"),

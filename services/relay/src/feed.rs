@@ -1,4 +1,5 @@
-//! One area on a relay: two actors, and the mail between them and their links.
+//! One area on a relay: the uplink and fan-out actors, and the routing between them and their
+//! links.
 
 use std::sync::Arc;
 
@@ -9,24 +10,26 @@ use hushnet_proto::AreaInfo;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
 use hushnet_transport::{Dialer, Dialled, LinkTable};
 
-/// Mail that may wait for a feed's actors.
-pub(crate) const MAIL_LIMIT: usize = 2048;
+/// How many messages may wait for a feed's actors before its links stop reading.
+pub(crate) const MAILBOX_LIMIT: usize = 2048;
 
-/// Hands a watcher or a relay to a fan-out, and feeds that its events until it ends.
+/// Attaches a watcher or a downstream relay to a fan-out, and forwards the link's events until it
+/// ends.
 pub(crate) async fn serve_feed(
-    lines: &LinkTable,
+    links: &LinkTable,
     fanout: &Mailbox<FanoutInput>,
-    visitor: IncomingLink,
+    incoming: IncomingLink,
 ) {
-    if let Some(id) = lines.accept(visitor.link, true) {
+    if let Some(id) = links.accept(incoming.link, true) {
         fanout.ready().await;
-        relay::open(&fanout.address(), id, visitor.visit);
-        lines.run(id, visitor.reader, |event| fanout.deliver(FanoutInput::Net(id, event))).await;
+        relay::open(&fanout.address(), id, incoming.visit);
+        links.run(id, incoming.reader, |event| fanout.deliver(FanoutInput::Net(id, event))).await;
     }
 }
 
+/// Carries out the I/O that a feed's actors ask for.
 pub(crate) struct FeedIo {
-    pub lines: LinkTable,
+    pub links: LinkTable,
     pub fanout: Mailbox<FanoutInput>,
     router: Router,
     dialer: Dialer,
@@ -35,7 +38,7 @@ pub(crate) struct FeedIo {
 }
 
 pub(crate) struct Feed {
-    pub wiring: Arc<FeedIo>,
+    pub io: Arc<FeedIo>,
     supervisor: Supervisor,
     uplink: Arc<Driver<Uplink>>,
     fanout: Arc<Driver<Fanout>>,
@@ -46,27 +49,32 @@ impl Feed {
         uplink: Uplink,
         fanout: Fanout,
         dialer: Dialer,
-        (area, event_log): (AreaId, Arc<EventLog>),
+        area: AreaId,
+        event_log: Arc<EventLog>,
     ) -> Self {
-        let supervisor = Supervisor::new(MAIL_LIMIT).await;
-        let (lines, own, above) =
-            (LinkTable::default(), supervisor.mailbox(), supervisor.mailbox());
-        let router = Router { fanout: own.address(), uplink: above.address() };
-        let wiring = Arc::new(FeedIo { lines, fanout: own, router, dialer, area, event_log });
-        let (down, up) = (wiring.clone(), wiring.clone());
-        let fanout = supervisor.spawn(&wiring.fanout, fanout, move |mail| down.route(mail)).await;
-        let uplink = supervisor.spawn(&above, uplink, move |mail| up.route(mail)).await;
+        let supervisor = Supervisor::new(MAILBOX_LIMIT).await;
+        let links = LinkTable::default();
+        let fanout_mailbox = supervisor.mailbox();
+        let uplink_mailbox = supervisor.mailbox();
+        let router = Router { fanout: fanout_mailbox.address(), uplink: uplink_mailbox.address() };
+        let io =
+            Arc::new(FeedIo { links, fanout: fanout_mailbox, router, dialer, area, event_log });
+        let (fanout_io, uplink_io) = (io.clone(), io.clone());
+        let fanout =
+            supervisor.spawn(&io.fanout, fanout, move |output| fanout_io.route(output)).await;
+        let uplink =
+            supervisor.spawn(&uplink_mailbox, uplink, move |output| uplink_io.route(output)).await;
         supervisor.start();
-        Self { wiring, supervisor, uplink, fanout }
+        Self { io, supervisor, uplink, fanout }
     }
 
     pub fn describe(&self) -> AreaInfo {
-        let mut area = AreaInfo { name: self.wiring.area.to_string(), ..AreaInfo::default() };
+        let mut area = AreaInfo { name: self.io.area.to_string(), ..AreaInfo::default() };
         self.fanout.read(|fanout| fanout.describe(&mut area));
         area
     }
 
-    /// Waits until the host refuses this area for good, or an actor fails.
+    /// Waits until the host refuses this area permanently, or an actor fails.
     pub async fn refusal(&self) -> CloseReason {
         let refused = self.uplink.until(|uplink| uplink.refusal().cloned());
         self.supervisor.stopped().run_until_cancelled(refused).await.unwrap_or_else(|| {
@@ -77,24 +85,25 @@ impl Feed {
 }
 
 impl FeedIo {
-    fn route(self: &Arc<Self>, mail: RelayOutput) {
-        match self.router.route(mail) {
+    fn route(self: &Arc<Self>, output: RelayOutput) {
+        match self.router.route(output) {
             Some(IoRequest::Note(event)) => self.event_log.note(self.area.as_str(), *event),
-            Some(IoRequest::Net(action)) => self.lines.act(action),
+            Some(IoRequest::Net(action)) => self.links.act(action),
             Some(IoRequest::Dial(id, address)) => self.dial(id, address),
             None => {}
         }
     }
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
-        let (wiring, planned) = (self.clone(), self.lines.plan(id));
+        let io = self.clone();
+        let cancel = self.links.plan(id);
         runtime().spawn(async move {
-            let wiring = &wiring;
-            let report = |news: Dialled| async move {
-                wiring.fanout.ready().await;
-                wiring.router.dialled(id, news.into_event());
+            let io = &io;
+            let report = |event: Dialled| async move {
+                io.fanout.ready().await;
+                io.router.dialled(id, event.into_event());
             };
-            wiring.lines.dial((id, planned), &wiring.dialer, address, report).await;
+            io.links.dial((id, cancel), &io.dialer, address, report).await;
         });
     }
 }

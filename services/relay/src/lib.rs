@@ -1,4 +1,5 @@
-//! A relay: one subscription upstream for each area, and any number of watchers below.
+//! A relay. It subscribes once to each area's feed, and fans that feed out to any number of
+//! watchers.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod broadcast;

@@ -1,4 +1,4 @@
-//! Starts a feed when its first watcher comes, and ends it after its last has gone.
+//! Starts an area's feed when its first watcher connects, and ends it after its last has left.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -15,21 +15,22 @@ use crate::{
     feed::{Feed, serve_feed},
 };
 
-/// Areas that one relay follows at once.
-const FEEDS: usize = 4096;
-/// A feed ends when it has no watcher at one of these intervals.
+/// The most areas that one relay follows at once.
+const MAX_FEEDS: usize = 4096;
+/// How often a feed is checked for watchers. It ends at the first check that finds none.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// The time that a drain gives each watcher to move: its handshake with another relay.
+/// The time that a drain allows for each watcher's handshake with another relay.
 const MOVE_TIME: Duration = Duration::from_millis(2);
-const DRAIN_CHECK: Duration = Duration::from_millis(100);
+const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A game and an area. A watcher with the wrong game gets a feed of its own, which the host refuses.
+/// A game and an area. A watcher that names the wrong game gets a separate feed, which the host
+/// then refuses.
 type Key = (String, AreaId);
 
 struct Relay {
     feeds: Mutex<BTreeMap<Key, Arc<Feed>>>,
-    /// It is held while a feed starts.
+    /// Held while a feed starts, so that concurrent watchers do not start it twice.
     starting: tokio::sync::Mutex<()>,
     node_state: Arc<NodeState>,
     audience: Arc<Audience>,
@@ -38,16 +39,17 @@ struct Relay {
     checks_tickets: bool,
 }
 
-/// Starts a relay. It follows `upstream`, which is a host or another relay, or else asks its
-/// directories for each area's host. `area` goes into its URL.
+/// Starts a relay. It follows `upstream`, which is a host or another relay. With `None`, it asks
+/// its directories for each area's host. `area` is the area that its URL names.
 pub fn start(
     settings: &NodeSettings,
     area: &AreaId,
-    serving: RelaySettings,
+    relay_settings: RelaySettings,
     upstream: Option<&str>,
 ) -> Result<Node, Error> {
-    serving.validate()?;
-    let (node, audience) = (Node::bind(settings, area)?, Arc::new(Audience::new(serving)));
+    relay_settings.validate()?;
+    let node = Node::bind(settings, area)?;
+    let audience = Arc::new(Audience::new(relay_settings));
     node.register((None, 0), &audience)?;
     let upstream = node.dialer(upstream)?;
     let relay = Arc::new(Relay {
@@ -59,13 +61,14 @@ pub fn start(
         upstream,
         checks_tickets: settings.access.ticket_keys.is_some(),
     });
-    node.open(relay, Relay::take);
+    node.open(relay, Relay::serve_link);
     Ok(node)
 }
 
 impl NodeRole for Relay {
     fn describe(&self) -> NodeInfo {
-        let ((watchers, capacity), areas) = (self.audience.load(), self.feeds.lock().len() as u32);
+        let (watchers, capacity) = self.audience.load();
+        let areas = self.feeds.lock().len() as u32;
         NodeInfo {
             role: "relay".to_owned(),
             areas,
@@ -80,19 +83,20 @@ impl NodeRole for Relay {
         feeds.values().map(|feed| feed.describe()).collect()
     }
 
-    /// A directory says where its watchers go, so with none there is nothing to wait for.
+    /// Asks the watchers to move, and waits until they have. Only a directory can say where they
+    /// should go, so a relay that no directory lists does not wait.
     fn drain(self: Arc<Self>, deadline: Duration) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let watchers = || self.audience.load().0;
             let within = (MOVE_TIME * watchers() as u32).min(deadline / 2);
             self.audience.keep_pace();
             while watchers() > 0 && self.node_state.is_listed() {
-                // The first wait lets a directory name the successors.
-                tokio::time::sleep(DRAIN_CHECK).await;
+                // Sleep first, so that a directory has time to name the relays that take over.
+                tokio::time::sleep(DRAIN_POLL_INTERVAL).await;
                 let (feeds, successors) =
                     (self.feeds.lock().clone(), self.node_state.successors.lock().clone());
                 for feed in feeds.values() {
-                    feed.wiring.fanout.post(FanoutInput::Drain(within, successors.clone()));
+                    feed.io.fanout.post(FanoutInput::Drain(within, successors.clone()));
                 }
             }
         })
@@ -100,28 +104,33 @@ impl NodeRole for Relay {
 }
 
 impl Relay {
-    fn entry(&self) -> &str {
+    fn upstream_address(&self) -> &str {
         addresses_of(&self.upstream.url).split(',').next().expect("a split yields something")
     }
 
-    async fn take(self: Arc<Self>, visitor: IncomingLink) -> Result<(), CloseReason> {
-        admit(&visitor.visit, self.entry(), self.node_state.is_draining())?;
-        let key = (visitor.visit.game.clone(), visitor.visit.area.clone());
-        let wiring = Box::pin(self.feed(key)).await?.wiring.clone();
-        serve_feed(&wiring.lines, &wiring.fanout, visitor).await;
+    async fn serve_link(self: Arc<Self>, incoming: IncomingLink) -> Result<(), CloseReason> {
+        admit(&incoming.visit, self.upstream_address(), self.node_state.is_draining())?;
+        let key = (incoming.visit.game.clone(), incoming.visit.area.clone());
+        let io = Box::pin(self.feed(key)).await?.io.clone();
+        serve_feed(&io.links, &io.fanout, incoming).await;
         Ok(())
     }
 
+    /// Returns the feed for `key`, and starts it if it is not running.
     async fn feed(self: Arc<Self>, key: Key) -> Result<Arc<Feed>, CloseReason> {
         let _starting = self.starting.lock().await;
         if let Some(feed) = self.feeds.lock().get(&key) {
             return Ok(feed.clone());
         }
-        if self.feeds.lock().len() >= FEEDS {
+        if self.feeds.lock().len() >= MAX_FEEDS {
             return Err(CloseReason::full("the relay follows as many areas as it can", LINGER));
         }
-        let mut uplink =
-            Uplink::new(key.0.clone(), key.1.clone(), self.entry().to_owned(), random_number());
+        let mut uplink = Uplink::new(
+            key.0.clone(),
+            key.1.clone(),
+            self.upstream_address().to_owned(),
+            random_number(),
+        );
         uplink.checks_tickets = self.checks_tickets;
         let fanout = Fanout::new(self.audience.clone(), self.snapshot_cache.shelf());
         let feed = Arc::new(
@@ -129,24 +138,26 @@ impl Relay {
                 uplink,
                 fanout,
                 self.upstream.clone(),
-                (key.1.clone(), self.node_state.event_log.clone()),
+                key.1.clone(),
+                self.node_state.event_log.clone(),
             )
             .await,
         );
         self.feeds.lock().insert(key.clone(), feed.clone());
-        tokio::spawn(self.clone().tend(key, feed.clone()));
+        tokio::spawn(self.clone().supervise_feed(key, feed.clone()));
         Ok(feed)
     }
 
-    async fn tend(self: Arc<Self>, key: Key, feed: Arc<Feed>) {
+    /// Ends a feed once it is refused, fails, or has no watchers.
+    async fn supervise_feed(self: Arc<Self>, key: Key, feed: Arc<Feed>) {
         let close_reason = loop {
             match tokio::time::timeout(LINGER, feed.refusal()).await {
                 Ok(refusal) => break refusal,
-                Err(_) if feed.wiring.lines.has_visitors() => {}
+                Err(_) if feed.io.links.has_accepted_links() => {}
                 Err(_) => break CloseReason::new(CloseCode::Done, "nobody watches this area"),
             }
         };
         self.feeds.lock().remove(&key);
-        feed.wiring.lines.end(close_reason);
+        feed.io.links.end(close_reason);
     }
 }

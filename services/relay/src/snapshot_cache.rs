@@ -7,11 +7,11 @@ use hushnet_host::relay::SnapshotSlot;
 use hushnet_protocol::codec::EncodedSnapshot;
 use moka::{policy::EvictionPolicy, sync::Cache};
 
-/// Eight of the largest snapshots, or thousands of usual ones. The areas that nobody has joined
-/// for longest lose theirs first, and their next newcomer waits for the next checkpoint.
-const BYTES: u64 = 8 * limits::SNAPSHOT_BYTES as u64;
+/// Room for eight of the largest snapshots, or thousands of typical ones. The least recently used
+/// snapshot is evicted first, and the next watcher to join that area waits for its next checkpoint.
+const CAPACITY_BYTES: u64 = 8 * limits::SNAPSHOT_BYTES as u64;
 
-/// Hands out a shelf for each area.
+/// A size-limited cache with one slot for each area.
 pub struct SnapshotCache {
     cache: Cache<u64, EncodedSnapshot>,
     last_key: AtomicU64,
@@ -20,27 +20,28 @@ pub struct SnapshotCache {
 impl Default for SnapshotCache {
     fn default() -> Self {
         let cache = Cache::builder()
-            .max_capacity(BYTES)
+            .max_capacity(CAPACITY_BYTES)
             .weigher(|_, snapshot: &EncodedSnapshot| snapshot.message.len() as u32)
-            // The default policy may refuse a new entry, and the newest is the one that counts.
+            // Moka's default policy may reject a new entry, but the newest snapshot is the one
+            // needed.
             .eviction_policy(EvictionPolicy::lru());
         Self { cache: cache.build(), last_key: AtomicU64::new(0) }
     }
 }
 
 impl SnapshotCache {
-    /// An empty shelf.
+    /// Creates an empty slot. Dropping the slot removes its snapshot from the cache.
     pub fn shelf(&self) -> impl SnapshotSlot + use<> {
-        Place { cache: self.cache.clone(), key: self.last_key.fetch_add(1, Relaxed) }
+        CacheSlot { cache: self.cache.clone(), key: self.last_key.fetch_add(1, Relaxed) }
     }
 }
 
-struct Place {
+struct CacheSlot {
     cache: Cache<u64, EncodedSnapshot>,
     key: u64,
 }
 
-impl SnapshotSlot for Place {
+impl SnapshotSlot for CacheSlot {
     fn put(&mut self, snapshot: EncodedSnapshot) {
         self.cache.insert(self.key, snapshot);
     }
@@ -50,7 +51,7 @@ impl SnapshotSlot for Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for CacheSlot {
     fn drop(&mut self) {
         self.cache.invalidate(&self.key);
     }

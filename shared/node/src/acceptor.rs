@@ -1,4 +1,4 @@
-//! Where links come in, by whatever way they have come.
+//! The entry point for new links, whichever transport they have arrived by.
 
 use std::{
     net::SocketAddr,
@@ -13,10 +13,10 @@ use crate::{NodeState, admission_policy::AdmissionPolicy};
 
 type Serve = dyn Fn(NewLink) + Send + Sync;
 
-/// A node's way in.
+/// Passes new links to a node. The gateway uses it for links that arrive over TCP.
 #[derive(Clone)]
 pub struct Acceptor {
-    /// Its UDP socket.
+    /// The node's UDP socket.
     pub listener: Listener,
     admission_policy: Arc<AdmissionPolicy>,
     node_state: Arc<NodeState>,
@@ -32,32 +32,39 @@ impl Acceptor {
         Self { listener, admission_policy, node_state, serve: Arc::default() }
     }
 
-    /// It is open for as long as the result is kept.
+    /// Starts to pass new links to `serve`. Dropping the returned value stops that.
     pub(crate) fn open(&self, serve: impl Fn(NewLink) + Send + Sync + 'static) -> Arc<Serve> {
         let serve: Arc<Serve> = Arc::new(serve);
         self.serve.get_or_init(|| Arc::downgrade(&serve));
         serve
     }
 
-    /// Holds a connection over TCP to the node's limits, or notes why it is refused. `others` are
-    /// those that are open, and `most` how many can be.
-    pub fn allows(&self, from: SocketAddr, others: usize, most: usize) -> Result<(), &'static str> {
-        let reason = if others >= most.min(self.listener.room()) {
+    /// Checks a new TCP connection against the node's limits, and logs a refusal as an event.
+    /// `open_connections` is how many others the caller has open, and `max_connections` is the
+    /// caller's own limit.
+    pub fn allows(
+        &self,
+        from: SocketAddr,
+        open_connections: usize,
+        max_connections: usize,
+    ) -> Result<(), &'static str> {
+        let reason = if open_connections >= max_connections.min(self.listener.free_slots()) {
             "the server has too many connections"
         } else if !self.admission_policy.allows_handshake(from.ip().to_canonical(), true) {
             "too many handshakes"
         } else {
             return Ok(());
         };
-        self.node_state.event_log.note_refusal("", String::new(), from, reason);
+        self.node_state.event_log.record_refusal("", String::new(), from, reason);
         Err(reason)
     }
 
-    /// Hands a link to the node's role.
-    pub fn enter(&self, greeting: NewLink) {
+    /// Passes a link on to admission and then to the node's role. Closes the link if the node is
+    /// not open.
+    pub fn accept(&self, new_link: NewLink) {
         match self.serve.get().and_then(Weak::upgrade) {
-            Some(serve) => serve(greeting),
-            None => greeting
+            Some(serve) => serve(new_link),
+            None => new_link
                 .link
                 .close(&CloseReason::new(CloseCode::ShuttingDown, "the server is not open")),
         }

@@ -1,4 +1,4 @@
-//! Who gets in: tickets, bans, and the limits for each identity and address.
+//! Decides which clients are admitted: tickets, bans, and the limits per identity and per address.
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
@@ -21,25 +21,27 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{NodeState, connection_table::ConnectionEntry, reload, throttle::Throttle};
 
-/// Links that one identity may open per second: twice what a peer allows itself.
-const LINK_RATE: u32 = 8;
-/// Links that one identity may have: twice those of a peer that watches as much as it can.
-const LINKS: usize = 4 * limits::INTEREST + 4;
-/// How long an address is free of limits after a service has come from it.
-const TRUST: Duration = Duration::from_secs(600);
+/// How many links one identity may open per second. This is twice a stock client's own limit.
+const LINKS_PER_SECOND: u32 = 8;
+/// How many links one identity may have open. This is twice what a stock client needs when it
+/// watches as many areas as it can.
+const LINKS_PER_IDENTITY: usize = 4 * limits::INTEREST + 4;
+/// How long an address is exempt from the handshake limit after one of the event's servers has
+/// connected from it.
+const SERVICE_EXEMPTION: Duration = Duration::from_secs(600);
 
-/// Who may come, and how many from one place.
+/// A node's access control settings.
 #[derive(Clone, Debug)]
 pub struct Access {
-    /// A JWK set. With it, every client needs a ticket.
+    /// The path of a JWK set. If it is given, every client needs a ticket.
     pub ticket_keys: Option<PathBuf>,
-    /// Whether a public address may do without.
+    /// Whether the node may listen on a non-loopback address without ticket keys.
     pub open_to_all: bool,
-    /// Of one IPv4 address, or one IPv6 /64.
+    /// The most connections from one IPv4 address, or from one IPv6 /64.
     pub connections_per_address: usize,
-    /// The same, per second.
+    /// The most handshakes per second from one IPv4 address, or from one IPv6 /64.
     pub handshakes_per_address: u32,
-    /// Whether those two hold for loopback too.
+    /// Whether the per-address limits also apply to loopback.
     pub limit_loopback: bool,
 }
 
@@ -56,7 +58,7 @@ impl Default for Access {
 }
 
 impl Access {
-    /// Checks every range, and that a public address is not open by accident.
+    /// Checks that the limits are in range, and that a public address is not left open by accident.
     pub fn validate(&self, listen: SocketAddr) -> Result<(), InvalidSetting> {
         InvalidSetting::check(
             "the connections per address",
@@ -80,10 +82,13 @@ impl Access {
 pub(crate) struct AdmissionPolicy {
     access: Access,
     keys: Arc<RwLock<Keys>>,
-    /// Signs for the clients in this process, if tickets are needed.
+    /// Signs tickets for clients in this process. It is set exactly if the node requires tickets.
     pub minter: Option<Minter>,
+    /// Keyed by client id.
     links: Throttle<u64>,
+    /// Keyed by origin, and by whether the address is validated.
     handshakes: Throttle<(IpAddr, bool)>,
+    /// The addresses from which the event's servers have recently connected.
     services: Cache<IpAddr, ()>,
 }
 
@@ -93,23 +98,26 @@ fn denied(reason: impl ToString) -> CloseReason {
 
 impl AdmissionPolicy {
     pub fn new(access: Access, stop: CancellationToken) -> Result<Self, Error> {
-        let (keys, mut minter) = (Arc::<RwLock<Keys>>::default(), None);
+        let keys = Arc::<RwLock<Keys>>::default();
+        let mut minter = None;
         if let Some(path) = access.ticket_keys.clone() {
             let own = Minter::new(&Identity::generate().to_bytes())
                 .expect("a new identity is an Ed25519 key");
             let set = serde_json::json!({ "keys": [minter.insert(own).jwk()] }).to_string();
-            let (own, keys) = (Keys::parse(set.as_bytes()).expect("it is a JWK set"), keys.clone());
-            reload::follow([path], stop, move |files| {
+            let own = Keys::parse(set.as_bytes()).expect("it is a JWK set");
+            let keys = keys.clone();
+            reload::load_and_watch([path], stop, move |files| {
                 Keys::parse(&files[0]).map(|new| *keys.write() = new.with(&own))
             })?;
         }
-        let services = Cache::builder().max_capacity(4096).time_to_live(TRUST).build();
-        let (links, handshakes) =
-            (Throttle::new(LINK_RATE), Throttle::new(access.handshakes_per_address));
+        let services = Cache::builder().max_capacity(4096).time_to_live(SERVICE_EXEMPTION).build();
+        let links = Throttle::new(LINKS_PER_SECOND);
+        let handshakes = Throttle::new(access.handshakes_per_address);
         Ok(Self { access, keys, minter, links, handshakes, services })
     }
 
-    /// What an address counts against, unless it is exempt. One IPv6 customer has a whole /64.
+    /// The key under which an address is counted, or `None` if the address is exempt. IPv6
+    /// addresses are counted per /64, because one customer has a whole /64.
     fn origin(&self, address: IpAddr) -> Option<IpAddr> {
         match address {
             _ if address.is_loopback() && !self.access.limit_loopback => None,
@@ -118,43 +126,48 @@ impl AdmissionPolicy {
         }
     }
 
-    pub fn allows_handshake(&self, address: IpAddr, proved: bool) -> bool {
+    pub fn allows_handshake(&self, address: IpAddr, is_validated: bool) -> bool {
         let origin = self.origin(address).filter(|_| !self.services.contains_key(&address));
-        origin.is_none_or(|origin| self.handshakes.pass((origin, proved)))
+        origin.is_none_or(|origin| self.handshakes.try_acquire((origin, is_validated)))
     }
 
-    /// A relay opens a link for each area, so a service's address has no limit on handshakes.
+    /// Marks a link as one of the event's servers, and exempts its address from the handshake
+    /// limit, because a relay opens a link for each area.
     pub fn trust(&self, link: &Link) {
-        link.note_service();
+        link.mark_as_service();
         let address = link.address().ip();
         if !address.is_loopback() {
             self.services.insert(address, ());
         }
     }
 
-    /// Gives a visit its ticket's identity and rights. Returns the subject.
-    fn check_ticket(&self, visit: &mut LinkRequest) -> Result<String, CloseReason> {
-        let ticket = std::mem::take(&mut visit.ticket);
+    /// Verifies the request's ticket, and sets the request's identity and rights from it. Returns
+    /// the ticket's subject, which is empty if the node takes no tickets.
+    fn check_ticket(&self, request: &mut LinkRequest) -> Result<String, CloseReason> {
+        let ticket = std::mem::take(&mut request.ticket);
         let claims = match (self.minter.is_some(), ticket.is_empty()) {
             (false, true) => return Ok(String::new()),
             (false, false) => return Err(denied("this server takes no tickets")),
             (true, true) => return Err(denied("this event needs a ticket")),
             (true, false) => self.keys.read().verify(&ticket).map_err(denied)?,
         };
-        visit.client = client_of_subject(&claims.sub);
-        visit.rights = Rights {
+        request.client = client_of_subject(&claims.sub);
+        request.rights = Rights {
             vote: claims.allows(Right::Vote),
             seats: claims.seats.map_or(1, |seats| seats as usize),
             areas: Some(claims.areas.as_slice().into()),
         };
-        if !visit.rights.covers(&visit.area) {
-            return Err(denied(format!("the ticket is not for the area {}", visit.area)));
+        if !request.rights.covers(&request.area) {
+            return Err(denied(format!("the ticket is not for the area {}", request.area)));
         }
-        let needed =
-            if matches!(visit.purpose, LinkPurpose::Watch(_)) { Right::Watch } else { Right::Play };
+        let needed = if matches!(request.purpose, LinkPurpose::Watch(_)) {
+            Right::Watch
+        } else {
+            Right::Play
+        };
         if !claims.allows(needed) {
-            // One who may not play goes on watching.
-            let code = if matches!(visit.purpose, LinkPurpose::Play(_)) {
+            // `Forbidden` lets a client that may not play go on watching. `Denied` is final.
+            let code = if matches!(request.purpose, LinkPurpose::Play(_)) {
                 CloseCode::Forbidden
             } else {
                 CloseCode::Denied
@@ -167,28 +180,30 @@ impl AdmissionPolicy {
         Ok(hushnet_base::printable(&claims.sub))
     }
 
-    /// Enters a client in the roll. Returns its serial number there.
+    /// Checks a client's ticket, limits and ban, and adds its link to the connection table. Returns
+    /// the link's serial number in that table.
     pub fn admit(
         &self,
-        visit: &mut LinkRequest,
+        request: &mut LinkRequest,
         link: &Link,
         node_state: &NodeState,
     ) -> Result<u64, CloseReason> {
-        let (role, name) = match &visit.purpose {
+        let (role, name) = match &request.purpose {
             LinkPurpose::Watch(_) => (Role::Watcher, "".into()),
             LinkPurpose::Play(play) => (Role::Player, play.name.as_str().into()),
             LinkPurpose::Enrol(enrol) => (Role::Guest, enrol.name.as_str().into()),
             _ => return Err(CloseReason::refused("this is a server, and no peer of a mesh")),
         };
-        let subject = self.check_ticket(visit)?;
-        let client = visit.client;
-        if !self.links.pass(client.number()) {
+        let subject = self.check_ticket(request)?;
+        let client = request.client;
+        if !self.links.try_acquire(client.number()) {
             return Err(CloseReason::full(
                 "this client opens links too fast",
                 Duration::from_secs(1),
             ));
         }
-        let (area, origin) = (visit.area.clone(), self.origin(link.address().ip()));
+        let area = request.area.clone();
+        let origin = self.origin(link.address().ip());
         let entry = ConnectionEntry {
             client,
             role,
@@ -199,11 +214,15 @@ impl AdmissionPolicy {
             link: link.clone(),
             since: Instant::now(),
         };
-        let entered = node_state.roll.enter(entry, (LINKS, self.access.connections_per_address));
-        let serial = entered.map_err(|cause| CloseReason::full(&cause, Duration::from_secs(5)))?;
-        // It is in the roll first, so that a ban that comes meanwhile finds it there.
+        let inserted = node_state.connections.insert(
+            entry,
+            LINKS_PER_IDENTITY,
+            self.access.connections_per_address,
+        );
+        let serial = inserted.map_err(|cause| CloseReason::full(&cause, Duration::from_secs(5)))?;
+        // Check the ban after the insertion, so that a concurrent ban finds the link in the table.
         if node_state.bans.contains(client) {
-            node_state.roll.leave(serial);
+            node_state.connections.remove(serial);
             return Err(denied("this client is banned"));
         }
         Ok(serial)

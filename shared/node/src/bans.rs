@@ -1,5 +1,6 @@
-//! Who is banned. Nodes and their directories exchange what the other lacks, and the latest ruling
-//! on an identity holds. So none needs to be up when an operator acts, or to keep its disk.
+//! The ban list. Nodes and their directories send each other the records that the other lacks, and
+//! the latest record for an identity wins. So no particular server has to be up when an operator
+//! bans someone, or has to keep its disk.
 
 use std::{
     fs, io,
@@ -12,18 +13,19 @@ use hushnet_base::{ClientId, Error, ErrorKind};
 use hushnet_proto::BanRecord;
 use hushnet_sim::hash_bytes;
 use hushnet_store::{
-    bans::{self, BanRecords},
+    bans::{self, BanRecords, BanStatus},
     write_whole,
 };
 use parking_lot::{Mutex, RwLock};
 
-/// Rulings that are kept. The oldest lifted bans make way.
-const MOST: usize = 65_536;
+/// The most records that are kept. Beyond it, lifted bans are dropped first, oldest first.
+const MAX_RECORDS: usize = 65_536;
 
-/// One node's rulings.
+/// One node's copy of the bans and lifted bans.
 #[derive(Default)]
 pub struct Bans {
-    /// Its lock orders the changes, so that admission never waits for the disk.
+    /// Where the bans are stored, if anywhere. This lock serializes changes and is held during the
+    /// write, so that admission, which reads only `ban_records`, never waits for the disk.
     file: Mutex<Option<PathBuf>>,
     ban_records: RwLock<BanRecords>,
     digest: AtomicU64,
@@ -45,44 +47,49 @@ impl Bans {
             file: Mutex::new(Some(path)),
             ..Self::default()
         };
-        bans.sum_up();
+        bans.update_summary();
         Ok(bans)
     }
 
-    /// Brings the count and the digest up to date, and returns the file's text.
-    fn sum_up(&self) -> String {
+    /// Recomputes the count and the digest, and returns the text of the bans file.
+    fn update_summary(&self) -> String {
         let ban_records = self.ban_records.read();
         let text = bans::render(&ban_records);
-        self.count.store(ban_records.values().filter(|(_, banned)| *banned).count(), Relaxed);
+        self.count.store(ban_records.values().filter(|status| status.banned).count(), Relaxed);
         self.digest
             .store(if ban_records.is_empty() { 0 } else { hash_bytes(text.as_bytes()) }, Relaxed);
         text
     }
 
     pub(crate) fn contains(&self, client: ClientId) -> bool {
-        self.ban_records.read().get(&client).is_some_and(|&(_, banned)| banned)
+        self.ban_records.read().get(&client).is_some_and(|status| status.banned)
     }
 
     pub(crate) fn count(&self) -> usize {
         self.count.load(Relaxed)
     }
 
-    /// It is the same on two nodes that have the same rulings.
+    /// A hash of all records. Two nodes with the same records have the same digest.
     pub fn digest(&self) -> u64 {
         self.digest.load(Relaxed)
     }
 
-    /// Its rulings that are not among these.
-    pub fn beyond(&self, known: &[BanRecord]) -> Vec<BanRecord> {
+    /// The records that `known` lacks, or has an older version of.
+    pub fn newer_than(&self, known: &[BanRecord]) -> Vec<BanRecord> {
         let known: BanRecords = known.iter().map(entry_of).collect();
         let ban_records = self.ban_records.read();
-        let news =
+        let newer =
             ban_records.iter().filter(|&(client, ban_record)| known.get(client) < Some(ban_record));
-        news.map(|(client, &(time, banned))| BanRecord { identity: client.number(), banned, time })
+        newer
+            .map(|(client, &BanStatus { time, banned })| BanRecord {
+                identity: client.number(),
+                banned,
+                time,
+            })
             .collect()
     }
 
-    /// Whether any of these is later than its own.
+    /// Whether any of `others` is missing here, or is later than the record here.
     pub(crate) fn lacks_any(&self, others: &[BanRecord]) -> bool {
         let ban_records = self.ban_records.read();
         others
@@ -93,9 +100,10 @@ impl Bans {
 
     /// Bans a client or lifts its ban, and returns whether that changed anything.
     pub(crate) fn set(&self, client: ClientId, banned: bool) -> Result<bool, String> {
-        let (last, was_banned) = self.ban_records.read().get(&client).copied().unwrap_or_default();
-        if banned && !was_banned && self.count() >= MOST {
-            return Err(format!("{MOST} are banned already"));
+        let BanStatus { time: last, banned: was_banned } =
+            self.ban_records.read().get(&client).copied().unwrap_or_default();
+        if banned && !was_banned && self.count() >= MAX_RECORDS {
+            return Err(format!("{MAX_RECORDS} are banned already"));
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         self.merge(&[BanRecord {
@@ -106,9 +114,11 @@ impl Bans {
         Ok(banned != was_banned)
     }
 
-    /// Takes those that are later than its own. They hold from now on, even if they cannot be written.
+    /// Adopts those of `others` that are later than the records here. They take effect even if
+    /// writing the file fails.
     pub(crate) fn merge(&self, others: &[BanRecord]) -> Result<(), String> {
-        let (file, before) = (self.file.lock(), self.digest());
+        let file = self.file.lock();
+        let before = self.digest();
         let mut merged = self.ban_records.read().clone();
         for (client, ban_record) in others.iter().map(entry_of) {
             merged
@@ -116,19 +126,22 @@ impl Bans {
                 .and_modify(|own| *own = ban_record.max(*own))
                 .or_insert(ban_record);
         }
-        if merged.len() > MOST {
-            let mut by_worth: Vec<_> = merged.into_iter().collect();
-            by_worth.sort_by_key(|&(_, (time, banned))| (banned, time));
-            merged = by_worth.into_iter().rev().take(MOST).collect();
+        if merged.len() > MAX_RECORDS {
+            let mut by_priority: Vec<_> = merged.into_iter().collect();
+            by_priority.sort_by_key(|&(_, BanStatus { time, banned })| (banned, time));
+            merged = by_priority.into_iter().rev().take(MAX_RECORDS).collect();
         }
         *self.ban_records.write() = merged;
-        let text = self.sum_up();
+        let text = self.update_summary();
         let Some(path) = file.as_ref().filter(|_| self.digest() != before) else { return Ok(()) };
         write_whole(path, text.as_bytes(), 0o644)
             .map_err(|cause| format!("cannot write {}: {cause}", path.display()))
     }
 }
 
-fn entry_of(ban_record: &BanRecord) -> (ClientId, (u64, bool)) {
-    (ClientId::from_number(ban_record.identity), (ban_record.time, ban_record.banned))
+fn entry_of(ban_record: &BanRecord) -> (ClientId, BanStatus) {
+    (
+        ClientId::from_number(ban_record.identity),
+        BanStatus { time: ban_record.time, banned: ban_record.banned },
+    )
 }

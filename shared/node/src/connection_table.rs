@@ -1,4 +1,4 @@
-//! The clients that are on a node now.
+//! The client links that are open on a node, with counts per identity and per address.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -19,7 +19,7 @@ pub(crate) struct ConnectionEntry {
     pub area: AreaId,
     pub subject: Box<str>,
     pub name: Box<str>,
-    /// The address that it counts against, unless that is exempt.
+    /// The address that the link is counted under, or `None` if it is exempt from limits.
     pub origin: Option<IpAddr>,
     pub link: Link,
     pub since: Instant,
@@ -36,7 +36,7 @@ struct Entries {
 #[derive(Default)]
 pub(crate) struct ConnectionTable(Mutex<Entries>);
 
-fn count_down<K: Ord>(counts: &mut BTreeMap<K, usize>, key: K) {
+fn decrement<K: Ord>(counts: &mut BTreeMap<K, usize>, key: K) {
     if let Entry::Occupied(mut count) = counts.entry(key) {
         *count.get_mut() -= 1;
         if *count.get() == 0 {
@@ -46,33 +46,37 @@ fn count_down<K: Ord>(counts: &mut BTreeMap<K, usize>, key: K) {
 }
 
 impl ConnectionTable {
-    /// Returns its serial number, unless its identity or its address has so many links already.
-    pub fn enter(
+    /// Adds a link and returns its serial number. Fails if its identity already has `per_client`
+    /// links, or its address `per_origin`.
+    pub fn insert(
         &self,
         entry: ConnectionEntry,
-        (per_client, per_origin): (usize, usize),
+        per_client: usize,
+        per_origin: usize,
     ) -> Result<u64, String> {
-        let book = &mut *self.0.lock();
-        if book.by_client.get(&entry.client).is_some_and(|&count| count >= per_client) {
+        let table = &mut *self.0.lock();
+        if table.by_client.get(&entry.client).is_some_and(|&count| count >= per_client) {
             return Err(format!("this identity has {per_client} links already"));
         }
         if let Some(origin) = entry.origin {
-            if book.by_origin.get(&origin).is_some_and(|&count| count >= per_origin) {
+            if table.by_origin.get(&origin).is_some_and(|&count| count >= per_origin) {
                 return Err(format!("this address has {per_origin} connections already"));
             }
-            *book.by_origin.entry(origin).or_default() += 1;
+            *table.by_origin.entry(origin).or_default() += 1;
         }
-        *book.by_client.entry(entry.client).or_default() += 1;
-        book.last_serial += 1;
-        book.entries.insert(book.last_serial, Arc::new(entry));
-        Ok(book.last_serial)
+        *table.by_client.entry(entry.client).or_default() += 1;
+        table.last_serial += 1;
+        table.entries.insert(table.last_serial, Arc::new(entry));
+        Ok(table.last_serial)
     }
 
-    pub fn leave(&self, serial: u64) {
-        let book = &mut *self.0.lock();
-        if let Some(entry) = book.entries.remove(&serial) {
-            count_down(&mut book.by_client, entry.client);
-            entry.origin.into_iter().for_each(|origin| count_down(&mut book.by_origin, origin));
+    pub fn remove(&self, serial: u64) {
+        let table = &mut *self.0.lock();
+        if let Some(entry) = table.entries.remove(&serial) {
+            decrement(&mut table.by_client, entry.client);
+            if let Some(origin) = entry.origin {
+                decrement(&mut table.by_origin, origin);
+            }
         }
     }
 
@@ -80,11 +84,12 @@ impl ConnectionTable {
         self.0.lock().entries.len()
     }
 
-    /// All after a serial number, in order. It takes the lock for a few at a time.
+    /// The entries after a serial number, in order. They are fetched in batches, so that the lock
+    /// is never held for long.
     pub fn after(&self, mut serial: u64) -> impl Iterator<Item = (u64, Arc<ConnectionEntry>)> {
         let batches = std::iter::from_fn(move || {
-            let book = self.0.lock();
-            let batch = book.entries.range(serial.checked_add(1)?..).take(256);
+            let table = self.0.lock();
+            let batch = table.entries.range(serial.checked_add(1)?..).take(256);
             let batch: Vec<_> = batch.map(|(&serial, entry)| (serial, entry.clone())).collect();
             serial = batch.last()?.0;
             Some(batch)

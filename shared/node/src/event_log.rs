@@ -10,38 +10,53 @@ use hushnet_base::ClientId;
 use hushnet_proto::{Event, EventKind, ListEventsRequest};
 use parking_lot::Mutex;
 
-/// Events of each kind that are kept, so that a flood of one hides no other.
-const KEPT: usize = 1000;
+/// How many events are kept. Each kind has its own limit, so that a flood of one kind cannot push
+/// out the others.
+const KEPT_PER_KIND: usize = 1000;
+
+struct LoggedEvent {
+    serial: u64,
+    time: SystemTime,
+    event: Event,
+}
 
 #[derive(Default)]
 struct EventsOfKind {
+    /// How many there have been, including those that are no longer kept.
     count: u64,
-    /// With their serial numbers and times.
-    events: VecDeque<(u64, SystemTime, Event)>,
+    /// Oldest first.
+    events: VecDeque<LoggedEvent>,
 }
 
-/// Recent events.
 #[derive(Default)]
-pub struct EventLog(Mutex<(u64, BTreeMap<EventKind, EventsOfKind>)>);
+struct State {
+    last_serial: u64,
+    by_kind: BTreeMap<EventKind, EventsOfKind>,
+}
+
+/// A bounded log of a node's recent events, for the admin API and the metrics.
+#[derive(Default)]
+pub struct EventLog(Mutex<State>);
 
 impl EventLog {
-    /// Enters an event of an area, or of none.
+    /// Records an event. `area` is empty if the event belongs to no area.
     pub fn note(&self, area: &str, event: Event) {
-        let (serial, snapshot_cache) = &mut *self.0.lock();
-        let shelf = snapshot_cache.entry(event.kind()).or_default();
-        (*serial, shelf.count) = (*serial + 1, shelf.count + 1);
-        if shelf.events.len() == KEPT {
-            shelf.events.pop_front();
+        let State { last_serial, by_kind } = &mut *self.0.lock();
+        let of_kind = by_kind.entry(event.kind()).or_default();
+        *last_serial += 1;
+        of_kind.count += 1;
+        if of_kind.events.len() == KEPT_PER_KIND {
+            of_kind.events.pop_front();
         }
-        shelf.events.push_back((
-            *serial,
-            SystemTime::now(),
-            Event { area: area.to_owned(), ..event },
-        ));
+        of_kind.events.push_back(LoggedEvent {
+            serial: *last_serial,
+            time: SystemTime::now(),
+            event: Event { area: area.to_owned(), ..event },
+        });
     }
 
-    /// Enters that somebody was turned away or cut off. The identity is empty if it is not known.
-    pub fn note_refusal(&self, area: &str, identity: String, from: SocketAddr, reason: &str) {
+    /// Records that a link was refused or cut off. `identity` is empty if it is not known.
+    pub fn record_refusal(&self, area: &str, identity: String, from: SocketAddr, reason: &str) {
         let detail = format!("{from}: {reason}");
         tracing::debug!(identity, detail, "refused");
         self.note(
@@ -52,33 +67,35 @@ impl EventLog {
 
     /// How many events of a kind there have been.
     pub fn count(&self, kind: EventKind) -> u64 {
-        self.0.lock().1.get(&kind).map_or(0, |shelf| shelf.count)
+        self.0.lock().by_kind.get(&kind).map_or(0, |of_kind| of_kind.count)
     }
 
-    /// The newest matches after a serial number, oldest first, and the last serial number.
+    /// Returns the newest `limit` events that match `filter` and have a serial number above
+    /// `after`, oldest first. Also returns the log's last serial number.
     pub(crate) fn search(
         &self,
         filter: &ListEventsRequest,
         after: u64,
         limit: usize,
     ) -> (Vec<Event>, u64) {
-        let (serial, snapshot_cache) = &*self.0.lock();
-        let snapshot_cache = snapshot_cache
+        let State { last_serial, by_kind } = &*self.0.lock();
+        let kinds = by_kind
             .iter()
             .filter(|&(&kind, _)| filter.kinds.is_empty() || filter.kinds.contains(&kind.into()));
         let client = ClientId::parse(&filter.identity);
-        let fits = |event: &Event| {
+        let is_match = |event: &Event| {
             ["", &event.area].contains(&filter.area.as_str())
                 && (client.is_none() || client == ClientId::parse(&event.identity))
         };
-        let events = snapshot_cache
-            .flat_map(|(_, shelf)| shelf.events.iter().rev().take_while(|entry| entry.0 > after));
-        let mut found: Vec<_> = events.filter(|(.., event)| fits(event)).collect();
-        found.sort_by_key(|(serial, ..)| serial);
-        let dated = |(_, time, event): &&(_, SystemTime, Event)| Event {
-            time: humantime::format_rfc3339_millis(*time).to_string(),
-            ..event.clone()
+        let events = kinds.flat_map(|(_, of_kind)| {
+            of_kind.events.iter().rev().take_while(|logged| logged.serial > after)
+        });
+        let mut found: Vec<_> = events.filter(|logged| is_match(&logged.event)).collect();
+        found.sort_by_key(|logged| logged.serial);
+        let with_time = |logged: &&LoggedEvent| Event {
+            time: humantime::format_rfc3339_millis(logged.time).to_string(),
+            ..logged.event.clone()
         };
-        (found[found.len().saturating_sub(limit)..].iter().map(dated).collect(), *serial)
+        (found[found.len().saturating_sub(limit)..].iter().map(with_time).collect(), *last_serial)
     }
 }

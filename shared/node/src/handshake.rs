@@ -1,4 +1,5 @@
-//! The way from a handshake to a role, and what is noted when a link ends.
+//! Checks a new link's hello before the node's role gets the link, and cleans up when the link
+//! ends.
 
 use std::sync::Arc;
 
@@ -10,28 +11,27 @@ use tracing::info_span;
 
 use crate::{NodeState, admission_policy::AdmissionPolicy, throttle::Throttle};
 
-/// Joins that one node traces per second.
+/// The most joins that one node traces per second.
 const TRACED_JOINS: u32 = 10;
 
-/// A link whose hello is in order.
+/// A link that has passed admission.
 pub struct IncomingLink {
-    /// What it wants.
+    /// What the hello asks for.
     pub visit: LinkRequest,
-    /// The key that it has proved.
+    /// The key that the other side has proved.
     pub key: Fingerprint,
-
-    /// Its sending side.
+    /// The link's sending side.
     pub link: Link,
-    /// Its receiving side.
+    /// The link's receiving side.
     pub reader: Reader,
 }
 
-/// What is kept of a link while its role has it.
+/// What [`Handshake::finish`] needs to know of a link.
 pub(crate) struct LinkRecord {
     link: Link,
     client: ClientId,
     area: Option<AreaId>,
-    /// Its place in the roll.
+    /// The link's serial number in the connection table. Only admitted clients have one.
     serial: Option<u64>,
 }
 
@@ -51,35 +51,37 @@ impl Handshake {
         Self { own_key, node_state, admission_policy, traces: Throttle::new(TRACED_JOINS) }
     }
 
-    /// There is no visitor for the role if the link brings orders.
-    pub fn greet(
+    /// Checks a link's hello, and returns the link for the node's role. A link for operators'
+    /// orders is served by the node itself, and gives `Ok(None)`. In every case, pass the record to
+    /// [`finish`](Self::finish) afterwards.
+    pub fn begin(
         &self,
-        greeting: NewLink,
+        new_link: NewLink,
     ) -> (LinkRecord, Result<Option<IncomingLink>, CloseReason>) {
-        let mut stay = LinkRecord {
-            link: greeting.link.clone(),
-            client: greeting.key.client(),
+        let mut record = LinkRecord {
+            link: new_link.link.clone(),
+            client: new_link.key.client(),
             area: None,
             serial: None,
         };
-        let visitor = self.check(greeting, &mut stay);
-        (stay, visitor)
+        let incoming = self.check(new_link, &mut record);
+        (record, incoming)
     }
 
     fn check(
         &self,
-        greeting: NewLink,
-        stay: &mut LinkRecord,
+        new_link: NewLink,
+        record: &mut LinkRecord,
     ) -> Result<Option<IncomingLink>, CloseReason> {
-        let NewLink { link, reader, key, hello } = greeting;
-        let mut visit = admit(hello, key.client(), key == self.own_key)?;
-        let mut context = std::mem::take(&mut visit.trace);
-        if !(trace::is_context(&context) && self.traces.pass(())) {
+        let NewLink { link, reader, key, hello } = new_link;
+        let mut request = admit(hello, key.client(), key == self.own_key)?;
+        let mut context = std::mem::take(&mut request.trace);
+        if !(trace::is_context(&context) && self.traces.try_acquire(())) {
             context.clear();
         }
-        let _span = trace::child(&context, || info_span!("admit", area = %visit.area)).entered();
-        stay.area = Some(visit.area.clone());
-        match visit.purpose {
+        let _span = trace::child(&context, || info_span!("admit", area = %request.area)).entered();
+        record.area = Some(request.area.clone());
+        match request.purpose {
             LinkPurpose::Relay(Watch { checks_tickets: false, .. })
             | LinkPurpose::Register(Register { checks_tickets: false, .. })
                 if self.admission_policy.minter.is_some() =>
@@ -89,7 +91,7 @@ impl Handshake {
             }
             LinkPurpose::Orders => {
                 self.admission_policy.trust(&link);
-                tokio::spawn(self.node_state.clone().take_orders(link, reader));
+                tokio::spawn(self.node_state.clone().serve_orders(link, reader));
                 return Ok(None);
             }
             LinkPurpose::Relay(_)
@@ -97,26 +99,30 @@ impl Handshake {
             | LinkPurpose::Register(_)
             | LinkPurpose::Standby(_) => self.admission_policy.trust(&link),
             _ => {
-                let admitted = self.admission_policy.admit(&mut visit, &link, &self.node_state);
-                stay.client = visit.client;
-                stay.serial = Some(admitted?);
+                let admitted = self.admission_policy.admit(&mut request, &link, &self.node_state);
+                record.client = request.client;
+                record.serial = Some(admitted?);
             }
         }
-        Ok(Some(IncomingLink { visit, key, link, reader }))
+        Ok(Some(IncomingLink { visit: request, key, link, reader }))
     }
 
-    pub fn see_off(&self, stay: LinkRecord, outcome: Result<(), CloseReason>) {
-        stay.serial.into_iter().for_each(|serial| self.node_state.roll.leave(serial));
-        let turned_away = outcome.err().inspect(|close_reason| stay.link.close(close_reason));
-        let turned_away = turned_away
+    /// Removes a link from the connection table, and closes it if `outcome` is an error. A refusal
+    /// is logged as an event, but a redirect is not.
+    pub fn finish(&self, record: LinkRecord, outcome: Result<(), CloseReason>) {
+        if let Some(serial) = record.serial {
+            self.node_state.connections.remove(serial);
+        }
+        let rejection = outcome.err().inspect(|close_reason| record.link.close(close_reason));
+        let rejection = rejection
             .filter(|close_reason| close_reason.code != CloseCode::Moved)
             .map(|close_reason| close_reason.reason);
-        if let Some(reason) = turned_away.as_deref().or(stay.link.refusal()) {
-            let area = stay.area.as_ref().map_or("", AreaId::as_str);
-            self.node_state.event_log.note_refusal(
+        if let Some(reason) = rejection.as_deref().or(record.link.refusal()) {
+            let area = record.area.as_ref().map_or("", AreaId::as_str);
+            self.node_state.event_log.record_refusal(
                 area,
-                stay.client.to_string(),
-                stay.link.address(),
+                record.client.to_string(),
+                record.link.address(),
                 reason,
             );
         }

@@ -1,5 +1,5 @@
-//! What every server has, whatever its role: a socket, admission, a link to its directories, and
-//! answers for operators.
+//! What every server has, whatever its role: a socket, admission, registration with its
+//! directories, and the handling of operators' orders.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod acceptor;

@@ -1,4 +1,4 @@
-//! A bound socket, and the tasks around it.
+//! A node: one server process's socket, and the tasks that serve it.
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -27,28 +27,28 @@ use crate::{
 };
 
 /// How long [`Node::shutdown`] waits for clients to be told, and for journals to be closed.
-const FAREWELL: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Where a server listens, and whom it knows.
+/// The settings that every kind of server has.
 #[derive(Clone)]
 pub struct NodeSettings {
-    /// Its UDP address.
+    /// The UDP address to listen on.
     pub listen: SocketAddr,
-    /// The `HOST:PORT` by which others reach it, if that is another.
+    /// The `HOST:PORT` at which clients reach the node, if it differs from `listen`.
     pub advertise: Option<String>,
-    /// The one by which other servers reach it, if that is yet another.
+    /// The `HOST:PORT` at which other servers reach the node, if it differs from that for clients.
     pub internal: Option<String>,
-    /// How long it may take to pass on its areas and watchers before it stops.
+    /// How long the node may take to hand over its areas and watchers before it stops.
     pub drain_timeout: Duration,
-    /// The key that all servers of one event share, or else a new one.
+    /// The key that all servers of one event share. With `None`, a new one is generated.
     pub identity: Option<Identity>,
     /// How many connections may be open.
     pub connections: usize,
-    /// The `HOST:PORT` of each directory, with commas between them.
+    /// The `HOST:PORT` of each directory, separated by commas.
     pub directories: Option<String>,
-    /// Who may come.
+    /// Which clients are admitted.
     pub access: Access,
-    /// A certificate chain and its key, in PEM, for clients that pin no key.
+    /// The paths of a certificate chain and of its key, in PEM, for clients that pin no key.
     pub certificate: Option<[PathBuf; 2]>,
     /// The folder in which bans are kept.
     pub data: Option<PathBuf>,
@@ -56,19 +56,17 @@ pub struct NodeSettings {
 
 impl Default for NodeSettings {
     fn default() -> Self {
-        let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        let (advertise, identity, directories, access, certificate, data) = Default::default();
         Self {
-            listen,
-            advertise,
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            advertise: None,
             internal: None,
             drain_timeout: Duration::from_secs(25),
-            identity,
+            identity: None,
             connections: 65_536,
-            directories,
-            access,
-            certificate,
-            data,
+            directories: None,
+            access: Access::default(),
+            certificate: None,
+            data: None,
         }
     }
 }
@@ -90,7 +88,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// Binds the address. `area` goes into its URLs.
+    /// Validates the settings and binds the socket. `area` is the area that the node's URLs name.
     pub fn bind(settings: &NodeSettings, area: &AreaId) -> Result<Self, Error> {
         InvalidSetting::check("the number of connections", settings.connections, 1..=1 << 21)?;
         settings.access.validate(settings.listen)?;
@@ -103,24 +101,26 @@ impl Node {
         {
             return Err(Error::new(ErrorKind::Invalid, "a server advertises one address"));
         }
-        let unbound = |cause| {
+        let bind_failure = |cause| {
             Error::new(ErrorKind::Listen, format!("cannot listen on {}: {cause}", settings.listen))
         };
         let _runtime = runtime().enter();
-        let listener =
-            Listener::bind(settings.listen, &identity, settings.connections).map_err(unbound)?;
-        let mut address = listener.address().map_err(unbound)?;
+        let listener = Listener::bind(settings.listen, &identity, settings.connections)
+            .map_err(bind_failure)?;
+        let mut address = listener.address().map_err(bind_failure)?;
         if address.ip().is_unspecified() {
             let loopback = Ipv4Addr::LOCALHOST.into();
             address.set_ip(if address.is_ipv4() { loopback } else { Ipv6Addr::LOCALHOST.into() });
         }
         let local_url = url_at(&address.to_string())?;
         let url = advertised.unwrap_or_else(|| local_url.clone());
-        let (socket, stop, tasks): (_, CancellationToken, _) = Default::default();
+        let socket = SharedSocket::default();
+        let stop = CancellationToken::new();
+        let tasks = TaskTracker::new();
         let _stop = stop.clone().drop_guard();
         if let Some(files) = settings.certificate.clone() {
             let certificate = listener.certificate.clone();
-            reload::follow(files, stop.clone(), move |files| {
+            reload::load_and_watch(files, stop.clone(), move |files| {
                 certificate.load(&files[0], &files[1])
             })?;
         }
@@ -135,9 +135,9 @@ impl Node {
             awaits_tcp: Default::default(),
             dismissed: CancellationToken::new(),
             draining: CancellationToken::new(),
-            roll: ConnectionTable::default(),
+            connections: ConnectionTable::default(),
             bans: Bans::open(settings.data.as_ref().map(|data| data.join("bans")))?,
-            duty: OnceLock::new(),
+            role: OnceLock::new(),
             listings: directories.is_some().then(AtomicUsize::default),
             stop,
             started: Instant::now(),
@@ -160,43 +160,43 @@ impl Node {
         })
     }
 
-    /// What it knows of itself.
+    /// The state that the node's tasks share.
     pub fn node_state(&self) -> &Arc<NodeState> {
         &self.node_state
     }
 
-    /// Its signed certificate, which may be empty.
+    /// The node's CA-signed certificate, which is empty if none was given.
     pub fn certificate(&self) -> &Certificate {
         &self.listener.certificate
     }
 
-    /// The key that all servers of its event share.
+    /// The key that all servers of the event share.
     pub fn identity(&self) -> &Identity {
         &self.identity
     }
 
-    /// Its way in, for links that come by other ways than its own.
+    /// The entry point for links that do not arrive on the node's UDP socket.
     pub fn acceptor(&self) -> &Acceptor {
         &self.acceptor
     }
 
-    /// Signs tickets that this node alone takes, if it needs any.
+    /// Signs tickets that only this node accepts. It is `None` if the node requires no tickets.
     pub fn minter(&self) -> Option<&Minter> {
         self.admission_policy.minter.as_ref()
     }
 
-    /// Its URL for others.
+    /// The join URL with the advertised address.
     pub fn url(&self) -> &Url {
         &self.url
     }
 
-    /// Its URL for this machine, whatever address is advertised.
+    /// The join URL for clients on this machine, whatever address is advertised.
     pub fn local_url(&self) -> &Url {
         &self.local_url
     }
 
-    /// Dials other services: by default at these addresses, or else at its directories, or else
-    /// at itself.
+    /// A dialer for links to the event's other servers. Its URL has `addresses` if they are given,
+    /// or else the node's directories, or else the node's own address.
     pub fn dialer(&self, addresses: Option<&str>) -> Result<Dialer, Error> {
         let url = match addresses {
             Some(all) => url_of(fingerprint_of(&self.identity), all, self.url.area().clone())?,
@@ -214,42 +214,46 @@ impl Node {
         self.tasks.spawn_on(task(self.node_state.stop.clone()), runtime());
     }
 
-    /// Starts to take links. `take` serves each until it ends, or says why it is closed.
-    pub fn open<D: NodeRole, F>(&self, duty: Arc<D>, take: fn(Arc<D>, IncomingLink) -> F)
+    /// Starts to accept links. `handler` serves each admitted link until it ends, or returns the
+    /// reason with which to close it.
+    pub fn open<D: NodeRole, F>(&self, role: Arc<D>, handler: fn(Arc<D>, IncomingLink) -> F)
     where
         F: Future<Output = Result<(), CloseReason>> + Send + 'static,
     {
-        self.node_state.duty.get_or_init(|| Arc::<D>::downgrade(&duty));
+        self.node_state.role.get_or_init(|| Arc::<D>::downgrade(&role));
         let (listener, admission_policy) = (self.listener.clone(), self.admission_policy.clone());
-        let door = Arc::new(Handshake::new(
+        let handshake_handler = Arc::new(Handshake::new(
             fingerprint_of(&self.identity),
             self.node_state.clone(),
             admission_policy.clone(),
         ));
-        let serve = move |greeting: NewLink| {
-            let (door, duty) = (door.clone(), duty.clone());
-            let (stay, visitor) = door.greet(greeting);
-            let serving = visitor.map(|visitor| visitor.map(|v| Box::pin(take(duty, v))));
+        let serve = move |new_link: NewLink| {
+            let (handshake_handler, role) = (handshake_handler.clone(), role.clone());
+            let (record, incoming) = handshake_handler.begin(new_link);
+            let serving =
+                incoming.map(|incoming| incoming.map(|link| Box::pin(handler(role, link))));
             tokio::spawn(async move {
                 let outcome = match serving {
                     Ok(Some(serving)) => serving.await,
                     other => other.map(drop),
                 };
-                door.see_off(stay, outcome);
+                handshake_handler.finish(record, outcome);
             });
         };
         let (acceptor, event_log) = (self.acceptor.clone(), self.node_state.event_log.clone());
         let open = acceptor.open(serve);
         self.spawn(|stop| async move {
             let refused =
-                |from, reason: &str| event_log.note_refusal("", String::new(), from, reason);
-            let allows = move |address, proved| admission_policy.allows_handshake(address, proved);
+                |from, reason: &str| event_log.record_refusal("", String::new(), from, reason);
+            let allows = move |address, is_validated| {
+                admission_policy.allows_handshake(address, is_validated)
+            };
             while let Some(Some(handshake)) =
                 stop.run_until_cancelled(listener.accept(allows.clone(), &refused)).await
             {
                 let acceptor = acceptor.clone();
                 tokio::spawn(
-                    async move { handshake.await.map(|greeting| acceptor.enter(greeting)) },
+                    async move { handshake.await.map(|new_link| acceptor.accept(new_link)) },
                 );
             }
             drop(open);
@@ -259,8 +263,8 @@ impl Node {
         });
     }
 
-    /// Offers it to each of its directories: as a relay if there are no shards, or else as a host,
-    /// which may be that of one fixed shard.
+    /// Keeps the node registered with each of its directories. It registers as a relay if `shards`
+    /// is 0, and otherwise as an area host. `shard` is set for a host that has one fixed shard.
     pub fn register(
         &self,
         (shard, shards): (Option<u32>, u32),
@@ -276,7 +280,7 @@ impl Node {
         for address in self.directories.iter().flat_map(|url| addresses_of(url).split(',')) {
             let dialer = self.dialer(Some(address))?;
             self.spawn(|stop| {
-                registration::keep_up(
+                registration::stay_registered(
                     dialer,
                     offer.clone(),
                     audience.clone(),
@@ -288,19 +292,20 @@ impl Node {
         Ok(())
     }
 
-    /// Drains it, tells every client that is left that it is going, and blocks until it has gone:
-    /// for up to the drain timeout and 5 s.
+    /// Drains the node, closes the remaining links, and waits for its tasks. Blocks for at most the
+    /// drain timeout plus 5 s.
     pub fn shutdown(self) {
         self.node_state.draining.cancel();
+        // Wake the registration tasks, so that the directories learn of the drain at once.
         self.node_state.shards.send_modify(|_| {});
-        if let Some((duty, time)) = self.node_state.duty().zip(Some(self.drain_timeout))
-            && wait(async move { tokio::time::timeout(time, duty.drain(time)).await }).is_err()
+        if let Some((role, time)) = self.node_state.role().zip(Some(self.drain_timeout))
+            && wait(async move { tokio::time::timeout(time, role.drain(time)).await }).is_err()
         {
             tracing::warn!(?time, "the drain has run out of time");
         }
         let tasks = self.tasks.clone();
         drop(self);
         tasks.close();
-        wait(async move { drop(tokio::time::timeout(FAREWELL, tasks.wait()).await) });
+        wait(async move { drop(tokio::time::timeout(SHUTDOWN_TIMEOUT, tasks.wait()).await) });
     }
 }

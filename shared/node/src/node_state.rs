@@ -1,4 +1,4 @@
-//! What a node knows of itself.
+//! The state that a node's tasks share, and the interface to the node's role.
 
 use std::{
     collections::BTreeMap,
@@ -18,17 +18,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{EventLog, bans::Bans, connection_table::ConnectionTable};
 
-/// What a role adds to a node's answers.
+/// What a host, relay or directory contributes to the node's status and to operators' orders.
 pub trait NodeRole: Send + Sync + 'static {
-    /// Its role, and its audience and shard if it has any.
+    /// The role's name, with its watcher and shard counts if it has any.
     fn describe(&self) -> NodeInfo;
 
-    /// The nodes that have registered with it.
+    /// The internal addresses of the nodes that have registered with this one.
     fn others(&self) -> Vec<String> {
         Vec::new()
     }
 
-    /// The areas that it hosts or relays.
+    /// The areas that the node hosts or relays.
     fn areas(&self) -> Vec<AreaInfo> {
         Vec::new()
     }
@@ -36,12 +36,13 @@ pub trait NodeRole: Send + Sync + 'static {
     /// Fills in what an area knows of a player.
     fn describe_player(&self, _: &AreaId, _: ClientId, _: &mut Participant) {}
 
-    /// Why it cannot do its job now, if so.
+    /// Why the role is not ready for clients, or `None` if it is ready.
     fn unready(&self) -> Option<&'static str> {
         None
     }
 
-    /// Does something to an area, if it is the host. The last argument is the key of a command.
+    /// Carries out an operator's order for an area, if this node hosts the area. The last argument
+    /// is a command's idempotency key.
     fn steer(
         self: Arc<Self>,
         _: AreaId,
@@ -51,7 +52,7 @@ pub trait NodeRole: Send + Sync + 'static {
         Box::pin(async { Ok(Report::default()) })
     }
 
-    /// Passes on its areas and its watchers, which should take no longer than this.
+    /// Hands the node's areas and watchers over to other nodes, within the given time.
     fn drain(self: Arc<Self>, _: Duration) -> BoxFuture<'static, ()> {
         Box::pin(async {})
     }
@@ -59,48 +60,52 @@ pub trait NodeRole: Send + Sync + 'static {
 
 /// A node's clients, bans and events.
 pub struct NodeState {
-    /// Its recent events.
+    /// The node's recent events.
     pub event_log: Arc<EventLog>,
-    /// Where clients reach it.
+    /// The address at which clients reach the node.
     pub address: String,
-    /// Where other servers do.
+    /// The address at which other servers reach the node.
     pub internal: String,
-    pub(crate) roll: ConnectionTable,
+    pub(crate) connections: ConnectionTable,
     /// Who is banned.
     pub bans: Bans,
-    /// It is set once the node takes links.
-    pub(crate) duty: OnceLock<Weak<dyn NodeRole>>,
-    /// The directories that list it, if it has any to register with.
+    /// Set when the node starts to accept links.
+    pub(crate) role: OnceLock<Weak<dyn NodeRole>>,
+    /// How many directories list the node, or `None` if it has none to register with.
     pub(crate) listings: Option<AtomicUsize>,
-    /// The shards that it hosts, with their epochs. Its directories hear of a change at once.
+    /// The shards that the node hosts, with their epochs. A change is reported to its directories
+    /// at once.
     pub shards: watch::Sender<BTreeMap<u32, u64>>,
-    /// Where a directory has said that its watchers should go, once it drains.
+    /// The relays to which a directory has told this node to send its watchers while it drains.
     pub successors: Mutex<Vec<String>>,
-    /// Whether it should have a TCP port for browsers, and has not bound that yet.
+    /// Whether the node needs a TCP port for browsers, and has not bound it yet.
     pub(crate) awaits_tcp: AtomicBool,
-    /// Is cancelled when an operator asks it to drain, and when it starts to.
+    /// Cancelled when an operator asks the node to drain and exit.
     pub dismissed: CancellationToken,
+    /// Cancelled when the node starts to drain.
     pub(crate) draining: CancellationToken,
+    /// Cancelled when the node stops.
     pub(crate) stop: CancellationToken,
     pub(crate) started: Instant,
 }
 
 impl NodeState {
-    pub(crate) fn duty(&self) -> Option<Arc<dyn NodeRole>> {
-        self.duty.get()?.upgrade()
+    pub(crate) fn role(&self) -> Option<Arc<dyn NodeRole>> {
+        self.role.get()?.upgrade()
     }
 
-    /// Whether it has begun to pass on its areas and watchers.
+    /// Whether the node has begun to hand over its areas and watchers.
     pub fn is_draining(&self) -> bool {
         self.draining.is_cancelled()
     }
 
-    /// Is cancelled when it stops.
+    /// A token that is cancelled when the node stops.
     pub fn stopping(&self) -> CancellationToken {
         self.stop.child_token()
     }
 
-    /// Notes whether it is waiting to bind its TCP port for browsers. It is not ready meanwhile.
+    /// Sets whether the node is waiting to bind its TCP port for browsers. While it waits, it is
+    /// not ready.
     pub fn set_awaits_tcp(&self, awaits: bool) {
         self.awaits_tcp.store(awaits, Relaxed);
     }
@@ -110,60 +115,61 @@ impl NodeState {
         self.awaits_tcp.load(Relaxed)
     }
 
-    /// Whether any directory lists it.
+    /// Whether any directory lists the node.
     pub fn is_listed(&self) -> bool {
         self.listings.as_ref().is_some_and(|count| count.load(Relaxed) > 0)
     }
 
-    /// Why it should be sent no clients, if so.
+    /// Why the node should not be sent clients, or `None` if it is ready.
     pub fn unready(&self) -> Option<&'static str> {
         match () {
             _ if self.stop.is_cancelled() => Some("it is shutting down"),
             _ if self.is_draining() => Some("it is draining"),
-            _ if self.duty().is_none() => Some("it is starting"),
+            _ if self.role().is_none() => Some("it is starting"),
             _ if self.listings.is_some() && !self.is_listed() => Some("no directory lists it"),
             _ if self.awaits_tcp() => Some("the TCP port beside its UDP port is not bound"),
-            _ => self.duty()?.unready(),
+            _ => self.role()?.unready(),
         }
     }
 
-    /// The node as a whole.
+    /// The node's status, for operators.
     pub fn describe(&self) -> NodeInfo {
         NodeInfo {
             address: self.address.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ready: self.unready().is_none(),
             uptime_seconds: self.started.elapsed().as_secs() as u32,
-            links: self.roll.len() as u32,
+            links: self.connections.len() as u32,
             bans: self.bans.count() as u32,
-            ..self.duty().map(|duty| duty.describe()).unwrap_or_default()
+            ..self.role().map(|role| role.describe()).unwrap_or_default()
         }
     }
 
-    /// The areas that it hosts, which name it as their node, and those that it relays.
+    /// The areas that the node hosts or relays. Only the hosted ones have their `node` set.
     pub fn areas(&self) -> Vec<AreaInfo> {
-        let mut areas = self.duty().map(|duty| duty.areas()).unwrap_or_default();
-        areas
-            .iter_mut()
-            .filter(|area| !area.state.is_empty())
-            .for_each(|area| area.node.clone_from(&self.address));
+        let mut areas = self.role().map(|role| role.areas()).unwrap_or_default();
+        for area in areas.iter_mut().filter(|area| !area.state.is_empty()) {
+            area.node.clone_from(&self.address);
+        }
         areas
     }
 
-    /// Takes in another node's rulings, and closes the links of those who are banned now.
-    pub async fn take_ban_records(self: Arc<Self>, ban_records: Vec<BanRecord>) {
+    /// Merges another node's ban records, and closes the links of the clients that are banned as a
+    /// result.
+    pub async fn merge_ban_records(self: Arc<Self>, ban_records: Vec<BanRecord>) {
         if !self.bans.lacks_any(&ban_records) {
             return;
         }
-        let take = move || {
+        let merge = move || {
             if let Err(error) = self.bans.merge(&ban_records) {
                 tracing::warn!(error, "the bans are not kept");
             }
-            let banned = self.roll.after(0).filter(|(_, entry)| self.bans.contains(entry.client));
-            banned.for_each(|(_, entry)| {
-                entry.link.fail(CloseReason::new(CloseCode::Denied, "this client is banned"))
-            });
+            let banned =
+                self.connections.after(0).filter(|(_, entry)| self.bans.contains(entry.client));
+            for (_, entry) in banned {
+                entry.link.fail(CloseReason::new(CloseCode::Denied, "this client is banned"));
+            }
         };
-        drop(tokio::task::spawn_blocking(take).await);
+        drop(tokio::task::spawn_blocking(merge).await);
     }
 }

@@ -13,12 +13,12 @@ use prost::Message;
 
 use crate::{NodeState, connection_table::ConnectionEntry};
 
-/// How long a node that is told to drain gives its answer to get out.
-const LAST_ANSWER: Duration = Duration::from_millis(300);
+/// The delay before a node obeys an order to drain, so that its answer is sent first.
+const DRAIN_DELAY: Duration = Duration::from_millis(300);
 
-/// The size of a page, by what was asked for.
-pub fn page_size(asked: u32, default: usize) -> usize {
-    if asked == 0 { default } else { asked.min(1000) as usize }
+/// The page size for a request: `default` if `requested` is 0, and at most 1,000 otherwise.
+pub fn page_size(requested: u32, default: usize) -> usize {
+    if requested == 0 { default } else { requested.min(1000) as usize }
 }
 
 fn target_of(request: &ExpelRequest) -> Result<ClientId, String> {
@@ -32,41 +32,47 @@ fn target_of(request: &ExpelRequest) -> Result<ClientId, String> {
 
 impl NodeState {
     /// Answers a link's orders, one after the other, until it ends.
-    pub(crate) async fn take_orders(self: Arc<Self>, link: Link, reader: Reader) {
+    pub(crate) async fn serve_orders(self: Arc<Self>, link: Link, reader: Reader) {
         let answer = |event| {
             let (node_state, link) = (self.clone(), link.clone());
             async move {
                 let NetEvent::Received(_, bytes) = event else { return };
-                let report = node_state.obey(Order::decode(bytes).unwrap_or_default()).await;
+                let report =
+                    node_state.handle_order(Order::decode(bytes).unwrap_or_default()).await;
                 link.send(Channel::Bulk, report.encode_to_vec().into());
             }
         };
         reader.run(answer).await;
     }
 
-    /// Carries out one order, or says why not.
-    pub async fn obey(self: Arc<Self>, order: Order) -> Report {
-        self.carry_out(order).await.unwrap_or_else(|error| Report { error, ..Report::default() })
+    /// Carries out one order. A failure is returned in the report's `error`.
+    pub async fn handle_order(self: Arc<Self>, order: Order) -> Report {
+        self.try_handle_order(order)
+            .await
+            .unwrap_or_else(|error| Report { error, ..Report::default() })
     }
 
-    async fn carry_out(self: Arc<Self>, Order { operator, kind }: Order) -> Result<Report, String> {
+    async fn try_handle_order(
+        self: Arc<Self>,
+        Order { operator, kind }: Order,
+    ) -> Result<Report, String> {
         match kind.ok_or("this node does not know that order")? {
-            Kind::Steer(steer) => self.steer(&operator, steer).await,
-            // These visit every area or link, or wait for the disk.
-            kind => tokio::task::spawn_blocking(move || self.answer(&operator, kind))
-                .await
-                .map_err(|cause| cause.to_string())?,
+            Kind::Steer(steer) => self.handle_area_order(&operator, steer).await,
+            // These orders iterate over every area or link, or wait for the disk.
+            kind => {
+                tokio::task::spawn_blocking(move || self.handle_blocking_order(&operator, kind))
+                    .await
+                    .map_err(|cause| cause.to_string())?
+            }
         }
     }
 
-    fn answer(&self, operator: &str, kind: Kind) -> Result<Report, String> {
+    fn handle_blocking_order(&self, operator: &str, kind: Kind) -> Result<Report, String> {
         let mut report = Report::default();
         match kind {
             Kind::Describe(_) => {
-                (report.node, report.others) = (
-                    Some(self.describe()),
-                    self.duty().map(|duty| duty.others()).unwrap_or_default(),
-                );
+                report.node = Some(self.describe());
+                report.others = self.role().map(|role| role.others()).unwrap_or_default();
             }
             Kind::Areas(ListAreasRequest { prefix, page_size: size, page_token }) => {
                 report.areas = self.areas();
@@ -74,7 +80,7 @@ impl NodeState {
                     .areas
                     .retain(|area| area.name.starts_with(&prefix) && area.name > page_token);
                 report.areas.sort_by(|a, b| a.name.cmp(&b.name));
-                // One more shows that there is another page.
+                // One extra area tells the caller that there is another page.
                 report.areas.truncate(page_size(size, 100) + 1);
             }
             Kind::Participants(request) => {
@@ -91,24 +97,25 @@ impl NodeState {
             }
             Kind::Kick(request) => {
                 report.affected =
-                    self.expel(operator, "kicked", target_of(&request)?, &request.reason)
+                    self.disconnect(operator, "kicked", target_of(&request)?, &request.reason)
             }
             Kind::Ban(request) => {
-                let (client, kept) =
-                    target_of(&request).map(|client| (client, self.bans.set(client, true)))?;
-                report.affected = self.expel(operator, "banned", client, &request.reason);
-                kept?;
+                let client = target_of(&request)?;
+                // The ban takes effect even if it cannot be stored, so disconnect before failing.
+                let stored = self.bans.set(client, true);
+                report.affected = self.disconnect(operator, "banned", client, &request.reason);
+                stored?;
             }
             Kind::Unban(request) => {
                 let client = target_of(&request)?;
                 report.affected = self.bans.set(client, false)?.into();
-                self.note_action(operator, "", client.to_string(), "unbanned");
+                self.record_action(operator, "", client.to_string(), "unbanned");
             }
             Kind::Drain(request) if request.node == self.address => {
-                self.note_action(operator, "", String::new(), "drained");
+                self.record_action(operator, "", String::new(), "drained");
                 let dismissed = self.dismissed.clone();
                 tokio::spawn(async move {
-                    tokio::time::sleep(LAST_ANSWER).await;
+                    tokio::time::sleep(DRAIN_DELAY).await;
                     dismissed.cancel();
                 });
                 report.affected = 1;
@@ -119,7 +126,7 @@ impl NodeState {
         Ok(report)
     }
 
-    fn note_action(&self, operator: &str, area: &str, identity: String, what: &str) {
+    fn record_action(&self, operator: &str, area: &str, identity: String, what: &str) {
         let detail = printable(&format!("{what}, by {operator}"));
         self.event_log.note(
             area,
@@ -127,26 +134,25 @@ impl NodeState {
         );
     }
 
-    fn expel(&self, operator: &str, verb: &str, client: ClientId, reason: &str) -> u32 {
+    /// Closes all of a client's links, and returns how many there were.
+    fn disconnect(&self, operator: &str, verb: &str, client: ClientId, reason: &str) -> u32 {
         let what = if reason.is_empty() { verb.to_owned() } else { format!("{verb}: {reason}") };
         let close_reason = CloseReason::new(CloseCode::Denied, format!("this client was {what}"));
-        let links = self.roll.after(0).filter(|(_, entry)| entry.client == client);
+        let links = self.connections.after(0).filter(|(_, entry)| entry.client == client);
         let closed = links.map(|(_, entry)| entry.link.fail(close_reason.clone())).count() as u32;
         if closed > 0 || verb == "banned" {
-            self.note_action(operator, "", client.to_string(), &what);
+            self.record_action(operator, "", client.to_string(), &what);
         }
         closed
     }
 
-    async fn steer(
+    async fn handle_area_order(
         &self,
         operator: &str,
         Steer { area, kind, key }: Steer,
     ) -> Result<Report, String> {
-        let (id, kind) = (
-            area.parse::<AreaId>().map_err(|cause| cause.to_string())?,
-            kind.ok_or("this node does not know that order")?,
-        );
+        let id = area.parse::<AreaId>().map_err(|cause| cause.to_string())?;
+        let kind = kind.ok_or("this node does not know that order")?;
         let what = match &kind {
             steer::Kind::Pause(_) => "paused".to_owned(),
             steer::Kind::StartInMs(wait) => format!("set to run in {} s", wait.div_ceil(1000)),
@@ -154,15 +160,15 @@ impl NodeState {
             steer::Kind::BroadcastDelayMs(delay) => format!("broadcast delay set to {delay} ms"),
             steer::Kind::Snapshot(_) => "snapshot downloaded".to_owned(),
         };
-        let report = self.duty().ok_or("the node is shutting down")?.steer(id, kind, key).await?;
+        let report = self.role().ok_or("the node is shutting down")?.steer(id, kind, key).await?;
         if report.affected > 0 {
-            self.note_action(operator, &area, String::new(), &what);
+            self.record_action(operator, &area, String::new(), &what);
         }
         Ok(report)
     }
 
     fn participant(&self, entry: &ConnectionEntry) -> Participant {
-        let (round_trip, backlogged) = entry.link.quality();
+        let quality = entry.link.quality();
         let mut participant = Participant {
             identity: entry.client.to_string(),
             subject: entry.subject.to_string(),
@@ -172,21 +178,23 @@ impl NodeState {
             node: self.address.clone(),
             address: entry.link.address().to_string(),
             connected_seconds: entry.since.elapsed().as_secs() as u32,
-            rtt_ms: round_trip.as_millis() as u32,
-            lagging: backlogged,
+            rtt_ms: quality.round_trip.as_millis() as u32,
+            lagging: quality.is_backlogged,
             ..Participant::default()
         };
-        if let Some(duty) = self.duty().filter(|_| entry.role == Role::Player) {
-            duty.describe_player(&entry.area, entry.client, &mut participant);
+        if let Some(role) = self.role().filter(|_| entry.role == Role::Player) {
+            role.describe_player(&entry.area, entry.client, &mut participant);
         }
         participant
     }
 
+    /// One page of participants, and the cursor for the next page, which is 0 if there is none.
     fn participants(&self, request: &ListParticipantsRequest) -> (Vec<Participant>, u64) {
-        let (who, size) = (request.who.as_str(), page_size(request.page_size, 100));
+        let who = request.who.as_str();
+        let size = page_size(request.page_size, 100);
         let client = ClientId::parse(who);
         let entries =
-            self.roll.after(request.page_token.parse().unwrap_or(0)).filter(|(_, entry)| {
+            self.connections.after(request.page_token.parse().unwrap_or(0)).filter(|(_, entry)| {
                 (request.area.is_empty() || entry.area.as_str() == request.area)
                     && [Role::Unspecified, entry.role].contains(&request.role())
                     && (["", &*entry.subject, &*entry.name].contains(&who)

@@ -1,4 +1,4 @@
-//! Keeps a node known to one directory.
+//! Keeps a node registered with one directory.
 
 use std::{
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
@@ -20,95 +20,108 @@ use tokio_util::sync::CancellationToken;
 
 use crate::NodeState;
 
-/// How long one dial, or one report, waits for its answer. QUIC's own retries grow far apart.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// So many fit a client's message.
+/// How long a dial or a load report waits for its answer before the node dials again. QUIC's own
+/// retransmissions back off too far to rely on.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most ban records that are sent at once, so that the message fits the size limit for clients.
 const BAN_RECORDS_PER_MESSAGE: usize = 128;
 
-pub(crate) async fn keep_up(
+/// Registers with the directory and reports the node's load, until `stop` is cancelled. Dials again
+/// whenever the link fails.
+pub(crate) async fn stay_registered(
     dialer: Dialer,
     offer: Register,
     audience: Arc<Audience>,
     node_state: Arc<NodeState>,
     stop: CancellationToken,
 ) {
-    let (directory, mut last) = (addresses_of(&dialer.url), String::new());
+    let directory = addresses_of(&dialer.url);
+    let mut last_reason = String::new();
     while !stop.is_cancelled() {
-        let reason = match stop.run_until_cancelled(timeout(PATIENCE, dialer.dial(None))).await {
-            None => return,
-            Some(Err(_)) => CloseReason::silent(PATIENCE).reason,
-            Some(Ok(Err(DialError::Untrusted(reason)))) => reason,
-            Some(Ok(Err(DialError::Failed(close_reason)))) => close_reason.reason,
-            Some(Ok(Ok((link, reader)))) => {
-                send(
-                    &link,
-                    hello(LinkId(0), "", dialer.url.area(), Purpose::Register(offer.clone())),
-                );
-                let (close_reason, answered) =
-                    (Mutex::new(CloseReason::silent(PATIENCE)), tokio::sync::Notify::new());
-                let listed = OnceLock::new();
-                let listening = reader.run(|event| {
-                    let mut message = None;
-                    match event {
-                        NetEvent::Closed(cause) => *close_reason.lock() = cause,
-                        NetEvent::Received(_, bytes) => {
-                            message = ServerMessage::decode(bytes).unwrap_or_default().kind;
-                            listed.get_or_init(|| {
-                                node_state
-                                    .listings
-                                    .as_ref()
-                                    .inspect(|count| _ = count.fetch_add(1, Relaxed))
-                            });
-                            answered.notify_one();
+        let reason =
+            match stop.run_until_cancelled(timeout(ANSWER_TIMEOUT, dialer.dial(None))).await {
+                None => return,
+                Some(Err(_)) => CloseReason::silent(ANSWER_TIMEOUT).reason,
+                Some(Ok(Err(DialError::Untrusted(reason)))) => reason,
+                Some(Ok(Err(DialError::Failed(close_reason)))) => close_reason.reason,
+                Some(Ok(Ok((link, reader)))) => {
+                    send(
+                        &link,
+                        hello(LinkId(0), "", dialer.url.area(), Purpose::Register(offer.clone())),
+                    );
+                    let close_reason = Mutex::new(CloseReason::silent(ANSWER_TIMEOUT));
+                    let answered = tokio::sync::Notify::new();
+                    // The directory's first answer increments `listings`, and sets this to it.
+                    let listed = OnceLock::new();
+                    let listening = reader.run(|event| {
+                        let mut message = None;
+                        match event {
+                            NetEvent::Closed(cause) => *close_reason.lock() = cause,
+                            NetEvent::Received(_, bytes) => {
+                                message = ServerMessage::decode(bytes).unwrap_or_default().kind;
+                                listed.get_or_init(|| {
+                                    node_state
+                                        .listings
+                                        .as_ref()
+                                        .inspect(|count| _ = count.fetch_add(1, Relaxed))
+                                });
+                                answered.notify_one();
+                            }
+                            NetEvent::Backlogged(_) => {}
                         }
-                        NetEvent::Backlogged(_) => {}
+                        if let Some(server_message::Kind::Successors(successors)) = &message {
+                            node_state.successors.lock().clone_from(&successors.addresses);
+                        }
+                        exchange_bans(&link, &node_state, message)
+                    });
+                    let reporting = async {
+                        while report_load(&link, &audience, &node_state, &answered).await {}
+                    };
+                    stop.run_until_cancelled(async {
+                        tokio::select! { () = listening => {}, () = reporting => {} }
+                    })
+                    .await;
+                    if let Some(Some(count)) = listed.get() {
+                        count.fetch_sub(1, Relaxed);
                     }
-                    if let Some(server_message::Kind::Successors(successors)) = &message {
-                        node_state.successors.lock().clone_from(&successors.addresses);
-                    }
-                    compare_bans(&link, &node_state, message)
-                });
-                let reporting =
-                    async { while report(&link, (&audience, &node_state), &answered).await {} };
-                stop.run_until_cancelled(async {
-                    tokio::select! { () = listening => {}, () = reporting => {} }
-                })
-                .await;
-                listed.get().copied().flatten().inspect(|count| _ = count.fetch_sub(1, Relaxed));
-                link.close(&CloseReason::new(CloseCode::Done, "the node is no longer offered"));
-                close_reason.into_inner().reason
-            }
-        };
-        if reason != last && !stop.is_cancelled() {
+                    link.close(&CloseReason::new(CloseCode::Done, "the node is no longer offered"));
+                    close_reason.into_inner().reason
+                }
+            };
+        if reason != last_reason && !stop.is_cancelled() {
             tracing::warn!(directory, reason, "not registered: trying again");
-            last = reason;
+            last_reason = reason;
         }
         stop.run_until_cancelled(sleep(LOAD_INTERVAL)).await;
     }
 }
 
-/// Takes the directory's bans, and sends it some of those that it lacks.
-async fn compare_bans(
+/// If `message` has the directory's bans, merges them, and sends the directory up to one message of
+/// the records that it lacks.
+async fn exchange_bans(
     link: &Link,
     node_state: &Arc<NodeState>,
     message: Option<server_message::Kind>,
 ) {
     let Some(server_message::Kind::Bans(theirs)) = message else { return };
-    let mut ban_records = node_state.bans.beyond(&theirs.ban_records);
+    let mut ban_records = node_state.bans.newer_than(&theirs.ban_records);
     ban_records.truncate(BAN_RECORDS_PER_MESSAGE);
     if !ban_records.is_empty() {
         send(link, NetAction::to_server(LinkId(0), Kind::Bans(Bans { ban_records })));
     }
-    node_state.clone().take_ban_records(theirs.ban_records).await;
+    node_state.clone().merge_ban_records(theirs.ban_records).await;
 }
 
-/// Reports once, and returns whether the directory has answered.
-async fn report(
+/// Sends one load report, and waits until the next is due or the node's shards change. Returns
+/// whether the directory has answered.
+async fn report_load(
     link: &Link,
-    (audience, node_state): (&Audience, &NodeState),
+    audience: &Audience,
+    node_state: &NodeState,
     answered: &tokio::sync::Notify,
 ) -> bool {
-    let ((watchers, capacity), mut shards) = (audience.load(), node_state.shards.subscribe());
+    let (watchers, capacity) = audience.load();
+    let mut shards = node_state.shards.subscribe();
     let load = Load {
         watchers: watchers as u64,
         capacity: if node_state.is_draining() { 0 } else { capacity as u64 },
@@ -117,7 +130,7 @@ async fn report(
     };
     send(link, NetAction::to_server(LinkId(0), Kind::Load(load)));
     drop(timeout(LOAD_INTERVAL, shards.changed()).await);
-    timeout(PATIENCE, answered.notified()).await.is_ok()
+    timeout(ANSWER_TIMEOUT, answered.notified()).await.is_ok()
 }
 
 fn send(link: &Link, action: NetAction) {

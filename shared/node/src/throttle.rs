@@ -1,4 +1,4 @@
-//! Limits how fast each of many can do something.
+//! A rate limiter with a token bucket for each key.
 
 use std::{
     hash::Hash,
@@ -10,9 +10,9 @@ use hushnet_base::TokenBucket;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
-/// Keys that are remembered. One that is forgotten starts with a full burst.
-const REMEMBERED: u64 = 16_384;
-/// A burst is worth so many seconds.
+/// How many keys are remembered. A key that has been evicted starts again with a full bucket.
+const MAX_KEYS: u64 = 16_384;
+/// A bucket holds this many seconds' worth of tokens.
 const BURST_SECONDS: u32 = 4;
 
 pub(crate) struct Throttle<K> {
@@ -24,11 +24,12 @@ pub(crate) struct Throttle<K> {
 impl<K: Hash + Eq + Send + Sync + 'static> Throttle<K> {
     pub fn new(per_second: u32) -> Self {
         let refill = Duration::from_secs(BURST_SECONDS.into());
-        let buckets = Cache::builder().max_capacity(REMEMBERED).time_to_idle(refill).build();
+        let buckets = Cache::builder().max_capacity(MAX_KEYS).time_to_idle(refill).build();
         Self { per_second, buckets, origin: Instant::now() }
     }
 
-    pub fn pass(&self, key: K) -> bool {
+    /// Takes a token from the key's bucket. Returns `false` if the bucket is empty.
+    pub fn try_acquire(&self, key: K) -> bool {
         let fresh = || {
             Arc::new(Mutex::new(TokenBucket::new(self.per_second, self.per_second * BURST_SECONDS)))
         };

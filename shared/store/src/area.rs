@@ -1,4 +1,5 @@
-//! The files of one area, and the order of writes and syncs that keeps them right after a crash.
+//! The files of one area, and the order of writes and syncs that keeps them consistent after a
+//! crash.
 
 use std::{
     io,
@@ -19,7 +20,7 @@ use crate::{
     small_files::NewestMarker,
 };
 
-/// This file is there from an area's waking until it sleeps with nothing left to send.
+/// A marker file. It exists from when an area wakes until it sleeps with no messages left to send.
 const AWAKE: &str = "awake";
 const CONTROLS: &str = "controls";
 const NEWEST: &str = "newest";
@@ -28,17 +29,17 @@ fn journal_name(base: u64) -> String {
     format!("{base:013}.journal")
 }
 
-/// The base of the journal with this name. A file with another name, such as a backup, has none.
+/// The base tick in a journal's file name. Any other name, such as that of a backup, gives `None`.
 fn base_of(name: &str) -> Option<u64> {
     name.strip_suffix(".journal")?.parse().ok().filter(|&base| journal_name(base) == name)
 }
 
-/// Where the next runs of an awake area go.
+/// Where the next runs of an awake area are appended.
 #[derive(Clone, Copy)]
 pub(crate) struct AppendPosition {
     /// The tick of the journal's base.
     pub base: u64,
-    /// The tick after the journal's last durable one.
+    /// The tick after the last one that is durable in the journal.
     pub end: u64,
     /// The length of the file's durable records.
     length: u64,
@@ -53,7 +54,7 @@ pub(crate) struct AreaFolder<'a> {
 }
 
 impl AreaFolder<'_> {
-    /// The bases of the area's journals, oldest first.
+    /// The base ticks of the area's journals, oldest first.
     pub fn journals(&self) -> Result<Vec<u64>, Error> {
         let names = if_present(self.files.list(&self.path)).map_err(read_failure(&self.path))?;
         let mut bases: Vec<_> = names.iter().flatten().filter_map(|name| base_of(name)).collect();
@@ -65,12 +66,12 @@ impl AreaFolder<'_> {
         self.path.join(journal_name(base))
     }
 
-    /// A journal's whole records, and the number of torn bytes that follow them.
+    /// A journal's complete records, and the number of torn bytes that follow them.
     pub fn read_journal(&self, base: u64) -> Result<(AreaJournal, usize), Error> {
         let path = self.journal_path(base);
         let bytes = self.files.read(&path).map_err(read_failure(&path))?;
-        let (saved, whole) = format::parse(&bytes).map_err(failure("use", &path))?;
-        Ok((saved, bytes.len() - whole))
+        let (saved, valid_length) = format::parse(&bytes).map_err(failure("use", &path))?;
+        Ok((saved, bytes.len() - valid_length))
     }
 
     pub fn is_awake(&self) -> Result<bool, Error> {
@@ -92,7 +93,7 @@ impl AreaFolder<'_> {
         let controls = read_small(self.files, &self.path.join(CONTROLS))?.unwrap_or_default();
         let marker = read_small::<NewestMarker>(self.files, &self.path.join(NEWEST))?;
         let rewound = marker.is_some_and(|marker| newest.is_none_or(|base| base < marker.base));
-        // A host on its own releases nothing that is not stored, so no standby can have held more.
+        // A standalone host releases only what it has stored, so no standby can have held more.
         Ok(LoadedArea { saved, controls, left_open_in: None, rewound })
     }
 
@@ -108,22 +109,23 @@ impl AreaFolder<'_> {
         replace(self.files, &self.path, CONTROLS, &controls.to_file())
     }
 
-    /// Writes a journal as a whole, and makes it the newest one.
+    /// Writes a complete journal atomically, and makes it the newest one.
     pub fn begin(&self, journal: &AreaJournal) -> Result<AppendPosition, Error> {
         let (base, awake) = (journal.first_tick(), self.path.join(AWAKE));
-        // The sync of the folder for the journal covers this name too.
+        // The folder is synced when the journal is written, which makes this file durable too.
         self.files.create(&awake).map_err(write_failure("make", &awake))?;
         let bytes = format::encode_for_disk(journal);
         replace(self.files, &self.path, &journal_name(base), &bytes)?;
-        // The marker changes after its journal is durable, and before any later journal goes.
-        // So no crash leaves it ahead of the journals, which would look like a rewind.
+        // Update the marker after its journal is durable, and before later journals are set aside.
+        // That way no crash leaves the marker ahead of the journals, which would look as if a
+        // journal had been removed.
         replace(self.files, &self.path, NEWEST, &NewestMarker { base }.to_file())?;
         self.set_aside_after(base).map_err(write_failure("write to", &self.path))?;
         Ok(AppendPosition { base, end: journal.end(), length: bytes.len() as u64, dirty: false })
     }
 
-    /// Renames the journals with later bases, which belong to a history that has been given up.
-    /// The newest goes last, so that a crash cannot leave one of the others as the newest.
+    /// Renames the journals with later bases, which belong to an abandoned history. The newest is
+    /// renamed last, so that a crash cannot leave one of the other stale journals as the newest.
     fn set_aside_after(&self, base: u64) -> io::Result<()> {
         let mut stale = self.files.list(&self.path)?;
         stale.retain(|name| base_of(name).is_some_and(|other| other > base));
@@ -141,15 +143,16 @@ impl AreaFolder<'_> {
     pub fn append(&self, position: &mut AppendPosition, runs: &[Run]) -> Result<(), Error> {
         let path = self.journal_path(position.base);
         let bytes = format::records_for_disk(position.length, runs);
-        let is_repeat = std::mem::replace(&mut position.dirty, true);
+        let is_retry = std::mem::replace(&mut position.dirty, true);
         let mut file = self.files.open(&path).map_err(write_failure("write", &path))?;
         let length = file.length().map_err(write_failure("write", &path))?;
-        if length < position.length || (length > position.length && !is_repeat) {
-            // To append would damage it. The area stops, and is loaded again from what is there.
+        if length < position.length || (length > position.length && !is_retry) {
+            // Appending would corrupt the file. The area stops, and is reloaded from what is on
+            // disk.
             return Err(failure("append to", &path)("another program has replaced or changed it"));
         }
         let mut write = || {
-            if is_repeat {
+            if is_retry {
                 // After a failed sync, bytes can be readable and yet never reach the disk, so all
                 // are written again. The sync keeps a power cut from mixing the two tries.
                 file.truncate(position.length)?;

@@ -14,43 +14,44 @@ use crate::{
     files::if_present,
 };
 
-/// The name under which [`replace`] writes a file before the file gets its own.
-const DRAFT: &str = "draft";
+/// The name under which [`replace`] writes a file before renaming it.
+const TEMPORARY_NAME: &str = "draft";
 
-/// Writes a file durably, and so that a reader sees all of it or none. `mode` is its Unix
-/// permissions.
+/// Writes a file atomically and durably, so that a reader sees all of it or none. `mode` is its
+/// Unix permissions.
 #[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has the mode"))]
 pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let draft = path.with_added_extension(format!("{}.tmp", std::process::id()));
+    let temporary = path.with_added_extension(format!("{}.tmp", std::process::id()));
     let mut options = fs::File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
     let written =
-        options.write(true).create(true).truncate(true).open(&draft).and_then(|mut file| {
+        options.write(true).create(true).truncate(true).open(&temporary).and_then(|mut file| {
             file.write_all(bytes)?;
             file.sync_all()?;
-            fs::rename(&draft, path)
+            fs::rename(&temporary, path)
         });
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    written.inspect_err(|_| drop(fs::remove_file(&temporary)))?;
     path.parent().map_or(Ok(()), |folder| OsFileSystem.sync_folder(folder))
 }
 
-/// Replaces a file atomically and durably, in a folder in which nobody else does so meanwhile.
+/// Replaces a file atomically and durably. The temporary name is fixed, so only one call at a time
+/// may use a folder.
 pub(crate) fn replace(
     files: &dyn FileSystem,
     folder: &Path,
     name: &str,
     bytes: &[u8],
 ) -> Result<(), Error> {
-    let draft = folder.join(DRAFT);
-    let drafted = files.create(&draft).and_then(|mut file| {
+    let temporary = folder.join(TEMPORARY_NAME);
+    let written = files.create(&temporary).and_then(|mut file| {
         file.write_at(0, bytes)?;
         file.sync()
     });
-    drafted
-        .and_then(|()| files.rename(folder, DRAFT, name))
-        // On a full disk, other areas can use the room that a failed draft has taken.
-        .inspect_err(|_| drop(files.remove(&draft)))
+    written
+        .and_then(|()| files.rename(folder, TEMPORARY_NAME, name))
+        // Remove the temporary file, so that other areas can use its space if the disk is full.
+        .inspect_err(|_| drop(files.remove(&temporary)))
         .and_then(|()| files.sync_folder(folder))
         .map_err(write_failure("write", &folder.join(name)))
 }

@@ -1,32 +1,33 @@
-//! What a host needs of the outside world: a store of Leases, and one of journals.
+//! The interfaces to a host's external stores: one for Leases, and one for journals.
 
 use std::{pin::Pin, time::Duration};
 
 use hushnet_base::{AreaId, Error};
 use hushnet_protocol::{LeaseRequest, LeaseResponse, LoadedArea, StorageWrite};
 
-/// Work under way.
+/// A boxed future, which lets these traits be used as trait objects.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// A store of Leases.
 pub trait Leases: Send + Sync + 'static {
-    /// Carries out a request. It must come to an answer within a few seconds.
+    /// Carries out a request. The future must complete within a few seconds.
     fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse>;
 }
 
-/// A store of journals. An error of the kind `Unreachable` is worth another try, and no other is.
+/// A store of journals. Only an error of the kind `Unreachable` is worth retrying.
 pub trait Archive: Send + Sync + 'static {
-    /// How many areas it has.
+    /// How many areas are stored.
     fn count(&self) -> Pending<'_, Result<usize, Error>>;
 
-    /// The areas that were not asleep when their last host ended.
+    /// The areas that were awake when their last host stopped.
     fn awake(&self) -> Pending<'_, Result<Vec<AreaId>, Error>>;
 
-    /// Reads an area. A shared store also marks an area that has a journal as awake, and fails if a
-    /// later epoch has done so.
+    /// Reads an area. If the area has a journal, a store that several hosts share also marks it as
+    /// awake in `epoch`, and fails if a later epoch has already done so.
     fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<LoadedArea, Error>>;
 
-    /// Changes an area durably. What an epoch writes counts for nothing once a later one has begun.
+    /// Changes an area durably. Once a later epoch has taken the area, an older epoch's writes are
+    /// ignored when it is loaded.
     fn write<'a>(
         &'a self,
         area: &'a AreaId,
@@ -34,9 +35,10 @@ pub trait Archive: Send + Sync + 'static {
         write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>>;
 
-    /// The instant at which the event starts. It and `now` are times since 1970.
+    /// The time at which the event starts. The result and `now` count from the Unix epoch.
     ///
-    /// The first call stores `now + wait`, and later calls with the same wait return that, on every
-    /// host. Another wait replaces it. A wait of zero stores nothing, and returns `now`.
+    /// The first call stores `now + wait`, and later calls with the same `wait` return that time,
+    /// on every host. A different `wait` replaces it. A `wait` of zero stores nothing, and returns
+    /// `now`.
     fn start_time(&self, wait: Duration, now: Duration) -> Pending<'_, Result<Duration, Error>>;
 }

@@ -1,4 +1,4 @@
-//! The file of bans. It has a line with its format, and then the last ruling on each identity.
+//! The bans file: a heading with the format's number, and then one line for each identity.
 
 use std::collections::BTreeMap;
 
@@ -6,20 +6,34 @@ use hushnet_base::ClientId;
 
 const HEADING: &str = "hushnet bans 1";
 
-/// For each identity: the time of its last ruling, in milliseconds since 1970, and whether that
-/// was a ban. A lifted ban is kept, so that a node which has missed it cannot bring the ban back.
-pub type BanRecords = BTreeMap<ClientId, (u64, bool)>;
+/// An operator's latest decision on one identity.
+///
+/// The derived order says which of two decisions wins: the later one, and on a tie the ban.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BanStatus {
+    /// When the decision was made, in milliseconds since the Unix epoch.
+    pub time: u64,
+    /// Whether the identity was banned, or its ban was lifted.
+    pub banned: bool,
+}
 
-fn parse_line(line: &str) -> Option<(ClientId, (u64, bool))> {
+/// The status of each identity. A lifted ban is kept, so that a node that has missed the lifting
+/// cannot bring the ban back.
+pub type BanRecords = BTreeMap<ClientId, BanStatus>;
+
+fn parse_line(line: &str) -> Option<(ClientId, BanStatus)> {
     let [identity, verb @ ("banned" | "lifted"), time] =
         line.split_whitespace().collect::<Vec<_>>()[..]
     else {
         return None;
     };
-    Some((ClientId::parse(identity)?, (time.parse().ok()?, verb == "banned")))
+    Some((
+        ClientId::parse(identity)?,
+        BanStatus { time: time.parse().ok()?, banned: verb == "banned" },
+    ))
 }
 
-/// The rulings in a file.
+/// Parses the text of a bans file.
 pub fn parse(text: &str) -> Result<BanRecords, String> {
     let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     if lines.next().is_none_or(|(_, first)| first != HEADING) {
@@ -32,9 +46,9 @@ pub fn parse(text: &str) -> Result<BanRecords, String> {
     lines.filter(|(_, line)| !line.is_empty()).map(ban_record).collect()
 }
 
-/// The file for some rulings.
+/// The text of the bans file that holds these records.
 pub fn render(ban_records: &BanRecords) -> String {
-    let line = |(client, &(time, banned)): (&ClientId, _)| {
+    let line = |(client, &BanStatus { time, banned }): (&ClientId, &BanStatus)| {
         format!("{client} {} {time}\n", if banned { "banned" } else { "lifted" })
     };
     [format!("{HEADING}\n")].into_iter().chain(ban_records.iter().map(line)).collect()

@@ -17,19 +17,21 @@ use crate::{
 };
 
 const FORMAT: (&[u8; 8], u32) = (b"hushbndl", 1);
-const MOST_FILES: usize = 16;
-const MOST_BYTES: u64 = 512 << 20;
+const MAX_FILES: usize = 16;
+const MAX_BYTES: u64 = 512 << 20;
 
-/// Adds one to a folder, unless that is full, and returns its file.
+/// Saves a bundle in a folder, and returns the file's path. Fails if the folder has reached its
+/// limits.
 pub fn save(folder: &Path, bundle: &Bundle) -> Result<PathBuf, Error> {
     let listing = fs::create_dir_all(folder).and_then(|()| fs::read_dir(folder));
     let others = listing.map_err(failure("use", folder))?.flatten();
-    let others =
-        others.filter(|file| file.path().extension().is_some_and(|ending| ending == "desync"));
-    let sizes: Vec<_> = others.map(|file| file.metadata().map_or(0, |facts| facts.len())).collect();
+    let others = others
+        .filter(|file| file.path().extension().is_some_and(|extension| extension == "desync"));
+    let sizes: Vec<_> =
+        others.map(|file| file.metadata().map_or(0, |metadata| metadata.len())).collect();
     let bytes = [&FORMAT.0[..], &FORMAT.1.to_le_bytes(), &record(bundle)].concat();
-    if sizes.len() >= MOST_FILES || sizes.iter().sum::<u64>() + bytes.len() as u64 > MOST_BYTES {
-        let full = format!("it holds at most {MOST_FILES} bundles and {} MiB", MOST_BYTES >> 20);
+    if sizes.len() >= MAX_FILES || sizes.iter().sum::<u64>() + bytes.len() as u64 > MAX_BYTES {
+        let full = format!("it holds at most {MAX_FILES} bundles and {} MiB", MAX_BYTES >> 20);
         return Err(failure("add to", folder)(full));
     }
     let Snapshot { tick, hash, .. } = Snapshot::decode(bundle.ours.clone()).unwrap_or_default();
@@ -40,7 +42,7 @@ pub fn save(folder: &Path, bundle: &Bundle) -> Result<PathBuf, Error> {
     Ok(path)
 }
 
-/// Reads one of this game.
+/// Reads a bundle, and checks that it belongs to `game`.
 pub fn read(path: &Path, game: &str) -> Result<Bundle, Error> {
     let parse = |file: &[u8]| -> Result<Bundle, String> {
         check_header(file, FORMAT, "desync bundle")?;

@@ -13,17 +13,18 @@ pub(crate) fn failure<C: Display>(verb: &str, path: &Path) -> impl FnOnce(C) -> 
     move |cause| describe(ErrorKind::Storage, verb, path, cause)
 }
 
-/// A failed change. Whatever the cause, the caller still has the data and can try again.
+/// A failed write. It is always worth retrying, because the caller still has the data.
 pub(crate) fn write_failure(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| describe(ErrorKind::Unreachable, verb, path, cause)
 }
 
-/// A failed read. It is worth another try, unless the cause is one that does not pass by itself.
+/// A failed read. It is worth retrying, unless the cause is permanent.
 pub(crate) fn read_failure(path: &Path) -> impl FnOnce(io::Error) -> Error {
     use io::ErrorKind::{InvalidFilename, IsADirectory, PermissionDenied};
     move |cause| {
-        let lasts = matches!(cause.kind(), InvalidFilename | IsADirectory | PermissionDenied);
-        let kind = if lasts { ErrorKind::Storage } else { ErrorKind::Unreachable };
+        let is_permanent =
+            matches!(cause.kind(), InvalidFilename | IsADirectory | PermissionDenied);
+        let kind = if is_permanent { ErrorKind::Storage } else { ErrorKind::Unreachable };
         describe(kind, "read", path, cause)
     }
 }

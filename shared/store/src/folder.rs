@@ -24,8 +24,8 @@ use crate::{
 const AREAS: &str = "areas";
 const START: &str = "start";
 
-/// All that is kept of an area in a data folder, oldest first. It changes nothing, and also finds
-/// an area that release 0.1.0 stored under an unescaped name.
+/// Reads all of an area's journals in a data folder, oldest first, without changing any file. It
+/// also finds an area that release 0.1.0 stored under an unescaped name.
 pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<AreaJournal>, Error> {
     let areas = data.join(AREAS);
     // Only a listing tells `main` from `Main` on a file system that ignores case.
@@ -39,7 +39,7 @@ pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<AreaJournal>, Error> 
     folder.journals()?.into_iter().map(|base| Ok(folder.read_journal(base)?.0)).collect()
 }
 
-/// Keeps other servers out of a data folder, for as long as the file is open.
+/// Locks a data folder against other servers, for as long as the returned file is open.
 pub fn lock(data: &Path) -> Result<File, Error> {
     let path = data.join("lock");
     let lock = File::create(&path).map_err(failure("make", &path))?;
@@ -51,16 +51,17 @@ pub fn lock(data: &Path) -> Result<File, Error> {
     }
 }
 
-/// The areas of one server, which no other process may use meanwhile.
+/// The data folder of one server. No other process may use the folder at the same time.
 ///
-/// Every call blocks. Many threads may call at once, but only one at a time for each area. No
-/// file of an area stays open between calls.
+/// Every call blocks. Many threads may call at once, but only one at a time for each area. No file
+/// of an area stays open between calls.
 pub struct Folder {
     files: Box<dyn FileSystem>,
     data: PathBuf,
     areas: PathBuf,
     retention: Duration,
-    /// An area is in here from a successful [`StorageWrite::Begin`] until its [`StorageWrite::Close`].
+    /// Where each area's journal ends. An area has an entry from a successful
+    /// [`StorageWrite::Begin`] until its [`StorageWrite::Close`].
     positions: Mutex<BTreeMap<AreaId, AppendPosition>>,
     /// Held while the start time is read and replaced.
     start_guard: Mutex<()>,
@@ -80,8 +81,8 @@ impl Folder {
     pub fn on(files: impl FileSystem, data: &Path, retention: Duration) -> Result<Self, Error> {
         let areas = data.join(AREAS);
         files.create_folder(&areas).map_err(failure("make", &areas))?;
-        // Any folder on the way may be new. One that cannot be synced is read-only or belongs to
-        // somebody else, so this server has not changed it.
+        // Any ancestor may have just been created. One that cannot be synced is read-only or
+        // belongs to another user, so this server has not changed it.
         for ancestor in data.ancestors().skip(1) {
             let _ = files.sync_folder(ancestor);
         }
@@ -106,7 +107,7 @@ impl Folder {
         self.positions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Every area that is kept, in order, and whether it was awake when its server ended.
+    /// Every stored area, sorted by name, and whether it was awake when its server stopped.
     pub fn areas(&self) -> Result<Vec<(AreaId, bool)>, Error> {
         let names = self.files.list(&self.areas).map_err(read_failure(&self.areas))?;
         let mut areas: Vec<_> = names.iter().filter_map(|name| unescape(name)).collect();
@@ -117,8 +118,8 @@ impl Folder {
             .collect()
     }
 
-    /// What is kept of an area. It changes nothing, so a torn tail stays in its file until the
-    /// next [`StorageWrite::Begin`], which must come before any [`StorageWrite::Append`].
+    /// Loads an area's newest journal and its controls. No file is changed, so a torn tail stays
+    /// until the next [`StorageWrite::Begin`], which must come before any [`StorageWrite::Append`].
     pub fn load(&self, area: &AreaId) -> Result<LoadedArea, Error> {
         self.area(area).load()
     }
@@ -151,7 +152,7 @@ impl Folder {
         folder: &AreaFolder,
         journal: &AreaJournal,
     ) -> Result<(), Error> {
-        // Even a failed try may replace the file, so the old position is void from here on.
+        // Even a failed attempt may replace the file, so forget the old position first.
         if self.positions().remove(area).is_none() {
             folder.create(&self.areas)?;
         }
@@ -190,17 +191,17 @@ impl Folder {
         Ok(())
     }
 
-    /// An old file that cannot be removed is no reason to hold up the area.
+    /// Removes expired journals. A failure is only logged, because it need not stop the area.
     fn prune(&self, folder: &AreaFolder, base: u64) {
         if let Err(error) = folder.prune(base, self.retention) {
             tracing::warn!(%error, "an expired journal is kept for now");
         }
     }
 
-    /// The instant at which the event starts. It and `now` are times since 1970.
+    /// The time at which the event starts. The result and `now` count from the Unix epoch.
     ///
-    /// The first call stores `now + wait`, and later calls with the same wait return that. Another
-    /// wait replaces it. A wait of zero stores nothing, and returns `now`.
+    /// The first call stores `now + wait`, and later calls with the same `wait` return that time. A
+    /// different `wait` replaces it. A `wait` of zero stores nothing, and returns `now`.
     pub fn start_time(&self, wait: Duration, now: Duration) -> Result<Duration, Error> {
         if wait.is_zero() {
             return Ok(now);

@@ -1,4 +1,4 @@
-//! The bytes of one journal file: a header, a base, and runs.
+//! The format of a journal file: a header, a base record, and a record for each run.
 
 use hushnet_proto::{Base, Run};
 use hushnet_protocol::AreaJournal;
@@ -7,21 +7,23 @@ use prost::Message;
 
 const MAGIC: &[u8; 8] = b"hushjrnl";
 const VERSION: u32 = 1;
+/// The size of a file's header: eight magic bytes, and the format's number.
 pub(crate) const HEADER: usize = 12;
-/// A record's length, the check of that length, and the hash of its payload.
+/// The size of the frame before each record's payload: the payload's length, a checksum of that
+/// length, and the payload's hash.
 pub(crate) const FRAME: usize = 16;
 
-/// The least that a disk writes at once.
+/// The smallest unit that a disk writes atomically.
 pub(crate) const SECTOR: usize = 512;
 /// The Protobuf field 2047 with the value 127. No message has that field, so readers skip it.
 const PADDING: [u8; 3] = [0xf8, 0x7f, 0x7f];
 
-/// A whole file.
+/// Encodes a journal as a complete file.
 pub fn encode(saved: &AreaJournal) -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes(), &record(&saved.base), &records(&saved.runs)].concat()
 }
 
-/// What these runs add to a file.
+/// Encodes runs as the records to append to a file.
 pub fn records(runs: &[Run]) -> Vec<u8> {
     runs.iter().flat_map(record).collect()
 }
@@ -33,10 +35,11 @@ pub(crate) fn encode_for_disk(saved: &AreaJournal) -> Vec<u8> {
     file
 }
 
-/// Like [`records`], for a file of this length that a power cut can tear.
+/// Like [`records`], for appending to a file of `length` bytes that a power cut can tear.
 ///
-/// A bad record with only zeros in its last sector passes for a torn tail. So a record is padded
-/// if it has fewer than two set bits there, and a single flipped bit is always seen as damage.
+/// A corrupt record whose last sector holds only zeros looks like a torn tail. So a record is
+/// padded if it has fewer than two set bits in that sector, and a single flipped bit is always
+/// detected as damage.
 pub(crate) fn records_for_disk(length: u64, runs: &[Run]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for run in runs {
@@ -56,13 +59,14 @@ pub(crate) fn record(message: &impl Message) -> Vec<u8> {
     framed(&message.encode_to_vec())
 }
 
-/// The length has its own check, so that a damaged length cannot pass for a torn tail.
+/// Puts a frame before a payload. The length has its own checksum, so that a corrupt length is not
+/// mistaken for a torn tail.
 fn framed(payload: &[u8]) -> Vec<u8> {
     let length = (payload.len() as u32).to_le_bytes();
-    [&length[..], &check(&length), &hash_bytes(payload).to_le_bytes(), payload].concat()
+    [&length[..], &length_checksum(&length), &hash_bytes(payload).to_le_bytes(), payload].concat()
 }
 
-fn check(length: &[u8]) -> [u8; 4] {
+fn length_checksum(length: &[u8]) -> [u8; 4] {
     (hash_bytes(length) as u32).to_le_bytes()
 }
 
@@ -76,7 +80,7 @@ pub(crate) fn payload(file: &[u8], at: usize) -> Result<Option<&[u8]>, String> {
         let torn = file[sector.max(at)..].iter().all(|&byte| byte == 0);
         if torn { Ok(None) } else { Err(format!("it is damaged at byte {at}")) }
     };
-    if check(&frame[..4]) != frame[4..8] {
+    if length_checksum(&frame[..4]) != frame[4..8] {
         return damaged(at + FRAME);
     }
     match rest.get(..length as usize) {
@@ -87,7 +91,7 @@ pub(crate) fn payload(file: &[u8], at: usize) -> Result<Option<&[u8]>, String> {
     }
 }
 
-/// Checks that a file is of this kind and this format.
+/// Checks a file's magic bytes and format number. `kind` names the type of file in errors.
 pub(crate) fn check_header(
     file: &[u8],
     (magic, ours): (&[u8; 8], u32),
@@ -101,11 +105,11 @@ pub(crate) fn check_header(
         .ok_or(format!("its format is {version}, and this build reads {ours}"))
 }
 
-/// What a file holds, and the length of its whole records.
+/// Parses a journal file. Also returns the offset at which its last complete record ends.
 pub fn parse(file: &[u8]) -> Result<(AreaJournal, usize), String> {
     check_header(file, (MAGIC, VERSION), "journal")?;
     let unreadable = |cause| format!("a record cannot be read: {cause}");
-    // A file gets its name only once its base is on disk, so a base is never torn.
+    // A file is renamed into place only once its base is on disk, so a base is never torn.
     let base = payload(file, HEADER)?.ok_or("it is cut off in its first record")?;
     let mut end = HEADER + FRAME + base.len();
     let mut saved = AreaJournal { base: Base::decode(base).map_err(unreadable)?, runs: Vec::new() };

@@ -1,4 +1,5 @@
-//! Journals, recordings, bundles and bans on disk, and what other stores must offer. `docs/storage.md` describes the formats.
+//! Journals, recordings, desync bundles and bans on disk, and the interfaces that other stores
+//! implement. `docs/storage.md` describes the formats.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod area;

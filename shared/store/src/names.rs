@@ -1,4 +1,4 @@
-//! The name of an area's folder. No two areas share one, on any file system.
+//! Maps area names to folder names, so that no two areas share a folder on any file system.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use crate::{
     files::{FileSystem, if_present},
 };
 
-/// Whether Windows takes this name for a device. It does so whatever follows the first dot.
+/// Whether Windows reserves this name for a device. Only the part before the first dot matters.
 pub(crate) fn is_reserved(name: &str) -> bool {
     let stem = name.split('.').next().unwrap_or(name).to_ascii_lowercase();
     matches!(

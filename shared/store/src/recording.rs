@@ -1,4 +1,4 @@
-//! One area's sealed ticks in one file, with a snapshot every ten seconds.
+//! Recordings: one area's sealed ticks in one file, with a snapshot every ten seconds.
 
 use std::{
     fs::{self, File},
@@ -21,78 +21,84 @@ use crate::{
 const FORMAT: (&[u8; 8], u32) = (b"hushreel", 1);
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Fails unless a file with this title is of this game.
+/// Fails unless a file with this title belongs to `game`.
 pub fn check_game(title: &Title, game: &str) -> Result<(), String> {
     let other = || format!("it is of {}, but this is {game}", printable(&title.game));
     (title.game == game).then_some(()).ok_or_else(other)
 }
 
-/// Writes a recording. Each call reaches the system at once, so a kill loses nothing before it.
+/// Writes a recording. Writes are not buffered, so killing the process loses no earlier call.
 pub struct Recorder {
-    file: (PathBuf, File),
-    interval: u64,
-    snapshot_at: u64,
+    path: PathBuf,
+    file: File,
+    /// In ticks.
+    snapshot_interval: u64,
+    next_snapshot_tick: u64,
 }
 
 impl Recorder {
-    /// Makes the file, unless there is one with anything in it.
+    /// Creates the file. Fails if it exists and is not empty.
     pub fn create(path: &Path) -> Result<Self, Error> {
         let file =
             File::options().append(true).create(true).open(path).map_err(failure("make", path))?;
         if file.metadata().map_err(failure("make", path))?.len() > 0 {
             return Err(failure("record to", path)("it exists: remove it, or choose another name"));
         }
-        Ok(Self { file: (path.to_owned(), file), interval: 0, snapshot_at: 0 })
+        Ok(Self { path: path.to_owned(), file, snapshot_interval: 0, next_snapshot_tick: 0 })
     }
 
     fn write(&mut self, header: &[u8], kind: Kind) -> Result<(), Error> {
-        let (path, file) = &mut self.file;
+        let Self { path, file, .. } = self;
         file.write_all(&[header, &record(&Recorded { kind: Some(kind) })].concat())
             .map_err(failure("write", path))
     }
 
-    /// Comes first, with the `Snapshot` message of a checkpoint.
+    /// Writes the title and the first checkpoint's tick and encoded `Snapshot`. Call this before
+    /// [`add`](Self::add).
     pub fn begin(&mut self, title: Title, (tick, snapshot): (u64, Bytes)) -> Result<(), Error> {
-        self.interval =
+        self.snapshot_interval =
             SNAPSHOT_INTERVAL.as_secs() * u64::from(title.rules.unwrap_or_default().tick_rate);
-        self.snapshot_at = tick + self.interval;
+        self.next_snapshot_tick = tick + self.snapshot_interval;
         self.write(&[&FORMAT.0[..], &FORMAT.1.to_le_bytes()].concat(), Kind::Title(title))?;
         self.write(&[], Kind::Snapshot(snapshot))
     }
 
-    /// Adds the next run, with the snapshot of its end if there is one.
+    /// Appends the next run. `snapshot` is the state at the run's end, and is written only if one
+    /// is due.
     pub fn add(&mut self, run: Run, snapshot: Option<Bytes>) -> Result<(), Error> {
         let end = run.end;
         self.write(&[], Kind::Run(Run { ballots: Vec::new(), ..run }))?;
-        let Some(snapshot) = snapshot.filter(|_| end >= self.snapshot_at) else { return Ok(()) };
-        self.snapshot_at = end + self.interval;
+        let Some(snapshot) = snapshot.filter(|_| end >= self.next_snapshot_tick) else {
+            return Ok(());
+        };
+        self.next_snapshot_tick = end + self.snapshot_interval;
         self.write(&[], Kind::Snapshot(snapshot))
     }
 
-    /// Marks it as whole, and waits for the disk.
+    /// Writes the end mark, and syncs the file.
     pub fn finish(mut self) -> Result<(), Error> {
         self.write(&[], Kind::End(true))?;
-        self.file.1.sync_all().map_err(failure("sync", &self.file.0))
+        self.file.sync_all().map_err(failure("sync", &self.path))
     }
 }
 
 /// A recording whose records have all been checked.
 pub struct Recording {
-    /// What it is of.
+    /// The game, area and rules that were recorded.
     pub title: Title,
-    /// The same rules, checked.
+    /// The title's rules, validated.
     pub rules: Rules,
-    /// The tick after its last.
+    /// The tick after the last recorded one.
     pub end: u64,
-    /// Whether it stops short of its end mark.
+    /// Whether the file lacks its end mark, as it does if the recorder was killed.
     pub truncated: bool,
     /// Each snapshot's tick and offset. There is at least one.
-    marks: Vec<(u64, usize)>,
+    snapshots: Vec<(u64, usize)>,
     bytes: Bytes,
 }
 
-/// The record at an offset, which moves on to the next.
-fn next(file: &Bytes, at: &mut usize) -> Result<Option<Kind>, String> {
+/// Reads the record at offset `at`, and advances `at` to the next one.
+fn read_record(file: &Bytes, at: &mut usize) -> Result<Option<Kind>, String> {
     let Some(payload) = payload(file, *at)? else { return Ok(None) };
     let kind = Recorded::decode(file.slice_ref(payload)).ok().and_then(|recorded| recorded.kind);
     let kind = kind.ok_or_else(|| format!("the record at byte {at} cannot be read"))?;
@@ -101,29 +107,35 @@ fn next(file: &Bytes, at: &mut usize) -> Result<Option<Kind>, String> {
 }
 
 impl Recording {
-    /// Reads a file of this game.
+    /// Reads a recording from a file, and checks that it belongs to `game`.
     pub fn open(path: &Path, game: &str) -> Result<Self, Error> {
         Self::parse(fs::read(path).map_err(failure("read", path))?.into(), game)
             .map_err(failure("use", path))
     }
 
-    /// Reads its bytes.
+    /// Like [`open`](Self::open), for a file's contents.
     pub fn parse(bytes: Bytes, game: &str) -> Result<Self, String> {
         check_header(&bytes, FORMAT, "recording")?;
-        let (mut at, too_short) = (HEADER, "it is cut off before its first state");
-        let Some(Kind::Title(title)) = next(&bytes, &mut at)? else { return Err(too_short.into()) };
+        let mut at = HEADER;
+        let too_short = "it is cut off before its first state";
+        let Some(Kind::Title(title)) = read_record(&bytes, &mut at)? else {
+            return Err(too_short.into());
+        };
         check_game(&title, game)?;
         let rules =
             Rules::try_from(title.rules.unwrap_or_default()).map_err(|cause| cause.to_string())?;
-        let (mut marks, mut end, mut truncated, mut start) = (Vec::new(), None, true, at);
-        while let Some(kind) = next(&bytes, &mut at)? {
+        let mut snapshots = Vec::new();
+        let mut end = None;
+        let mut truncated = true;
+        let mut start = at;
+        while let Some(kind) = read_record(&bytes, &mut at)? {
             let tick_of = |message| Snapshot::decode(message).ok().map(|snapshot| snapshot.tick);
             match (kind, end) {
                 (Kind::Snapshot(message), _) if truncated => {
                     end = tick_of(message).filter(|&tick| {
                         end.is_none_or(|end| end == tick) && tick < hushnet_base::limits::TICKS
                     });
-                    marks.push((
+                    snapshots.push((
                         end.ok_or_else(|| format!("the snapshot at byte {start} is out of place"))?,
                         start,
                     ));
@@ -139,24 +151,26 @@ impl Recording {
             }
             start = at;
         }
-        Ok(Self { title, rules, end: end.ok_or(too_short)?, truncated, marks, bytes })
+        Ok(Self { title, rules, end: end.ok_or(too_short)?, truncated, snapshots, bytes })
     }
 
-    /// Its first tick.
+    /// The first recorded tick.
     pub fn start(&self) -> u64 {
-        self.marks[0].0
+        self.snapshots[0].0
     }
 
     /// The tick of the first snapshot at or after this one.
     pub fn snapshot_after(&self, tick: u64) -> Option<u64> {
-        self.marks.iter().map(|&(mark, _)| mark).find(|&mark| mark >= tick)
+        self.snapshots.iter().map(|&(at, _)| at).find(|&at| at >= tick)
     }
 
-    /// The `Snapshot` message that is last before a tick, or else the first, and all runs after it.
+    /// The encoded `Snapshot` that is the last at or before `tick`, or else the first one, and all
+    /// runs after it.
     pub fn from(&self, tick: u64) -> (Bytes, impl Iterator<Item = Run> + Send + use<>) {
-        let mark = self.marks.partition_point(|&(mark, _)| mark <= tick).saturating_sub(1);
-        let (bytes, mut at) = (self.bytes.clone(), self.marks[mark].1);
-        let mut records = std::iter::from_fn(move || next(&bytes, &mut at).ok()?);
+        let index = self.snapshots.partition_point(|&(at, _)| at <= tick).saturating_sub(1);
+        let bytes = self.bytes.clone();
+        let mut at = self.snapshots[index].1;
+        let mut records = std::iter::from_fn(move || read_record(&bytes, &mut at).ok()?);
         let Some(Kind::Snapshot(snapshot)) = records.next() else {
             unreachable!("a mark is a snapshot's")
         };

@@ -50,7 +50,7 @@ impl SmallFile for NewestMarker {
     const KIND: &'static str = "marker of the newest journal";
 }
 
-/// The instant at which an event starts, and the wait from which it was worked out.
+/// The time at which an event starts, and the wait from which it was computed.
 #[derive(Clone, Copy, Message)]
 pub struct StartTime {
     #[prost(uint64, tag = "1")]
@@ -64,17 +64,17 @@ fn nanoseconds(duration: Duration) -> u64 {
 }
 
 impl StartTime {
-    /// The start that is `wait` after `now`, which is a time since 1970.
+    /// The start that is `wait` after `now`, which counts from the Unix epoch.
     pub fn new(wait: Duration, now: Duration) -> Self {
         Self { wait_ns: nanoseconds(wait), since_1970_ns: nanoseconds(now.saturating_add(wait)) }
     }
 
-    /// Whether it was worked out from this wait.
+    /// Whether this start time was computed from `wait`.
     pub fn is_for(&self, wait: Duration) -> bool {
         self.wait_ns == nanoseconds(wait)
     }
 
-    /// The instant, as a time since 1970.
+    /// The start time, counted from the Unix epoch.
     pub fn instant(&self) -> Duration {
         Duration::from_nanos(self.since_1970_ns)
     }

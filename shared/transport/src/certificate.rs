@@ -1,4 +1,4 @@
-//! A certificate that an authority has signed, beside the key that a join URL pins.
+//! A CA-signed certificate, for clients that do not pin the server's key.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,12 +11,14 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-/// It can be replaced at any time. Connections that are up are not affected.
+/// A shared slot for a CA-signed certificate. It starts empty, and can be reloaded at any time
+/// without affecting open connections.
 #[derive(Clone, Debug, Default)]
 pub struct Certificate(Arc<RwLock<Option<Arc<CertifiedKey>>>>);
 
 impl Certificate {
-    /// Takes a chain and its private key, both in PEM. After an error the old one stays.
+    /// Loads a certificate chain and its private key, both in PEM. On an error, the previous
+    /// certificate stays in use.
     pub fn load(&self, chain: &[u8], key: &[u8]) -> Result<(), String> {
         let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>().ok();
         let chain =
@@ -30,7 +32,8 @@ impl Certificate {
         Ok(())
     }
 
-    /// TLS for a server of this protocol over TCP, if one has been loaded.
+    /// The TLS configuration for a TCP server with this ALPN protocol, or `None` if no certificate
+    /// has been loaded.
     pub fn for_tcp(&self, protocol: &str) -> Option<Arc<ServerConfig>> {
         self.0.read().as_ref()?;
         Some(config(Arc::new(self.clone()), protocol))
@@ -43,6 +46,7 @@ impl ResolvesServerCert for Certificate {
     }
 }
 
+/// The TLS configuration for a TCP server that does not authenticate its clients.
 pub(crate) fn config(resolver: Arc<dyn ResolvesServerCert>, protocol: &str) -> Arc<ServerConfig> {
     let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()
@@ -53,6 +57,7 @@ pub(crate) fn config(resolver: Arc<dyn ResolvesServerCert>, protocol: &str) -> A
     Arc::new(config)
 }
 
+/// The cryptography of all TLS connections.
 #[allow(deprecated, reason = "a post-quantum hello takes two packets, and ring has none")]
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     // The default starts with P-384, which triples the cost of a handshake.

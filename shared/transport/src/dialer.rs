@@ -22,18 +22,18 @@ use crate::{
     tls::{self, Pin},
 };
 
-/// A name's addresses are raced, up to this many.
-const ADDRESSES: usize = 4;
+/// How many of a host name's addresses are dialled in parallel.
+const MAX_RESOLVED_ADDRESSES: usize = 4;
 
-/// The head start that each of a URL's addresses has on the next.
+/// The delay between the dials to successive addresses of a URL.
 const STAGGER: Duration = Duration::from_millis(300);
 
 /// Why a dial failed.
 #[derive(Debug)]
 pub enum DialError {
-    /// The server has another key than the URL names. Dialling again cannot help.
+    /// The server's key or certificate is not one that the URL trusts. Dialling again cannot help.
     Untrusted(String),
-    /// Anything else.
+    /// Any other failure. A later dial may succeed.
     Failed(CloseReason),
 }
 
@@ -43,29 +43,33 @@ impl From<io::Error> for DialError {
     }
 }
 
-/// A socket for many links, so that an audience in one process needs few files. It is bound when
-/// first needed, once for each kind of destination.
+/// A UDP socket that many links share, so that a process with many links needs few file
+/// descriptors. It is bound on first use: once for each combination of IP version and loopback or
+/// not.
 #[derive(Clone, Debug, Default)]
 pub struct SharedSocket {
+    /// The endpoints that have been bound so far, by the local address that was requested.
     bound: Arc<Mutex<BTreeMap<SocketAddr, Endpoint>>>,
-    /// It serves all destinations.
-    given: Option<Endpoint>,
+    /// An existing endpoint. If it is set, it is used for every destination.
+    fixed: Option<Endpoint>,
+    /// Overrides the stream receive window, in bytes.
     window: Option<u32>,
 }
 
 impl SharedSocket {
-    /// Its links hold only so many unread bytes, so a server soon notices one that is not read.
+    /// A socket whose links have a stream receive window of `window` bytes. With a small window, a
+    /// server soon notices a link that is not being read.
     pub fn narrow(window: u32) -> Self {
         Self { window: Some(window), ..Self::default() }
     }
 
     pub(crate) fn of(endpoint: Endpoint) -> Self {
-        Self { given: Some(endpoint), ..Self::default() }
+        Self { fixed: Some(endpoint), ..Self::default() }
     }
 
-    fn reaching(&self, address: SocketAddr) -> io::Result<Endpoint> {
-        if let Some(given) = &self.given {
-            return Ok(given.clone());
+    fn endpoint_for(&self, address: SocketAddr) -> io::Result<Endpoint> {
+        if let Some(fixed) = &self.fixed {
+            return Ok(fixed.clone());
         }
         Ok(match self.bound.lock().entry(source_for(address)) {
             Entry::Occupied(bound) => bound.get().clone(),
@@ -76,28 +80,30 @@ impl SharedSocket {
     }
 }
 
-/// How one client reaches one server.
+/// The settings with which a client opens links to a server.
 #[derive(Clone, Debug)]
 pub struct Dialer {
-    /// The server.
+    /// The server's addresses, and the key to expect.
     pub url: Url,
-    /// Who dials.
+    /// The key that the client proves in the TLS handshake.
     pub identity: Identity,
-    /// Without it each link gets a new socket, which also finds the way after a change of network.
+    /// The socket to dial from. With `None`, each link binds a new socket, so a redial also works
+    /// after the machine has changed networks.
     pub socket: Option<SharedSocket>,
     /// Latency, jitter and loss to add.
     pub conditions: Conditions,
 }
 
 impl Dialer {
-    /// Opens a link to an address, or else to the first of the URL's that answers.
+    /// Opens a link to `address`. With `None`, tries all of the URL's addresses and keeps the first
+    /// that answers.
     pub async fn dial(&self, address: Option<&str>) -> Result<(Link, Reader), DialError> {
         let names =
             address.map_or_else(|| addresses_of(&self.url).split(',').collect(), |name| vec![name]);
-        let attempts = (0..).zip(names).map(|(place, name)| {
+        let attempts = (0..).zip(names).map(|(index, name)| {
             Box::pin(async move {
-                if place > 0 {
-                    tokio::time::sleep(STAGGER * place).await;
+                if index > 0 {
+                    tokio::time::sleep(STAGGER * index).await;
                 }
                 self.dial_name(name).await
             })
@@ -110,8 +116,8 @@ impl Dialer {
         let tls = tls::client(pin.clone(), &self.identity).map_err(io::Error::other)?;
         let mut config = ClientConfig::new(Arc::new(tls));
         config.transport_config(socket::client_limits(self.socket.as_ref().and_then(|s| s.window)));
-        config.initial_dst_cid_provider(Arc::new(hub::first_id));
-        let addresses = tokio::net::lookup_host(name).await?.take(ADDRESSES);
+        config.initial_dst_cid_provider(Arc::new(hub::initial_connection_id));
+        let addresses = tokio::net::lookup_host(name).await?.take(MAX_RESOLVED_ADDRESSES);
         let attempts: Vec<_> =
             addresses.map(|address| Box::pin(self.attempt(address, &config, &pin))).collect();
         if attempts.is_empty() {
@@ -131,11 +137,11 @@ impl Dialer {
             (address, None)
         } else {
             let conditioner = Conditioner::new(self.conditions, random_number());
-            let (front, guard) = proxy::start(address, conditioner).await?;
-            (front, Some(guard))
+            let (proxy_address, guard) = proxy::start(address, conditioner).await?;
+            (proxy_address, Some(guard))
         };
         let endpoint = match &self.socket {
-            Some(shared) => shared.reaching(address)?,
+            Some(shared) => shared.endpoint_for(address)?,
             None => socket::endpoint(socket::bind(source_for(address), false)?.0, None)?,
         };
         let connecting = endpoint.connect_with(config.clone(), address, self.url.server_name());
@@ -145,7 +151,7 @@ impl Dialer {
         };
         let connection = connecting.map_err(io::Error::other)?.await.map_err(failed)?;
         let stream = connection.open_bi().await.map_err(failed)?;
-        let own = (self.socket.is_none().then_some(endpoint), proxy);
-        Ok(link(connection, stream, limits::SERVER_MESSAGE_BYTES, own))
+        let owned = (self.socket.is_none().then_some(endpoint), proxy);
+        Ok(link(connection, stream, limits::SERVER_MESSAGE_BYTES, owned))
     }
 }

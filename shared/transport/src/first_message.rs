@@ -25,22 +25,24 @@ pub struct NewLink {
     pub hello: Bytes,
 }
 
-/// Takes the connections that ask for HTTP/3.
-pub trait Browsers: Send + Sync + std::fmt::Debug {
-    /// What they are shown.
+/// Handles the QUIC connections that negotiate HTTP/3, which are those of browsers.
+pub trait BrowserHandler: Send + Sync + std::fmt::Debug {
+    /// The certificate to present to browsers.
     fn certificate(&self) -> Arc<CertifiedKey>;
 
-    /// The way from the handshake to the first message.
-    fn greet(&self, connection: Connection) -> BoxFuture<'static, Option<NewLink>>;
+    /// Sets up the browser's session and reads its first message. Returns `None` if that fails.
+    fn read_hello(&self, connection: Connection) -> BoxFuture<'static, Option<NewLink>>;
 }
 
-pub(crate) type BrowserSlot = Arc<OnceLock<Box<dyn Browsers>>>;
+/// Empty until the listener is told to serve browsers.
+pub(crate) type BrowserSlot = Arc<OnceLock<Box<dyn BrowserHandler>>>;
 
-pub(crate) async fn greet(incoming: Incoming, browsers: BrowserSlot) -> Option<NewLink> {
+/// Completes the handshake of a connection on quinn's own endpoint, and reads its first message.
+pub(crate) async fn read_hello(incoming: Incoming, browsers: BrowserSlot) -> Option<NewLink> {
     let connection = incoming.await.ok()?;
     let handshake = connection.handshake_data()?.downcast::<HandshakeData>().ok()?;
     if handshake.protocol.as_deref() == Some(HTTP_3) {
-        return browsers.get()?.greet(connection).await;
+        return browsers.get()?.read_hello(connection).await;
     }
     let (send, mut receive) = connection.accept_bi().await.ok()?;
     let hello = read_message(&mut receive, limits::CLIENT_MESSAGE_BYTES).await;
@@ -51,4 +53,5 @@ pub(crate) async fn greet(incoming: Incoming, browsers: BrowserSlot) -> Option<N
     Some(NewLink { link, reader, key, hello })
 }
 
+/// The ALPN protocol of HTTP/3.
 pub(crate) const HTTP_3: &[u8] = b"h3";

@@ -22,7 +22,7 @@ use std::{
 use connection::Connection;
 pub(crate) use connection::Handle;
 use demux::Demux;
-pub(crate) use demux::first_id;
+pub(crate) use demux::initial_connection_id;
 use driver::Driver;
 use endpoint_socket::EndpointSocket;
 use hushnet_base::CloseReason;
@@ -34,23 +34,26 @@ use tokio::sync::Notify;
 
 use crate::socket::native_limits;
 
-/// Keeps the thread running. After that it ends with its last connection.
+/// The owner's handle to the socket thread. After the handle is dropped, the thread exits as soon
+/// as its last connection has ended.
 pub(crate) struct Hub(Arc<Shared>);
 
+/// The state that the socket thread shares with the handle.
 struct Shared {
     socket: mio::net::UdpSocket,
     udp: udp::UdpSocketState,
     table: Mutex<Table>,
     ready_queue: Arc<ReadyQueue>,
-    /// Told of each first packet, and of each connection that has ended.
+    /// Notified when a client's first packet arrives, and when a connection has ended.
     changed: Notify,
 }
 
 struct Table {
     endpoint: quinn_proto::Endpoint,
-    /// By handle.
+    /// The open connections, indexed by [`ConnectionHandle`].
     connections: Vec<Option<Arc<Connection>>>,
-    /// The endpoint limits their number.
+    /// Connection attempts that have not been accepted or refused yet. The endpoint limits their
+    /// number.
     waiting: VecDeque<Incoming>,
     is_closed: bool,
 }
@@ -62,12 +65,13 @@ impl Table {
 }
 
 impl Shared {
-    /// Sends what belongs to no connection. If the socket is full, the other side asks again.
+    /// Sends a packet that belongs to no connection, such as a retry or a refusal. If the send
+    /// buffer is full the packet is dropped, and the client's retransmission gets a new answer.
     fn respond(&self, transmit: &Transmit, buffer: &[u8]) {
         drop(self.send(transmit, buffer));
     }
 
-    /// Fails only if the socket is full.
+    /// Sends packets. Fails only if the socket's send buffer is full.
     fn send(&self, transmit: &Transmit, buffer: &[u8]) -> io::Result<()> {
         self.send_udp(&udp::Transmit {
             destination: transmit.destination,
@@ -84,30 +88,41 @@ impl Shared {
 }
 
 impl Hub {
-    /// Takes a socket over. The endpoint gets all packets that are not a native client's, since
-    /// WebTransport needs a connection of quinn's own.
+    /// Starts the socket thread. Also returns a quinn endpoint on the same socket, which receives
+    /// every packet that is not a native client's, because WebTransport needs a
+    /// `quinn::Connection`.
     pub fn start(
         socket: UdpSocket,
         config: ServerConfig,
     ) -> io::Result<(Arc<Self>, quinn::Endpoint)> {
-        let (udp, poll) = (udp::UdpSocketState::new((&socket).into())?, mio::Poll::new()?);
+        let udp = udp::UdpSocketState::new((&socket).into())?;
+        let poll = mio::Poll::new()?;
         let mut socket = mio::net::UdpSocket::from_std(socket);
         poll.registry().register(&mut socket, mio::Token(0), mio::Interest::READABLE)?;
         let ready_queue =
             Arc::new(ReadyQueue::new(mio::Waker::new(poll.registry(), mio::Token(1))?));
         let (demux, native, other) = Demux::new();
-        let mut own = config.clone();
-        own.transport_config(native_limits());
-        let endpoint = quinn_proto::Endpoint::new(native.into(), Some(own.into()), false, None);
-        let (connections, waiting) = Default::default();
-        let table = Mutex::new(Table { endpoint, connections, waiting, is_closed: false });
+        let mut native_config = config.clone();
+        native_config.transport_config(native_limits());
+        let endpoint =
+            quinn_proto::Endpoint::new(native.into(), Some(native_config.into()), false, None);
+        let table = Mutex::new(Table {
+            endpoint,
+            connections: Vec::new(),
+            waiting: VecDeque::new(),
+            is_closed: false,
+        });
         let shared = Arc::new(Shared { socket, udp, table, ready_queue, changed: Notify::new() });
         let hub = Arc::new(Self(shared.clone()));
-        let (passage, others) = EndpointSocket::new(hub.clone());
+        let (endpoint_socket, quinn_packets) = EndpointSocket::new(hub.clone());
         let runtime = Arc::new(TokioRuntime);
-        let endpoint =
-            quinn::Endpoint::new_with_abstract_socket(other, Some(config), passage, runtime)?;
-        let driver = Driver::new(shared, poll, demux, others);
+        let endpoint = quinn::Endpoint::new_with_abstract_socket(
+            other,
+            Some(config),
+            endpoint_socket,
+            runtime,
+        )?;
+        let driver = Driver::new(shared, poll, demux, quinn_packets);
         std::thread::Builder::new().name("hushnet-socket".into()).spawn(|| driver.run())?;
         Ok((hub, endpoint))
     }
@@ -120,6 +135,7 @@ impl Hub {
         self.0.socket.local_addr()
     }
 
+    /// Waits until `find` returns a value. It is called again after each change to the table.
     async fn wait_for<T>(&self, mut find: impl FnMut(&mut Table) -> Option<T>) -> T {
         loop {
             let changed = self.0.changed.notified();
@@ -130,15 +146,16 @@ impl Hub {
         }
     }
 
-    /// The next first packet. Pass it to `accept`, `retry` or `refuse`.
+    /// Waits for the next connection attempt. Pass it to `accept`, `retry` or `refuse`.
     pub async fn next(&self) -> Incoming {
-        // A rush of handshakes must leave the runtime's other tasks their turns.
+        // Yield now and then, so that a burst of handshakes does not starve other tasks.
         tokio::task::consume_budget().await;
         self.wait_for(|table| table.waiting.pop_front()).await
     }
 
     pub fn accept(&self, incoming: Incoming) -> Option<Handle> {
-        let (mut table, mut buffer) = (self.0.table.lock(), Vec::new());
+        let mut table = self.0.table.lock();
+        let mut buffer = Vec::new();
         if table.is_closed {
             self.0.respond(&table.endpoint.refuse(incoming, &mut buffer), &buffer);
             return None;
@@ -152,15 +169,18 @@ impl Hub {
                 Some(Handle::new(connection))
             }
             Err(error) => {
-                error.response.inspect(|response| self.0.respond(response, &buffer));
+                if let Some(response) = &error.response {
+                    self.0.respond(response, &buffer);
+                }
                 None
             }
         }
     }
 
-    /// Has the client prove that it owns its address.
+    /// Sends a QUIC Retry, which makes the client prove that it owns its address.
     pub fn retry(&self, incoming: Incoming) {
-        let (mut table, mut buffer) = (self.0.table.lock(), Vec::new());
+        let mut table = self.0.table.lock();
+        let mut buffer = Vec::new();
         match table.endpoint.retry(incoming, &mut buffer) {
             Ok(transmit) => self.0.respond(&transmit, &buffer),
             Err(error) => table.endpoint.ignore(error.into_incoming()),
@@ -173,21 +193,25 @@ impl Hub {
         self.0.respond(&transmit, &buffer);
     }
 
-    /// Ends every connection, and waits until they have been told.
+    /// Closes every connection, refuses new ones, and waits until all have drained.
     pub async fn close(&self, close_reason: &CloseReason) {
         let (connections, waiting) = {
             let mut table = self.0.table.lock();
             table.is_closed = true;
             (table.connections.clone(), std::mem::take(&mut table.waiting))
         };
-        waiting.into_iter().for_each(|incoming| self.refuse(incoming));
-        connections.into_iter().flatten().for_each(|connection| connection.close(close_reason));
+        for incoming in waiting {
+            self.refuse(incoming);
+        }
+        for connection in connections.into_iter().flatten() {
+            connection.close(close_reason);
+        }
         self.wait_for(|table| (table.endpoint.open_connections() == 0).then_some(())).await;
     }
 }
 
 impl Drop for Hub {
     fn drop(&mut self) {
-        self.0.ready_queue.abandon();
+        self.0.ready_queue.mark_hub_dropped();
     }
 }

@@ -10,7 +10,7 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-/// The SHA-256 of a public key. It outlives any certificate that is made for the key.
+/// The SHA-256 of a public key. It is the same for every certificate of that key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint(pub [u8; 32]);
 
@@ -24,7 +24,7 @@ impl Fingerprint {
         Ok(Self::of_key(&ParsedCertificate::try_from(certificate)?.subject_public_key_info()))
     }
 
-    /// The client that holds this key.
+    /// The id of the client that holds this key.
     pub fn client(&self) -> ClientId {
         ClientId::from_key_hash(&self.0)
     }
@@ -45,8 +45,8 @@ impl FromStr for Fingerprint {
     }
 }
 
-/// A private key. It makes a player the same player after a restart, and keeps a server's join
-/// URL valid.
+/// A private key that identifies a player or a server. Keep it across restarts, so that a player
+/// stays the same player and a server's join URL stays valid.
 #[derive(Clone)]
 pub struct Identity(Arc<Keys>);
 
@@ -62,7 +62,7 @@ impl Identity {
         Self::generate_for(&rcgen::PKCS_ED25519)
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    /// Reads an identity that [`to_bytes`](Self::to_bytes) has encoded.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         KeyPair::try_from(bytes).and_then(|key| Self::certify(&key)).map_err(|_| {
             Error::new(ErrorKind::Invalid, "it is not a private key in PKCS #8 DER form")

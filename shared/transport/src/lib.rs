@@ -1,4 +1,5 @@
-//! Links: one ordered stream, datagrams, and bulk transfers. It knows nothing of ticks.
+//! The transport layer. A link is a connection with three channels: an ordered stream, datagrams,
+//! and bulk transfers. This crate treats messages as opaque bytes.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod certificate;
@@ -20,9 +21,9 @@ mod writer;
 
 pub use certificate::Certificate;
 pub use dialer::{DialError, Dialer, SharedSocket};
-pub use first_message::{Browsers, NewLink};
+pub use first_message::{BrowserHandler, NewLink};
 pub use identity::{Fingerprint, Identity, fingerprint_of, random_number, server_identity};
-pub use link::{Link, Reader};
+pub use link::{Link, LinkQuality, Reader};
 pub use link_table::{Dialled, LinkTable};
 pub use listener::Listener;
 pub use pipe::{Outgoing, Pipe};

@@ -17,19 +17,30 @@ use tokio::sync::mpsc::Receiver;
 
 use crate::{hub, pipe::Piped, quic};
 
-/// The sending side of a link. No call waits.
+/// The sending side of a link. None of its methods blocks.
 #[derive(Clone)]
 pub struct Link(Arc<Shared>);
 
+/// Measurements of a link, for operators.
+#[derive(Clone, Copy, Debug)]
+pub struct LinkQuality {
+    /// The estimated round-trip time.
+    pub round_trip: Duration,
+    /// Whether stream data is queuing up because the other side reads too slowly.
+    pub is_backlogged: bool,
+}
+
 struct Shared {
-    carrier: Carrier,
-    /// Set if this side ended the link on its own account, and its user must hear of it.
+    backend: Backend,
+    /// Set by [`Link::fail`], for the reader to report.
     failure: Mutex<Option<CloseReason>>,
+    /// See [`Link::refusal`].
     refusal: OnceLock<Box<str>>,
     is_service: AtomicBool,
 }
 
-pub(crate) enum Carrier {
+/// The implementation behind a [`Link`].
+pub(crate) enum Backend {
     Quic(Box<quic::Sender>),
     Hub(hub::Handle),
     Piped(Arc<Piped>),
@@ -41,26 +52,32 @@ pub struct Reader {
     source: Source,
 }
 
+/// The implementation behind a [`Reader`].
 pub(crate) enum Source {
     Quic(Box<quic::Receiver>),
     Hub,
     Piped(Receiver<NetEvent>),
 }
 
-/// The two must be of one kind.
-pub(crate) fn link(carrier: Carrier, source: Source) -> (Link, Reader) {
-    let (failure, refusal, is_service) = Default::default();
-    let link = Link(Arc::new(Shared { carrier, failure, refusal, is_service }));
+/// Builds the two sides of a link. `backend` and `source` must be the same variant.
+pub(crate) fn link(backend: Backend, source: Source) -> (Link, Reader) {
+    let link = Link(Arc::new(Shared {
+        backend,
+        failure: Mutex::new(None),
+        refusal: OnceLock::new(),
+        is_service: AtomicBool::new(false),
+    }));
     (link.clone(), Reader { link, source })
 }
 
 impl Link {
-    /// Sends a message. On a link that has ended it is dropped.
+    /// Sends a message, or drops it if the link has ended. If the ordered stream's queue is full,
+    /// the link [fails](Self::fail).
     pub fn send(&self, channel: Channel, message: Bytes) {
-        let has_room = match &self.0.carrier {
-            Carrier::Quic(quic) => quic.send(channel, message),
-            Carrier::Hub(hub) => hub.send(channel, message),
-            Carrier::Piped(piped) => piped.send(channel, message),
+        let has_room = match &self.0.backend {
+            Backend::Quic(quic) => quic.send(channel, message),
+            Backend::Hub(hub) => hub.send(channel, message),
+            Backend::Piped(piped) => piped.send(channel, message),
         };
         if !has_room {
             self.fail(CloseReason::refused("the stream is not being read"));
@@ -68,10 +85,10 @@ impl Link {
     }
 
     fn is_open(&self) -> bool {
-        match &self.0.carrier {
-            Carrier::Quic(quic) => quic.connection.close_reason().is_none(),
-            Carrier::Hub(hub) => hub.is_open(),
-            Carrier::Piped(piped) => piped.is_open(),
+        match &self.0.backend {
+            Backend::Quic(quic) => quic.connection.close_reason().is_none(),
+            Backend::Hub(hub) => hub.is_open(),
+            Backend::Piped(piped) => piped.is_open(),
         }
     }
 
@@ -82,52 +99,53 @@ impl Link {
         }
         let for_service = self.0.is_service.load(Relaxed).then(|| close_reason.for_service());
         let native = for_service.as_ref().unwrap_or(close_reason);
-        match &self.0.carrier {
-            Carrier::Quic(quic) => quic::close(&quic.connection, native),
-            Carrier::Hub(hub) => hub.close(native),
-            Carrier::Piped(piped) => piped.close(close_reason),
+        match &self.0.backend {
+            Backend::Quic(quic) => quic::close(&quic.connection, native),
+            Backend::Hub(hub) => hub.close(native),
+            Backend::Piped(piped) => piped.close(close_reason),
         }
     }
 
-    /// Notes that the other side is a service, so that a redirect names an internal address.
-    pub fn note_service(&self) {
+    /// Marks the other side as one of the event's servers, so that redirects give it internal
+    /// addresses.
+    pub fn mark_as_service(&self) {
         self.0.is_service.store(true, Relaxed);
     }
 
-    /// Where the other side's packets come from.
+    /// The other side's address.
     pub fn address(&self) -> SocketAddr {
-        let address = match &self.0.carrier {
-            Carrier::Quic(quic) => quic.connection.remote_address(),
-            Carrier::Hub(hub) => hub.address(),
-            Carrier::Piped(piped) => piped.address,
+        let address = match &self.0.backend {
+            Backend::Quic(quic) => quic.connection.remote_address(),
+            Backend::Hub(hub) => hub.address(),
+            Backend::Piped(piped) => piped.address,
         };
         SocketAddr::new(address.ip().to_canonical(), address.port())
     }
 
     /// The UDP payload sent so far, in bytes. For a browser, only its messages count.
     pub fn bytes_sent(&self) -> u64 {
-        match &self.0.carrier {
-            Carrier::Quic(quic) => quic.connection.stats().udp_tx.bytes,
-            Carrier::Hub(hub) => hub.bytes_sent(),
-            Carrier::Piped(piped) => piped.bytes_sent.load(Relaxed),
+        match &self.0.backend {
+            Backend::Quic(quic) => quic.connection.stats().udp_tx.bytes,
+            Backend::Hub(hub) => hub.bytes_sent(),
+            Backend::Piped(piped) => piped.bytes_sent.load(Relaxed),
         }
     }
 
-    /// Its round trip, and whether the other side takes less than it is sent.
-    pub fn quality(&self) -> (Duration, bool) {
-        match &self.0.carrier {
-            Carrier::Quic(quic) => quic.quality(),
-            Carrier::Hub(hub) => hub.quality(),
-            Carrier::Piped(piped) => piped.quality(),
+    /// The link's round-trip time and backlog.
+    pub fn quality(&self) -> LinkQuality {
+        match &self.0.backend {
+            Backend::Quic(quic) => quic.quality(),
+            Backend::Hub(hub) => hub.quality(),
+            Backend::Piped(piped) => piped.quality(),
         }
     }
 
-    /// Why this side has cut it off, if it has.
+    /// The reason, if this side has closed the link with [`CloseCode::Refused`].
     pub fn refusal(&self) -> Option<&str> {
         self.0.refusal.get().map(|reason| &**reason)
     }
 
-    /// Ends the link, and tells both the other side and this side's reader why.
+    /// Like [`close`](Self::close), but this side's reader also reports the reason.
     pub fn fail(&self, close_reason: CloseReason) {
         if self.is_open() {
             self.close(self.0.failure.lock().get_or_insert(close_reason));
@@ -136,24 +154,25 @@ impl Link {
 }
 
 impl Reader {
-    /// Reports the link's events until it ends. While `report` waits, nothing more is read.
+    /// Passes the link's events to `report` until the link ends. Nothing is read while `report` is
+    /// pending, which applies backpressure.
     pub async fn run<F: Future<Output = ()>>(mut self, report: impl Fn(NetEvent) -> F) {
-        let theirs = match (&self.link.0.carrier, &mut self.source) {
-            (Carrier::Quic(quic), Source::Quic(from)) => {
-                Box::pin(from.run(quic, &self.link, &report)).await
+        let remote_reason = match (&self.link.0.backend, &mut self.source) {
+            (Backend::Quic(quic), Source::Quic(receiver)) => {
+                Box::pin(receiver.run(quic, &self.link, &report)).await
             }
-            (Carrier::Hub(hub), Source::Hub) => hub.run(&self.link, &report).await,
-            (Carrier::Piped(piped), Source::Piped(from)) => {
-                Box::pin(piped.run(from, &report)).await
+            (Backend::Hub(hub), Source::Hub) => hub.run(&self.link, &report).await,
+            (Backend::Piped(piped), Source::Piped(receiver)) => {
+                Box::pin(piped.run(receiver, &report)).await
             }
             _ => unreachable!("a link's two sides are of one kind"),
         };
-        if let Some(close_reason) = theirs.or_else(|| self.link.0.failure.lock().take()) {
+        if let Some(close_reason) = remote_reason.or_else(|| self.link.0.failure.lock().take()) {
             report(NetEvent::Closed(close_reason)).await;
         }
-        // The last packet must leave before the socket does.
-        if let Source::Quic(from) = &self.source
-            && let Some(endpoint) = &from.endpoint
+        // Keep the link's own socket open until the close frame has been sent.
+        if let Source::Quic(receiver) = &self.source
+            && let Some(endpoint) = &receiver.endpoint
         {
             Box::pin(endpoint.wait_idle()).await;
         }

@@ -12,74 +12,79 @@ use tokio_util::sync::CancellationToken;
 use crate::{DialError, Dialer, Link, Reader};
 
 enum Entry {
-    /// The token abandons the dial.
+    /// A dial in progress. Cancelling the token abandons it.
     Dialling(CancellationToken),
     Dialled(Link),
-    /// The flag says whether its bytes are counted.
-    Accepted(Link, bool),
+    /// An incoming link. `counted` says whether [`LinkTable::counted_bytes`] includes it.
+    Accepted {
+        link: Link,
+        counted: bool,
+    },
 }
 
 impl Entry {
     fn close(&self, close_reason: &CloseReason) {
         match self {
-            Self::Dialling(abandoned) => abandoned.cancel(),
-            Self::Dialled(link) | Self::Accepted(link, _) => link.close(close_reason),
+            Self::Dialling(cancel) => cancel.cancel(),
+            Self::Dialled(link) | Self::Accepted { link, .. } => link.close(close_reason),
         }
     }
 
     fn counted_bytes(&self) -> u64 {
-        if let Self::Accepted(link, true) = self { link.bytes_sent() } else { 0 }
+        if let Self::Accepted { link, counted: true } = self { link.bytes_sent() } else { 0 }
     }
 }
 
-/// What comes of a dial.
+/// An event of an outgoing link.
 pub enum Dialled {
-    /// It has succeeded.
+    /// The dial has succeeded.
     Opened,
-    /// It reached a server with another key.
+    /// The dial reached a server whose key or certificate is not trusted.
     Untrusted(String),
     /// Something happened on the link, or the dial failed.
     Net(NetEvent),
 }
 
-/// Does what parts ask of their links.
+/// Owns a set of links, and carries out the [`NetAction`]s that state machines emit for them.
 pub struct LinkTable {
-    /// The open links, or the answer to all who come after the end.
+    /// The open links. After [`end`](Self::end), the reason with which new links are refused.
     table: RwLock<Result<HashMap<LinkId, Entry>, CloseReason>>,
     last_id: AtomicU64,
-    /// What was sent on counted links that have ended.
-    past_bytes: AtomicU64,
+    /// The bytes that were sent on counted links that have since ended.
+    closed_bytes: AtomicU64,
 }
 
 impl Default for LinkTable {
     fn default() -> Self {
         let table = RwLock::new(Ok(HashMap::new()));
-        Self { table, last_id: AtomicU64::new(0), past_bytes: AtomicU64::new(0) }
+        Self { table, last_id: AtomicU64::new(0), closed_bytes: AtomicU64::new(0) }
     }
 }
 
 impl LinkTable {
-    /// Sends or closes. A link that has ended is ignored.
+    /// Sends on a link or closes it. An action for a link that has ended is ignored.
     pub fn act(&self, action: NetAction) {
         let (NetAction::Send(id, ..) | NetAction::Close(id, _)) = action;
         match (self.table.read().as_ref().ok().and_then(|table| table.get(&id)), action) {
             (
-                Some(Entry::Dialled(link) | Entry::Accepted(link, _)),
-                NetAction::Send(_, on, bytes),
+                Some(Entry::Dialled(link) | Entry::Accepted { link, .. }),
+                NetAction::Send(_, channel, bytes),
             ) => {
-                link.send(on, bytes);
+                link.send(channel, bytes);
             }
-            (Some(line), NetAction::Close(_, close_reason)) => line.close(&close_reason),
+            (Some(entry), NetAction::Close(_, close_reason)) => entry.close(&close_reason),
             _ => {}
         }
     }
 
-    /// Gives a link that has come in an id, or closes it if all has ended. Call
-    /// [`run`](Self::run) next.
+    /// Adds an incoming link and returns its id. Call [`run`](Self::run) next. `counted` says
+    /// whether [`counted_bytes`](Self::counted_bytes) includes the link.
+    ///
+    /// After [`end`](Self::end), closes the link and returns `None`.
     pub fn accept(&self, link: Link, counted: bool) -> Option<LinkId> {
         let id = LinkId(self.last_id.fetch_add(1, Relaxed));
         match &mut *self.table.write() {
-            Ok(table) => drop(table.insert(id, Entry::Accepted(link, counted))),
+            Ok(table) => drop(table.insert(id, Entry::Accepted { link, counted })),
             Err(close_reason) => {
                 link.close(close_reason);
                 return None;
@@ -88,7 +93,7 @@ impl LinkTable {
         Some(id)
     }
 
-    /// Reports a link's events until it ends.
+    /// Reports an accepted link's events until it ends, and then removes it from the table.
     pub async fn run<F: Future<Output = ()>>(
         &self,
         id: LinkId,
@@ -100,43 +105,44 @@ impl LinkTable {
     }
 
     fn forget(&self, id: LinkId) {
-        if let Some(line) = self.table.write().as_mut().ok().and_then(|table| table.remove(&id)) {
-            self.past_bytes.fetch_add(line.counted_bytes(), Relaxed);
+        if let Some(entry) = self.table.write().as_mut().ok().and_then(|table| table.remove(&id)) {
+            self.closed_bytes.fetch_add(entry.counted_bytes(), Relaxed);
         }
     }
 
-    /// Notes a dial, so that it can be abandoned from now on. Call [`dial`](Self::dial) next.
+    /// Registers a dial before its task starts, so that a close action can already cancel it. Pass
+    /// the id and the returned token to [`dial`](Self::dial).
     pub fn plan(&self, id: LinkId) -> CancellationToken {
-        let abandoned = CancellationToken::new();
+        let cancel = CancellationToken::new();
         match &mut *self.table.write() {
-            Ok(table) => drop(table.insert(id, Entry::Dialling(abandoned.clone()))),
-            Err(_) => abandoned.cancel(),
+            Ok(table) => drop(table.insert(id, Entry::Dialling(cancel.clone()))),
+            Err(_) => cancel.cancel(),
         }
-        abandoned
+        cancel
     }
 
-    /// Dials, and reports what comes of it until the link ends.
+    /// Dials, and reports the outcome and then the link's events until it ends.
     pub async fn dial<F: Future<Output = ()>>(
         &self,
-        planned: (LinkId, CancellationToken),
+        registered: (LinkId, CancellationToken),
         dialer: &Dialer,
         address: Option<String>,
         report: impl Fn(Dialled) -> F,
     ) {
-        self.open(planned, Box::pin(dialer.dial(address.as_deref())), report).await;
+        self.open(registered, Box::pin(dialer.dial(address.as_deref())), report).await;
     }
 
-    /// The same with any way of dialling.
+    /// Like [`dial`](Self::dial), but with any future that opens a link.
     pub async fn open<F: Future<Output = ()>>(
         &self,
-        (id, abandoned): (LinkId, CancellationToken),
+        (id, cancel): (LinkId, CancellationToken),
         dialling: impl Future<Output = Result<(Link, Reader), DialError>>,
         report: impl Fn(Dialled) -> F,
     ) {
-        match abandoned.run_until_cancelled(dialling).await {
+        match cancel.run_until_cancelled(dialling).await {
             Some(Ok((link, reader))) => {
                 match &mut *self.table.write() {
-                    Ok(table) if !abandoned.is_cancelled() => {
+                    Ok(table) if !cancel.is_cancelled() => {
                         drop(table.insert(id, Entry::Dialled(link)))
                     }
                     _ => link.close(&CloseReason::new(
@@ -156,31 +162,36 @@ impl LinkTable {
         self.forget(id);
     }
 
-    /// Whether any link that came in is open.
-    pub fn has_visitors(&self) -> bool {
+    /// Whether any incoming link is open.
+    pub fn has_accepted_links(&self) -> bool {
         self.table
             .read()
             .iter()
             .flat_map(HashMap::values)
-            .any(|line| matches!(line, Entry::Accepted(..)))
+            .any(|entry| matches!(entry, Entry::Accepted { .. }))
     }
 
-    /// The UDP payload that was sent on all counted links, in bytes. It visits each of them.
+    /// The UDP payload that has been sent on all counted links, in bytes. This takes time in
+    /// proportion to the number of open links.
     pub fn counted_bytes(&self) -> u64 {
         let table = self.table.read();
-        let present: u64 = table.iter().flat_map(HashMap::values).map(Entry::counted_bytes).sum();
-        present + self.past_bytes.load(Relaxed)
+        let open_bytes: u64 =
+            table.iter().flat_map(HashMap::values).map(Entry::counted_bytes).sum();
+        open_bytes + self.closed_bytes.load(Relaxed)
     }
 
     /// Ends all links, and refuses later ones for the same reason.
     pub fn end(&self, close_reason: CloseReason) {
         let table = std::mem::replace(&mut *self.table.write(), Err(close_reason.clone()));
-        table.iter().flat_map(HashMap::values).for_each(|line| line.close(&close_reason));
+        for entry in table.iter().flat_map(HashMap::values) {
+            entry.close(&close_reason);
+        }
     }
 }
 
 impl Dialled {
-    /// For a service, which dials again even after a wrong key: `None` if the dial has succeeded.
+    /// Converts this event for a server, which treats an untrusted key as an ordinary failure and
+    /// dials again. Returns `None` for [`Opened`](Self::Opened).
     pub fn into_event(self) -> Option<NetEvent> {
         match self {
             Self::Opened => None,

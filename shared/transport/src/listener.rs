@@ -1,4 +1,4 @@
-//! The server's socket, and the way from a first packet to a first message.
+//! A listening socket, which takes each connection from its first packet to its first message.
 
 use std::{
     io,
@@ -13,39 +13,42 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
     Certificate, Identity, SharedSocket,
-    first_message::{BrowserSlot, Browsers, NewLink, greet},
+    first_message::{BrowserHandler, BrowserSlot, NewLink, read_hello},
     hub::{self, Hub},
-    link::{self, Carrier, Source},
+    link::{self, Backend, Source},
     socket, tls,
 };
 
-/// Connections that may be between their first packet and their hello.
-const HANDSHAKES: usize = 4096;
-/// With more than this many under way, a client must first prove that it owns its address.
-const UNPROVEN_HANDSHAKES: usize = 512;
-/// First packets that wait to be looked at, and the bytes that may pile up behind them.
-const WAITING: (usize, u64) = (8192, 16 << 20);
+/// The most connections that may be between their first packet and their hello.
+const MAX_HANDSHAKES: usize = 4096;
+/// With this many handshakes in progress, a client must first validate its address by a QUIC Retry.
+const RETRY_THRESHOLD: usize = 512;
+/// The most connection attempts that may wait to be accepted or refused.
+const MAX_INCOMING: usize = 8192;
+/// The most bytes that are buffered for all waiting connection attempts together.
+const MAX_INCOMING_BYTES: u64 = 16 << 20;
 
 /// A bound QUIC socket.
 #[derive(Clone)]
 pub struct Listener {
     endpoint: Endpoint,
-    /// On a server it takes the native clients, and leaves the endpoint the browsers.
+    /// On a server, the hub handles native clients and `endpoint` handles browsers. A mesh peer has
+    /// no hub.
     hub: Option<Arc<Hub>>,
-    /// What clients that pin no key are shown.
+    /// The certificate for clients that do not pin the server's key.
     pub certificate: Certificate,
     browsers: BrowserSlot,
     handshakes: Arc<Semaphore>,
-    most_links: usize,
+    max_links: usize,
 }
 
 impl Listener {
-    /// Binds an address. Connections beyond `most_links` are refused.
-    pub fn bind(address: SocketAddr, identity: &Identity, most_links: usize) -> io::Result<Self> {
+    /// Binds a server's socket. Connections beyond `max_links` are refused.
+    pub fn bind(address: SocketAddr, identity: &Identity, max_links: usize) -> io::Result<Self> {
         Self::with_limits(
             address,
             identity,
-            most_links,
+            max_links,
             socket::server_limits(),
             |socket, config| {
                 Hub::start(socket, config).map(|(hub, endpoint)| (endpoint, Some(hub)))
@@ -57,14 +60,15 @@ impl Listener {
     pub fn for_peer(
         address: SocketAddr,
         identity: &Identity,
-        most_links: usize,
+        max_links: usize,
     ) -> io::Result<Self> {
-        Self::with_limits(address, identity, most_links, socket::peer_limits(), |socket, config| {
+        Self::with_limits(address, identity, max_links, socket::peer_limits(), |socket, config| {
             Ok((socket::endpoint(socket, Some(config))?, None))
         })
     }
 
-    /// Its socket, for dials. What they open in a NAT then leads here.
+    /// The listening socket, for outgoing links. Dialling from it opens NAT mappings through which
+    /// other peers can reach this listener.
     pub fn socket(&self) -> SharedSocket {
         SharedSocket::of(self.endpoint.clone())
     }
@@ -72,18 +76,19 @@ impl Listener {
     fn with_limits(
         address: SocketAddr,
         identity: &Identity,
-        most_links: usize,
+        max_links: usize,
         limits: Arc<TransportConfig>,
         start: impl FnOnce(UdpSocket, ServerConfig) -> io::Result<(Endpoint, Option<Arc<Hub>>)>,
     ) -> io::Result<Self> {
-        let (certificate, browsers) = (Certificate::default(), BrowserSlot::default());
+        let certificate = Certificate::default();
+        let browsers = BrowserSlot::default();
         let tls = tls::server(identity, certificate.clone(), browsers.clone())
             .map_err(io::Error::other)?;
         let mut config = ServerConfig::with_crypto(Arc::new(tls));
         config
             .transport_config(limits)
-            .max_incoming(WAITING.0)
-            .incoming_buffer_size_total(WAITING.1);
+            .max_incoming(MAX_INCOMING)
+            .incoming_buffer_size_total(MAX_INCOMING_BYTES);
         let (socket, receive_buffer) = socket::bind(address, true)?;
         let (endpoint, hub) = start(socket, config)?;
         tracing::info!(address = %endpoint.local_addr()?, receive_buffer, "listening");
@@ -92,20 +97,20 @@ impl Listener {
             hub,
             certificate,
             browsers,
-            handshakes: Arc::new(Semaphore::new(HANDSHAKES)),
-            most_links,
+            handshakes: Arc::new(Semaphore::new(MAX_HANDSHAKES)),
+            max_links,
         })
     }
 
-    /// Takes browsers too from now on. Only the first call counts.
-    pub fn serve_browsers(&self, browsers: impl Browsers + 'static) {
+    /// Starts to accept browsers too. Later calls are ignored.
+    pub fn serve_browsers(&self, browsers: impl BrowserHandler + 'static) {
         self.browsers.get_or_init(|| Box::new(browsers));
     }
 
-    /// How many more connections it would take.
-    pub fn room(&self) -> usize {
+    /// How many more connections the listener can accept.
+    pub fn free_slots(&self) -> usize {
         let native = self.hub.as_ref().map_or(0, |hub| hub.open_connections());
-        self.most_links.saturating_sub(native + self.endpoint.open_connections())
+        self.max_links.saturating_sub(native + self.endpoint.open_connections())
     }
 
     /// The address that was bound.
@@ -113,32 +118,34 @@ impl Listener {
         self.endpoint.local_addr()
     }
 
-    /// The next client's handshake, or `None` once closed. Spawn it: awaiting it in the accept
-    /// loop would let one slow client hold up all others.
+    /// Waits for the next client, and returns a future that completes its handshake. Returns `None`
+    /// once the listener is closed. Spawn that future: awaiting it in the accept loop would let one
+    /// slow client hold up all others.
     ///
-    /// `allows` limits an address's handshakes. It is told whether the address is proved, so that a
-    /// forger cannot use up another's share. `refused` is told of each refusal, and why.
+    /// `allows` rate-limits the handshakes of an address. Its second argument says whether the
+    /// address is validated, so that spoofed packets cannot use up the real owner's allowance.
+    /// `refused` is called with the address and the reason of each refusal.
     pub async fn accept<A: Fn(IpAddr, bool) -> bool>(
         &self,
         allows: A,
         refused: &(dyn Fn(SocketAddr, &str) + Sync),
     ) -> Option<impl Future<Output = Option<NewLink>> + use<A>> {
         loop {
-            let knock = self.next_knock().await?;
-            let busy = HANDSHAKES - self.handshakes.available_permits() >= UNPROVEN_HANDSHAKES;
-            let (from, proved) = knock.origin();
-            let allowed = allows(from.ip().to_canonical(), proved);
-            if (busy || !allowed) && !proved {
-                knock.retry();
+            let incoming = self.next_incoming().await?;
+            let busy = MAX_HANDSHAKES - self.handshakes.available_permits() >= RETRY_THRESHOLD;
+            let (from, is_validated) = incoming.origin();
+            let allowed = allows(from.ip().to_canonical(), is_validated);
+            if (busy || !allowed) && !is_validated {
+                incoming.retry();
             } else if allowed
-                && self.room() > 0
+                && self.free_slots() > 0
                 && let Ok(permit) = self.handshakes.clone().try_acquire_owned()
             {
-                let greeting = knock.accept(self.browsers.clone());
+                let new_link = incoming.accept(self.browsers.clone());
                 return Some(async move {
-                    let greeting = timeout(HELLO_TIMEOUT, greeting).await;
+                    let new_link = timeout(HELLO_TIMEOUT, new_link).await;
                     drop(permit);
-                    greeting.ok().flatten()
+                    new_link.ok().flatten()
                 });
             } else {
                 let reason = if allowed {
@@ -147,23 +154,23 @@ impl Listener {
                     "too many handshakes"
                 };
                 refused(from, reason);
-                knock.refuse();
+                incoming.refuse();
             }
         }
     }
 
-    async fn next_knock(&self) -> Option<IncomingConnection<'_>> {
+    async fn next_incoming(&self) -> Option<IncomingConnection<'_>> {
         let other = async {
-            self.endpoint.accept().await.map(|first| IncomingConnection::Other(first.into()))
+            self.endpoint.accept().await.map(|incoming| IncomingConnection::Other(incoming.into()))
         };
         let Some(hub) = &self.hub else { return other.await };
         tokio::select! {
             other = other => other,
-            first = hub.next() => Some(IncomingConnection::Native(hub, first.into())),
+            incoming = hub.next() => Some(IncomingConnection::Native(hub, incoming.into())),
         }
     }
 
-    /// Ends every link, and waits until they have been told.
+    /// Closes every link, and waits until all connections have drained.
     pub async fn close(&self, close_reason: &CloseReason) {
         self.endpoint.close((close_reason.code as u32).into(), close_reason.to_text().as_bytes());
         if let Some(hub) = &self.hub {
@@ -173,46 +180,50 @@ impl Listener {
     }
 }
 
-/// A connection's first packet.
+/// A connection attempt, on the hub or on quinn's own endpoint.
 enum IncomingConnection<'a> {
     Native(&'a Hub, Box<quinn_proto::Incoming>),
     Other(Box<Incoming>),
 }
 
 impl IncomingConnection<'_> {
-    /// Its address, and whether that is proved.
+    /// The client's address, and whether that address is validated.
     fn origin(&self) -> (SocketAddr, bool) {
         match self {
-            Self::Native(_, first) => (first.remote_address(), first.remote_address_validated()),
-            Self::Other(first) => (first.remote_address(), first.remote_address_validated()),
+            Self::Native(_, incoming) => {
+                (incoming.remote_address(), incoming.remote_address_validated())
+            }
+            Self::Other(incoming) => {
+                (incoming.remote_address(), incoming.remote_address_validated())
+            }
         }
     }
 
     fn retry(self) {
         match self {
-            Self::Native(hub, first) => hub.retry(*first),
-            Self::Other(first) => drop(first.retry()),
+            Self::Native(hub, incoming) => hub.retry(*incoming),
+            Self::Other(incoming) => drop(incoming.retry()),
         }
     }
 
     fn refuse(self) {
         match self {
-            Self::Native(hub, first) => hub.refuse(*first),
-            Self::Other(first) => first.refuse(),
+            Self::Native(hub, incoming) => hub.refuse(*incoming),
+            Self::Other(incoming) => incoming.refuse(),
         }
     }
 
     fn accept(self, browsers: BrowserSlot) -> BoxFuture<'static, Option<NewLink>> {
         match self {
-            Self::Native(hub, first) => Box::pin(greet_native(hub.accept(*first))),
-            Self::Other(first) => Box::pin(greet(*first, browsers)),
+            Self::Native(hub, incoming) => Box::pin(read_native_hello(hub.accept(*incoming))),
+            Self::Other(incoming) => Box::pin(read_hello(*incoming, browsers)),
         }
     }
 }
 
-async fn greet_native(handle: Option<hub::Handle>) -> Option<NewLink> {
+async fn read_native_hello(handle: Option<hub::Handle>) -> Option<NewLink> {
     let handle = handle?;
-    let (key, hello) = handle.greet().await?;
-    let (link, reader) = link::link(Carrier::Hub(handle), Source::Hub);
+    let (key, hello) = handle.read_hello().await?;
+    let (link, reader) = link::link(Backend::Hub(handle), Source::Hub);
     Some(NewLink { link, reader, key, hello })
 }

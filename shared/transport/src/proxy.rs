@@ -1,5 +1,5 @@
-//! Puts the link conditioner under a real connection. It delays and drops UDP packets, so QUIC's
-//! own recovery is exercised too.
+//! A local UDP proxy that applies the link conditioner to a real connection. It delays and drops
+//! whole packets, so QUIC's own loss recovery is exercised too.
 
 use std::{
     collections::BTreeMap,
@@ -16,9 +16,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{receive_from, socket::source_for};
 
-/// Packets that may be on their way. More are dropped, as a router would.
-const QUEUE: usize = 4096;
-/// Above any packet that the transport sends.
+/// How many packets may be delayed at once. Further ones are dropped, as a router would drop them.
+const MAX_IN_FLIGHT: usize = 4096;
+/// Larger than any packet that the transport sends.
 const PACKET_BYTES: usize = 2048;
 
 /// Forwards between `server` and the first client that writes to the returned address, until the
@@ -35,6 +35,7 @@ pub(crate) async fn start(
     Ok((address, stop.drop_guard()))
 }
 
+/// In `sockets` and `peers`, side 0 faces the client and side 1 faces the server.
 async fn forward(sockets: [UdpSocket; 2], server: SocketAddr, mut conditioner: Conditioner) {
     let mut peers = [None, Some(server)];
     let mut queue = BTreeMap::<(Instant, u64), (usize, Vec<u8>)>::new();
@@ -47,14 +48,14 @@ async fn forward(sockets: [UdpSocket; 2], server: SocketAddr, mut conditioner: C
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                 let (_, (side, packet)) = queue.pop_first().expect("a packet is due");
                 if let Some(peer) = peers[side] {
-                    // A packet that cannot be sent is one more that is lost.
+                    // A failed send counts as packet loss.
                     drop(sockets[side].send_to(&packet, peer).await);
                 }
                 continue;
             }
         };
         if *peers[side].get_or_insert(source) == source
-            && let Some(delay) = conditioner.fate().filter(|_| queue.len() < QUEUE)
+            && let Some(delay) = conditioner.fate().filter(|_| queue.len() < MAX_IN_FLIGHT)
         {
             queue.insert((Instant::now() + delay, number), (1 - side, packet.to_vec()));
         }

@@ -1,6 +1,6 @@
-//! A link over a QUIC connection of its own.
+//! A link over a `quinn::Connection`, which quinn's own tasks drive.
 
-use std::{any::Any, future::poll_fn, time::Duration};
+use std::{any::Any, future::poll_fn};
 
 use bytes::Bytes;
 use hushnet_base::{Channel, CloseReason, NetEvent, limits};
@@ -16,22 +16,24 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Fingerprint, Link, Reader,
-    link::{self, Carrier, Source},
+    Fingerprint, Link, LinkQuality, Reader,
+    link::{self, Backend, Source},
     socket::IDLE_TIMEOUT,
     writer::{Writer, Written},
 };
 
-/// Memory for a message grows as it arrives, from at most this, whatever length it claims.
+/// The most that is allocated for a message up front. The buffer then grows as data arrives, so a
+/// false length prefix cannot force a large allocation.
 const FIRST_ALLOCATION: usize = 64 << 10;
-/// A snapshot's state is limited, and a little more comes with it.
+/// The longest bulk message: the largest game state, plus room for the fields around it.
 pub(crate) const BULK_BYTES: usize = limits::SNAPSHOT_BYTES + 1024;
 
 pub(crate) struct Sender {
     pub connection: Connection,
     writer: Mutex<Writer>,
+    /// Notified when a message could not be written at once.
     queued: Notify,
-    /// Cancels the bulk transfer that is under way.
+    /// Dropping this guard cancels the bulk transfer in progress.
     bulk: Mutex<Option<DropGuard>>,
     runtime: Handle,
 }
@@ -41,20 +43,23 @@ pub(crate) struct Receiver {
     limit: usize,
     /// The link's own socket, if it has one.
     pub endpoint: Option<Endpoint>,
-    /// Stops the link's conditioner, if it has one.
+    /// Dropping this guard stops the link's conditioning proxy, if it has one.
     _proxy: Option<DropGuard>,
 }
 
-/// `limit` is the longest message that the other side may put on the stream.
+/// Builds a link. `limit` is the longest message that the other side may send on the ordered
+/// stream. The reader keeps the endpoint and the proxy alive, if the link has its own.
 pub(crate) fn link(
     connection: Connection,
     (send, stream): (SendStream, RecvStream),
     limit: usize,
     (endpoint, _proxy): (Option<Endpoint>, Option<DropGuard>),
 ) -> (Link, Reader) {
-    let (writer, (queued, bulk)) = (Mutex::new(Writer::new(send)), Default::default());
+    let writer = Mutex::new(Writer::new(send));
+    let queued = Notify::new();
+    let bulk = Mutex::new(None);
     link::link(
-        Carrier::Quic(Box::new(Sender {
+        Backend::Quic(Box::new(Sender {
             connection,
             writer,
             queued,
@@ -66,7 +71,7 @@ pub(crate) fn link(
 }
 
 impl Sender {
-    /// Returns whether the stream has room.
+    /// Sends or queues a message. Returns `false` if the ordered stream's queue is full.
     pub fn send(&self, channel: Channel, message: Bytes) -> bool {
         match channel {
             Channel::Datagram => drop(self.connection.send_datagram(message)),
@@ -84,8 +89,11 @@ impl Sender {
         true
     }
 
-    pub fn quality(&self) -> (Duration, bool) {
-        (self.connection.rtt(), self.writer.lock().queue.is_backlogged())
+    pub fn quality(&self) -> LinkQuality {
+        LinkQuality {
+            round_trip: self.connection.rtt(),
+            is_backlogged: self.writer.lock().queue.is_backlogged(),
+        }
     }
 }
 
@@ -103,7 +111,7 @@ async fn send_bulk(connection: Connection, message: Bytes, cancelled: Cancellati
     }
 }
 
-/// What goes before a message.
+/// A message's length prefix: four big-endian bytes.
 pub(crate) fn length_of(message: &[u8]) -> Bytes {
     Bytes::copy_from_slice(&(message.len() as u32).to_be_bytes())
 }
@@ -115,12 +123,13 @@ pub(crate) fn check_length(length: u32, limit: usize) -> Result<usize, CloseReas
         .ok_or_else(|| CloseReason::refused(refusal()))
 }
 
-/// The key in what quinn calls a peer's identity.
+/// The fingerprint of the key in the result of quinn's `peer_identity`.
 pub(crate) fn key_of(identity: Box<dyn Any>) -> Option<Fingerprint> {
     Fingerprint::of(identity.downcast::<Vec<CertificateDer<'_>>>().ok()?.first()?).ok()
 }
 
-/// The next message, or `None` if the stream ends first.
+/// Reads one length-prefixed message. Returns `None` if the stream ends first, and fails if the
+/// message is longer than `limit` bytes.
 pub async fn read_message(
     stream: &mut (impl AsyncRead + Unpin),
     limit: usize,
@@ -138,7 +147,8 @@ pub async fn read_message(
 }
 
 impl Receiver {
-    /// Returns why the other side has ended the link, unless this side has.
+    /// Reports events until the connection ends. Returns the close reason, or `None` if this side
+    /// closed the connection.
     pub async fn run<F: Future<Output = ()>>(
         &mut self,
         Sender { connection, writer, queued, .. }: &Sender,
@@ -179,7 +189,9 @@ impl Receiver {
             ended = bulk => ended,
             ended = backlog => ended,
         };
-        ended.err().into_iter().for_each(|close_reason| link.fail(close_reason));
+        if let Err(close_reason) = ended {
+            link.fail(close_reason);
+        }
         match connection.closed().await {
             ConnectionError::LocallyClosed => None,
             error => Some(close_reason_of(&error)),

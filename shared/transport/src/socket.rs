@@ -12,16 +12,17 @@ use quinn::{
 };
 use socket2::{Domain, Socket, Type};
 
-/// What is asked of the kernel for a socket that many connections share. It may grant less.
+/// The buffer size to request for a socket that many connections share. The kernel may grant less.
 const SHARED_BUFFER: usize = 8 << 20;
-/// A connection that hears nothing for this long ends. The protocol's own timeouts come sooner.
+/// QUIC's idle timeout. The protocol's own timeouts are shorter.
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
-/// A client's window for one stream: 5 MB/s at a 100 ms round trip.
+/// A client's receive window for one stream. It allows 5 MB/s at a 100 ms round trip.
 const CLIENT_WINDOW: u32 = 512 << 10;
-/// A server's window. The most that is written to one is a relay's ballots: 20,000 a second at a
-/// 100 ms round trip.
+/// A server's receive window for one stream. The heaviest traffic to a server is a relay's ballots,
+/// and this allows 20,000 of them a second at a 100 ms round trip.
 const SERVER_WINDOW: u32 = 32 << 10;
-/// Datagrams that wait to be sent or read. Older ones would be stale, and are dropped.
+/// The bytes of datagrams that may wait to be sent, and to be read. On overflow the oldest are
+/// dropped, since they would be stale.
 const DATAGRAM_BUFFER: usize = 64 << 10;
 /// Receive errors in a row after which the socket itself is taken to be failing.
 const RECEIVE_ERRORS: usize = 64;
@@ -58,7 +59,8 @@ pub async fn receive_from(
     }
 }
 
-/// A bound socket, and the size of the receive buffer that it was granted.
+/// Binds a UDP socket, with large buffers if it is `shared` by many connections. Also returns the
+/// size of the receive buffer that the kernel granted.
 pub(crate) fn bind(address: SocketAddr, shared: bool) -> io::Result<(UdpSocket, usize)> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
     if shared {
@@ -67,7 +69,7 @@ pub(crate) fn bind(address: SocketAddr, shared: bool) -> io::Result<(UdpSocket, 
         drop(socket.set_send_buffer_size(SHARED_BUFFER));
     }
     if address.is_ipv6() && address.ip().is_unspecified() {
-        // Where IPv4 cannot share the socket, it serves IPv6 alone.
+        // If the system has no dual-stack sockets, this one serves IPv6 only.
         drop(socket.set_only_v6(false));
     }
     socket.bind(&address.into())?;
@@ -75,33 +77,38 @@ pub(crate) fn bind(address: SocketAddr, shared: bool) -> io::Result<(UdpSocket, 
     Ok((socket.into(), granted))
 }
 
-/// Quinn's tokio socket skips all errors of receiving and sending by itself.
+/// A quinn endpoint on a socket. It needs no [`skip_receive_errors`], because quinn's tokio socket
+/// already skips all send and receive errors.
 pub(crate) fn endpoint(socket: UdpSocket, server: Option<ServerConfig>) -> io::Result<Endpoint> {
     Endpoint::new(EndpointConfig::default(), server, socket, Arc::new(TokioRuntime))
 }
 
-/// A native client needs one stream. A browser's HTTP/3 takes one more for its request and three of its
-/// own, and Chromium wants those from the first packet. What nobody reads stays within the window.
+/// The limits for a server's connections that may be a browser's. Beside the link's stream, HTTP/3
+/// needs a bidirectional stream for its request and three unidirectional ones, and Chromium
+/// requires them from the first packet. The receive window bounds the data on streams that nobody
+/// reads.
 pub(crate) fn server_limits() -> Arc<TransportConfig> {
     limits(2, 3, SERVER_WINDOW).into()
 }
 
-/// The same for a client that is known to be native, and is asked for fewer acks. By default it
-/// would ack every second packet, which is most of what a player sends.
+/// The limits for a server's connections to native clients. These are asked to ack less often. By
+/// default a client acks every second packet, and such acks would be most of what a player sends.
 pub(crate) fn native_limits() -> Arc<TransportConfig> {
     let (mut config, mut acks) = (limits(1, 2, SERVER_WINDOW), AckFrequencyConfig::default());
-    // Ten packets fill a new connection's window. Quinn waits for a round trip at most, or 25 ms.
+    // Ask for an ack every tenth packet, since ten packets fill a new connection's congestion
+    // window. Quinn caps the ack delay at the round-trip time or 25 ms, whichever is longer.
     acks.ack_eliciting_threshold(9u8.into()).max_ack_delay(Some(Duration::from_millis(50)));
     config.ack_frequency_config(Some(acks));
     config.into()
 }
 
-/// A client takes two bulk streams: one that is being cancelled, and the next.
+/// The limits for a client. It accepts two bulk streams: one that is being cancelled, and the next.
 pub(crate) fn client_limits(window: Option<u32>) -> Arc<TransportConfig> {
     limits(0, 2, window.unwrap_or(CLIENT_WINDOW)).into()
 }
 
-/// A peer of a mesh is sent the same whichever side has dialled.
+/// The limits for a mesh peer's incoming connections. They have a client's window, because a peer
+/// receives the same traffic whichever side has dialled.
 pub(crate) fn peer_limits() -> Arc<TransportConfig> {
     limits(1, 2, CLIENT_WINDOW).into()
 }
@@ -117,15 +124,16 @@ fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> TransportConfig
         .send_window(u64::from(CLIENT_WINDOW) * 2)
         .datagram_receive_buffer_size(Some(DATAGRAM_BUFFER))
         .datagram_send_buffer_size(DATAGRAM_BUFFER)
-        // Quinn's guess of 333 ms makes a lost first packet cost a second.
+        // With quinn's default of 333 ms, a lost first packet would cost a second.
         .initial_rtt(Duration::from_millis(100))
-        // Almost every packet is small, so probing for larger ones is waste.
+        // Almost every packet is small, so probing for a larger MTU is not worth its packets.
         .mtu_discovery_config(None)
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok());
     config
 }
 
-/// A free local port that can reach an address, and is on loopback if that is.
+/// The local address to bind for reaching `address`: the same IP version, any port, and loopback if
+/// `address` is loopback.
 pub(crate) fn source_for(address: SocketAddr) -> SocketAddr {
     match (address.is_ipv4(), address.ip().is_loopback()) {
         (true, true) => (Ipv4Addr::LOCALHOST, 0).into(),

@@ -1,7 +1,8 @@
 //! TLS over TCP under the event's own key, for the admin API.
 //!
-//! hushnet's own client pins the key's fingerprint. Other clients, such as grpcurl, can only trust a
-//! certificate authority. So the key also acts as an authority, and signs its own server certificate.
+//! hushnet's own client pins the key's fingerprint. Other clients, such as grpcurl, can only trust
+//! a certificate authority. So the key also acts as an authority, and signs its own server
+//! certificate.
 
 use std::sync::Arc;
 
@@ -44,7 +45,8 @@ fn server_certificate(identity: &Identity) -> CertifiedKey {
     certified_key(certificate, identity.to_bytes()).expect("it was made for this key")
 }
 
-/// Shows the operator's certificate if there is one, unless the client asks for the event's key.
+/// Presents the operator's CA-signed certificate if there is one, unless the client asks for the
+/// event's key by the name [`PINNED`].
 #[derive(Debug)]
 struct Resolver {
     own: Arc<CertifiedKey>,
@@ -60,7 +62,8 @@ impl ResolvesServerCert for Resolver {
     }
 }
 
-/// TLS for a server of this ALPN protocol. It works whether or not `signed` has been loaded.
+/// The TLS configuration for a TCP server with this ALPN protocol. It works whether or not `signed`
+/// has been loaded.
 pub fn tcp_server(identity: &Identity, signed: &Certificate, protocol: &str) -> Arc<ServerConfig> {
     let own = Arc::new(server_certificate(identity));
     config(Arc::new(Resolver { own, signed: signed.clone() }), protocol)

@@ -1,6 +1,6 @@
-//! TLS by pinned keys. A certificate is only a wrapper: its names and dates mean nothing, and the
-//! handshake's signature proves that the other side holds the key. Only a URL that pins no key
-//! has a server's certificate checked against the system's authorities.
+//! TLS with pinned keys. A certificate only carries a public key: its names and dates are ignored,
+//! and the handshake's signature proves that the other side holds the key. A server's certificate
+//! is checked against the system's certificate authorities only if the URL pins no key.
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -29,7 +29,7 @@ use crate::{
 };
 
 const ALPN: &[u8] = b"hushnet";
-/// The name that a client asks for if it wants the pinned key.
+/// The server name (SNI) with which a client asks for the pinned key's certificate.
 pub const PINNED: &str = "hushnet";
 
 static AUTHORITIES: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -38,30 +38,37 @@ static AUTHORITIES: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(store)
 });
 
-/// Trusts one server key, or else the system's authorities. It remembers why it has refused a server.
+/// Verifies a server by its pinned key, or else by the system's certificate authorities. It records
+/// why it rejected a server.
 #[derive(Debug)]
 pub struct Pin {
-    /// The key to trust.
+    /// The key to trust. With `None`, the system's certificate authorities are trusted.
     pub expected: Option<Fingerprint>,
-    /// Why a server was refused. It continues a sentence that starts with "the server".
+    /// Why a server was rejected. The text continues a sentence that starts with "the server".
     pub objection: OnceLock<String>,
 }
 
-/// The pinned key, for other names the certificate, and for browsers their own.
+/// Chooses a QUIC server's certificate. Browsers get their own. A native client gets the pinned
+/// key's, unless it asks for another name than [`PINNED`] and a CA-signed certificate is loaded.
 #[derive(Debug)]
-struct ByName(Arc<CertifiedKey>, Certificate, BrowserSlot);
+struct Resolver {
+    pinned: Arc<CertifiedKey>,
+    signed: Certificate,
+    browsers: BrowserSlot,
+}
 
-impl ResolvesServerCert for ByName {
+impl ResolvesServerCert for Resolver {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         if !hello.alpn()?.any(|protocol| protocol == ALPN) {
-            return self.2.get().map(|browsers| browsers.certificate());
+            return self.browsers.get().map(|browsers| browsers.certificate());
         }
-        let signed = (hello.server_name() != Some(PINNED)).then(|| self.1.resolve(hello));
-        signed.flatten().or_else(|| Some(self.0.clone()))
+        let signed = (hello.server_name() != Some(PINNED)).then(|| self.signed.resolve(hello));
+        signed.flatten().or_else(|| Some(self.pinned.clone()))
     }
 }
 
-/// Lets the other side prove any key. A browser proves none.
+/// A verifier that accepts any key that the other side proves. A client may also present no
+/// certificate, as browsers do.
 #[derive(Debug)]
 pub struct AnyKey;
 
@@ -86,17 +93,17 @@ pub(crate) fn server(
     let mut config = rustls::ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(Arc::new(AnyKey))
-        .with_cert_resolver(Arc::new(ByName(
-            CertifiedKey::from_der(chain, key, &PROVIDER)?.into(),
+        .with_cert_resolver(Arc::new(Resolver {
+            pinned: CertifiedKey::from_der(chain, key, &PROVIDER)?.into(),
             signed,
             browsers,
-        )));
+        }));
     config.alpn_protocols = vec![ALPN.to_vec(), HTTP_3.to_vec()];
     config.send_tls13_tickets = 0;
     Ok(config.try_into().expect("ring has QUIC's initial cipher suite"))
 }
 
-/// The part that the two verifier traits share.
+/// The methods that the client and server verifier traits have in common.
 macro_rules! verify_signatures {
     () => {
         fn verify_tls12_signature(
@@ -199,7 +206,7 @@ impl ClientCertVerifier for AnyKey {
     verify_signatures!();
 }
 
-/// A certificate in DER, with its key in PKCS #8 DER.
+/// Pairs a certificate in DER with its private key in PKCS #8 DER.
 pub fn certified_key(certificate: Vec<u8>, key: Vec<u8>) -> Result<CertifiedKey, Error> {
     CertifiedKey::from_der(
         vec![certificate.into()],
@@ -208,7 +215,8 @@ pub fn certified_key(certificate: Vec<u8>, key: Vec<u8>) -> Result<CertifiedKey,
     )
 }
 
-/// HTTP clients take their cryptography from the process. One that has chosen keeps its choice.
+/// Installs this crate's rustls provider as the process's default, which HTTP clients need. Does
+/// nothing if the process already has a default.
 pub fn choose_cryptography() {
     drop(CryptoProvider::clone(&PROVIDER).install_default());
 }

@@ -6,25 +6,27 @@ use hushnet_base::{AreaId, Error, ErrorKind};
 
 use crate::{Fingerprint, tls::PINNED};
 
-/// Addresses in one URL.
+/// The most addresses that one URL may list.
 const ADDRESSES: usize = 8;
 /// The longest name that DNS allows.
 const HOST_BYTES: usize = 253;
 
-/// Where an area is, and which key its server must have: `hushnet://FINGERPRINT@HOST:PORT/AREA`.
+/// The address of an area, and the key that its server must have:
+/// `hushnet://FINGERPRINT@HOST:PORT/AREA`.
 ///
-/// Without `FINGERPRINT@`, all servers must have a certificate that the system trusts for the first
-/// host. It may list up to eight directories, with commas between them. The first to answer is used.
+/// A URL may list up to eight directories as `HOST:PORT`, separated by commas. The first to answer
+/// is used. Without `FINGERPRINT@`, every server must have a certificate that the system trusts for
+/// the first host name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
     pub(crate) fingerprint: Option<Fingerprint>,
-    /// One or more of `HOST:PORT`, with commas between them.
+    /// One or more `HOST:PORT`, separated by commas.
     address: String,
     area: AreaId,
 }
 
 impl Url {
-    /// The name that TLS asks for.
+    /// The server name (SNI) for the TLS handshake.
     pub(crate) fn server_name(&self) -> &str {
         let first = self.address.split(',').next().and_then(|first| first.rsplit_once(':'));
         first
@@ -32,7 +34,7 @@ impl Url {
             .map_or(PINNED, |(host, _)| host.trim_matches(['[', ']']))
     }
 
-    /// The area that it leads to.
+    /// The area that this URL names.
     pub fn area(&self) -> &AreaId {
         &self.area
     }
@@ -43,7 +45,7 @@ impl Url {
     }
 }
 
-/// The URL of an area at one or more of `HOST:PORT`, with commas between them.
+/// Builds the URL of an area. `address` is one or more `HOST:PORT`, separated by commas.
 pub fn url_of(
     fingerprint: impl Into<Option<Fingerprint>>,
     address: &str,
@@ -100,7 +102,7 @@ impl fmt::Display for Url {
     }
 }
 
-/// A URL's `HOST:PORT`, or several with commas between them.
+/// A URL's `HOST:PORT`, or several of them separated by commas.
 pub fn addresses_of(url: &Url) -> &str {
     &url.address
 }

@@ -8,12 +8,14 @@ use std::{
 use bytes::{Buf, BufMut, BytesMut};
 use quinn::SendStream;
 
-/// A link whose queue is longer than this when another message comes is not reading.
+/// If more than this is queued when another message is sent, the other side is taken to have
+/// stopped reading, and the link fails.
 pub(crate) const QUEUE_BYTES: usize = 1 << 20;
-/// Ahead of bulk transfers.
+/// The ordered stream's priority, which is above that of bulk transfers.
 pub(crate) const STREAM_PRIORITY: i32 = 1;
 
-/// The messages that QUIC has not taken yet, each behind its length as four big-endian bytes.
+/// The messages that QUIC has not taken yet, each prefixed with its length as four big-endian
+/// bytes.
 #[derive(Default)]
 pub(crate) struct Queue(BytesMut);
 
@@ -32,7 +34,8 @@ impl Queue {
         !self.0.is_empty()
     }
 
-    /// `write` says how much it has taken, or `None` if the stream has ended.
+    /// Passes queued bytes to `write` until it is pending or the queue is empty. `write` returns
+    /// how many bytes it took, or `None` if the stream has ended, which discards the queue.
     pub fn flush(&mut self, mut write: impl FnMut(&[u8]) -> Poll<Option<usize>>) -> Poll<()> {
         while !self.0.is_empty() {
             let taken = ready!(write(&self.0));
@@ -49,17 +52,19 @@ pub(crate) struct Writer {
     pub queue: Queue,
 }
 
-/// What became of a message.
+/// The result of [`Writer::write`].
 pub(crate) enum Written {
+    /// QUIC has taken the whole message.
     Taken,
-    /// It waits for [`Writer::poll_flush`].
+    /// The message waits for [`Writer::poll_flush`].
     Queued,
+    /// The queue is full, and the message was dropped.
     Overflow,
 }
 
 impl Writer {
     pub fn new(stream: SendStream) -> Self {
-        // It fails only on a stream that has ended.
+        // This fails only on a stream that has ended.
         drop(stream.set_priority(STREAM_PRIORITY));
         Self { stream, queue: Queue::default() }
     }

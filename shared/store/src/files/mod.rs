@@ -34,7 +34,7 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
 
-    /// Creates a folder and its parents, as far as they are missing.
+    /// Creates a folder, and any of its parents that are missing.
     fn create_folder(&self, folder: &Path) -> io::Result<()>;
 
     /// Makes the names in a folder durable.

@@ -1,5 +1,5 @@
-//! Random writes meet full disks, I/O errors, kills and power cuts. After each crash, the folder
-//! must hold every write that it has acknowledged, and nothing that was never written.
+//! Runs random writes against full disks, I/O errors, kills and power cuts. After each crash, the
+//! folder must hold every write that it has acknowledged, and nothing that was never written.
 
 use std::time::Duration;
 
@@ -43,7 +43,8 @@ struct Writer {
     area: AreaId,
     /// What the host knows from its last load and its acknowledged writes.
     known: State,
-    /// For each part of the state, the acknowledged value and those of unacknowledged writes since.
+    /// The values that a load may return for each part of the state: the last acknowledged one, and
+    /// those of the unacknowledged writes since.
     journals: Vec<Option<AreaJournal>>,
     controls: Vec<Controls>,
     awake: Vec<bool>,
@@ -131,14 +132,14 @@ impl Writer {
     fn reload(&mut self, folder: &Folder) -> Result<(), String> {
         let loaded = folder.load(&self.area).map_err(|error| error.to_string())?;
         let awake = folder.areas().unwrap().contains(&(self.area.clone(), true));
-        for (holds, complaint) in [
+        for (holds, message) in [
             (self.journals.contains(&loaded.saved), "the journal is lost"),
             (self.controls.contains(&loaded.controls), "the controls are lost"),
             (self.awake.contains(&awake), "the awake mark is wrong"),
             (!loaded.rewound, "a crash looks like a rewind"),
         ] {
             if !holds {
-                return Err(format!("{}: {complaint}", self.area));
+                return Err(format!("{}: {message}", self.area));
             }
         }
         self.known = State { saved: loaded.saved, controls: loaded.controls, awake };
@@ -152,7 +153,7 @@ fn simulate(seed: u64, ignore_syncs: bool) -> Result<(), String> {
     disk.ignore_syncs(ignore_syncs);
     let retention = if rng.chance(1, 2) { Duration::ZERO } else { Duration::MAX };
     let reopen = || Folder::on(disk.clone(), DATA.as_ref(), retention).map_err(|e| e.to_string());
-    let mend = || {
+    let clear_faults = || {
         disk.fail_after(None);
         disk.set_full(false);
     };
@@ -161,13 +162,14 @@ fn simulate(seed: u64, ignore_syncs: bool) -> Result<(), String> {
         match rng.below(20) {
             0 | 1 => disk.fail_after(Some(rng.below(14))),
             2 => disk.set_full(true),
-            3..=5 => mend(),
+            3..=5 => clear_faults(),
             6 | 7 => {
-                // Without a power cut this is a kill, which leaves unsynced changes for a later cut.
+                // Without a power cut this is a kill, which leaves unsynced changes for a later
+                // cut.
                 if rng.chance(1, 2) {
                     disk.cut_power(&mut rng);
                 }
-                mend();
+                clear_faults();
                 folder = reopen()?;
                 writers.iter_mut().try_for_each(|writer| writer.reload(&folder))?;
             }

@@ -1,4 +1,4 @@
-//! Damage is told from a torn tail, and a load never changes a file.
+//! Corruption is distinguished from a torn tail, and a load never changes a file.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use hushnet_base::{AreaId, ErrorKind};
 use hushnet_protocol::StorageWrite;
 use hushnet_store::{FileSystem, MemoryFileSystem};
 
-use crate::harness::{DATA, begin, controls, journal, open, plant, run};
+use crate::harness::{DATA, begin, controls, journal, open, run, write_file};
 
 const JOURNAL: &str = "areas/main/0000000000000.journal";
 
@@ -17,13 +17,13 @@ fn assert_flips_are_found(disk: &MemoryFileSystem, file: &str, count: usize) {
     for bit in intact.len().saturating_sub(count) * 8..intact.len() * 8 {
         let mut damaged = intact.clone();
         damaged[bit / 8] ^= 1 << (bit % 8);
-        plant(disk, &path, &damaged);
+        write_file(disk, &path, &damaged);
         let error = folder.load(&AreaId::default()).expect_err(&format!("bit {bit} of {file}"));
         assert_eq!(error.kind(), ErrorKind::Storage);
         assert!(error.to_string().contains(path.file_name().unwrap().to_str().unwrap()), "{error}");
         assert_eq!(disk.read(&path).unwrap(), damaged);
     }
-    plant(disk, &path, &intact);
+    write_file(disk, &path, &intact);
 }
 
 #[test]

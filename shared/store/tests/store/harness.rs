@@ -9,7 +9,7 @@ use hushnet_store::{FileSystem, Folder, MemoryFileSystem};
 use prost::Message;
 
 pub const DATA: &str = "srv/data";
-pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../games/stock/tests/samples");
+pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../games/stock/samples");
 
 pub fn open(disk: &MemoryFileSystem) -> Folder {
     Folder::on(disk.clone(), DATA.as_ref(), Duration::MAX).unwrap()
@@ -39,8 +39,8 @@ pub fn controls(delay_ms: u32) -> Controls {
     Controls { paused: true, broadcast_delay_ms: Some(delay_ms), ..Controls::default() }
 }
 
-/// Writes a file behind the folder's back.
-pub fn plant(files: &impl FileSystem, path: &Path, bytes: &[u8]) {
+/// Writes a file directly, without going through a [`Folder`].
+pub fn write_file(files: &impl FileSystem, path: &Path, bytes: &[u8]) {
     files.create_folder(path.parent().unwrap()).unwrap();
     files.create(path).unwrap().write_at(0, bytes).unwrap();
 }

@@ -9,14 +9,14 @@ use hushnet_store::{
     read_area,
 };
 
-use crate::harness::{DATA, SAMPLES, area, begin, journal, open, plant};
+use crate::harness::{DATA, SAMPLES, area, begin, journal, open, write_file};
 
 /// Writes an awake area as release 0.1.0 did, and returns the bytes of its journal.
-fn plant_old_area(files: &impl FileSystem, data: &Path, name: &str) -> Vec<u8> {
+fn write_old_area(files: &impl FileSystem, data: &Path, name: &str) -> Vec<u8> {
     let (folder, bytes) =
         (data.join("areas").join(name), fs::read(format!("{SAMPLES}/format-1.journal")).unwrap());
-    plant(files, &folder.join("0000000000000.journal"), &bytes);
-    plant(files, &folder.join("awake"), &[]);
+    write_file(files, &folder.join("0000000000000.journal"), &bytes);
+    write_file(files, &folder.join("awake"), &[]);
     bytes
 }
 
@@ -41,7 +41,7 @@ fn only_names_that_need_it_are_escaped() {
 #[test]
 fn the_simulated_disk_confuses_and_refuses_names() {
     let disk = MemoryFileSystem::default();
-    plant(&disk, "a/Main".as_ref(), b"x");
+    write_file(&disk, "a/Main".as_ref(), b"x");
     assert_eq!(disk.read("A/main".as_ref()).unwrap(), b"x");
     for name in ["nul", "CON", "com1.x", "end."] {
         assert!(disk.create_folder(name.as_ref()).is_err(), "{name}");
@@ -68,7 +68,7 @@ fn areas_that_a_file_system_would_confuse_stay_apart() {
 #[test]
 fn a_folder_of_release_0_1_0_is_read_as_it_is_and_renamed_when_opened() {
     let data = tempfile::tempdir().unwrap();
-    let bytes = plant_old_area(&OsFileSystem, data.path(), "Lobby");
+    let bytes = write_old_area(&OsFileSystem, data.path(), "Lobby");
     let (saved, lobby) = (vec![format::parse(&bytes).unwrap().0], area("Lobby"));
     let names = || OsFileSystem.list(&data.path().join("areas")).unwrap();
     assert_eq!(read_area(data.path(), &lobby).unwrap(), saved);
@@ -82,9 +82,9 @@ fn a_folder_of_release_0_1_0_is_read_as_it_is_and_renamed_when_opened() {
     assert_eq!((loaded.saved.as_ref(), loaded.rewound), (saved.first(), false));
     assert_eq!(folder.areas().unwrap(), [(lobby, true)]);
 
-    // If an area has both folders, neither is given up for the other.
+    // If an area has a folder under both names, opening fails and keeps both.
     drop(folder);
-    plant_old_area(&OsFileSystem, data.path(), "Lobby");
+    write_old_area(&OsFileSystem, data.path(), "Lobby");
     let error = Folder::open(data.path(), Duration::MAX).err().unwrap();
     assert!(error.to_string().contains("%4Cobby") && names().len() == 2, "{error}");
 }
@@ -92,7 +92,7 @@ fn a_folder_of_release_0_1_0_is_read_as_it_is_and_renamed_when_opened() {
 #[test]
 fn a_migration_survives_a_power_cut_at_any_step() {
     let (old, names) = (MemoryFileSystem::default(), ["A", "B", "c"]);
-    let journals = names.map(|name| plant_old_area(&old, DATA.as_ref(), name));
+    let journals = names.map(|name| write_old_area(&old, DATA.as_ref(), name));
     for seed in 0..64 {
         let disk = old.backup();
         disk.fail_after(Some(seed % 8));

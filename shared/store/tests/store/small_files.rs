@@ -7,7 +7,7 @@ use hushnet_proto::Controls;
 use hushnet_protocol::StorageWrite;
 use hushnet_store::{FileSystem, Folder, MemoryFileSystem};
 
-use crate::harness::{DATA, SAMPLES, controls, open, plant};
+use crate::harness::{DATA, SAMPLES, controls, open, write_file};
 
 fn start(folder: &Folder, wait: u64, now: u64) -> Result<u64, Error> {
     let instant = folder.start_time(Duration::from_secs(wait), Duration::from_secs(now))?;
@@ -34,7 +34,7 @@ fn controls_that_are_cut_short_are_an_error() {
     folder.write(&main, &StorageWrite::Controls(controls(500))).unwrap();
     let whole = disk.read(&path).unwrap();
     for length in 0..whole.len() {
-        plant(&disk, &path, &whole[..length]);
+        write_file(&disk, &path, &whole[..length]);
         assert_eq!(folder.load(&main).unwrap_err().kind(), ErrorKind::Storage);
     }
 }
@@ -70,7 +70,7 @@ fn the_samples_of_format_1_open() {
     let disk = MemoryFileSystem::default();
     for (kind, folder) in [("controls", "areas/main"), ("newest", "areas/main"), ("start", "")] {
         let sample = fs::read(format!("{SAMPLES}/format-1.{kind}")).unwrap();
-        plant(&disk, &Path::new(DATA).join(folder).join(kind), &sample);
+        write_file(&disk, &Path::new(DATA).join(folder).join(kind), &sample);
     }
     let folder = open(&disk);
     let loaded = folder.load(&AreaId::default()).unwrap();

@@ -1,11 +1,12 @@
-//! One of a hub's connections. Its link writes and reads here, and the thread does the rest.
+//! One connection of a hub. The link's task reads and writes messages here, and the socket thread
+//! sends and receives the packets.
 
 use std::{
     future::poll_fn,
     net::SocketAddr,
     sync::Arc,
     task::{Poll, Waker},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use super::{
     ready_queue::ReadyQueue,
 };
 use crate::{
-    Fingerprint, Link,
+    Fingerprint, Link, LinkQuality,
     quic::{BULK_BYTES, close_reason_of, key_of},
     writer::{Queue, STREAM_PRIORITY},
 };
@@ -31,42 +32,48 @@ pub(super) struct Connection {
 
 pub(super) struct State {
     pub quic: quinn_proto::Connection,
-    /// Whether it is among the chores.
-    pub is_listed: bool,
-    /// Whether the endpoint has forgotten it, and may have given its handle to another.
-    pub is_gone: bool,
+    /// Whether the connection is in the [`ReadyQueue`].
+    pub is_scheduled: bool,
+    /// Whether the endpoint has forgotten the connection. Its handle may then belong to a new one.
+    pub is_drained: bool,
+    /// Why the connection has ended, once it has.
     end: Option<ConnectionError>,
+    /// Wakes the task that is waiting to read.
     reader: Option<Waker>,
+    /// The ordered stream, once the client has opened it.
     ordered: Option<Inbound>,
-    /// A message for the ordered stream, after those of the queue. The thread hands it to QUIC,
-    /// so that only one core has to fetch the connection from memory.
+    /// The newest message for the ordered stream, which follows those in `queue`. It is left for
+    /// the socket thread to hand to QUIC, so that only one core loads the QUIC state into its
+    /// cache.
     next: Option<Bytes>,
     queue: Queue,
-    /// What the reader was last told of the queue.
-    said_backlogged: bool,
+    /// The value of the last [`NetEvent::Backlogged`] that the reader was given.
+    reported_backlogged: bool,
     bulk_in: Option<Inbound>,
     bulk_out: Option<Box<Transfer>>,
 }
 
 impl State {
-    /// Acts on what QUIC reports, and returns the reader if there is news for it.
-    pub fn digest(&mut self) -> Option<Waker> {
-        let mut news = false;
+    /// Handles QUIC's events and flushes pending writes. Returns the reader's waker if the reader
+    /// may have something to do.
+    pub fn process_events(&mut self) -> Option<Waker> {
+        let mut should_wake = false;
         while let Some(event) = self.quic.poll() {
             match event {
                 Event::ConnectionLost { reason } => drop(self.end.get_or_insert(reason)),
                 Event::Stream(StreamEvent::Finished { .. }) => continue,
                 _ => {}
             }
-            news = true;
+            should_wake = true;
         }
-        if news || self.next.is_some() {
+        if should_wake || self.next.is_some() {
             self.flush();
         }
-        news |= self.queue.is_backlogged() != self.said_backlogged;
-        self.reader.take_if(|_| news)
+        should_wake |= self.queue.is_backlogged() != self.reported_backlogged;
+        self.reader.take_if(|_| should_wake)
     }
 
+    /// Hands QUIC as much of the pending stream data as flow control allows.
     fn flush(&mut self) {
         if let Some(message) = self.next.take() {
             self.queue.push(&message);
@@ -88,7 +95,9 @@ impl State {
                 Inbound::new(id)
             });
         }
-        let Some(ordered) = &mut self.ordered else { return Ok(Read::Pending(false)) };
+        let Some(ordered) = &mut self.ordered else {
+            return Ok(Read::Pending { made_progress: false });
+        };
         ordered.read(&mut self.quic, limits::CLIENT_MESSAGE_BYTES)
     }
 
@@ -98,13 +107,16 @@ impl State {
             if self.bulk_in.is_none() {
                 self.bulk_in = self.quic.streams().accept(Dir::Uni).map(Inbound::new);
             }
-            let Some(bulk) = &mut self.bulk_in else { return Ok(Read::Pending(has_read)) };
+            let Some(bulk) = &mut self.bulk_in else {
+                return Ok(Read::Pending { made_progress: has_read });
+            };
             let read = bulk.read(&mut self.quic, BULK_BYTES)?;
-            if let Read::Pending(more) = read {
-                return Ok(Read::Pending(has_read || more));
+            if let Read::Pending { made_progress } = read {
+                return Ok(Read::Pending { made_progress: has_read || made_progress });
             }
             drop(self.quic.recv_stream(bulk.id).stop(0u8.into()));
-            (self.bulk_in, has_read) = (None, true);
+            self.bulk_in = None;
+            has_read = true;
             if let Read::Message(_) = read {
                 return Ok(read);
             }
@@ -120,25 +132,26 @@ impl Connection {
     ) -> Arc<Self> {
         let state = State {
             quic,
-            is_listed: false,
-            is_gone: false,
+            is_scheduled: false,
+            is_drained: false,
             end: None,
             reader: None,
             ordered: None,
             next: None,
             queue: Queue::default(),
-            said_backlogged: false,
+            reported_backlogged: false,
             bulk_in: None,
             bulk_out: None,
         };
         let connection = Arc::new(Self { handle, state: Mutex::new(state), ready_queue });
-        connection.list(&mut connection.state.lock());
+        connection.schedule(&mut connection.state.lock());
         connection
     }
 
-    /// Has the thread look at it soon. What is written until then shares a packet.
-    pub fn list(self: &Arc<Self>, state: &mut State) {
-        if !state.is_gone && !std::mem::replace(&mut state.is_listed, true) {
+    /// Asks the socket thread to process this connection soon. Messages that are written until then
+    /// can share a packet.
+    pub fn schedule(self: &Arc<Self>, state: &mut State) {
+        if !state.is_drained && !std::mem::replace(&mut state.is_scheduled, true) {
             self.ready_queue.add(self.clone());
         }
     }
@@ -152,18 +165,21 @@ impl Connection {
         if state.end.is_none() {
             state.end = Some(ConnectionError::LocallyClosed);
             state.quic.close(Instant::now(), code.into(), reason);
-            state.reader.take().into_iter().for_each(Waker::wake);
-            self.list(&mut state);
+            if let Some(reader) = state.reader.take() {
+                reader.wake();
+            }
+            self.schedule(&mut state);
         }
     }
 }
 
-/// A link's hold on its connection, which ends when this is dropped.
+/// A link's handle to its connection. Dropping it closes the connection.
 pub(crate) struct Handle(Arc<Connection>);
 
-/// Why a reader gets no more.
-enum End {
-    Broken(CloseReason),
+/// Why there is nothing more to read.
+enum ReadEnd {
+    /// The client has broken the protocol, and the connection still has to be closed.
+    Violation(CloseReason),
     Closed,
 }
 
@@ -172,7 +188,7 @@ impl Handle {
         Self(connection)
     }
 
-    /// Returns whether the stream has room.
+    /// Queues a message. Returns `false` if the ordered stream's queue is full.
     pub fn send(&self, channel: Channel, message: Bytes) -> bool {
         let state = &mut *self.0.state.lock();
         if state.end.is_some() {
@@ -191,11 +207,13 @@ impl Handle {
             }
             Channel::Bulk => {
                 let old = state.bulk_out.replace(Box::new(Transfer::new(message)));
-                old.inspect(|old| old.cancel(&mut state.quic));
+                if let Some(old) = old {
+                    old.cancel(&mut state.quic);
+                }
                 state.flush();
             }
         }
-        self.0.list(state);
+        self.0.schedule(state);
         true
     }
 
@@ -215,96 +233,100 @@ impl Handle {
         self.0.state.lock().quic.stats().udp_tx.bytes
     }
 
-    pub fn quality(&self) -> (Duration, bool) {
+    pub fn quality(&self) -> LinkQuality {
         let state = self.0.state.lock();
-        (state.quic.rtt(), state.queue.is_backlogged())
+        LinkQuality { round_trip: state.quic.rtt(), is_backlogged: state.queue.is_backlogged() }
     }
 
-    /// Waits until `find` finds something, or for the end.
+    /// Waits until `find` returns a value or an error, or until the connection ends.
     async fn wait_for<T>(
         &self,
         mut find: impl FnMut(&mut State) -> Result<Option<T>, CloseReason>,
-    ) -> Result<T, End> {
-        // A link that always has more must leave the runtime's other tasks their turns.
+    ) -> Result<T, ReadEnd> {
+        // Yield now and then, so that a link that always has data does not starve other tasks.
         tokio::task::consume_budget().await;
         poll_fn(|cx| {
             let state = &mut *self.0.state.lock();
             if let Some(found) = find(state).transpose() {
-                return Poll::Ready(found.map_err(End::Broken));
+                return Poll::Ready(found.map_err(ReadEnd::Violation));
             }
             state.reader = Some(cx.waker().clone());
-            if state.end.is_some() { Poll::Ready(Err(End::Closed)) } else { Poll::Pending }
+            if state.end.is_some() { Poll::Ready(Err(ReadEnd::Closed)) } else { Poll::Pending }
         })
         .await
     }
 
-    /// Reading makes room, of which the other side has to hear.
-    fn take(
+    /// Calls `read`. If that consumed any bytes, schedules the connection, so that the client is
+    /// sent its new flow control credit.
+    fn read_with(
         &self,
         state: &mut State,
         read: fn(&mut State) -> Result<Read, CloseReason>,
     ) -> Result<Option<Bytes>, CloseReason> {
         let message = match read(state)? {
             Read::Ended => return Err(CloseReason::refused("the stream was ended")),
-            Read::Pending(false) => return Ok(None),
-            Read::Pending(true) => None,
+            Read::Pending { made_progress: false } => return Ok(None),
+            Read::Pending { made_progress: true } => None,
             Read::Message(message) => Some(message),
         };
-        self.0.list(state);
+        self.0.schedule(state);
         Ok(message)
     }
 
-    /// The key that the client has proved, and its first message.
-    pub async fn greet(&self) -> Option<(Fingerprint, Bytes)> {
-        match self.wait_for(|state| self.take(state, State::read_ordered)).await {
+    /// Waits for the client's first message, and returns it with the key that the client proved.
+    pub async fn read_hello(&self) -> Option<(Fingerprint, Bytes)> {
+        match self.wait_for(|state| self.read_with(state, State::read_ordered)).await {
             Ok(hello) => {
                 Some((key_of(self.0.state.lock().quic.crypto_session().peer_identity()?)?, hello))
             }
-            Err(End::Broken(close_reason)) => {
+            Err(ReadEnd::Violation(close_reason)) => {
                 self.close(&close_reason);
                 None
             }
-            Err(End::Closed) => None,
+            Err(ReadEnd::Closed) => None,
         }
     }
 
-    /// The channels take turns, starting after `last`, so that none holds up another.
+    /// Returns the next event, if there is one. The channels are polled round-robin, starting after
+    /// `last_channel`, so that a busy one cannot starve the others.
     fn next_event(
         &self,
         state: &mut State,
-        last: &mut usize,
+        last_channel: &mut usize,
     ) -> Result<Option<NetEvent>, CloseReason> {
         const CHANNELS: [Channel; 3] = [Channel::Stream, Channel::Datagram, Channel::Bulk];
-        if state.queue.is_backlogged() != state.said_backlogged {
-            state.said_backlogged = !state.said_backlogged;
-            return Ok(Some(NetEvent::Backlogged(state.said_backlogged)));
+        if state.queue.is_backlogged() != state.reported_backlogged {
+            state.reported_backlogged = !state.reported_backlogged;
+            return Ok(Some(NetEvent::Backlogged(state.reported_backlogged)));
         }
         for _ in CHANNELS {
-            *last = (*last + 1) % CHANNELS.len();
-            let message = match CHANNELS[*last] {
-                Channel::Stream => self.take(state, State::read_ordered)?,
+            *last_channel = (*last_channel + 1) % CHANNELS.len();
+            let message = match CHANNELS[*last_channel] {
+                Channel::Stream => self.read_with(state, State::read_ordered)?,
                 Channel::Datagram => state.quic.datagrams().recv(),
-                Channel::Bulk => self.take(state, State::read_bulk)?,
+                Channel::Bulk => self.read_with(state, State::read_bulk)?,
             };
             if let Some(message) = message {
-                return Ok(Some(NetEvent::Received(CHANNELS[*last], message)));
+                return Ok(Some(NetEvent::Received(CHANNELS[*last_channel], message)));
             }
         }
         Ok(None)
     }
 
-    /// Returns why the other side has ended the link, unless this side has.
+    /// Reports events until the connection ends. Returns the close reason, or `None` if this side
+    /// closed the connection.
     pub async fn run<F: Future<Output = ()>>(
         &self,
         link: &Link,
         report: &impl Fn(NetEvent) -> F,
     ) -> Option<CloseReason> {
-        let mut last = 0;
+        let mut last_channel = 0;
         loop {
-            let event = match self.wait_for(|state| self.next_event(state, &mut last)).await {
+            let event = match self.wait_for(|state| self.next_event(state, &mut last_channel)).await
+            {
                 Ok(event) => event,
-                Err(End::Broken(close_reason)) => break link.fail(close_reason),
-                Err(End::Closed) => break,
+                Err(ReadEnd::Violation(close_reason)) => break link.fail(close_reason),
+                Err(ReadEnd::Closed) => break,
             };
             report(event).await;
         }

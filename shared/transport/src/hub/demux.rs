@@ -1,32 +1,33 @@
-//! Tells a native client's packets from all others, by their connection ids.
+//! Separates native clients' packets from all others, by their connection ids.
 
 use quinn::{ConnectionId, ConnectionIdGenerator, EndpointConfig};
 use quinn_proto::HashedConnectionIdGenerator as Ids;
 
 use crate::random_number;
 
-/// A native client's first connection id begins with this. A client without it is served too,
-/// at a higher cost.
-const MARK: &[u8; 8] = b"hushnet\0";
-/// The bit of a packet's first byte that says so.
+/// The start of a native client's initial connection id. A client without it is still served, but
+/// by quinn's own endpoint, which costs more.
+const NATIVE_PREFIX: &[u8; 8] = b"hushnet\0";
+/// The bit of a packet's first byte that marks a QUIC long header.
 const LONG_HEADER: u8 = 0x80;
-/// Where a long header has the length of its destination's id.
+/// The offset in a long header of the destination connection id's length.
 const ID_LENGTH_AT: usize = 5;
 
-/// The connection id that a client dials.
-pub(crate) fn first_id() -> ConnectionId {
+/// A random initial destination connection id that identifies the client as native.
+pub(crate) fn initial_connection_id() -> ConnectionId {
     let random = [random_number().to_le_bytes(), random_number().to_le_bytes()].concat();
-    ConnectionId::new(&[MARK, &random[..12]].concat())
+    ConnectionId::new(&[NATIVE_PREFIX, &random[..12]].concat())
 }
 
-/// Each of the two endpoints signs its ids with a key of its own.
+/// Recognizes which of the socket's two endpoints issued a connection id. Each endpoint signs its
+/// ids with a key of its own.
 pub(super) struct Demux {
     native: Ids,
     other: Ids,
 }
 
 impl Demux {
-    /// With the settings of the native endpoint, and of the other.
+    /// Also returns the configurations of the native endpoint and of the other one, in that order.
     pub fn new() -> (Self, EndpointConfig, EndpointConfig) {
         let [native, other] = [random_number(), random_number()];
         let config = |key: u64| {
@@ -39,16 +40,19 @@ impl Demux {
     }
 
     pub fn is_native(&self, packet: &[u8]) -> bool {
-        let is_of = |ids: &Ids, id: &[u8]| {
+        let is_issued_by = |ids: &Ids, id: &[u8]| {
             id.len() == ids.cid_len() && ids.validate(&ConnectionId::new(id)).is_ok()
         };
         if packet.first().is_some_and(|first| first & LONG_HEADER == 0) {
-            // A stateless reset has no valid id at all.
-            return !packet.get(1..=self.other.cid_len()).is_some_and(|id| is_of(&self.other, id));
+            // A stateless reset has no valid id, so every short-header packet that is not the other
+            // endpoint's counts as native.
+            return !packet
+                .get(1..=self.other.cid_len())
+                .is_some_and(|id| is_issued_by(&self.other, id));
         }
         let rest = packet.get(ID_LENGTH_AT..).and_then(<[u8]>::split_first);
         let id = rest.and_then(|(&length, rest)| rest.get(..length.into()));
-        id.is_some_and(|id| id.starts_with(MARK) || is_of(&self.native, id))
+        id.is_some_and(|id| id.starts_with(NATIVE_PREFIX) || is_issued_by(&self.native, id))
     }
 }
 
@@ -68,7 +72,7 @@ mod tests {
     fn a_packet_goes_to_the_endpoint_that_made_its_id() {
         let (mut demux, ..) = Demux::new();
         let (native, other) = (demux.native.generate_cid(), demux.other.generate_cid());
-        for packet in [long(&first_id()), long(&native), short(&native)] {
+        for packet in [long(&initial_connection_id()), long(&native), short(&native)] {
             assert!(demux.is_native(&packet), "{packet:?}");
         }
         for packet in [long(&[7; 8]), long(&[7; 255]), long(&other), short(&other)] {
@@ -78,8 +82,8 @@ mod tests {
 
     #[test]
     fn a_first_packet_that_ends_within_its_id_is_not_native() {
-        let (demux, packet) = (Demux::new().0, long(&first_id()));
+        let (demux, packet) = (Demux::new().0, long(&initial_connection_id()));
         let shortest = (0..packet.len()).find(|&length| demux.is_native(&packet[..length]));
-        assert_eq!(shortest, Some(ID_LENGTH_AT + 1 + first_id().len()));
+        assert_eq!(shortest, Some(ID_LENGTH_AT + 1 + initial_connection_id().len()));
     }
 }

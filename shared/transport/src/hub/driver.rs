@@ -1,4 +1,4 @@
-//! The hub's thread: it receives, sends and keeps time for all connections.
+//! The hub's socket thread. It receives packets, sends packets and runs timers for all connections.
 
 use std::{
     io::{ErrorKind, IoSliceMut},
@@ -21,29 +21,41 @@ use super::{
 };
 use crate::skip_receive_errors;
 
-/// The most that one receive may hand over, with the kernel's coalescing.
+/// The most bytes that one receive can return, when the kernel coalesces packets (GRO).
 const RECEIVE_BYTES: usize = 64 << 10;
-/// Batches that are received before the other work has its turn.
-const RECEIVES: usize = 8;
-/// What one connection may send before the others have their turn: calls, and packets in each.
-const BURST: (usize, usize) = (2, 10);
-/// A socket is busy while it receives this many packets in this time.
-const BUSY: (usize, Duration) = (200, Duration::from_millis(100));
-/// A busy socket's thread rests for this long between turns. To wake for every ack would cost
-/// more than the ack does.
-const NAP: Duration = Duration::from_millis(1);
-/// How often, and how long, it waits for room in the socket before it gives a packet up.
-const PATIENCE: (usize, Duration) = (10, Duration::from_micros(200));
+/// How many batches of packets are received before timers and sends get their turn.
+const BATCHES_PER_TURN: usize = 8;
+/// How many send calls one connection may make before the others get their turn.
+const SENDS_PER_TURN: usize = 2;
+/// The most packets in one send call (GSO).
+const SEGMENTS_PER_SEND: usize = 10;
+/// The socket counts as busy while it receives this many packets per [`BUSY_WINDOW`].
+const BUSY_PACKETS: usize = 200;
+const BUSY_WINDOW: Duration = Duration::from_millis(100);
+/// While the socket is busy, the thread sleeps this long between turns instead of polling. Waking
+/// up for every ack would cost more than handling the ack.
+const BUSY_SLEEP: Duration = Duration::from_millis(1);
+/// How many times a packet is offered to a full send buffer before it is dropped.
+const SEND_ATTEMPTS: usize = 10;
+const SEND_RETRY_DELAY: Duration = Duration::from_micros(200);
+
+/// Measures the rate of received packets, in windows of at least [`BUSY_WINDOW`].
+struct Traffic {
+    window_start: Instant,
+    /// The packets received since `window_start`.
+    packets: usize,
+    /// Whether the previous window was busy.
+    was_busy: bool,
+}
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
     poll: mio::Poll,
     demux: Demux,
-    others: mpsc::Sender<Packet>,
-    alarms: Timers,
-    buffers: [Vec<u8>; BURST.0],
-    /// The packets received since a moment, and whether the time before it was busy.
-    traffic: (usize, Instant, bool),
+    quinn_packets: mpsc::Sender<Packet>,
+    timers: Timers,
+    buffers: [Vec<u8>; SENDS_PER_TURN],
+    traffic: Traffic,
 }
 
 impl Driver {
@@ -51,40 +63,42 @@ impl Driver {
         shared: Arc<Shared>,
         poll: mio::Poll,
         demux: Demux,
-        others: mpsc::Sender<Packet>,
+        quinn_packets: mpsc::Sender<Packet>,
     ) -> Self {
         let now = Instant::now();
-        let (alarms, traffic) = (Timers::new(now), (0, now, false));
-        Self { shared, poll, demux, others, alarms, buffers: Default::default(), traffic }
+        let timers = Timers::new(now);
+        let traffic = Traffic { window_start: now, packets: 0, was_busy: false };
+        Self { shared, poll, demux, quinn_packets, timers, buffers: Default::default(), traffic }
     }
 
     pub fn run(mut self) {
-        let (mut events, mut listed) = (mio::Events::with_capacity(4), Vec::new());
-        let mut inbox = vec![0; RECEIVE_BYTES * BATCH_SIZE];
+        let mut events = mio::Events::with_capacity(4);
+        let mut ready = Vec::new();
+        let mut receive_buffer = vec![0; RECEIVE_BYTES * BATCH_SIZE];
         loop {
-            let is_abandoned = self.shared.ready_queue.take(&mut listed);
-            let had_ready_queue = !listed.is_empty();
-            for connection in listed.drain(..) {
-                self.attend(&connection, |state, _| state.is_listed = false);
+            let is_hub_dropped = self.shared.ready_queue.take(&mut ready);
+            let had_ready = !ready.is_empty();
+            for connection in ready.drain(..) {
+                self.drive(&connection, |state, _| state.is_scheduled = false);
             }
-            let is_empty = (0..RECEIVES).any(|_| self.receive(&mut inbox));
+            let is_empty = (0..BATCHES_PER_TURN).any(|_| self.receive(&mut receive_buffer));
             let now = Instant::now();
-            while let Some(handle) = self.alarms.pop(now) {
+            while let Some(handle) = self.timers.pop(now) {
                 let Some(connection) = self.shared.table.lock().connection(handle) else {
                     continue;
                 };
-                self.attend(&connection, |state, now| state.quic.handle_timeout(now));
+                self.drive(&connection, |state, now| state.quic.handle_timeout(now));
             }
-            if is_abandoned && self.shared.table.lock().endpoint.open_connections() == 0 {
+            if is_hub_dropped && self.shared.table.lock().endpoint.open_connections() == 0 {
                 return;
             }
-            if !is_empty || (had_ready_queue && self.shared.ready_queue.has_any()) {
+            if !is_empty || (had_ready && self.shared.ready_queue.has_any()) {
                 continue;
             }
             if self.is_busy(now) {
-                thread::sleep(NAP);
-            } else if self.shared.ready_queue.fall_asleep(is_abandoned) {
-                let wait = self.alarms.next().saturating_duration_since(Instant::now());
+                thread::sleep(BUSY_SLEEP);
+            } else if self.shared.ready_queue.try_sleep(is_hub_dropped) {
+                let wait = self.timers.next().saturating_duration_since(Instant::now());
                 // An interruption only starts the next turn early.
                 drop(self.poll.poll(&mut events, Some(wait)));
             }
@@ -92,32 +106,32 @@ impl Driver {
     }
 
     fn is_busy(&mut self, now: Instant) -> bool {
-        if let (packets, since, _) = self.traffic
-            && now >= since + BUSY.1
-        {
-            self.traffic = (0, now, packets >= BUSY.0 && now < since + 2 * BUSY.1);
+        let Traffic { window_start, packets, .. } = self.traffic;
+        if now >= window_start + BUSY_WINDOW {
+            let was_busy = packets >= BUSY_PACKETS && now < window_start + 2 * BUSY_WINDOW;
+            self.traffic = Traffic { window_start: now, packets: 0, was_busy };
         }
-        self.traffic.2
+        self.traffic.was_busy
     }
 
-    /// Handles one batch, and returns whether the socket is empty.
-    fn receive(&mut self, inbox: &mut [u8]) -> bool {
-        let mut slots = inbox.chunks_mut(RECEIVE_BYTES).map(IoSliceMut::new);
+    /// Receives and routes one batch of packets. Returns `true` if the socket had none.
+    fn receive(&mut self, receive_buffer: &mut [u8]) -> bool {
+        let mut slots = receive_buffer.chunks_mut(RECEIVE_BYTES).map(IoSliceMut::new);
         let mut slots: [_; BATCH_SIZE] =
             std::array::from_fn(|_| slots.next().expect("the inbox holds a batch"));
-        let (mut metas, Shared { socket, udp, .. }) =
-            ([RecvMeta::default(); BATCH_SIZE], &*self.shared);
+        let mut metas = [RecvMeta::default(); BATCH_SIZE];
+        let Shared { socket, udp, .. } = &*self.shared;
         let receive = || socket.try_io(|| udp.recv(socket.into(), &mut slots, &mut metas));
         let count = match skip_receive_errors(receive) {
             Ok(count) => count,
-            // Only after this error does the poll report the socket again.
+            // The poll is edge-triggered, so it reports the socket again only after this error.
             Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
             Err(_) => {
-                thread::sleep(NAP);
+                thread::sleep(BUSY_SLEEP);
                 return false;
             }
         };
-        self.traffic.0 += count;
+        self.traffic.packets += count;
         for (meta, slot) in metas.iter().zip(&slots).take(count) {
             for packet in slot[..meta.len].chunks(meta.stride.max(1)) {
                 self.route(meta, packet.into());
@@ -128,10 +142,11 @@ impl Driver {
 
     fn route(&mut self, meta: &RecvMeta, packet: BytesMut) {
         if !self.demux.is_native(&packet) {
-            return drop(self.others.try_send((*meta, packet)));
+            return drop(self.quinn_packets.try_send((*meta, packet)));
         }
         let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
-        let (mut table, mut buffer) = (self.shared.table.lock(), Vec::new());
+        let mut table = self.shared.table.lock();
+        let mut buffer = Vec::new();
         match table.endpoint.handle(
             Instant::now(),
             meta.addr,
@@ -143,7 +158,7 @@ impl Driver {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 let Some(connection) = table.connection(handle) else { return };
                 drop(table);
-                self.attend(&connection, |state, _| state.quic.handle_event(event));
+                self.drive(&connection, |state, _| state.quic.handle_event(event));
             }
             Some(DatagramEvent::NewConnection(incoming)) if table.is_closed => {
                 self.shared.respond(&table.endpoint.refuse(incoming, &mut buffer), &buffer);
@@ -157,17 +172,19 @@ impl Driver {
         }
     }
 
-    /// Does something to a connection, and then all that follows from it. No system call is made
-    /// while its link would have to wait.
-    fn attend(&mut self, connection: &Arc<Connection>, change: impl FnOnce(&mut State, Instant)) {
-        let (mut state, now) = (connection.state.lock(), Instant::now());
-        if state.is_gone {
+    /// Applies `change` to a connection, then handles the resulting events, packets and timer.
+    /// Packets are sent after the connection's lock is released, so that its link never waits for a
+    /// send.
+    fn drive(&mut self, connection: &Arc<Connection>, change: impl FnOnce(&mut State, Instant)) {
+        let mut state = connection.state.lock();
+        let now = Instant::now();
+        if state.is_drained {
             return;
         }
         change(&mut state, now);
-        let reader = state.digest();
-        let segments = self.shared.udp.max_gso_segments().min(BURST.1);
-        let mut transmits = [const { None }; BURST.0];
+        let reader = state.process_events();
+        let segments = self.shared.udp.max_gso_segments().min(SEGMENTS_PER_SEND);
+        let mut transmits = [const { None }; SENDS_PER_TURN];
         for (transmit, buffer) in transmits.iter_mut().zip(&mut self.buffers) {
             buffer.clear();
             *transmit = state.quic.poll_transmit(now, segments, buffer);
@@ -176,33 +193,40 @@ impl Driver {
             }
         }
         if transmits.iter().all(Option::is_some) {
-            connection.list(&mut state);
+            connection.schedule(&mut state);
         }
-        let requests: Vec<_> = std::iter::from_fn(|| state.quic.poll_endpoint_events()).collect();
-        state.is_gone = requests.iter().any(EndpointEvent::is_drained);
-        self.alarms.set(connection.handle, state.quic.poll_timeout().filter(|_| !state.is_gone));
+        let events: Vec<_> = std::iter::from_fn(|| state.quic.poll_endpoint_events()).collect();
+        state.is_drained = events.iter().any(EndpointEvent::is_drained);
+        self.timers.set(connection.handle, state.quic.poll_timeout().filter(|_| !state.is_drained));
         drop(state);
 
-        reader.into_iter().for_each(std::task::Waker::wake);
+        if let Some(reader) = reader {
+            reader.wake();
+        }
         for (transmit, buffer) in transmits.iter().flatten().zip(&self.buffers) {
             self.send(transmit, buffer);
         }
-        self.tell_endpoint(connection, requests);
+        self.forward_endpoint_events(connection, events);
     }
 
     fn send(&self, transmit: &Transmit, buffer: &[u8]) {
-        for _ in 0..PATIENCE.0 {
+        for _ in 0..SEND_ATTEMPTS {
             if self.shared.send(transmit, buffer).is_ok() {
                 return;
             }
-            thread::sleep(PATIENCE.1);
+            thread::sleep(SEND_RETRY_DELAY);
         }
     }
 
-    fn tell_endpoint(&mut self, connection: &Arc<Connection>, requests: Vec<EndpointEvent>) {
-        for request in requests {
-            let (mut table, is_last) = (self.shared.table.lock(), request.is_drained());
-            let answer = table.endpoint.handle_event(connection.handle, request);
+    fn forward_endpoint_events(
+        &mut self,
+        connection: &Arc<Connection>,
+        events: Vec<EndpointEvent>,
+    ) {
+        for event in events {
+            let mut table = self.shared.table.lock();
+            let is_last = event.is_drained();
+            let answer = table.endpoint.handle_event(connection.handle, event);
             if is_last {
                 table.connections[connection.handle.0] = None;
                 return self.shared.changed.notify_waiters();
@@ -211,7 +235,7 @@ impl Driver {
             if let Some(answer) = answer {
                 let mut state = connection.state.lock();
                 state.quic.handle_event(answer);
-                connection.list(&mut state);
+                connection.schedule(&mut state);
             }
         }
     }

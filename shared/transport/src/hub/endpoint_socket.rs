@@ -1,4 +1,4 @@
-//! The hub's socket, as quinn's endpoint sees it.
+//! Presents the hub's socket to quinn's own endpoint.
 
 use std::{
     fmt,
@@ -19,8 +19,9 @@ use tokio::sync::mpsc;
 
 use super::Hub;
 
-/// Packets that wait for the endpoint. More are dropped, as by a full socket.
-const WAITING: usize = 4096;
+/// How many packets may wait for the endpoint. Further ones are dropped, as a full receive buffer
+/// would drop them.
+const QUEUED_PACKETS: usize = 4096;
 
 pub(super) type Packet = (RecvMeta, BytesMut);
 
@@ -30,9 +31,9 @@ pub(super) struct EndpointSocket {
 }
 
 impl EndpointSocket {
-    /// With the way in for the endpoint's packets.
+    /// Also returns the sender through which the socket thread passes packets to the endpoint.
     pub fn new(hub: Arc<Hub>) -> (Arc<Self>, mpsc::Sender<Packet>) {
-        let (sender, packets) = mpsc::channel(WAITING);
+        let (sender, packets) = mpsc::channel(QUEUED_PACKETS);
         (Arc::new(Self { hub, packets: Mutex::new(packets) }), sender)
     }
 }
@@ -48,7 +49,7 @@ impl AsyncUdpSocket for EndpointSocket {
         Box::pin(AlwaysWritable)
     }
 
-    /// A packet that finds the socket full is lost, which slows its connection down.
+    /// Drops the packet if the send buffer is full. Congestion control then slows its connection.
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
         drop(self.hub.0.send_udp(transmit));
         Ok(())

@@ -1,4 +1,4 @@
-//! Messages on quinn's bare streams, each behind its length.
+//! Length-prefixed messages on `quinn_proto` streams.
 
 use bytes::{Buf, Bytes};
 use hushnet_base::CloseReason;
@@ -8,18 +8,22 @@ use crate::quic::{check_length, length_of};
 
 const LENGTH_BYTES: usize = 4;
 
-/// What reading has led to.
+/// The result of trying to read one message.
 pub(super) enum Read {
     Message(Bytes),
-    /// The message is not whole yet. The flag says whether any of it was read just now.
-    Pending(bool),
+    /// The message is not complete yet. `made_progress` says whether this read consumed any bytes.
+    Pending {
+        made_progress: bool,
+    },
+    /// The stream was finished or reset.
     Ended,
 }
 
 /// The receiving side of a stream.
 pub(super) struct Inbound {
     pub id: StreamId,
-    /// What has come of the next message. It grows as that arrives, whatever length it claims.
+    /// The bytes of the next frame that have arrived. The buffer grows only as data arrives, so a
+    /// false length prefix cannot force a large allocation.
     partial: Vec<u8>,
 }
 
@@ -28,45 +32,51 @@ impl Inbound {
         Self { id, partial: Vec::new() }
     }
 
+    /// Reads the next message. Fails if it is longer than `limit` bytes.
     pub fn read(&mut self, quic: &mut Connection, limit: usize) -> Result<Read, CloseReason> {
         let mut stream = quic.recv_stream(self.id);
         let Ok(mut chunks) = stream.read(true) else { return Ok(Read::Ended) };
         let before = self.partial.len();
         loop {
             let length = self.partial.first_chunk().map(|&bytes| u32::from_be_bytes(bytes));
-            let whole =
+            let frame_length =
                 LENGTH_BYTES + length.map_or(Ok(0), |length| check_length(length, limit))?;
-            if self.partial.len() == whole {
+            if self.partial.len() == frame_length {
                 let message = Bytes::from(std::mem::take(&mut self.partial));
                 return Ok(Read::Message(message.slice(LENGTH_BYTES..)));
             }
-            match chunks.next(whole - self.partial.len()) {
+            match chunks.next(frame_length - self.partial.len()) {
                 Ok(Some(chunk)) => self.partial.extend_from_slice(&chunk.bytes),
-                Err(ReadError::Blocked) => return Ok(Read::Pending(self.partial.len() > before)),
+                Err(ReadError::Blocked) => {
+                    return Ok(Read::Pending { made_progress: self.partial.len() > before });
+                }
                 Ok(None) | Err(ReadError::Reset(_)) => return Ok(Read::Ended),
             }
         }
     }
 }
 
-/// One message on a stream of its own.
+/// An outgoing bulk message, which has a unidirectional stream of its own.
 pub(super) struct Transfer {
+    /// `None` until the stream could be opened.
     id: Option<StreamId>,
-    rest: [Bytes; 2],
+    /// What QUIC has not yet taken of the length prefix and of the message.
+    unsent: [Bytes; 2],
 }
 
 impl Transfer {
     pub fn new(message: Bytes) -> Self {
-        Self { id: None, rest: [length_of(&message), message] }
+        Self { id: None, unsent: [length_of(&message), message] }
     }
 
-    /// Hands QUIC what it takes, and returns whether that was all.
+    /// Writes as much as flow control allows. Returns `true` once the transfer has been written in
+    /// full or has failed.
     pub fn push(&mut self, quic: &mut Connection) -> bool {
         self.id = self.id.or_else(|| quic.streams().open(Dir::Uni));
         let Some(id) = self.id else { return false };
         let mut stream = quic.send_stream(id);
-        while self.rest.iter().any(Buf::has_remaining) {
-            match stream.write_chunks(&mut self.rest) {
+        while self.unsent.iter().any(Buf::has_remaining) {
+            match stream.write_chunks(&mut self.unsent) {
                 Ok(_) => {}
                 Err(WriteError::Blocked) => return false,
                 Err(_) => {

@@ -1,4 +1,4 @@
-//! The connections that have something to send, and the way to tell the thread.
+//! The connections that need the socket thread's attention, and the waker of that thread.
 
 use std::sync::Arc;
 
@@ -7,55 +7,58 @@ use parking_lot::Mutex;
 use super::connection::Connection;
 
 pub(super) struct ReadyQueue {
-    list: Mutex<List>,
+    state: Mutex<State>,
     waker: mio::Waker,
 }
 
 #[derive(Default)]
-struct List {
+struct State {
     connections: Vec<Arc<Connection>>,
     is_asleep: bool,
-    is_abandoned: bool,
+    is_hub_dropped: bool,
 }
 
 impl ReadyQueue {
     pub fn new(waker: mio::Waker) -> Self {
-        Self { list: Mutex::default(), waker }
+        Self { state: Mutex::default(), waker }
     }
 
-    fn change(&self, change: impl FnOnce(&mut List)) {
-        let mut list = self.list.lock();
-        change(&mut list);
-        if std::mem::take(&mut list.is_asleep) {
-            drop(list);
+    /// Applies `change`, and wakes the thread if it is asleep.
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        if std::mem::take(&mut state.is_asleep) {
+            drop(state);
             drop(self.waker.wake());
         }
     }
 
     pub fn add(&self, connection: Arc<Connection>) {
-        self.change(|list| list.connections.push(connection));
+        self.change(|state| state.connections.push(connection));
     }
 
-    pub fn abandon(&self) {
-        self.change(|list| list.is_abandoned = true);
+    pub fn mark_hub_dropped(&self) {
+        self.change(|state| state.is_hub_dropped = true);
     }
 
-    /// Moves the connections to an empty list, and returns whether the hub has been dropped.
+    /// Moves the queued connections to `into`, which must be empty. Returns whether the hub has
+    /// been dropped.
     pub fn take(&self, into: &mut Vec<Arc<Connection>>) -> bool {
-        let mut list = self.list.lock();
-        list.is_asleep = false;
-        std::mem::swap(&mut list.connections, into);
-        list.is_abandoned
+        let mut state = self.state.lock();
+        state.is_asleep = false;
+        std::mem::swap(&mut state.connections, into);
+        state.is_hub_dropped
     }
 
     pub fn has_any(&self) -> bool {
-        !self.list.lock().connections.is_empty()
+        !self.state.lock().connections.is_empty()
     }
 
-    /// Returns whether the thread may sleep, given what it knows. If so, the next chore wakes it.
-    pub fn fall_asleep(&self, is_abandoned: bool) -> bool {
-        let mut list = self.list.lock();
-        list.is_asleep = list.connections.is_empty() && list.is_abandoned == is_abandoned;
-        list.is_asleep
+    /// Marks the thread as asleep and returns `true`, unless something has changed since the call
+    /// of [`take`](Self::take) that returned `is_hub_dropped`. The next change wakes the thread.
+    pub fn try_sleep(&self, is_hub_dropped: bool) -> bool {
+        let mut state = self.state.lock();
+        state.is_asleep = state.connections.is_empty() && state.is_hub_dropped == is_hub_dropped;
+        state.is_asleep
     }
 }

@@ -1,7 +1,8 @@
-//! When each connection next needs attention.
+//! The next timeout of each connection.
 //!
-//! A watcher's deadline swings between a retransmission, which an ack soon cancels, and its idle
-//! timeout. So only near deadlines are sorted, and far ones are found by a scan.
+//! A watcher's deadline keeps alternating between a retransmission timeout, which an ack soon
+//! cancels, and its idle timeout. To keep those changes cheap, only near deadlines go into a heap,
+//! and far ones are found by a periodic scan.
 
 use std::{
     cmp::Reverse,
@@ -11,13 +12,15 @@ use std::{
 
 use quinn_proto::ConnectionHandle;
 
-/// The time between two scans. A deadline within twice this is near.
-const SCAN: Duration = Duration::from_secs(1);
+/// The time between two scans. A deadline counts as near if it is less than this after the next
+/// scan.
+const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Timers {
-    /// By handle.
+    /// Each connection's deadline, indexed by its handle.
     deadlines: Vec<Option<Instant>>,
-    /// An entry counts only while it equals its connection's deadline.
+    /// The near deadlines, with their handles. An entry that differs from `deadlines` is stale, and
+    /// is skipped.
     near: BinaryHeap<Reverse<(Instant, usize)>>,
     scan_at: Instant,
 }
@@ -35,8 +38,9 @@ impl Timers {
         }
     }
 
+    /// The instant before which a deadline counts as near.
     fn horizon(&self) -> Instant {
-        self.scan_at + SCAN
+        self.scan_at + SCAN_INTERVAL
     }
 
     /// When [`pop`](Self::pop) has to be called next.
@@ -50,10 +54,10 @@ impl Timers {
         self.scan_at
     }
 
-    /// Takes a connection that is due.
+    /// Returns a connection whose deadline has passed, and clears that deadline.
     pub fn pop(&mut self, now: Instant) -> Option<ConnectionHandle> {
         if now >= self.scan_at {
-            self.scan_at = now + SCAN;
+            self.scan_at = now + SCAN_INTERVAL;
             let (horizon, deadlines) = (self.horizon(), self.deadlines.iter().zip(0..));
             let near =
                 deadlines.filter_map(|(at, index)| Some((at.filter(|&at| at < horizon)?, index)));
@@ -72,32 +76,33 @@ impl Timers {
 mod tests {
     use super::*;
 
-    /// The millisecond at which each alarm rings for a thread that sleeps as long as it is told to.
-    fn rings(settings: &[(usize, Option<u64>)]) -> Vec<(u128, usize)> {
+    /// Sets deadlines in milliseconds, and runs a loop that sleeps until [`Timers::next`]. Returns
+    /// the time and the handle of each timer that fires.
+    fn fire_times(settings: &[(usize, Option<u64>)]) -> Vec<(u128, usize)> {
         let start = Instant::now();
-        let (mut alarms, mut rung) = (Timers::new(start), Vec::new());
+        let (mut timers, mut fired) = (Timers::new(start), Vec::new());
         for &(index, at) in settings {
-            alarms.set(ConnectionHandle(index), at.map(|at| start + Duration::from_millis(at)));
+            timers.set(ConnectionHandle(index), at.map(|at| start + Duration::from_millis(at)));
         }
-        while let Some(now) = Some(alarms.next()).filter(|&now| now < start + 20 * SCAN) {
-            let due = std::iter::from_fn(|| alarms.pop(now));
-            rung.extend(due.map(|handle| ((now - start).as_millis(), handle.0)));
+        while let Some(now) = Some(timers.next()).filter(|&now| now < start + 20 * SCAN_INTERVAL) {
+            let due = std::iter::from_fn(|| timers.pop(now));
+            fired.extend(due.map(|handle| ((now - start).as_millis(), handle.0)));
         }
-        rung
+        fired
     }
 
     #[test]
-    fn near_and_far_deadlines_ring_once_and_on_time() {
-        let rung = rings(&[(7, Some(15_001)), (0, Some(30)), (3, Some(1000)), (2, Some(30))]);
-        assert_eq!(rung, [(30, 0), (30, 2), (1000, 3), (15_001, 7)]);
+    fn near_and_far_deadlines_fire_once_and_on_time() {
+        let fired = fire_times(&[(7, Some(15_001)), (0, Some(30)), (3, Some(1000)), (2, Some(30))]);
+        assert_eq!(fired, [(30, 0), (30, 2), (1000, 3), (15_001, 7)]);
     }
 
     #[test]
     fn only_the_last_deadline_of_a_connection_counts() {
         let moved = [(0, Some(30)), (0, Some(15_000)), (1, Some(9000)), (1, Some(40))];
-        assert_eq!(rings(&moved), [(40, 1), (15_000, 0)]);
+        assert_eq!(fire_times(&moved), [(40, 1), (15_000, 0)]);
         assert_eq!(
-            rings(&[(0, Some(30)), (0, None), (1, Some(5)), (1, None), (1, Some(5))]),
+            fire_times(&[(0, Some(30)), (0, None), (1, Some(5)), (1, None), (1, Some(5))]),
             [(5, 1)]
         );
     }

@@ -16,7 +16,7 @@ const ROOT: InodeId = 0;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Faults {
     pub full: bool,
-    /// How many more changing operations succeed.
+    /// How many more mutating operations succeed. `None` means no limit.
     pub operations_left: Option<u64>,
     pub ignore_syncs: bool,
 }
@@ -52,7 +52,7 @@ fn names(path: &Path) -> io::Result<Vec<&str>> {
 }
 
 impl Disk {
-    /// Counts a changing operation, and fails if no more are allowed.
+    /// Counts a mutating operation, and fails if no more are allowed.
     pub fn count_operation(&mut self) -> io::Result<()> {
         match &mut self.faults.operations_left {
             Some(0) => return Err(io::Error::other("simulated I/O error")),
@@ -166,13 +166,14 @@ impl Disk {
     pub fn sync(&mut self, inode: InodeId) -> io::Result<()> {
         self.count_operation()?;
         if !self.faults.ignore_syncs {
-            self.settle(inode, None);
+            self.resolve_unsynced(inode, None);
         }
         Ok(())
     }
 
-    /// Ends an inode's unsynced changes: by a power cut if there is an `rng`, and else by a sync.
-    fn settle(&mut self, inode: InodeId, rng: Option<&mut Rng>) {
+    /// Resolves an inode's unsynced changes: as a power cut does if there is an `rng`, and
+    /// otherwise as a sync does.
+    fn resolve_unsynced(&mut self, inode: InodeId, rng: Option<&mut Rng>) {
         match (self.inodes.get_mut(&inode), rng) {
             (Some(Inode::File(file)), Some(rng)) => file.cut_power(rng),
             (Some(Inode::File(file)), None) => file.sync(),
@@ -201,14 +202,14 @@ impl Disk {
 
     pub fn cut_power(&mut self, rng: &mut Rng) {
         for inode in Vec::from_iter(self.inodes.keys().copied()) {
-            self.settle(inode, Some(rng));
+            self.resolve_unsynced(inode, Some(rng));
         }
     }
 
     pub fn synced_copy(&self) -> Self {
         let mut copy = Self { inodes: self.inodes.clone(), faults: Faults::default(), ..*self };
         for &inode in self.inodes.keys() {
-            copy.settle(inode, None);
+            copy.resolve_unsynced(inode, None);
         }
         copy
     }

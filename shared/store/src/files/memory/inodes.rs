@@ -22,11 +22,11 @@ pub(super) trait Change: Clone {
 
     fn apply(&self, content: &mut Self::Content);
 
-    /// What reaches the disk of this change when the power fails before a sync.
+    /// The part of this change that reaches the disk if the power fails before a sync.
     fn after_power_cut(self, rng: &mut Rng) -> Option<Self>;
 }
 
-/// Content as programs see it, and as the disk has it.
+/// The content of a file or folder, both as programs see it and as it is on the disk.
 #[derive(Clone)]
 pub(super) struct Cached<C: Change> {
     pub visible: C::Content,

@@ -40,8 +40,8 @@ impl MemoryFileSystem {
         self.disk().faults.full = full;
     }
 
-    /// Lets so many more changing operations succeed, syncs included. All later ones fail and change
-    /// nothing, until this is called with `None`. Reads are not affected.
+    /// Lets `operations` more mutating operations succeed, syncs included. All later ones fail and
+    /// change nothing, until this is called with `None`. Reads are not affected.
     pub fn fail_after(&self, operations: Option<u64>) {
         self.disk().faults.operations_left = operations;
     }
