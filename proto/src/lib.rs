@@ -7,7 +7,7 @@ include!(concat!(env!("OUT_DIR"), "/hushnet.v1.rs"));
 pub const ADMIN_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/admin.bin"));
 
 impl EventKind {
-    /// Every kind, with its name in metrics and flags.
+    /// Every kind except `Unspecified`, with the name that metrics and flags use for it.
     pub fn named() -> impl Iterator<Item = (Self, String)> {
         let kinds = (1..).map_while(|number| Self::try_from(number).ok());
         kinds
