@@ -1,4 +1,4 @@
-//! One running area's actors.
+//! The actors of one running area.
 
 use std::sync::Arc;
 
@@ -17,28 +17,29 @@ use hushnet_transport::{Dialer, LinkTable};
 
 use crate::area_io::AreaIo;
 
-/// Mail that may wait for an area's actors: a quarter of a second from 64 busy players.
-const MAIL_LIMIT: usize = 2048;
+/// How many inputs may be queued for an area's actors before its links stop being read. This is a
+/// quarter of a second of traffic from 64 busy players.
+const QUEUE_LIMIT: usize = 2048;
 
-/// What an area has done so far.
+/// An area's counters and gauges since it last woke.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AreaStats {
     /// The first tick that is not sealed.
     pub sealed_tick: u64,
-    /// Seats in use, with those held for a disconnected player.
+    /// Seats in use, including those held for disconnected players.
     pub players: usize,
     /// Players who wait for a seat.
     pub queued: usize,
-    /// Watchers that take the feed from this server itself.
+    /// Watchers that get the feed directly from this server.
     pub watchers: usize,
-    /// Relays that do.
+    /// Relays that get the feed directly from this server.
     pub relays: usize,
     /// Input changes in sealed ticks.
     pub input_changes: u64,
-    /// Those of them that the feed carried.
+    /// How many of those input changes the feed carried.
     pub input_changes_fed: u64,
-    /// UDP payload sent to those watchers and relays, handshakes and snapshots included.
+    /// Bytes of UDP payload sent to those watchers and relays, including handshakes and snapshots.
     pub watcher_bytes: u64,
     /// Messages that watchers sent after their hello.
     pub watcher_messages: u64,
@@ -51,53 +52,56 @@ pub struct AreaStats {
 }
 
 pub(crate) struct Area {
-    pub wiring: Arc<AreaIo>,
+    pub io: Arc<AreaIo>,
     supervisor: Supervisor,
-    gate: Arc<Driver<PlayerLinks>>,
+    player_links: Arc<Driver<PlayerLinks>>,
     sequencer: Arc<Driver<Sequencer>>,
     relay: Arc<Driver<Fanout>>,
     snapshots: Arc<Driver<Snapshots>>,
 }
 
 impl Area {
-    /// Spawns the actors, on the clock of their host's. They wait for [`run`](Self::run).
+    /// Spawns the actors, which share the host's clock. They wait for [`run`](Self::run).
     pub async fn new(
-        parts: AreaMachines,
+        machines: AreaMachines,
         assignment: Assignment,
         (host_supervisor, host): (&Supervisor, Mailbox<HostInput>),
         dialer: Dialer,
         event_log: Arc<EventLog>,
     ) -> Arc<Self> {
-        let supervisor = Supervisor::new(MAIL_LIMIT).await.on_clock_of(host_supervisor);
-        let (gate, sequencer, authority) =
-            (supervisor.mailbox(), supervisor.mailbox(), supervisor.mailbox());
-        let (snapshots, area_messages, relay) =
-            (supervisor.mailbox(), supervisor.mailbox(), supervisor.mailbox());
+        let supervisor = Supervisor::new(QUEUE_LIMIT).await.on_clock_of(host_supervisor);
+        let player_links = supervisor.mailbox();
+        let sequencer = supervisor.mailbox();
+        let authority = supervisor.mailbox();
+        let snapshots = supervisor.mailbox();
+        let area_messages = supervisor.mailbox();
+        let relay = supervisor.mailbox();
         let sender = assignment.clone();
         let router = Router {
-            gate: gate.address(),
+            gate: player_links.address(),
             sequencer: sequencer.address(),
             authority: authority.address(),
             snapshots: snapshots.address(),
             area_messages: area_messages.address(),
             relay: relay.address(),
-            host: Box::new(move |news| host.post(HostInput::Area(sender.clone(), news))),
+            host: Box::new(move |event| host.post(HostInput::Area(sender.clone(), event))),
         };
-        let (backpressure, lines) = (gate.clone(), LinkTable::default());
-        let wiring =
-            Arc::new(AreaIo { router, backpressure, lines, event_log, assignment, dialer });
+        let backpressure = player_links.clone();
+        let links = LinkTable::default();
+        let io = Arc::new(AreaIo { router, backpressure, links, event_log, assignment, dialer });
         let route = || {
-            let wiring = wiring.clone();
-            move |mail| wiring.route(mail)
+            let io = io.clone();
+            move |output| io.route(output)
         };
-        let gate = supervisor.spawn(&gate, parts.gate, route()).await;
-        let sequencer = supervisor.spawn(&sequencer, parts.sequencer, route()).await;
-        supervisor.spawn_for_game(&authority, parts.authority, route()).await;
-        let snapshots = supervisor.spawn(&snapshots, parts.snapshots, route()).await;
-        supervisor.spawn(&area_messages, parts.area_messages, route()).await;
+        let player_links = supervisor.spawn(&player_links, machines.gate, route()).await;
+        let sequencer = supervisor.spawn(&sequencer, machines.sequencer, route()).await;
+        supervisor.spawn_for_game(&authority, machines.authority, route()).await;
+        let snapshots = supervisor.spawn(&snapshots, machines.snapshots, route()).await;
+        supervisor.spawn(&area_messages, machines.area_messages, route()).await;
         let route = route();
-        let relay = supervisor.spawn(&relay, parts.relay, move |output| route(output.into())).await;
-        Arc::new(Self { wiring, supervisor, gate, sequencer, relay, snapshots })
+        let relay =
+            supervisor.spawn(&relay, machines.relay, move |output| route(output.into())).await;
+        Arc::new(Self { io, supervisor, player_links, sequencer, relay, snapshots })
     }
 
     /// Starts the actors' timers. The host is told if one of them panics.
@@ -108,13 +112,13 @@ impl Area {
             if let Some(cause) = self.supervisor.failure() {
                 let tick = self.sequencer.read(Sequencer::counts).sealed;
                 let failure = format!("an actor failed after tick {tick}: {cause}");
-                (self.wiring.router.host)(AreaEvent::Failed(failure));
+                (self.io.router.host)(AreaEvent::Failed(failure));
             }
         });
     }
 
     pub fn stop(&self, close_reason: CloseReason) {
-        self.wiring.lines.end(close_reason);
+        self.io.links.end(close_reason);
         self.supervisor.stop();
     }
 
@@ -123,22 +127,22 @@ impl Area {
     }
 
     pub fn describe(&self) -> AreaInfo {
-        let (mut area, snapshot) =
-            (self.sequencer.read(|s| s.describe(self.supervisor.now())), self.snapshot());
+        let mut area = self.sequencer.read(|s| s.describe(self.supervisor.now()));
+        let snapshot = self.snapshot();
         self.relay.read(|relay| relay.describe(&mut area));
-        (area.checkpoint_tick, area.checkpoint_hash) =
-            (snapshot.tick, format!("{:016x}", snapshot.hash));
+        area.checkpoint_tick = snapshot.tick;
+        area.checkpoint_hash = format!("{:016x}", snapshot.hash);
         area
     }
 
     pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
-        self.gate.read(|gate| gate.describe(client, participant));
+        self.player_links.read(|player_links| player_links.describe(client, participant));
         self.sequencer.read(|s| s.describe_client(self.supervisor.now(), client, participant));
     }
 
     pub fn stats(&self, failure: Option<String>) -> AreaStats {
-        let (counts, relay) =
-            (self.sequencer.read(Sequencer::counts), self.relay.read(Fanout::counts));
+        let counts = self.sequencer.read(Sequencer::counts);
+        let relay = self.relay.read(Fanout::counts);
         AreaStats {
             sealed_tick: counts.sealed,
             players: counts.seated,
@@ -147,10 +151,10 @@ impl Area {
             relays: relay.relays,
             input_changes: counts.input_changes,
             input_changes_fed: counts.input_changes_fed,
-            watcher_bytes: self.wiring.lines.counted_bytes(),
+            watcher_bytes: self.io.links.counted_bytes(),
             watcher_messages: relay.messages_after_join,
-            refused: relay.refused + self.gate.read(PlayerLinks::refused),
-            fast_clocks: self.gate.read(|gate| gate.fast_clocks().count()),
+            refused: relay.refused + self.player_links.read(PlayerLinks::refused),
+            fast_clocks: self.player_links.read(|player_links| player_links.fast_clocks().count()),
             failure,
         }
     }

@@ -1,4 +1,4 @@
-//! Carries an area's mail to and from its links.
+//! Connects an area's state machines to its links and to the event log.
 
 use std::sync::Arc;
 
@@ -13,48 +13,50 @@ use hushnet_transport::{Dialer, Dialled, LinkTable};
 
 pub(crate) struct AreaIo {
     pub router: Router,
-    /// Any of the area's mailboxes. Links wait while the area has too much mail.
+    /// One of the area's mailboxes, which all share one limit. Links wait on it while too many
+    /// inputs are queued.
     pub backpressure: Mailbox<PlayerLinksInput>,
-    pub lines: LinkTable,
+    pub links: LinkTable,
     pub event_log: Arc<EventLog>,
     pub assignment: Assignment,
     pub dialer: Dialer,
 }
 
 impl AreaIo {
-    pub fn route(self: &Arc<Self>, mail: AreaOutput) {
-        match self.router.route(mail) {
+    pub fn route(self: &Arc<Self>, output: AreaOutput) {
+        match self.router.route(output) {
             Some(IoRequest::Note(event)) => {
                 self.event_log.note(self.assignment.area.as_str(), *event)
             }
-            Some(IoRequest::Net(action)) => self.lines.act(action),
+            Some(IoRequest::Net(action)) => self.links.act(action),
             Some(IoRequest::Dial(id, address)) => self.dial(id, address),
             None => {}
         }
     }
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
-        let (wiring, planned) = (self.clone(), self.lines.plan(id));
+        let io = self.clone();
+        let planned = self.links.plan(id);
         runtime().spawn(async move {
-            let wiring = &wiring;
-            let report = |news: Dialled| async move {
-                wiring.backpressure.ready().await;
-                wiring.router.dialled(id, news.into_event());
+            let io = &io;
+            let report = |dialled: Dialled| async move {
+                io.backpressure.ready().await;
+                io.router.dialled(id, dialled.into_event());
             };
-            wiring.lines.dial((id, planned), &wiring.dialer, address, report).await;
+            io.links.dial((id, planned), &io.dialer, address, report).await;
         });
     }
 
-    /// Hands a link to the area, and feeds that its events until it ends.
+    /// Hands a link to the area, and delivers the link's events until it ends.
     pub async fn serve(&self, IncomingLink { visit, link, reader, .. }: IncomingLink) {
         let role = LinkRole::of(&visit);
-        let Some(id) = self.lines.accept(link, role == LinkRole::Feed) else { return };
+        let Some(id) = self.links.accept(link, role == LinkRole::Feed) else { return };
         self.backpressure.ready().await;
         self.router.open(id, visit);
         let report = |event| async move {
             self.backpressure.ready().await;
             self.router.receive(role, id, event);
         };
-        self.lines.run(id, reader, report).await;
+        self.links.run(id, reader, report).await;
     }
 }

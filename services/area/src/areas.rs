@@ -1,4 +1,5 @@
-//! The areas of one server, and the actor of the [`Host`] that says when each starts and ends.
+//! The areas of one server, and the actor for the [`Host`], which decides when each starts and
+//! stops.
 
 use std::{
     collections::BTreeMap,
@@ -25,15 +26,15 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::{ServerSettings, area::Area, recording::RecorderThread, storage::OwnLeases};
+use crate::{ServerSettings, area::Area, recording::RecorderThread, storage::LocalLeases};
 
-/// Mail that may wait for the host before the other hosts' links do.
-const MAIL_LIMIT: usize = 8192;
+/// How many inputs may be queued for the host before the links from other hosts stop being read.
+const QUEUE_LIMIT: usize = 8192;
 
-/// How long a server that is dropped without a drain gives its areas to be stored.
-const LAST_WRITES: Duration = Duration::from_secs(4);
+/// How long a server that stops without a drain waits for its areas to be stored.
+const FINAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// The host's answer to a visit or an order.
+/// The host's answer to a new link or an operator's order.
 pub(crate) enum Reply {
     Admitted(Arc<Area>),
     Standby(Standby),
@@ -51,21 +52,23 @@ struct Calls {
 pub(crate) struct Areas {
     pub settings: ServerSettings,
     pub audience: Arc<Audience>,
-    /// Those that run, and those whose game has failed, so that operators can still look at them.
+    /// The running areas. An area whose game has failed stays here, so that operators can inspect
+    /// it.
     pub running: Mutex<BTreeMap<AreaId, Arc<Area>>>,
     calls: Mutex<Calls>,
     pub supervisor: Supervisor,
     pub mailbox: Mailbox<HostInput>,
     driver: OnceLock<Arc<Driver<Host>>>,
-    /// The host's standing has changed.
+    /// Notified when the host's shards or their standbys change.
     pub changed: Notify,
-    pub unfit: OnceLock<String>,
+    /// How the host's settings conflict with its cluster's, once that has been detected.
+    pub misconfiguration: OnceLock<String>,
     /// The links to other hosts.
-    pub lines: LinkTable,
+    pub links: LinkTable,
     pub leases: Arc<dyn Leases>,
     pub archive: Arc<dyn Archive>,
-    /// The first area's recording.
-    pub tape: Option<Arc<RecorderThread>>,
+    /// Records the first area, if the settings ask for that.
+    pub recorder: Option<Arc<RecorderThread>>,
     pub snapshot_cache: SnapshotCache,
     pub dialer: Dialer,
     pub node_state: Arc<NodeState>,
@@ -76,18 +79,19 @@ pub(crate) fn shutting_down() -> CloseReason {
 }
 
 impl Areas {
-    /// Starts its host.
+    /// Builds the [`Host`] and starts its actor.
     pub async fn open(
         settings: ServerSettings,
         archive: Arc<dyn Archive>,
         dialer: Dialer,
         node_state: Arc<NodeState>,
     ) -> Result<Arc<Self>, Error> {
-        let tape = settings.recording.as_deref().map(RecorderThread::open).transpose()?.map(Arc::new);
+        let recorder =
+            settings.recording.as_deref().map(RecorderThread::open).transpose()?.map(Arc::new);
         let shared = settings.cluster.as_ref().map(|cluster| cluster.leases.clone());
-        let leases = shared.unwrap_or_else(|| Arc::new(OwnLeases::default()));
-        let (stored_areas, supervisor) =
-            (archive.count().await?, Supervisor::new(MAIL_LIMIT).await);
+        let leases = shared.unwrap_or_else(|| Arc::new(LocalLeases::default()));
+        let stored_areas = archive.count().await?;
+        let supervisor = Supervisor::new(QUEUE_LIMIT).await;
         let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let start_in =
             archive.start_time(settings.area.start_in, origin).await?.saturating_sub(origin);
@@ -125,11 +129,11 @@ impl Areas {
             supervisor,
             driver: OnceLock::new(),
             changed: Notify::new(),
-            unfit: OnceLock::new(),
-            lines: LinkTable::default(),
+            misconfiguration: OnceLock::new(),
+            links: LinkTable::default(),
             leases,
             archive,
-            tape,
+            recorder,
             snapshot_cache: SnapshotCache::default(),
             dialer,
             node_state,
@@ -150,7 +154,7 @@ impl Areas {
         self.driver.get().expect("it is set before anybody else has the areas")
     }
 
-    /// Brings the host a visit or an order, and waits for its reply.
+    /// Passes a new link or an order to the host through `make`, and waits for the reply.
     pub async fn call(&self, make: impl FnOnce(&mut Host, Moment, CallId)) -> Reply {
         let (sender, reply) = oneshot::channel();
         let id = {
@@ -164,7 +168,7 @@ impl Areas {
         reply.and_then(Result::ok).unwrap_or_else(|| Reply::Refused(shutting_down()))
     }
 
-    /// Returns whether anybody still waited for it.
+    /// Delivers the reply to a call, and returns whether the caller was still waiting.
     pub fn reply(&self, call: CallId, reply: Reply) -> bool {
         let sender = self.calls.lock().waiting.remove(&call);
         sender.is_some_and(|sender| sender.send(reply).is_ok())
@@ -178,10 +182,10 @@ impl Areas {
         self.host().read(|host| host.failure(id).map(Error::to_string))
     }
 
-    /// All that are awake, and those that cannot be woken.
+    /// Describes the areas that are awake, and those that have failed.
     pub fn describe(&self) -> Vec<AreaInfo> {
-        let (hosted, running) =
-            (self.host().read(Host::standing).hosted, self.running.lock().clone());
+        let hosted = self.host().read(Host::standing).hosted;
+        let running = self.running.lock().clone();
         let describe = |(id, area): (AreaId, Arc<Area>)| {
             let lease = hosted.get(&shard_of(&id, self.settings.shards()));
             let (epoch, standby) =
@@ -192,20 +196,22 @@ impl Areas {
         self.host().read(|host| {
             for (id, error) in host.failures() {
                 let area = areas.entry(id.clone()).or_default();
-                (area.name, area.state) = (id.to_string(), "failed".to_owned());
-                (area.failure, area.seal_lag_ms) = (error.to_string(), 0);
+                area.name = id.to_string();
+                area.state = "failed".to_owned();
+                area.failure = error.to_string();
+                area.seal_lag_ms = 0;
             }
         });
         areas.into_values().collect()
     }
 
-    /// Waits until a host on its own has claimed its one shard.
+    /// Waits until a host outside a cluster has claimed its shard.
     pub async fn claimed(&self) {
         self.host().until(|host| host.standing().hosted.first_key_value().map(drop)).await;
         self.publish();
     }
 
-    /// Tells the directories which shards it hosts, and forgets the failed areas of any others.
+    /// Tells the directories which shards this host has, and drops the areas of any other shard.
     fn publish(&self) {
         let hosted = self.host().read(Host::standing).hosted.into_iter();
         let hosted: BTreeMap<_, _> = hosted.map(|(shard, (epoch, _))| (shard, epoch)).collect();
@@ -215,20 +221,20 @@ impl Areas {
         self.host().read(|host| self.running.lock().retain(|id, _| host.hosts(id)));
     }
 
-    /// Keeps the directories up to date until it is told to stop, and then stops all areas.
-    pub async fn tend(self: Arc<Self>, stop: CancellationToken) {
+    /// Keeps the directories up to date until `stop` is cancelled, and then stops all areas.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         while stop.run_until_cancelled(self.changed.notified()).await.is_some() {
             self.publish();
         }
-        drop(tokio::time::timeout(LAST_WRITES, self.drain()).await);
+        drop(tokio::time::timeout(FINAL_DRAIN_TIMEOUT, self.drain()).await);
         self.supervisor.stop();
-        self.lines.end(shutting_down());
+        self.links.end(shutting_down());
         std::mem::take(&mut *self.running.lock())
             .values()
             .for_each(|area| area.stop(shutting_down()));
     }
 
-    /// Hands over or stores all areas, and waits until it has no part in any shard.
+    /// Hands over or stores all areas, and waits until the host has no role in any shard.
     pub async fn drain(&self) {
         self.mailbox.post(HostInput::Coordinator(CoordinatorInput::Drain));
         let drained = self.host().until(|host| host.is_drained().then_some(()));

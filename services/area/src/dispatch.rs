@@ -1,4 +1,4 @@
-//! Takes each new link, and each operator's order, to its area.
+//! Dispatches each new link, and each operator's order, to its area.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,42 +22,42 @@ pub(crate) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub async fn take(self: Arc<Self>, visitor: IncomingLink) -> Result<(), CloseReason> {
-        if let LinkPurpose::Register(offer) = visitor.visit.purpose.clone() {
+    pub async fn serve(self: Arc<Self>, incoming: IncomingLink) -> Result<(), CloseReason> {
+        if let LinkPurpose::Register(offer) = incoming.visit.purpose.clone() {
             if offer.shards > 0 {
                 return Err(CloseReason::refused(
                     "this server hosts areas itself: shards need a directory",
                 ));
             }
-            return Box::pin(self.directory.keep(visitor, offer)).await;
+            return Box::pin(self.directory.keep(incoming, offer)).await;
         }
-        if let LinkPurpose::Enrol(enrol) = visitor.visit.purpose.clone() {
-            return Box::pin(self.directory.enrol(visitor, enrol)).await;
+        if let LinkPurpose::Enrol(enrol) = incoming.visit.purpose.clone() {
+            return Box::pin(self.directory.enrol(incoming, enrol)).await;
         }
-        if matches!(visitor.visit.purpose, LinkPurpose::Watch(_)) {
-            visitor.visit.check_game(self.areas.settings.game.id())?;
+        if matches!(incoming.visit.purpose, LinkPurpose::Watch(_)) {
+            incoming.visit.check_game(self.areas.settings.game.id())?;
             self.directory.to_relay().map_or(Ok(()), Err)?;
         }
-        match Box::pin(self.areas.call(|host, now, call| host.visit(now, call, &visitor.visit)))
+        match Box::pin(self.areas.call(|host, now, call| host.visit(now, call, &incoming.visit)))
             .await
         {
             Reply::Admitted(area) => {
-                area.wiring.serve(visitor).await;
-                self.areas.mailbox.post(HostInput::Left(area.wiring.assignment.clone()));
+                area.io.serve(incoming).await;
+                self.areas.mailbox.post(HostInput::Left(area.io.assignment.clone()));
             }
-            Reply::Standby(offer) => Box::pin(self.take_standby(visitor, offer)).await,
+            Reply::Standby(offer) => Box::pin(self.serve_standby(incoming, offer)).await,
             Reply::Refused(close_reason) => return Err(close_reason),
             Reply::Answered(_) => unreachable!("only an order is answered so"),
         }
         Ok(())
     }
 
-    async fn take_standby(&self, IncomingLink { link, reader, .. }: IncomingLink, offer: Standby) {
-        let Areas { lines, mailbox, .. } = &*self.areas;
-        let Some(id) = lines.accept(link, false) else { return };
-        let deliver = |mail| mailbox.deliver(HostInput::Coordinator(mail));
+    async fn serve_standby(&self, IncomingLink { link, reader, .. }: IncomingLink, offer: Standby) {
+        let Areas { links, mailbox, .. } = &*self.areas;
+        let Some(id) = links.accept(link, false) else { return };
+        let deliver = |input| mailbox.deliver(HostInput::Coordinator(input));
         deliver(CoordinatorInput::Opened(id, offer)).await;
-        lines.run(id, reader, |event| deliver(CoordinatorInput::Net(id, event))).await;
+        links.run(id, reader, |event| deliver(CoordinatorInput::Net(id, event))).await;
     }
 
     async fn order(
@@ -97,15 +97,16 @@ impl Dispatcher {
     }
 }
 
-/// The answer to an order that is wrong in itself.
+/// The report for an order that is invalid, so that a retry cannot succeed.
 fn invalid(error: String) -> Report {
     Report { error, invalid: true, ..Report::default() }
 }
 
 impl NodeRole for Dispatcher {
     fn describe(&self) -> NodeInfo {
-        let ((watchers, capacity), settings) = (self.areas.audience.load(), &self.areas.settings);
-        let ClusterStatus { hosted, backed } = self.areas.host().read(Host::standing);
+        let (watchers, capacity) = self.areas.audience.load();
+        let settings = &self.areas.settings;
+        let ClusterStatus { hosted, standby_shards } = self.areas.host().read(Host::standing);
         let areas = self.areas.running.lock().len() as u32;
         let exposed =
             hosted.values().filter(|(_, standby)| standby.is_none() && settings.cluster.is_some());
@@ -113,7 +114,7 @@ impl NodeRole for Dispatcher {
             role: if settings.directory().is_some() { "area" } else { "serve" }.to_owned(),
             shards: hosted.keys().copied().collect(),
             shard_count: settings.shards(),
-            standby_shards: backed as u32,
+            standby_shards: standby_shards as u32,
             exposed_shards: exposed.count() as u32,
             areas,
             watchers: watchers as u32,
@@ -131,7 +132,9 @@ impl NodeRole for Dispatcher {
     }
 
     fn describe_player(&self, area: &AreaId, client: ClientId, participant: &mut Participant) {
-        self.areas.get(area).inspect(|area| area.describe_player(client, participant));
+        if let Some(area) = self.areas.get(area) {
+            area.describe_player(client, participant);
+        }
     }
 
     fn unready(&self) -> Option<&'static str> {

@@ -1,4 +1,4 @@
-//! Carries out a host's output: on the Leases, in storage, on the network and in its areas.
+//! Carries out the host's outputs on the Lease store, storage, the network and the areas.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::{
 };
 
 impl Areas {
-    /// It is called under the host's lock, so it must not wait.
+    /// Carries out one output. This is called while the host is locked, so it must not block.
     pub fn carry_out(self: Arc<Self>, output: HostOutput) {
         match output {
             HostOutput::Ask(request) => self.spawn(|areas| async move {
@@ -28,7 +28,7 @@ impl Areas {
                 HostInput::Coordinator(CoordinatorInput::Answered(request, answer))
             }),
             HostOutput::Dial(id, address) => self.dial(id, address),
-            HostOutput::Net(action) => self.lines.act(action),
+            HostOutput::Net(action) => self.links.act(action),
             HostOutput::ListAwake => {
                 self.spawn(|areas| async move { HostInput::Listed(areas.archive.awake().await) })
             }
@@ -41,27 +41,29 @@ impl Areas {
                 HostInput::Stored(assignment, outcome)
             }),
             HostOutput::Prepare(assignment, preparation) => self.spawn(|areas| async move {
-                let prepared = blocking(&assignment.area, move || preparation.run(&*areas.settings.game)).await;
+                let prepared =
+                    blocking(&assignment.area, move || preparation.run(&*areas.settings.game))
+                        .await;
                 HostInput::Prepared(assignment, prepared)
             }),
             HostOutput::Start(assignment, launch) => {
                 drop(runtime().spawn(self.start(assignment, launch)))
             }
-            HostOutput::Post(assignment, mail) => {
+            HostOutput::Post(assignment, output) => {
                 let Some(area) = self.area_of(&assignment) else { return };
-                if let (Some(tape), AreaOutput::Sequencer(SequencerInput::Ran(ran))) =
-                    (self.tape_of(&assignment.area), &mail)
+                if let (Some(recorder), AreaOutput::Sequencer(SequencerInput::Ran(executed))) =
+                    (self.recorder_of(&assignment.area), &output)
                 {
-                    tape.add(ran);
+                    recorder.add(executed);
                 }
-                area.wiring.route(mail);
+                area.io.route(output);
             }
             HostOutput::Stop(assignment, close_reason) => {
                 let Some(area) = self.area_of(&assignment) else { return };
                 if close_reason.code != CloseCode::AreaFailed {
                     self.running.lock().remove(&assignment.area);
                 }
-                // Closing thousands of links takes too long for the host's lock.
+                // Closing thousands of links takes too long to do while the host is locked.
                 runtime().spawn(async move { area.stop(close_reason) });
             }
             HostOutput::Admit(call, assignment) => {
@@ -81,11 +83,11 @@ impl Areas {
             HostOutput::Note(area, event) => {
                 self.node_state.event_log.note(area.as_ref().map_or("", AreaId::as_str), *event);
             }
-            HostOutput::Unfit(cause) => drop(self.unfit.set(cause)),
+            HostOutput::Misconfigured(cause) => drop(self.misconfiguration.set(cause)),
         }
     }
 
-    /// Runs a job, and sends the host what comes of it.
+    /// Runs a job in the background, and sends its result to the host.
     fn spawn<F>(self: Arc<Self>, job: impl FnOnce(Arc<Self>) -> F)
     where
         F: Future<Output = HostInput> + Send + 'static,
@@ -95,47 +97,50 @@ impl Areas {
     }
 
     fn area_of(&self, assignment: &Assignment) -> Option<Arc<Area>> {
-        self.get(&assignment.area).filter(|area| area.wiring.assignment == *assignment)
+        self.get(&assignment.area).filter(|area| area.io.assignment == *assignment)
     }
 
-    fn tape_of(&self, area: &AreaId) -> Option<&RecorderThread> {
-        self.tape.as_deref().filter(|_| *area == self.settings.kept_awake[0])
+    fn recorder_of(&self, area: &AreaId) -> Option<&RecorderThread> {
+        self.recorder.as_deref().filter(|_| *area == self.settings.kept_awake[0])
     }
 
     fn dial(self: Arc<Self>, id: LinkId, address: String) {
-        let planned = self.lines.plan(id);
+        let planned = self.links.plan(id);
         runtime().spawn(async move {
-            let report = |news: Dialled| {
-                let mail = news.into_event().map_or(CoordinatorInput::Dialled(id), |event| {
+            let report = |dialled: Dialled| {
+                let input = dialled.into_event().map_or(CoordinatorInput::Dialled(id), |event| {
                     CoordinatorInput::Net(id, event)
                 });
-                self.mailbox.deliver(HostInput::Coordinator(mail))
+                self.mailbox.deliver(HostInput::Coordinator(input))
             };
-            self.lines.dial((id, planned), &self.dialer, Some(address), report).await;
+            self.links.dial((id, planned), &self.dialer, Some(address), report).await;
         });
     }
 
     async fn start(self: Arc<Self>, assignment: Assignment, launch: Box<Launch>) {
-        let (areas, id) = (self.clone(), assignment.area.clone());
+        let areas = self.clone();
+        let id = assignment.area.clone();
         let replay = move || {
             let relay = Fanout::new(areas.audience.clone(), areas.snapshot_cache.shelf());
-            let parts = launch.run(&areas.settings.game, || areas.supervisor.now(), relay)?;
-            if let Some(tape) = areas.tape_of(&id) {
-                tape.begin(&id, launch.resume.saved);
+            let machines = launch.run(&areas.settings.game, || areas.supervisor.now(), relay)?;
+            if let Some(recorder) = areas.recorder_of(&id) {
+                recorder.begin(&id, launch.resume.saved);
             }
-            Ok(parts)
+            Ok(machines)
         };
-        let parts = match blocking(&assignment.area, replay).await {
-            Ok(parts) => parts,
+        let machines = match blocking(&assignment.area, replay).await {
+            Ok(machines) => machines,
             Err(error) => return self.mailbox.post(HostInput::Started(assignment, Err(error))),
         };
-        let (host, event_log) =
-            ((&self.supervisor, self.mailbox.clone()), self.node_state.event_log.clone());
-        let area = Area::new(parts, assignment.clone(), host, self.dialer.clone(), event_log).await;
+        let host = (&self.supervisor, self.mailbox.clone());
+        let event_log = self.node_state.event_log.clone();
+        let area =
+            Area::new(machines, assignment.clone(), host, self.dialer.clone(), event_log).await;
         let mut running = self.running.lock();
-        // A slow start can end after that of the same area's next tenure, or after the server.
+        // A slow start can finish after the same area's next assignment has started, or after the
+        // server has stopped.
         let is_superseded =
-            running.get(&assignment.area).is_some_and(|known| known.wiring.assignment > assignment);
+            running.get(&assignment.area).is_some_and(|known| known.io.assignment > assignment);
         if is_superseded || self.supervisor.stopped().is_cancelled() {
             return;
         }
@@ -148,7 +153,7 @@ impl Areas {
     }
 }
 
-/// Runs game code away from the actors.
+/// Runs game code on a blocking thread, so that it cannot stall the actors.
 async fn blocking<T: Send + 'static>(
     area: &AreaId,
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,

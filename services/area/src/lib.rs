@@ -1,4 +1,4 @@
-//! The interest-area service: it hosts areas, wakes them when they are wanted, and lets them sleep.
+//! The area service: it hosts areas, wakes them on demand, and puts idle ones to sleep.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod area;

@@ -11,14 +11,14 @@ use crate::{AreaServer, AreaStats, ServerSettings};
 
 /// Hosts areas of the game `G` on background threads. Dropping it stops them.
 ///
-/// Unless it is one shard of several, it is also the directory and the relay of its event.
+/// Unless the server hosts one shard of several, it also acts as its event's directory and relay.
 pub struct Server<G: Game> {
     inner: AreaServer,
     game: PhantomData<fn() -> G>,
 }
 
 impl<G: Game> Server<G> {
-    /// Settings for a server.
+    /// A builder with the default settings.
     pub fn builder() -> ServerBuilder<G> {
         let settings = ServerSettings::new(hosted::<G>());
         ServerBuilder { settings, checkpoint_ticks: None, game: PhantomData }
@@ -29,7 +29,7 @@ impl<G: Game> Server<G> {
         self.inner.node().url()
     }
 
-    /// What an area has done since it woke, or `None` if it is not awake here.
+    /// An area's statistics since it last woke, or `None` if it is not awake on this server.
     pub fn stats(&self, area: &AreaId) -> Option<AreaStats> {
         self.inner.stats(area)
     }
@@ -45,7 +45,7 @@ impl<G: Game> Server<G> {
 #[must_use]
 pub struct ServerBuilder<G: Game> {
     settings: ServerSettings,
-    /// What the user has set. Without it, the checkpoint interval follows the tick rate.
+    /// The checkpoint interval, if the user has set one. Otherwise it follows the tick rate.
     checkpoint_ticks: Option<u32>,
     game: PhantomData<fn() -> G>,
 }
@@ -69,7 +69,8 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// The server's key. Store it to keep the join URL valid. The default is a new one.
+    /// The server's key. Keep it across restarts, so that the join URL stays valid. The default is
+    /// a new key.
     pub fn identity(mut self, identity: Identity) -> Self {
         self.settings.node.identity = Some(identity);
         self
@@ -82,7 +83,8 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// Lets anybody in on an address other than loopback, which otherwise needs ticket keys.
+    /// Admits clients without tickets on an address other than loopback. Without this, such an
+    /// address requires [`ticket_keys`](Self::ticket_keys).
     pub fn open_to_all(mut self, open: bool) -> Self {
         self.settings.node.access.open_to_all = open;
         self
@@ -95,16 +97,17 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// The connections of one IPv4 address or IPv6 /64, and its handshakes per second. The defaults
-    /// are 1,024 and 64. Loopback has no such limit.
+    /// Limits the connections, and the handshakes per second, of each IPv4 address or IPv6 /64. The
+    /// defaults are 1,024 and 64. Loopback is not limited.
     pub fn limit_addresses(mut self, connections: usize, handshakes: u32) -> Self {
         let access = &mut self.settings.node.access;
         (access.connections_per_address, access.handshakes_per_address) = (connections, handshakes);
         self
     }
 
-    /// Keeps an area awake from the start. The first goes into the join URL, and is `main` if
-    /// this is never called. Any other area that the game has starts when it is first wanted.
+    /// Keeps an area awake from the start. The first such area goes into the join URL, and is
+    /// `main` if this is never called. Any other area of the game starts when it is first
+    /// requested.
     pub fn area(mut self, area: AreaId) -> Self {
         self.settings.kept_awake.push(area);
         self
@@ -122,14 +125,14 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// How many of them may be watchers. The rest is room for players. The default is 50,000.
+    /// How many connections may be watchers. The rest are left for players. The default is 50,000.
     pub fn max_watchers(mut self, watchers: usize) -> Self {
         self.settings.relay.watchers = watchers;
         self
     }
 
-    /// The writes to watchers per second above which the flush interval stretches, up to 4 s.
-    /// The default is 10,000.
+    /// The most writes to watchers per second. Beyond this the flush interval is lengthened, up to
+    /// 4 s. The default is 10,000.
     pub fn writes_per_second(mut self, writes: usize) -> Self {
         self.settings.relay.writes_per_second = writes;
         self
@@ -148,8 +151,8 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// Records the first area to this file, for the command `replay`. If the file exists, it is kept, and
-    /// the recording goes to `NAME-2.EXT` or the next free number.
+    /// Records the first area to this file, for the command `replay`. If the file exists, it is
+    /// kept, and the recording goes to `NAME-2.EXT` or the next free number.
     pub fn record(mut self, file: impl Into<PathBuf>) -> Self {
         self.settings.recording = Some(file.into());
         self
@@ -168,13 +171,14 @@ impl<G: Game> ServerBuilder<G> {
     }
 
     /// How many areas may be awake. The default is 1,024.
-    pub fn max_areas(mut self, most_areas: usize) -> Self {
-        self.settings.max_areas = most_areas;
+    pub fn max_areas(mut self, max_areas: usize) -> Self {
+        self.settings.max_areas = max_areas;
         self
     }
 
-    /// Hosts only one shard of the areas, and offers it to directories: `HOST:PORT`, with commas
-    /// between several. All must have one [`identity`](Self::identity).
+    /// Hosts only shard `index` of `count`, and registers with the directories, given as
+    /// `HOST:PORT` separated by commas. All these servers must share one
+    /// [`identity`](Self::identity).
     pub fn shard(mut self, index: u32, count: u32, directories: impl Into<String>) -> Self {
         (self.settings.shard, self.settings.shard_count) = (index, count);
         self.settings.node.directories = Some(directories.into());
@@ -194,7 +198,7 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// How long after its time a tick still takes facts. The default is 200 ms.
+    /// How long after its scheduled time a tick still accepts facts. The default is 200 ms.
     pub fn acceptance_window(mut self, window: Duration) -> Self {
         self.settings.area.rules.acceptance = window;
         self
@@ -206,52 +210,54 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// The silence after which a link counts as down. The default is 2 s.
+    /// How long a link may be silent before it counts as down. The default is 2 s.
     pub fn link_timeout(mut self, timeout: Duration) -> Self {
         self.settings.area.rules.link_timeout = timeout;
         self
     }
 
-    /// The least time between two writes to a watcher. The default is 100 ms.
+    /// The minimum time between two writes to a watcher. The default is 100 ms.
     pub fn flush_interval(mut self, interval: Duration) -> Self {
         self.settings.area.rules.flush = interval;
         self
     }
 
-    /// The wait before the event's first tick, during which players can take their seats. It names one
-    /// instant for all areas, which is stored: a restart with the same wait does not count anew.
+    /// The wait before the event's first tick, during which players can take their seats. The start
+    /// time applies to all areas and is stored, so a restart with the same wait does not restart
+    /// the countdown.
     pub fn start_in(mut self, wait: Duration) -> Self {
         self.settings.area.start_in = wait;
         self
     }
 
-    /// How many may play in an area at once. The default is 16.
+    /// How many players may be seated in an area at once. The default is 16.
     pub fn seats(mut self, seats: usize) -> Self {
         self.settings.area.seats = seats;
         self
     }
 
-    /// How many may wait for a seat. The default is 256.
+    /// How many players may wait for a seat. The default is 256.
     pub fn queue(mut self, length: usize) -> Self {
         self.settings.area.queue = length;
         self
     }
 
-    /// How long a disconnected player keeps its seat, or its place in the queue. The default is 30 s.
+    /// How long a disconnected player keeps its seat, or its place in the queue. The default is 30
+    /// s.
     pub fn seat_hold(mut self, hold: Duration) -> Self {
         self.settings.area.seat_hold = hold;
         self
     }
 
-    /// While somebody waits, a seat passes on once its player has held the default input and issued
-    /// no command for this long. The default is 30 s.
+    /// While somebody is queued, a player loses its seat after holding the default input and
+    /// sending no command for this long. The default is 30 s.
     pub fn idle_limit(mut self, limit: Duration) -> Self {
         self.settings.area.idle_limit = limit;
         self
     }
 
-    /// Unseats a player whose facts all miss the acceptance window by more than `limit`, for
-    /// `patience` on end. The defaults are 250 ms and 10 s.
+    /// Unseats a player if, throughout `patience`, every one of its facts misses the acceptance
+    /// window by more than `limit`. The defaults are 250 ms and 10 s.
     pub fn unseat_late_players(mut self, limit: Duration, patience: Duration) -> Self {
         (self.settings.area.late_limit, self.settings.area.late_patience) = (limit, patience);
         self

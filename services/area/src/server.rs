@@ -12,7 +12,7 @@ use crate::{
     AreaStats, ServerSettings,
     areas::{Areas, Reply},
     dispatch::Dispatcher,
-    storage::own_archive,
+    storage::local_archive,
 };
 
 /// Hosts areas on background threads. Dropping it stops them.
@@ -32,21 +32,22 @@ impl AreaServer {
         // gives the clearer error, so it is taken first.
         let archive = match &settings.cluster {
             Some(cluster) => cluster.archive.clone(),
-            None => own_archive(settings.node.data.as_deref(), settings.retention)?,
+            None => local_archive(settings.node.data.as_deref(), settings.retention)?,
         };
         let node = Node::bind(&settings.node, &settings.kept_awake[0])?;
         let shards = (settings.fixed_shard(), settings.shards());
         let areas =
             wait(Areas::open(settings, archive, node.dialer(None)?, node.node_state().clone()))?;
-        node.spawn(|stop| areas.clone().tend(stop));
+        node.spawn(|stop| areas.clone().run(stop));
 
-        let woken = if shards.0.is_some() { wait(wake_first(areas.clone())) } else { Ok(()) };
+        let woken =
+            if shards.0.is_some() { wait(wake_initial_areas(areas.clone())) } else { Ok(()) };
         if let Err(error) = woken.and_then(|()| node.register(shards, &areas.audience)) {
             node.shutdown();
             return Err(error);
         }
         let dispatcher = Dispatcher { areas: areas.clone(), directory: Directory::new(&node) };
-        node.open(Arc::new(dispatcher), Dispatcher::take);
+        node.open(Arc::new(dispatcher), Dispatcher::serve);
         Ok(Self { node, areas })
     }
 
@@ -60,10 +61,10 @@ impl AreaServer {
         Some(self.areas.get(area)?.stats(self.areas.failure(area)))
     }
 
-    /// Why the server can host no area at all, if that is so.
+    /// The error that keeps the server from hosting any area, if there is one.
     pub fn fatal_error(&self) -> Option<String> {
         let panic = || Some(format!("the host has failed: {}", self.areas.supervisor.failure()?));
-        self.areas.unfit.get().cloned().or_else(panic)
+        self.areas.misconfiguration.get().cloned().or_else(panic)
     }
 
     /// Why an area has stopped, if its game has failed and the server no longer retries it.
@@ -76,12 +77,13 @@ impl AreaServer {
     /// the recording is incomplete.
     pub fn shutdown(self) -> Result<(), Error> {
         self.node.shutdown();
-        self.areas.tape.as_ref().map_or(Ok(()), |tape| tape.close())
+        self.areas.recorder.as_ref().map_or(Ok(()), |recorder| recorder.close())
     }
 }
 
-/// A host on its own starts only if the areas that it keeps awake do.
-async fn wake_first(areas: Arc<Areas>) -> Result<(), Error> {
+/// Wakes the areas that are kept awake. A host outside a cluster fails to start if any of them
+/// does.
+async fn wake_initial_areas(areas: Arc<Areas>) -> Result<(), Error> {
     areas.claimed().await;
     for id in &areas.settings.kept_awake {
         loop {

@@ -1,4 +1,5 @@
-//! Where a host on its own keeps its Leases and its areas: in memory, or else in a folder.
+//! The Leases and the storage of a host outside a cluster. Leases are kept in memory, and areas in
+//! memory or in a folder.
 
 use std::{collections::BTreeMap, future::ready, path::Path, sync::Arc, time::Duration};
 
@@ -9,20 +10,20 @@ use hushnet_store::{Archive, Folder, Leases, Pending, StartTime};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
-/// The most threads that wait for the disk at once. The file system merges the syncs of those that
-/// do. Each has at most one file open.
+/// The most threads that block on the disk at once. The file system merges their concurrent syncs.
+/// Each thread has at most one file open.
 const DISK_THREADS: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct OwnLeases(Mutex<MemoryLeases>);
+pub(crate) struct LocalLeases(Mutex<MemoryLeases>);
 
-impl Leases for OwnLeases {
+impl Leases for LocalLeases {
     fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
         Box::pin(ready(self.0.lock().answer(request)))
     }
 }
 
-pub(crate) fn own_archive(
+pub(crate) fn local_archive(
     data: Option<&Path>,
     retention: Duration,
 ) -> Result<Arc<dyn Archive>, Error> {
@@ -63,7 +64,7 @@ impl Archive for Memory {
                 areas.entry(area.clone()).or_default().saved = Some(journal);
             }
             StorageWrite::Append { runs, .. } => {
-                if let Some(saved) = areas.get_mut(area).and_then(|kept| kept.saved.as_mut()) {
+                if let Some(saved) = areas.get_mut(area).and_then(|stored| stored.saved.as_mut()) {
                     saved.runs.extend(runs);
                 }
             }
@@ -103,7 +104,8 @@ impl Disk {
         let permit = self.threads.clone().acquire_owned().await.map_err(stopped)?;
         let folder = self.folder.clone();
         let thread = spawn_blocking(move || {
-            // The thread goes on even if this future is dropped, so the permit goes with it.
+            // The thread keeps running if this future is dropped, so the thread must own the
+            // permit.
             let _permit = permit;
             call(&folder)
         });

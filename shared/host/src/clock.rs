@@ -5,7 +5,7 @@ use std::time::Duration;
 use hushnet_base::Moment;
 use hushnet_protocol::{AreaTime, micros};
 
-/// An area's clock, as its host reads it.
+/// An area's clock, kept as an offset from the server's monotonic clock.
 #[derive(Clone, Copy, Debug)]
 pub struct HostClock {
     offset: AreaTime,
@@ -22,7 +22,8 @@ impl HostClock {
         micros(now).saturating_add(self.offset)
     }
 
-    /// The local moment of an area time, or the origin if it is earlier.
+    /// The local moment at which the clock reads `time`, or zero if that is before the origin of
+    /// the local clock.
     pub fn moment_of(&self, time: AreaTime) -> Moment {
         Duration::from_micros(time.saturating_sub(self.offset).max(0) as u64)
     }

@@ -56,10 +56,15 @@ pub trait HostedState: Any + Send {
     /// The polls that the game has open.
     fn polls(&self) -> Result<Vec<Poll>, GameError>;
 
-    /// Runs the ticks before `end` with these facts, and returns the facts that the feed must carry.
-    /// Their ticks count from the first tick that was run. `is_checkpoint` says whether `end` is one.
-    fn run(&mut self, facts: &[Fact], end: u64, is_checkpoint: bool)
-    -> Result<Vec<Fact>, GameError>;
+    /// Runs the ticks before `end` with these facts, and returns the facts that the feed must
+    /// carry. Their ticks count from the first tick that was run. `is_checkpoint` says whether
+    /// `end` is one.
+    fn run(
+        &mut self,
+        facts: &[Fact],
+        end: u64,
+        is_checkpoint: bool,
+    ) -> Result<Vec<Fact>, GameError>;
 
     /// Encodes and hashes the state.
     fn snapshot(&self) -> Result<EncodedSnapshot, GameError>;

@@ -1,7 +1,7 @@
 //! The servers' state machines. Nothing here reads a clock or does I/O, so the real servers and the
 //! simulator run the same code.
 //!
-//! Each module may use those above it.
+//! Each module depends only on those above it in this table.
 //!
 //! | Module | Job |
 //! |---|---|

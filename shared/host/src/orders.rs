@@ -4,34 +4,37 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-/// Names a visit or an operator's order until the host has answered it. The driver chooses it.
+/// Identifies a new link or an operator's order until the host has answered it. The driver chooses
+/// the id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CallId(pub u64);
 
 /// What an operator asks of an area.
 #[derive(Clone, Debug)]
 pub enum AreaOrder {
-    /// Only that it be awake.
+    /// Wake the area, and change nothing.
     Wake,
-    /// Its clock stops until further notice.
+    /// Stop the area's clock until a later order starts it.
     Pause,
-    /// Its next tick runs after this time.
+    /// Run the area's next tick after this wait. This also ends a pause.
     StartIn(Duration),
-    /// Its broadcast delay is this.
+    /// Set the area's broadcast delay.
     Delay(Duration),
-    /// The game gets this command, encoded. One with the same key, unless that is empty, is a retry.
+    /// Give the game this encoded command. The string is an idempotency key: unless it is empty, a
+    /// later command with the same key counts as a retry.
     Command(Bytes, String),
 }
 
-/// The answer to a [`AreaOrder`].
+/// The answer to an [`AreaOrder`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OrderOutcome {
-    /// It is done and durable. A command applies at this tick.
+    /// The order is carried out and durable. For a command, this holds the tick at which it
+    /// applies.
     Done(Option<u64>),
     /// Another host has the area.
     NotHosted,
-    /// The order itself is wrong, for this reason, so giving it again cannot help.
+    /// The order is invalid for this reason, so a retry cannot succeed.
     Invalid(String),
-    /// It is not done, or not known to be, for this reason.
+    /// The order failed for this reason, or it is not known whether it took effect.
     Failed(String),
 }

@@ -1,4 +1,4 @@
-//! The first message of a link: who is let in, and where it goes.
+//! The hello, which is the first message of every link: how it is built and how it is validated.
 
 use std::sync::Arc;
 
@@ -15,34 +15,35 @@ use crate::codec::check_name;
 /// What an admitted link is for.
 #[derive(Clone, Debug)]
 pub enum LinkPurpose {
-    /// It goes to a relay.
+    /// A client wants an area's feed.
     Watch(Watch),
-    /// It goes to the area's host.
+    /// A client wants to play in an area.
     Play(Play),
-    /// It comes from a peer of the mesh with this id.
+    /// A peer wants to connect within the mesh that has this id.
     Mesh(u64),
-    /// It goes to a directory's lobbies.
+    /// A client wants to use a directory's lobbies.
     Enrol(Enrol),
-    /// It is a relay, and goes to the host or to another relay.
+    /// A relay wants an area's feed, from the host or from another relay.
     Relay(Watch),
-    /// It brings letters to the area's host.
+    /// Another area wants to send messages to this area.
     Post,
-    /// It offers a node to a directory.
+    /// A node wants to register with a directory.
     Register(Register),
-    /// It brings an operator's orders.
+    /// A node wants to pass on an operator's orders.
     Orders,
-    /// It comes from another area host, which offers to hold replicas.
+    /// Another host offers to act as a standby.
     Standby(Standby),
 }
 
-/// What a client's ticket allows. The default is for an event with no tickets.
+/// What a client's ticket allows. The default applies to an event that requires no tickets.
 #[derive(Clone, Debug)]
 pub struct Rights {
-    /// Whether it may cheer and vote.
+    /// Whether the client may cheer and vote.
     pub vote: bool,
-    /// How many of its local players may sit or wait in one area.
+    /// How many of the client's local players may be seated or queued in one area.
     pub seats: usize,
-    /// The names of its areas, or `None` for all. One that ends in `*` stands for all that start so.
+    /// The areas that the client may enter, or `None` for all. A name that ends in `*` matches by
+    /// prefix.
     pub areas: Option<Arc<[String]>>,
 }
 
@@ -53,37 +54,38 @@ impl Default for Rights {
 }
 
 impl Rights {
-    /// Whether it may enter an area.
+    /// Whether the client may enter an area.
     pub fn covers(&self, area: &AreaId) -> bool {
         let covers = |name: &String| match name.strip_suffix('*') {
-            Some(start) => area.as_str().starts_with(start),
+            Some(prefix) => area.as_str().starts_with(prefix),
             None => area.as_str() == name,
         };
         self.areas.as_ref().is_none_or(|names| names.iter().any(covers))
     }
 }
 
-/// A link whose hello is in order.
+/// The contents of a valid hello.
 #[derive(Clone, Debug)]
 pub struct LinkRequest {
-    /// Who the TLS handshake, or later its ticket, proved it to be.
+    /// The client's identity, as proved by the TLS handshake or, once that is checked, by its
+    /// ticket.
     pub client: ClientId,
-    /// The game that it runs.
+    /// The ID of the game that the client runs.
     pub game: String,
-    /// The area that it wants.
+    /// The area that the client asks for.
     pub area: AreaId,
-    /// What for.
+    /// What the link is for.
     pub purpose: LinkPurpose,
-    /// What it may do, once its ticket is checked.
+    /// What the client may do. This is the default until its ticket has been checked.
     pub rights: Rights,
-    /// Its ticket, which is not checked yet, and its trace context. Both may be empty.
+    /// The client's ticket, not yet checked. It is empty if the client showed none.
     pub ticket: String,
-    /// See [`ticket`](Self::ticket).
+    /// The client's W3C trace context. It is empty unless the hello is traced.
     pub trace: String,
 }
 
 impl LinkRequest {
-    /// Checks that it runs the server's game.
+    /// Checks that the client runs the server's game.
     pub fn check_game(&self, game: &str) -> Result<(), CloseReason> {
         (self.game == game).then_some(()).ok_or_else(|| incompatible("runs", game, &self.game))
     }
@@ -94,12 +96,12 @@ fn incompatible(what: &str, ours: &str, theirs: &str) -> CloseReason {
     CloseReason::new(CloseCode::Incompatible, reason)
 }
 
-/// The first message of a link that needs no ticket.
+/// Builds a hello with no ticket and no trace context.
 pub fn hello(link: LinkId, game: &str, area: &AreaId, purpose: Purpose) -> NetAction {
     hello_with(link, game, area, purpose, [String::new(), String::new()])
 }
 
-/// The first message of a link, with a ticket and a trace context.
+/// Builds a hello with a ticket and a trace context. Either may be empty.
 pub fn hello_with(
     link: LinkId,
     game: &str,
@@ -113,8 +115,13 @@ pub fn hello_with(
     NetAction::to_server(link, client_message::Kind::Hello(hello))
 }
 
-/// Judges a link's first message. `service` says whether its key is the server's own.
-pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<LinkRequest, CloseReason> {
+/// Decodes and validates a link's first message. `is_service` says whether the other side proved
+/// the server's own key, which the purposes that are meant for services require.
+pub fn admit(
+    message: Bytes,
+    client: ClientId,
+    is_service: bool,
+) -> Result<LinkRequest, CloseReason> {
     let Ok(ClientMessage { kind: Some(client_message::Kind::Hello(hello)) }) =
         ClientMessage::decode(message)
     else {
@@ -126,27 +133,27 @@ pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<LinkRequ
     }
     let area =
         hello.area.parse().map_err(|cause| CloseReason::new(CloseCode::NoSuchArea, cause))?;
-    let purpose = match hello
-        .purpose
-        .ok_or_else(|| CloseReason::refused("the hello has no purpose"))?
-    {
-        Purpose::Watch(watch) => LinkPurpose::Watch(watch),
-        Purpose::Play(play) => {
-            check_name(&play.name).map_err(CloseReason::refused)?;
-            LinkPurpose::Play(play)
-        }
-        Purpose::Mesh(mesh) => LinkPurpose::Mesh(mesh.id),
-        Purpose::Enrol(enrol) => {
-            check_name(&enrol.name).map_err(CloseReason::refused)?;
-            LinkPurpose::Enrol(enrol)
-        }
-        _ if !service => return Err(CloseReason::refused("a service must prove the server's key")),
-        Purpose::Relay(watch) => LinkPurpose::Relay(watch),
-        Purpose::Orders(_) => LinkPurpose::Orders,
-        Purpose::Standby(offer) => LinkPurpose::Standby(offer),
-        Purpose::Post(_) => LinkPurpose::Post,
-        Purpose::Register(register) => LinkPurpose::Register(register),
-    };
+    let purpose =
+        match hello.purpose.ok_or_else(|| CloseReason::refused("the hello has no purpose"))? {
+            Purpose::Watch(watch) => LinkPurpose::Watch(watch),
+            Purpose::Play(play) => {
+                check_name(&play.name).map_err(CloseReason::refused)?;
+                LinkPurpose::Play(play)
+            }
+            Purpose::Mesh(mesh) => LinkPurpose::Mesh(mesh.id),
+            Purpose::Enrol(enrol) => {
+                check_name(&enrol.name).map_err(CloseReason::refused)?;
+                LinkPurpose::Enrol(enrol)
+            }
+            _ if !is_service => {
+                return Err(CloseReason::refused("a service must prove the server's key"));
+            }
+            Purpose::Relay(watch) => LinkPurpose::Relay(watch),
+            Purpose::Orders(_) => LinkPurpose::Orders,
+            Purpose::Standby(offer) => LinkPurpose::Standby(offer),
+            Purpose::Post(_) => LinkPurpose::Post,
+            Purpose::Register(register) => LinkPurpose::Register(register),
+        };
     Ok(LinkRequest {
         client,
         game: printable(&hello.game),
@@ -158,12 +165,14 @@ pub fn admit(message: Bytes, client: ClientId, service: bool) -> Result<LinkRequ
     })
 }
 
-/// The answer to a hello for an area that the game does not have.
+/// The close reason for a hello that names an area which the game does not have.
 pub fn no_such_area(area: &AreaId) -> CloseReason {
     CloseReason::new(CloseCode::NoSuchArea, format!("the game has no area named {area}"))
 }
 
-/// Refuses a welcome from a host whose shard has passed to another.
+/// Rejects a welcome from a host whose shard has since moved to another host. `highest` is the
+/// Lease epoch of the last accepted welcome, and is updated. Epoch 0 is always accepted: it comes
+/// from a host outside a cluster.
 pub fn check_epoch(highest: &mut u64, welcome: &Welcome) -> Result<(), CloseReason> {
     if (1..*highest).contains(&welcome.lease_epoch) {
         return Err(CloseReason::new(CloseCode::Stale, "this area has a newer host"));

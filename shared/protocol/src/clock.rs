@@ -6,27 +6,30 @@ use hushnet_base::Moment;
 
 use crate::{AreaTime, rules::micros};
 
-/// Sixteen seconds of pings: long enough to see drift through 20 ms of jitter.
-const SAMPLES: usize = 64;
-/// Over a shorter span, in microseconds, jitter would pass for drift.
-const DRIFT_SPAN: f64 = 2e6;
-/// No real clock drifts this much, but an overloaded virtual machine's can.
-const MOST_DRIFT: f64 = 0.1;
-/// An error above this, in microseconds, is not worth hiding.
+/// How many samples are kept. They span 16 s of pings, which is enough to measure drift through 20
+/// ms of jitter.
+const MAX_SAMPLES: usize = 64;
+/// The time, in microseconds, that samples must span before drift is estimated. Over a shorter
+/// span, jitter would be mistaken for drift.
+const MIN_DRIFT_SPAN: f64 = 2e6;
+/// The limit on the estimated drift. No hardware clock drifts this much, but the clock of an
+/// overloaded virtual machine can.
+const MAX_DRIFT: f64 = 0.1;
+/// An error above this many microseconds is corrected quickly instead of smoothly.
 const LARGE_ERROR: f64 = 1e5;
-/// The change of speed that hides a small error. Players do not notice 5%.
-const SLEW: f64 = 0.05;
-/// The loss of speed while far ahead, since the clock never steps back.
-const BRAKE: f64 = 0.5;
+/// The change of speed that corrects a small error. Players do not notice 5%.
+const SLEW_RATE: f64 = 0.05;
+/// How much the clock slows down while it is far ahead, since it must never step back.
+const FAST_SLEW_RATE: f64 = 0.5;
 
-/// One question to the host and its answer.
+/// One ping to the host, and its pong.
 #[derive(Clone, Copy, Debug)]
 pub struct ClockSample {
-    /// When it was asked.
+    /// When the ping was sent.
     pub sent: Moment,
-    /// When the answer came.
+    /// When the pong arrived.
     pub received: Moment,
-    /// The answer.
+    /// The area's time, as the pong reported it.
     pub clock: AreaTime,
 }
 
@@ -44,7 +47,8 @@ impl ClockSample {
     }
 }
 
-/// Area time minus local time, as a line through local time.
+/// A linear model of the offset (area time minus local time), in microseconds. The offset is
+/// `offset` at the local time `at`, and has the slope `drift`.
 #[derive(Clone, Copy, Debug, Default)]
 struct Fit {
     at: f64,
@@ -58,6 +62,7 @@ impl Fit {
     }
 }
 
+/// Estimates the offset and drift of an area's clock from pings, and gives monotonic readings.
 #[derive(Debug, Default)]
 pub struct ClockEstimator {
     samples: VecDeque<ClockSample>,
@@ -67,27 +72,29 @@ pub struct ClockEstimator {
 }
 
 impl ClockEstimator {
+    /// Adds a sample, and updates the estimate.
     pub fn add(&mut self, sample: ClockSample) {
         if let Some(last) = self.samples.back() {
-            // The truth lies within half a round trip of a sample. If the fit does not, then one
-            // of the clocks has jumped, and all earlier samples mislead.
-            let doubt = micros(sample.round_trip() + last.round_trip()) as f64 / 2.0
-                + MOST_DRIFT * (sample.midpoint() - last.midpoint()).clamp(0.0, 1e6);
-            let miss = sample.offset() - self.fit.offset_at(sample.midpoint());
-            if miss.abs() > doubt + LARGE_ERROR {
+            // The true offset lies within half a round trip of a sample. If the fit is much further
+            // off, one of the clocks has jumped, and the earlier samples are useless.
+            let uncertainty = micros(sample.round_trip() + last.round_trip()) as f64 / 2.0
+                + MAX_DRIFT * (sample.midpoint() - last.midpoint()).clamp(0.0, 1e6);
+            let residual = sample.offset() - self.fit.offset_at(sample.midpoint());
+            if residual.abs() > uncertainty + LARGE_ERROR {
                 self.samples.clear();
             }
         }
         let span = Duration::from_secs(30);
         self.samples.retain(|old| old.received + span > sample.received);
-        if self.samples.len() == SAMPLES {
+        if self.samples.len() == MAX_SAMPLES {
             self.samples.pop_front();
         }
         self.samples.push_back(sample);
         self.refit();
     }
 
-    /// Fits a line through the quicker half of the samples, which met the least queueing.
+    /// Fits a line through the half of the samples with the shortest round trips, which queueing
+    /// has distorted least.
     fn refit(&mut self) {
         let mut best: Vec<&ClockSample> = self.samples.iter().rev().collect();
         best.sort_by_key(|sample| sample.round_trip());
@@ -98,25 +105,29 @@ impl ClockEstimator {
             best.iter().map(|sample| of(sample)).sum::<f64>() / best.len() as f64
         };
         let (at, offset) = (mean(&ClockSample::midpoint), mean(&ClockSample::offset));
-        let spread = mean(&|sample| (sample.midpoint() - at).powi(2));
-        let slope = mean(&|sample| (sample.midpoint() - at) * (sample.offset() - offset)) / spread;
-        // Samples spread evenly over a span have a variance of its square over 12.
-        let long_enough = spread >= DRIFT_SPAN.powi(2) / 12.0;
-        let drift = if long_enough { slope.clamp(-MOST_DRIFT, MOST_DRIFT) } else { 0.0 };
+        let variance = mean(&|sample| (sample.midpoint() - at).powi(2));
+        let slope =
+            mean(&|sample| (sample.midpoint() - at) * (sample.offset() - offset)) / variance;
+        // Samples that are uniform over a span have a variance of span² / 12.
+        let long_enough = variance >= MIN_DRIFT_SPAN.powi(2) / 12.0;
+        let drift = if long_enough { slope.clamp(-MAX_DRIFT, MAX_DRIFT) } else { 0.0 };
         self.fit = Fit { at, offset, drift };
     }
 
-    /// The area's time. Small errors are slewed away, and it never goes back.
+    /// The area's time at `now`. Small errors are corrected gradually, and a reading is never less
+    /// than the one before.
     pub fn read(&mut self, now: Moment) -> AreaTime {
         let local = micros(now) as f64;
         let estimate = local + self.fit.offset_at(local);
         let reading = self.last_reading.map_or(estimate, |(then, reading)| {
             let elapsed = micros(now.saturating_sub(then)) as f64;
-            let coasted = reading + elapsed * (1.0 + self.fit.drift);
-            match estimate - coasted {
+            let extrapolated = reading + elapsed * (1.0 + self.fit.drift);
+            match estimate - extrapolated {
                 error if error > LARGE_ERROR => estimate,
-                error if error < -LARGE_ERROR => coasted + error.max(-BRAKE * elapsed),
-                error => coasted + error.clamp(-SLEW * elapsed, SLEW * elapsed),
+                error if error < -LARGE_ERROR => {
+                    extrapolated + error.max(-FAST_SLEW_RATE * elapsed)
+                }
+                error => extrapolated + error.clamp(-SLEW_RATE * elapsed, SLEW_RATE * elapsed),
             }
         });
         self.last_reading = Some((now, reading));
@@ -160,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn it_finds_offset_and_drift_through_jitter() {
+    fn the_estimate_finds_offset_and_drift_despite_jitter() {
         for seed in 0..20 {
             for ppm in [-20_000, -200, 0, 200, 20_000] {
                 let errors = errors(seed, 40, |local| 7_000_000 + local + local * ppm / 1_000_000);
@@ -170,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn it_jumps_forward_but_only_brakes_when_ahead() {
+    fn the_estimate_jumps_forward_when_behind_and_slows_down_when_ahead() {
         let stepped =
             |by| errors(1, 20, move |local| local + if local > 9_000_000 { by } else { 0 });
         assert!(worst(&stepped(3_000_000)[850..]) < 20_000);

@@ -1,17 +1,17 @@
-//! Between wire messages and a game's own types.
+//! Converts between protobuf messages and a game's own types.
 
 use bytes::Bytes;
 use hushnet_base::{Error, ErrorKind, is_unprintable, limits, player_id, player_number};
 use hushnet_proto::{self as proto, fact::Kind};
 use hushnet_sim::{
-    BounceReason, CHEER_KINDS, Crowd, Envelope, Fact, FactKind, FactOf, Game, GameError, MESSAGE_BYTES,
-    MessageFact, SNAPSHOT_FORMAT, World, crowd_of, decode_exact, encode_verified, hash_bytes,
-    totals_of,
+    BounceReason, CHEER_KINDS, Crowd, Envelope, Fact, FactKind, FactOf, Game, GameError,
+    MESSAGE_BYTES, MessageFact, SNAPSHOT_FORMAT, World, crowd_of, decode_exact, encode_verified,
+    hash_bytes, totals_of,
 };
 use prost::Message;
 use serde::{Serialize, de::DeserializeOwned};
 
-/// Why a value cannot cross the wire.
+/// Why a value cannot be encoded for the network, or decoded from it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct CodecError(pub String);
@@ -26,10 +26,10 @@ fn check_size(what: &str, size: usize, limit: usize) -> Result<(), CodecError> {
 /// Why an input or a command is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EncodeError {
-    /// It is over its size limit.
+    /// The encoded value exceeds its size limit.
     #[error("{0}")]
     TooLarge(String),
-    /// It cannot be encoded, or it does not decode to an equal value.
+    /// The value cannot be encoded, or its encoding does not decode to an equal value.
     #[error("{0}")]
     Invalid(String),
 }
@@ -61,7 +61,8 @@ where
     let value = decode_exact(bytes)
         .ok_or_else(|| CodecError(format!("the {what} is not one of this game's")))?;
     // A host encodes each value again for its feed, and a failure there stops the area. So a value
-    // that `encode` refuses must not get in. One that encodes to the same bytes is known to pass.
+    // that `encode` would reject must be rejected here. The full check is skipped if the value
+    // encodes to the bytes that it came from, because it is then certain to pass.
     let mut buffer = [0; limits::COMMAND_BYTES];
     if !postcard::to_slice(&value, &mut buffer).is_ok_and(|again| again == bytes) {
         encode(what, &value, limit)?;
@@ -69,17 +70,17 @@ where
     Ok(value)
 }
 
-/// An input's bytes, which decode to an equal input. The error names the type.
+/// Encodes an input, and checks that it decodes to an equal input. The error names the type.
 pub fn encode_input<G: Game>(input: &G::Input) -> Result<Bytes, EncodeError> {
     encode("input", input, limits::INPUT_BYTES)
 }
 
-/// A command's bytes, which decode to an equal command. The error names the type.
+/// Encodes a command, and checks that it decodes to an equal command. The error names the type.
 pub fn encode_command<G: Game>(command: &G::Command) -> Result<Bytes, EncodeError> {
     encode("command", command, limits::COMMAND_BYTES)
 }
 
-/// A fact as it travels.
+/// Encodes a fact for the network or the journal.
 pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, CodecError> {
     let kind = match &fact.kind {
         FactKind::Join { name } => Kind::Join(proto::Join { name: name.clone() }),
@@ -107,11 +108,12 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
     })
 }
 
-/// Encodes a fact about a message between areas. `order` is its place among those of its tick.
+/// Encodes a fact about a message between areas. `order` is its position among such facts in its
+/// tick.
 pub fn encode_message_fact(order: u64, fact: &MessageFact) -> Kind {
     match *fact {
-        MessageFact::Arrived { ref parcel, creation_id, refused } => {
-            let envelope = Some(envelope_of(parcel, creation_id));
+        MessageFact::Arrived { parcel: ref message, creation_id, refused } => {
+            let envelope = Some(encode_envelope(message, creation_id));
             Kind::Arrival(Box::new(proto::Arrival { order, envelope, refused }))
         }
         MessageFact::Settled { number, bounce } => Kind::Settlement(proto::Settlement {
@@ -131,7 +133,7 @@ pub fn encode_tally(crowd: &Crowd) -> Kind {
     Kind::Tally(proto::Tally { cheers: cheers.into(), polls: polls.collect() })
 }
 
-/// A fact as the simulation takes it. Its tick is left to the caller.
+/// Decodes and validates a fact. The caller reads the fact's tick from the message.
 pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError> {
     let kind = match fact.kind.as_ref().ok_or_else(|| CodecError("a fact has no kind".into()))? {
         Kind::Join(join) => {
@@ -153,9 +155,11 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
         Kind::Leave(_) => FactKind::Leave,
         Kind::Arrival(arrival) => {
             let envelope = arrival.envelope.clone().unwrap_or_default();
-            let (parcel, creation_id, refused) =
-                (parcel_of(&envelope)?, envelope.creation_id, arrival.refused);
-            let fact = Box::new(MessageFact::Arrived { parcel, creation_id, refused });
+            let fact = Box::new(MessageFact::Arrived {
+                parcel: decode_envelope(&envelope)?,
+                creation_id: envelope.creation_id,
+                refused: arrival.refused,
+            });
             FactKind::Post { order: arrival.order, fact }
         }
         Kind::Settlement(settlement) => {
@@ -177,7 +181,7 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
     Ok(Fact { player: player_id(fact.player), kind })
 }
 
-/// A reason for a bounce as it travels.
+/// Encodes the reason why a message was returned to its sender.
 pub fn encode_bounce(reason: BounceReason) -> proto::BounceReason {
     match reason {
         BounceReason::NoSuchArea => proto::BounceReason::NoSuchArea,
@@ -189,7 +193,7 @@ pub fn encode_bounce(reason: BounceReason) -> proto::BounceReason {
     }
 }
 
-/// A reason for a bounce as the game is told it.
+/// Decodes the reason why a message was returned to its sender.
 pub fn decode_bounce(reason: proto::BounceReason) -> BounceReason {
     match reason {
         proto::BounceReason::NoSuchArea => BounceReason::NoSuchArea,
@@ -201,20 +205,21 @@ pub fn decode_bounce(reason: proto::BounceReason) -> BounceReason {
     }
 }
 
-/// A parcel as it travels. The parcel's area is its source.
-pub fn envelope_of(parcel: &Envelope, creation_id: u64) -> proto::Envelope {
+/// Encodes a message between areas. `envelope.area` must be the source, and `creation_id` the
+/// source's creation id.
+pub fn encode_envelope(envelope: &Envelope, creation_id: u64) -> proto::Envelope {
     proto::Envelope {
-        source: parcel.area.to_string(),
+        source: envelope.area.to_string(),
         creation_id,
-        number: parcel.number,
-        value: parcel.value.clone().into(),
-        traveller: parcel.traveller.map(player_number),
-        returned: parcel.returned,
+        number: envelope.number,
+        value: envelope.value.clone().into(),
+        traveller: envelope.traveller.map(player_number),
+        returned: envelope.returned,
     }
 }
 
-/// A letter as the simulation takes it.
-pub fn parcel_of(envelope: &proto::Envelope) -> Result<Envelope, CodecError> {
+/// Decodes and validates a message between areas. The `area` of the result is the source.
+pub fn decode_envelope(envelope: &proto::Envelope) -> Result<Envelope, CodecError> {
     check_size("message", envelope.value.len(), MESSAGE_BYTES)?;
     Ok(Envelope {
         area: envelope.source.parse().map_err(|_| CodecError("a letter has no source".into()))?,
@@ -234,20 +239,21 @@ pub fn check_name(name: &str) -> Result<(), CodecError> {
     Ok(())
 }
 
-/// A checkpoint's state, encoded once for all who need it.
+/// A checkpoint's state, encoded once and shared by every client that needs it.
 #[derive(Clone, Debug)]
 pub struct EncodedSnapshot {
-    /// The checkpoint.
+    /// The checkpoint's tick.
     pub tick: u64,
-    /// Its hash.
+    /// The hash of the encoded state.
     pub hash: u64,
-    /// The `EncodedSnapshot` message.
+    /// The encoded [`proto::Snapshot`] message.
     pub message: Bytes,
 }
 
 /// Encodes and hashes a state. It fails if the state could not be restored from the snapshot.
 pub fn encode_snapshot<G: Game>(world: &World<G>) -> Result<EncodedSnapshot, GameError> {
-    let (tick, state) = (world.tick(), world.encode_verified()?);
+    let tick = world.tick();
+    let state = world.encode_verified()?;
     let hash = hash_bytes(&state);
     let message = proto::Snapshot { format: SNAPSHOT_FORMAT, hash, state: state.into(), tick };
     check_size("snapshot", message.encoded_len(), limits::SNAPSHOT_BYTES)
@@ -255,7 +261,7 @@ pub fn encode_snapshot<G: Game>(world: &World<G>) -> Result<EncodedSnapshot, Gam
     Ok(EncodedSnapshot { tick, hash, message: message.encode_to_vec().into() })
 }
 
-/// Checks and decodes a `EncodedSnapshot` message.
+/// Decodes a [`proto::Snapshot`] message, and checks its format, hash and tick.
 pub fn decode_snapshot<G: Game>(message: Bytes) -> Result<World<G>, GameError> {
     let proto::Snapshot { format, hash, state, .. } =
         proto::Snapshot::decode(message).map_err(GameError::unreadable)?;

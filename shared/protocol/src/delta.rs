@@ -1,9 +1,9 @@
-//! id/ack delta sync over datagrams.
+//! Reliable delivery of numbered entries over datagrams, with cumulative acks.
 //!
-//! A node has one [`DeltaStore`], and for each neighbour one [`Neighbour`] that knows how much of it
-//! the neighbour has. Each entry rides in up to three datagrams in a row, which hides most loss
-//! without waiting a round trip. If it is still not acked, the whole unacked tail goes again.
-//! Once everything is acked the link is silent.
+//! A node has one [`DeltaStore`] of outgoing entries, and one [`Neighbour`] for each link, which
+//! tracks what the other side has acked. By default each entry is included in up to three
+//! consecutive datagrams, which hides most loss without waiting for a round trip. If an entry is
+//! still not acked, all unacked entries are sent again. Once everything is acked, nothing is sent.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -14,30 +14,32 @@ use hushnet_base::{Moment, earliest, limits};
 use hushnet_proto::{Delta, Entry, entry};
 use prost::Message;
 
-/// Entries made within this time of a send share the next datagram.
-const PACE: Duration = Duration::from_millis(5);
-/// How long an ack waits for an entry to ride with. QUIC's own waits longer, and so rides with it.
+/// The minimum time between two sends. Entries that are added meanwhile share the next datagram.
+const SEND_INTERVAL: Duration = Duration::from_millis(5);
+/// How long an ack waits to be piggybacked on an entry. QUIC delays its own ack for longer, so that
+/// one travels in the same packet.
 const ACK_DELAY: Duration = Duration::from_millis(20);
-/// What is allowed for jitter, beside the ack's delay, before the tail is sent again.
+/// The margin for jitter in the retransmission timeout, on top of the round trip and the ack delay.
 const RESEND_SLACK: Duration = Duration::from_millis(40);
-/// The most that one send spends on repeats.
+/// The budget, in bytes, for redundant copies of earlier entries in one send.
 const REPEAT_BYTES: usize = 600;
-/// Datagrams per send: about 3 MB/s at [`PACE`].
-const BURST: usize = 16;
-/// The most datagrams after its first that an entry rides in.
-const MOST_REPEATS: usize = 8;
+/// The most datagrams in one send. At [`SEND_INTERVAL`] this allows about 3 MB/s.
+const MAX_BURST: usize = 16;
+/// The most redundant copies of an entry that are sent after the first copy.
+const MAX_REPEATS: usize = 8;
 
 struct StoredEntry {
     entry: Entry,
     size: usize,
-    made: Moment,
+    created: Moment,
 }
 
 /// A node's recent entries, by id. Ids start at 1.
 pub struct DeltaStore {
     first_id: u64,
     entries: VecDeque<StoredEntry>,
-    /// The id of the last entry that is not a seal. A seal's repeat can wait for the next seal.
+    /// The id of the last entry that is not a seal. Later entries are seals, whose redundant copies
+    /// can wait for the next seal and need no datagram of their own.
     last_urgent: u64,
     cap: usize,
 }
@@ -48,14 +50,14 @@ impl DeltaStore {
         Self { first_id: 1, entries: VecDeque::new(), last_urgent: 0, cap }
     }
 
-    /// Gives an entry the next id.
+    /// Appends an entry under the next id.
     pub fn push(&mut self, now: Moment, kind: entry::Kind) {
         if !matches!(kind, entry::Kind::Seal(_)) {
             self.last_urgent = self.next_id();
         }
         let entry = Entry { kind: Some(kind) };
         // A repeated field adds a tag and up to two bytes of length.
-        self.entries.push_back(StoredEntry { size: entry.encoded_len() + 3, entry, made: now });
+        self.entries.push_back(StoredEntry { size: entry.encoded_len() + 3, entry, created: now });
         self.forget_before(self.next_id().saturating_sub(self.cap as u64));
     }
 
@@ -64,7 +66,7 @@ impl DeltaStore {
         self.first_id + self.entries.len() as u64
     }
 
-    /// Frees the entries that every neighbour has.
+    /// Drops the entries before `id`. Call this once every neighbour has acked them.
     pub fn forget_before(&mut self, id: u64) {
         while self.first_id < id && self.entries.pop_front().is_some() {
             self.first_id += 1;
@@ -84,19 +86,21 @@ impl DeltaStore {
 /// How one direction of a link is tuned.
 #[derive(Clone, Copy, Debug)]
 pub struct Direction {
-    /// The most ids in flight, and so the most that the receiver holds out of order.
+    /// The most entries in flight, and so the most that the receiver buffers out of order.
     window: u64,
-    /// How long a repeat waits for a new entry to ride with.
+    /// How long a redundant copy waits to be piggybacked on a new entry before it is sent alone.
     repeat_after: Duration,
-    /// The least time from the receiver's last datagram to one that is only an ack.
+    /// The minimum time between the receiver's last datagram and one that carries only an ack.
     ack_gap: Duration,
 }
 
 impl Direction {
-    /// To the host. A lone key press must survive two losses inside the acceptance window.
+    /// From a player to the host. Copies follow quickly, so that a single key press survives two
+    /// lost datagrams and still arrives within the acceptance window.
     pub const UP: Self =
         Self { window: 1 << 10, repeat_after: Duration::from_millis(25), ack_gap: ACK_DELAY };
-    /// From the host. Its window holds a second of 255 players. Acks are all that an idle player sends.
+    /// From the host to a player. The window holds one second of inputs from 255 players. Acks are
+    /// spaced further apart, because they make up the traffic of an idle player.
     pub const DOWN: Self = Self {
         window: 1 << 14,
         repeat_after: Duration::from_millis(60),
@@ -106,74 +110,76 @@ impl Direction {
     pub const SIDEWAYS: Self = Self { window: 1 << 12, ..Self::UP };
 }
 
-struct Sending {
+struct SendState {
     acked: u64,
     sent: u64,
-    /// The first new id of each of the last sends, newest first.
-    recent: [u64; MOST_REPEATS],
+    /// For each of the last sends, the first id that was new in it. The newest send comes first.
+    recent_first_ids: [u64; MAX_REPEATS],
     resent_at: Moment,
 }
 
-/// What one neighbour has of this node's store, and what this node has of the neighbour's.
+/// The send and receive state of one link.
 pub struct Neighbour {
-    outward: Direction,
-    inward: Direction,
-    sending: Option<Sending>,
+    outbound: Direction,
+    inbound: Direction,
+    sending: Option<SendState>,
     repeats: usize,
     sent_at: Option<Moment>,
     round_trip: Duration,
+    /// The highest id that has been received without a gap.
     received: u64,
-    early: BTreeMap<u64, Entry>,
+    out_of_order: BTreeMap<u64, Entry>,
     ack_at: Option<Moment>,
     acked_at: Moment,
 }
 
 impl Neighbour {
-    /// A neighbour that is sent only acks until [`send_from`](Self::send_from).
-    pub fn new(outward: Direction, inward: Direction) -> Self {
+    /// A link that sends only acks until [`send_from`](Self::send_from) is called.
+    pub fn new(outbound: Direction, inbound: Direction) -> Self {
         Self {
-            outward,
-            inward,
+            outbound,
+            inbound,
             sending: None,
             repeats: 2,
             sent_at: None,
             round_trip: Duration::from_millis(100),
             received: 0,
-            early: BTreeMap::new(),
+            out_of_order: BTreeMap::new(),
             ack_at: None,
             acked_at: Moment::ZERO,
         }
     }
 
-    /// Starts sending at this id, or stops.
+    /// Starts sending entries from `id`, or stops sending them if it is `None`.
     pub fn send_from(&mut self, id: Option<u64>) {
-        self.sending = id.map(|id| Sending {
+        self.sending = id.map(|id| SendState {
             acked: id - 1,
             sent: id - 1,
-            recent: [id; MOST_REPEATS],
+            recent_first_ids: [id; MAX_REPEATS],
             resent_at: Moment::ZERO,
         });
     }
 
-    /// Expects this id next.
+    /// Makes `id` the next id to be received, and drops any entries that are buffered out of order.
     pub fn receive_from(&mut self, id: u64) {
         self.received = id.saturating_sub(1);
-        self.early.clear();
+        self.out_of_order.clear();
     }
 
-    /// Lets each entry ride in so many further datagrams, from one to eight. The default is two.
+    /// Sets how many redundant copies of each entry are sent, from one to eight. The default is
+    /// two.
     pub fn set_repeats(&mut self, repeats: usize) {
-        self.repeats = repeats.clamp(1, MOST_REPEATS);
+        self.repeats = repeats.clamp(1, MAX_REPEATS);
     }
 
-    /// Stops waiting for the ids before this.
+    /// Stops waiting for any missing ids before `id`.
     pub fn skip_to(&mut self, id: u64) {
         if id.saturating_sub(1) > self.received {
             self.receive_from(id);
         }
     }
 
-    /// The first id that the neighbour still needs, if it is being sent any.
+    /// The first id that the neighbour has not acked, or `None` if it is not being sent entries.
     pub fn needs(&self) -> Option<u64> {
         self.sending.as_ref().map(|sending| sending.acked + 1)
     }
@@ -183,51 +189,61 @@ impl Neighbour {
         self.needs().is_some_and(|id| id < store.first_id)
     }
 
-    /// Takes the neighbour's ack. One for an id that was never made is ignored.
+    /// Handles the neighbour's cumulative ack. An ack for an id that is not in the store is
+    /// ignored.
     pub fn handle_ack(&mut self, now: Moment, ack: u64, store: &DeltaStore) {
         if let Some(sending) = self.sending.as_mut().filter(|sending| ack > sending.acked)
             && let Some(stored) = store.get(ack)
         {
             sending.acked = ack;
             sending.sent = sending.sent.max(ack);
-            let sample = now.saturating_sub(stored.made).min(Duration::from_secs(2));
+            let sample = now.saturating_sub(stored.created).min(Duration::from_secs(2));
             self.round_trip = (self.round_trip * 7 + sample) / 8;
         }
     }
 
-    /// Takes a run of entries, and returns those that are now next in order, each once.
-    pub fn handle_entries(&mut self, now: Moment, first: u64, run: Vec<Entry>) -> Vec<entry::Kind> {
+    /// Handles entries with consecutive ids from `first`. Returns the entries that can be delivered
+    /// in order. Each entry is returned only once.
+    pub fn handle_entries(
+        &mut self,
+        now: Moment,
+        first: u64,
+        entries: Vec<Entry>,
+    ) -> Vec<entry::Kind> {
         let mut ready = Vec::new();
-        for (id, entry) in (first..u64::MAX).zip(run) {
-            self.ack_at.get_or_insert((now + ACK_DELAY).max(self.acked_at + self.inward.ack_gap));
+        for (id, entry) in (first..u64::MAX).zip(entries) {
+            self.ack_at.get_or_insert((now + ACK_DELAY).max(self.acked_at + self.inbound.ack_gap));
             match id.saturating_sub(self.received) {
                 1 => {
                     let mut next = Some(entry);
                     while let Some(entry) = next {
                         self.received += 1;
                         ready.extend(entry.kind);
-                        next = self.early.remove(&(self.received + 1));
+                        next = self.out_of_order.remove(&(self.received + 1));
                     }
                 }
-                gap if gap > 1 && gap <= self.inward.window => drop(self.early.insert(id, entry)),
+                gap if gap > 1 && gap <= self.inbound.window => {
+                    drop(self.out_of_order.insert(id, entry))
+                }
                 _ => {}
             }
         }
         ready
     }
 
-    /// Takes a run of entries, and returns those that are new, whatever is missing before them.
+    /// Handles entries with consecutive ids from `first`. Returns those that were not seen before,
+    /// without waiting for missing earlier ones.
     pub fn handle_unordered(
         &mut self,
         now: Moment,
         first: u64,
-        mut run: Vec<Entry>,
+        mut entries: Vec<Entry>,
     ) -> Vec<entry::Kind> {
-        let is_new = |id: &u64| *id > self.received && !self.early.contains_key(id);
-        let news = (first..u64::MAX).zip(&mut run).filter(|(id, _)| is_new(id));
-        let news = news.filter_map(|(_, entry)| entry.kind.take()).collect();
-        self.handle_entries(now, first, run);
-        news
+        let is_new = |id: &u64| *id > self.received && !self.out_of_order.contains_key(id);
+        let unseen = (first..u64::MAX).zip(&mut entries).filter(|(id, _)| is_new(id));
+        let unseen = unseen.filter_map(|(_, entry)| entry.kind.take()).collect();
+        self.handle_entries(now, first, entries);
+        unseen
     }
 
     /// When [`transmit`](Self::transmit) next has something to send.
@@ -236,10 +252,14 @@ impl Neighbour {
         let entries = self.sending.as_ref().and_then(|sending| {
             let resend = self.resend_at(store)?;
             let fresh = sending.sent < self.last_sendable(sending, store);
-            let repeat = sending.recent[self.repeats - 1].max(sending.acked + 1)
+            let repeat = sending.recent_first_ids[self.repeats - 1].max(sending.acked + 1)
                 <= sending.sent.min(store.last_urgent);
-            let repeat_at = repeat.then(|| after(self.outward.repeat_after));
-            earliest([Some(resend.max(after(PACE))), fresh.then(|| after(PACE)), repeat_at])
+            let repeat_at = repeat.then(|| after(self.outbound.repeat_after));
+            earliest([
+                Some(resend.max(after(SEND_INTERVAL))),
+                fresh.then(|| after(SEND_INTERVAL)),
+                repeat_at,
+            ])
         });
         earliest([entries, self.ack_at])
     }
@@ -248,23 +268,23 @@ impl Neighbour {
         let sending = self.sending.as_ref()?;
         let oldest = store.get(sending.acked + 1)?;
         Some(
-            oldest.made.max(sending.resent_at)
+            oldest.created.max(sending.resent_at)
                 + self.round_trip
-                + self.outward.ack_gap
+                + self.outbound.ack_gap
                 + RESEND_SLACK,
         )
     }
 
-    fn last_sendable(&self, sending: &Sending, store: &DeltaStore) -> u64 {
-        (store.next_id() - 1).min(sending.acked + self.outward.window)
+    fn last_sendable(&self, sending: &SendState, store: &DeltaStore) -> u64 {
+        (store.next_id() - 1).min(sending.acked + self.outbound.window)
     }
 
-    /// The datagrams that are due. The caller sets their round.
+    /// The datagrams that are due. The caller fills in their `round`.
     pub fn transmit(&mut self, now: Moment, store: &DeltaStore) -> Vec<Delta> {
         if self.deadline(store).is_none_or(|deadline| now < deadline) {
             return Vec::new();
         }
-        let mut deltas = self.runs(now, store);
+        let mut deltas = self.pack_entries(now, store);
         if deltas.is_empty() {
             deltas.push(Delta::default());
         } else {
@@ -275,7 +295,7 @@ impl Neighbour {
         deltas
     }
 
-    fn runs(&mut self, now: Moment, store: &DeltaStore) -> Vec<Delta> {
+    fn pack_entries(&mut self, now: Moment, store: &DeltaStore) -> Vec<Delta> {
         let Some(resend_at) = self.resend_at(store) else { return Vec::new() };
         let mut sending = self.sending.take().expect("a resend time needs a sender");
         if now >= resend_at {
@@ -283,17 +303,17 @@ impl Neighbour {
         }
         let stored = |id| store.get(id).expect("the store holds every id from the oldest unacked");
         let (mut id, mut repeated) = (sending.sent + 1, 0);
-        while id > sending.recent[self.repeats - 1].max(sending.acked + 1)
+        while id > sending.recent_first_ids[self.repeats - 1].max(sending.acked + 1)
             && repeated < REPEAT_BYTES
         {
             id -= 1;
             repeated += stored(id).size;
         }
-        sending.recent.rotate_right(1);
-        sending.recent[0] = sending.sent + 1;
+        sending.recent_first_ids.rotate_right(1);
+        sending.recent_first_ids[0] = sending.sent + 1;
 
         let (last, mut deltas) = (self.last_sendable(&sending, store), Vec::new());
-        while id <= last && deltas.len() < BURST {
+        while id <= last && deltas.len() < MAX_BURST {
             let (mut delta, mut size) = (Delta { first_id: id, ..Delta::default() }, 0);
             while id <= last && (size == 0 || size + stored(id).size <= limits::DELTA_BYTES) {
                 size += stored(id).size;
@@ -307,9 +327,9 @@ impl Neighbour {
         deltas
     }
 
-    /// How many entries wait for a gap to be filled.
+    /// How many received entries are buffered until a gap is filled.
     pub fn count(&self) -> usize {
-        self.early.len()
+        self.out_of_order.len()
     }
 }
 
@@ -334,13 +354,13 @@ mod tests {
             let mut client = Neighbour::new(Direction::UP, Direction::DOWN);
             host.send_from(Some(1));
             let mut wire = Vec::<(Moment, bool, Delta)>::new();
-            let (mut made, mut got) = (Vec::new(), Vec::new());
+            let (mut created, mut got) = (Vec::new(), Vec::new());
             for ms in 0..20_000 {
                 let now = Duration::from_millis(ms);
                 if ms < 2000 && rng.chance(1, 30) {
                     for _ in 0..burst {
-                        made.push(numbered(made.len() as u64));
-                        store.push(now, made.last().unwrap().clone());
+                        created.push(numbered(created.len() as u64));
+                        store.push(now, created.last().unwrap().clone());
                     }
                 }
                 for (_, down, delta) in wire.extract_if(.., |(at, ..)| *at <= now) {
@@ -360,7 +380,7 @@ mod tests {
                     }
                 }
             }
-            assert!(got == made, "seed {seed}");
+            assert!(got == created, "seed {seed}");
             assert_eq!((host.deadline(&store), client.deadline(&empty)), (None, None));
         }
     }
@@ -391,11 +411,11 @@ mod tests {
     }
 
     #[test]
-    fn ids_far_ahead_are_not_held() {
+    fn ids_beyond_the_window_are_not_buffered() {
         let mut neighbour = Neighbour::new(Direction::DOWN, Direction::UP);
         for first in (2..100_000).chain([u64::MAX - 1, u64::MAX]) {
-            let run = vec![Entry { kind: Some(numbered(first)) }; 2];
-            assert_eq!(neighbour.handle_entries(Moment::ZERO, first, run), []);
+            let entries = vec![Entry { kind: Some(numbered(first)) }; 2];
+            assert_eq!(neighbour.handle_entries(Moment::ZERO, first, entries), []);
         }
         assert!(neighbour.count() < 1024);
     }

@@ -1,4 +1,4 @@
-//! What is kept of an area.
+//! An area's journal: the stored history from which a host can resume the area.
 
 use hushnet_base::printable;
 use hushnet_proto::{self as proto, Base, Incarnation, Run};
@@ -11,12 +11,12 @@ use crate::{
     lineage::Lineage,
 };
 
-/// A base, and every run that was journalled after it.
+/// A starting state, and every run that was sealed after it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AreaJournal {
-    /// The start.
+    /// The snapshot, and the other data, that the journal starts from.
     pub base: Base,
-    /// The rest.
+    /// The runs after the base, oldest first.
     pub runs: Vec<Run>,
 }
 
@@ -27,28 +27,31 @@ impl From<Base> for AreaJournal {
 }
 
 impl AreaJournal {
-    /// An area at its first tick.
+    /// A journal that starts from `world` and has no runs yet.
     pub fn new<G: Game>(rules: Rules, world: &World<G>) -> Result<Self, GameError> {
         Ok(base_of(G::ID, rules, &encode_snapshot(world)?).into())
     }
 
-    /// The tick of its base.
+    /// The tick of the base's snapshot, or 0 if the snapshot cannot be decoded.
     pub fn first_tick(&self) -> u64 {
         proto::Snapshot::decode(self.base.snapshot.clone()).map_or(0, |snapshot| snapshot.tick)
     }
 
-    /// The tick after its last.
+    /// The first tick that the journal does not hold.
     pub fn end(&self) -> u64 {
         self.runs.last().map_or_else(|| self.first_tick(), |run| run.end)
     }
 
-    /// The starts that have led to its end. `creation_id` stands for the first, if the base lists none.
+    /// The incarnations that wrote this history. If the base lists none, `creation_id` is used as
+    /// the id of the first.
     pub fn lineage(&self, creation_id: u64) -> Lineage {
         let mut lineage = Lineage::default();
         if self.base.lineage.is_empty() {
             lineage.push(Incarnation { id: creation_id, ..Incarnation::default() });
         }
-        self.base.lineage.iter().for_each(|&start| lineage.push(start));
+        for &incarnation in &self.base.lineage {
+            lineage.push(incarnation);
+        }
         let mut first_tick = self.first_tick();
         for run in &self.runs {
             if let Some(id) = run.incarnation {
@@ -59,21 +62,24 @@ impl AreaJournal {
         lineage
     }
 
-    /// Checks that it was written by this game, on this grid of ticks.
+    /// Checks that the journal was written by this game, with the same tick rate and checkpoint
+    /// interval.
     pub fn check(&self, game: &str, rules: &Rules) -> Result<(), GameError> {
-        let kept = self.base.rules.unwrap_or_default();
+        let stored = self.base.rules.unwrap_or_default();
         let describe = |game: &str, rate: u32, checkpoint: u32| {
             format!("{game} at {rate} ticks a second and {checkpoint} per checkpoint")
         };
-        let theirs = describe(&printable(&self.base.game), kept.tick_rate, kept.checkpoint_ticks);
+        let theirs =
+            describe(&printable(&self.base.game), stored.tick_rate, stored.checkpoint_ticks);
         let ours = describe(game, rules.tick_rate, rules.checkpoint_ticks);
         let differs = || GameError::unreadable(format!("it is of {theirs}, but this is {ours}"));
         (theirs == ours).then_some(()).ok_or_else(differs)
     }
 }
 
-/// A base that holds only this snapshot of the game with this ID.
+/// A base with the given snapshot, and no ballots, lineage or feed. `game` is the game's ID.
 pub fn base_of(game: &str, rules: Rules, snapshot: &EncodedSnapshot) -> Base {
-    let (game, snapshot) = (game.to_owned(), snapshot.message.clone());
+    let game = game.to_owned();
+    let snapshot = snapshot.message.clone();
     Base { game, rules: Some(rules.into()), snapshot, ..Base::default() }
 }

@@ -2,39 +2,40 @@
 
 use hushnet_proto::{Pod, ShardLease};
 
-/// Says that a host is alive, for as long as its version keeps changing.
+/// A host's liveness Lease. The host counts as alive while the version keeps changing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodLease {
     /// The host.
     pub pod: Pod,
-    /// Whether it wants no shards.
+    /// Whether the host is shutting down, and so takes no shards.
     pub draining: bool,
-    /// Its version in the store, or nothing if it is not there.
+    /// The Lease's version in the store. It is empty if the Lease is not stored yet.
     pub version: String,
 }
 
-/// A change holds only if the store has the version that it names.
+/// A request to the store. Every change is a compare-and-swap: it succeeds only if the store holds
+/// the version that the request names.
 #[derive(Clone, Debug)]
 pub enum LeaseRequest {
-    /// All Leases, as they are at one instant.
+    /// Lists all Leases, as of one instant.
     List,
-    /// Makes or renews a host's Lease.
+    /// Creates or renews a host's Lease.
     Renew(PodLease),
-    /// Removes one.
+    /// Removes a host's Lease.
     Remove(PodLease),
-    /// Makes or changes a shard's Lease.
+    /// Creates or updates a shard's Lease.
     Write(Box<ShardLease>),
 }
 
-/// What came of a [`LeaseRequest`].
+/// The result of a [`LeaseRequest`].
 #[derive(Clone, Debug)]
 pub enum LeaseResponse {
-    /// The Leases.
+    /// The Leases of all hosts, and those of all shards.
     Listed(Vec<PodLease>, Vec<ShardLease>),
-    /// The change was made, and gave this version.
+    /// The change succeeded, and the Lease has this new version.
     Changed(String),
-    /// The store has another version.
+    /// The change was rejected, because the store holds another version.
     Conflict,
-    /// There was no answer, for this reason. A change may have been made, or yet be.
+    /// The store did not answer, for this reason. A change may have been applied, or may still be.
     Failed(String),
 }

@@ -7,33 +7,36 @@ use hushnet_proto::{self as proto, Lobby};
 
 use crate::Rules;
 
-/// What all peers of one mesh agree on.
+/// The settings that every peer of one mesh must share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MeshRules {
-    /// Tells this mesh from all others, and seeds the game's random generator.
+    /// Identifies the mesh, and seeds the game's random generator.
     pub id: u64,
-    /// The timing. The prediction limit and the flush interval mean nothing here.
+    /// The timing rules. A mesh does not use the prediction limit or the flush interval.
     pub rules: Rules,
-    /// How long after its time a tick takes relayed facts. Then it is final.
+    /// How long after its scheduled time a tick still accepts facts that other peers forward. After
+    /// that the tick is final.
     pub grace: Duration,
-    /// How many may play at once.
+    /// How many players may be seated at once.
     pub seats: usize,
     /// How long a disconnected player keeps its seat.
     pub seat_hold: Duration,
 }
 
 impl MeshRules {
-    /// The defaults.
+    /// The default settings for the mesh with this id.
     pub fn new(id: u64) -> Self {
-        let (grace, seat_hold) = (Duration::from_millis(300), Duration::from_secs(30));
+        let grace = Duration::from_millis(300);
+        let seat_hold = Duration::from_secs(30);
         Self { id, rules: Rules::default(), grace, seats: 16, seat_hold }
     }
 
-    /// Checks every range.
+    /// Checks that every setting is within its range.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let Rules { tick_rate, checkpoint_ticks, acceptance, .. } = self.rules;
         self.rules.validate()?;
-        // The hash window must outlast any delay between two neighbours.
+        // Peers compare the hashes of a fixed number of checkpoints. With checkpoints too close
+        // together, those would span less time than the delay between two neighbours.
         let checkpoints = tick_rate / 2..=tick_rate * 10;
         InvalidSetting::check("the ticks per checkpoint", checkpoint_ticks, checkpoints)?;
         InvalidSetting::check("the grace window", self.grace, acceptance..=Duration::from_secs(2))?;
@@ -70,7 +73,7 @@ impl TryFrom<proto::MeshRules> for MeshRules {
     }
 }
 
-/// Checks a lobby that came from another machine.
+/// Validates a lobby that was received from the network, and returns its rules and its area.
 pub fn check_lobby(lobby: &Lobby) -> Result<(MeshRules, AreaId), String> {
     let mesh_rules =
         MeshRules::try_from(lobby.mesh_rules.unwrap_or_default()).map_err(|cause| cause.0)?;

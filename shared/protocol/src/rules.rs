@@ -1,4 +1,4 @@
-//! What all participants of an area agree on, and the arithmetic between ticks and time.
+//! The timing rules that all participants of an area share, and conversions between ticks and time.
 
 use std::{fmt::Debug, time::Duration};
 
@@ -15,19 +15,20 @@ const MICROS: i128 = 1_000_000;
 pub struct Rules {
     /// Ticks per second.
     pub tick_rate: u32,
-    /// The tick that runs at the start.
+    /// The area's first tick.
     pub first_tick: u64,
-    /// Ticks between checkpoints. Each costs every participant one encoding of the state, and a
-    /// newcomer replays up to this many ticks.
+    /// Ticks between checkpoints. At each checkpoint every participant encodes the state once. A
+    /// client that joins replays up to this many ticks.
     pub checkpoint_ticks: u32,
-    /// How long after its time a tick takes facts. The default suits round trips up to about
-    /// 350 ms. More means deeper rollbacks, and watchers who are further behind.
+    /// How long after its scheduled time a tick still accepts facts. The default suits round trips
+    /// of up to about 350 ms. A longer window causes deeper rollbacks, and puts watchers further
+    /// behind.
     pub acceptance: Duration,
     /// How far past the last seal a player predicts before it pauses.
     pub prediction: Duration,
-    /// The silence after which a link is down.
+    /// How long a link may be silent before it counts as down.
     pub link_timeout: Duration,
-    /// The time between writes to a watcher. A watcher's cost is one packet per write.
+    /// The time between writes to a watcher. Each write costs one packet.
     pub flush: Duration,
 }
 
@@ -51,7 +52,7 @@ impl Rules {
         (self.tick_rate, self.checkpoint_ticks) = (rate, rate);
     }
 
-    /// Checks every rule's range.
+    /// Checks that every rule is within its range.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let ms = Duration::from_millis;
         InvalidSetting::check("the tick rate", self.tick_rate, 5..=240)?;
@@ -71,13 +72,13 @@ impl Rules {
         ((i128::from(tick) * MICROS + rate - 1) / rate) as AreaTime
     }
 
-    /// The first tick whose time has not come.
+    /// The first tick that is scheduled later than `time`. All earlier ticks are due.
     pub fn ticks_due(&self, time: AreaTime) -> u64 {
         let begun = (i128::from(time) * i128::from(self.tick_rate)).div_euclid(MICROS) + 1;
         begun.clamp(self.first_tick.into(), limits::TICKS.into()) as u64
     }
 
-    /// The whole ticks in a duration.
+    /// The number of whole ticks in a duration.
     pub fn ticks_in(&self, duration: Duration) -> u64 {
         (duration.as_micros() as i128 * i128::from(self.tick_rate) / MICROS) as u64
     }
@@ -93,7 +94,7 @@ impl Rules {
     }
 }
 
-/// A duration as a difference of area times.
+/// Converts a duration to microseconds, the unit of [`AreaTime`].
 pub fn micros(duration: Duration) -> AreaTime {
     duration.as_micros() as AreaTime
 }

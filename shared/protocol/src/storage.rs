@@ -4,14 +4,15 @@ use hushnet_proto::{Controls, Run};
 
 use crate::journal::AreaJournal;
 
-/// What storage has of an area. The default is that of an area which it does not have.
+/// An area as it was read from storage. The default value means that the area is not stored.
 #[derive(Clone, Debug, Default)]
 pub struct LoadedArea {
-    /// Its newest journal.
+    /// The area's newest journal.
     pub saved: Option<AreaJournal>,
-    /// Its controls.
+    /// What operators have set for the area, and its queue for seats.
     pub controls: Controls,
-    /// The epoch that last wrote or first woke it, if it was never closed and a standby may have held more.
+    /// If the area was never closed, the Lease epoch in which it was last written or first woken. A
+    /// standby may then have held ticks that storage lacks.
     pub left_open_in: Option<u64>,
     /// Whether storage once had a newer journal, which has been removed.
     pub rewound: bool,
@@ -20,29 +21,31 @@ pub struct LoadedArea {
 /// A change to an area in storage.
 #[derive(Clone, Debug)]
 pub enum StorageWrite {
-    /// The area is awake, and this is its newest journal.
+    /// Starts a new journal, and marks the area as awake.
     Begin {
-        /// The journal so far.
+        /// The new journal, with any runs that it has already.
         journal: AreaJournal,
-        /// The one before it, which storage has too, and may now keep in one piece.
+        /// The previous journal. Storage already has all of it, and may compact it into one object.
         finished: Option<AreaJournal>,
     },
-    /// The newest journal goes on.
+    /// Appends runs to the newest journal.
     Append {
-        /// The tick of its base.
+        /// The tick of the journal's base, which identifies the journal.
         base: u64,
-        /// Where it ended so far.
+        /// The end of the journal before this write.
         from: u64,
-        /// At least one.
+        /// The runs to append. There is at least one.
         runs: Vec<Run>,
     },
-    /// The area's controls are replaced. This can come before its first journal.
+    /// Replaces the area's controls. This write can come before the area's first journal.
     Controls(Controls),
-    /// The area has stopped.
+    /// Records that the area has stopped, and that storage has all its ticks.
     Close {
-        /// Its newest journal, which storage has too, unless the host has kept none.
+        /// The newest journal, which storage already has and may compact. A host outside a cluster
+        /// keeps no copy, and passes `None`.
         finished: Option<AreaJournal>,
-        /// Whether it need not be woken until somebody wants it.
+        /// Whether the area may stay asleep until somebody asks for it. Otherwise the next host of
+        /// its shard wakes it.
         asleep: bool,
     },
 }

@@ -1,4 +1,4 @@
-//! Identities that are no key: a ticket, as its holder knows it, and a browser's secret.
+//! Identities that do not come from a TLS key: tickets, and the secrets of browsers.
 
 use std::{fmt, str::FromStr};
 
@@ -15,17 +15,18 @@ pub struct Ticket {
     client: ClientId,
 }
 
-/// The client that a ticket with this subject stands for.
+/// The client id of the holder of a ticket with this subject.
 pub fn client_of_subject(subject: &str) -> ClientId {
     ClientId::from_key_hash(&Sha256::digest(format!("ticket:{subject}")).into())
 }
 
-/// What stands for the hash of a key, for a client that shows this secret because it can prove none.
+/// Derives a substitute for a key hash from a secret. A browser cannot prove a key in the TLS
+/// handshake, so it shows a secret instead.
 pub fn key_of_secret(secret: &[u8; 32]) -> [u8; 32] {
     Sha256::new().chain_update("secret:").chain_update(secret).finalize().into()
 }
 
-/// The client that a ticket stands for, and the ticket's text.
+/// The client id of a ticket's holder, and the ticket's text.
 pub fn holder_of(ticket: &Ticket) -> (ClientId, String) {
     (ticket.client, ticket.text.clone())
 }
@@ -34,8 +35,8 @@ impl FromStr for Ticket {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (text, invalid) =
-            (text.trim(), |message: String| Error::new(ErrorKind::Invalid, message));
+        let text = text.trim();
+        let invalid = |message: String| Error::new(ErrorKind::Invalid, message);
         if text.len() > limits::TICKET_BYTES {
             return Err(invalid(format!("a ticket has at most {} bytes", limits::TICKET_BYTES)));
         }

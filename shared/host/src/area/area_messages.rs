@@ -1,8 +1,9 @@
-//! An area's links to other areas. It sends the outbox of the last released seal until each
-//! letter is answered, and passes on the letters that come in.
+//! Exchanges messages with other areas. Each message in the outbox of the last released seal is
+//! sent until it is acked. Incoming messages are passed to the authority.
 //!
-//! A traveller whose destination cannot take it bounces. That is safe only for a letter which
-//! cannot have arrived, so each route keeps track of the last letter that may have.
+//! A message can hand over a player, who is called its traveller. If the destination cannot take
+//! the player, the message bounces back to the game. That is safe only if the message cannot have
+//! arrived, so for each destination the sender tracks the last message that may have.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -18,7 +19,7 @@ use hushnet_proto::{
 };
 use hushnet_protocol::{
     admission::hello,
-    codec::{decode_bounce, envelope_of, parcel_of},
+    codec::{decode_bounce, decode_envelope, encode_envelope},
     redial::{FIRST_DIAL, PersistentLink},
 };
 use hushnet_sim::{BounceReason, Envelope, MessageState};
@@ -30,50 +31,57 @@ use super::{
     messages::{AreaMessagesInput, IncomingEnvelope},
 };
 
-/// How long a traveller waits for a destination that does not answer. A failover takes half of it.
-const UNREACHABLE: Duration = Duration::from_secs(10);
+/// How long a hand-over waits for a destination that does not answer. A failover takes about half
+/// of this.
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a link that was refused stays open, for the answers to the letters that it has brought.
-const REFUSED_LINK: Duration = Duration::from_secs(1);
+/// How long a refused link stays open, to receive the acks for the messages that were accepted.
+const REFUSED_LINK_LINGER: Duration = Duration::from_secs(1);
 
-/// Areas whose host is remembered.
-const HOSTS: usize = 64;
+/// How many destinations have their host's address cached.
+const MAX_CACHED_HOSTS: usize = 64;
 
-/// What a destination has last said.
+/// Whether a destination accepts messages, according to its last reply.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum DestinationStatus {
-    /// Nothing yet. Letters have waited since this moment, if any do.
+    /// The destination has not replied. If messages are waiting, this holds the time since when.
     Unknown(Option<Moment>),
     Open,
     Refused(BounceReason),
 }
 
-/// The way to one destination.
+/// The link to one destination area, and the delivery state of the messages for it.
 struct Destination {
     persistent_link: PersistentLink,
-    reception: DestinationStatus,
-    /// The last letter sent on this link, and the last that is answered.
+    status: DestinationStatus,
+    /// The number of the last message that was sent on the current link.
     sent: u64,
-    answered: u64,
-    /// The last letter that may have arrived by an earlier link, or from an earlier host.
+    /// The number of the last message that was acked.
+    acked: u64,
+    /// The number of the last message that may have arrived over an earlier link, or from an
+    /// earlier host of this area.
     in_doubt: u64,
-    /// The letters that go back to the game, until they have left the outbox. No later letter is
-    /// sent meanwhile: if this host were lost, the next would take them to have arrived before it.
+    /// The bounced messages that are still in the outbox. No later message is sent until they have
+    /// left it. Otherwise, if this host failed, the next host would take the ack of the later
+    /// message to mean that the bounced ones had arrived too.
     bounced: BTreeSet<u64>,
-    /// The hand-overs under way, by the number of their letter.
+    /// The trace spans of the hand-overs in progress, by message number.
     spans: BTreeMap<u64, Span>,
-    /// Whether it has no link and nothing to do until the outbox changes.
+    /// Whether the link is closed and there is nothing to do until the outbox changes.
     is_idle: bool,
 }
 
 impl Destination {
-    fn is_open(&self, parcel: &Envelope) -> bool {
-        parcel.number > self.answered && !self.bounced.contains(&parcel.number)
+    fn is_pending(&self, envelope: &Envelope) -> bool {
+        envelope.number > self.acked && !self.bounced.contains(&envelope.number)
     }
 
-    fn may_bounce(&self, parcel: &Envelope) -> bool {
-        let has_left = parcel.number <= self.in_doubt.max(self.sent);
-        self.is_open(parcel) && parcel.traveller.is_some() && !parcel.returned && !has_left
+    fn may_bounce(&self, envelope: &Envelope) -> bool {
+        let may_have_arrived = envelope.number <= self.in_doubt.max(self.sent);
+        self.is_pending(envelope)
+            && envelope.traveller.is_some()
+            && !envelope.returned
+            && !may_have_arrived
     }
 
     fn bounce(&mut self, number: u64, reason: BounceReason) -> AreaOutput {
@@ -82,19 +90,20 @@ impl Destination {
         AreaOutput::Authority(AuthorityInput::Settled(number, Some(reason)))
     }
 
-    /// Notes that the link has ended, with all that it has carried in doubt.
-    fn note_loss(&mut self) {
+    /// Records that the link has ended. Any message that was sent on it may or may not have
+    /// arrived.
+    fn on_link_lost(&mut self) {
         self.in_doubt = self.in_doubt.max(std::mem::take(&mut self.sent));
-        if self.reception == DestinationStatus::Open {
-            self.reception = DestinationStatus::Unknown(None);
+        if self.status == DestinationStatus::Open {
+            self.status = DestinationStatus::Unknown(None);
         }
     }
 
-    /// Why the travellers that wait must go back, if they must.
+    /// The reason to bounce the waiting hand-overs, if the destination has refused or timed out.
     fn refusal(&self, now: Moment) -> Option<BounceReason> {
-        match self.reception {
+        match self.status {
             DestinationStatus::Refused(reason) => Some(reason),
-            DestinationStatus::Unknown(Some(since)) if now >= since + UNREACHABLE => {
+            DestinationStatus::Unknown(Some(since)) if now >= since + UNREACHABLE_TIMEOUT => {
                 Some(BounceReason::Unavailable)
             }
             _ => None,
@@ -102,45 +111,56 @@ impl Destination {
     }
 }
 
-/// Has a link to each area that it has letters for, and closes it after a few idle seconds.
+/// Keeps a link to each area that there are messages for, and closes it after a few idle seconds.
 pub struct AreaMessages {
     game: &'static str,
     area: AreaId,
-    post: Arc<MessageState>,
-    routes: BTreeMap<AreaId, Destination>,
-    /// Where the hosts of closed routes were, which saves asking the directory again.
+    message_state: Arc<MessageState>,
+    destinations: BTreeMap<AreaId, Destination>,
+    /// The host addresses of idle destinations, which save asking the directory again.
     hosts: BTreeMap<AreaId, String>,
     last_id: u64,
     out: VecDeque<AreaOutput>,
 }
 
 impl AreaMessages {
-    pub(super) fn new(game: &'static str, area: AreaId, post: Arc<MessageState>) -> Self {
-        let (routes, hosts, out) = Default::default();
-        let mut area_messages = Self { game, area, post, routes, hosts, last_id: FIRST_DIAL, out };
-        area_messages.plan_routes();
-        let last = area_messages.post.outbox().back().map_or(0, |parcel| parcel.number);
-        area_messages.routes.values_mut().for_each(|route| route.in_doubt = last);
+    pub(super) fn new(game: &'static str, area: AreaId, message_state: Arc<MessageState>) -> Self {
+        let mut area_messages = Self {
+            game,
+            area,
+            message_state,
+            destinations: BTreeMap::new(),
+            hosts: BTreeMap::new(),
+            last_id: FIRST_DIAL,
+            out: VecDeque::new(),
+        };
+        area_messages.add_destinations();
+        let last =
+            area_messages.message_state.outbox().back().map_or(0, |envelope| envelope.number);
+        // An earlier host may have sent any message in the restored outbox.
+        for destination in area_messages.destinations.values_mut() {
+            destination.in_doubt = last;
+        }
         area_messages
     }
 
-    fn plan_routes(&mut self) {
-        for parcel in self.post.outbox() {
-            let route = || {
-                let mut persistent_link = PersistentLink::new(self.post.creation_id);
-                persistent_link.redial.suggest(self.hosts.remove(&parcel.area));
+    fn add_destinations(&mut self) {
+        for envelope in self.message_state.outbox() {
+            let destination = || {
+                let mut persistent_link = PersistentLink::new(self.message_state.creation_id);
+                persistent_link.redial.suggest(self.hosts.remove(&envelope.area));
                 Destination {
                     persistent_link,
-                    reception: DestinationStatus::Unknown(None),
+                    status: DestinationStatus::Unknown(None),
                     sent: 0,
-                    answered: 0,
+                    acked: 0,
                     in_doubt: 0,
                     bounced: BTreeSet::new(),
                     spans: BTreeMap::new(),
                     is_idle: false,
                 }
             };
-            self.routes.entry(parcel.area.clone()).or_insert_with(route);
+            self.destinations.entry(envelope.area.clone()).or_insert_with(destination);
         }
     }
 
@@ -154,68 +174,77 @@ impl AreaMessages {
         else {
             return Err(CloseReason::refused("this link takes only letters"));
         };
-        let parcel = parcel_of(&envelope).map_err(CloseReason::refused)?;
+        let creation_id = envelope.creation_id;
+        let envelope = decode_envelope(&envelope).map_err(CloseReason::refused)?;
         drop(trace::child(&trace, || info_span!("arrival", area = %self.area)).entered());
-        let envelope = IncomingEnvelope { link, parcel, creation_id: envelope.creation_id, after };
-        self.out.push_back(AreaOutput::Authority(AuthorityInput::Envelope(envelope)));
+        let incoming = IncomingEnvelope { link, envelope, creation_id, after };
+        self.out.push_back(AreaOutput::Authority(AuthorityInput::Envelope(incoming)));
         Ok(())
     }
 
-    fn handle_route(&mut self, now: Moment, link: LinkId, event: Option<NetEvent>) {
-        let mut routes = self.routes.iter_mut();
-        let Some((to, route)) = routes.find(|(_, route)| route.persistent_link.link == Some(link))
+    /// Handles an event on a link that this area dialled. `None` means that the dial has succeeded.
+    fn handle_outgoing_link(&mut self, now: Moment, link: LinkId, event: Option<NetEvent>) {
+        let mut destinations = self.destinations.iter_mut();
+        let Some((to, destination)) =
+            destinations.find(|(_, destination)| destination.persistent_link.link == Some(link))
         else {
             return;
         };
-        let parcels = self.post.outbox().iter().filter(|parcel| parcel.area == *to);
+        let envelopes = self.message_state.outbox().iter().filter(|envelope| envelope.area == *to);
         match event {
             None => {
-                route.persistent_link.opened = Some(now);
+                destination.persistent_link.opened = Some(now);
                 let hello = hello(link, self.game, to, Purpose::Post(proto::Post {}));
                 self.out.push_back(AreaOutput::Net(hello));
             }
             Some(NetEvent::Received(_, bytes)) => {
-                route.persistent_link.redial.note_served(now);
+                destination.persistent_link.redial.note_served(now);
                 match ServerMessage::decode(bytes).ok().and_then(|message| message.kind) {
                     Some(server_message::Kind::Delivered(delivered)) => {
-                        route.persistent_link.heard = route.persistent_link.heard.max(now);
-                        for parcel in parcels.filter(|parcel| parcel.number <= delivered.number) {
-                            if route.is_open(parcel) {
-                                route.answered = parcel.number;
-                                route.spans.remove(&parcel.number);
-                                let arrived = AuthorityInput::Settled(parcel.number, None);
+                        destination.persistent_link.last_received =
+                            destination.persistent_link.last_received.max(now);
+                        for envelope in
+                            envelopes.filter(|envelope| envelope.number <= delivered.number)
+                        {
+                            if destination.is_pending(envelope) {
+                                destination.acked = envelope.number;
+                                destination.spans.remove(&envelope.number);
+                                let arrived = AuthorityInput::Settled(envelope.number, None);
                                 self.out.push_back(AreaOutput::Authority(arrived));
                             }
                         }
                     }
-                    Some(server_message::Kind::Reception(news)) if news.refusal.is_some() => {
-                        route.reception = DestinationStatus::Refused(decode_bounce(news.refusal()));
-                        route.sent = route.sent.min(news.taken);
-                        route.persistent_link.heard =
-                            (now + REFUSED_LINK).saturating_sub(route.persistent_link.patience);
+                    Some(server_message::Kind::Reception(reception))
+                        if reception.refusal.is_some() =>
+                    {
+                        destination.status =
+                            DestinationStatus::Refused(decode_bounce(reception.refusal()));
+                        destination.sent = destination.sent.min(reception.taken);
+                        destination.persistent_link.last_received = (now + REFUSED_LINK_LINGER)
+                            .saturating_sub(destination.persistent_link.timeout);
                     }
                     Some(server_message::Kind::Reception(_)) => {
-                        (route.reception, route.persistent_link.heard) =
-                            (DestinationStatus::Open, now);
+                        destination.status = DestinationStatus::Open;
+                        destination.persistent_link.last_received = now;
                     }
                     _ => {}
                 }
             }
             Some(NetEvent::Closed(close_reason)) => {
-                route.persistent_link.lose(now, &close_reason);
-                route.note_loss();
+                destination.persistent_link.lose(now, &close_reason);
+                destination.on_link_lost();
                 match close_reason.code {
                     CloseCode::Full => {
-                        route.reception = DestinationStatus::Refused(BounceReason::Full)
+                        destination.status = DestinationStatus::Refused(BounceReason::Full)
                     }
                     CloseCode::AreaFailed => {
-                        route.reception = DestinationStatus::Refused(BounceReason::Unavailable);
+                        destination.status = DestinationStatus::Refused(BounceReason::Unavailable);
                     }
                     CloseCode::NoSuchArea => {
-                        for parcel in parcels {
-                            if route.is_open(parcel) {
+                        for envelope in envelopes {
+                            if destination.is_pending(envelope) {
                                 self.out.push_back(
-                                    route.bounce(parcel.number, BounceReason::NoSuchArea),
+                                    destination.bounce(envelope.number, BounceReason::NoSuchArea),
                                 );
                             }
                         }
@@ -227,94 +256,109 @@ impl AreaMessages {
         }
     }
 
-    fn take_outbox(&mut self, post: Arc<MessageState>, forbidden: &[u64]) {
-        self.post = post;
-        self.plan_routes();
-        let outbox = self.post.outbox();
-        for route in self.routes.values_mut() {
-            route.bounced.retain(|&number| outbox.iter().any(|parcel| parcel.number == number));
+    fn update_outbox(&mut self, message_state: Arc<MessageState>, forbidden: &[u64]) {
+        self.message_state = message_state;
+        self.add_destinations();
+        let outbox = self.message_state.outbox();
+        for destination in self.destinations.values_mut() {
+            destination
+                .bounced
+                .retain(|&number| outbox.iter().any(|envelope| envelope.number == number));
         }
-        for parcel in outbox.iter().filter(|parcel| forbidden.contains(&parcel.number)) {
-            let route = self.routes.get_mut(&parcel.area).expect("its route was just planned");
-            if route.may_bounce(parcel) {
-                self.out.push_back(route.bounce(parcel.number, BounceReason::Forbidden));
+        for envelope in outbox.iter().filter(|envelope| forbidden.contains(&envelope.number)) {
+            let destination =
+                self.destinations.get_mut(&envelope.area).expect("its route was just planned");
+            if destination.may_bounce(envelope) {
+                self.out.push_back(destination.bounce(envelope.number, BounceReason::Forbidden));
             }
         }
     }
 
-    /// Sends or bounces what waits for one destination, and keeps its link up while any does.
-    /// Returns whether the route is still needed.
-    fn tend(&mut self, now: Moment, to: &AreaId, route: &mut Destination) -> bool {
-        let post = self.post.clone();
-        let parcels: Vec<_> = post.outbox().iter().filter(|parcel| parcel.area == *to).collect();
-        if let Some(reason) = route.refusal(now) {
-            for parcel in &parcels {
-                if route.may_bounce(parcel) {
-                    self.out.push_back(route.bounce(parcel.number, reason));
+    /// Sends or bounces the messages for one destination, and keeps its link up while any are
+    /// pending. Returns whether the destination is still needed.
+    fn drive(&mut self, now: Moment, to: &AreaId, destination: &mut Destination) -> bool {
+        let message_state = self.message_state.clone();
+        let envelopes: Vec<_> =
+            message_state.outbox().iter().filter(|envelope| envelope.area == *to).collect();
+        if let Some(reason) = destination.refusal(now) {
+            for envelope in &envelopes {
+                if destination.may_bounce(envelope) {
+                    self.out.push_back(destination.bounce(envelope.number, reason));
                 }
             }
         }
-        let has_work = parcels.iter().any(|parcel| route.is_open(parcel));
-        route.is_idle = !has_work && now >= route.persistent_link.deadline();
-        if route.is_idle {
-            if let Some(link) = route.persistent_link.link.take() {
+        let has_work = envelopes.iter().any(|envelope| destination.is_pending(envelope));
+        destination.is_idle = !has_work && now >= destination.persistent_link.deadline();
+        if destination.is_idle {
+            if let Some(link) = destination.persistent_link.link.take() {
                 let close_reason = CloseReason::new(CloseCode::Done, "no letters");
                 self.out.push_back(AreaOutput::Net(NetAction::Close(link, close_reason)));
             }
-            route.note_loss();
-            (route.persistent_link.opened, route.reception) =
-                (None, DestinationStatus::Unknown(None));
-            let host = route.persistent_link.redial.address();
-            let host = host.filter(|_| parcels.is_empty() && self.hosts.len() < HOSTS);
+            destination.on_link_lost();
+            destination.persistent_link.opened = None;
+            destination.status = DestinationStatus::Unknown(None);
+            let host = destination.persistent_link.redial.address();
+            let host = host.filter(|_| envelopes.is_empty() && self.hosts.len() < MAX_CACHED_HOSTS);
             self.hosts.extend(host.map(|host| (to.clone(), host)));
-            return !parcels.is_empty();
+            return !envelopes.is_empty();
         }
-        if let DestinationStatus::Unknown(since) = &mut route.reception {
+        if let DestinationStatus::Unknown(since) = &mut destination.status {
             *since = has_work.then(|| since.unwrap_or(now));
         }
-        self.send(now, to, route, &parcels);
-        if let Some(tend) = route.persistent_link.tend(now, &mut self.last_id) {
-            route.note_loss();
-            // A refusal holds until the next dial.
-            if route.persistent_link.link.is_some()
-                && matches!(route.reception, DestinationStatus::Refused(_))
+        self.send(now, to, destination, &envelopes);
+        if let Some(action) = destination.persistent_link.poll_action(now, &mut self.last_id) {
+            destination.on_link_lost();
+            // A refusal stays in force until the next dial.
+            if destination.persistent_link.link.is_some()
+                && matches!(destination.status, DestinationStatus::Refused(_))
             {
-                route.reception = DestinationStatus::Unknown(Some(now));
+                destination.status = DestinationStatus::Unknown(Some(now));
             }
-            self.out.push_back(tend.into());
+            self.out.push_back(action.into());
         }
         true
     }
 
-    fn send(&mut self, now: Moment, to: &AreaId, route: &mut Destination, parcels: &[&Envelope]) {
-        let Some(link) = route
+    fn send(
+        &mut self,
+        now: Moment,
+        to: &AreaId,
+        destination: &mut Destination,
+        envelopes: &[&Envelope],
+    ) {
+        let Some(link) = destination
             .persistent_link
             .open_link()
-            .filter(|_| route.reception == DestinationStatus::Open)
+            .filter(|_| destination.status == DestinationStatus::Open)
         else {
             return;
         };
         let mut after = 0;
-        for &parcel in parcels.iter().filter(|parcel| parcel.number > route.answered) {
-            if route.bounced.contains(&parcel.number) {
+        for &envelope in envelopes.iter().filter(|envelope| envelope.number > destination.acked) {
+            if destination.bounced.contains(&envelope.number) {
                 break;
             }
-            if parcel.number > route.sent {
-                // The wait for an answer starts with the first letter that needs one.
-                route.persistent_link.heard =
-                    if after == 0 { now } else { route.persistent_link.heard };
-                route.sent = parcel.number;
-                let from_here = Envelope { area: self.area.clone(), ..parcel.clone() };
-                let envelope = Some(envelope_of(&from_here, self.post.creation_id));
-                let trace = parcel.traveller.map_or_else(String::new, |player| {
+            if envelope.number > destination.sent {
+                // The timeout for an ack starts when the oldest unacked message is sent.
+                if after == 0 {
+                    destination.persistent_link.last_received = now;
+                }
+                destination.sent = envelope.number;
+                let from_here = Envelope { area: self.area.clone(), ..envelope.clone() };
+                let encoded = encode_envelope(&from_here, self.message_state.creation_id);
+                let trace = envelope.traveller.map_or_else(String::new, |player| {
                     let make = || info_span!("hand-over", %player, from = %self.area, %to);
-                    let span = route.spans.entry(parcel.number);
+                    let span = destination.spans.entry(envelope.number);
                     trace::context_of(span.or_insert_with(|| trace::root(|| true, make)))
                 });
-                let delivery = client_message::Kind::Delivery(Delivery { envelope, after, trace });
+                let delivery = client_message::Kind::Delivery(Delivery {
+                    envelope: Some(encoded),
+                    after,
+                    trace,
+                });
                 self.out.push_back(AreaOutput::Net(NetAction::to_server(link, delivery)));
             }
-            after = parcel.number;
+            after = envelope.number;
         }
     }
 }
@@ -323,12 +367,14 @@ impl StateMachine for AreaMessages {
     type In = AreaMessagesInput;
     type Out = AreaOutput;
 
-    fn handle(&mut self, now: Moment, mail: AreaMessagesInput) {
-        match mail {
-            AreaMessagesInput::Outbox(post, forbidden) => self.take_outbox(post, &forbidden),
-            AreaMessagesInput::Dialled(link) => self.handle_route(now, link, None),
+    fn handle(&mut self, now: Moment, input: AreaMessagesInput) {
+        match input {
+            AreaMessagesInput::Outbox(message_state, forbidden) => {
+                self.update_outbox(message_state, &forbidden)
+            }
+            AreaMessagesInput::Dialled(link) => self.handle_outgoing_link(now, link, None),
             AreaMessagesInput::Net(link, event) if link.0 > FIRST_DIAL => {
-                self.handle_route(now, link, Some(event));
+                self.handle_outgoing_link(now, link, Some(event));
             }
             AreaMessagesInput::Net(link, NetEvent::Received(_, bytes)) => {
                 if let Err(close_reason) = self.receive(link, bytes) {
@@ -348,15 +394,16 @@ impl StateMachine for AreaMessages {
     }
 
     fn handle_timeout(&mut self, now: Moment) {
-        let mut routes = std::mem::take(&mut self.routes);
-        routes.retain(|to, route| self.tend(now, to, route));
-        self.routes = routes;
+        let mut destinations = std::mem::take(&mut self.destinations);
+        destinations.retain(|to, destination| self.drive(now, to, destination));
+        self.destinations = destinations;
     }
 
-    /// A traveller's wait needs no timer of its own, since its route dials again every few seconds.
+    /// [`UNREACHABLE_TIMEOUT`] needs no timer of its own, because an unreachable destination is
+    /// dialled again every few seconds.
     fn poll_timeout(&self) -> Option<Moment> {
-        let busy = self.routes.values().filter(|route| !route.is_idle);
-        busy.map(|route| route.persistent_link.deadline()).min()
+        let busy = self.destinations.values().filter(|destination| !destination.is_idle);
+        busy.map(|destination| destination.persistent_link.deadline()).min()
     }
 
     fn poll_output(&mut self) -> Option<AreaOutput> {

@@ -1,7 +1,8 @@
-//! An area's rollback part. It runs sealed ticks only, so it never has to roll back.
+//! Runs an area's game. It executes only ticks that accept no more facts, so it never rolls back.
 //!
-//! It also authors the facts that depend on the state: which letters are new, and which polls are
-//! open. They apply at the first tick of the next run.
+//! The authority also creates the facts that depend on the game's state: the arrivals and
+//! settlements of messages between areas, and the tallies. They apply at the first tick of the next
+//! run.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -25,7 +26,7 @@ use crate::{game::HostedState, relay::FanoutInput};
 /// The least time between two tallies.
 const TALLY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Owns the area's one true state.
+/// Owns the area's authoritative state.
 pub struct Authority {
     game_id: &'static str,
     rules: Rules,
@@ -34,15 +35,17 @@ pub struct Authority {
     inbox: Inbox,
     commands: OperatorCommands,
     ballots: Ballots,
-    /// The first ticks at which the next tally and the next base may come.
+    /// The earliest tick of the next tally.
     tally_at: u64,
+    /// The earliest tick at which the journal gets a new base.
     base_at: u64,
     base_ticks: u64,
     pub(super) lineage: Lineage,
     /// The id of this incarnation, until a run has carried it into the journal.
-    unrecorded: Option<u64>,
-    /// What the next base keeps of the feed, and the broadcast delay that decides how much.
+    unrecorded_incarnation: Option<u64>,
+    /// The recent feed, which the next base stores.
     recent: RecentFeed,
+    /// The broadcast delay, which determines how much of the feed must be kept.
     delay: Duration,
     has_warned_of_polls: bool,
     snapshots_encoded: u64,
@@ -59,11 +62,13 @@ impl Authority {
         settings: &AreaSettings,
         delay: Duration,
     ) -> Self {
-        let (mut ballots, base_ticks) =
-            (Ballots::default(), settings.rules.ticks_in(settings.base_interval));
+        let mut ballots = Ballots::default();
+        let base_ticks = settings.rules.ticks_in(settings.base_interval);
         let past = saved.runs.iter().filter(|run| run.end <= state.tick());
         let counted = saved.base.ballots.iter().chain(past.flat_map(|run| &run.ballots));
-        counted.for_each(|ballot| ballots.enter(ballot));
+        for ballot in counted {
+            ballots.record(ballot);
+        }
         Self {
             rules: settings.rules,
             seats: settings.seats,
@@ -75,7 +80,7 @@ impl Authority {
             base_at: saved.first_tick().saturating_add(base_ticks),
             base_ticks,
             lineage: saved.lineage(state.message_state().creation_id),
-            unrecorded: None,
+            unrecorded_incarnation: None,
             recent: RecentFeed::default(),
             delay,
             has_warned_of_polls: false,
@@ -91,18 +96,20 @@ impl Authority {
         &*self.state
     }
 
-    /// Makes the ticks from here on those of a new incarnation, with the commands that are stored.
+    /// Starts the incarnation `id` at the current tick, and restores the operators' stored
+    /// commands.
     pub(super) fn begin(&mut self, id: u64, commands: Vec<OperatorCommand>) {
         self.lineage.push(Incarnation { id, first_tick: self.state.tick(), revived: false });
-        (self.unrecorded, self.commands) = (Some(id), OperatorCommands(commands));
+        self.unrecorded_incarnation = Some(id);
+        self.commands = OperatorCommands(commands);
     }
 
-    /// Adds a batch to what the next base keeps of the feed.
+    /// Adds a batch to the recent feed.
     pub(super) fn remember(&mut self, batch: &Batch) {
         self.recent.push(batch.clone(), self.rules.tick_rate, self.delay);
     }
 
-    /// How many snapshots it has encoded.
+    /// How many snapshots the authority has encoded.
     pub fn snapshots_encoded(&self) -> u64 {
         self.snapshots_encoded
     }
@@ -112,7 +119,7 @@ impl Authority {
         self.state.corrupt()
     }
 
-    /// A base that goes on from its state as another history.
+    /// A base that continues from the current state as a new history, under the incarnation `id`.
     pub(super) fn revived(mut self, id: u64) -> Result<Base, GameError> {
         let snapshot = self.state.revived_snapshot()?;
         self.lineage.push(Incarnation { id, first_tick: snapshot.tick, revived: true });
@@ -120,8 +127,14 @@ impl Authority {
     }
 
     fn base(&self, snapshot: &EncodedSnapshot) -> Base {
-        let (ballots, lineage) = (self.ballots.all(), self.lineage.encode());
-        Base { ballots, lineage, feed: self.recent.to_vec(), ..base_of(self.game_id, self.rules, snapshot) }
+        let ballots = self.ballots.all();
+        let lineage = self.lineage.encode();
+        Base {
+            ballots,
+            lineage,
+            feed: self.recent.to_vec(),
+            ..base_of(self.game_id, self.rules, snapshot)
+        }
     }
 
     fn check_polls(&mut self) -> Result<(), GameError> {
@@ -136,12 +149,14 @@ impl Authority {
         Ok(())
     }
 
-    /// Runs ticks from the journal again.
+    /// Executes a run from the journal, and checks that it produces the recorded hash.
     pub(super) fn replay(
         &mut self,
         run: &Run,
     ) -> Result<(Batch, Option<EncodedSnapshot>), GameError> {
-        run.ballots.iter().for_each(|ballot| self.ballots.enter(ballot));
+        for ballot in &run.ballots {
+            self.ballots.record(ballot);
+        }
         let (batch, snapshot) = self.step(run)?;
         if batch.hash != run.hash {
             let cause =
@@ -151,14 +166,15 @@ impl Authority {
         Ok((batch, snapshot))
     }
 
+    /// Adds the authority's own facts to a new run, and executes it.
     fn run(&mut self, mut run: Run) -> Result<ExecutedRun, GameError> {
-        let (tick, post) = (self.state.tick(), self.state.message_state().clone());
+        let tick = self.state.tick();
+        let message_state = self.state.message_state().clone();
         let free_seats = self.seats.saturating_sub(self.state.seats().len());
-        let (facts, mut replies) = self.inbox.open(&post, free_seats);
+        let (facts, mut replies) = self.inbox.take_facts(&message_state, free_seats);
         let numbered = (0..).zip(facts);
-        let mut kinds: Vec<_> =
-            numbered.map(|(order, f)| encode_message_fact(order, &f)).collect();
-        if tick >= self.tally_at && self.ballots.has_news() {
+        let mut kinds: Vec<_> = numbered.map(|(order, f)| encode_message_fact(order, &f)).collect();
+        if tick >= self.tally_at && self.ballots.has_pending() {
             self.tally_at = tick + self.rules.ticks_in(TALLY_INTERVAL);
             let crowd = self.state.crowd();
             let count = self.ballots.count(crowd, &self.state.polls()?);
@@ -173,7 +189,8 @@ impl Authority {
         run.facts.extend(authored.iter().cloned());
 
         let (batch, snapshot) = self.step(&run)?;
-        (run.hash, run.incarnation) = (batch.hash, self.unrecorded.take());
+        run.hash = batch.hash;
+        run.incarnation = self.unrecorded_incarnation.take();
         if snapshot.is_some() {
             self.check_polls()?;
         }
@@ -181,8 +198,9 @@ impl Authority {
             self.base_at = run.end + self.base_ticks;
             self.base(snapshot)
         });
-        let post = (!Arc::ptr_eq(&post, self.state.message_state())).then(|| self.state.message_state().clone());
-        Ok(ExecutedRun { run, base, authored, batch, snapshot, post, replies })
+        let message_state = (!Arc::ptr_eq(&message_state, self.state.message_state()))
+            .then(|| self.state.message_state().clone());
+        Ok(ExecutedRun { run, base, authored, batch, snapshot, message_state, replies })
     }
 
     fn step(&mut self, run: &Run) -> Result<(Batch, Option<EncodedSnapshot>), GameError> {
@@ -192,12 +210,13 @@ impl Authority {
             let cause = format!("tick {first_tick} is followed by a run that ends at {}", run.end);
             return Err(GameError::unreadable(cause));
         }
-        let fed = self.state.run(&run.facts, run.end, run.end == checkpoint)?;
-        self.ballots.keep_those_of(self.state.crowd());
+        let feed_facts = self.state.run(&run.facts, run.end, run.end == checkpoint)?;
+        self.ballots.retain_polls_of(self.state.crowd());
         let snapshot = (run.end == checkpoint).then(|| self.state.snapshot()).transpose()?;
         self.snapshots_encoded += u64::from(snapshot.is_some());
-        let (ticks, hash) = ((run.end - first_tick) as u32, snapshot.as_ref().map(|s| s.hash));
-        let batch = Batch { first_tick, ticks, facts: fed, hash, trace: String::new() };
+        let ticks = (run.end - first_tick) as u32;
+        let hash = snapshot.as_ref().map(|snapshot| snapshot.hash);
+        let batch = Batch { first_tick, ticks, facts: feed_facts, hash, trace: String::new() };
         self.remember(&batch);
         Ok((batch, snapshot))
     }
@@ -207,29 +226,29 @@ impl StateMachine for Authority {
     type In = AuthorityInput;
     type Out = AreaOutput;
 
-    fn handle(&mut self, _: Moment, mail: AuthorityInput) {
-        match mail {
+    fn handle(&mut self, _: Moment, input: AuthorityInput) {
+        match input {
             _ if self.failed => {}
             AuthorityInput::Run(run) => {
                 let result = self.run(run);
                 self.failed = result.is_err();
                 self.out.push_back(AreaOutput::Host(match result {
-                    Ok(ran) => AreaEvent::Ran(ran.into()),
+                    Ok(executed) => AreaEvent::Ran(executed.into()),
                     Err(error) => AreaEvent::Failed(error.to_string()),
                 }));
             }
-            AuthorityInput::CrowdInput(crowd_input) => self.ballots.hear(crowd_input),
+            AuthorityInput::CrowdInput(crowd_input) => self.ballots.add_pending(crowd_input),
             AuthorityInput::Command(call, value, key) => {
-                let news = match self.commands.schedule(self.state.tick(), key, value) {
+                let event = match self.commands.schedule(self.state.tick(), key, value) {
                     Ok(tick) => AreaEvent::Scheduled(call, tick, self.commands.0.clone()),
                     Err(outcome) => AreaEvent::Rejected(call, outcome),
                 };
-                self.out.push_back(AreaOutput::Host(news));
+                self.out.push_back(AreaOutput::Host(event));
             }
             AuthorityInput::Delay(delay) => self.delay = delay,
             AuthorityInput::Halted(reason) => self.out.extend(self.inbox.halt(reason)),
-            AuthorityInput::Opened(link) => self.out.push_back(self.inbox.greet(link)),
-            AuthorityInput::Closed(link) => self.inbox.forget(link),
+            AuthorityInput::Opened(link) => self.out.push_back(self.inbox.add_link(link)),
+            AuthorityInput::Closed(link) => self.inbox.remove_link(link),
             AuthorityInput::Envelope(envelope) => self.out.extend(self.inbox.receive(envelope)),
             AuthorityInput::Settled(number, bounce) => self.inbox.settle(number, bounce),
         }

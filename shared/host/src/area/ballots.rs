@@ -1,4 +1,5 @@
-//! The host's ledger of who has voted. It is journalled beside the snapshots, not in them.
+//! Records who has voted, so that each voter counts once. The record is stored in the journal, but
+//! is not part of the game's state or its snapshots.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,7 +7,8 @@ use hushnet_base::limits;
 use hushnet_proto::{Ballot, CrowdInput, Receipt, VoteOutcome};
 use hushnet_sim::{CHEER_KINDS, Crowd, OPEN_POLLS, Poll, crowd_of, totals_of};
 
-/// Polls that are remembered. A voter whose receipt was lost gets it again after its poll closed.
+/// How many polls are remembered. Closed polls are kept too, so that a voter whose receipt was lost
+/// can get it again after the poll has closed.
 const KEPT_POLLS: usize = 2 * OPEN_POLLS;
 
 #[derive(Default)]
@@ -14,32 +16,31 @@ pub(super) struct Ballots {
     /// Each poll's voters and their choices, oldest poll first.
     polls: VecDeque<(u64, BTreeMap<u64, u8>)>,
     cheers: [u64; CHEER_KINDS],
-    waiting: Vec<Ballot>,
+    pending: Vec<Ballot>,
 }
 
-/// What came of the cheers and ballots that were waiting.
-pub(super) struct Count {
+/// The result of counting the pending cheers and ballots.
+pub(super) struct CountResult {
     pub crowd: Crowd,
     pub counted: Vec<Ballot>,
     pub receipts: Vec<Receipt>,
 }
 
 impl Ballots {
-    pub fn hear(&mut self, crowd_input: CrowdInput) {
-        self.cheers
-            .iter_mut()
-            .zip(crowd_input.cheers)
-            .for_each(|(sum, n)| *sum = sum.saturating_add(n));
-        let room = limits::PENDING_BALLOTS.saturating_sub(self.waiting.len());
-        self.waiting.extend(crowd_input.ballots.into_iter().take(room));
+    pub fn add_pending(&mut self, crowd_input: CrowdInput) {
+        for (sum, count) in self.cheers.iter_mut().zip(crowd_input.cheers) {
+            *sum = sum.saturating_add(count);
+        }
+        let room = limits::PENDING_BALLOTS.saturating_sub(self.pending.len());
+        self.pending.extend(crowd_input.ballots.into_iter().take(room));
     }
 
-    pub fn has_news(&self) -> bool {
-        !self.waiting.is_empty() || self.cheers != [0; CHEER_KINDS]
+    pub fn has_pending(&self) -> bool {
+        !self.pending.is_empty() || self.cheers != [0; CHEER_KINDS]
     }
 
-    /// Enters a ballot that was counted.
-    pub fn enter(&mut self, ballot: &Ballot) {
+    /// Records a ballot that has been counted.
+    pub fn record(&mut self, ballot: &Ballot) {
         let at = self.polls.iter().position(|(id, _)| *id == ballot.poll).unwrap_or_else(|| {
             self.polls.push_back((ballot.poll, BTreeMap::new()));
             self.polls.len() - 1
@@ -47,8 +48,8 @@ impl Ballots {
         self.polls[at].1.insert(ballot.voter, ballot.choice as u8);
     }
 
-    /// Forgets the polls that a tally no longer has.
-    pub fn keep_those_of(&mut self, crowd: &Crowd) {
+    /// Forgets the polls that are no longer in the crowd's totals.
+    pub fn retain_polls_of(&mut self, crowd: &Crowd) {
         self.polls.retain(|(id, _)| !crowd.votes(*id).is_empty());
     }
 
@@ -64,15 +65,17 @@ impl Ballots {
         ballots.collect()
     }
 
-    /// Adds what is waiting to a crowd's totals.
-    pub fn count(&mut self, crowd: &Crowd, open: &[Poll]) -> Count {
+    /// Counts the pending cheers and ballots on top of the crowd's totals.
+    pub fn count(&mut self, crowd: &Crowd, open: &[Poll]) -> CountResult {
         let open = &open[..open.len().min(OPEN_POLLS)];
         let (mut cheers, polls) = totals_of(crowd);
-        let (mut polls, mut counted, mut receipts) = (polls.to_vec(), Vec::new(), Vec::new());
+        let mut polls = polls.to_vec();
+        let mut counted = Vec::new();
+        let mut receipts = Vec::new();
         for (total, new) in cheers.iter_mut().zip(std::mem::take(&mut self.cheers)) {
             *total = total.saturating_add(new);
         }
-        for mut ballot in std::mem::take(&mut self.waiting) {
+        for mut ballot in std::mem::take(&mut self.pending) {
             let voters = self.polls.iter().find(|(id, _)| *id == ballot.poll).map(|poll| &poll.1);
             let earlier = voters.and_then(|voters| voters.get(&ballot.voter));
             let outcome = match (earlier, open.iter().find(|poll| poll.id() == ballot.poll)) {
@@ -87,7 +90,7 @@ impl Ballots {
                 _ if voters.is_some_and(|v| v.len() >= limits::POLL_VOTERS) => VoteOutcome::Full,
                 (_, Some(poll)) => {
                     add_vote(&mut polls, poll, ballot.choice as usize);
-                    self.enter(&ballot);
+                    self.record(&ballot);
                     counted.push(ballot);
                     VoteOutcome::Counted
                 }
@@ -100,7 +103,7 @@ impl Ballots {
             excess -= usize::from(dropped);
             !dropped
         });
-        Count { crowd: crowd_of(cheers, polls), counted, receipts }
+        CountResult { crowd: crowd_of(cheers, polls), counted, receipts }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Letters and settlements that wait for the next run, and the facts that they become.
+//! Buffers incoming messages, and the outcomes of outgoing ones, until the next run turns them into
+//! facts.
 
 use std::collections::BTreeMap;
 
@@ -9,22 +10,24 @@ use hushnet_sim::{BounceReason, MessageFact, MessageState, OUTBOX};
 
 use super::{AreaMessagesInput, AreaOutput, messages::IncomingEnvelope};
 
-/// Letters that one run takes: 20,000 a second. A link that brings more is closed, and its
-/// sender starts again from its oldest letter.
-const ENVELOPES: usize = 1024;
+/// The most messages that one run accepts, which is about 10,000 a second at the default seal
+/// interval. A link that exceeds this is closed, and its sender starts again from its oldest
+/// unacked message.
+const MAX_ENVELOPES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Inbox {
     envelopes: Vec<IncomingEnvelope>,
-    /// By number: why the letter goes back to the game, unless it has arrived.
+    /// The outcomes of outgoing messages, by number: `None` if delivered, or else why it bounced.
     settled: BTreeMap<u64, Option<BounceReason>>,
-    /// The links that it takes letters from, each with the last that has gone into a run.
+    /// The links whose messages are accepted, each with the number of its last message that went
+    /// into a run.
     links: BTreeMap<LinkId, u64>,
-    /// Why no tick runs, if so.
+    /// Why the area is halted, if it is.
     halted: Option<BounceReason>,
 }
 
-fn hang_up(link: LinkId, reason: &str) -> AreaOutput {
+fn close_link(link: LinkId, reason: &str) -> AreaOutput {
     AreaOutput::AreaMessages(AreaMessagesInput::Close(
         link,
         CloseReason::new(CloseCode::Stale, reason),
@@ -38,21 +41,24 @@ fn reception(link: LinkId, refusal: Option<BounceReason>, taken: u64) -> AreaOut
 }
 
 impl Inbox {
-    /// Tells a new link whether it may send letters.
-    pub fn greet(&mut self, link: LinkId) -> AreaOutput {
+    /// Registers a new link, and returns the reply that says whether it may send messages.
+    pub fn add_link(&mut self, link: LinkId) -> AreaOutput {
         if self.halted.is_none() {
             self.links.insert(link, 0);
         }
         reception(link, self.halted, 0)
     }
 
-    pub fn forget(&mut self, link: LinkId) {
+    pub fn remove_link(&mut self, link: LinkId) {
         self.links.remove(&link);
     }
 
-    /// While no tick runs, a traveller would be nowhere. So the letters that wait are dropped, and
-    /// their senders are told how far they have got. None of these links is ever read again, since
-    /// letters that their senders have taken back may still be on their way.
+    /// Halts the inbox for a reason, or resumes it.
+    ///
+    /// A player who is handed over to a halted area would be in neither area. So a halt drops the
+    /// buffered messages, and tells each sender which of its messages was the last to be accepted.
+    /// Those links are never read again, because a message that the sender has since bounced may
+    /// still be in flight.
     pub fn halt(&mut self, reason: Option<BounceReason>) -> Vec<AreaOutput> {
         self.halted = reason;
         if reason.is_none() {
@@ -63,12 +69,12 @@ impl Inbox {
         links.map(|(link, taken)| reception(link, reason, taken)).collect()
     }
 
-    /// Returns the answer to a letter for which there is no room.
+    /// Buffers a message. If the buffer is full, returns the output that closes the message's link.
     pub fn receive(&mut self, envelope: IncomingEnvelope) -> Option<AreaOutput> {
         self.links.get(&envelope.link)?;
-        if self.envelopes.len() >= ENVELOPES {
-            self.forget(envelope.link);
-            return Some(hang_up(envelope.link, "too many letters"));
+        if self.envelopes.len() >= MAX_ENVELOPES {
+            self.remove_link(envelope.link);
+            return Some(close_link(envelope.link, "too many letters"));
         }
         self.envelopes.push(envelope);
         None
@@ -78,36 +84,43 @@ impl Inbox {
         self.settled.entry(number).or_insert(bounce);
     }
 
-    /// The facts for a tick, and the answers that may go out once it is released.
-    pub fn open(
+    /// Turns everything that is buffered into facts for the next tick. Also returns the replies to
+    /// send once that tick is released.
+    pub fn take_facts(
         &mut self,
-        post: &MessageState,
+        message_state: &MessageState,
         mut free_seats: usize,
     ) -> (Vec<MessageFact>, Vec<AreaOutput>) {
         let settled = std::mem::take(&mut self.settled).into_iter();
-        let settled =
-            settled.filter(|(number, _)| post.outbox().iter().any(|p| p.number == *number));
+        let settled = settled
+            .filter(|(number, _)| message_state.outbox().iter().any(|sent| sent.number == *number));
         let settlement = |(number, bounce)| MessageFact::Settled { number, bounce };
-        let (mut facts, mut replies): (Vec<_>, _) = (settled.map(settlement).collect(), Vec::new());
-        let (mut cursors, mut delivered) = (BTreeMap::new(), BTreeMap::new());
-        let mut outbox_room = OUTBOX.saturating_sub(post.outbox().len());
-        for IncomingEnvelope { link, parcel, creation_id, after } in self.envelopes.drain(..) {
-            let source = (parcel.area.clone(), creation_id);
-            let cursor =
-                cursors.entry(source).or_insert_with(|| post.cursor(&parcel.area, creation_id));
+        let mut facts: Vec<_> = settled.map(settlement).collect();
+        let mut replies = Vec::new();
+        let mut cursors = BTreeMap::new();
+        let mut delivered = BTreeMap::new();
+        let mut outbox_room = OUTBOX.saturating_sub(message_state.outbox().len());
+        for IncomingEnvelope { link, envelope: message, creation_id, after } in
+            self.envelopes.drain(..)
+        {
+            let source = (message.area.clone(), creation_id);
+            let cursor = cursors
+                .entry(source)
+                .or_insert_with(|| message_state.cursor(&message.area, creation_id));
             if after > *cursor {
                 self.links.remove(&link);
-                replies.push(hang_up(link, "a letter is missing"));
+                replies.push(close_link(link, "a letter is missing"));
                 continue;
             }
-            if parcel.number > *cursor {
-                *cursor = parcel.number;
-                // A letter that cannot be sent back is taken: its traveller then queues here.
-                let wants_seat = parcel.traveller.is_some() && !parcel.returned;
+            if message.number > *cursor {
+                *cursor = message.number;
+                // A refusal needs room in the outbox for the returned message. If there is none,
+                // the hand-over is accepted and the player queues here.
+                let wants_seat = message.traveller.is_some() && !message.returned;
                 let refused = wants_seat && free_seats == 0 && outbox_room > 0;
                 free_seats = free_seats.saturating_sub(wants_seat.into());
                 outbox_room -= usize::from(refused);
-                facts.push(MessageFact::Arrived { parcel, creation_id, refused });
+                facts.push(MessageFact::Arrived { parcel: message, creation_id, refused });
             }
             self.links.entry(link).and_modify(|taken| *taken = *cursor);
             delivered.insert(link, *cursor);

@@ -1,20 +1,17 @@
-//! How an area's parts start. A new area, one that wakes, one whose host was killed and one that is
-//! handed over all start the same way.
+//! Builds an area's state machines from its journal. The same code starts a new area, wakes a
+//! sleeping one, and takes over an area from another host.
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hushnet_base::{AreaId, Moment, StateMachine, limits, player_id};
 use hushnet_proto::{Batch, Controls, Fact};
-use hushnet_protocol::{
-    AreaJournal, Rules,
-    codec::EncodedSnapshot,
-};
+use hushnet_protocol::{AreaJournal, Rules, codec::EncodedSnapshot};
 use hushnet_sim::GameError;
 
 use super::{
     AreaMessages, AreaSettings, Authority, PlayerLinks, Sequencer, SequencerInput, Snapshots,
-    messages::AuthorityInput, sequencer::Inheritance,
+    messages::AuthorityInput, sequencer::Recovered,
 };
 use crate::{
     clock::HostClock,
@@ -25,63 +22,65 @@ use crate::{
 /// What a host starts an area from.
 #[derive(Clone, Debug)]
 pub struct ResumeState {
-    /// Its journal.
+    /// The area's newest journal.
     pub saved: AreaJournal,
     /// What operators have set, and who waits for a seat.
     pub controls: Controls,
-    /// The epoch of its shard's Lease, or 0.
+    /// The epoch of the shard's Lease, or 0 for a host outside a cluster.
     pub lease_epoch: u64,
-    /// The rest, if it was running on another host just now.
-    pub warm: Option<StandbyState>,
+    /// What this host held as the standby, if it is taking over an area that was running.
+    pub standby: Option<StandbyState>,
 }
 
-/// What a standby holds beside the journal.
+/// What a standby holds of an area besides its journal.
 #[derive(Clone, Debug)]
 pub struct StandbyState {
-    /// The snapshot of the journal's last checkpoint, which spares replaying it all.
+    /// The snapshot of the journal's last checkpoint, which saves replaying the earlier runs.
     pub(crate) checkpoint: Option<Bytes>,
     pub(crate) feed: Vec<Batch>,
 }
 
 impl From<AreaJournal> for ResumeState {
     fn from(saved: AreaJournal) -> Self {
-        Self { saved, controls: Controls::default(), lease_epoch: 0, warm: None }
+        Self { saved, controls: Controls::default(), lease_epoch: 0, standby: None }
     }
 }
 
 impl ResumeState {
-    /// What a standby held, if its feed reaches as far back as a replay of the journal would bring it.
-    fn shortcut(&self, rules: &Rules) -> Option<(&Bytes, &[Batch])> {
-        let StandbyState { checkpoint, feed } = self.warm.as_ref()?;
+    /// The standby's checkpoint and feed, if the replay can start from them. That requires the feed
+    /// to reach back as far as clients may resume, or to the start of the journal.
+    fn standby_checkpoint(&self, rules: &Rules) -> Option<(&Bytes, &[Batch])> {
+        let StandbyState { checkpoint, feed } = self.standby.as_ref()?;
         let needed = self.saved.end().saturating_sub(rules.ticks_in(limits::RESUMABLE));
         let reaches_back = feed.first()?.first_tick <= needed.max(self.saved.first_tick());
         Some((checkpoint.as_ref().filter(|_| reaches_back)?, feed))
     }
 }
 
-/// The parts of one area.
+/// The state machines of one area.
 pub struct AreaMachines {
-    /// Links, liveness and clock samples.
+    /// Handles the players' links, their liveness and their pings.
     pub gate: PlayerLinks,
-    /// Seats, deltas and seals.
+    /// Assigns seats, forwards facts and seals ticks.
     pub sequencer: Sequencer,
-    /// The game and the feed's filter.
+    /// Runs the game, and produces the feed.
     pub authority: Authority,
-    /// Snapshot transfers.
+    /// Sends snapshots to players.
     pub snapshots: Snapshots,
-    /// Letters to and from other areas.
+    /// Exchanges messages with other areas.
     pub area_messages: AreaMessages,
-    /// The watchers.
+    /// Sends the feed to watchers and relays.
     pub relay: Fanout,
 }
 
-/// Where a journal leads.
+/// The result of replaying a journal.
 struct Replayed {
     authority: Authority,
     feed: Vec<FanoutInput>,
-    /// The last checkpoint, and the facts since.
+    /// The snapshot of the last checkpoint.
     snapshot: EncodedSnapshot,
-    since: Vec<Fact>,
+    /// The facts from that checkpoint on.
+    facts_since: Vec<Fact>,
 }
 
 fn replay(
@@ -90,31 +89,37 @@ fn replay(
     resume: &ResumeState,
     delay: Duration,
 ) -> Result<Replayed, GameError> {
-    let (saved, shortcut) = (&resume.saved, resume.shortcut(&settings.rules));
+    let saved = &resume.saved;
+    let standby_checkpoint = resume.standby_checkpoint(&settings.rules);
     saved.check(game.id(), &settings.rules)?;
-    let (message, held) = shortcut.unwrap_or((&saved.base.snapshot, &[]));
+    let (message, standby_feed) = standby_checkpoint.unwrap_or((&saved.base.snapshot, &[]));
     let state = game.load(message.clone())?;
-    let (start, mut snapshot, mut since) = (state.tick(), state.snapshot()?, Vec::new());
+    let start = state.tick();
+    let mut snapshot = state.snapshot()?;
+    let mut facts_since = Vec::new();
     let mut authority = Authority::new(game.id(), state, saved, settings, delay);
-    let held_from = held.first().map_or(start, |batch| batch.first_tick);
-    let stored = saved.base.feed.iter().filter(|batch| batch.first_tick < held_from);
-    let past = stored.chain(held.iter().filter(|batch| batch.first_tick < start));
+    let standby_feed_start = standby_feed.first().map_or(start, |batch| batch.first_tick);
+    let stored = saved.base.feed.iter().filter(|batch| batch.first_tick < standby_feed_start);
+    let past = stored.chain(standby_feed.iter().filter(|batch| batch.first_tick < start));
     let mut feed: Vec<_> =
         past.inspect(|batch| authority.remember(batch)).cloned().map(FanoutInput::Batch).collect();
     feed.push(FanoutInput::Snapshot(snapshot.clone()));
-    for run in saved.runs.iter().skip_while(|run| shortcut.is_some() && run.end <= start) {
+    for run in saved.runs.iter().skip_while(|run| standby_checkpoint.is_some() && run.end <= start)
+    {
         let (batch, checkpoint) = authority.replay(run)?;
         feed.push(FanoutInput::Batch(batch));
-        since.extend(run.facts.iter().cloned());
+        facts_since.extend(run.facts.iter().cloned());
         if let Some(checkpoint) = checkpoint {
             feed.push(FanoutInput::Snapshot(checkpoint.clone()));
-            (snapshot, since) = (checkpoint, Vec::new());
+            snapshot = checkpoint;
+            facts_since = Vec::new();
         }
     }
-    Ok(Replayed { authority, feed, snapshot, since })
+    Ok(Replayed { authority, feed, snapshot, facts_since })
 }
 
-/// Continues a journal as a new history, because later ticks may have been released and then lost.
+/// Starts a new history from the end of a journal. A host does this when later ticks may have been
+/// released and then lost.
 pub fn revive(
     game: &dyn HostedGame,
     saved: AreaJournal,
@@ -125,8 +130,10 @@ pub fn revive(
 }
 
 impl AreaMachines {
-    /// Replays what was saved, and goes on from its last seal at `now`, as if no time had passed.
-    /// The settings must be valid, and their `start_in` counts from the origin of the clock.
+    /// Replays the journal, and sets the area's clock to continue from the last seal as if no time
+    /// had passed. `now` is called once the replay is done.
+    ///
+    /// The settings must be valid. Their `start_in` counts from the origin of the host's clock.
     pub fn new(
         game: &Arc<dyn HostedGame>,
         now: impl FnOnce() -> Moment,
@@ -135,14 +142,16 @@ impl AreaMachines {
         resume: &ResumeState,
         mut relay: Fanout,
     ) -> Result<Self, GameError> {
-        let (controls, rules) = (&resume.controls, settings.rules);
+        let controls = &resume.controls;
+        let rules = settings.rules;
         let delay = controls.broadcast_delay_ms.map_or(relay.delay(), |ms| {
             Duration::from_millis(ms.into()).min(limits::LONGEST_DELAY)
         });
-        let Replayed { mut authority, feed, snapshot, since } =
+        let Replayed { mut authority, feed, snapshot, facts_since } =
             replay(&**game, settings, resume, delay)?;
         authority.begin(settings.epoch, controls.commands.clone());
-        let (now, state) = (now(), authority.state());
+        let now = now();
+        let state = authority.state();
         let resumes_at = match controls.resumes_at_ms {
             Some(ms) => Duration::from_millis(ms).saturating_sub(settings.origin),
             None if state.tick() == rules.first_tick => settings.start_in,
@@ -156,31 +165,42 @@ impl AreaMachines {
             epoch: settings.epoch,
             lease_epoch: resume.lease_epoch,
             host: settings.address.clone(),
-            halt: (0, false),
+            resumes_at: 0,
+            is_paused: false,
         };
-        let batch_of = |mail: &FanoutInput| match mail {
+        let batch_of = |input: &FanoutInput| match input {
             FanoutInput::Batch(batch) => Some(batch.clone()),
             _ => None,
         };
-        let inheritance = Inheritance {
+        let recovered = Recovered {
             checkpoint: snapshot.tick,
-            facts: since,
+            facts: facts_since,
             feed: feed.iter().filter_map(batch_of).collect(),
             queue: controls.queue.iter().copied().map(player_id).collect(),
-            players_are_coming: resume.warm.is_some(),
+            is_takeover: resume.standby.is_some(),
         };
-        let mut sequencer =
-            Sequencer::new(game.clone(), now, settings, (area.clone(), source.clone()), state, inheritance);
+        let mut sequencer = Sequencer::new(
+            game.clone(),
+            now,
+            settings,
+            (area.clone(), source.clone()),
+            state,
+            recovered,
+        );
         let opening = [FanoutInput::Delay(delay), FanoutInput::Source(source)];
-        opening.into_iter().chain(feed).for_each(|mail| relay.handle(now, mail));
+        for input in opening.into_iter().chain(feed) {
+            relay.handle(now, input);
+        }
         if controls.paused || !wait.is_zero() {
             sequencer.handle(now, SequencerInput::Halt((!controls.paused).then_some(wait)));
         }
-        // No link is welcomed with a clock that runs, if it is to stand.
+        // The halt above changes the clock. Pass the new one on at once, so that no link is
+        // welcomed with a running clock while the area is halted.
         let source = sequencer.source().clone();
         relay.handle(now, FanoutInput::Source(source.clone()));
         let halted = sequencer.halted(now);
-        let area_messages = AreaMessages::new(game.id(), area.clone(), state.message_state().clone());
+        let area_messages =
+            AreaMessages::new(game.id(), area.clone(), state.message_state().clone());
         authority.handle(now, AuthorityInput::Halted(halted));
         Ok(Self {
             gate: PlayerLinks::new(settings, source),

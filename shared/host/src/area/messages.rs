@@ -16,49 +16,53 @@ use crate::{
     relay::{FanoutInput, FeedSource, RelayOutput},
 };
 
-/// Mail from one of an area's or a relay's parts.
+/// An output of one of an area's state machines. The [`Router`](super::Router) delivers it.
 #[derive(Debug)]
 pub enum AreaOutput {
-    /// For the transport part.
-    Gate(PlayerLinksInput),
-    /// For the sync part.
+    /// For [`PlayerLinks`](super::PlayerLinks).
+    PlayerLinks(PlayerLinksInput),
+    /// For the [`Sequencer`](super::Sequencer).
     Sequencer(SequencerInput),
-    /// For the rollback part.
+    /// For the [`Authority`](super::Authority).
     Authority(AuthorityInput),
-    /// For the recovery part.
+    /// For [`Snapshots`](super::Snapshots).
     Snapshots(SnapshotsInput),
-    /// For the part that deals with other areas.
+    /// For [`AreaMessages`](super::AreaMessages).
     AreaMessages(AreaMessagesInput),
-    /// For whatever serves the watchers.
+    /// For the area's [`Fanout`](crate::relay::Fanout).
     Relay(FanoutInput),
-    /// For the host, by way of any relays.
+    /// For the authority: the cheers and ballots that the fan-out has gathered.
     CrowdInput(hushnet_proto::CrowdInput),
-    /// For the same: how many watch here and behind here.
+    /// For the player links: the number of watchers, including those on relays.
     Audience(u32),
-    /// For the area's host.
+    /// For the [`Host`](crate::server::Host).
     Host(AreaEvent),
     /// For the network: open a link to this address, or else to the directory.
     Dial(LinkId, Option<String>),
-    /// For the network.
+    /// For the network: send on a link, or close it.
     Net(NetAction),
-    /// For operators.
+    /// For the event log.
     Note(Box<Event>),
 }
 
 /// What an area tells its host.
 #[derive(Debug)]
 pub enum AreaEvent {
-    /// The game has run these ticks. They go back to the sequencer once they are durable.
+    /// The game has executed a run. The host returns it to the sequencer once it is durable.
     Ran(Box<ExecutedRun>),
-    /// Nothing has been released after this tick for a long time.
+    /// The run that starts at this tick has waited a long time for its release.
     Overdue(u64),
-    /// The last seal is released. The flag says that no letter is left to send.
-    Finished(bool),
-    /// Whether it has a seat in use or a letter to send, and so must not sleep.
+    /// The area was told to finish, and has released its last seal.
+    Finished {
+        /// Whether the area has no message left to send to another area.
+        outbox_is_empty: bool,
+    },
+    /// Whether the area has a seat in use or a message to send, and so must not sleep.
     Busy(bool),
-    /// These players wait for a seat.
+    /// The queue for seats has changed to this, and should be stored.
     Queue(Vec<PlayerId>),
-    /// An operator's command has got this tick, and these are all that are remembered now.
+    /// An operator's command is scheduled for this tick. The list holds all remembered commands,
+    /// and should be stored.
     Scheduled(CallId, u64, Vec<OperatorCommand>),
     /// An operator's command is refused.
     Rejected(CallId, OrderOutcome),
@@ -67,7 +71,7 @@ pub enum AreaEvent {
 }
 
 impl AreaOutput {
-    /// Something that has befallen a client or a player.
+    /// An entry for the event log, about one client or player.
     pub(crate) fn note(kind: EventKind, who: impl ToString, event: Event) -> Self {
         RelayOutput::note(kind, who, event).into()
     }
@@ -93,27 +97,27 @@ impl From<LinkAction> for AreaOutput {
     }
 }
 
-/// Mail for [`Gate`].
+/// An input of [`PlayerLinks`](super::PlayerLinks).
 #[derive(Debug)]
 pub enum PlayerLinksInput {
     /// A link was admitted to play.
     Opened(LinkId, ClientId, Play, Rights),
     /// Something happened on a link.
     Net(LinkId, NetEvent),
-    /// The area's clock was set anew.
+    /// The area's clock was reset, so every player needs a new welcome.
     Source(FeedSource),
-    /// So many watch.
+    /// The number of watchers, which players are told in each pong.
     Audience(u32),
     /// The sequencer wants a link closed.
     Close(LinkId, CloseReason),
 }
 
-/// Mail for [`Sequencer`].
+/// An input of the [`Sequencer`](super::Sequencer).
 #[derive(Debug)]
 pub enum SequencerInput {
     /// A client has a new link, which replaces any older one.
     Opened(LinkId, ClientId, Play, Rights),
-    /// A client holds the state of this checkpoint.
+    /// A client holds the verified state of this checkpoint, and can catch up from there.
     Anchor(LinkId, u64),
     /// A delta arrived.
     Delta(LinkId, Delta),
@@ -121,57 +125,62 @@ pub enum SequencerInput {
     Quit(LinkId),
     /// A link has ended.
     Gone(LinkId),
-    /// An operator stops the clock: for so long, or until further notice.
+    /// Stop the clock for this long, or indefinitely if there is no duration.
     Halt(Option<Duration>),
-    /// The game has run some sealed ticks, and a standby or storage holds them.
+    /// The game has executed this run and a standby or storage holds it, so its seal can be
+    /// released.
     Ran(Box<ExecutedRun>),
-    /// The area is to leave this host. It seals up to the present, so that the next loses no fact.
+    /// The area is about to sleep or move. The sequencer seals every tick up to the present, so
+    /// that the facts accepted for those ticks are not lost.
     Finish,
 }
 
-/// Mail for [`Authority`].
+/// An input of the [`Authority`](super::Authority).
 #[derive(Debug)]
 pub enum AuthorityInput {
-    /// Ticks that take no more facts from players. They never run past a checkpoint.
+    /// Ticks to execute, whose acceptance window has ended. A run never extends past a checkpoint.
     Run(Run),
     /// Cheers and ballots.
     CrowdInput(CrowdInput),
-    /// An operator's command, encoded, and its key. It applies at the first tick of the next run.
+    /// An operator's encoded command, and its idempotency key. The command applies at the first
+    /// tick of the next run.
     Command(CallId, Bytes, String),
-    /// The broadcast delay is this.
+    /// The broadcast delay has changed.
     Delay(Duration),
-    /// The clock has stopped for this reason, or runs again.
+    /// The clock has stopped for this reason, or is running again if there is none.
     Halted(Option<BounceReason>),
-    /// Another area has opened a link for letters.
+    /// Another area has opened a link on which to send messages.
     Opened(LinkId),
-    /// Such a link has ended.
+    /// A link from another area has ended.
     Closed(LinkId),
-    /// A letter has come.
+    /// A message from another area has arrived.
     Envelope(IncomingEnvelope),
-    /// The letter with this number has arrived, or else goes back to the game for this reason.
+    /// The outgoing message with this number was delivered. If there is a reason, it has bounced
+    /// instead, and goes back to the game.
     Settled(u64, Option<BounceReason>),
 }
 
-/// What came of a [`Run`]. None of it leaves the host before a standby or storage holds the run.
+/// The result of executing a [`Run`]. Clients and other areas see none of it until a standby or
+/// storage holds the run.
 #[derive(Debug)]
 pub struct ExecutedRun {
     /// The run, with the facts and ballots that the authority added.
     pub run: Run,
-    /// A new start for the journal, after the run.
+    /// The base of a new journal that starts after the run, if one is due.
     pub base: Option<Base>,
     /// The facts that the authority added.
     pub(super) authored: Vec<proto::Fact>,
-    /// What watchers need of it.
+    /// The run as the feed carries it.
     pub batch: Batch,
-    /// The state after it, if that is a checkpoint.
+    /// The state after the run, if the run ends on a checkpoint.
     pub snapshot: Option<EncodedSnapshot>,
-    /// The post after it, if that has changed.
-    pub(super) post: Option<Arc<MessageState>>,
-    /// Receipts for ballots and letters.
+    /// The state of the messages between areas after the run, if the run changed it.
+    pub(super) message_state: Option<Arc<MessageState>>,
+    /// The receipts for ballots and the acks for messages, to be sent when the run is released.
     pub(super) replies: Vec<AreaOutput>,
 }
 
-/// Mail for [`Snapshots`].
+/// An input of [`Snapshots`](super::Snapshots).
 #[derive(Debug)]
 pub enum SnapshotsInput {
     /// There is a newer checkpoint.
@@ -184,25 +193,26 @@ pub enum SnapshotsInput {
     Gone(LinkId),
 }
 
-/// Mail for [`AreaMessages`].
+/// An input of [`AreaMessages`](super::AreaMessages).
 #[derive(Debug)]
 pub enum AreaMessagesInput {
-    /// The post of a released seal, and the letters in it whose travellers' tickets forbid the trip.
+    /// The message state as of a released seal, and the numbers of the hand-overs in its outbox
+    /// that the traveller's ticket does not allow.
     Outbox(Arc<MessageState>, Vec<u64>),
     /// A dial has succeeded.
     Dialled(LinkId),
-    /// Something happened on a link in either direction, or a dial failed.
+    /// Something happened on an incoming or outgoing link, or a dial failed.
     Net(LinkId, NetEvent),
     /// The authority wants a link closed.
     Close(LinkId, CloseReason),
 }
 
-/// A letter that has come over a link.
+/// A message from another area, and the link that it arrived on.
 #[derive(Debug)]
 pub struct IncomingEnvelope {
     pub(super) link: LinkId,
-    pub(super) parcel: Envelope,
+    pub(super) envelope: Envelope,
     pub(super) creation_id: u64,
-    /// The number of the letter that must have arrived first.
+    /// The number of the message that must have arrived before this one, or 0.
     pub(super) after: u64,
 }

@@ -1,10 +1,10 @@
-//! A hosted area: its parts, and the mail between them.
+//! The state machines that run one hosted area, and the messages between them.
 //!
 //! ```text
-//! players <-> Gate -> Sequencer -> Authority <- Office <-> other areas
-//!               |      |   | ^------ the journal <-'
-//!               v      v   '-> the relay <-> watchers
-//!              Snapshots
+//! players <-> PlayerLinks -> Sequencer -> Authority <- AreaMessages <-> other areas
+//!                  |          |   | ^-- the journal <-'
+//!                  v          v   '-> Fanout <-> watchers
+//!                   Snapshots
 //! ```
 
 mod area_messages;

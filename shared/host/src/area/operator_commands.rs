@@ -1,5 +1,5 @@
-//! Operators' commands. Each is given its tick at once, so that it can be stored and acknowledged
-//! before that tick runs, as in a paused area.
+//! Schedules operators' commands. Each command gets its tick at once, so that it can be stored and
+//! acknowledged before that tick runs. In a paused area the tick may not run for a long time.
 
 use std::ops::Range;
 
@@ -13,7 +13,8 @@ use crate::orders::OrderOutcome;
 pub(super) struct OperatorCommands(pub Vec<OperatorCommand>);
 
 impl OperatorCommands {
-    /// Returns the command's tick. `next_tick` is the first that has not run.
+    /// Schedules a command and returns its tick. A retry with a known key returns the original
+    /// tick. `next_tick` is the first tick that has not run.
     pub fn schedule(
         &mut self,
         next_tick: u64,
@@ -37,7 +38,7 @@ impl OperatorCommands {
         Ok(tick)
     }
 
-    /// The facts for some ticks.
+    /// The facts for the commands that are scheduled within `ticks`.
     pub fn facts(&self, ticks: Range<u64>) -> impl Iterator<Item = proto::Fact> {
         let due = self.0.iter().filter(move |command| ticks.contains(&command.tick));
         (0..).zip(due).map(|(number, OperatorCommand { tick, value, .. })| {

@@ -1,4 +1,4 @@
-//! An area's transport part: its players' links, their liveness, and their clock samples.
+//! The players' links to an area: rate limits, timeouts and replies to pings.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -17,43 +17,47 @@ use hushnet_proto::{
 use hushnet_protocol::{Rules, admission::Rights, micros};
 use prost::Message;
 
-use super::{AreaOutput, AreaSettings, SequencerInput, SnapshotsInput, messages::PlayerLinksInput};
+use super::{AreaOutput, AreaSettings, PlayerLinksInput, SequencerInput, SnapshotsInput};
 use crate::relay::{FanoutInput, FeedSource};
 
-/// Messages per second on one link, and its burst. A client sends at most 200 in a second.
+/// The rate per second and the burst of messages on one link. A stock client sends at most 200 a
+/// second.
 const MESSAGE_RATE: (u32, u32) = (500, 4000);
-/// Rollbacks that one link may report per second, and in a burst. More are ignored.
-const REPORTS: (u32, u32) = (4, 8);
-/// Links beyond seats and queue, for clients that are on their way in or out.
+/// The rate per second and the burst of rollback reports on one link. Further reports are ignored.
+const ROLLBACK_REPORT_RATE: (u32, u32) = (4, 8);
+/// How many links are allowed beyond the seats and the queue, for clients that are joining or
+/// leaving.
 const SPARE_LINKS: usize = 64;
-/// A client's clock is implausible if it gains this share on the host's, plus a link timeout that
-/// allows for any change in delay. Crystals drift a hundredth as much.
-const FAST_CLOCK: f64 = 0.02;
+/// A client's clock is flagged if it gains more than this fraction on the host's clock, plus one
+/// link timeout to allow for changes in latency. Quartz clocks drift a hundredth as much.
+const MAX_CLOCK_GAIN: f64 = 0.02;
 
 struct PlayerLink {
     client: ClientId,
+    /// Identifies the client's process, which tells a reconnect from a second device.
     instance: u64,
-    /// When the person chose to play on this device, in milliseconds since 1970.
+    /// When the person chose to play on this device, in Unix milliseconds. Of two devices with one
+    /// identity, the later choice wins.
     chosen_at_ms: u64,
     anchor: Option<u64>,
-    heard: Moment,
-    messages: TokenBucket,
+    received_at: Moment,
+    message_limit: TokenBucket,
     /// The client's clock and the host's at the first ping.
     first_ping: Option<(u64, Moment)>,
     fast_clock: bool,
     drift_ppm: i32,
     input_delay: u32,
-    reports: TokenBucket,
+    report_limit: TokenBucket,
 }
 
-/// Keeps one link per client, and passes on what is well-formed.
+/// Keeps one link for each client, and passes valid messages on to the other state machines.
 pub struct PlayerLinks {
     rules: Rules,
     source: FeedSource,
     origin: Duration,
-    most_links: usize,
+    max_links: usize,
     links: BTreeMap<LinkId, PlayerLink>,
-    /// No link falls silent before this.
+    /// The earliest time at which any link can time out.
     check_at: Option<Moment>,
     refused: u64,
     audience: u32,
@@ -66,7 +70,7 @@ impl PlayerLinks {
             rules: settings.rules,
             source,
             origin: settings.origin,
-            most_links: settings.seats + settings.queue + SPARE_LINKS,
+            max_links: settings.seats + settings.queue + SPARE_LINKS,
             links: BTreeMap::new(),
             check_at: None,
             refused: 0,
@@ -85,11 +89,11 @@ impl PlayerLinks {
         self.links.values().filter(|link| link.fast_clock).map(|link| link.client)
     }
 
-    /// Fills in what it knows of a client.
+    /// Fills in a client's clock drift and input delay.
     pub fn describe(&self, client: ClientId, participant: &mut Participant) {
         if let Some(link) = self.links.values().find(|link| link.client == client) {
-            (participant.clock_drift_ppm, participant.fast_clock) =
-                (link.drift_ppm, link.fast_clock);
+            participant.clock_drift_ppm = link.drift_ppm;
+            participant.fast_clock = link.fast_clock;
             participant.input_delay = link.input_delay;
         }
     }
@@ -115,7 +119,7 @@ impl PlayerLinks {
                 return self.refuse(id, by_another());
             }
             Some((&old_id, _)) => Some((old_id, by_another())),
-            None if self.links.len() >= self.most_links => {
+            None if self.links.len() >= self.max_links => {
                 let close_reason =
                     CloseReason::full("the area takes no more players", Duration::from_secs(5));
                 return self.refuse(id, close_reason);
@@ -127,18 +131,19 @@ impl PlayerLinks {
             instance: play.instance,
             chosen_at_ms,
             anchor: play.anchor,
-            heard: now,
-            messages: TokenBucket::new(MESSAGE_RATE.0, MESSAGE_RATE.1),
+            received_at: now,
+            message_limit: TokenBucket::new(MESSAGE_RATE.0, MESSAGE_RATE.1),
             first_ping: None,
             fast_clock: false,
             drift_ppm: 0,
             input_delay: 0,
-            reports: TokenBucket::new(REPORTS.0, REPORTS.1),
+            report_limit: TokenBucket::new(ROLLBACK_REPORT_RATE.0, ROLLBACK_REPORT_RATE.1),
         };
         self.links.insert(id, link);
         self.check_at.get_or_insert(now + self.rules.link_timeout);
         self.send(id, self.source.welcome(now, chosen_at_ms));
-        // The new link goes first, so that the seats move to it with no disconnect in between.
+        // The sequencer hears of the new link before the old one closes, so that the seats move
+        // over without a disconnect.
         self.out.push_back(AreaOutput::Sequencer(SequencerInput::Opened(id, client, play, rights)));
         if let Some((old_id, close_reason)) = replaced {
             self.close(old_id, close_reason);
@@ -147,23 +152,24 @@ impl PlayerLinks {
 
     fn receive(&mut self, now: Moment, id: LinkId, bytes: Bytes) -> Result<(), CloseReason> {
         let Some(link) = self.links.get_mut(&id) else { return Ok(()) };
-        if !link.messages.take(now) {
+        if !link.message_limit.take(now) {
             return Err(CloseReason::refused("too many messages"));
         }
-        link.heard = now;
+        link.received_at = now;
         match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
             Some(client_message::Kind::Delta(delta)) => {
                 self.out.push_back(AreaOutput::Sequencer(SequencerInput::Delta(id, delta)));
             }
             Some(client_message::Kind::Ping(ping)) => {
-                let (first_sent, first_heard) = *link.first_ping.get_or_insert((ping.sent, now));
-                let theirs = Duration::from_micros(ping.sent.saturating_sub(first_sent));
-                let ours = micros(now - first_heard) as f64;
-                let plausible = ours * (1.0 + FAST_CLOCK) + micros(self.rules.link_timeout) as f64;
-                link.fast_clock |= theirs.as_micros() as f64 > plausible;
-                // Over the first seconds, jitter would pass for drift.
-                link.drift_ppm = if ours > 5e6 {
-                    ((micros(theirs) as f64 / ours - 1.0) * 1e6) as i32
+                let (first_sent, first_received) = *link.first_ping.get_or_insert((ping.sent, now));
+                let client_elapsed = Duration::from_micros(ping.sent.saturating_sub(first_sent));
+                let host_elapsed = micros(now - first_received) as f64;
+                let plausible =
+                    host_elapsed * (1.0 + MAX_CLOCK_GAIN) + micros(self.rules.link_timeout) as f64;
+                link.fast_clock |= client_elapsed.as_micros() as f64 > plausible;
+                // During the first five seconds, jitter would be mistaken for drift.
+                link.drift_ppm = if host_elapsed > 5e6 {
+                    ((micros(client_elapsed) as f64 / host_elapsed - 1.0) * 1e6) as i32
                 } else {
                     0
                 };
@@ -173,13 +179,15 @@ impl PlayerLinks {
                     self.out.push_back(AreaOutput::Sequencer(SequencerInput::Anchor(id, anchor)));
                 }
                 if let Some(Rollback { tick, depth, player, query }) =
-                    ping.rollback.filter(|_| link.reports.take(now))
+                    ping.rollback.filter(|_| link.report_limit.take(now))
                 {
-                    let (cause, query) = (player_id(player).to_string(), printable(&query));
+                    let cause = player_id(player).to_string();
+                    let query = printable(&query);
                     let event = Event { tick, depth, cause, query, ..Event::default() };
                     self.out.push_back(AreaOutput::note(EventKind::Rollback, link.client, event));
                 }
-                let (clock, epoch) = (self.source.clock.read(now), self.source.epoch as u32);
+                let clock = self.source.clock.read(now);
+                let epoch = self.source.epoch as u32;
                 let pong = Pong { sent: ping.sent, clock, epoch, audience: self.audience };
                 self.send(id, server_message::Kind::Pong(pong));
             }
@@ -231,8 +239,8 @@ impl StateMachine for PlayerLinks {
     type In = PlayerLinksInput;
     type Out = AreaOutput;
 
-    fn handle(&mut self, now: Moment, mail: PlayerLinksInput) {
-        match mail {
+    fn handle(&mut self, now: Moment, input: PlayerLinksInput) {
+        match input {
             PlayerLinksInput::Opened(id, client, play, rights) => {
                 self.open(now, id, client, play, rights)
             }
@@ -248,7 +256,7 @@ impl StateMachine for PlayerLinks {
                 self.refused +=
                     u64::from(self.forget(id) && close_reason.code == CloseCode::Refused);
             }
-            // A player's stream carries little, and the transport caps what it holds.
+            // A player's stream carries little data, and the transport limits how much it buffers.
             PlayerLinksInput::Net(_, NetEvent::Backlogged(_)) => {}
             PlayerLinksInput::Source(source) => {
                 self.out.extend(self.links.iter().map(|(&id, link)| {
@@ -266,11 +274,11 @@ impl StateMachine for PlayerLinks {
 
     fn handle_timeout(&mut self, now: Moment) {
         let timeout = self.rules.link_timeout;
-        let silent = self.links.iter().filter(|(_, link)| link.heard + timeout <= now);
+        let silent = self.links.iter().filter(|(_, link)| link.received_at + timeout <= now);
         for id in silent.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.close(id, CloseReason::silent(timeout));
         }
-        self.check_at = self.links.values().map(|link| link.heard + timeout).min();
+        self.check_at = self.links.values().map(|link| link.received_at + timeout).min();
     }
 
     fn poll_timeout(&self) -> Option<Moment> {

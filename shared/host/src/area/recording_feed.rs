@@ -1,4 +1,4 @@
-//! Turns recorded runs into a feed, as the host did that first ran them.
+//! Turns recorded runs into the same feed that the original host produced.
 
 use std::time::Duration;
 
@@ -15,11 +15,12 @@ use crate::{
     relay::{FanoutInput, FeedSource},
 };
 
-/// An area that takes no facts but those of its past.
+/// An area that replays recorded runs, and accepts no new facts.
 pub struct RecordingFeed(Authority);
 
 impl RecordingFeed {
-    /// Goes on from a checkpoint at `now`, and returns the feed's first mail. The birth is random.
+    /// Starts from a checkpoint's snapshot at `now`. Also returns the first inputs for the fan-out.
+    /// `creation_id` should be random, because clients use it to tell one playback from another.
     pub fn new(
         game: &dyn HostedGame,
         snapshot: Bytes,
@@ -38,10 +39,10 @@ impl RecordingFeed {
             epoch: creation_id,
             lease_epoch: 0,
             host: String::new(),
-            halt: (0, false),
+            resumes_at: 0,
+            is_paused: false,
         };
-        let opening =
-            [FanoutInput::Source(source), FanoutInput::Snapshot(snapshot)];
+        let opening = [FanoutInput::Source(source), FanoutInput::Snapshot(snapshot)];
         Ok((Self(Authority::new(game.id(), state, &saved, &settings, Duration::ZERO)), opening))
     }
 
@@ -50,7 +51,7 @@ impl RecordingFeed {
         self.0.state().tick()
     }
 
-    /// The feed's mail for the next run.
+    /// Executes the next run, and returns the resulting inputs for the fan-out.
     pub fn run(
         &mut self,
         run: &Run,

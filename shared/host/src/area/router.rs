@@ -1,4 +1,5 @@
-//! Which of an area's parts gets which mail and which link, whatever runs them.
+//! Routes outputs and link events to an area's state machines. The real server and the simulator
+//! share this code.
 
 use hushnet_base::{InputSender, IoRequest, LinkId, NetEvent};
 use hushnet_protocol::admission::{LinkPurpose, LinkRequest};
@@ -9,21 +10,21 @@ use super::{
 };
 use crate::relay::{self, FanoutInput};
 
-/// The part that a link's events go to.
+/// The kind of a link, which decides the state machine that gets its events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkRole {
-    /// A player's link goes to the gate.
+    /// A player's link, handled by [`PlayerLinks`](super::PlayerLinks).
     Player,
-    /// A watcher's or a relay's goes to the fan-out.
+    /// A watcher's or a relay's link, handled by the [`Fanout`](relay::Fanout).
     Feed,
-    /// One to or from another area goes to the office.
+    /// A link to or from another area, handled by [`AreaMessages`](super::AreaMessages).
     Envelopes,
 }
 
 impl LinkRole {
     /// The role of a link that a host has admitted to an area.
-    pub fn of(visit: &LinkRequest) -> Self {
-        match visit.purpose {
+    pub fn of(request: &LinkRequest) -> Self {
+        match request.purpose {
             LinkPurpose::Play(_) => Self::Player,
             LinkPurpose::Post => Self::Envelopes,
             _ => Self::Feed,
@@ -31,39 +32,39 @@ impl LinkRole {
     }
 }
 
-/// The addresses of an area's parts, and of its host.
+/// The senders for the inputs of an area's state machines, and of its host.
 pub struct Router {
-    /// The transport part.
+    /// Sends to [`PlayerLinks`](super::PlayerLinks).
     pub gate: InputSender<PlayerLinksInput>,
-    /// The sync part.
+    /// Sends to the [`Sequencer`](super::Sequencer).
     pub sequencer: InputSender<SequencerInput>,
-    /// The rollback part.
+    /// Sends to the [`Authority`](super::Authority).
     pub authority: InputSender<AuthorityInput>,
-    /// The recovery part.
+    /// Sends to [`Snapshots`](super::Snapshots).
     pub snapshots: InputSender<SnapshotsInput>,
-    /// The part that deals with other areas.
+    /// Sends to [`AreaMessages`](super::AreaMessages).
     pub area_messages: InputSender<AreaMessagesInput>,
-    /// The part that serves the watchers.
+    /// Sends to the [`Fanout`](relay::Fanout).
     pub relay: InputSender<FanoutInput>,
-    /// The host.
+    /// Sends to the [`Host`](crate::server::Host).
     pub host: InputSender<AreaEvent>,
 }
 
 impl Router {
-    /// Delivers mail to its part, or returns it if it is for the driver.
-    pub fn route(&self, mail: AreaOutput) -> Option<IoRequest> {
-        match mail {
-            AreaOutput::Gate(mail) => (self.gate)(mail),
+    /// Delivers an output to its state machine, or returns it if the driver must carry it out.
+    pub fn route(&self, output: AreaOutput) -> Option<IoRequest> {
+        match output {
+            AreaOutput::PlayerLinks(input) => (self.gate)(input),
             AreaOutput::Audience(watchers) => (self.gate)(PlayerLinksInput::Audience(watchers)),
-            AreaOutput::Sequencer(mail) => (self.sequencer)(mail),
-            AreaOutput::Authority(mail) => (self.authority)(mail),
+            AreaOutput::Sequencer(input) => (self.sequencer)(input),
+            AreaOutput::Authority(input) => (self.authority)(input),
             AreaOutput::CrowdInput(crowd_input) => {
                 (self.authority)(AuthorityInput::CrowdInput(crowd_input))
             }
-            AreaOutput::Snapshots(mail) => (self.snapshots)(mail),
-            AreaOutput::AreaMessages(mail) => (self.area_messages)(mail),
-            AreaOutput::Relay(mail) => (self.relay)(mail),
-            AreaOutput::Host(news) => (self.host)(news),
+            AreaOutput::Snapshots(input) => (self.snapshots)(input),
+            AreaOutput::AreaMessages(input) => (self.area_messages)(input),
+            AreaOutput::Relay(input) => (self.relay)(input),
+            AreaOutput::Host(event) => (self.host)(event),
             AreaOutput::Dial(link, address) => return Some(IoRequest::Dial(link, address)),
             AreaOutput::Net(action) => return Some(IoRequest::Net(action)),
             AreaOutput::Note(event) => return Some(IoRequest::Note(event)),
@@ -71,21 +72,21 @@ impl Router {
         None
     }
 
-    /// Hands a link that the host has admitted to the part that it is for.
-    pub fn open(&self, link: LinkId, visit: LinkRequest) {
-        match visit.purpose {
+    /// Hands a link that the host has admitted to the state machine that serves it.
+    pub fn open(&self, link: LinkId, request: LinkRequest) {
+        match request.purpose {
             LinkPurpose::Play(play) => {
-                if !visit.rights.vote {
+                if !request.rights.vote {
                     (self.relay)(FanoutInput::Mute(link));
                 }
-                (self.gate)(PlayerLinksInput::Opened(link, visit.client, play, visit.rights));
+                (self.gate)(PlayerLinksInput::Opened(link, request.client, play, request.rights));
             }
             LinkPurpose::Post => (self.authority)(AuthorityInput::Opened(link)),
-            _ => relay::open(&self.relay, link, visit),
+            _ => relay::open(&self.relay, link, request),
         }
     }
 
-    /// Passes on what has happened on a link.
+    /// Delivers an event of an admitted link.
     pub fn receive(&self, role: LinkRole, link: LinkId, event: NetEvent) {
         match role {
             LinkRole::Player => (self.gate)(PlayerLinksInput::Net(link, event)),
@@ -94,12 +95,12 @@ impl Router {
         }
     }
 
-    /// Passes on what has come of a dial. `None` says that it has succeeded.
+    /// Delivers an event of a link that the area dialled. `None` means that the dial has succeeded.
     pub fn dialled(&self, link: LinkId, event: Option<NetEvent>) {
-        (self.area_messages)(
-            event.map_or(AreaMessagesInput::Dialled(link), |event| {
-                AreaMessagesInput::Net(link, event)
-            }),
-        );
+        let input = match event {
+            None => AreaMessagesInput::Dialled(link),
+            Some(event) => AreaMessagesInput::Net(link, event),
+        };
+        (self.area_messages)(input);
     }
 }

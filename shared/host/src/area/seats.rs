@@ -1,4 +1,4 @@
-//! Who plays, and at which tick each player's facts apply.
+//! Assigns seats to players, and decides at which tick each player's facts apply.
 
 mod queue;
 
@@ -17,21 +17,23 @@ use hushnet_protocol::admission::Rights;
 use super::AreaSettings;
 use crate::game::SeatSummary;
 
-/// Facts that one player may add while nothing is sealed, before the start or in a hung game.
-const FACTS_BETWEEN_SEALS: u32 = 4096;
-/// So few late facts may all come from single spikes, however long they span.
-const CHRONIC_FACTS: u32 = 5;
+/// How many facts one player may add between two seals. The limit matters while nothing is sealed,
+/// such as before the start or when the game hangs.
+const MAX_UNSEALED_FACTS: u32 = 4096;
+/// A player is unseated only after more than this many late facts in a row. Fewer could each come
+/// from a separate latency spike, however long a time they span.
+const MIN_LATE_STREAK: u32 = 5;
 
-/// How long the news of a lost seat waits for the seat's last command to be final.
-const NOTICE: Duration = Duration::from_secs(1);
+/// The longest that an [`UnseatNotice`] waits for the player's last command to be sealed.
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Where in time the area is.
+/// The current time, and the ticks that bound where a new fact may be scheduled.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Window {
     pub now: Moment,
     /// The first tick whose seal is not released.
     pub sealed: u64,
-    /// The first tick that still takes facts.
+    /// The first tick that still accepts facts.
     pub first_open: u64,
     /// The tick that players are about to run.
     pub present: u64,
@@ -39,18 +41,31 @@ pub(super) struct Window {
     pub last_open: u64,
 }
 
-/// What the sequencer must pass on.
+/// A new fact, or a change of a player's place, that the sequencer must publish.
 pub(super) enum Change {
     Fact(proto::Fact),
     Place(PlayerId, State),
 }
 
-/// A player's facts that have missed their tick.
+/// Statistics on a player's facts that arrived too late for their tick.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lateness {
     pub count: u32,
-    /// When the last one came, and by how many ticks it missed.
-    pub last: Option<(Moment, u64)>,
+    pub last: Option<LateFact>,
+}
+
+/// A fact that arrived after the acceptance window of its tick had ended.
+#[derive(Clone, Copy)]
+pub(super) struct LateFact {
+    pub at: Moment,
+    pub ticks_late: u64,
+}
+
+/// Consecutive facts of one player that all exceeded the lateness limit.
+#[derive(Clone, Copy)]
+struct LateStreak {
+    since: Moment,
+    count: u32,
 }
 
 /// A client's request for a seat for one of its players.
@@ -59,95 +74,106 @@ pub(super) struct Request<'a> {
     pub player: PlayerId,
     pub name: &'a str,
     pub rights: &'a Rights,
-    /// Whether the player is to be sent on if the game has handed it over from here.
+    /// Whether to redirect the player if the game has handed it over to another area.
     pub follows: bool,
 }
 
-struct Member {
+struct SeatedPlayer {
     rights: Rights,
-    /// Whether it holds the default input, and the tick of the last thing that it did.
-    hands_off: bool,
+    /// Whether the player holds the default input.
+    holds_default_input: bool,
+    /// The tick of the player's last activity.
     active_at: u64,
     joined: u64,
+    /// The sequence number of the last accepted input change.
     sequence: u64,
+    /// The number of the last accepted command.
     cursor: u64,
-    /// The tick of its latest join, return or disconnect. Nothing of it goes before that.
-    floor: u64,
-    /// The tick of its latest command. A later command must not overtake it.
+    /// The tick of the player's latest join, return or disconnect. No new fact of the player is
+    /// scheduled before it.
+    min_tick: u64,
+    /// The tick of the player's latest command. A later command must not be scheduled before it.
     command_tick: u64,
-    /// The latest tick of any of its facts. A disconnect or leave must not overtake any.
-    horizon: u64,
-    gone_since: Option<Moment>,
+    /// The latest tick of any of the player's facts. A disconnect or a leave must not be scheduled
+    /// before it.
+    last_fact_tick: u64,
+    disconnected_at: Option<Moment>,
+    /// After a takeover, the deadline by which the player must reconnect to avoid a disconnect.
     awaited_until: Option<Moment>,
-    /// Since when, and how many times in a row, it has been too late.
-    late: Option<(Moment, u32)>,
+    late_streak: Option<LateStreak>,
     unsealed_facts: u32,
     lateness: Lateness,
 }
 
-/// The news of a lost seat. It tells the player which commands it can count on, so it waits until
-/// those are final: a host that is lost before then would take them along.
-struct Notice {
+/// A pending message that tells a player that it has lost its seat.
+///
+/// The message also says which of the player's commands have applied. So it waits until they are
+/// sealed, because they would be lost if the host failed before then.
+struct UnseatNotice {
     unseated: proto::Unseated,
     last_command_tick: u64,
     deadline: Moment,
 }
 
+/// An area's seats, and the queue for them.
 pub(super) struct Seats {
     settings: AreaSettings,
-    members: BTreeMap<PlayerId, Member>,
-    /// The ticks of leave facts that are still ahead. Their seats are not free yet.
+    members: BTreeMap<PlayerId, SeatedPlayer>,
+    /// The ticks of the leave facts that are still in the future. Those seats are not free yet.
     leaving: BTreeMap<PlayerId, u64>,
-    notices: BTreeMap<PlayerId, Notice>,
-    queue: VecDeque<Waiting>,
-    queue_news_at: Moment,
-    /// Players who were handed over, each with its new area once it has arrived there.
+    notices: BTreeMap<PlayerId, UnseatNotice>,
+    queue: VecDeque<QueuedPlayer>,
+    positions_due_at: Moment,
+    /// The players who were handed over, each with its new area once it has arrived there.
     whereabouts: BTreeMap<PlayerId, Option<AreaId>>,
-    /// The ticks at which such players have joined again, until those are released.
+    /// The ticks at which handed-over players have rejoined, kept until those ticks are released.
+    /// Until then the game's state still lists the players as being elsewhere.
     comebacks: BTreeMap<PlayerId, u64>,
     /// The default input, encoded.
-    hands_off: Bytes,
+    default_input: Bytes,
     pub changes: Vec<Change>,
 }
 
 impl Seats {
-    pub fn new(settings: &AreaSettings, hands_off: Bytes) -> Self {
+    pub fn new(settings: &AreaSettings, default_input: Bytes) -> Self {
         Self {
             settings: settings.clone(),
             members: BTreeMap::new(),
             leaving: BTreeMap::new(),
             notices: BTreeMap::new(),
             queue: VecDeque::new(),
-            queue_news_at: Moment::ZERO,
+            positions_due_at: Moment::ZERO,
             whereabouts: BTreeMap::new(),
             comebacks: BTreeMap::new(),
-            hands_off,
+            default_input,
             changes: Vec::new(),
         }
     }
 
-    /// Holds a seat that an earlier host gave out, as after a disconnect at this tick. A player
-    /// who is `awaited` is first given a link timeout to come, so that the game notices nothing.
-    pub fn inherit(
-        &mut self,
-        now: Moment,
-        tick: u64,
-        seat: &SeatSummary,
-        awaited: bool,
-    ) {
+    /// Restores a seat from the state that the area resumes from, and disconnects its player at
+    /// `tick`. An `awaited` player is instead given one link timeout to reconnect, so that the game
+    /// does not notice the change of host.
+    pub fn restore(&mut self, now: Moment, tick: u64, seat: &SeatSummary, awaited: bool) {
         let &SeatSummary { player, joined, sequence, cursor, .. } = seat;
-        let hands_off = !awaited || seat.holds_default_input;
-        let mut member = Member { joined, sequence, cursor, hands_off, ..Member::new(tick) };
+        let holds_default_input = !awaited || seat.holds_default_input;
+        let mut member = SeatedPlayer {
+            joined,
+            sequence,
+            cursor,
+            holds_default_input,
+            ..SeatedPlayer::new(tick)
+        };
         if awaited {
             member.awaited_until = Some(now + self.settings.rules.link_timeout);
         } else {
-            member.gone_since = Some(now);
+            member.disconnected_at = Some(now);
             self.changes.push(fact(tick, player, Kind::Disconnect(proto::Disconnect::default())));
         }
         self.members.insert(player, member);
     }
 
-    /// Sends on those who have arrived elsewhere, as the state before `tick` has it.
+    /// Updates where the handed-over players are, from the state before `tick`, and redirects the
+    /// players who have arrived in another area.
     pub fn set_whereabouts(
         &mut self,
         window: Window,
@@ -157,14 +183,15 @@ impl Seats {
         self.comebacks.retain(|_, joined| *joined >= tick);
         self.whereabouts = all;
         self.whereabouts.retain(|player, _| !self.comebacks.contains_key(player));
-        let waiting = self.queue.iter().filter(|w| w.gone_since.is_none() && !w.comes_back);
+        let waiting = self.queue.iter().filter(|w| w.disconnected_at.is_none() && !w.comes_back);
         let here = self.members.keys().copied().chain(waiting.map(|w| w.player));
         for player in here.filter(|&player| self.new_area(player).is_some()).collect::<Vec<_>>() {
             self.release(window, player, Some(UnseatedReason::Moved));
         }
     }
 
-    /// Whether a player's ticket allows another area, as far as that is known.
+    /// Whether a player's ticket allows it to enter `area`. This is `true` if the ticket is not
+    /// known.
     pub fn may_enter(&self, player: PlayerId, area: &AreaId) -> bool {
         self.members.get(&player).is_none_or(|member| member.rights.covers(area))
     }
@@ -188,7 +215,8 @@ impl Seats {
             .any(|player| self.members.contains_key(&player) || self.notices.contains_key(&player))
     }
 
-    /// Gives a player a seat, its seat back, or a place in the queue.
+    /// Handles a request for a seat. The player gets its old seat back, a free seat, or a place in
+    /// the queue, unless it is refused or redirected.
     pub fn request(
         &mut self,
         window: Window,
@@ -207,12 +235,14 @@ impl Seats {
             return self.release(window, player, Some(UnseatedReason::Forbidden));
         }
         if let Some(member) = self.members.get_mut(&player) {
-            (member.late, member.awaited_until, member.rights) = (None, None, rights.clone());
-            if member.gone_since.take().is_some() {
-                member.floor = window.present.max(member.floor + 1);
-                member.horizon = member.floor;
+            member.late_streak = None;
+            member.awaited_until = None;
+            member.rights = rights.clone();
+            if member.disconnected_at.take().is_some() {
+                member.min_tick = window.present.max(member.min_tick + 1);
+                member.last_fact_tick = member.min_tick;
                 self.changes.push(fact(
-                    member.floor,
+                    member.min_tick,
                     player,
                     Kind::Returned(proto::Return::default()),
                 ));
@@ -220,28 +250,30 @@ impl Seats {
             return self.changes.push(Change::Place(player, member.seated()));
         }
         let at = self.position(player).unwrap_or_else(|| {
-            self.queue.push_back(Waiting::new(player, None));
+            self.queue.push_back(QueuedPlayer::new(player, None));
             self.queue.len() - 1
         });
-        let (name, rights) = (name.to_owned(), rights.clone());
+        let name = name.to_owned();
+        let rights = rights.clone();
         self.queue[at] =
-            Waiting { name, rights, comes_back: has_moved, ..Waiting::new(player, None) };
+            QueuedPlayer { name, rights, comes_back: has_moved, ..QueuedPlayer::new(player, None) };
         self.promote(window);
         let Some(at) = self.position(player) else { return };
         if self.members.len() + at >= self.settings.seats + self.settings.queue {
             self.release(window, player, Some(UnseatedReason::QueueFull));
         } else {
-            self.tell_position(at);
+            self.send_position(at);
         }
     }
 
-    /// Takes a player out of its seat or the queue, and tells it why if there is a reason.
+    /// Removes a player from its seat or from the queue. The player is told only if there is a
+    /// `reason`.
     pub fn release(&mut self, window: Window, player: PlayerId, reason: Option<UnseatedReason>) {
         self.queue.retain(|waiting| waiting.player != player);
         self.notices.remove(&player);
         let member = self.members.remove(&player);
         if let Some(member) = &member {
-            let tick = window.present.max(member.horizon);
+            let tick = window.present.max(member.last_fact_tick);
             self.leaving.insert(player, tick);
             let moved = reason == Some(UnseatedReason::Moved);
             self.changes.push(fact(tick, player, Kind::Leave(proto::Leave { moved })));
@@ -251,17 +283,17 @@ impl Seats {
         let command_number = member.as_ref().map(|member| member.cursor);
         let unseated = proto::Unseated { reason: reason.into(), command_number, area };
         match member.filter(|member| member.cursor > 0 && member.command_tick >= window.sealed) {
-            Some(Member { command_tick: last_command_tick, .. }) => {
-                let deadline = window.now + NOTICE;
-                self.notices.insert(player, Notice { unseated, last_command_tick, deadline });
+            Some(SeatedPlayer { command_tick: last_command_tick, .. }) => {
+                let deadline = window.now + NOTICE_TIMEOUT;
+                self.notices.insert(player, UnseatNotice { unseated, last_command_tick, deadline });
             }
             None => self.changes.push(Change::Place(player, State::Unseated(unseated))),
         }
     }
 
-    /// Sends the news of lost seats that need wait no longer.
-    pub fn give_notice(&mut self, window: Window) {
-        let is_final = |notice: &Notice| notice.last_command_tick < window.sealed;
+    /// Sends the notices whose last command is sealed, or whose deadline has passed.
+    pub fn send_due_notices(&mut self, window: Window) {
+        let is_final = |notice: &UnseatNotice| notice.last_command_tick < window.sealed;
         let due = self
             .notices
             .extract_if(.., |_, notice| is_final(notice) || window.now >= notice.deadline);
@@ -276,16 +308,18 @@ impl Seats {
     /// Disconnects all of a client's players at one tick.
     pub fn disconnect(&mut self, window: Window, client: ClientId) {
         for waiting in self.queue.iter_mut().filter(|w| ClientId::of(w.player).0 == client) {
-            waiting.gone_since.get_or_insert(window.now);
+            waiting.disconnected_at.get_or_insert(window.now);
         }
-        let horizons = client.players().filter_map(|player| self.members.get(&player));
-        let tick = horizons.fold(window.present, |tick, member| tick.max(member.horizon));
+        let members = client.players().filter_map(|player| self.members.get(&player));
+        let tick = members.fold(window.present, |tick, member| tick.max(member.last_fact_tick));
         for player in client.players() {
             if let Some(member) = self.members.get_mut(&player)
-                && member.gone_since.is_none()
+                && member.disconnected_at.is_none()
             {
-                (member.gone_since, member.floor, member.horizon) = (Some(window.now), tick, tick);
-                member.hold(true, tick);
+                member.disconnected_at = Some(window.now);
+                member.min_tick = tick;
+                member.last_fact_tick = tick;
+                member.set_input(true, tick);
                 self.changes.push(fact(
                     tick,
                     player,
@@ -295,29 +329,32 @@ impl Seats {
         }
     }
 
-    /// Accepts an input change or a command, at the first tick from its own that is still open.
+    /// Accepts an input change or a command. A fact that is too late for its tick moves to the
+    /// first tick that is still open.
     pub fn accept(&mut self, window: Window, mut fact: proto::Fact) -> Result<(), CloseReason> {
-        let (player, wanted) = (player_id(fact.player), fact.tick);
+        let player = player_id(fact.player);
+        let wanted = fact.tick;
         if wanted > window.last_open {
             let ahead = wanted.saturating_sub(window.present);
             return Err(CloseReason::refused(format!("a fact is {ahead} ticks in the future")));
         }
-        // Facts can be on their way while their author loses its seat.
+        // A fact can still be in flight when its author loses the seat, so this is not an error.
         let Some(member) = self.members.get_mut(&player) else { return Ok(()) };
-        if member.unsealed_facts >= FACTS_BETWEEN_SEALS {
+        if member.unsealed_facts >= MAX_UNSEALED_FACTS {
             return Err(CloseReason::refused("too many facts wait for a seal"));
         }
-        fact.tick = wanted.max(window.first_open).max(member.floor);
+        fact.tick = wanted.max(window.first_open).max(member.min_tick);
         match &mut fact.kind {
             Some(Kind::Input(input)) if input.sequence <= member.sequence => return Ok(()),
             Some(Kind::Input(input)) => {
                 member.sequence = input.sequence;
-                member.hold(input.value == self.hands_off, fact.tick);
+                member.set_input(input.value == self.default_input, fact.tick);
             }
             Some(Kind::Command(command)) if command.number <= member.cursor => return Ok(()),
             Some(Kind::Command(command)) if command.number == member.cursor + 1 => {
                 fact.tick = fact.tick.max(member.command_tick);
-                (member.cursor, member.command_tick) = (command.number, fact.tick);
+                member.cursor = command.number;
+                member.command_tick = fact.tick;
                 member.active_at = member.active_at.max(fact.tick);
                 command.late_by = u32::try_from(fact.tick - wanted).unwrap_or(u32::MAX);
             }
@@ -325,29 +362,34 @@ impl Seats {
             _ => return Err(CloseReason::refused("a client may author only inputs and commands")),
         }
         member.unsealed_facts += 1;
-        member.horizon = member.horizon.max(fact.tick);
+        member.last_fact_tick = member.last_fact_tick.max(fact.tick);
         if wanted < window.first_open {
-            let last = Some((window.now, window.first_open - wanted));
+            let last = Some(LateFact { at: window.now, ticks_late: window.first_open - wanted });
             member.lateness = Lateness { count: member.lateness.count.saturating_add(1), last };
         }
         self.changes.push(Change::Fact(fact));
 
         let limit = self.settings.rules.ticks_in(self.settings.late_limit);
         let too_late = window.first_open.saturating_sub(wanted) > limit;
-        let (since, count) = member.late.unwrap_or((window.now, 0));
-        member.late = too_late.then_some((since, count + 1));
-        if too_late && count >= CHRONIC_FACTS && window.now >= since + self.settings.late_patience {
+        let LateStreak { since, count } =
+            member.late_streak.unwrap_or(LateStreak { since: window.now, count: 0 });
+        member.late_streak = too_late.then_some(LateStreak { since, count: count + 1 });
+        if too_late && count >= MIN_LATE_STREAK && window.now >= since + self.settings.late_patience
+        {
             self.release(window, player, Some(UnseatedReason::TooLate));
         }
         Ok(())
     }
 
-    pub fn note_seal(&mut self) {
-        self.members.values_mut().for_each(|member| member.unsealed_facts = 0);
+    pub fn on_seal(&mut self) {
+        for member in self.members.values_mut() {
+            member.unsealed_facts = 0;
+        }
     }
 
-    /// Frees the seats that were held or idle for too long, and moves the queue up.
-    pub fn tidy(&mut self, window: Window) {
+    /// Disconnects the awaited players who have not come, frees the seats that were held or idle
+    /// for too long, and advances the queue.
+    pub fn sweep(&mut self, window: Window) {
         let missing = self.members.iter_mut().filter_map(|(&player, member)| {
             member.awaited_until.take_if(|until| *until <= window.now).map(|_| player)
         });
@@ -355,16 +397,18 @@ impl Seats {
             self.disconnect(window, ClientId::of(player).0);
         }
         let expired = self.members.iter().filter(|(_, member)| {
-            member.gone_since.is_some_and(|since| since + self.settings.seat_hold <= window.now)
+            member
+                .disconnected_at
+                .is_some_and(|since| since + self.settings.seat_hold <= window.now)
         });
         for player in expired.map(|(&player, _)| player).collect::<Vec<_>>() {
             self.release(window, player, None);
         }
-        self.move_queue(window);
+        self.sweep_queue(window);
     }
 
-    fn seat(&mut self, window: Window, Waiting { player, name, rights, .. }: Waiting) {
-        let member = Member { rights, ..Member::new(window.present) };
+    fn seat(&mut self, window: Window, QueuedPlayer { player, name, rights, .. }: QueuedPlayer) {
+        let member = SeatedPlayer { rights, ..SeatedPlayer::new(window.present) };
         if self.whereabouts.remove(&player).is_some() {
             self.comebacks.insert(player, member.joined);
             self.changes.push(fact(member.joined, player, Kind::Comeback(proto::Comeback {})));
@@ -375,29 +419,31 @@ impl Seats {
     }
 }
 
-impl Member {
+impl SeatedPlayer {
     fn new(joined: u64) -> Self {
         Self {
             rights: Rights::default(),
-            hands_off: true,
+            holds_default_input: true,
             active_at: joined,
             joined,
             sequence: 0,
             cursor: 0,
-            floor: joined,
+            min_tick: joined,
             command_tick: joined,
-            horizon: joined,
-            gone_since: None,
+            last_fact_tick: joined,
+            disconnected_at: None,
             awaited_until: None,
-            late: None,
+            late_streak: None,
             unsealed_facts: 0,
             lateness: Lateness::default(),
         }
     }
 
-    /// Notes the input that it holds from a tick on. Saying "hands off" again is no activity.
-    fn hold(&mut self, hands_off: bool, tick: u64) {
-        if !(std::mem::replace(&mut self.hands_off, hands_off) && hands_off) {
+    /// Records an input change at `tick`. Repeating the default input does not count as activity.
+    fn set_input(&mut self, holds_default_input: bool, tick: u64) {
+        if !(std::mem::replace(&mut self.holds_default_input, holds_default_input)
+            && holds_default_input)
+        {
             self.active_at = self.active_at.max(tick);
         }
     }
@@ -417,20 +463,26 @@ fn fact(tick: u64, player: PlayerId, kind: Kind) -> Change {
     })
 }
 
-pub(super) struct Waiting {
+pub(super) struct QueuedPlayer {
     pub player: PlayerId,
     pub name: String,
     pub rights: Rights,
-    pub told_position: u32,
-    /// Since when its link is down.
-    pub gone_since: Option<Moment>,
-    /// Whether it was once handed over from here, and now asks by its own choice.
+    pub sent_position: u32,
+    /// When the player's link went down, if it is down.
+    pub disconnected_at: Option<Moment>,
+    /// Whether the player was handed over from this area earlier, and has chosen to come back.
     pub comes_back: bool,
 }
 
-impl Waiting {
-    pub fn new(player: PlayerId, gone_since: Option<Moment>) -> Self {
-        let (name, rights) = Default::default();
-        Self { player, name, rights, told_position: 0, gone_since, comes_back: false }
+impl QueuedPlayer {
+    pub fn new(player: PlayerId, disconnected_at: Option<Moment>) -> Self {
+        Self {
+            player,
+            name: String::new(),
+            rights: Rights::default(),
+            sent_position: 0,
+            disconnected_at,
+            comes_back: false,
+        }
     }
 }

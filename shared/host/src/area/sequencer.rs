@@ -1,4 +1,8 @@
-//! An area's sync part: it accepts facts, forwards them at once, and seals ticks.
+//! Accepts the players' facts, forwards them at once, and seals ticks.
+//!
+//! When the acceptance window of some ticks has ended, the sequencer submits them to the authority
+//! as a run. The executed run comes back once a standby or storage holds it. The sequencer then
+//! releases its seal, which makes the ticks final for clients.
 
 mod admin;
 mod pacing;
@@ -31,56 +35,64 @@ use super::{
     messages::SequencerInput,
     seats::{Change, Request, Seats, Window},
 };
-use crate::{game::{HostedGame, HostedState}, relay::{FanoutInput, FeedSource}};
+use crate::{
+    game::{HostedGame, HostedState},
+    relay::{FanoutInput, FeedSource},
+};
 
 /// How often seals are released, unless the flush interval is shorter. Each release costs a write
 /// to the journal, and three packets for every player.
 const SEAL_INTERVAL: Duration = Duration::from_millis(100);
-/// Runs that may wait for the game, which bounds the mailbox of a game that is too slow.
-const RUNS_IN_FLIGHT: usize = 4;
-/// Store entries per seat: four seconds of an input that changes every tick at the default rate.
+/// How many runs may be submitted and not yet released. This bounds the input queue of a game that
+/// is too slow.
+const MAX_RUNS_IN_FLIGHT: usize = 4;
+/// The capacity of the delta store for each seat. At the default tick rate it holds four seconds of
+/// an input that changes every tick.
 const ENTRIES_PER_SEAT: usize = 256;
-/// How often seats are checked for expiry, and the queue is moved.
-const TIDY_INTERVAL: Duration = Duration::from_millis(100);
-/// The least time between two writes of the queue to storage.
-const QUEUE_INTERVAL: Duration = Duration::from_millis(500);
+/// How often seats are checked for expiry, and queued players are seated.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// The minimum time between two writes of the queue to storage.
+const QUEUE_STORE_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A link with no seat and no place in the queue is closed after this.
-const IDLE_LINK: Duration = Duration::from_secs(10);
+/// How long a link may stay open with no seat and no place in the queue.
+const IDLE_LINK_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What an area has done so far.
+/// A sequencer's counters and gauges.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SequencerCounts {
     /// The first tick whose seal is not released.
     pub sealed: u64,
     /// Seats in use.
     pub seated: usize,
-    /// Players who wait for one.
+    /// Connected players who wait for a seat.
     pub queued: usize,
     /// Input changes in sealed ticks.
     pub input_changes: u64,
-    /// Those of them that the feed carried.
+    /// How many of those input changes the feed carried.
     pub input_changes_fed: u64,
 }
 
-/// What an area's last host has left, beside the state.
-pub(super) struct Inheritance {
-    /// The last checkpoint, and the facts since.
+/// What the sequencer recovers from the journal and the controls, besides the game's state.
+pub(super) struct Recovered {
+    /// The tick of the last checkpoint.
     pub checkpoint: u64,
+    /// The facts from that checkpoint on.
     pub facts: Vec<proto::Fact>,
-    /// The last stretch of the feed.
+    /// The most recent batches of the feed.
     pub feed: Vec<Batch>,
     pub queue: Vec<PlayerId>,
-    /// Whether the players are on their way from that host, and have not noticed any loss.
-    pub players_are_coming: bool,
+    /// Whether the area was just running on another host. Its players are then about to reconnect,
+    /// and are given time to do so before they count as disconnected.
+    pub is_takeover: bool,
 }
 
-/// What the other parts were last told, so that they hear only of changes.
+/// What was last reported to the host and the authority, so that only changes are reported.
 #[derive(Default)]
-struct Told {
+struct Reported {
     busy: bool,
     halted: Option<BounceReason>,
     queue: Vec<PlayerId>,
+    /// The earliest time at which the queue may be reported again.
     queue_at: Moment,
 }
 
@@ -90,64 +102,71 @@ struct Client {
     rights: Rights,
     anchor: Option<u64>,
     neighbour: Neighbour,
+    /// Counts the `Start` messages on this link. An ack from an earlier round is ignored.
     round: u32,
-    facts: [TokenBucket; limits::LOCAL_PLAYERS],
-    seat_requests: TokenBucket,
-    samples: TokenBucket,
-    busy_at: Moment,
+    fact_limits: [TokenBucket; limits::LOCAL_PLAYERS],
+    seat_request_limit: TokenBucket,
+    trace_limit: TokenBucket,
+    active_at: Moment,
 }
 
-/// Decides which facts happen, and when.
+/// Decides which facts are accepted, and at which tick each applies.
 pub struct Sequencer {
     rules: Rules,
     area: AreaId,
     source: FeedSource,
-    /// The next seal that is traced, and that trace's first span.
-    traced: (u64, Span),
+    /// The tick of the next seal to be traced.
+    traced_seal: u64,
+    /// The root span of that trace, while the run is in flight.
+    seal_span: Span,
     game: Arc<dyn HostedGame>,
     seats: Seats,
     clients: BTreeMap<ClientId, Client>,
     by_link: BTreeMap<LinkId, ClientId>,
     store: DeltaStore,
-    /// All accepted facts from the checkpoint on: what a new player needs beside the snapshot.
+    /// All accepted facts from the checkpoint on, by tick. A player who starts needs them as well
+    /// as the snapshot.
     facts: BTreeMap<u64, Vec<proto::Fact>>,
     checkpoint: u64,
-    /// The first tick that has not been handed to the game.
-    cut: u64,
-    /// The latest that the present has been. It must not go back with the clock, or a join could
-    /// land before the leave that made room for it.
-    least_present: u64,
+    /// The first tick that has not been submitted to the authority.
+    next_run_start: u64,
+    /// The highest value that the present tick has had. The present must not move back when the
+    /// clock does, or a join could be scheduled before the leave that freed its seat.
+    min_present: u64,
     runs_in_flight: usize,
-    /// The rounds of tidying since a run was last released, while one is under way.
-    rounds_waited: u32,
-    /// The feed, with which a player catches up from its anchor.
+    /// How many sweeps have found a run in flight since the last release.
+    sweeps_waited: u32,
+    /// The recent feed, from which a player catches up from its anchor to the checkpoint.
     recent: RecentFeed,
-    told: Told,
-    /// The end of the last run, once it is to finish, and whether it has.
-    last_cut: Option<u64>,
+    reported: Reported,
+    /// The end of the last run, once the sequencer has been told to finish.
+    final_tick: Option<u64>,
+    /// Whether the host has been told that the last run is released.
     finished: bool,
+    /// Whether the outbox of the last released seal holds any message.
     has_envelopes: bool,
-    tidy_at: Moment,
+    sweep_at: Moment,
     counts: SequencerCounts,
     out: VecDeque<AreaOutput>,
 }
 
 impl Sequencer {
-    /// Goes on from `state`.
+    /// A sequencer whose next run starts at the tick of `state`.
     pub(super) fn new(
         game: Arc<dyn HostedGame>,
         now: Moment,
         settings: &AreaSettings,
         (area, source): (AreaId, FeedSource),
         state: &dyn HostedState,
-        Inheritance { checkpoint, facts, feed, queue, players_are_coming }: Inheritance,
+        Recovered { checkpoint, facts, feed, queue, is_takeover }: Recovered,
     ) -> Self {
         let tick = state.tick();
         let mut sequencer = Self {
             rules: settings.rules,
             area,
             source,
-            traced: (settings.rules.checkpoint_after(tick), Span::none()),
+            traced_seal: settings.rules.checkpoint_after(tick),
+            seal_span: Span::none(),
             seats: Seats::new(settings, game.default_input()),
             game,
             clients: BTreeMap::new(),
@@ -155,26 +174,34 @@ impl Sequencer {
             store: DeltaStore::new(settings.seats.max(16) * ENTRIES_PER_SEAT),
             facts: BTreeMap::new(),
             checkpoint,
-            cut: tick,
-            least_present: 0,
+            next_run_start: tick,
+            min_present: 0,
             runs_in_flight: 0,
-            rounds_waited: 0,
+            sweeps_waited: 0,
             recent: RecentFeed::default(),
-            told: Told { queue: queue.clone(), ..Told::default() },
-            last_cut: None,
+            reported: Reported { queue: queue.clone(), ..Reported::default() },
+            final_tick: None,
             finished: false,
             has_envelopes: !state.message_state().outbox().is_empty(),
-            tidy_at: Moment::ZERO,
+            sweep_at: Moment::ZERO,
             counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
             out: VecDeque::new(),
         };
-        feed.into_iter().for_each(|batch| sequencer.remember(batch));
-        facts.into_iter().for_each(|fact| sequencer.facts.entry(fact.tick).or_default().push(fact));
-        for seat in &state.seats() {
-            sequencer.seats.inherit(now, tick, seat, players_are_coming && seat.connected);
+        for batch in feed {
+            sequencer.remember(batch);
         }
-        sequencer.seats.inherit_queue(now, queue);
-        sequencer.seats.set_whereabouts(sequencer.window(now), tick, state.message_state().whereabouts());
+        for fact in facts {
+            sequencer.facts.entry(fact.tick).or_default().push(fact);
+        }
+        for seat in &state.seats() {
+            sequencer.seats.restore(now, tick, seat, is_takeover && seat.connected);
+        }
+        sequencer.seats.restore_queue(now, queue);
+        sequencer.seats.set_whereabouts(
+            sequencer.window(now),
+            tick,
+            state.message_state().whereabouts(),
+        );
         sequencer
     }
 
@@ -186,12 +213,12 @@ impl Sequencer {
         self.recent.push(batch, self.rules.tick_rate, Duration::ZERO);
     }
 
-    /// What the area has done so far.
+    /// The current counters and gauges.
     pub fn counts(&self) -> SequencerCounts {
         SequencerCounts { seated: self.seats.seated(), queued: self.seats.queued(), ..self.counts }
     }
 
-    /// How many facts, entries and clients are held.
+    /// How many facts, entries and clients are held. The simulator checks that this stays bounded.
     pub fn footprint(&self) -> usize {
         let clients: usize = self.clients.values().map(|client| 1 + client.neighbour.count()).sum();
         self.facts.values().map(Vec::len).sum::<usize>()
@@ -201,28 +228,31 @@ impl Sequencer {
     }
 
     /// The first tick whose acceptance window has not ended.
-    fn unexpired(&self, now: Moment) -> u64 {
+    fn first_unexpired(&self, now: Moment) -> u64 {
         self.rules.ticks_due(self.source.clock.read(now) - micros(self.rules.acceptance))
     }
 
     fn window(&self, now: Moment) -> Window {
-        // Players pause at the prediction limit, so when the game lags that is their present.
+        // Players pause at the prediction limit. So when seals lag, their present is that limit and
+        // not the tick that the clock shows.
         let limit = self.counts.sealed + self.rules.ticks_in(self.rules.prediction);
-        let first_open = self.unexpired(now).min(limit).max(self.cut);
+        let first_open = self.first_unexpired(now).min(limit).max(self.next_run_start);
         let present = self.rules.ticks_due(self.source.clock.read(now)).min(limit).max(first_open);
-        let present = present.max(self.least_present);
+        let present = present.max(self.min_present);
         let last_open = limit.max(present) + u64::from(limits::INPUT_DELAY_TICKS);
         Window { now, sealed: self.counts.sealed, first_open, present, last_open }
     }
 
     fn open(&mut self, now: Moment, link: LinkId, id: ClientId, play: Play, rights: Rights) {
-        // After a stall a client sends all that it made in up to a link timeout.
+        // After a stall a client sends, in one burst, the facts of up to a whole link timeout.
         let rate = 2 * (self.rules.tick_rate + limits::COMMANDS_PER_SECOND);
         let burst = rate * (self.rules.link_timeout.as_secs() as u32 + 2);
         let window = self.window(now);
         let (wanted, unwanted): (Vec<_>, _) =
             (0..).zip(id.players()).partition(|(slot, _)| play.slots.contains(slot));
-        unwanted.into_iter().for_each(|(_, player)| self.seats.release(window, player, None));
+        for (_, player) in unwanted {
+            self.seats.release(window, player, None);
+        }
         for (slot, player) in wanted {
             let follows = play.following.contains(&slot);
             self.seats
@@ -235,10 +265,10 @@ impl Sequencer {
             anchor: play.anchor,
             neighbour: Neighbour::new(Direction::DOWN, Direction::UP),
             round: 0,
-            facts: std::array::from_fn(|_| TokenBucket::new(rate, burst)),
-            seat_requests: TokenBucket::new(8, 32),
-            samples: TokenBucket::new(2 * limits::TRACED_INPUTS, 4),
-            busy_at: now,
+            fact_limits: std::array::from_fn(|_| TokenBucket::new(rate, burst)),
+            seat_request_limit: TokenBucket::new(8, 32),
+            trace_limit: TokenBucket::new(2 * limits::TRACED_INPUTS, 4),
+            active_at: now,
         };
         if let Some(old) = self.clients.insert(id, client) {
             self.by_link.remove(&old.link);
@@ -255,7 +285,7 @@ impl Sequencer {
 
     fn close(&mut self, now: Moment, link: LinkId, close_reason: CloseReason) {
         self.drop_link(now, link);
-        self.out.push_back(AreaOutput::Gate(PlayerLinksInput::Close(link, close_reason)));
+        self.out.push_back(AreaOutput::PlayerLinks(PlayerLinksInput::Close(link, close_reason)));
     }
 
     fn receive(&mut self, now: Moment, link: LinkId, delta: Delta) -> Result<(), CloseReason> {
@@ -268,14 +298,14 @@ impl Sequencer {
         for entry in client.neighbour.handle_entries(now, delta.first_id, delta.entries) {
             match entry {
                 entry::Kind::Fact(mut fact) => {
-                    if !(trace::is_context(&fact.trace) && client.samples.take(now)) {
+                    if !(trace::is_context(&fact.trace) && client.trace_limit.take(now)) {
                         fact.trace.clear();
                     }
                     let (author, slot) = ClientId::of(player_id(fact.player));
                     if author != id {
                         return Err(CloseReason::refused("a fact names another client's player"));
                     }
-                    if !client.facts[slot].take(now) {
+                    if !client.fact_limits[slot].take(now) {
                         return Err(CloseReason::refused("too many facts"));
                     }
                     self.game.check_fact(&fact).map_err(CloseReason::refused)?;
@@ -283,11 +313,12 @@ impl Sequencer {
                 }
                 entry::Kind::Seat(request) => {
                     let slot = request.slot as usize;
-                    if slot >= limits::LOCAL_PLAYERS || !client.seat_requests.take(now) {
+                    if slot >= limits::LOCAL_PLAYERS || !client.seat_request_limit.take(now) {
                         return Err(CloseReason::refused("too many seat requests"));
                     }
                     if request.wanted {
-                        let (player, follows) = (id.player(slot), request.follows);
+                        let player = id.player(slot);
+                        let follows = request.follows;
                         self.seats.request(
                             window,
                             Request { player, name: &client.name, rights: &client.rights, follows },
@@ -302,18 +333,20 @@ impl Sequencer {
         Ok(())
     }
 
-    /// The end of the next run: a seal interval on, or the checkpoint if that is sooner.
-    fn next_cut(&self) -> u64 {
+    /// The earliest end of the next run: one seal interval ahead, or the next checkpoint if that is
+    /// sooner.
+    fn next_run_end(&self) -> u64 {
         let step = self.rules.ticks_in(SEAL_INTERVAL.min(self.rules.flush)).max(1);
-        let step = if self.last_cut.is_some() { 1 } else { step };
-        (self.cut + step).min(self.rules.checkpoint_after(self.cut))
+        let step = if self.final_tick.is_some() { 1 } else { step };
+        (self.next_run_start + step).min(self.rules.checkpoint_after(self.next_run_start))
     }
 
-    fn cut_runs(&mut self, now: Moment) {
-        let unexpired = self.last_cut.unwrap_or_else(|| self.unexpired(now));
-        while self.runs_in_flight < RUNS_IN_FLIGHT && self.next_cut() <= unexpired {
-            let end = unexpired.min(self.rules.checkpoint_after(self.cut));
-            let ticks = self.facts.range(self.cut..end);
+    /// Submits the ticks whose acceptance window has ended, and reports when the area has finished.
+    fn submit_runs(&mut self, now: Moment) {
+        let first_unexpired = self.final_tick.unwrap_or_else(|| self.first_unexpired(now));
+        while self.runs_in_flight < MAX_RUNS_IN_FLIGHT && self.next_run_end() <= first_unexpired {
+            let end = first_unexpired.min(self.rules.checkpoint_after(self.next_run_start));
+            let ticks = self.facts.range(self.next_run_start..end);
             let facts: Vec<_> = ticks.flat_map(|(_, facts)| facts).cloned().collect();
             self.counts.input_changes += count_inputs(&facts);
             self.out.push_back(AreaOutput::Authority(AuthorityInput::Run(Run {
@@ -321,48 +354,59 @@ impl Sequencer {
                 facts,
                 ..Run::default()
             })));
-            self.trace_cut(end);
-            self.cut = end;
+            self.trace_submit(end);
+            self.next_run_start = end;
             self.runs_in_flight += 1;
         }
-        if self.last_cut.is_some()
+        if self.final_tick.is_some()
             && self.runs_in_flight == 0
             && !std::mem::replace(&mut self.finished, true)
         {
-            self.out.push_back(AreaOutput::Host(AreaEvent::Finished(!self.has_envelopes)));
+            let outbox_is_empty = !self.has_envelopes;
+            self.out.push_back(AreaOutput::Host(AreaEvent::Finished { outbox_is_empty }));
         }
     }
 
-    fn release(&mut self, now: Moment, mut ran: ExecutedRun) {
-        let tick = ran.run.end;
-        self.remember(ran.batch.clone());
-        ran.batch.trace = self.trace_release(tick);
-        (self.runs_in_flight, self.rounds_waited) = (self.runs_in_flight - 1, 0);
+    /// Publishes a durable run: its seal to players, its batch to watchers and its outbox to other
+    /// areas.
+    fn release(&mut self, now: Moment, mut executed: ExecutedRun) {
+        let tick = executed.run.end;
+        self.remember(executed.batch.clone());
+        executed.batch.trace = self.trace_release(tick);
+        self.runs_in_flight -= 1;
+        self.sweeps_waited = 0;
         self.counts.sealed = tick;
-        self.counts.input_changes_fed += count_inputs(&ran.batch.facts);
-        self.seats.note_seal();
-        ran.authored.into_iter().for_each(|fact| self.record(now, fact));
-        self.store.push(now, entry::Kind::Seal(proto::Seal { tick, hash: ran.batch.hash }));
-        self.out.push_back(AreaOutput::Relay(FanoutInput::Batch(ran.batch)));
-        if let Some(snapshot) = ran.snapshot {
+        self.counts.input_changes_fed += count_inputs(&executed.batch.facts);
+        self.seats.on_seal();
+        for fact in executed.authored {
+            self.record(now, fact);
+        }
+        self.store.push(now, entry::Kind::Seal(proto::Seal { tick, hash: executed.batch.hash }));
+        self.out.push_back(AreaOutput::Relay(FanoutInput::Batch(executed.batch)));
+        if let Some(snapshot) = executed.snapshot {
             self.checkpoint = tick;
             self.facts = self.facts.split_off(&tick);
             self.out.push_back(AreaOutput::Snapshots(SnapshotsInput::Checkpoint(snapshot.clone())));
             self.out.push_back(AreaOutput::Relay(FanoutInput::Snapshot(snapshot)));
         }
-        if let Some(post) = ran.post {
-            self.has_envelopes = !post.outbox().is_empty();
-            let forbidden = post.outbox().iter().filter(|parcel| {
-                parcel.traveller.is_some_and(|player| !self.seats.may_enter(player, &parcel.area))
+        if let Some(message_state) = executed.message_state {
+            self.has_envelopes = !message_state.outbox().is_empty();
+            let forbidden = message_state.outbox().iter().filter(|envelope| {
+                envelope
+                    .traveller
+                    .is_some_and(|player| !self.seats.may_enter(player, &envelope.area))
             });
-            let forbidden = forbidden.map(|parcel| parcel.number).collect();
-            self.seats.set_whereabouts(self.window(now), tick, post.whereabouts());
-            self.out
-                .push_back(AreaOutput::AreaMessages(AreaMessagesInput::Outbox(post, forbidden)));
+            let forbidden = forbidden.map(|envelope| envelope.number).collect();
+            self.seats.set_whereabouts(self.window(now), tick, message_state.whereabouts());
+            self.out.push_back(AreaOutput::AreaMessages(AreaMessagesInput::Outbox(
+                message_state,
+                forbidden,
+            )));
         }
-        self.out.extend(ran.replies);
+        self.out.extend(executed.replies);
     }
 
+    /// Keeps an accepted fact for players who start later, and queues it for all current players.
     fn record(&mut self, now: Moment, mut fact: proto::Fact) {
         let trace = self.observe(now, &mut fact);
         self.facts.entry(fact.tick).or_default().push(fact.clone());
@@ -370,15 +414,15 @@ impl Sequencer {
         self.store.push(now, entry::Kind::Fact(fact));
     }
 
-    fn tidy(&mut self, now: Moment) {
-        self.tidy_at = now + TIDY_INTERVAL;
-        self.seats.tidy(self.window(now));
-        self.watch_the_game();
-        self.tell_changes(now);
+    fn sweep(&mut self, now: Moment) {
+        self.sweep_at = now + SWEEP_INTERVAL;
+        self.seats.sweep(self.window(now));
+        self.check_overdue();
+        self.report_changes(now);
         let mut idle = Vec::new();
         for (&id, client) in &mut self.clients {
-            if client.busy_at + IDLE_LINK <= now {
-                client.busy_at = now;
+            if client.active_at + IDLE_LINK_TIMEOUT <= now {
+                client.active_at = now;
                 if !self.seats.has_seat(id) && !self.seats.is_waiting(id) {
                     idle.push(client.link);
                 }
@@ -389,22 +433,24 @@ impl Sequencer {
         }
     }
 
-    fn tell_changes(&mut self, now: Moment) {
-        let (busy, halted) = (self.has_envelopes || self.seats.seated() > 0, self.halted(now));
-        if std::mem::replace(&mut self.told.busy, busy) != busy {
+    fn report_changes(&mut self, now: Moment) {
+        let busy = self.has_envelopes || self.seats.seated() > 0;
+        let halted = self.halted(now);
+        if std::mem::replace(&mut self.reported.busy, busy) != busy {
             self.out.push_back(AreaOutput::Host(AreaEvent::Busy(busy)));
         }
-        if std::mem::replace(&mut self.told.halted, halted) != halted {
+        if std::mem::replace(&mut self.reported.halted, halted) != halted {
             self.out.push_back(AreaOutput::Authority(AuthorityInput::Halted(halted)));
         }
-        let queue = self.seats.line(self.counts.sealed);
-        if now >= self.told.queue_at && queue != self.told.queue {
-            (self.told.queue, self.told.queue_at) = (queue.clone(), now + QUEUE_INTERVAL);
+        let queue = self.seats.seating_order(self.counts.sealed);
+        if now >= self.reported.queue_at && queue != self.reported.queue {
+            self.reported.queue = queue.clone();
+            self.reported.queue_at = now + QUEUE_STORE_INTERVAL;
             self.out.push_back(AreaOutput::Host(AreaEvent::Queue(queue)));
         }
     }
 
-    /// Stores the new facts, and tells clients of their new places.
+    /// Records the facts that the seats have produced, and tells clients whose place has changed.
     fn publish(&mut self, now: Moment) {
         let mut places = BTreeMap::<ClientId, proto::Seats>::new();
         for change in std::mem::take(&mut self.seats.changes) {
@@ -419,7 +465,7 @@ impl Sequencer {
         }
         for (id, seats) in places {
             let Some(client) = self.clients.get_mut(&id) else { continue };
-            client.busy_at = now;
+            client.active_at = now;
             let message = NetAction::to_client(client.link, server_message::Kind::Seats(seats));
             self.out.push_back(AreaOutput::Net(message));
             match (self.seats.has_seat(id), client.neighbour.needs().is_some()) {
@@ -437,7 +483,8 @@ impl Sequencer {
         }
     }
 
-    /// Brings a client up to date from its anchor or the checkpoint, and sends it deltas from here on.
+    /// Sends a client everything from its anchor or the checkpoint on, and starts a new round of
+    /// deltas.
     fn start(&mut self, id: ClientId) {
         let client = self.clients.get_mut(&id).expect("only connected clients are started");
         client.round = client.round.wrapping_add(1);
@@ -457,7 +504,8 @@ impl Sequencer {
     }
 
     fn transmit(&mut self, now: Moment) {
-        let (mut needed, mut behind) = (self.store.next_id(), Vec::new());
+        let mut needed = self.store.next_id();
+        let mut behind = Vec::new();
         for (&id, client) in &mut self.clients {
             if client.neighbour.is_behind(&self.store) {
                 behind.push(id);
@@ -469,7 +517,9 @@ impl Sequencer {
             }
             needed = needed.min(client.neighbour.needs().unwrap_or(needed));
         }
-        behind.into_iter().for_each(|id| self.start(id));
+        for id in behind {
+            self.start(id);
+        }
         self.store.forget_before(needed);
     }
 }
@@ -482,9 +532,9 @@ impl StateMachine for Sequencer {
     type In = SequencerInput;
     type Out = AreaOutput;
 
-    fn handle(&mut self, now: Moment, mail: SequencerInput) {
-        self.make_up_for_a_stall(now);
-        match mail {
+    fn handle(&mut self, now: Moment, input: SequencerInput) {
+        self.recover_from_stall(now);
+        match input {
             SequencerInput::Opened(link, id, play, rights) => {
                 self.open(now, link, id, play, rights)
             }
@@ -502,37 +552,40 @@ impl StateMachine for Sequencer {
             }
             SequencerInput::Quit(link) => {
                 let window = self.window(now);
-                let players = self.by_link.get(&link).into_iter().flat_map(|id| id.players());
-                players.for_each(|player| self.seats.release(window, player, None));
+                if let Some(&id) = self.by_link.get(&link) {
+                    for player in id.players() {
+                        self.seats.release(window, player, None);
+                    }
+                }
             }
             SequencerInput::Gone(link) => self.drop_link(now, link),
             SequencerInput::Halt(wait) => self.halt(now, wait),
-            SequencerInput::Ran(ran) => self.release(now, *ran),
+            SequencerInput::Ran(executed) => self.release(now, *executed),
             SequencerInput::Finish => {
-                self.last_cut = self.last_cut.or(Some(self.window(now).present))
+                self.final_tick = self.final_tick.or(Some(self.window(now).present))
             }
         }
         self.handle_timeout(now);
     }
 
     fn handle_timeout(&mut self, now: Moment) {
-        self.make_up_for_a_stall(now);
-        self.least_present = self.window(now).present;
-        if now >= self.tidy_at {
-            self.tidy(now);
+        self.recover_from_stall(now);
+        self.min_present = self.window(now).present;
+        if now >= self.sweep_at {
+            self.sweep(now);
         }
-        self.seats.give_notice(self.window(now));
+        self.seats.send_due_notices(self.window(now));
         self.publish(now);
-        self.cut_runs(now);
+        self.submit_runs(now);
         self.transmit(now);
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
-        let expiry = self.rules.time_of(self.next_cut() - 1) + micros(self.rules.acceptance);
-        let cut = (self.runs_in_flight < RUNS_IN_FLIGHT && self.last_cut.is_none())
+        let expiry = self.rules.time_of(self.next_run_end() - 1) + micros(self.rules.acceptance);
+        let submit_at = (self.runs_in_flight < MAX_RUNS_IN_FLIGHT && self.final_tick.is_none())
             .then(|| self.source.clock.moment_of(expiry));
         let deltas = self.clients.values().map(|client| client.neighbour.deadline(&self.store));
-        earliest(deltas.chain([cut, Some(self.tidy_at)]))
+        earliest(deltas.chain([submit_at, Some(self.sweep_at)]))
     }
 
     fn poll_output(&mut self) -> Option<AreaOutput> {

@@ -10,33 +10,37 @@ use crate::game::NewArea;
 /// How an area is run.
 #[derive(Clone, Debug)]
 pub struct AreaSettings {
-    /// What its clients are told.
+    /// The timing rules, which every client is sent.
     pub rules: Rules,
     /// The seed of the game's random generator.
     pub seed: u64,
-    /// A random number, new each time that a host makes or takes up the area.
+    /// The id of this incarnation: a random number that is new each time a host starts the area. A
+    /// new area also uses it as its creation id.
     pub epoch: u64,
-    /// Where clients reach the host, unless that is wherever they reached its relay.
+    /// The address at which players reach the host. If it is empty, they use the address at which
+    /// the host's feed was reached.
     pub address: String,
-    /// The time since 1970 at the origin of the host's clock.
+    /// The Unix time at which the host's monotonic clock read zero.
     pub origin: Duration,
     /// The wait before the first tick of the event. Players can take their seats during it.
     pub start_in: Duration,
-    /// How often the journal gets a new base. A host that resumes from storage replays at most this much.
+    /// How often the journal gets a new base. A host that resumes from storage replays at most this
+    /// much.
     pub base_interval: Duration,
-    /// How many may play at once. Each player's facts go to every other, so traffic grows with
-    /// the square of this.
+    /// How many players may be seated at once. Each player's facts go to every other player, so
+    /// traffic grows with the square of this.
     pub seats: usize,
-    /// How many may wait for a seat.
+    /// How many players may wait for a seat.
     pub queue: usize,
     /// How long a disconnected player keeps its seat, or its place in the queue.
     pub seat_hold: Duration,
-    /// While somebody waits, a seat that has been hands-off for this long passes on.
+    /// While somebody is queued, a player loses its seat after holding the default input and
+    /// sending no command for this long.
     pub idle_limit: Duration,
-    /// A player loses its seat if all its facts miss the acceptance window by more than this,
-    /// for [`late_patience`](Self::late_patience) on end.
+    /// A player loses its seat if every one of its facts misses the acceptance window by more than
+    /// this, throughout [`late_patience`](Self::late_patience).
     pub late_limit: Duration,
-    /// See [`late_limit`](Self::late_limit).
+    /// How long a player may keep exceeding [`late_limit`](Self::late_limit).
     pub late_patience: Duration,
 }
 
@@ -61,7 +65,7 @@ impl Default for AreaSettings {
 }
 
 impl AreaSettings {
-    /// Checks every setting's range.
+    /// Checks that every setting is within its range.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let up_to = |seconds| Duration::ZERO..=Duration::from_secs(seconds);
         self.rules.validate()?;

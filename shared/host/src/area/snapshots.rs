@@ -1,4 +1,4 @@
-//! An area's recovery part: it sends the newest snapshot to players who start or have diverged.
+//! Sends the newest snapshot to players who are starting or whose state has diverged.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -8,15 +8,16 @@ use hushnet_protocol::codec::EncodedSnapshot;
 use super::{AreaOutput, messages::SnapshotsInput};
 use crate::relay::Repairs;
 
-/// Checkpoints whose hashes are kept, to check reports of a mismatch against.
-const HASHES: usize = 32;
+/// How many checkpoint hashes are kept for verifying reports of a mismatch.
+const KEPT_HASHES: usize = 32;
 
-/// Holds the newest snapshot, which is encoded once however many need it.
+/// Holds the newest snapshot, which is encoded once however many players need it.
 pub struct Snapshots {
     newest: EncodedSnapshot,
-    /// The last checkpoints, each with its hash.
+    /// The tick and the hash of each recent checkpoint.
     hashes: VecDeque<(u64, u64)>,
-    /// The links that have a seat. No other is sent a snapshot, which is ahead of any broadcast delay.
+    /// The links that have a seat. Only they are sent the snapshot, because it would reveal ticks
+    /// that the broadcast delay still hides.
     seated: BTreeSet<LinkId>,
     repairs: Repairs,
     out: VecDeque<AreaOutput>,
@@ -44,10 +45,10 @@ impl StateMachine for Snapshots {
     type In = SnapshotsInput;
     type Out = AreaOutput;
 
-    fn handle(&mut self, now: Moment, mail: SnapshotsInput) {
-        match mail {
+    fn handle(&mut self, now: Moment, input: SnapshotsInput) {
+        match input {
             SnapshotsInput::Checkpoint(snapshot) => {
-                self.hashes.drain(..self.hashes.len().saturating_sub(HASHES - 1));
+                self.hashes.drain(..self.hashes.len().saturating_sub(KEPT_HASHES - 1));
                 self.hashes.push_back((snapshot.tick, snapshot.hash));
                 self.newest = snapshot;
             }
@@ -58,9 +59,11 @@ impl StateMachine for Snapshots {
             }
             SnapshotsInput::Mismatch(link, client, report) if self.seated.contains(&link) => {
                 let known = self.hashes.iter().find(|(tick, _)| *tick == report.tick);
-                let truth = known.map(|&(_, hash)| hash);
+                let expected_hash = known.map(|&(_, hash)| hash);
                 self.out.extend(
-                    self.repairs.request((link, client), report, truth).map(AreaOutput::from),
+                    self.repairs
+                        .request((link, client), report, expected_hash)
+                        .map(AreaOutput::from),
                 );
             }
             SnapshotsInput::Mismatch(..) => {}

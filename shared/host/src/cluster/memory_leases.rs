@@ -1,11 +1,11 @@
-//! What is asked of a store of Leases, and the store that one process keeps in memory.
+//! A Lease store in memory, for a host outside a cluster and for the simulator.
 
 use std::collections::BTreeMap;
 
 use hushnet_proto::ShardLease;
 use hushnet_protocol::{LeaseRequest, LeaseResponse, PodLease};
 
-/// Leases in memory.
+/// A Lease store that lives in this process.
 #[derive(Debug, Default)]
 pub struct MemoryLeases {
     pods: BTreeMap<String, PodLease>,
@@ -21,19 +21,19 @@ impl MemoryLeases {
 
     /// Carries out a request.
     pub fn answer(&mut self, request: &LeaseRequest) -> LeaseResponse {
-        let (kept, named) = match request {
+        let (stored, expected) = match request {
             LeaseRequest::List => {
                 let shards = self.shards.values().cloned().collect();
                 return LeaseResponse::Listed(self.pods.values().cloned().collect(), shards);
             }
             LeaseRequest::Renew(lease) | LeaseRequest::Remove(lease) => {
-                (self.pods.get(&lease.pod.id).map(|kept| &kept.version), &lease.version)
+                (self.pods.get(&lease.pod.id).map(|stored| &stored.version), &lease.version)
             }
             LeaseRequest::Write(lease) => {
-                (self.shards.get(&lease.shard).map(|kept| &kept.version), &lease.version)
+                (self.shards.get(&lease.shard).map(|stored| &stored.version), &lease.version)
             }
         };
-        if kept.map_or("", String::as_str) != named {
+        if stored.map_or("", String::as_str) != expected {
             return LeaseResponse::Conflict;
         }
         self.last_version += 1;

@@ -9,7 +9,8 @@ use crate::{
     orders::CallId,
 };
 
-/// One stay of an area on this host. Mail about an earlier one is ignored.
+/// One period for which an area is on this host. An area gets a new assignment each time it wakes
+/// or is taken over, and inputs about an earlier assignment are ignored.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Assignment {
     /// The area.
@@ -17,82 +18,92 @@ pub struct Assignment {
     pub(super) number: u64,
 }
 
-/// Mail for [`Coordinator`].
+/// An input of the [`Coordinator`](super::Coordinator).
 #[derive(Debug)]
 pub enum CoordinatorInput {
-    /// The answer to a request. Each gets one, however late.
+    /// A request to the Lease store, and its response. Every request must get one, however late.
     Answered(LeaseRequest, LeaseResponse),
     /// Another host has dialled this one.
     Opened(LinkId, Standby),
     /// A dial has succeeded.
     Dialled(LinkId),
-    /// Something happened on a link in either direction, or a dial failed.
+    /// Something happened on an incoming or outgoing link, or a dial failed.
     Net(LinkId, NetEvent),
-    /// Somebody wants an area. It is answered with a start or an end, unless it is running.
+    /// An area is wanted. Unless it is already running, this leads to a
+    /// [`CoordinatorOutput::Start`] or a [`CoordinatorOutput::End`].
     Want(AreaId),
-    /// What storage has of an area, or what it starts from if it is new.
+    /// The journal and the controls that an area starts from, whether stored or new.
     Loaded(Assignment, Box<(AreaJournal, Controls)>),
-    /// The area has run some ticks.
+    /// The area has executed a run.
     Ran(Assignment, Box<ExecutedRun>),
-    /// The area's controls have changed. If an operator's call is named, it waits to hear that they are durable.
+    /// The area's controls have changed. If a call is given, [`CoordinatorOutput::Durable`] reports
+    /// when the change is durable.
     Controls(Assignment, Box<Controls>, Option<CallId>),
-    /// Nobody wants the area.
+    /// The area is no longer wanted, and should go to sleep.
     Sleep(Assignment),
-    /// The area has released its last seal. The flag says that it has no letter left to send.
-    Finished(Assignment, bool),
-    /// The area cannot be loaded or go on. Nothing more is said of it.
+    /// The area has released its last seal.
+    Finished {
+        /// The area.
+        assignment: Assignment,
+        /// Whether the area has no message left to send to another area.
+        outbox_is_empty: bool,
+    },
+    /// The area cannot be loaded or cannot continue. The host has already dropped it, so it needs
+    /// no [`CoordinatorOutput::End`].
     Failed(Assignment),
     /// A write is done, or has failed.
     Stored(Assignment, WriteOutcome),
-    /// The process is to end.
+    /// The process is shutting down, so its shards must be handed over or stored.
     Drain,
 }
 
-/// What came of a [`StorageWrite`].
+/// The result of a [`StorageWrite`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteOutcome {
-    /// Storage has it.
+    /// The write succeeded.
     Done,
-    /// It is worth another try.
-    Later,
-    /// Nothing more can be written of this area.
-    Never,
+    /// The write failed, and should be retried.
+    Retry,
+    /// The write failed permanently, so nothing more can be stored for this area.
+    Failed,
 }
 
-/// Mail from a [`Coordinator`].
+/// An output of the [`Coordinator`](super::Coordinator).
 #[derive(Debug)]
 pub enum CoordinatorOutput {
-    /// For the Leases.
+    /// For the Lease store.
     Ask(LeaseRequest),
     /// For the network: open a link to this address.
     Dial(LinkId, String),
-    /// For the network.
+    /// For the network: send on a link, or close it.
     Net(NetAction),
-    /// This host has a shard now, so its areas that storage has as awake should be wanted.
-    Taken(u32),
-    /// Its [`Standing`] has changed.
+    /// This host has acquired a shard. It should wake the shard's areas that storage has as awake.
+    ShardAcquired(u32),
+    /// The [`ClusterStatus`](super::ClusterStatus) may have changed.
     Changed,
     /// For storage: read the area, and mark it as awake.
     Load {
         /// The area.
         assignment: Assignment,
-        /// The host's epoch.
+        /// The epoch of the shard's Lease.
         epoch: u64,
-        /// If it was left awake by an epoch before this, it must be [revived](crate::area::revive).
+        /// The last epoch that began with both the host and its standby lost. An area that was left
+        /// open in an earlier epoch may lack ticks, and must be [revived](crate::area::revive).
         lost_at: u64,
     },
-    /// For storage: a write in this epoch. An area has one at a time.
+    /// For storage: a write under this Lease epoch. Each area has at most one write in flight.
     Store(Assignment, u64, Box<StorageWrite>),
-    /// Start the area's parts.
+    /// Start the area's state machines.
     Start(Assignment, Box<ResumeState>),
     /// For the area's sequencer: release these ticks.
     Release(Assignment, Box<ExecutedRun>),
-    /// Storage and any standby hold the controls that this call has set.
+    /// The controls that this call set are held by storage and by any standby.
     Durable(Assignment, CallId),
-    /// For the area's sequencer: finish.
+    /// For the area's sequencer: seal up to the present, and stop.
     Finish(Assignment),
-    /// Stop the area's parts if they run, and tell all who are there or want it.
+    /// Stop the area if it is running, and give this reason to its links and to those that wait for
+    /// it.
     End(AreaId, CloseReason),
-    /// This host does not fit the cluster.
-    Unfit(String),
+    /// This host's settings conflict with the cluster's, for this reason.
+    Misconfigured(String),
 }

@@ -1,14 +1,18 @@
-//! Which host has which shard, and when a seal may be released.
+//! Decides which host has which shard, and when a seal may be released.
 //!
 //! ```text
-//! the Leases <-> Steward <-> the other hosts' stewards
-//!                 ^   '----> storage
-//!                 '--------> its areas
+//! the Leases <-> Coordinator <-> the other hosts' coordinators
+//!                  ^   '----> storage
+//!                  '--------> its areas
 //! ```
 //!
-//! A seal is released once the standby in its shard's Lease holds it. With no standby, storage must
-//! hold it, and the host's own Lease must be fresh. A host on its own is the same steward, with its
-//! Leases in memory.
+//! Each host has a Lease that shows it to be alive. Each shard has a Lease that names its host and
+//! its standby. The host replicates the shard's areas to the standby, which takes over if the host
+//! is lost.
+//!
+//! A seal is released once the standby holds it. If there is no standby, storage must hold the
+//! seal, and the host's own Lease must be fresh. A host outside a cluster runs the same
+//! [`Coordinator`], with its Leases in memory.
 
 mod coordinator;
 mod membership;

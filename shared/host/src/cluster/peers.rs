@@ -1,6 +1,8 @@
-//! A steward's links to the other hosts: one that it dials to each, and one that each dials to it.
+//! A coordinator's links to the other hosts. Each pair of hosts has two links, one dialled by each.
 //!
-//! Dispatches go against the direction of the dial, where a link has room for long messages.
+//! A replication message travels from the side that accepted a link to the side that dialled it,
+//! because only that direction allows long messages. It is split into fragments, and the receiver's
+//! acks provide flow control.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -22,23 +24,27 @@ use prost::Message;
 
 use super::messages::CoordinatorOutput;
 
-/// After this long a host is out of reach. A lost standby holds up seals for as long.
-pub(super) const SILENCE: Duration = Duration::from_secs(1);
-/// After this long a link or a dial is given up.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Its ids are apart from those of an area's own dials.
+/// A host that has not acked for this long counts as unreachable. A lost standby delays seals by as
+/// much.
+pub(super) const UNREACHABLE_AFTER: Duration = Duration::from_secs(1);
+/// The timeout of a silent link or an unanswered dial.
+const LINK_TIMEOUT: Duration = Duration::from_secs(2);
+/// The ids of the coordinator's dials start above this, apart from the ids of the areas' dials.
 const FIRST_DIAL: u64 = 3 << 62;
 const PIECE_BYTES: usize = 64 << 10;
-/// What may be on its way over one link: half of what the transport queues.
+/// The most unacked bytes on one link. It is half of what the transport can queue.
 const WINDOW: u64 = 512 << 10;
-/// What may wait for one link, and the longest dispatch: a base, a checkpoint and their journal.
-const BACKLOG: usize = 8 * limits::SNAPSHOT_BYTES;
+/// The most bytes that may be queued for one link, and the size of the longest replication message.
+/// It has room for a base, a checkpoint and their journal.
+const MAX_BACKLOG: usize = 8 * limits::SNAPSHOT_BYTES;
 
 /// The link over which a peer is sent dispatches.
 struct ReplicationLink {
     link: LinkId,
     queue: VecDeque<Bytes>,
+    /// The bytes in `queue`.
     queued: usize,
+    /// The bytes sent on this link. `taken` is how many of them the peer has acked.
     sent: u64,
     taken: u64,
     draining: bool,
@@ -46,18 +52,21 @@ struct ReplicationLink {
 
 struct Peer {
     pod: Pod,
-    outlet: Option<ReplicationLink>,
+    outbound: Option<ReplicationLink>,
+    /// The link that this host dials, on which it receives the peer's replication messages.
     persistent_link: PersistentLink,
-    /// The dispatch that is coming in, and all bytes that have come on this link.
+    /// The fragments so far of the replication message that is arriving. `taken` counts all bytes
+    /// of fragments that the current link has brought.
     partial: BytesMut,
     taken: u64,
-    /// When it was last heard on its outlet, and on either link. Both start when it is first known.
-    answered: Moment,
-    heard: Moment,
+    /// When the peer last acked on the outbound link, or else when it became known.
+    acked_at: Moment,
+    /// When anything last arrived from the peer on either link, or else when it became known.
+    last_received: Moment,
     draining: bool,
 }
 
-/// What a peer has said.
+/// A complete message from a peer.
 pub(super) enum PeerEvent {
     Dispatch(Box<Dispatch>),
     Holding(Holding),
@@ -75,31 +84,31 @@ pub(super) struct Peers {
 impl Peer {
     fn new(now: Moment, pod: Pod) -> Self {
         let persistent_link = PersistentLink {
-            patience: PATIENCE,
+            timeout: LINK_TIMEOUT,
             ..PersistentLink::new(hash_bytes(pod.id.as_bytes()))
         };
-        let (outlet, partial, taken) = Default::default();
         Self {
             pod,
-            outlet,
+            outbound: None,
             persistent_link,
-            partial,
-            taken,
-            answered: now,
-            heard: now,
+            partial: BytesMut::new(),
+            taken: 0,
+            acked_at: now,
+            last_received: now,
             draining: false,
         }
     }
 
-    fn take_piece(&mut self, bytes: Bytes) -> Result<Option<PeerEvent>, CloseReason> {
+    fn receive_piece(&mut self, bytes: Bytes) -> Result<Option<PeerEvent>, CloseReason> {
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
         let Some(server_message::Kind::Piece(Piece { data, more, draining })) = kind else {
             return Err(CloseReason::refused("this link takes only pieces"));
         };
-        if self.partial.len() + data.len() > BACKLOG {
+        if self.partial.len() + data.len() > MAX_BACKLOG {
             return Err(CloseReason::refused("a dispatch is too long"));
         }
-        (self.taken, self.draining) = (self.taken + data.len() as u64, draining);
+        self.taken += data.len() as u64;
+        self.draining = draining;
         self.partial.extend_from_slice(&data);
         if more || data.is_empty() {
             return Ok(None);
@@ -108,7 +117,7 @@ impl Peer {
         Ok(Some(PeerEvent::Dispatch(whole.map_err(CloseReason::refused)?.into())))
     }
 
-    fn answer(&self, holding: Holding) -> Option<CoordinatorOutput> {
+    fn ack(&self, holding: Holding) -> Option<CoordinatorOutput> {
         let holding = client_message::Kind::Holding(Holding { taken: self.taken, ..holding });
         Some(CoordinatorOutput::Net(NetAction::to_server(
             self.persistent_link.open_link()?,
@@ -123,13 +132,14 @@ impl ReplicationLink {
         CoordinatorOutput::Net(NetAction::to_client(self.link, server_message::Kind::Piece(piece)))
     }
 
-    fn pump(&mut self, out: &mut VecDeque<CoordinatorOutput>) {
+    fn flush(&mut self, out: &mut VecDeque<CoordinatorOutput>) {
         while self.sent < self.taken.saturating_add(WINDOW)
             && let Some(rest) = self.queue.front_mut()
         {
             let data = rest.split_to(rest.len().min(PIECE_BYTES));
             let more = self.queue.pop_front_if(|rest| rest.is_empty()).is_none();
-            (self.sent, self.queued) = (self.sent + data.len() as u64, self.queued - data.len());
+            self.sent += data.len() as u64;
+            self.queued -= data.len();
             out.push_back(self.piece(data, more));
         }
     }
@@ -151,11 +161,11 @@ impl Peers {
         }
     }
 
-    /// Keeps links to these, and to no others than have dialled this host.
-    pub fn know(&mut self, now: Moment, mut pods: BTreeMap<&str, &Pod>) {
+    /// Sets the hosts to keep links to. Any other peer is dropped, unless it has dialled this host.
+    pub fn set_pods(&mut self, now: Moment, mut pods: BTreeMap<&str, &Pod>) {
         pods.remove(self.me.id.as_str());
         self.peers.retain(|id, peer| {
-            let kept = pods.contains_key(id.as_str()) || peer.outlet.is_some();
+            let kept = pods.contains_key(id.as_str()) || peer.outbound.is_some();
             let gone = |link| close(link, CloseReason::new(CloseCode::Done, "the host has left"));
             self.out.extend(peer.persistent_link.link.filter(|_| !kept).map(gone));
             kept
@@ -167,32 +177,31 @@ impl Peers {
         }
     }
 
-    /// Whether nothing has come from a host for so long.
+    /// Whether nothing has arrived from a host for `time`.
     pub fn is_silent(&self, now: Moment, id: &str, time: Duration) -> bool {
-        self.peers.get(id).is_some_and(|peer| now >= peer.heard + time)
+        self.peers.get(id).is_some_and(|peer| now >= peer.last_received + time)
     }
 
-    /// Whether a host answers what it is sent, or has only just become known.
-    pub fn is_near(&self, now: Moment, id: &str) -> bool {
-        self.peers.get(id).is_some_and(|peer| now < peer.answered + SILENCE)
+    /// Whether a host has acked recently, or has only just become known.
+    pub fn is_responsive(&self, now: Moment, id: &str) -> bool {
+        self.peers.get(id).is_some_and(|peer| now < peer.acked_at + UNREACHABLE_AFTER)
     }
 
-    /// The link over which a host is sent dispatches.
-    pub fn outlet(&self, id: &str) -> Option<LinkId> {
-        Some(self.peers.get(id)?.outlet.as_ref()?.link)
+    /// The link on which this host sends replication messages to the host `id`.
+    pub fn outbound_link(&self, id: &str) -> Option<LinkId> {
+        Some(self.peers.get(id)?.outbound.as_ref()?.link)
     }
 
-    /// The link over which a host sends its own.
-    pub fn inlet(&self, id: &str) -> Option<LinkId> {
+    /// The link on which this host receives replication messages from the host `id`.
+    pub fn inbound_link(&self, id: &str) -> Option<LinkId> {
         self.peers.get(id)?.persistent_link.open_link()
     }
 
     pub fn drain(&mut self) {
         self.draining = true;
-        self.peers
-            .values_mut()
-            .flat_map(|peer| &mut peer.outlet)
-            .for_each(|outlet| outlet.draining = true);
+        for outbound in self.peers.values_mut().flat_map(|peer| &mut peer.outbound) {
+            outbound.draining = true;
+        }
     }
 
     pub fn is_draining(&self, id: &str) -> bool {
@@ -205,19 +214,20 @@ impl Peers {
 
     pub fn send(&mut self, id: &str, dispatch: &Dispatch) {
         let Some(peer) = self.peers.get_mut(id) else { return };
-        if let Some(outlet) = peer.outlet.take_if(|outlet| outlet.queued > BACKLOG) {
-            self.out.push_back(close(outlet.link, CloseReason::refused("the standby is too slow")));
-        } else if let Some(outlet) = &mut peer.outlet {
+        if let Some(outbound) = peer.outbound.take_if(|outbound| outbound.queued > MAX_BACKLOG) {
+            self.out
+                .push_back(close(outbound.link, CloseReason::refused("the standby is too slow")));
+        } else if let Some(outbound) = &mut peer.outbound {
             let bytes = Bytes::from(dispatch.encode_to_vec());
-            outlet.queued += bytes.len();
-            outlet.queue.push_back(bytes);
-            outlet.pump(&mut self.out);
+            outbound.queued += bytes.len();
+            outbound.queue.push_back(bytes);
+            outbound.flush(&mut self.out);
         }
     }
 
-    /// Answers a host's last dispatch.
-    pub fn answer(&mut self, id: &str, holding: Holding) {
-        self.out.extend(self.peers.get(id).and_then(|peer| peer.answer(holding)));
+    /// Acks the last replication message from a host.
+    pub fn ack(&mut self, id: &str, holding: Holding) {
+        self.out.extend(self.peers.get(id).and_then(|peer| peer.ack(holding)));
     }
 
     pub fn open(&mut self, now: Moment, link: LinkId, Standby { pod, host }: Standby) {
@@ -229,7 +239,7 @@ impl Peers {
             return self.out.push_back(close(link, close_reason));
         };
         let peer = self.peers.entry(pod.id.clone()).or_insert_with(|| Peer::new(now, pod));
-        let outlet = ReplicationLink {
+        let outbound = ReplicationLink {
             link,
             queue: VecDeque::new(),
             queued: 0,
@@ -240,8 +250,9 @@ impl Peers {
         let stale = |old: ReplicationLink| {
             close(old.link, CloseReason::new(CloseCode::Stale, "there is a newer link"))
         };
-        self.out.extend(peer.outlet.replace(outlet).map(stale));
-        (peer.answered, peer.heard) = (now, now);
+        self.out.extend(peer.outbound.replace(outbound).map(stale));
+        peer.acked_at = now;
+        peer.last_received = now;
     }
 
     pub fn dialled(&mut self, now: Moment, link: LinkId) {
@@ -249,13 +260,16 @@ impl Peers {
         else {
             return;
         };
-        (peer.persistent_link.opened, peer.partial, peer.taken) = (Some(now), BytesMut::new(), 0);
+        peer.persistent_link.opened = Some(now);
+        peer.partial = BytesMut::new();
+        peer.taken = 0;
         let offer = Standby { pod: Some(self.me.clone()), host: peer.pod.id.clone() };
         let hello = hello(link, self.game, &AreaId::default(), Purpose::Standby(offer));
         self.out.push_back(CoordinatorOutput::Net(hello));
     }
 
-    /// Returns what was said, and by whom.
+    /// Handles an event on a link. If it completes a message, returns the sender's id and the
+    /// message.
     pub fn receive(
         &mut self,
         now: Moment,
@@ -263,49 +277,59 @@ impl Peers {
         event: NetEvent,
     ) -> Option<(String, PeerEvent)> {
         let is_outlet =
-            |peer: &Peer| peer.outlet.as_ref().is_some_and(|outlet| outlet.link == link);
+            |peer: &Peer| peer.outbound.as_ref().is_some_and(|outbound| outbound.link == link);
         let peer = self
             .peers
             .values_mut()
             .find(|p| is_outlet(p) || p.persistent_link.link == Some(link))?;
-        let word = match (event, peer.outlet.as_mut().filter(|outlet| outlet.link == link)) {
-            (NetEvent::Backlogged(_), _) => None,
-            (NetEvent::Closed(_), Some(_)) => peer.outlet.take().and(None),
-            (NetEvent::Closed(close_reason), None) => {
-                peer.persistent_link.lose(now, &close_reason);
-                None
-            }
-            (NetEvent::Received(_, bytes), Some(outlet)) => {
-                let kind = ClientMessage::decode(bytes).ok()?.kind?;
-                let client_message::Kind::Holding(holding) = kind else { return None };
-                (peer.answered, peer.heard, outlet.taken) = (now, now, holding.taken);
-                outlet.pump(&mut self.out);
-                Some(PeerEvent::Holding(holding))
-            }
-            (NetEvent::Received(_, bytes), None) => {
-                (peer.heard, peer.persistent_link.heard) = (now, now);
-                let word = peer.take_piece(bytes).unwrap_or_else(|close_reason| {
-                    peer.persistent_link.lose(now, &close_reason);
-                    self.out.push_back(close(link, close_reason));
+        let peer_event =
+            match (event, peer.outbound.as_mut().filter(|outbound| outbound.link == link)) {
+                (NetEvent::Backlogged(_), _) => None,
+                (NetEvent::Closed(_), Some(_)) => {
+                    peer.outbound = None;
                     None
-                });
-                // A whole dispatch is answered once it has been dealt with.
-                self.out.extend(peer.answer(Holding::default()).filter(|_| word.is_none()));
-                word
-            }
-        };
-        Some((peer.pod.id.clone(), word?))
+                }
+                (NetEvent::Closed(close_reason), None) => {
+                    peer.persistent_link.lose(now, &close_reason);
+                    None
+                }
+                (NetEvent::Received(_, bytes), Some(outbound)) => {
+                    let kind = ClientMessage::decode(bytes).ok()?.kind?;
+                    let client_message::Kind::Holding(holding) = kind else { return None };
+                    peer.acked_at = now;
+                    peer.last_received = now;
+                    outbound.taken = holding.taken;
+                    outbound.flush(&mut self.out);
+                    Some(PeerEvent::Holding(holding))
+                }
+                (NetEvent::Received(_, bytes), None) => {
+                    peer.last_received = now;
+                    peer.persistent_link.last_received = now;
+                    let peer_event = peer.receive_piece(bytes).unwrap_or_else(|close_reason| {
+                        peer.persistent_link.lose(now, &close_reason);
+                        self.out.push_back(close(link, close_reason));
+                        None
+                    });
+                    // A complete message is acked once the coordinator has applied it.
+                    // it.
+                    self.out.extend(peer.ack(Holding::default()).filter(|_| peer_event.is_none()));
+                    peer_event
+                }
+            };
+        Some((peer.pod.id.clone(), peer_event?))
     }
 
-    /// Dials, shows that links are alive, and gives up on silent ones.
+    /// Dials the peers, sends heartbeats, and closes silent links.
     pub fn heartbeat(&mut self, now: Moment) {
         for peer in self.peers.values_mut() {
-            let silent = peer.outlet.take_if(|_| now >= peer.answered + PATIENCE);
-            self.out.extend(silent.map(|outlet| close(outlet.link, CloseReason::silent(PATIENCE))));
-            let heartbeat = |outlet: &ReplicationLink| outlet.piece(Bytes::new(), false);
-            self.out.extend(peer.outlet.as_ref().map(heartbeat));
-            self.out.extend(peer.persistent_link.tend(now, &mut self.last_id).map(
-                |tend| match tend {
+            let silent = peer.outbound.take_if(|_| now >= peer.acked_at + LINK_TIMEOUT);
+            self.out.extend(
+                silent.map(|outbound| close(outbound.link, CloseReason::silent(LINK_TIMEOUT))),
+            );
+            let heartbeat = |outbound: &ReplicationLink| outbound.piece(Bytes::new(), false);
+            self.out.extend(peer.outbound.as_ref().map(heartbeat));
+            self.out.extend(peer.persistent_link.poll_action(now, &mut self.last_id).map(
+                |action| match action {
                     LinkAction::Dial(link, _) => {
                         CoordinatorOutput::Dial(link, peer.pod.internal.clone())
                     }

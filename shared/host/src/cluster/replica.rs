@@ -1,4 +1,4 @@
-//! What a host and its standby both hold of an area, and what storage lacks of it.
+//! The copy of an area that both its host and its standby hold, and from which storage is written.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -8,23 +8,31 @@ use hushnet_protocol::{AreaJournal, StorageWrite};
 
 use crate::area::{ExecutedRun, RecentFeed, ResumeState, StandbyState};
 
-/// Journals, of a minute each, that wait while storage is down. Older ones are left out of it.
-const JOURNALS: usize = 10;
+/// How many journals, by default of a minute each, are kept while storage is down. Older ones are
+/// dropped and never stored.
+const MAX_JOURNALS: usize = 10;
 
 pub(super) struct Replica {
-    /// Never empty.
+    /// The newest journal, after any older ones that storage may still lack. This is never empty.
     journals: VecDeque<AreaJournal>,
     checkpoint: Option<Bytes>,
     feed: RecentFeed,
     pub controls: Controls,
-    /// The tick after its last.
+    /// The tick after the last run.
     pub end: u64,
-    /// The last journal that was let go of, until storage has been offered it.
+    /// The last journal that storage has in full, kept until the next `Begin` offers it for
+    /// compaction.
     finished: Option<AreaJournal>,
 }
 
-/// The base and the end of the journal that storage was last given.
-pub(super) type Cursor = (u64, u64);
+/// How far storage has got with an area's journals.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    /// The first tick of the journal that was last written.
+    pub base: u64,
+    /// The end of what storage holds of that journal.
+    pub end: u64,
+}
 
 impl Replica {
     pub fn new(saved: AreaJournal, controls: Controls) -> Self {
@@ -38,7 +46,7 @@ impl Replica {
         }
     }
 
-    /// `delay` is the broadcast delay, unless an operator has set another.
+    /// Decodes a replica. `delay` is the broadcast delay, unless an operator has set another.
     pub fn decode(wire: proto::Replica, delay: Duration) -> Option<Self> {
         let saved =
             |journal: proto::Journal| Some(AreaJournal { base: journal.base?, runs: journal.runs });
@@ -51,7 +59,9 @@ impl Replica {
             controls: wire.controls.unwrap_or_default(),
             finished: None,
         };
-        wire.feed.into_iter().for_each(|batch| replica.remember(batch, delay));
+        for batch in wire.feed {
+            replica.remember(batch, delay);
+        }
         Some(replica)
     }
 
@@ -67,45 +77,46 @@ impl Replica {
 
     fn remember(&mut self, batch: proto::Batch, delay: Duration) {
         let rate = self.newest().base.rules.map_or(0, |rules| rules.tick_rate);
-        let set = self.controls.broadcast_delay_ms.map(|ms| Duration::from_millis(ms.into()));
-        self.feed.push(batch, rate, set.unwrap_or(delay));
+        let operator_delay =
+            self.controls.broadcast_delay_ms.map(|ms| Duration::from_millis(ms.into()));
+        self.feed.push(batch, rate, operator_delay.unwrap_or(delay));
     }
 
-    /// What a standby is sent of a run.
-    pub fn sealed(&self, ran: &ExecutedRun) -> ReplicatedRun {
-        let snapshot = ran.snapshot.as_ref().filter(|_| ran.base.is_none());
+    /// The message that replicates a run to a standby.
+    pub fn replicated_run(&self, executed: &ExecutedRun) -> ReplicatedRun {
+        let snapshot = executed.snapshot.as_ref().filter(|_| executed.base.is_none());
         ReplicatedRun {
-            run: Some(ran.run.clone()),
-            batch: Some(ran.batch.clone()),
-            base: ran.base.clone(),
+            run: Some(executed.run.clone()),
+            batch: Some(executed.batch.clone()),
+            base: executed.base.clone(),
             checkpoint: snapshot.map(|snapshot| snapshot.message.clone()).unwrap_or_default(),
             stored: self.journals[0].first_tick(),
         }
     }
 
-    /// `delay` is the broadcast delay, unless an operator has set another.
-    pub fn append(&mut self, sealed: ReplicatedRun, delay: Duration) {
-        let (Some(run), Some(newest)) = (sealed.run, self.journals.back_mut()) else { return };
+    /// Appends a run. `delay` is the broadcast delay, unless an operator has set another.
+    pub fn append(&mut self, replicated: ReplicatedRun, delay: Duration) {
+        let (Some(run), Some(newest)) = (replicated.run, self.journals.back_mut()) else { return };
         self.end = run.end;
         newest.runs.push(run);
-        if let Some(base) = sealed.base {
+        if let Some(base) = replicated.base {
             self.journals.push_back(base.into());
             self.checkpoint = None;
-        } else if !sealed.checkpoint.is_empty() {
-            self.checkpoint = Some(sealed.checkpoint);
+        } else if !replicated.checkpoint.is_empty() {
+            self.checkpoint = Some(replicated.checkpoint);
         }
-        while self.journals.len() > JOURNALS
-            || (self.journals.len() > 1 && self.journals[0].first_tick() < sealed.stored)
+        while self.journals.len() > MAX_JOURNALS
+            || (self.journals.len() > 1 && self.journals[0].first_tick() < replicated.stored)
         {
             self.journals.pop_front();
         }
-        if let Some(batch) = sealed.batch {
+        if let Some(batch) = replicated.batch {
             self.remember(batch, delay);
         }
     }
 
-    pub fn resume(&self, lease_epoch: u64, warm: bool) -> ResumeState {
-        let warm = warm.then(|| StandbyState {
+    pub fn resume(&self, lease_epoch: u64, is_takeover: bool) -> ResumeState {
+        let standby = is_takeover.then(|| StandbyState {
             checkpoint: self.checkpoint.clone(),
             feed: self.feed.to_vec(),
         });
@@ -113,7 +124,7 @@ impl Replica {
             saved: self.newest().clone(),
             controls: self.controls.clone(),
             lease_epoch,
-            warm,
+            standby,
         }
     }
 
@@ -121,26 +132,32 @@ impl Replica {
         self.journals.back().expect("a replica has a journal")
     }
 
-    /// The next thing that storage lacks, and where it stands after that.
-    pub fn unstored(&mut self, cursor: Option<Cursor>) -> Option<(StorageWrite, Cursor)> {
-        let (base, end) = (self.journals[0].first_tick(), self.journals[0].end());
-        let Some((_, from)) = cursor.filter(|cursor| cursor.0 == base) else {
-            let (journal, finished) = (self.journals[0].clone(), self.finished.take());
-            return Some((StorageWrite::Begin { journal, finished }, (base, end)));
+    /// The next write for storage that has got to `cursor`, and the cursor after that write.
+    pub fn next_unstored(&mut self, cursor: Option<Cursor>) -> Option<(StorageWrite, Cursor)> {
+        let base = self.journals[0].first_tick();
+        let end = self.journals[0].end();
+        let Some(Cursor { end: from, .. }) = cursor.filter(|cursor| cursor.base == base) else {
+            let journal = self.journals[0].clone();
+            let finished = self.finished.take();
+            return Some((StorageWrite::Begin { journal, finished }, Cursor { base, end }));
         };
         let runs = &self.journals[0].runs;
-        if let news @ [_, ..] = &runs[runs.partition_point(|run| run.end <= from)..] {
-            return Some((StorageWrite::Append { base, from, runs: news.to_vec() }, (base, end)));
+        if let new_runs @ [_, ..] = &runs[runs.partition_point(|run| run.end <= from)..] {
+            return Some((
+                StorageWrite::Append { base, from, runs: new_runs.to_vec() },
+                Cursor { base, end },
+            ));
         }
         if self.journals.len() == 1 {
             return None;
         }
         self.finished = self.journals.pop_front();
-        self.unstored(cursor)
+        self.next_unstored(cursor)
     }
 
-    /// Lets go of all but what storage lacks, for a host that will never have a standby.
-    pub fn forget_stored(&mut self, (_, end): Cursor) {
+    /// Frees the runs that storage holds, and the feed. Only a host that will never have a standby
+    /// may do this.
+    pub fn forget_stored(&mut self, Cursor { end, .. }: Cursor) {
         self.journals[0].runs.retain(|run| run.end > end);
         self.feed = RecentFeed::default();
     }

@@ -4,19 +4,20 @@ use std::time::Duration;
 
 use hushnet_proto::Pod;
 
-/// Who a steward is.
+/// A coordinator's identity, and the shape of its cluster.
 #[derive(Clone, Debug)]
 pub struct CoordinatorSettings {
-    /// The game that its standbys must run.
+    /// The ID of the game, which the other hosts must run too.
     pub game: &'static str,
-    /// Its name and addresses.
+    /// This host's id and addresses.
     pub pod: Pod,
     /// How many shards there are.
     pub shards: u32,
-    /// The one that it hosts, if it shares its Leases with nobody.
+    /// The only shard of a host outside a cluster, or `None` for a host in a cluster.
     pub alone: Option<u32>,
-    /// The time from 1970 to the origin of its clock. A new Lease starts its epochs at the
-    /// present second, so they keep rising when Leases are deleted and storage is not.
+    /// The Unix time at which the host's monotonic clock read zero. A new Lease takes the current
+    /// Unix second as its first epoch, so that epochs keep rising even if the Leases are deleted
+    /// and storage is kept.
     pub origin: Duration,
     /// The broadcast delay of an area for which no operator has set another.
     pub broadcast_delay: Duration,

@@ -1,4 +1,7 @@
-//! What a steward knows of one shard, as its host, as its standby or as neither.
+//! What a coordinator knows of one shard, as its host, as its standby or as neither.
+//!
+//! Everything that a host replicates for a shard gets a rising serial number, and a standby acks
+//! the number up to which it holds everything.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -12,63 +15,69 @@ use super::{
 };
 use crate::{area::ExecutedRun, orders::CallId};
 
-/// A write to the Lease that may have been made, or yet be. It is sent again until the Lease changes.
-pub(super) struct Pending {
+/// A write to a shard's Lease whose outcome is not known. It is repeated until the Lease changes.
+pub(super) struct PendingWrite {
     pub lease: ShardLease,
-    /// The host's term when it was first sent.
+    /// This host's membership term when the write was first sent.
     pub term: u64,
-    /// When to send it again, unless it is under way.
-    pub again_at: Option<Moment>,
+    /// When to repeat the write, or `None` while it is in flight.
+    pub retry_at: Option<Moment>,
 }
 
-/// A session with a standby, or with a host that is to become one.
+/// A host's side of a replication session with a standby, or with a host that is to become one.
 pub(super) struct StandbySession {
     pub link: LinkId,
     pub session: u64,
-    /// The serial number up to which it holds all.
-    pub held: u64,
-    /// The one that it must hold for the next step: to be required, and then to be recorded.
-    pub mark: u64,
-    /// Whether seals wait for it, though no Lease names it yet.
+    /// The serial number up to which the standby holds everything.
+    pub acked: u64,
+    /// The serial number that the standby must reach for its next step: first to become `required`,
+    /// and then to be named in the Lease.
+    pub target: u64,
+    /// Whether seals wait for this standby even if no Lease names it yet.
     pub required: bool,
 }
 
+/// Where an area is in its lifecycle, as the coordinator sees it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// It is wanted while its shard is leaving.
+    /// The area was requested while its shard is being handed over, so it is not loaded.
     Wanted,
     Loading,
-    /// Starting shows all of its journal, so that waits to be safe like any seal.
+    /// The area is loaded. Starting it exposes its whole journal to clients, so it waits until the
+    /// journal is replicated or stored, as a seal does.
     Opening {
         serial: u64,
-        warm: bool,
+        is_takeover: bool,
     },
     Running,
     Finishing,
-    /// The flag says that it has no letter left to send.
-    Finished(bool),
-    /// Its parts have ended, and storage is catching up.
+    /// The area has released its last seal.
+    Finished {
+        outbox_is_empty: bool,
+    },
+    /// The area has stopped, and storage is catching up.
     Closing {
         asleep: bool,
-        again: bool,
+        wake_again: bool,
     },
 }
 
-/// Where storage will stand after a write that is under way.
+/// What storage will hold once the write in flight has succeeded.
 #[derive(Clone, Copy)]
 pub(super) enum Writing {
     Journal(Cursor),
-    /// It will have this version of the controls.
+    /// This version of the controls.
     Controls(u64),
     Close,
 }
 
-/// An operator's call that waits for the controls which it has set to be durable.
-pub(super) struct Change {
+/// An operator's call that waits for its change of the controls to become durable.
+pub(super) struct ControlsChange {
     pub call: CallId,
-    /// The serial number that the standbys must hold, and the version that storage must.
+    /// The serial number that the standbys must ack.
     pub serial: u64,
-    pub version: u64,
+    /// The version of the controls that storage must hold.
+    pub controls_version: u64,
 }
 
 /// An area on its host.
@@ -76,19 +85,21 @@ pub(super) struct HostedArea {
     pub assignment: Assignment,
     pub phase: Phase,
     pub replica: Option<Replica>,
-    /// Runs that are not released, with their serial numbers.
+    /// The executed runs that are not released yet, with their serial numbers.
     pub waiting: VecDeque<(u64, Box<ExecutedRun>)>,
-    /// The tick before which somebody may have seen all.
-    pub shown: u64,
+    /// Clients may have seen every tick before this one.
+    pub released: u64,
     pub stored: Option<Cursor>,
-    /// The version of the controls, and the one that storage has. Every host writes them anew before
-    /// anything else, so that a late write of an earlier host never counts.
-    pub version: u64,
-    pub stored_version: u64,
-    pub changes: VecDeque<Change>,
+    /// The current version of the controls. It starts above the stored version, so each host
+    /// rewrites the controls before anything else, and a late write by an earlier host never
+    /// counts.
+    pub controls_version: u64,
+    pub stored_controls_version: u64,
+    pub changes: VecDeque<ControlsChange>,
     pub writing: Option<Writing>,
-    /// When the next write is due if nothing waits for it, and when one may follow a failure.
+    /// When the next write is due, unless something is waiting for it.
     pub store_at: Moment,
+    /// The earliest time for another write after a failure.
     pub retry_at: Moment,
 }
 
@@ -99,10 +110,10 @@ impl HostedArea {
             phase: Phase::Wanted,
             replica: None,
             waiting: VecDeque::new(),
-            shown: 0,
+            released: 0,
             stored: None,
-            version: 1,
-            stored_version: 0,
+            controls_version: 1,
+            stored_controls_version: 0,
             changes: VecDeque::new(),
             writing: None,
             store_at: Moment::ZERO,
@@ -111,37 +122,52 @@ impl HostedArea {
     }
 
     pub fn is_stored(&self, tick: u64) -> bool {
-        self.stored.is_some_and(|(_, end)| end >= tick)
+        self.stored.is_some_and(|cursor| cursor.end >= tick)
     }
 }
 
-/// What only the host has.
+/// A host that has refused a session, and is not asked again for a while.
+pub(super) struct Exclusion {
+    pub id: String,
+    pub until: Moment,
+}
+
+/// A standby's side of a replication session.
+pub(super) struct HostSession {
+    pub host: String,
+    pub number: u64,
+    /// The link on which the session began. The session ends with it.
+    pub link: Option<LinkId>,
+}
+
+/// The state of a shard that only its host has.
 #[derive(Default)]
 pub(super) struct Hosting {
     pub areas: BTreeMap<AreaId, HostedArea>,
     pub serial: u64,
-    pub ties: BTreeMap<String, StandbySession>,
-    /// A host that has refused a session, and until when it is not asked again.
-    pub shunned: Option<(String, Moment)>,
-    /// Whether seals wait for storage, though the Lease names a standby yet.
-    pub storing: bool,
-    /// Since when its areas are finishing, for the shard to go to another host.
-    pub leaving: Option<Moment>,
+    pub standby_sessions: BTreeMap<String, StandbySession>,
+    pub excluded: Option<Exclusion>,
+    /// Whether seals wait for storage although the Lease still names a standby. This is set before
+    /// the standby is removed.
+    pub waits_for_storage: bool,
+    /// When the shard's areas were told to finish, so that the shard can go to another host.
+    pub leaving_since: Option<Moment>,
 }
 
 #[derive(Default)]
 pub(super) struct Shard {
     pub lease: ShardLease,
     pub learned_at: Moment,
-    /// Whether the last listing had this very Lease.
+    /// Whether the last listing contained this exact version of the Lease.
     pub listed: bool,
-    pub pending: Option<Pending>,
-    /// The last of the host's terms in which it has written the Lease. A host that may have been
-    /// removed must write it again, or a claim that is on its way could still succeed.
-    pub confirmed: u64,
+    pub pending: Option<PendingWrite>,
+    /// The last membership term in which this host wrote the Lease. A host that may have been
+    /// removed must write the Lease again, because another host's claim could still be in flight
+    /// and succeed.
+    pub confirmed_term: u64,
     pub hosting: Option<Hosting>,
-    /// As a standby: the host, its session and the link that this ends with, and the areas.
-    pub session: Option<(String, u64, Option<LinkId>)>,
+    /// The session with the shard's host, if this host is a standby or is becoming one.
+    pub session: Option<HostSession>,
     pub replicas: BTreeMap<AreaId, Replica>,
 }
 
@@ -149,40 +175,47 @@ pub(super) fn id_of(pod: &Option<Pod>) -> Option<&str> {
     pod.as_ref().map(|pod| pod.id.as_str())
 }
 
-/// What a seal must have reached to be released.
+/// The conditions for releasing a seal.
 #[derive(Clone, Copy)]
 pub(super) struct CommitPoint {
-    /// The serial number that every possible standby holds.
-    pub held: u64,
-    /// Whether there may be none, so that storage must hold it.
-    pub stored: bool,
+    /// The serial number that every possible standby has acked.
+    pub acked: u64,
+    /// Whether storage must hold the seal too, because the shard may have no standby.
+    pub needs_storage: bool,
 }
 
 impl Shard {
-    /// The standbys that the Lease names, or may come to name.
+    /// The standby in the current Lease, and the one in a pending write.
     pub fn standbys(&self) -> impl Iterator<Item = Option<&str>> {
         let leases = [&self.lease].into_iter().chain(self.pending.as_ref().map(|p| &p.lease));
         leases.map(|lease| id_of(&lease.standby))
     }
 
-    /// `fresh` is the host's term, while its own Lease is fresh.
-    pub fn bar(&self, fresh: Option<u64>) -> CommitPoint {
-        let Some(hosting) = &self.hosting else { return CommitPoint { held: 0, stored: false } };
-        let held_by = |id| hosting.ties.get(id).map_or(0, |tie| tie.held);
-        let required = hosting.ties.values().filter(|tie| tie.required).map(|tie| tie.held);
-        let held = self.standbys().flatten().map(held_by).chain(required).min();
-        let exposed = self.standbys().any(|standby| standby.is_none());
-        let giving_up = self.pending.as_ref().is_some_and(|p| p.lease.epoch != self.lease.epoch);
-        let unfenced = exposed && fresh != Some(self.confirmed);
+    /// The current conditions for releasing a seal. `fresh_term` is this host's membership term, or
+    /// `None` if its own Lease may have expired.
+    pub fn commit_point(&self, fresh_term: Option<u64>) -> CommitPoint {
+        let Some(hosting) = &self.hosting else {
+            return CommitPoint { acked: 0, needs_storage: false };
+        };
+        let acked_by = |id| hosting.standby_sessions.get(id).map_or(0, |standby| standby.acked);
+        let required = hosting
+            .standby_sessions
+            .values()
+            .filter(|standby| standby.required)
+            .map(|standby| standby.acked);
+        let acked = self.standbys().flatten().map(acked_by).chain(required).min();
+        let may_lack_standby = self.standbys().any(|standby| standby.is_none());
+        let is_resigning = self.pending.as_ref().is_some_and(|p| p.lease.epoch != self.lease.epoch);
+        let unfenced = may_lack_standby && fresh_term != Some(self.confirmed_term);
         CommitPoint {
-            held: if giving_up || unfenced { 0 } else { held.unwrap_or(u64::MAX) },
-            stored: exposed || hosting.storing,
+            acked: if is_resigning || unfenced { 0 } else { acked.unwrap_or(u64::MAX) },
+            needs_storage: may_lack_standby || hosting.waits_for_storage,
         }
     }
 }
 
 impl Hosting {
-    /// Sends all its standbys something about an area, and returns its serial number.
+    /// Sends an update about an area to every standby, and returns the update's serial number.
     pub fn dispatch(
         &mut self,
         peers: &mut Peers,
@@ -190,16 +223,21 @@ impl Hosting {
         kind: impl FnOnce(&Self) -> Option<Kind>,
     ) -> u64 {
         self.serial += 1;
-        if !self.ties.is_empty() {
-            let (serial, area, kind) = (self.serial, area.to_string(), kind(self));
-            let mut dispatch = Dispatch { shard, session: 0, serial, area, kind };
-            for (id, tie) in self
-                .ties
+        if !self.standby_sessions.is_empty() {
+            let mut dispatch = Dispatch {
+                shard,
+                session: 0,
+                serial: self.serial,
+                area: area.to_string(),
+                kind: kind(self),
+            };
+            for (id, standby) in self
+                .standby_sessions
                 .iter()
-                .filter(|(id, tie)| peers.outlet(id) == Some(tie.link))
+                .filter(|(id, standby)| peers.outbound_link(id) == Some(standby.link))
                 .collect::<Vec<_>>()
             {
-                dispatch.session = tie.session;
+                dispatch.session = standby.session;
                 peers.send(id, &dispatch);
             }
         }

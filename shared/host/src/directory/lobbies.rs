@@ -1,4 +1,5 @@
-//! A directory's lobbies: names, who is with whom, and tunnels between those behind hard NATs.
+//! A directory's lobbies, in which the peers of a mesh find each other. The directory also tunnels
+//! packets between peers whose NATs prevent a direct link.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
@@ -11,19 +12,20 @@ use hushnet_proto::{
 use hushnet_protocol::check_lobby;
 use prost::Message;
 
-/// Requests and pings of one client per second, and in a burst.
-const REQUESTS: (u32, u32) = (5, 20);
-/// Packets that one client may send through its tunnels per second, and in a burst: 2.4 MB/s at
-/// the most. More are lost.
-const PACKETS: (u32, u32) = (2000, 1000);
-/// Lobbies in one answer, and the handles or lobbies that are looked at for it.
-const LISTINGS: usize = 32;
-const SEARCHED: usize = 4096;
-/// The tags of one name.
+/// The rate per second and the burst of one client's requests and pings.
+const REQUEST_RATE: (u32, u32) = (5, 20);
+/// The rate per second and the burst of one client's tunnelled packets, which allows up to 2.4
+/// MB/s. Further packets are dropped.
+const TUNNEL_PACKET_RATE: (u32, u32) = (2000, 1000);
+/// The most lobbies in one answer.
+const MAX_LISTINGS: usize = 32;
+/// The most handles or lobbies that are examined for one answer.
+const MAX_SEARCHED: usize = 4096;
+/// How many tags there are for each name, such as the 1234 in `ada#1234`.
 const TAGS: u64 = 10_000;
 
-/// A game, and something within it. Games share a directory, and see nothing of each other.
-type Within<T> = (String, T);
+/// A key that is scoped to a game's ID. Games can share a directory without seeing each other.
+type PerGame<T> = (String, T);
 
 struct LobbyUser {
     client: ClientId,
@@ -36,45 +38,48 @@ struct LobbyUser {
 
 struct OpenLobby {
     lobby: Lobby,
-    /// In the order in which they came.
+    /// The members, in the order in which they joined.
     members: Vec<(ClientId, LinkId)>,
 }
 
 impl OpenLobby {
     fn admits(&self, client: ClientId) -> Result<(), String> {
         let Lobby { started, stays_open, admitted, .. } = &self.lobby;
-        match () {
-            _ if self.members.iter().any(|&(member, _)| member == client) => Ok(()),
-            _ if *started && !stays_open && !admitted.contains(&client.number()) => {
-                Err("that lobby has closed, because its game has started".to_owned())
-            }
-            _ if self.members.len() >= limits::NEIGHBOURS => Err("that lobby is full".to_owned()),
-            _ => Ok(()),
+        if self.members.iter().any(|&(member, _)| member == client) {
+            Ok(())
+        } else if *started && !stays_open && !admitted.contains(&client.number()) {
+            Err("that lobby has closed, because its game has started".to_owned())
+        } else if self.members.len() >= limits::NEIGHBOURS {
+            Err("that lobby is full".to_owned())
+        } else {
+            Ok(())
         }
     }
 }
 
-/// Everything in it lasts only as long as somebody's link.
+/// The enrolled clients and their lobbies. Nothing is stored: a client lasts as long as its link,
+/// and a lobby as long as it has a member.
 #[derive(Default)]
 pub struct Lobbies {
-    guests: BTreeMap<LinkId, LobbyUser>,
+    users: BTreeMap<LinkId, LobbyUser>,
     clients: BTreeMap<ClientId, LinkId>,
-    handles: BTreeMap<Within<String>, LinkId>,
-    rooms: BTreeMap<Within<u64>, OpenLobby>,
+    handles: BTreeMap<PerGame<String>, LinkId>,
+    lobbies: BTreeMap<PerGame<u64>, OpenLobby>,
     out: Vec<NetAction>,
 }
 
 impl Lobbies {
-    /// What is to be done with links since the last call.
+    /// Takes the network actions that have been queued since the last call.
     pub fn actions(&mut self) -> Vec<NetAction> {
         std::mem::take(&mut self.out)
     }
 
-    /// Registers the holder of a key, which was seen at an address.
+    /// Enrols a client and assigns its handle. `key` is the hash of its public key, and `observed`
+    /// is the address that its packets come from.
     pub fn enrol(
         &mut self,
         link: LinkId,
-        (key, seen): ([u8; 32], SocketAddr),
+        (key, observed): ([u8; 32], SocketAddr),
         game: String,
         enrol: Enrol,
     ) {
@@ -88,7 +93,8 @@ impl Lobbies {
                 ),
             );
         }
-        // The tag follows from the key, so that all mirrors give the same one unless it is taken.
+        // The tag is derived from the key, so that every mirror of the directory assigns the same
+        // one unless it is taken.
         let tags = (0..TAGS).map(|step| ((client.number() >> 3) + step) % TAGS);
         let mut handles = tags.map(|tag| (game.clone(), format!("{}#{tag:04}", enrol.name)));
         let Some(handle) = handles.find(|handle| !self.handles.contains_key(handle)) else {
@@ -96,16 +102,16 @@ impl Lobbies {
         };
         let own =
             enrol.addresses.iter().take(limits::OWN_ADDRESSES).filter_map(|own| own.parse().ok());
-        let addresses = [seen].into_iter().chain(own.filter(|&own| own != seen));
+        let addresses = [observed].into_iter().chain(own.filter(|&own| own != observed));
         let lobby_member = LobbyMember {
             key: key.to_vec().into(),
             handle: handle.1.clone(),
             addresses: addresses.map(|address| address.to_string()).collect(),
         };
         self.send(link, Kind::Enrolled(Enrolled { handle: handle.1.clone() }));
-        let (requests, packets) =
-            (TokenBucket::new(REQUESTS.0, REQUESTS.1), TokenBucket::new(PACKETS.0, PACKETS.1));
-        self.guests
+        let requests = TokenBucket::new(REQUEST_RATE.0, REQUEST_RATE.1);
+        let packets = TokenBucket::new(TUNNEL_PACKET_RATE.0, TUNNEL_PACKET_RATE.1);
+        self.users
             .insert(link, LobbyUser { client, game, lobby_member, lobby: None, requests, packets });
         self.clients.insert(client, link);
         self.handles.insert(handle, link);
@@ -114,22 +120,22 @@ impl Lobbies {
     /// Forgets a link that has ended.
     pub fn forget(&mut self, link: LinkId) {
         self.leave(link);
-        if let Some(guest) = self.guests.remove(&link) {
-            self.clients.remove(&guest.client);
-            self.handles.remove(&(guest.game, guest.lobby_member.handle));
+        if let Some(user) = self.users.remove(&link) {
+            self.clients.remove(&user.client);
+            self.handles.remove(&(user.game, user.lobby_member.handle));
         }
     }
 
-    /// Takes a client's message.
+    /// Handles a client's message.
     pub fn receive(&mut self, now: Moment, link: LinkId, bytes: Bytes) {
-        let Some(guest) = self.guests.get_mut(&link) else { return };
+        let Some(user) = self.users.get_mut(&link) else { return };
         match ClientMessage::decode(bytes).ok().and_then(|message| message.kind) {
             Some(client_message::Kind::Tunnel(tunnel)) => {
-                if guest.packets.take(now) {
-                    self.carry(link, tunnel);
+                if user.packets.take(now) {
+                    self.forward_tunnel(link, tunnel);
                 }
             }
-            _ if !guest.requests.take(now) => {
+            _ if !user.requests.take(now) => {
                 self.close(link, CloseReason::refused("too many requests"))
             }
             Some(client_message::Kind::Ping(ping)) => {
@@ -150,101 +156,113 @@ impl Lobbies {
         link: LinkId,
         request: Option<lobby_request::Kind>,
     ) -> Result<LobbyAnswer, String> {
-        let (LobbyUser { client, game, .. }, mut answer) =
-            (&self.guests[&link], LobbyAnswer::default());
+        let LobbyUser { client, game, .. } = &self.users[&link];
+        let mut answer = LobbyAnswer::default();
         match request.ok_or("this directory does not know that request")? {
             lobby_request::Kind::Enter(lobby) => self.enter(link, lobby)?,
             lobby_request::Kind::Leave(_) => self.leave(link),
             lobby_request::Kind::Seek(handle) => {
                 let unknown = "nobody with this game has that handle, which looks like ada#1234";
                 let other = *self.handles.get(&(game.clone(), handle)).ok_or(unknown)?;
-                let former = || self.former_room(*client, game).filter(|_| other == link);
-                let room =
-                    self.room_of(other).or_else(former).ok_or("that player is in no lobby")?;
-                room.admits(*client)?;
-                answer.lobby = Some(room.lobby.clone());
+                let former = || self.former_lobby(*client, game).filter(|_| other == link);
+                let open_lobby =
+                    self.lobby_of(other).or_else(former).ok_or("that player is in no lobby")?;
+                open_lobby.admits(*client)?;
+                answer.lobby = Some(open_lobby.lobby.clone());
             }
-            lobby_request::Kind::Find(start) => answer.listings = self.find(*client, game, &start),
+            lobby_request::Kind::Find(prefix) => {
+                answer.listings = self.find(*client, game, &prefix)
+            }
         }
         Ok(answer)
     }
 
-    fn room_of(&self, link: LinkId) -> Option<&OpenLobby> {
-        let guest = self.guests.get(&link)?;
-        self.rooms.get(&(guest.game.clone(), guest.lobby?))
+    fn lobby_of(&self, link: LinkId) -> Option<&OpenLobby> {
+        let user = self.users.get(&link)?;
+        self.lobbies.get(&(user.game.clone(), user.lobby?))
     }
 
-    /// A running game that a client was in at its start.
-    fn former_room(&self, client: ClientId, game: &str) -> Option<&OpenLobby> {
-        let rooms =
-            self.rooms.range((game.to_owned(), 0)..=(game.to_owned(), u64::MAX)).take(SEARCHED);
-        rooms.map(|(_, room)| room).find(|room| room.lobby.admitted.contains(&client.number()))
+    /// The lobby of a running game that the client was a member of when it started.
+    fn former_lobby(&self, client: ClientId, game: &str) -> Option<&OpenLobby> {
+        let lobbies = self
+            .lobbies
+            .range((game.to_owned(), 0)..=(game.to_owned(), u64::MAX))
+            .take(MAX_SEARCHED);
+        lobbies
+            .map(|(_, open_lobby)| open_lobby)
+            .find(|open_lobby| open_lobby.lobby.admitted.contains(&client.number()))
     }
 
-    fn find(&self, client: ClientId, game: &str, start: &str) -> Vec<Listing> {
-        let named = self.handles.range((game.to_owned(), start.to_owned())..).take(SEARCHED);
-        let named = named.take_while(|((of, handle), _)| of == game && handle.starts_with(start));
-        let rooms = named
-            .filter_map(|(_, &link)| self.room_of(link))
-            .filter(|room| room.admits(client).is_ok());
-        let rooms: BTreeMap<_, _> = rooms.map(|room| (room.members[0], room)).collect();
-        let listing = |room: &OpenLobby| {
-            let mut members = room.members.clone();
-            members.sort_by_key(|(member, _)| member.number() != room.lobby.host);
+    fn find(&self, client: ClientId, game: &str, prefix: &str) -> Vec<Listing> {
+        let named = self.handles.range((game.to_owned(), prefix.to_owned())..).take(MAX_SEARCHED);
+        let named = named.take_while(|((of, handle), _)| of == game && handle.starts_with(prefix));
+        let lobbies = named
+            .filter_map(|(_, &link)| self.lobby_of(link))
+            .filter(|open_lobby| open_lobby.admits(client).is_ok());
+        let lobbies: BTreeMap<_, _> =
+            lobbies.map(|open_lobby| (open_lobby.members[0], open_lobby)).collect();
+        let listing = |open_lobby: &OpenLobby| {
+            let mut members = open_lobby.members.clone();
+            members.sort_by_key(|(member, _)| member.number() != open_lobby.lobby.host);
             let members =
-                members.iter().map(|(_, link)| self.guests[link].lobby_member.handle.clone());
-            Listing { members: members.collect(), started: room.lobby.started }
+                members.iter().map(|(_, link)| self.users[link].lobby_member.handle.clone());
+            Listing { members: members.collect(), started: open_lobby.lobby.started }
         };
-        rooms.into_values().take(LISTINGS).map(listing).collect()
+        lobbies.into_values().take(MAX_LISTINGS).map(listing).collect()
     }
 
     fn enter(&mut self, link: LinkId, lobby: Lobby) -> Result<(), String> {
-        let (id, guest) = (check_lobby(&lobby)?.0.id, &self.guests[&link]);
-        let (client, key) = (guest.client, (guest.game.clone(), id));
-        if guest.lobby != Some(id) {
-            self.rooms.get(&key).map_or(Ok(()), |room| room.admits(client))?;
+        let id = check_lobby(&lobby)?.0.id;
+        let user = &self.users[&link];
+        let client = user.client;
+        let key = (user.game.clone(), id);
+        if user.lobby != Some(id) {
+            self.lobbies.get(&key).map_or(Ok(()), |open_lobby| open_lobby.admits(client))?;
             self.leave(link);
             let fresh = || OpenLobby { lobby: lobby.clone(), members: Vec::new() };
-            self.rooms.entry(key.clone()).or_insert_with(fresh).members.push((client, link));
-            self.guests.entry(link).and_modify(|guest| guest.lobby = Some(id));
+            self.lobbies.entry(key.clone()).or_insert_with(fresh).members.push((client, link));
+            self.users.entry(link).and_modify(|user| user.lobby = Some(id));
         }
-        // Any member may bring the news of the start, which it may have from a mirror.
-        let room = self.rooms.get_mut(&key).expect("it has just been entered");
-        if lobby.started && !room.lobby.started {
-            room.lobby = lobby;
+        // Any member may report that the game has started, because it may have learned that from a
+        // mirror.
+        let open_lobby = self.lobbies.get_mut(&key).expect("it has just been entered");
+        if lobby.started && !open_lobby.lobby.started {
+            open_lobby.lobby = lobby;
         }
         self.publish(&key);
         Ok(())
     }
 
     fn leave(&mut self, link: LinkId) {
-        let Some(guest) = self.guests.get_mut(&link) else { return };
-        let Some(key) = guest.lobby.take().map(|id| (guest.game.clone(), id)) else { return };
-        let room = self.rooms.get_mut(&key).expect("a member has its room");
-        room.members.retain(|&(_, member)| member != link);
-        let Some(&(heir, _)) = room.members.first() else { return drop(self.rooms.remove(&key)) };
-        if room.lobby.host == guest.client.number() {
-            room.lobby.host = heir.number();
+        let Some(user) = self.users.get_mut(&link) else { return };
+        let Some(key) = user.lobby.take().map(|id| (user.game.clone(), id)) else { return };
+        let open_lobby = self.lobbies.get_mut(&key).expect("a member has its room");
+        open_lobby.members.retain(|&(_, member)| member != link);
+        let Some(&(next_host, _)) = open_lobby.members.first() else {
+            return drop(self.lobbies.remove(&key));
+        };
+        if open_lobby.lobby.host == user.client.number() {
+            open_lobby.lobby.host = next_host.number();
         }
         self.publish(&key);
     }
 
-    fn publish(&mut self, key: &Within<u64>) {
-        let OpenLobby { lobby, members } = &self.rooms[key];
-        let companions = members.iter().map(|(_, link)| self.guests[link].lobby_member.clone());
+    fn publish(&mut self, key: &PerGame<u64>) {
+        let OpenLobby { lobby, members } = &self.lobbies[key];
+        let profiles = members.iter().map(|(_, link)| self.users[link].lobby_member.clone());
         let lobby_members =
-            LobbyMembers { lobby: Some(lobby.clone()), members: companions.collect() };
-        let news =
+            LobbyMembers { lobby: Some(lobby.clone()), members: profiles.collect() };
+        let update =
             |&(_, link): &_| NetAction::to_client(link, Kind::LobbyMembers(lobby_members.clone()));
-        self.out.extend(members.iter().map(news));
+        self.out.extend(members.iter().map(update));
     }
 
-    fn carry(&mut self, from: LinkId, tunnel: Tunnel) {
-        let members = self.room_of(from).map_or(&[][..], |room| &room.members);
+    fn forward_tunnel(&mut self, from: LinkId, tunnel: Tunnel) {
+        let members = self.lobby_of(from).map_or(&[][..], |open_lobby| &open_lobby.members);
         if let Some(&(_, to)) = members.iter().find(|(member, _)| member.number() == tunnel.peer) {
             self.send(
                 to,
-                Kind::Tunnel(Tunnel { peer: self.guests[&from].client.number(), ..tunnel }),
+                Kind::Tunnel(Tunnel { peer: self.users[&from].client.number(), ..tunnel }),
             );
         }
     }

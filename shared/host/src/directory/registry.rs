@@ -1,4 +1,4 @@
-//! Where an area lives, and which relay a watcher goes to.
+//! Decides which host or relay a client is redirected to.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,12 +10,13 @@ use crate::relay::RETRY_WHEN_FULL;
 
 /// How often a node reports its load.
 pub const LOAD_INTERVAL: Duration = Duration::from_millis(500);
-/// A node that has not reported for this long gets no clients. Those of a dead one come no sooner.
-const STALE: Duration = Duration::from_secs(2);
-/// After this long it is not listed either.
-const GONE: Duration = Duration::from_secs(4);
+/// A node that has not reported for this long is sent no clients. The clients of a dead node take
+/// as long to time out, so they are not sent back to it.
+const STALE_AFTER: Duration = Duration::from_secs(2);
+/// A node that has not reported for this long is left out of listings too.
+const UNLISTED_AFTER: Duration = Duration::from_secs(4);
 
-/// The shares in which a draining relay's watchers go to others.
+/// The number of equal shares into which a draining relay's watchers are divided.
 const SHARES: u64 = 32;
 
 /// The shard of an area, out of `shards`. Stored areas depend on this never changing.
@@ -25,49 +26,53 @@ pub fn shard_of(area: &AreaId, shards: u32) -> u32 {
 
 #[derive(Clone)]
 struct Node {
-    offer: Register,
-    /// Its last report, plus the watchers sent to it since.
+    registration: Register,
+    /// The node's last reported load, plus the watchers that were sent to it since.
     load: Load,
-    heard: Moment,
+    reported_at: Moment,
 }
 
-/// The nodes that have offered themselves. A directory keeps nothing else, so any number of
-/// directories can run side by side.
+/// The nodes that have registered. Each directory builds this from the nodes' own reports, so any
+/// number of directories can run side by side.
 #[derive(Clone, Default)]
 pub struct Registry {
     nodes: BTreeMap<LinkId, Node>,
 }
 
 impl Registry {
-    /// Adds a node. A host is refused if its shard clashes with that of a living one.
+    /// Adds a node. A host is refused if its shard configuration conflicts with that of a live
+    /// host.
     pub fn register(
         &mut self,
         now: Moment,
         link: LinkId,
-        offer: Register,
+        registration: Register,
     ) -> Result<(), CloseReason> {
-        self.nodes.retain(|_, node| node.offer.address != offer.address);
+        self.nodes.retain(|_, node| node.registration.address != registration.address);
         let clashes = |other: &&Register| {
-            let shares_leases = other.shard.is_none() && offer.shard.is_none();
-            let has_another = other.shard.zip(offer.shard).is_some_and(|(a, b)| a != b);
-            other.shards.min(offer.shards) > 0
-                && (other.shards != offer.shards || !(shares_leases || has_another))
+            let shares_leases = other.shard.is_none() && registration.shard.is_none();
+            let has_another = other.shard.zip(registration.shard).is_some_and(|(a, b)| a != b);
+            other.shards.min(registration.shards) > 0
+                && (other.shards != registration.shards || !(shares_leases || has_another))
         };
         if let Some(Register { address, shard, shards, .. }) =
-            self.living(now).map(|node| &node.offer).find(clashes)
+            self.live_nodes(now).map(|node| &node.registration).find(clashes)
         {
             return Err(CloseReason::refused(match shard {
                 Some(shard) => format!("{address} already hosts shard {shard}/{shards}"),
                 None => format!("{address} is in a cluster with {shards} shards"),
             }));
         }
-        self.nodes.insert(link, Node { offer, load: Load::default(), heard: now });
+        self.nodes.insert(link, Node { registration, load: Load::default(), reported_at: now });
         Ok(())
     }
 
-    /// Takes a node's report, and returns whether the node is still registered.
+    /// Records a node's load, and returns whether the node is still registered.
     pub fn report(&mut self, now: Moment, link: LinkId, load: Load) -> bool {
-        self.nodes.get_mut(&link).map(|node| (node.load, node.heard) = (load, now)).is_some()
+        let Some(node) = self.nodes.get_mut(&link) else { return false };
+        node.load = load;
+        node.reported_at = now;
+        true
     }
 
     /// Removes a node.
@@ -75,29 +80,31 @@ impl Registry {
         self.nodes.remove(&link);
     }
 
-    /// The nodes that have reported lately.
+    /// The registrations of the nodes that have reported recently.
     pub fn offers(&self, now: Moment) -> Vec<Register> {
-        let listed = self.nodes.values().filter(|node| now < node.heard + GONE);
-        listed.map(|node| node.offer.clone()).collect()
+        let listed = self.nodes.values().filter(|node| now < node.reported_at + UNLISTED_AFTER);
+        listed.map(|node| node.registration.clone()).collect()
     }
 
-    fn living(&self, now: Moment) -> impl Iterator<Item = &Node> {
-        self.nodes.values().filter(move |node| now < node.heard + STALE)
+    fn live_nodes(&self, now: Moment) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(move |node| now < node.reported_at + STALE_AFTER)
     }
 
-    /// The answer to a hello.
+    /// The close reason that redirects a client. A watcher is sent to a relay if there is one, and
+    /// any other client to the area's host.
     pub fn direct(&mut self, now: Moment, area: &AreaId, watches: bool) -> CloseReason {
         if !watches {
             return self.to_host(now, area);
         }
-        // An audience must back off, and not come back four times a second.
+        // Without a retry hint, watchers use their own back-off. With it, a whole audience would
+        // retry four times a second.
         self.to_relay(now).unwrap_or_else(|| CloseReason { retry: None, ..self.to_host(now, area) })
     }
 
-    /// Sends a link on to its area's host: the one with the highest epoch.
+    /// Redirects to the area's host. If several claim its shard, the highest epoch wins.
     fn to_host(&self, now: Moment, area: &AreaId) -> CloseReason {
-        let hosts = self.living(now).filter_map(|Node { offer, load, .. }| {
-            Some((load.shards.get(&shard_of(area, offer.shards))?, offer))
+        let hosts = self.live_nodes(now).filter_map(|Node { registration, load, .. }| {
+            Some((load.shards.get(&shard_of(area, registration.shards))?, registration))
         });
         let host = hosts.max_by_key(|&(epoch, _)| epoch);
         host.map_or_else(
@@ -106,10 +113,13 @@ impl Registry {
         )
     }
 
-    /// The relay that is least full, with so many more watchers on its load if it has room.
-    fn book(&mut self, now: Moment, watchers: u64) -> Option<Result<&str, CloseReason>> {
-        let relays =
-            self.nodes.values_mut().filter(|n| n.offer.shards == 0 && now < n.heard + STALE);
+    /// Picks the least loaded relay, and adds `watchers` to its load. Returns an error if that
+    /// relay is full, and `None` if no relay takes watchers.
+    fn reserve_relay(&mut self, now: Moment, watchers: u64) -> Option<Result<&str, CloseReason>> {
+        let relays = self
+            .nodes
+            .values_mut()
+            .filter(|n| n.registration.shards == 0 && now < n.reported_at + STALE_AFTER);
         let fullness =
             |load: &Load| (u128::from(load.watchers) << 32) / u128::from(load.capacity.max(1));
         let relay =
@@ -118,19 +128,22 @@ impl Registry {
             return Some(Err(CloseReason::full("all relays are full", RETRY_WHEN_FULL)));
         }
         relay.load.watchers = relay.load.watchers.saturating_add(watchers);
-        Some(Ok(&relay.offer.address))
+        Some(Ok(&relay.registration.address))
     }
 
-    /// Sends a watcher on to the relay that is least full, unless there are no relays.
+    /// Redirects a watcher to the least loaded relay. Returns `None` if no relay takes watchers.
     pub fn to_relay(&mut self, now: Moment) -> Option<CloseReason> {
-        self.book(now, 1).map(|relay| relay.map_or_else(|full| full, CloseReason::moved))
+        self.reserve_relay(now, 1).map(|relay| relay.map_or_else(|full| full, CloseReason::moved))
     }
 
-    /// Where so many watchers of a relay that drains should go, in equal shares. Going straight
-    /// there saves each of them a handshake with a directory.
+    /// The relays to which a draining relay should send its `watchers`, one address for each equal
+    /// share. Dialling them directly saves each watcher a handshake with a directory.
     pub fn successors(&self, now: Moment, watchers: u64) -> Vec<String> {
-        let (mut plan, share) = (self.clone(), watchers.div_ceil(SHARES));
-        (0..SHARES).map_while(|_| Some(plan.book(now, share)?.ok()?.to_owned())).collect()
+        let mut projected = self.clone();
+        let share = watchers.div_ceil(SHARES);
+        (0..SHARES)
+            .map_while(|_| Some(projected.reserve_relay(now, share)?.ok()?.to_owned()))
+            .collect()
     }
 }
 

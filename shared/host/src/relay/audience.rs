@@ -1,4 +1,4 @@
-//! How many watchers a node takes over all its areas, and how often it writes to each.
+//! A node's limit on watchers, and the rate at which it writes to them, across all its areas.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -7,16 +7,17 @@ use std::{
 
 use hushnet_base::{InvalidSetting, limits};
 
-/// How long a watcher for whom there is no room stays away. Its jitter up to doubles this.
+/// How long a watcher waits before it retries a full node. With jitter the wait is up to twice
+/// this.
 pub(crate) const RETRY_WHEN_FULL: Duration = Duration::from_secs(10);
 
 /// How a node serves watchers, over all its areas.
 #[derive(Clone, Copy, Debug)]
 pub struct RelaySettings {
-    /// How many it takes.
+    /// The most watchers that the node admits.
     pub watchers: usize,
-    /// The writes per second above which the flush interval stretches. The default costs about
-    /// half of a core.
+    /// The most writes to watchers per second. Beyond this the flush interval is lengthened. The
+    /// default costs about half of a core.
     pub writes_per_second: usize,
     /// How far behind the game the feed is kept.
     pub broadcast_delay: Duration,
@@ -38,12 +39,12 @@ impl RelaySettings {
     }
 }
 
-/// All watchers of a node. Its areas share the room and the writes.
+/// The count of all watchers on a node. Its areas share one limit and one budget of writes.
 #[derive(Debug, Default)]
 pub struct Audience {
     pub(super) settings: RelaySettings,
     watchers: AtomicUsize,
-    /// The least number of watchers that the interval is made for.
+    /// A lower bound on the number of watchers from which the flush interval is computed.
     paced_for: AtomicUsize,
 }
 
@@ -53,20 +54,20 @@ impl Audience {
         Self { settings, ..Self::default() }
     }
 
-    /// How many watch now, and how many may.
+    /// The current number of watchers, and the limit.
     pub fn load(&self) -> (usize, usize) {
         (self.watchers.load(Relaxed), self.settings.watchers)
     }
 
-    /// The time between two writes to a watcher, at this load.
+    /// The time between two writes to a watcher at the current load. It is at least `shortest`.
     pub fn interval(&self, shortest: Duration) -> Duration {
         let watchers = self.load().0.max(self.paced_for.load(Relaxed));
         let micros = watchers as u64 * 1_000_000 / self.settings.writes_per_second as u64;
         Duration::from_micros(micros).min(limits::LONGEST_FLUSH).max(shortest)
     }
 
-    /// From now on the interval does not shrink as watchers leave. A node that drains thus frees
-    /// its core, and theirs, for their handshakes.
+    /// Keeps the flush interval from shrinking as watchers leave. While a node drains, this leaves
+    /// CPU time, on the node and on the watchers, for the handshakes of the move.
     pub fn keep_pace(&self) {
         self.paced_for.store(self.load().0, Relaxed);
     }

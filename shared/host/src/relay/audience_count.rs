@@ -1,38 +1,39 @@
-//! How many watch an area. Each relay counts its own and those behind it, and is told the total.
+//! Counts an area's watchers. Each relay reports its own watchers and those downstream of it, and
+//! gets the total back from its source.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use hushnet_base::{LinkId, Moment};
 
-/// The least time between two reports.
-const INTERVAL: Duration = Duration::from_millis(500);
+/// The minimum time between two reports to the source.
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct AudienceCount {
-    /// What the source has said. A host has none, and its own count is the total.
+    /// The total that the source last reported.
     pub total: u32,
-    behind: BTreeMap<LinkId, u32>,
-    sum_behind: u64,
+    downstream: BTreeMap<LinkId, u32>,
+    downstream_total: u64,
     reported: u32,
     report_at: Moment,
 }
 
 impl AudienceCount {
-    pub fn hear(&mut self, relay: LinkId, watchers: u32) {
+    pub fn update(&mut self, relay: LinkId, watchers: u32) {
         self.forget(relay);
-        self.behind.insert(relay, watchers);
-        self.sum_behind += u64::from(watchers);
+        self.downstream.insert(relay, watchers);
+        self.downstream_total += u64::from(watchers);
     }
 
     pub fn forget(&mut self, link: LinkId) {
-        self.sum_behind -= self.behind.remove(&link).map_or(0, u64::from);
+        self.downstream_total -= self.downstream.remove(&link).map_or(0, u64::from);
     }
 
     fn count(&self, own: usize) -> u32 {
-        (self.sum_behind + own as u64).try_into().unwrap_or(u32::MAX)
+        (self.downstream_total + own as u64).try_into().unwrap_or(u32::MAX)
     }
 
-    /// What watchers are told.
+    /// The audience size that watchers are told. `own` is the number of direct watchers.
     pub fn audience(&self, own: usize) -> u32 {
         self.total.max(self.count(own))
     }
@@ -41,10 +42,11 @@ impl AudienceCount {
         (self.count(own) != self.reported).then_some(self.report_at)
     }
 
-    /// The count for the source, if one is due.
+    /// The count to report to the source, if a report is due.
     pub fn poll(&mut self, now: Moment, own: usize) -> Option<u32> {
         self.deadline(own).filter(|&at| at <= now)?;
-        (self.reported, self.report_at) = (self.count(own), now + INTERVAL);
+        self.reported = self.count(own);
+        self.report_at = now + REPORT_INTERVAL;
         Some(self.reported)
     }
 }

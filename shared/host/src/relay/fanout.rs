@@ -1,7 +1,8 @@
 //! Writes one area's feed to its watchers.
 //!
-//! A watcher costs one packet per flush interval, whatever is in it. So batches are joined into
-//! one write per interval, and watchers take turns, so that the writes are spread evenly.
+//! The cost of a watcher is per packet, whatever the packet holds. So batches are merged into one
+//! write per flush interval. Watchers are written to in turn, which spreads the writes evenly over
+//! the interval.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -28,17 +29,18 @@ use super::{
 };
 use crate::relay::RelayOutput;
 
-/// The least time between two bursts of writes. Longer ones would overflow socket buffers.
-const SLICE: Duration = Duration::from_millis(5);
-/// The most time that one burst makes up for. A node that is later than this is overloaded, and
-/// its interval stretches by the rest.
-const CATCH_UP: Duration = Duration::from_millis(50);
-/// A link with no news gets an empty write this often, to show that it is alive.
+/// The minimum time between two bursts of writes. A longer time would make the bursts large enough
+/// to overflow socket buffers.
+const MIN_BURST_INTERVAL: Duration = Duration::from_millis(5);
+/// The most lost time that one burst makes up for. A node that is later than this is overloaded,
+/// and its flush interval lengthens by the remainder.
+const MAX_CATCH_UP: Duration = Duration::from_millis(50);
+/// How often a link with no new batches gets an empty write, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_millis(400);
-/// A link that takes nothing for this long is cut off.
-const UNREAD: Duration = Duration::from_secs(30);
+/// A backlogged link is closed once it has not been written to for this long.
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a relay has done so far.
+/// A fan-out's counters and gauges.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FanoutCounts {
     /// Watchers connected now.
@@ -54,20 +56,29 @@ pub struct FanoutCounts {
 struct Subscriber {
     /// `None` for a relay.
     client: Option<ClientId>,
-    /// The first tick that it has not been sent.
+    /// The first tick that the subscriber has not been sent.
     next_tick: Option<u64>,
-    /// The checkpoint that it would rather start from than skip to the snapshot.
+    /// A checkpoint whose state the subscriber holds. Starting from it avoids skipping ahead to the
+    /// newest snapshot.
     anchor: Option<u64>,
-    /// The incarnation that these two are of, until they are checked.
+    /// The incarnation that `next_tick` and `anchor` refer to, until they have been checked against
+    /// the lineage.
     incarnation: Option<u64>,
     written_at: Moment,
     backlogged: bool,
-    /// The epoch that its last welcome named.
+    /// The clock epoch in the last welcome that the subscriber was sent.
     epoch: Option<u64>,
     messages: TokenBucket,
     /// The checkpoint whose snapshot a relay has asked for.
-    wants: Option<u64>,
+    wanted_snapshot: Option<u64>,
     told_to_move: bool,
+}
+
+/// How watchers are told to leave a node that is draining.
+struct Drain {
+    within: Duration,
+    /// The relays to move to. Each entry gets an equal share of the watchers.
+    successors: Vec<String>,
 }
 
 /// Serves the feed and the snapshots of one area.
@@ -76,15 +87,17 @@ pub struct Fanout {
     source: Option<FeedSource>,
     history: FeedHistory,
     watchers: BTreeMap<LinkId, Subscriber>,
-    /// They are written to as soon as there is news.
+    /// Downstream relays. They take no turns, and are written to as soon as there is a new batch.
     relays: BTreeMap<LinkId, Subscriber>,
-    /// The last watcher that had its turn, and the moment up to which turns were given.
+    /// The last watcher that had its turn.
     cursor: LinkId,
+    /// The moment up to which turns have been given.
     paced_until: Moment,
     heartbeat_at: Moment,
-    /// The messages made since the last news, by first batch and by whether batches are joined.
+    /// A cache of encoded feed messages, so that subscribers at the same position share one
+    /// encoding. The key is the index of the first batch, and whether the batches are merged.
     encoded: BTreeMap<(usize, bool), Bytes>,
-    farewell: Option<(Duration, Vec<String>)>,
+    drain: Option<Drain>,
     repairs: Repairs,
     vote_aggregator: VoteAggregator,
     audience_count: AudienceCount,
@@ -93,10 +106,10 @@ pub struct Fanout {
 }
 
 impl Fanout {
-    /// A relay with no source yet. Its links wait for one.
-    pub fn new(audience: Arc<Audience>, shelf: impl SnapshotSlot) -> Self {
+    /// A fan-out that has no source yet. Links that open meanwhile wait for one.
+    pub fn new(audience: Arc<Audience>, snapshot_slot: impl SnapshotSlot) -> Self {
         Self {
-            history: FeedHistory::new(audience.settings.broadcast_delay, Box::new(shelf)),
+            history: FeedHistory::new(audience.settings.broadcast_delay, Box::new(snapshot_slot)),
             audience,
             source: None,
             watchers: BTreeMap::new(),
@@ -105,7 +118,7 @@ impl Fanout {
             paced_until: Moment::ZERO,
             heartbeat_at: Moment::ZERO,
             encoded: BTreeMap::new(),
-            farewell: None,
+            drain: None,
             repairs: Repairs::default(),
             vote_aggregator: VoteAggregator::default(),
             audience_count: AudienceCount::default(),
@@ -114,23 +127,23 @@ impl Fanout {
         }
     }
 
-    /// What the relay has done so far.
+    /// The current counters and gauges.
     pub fn counts(&self) -> FanoutCounts {
         FanoutCounts { watchers: self.watchers.len(), relays: self.relays.len(), ..self.counts }
     }
 
-    /// How far behind the game it keeps the feed.
+    /// The broadcast delay: how far behind the game the feed is kept.
     pub fn delay(&self) -> Duration {
         self.history.delay
     }
 
-    /// Fills in what it knows of its area.
+    /// Fills in the area's flush interval, broadcast delay and number of watchers.
     pub fn describe(&self, area: &mut AreaInfo) {
         let interval =
             self.source.as_ref().map(|source| self.audience.interval(source.rules.flush));
         area.flush_interval_ms = interval.unwrap_or_default().as_millis() as u32;
-        (area.watchers, area.broadcast_delay_ms) =
-            (self.watchers.len() as u32, self.history.delay.as_millis() as u32);
+        area.watchers = self.watchers.len() as u32;
+        area.broadcast_delay_ms = self.history.delay.as_millis() as u32;
     }
 
     /// How many batches, facts, ballots and links are held.
@@ -151,10 +164,10 @@ impl Fanout {
             self.paced_until = now;
         }
         if watch.resume_tick.is_some() {
-            self.history.note_resumer(now);
+            self.history.record_resume(now);
         }
         let messages = TokenBucket::new(limits::WATCHER_MESSAGES.0, limits::WATCHER_MESSAGES.1);
-        let reader = Subscriber {
+        let subscriber = Subscriber {
             client,
             next_tick: watch.resume_tick,
             anchor: watch.anchor,
@@ -163,10 +176,11 @@ impl Fanout {
             backlogged: false,
             epoch: None,
             messages,
-            wants: None,
+            wanted_snapshot: None,
             told_to_move: false,
         };
-        if client.is_some() { &mut self.watchers } else { &mut self.relays }.insert(link, reader);
+        let subscribers = if client.is_some() { &mut self.watchers } else { &mut self.relays };
+        subscribers.insert(link, subscriber);
         self.write(now, link, true);
     }
 
@@ -183,54 +197,63 @@ impl Fanout {
         );
     }
 
-    fn take_source(&mut self, now: Moment, source: FeedSource) {
+    fn set_source(&mut self, now: Moment, source: FeedSource) {
         let links: Vec<_> = self.watchers.keys().chain(self.relays.keys()).copied().collect();
         let fork = self.source.as_ref().and_then(|old| old.lineage.fork(&source.lineage));
         match self.source.replace(source) {
-            None => links.into_iter().for_each(|link| self.write(now, link, true)),
+            None => {
+                for link in links {
+                    self.write(now, link, true);
+                }
+            }
             Some(_) if fork.is_some_and(|fork| !fork.keeps(self.history.end())) => {
                 self.history.clear();
                 self.vote_aggregator.drop_held();
                 self.encoded.clear();
                 let close_reason = CloseReason::new(CloseCode::Stale, "the area has started again");
-                links.into_iter().for_each(|link| self.close(link, Some(close_reason.clone())));
+                for link in links {
+                    self.close(link, Some(close_reason.clone()));
+                }
             }
             Some(_) => {}
         }
     }
 
     fn handle_link(&mut self, now: Moment, link: LinkId, event: NetEvent) {
-        let Some(reader) = self.watchers.get_mut(&link).or(self.relays.get_mut(&link)) else {
+        let Some(subscriber) = self.watchers.get_mut(&link).or(self.relays.get_mut(&link)) else {
             return;
         };
         let bytes = match event {
-            NetEvent::Backlogged(backlogged) => return reader.backlogged = backlogged,
+            NetEvent::Backlogged(backlogged) => return subscriber.backlogged = backlogged,
             NetEvent::Closed(_) => return self.close(link, None),
             NetEvent::Received(_, bytes) => bytes,
         };
-        self.counts.messages_after_join += u64::from(reader.client.is_some());
-        if reader.client.is_some() && !reader.messages.take(now) {
+        self.counts.messages_after_join += u64::from(subscriber.client.is_some());
+        if subscriber.client.is_some() && !subscriber.messages.take(now) {
             return self.close(link, Some(CloseReason::refused("too many messages")));
         }
         use client_message::Kind::{Audience, CrowdInput, Mismatch};
-        match (ClientMessage::decode(bytes).ok().and_then(|message| message.kind), reader.client) {
+        match (
+            ClientMessage::decode(bytes).ok().and_then(|message| message.kind),
+            subscriber.client,
+        ) {
             (Some(Mismatch(report)), Some(client)) => {
-                let truth = self.history.hash_at(report.tick);
-                self.out.extend(self.repairs.request((link, client), report, truth))
+                let expected_hash = self.history.hash_at(report.tick);
+                self.out.extend(self.repairs.request((link, client), report, expected_hash))
             }
             (Some(Mismatch(request)), None) => {
-                reader.wants = Some(request.tick);
+                subscriber.wanted_snapshot = Some(request.tick);
                 self.write(now, link, false);
             }
             (Some(CrowdInput(crowd_input)), Some(client)) => self.out.extend(
                 self.vote_aggregator
-                    .hear_client(now, link, client, crowd_input)
+                    .add_from_client(now, link, client, crowd_input)
                     .map(RelayOutput::Net),
             ),
             (Some(CrowdInput(crowd_input)), None) => {
-                self.vote_aggregator.hear(now, link, crowd_input)
+                self.vote_aggregator.add(now, link, crowd_input)
             }
-            (Some(Audience(behind)), None) => self.audience_count.hear(link, behind.watchers),
+            (Some(Audience(report)), None) => self.audience_count.update(link, report.watchers),
             _ => {
                 let close_reason =
                     CloseReason::refused("a watcher may only cheer, vote or report a mismatch");
@@ -239,94 +262,103 @@ impl Fanout {
         }
     }
 
-    /// Sends a link all that it lacks.
+    /// Sends a link everything that it lacks: a welcome, a drain notice, receipts, a snapshot and
+    /// batches.
     fn write(&mut self, now: Moment, link: LinkId, even_if_empty: bool) {
         let audience = self.audience_count.audience(self.watchers.len());
-        let reader = self.watchers.get_mut(&link).or(self.relays.get_mut(&link));
-        let Some((reader, source)) = reader.zip(self.source.as_ref()) else { return };
-        if reader.backlogged {
-            let close_reason = || CloseReason::refused("the feed is not being read");
-            return (now >= reader.written_at + UNREAD)
-                .then(close_reason)
-                .into_iter()
-                .for_each(|c| self.close(link, Some(c)));
+        let subscriber = self.watchers.get_mut(&link).or(self.relays.get_mut(&link));
+        let Some((subscriber, source)) = subscriber.zip(self.source.as_ref()) else { return };
+        if subscriber.backlogged {
+            if now >= subscriber.written_at + BACKLOG_TIMEOUT {
+                self.close(link, Some(CloseReason::refused("the feed is not being read")));
+            }
+            return;
         }
-        if reader.epoch.replace(source.epoch) != Some(source.epoch) {
+        if subscriber.epoch.replace(source.epoch) != Some(source.epoch) {
             self.out
                 .push_back(RelayOutput::Net(NetAction::to_client(link, source.welcome(now, 0))));
         }
-        if let Some((within, successors)) =
-            self.farewell.as_ref().filter(|_| reader.client.is_some())
-            && !std::mem::replace(&mut reader.told_to_move, true)
+        if let Some(Drain { within, successors }) =
+            self.drain.as_ref().filter(|_| subscriber.client.is_some())
+            && !std::mem::replace(&mut subscriber.told_to_move, true)
         {
             let share = (link.0 % successors.len().max(1) as u64) as usize;
             let address = successors.get(share).cloned().unwrap_or_default();
-            let farewell = DrainNotice { within_ms: within.as_millis() as u32, address };
-            let farewell = server_message::Kind::DrainNotice(farewell);
-            self.out.push_back(RelayOutput::Net(NetAction::to_client(link, farewell)));
+            let notice = DrainNotice { within_ms: within.as_millis() as u32, address };
+            let notice = server_message::Kind::DrainNotice(notice);
+            self.out.push_back(RelayOutput::Net(NetAction::to_client(link, notice)));
         }
-        self.out.extend(self.vote_aggregator.collect(link).map(RelayOutput::Net));
+        self.out.extend(self.vote_aggregator.take_receipts(link).map(RelayOutput::Net));
         let history = &self.history;
-        if let Some(id) = reader.incarnation.take() {
-            for tick in [&mut reader.next_tick, &mut reader.anchor] {
+        if let Some(id) = subscriber.incarnation.take() {
+            for tick in [&mut subscriber.next_tick, &mut subscriber.anchor] {
                 tick.take_if(|tick| !source.lineage.continues(id, *tick));
             }
         }
         let is_lost =
             |tick| history.position(tick).is_none() && !history.is_just_ahead(tick, source);
-        let restart = reader.next_tick.is_none_or(is_lost);
-        let wanted = reader.wants.is_some_and(|tick| Some(tick) <= history.checkpoint);
+        let restart = subscriber.next_tick.is_none_or(is_lost);
+        let wanted =
+            subscriber.wanted_snapshot.is_some_and(|tick| Some(tick) <= history.checkpoint);
         if let Some(snapshot) = (restart || wanted).then(|| history.snapshot()).flatten() {
             if restart {
-                // A relay gets all, so that the watchers of a lost one can resume there.
-                let oldest = history.oldest().filter(|_| reader.client.is_none());
-                let anchor = reader.anchor.take().filter(|&tick| history.position(tick).is_some());
+                // A relay is sent the whole history, so that watchers from a lost relay can resume
+                // on it.
+                let oldest = history.oldest().filter(|_| subscriber.client.is_none());
+                let anchor =
+                    subscriber.anchor.take().filter(|&tick| history.position(tick).is_some());
                 let checkpoint = anchor.unwrap_or(snapshot.tick).min(snapshot.tick);
-                reader.next_tick = oldest.or(Some(checkpoint));
+                subscriber.next_tick = oldest.or(Some(checkpoint));
                 let start = Start { checkpoint, ..Start::default() };
                 self.out.push_back(RelayOutput::Net(NetAction::to_client(
                     link,
                     server_message::Kind::Start(start),
                 )));
             }
-            reader.wants = None;
+            subscriber.wanted_snapshot = None;
             self.out.push_back(RelayOutput::Net(NetAction::Send(
                 link,
                 Channel::Bulk,
                 snapshot.message,
             )));
         }
-        let from = reader.next_tick.and_then(|tick| history.position(tick));
-        let news = from.is_some() && reader.next_tick != history.sealed;
-        if news || even_if_empty || now >= reader.written_at + HEARTBEAT {
-            let (joined, interval) =
-                (reader.client.is_some(), self.audience.interval(source.rules.flush));
-            let from = from.inspect(|_| reader.next_tick = history.sealed).unwrap_or(history.len());
+        let from = subscriber.next_tick.and_then(|tick| history.position(tick));
+        let has_new_data = from.is_some() && subscriber.next_tick != history.sealed;
+        if has_new_data || even_if_empty || now >= subscriber.written_at + HEARTBEAT {
+            let joined = subscriber.client.is_some();
+            let interval = self.audience.interval(source.rules.flush);
+            if from.is_some() {
+                subscriber.next_tick = history.sealed;
+            }
+            let from = from.unwrap_or(history.len());
             let encode = || history.encode(from, joined, interval, audience);
             let message = self.encoded.entry((from, joined)).or_insert_with(encode).clone();
-            reader.written_at = now;
+            subscriber.written_at = now;
             self.out.push_back(RelayOutput::Net(NetAction::Send(link, Channel::Stream, message)));
         }
     }
 
-    fn answer(&mut self, receipts: Vec<Receipt>) {
+    fn send_receipts(&mut self, receipts: Vec<Receipt>) {
         let has_turns = |link| self.watchers.contains_key(&link);
-        self.out.extend(self.vote_aggregator.answer(receipts, has_turns).map(RelayOutput::Net));
+        self.out
+            .extend(self.vote_aggregator.route_receipts(receipts, has_turns).map(RelayOutput::Net));
     }
 
-    /// The time that one watcher's turn takes of the interval.
+    /// The flush interval divided by the number of watchers, or `None` if there is no source or no
+    /// watcher.
     fn turn_length(&self) -> Option<Duration> {
         let interval = self.audience.interval(self.source.as_ref()?.rules.flush);
         interval.checked_div(self.watchers.len() as u32)
     }
 
     fn give_turns(&mut self, now: Moment) {
-        let Some(turn) =
-            self.turn_length().filter(|&turn| now >= self.paced_until + turn.max(SLICE))
+        let Some(turn) = self
+            .turn_length()
+            .filter(|&turn| now >= self.paced_until + turn.max(MIN_BURST_INTERVAL))
         else {
             return;
         };
-        self.paced_until = self.paced_until.max(now.saturating_sub(CATCH_UP + turn));
+        self.paced_until = self.paced_until.max(now.saturating_sub(MAX_CATCH_UP + turn));
         while self.paced_until + turn <= now {
             self.paced_until += turn;
             let later = self.watchers.range((Bound::Excluded(self.cursor), Bound::Unbounded));
@@ -341,23 +373,25 @@ impl StateMachine for Fanout {
     type In = FanoutInput;
     type Out = RelayOutput;
 
-    fn handle(&mut self, now: Moment, mail: FanoutInput) {
-        match mail {
+    fn handle(&mut self, now: Moment, input: FanoutInput) {
+        match input {
             FanoutInput::Opened(link, client, watch) => self.open(now, link, client, watch),
             FanoutInput::Net(link, event) => self.handle_link(now, link, event),
             FanoutInput::CrowdInput(link, client, crowd_input) => self.out.extend(
                 self.vote_aggregator
-                    .hear_client(now, link, client, crowd_input)
+                    .add_from_client(now, link, client, crowd_input)
                     .map(RelayOutput::Net),
             ),
             FanoutInput::Seated(link, true) => drop(self.vote_aggregator.seated.insert(link)),
             FanoutInput::Seated(link, false) => drop(self.vote_aggregator.seated.remove(&link)),
             FanoutInput::Gone(link) => self.vote_aggregator.forget(link),
-            FanoutInput::Source(source) => self.take_source(now, source),
+            FanoutInput::Source(source) => self.set_source(now, source),
             FanoutInput::Mute(link) => drop(self.vote_aggregator.muted.insert(link)),
             FanoutInput::Audience(total) => self.audience_count.total = total,
             FanoutInput::Delay(delay) => self.history.delay = delay,
-            FanoutInput::Drain(within, successors) => self.farewell = Some((within, successors)),
+            FanoutInput::Drain(within, successors) => {
+                self.drain = Some(Drain { within, successors })
+            }
             FanoutInput::Batch(mut batch) => {
                 let (tick, watchers, relays) =
                     (batch.first_tick, self.watchers.len(), self.relays.len());
@@ -368,30 +402,28 @@ impl StateMachine for Fanout {
             }
             FanoutInput::Snapshot(snapshot) => self.history.add_snapshot(snapshot),
             FanoutInput::Receipts(receipts) if self.history.delay.is_zero() => {
-                self.answer(receipts)
+                self.send_receipts(receipts)
             }
             FanoutInput::Receipts(receipts) => {
                 let for_players = self.vote_aggregator.hold(self.history.end(), receipts);
-                self.answer(for_players);
+                self.send_receipts(for_players);
             }
         }
         self.handle_timeout(now);
     }
 
     fn handle_timeout(&mut self, now: Moment) {
-        let news = self.source.as_ref().is_some_and(|source| self.history.release(now, source));
-        if news || now >= self.heartbeat_at {
+        let has_new_data =
+            self.source.as_ref().is_some_and(|source| self.history.release(now, source));
+        if has_new_data || now >= self.heartbeat_at {
             self.encoded.clear();
             self.heartbeat_at = now + HEARTBEAT;
-            self.relays
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|l| self.write(now, l, false));
+            for link in self.relays.keys().copied().collect::<Vec<_>>() {
+                self.write(now, link, false);
+            }
         }
         let due = self.vote_aggregator.release(self.history.sealed.unwrap_or(0));
-        self.answer(due);
+        self.send_receipts(due);
         self.give_turns(now);
         self.out.extend(self.vote_aggregator.poll(now).into_iter().map(RelayOutput::CrowdInput));
         self.out
@@ -404,10 +436,11 @@ impl StateMachine for Fanout {
         }
     }
 
-    /// A repair that is held back needs no timer: its watcher's turns come often enough.
+    /// A delayed repair needs no timer of its own, because the watchers' turns wake the machine
+    /// often enough.
     fn poll_timeout(&self) -> Option<Moment> {
         earliest([
-            self.turn_length().map(|turn| self.paced_until + turn.max(SLICE)),
+            self.turn_length().map(|turn| self.paced_until + turn.max(MIN_BURST_INTERVAL)),
             self.source.as_ref().and_then(|source| self.history.deadline(source)),
             (!self.relays.is_empty()).then_some(self.heartbeat_at),
             self.vote_aggregator.send_at,

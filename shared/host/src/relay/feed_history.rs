@@ -1,4 +1,5 @@
-//! The batches and the snapshot that a relay can serve, and those that its delay still holds back.
+//! The batches and the snapshot that a fan-out can serve, and those that the broadcast delay still
+//! holds back.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -10,21 +11,22 @@ use prost::Message;
 
 use super::FeedSource;
 
-/// How far back batches are kept for the sake of an old snapshot.
-const LONGEST: Duration = Duration::from_secs(120);
-/// The same for the sake of a rush: a lost relay's audience takes a while to shake hands.
-const IN_A_RUSH: Duration = Duration::from_secs(60);
-/// More watchers than these resume in a rush: per second, and at once.
-const CALM: (u32, u32) = (10, 50);
-/// A rush is over after a lull of this length.
-const LULL: Duration = Duration::from_secs(5);
+/// The furthest back that batches are kept in order to reach an old snapshot.
+const MAX_HISTORY: Duration = Duration::from_secs(120);
+/// How far back batches are kept during a surge of resuming watchers. When a relay is lost, its
+/// audience needs a while to complete all the handshakes.
+const SURGE_HISTORY: Duration = Duration::from_secs(60);
+/// The rate per second and the burst of resuming watchers above which there is a surge.
+const NORMAL_RESUME_RATE: (u32, u32) = (10, 50);
+/// A surge ends once the rate has been normal for this long.
+const SURGE_COOLDOWN: Duration = Duration::from_secs(5);
 
-/// Where an area's newest snapshot is kept. A shelf that many areas share may lose it, and
-/// newcomers then wait for the next.
+/// Holds an area's newest snapshot. A cache that many areas share may evict it, and new watchers
+/// then wait for the next checkpoint.
 pub trait SnapshotSlot: Send + 'static {
     /// Replaces the snapshot.
     fn put(&mut self, snapshot: EncodedSnapshot);
-    /// The snapshot.
+    /// The snapshot, unless there is none yet or it was evicted.
     fn get(&self) -> Option<EncodedSnapshot>;
 }
 
@@ -43,13 +45,13 @@ pub(super) struct FeedHistory {
     held_batches: VecDeque<Batch>,
     held_snapshots: VecDeque<EncodedSnapshot>,
     batches: VecDeque<Batch>,
-    /// The end of the last batch that is out.
+    /// The end of the last batch that is no longer held back.
     pub sealed: Option<u64>,
-    /// The tick of the shelf's snapshot.
+    /// The tick of the snapshot in the slot.
     pub checkpoint: Option<u64>,
-    shelf: Box<dyn SnapshotSlot>,
-    resumers: TokenBucket,
-    rush_until: Moment,
+    snapshot_slot: Box<dyn SnapshotSlot>,
+    resume_rate: TokenBucket,
+    surge_until: Moment,
 }
 
 fn end_of(batch: &Batch) -> u64 {
@@ -57,7 +59,7 @@ fn end_of(batch: &Batch) -> u64 {
 }
 
 impl FeedHistory {
-    pub fn new(delay: Duration, shelf: Box<dyn SnapshotSlot>) -> Self {
+    pub fn new(delay: Duration, snapshot_slot: Box<dyn SnapshotSlot>) -> Self {
         Self {
             delay,
             held_batches: VecDeque::new(),
@@ -65,9 +67,9 @@ impl FeedHistory {
             batches: VecDeque::new(),
             sealed: None,
             checkpoint: None,
-            shelf,
-            resumers: TokenBucket::new(CALM.0, CALM.1),
-            rush_until: Moment::ZERO,
+            snapshot_slot,
+            resume_rate: TokenBucket::new(NORMAL_RESUME_RATE.0, NORMAL_RESUME_RATE.1),
+            surge_until: Moment::ZERO,
         }
     }
 
@@ -75,13 +77,14 @@ impl FeedHistory {
         self.held_batches.clear();
         self.held_snapshots.clear();
         self.batches.clear();
-        (self.sealed, self.checkpoint) = (None, None);
+        self.sealed = None;
+        self.checkpoint = None;
     }
 
-    /// Notes a watcher who has come to resume.
-    pub fn note_resumer(&mut self, now: Moment) {
-        if !self.resumers.take(now) {
-            self.rush_until = now + LULL;
+    /// Counts a subscriber that asks to resume, in order to detect a surge.
+    pub fn record_resume(&mut self, now: Moment) {
+        if !self.resume_rate.take(now) {
+            self.surge_until = now + SURGE_COOLDOWN;
         }
     }
 
@@ -93,19 +96,20 @@ impl FeedHistory {
         self.held_snapshots.push_back(snapshot);
     }
 
-    /// The tick after the last one that it has, held back or not.
+    /// The tick after the last one received, including those that are held back.
     pub fn end(&self) -> u64 {
         let held =
             [self.held_batches.back().map(end_of), self.held_snapshots.back().map(|s| s.tick)];
         held.into_iter().chain([self.sealed, self.checkpoint]).flatten().max().unwrap_or(0)
     }
 
-    /// The hash of a checkpoint that is out.
+    /// The hash of a checkpoint, if the batch that ends there can be served.
     pub fn hash_at(&self, tick: u64) -> Option<u64> {
         self.batches.get(self.position(tick)?.checked_sub(1)?)?.hash
     }
 
-    /// When the state before a tick may be shown. The first state gives nothing away.
+    /// When the state before `tick` may be shown. The area's first state reveals nothing, so it is
+    /// never delayed.
     fn due(&self, tick: u64, source: &FeedSource) -> Moment {
         if self.delay.is_zero() || tick <= source.rules.first_tick {
             return Moment::ZERO;
@@ -119,7 +123,8 @@ impl FeedHistory {
         ticks.into_iter().flatten().min().map(|tick| self.due(tick, source))
     }
 
-    /// Lets out what is due, and returns whether there was any.
+    /// Makes available what the broadcast delay no longer holds back, and drops old batches.
+    /// Returns whether anything was due.
     pub fn release(&mut self, now: Moment, source: &FeedSource) -> bool {
         if self.deadline(source).is_none_or(|due| due > now) {
             return false;
@@ -135,22 +140,22 @@ impl FeedHistory {
             let snapshot = self.held_snapshots.pop_front().expect("one is due");
             self.checkpoint = Some(snapshot.tick);
             self.sealed.get_or_insert(snapshot.tick);
-            self.shelf.put(snapshot);
+            self.snapshot_slot.put(snapshot);
         }
         let back = |time| self.sealed.unwrap_or(0).saturating_sub(source.rules.ticks_in(time));
-        let least = if now < self.rush_until { IN_A_RUSH } else { RESUMABLE };
-        let kept = self.checkpoint.unwrap_or(0).clamp(back(LONGEST), back(least));
-        while self.batches.pop_front_if(|batch| batch.first_tick < kept).is_some() {}
+        let min_history = if now < self.surge_until { SURGE_HISTORY } else { RESUMABLE };
+        let oldest_kept = self.checkpoint.unwrap_or(0).clamp(back(MAX_HISTORY), back(min_history));
+        while self.batches.pop_front_if(|batch| batch.first_tick < oldest_kept).is_some() {}
         true
     }
 
-    /// The index of the batch that begins at a tick, if the feed can go on from there.
+    /// The index of the batch that starts at `tick`, if the feed can continue from there.
     pub fn position(&self, tick: u64) -> Option<usize> {
         let found = self.batches.binary_search_by_key(&tick, |batch| batch.first_tick);
         found.ok().or((Some(tick) == self.sealed).then_some(self.batches.len()))
     }
 
-    /// The earliest tick that the feed can go on from.
+    /// The earliest tick from which the feed can continue.
     pub fn oldest(&self) -> Option<u64> {
         self.batches.front().map(|batch| batch.first_tick)
     }
@@ -160,20 +165,23 @@ impl FeedHistory {
         self.batches.len()
     }
 
-    /// Whether a watcher has come from a relay that is a little ahead of this one.
+    /// Whether `tick` is slightly ahead of this history, as when a watcher comes from a faster
+    /// relay. Such a watcher waits for the batches and does not restart from a snapshot.
     pub fn is_just_ahead(&self, tick: u64, source: &FeedSource) -> bool {
         let lead = source.rules.ticks_in(Duration::from_secs(2));
         self.sealed.is_none_or(|sealed| (sealed + 1..=sealed + lead).contains(&tick))
     }
 
-    /// The snapshot, if the batches go on from it.
+    /// The snapshot, if the batches continue from its tick.
     pub fn snapshot(&self) -> Option<EncodedSnapshot> {
         self.position(self.checkpoint?)?;
-        self.shelf.get()
+        self.snapshot_slot.get()
     }
 
-    /// The message with all batches from an index on. A relay must get them as they are, because
-    /// its watchers resume at their borders. For others they are joined.
+    /// Encodes a feed message with all batches from the index `from`.
+    ///
+    /// With `joined`, batches are merged up to each checkpoint, which suits watchers. A relay must
+    /// get them unmerged, because its own watchers resume at their boundaries.
     pub fn encode(&self, from: usize, joined: bool, interval: Duration, audience: u32) -> Bytes {
         let mut batches = Vec::<Batch>::new();
         for batch in self.batches.range(from..) {
@@ -182,7 +190,8 @@ impl FeedHistory {
                     let offset = u64::from(last.ticks);
                     let moved = |fact: &Fact| Fact { tick: fact.tick + offset, ..fact.clone() };
                     last.facts.extend(batch.facts.iter().map(moved));
-                    (last.ticks, last.hash) = (last.ticks + batch.ticks, batch.hash);
+                    last.ticks += batch.ticks;
+                    last.hash = batch.hash;
                 }
                 None if joined => batches.push(Batch { trace: String::new(), ..batch.clone() }),
                 None => batches.push(batch.clone()),

@@ -41,12 +41,13 @@ impl From<LinkAction> for RelayOutput {
     }
 }
 
-/// Mail for [`Fanout`].
+/// An input of the [`Fanout`](super::Fanout).
 #[derive(Debug)]
 pub enum FanoutInput {
-    /// A link was admitted to watch: a client's, or with no client, a relay's.
+    /// A link was admitted to the feed. It belongs to the given client, or to a relay if there is
+    /// none.
     Opened(LinkId, Option<ClientId>, Watch),
-    /// Something happened on such a link.
+    /// Something happened on a watcher's or a relay's link.
     Net(LinkId, NetEvent),
     /// A player has cheered or voted, over its link to the host.
     CrowdInput(LinkId, ClientId, CrowdInput),
@@ -54,13 +55,14 @@ pub enum FanoutInput {
     Mute(LinkId),
     /// An operator has set another broadcast delay.
     Delay(Duration),
-    /// The node is draining: watchers are to move within this time, in equal shares to any relays named.
+    /// The node is draining. Watchers are told to move within this time, and are divided evenly
+    /// among the listed relays, if there are any.
     Drain(Duration, Vec<String>),
     /// Whether a player's link has a seat.
     Seated(LinkId, bool),
     /// A player's link has ended.
     Gone(LinkId),
-    /// What follows comes from this source.
+    /// The feed's source, or its clock, has changed. Later batches come from this source.
     Source(FeedSource),
     /// More ticks are sealed.
     Batch(Batch),
@@ -68,19 +70,20 @@ pub enum FanoutInput {
     Snapshot(EncodedSnapshot),
     /// The host has answered ballots.
     Receipts(Vec<Receipt>),
-    /// The source knows of so many watchers in all.
+    /// The total number of watchers, as the source reports it.
     Audience(u32),
 }
 
-/// Mail for [`Uplink`].
+/// An input of the [`Uplink`](super::Uplink).
 #[derive(Debug)]
 pub enum UplinkInput {
     /// The dial has succeeded.
     Dialled(LinkId),
     /// Something happened on the link, or the dial failed.
     Net(LinkId, NetEvent),
-    /// Voices for the host. They are dropped while the link is down, and voters repeat theirs.
+    /// Cheers and ballots for the host. They are dropped while the link is down or backlogged.
+    /// Voters repeat their ballots until they get a receipt.
     CrowdInput(CrowdInput),
-    /// So many watch here and behind here.
+    /// The number of watchers on this relay and on all relays downstream of it.
     Audience(u32),
 }

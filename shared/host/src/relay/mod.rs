@@ -1,4 +1,4 @@
-//! Fan-out of an area's feed. Nothing here runs a game, or decodes one's facts.
+//! Fans an area's feed out to watchers. Nothing here runs a game or decodes a game's facts.
 //!
 //! ```text
 //! a host's Sequencer, or an Uplink -> Fanout <-> watchers and further relays

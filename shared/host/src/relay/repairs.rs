@@ -12,42 +12,50 @@ use crate::relay::RelayOutput;
 struct Request {
     client: ClientId,
     tick: u64,
-    /// Whether its hash is known to differ. Only then are operators told.
+    /// Whether the client's hash is known to be wrong. Only then is the repair logged for
+    /// operators.
     is_confirmed: bool,
     _span: Span,
 }
 
-/// The links that have reported a mismatch. A report that comes too soon waits its turn.
+#[derive(Default)]
+struct LinkRepairs {
+    limiter: RepairLimiter,
+    waiting: Option<Request>,
+}
+
+/// The links that have reported a mismatch. A report that comes during a link's back-off is served
+/// when the back-off ends.
 #[derive(Default)]
 pub(crate) struct Repairs {
-    /// Each link's back-off, and what it waits for.
-    links: BTreeMap<LinkId, (RepairLimiter, Option<Request>)>,
+    links: BTreeMap<LinkId, LinkRepairs>,
 }
 
 impl Repairs {
-    /// `truth` is the checkpoint's hash, if that is known here. Returns a note if the report's
-    /// differs, unless the link was waiting already. A report with the right hash is ignored.
+    /// Handles a report of a mismatch. `expected_hash` is the checkpoint's hash, if this node knows
+    /// it. A report with the correct hash is ignored.
+    ///
+    /// Returns an entry for the event log if the hash is known to be wrong, unless the link was
+    /// already waiting for a snapshot.
     pub fn request(
         &mut self,
         (link, client): (LinkId, ClientId),
         report: Mismatch,
-        truth: Option<u64>,
+        expected_hash: Option<u64>,
     ) -> Option<RelayOutput> {
-        if truth == Some(report.hash) {
+        if expected_hash == Some(report.hash) {
             return None;
         }
-        let ((_, waiting), tick) = (
-            self.links.entry(link).or_insert_with(|| (RepairLimiter::default(), None)),
-            report.tick,
-        );
+        let waiting = &mut self.links.entry(link).or_default().waiting;
+        let tick = report.tick;
         if let Some(request) = waiting {
             request.tick = tick;
             return None;
         }
         let _span = trace::child(&report.trace, || info_span!("send snapshot", %client, tick));
-        *waiting = Some(Request { client, tick, is_confirmed: truth.is_some(), _span });
+        *waiting = Some(Request { client, tick, is_confirmed: expected_hash.is_some(), _span });
         let detail = format!("its hash is {:016x}", report.hash);
-        truth.map(|_| {
+        expected_hash.map(|_| {
             RelayOutput::note(EventKind::Desync, client, Event { tick, detail, ..Event::default() })
         })
     }
@@ -56,18 +64,18 @@ impl Repairs {
         self.links.remove(&link);
     }
 
-    /// `newest` is the checkpoint whose snapshot is at hand.
+    /// When the next transfer is due. `newest` is the tick of the snapshot that is available.
     pub fn deadline(&self, newest: u64) -> Option<Moment> {
-        let waiting =
-            self.links.values().filter(|(_, r)| r.as_ref().is_some_and(|r| r.tick <= newest));
-        waiting.map(|(gate, _)| gate.opens_at()).min()
+        let can_serve = |request: &Request| request.tick <= newest;
+        let links = self.links.values().filter(|link| link.waiting.as_ref().is_some_and(can_serve));
+        links.map(|link| link.limiter.opens_at()).min()
     }
 
     /// The transfers that are due.
     pub fn serve(&mut self, now: Moment, snapshot: &EncodedSnapshot) -> Vec<RelayOutput> {
-        let due = self.links.iter_mut().filter_map(|(&link, (gate, waiting))| {
+        let due = self.links.iter_mut().filter_map(|(&link, LinkRepairs { limiter, waiting })| {
             let request =
-                waiting.take_if(|request| request.tick <= snapshot.tick && gate.pass(now))?;
+                waiting.take_if(|request| request.tick <= snapshot.tick && limiter.pass(now))?;
             let event = Event { tick: snapshot.tick, ..Event::default() };
             let transfer = NetAction::Send(link, Channel::Bulk, snapshot.message.clone());
             let note = request

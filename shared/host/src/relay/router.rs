@@ -1,4 +1,5 @@
-//! Whom a relay takes, and which of a feed's two parts gets which mail, whatever runs them.
+//! A relay's admission policy, and the routing between the two state machines of a feed. The real
+//! relay and the simulator share this code.
 
 use hushnet_base::{CloseReason, InputSender, IoRequest, LinkId, NetEvent};
 use hushnet_proto::CloseCode;
@@ -7,9 +8,10 @@ use hushnet_protocol::admission::{LinkPurpose, LinkRequest};
 use super::{FanoutInput, UplinkInput};
 use crate::relay::RelayOutput;
 
-/// Judges a visit to a relay. Whoever is not here to watch is sent `upstream`.
-pub fn admit(visit: &LinkRequest, upstream: &str, is_draining: bool) -> Result<(), CloseReason> {
-    match visit.purpose {
+/// Decides whether a relay admits a link. A link that does not ask for a feed is redirected to
+/// `upstream`.
+pub fn admit(request: &LinkRequest, upstream: &str, is_draining: bool) -> Result<(), CloseReason> {
+    match request.purpose {
         LinkPurpose::Watch(_) | LinkPurpose::Relay(_) if is_draining => {
             Err(CloseReason::new(CloseCode::Moved, "this relay is draining"))
         }
@@ -19,31 +21,31 @@ pub fn admit(visit: &LinkRequest, upstream: &str, is_draining: bool) -> Result<(
 }
 
 /// Hands the link of a watcher or a relay to a fan-out.
-pub fn open(fanout: &InputSender<FanoutInput>, link: LinkId, visit: LinkRequest) {
-    let (client, watch) = match visit.purpose {
-        LinkPurpose::Watch(watch) => (Some(visit.client), watch),
+pub fn open(fanout: &InputSender<FanoutInput>, link: LinkId, request: LinkRequest) {
+    let (client, watch) = match request.purpose {
+        LinkPurpose::Watch(watch) => (Some(request.client), watch),
         LinkPurpose::Relay(watch) => (None, watch),
         _ => unreachable!("only these are admitted to a feed"),
     };
-    if !visit.rights.vote {
+    if !request.rights.vote {
         fanout(FanoutInput::Mute(link));
     }
     fanout(FanoutInput::Opened(link, client, watch));
 }
 
-/// The addresses of the parts of one area's feed on a relay.
+/// The senders for the inputs of the two state machines that serve one area on a relay.
 pub struct Router {
-    /// The part that serves the watchers.
+    /// Sends to the [`Fanout`](super::Fanout).
     pub fanout: InputSender<FanoutInput>,
-    /// The part that follows the source.
+    /// Sends to the [`Uplink`](super::Uplink).
     pub uplink: InputSender<UplinkInput>,
 }
 
 impl Router {
-    /// Delivers mail to its part, or returns it if it is for the driver.
-    pub fn route(&self, mail: RelayOutput) -> Option<IoRequest> {
-        match mail {
-            RelayOutput::Fanout(mail) => (self.fanout)(mail),
+    /// Delivers an output to its state machine, or returns it if the driver must carry it out.
+    pub fn route(&self, output: RelayOutput) -> Option<IoRequest> {
+        match output {
+            RelayOutput::Fanout(input) => (self.fanout)(input),
             RelayOutput::CrowdInput(crowd_input) => {
                 (self.uplink)(UplinkInput::CrowdInput(crowd_input))
             }
@@ -55,10 +57,13 @@ impl Router {
         None
     }
 
-    /// Passes on what has come of a dial. `None` says that it has succeeded.
+    /// Delivers an event of the link that the uplink dialled. `None` means that the dial has
+    /// succeeded.
     pub fn dialled(&self, link: LinkId, event: Option<NetEvent>) {
-        (self.uplink)(
-            event.map_or(UplinkInput::Dialled(link), |event| UplinkInput::Net(link, event)),
-        );
+        let input = match event {
+            None => UplinkInput::Dialled(link),
+            Some(event) => UplinkInput::Net(link, event),
+        };
+        (self.uplink)(input);
     }
 }

@@ -1,4 +1,4 @@
-//! What a relay tells each new client about the area behind its feed.
+//! The description of an area that every client gets in its welcome.
 
 use hushnet_base::Moment;
 use hushnet_proto::{Welcome, server_message};
@@ -6,17 +6,20 @@ use hushnet_protocol::{AreaTime, Lineage, Rules};
 
 use crate::clock::HostClock;
 
-/// What a client is told of the area behind a link.
+/// The rules, clock and lineage of the area that a feed comes from, and the address of its host.
 #[derive(Clone, Debug)]
 pub struct FeedSource {
     pub(crate) rules: Rules,
     pub(crate) clock: HostClock,
     pub(crate) lineage: Lineage,
+    /// Changes whenever the clock is reset, so that clients discard their older clock samples.
     pub(crate) epoch: u64,
     pub(crate) lease_epoch: u64,
     pub(crate) host: String,
-    /// No tick runs before this time, and whether that is for as long as an operator says.
-    pub(crate) halt: (AreaTime, bool),
+    /// No tick runs until the clock reads this.
+    pub(crate) resumes_at: AreaTime,
+    /// Whether the area is halted until an operator starts it.
+    pub(crate) is_paused: bool,
 }
 
 impl FeedSource {
@@ -29,8 +32,8 @@ impl FeedSource {
             epoch: self.epoch,
             lease_epoch: self.lease_epoch,
             host: self.host.clone(),
-            resumes_at: self.halt.0,
-            paused: self.halt.1,
+            resumes_at: self.resumes_at,
+            paused: self.is_paused,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A relay's one subscription to an area, however many watch it.
+//! A relay's subscription to an area's feed. One subscription serves all the area's watchers.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -21,10 +21,10 @@ use prost::Message;
 use super::{FanoutInput, FeedSource, messages::UplinkInput};
 use crate::{clock::HostClock, relay::RelayOutput};
 
-/// The silence after which the link is given up, however short the area's link timeout is.
-const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+/// The minimum timeout of the link, however short the area's link timeout is.
+const MIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Keeps the feed coming, and fetches each checkpoint's snapshot once.
+/// Stays subscribed to the feed, and fetches each checkpoint's snapshot once.
 pub struct Uplink {
     /// Whether this relay asks its watchers for tickets.
     pub checks_tickets: bool,
@@ -35,20 +35,25 @@ pub struct Uplink {
     persistent_link: PersistentLink,
     last_id: u64,
     lineage: Lineage,
-    /// The first tick that it lacks.
+    /// The first tick that the relay has not received.
     resume_tick: Option<u64>,
     backlogged: bool,
-    /// The newest checkpoint in the feed, and the newest that was asked for or has come.
+    /// The newest checkpoint in the feed.
     checkpoint: u64,
+    /// The tick of the last snapshot received.
     fetched: u64,
+    /// Whether a request for a snapshot is outstanding.
     fetching: bool,
     lease_epoch: u64,
-    /// Whether the feed has been written since the dial and the last start. A snapshot that overtakes
-    /// its start or its batches waits, or else watchers who could resume in them would skip to it.
+    /// Whether a `Feed` message has arrived since the dial and since the last `Start`.
     has_feed: bool,
-    early: Option<EncodedSnapshot>,
-    /// The watchers here and behind here, and those that the source has last named.
-    audience: (u32, u32),
+    /// A snapshot that has overtaken its `Start` or its batches. It waits for them, because
+    /// watchers who could resume from those batches would otherwise skip ahead to the snapshot.
+    pending_snapshot: Option<EncodedSnapshot>,
+    /// The watchers on this relay and downstream of it.
+    local_audience: u32,
+    /// The total number of watchers that the source last reported.
+    total_audience: u32,
     refusal: Option<CloseReason>,
     out: VecDeque<RelayOutput>,
 }
@@ -71,20 +76,22 @@ impl Uplink {
             fetching: false,
             lease_epoch: 0,
             has_feed: false,
-            early: None,
-            audience: (0, 0),
+            pending_snapshot: None,
+            local_audience: 0,
+            total_audience: 0,
             refusal: None,
             out: VecDeque::new(),
         }
     }
 
-    /// Why this is not served, if there is no use in waiting. Watchers are told the same.
+    /// Why the source refused the subscription, if retrying is pointless. Watchers are closed with
+    /// the same reason.
     pub fn refusal(&self) -> Option<&CloseReason> {
         self.refusal.as_ref()
     }
 
-    fn tell(&mut self, mail: FanoutInput) {
-        self.out.push_back(RelayOutput::Fanout(mail));
+    fn send_to_fanout(&mut self, input: FanoutInput) {
+        self.out.push_back(RelayOutput::Fanout(input));
     }
 
     fn receive(
@@ -101,27 +108,29 @@ impl Uplink {
         if channel == Channel::Bulk {
             let snapshot =
                 proto::Snapshot::decode(message.clone()).map_err(CloseReason::refused)?;
-            (self.fetched, self.fetching) = (in_range(snapshot.tick)?, false);
-            self.early =
+            self.fetched = in_range(snapshot.tick)?;
+            self.fetching = false;
+            self.pending_snapshot =
                 Some(EncodedSnapshot { tick: snapshot.tick, hash: snapshot.hash, message });
-            self.pass_on_snapshot();
+            self.forward_snapshot();
             return Ok(());
         }
-        self.persistent_link.heard = now;
+        self.persistent_link.last_received = now;
         match ServerMessage::decode(message).map_err(CloseReason::refused)?.kind {
             Some(Kind::Welcome(welcome)) => {
                 check_epoch(&mut self.lease_epoch, &welcome)?;
                 self.persistent_link.redial.note_served(now);
                 let rules = Rules::try_from(welcome.rules.unwrap_or_default())
                     .map_err(CloseReason::refused)?;
-                self.persistent_link.patience = rules.link_timeout.max(LEAST_PATIENCE);
-                // It runs late by the welcome's way here, which only lengthens a broadcast delay.
+                self.persistent_link.timeout = rules.link_timeout.max(MIN_TIMEOUT);
+                // This clock lags by the welcome's transit time. That is safe, since it can only
+                // lengthen a broadcast delay.
                 let clock = HostClock::reading(welcome.clock, now);
                 let upstream =
                     || self.persistent_link.redial.address().unwrap_or_else(|| self.entry.clone());
                 let host = if welcome.host.is_empty() { upstream() } else { welcome.host };
-                let (lineage, end) =
-                    (Lineage::decode(welcome.lineage)?, self.resume_tick.unwrap_or(0));
+                let lineage = Lineage::decode(welcome.lineage)?;
+                let end = self.resume_tick.unwrap_or(0);
                 if self.lineage.supersedes(&lineage) {
                     return Err(CloseReason::new(CloseCode::Stale, "the area has started again"));
                 }
@@ -130,49 +139,57 @@ impl Uplink {
                     .fork(&lineage)
                     .is_some_and(|fork| !fork.keeps(end.max(self.fetched)))
                 {
-                    (self.resume_tick, self.checkpoint, self.fetched) = (None, 0, 0);
+                    self.resume_tick = None;
+                    self.checkpoint = 0;
+                    self.fetched = 0;
                 }
                 self.lineage = lineage.clone();
-                self.tell(FanoutInput::Source(FeedSource {
+                self.send_to_fanout(FanoutInput::Source(FeedSource {
                     rules,
                     clock,
                     lineage,
                     epoch: welcome.epoch,
                     lease_epoch: welcome.lease_epoch,
                     host,
-                    halt: (welcome.resumes_at, welcome.paused),
+                    resumes_at: welcome.resumes_at,
+                    is_paused: welcome.paused,
                 }));
                 self.report_audience();
             }
             Some(Kind::Start(start)) => {
-                (self.checkpoint, self.has_feed) = (in_range(start.checkpoint)?, false)
+                self.checkpoint = in_range(start.checkpoint)?;
+                self.has_feed = false;
             }
             Some(Kind::Feed(feed)) => {
-                if std::mem::replace(&mut self.audience.1, feed.audience) != feed.audience {
-                    self.tell(FanoutInput::Audience(feed.audience));
+                if std::mem::replace(&mut self.total_audience, feed.audience) != feed.audience {
+                    self.send_to_fanout(FanoutInput::Audience(feed.audience));
                 }
                 for batch in feed.batches {
                     let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
                     self.checkpoint = batch.hash.map_or(self.checkpoint, |_| end);
                     self.resume_tick = Some(end);
-                    self.tell(FanoutInput::Batch(batch));
+                    self.send_to_fanout(FanoutInput::Batch(batch));
                 }
                 self.has_feed = true;
-                self.pass_on_snapshot();
+                self.forward_snapshot();
             }
-            Some(Kind::Receipts(all)) => self.tell(FanoutInput::Receipts(all.receipts)),
+            Some(Kind::Receipts(all)) => self.send_to_fanout(FanoutInput::Receipts(all.receipts)),
             _ => return Err(CloseReason::refused("a message does not belong on its link")),
         }
         Ok(())
     }
 
-    fn pass_on_snapshot(&mut self) {
-        let ready = self.early.take_if(|early| self.has_feed && early.tick <= self.checkpoint);
+    fn forward_snapshot(&mut self) {
+        let ready = self
+            .pending_snapshot
+            .take_if(|snapshot| self.has_feed && snapshot.tick <= self.checkpoint);
         self.out.extend(ready.map(|snapshot| RelayOutput::Fanout(FanoutInput::Snapshot(snapshot))));
     }
 
     fn report_audience(&mut self) {
-        self.send(client_message::Kind::Audience(proto::Audience { watchers: self.audience.0 }));
+        self.send(client_message::Kind::Audience(proto::Audience {
+            watchers: self.local_audience,
+        }));
     }
 
     fn send(&mut self, kind: client_message::Kind) {
@@ -188,22 +205,25 @@ impl StateMachine for Uplink {
     type In = UplinkInput;
     type Out = RelayOutput;
 
-    fn handle(&mut self, now: Moment, mail: UplinkInput) {
-        match mail {
+    fn handle(&mut self, now: Moment, input: UplinkInput) {
+        match input {
             UplinkInput::CrowdInput(_) if self.backlogged => {}
             UplinkInput::CrowdInput(crowd_input) => {
                 self.send(client_message::Kind::CrowdInput(crowd_input))
             }
             UplinkInput::Audience(watchers) => {
-                self.audience.0 = watchers;
+                self.local_audience = watchers;
                 self.report_audience();
             }
             UplinkInput::Dialled(link) | UplinkInput::Net(link, _)
                 if Some(link) != self.persistent_link.link => {}
             UplinkInput::Dialled(link) => {
-                (self.persistent_link.opened, self.fetching, self.backlogged) =
-                    (Some(now), false, false);
-                self.fetched = self.early.take().map_or(self.fetched, |_| 0);
+                self.persistent_link.opened = Some(now);
+                self.fetching = false;
+                self.backlogged = false;
+                if self.pending_snapshot.take().is_some() {
+                    self.fetched = 0;
+                }
                 self.has_feed = false;
                 let watch = Watch {
                     resume_tick: self.resume_tick,
@@ -229,7 +249,8 @@ impl StateMachine for Uplink {
             UplinkInput::Net(_, NetEvent::Backlogged(backlogged)) => self.backlogged = backlogged,
             UplinkInput::Net(_, NetEvent::Closed(close_reason)) => {
                 self.persistent_link.lose(now, &close_reason);
-                // With nothing to serve meanwhile, watchers are better told that there is no host.
+                // If the relay has never been welcomed, it has nothing to serve while it retries.
+                // It is better to tell watchers that the area has no host.
                 let hostless = close_reason.code == CloseCode::Unavailable
                     && self.lineage == Lineage::default();
                 self.refusal = (close_reason.is_fatal() || hostless).then_some(close_reason);
@@ -240,8 +261,9 @@ impl StateMachine for Uplink {
 
     fn handle_timeout(&mut self, now: Moment) {
         if self.refusal.is_none() {
-            self.out
-                .extend(self.persistent_link.tend(now, &mut self.last_id).map(RelayOutput::from));
+            self.out.extend(
+                self.persistent_link.poll_action(now, &mut self.last_id).map(RelayOutput::from),
+            );
         }
     }
 

@@ -1,4 +1,4 @@
-//! Gathers cheers and ballots on their way to the host, and takes receipts back.
+//! Batches cheers and ballots on their way to the host, and routes the receipts back to the voters.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -9,12 +9,14 @@ use hushnet_base::{ClientId, LinkId, Moment, NetAction, TokenBucket, limits};
 use hushnet_proto::{Ballot, CrowdInput, Receipt, Receipts, VoteOutcome, server_message};
 use hushnet_sim::CHEER_KINDS;
 
-/// How long voices are gathered.
-const GATHER: Duration = Duration::from_millis(50);
-/// How long a receipt is waited for, when room is short. Its voter has asked again by then.
-const EXPIRY: Duration = Duration::from_secs(10);
-/// Twice a client's own burst, since the network bunches what it sent evenly, and all that a
-/// watcher can save up for one turn.
+/// How long cheers and ballots are gathered before they are sent upstream.
+const BATCH_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a receipt is awaited before its entry may be dropped. The voter has repeated its ballot
+/// by then.
+const RECEIPT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The burst of cheers and ballots that one link may send. It is twice the client's own burst,
+/// because the network bunches packets, plus what a watcher can save up during the longest flush
+/// interval.
 const BURST: u32 =
     2 * limits::CROWD_INPUT.1 + limits::CROWD_INPUT.0 * limits::LONGEST_FLUSH.as_secs() as u32;
 
@@ -25,17 +27,19 @@ pub(super) struct VoteAggregator {
     pub muted: BTreeSet<LinkId>,
     gathered: CrowdInput,
     pub send_at: Option<Moment>,
-    /// By voter and poll: where the receipt goes, and since when it is awaited.
+    /// The ballots that await a receipt, by voter and poll. Each has the link that the receipt goes
+    /// to, and the time at which the ballot arrived.
     awaited: BTreeMap<(u64, u64), (LinkId, Moment)>,
     swept_at: Moment,
-    /// Receipts that wait for their watchers' turns.
-    owed: BTreeMap<LinkId, Receipts>,
+    /// Receipts that go out with their watcher's next write.
+    queued: BTreeMap<LinkId, Receipts>,
     /// The links that have a seat.
     pub seated: BTreeSet<LinkId>,
-    /// Receipts that wait for the feed to reach a tick, and their voters and polls. A receipt tells
-    /// whether a poll is open, so it must not get ahead of a broadcast delay.
+    /// Receipts that wait for the feed to reach a tick. A receipt reveals whether a poll is open,
+    /// so it must not get ahead of the broadcast delay.
     held: VecDeque<(u64, Receipt)>,
-    held_for: BTreeSet<(u64, u64)>,
+    /// The voter and poll of each held receipt, so that none is held twice.
+    held_keys: BTreeSet<(u64, u64)>,
 }
 
 fn key_of(receipt: &Receipt) -> (u64, u64) {
@@ -44,9 +48,9 @@ fn key_of(receipt: &Receipt) -> (u64, u64) {
 }
 
 impl VoteAggregator {
-    /// Takes a client's voices, as far as its rate allows. It can vote only as itself. Returns
-    /// the answer to votes that it may not cast.
-    pub fn hear_client(
+    /// Adds a client's cheers and ballots, up to its rate limit, and stamps the ballots with its
+    /// proven identity. If its ticket forbids voting, returns the receipts that say so.
+    pub fn add_from_client(
         &mut self,
         now: Moment,
         link: LinkId,
@@ -56,7 +60,9 @@ impl VoteAggregator {
         let fresh = || TokenBucket::new(limits::CROWD_INPUT.0, BURST);
         let rate = self.rates.entry(link).or_insert_with(fresh);
         crowd_input.ballots.retain(|_| rate.take(now));
-        crowd_input.ballots.iter_mut().for_each(|ballot| ballot.voter = client.number());
+        for ballot in &mut crowd_input.ballots {
+            ballot.voter = client.number();
+        }
         if self.muted.contains(&link) {
             let forbidden =
                 |ballot| Receipt { ballot: Some(ballot), outcome: VoteOutcome::Forbidden.into() };
@@ -66,20 +72,21 @@ impl VoteAggregator {
         for count in &mut crowd_input.cheers {
             *count = (0..*count).take_while(|_| rate.take(now)).count() as u64;
         }
-        self.hear(now, link, crowd_input);
+        self.add(now, link, crowd_input);
         None
     }
 
-    /// Takes voices as they are.
-    pub fn hear(&mut self, now: Moment, link: LinkId, crowd_input: CrowdInput) {
-        self.send_at.get_or_insert(now + GATHER);
+    /// Adds cheers and ballots without checking them. They come from a relay, or are already
+    /// checked.
+    pub fn add(&mut self, now: Moment, link: LinkId, crowd_input: CrowdInput) {
+        self.send_at.get_or_insert(now + BATCH_INTERVAL);
         self.gathered.cheers.resize(CHEER_KINDS, 0);
         for (sum, count) in self.gathered.cheers.iter_mut().zip(crowd_input.cheers) {
             *sum = sum.saturating_add(count);
         }
-        if now >= self.swept_at + EXPIRY {
+        if now >= self.swept_at + RECEIPT_TIMEOUT {
             self.swept_at = now;
-            self.awaited.retain(|_, (_, since)| now < *since + EXPIRY);
+            self.awaited.retain(|_, (_, since)| now < *since + RECEIPT_TIMEOUT);
         }
         for ballot in crowd_input.ballots {
             if self.awaited.len().max(self.gathered.ballots.len()) < limits::PENDING_BALLOTS {
@@ -89,14 +96,15 @@ impl VoteAggregator {
         }
     }
 
-    /// Holds receipts back until the feed has reached a tick. Returns those of seated players.
+    /// Holds receipts back until the feed reaches `tick`. Returns the receipts of seated players,
+    /// who are not subject to the broadcast delay.
     pub fn hold(&mut self, tick: u64, mut receipts: Vec<Receipt>) -> Vec<Receipt> {
         receipts.retain(|receipt| {
             let link = self.awaited.get(&key_of(receipt)).map(|(link, _)| link);
             let is_seated = link.is_some_and(|link| self.seated.contains(link));
             if !is_seated
                 && self.held.len() < limits::PENDING_BALLOTS
-                && self.held_for.insert(key_of(receipt))
+                && self.held_keys.insert(key_of(receipt))
             {
                 self.held.push_back((tick, *receipt));
             }
@@ -105,13 +113,14 @@ impl VoteAggregator {
         receipts
     }
 
-    /// The receipts that need not be held back once the feed has reached this tick.
+    /// Returns the held receipts that are due once the feed has reached `sealed`.
     pub fn release(&mut self, sealed: u64) -> Vec<Receipt> {
         let due = std::iter::from_fn(|| self.held.pop_front_if(|(tick, _)| *tick <= sealed));
-        due.map(|(_, receipt)| receipt).inspect(|r| _ = self.held_for.remove(&key_of(r))).collect()
+        due.map(|(_, receipt)| receipt).inspect(|r| _ = self.held_keys.remove(&key_of(r))).collect()
     }
 
-    /// Forgets the receipts of ticks that were lost. Their voters are still asking.
+    /// Drops the held receipts, because their ticks were lost. The voters are still repeating those
+    /// ballots.
     pub fn drop_held(&mut self) {
         self.release(u64::MAX);
     }
@@ -120,7 +129,7 @@ impl VoteAggregator {
         self.seated.remove(&link);
         self.rates.remove(&link);
         self.muted.remove(&link);
-        self.owed.remove(&link);
+        self.queued.remove(&link);
     }
 
     /// The messages for the host, if they are due.
@@ -137,8 +146,9 @@ impl VoteAggregator {
         cheers.into_iter().chain(ballots).collect()
     }
 
-    /// Sorts receipts by link. Returns the messages for those links that have no turn to wait for.
-    pub fn answer(
+    /// Assigns each receipt to its link. A watcher's receipts are queued for its next turn. Returns
+    /// the messages for all other links.
+    pub fn route_receipts(
         &mut self,
         receipts: Vec<Receipt>,
         has_turns: impl Fn(LinkId) -> bool,
@@ -146,20 +156,20 @@ impl VoteAggregator {
         let mut at_once = BTreeMap::<LinkId, Receipts>::new();
         for receipt in receipts {
             if let Some((link, _)) = self.awaited.remove(&key_of(&receipt)) {
-                let by_link = if has_turns(link) { &mut self.owed } else { &mut at_once };
+                let by_link = if has_turns(link) { &mut self.queued } else { &mut at_once };
                 by_link.entry(link).or_default().receipts.push(receipt);
             }
         }
         at_once.into_iter().map(message)
     }
 
-    /// The receipts of a watcher whose turn it is.
-    pub fn collect(&mut self, link: LinkId) -> Option<NetAction> {
-        self.owed.remove_entry(&link).map(message)
+    /// Takes the receipts that are queued for a watcher.
+    pub fn take_receipts(&mut self, link: LinkId) -> Option<NetAction> {
+        self.queued.remove_entry(&link).map(message)
     }
 
     pub fn footprint(&self) -> usize {
-        self.rates.len() + self.awaited.len() + self.owed.len() + self.held.len()
+        self.rates.len() + self.awaited.len() + self.queued.len() + self.held.len()
     }
 }
 

@@ -11,7 +11,7 @@ use hushnet_protocol::admission::{LinkPurpose, LinkRequest};
 use super::{
     Host, HostOutput,
     failures::Refusal,
-    host::{OpenOrder, Stage, Waiter},
+    host::{PendingOrder, Stage, Waiter},
 };
 use crate::{
     area::{AreaOutput, AuthorityInput, SequencerInput},
@@ -20,9 +20,9 @@ use crate::{
     relay::FanoutInput,
 };
 
-/// How long a durable command's answer waits for its tick to be released. If the command makes the
-/// game fail, its operator is then told so.
-const TICK_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the answer to a durable command waits for the command's tick to be released. The wait
+/// lets the operator learn if the command makes the game fail.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn check(order: &AreaOrder) -> Result<(), InvalidSetting> {
     let up_to = |most| Duration::ZERO..=most;
@@ -43,16 +43,17 @@ fn check(order: &AreaOrder) -> Result<(), InvalidSetting> {
 }
 
 impl Host {
-    /// Takes a link whose hello and ticket are in order. It is admitted or refused within 5 s.
-    pub fn visit(&mut self, now: Moment, call: CallId, visit: &LinkRequest) {
-        let refusal = visit.check_game(self.settings.coordinator.game).err();
-        // In a cluster the steward knows the host.
-        let elsewhere = self
+    /// Handles a new link whose hello and ticket are valid. The link is admitted or refused within
+    /// about 5 s.
+    pub fn visit(&mut self, now: Moment, call: CallId, request: &LinkRequest) {
+        let refusal = request.check_game(self.settings.coordinator.game).err();
+        // A host in a cluster needs no directory, because its coordinator knows each shard's host.
+        let redirect = self
             .settings
             .directory
             .as_deref()
-            .filter(|_| self.is_alone() && !self.hosts(&visit.area));
-        match (refusal, &visit.purpose, elsewhere) {
+            .filter(|_| self.is_alone() && !self.hosts(&request.area));
+        match (refusal, &request.purpose, redirect) {
             (Some(close_reason), ..) => self.out.push_back(HostOutput::Refuse(call, close_reason)),
             (_, LinkPurpose::Standby(offer), _) => {
                 self.out.push_back(HostOutput::AdmitStandby(call, offer.clone()));
@@ -69,8 +70,8 @@ impl Host {
                 _,
             ) => {
                 let waiter = Waiter { call, order: None, deadline: now + HELLO_TIMEOUT };
-                self.wait_for(now, &visit.area, waiter);
-                self.obey_coordinator(now);
+                self.wait_for(now, &request.area, waiter);
+                self.drain_coordinator(now);
             }
             _ => {
                 let close_reason = CloseReason::refused("an area's host does not serve this");
@@ -79,7 +80,8 @@ impl Host {
         }
     }
 
-    /// Takes an operator's order. It is answered once it is durable, or else after 5 s.
+    /// Handles an operator's order. The order is answered once it is durable, or fails after about
+    /// 5 s.
     pub fn steer(&mut self, now: Moment, call: CallId, area: &AreaId, order: AreaOrder) {
         if !self.hosts(area) {
             self.out.push_back(HostOutput::Answer(call, OrderOutcome::NotHosted));
@@ -91,7 +93,7 @@ impl Host {
                 area,
                 Waiter { call, order: Some(order), deadline: now + HELLO_TIMEOUT },
             );
-            self.obey_coordinator(now);
+            self.drain_coordinator(now);
         }
     }
 
@@ -121,7 +123,7 @@ impl Host {
             return;
         };
         let assignment = slot.assignment.clone().expect("an area that runs has been entered");
-        slot.visitors += slot.waiters.iter().filter(|waiter| waiter.order.is_none()).count();
+        slot.links += slot.waiters.iter().filter(|waiter| waiter.order.is_none()).count();
         for Waiter { call, order, deadline } in std::mem::take(&mut slot.waiters) {
             match order {
                 None => self.out.push_back(HostOutput::Admit(call, assignment.clone())),
@@ -137,11 +139,12 @@ impl Host {
         (call, deadline): (CallId, Moment),
         order: AreaOrder,
     ) {
-        let since_1970 = self.settings.coordinator.origin + now;
+        let unix_time = self.settings.coordinator.origin + now;
         let configured_delay_ms = self.settings.coordinator.broadcast_delay.as_millis() as u32;
         let Some(slot) = self.slot(&assignment) else { return };
-        let (controls, is_command) = (&mut slot.controls, matches!(order, AreaOrder::Command(..)));
-        let mail = match order {
+        let controls = &mut slot.controls;
+        let is_command = matches!(order, AreaOrder::Command(..));
+        let outputs = match order {
             AreaOrder::Wake => {
                 return self.out.push_back(HostOutput::Answer(call, OrderOutcome::Done(None)));
             }
@@ -150,9 +153,11 @@ impl Host {
                 vec![AreaOutput::Sequencer(SequencerInput::Halt(None))]
             }
             AreaOrder::StartIn(wait) => {
-                // A plain resume must not wait on a host whose clock is a little behind.
-                let at = if wait.is_zero() { Duration::ZERO } else { since_1970 + wait };
-                (controls.paused, controls.resumes_at_ms) = (false, Some(at.as_millis() as u64));
+                // A start with no wait is stored as time zero. The current time would make a later
+                // host wait if its clock were slightly behind.
+                let at = if wait.is_zero() { Duration::ZERO } else { unix_time + wait };
+                controls.paused = false;
+                controls.resumes_at_ms = Some(at.as_millis() as u64);
                 vec![AreaOutput::Sequencer(SequencerInput::Halt(Some(wait)))]
             }
             AreaOrder::Delay(delay) => {
@@ -167,8 +172,9 @@ impl Host {
                 vec![AreaOutput::Authority(AuthorityInput::Command(call, value, key))]
             }
         };
-        slot.orders.push(OpenOrder { call, deadline, tick: None, is_durable: false });
-        self.out.extend(mail.into_iter().map(|mail| HostOutput::Post(assignment.clone(), mail)));
+        slot.orders.push(PendingOrder { call, deadline, tick: None, is_durable: false });
+        self.out
+            .extend(outputs.into_iter().map(|output| HostOutput::Post(assignment.clone(), output)));
         // A command is stored once the area has given it its tick.
         if !is_command {
             self.store_controls(now, assignment, Some(call));
@@ -187,19 +193,20 @@ impl Host {
         }
     }
 
-    fn order(&mut self, assignment: &Assignment, call: CallId) -> Option<&mut OpenOrder> {
+    fn order(&mut self, assignment: &Assignment, call: CallId) -> Option<&mut PendingOrder> {
         self.slot(assignment)?.orders.iter_mut().find(|order| order.call == call)
     }
 
-    pub(super) fn note_scheduled(&mut self, assignment: &Assignment, call: CallId, tick: u64) {
+    pub(super) fn on_scheduled(&mut self, assignment: &Assignment, call: CallId, tick: u64) {
         if let Some(order) = self.order(assignment, call) {
             order.tick = Some(tick);
         }
     }
 
-    pub(super) fn note_durable(&mut self, now: Moment, assignment: &Assignment, call: CallId) {
+    pub(super) fn on_durable(&mut self, now: Moment, assignment: &Assignment, call: CallId) {
         if let Some(order) = self.order(assignment, call) {
-            (order.is_durable, order.deadline) = (true, order.deadline.min(now + TICK_PATIENCE));
+            order.is_durable = true;
+            order.deadline = order.deadline.min(now + RELEASE_TIMEOUT);
             self.answer_orders(now, &assignment.area);
         }
     }
@@ -215,18 +222,18 @@ impl Host {
     pub(super) fn answer_orders(&mut self, now: Moment, area: &AreaId) {
         let Some(slot) = self.slots.get_mut(area) else { return };
         let has_run = |tick: u64| tick < slot.released || slot.controls.paused;
-        let is_due = |order: &mut OpenOrder| {
+        let is_due = |order: &mut PendingOrder| {
             now >= order.deadline || (order.is_durable && order.tick.is_none_or(has_run))
         };
-        for OpenOrder { call, tick, is_durable, .. } in slot.orders.extract_if(.., is_due) {
+        for PendingOrder { call, tick, is_durable, .. } in slot.orders.extract_if(.., is_due) {
             let late = || OrderOutcome::Failed(in_doubt("storage has not answered in time"));
             let outcome = if is_durable { OrderOutcome::Done(tick) } else { late() };
             self.out.push_back(HostOutput::Answer(call, outcome));
         }
     }
 
-    /// Answers an order whose area has ended.
-    pub(super) fn abandon(&mut self, order: OpenOrder, refusal: &Refusal) {
+    /// Answers a pending order whose area has stopped.
+    pub(super) fn abandon(&mut self, order: PendingOrder, refusal: &Refusal) {
         let outcome = match refusal.close_reason.code {
             CloseCode::AreaFailed => OrderOutcome::Failed(refusal.detail.clone()),
             _ if order.is_durable => OrderOutcome::Done(order.tick),

@@ -5,15 +5,16 @@ use std::{collections::BTreeMap, time::Duration};
 use hushnet_base::{AreaId, CloseReason, Error, Moment};
 use hushnet_proto::CloseCode;
 
-/// The least time between two tries to wake an area that has failed to.
-const RETRY: Duration = Duration::from_secs(2);
+/// The minimum time between two attempts to wake an area that has failed.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Areas that cannot be woken and are listed. The one that was tried longest ago makes way.
-const LISTED: usize = 1024;
+/// How many retryable failures are remembered. Beyond this, the oldest is dropped.
+const MAX_RETRYABLE: usize = 1024;
 
 struct Failure {
     error: Error,
-    /// When it may be tried again. A game that has panicked or hung would only do so again.
+    /// When the area may be retried. This is `None` if its game has panicked or hung, since that
+    /// would only happen again.
     retry_at: Option<Moment>,
 }
 
@@ -21,21 +22,25 @@ struct Failure {
 pub(super) struct Failures(BTreeMap<AreaId, Failure>);
 
 impl Failures {
-    /// Returns whether this is news, and not the last try's failure again.
-    pub fn note(&mut self, now: Moment, area: &AreaId, error: Error, is_final: bool) -> bool {
-        let is_news = self.get(area).is_none_or(|known| known.to_string() != error.to_string());
-        self.0
-            .insert(area.clone(), Failure { error, retry_at: (!is_final).then_some(now + RETRY) });
-        if self.0.len() > LISTED + self.count_final() {
+    /// Records a failure. Returns `false` if it repeats the area's previous error.
+    pub fn record(&mut self, now: Moment, area: &AreaId, error: Error, is_final: bool) -> bool {
+        let is_new = self.get(area).is_none_or(|known| known.to_string() != error.to_string());
+        self.0.insert(
+            area.clone(),
+            Failure { error, retry_at: (!is_final).then_some(now + RETRY_INTERVAL) },
+        );
+        if self.0.len() > MAX_RETRYABLE + self.count_final() {
             let retries =
                 self.0.iter().filter_map(|(area, failure)| Some((failure.retry_at?, area)));
             let oldest = retries.min().map(|(_, area)| area.clone());
-            oldest.and_then(|area| self.0.remove(&area));
+            if let Some(area) = oldest {
+                self.0.remove(&area);
+            }
         }
-        is_news
+        is_new
     }
 
-    /// Returns whether it had failed.
+    /// Clears an area's failure, and returns whether it had one.
     pub fn forget(&mut self, area: &AreaId) -> bool {
         self.0.remove(area).is_some()
     }
@@ -60,7 +65,7 @@ impl Failures {
         self.0.values().filter(|failure| failure.retry_at.is_none()).count()
     }
 
-    /// Why an area is not to be tried now, if so.
+    /// The refusal to give, if the area has failed and may not be retried yet.
     pub fn refusal(&self, now: Moment, area: &AreaId) -> Option<Refusal> {
         let Failure { error, retry_at } = self.0.get(area)?;
         let close_reason = match *retry_at {
@@ -75,10 +80,10 @@ impl Failures {
     }
 }
 
-/// Why somebody does not get an area.
+/// Why a link or an order is denied its area.
 #[derive(Clone)]
 pub(super) struct Refusal {
-    /// What a client is told. It names no file and nothing else of the server.
+    /// What a client is told. It must not reveal paths or other details of the server.
     pub close_reason: CloseReason,
     /// What an operator is told.
     pub detail: String,
@@ -93,5 +98,5 @@ impl From<CloseReason> for Refusal {
 pub(super) fn unreadable(area: &AreaId) -> CloseReason {
     let close_reason =
         CloseReason::new(CloseCode::Unavailable, format!("the area {area} cannot be read now"));
-    CloseReason { retry: Some(RETRY / 2), ..close_reason }
+    CloseReason { retry: Some(RETRY_INTERVAL / 2), ..close_reason }
 }

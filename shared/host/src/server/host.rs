@@ -1,4 +1,4 @@
-//! A host's state, and what it does with its mail and its timeouts.
+//! A host's state, and the dispatch of its inputs and timeouts.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -16,47 +16,52 @@ use crate::{
     orders::{AreaOrder, CallId},
 };
 
-/// How often areas are looked over, to see which may sleep and which calls have waited too long.
-pub(super) const ROUND: Duration = Duration::from_millis(250);
+/// How often the host checks which areas may sleep and which calls have timed out.
+pub(super) const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How often one kind of outage is logged.
-const OUTAGE_LOG: Duration = Duration::from_secs(10);
+/// The minimum time between two warnings about the same kind of outage.
+const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The wait before storage is asked again which areas are awake.
 const LIST_RETRY: Duration = Duration::from_secs(1);
 
-/// How far an area has got.
+/// Where an area is in its lifecycle.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// It is wanted or loading, and has no parts.
+    /// The area is requested or loading, and has no state machines yet.
     #[default]
     Waking,
-    /// Its parts are being made. The flag says that it must finish as soon as they are.
-    Starting(bool),
+    /// The area's state machines are being built.
+    Starting {
+        /// Whether the area must finish as soon as it has started.
+        must_finish: bool,
+    },
     Running,
-    /// It is on its way to sleep, or to another host.
+    /// The area is releasing its last seals, before it sleeps or moves to another host.
     Finishing,
 }
 
-/// An area that is awake, or on its way to or from that.
+/// The host's record of an area that is waking, running or finishing.
 #[derive(Default)]
-pub(super) struct Slot {
+pub(super) struct AreaSlot {
     pub stage: Stage,
-    /// It is set once the steward has entered the area.
+    /// This is `None` until the coordinator has assigned the area.
     pub assignment: Option<Assignment>,
-    /// The epoch that a cluster's hosts were last both lost in, as of its load.
+    /// The last Lease epoch that began with both the shard's host and its standby lost, as known
+    /// when the area was loaded.
     pub lost_at: u64,
     pub waiters: Vec<Waiter>,
-    pub orders: Vec<OpenOrder>,
-    /// The links that are in it.
-    pub visitors: usize,
+    pub orders: Vec<PendingOrder>,
+    /// How many admitted links are still open.
+    pub links: usize,
     pub is_busy: bool,
     pub wanted_at: Moment,
     pub controls: Controls,
-    /// The ends of the last run that the game has run, and of the last that is released.
-    pub ran: u64,
+    /// The end of the last run that the game has executed.
+    pub executed: u64,
+    /// The end of the last run that has been released.
     pub released: u64,
-    /// Why its last write to storage has failed, if it has.
+    /// The error of the last write to storage, if that write failed.
     pub stalled_by: Option<Error>,
 }
 
@@ -64,16 +69,17 @@ pub(super) struct Slot {
 pub struct Host {
     pub(super) settings: HostSettings,
     pub(super) coordinator: Coordinator,
-    pub(super) slots: BTreeMap<AreaId, Slot>,
+    pub(super) slots: BTreeMap<AreaId, AreaSlot>,
     pub(super) failures: Failures,
     pub(super) rng: Rng,
     pub(super) is_draining: bool,
-    /// The shards whose awake areas are yet to be listed, and when to ask, unless that is under way.
+    /// The shards whose awake areas still have to be listed from storage.
     unlisted: BTreeSet<u32>,
+    /// When storage may next be asked for that list, or `None` while a request is in flight.
     list_at: Option<Moment>,
     /// When each kind of outage was last logged.
     outages: BTreeMap<&'static str, Moment>,
-    round_at: Moment,
+    sweep_at: Moment,
     pub(super) out: VecDeque<HostOutput>,
 }
 
@@ -90,33 +96,35 @@ impl Host {
             unlisted: BTreeSet::new(),
             list_at: Some(Moment::ZERO),
             outages: BTreeMap::new(),
-            round_at: Moment::ZERO,
+            sweep_at: Moment::ZERO,
             out: VecDeque::new(),
             settings,
         }
     }
 
-    /// Its part in the cluster.
+    /// The shards that this host hosts or is the standby for.
     pub fn standing(&self) -> ClusterStatus {
-        self.coordinator.standing()
+        self.coordinator.status()
     }
 
-    /// Whether it has drained: it has no part in any shard, and all its areas are stored.
+    /// Whether the drain is complete: the host has no role in any shard, and each of its areas is
+    /// stored or handed over.
     pub fn is_drained(&self) -> bool {
         self.coordinator.is_drained()
     }
 
-    /// Whether it hosts an area's shard.
+    /// Whether this host has the area's shard.
     pub fn hosts(&self, area: &AreaId) -> bool {
         self.coordinator.hosts(area)
     }
 
-    /// Whether an area is on its way to running, if it does not run yet.
+    /// Whether an area is being woken. This stays `true` once the area runs.
     pub fn is_waking(&self, area: &AreaId) -> bool {
         self.slots.contains_key(area)
     }
 
-    /// What keeps an area from running: its failure, or that of its last write.
+    /// The error that keeps an area from running: the area's failure, or else that of its last
+    /// write.
     pub fn obstacle(&self, area: &AreaId) -> Option<&Error> {
         self.failures.get(area).or_else(|| self.slots.get(area)?.stalled_by.as_ref())
     }
@@ -131,16 +139,19 @@ impl Host {
         self.failures.get(area)
     }
 
-    /// Whether an area's game has failed, so that it is not tried again.
+    /// Whether an area's game has failed, so that the area will not be retried.
     pub fn has_given_up(&self, area: &AreaId) -> bool {
         self.failures.is_final(area)
     }
 
-    /// Why a host on its own cannot serve an area that it keeps awake, if so. A host in a cluster
-    /// has other shards to serve.
+    /// Why the host should fail its readiness check: an area that it keeps awake has failed or
+    /// cannot be stored. This applies only outside a cluster, because a host in a cluster still has
+    /// other shards to serve.
     pub fn unready(&self) -> Option<&'static str> {
-        let kept = self.settings.kept_awake.iter().filter(|_| self.is_alone());
-        kept.into_iter().find_map(|area| match self.slots.get(area) {
+        if !self.is_alone() {
+            return None;
+        }
+        self.settings.kept_awake.iter().find_map(|area| match self.slots.get(area) {
             _ if self.failures.get(area).is_some() => {
                 Some("an area that it keeps awake has failed")
             }
@@ -153,30 +164,31 @@ impl Host {
         self.settings.coordinator.alone.is_some()
     }
 
-    pub(super) fn slot(&mut self, assignment: &Assignment) -> Option<&mut Slot> {
+    pub(super) fn slot(&mut self, assignment: &Assignment) -> Option<&mut AreaSlot> {
         self.slots
             .get_mut(&assignment.area)
             .filter(|slot| slot.assignment.as_ref() == Some(assignment))
     }
 
-    pub(super) fn note(&mut self, area: Option<&AreaId>, kind: EventKind, event: Event) {
+    pub(super) fn log_event(&mut self, area: Option<&AreaId>, kind: EventKind, event: Event) {
         let event = Event { kind: kind.into(), ..event };
         self.out.push_back(HostOutput::Note(area.cloned(), event.into()));
     }
 
-    pub(super) fn note_outage(&mut self, now: Moment, what: &'static str, cause: &str) {
-        if self.outages.get(what).is_none_or(|&at| now >= at + OUTAGE_LOG) {
+    pub(super) fn log_outage(&mut self, now: Moment, what: &'static str, cause: &str) {
+        if self.outages.get(what).is_none_or(|&at| now >= at + OUTAGE_LOG_INTERVAL) {
             self.outages.insert(what, now);
             tracing::warn!(cause, "{what} has failed: trying again");
         }
         let detail = format!("{what}: {cause}");
-        self.note(None, EventKind::Outage, Event { detail, ..Event::default() });
+        self.log_event(None, EventKind::Outage, Event { detail, ..Event::default() });
     }
 
-    /// Carries out the steward's orders, and those that come of them.
-    pub(super) fn obey_coordinator(&mut self, now: Moment) {
-        while let Some(order) = self.coordinator.poll_output() {
-            match order {
+    /// Handles the coordinator's outputs until none is left, including any that handling them
+    /// causes.
+    pub(super) fn drain_coordinator(&mut self, now: Moment) {
+        while let Some(output) = self.coordinator.poll_output() {
+            match output {
                 CoordinatorOutput::Ask(request) => self.out.push_back(HostOutput::Ask(request)),
                 CoordinatorOutput::Dial(link, address) => {
                     self.out.push_back(HostOutput::Dial(link, address))
@@ -185,8 +197,10 @@ impl Host {
                 CoordinatorOutput::Store(assignment, epoch, write) => {
                     self.out.push_back(HostOutput::Store(assignment, epoch, write));
                 }
-                CoordinatorOutput::Unfit(cause) => self.out.push_back(HostOutput::Unfit(cause)),
-                CoordinatorOutput::Taken(shard) => self.take_shard(now, shard),
+                CoordinatorOutput::Misconfigured(cause) => {
+                    self.out.push_back(HostOutput::Misconfigured(cause))
+                }
+                CoordinatorOutput::ShardAcquired(shard) => self.on_shard_acquired(now, shard),
                 CoordinatorOutput::Changed => {
                     self.failures.retain(|area| self.coordinator.hosts(area));
                     self.out.push_back(HostOutput::Changed);
@@ -197,9 +211,11 @@ impl Host {
                 CoordinatorOutput::Start(assignment, resume) => {
                     self.start(now, assignment, *resume)
                 }
-                CoordinatorOutput::Release(assignment, ran) => self.release(now, assignment, ran),
+                CoordinatorOutput::Release(assignment, executed) => {
+                    self.release(now, assignment, executed)
+                }
                 CoordinatorOutput::Durable(assignment, call) => {
-                    self.note_durable(now, &assignment, call)
+                    self.on_durable(now, &assignment, call)
                 }
                 CoordinatorOutput::Finish(assignment) => self.finish(assignment),
                 CoordinatorOutput::End(area, close_reason) => {
@@ -209,44 +225,45 @@ impl Host {
         }
     }
 
-    fn take_shard(&mut self, now: Moment, shard: u32) {
+    fn on_shard_acquired(&mut self, now: Moment, shard: u32) {
         if !self.is_alone() {
             tracing::info!(shard, "this node hosts the shard now");
             let detail = format!("shard {shard}");
-            self.note(None, EventKind::ShardTaken, Event { detail, ..Event::default() });
+            self.log_event(None, EventKind::ShardTaken, Event { detail, ..Event::default() });
         }
         self.unlisted.insert(shard);
-        self.round_at = now;
+        self.sweep_at = now;
     }
 
-    /// Lists the awake areas of an area's shard again, since that area may be one and has not woken.
+    /// Schedules another listing for an area's shard. The area has failed to wake, and the listing
+    /// retries it if storage has it as awake.
     pub(super) fn relist(&mut self, area: &AreaId) {
         self.unlisted.insert(shard_of(area, self.settings.coordinator.shards));
     }
 
-    /// Wakes the areas that a shard's last host left awake. They may have letters to send, or seats
-    /// to hold.
-    fn take_listing(&mut self, now: Moment, listing: Result<Vec<AreaId>, Error>) {
+    /// Wakes the areas that a shard's previous host left awake. They may have messages to send, or
+    /// seats to hold.
+    fn on_listed(&mut self, now: Moment, listing: Result<Vec<AreaId>, Error>) {
         self.list_at = Some(now + LIST_RETRY);
         match listing {
             Ok(areas) => {
-                let (shards, count) =
-                    (std::mem::take(&mut self.unlisted), self.settings.coordinator.shards);
+                let shards = std::mem::take(&mut self.unlisted);
+                let count = self.settings.coordinator.shards;
                 for area in areas.iter().filter(|area| shards.contains(&shard_of(area, count))) {
-                    self.wake_for_its_own_sake(now, area);
+                    self.wake_without_client(now, area);
                 }
             }
-            Err(error) => self.note_outage(now, "storage", &error.to_string()),
+            Err(error) => self.log_outage(now, "storage", &error.to_string()),
         }
     }
 
-    fn round(&mut self, now: Moment) {
-        self.round_at = now + ROUND;
+    fn sweep(&mut self, now: Moment) {
+        self.sweep_at = now + SWEEP_INTERVAL;
         if !self.unlisted.is_empty() && self.list_at.take_if(|at| *at <= now).is_some() {
             self.out.push_back(HostOutput::ListAwake);
         }
         for area in self.settings.kept_awake.clone() {
-            self.wake_for_its_own_sake(now, &area);
+            self.wake_without_client(now, &area);
         }
         self.expire_calls(now);
         self.put_unwanted_to_sleep(now);
@@ -257,46 +274,47 @@ impl StateMachine for Host {
     type In = HostInput;
     type Out = HostOutput;
 
-    fn handle(&mut self, now: Moment, mail: HostInput) {
-        match mail {
-            HostInput::Coordinator(mail) => {
-                match &mail {
+    fn handle(&mut self, now: Moment, input: HostInput) {
+        match input {
+            HostInput::Coordinator(input) => {
+                match &input {
                     CoordinatorInput::Answered(_, LeaseResponse::Failed(cause)) => {
-                        self.note_outage(now, "a request for Leases", cause);
+                        self.log_outage(now, "a request for Leases", cause);
                     }
                     CoordinatorInput::Drain => self.is_draining = true,
                     _ => {}
                 }
-                self.coordinator.handle(now, mail);
+                self.coordinator.handle(now, input);
             }
-            HostInput::Listed(listing) => self.take_listing(now, listing),
-            HostInput::Loaded(assignment, loaded) => self.take_loaded(now, assignment, loaded),
+            HostInput::Listed(listing) => self.on_listed(now, listing),
+            HostInput::Loaded(assignment, loaded) => self.on_loaded(now, assignment, loaded),
             HostInput::Prepared(assignment, prepared) => {
-                self.take_prepared(now, assignment, prepared)
+                self.on_prepared(now, assignment, prepared)
             }
-            HostInput::Started(assignment, outcome) => self.take_started(now, assignment, outcome),
-            HostInput::Stored(assignment, outcome) => self.take_stored(now, assignment, outcome),
-            HostInput::Area(assignment, news) => self.take_news(now, assignment, news),
+            HostInput::Started(assignment, outcome) => self.on_started(now, assignment, outcome),
+            HostInput::Stored(assignment, outcome) => self.on_stored(now, assignment, outcome),
+            HostInput::Area(assignment, event) => self.on_area_event(now, assignment, event),
             HostInput::Left(assignment) => {
                 if let Some(slot) = self.slot(&assignment) {
-                    (slot.visitors, slot.wanted_at) = (slot.visitors.saturating_sub(1), now);
+                    slot.links = slot.links.saturating_sub(1);
+                    slot.wanted_at = now;
                 }
             }
         }
-        self.obey_coordinator(now);
+        self.drain_coordinator(now);
     }
 
     fn handle_timeout(&mut self, now: Moment) {
         self.coordinator.handle_timeout(now);
-        self.obey_coordinator(now);
-        if now >= self.round_at {
-            self.round(now);
-            self.obey_coordinator(now);
+        self.drain_coordinator(now);
+        if now >= self.sweep_at {
+            self.sweep(now);
+            self.drain_coordinator(now);
         }
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
-        earliest([self.coordinator.poll_timeout(), Some(self.round_at)])
+        earliest([self.coordinator.poll_timeout(), Some(self.sweep_at)])
     }
 
     fn poll_output(&mut self) -> Option<HostOutput> {
@@ -304,18 +322,18 @@ impl StateMachine for Host {
     }
 }
 
-/// A visit, or else an order, that waits for its area to run.
+/// A call that waits for its area to run: an operator's order, or a new link if `order` is `None`.
 pub(super) struct Waiter {
     pub call: CallId,
     pub order: Option<AreaOrder>,
     pub deadline: Moment,
 }
 
-/// An order that its area has been given.
-pub(super) struct OpenOrder {
+/// An order that has been passed to its area, and is not answered yet.
+pub(super) struct PendingOrder {
     pub call: CallId,
     pub deadline: Moment,
-    /// The tick of a command.
+    /// The tick of a command, once the area has scheduled it.
     pub tick: Option<u64>,
     pub is_durable: bool,
 }

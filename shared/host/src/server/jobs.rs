@@ -1,4 +1,4 @@
-//! The game code that must run before an area does.
+//! Jobs that run game code before an area starts. The driver runs them, because they may be slow.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::{
     relay::Fanout,
 };
 
-/// Makes the first journal of a new area, or revives one that may have lost ticks.
+/// Creates the first journal of a new area, or revives an area that may have lost ticks.
 #[derive(Debug)]
 pub struct Preparation {
     pub(super) area: AreaId,
@@ -34,7 +34,7 @@ fn unusable<C: std::fmt::Display>(area: &AreaId) -> impl FnOnce(C) -> Error {
 }
 
 impl Preparation {
-    /// Does it.
+    /// Runs the job. It calls the game, so it may take a long time.
     pub fn run(self, game: &dyn HostedGame) -> Result<Box<Prepared>, Error> {
         let Self { area, settings, saved, mut controls } = self;
         let is_new = saved.is_none();
@@ -42,30 +42,30 @@ impl Preparation {
             Some(saved) => revive(game, saved, &settings).map_err(unusable(&area))?,
             None => {
                 let missing = || Error::new(ErrorKind::NoSuchArea, no_such_area(&area));
-                // They were meant for a game whose journals are all gone.
+                // Any stored commands were meant for an earlier game, whose journals are gone.
                 controls.commands.clear();
                 let snapshot = game.create(&settings.new_area(&area))?.ok_or_else(missing)?;
                 base_of(game.id(), settings.rules, &snapshot).into()
             }
         };
-        // The commands of ticks that were lost apply again, at once.
+        // Commands that were scheduled in the lost ticks apply again, at the first new tick.
         let end = saved.end();
         controls.commands.iter_mut().for_each(|command| command.tick = command.tick.min(end));
         Ok(Prepared { saved, controls, is_new }.into())
     }
 }
 
-/// Replays an area's journal, and makes its parts.
+/// Replays an area's journal, and builds its state machines.
 #[derive(Debug)]
 pub struct Launch {
     pub(super) area: AreaId,
     pub(super) settings: AreaSettings,
-    /// What it starts from.
+    /// What the area starts from.
     pub resume: ResumeState,
 }
 
 impl Launch {
-    /// Does it. `now` reads the host's clock, once the replay is done.
+    /// Runs the job. `now` reads the host's clock, and is called once the replay is done.
     pub fn run(
         &self,
         game: &Arc<dyn HostedGame>,
@@ -76,7 +76,7 @@ impl Launch {
             .map_err(unusable(&self.area))
     }
 
-    /// The id of the incarnation that it starts.
+    /// The id of the incarnation that this job starts.
     pub fn incarnation(&self) -> u64 {
         self.settings.epoch
     }

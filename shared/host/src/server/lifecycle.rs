@@ -1,4 +1,5 @@
-//! An area's life on a host: it is wanted, loaded and started, and it sleeps, moves or fails.
+//! An area's lifecycle on a host: it is requested, loaded and started, and later it sleeps, moves
+//! or fails.
 
 use std::time::Duration;
 
@@ -10,21 +11,22 @@ use hushnet_sim::hash_bytes;
 use super::{
     Host, HostOutput, Launch, Preparation, Prepared,
     failures::{Refusal, unreadable},
-    host::{ROUND, Slot, Stage},
+    host::{AreaSlot, SWEEP_INTERVAL, Stage},
 };
 use crate::{
     area::{AreaEvent, AreaOutput, AreaSettings, ExecutedRun, ResumeState, SequencerInput},
     cluster::{Assignment, CoordinatorInput, WriteOutcome},
 };
 
-/// Areas that one archive keeps, awake or asleep. Each host counts those that it makes.
+/// The most areas that storage may hold, awake or asleep. Each host counts those that were stored
+/// when it started, and those that it has created since.
 const STORED_AREAS: usize = 65_536;
 
 fn full(cause: &str) -> Refusal {
     CloseReason::full(cause, Duration::from_secs(5)).into()
 }
 
-/// Tells an operator where storage overrides the settings that the server was started with.
+/// Logs the ways in which an area's stored state overrides the server's settings.
 fn log_what_is_resumed(
     area: &AreaId,
     ResumeState { saved, controls, .. }: &ResumeState,
@@ -44,10 +46,12 @@ fn log_what_is_resumed(
 }
 
 impl Host {
-    /// Asks the steward for an area, unless that has been done.
-    pub(super) fn want(&mut self, now: Moment, area: &AreaId) -> Result<&mut Slot, Refusal> {
+    /// Marks an area as wanted, and requests it from the coordinator unless it already has a slot.
+    pub(super) fn want(&mut self, now: Moment, area: &AreaId) -> Result<&mut AreaSlot, Refusal> {
         if !self.slots.contains_key(area) {
-            self.failures.refusal(now, area).map_or(Ok(()), Err)?;
+            if let Some(refusal) = self.failures.refusal(now, area) {
+                return Err(refusal);
+            }
             let is_full =
                 self.slots.len() + self.failures.count_final() >= self.settings.most_areas;
             if is_full && self.hosts(area) && !self.settings.kept_awake.contains(area) {
@@ -60,26 +64,30 @@ impl Host {
         Ok(slot)
     }
 
-    pub(super) fn wake_for_its_own_sake(&mut self, now: Moment, area: &AreaId) {
+    pub(super) fn wake_without_client(&mut self, now: Moment, area: &AreaId) {
         if self.hosts(area) && !self.is_draining {
-            // A refusal has been logged, and nobody waits for it.
+            // No client waits for the answer, and any failure behind a refusal has already been
+            // logged.
             _ = self.want(now, area);
         }
     }
 
     fn settings_for(&mut self, area: &AreaId) -> AreaSettings {
         let fixed = self.settings.seed.map(|seed| seed ^ hash_bytes(area.as_str().as_bytes()));
-        let (seed, epoch) = (fixed.unwrap_or_else(|| self.rng.bits()), self.rng.bits());
+        let seed = fixed.unwrap_or_else(|| self.rng.bits());
+        let epoch = self.rng.bits();
         AreaSettings { seed, epoch, ..self.settings.area.clone() }
     }
 
     pub(super) fn load(&mut self, now: Moment, assignment: Assignment, epoch: u64, lost_at: u64) {
         let slot = self.slots.entry(assignment.area.clone()).or_default();
-        (slot.assignment, slot.lost_at, slot.wanted_at) = (Some(assignment.clone()), lost_at, now);
+        slot.assignment = Some(assignment.clone());
+        slot.lost_at = lost_at;
+        slot.wanted_at = now;
         self.out.push_back(HostOutput::Load(assignment, epoch));
     }
 
-    pub(super) fn take_loaded(
+    pub(super) fn on_loaded(
         &mut self,
         now: Moment,
         assignment: Assignment,
@@ -92,7 +100,7 @@ impl Host {
         };
         let may_lack_ticks = rewound || left_open_in.is_some_and(|epoch| epoch < lost_at);
         if rewound && saved.is_none() {
-            self.note_revival(&assignment.area, self.settings.area.rules.first_tick);
+            self.log_revival(&assignment.area, self.settings.area.rules.first_tick);
         }
         match saved {
             Some(saved) if !may_lack_ticks => {
@@ -100,15 +108,15 @@ impl Host {
                     .handle(now, CoordinatorInput::Loaded(assignment, (saved, controls).into()));
             }
             saved => {
-                let (area, settings) =
-                    (assignment.area.clone(), self.settings_for(&assignment.area));
+                let area = assignment.area.clone();
+                let settings = self.settings_for(&area);
                 let preparation = Preparation { area, settings, saved, controls };
                 self.out.push_back(HostOutput::Prepare(assignment, preparation.into()));
             }
         }
     }
 
-    pub(super) fn take_prepared(
+    pub(super) fn on_prepared(
         &mut self,
         now: Moment,
         assignment: Assignment,
@@ -122,7 +130,7 @@ impl Host {
             Err(error) => return self.fail_to_wake(now, assignment, error),
         };
         if !is_new {
-            self.note_revival(&assignment.area, saved.end());
+            self.log_revival(&assignment.area, saved.end());
         } else if self.settings.stored_areas >= STORED_AREAS {
             let refusal = full(&format!("the server keeps {STORED_AREAS} areas already"));
             return self.give_up(now, assignment, refusal);
@@ -132,7 +140,7 @@ impl Host {
             .handle(now, CoordinatorInput::Loaded(assignment, (saved, controls).into()));
     }
 
-    fn note_revival(&mut self, area: &AreaId, tick: u64) {
+    fn log_revival(&mut self, area: &AreaId, tick: u64) {
         let detail = "any later ticks are lost";
         let cause = if self.is_alone() {
             "the newest journal is gone"
@@ -141,12 +149,14 @@ impl Host {
         };
         tracing::warn!(%area, tick, "{cause}: {detail}");
         let event = Event { tick, detail: detail.to_owned(), ..Event::default() };
-        self.note(Some(area), EventKind::Revived, event);
+        self.log_event(Some(area), EventKind::Revived, event);
     }
 
     pub(super) fn start(&mut self, now: Moment, assignment: Assignment, mut resume: ResumeState) {
-        let (area, settings) = (assignment.area.clone(), self.settings_for(&assignment.area));
-        // To raise the server's own delay is a later order than the stored one.
+        let area = assignment.area.clone();
+        let settings = self.settings_for(&area);
+        // If the server's configured delay was raised after an operator set the stored one, the
+        // configuration is the later decision, and overrides a shorter stored delay.
         let configured = self.settings.coordinator.broadcast_delay.as_millis() as u32;
         let is_raised = configured > resume.controls.configured_delay_ms;
         resume.controls.broadcast_delay_ms.take_if(|stored| is_raised && *stored < configured);
@@ -154,13 +164,15 @@ impl Host {
             log_what_is_resumed(&area, &resume, settings.start_in > now + Duration::from_secs(1));
         }
         let slot = self.slots.entry(area.clone()).or_default();
-        (slot.stage, slot.assignment) = (Stage::Starting(false), Some(assignment.clone()));
-        (slot.ran, slot.released) = (resume.saved.end(), resume.saved.end());
+        slot.stage = Stage::Starting { must_finish: false };
+        slot.assignment = Some(assignment.clone());
+        slot.executed = resume.saved.end();
+        slot.released = resume.saved.end();
         slot.controls = resume.controls.clone();
         self.out.push_back(HostOutput::Start(assignment, Launch { area, settings, resume }.into()));
     }
 
-    pub(super) fn take_started(
+    pub(super) fn on_started(
         &mut self,
         now: Moment,
         assignment: Assignment,
@@ -179,56 +191,65 @@ impl Host {
             tracing::info!(area = %assignment.area, "the area runs again");
         }
         tracing::debug!(area = %assignment.area, "awake");
-        if stage == Stage::Starting(true) {
+        if matches!(stage, Stage::Starting { must_finish: true }) {
             self.finish(assignment);
         } else {
             self.serve_waiters(now, &assignment.area);
         }
     }
 
-    pub(super) fn take_news(&mut self, now: Moment, assignment: Assignment, news: AreaEvent) {
+    pub(super) fn on_area_event(&mut self, now: Moment, assignment: Assignment, event: AreaEvent) {
         let Some(slot) = self.slot(&assignment) else { return };
-        match news {
-            AreaEvent::Ran(ran) => {
-                slot.ran = ran.run.end;
-                self.coordinator.handle(now, CoordinatorInput::Ran(assignment, ran));
+        match event {
+            AreaEvent::Ran(executed) => {
+                slot.executed = executed.run.end;
+                self.coordinator.handle(now, CoordinatorInput::Ran(assignment, executed));
             }
-            AreaEvent::Overdue(tick) if tick == slot.ran => {
+            AreaEvent::Overdue(tick) if tick == slot.executed => {
                 let cause =
                     format!("the game hangs: it has not finished the ticks from {tick} on in 10 s");
-                self.fail_for_good(now, assignment, cause);
+                self.fail_permanently(now, assignment, cause);
             }
-            // The run waits for storage or for a standby, whose outage has been logged.
+            // The game has executed the run, so storage or a standby is holding it up. That is not
+            // the area's fault.
             AreaEvent::Overdue(_) => {}
-            AreaEvent::Finished(idle) => {
-                self.coordinator.handle(now, CoordinatorInput::Finished(assignment, idle))
+            AreaEvent::Finished { outbox_is_empty } => self
+                .coordinator
+                .handle(now, CoordinatorInput::Finished { assignment, outbox_is_empty }),
+            AreaEvent::Busy(is_busy) => {
+                slot.is_busy = is_busy;
+                slot.wanted_at = now;
             }
-            AreaEvent::Busy(is_busy) => (slot.is_busy, slot.wanted_at) = (is_busy, now),
             AreaEvent::Queue(players) => {
                 slot.controls.queue = players.into_iter().map(player_number).collect();
                 self.store_controls(now, assignment, None);
             }
             AreaEvent::Scheduled(call, tick, commands) => {
                 slot.controls.commands = commands;
-                self.note_scheduled(&assignment, call, tick);
+                self.on_scheduled(&assignment, call, tick);
                 self.store_controls(now, assignment, Some(call));
             }
             AreaEvent::Rejected(call, outcome) => self.reject(&assignment, call, outcome),
-            AreaEvent::Failed(cause) => self.fail_for_good(now, assignment, cause),
+            AreaEvent::Failed(cause) => self.fail_permanently(now, assignment, cause),
         }
     }
 
-    pub(super) fn release(&mut self, now: Moment, assignment: Assignment, ran: Box<ExecutedRun>) {
+    pub(super) fn release(
+        &mut self,
+        now: Moment,
+        assignment: Assignment,
+        executed: Box<ExecutedRun>,
+    ) {
         let Some(slot) = self.slot(&assignment) else { return };
-        slot.released = ran.run.end;
+        slot.released = executed.run.end;
         self.out.push_back(HostOutput::Post(
             assignment.clone(),
-            AreaOutput::Sequencer(SequencerInput::Ran(ran)),
+            AreaOutput::Sequencer(SequencerInput::Ran(executed)),
         ));
         self.answer_orders(now, &assignment.area);
     }
 
-    pub(super) fn take_stored(
+    pub(super) fn on_stored(
         &mut self,
         now: Moment,
         assignment: Assignment,
@@ -241,27 +262,27 @@ impl Host {
         let stored = match outcome {
             Ok(()) => WriteOutcome::Done,
             Err(error) if error.kind() == ErrorKind::Unreachable => {
-                self.note_outage(now, "storage", &error.to_string());
-                WriteOutcome::Later
+                self.log_outage(now, "storage", &error.to_string());
+                WriteOutcome::Retry
             }
             Err(error) => {
                 self.fail(now, assignment.clone(), error, false);
-                WriteOutcome::Never
+                WriteOutcome::Failed
             }
         };
         self.coordinator.handle(now, CoordinatorInput::Stored(assignment, stored));
     }
 
     pub(super) fn put_unwanted_to_sleep(&mut self, now: Moment) {
-        let patience = self.settings.sleep_after.max(ROUND);
+        let idle_timeout = self.settings.sleep_after.max(SWEEP_INTERVAL);
         for slot in self.slots.values().filter(|slot| slot.stage == Stage::Running) {
             let last_command = slot.controls.commands.last().filter(|_| !slot.controls.paused);
             let has_commands = last_command.is_some_and(|command| command.tick >= slot.released);
             let is_wanted =
-                slot.is_busy || has_commands || slot.visitors > 0 || !slot.orders.is_empty();
+                slot.is_busy || has_commands || slot.links > 0 || !slot.orders.is_empty();
             if let Some(assignment) = &slot.assignment
                 && !is_wanted
-                && now >= slot.wanted_at + patience
+                && now >= slot.wanted_at + idle_timeout
                 && !self.settings.kept_awake.contains(&assignment.area)
             {
                 self.coordinator.handle(now, CoordinatorInput::Sleep(assignment.clone()));
@@ -269,18 +290,18 @@ impl Host {
         }
     }
 
-    /// Injects a fault: an area goes to sleep, though it may be wanted.
+    /// Injects a fault: puts an area to sleep even if it is in use.
     pub fn force_sleep(&mut self, now: Moment, area: &AreaId) {
         if let Some(assignment) = self.slots.get(area).and_then(|slot| slot.assignment.clone()) {
             self.coordinator.handle(now, CoordinatorInput::Sleep(assignment));
-            self.obey_coordinator(now);
+            self.drain_coordinator(now);
         }
     }
 
     pub(super) fn finish(&mut self, assignment: Assignment) {
         let Some(slot) = self.slot(&assignment) else { return };
-        if matches!(slot.stage, Stage::Starting(_)) {
-            slot.stage = Stage::Starting(true);
+        if matches!(slot.stage, Stage::Starting { .. }) {
+            slot.stage = Stage::Starting { must_finish: true };
         } else {
             slot.stage = Stage::Finishing;
             self.out.push_back(HostOutput::Post(
@@ -290,8 +311,8 @@ impl Host {
         }
     }
 
-    /// Stops an area if it runs, and tells all who are there or wait for it. If it has only gone to
-    /// sleep, those who wait wake it again.
+    /// Stops an area if it is running, and answers its links, orders and waiters. If the area has
+    /// only gone to sleep, its waiters wake it again.
     pub(super) fn end(&mut self, now: Moment, area: &AreaId, refusal: Refusal) {
         let Some(slot) = self.slots.remove(area) else { return };
         if let Some(assignment) =
@@ -299,7 +320,9 @@ impl Host {
         {
             self.out.push_back(HostOutput::Stop(assignment, refusal.close_reason.clone()));
         }
-        slot.orders.into_iter().for_each(|order| self.abandon(order, &refusal));
+        for order in slot.orders {
+            self.abandon(order, &refusal);
+        }
         for waiter in slot.waiters {
             if refusal.close_reason.code == CloseCode::Stale {
                 self.wait_for(now, area, waiter);
@@ -310,7 +333,8 @@ impl Host {
     }
 
     fn give_up(&mut self, now: Moment, assignment: Assignment, refusal: Refusal) {
-        // First, so that the steward has heard of it before anybody wants the area again.
+        // The coordinator must learn of the failure before `end` lets a waiter request the area
+        // again.
         self.coordinator.handle(now, CoordinatorInput::Failed(assignment.clone()));
         self.end(now, &assignment.area, refusal);
     }
@@ -325,7 +349,7 @@ impl Host {
                 );
             }
             ErrorKind::Unreachable if !self.is_alone() => {
-                self.note_outage(now, "storage", &error.to_string());
+                self.log_outage(now, "storage", &error.to_string());
                 let refusal = Refusal {
                     close_reason: unreadable(&assignment.area),
                     detail: error.to_string(),
@@ -337,11 +361,13 @@ impl Host {
         }
     }
 
-    fn fail_for_good(&mut self, now: Moment, assignment: Assignment, cause: String) {
+    fn fail_permanently(&mut self, now: Moment, assignment: Assignment, cause: String) {
         let Some(slot) = self.slot(&assignment) else { return };
-        // One of the commands that have not run may be the cause, and would be after each restart.
-        let (ran, before) = (slot.ran, slot.controls.commands.len());
-        slot.controls.commands.retain(|command| command.tick < ran);
+        // A command that has not run yet may be the cause. Drop those, or the area would fail again
+        // after every restart.
+        let executed = slot.executed;
+        let before = slot.controls.commands.len();
+        slot.controls.commands.retain(|command| command.tick < executed);
         if let dropped @ 1.. = before - slot.controls.commands.len() {
             tracing::warn!(area = %assignment.area, dropped, "operators' commands that had not run are dropped");
             self.store_controls(now, assignment.clone(), None);
@@ -350,14 +376,15 @@ impl Host {
     }
 
     fn fail(&mut self, now: Moment, assignment: Assignment, error: Error, is_final: bool) {
-        let (area, failure) = (assignment.area.clone(), error.to_string());
+        let area = assignment.area.clone();
+        let failure = error.to_string();
         if self.slot(&assignment).is_none() {
             return tracing::error!(%area, failure, "an area that has ended cannot be stored");
         }
-        if self.failures.note(now, &area, error, is_final) {
+        if self.failures.record(now, &area, error, is_final) {
             let next = if is_final { "" } else { ", and is tried again when it is wanted" };
             tracing::error!(%area, failure, "the area has stopped{next}");
-            self.note(
+            self.log_event(
                 Some(&area),
                 EventKind::AreaFailed,
                 Event { detail: failure, ..Event::default() },

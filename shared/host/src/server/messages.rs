@@ -11,10 +11,12 @@ use crate::{
     orders::{CallId, OrderOutcome},
 };
 
-/// Mail for [`Host`]. New links and operators' orders come by [`Host::visit`] and [`Host::steer`].
+/// An input of the [`Host`](super::Host). New links and operators' orders arrive through its
+/// methods instead.
 #[derive(Debug)]
 pub enum HostInput {
-    /// An answer from the Leases, news of a link to another host, or the order to drain.
+    /// An input for the coordinator: a response from the Lease store, an event on a link to another
+    /// host, or the order to drain.
     Coordinator(CoordinatorInput),
     /// The answer to [`HostOutput::ListAwake`].
     Listed(Result<Vec<AreaId>, Error>),
@@ -22,20 +24,21 @@ pub enum HostInput {
     Loaded(Assignment, Result<Box<LoadedArea>, Error>),
     /// The answer to [`HostOutput::Prepare`].
     Prepared(Assignment, Result<Box<Prepared>, Error>),
-    /// The answer to [`HostOutput::Start`]. It comes before any news of that area.
+    /// The answer to [`HostOutput::Start`]. It must arrive before any event of that area.
     Started(Assignment, Result<(), Error>),
     /// The answer to [`HostOutput::Store`].
     Stored(Assignment, Result<(), Error>),
-    /// An area's parts have news.
+    /// An event from one of an area's state machines.
     Area(Assignment, AreaEvent),
     /// A link that was admitted to an area has ended.
     Left(Assignment),
 }
 
-/// What a [`Host`] needs done. A storage error of the kind `Unreachable` is tried again.
+/// What the driver must do for a [`Host`](super::Host). If a storage operation fails with the error
+/// kind `Unreachable`, the host retries it.
 #[derive(Debug)]
 pub enum HostOutput {
-    /// Make a request of the Leases.
+    /// Send a request to the Lease store.
     Ask(LeaseRequest),
     /// Open a link to another host.
     Dial(LinkId, String),
@@ -43,30 +46,30 @@ pub enum HostOutput {
     Net(NetAction),
     /// List the areas that storage has as awake.
     ListAwake,
-    /// Read an area from storage, in this epoch.
+    /// Read an area from storage, under this Lease epoch.
     Load(Assignment, u64),
-    /// Write to storage, in this epoch.
+    /// Write to storage, under this Lease epoch.
     Store(Assignment, u64, Box<StorageWrite>),
-    /// Run this, away from the network's threads.
+    /// Run this job on a thread that does no network I/O.
     Prepare(Assignment, Box<Preparation>),
-    /// Make the area's parts from this, away from the network's threads, and run them.
+    /// Build the area's state machines on a thread that does no network I/O, and then start them.
     Start(Assignment, Box<Launch>),
-    /// Route this among the area's parts.
+    /// Pass this to the area's router.
     Post(Assignment, AreaOutput),
-    /// Stop the area's parts, and close its links.
+    /// Stop the area's state machines, and close its links.
     Stop(Assignment, CloseReason),
-    /// Hand a visit's link to this area, and say when it has [left](HostMail::Left).
+    /// Hand the call's link to this area, and send [`HostInput::Left`] when the link ends.
     Admit(CallId, Assignment),
-    /// Hand a visit's link to the steward, with this offer.
+    /// Hand the call's link to the coordinator, with this offer to be a standby.
     AdmitStandby(CallId, Standby),
-    /// Close a visit's link.
+    /// Close the call's link.
     Refuse(CallId, CloseReason),
     /// Answer an operator.
     Answer(CallId, OrderOutcome),
-    /// Its shards or its standbys have changed.
+    /// The host's shards or their standbys have changed.
     Changed,
-    /// Keep an event of this area, or of none, for operators.
+    /// Add an entry to the event log, about this area or about the host as a whole.
     Note(Option<AreaId>, Box<Event>),
-    /// This host does not fit its cluster, for this reason.
-    Unfit(String),
+    /// The host's settings conflict with its cluster's, for this reason.
+    Misconfigured(String),
 }

@@ -1,14 +1,15 @@
-//! One host: whom it admits, and the life of each of its areas from waking to sleeping.
+//! One host: which links it admits, and the lifecycle of each of its areas from waking to sleeping.
 //!
 //! ```text
-//! links and operators -> Host <-> its areas' parts
+//! links and operators -> Host <-> its areas' state machines
 //!                         |
-//!                      Steward <-> the Leases, other hosts and storage
+//!                    Coordinator <-> the Leases, other hosts and storage
 //! ```
 //!
-//! [`Host`] decides everything, and its driver only carries out the [`HostOutput`]: a server with
-//! sockets, disks and actors, and the simulator with virtual ones. A host never runs game code, which
-//! may be slow. It hands that to the driver as a [`Preparation`] or a [`Launch`].
+//! [`Host`] makes every decision, and its driver only carries out each [`HostOutput`]. The real
+//! server drives it with sockets, disks and actors, and the simulator with virtual ones. Game code
+//! may be slow, so the host never runs any. It hands that work to the driver as a [`Preparation`]
+//! or a [`Launch`].
 
 mod calls;
 mod failures;

@@ -9,13 +9,13 @@ use crate::{area::AreaSettings, cluster::CoordinatorSettings};
 /// How a host runs.
 #[derive(Clone, Debug)]
 pub struct HostSettings {
-    /// Who it is in its cluster.
+    /// The host's identity and role in its cluster.
     pub coordinator: CoordinatorSettings,
-    /// How its areas are run. Their `start_in` counts from the origin of the host's clock.
+    /// The settings for every area. Their `start_in` counts from the origin of the host's clock.
     pub area: AreaSettings,
-    /// The seed of the games' random generators, or else each area gets a random one.
+    /// The seed from which each area's seed is derived. With `None`, each area gets a random seed.
     pub seed: Option<u64>,
-    /// A random number, new in each process.
+    /// Seeds the host's own random generator. It must differ in each process.
     pub entropy: u64,
     /// The areas that never sleep.
     pub kept_awake: Vec<AreaId>,
@@ -25,6 +25,6 @@ pub struct HostSettings {
     pub sleep_after: Duration,
     /// How many areas storage has already.
     pub stored_areas: usize,
-    /// Where a host with a fixed shard sends those who want another.
+    /// The directory to which a host with a fixed shard redirects the clients of other shards.
     pub directory: Option<String>,
 }

@@ -1,28 +1,29 @@
-//! Who waits for a seat, and when a seat passes on.
+//! The queue for seats, and the unseating of idle players to make room.
 
 use std::time::Duration;
 
 use hushnet_base::{ClientId, Moment, PlayerId};
 use hushnet_proto::{self as proto, UnseatedReason, place::State};
 
-use super::{Change, Seats, Waiting, Window};
+use super::{Change, QueuedPlayer, Seats, Window};
 
-/// How often those who wait are told that they have moved up.
-const QUEUE_NEWS: Duration = Duration::from_secs(1);
+/// How often queued players are told their new positions.
+const POSITION_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How long a free seat is kept for a player whose turn it is, and whose link has gone down.
+/// How long after its disconnect a queued player still has a free seat reserved for it.
 const RESERVATION: Duration = Duration::from_secs(5);
 
 impl Seats {
-    /// Keeps the places that players had in the queue of an earlier host.
-    pub fn inherit_queue(&mut self, now: Moment, players: Vec<PlayerId>) {
+    /// Restores the stored queue. Its players count as disconnected until they ask for a seat
+    /// again.
+    pub fn restore_queue(&mut self, now: Moment, players: Vec<PlayerId>) {
         let players = players.into_iter().filter(|player| !self.members.contains_key(player));
-        self.queue.extend(players.map(|player| Waiting::new(player, Some(now))));
+        self.queue.extend(players.map(|player| QueuedPlayer::new(player, Some(now))));
     }
 
-    /// The order in which the next host should give out seats: to those whose joins it would lack,
-    /// and then to the queue. It is empty if nobody waits.
-    pub fn line(&self, sealed: u64) -> Vec<PlayerId> {
+    /// The order in which the next host should assign seats: first the players whose joins are not
+    /// sealed and so could be lost, then the queue. The list is empty if nobody is queued.
+    pub fn seating_order(&self, sealed: u64) -> Vec<PlayerId> {
         if self.queue.is_empty() {
             return Vec::new();
         }
@@ -31,7 +32,7 @@ impl Seats {
     }
 
     pub fn queued(&self) -> usize {
-        self.queue.iter().filter(|waiting| waiting.gone_since.is_none()).count()
+        self.queue.iter().filter(|waiting| waiting.disconnected_at.is_none()).count()
     }
 
     pub fn is_waiting(&self, client: ClientId) -> bool {
@@ -42,18 +43,20 @@ impl Seats {
         self.queue.iter().position(|waiting| waiting.player == player)
     }
 
-    /// Drops those who have stayed away, frees idle seats, and tells the rest their positions.
-    pub(super) fn move_queue(&mut self, window: Window) {
+    /// Drops the queued players who have been disconnected for too long, fills free seats, frees
+    /// idle ones, and sends the positions that have changed.
+    pub(super) fn sweep_queue(&mut self, window: Window) {
         let hold = self.settings.seat_hold;
-        self.queue
-            .retain(|waiting| waiting.gone_since.is_none_or(|since| window.now < since + hold));
+        self.queue.retain(|waiting| {
+            waiting.disconnected_at.is_none_or(|since| window.now < since + hold)
+        });
         self.promote(window);
         self.unseat_idle(window);
-        if window.now >= self.queue_news_at {
-            self.queue_news_at = window.now + QUEUE_NEWS;
+        if window.now >= self.positions_due_at {
+            self.positions_due_at = window.now + POSITION_INTERVAL;
             for at in 0..self.queue.len() {
-                if self.queue[at].told_position as usize != at + 1 {
-                    self.tell_position(at);
+                if self.queue[at].sent_position as usize != at + 1 {
+                    self.send_position(at);
                 }
             }
         }
@@ -64,19 +67,22 @@ impl Seats {
     }
 
     /// Whether a player could take a seat now, if one were free.
-    fn is_ready(&self, Waiting { player, gone_since, comes_back, .. }: &Waiting) -> bool {
+    fn is_ready(
+        &self,
+        QueuedPlayer { player, disconnected_at, comes_back, .. }: &QueuedPlayer,
+    ) -> bool {
         let is_travelling = self.whereabouts.contains_key(player) && !comes_back;
-        gone_since.is_none() && !self.leaving.contains_key(player) && !is_travelling
+        disconnected_at.is_none() && !self.leaving.contains_key(player) && !is_travelling
     }
 
-    /// Frees a seat for each player who waits, as long as any has been hands-off for too long.
+    /// Unseats one idle player for each queued player who has no seat coming, longest idle first.
     fn unseat_idle(&mut self, window: Window) {
         let ready = self.queue.iter().filter(|waiting| self.is_ready(waiting)).count();
         let needed = ready.saturating_sub(self.leaving.len() + self.free());
         let limit = self.settings.rules.ticks_in(self.settings.idle_limit);
         let idle = self.members.iter().filter(|(_, member)| {
-            member.hands_off
-                && member.gone_since.is_none()
+            member.holds_default_input
+                && member.disconnected_at.is_none()
                 && member.active_at + limit <= window.present
         });
         let mut idle: Vec<_> = idle.map(|(&player, member)| (member.active_at, player)).collect();
@@ -86,9 +92,11 @@ impl Seats {
         }
     }
 
+    /// Gives the free seats to queued players, in order.
     pub(super) fn promote(&mut self, window: Window) {
         self.leaving.retain(|_, tick| *tick >= window.present);
-        let (mut free, mut at) = (self.free(), 0);
+        let mut free = self.free();
+        let mut at = 0;
         while free > 0
             && let Some(waiting) = self.queue.get(at)
         {
@@ -98,16 +106,17 @@ impl Seats {
                 free -= 1;
             } else {
                 free -= usize::from(
-                    waiting.gone_since.is_some_and(|since| window.now < since + RESERVATION),
+                    waiting.disconnected_at.is_some_and(|since| window.now < since + RESERVATION),
                 );
                 at += 1;
             }
         }
     }
 
-    pub(super) fn tell_position(&mut self, at: usize) {
-        let (waiting, position) = (&mut self.queue[at], at as u32 + 1);
-        waiting.told_position = position;
+    pub(super) fn send_position(&mut self, at: usize) {
+        let waiting = &mut self.queue[at];
+        let position = at as u32 + 1;
+        waiting.sent_position = position;
         self.changes.push(Change::Place(waiting.player, State::Queued(proto::Queued { position })));
     }
 }

@@ -1,4 +1,4 @@
-//! What a sequencer shows operators, and does for them.
+//! The sequencer's status reports, event log entries and traces.
 
 use std::time::Duration;
 
@@ -11,18 +11,19 @@ use super::Sequencer;
 use crate::area::{messages::AreaOutput, seats::Lateness};
 
 /// A player counts as lagging for this long after a late fact.
-const LAGGING: Duration = Duration::from_secs(10);
+const LAGGING_PERIOD: Duration = Duration::from_secs(10);
 /// The time from one traced seal to the next.
 const TRACE_INTERVAL: Duration = Duration::from_secs(10);
 
 fn is_lagging(lateness: &Lateness, now: Moment) -> bool {
-    lateness.last.is_some_and(|(at, _)| now < at + LAGGING)
+    lateness.last.is_some_and(|last| now < last.at + LAGGING_PERIOD)
 }
 
 impl Sequencer {
-    /// What it knows of its area.
+    /// Describes the area for operators. The caller fills in the fields that other machines know.
     pub fn describe(&self, now: Moment) -> AreaInfo {
-        let (time, counts) = (self.source.clock.read(now), self.counts());
+        let time = self.source.clock.read(now);
+        let counts = self.counts();
         let state = match self.halted(now) {
             None => "running",
             Some(BounceReason::Paused) => "paused",
@@ -42,12 +43,12 @@ impl Sequencer {
         }
     }
 
-    /// Fills in what it knows of a client.
+    /// Fills in the statistics on a client's late facts.
     pub fn describe_client(&self, now: Moment, client: ClientId, participant: &mut Participant) {
         for (_, lateness) in
             self.seats.lateness().filter(|&(player, _)| ClientId::of(player).0 == client)
         {
-            let ticks = lateness.last.map_or(0, |(_, ticks)| ticks);
+            let ticks = lateness.last.map_or(0, |last| last.ticks_late);
             participant.late_facts = participant.late_facts.saturating_add(lateness.count);
             participant.last_late_ms = participant
                 .last_late_ms
@@ -56,11 +57,13 @@ impl Sequencer {
         }
     }
 
-    /// Notes an accepted fact, and takes its trace context out. Returns the one that it goes on with.
+    /// Logs and traces an accepted fact. Removes the fact's trace context, which must not be
+    /// stored, and returns the context to forward with the fact.
     pub(super) fn observe(&mut self, now: Moment, fact: &mut proto::Fact) -> String {
-        let (player, tick, mut context) =
-            (player_id(fact.player), fact.tick, std::mem::take(&mut fact.trace));
-        let news = match &fact.kind {
+        let player = player_id(fact.player);
+        let tick = fact.tick;
+        let mut context = std::mem::take(&mut fact.trace);
+        let logged = match &fact.kind {
             Some(Kind::Join(join)) => Some((EventKind::Joined, join.name.clone())),
             Some(Kind::Leave(leave)) => {
                 Some((EventKind::Left, if leave.moved { "handed over" } else { "" }.to_owned()))
@@ -69,7 +72,7 @@ impl Sequencer {
             Some(Kind::Returned(_)) => Some((EventKind::Returned, String::new())),
             _ => None,
         };
-        self.out.extend(news.map(|(kind, detail)| {
+        self.out.extend(logged.map(|(kind, detail)| {
             AreaOutput::note(kind, player, Event { tick, detail, ..Event::default() })
         }));
         let age_ms = (self.source.clock.read(now) - self.rules.time_of(tick)) / 1000;
@@ -83,19 +86,23 @@ impl Sequencer {
         context
     }
 
-    /// A traced seal's span lasts while the game runs it and the journal writes it.
-    pub(super) fn trace_cut(&mut self, end: u64) {
-        if end == self.traced.0 {
-            self.traced.1 =
+    /// Opens the span of a seal that is due to be traced. The span covers executing the run and
+    /// making it durable.
+    pub(super) fn trace_submit(&mut self, end: u64) {
+        if end == self.traced_seal {
+            self.seal_span =
                 trace::root(|| true, || info_span!("seal", area = %self.area, tick = end));
         }
     }
 
+    /// Closes the span of a traced seal, and returns its context. Returns an empty string for any
+    /// other seal.
     pub(super) fn trace_release(&mut self, end: u64) -> String {
-        if end != self.traced.0 {
+        if end != self.traced_seal {
             return String::new();
         }
         let next = self.rules.checkpoint_after(end + self.rules.ticks_in(TRACE_INTERVAL) - 1);
-        trace::context_of(&std::mem::replace(&mut self.traced, (next, Span::none())).1)
+        self.traced_seal = next;
+        trace::context_of(&std::mem::replace(&mut self.seal_span, Span::none()))
     }
 }

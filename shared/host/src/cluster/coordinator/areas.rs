@@ -1,4 +1,5 @@
-//! An area's life on its host: it is loaded or taken over, its seals are released, and it is stored.
+//! The coordinator's side of an area's lifecycle: loading or taking over the area, releasing its
+//! seals, and storing it.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::{
     cluster::{
         Assignment, CoordinatorOutput, WriteOutcome,
         replica::Replica,
-        shard::{Change, CommitPoint, HostedArea, Hosting, Phase, Shard, Writing},
+        shard::{CommitPoint, ControlsChange, HostedArea, Hosting, Phase, Shard, Writing},
     },
     orders::CallId,
 };
@@ -23,65 +24,68 @@ const STORE_INTERVAL: Duration = Duration::from_secs(1);
 const STORE_RETRY: Duration = Duration::from_millis(500);
 
 impl Coordinator {
-    fn kept(&mut self, assignment: &Assignment) -> Option<&mut HostedArea> {
+    fn hosted_area(&mut self, assignment: &Assignment) -> Option<&mut HostedArea> {
         let areas = &mut self.hosting(self.shard_of(&assignment.area))?.areas;
-        areas.get_mut(&assignment.area).filter(|kept| kept.assignment == *assignment)
+        areas.get_mut(&assignment.area).filter(|hosted| hosted.assignment == *assignment)
     }
 
-    /// Where those who want an area are sent, if it is not here.
-    fn elsewhere(&self, area: &AreaId) -> CloseReason {
+    /// The close reason for a client that wants an area which this host cannot serve.
+    fn redirect(&self, area: &AreaId) -> CloseReason {
         let host =
             self.shards.get(&self.shard_of(area)).and_then(|shard| shard.lease.host.as_ref());
-        match host.filter(|host| self.roll.is_listed(host) && **host != self.settings.pod) {
+        match host.filter(|host| self.membership.is_listed(host) && **host != self.settings.pod) {
             Some(host) => CloseReason::moved_to(&host.address, &host.internal),
-            None if self.roll.draining => {
+            None if self.membership.draining => {
                 CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down")
             }
             None => CloseReason::hostless(area),
         }
     }
 
-    fn enter(&mut self, area: AreaId) -> Assignment {
+    fn assign(&mut self, area: AreaId) -> Assignment {
         let assignment = Assignment { area: area.clone(), number: self.next_number() };
         let hosting = self.hosting(self.shard_of(&area)).expect("only a host enters areas");
         hosting.areas.insert(area, HostedArea::new(assignment.clone()));
         assignment
     }
 
-    /// Becomes a shard's host, and goes on with the areas that it has held as the standby.
-    pub(super) fn take_up(&mut self, index: u32) {
+    /// Becomes a shard's host, and takes over the areas that this host replicated as the standby.
+    pub(super) fn become_host(&mut self, index: u32) {
         self.shard(index).hosting = Some(Hosting::default());
         for (area, replica) in std::mem::take(&mut self.shard(index).replicas) {
-            let assignment = self.enter(area);
+            let assignment = self.assign(area);
             self.open(&assignment, replica, true);
         }
-        self.order(CoordinatorOutput::Taken(index));
+        self.emit(CoordinatorOutput::ShardAcquired(index));
     }
 
-    /// Stops being a shard's host, and keeps its areas as a standby would.
-    pub(super) fn give_up(&mut self, index: u32) {
+    /// Stops being a shard's host, and keeps the replicas of its areas in case this host becomes
+    /// the standby.
+    pub(super) fn resign(&mut self, index: u32) {
         let Some(hosting) = self.shard(index).hosting.take() else { return };
-        for (area, kept) in hosting.areas {
-            self.order(CoordinatorOutput::End(area.clone(), self.elsewhere(&area)));
-            self.shard(index).replicas.extend(kept.replica.map(|replica| (area, replica)));
+        for (area, hosted) in hosting.areas {
+            self.emit(CoordinatorOutput::End(area.clone(), self.redirect(&area)));
+            self.shard(index).replicas.extend(hosted.replica.map(|replica| (area, replica)));
         }
     }
 
     pub(super) fn want(&mut self, area: AreaId) {
         let index = self.shard_of(&area);
         let Some(hosting) = self.hosting(index) else {
-            return self.order(CoordinatorOutput::End(area.clone(), self.elsewhere(&area)));
+            return self.emit(CoordinatorOutput::End(area.clone(), self.redirect(&area)));
         };
-        let leaving = hosting.leaving.is_some();
-        match hosting.areas.get_mut(&area).map(|kept| &mut kept.phase) {
-            Some(Phase::Closing { again, .. }) => *again = true,
+        let leaving = hosting.leaving_since.is_some();
+        match hosting.areas.get_mut(&area).map(|hosted| &mut hosted.phase) {
+            Some(Phase::Closing { wake_again, .. }) => *wake_again = true,
             Some(_) => {}
-            None if leaving => drop(self.enter(area)),
+            None if leaving => drop(self.assign(area)),
             None => {
-                let assignment = self.enter(area);
-                self.kept(&assignment).into_iter().for_each(|kept| kept.phase = Phase::Loading);
+                let assignment = self.assign(area);
+                if let Some(hosted) = self.hosted_area(&assignment) {
+                    hosted.phase = Phase::Loading;
+                }
                 let lease = &self.shards[&index].lease;
-                self.order(CoordinatorOutput::Load {
+                self.emit(CoordinatorOutput::Load {
                     assignment,
                     epoch: lease.epoch,
                     lost_at: lease.lost_at,
@@ -90,23 +94,24 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn take_loaded(
+    pub(super) fn on_loaded(
         &mut self,
         now: Moment,
         assignment: &Assignment,
         (saved, controls): (AreaJournal, Controls),
     ) {
-        if self.kept(assignment).is_some_and(|kept| kept.phase == Phase::Loading) {
+        if self.hosted_area(assignment).is_some_and(|hosted| hosted.phase == Phase::Loading) {
             self.open(assignment, Replica::new(saved, controls), false);
             self.advance(now, &assignment.area);
         }
     }
 
-    fn open(&mut self, assignment: &Assignment, replica: Replica, warm: bool) {
+    fn open(&mut self, assignment: &Assignment, replica: Replica, is_takeover: bool) {
         let serial = self.dispatch(&assignment.area, |_| Some(Kind::Replica(replica.encode())));
-        let kept = self.kept(assignment).expect("it has been entered");
-        (kept.phase, kept.shown) = (Phase::Opening { serial, warm }, replica.end);
-        kept.replica = Some(replica);
+        let hosted = self.hosted_area(assignment).expect("it has been entered");
+        hosted.phase = Phase::Opening { serial, is_takeover };
+        hosted.released = replica.end;
+        hosted.replica = Some(replica);
     }
 
     fn dispatch(&mut self, area: &AreaId, kind: impl FnOnce(&Hosting) -> Option<Kind>) -> u64 {
@@ -115,20 +120,32 @@ impl Coordinator {
         hosting.map_or(0, |hosting| hosting.dispatch(&mut self.peers, (index, area), kind))
     }
 
-    /// The replica of an area whose parts run.
+    /// The replica of an area that is running or finishing.
     fn running(&mut self, assignment: &Assignment) -> Option<&mut Replica> {
-        let runs = |kept: &&mut HostedArea| matches!(kept.phase, Phase::Running | Phase::Finishing);
-        self.kept(assignment).filter(runs)?.replica.as_mut()
+        let runs =
+            |hosted: &&mut HostedArea| matches!(hosted.phase, Phase::Running | Phase::Finishing);
+        self.hosted_area(assignment).filter(runs)?.replica.as_mut()
     }
 
-    pub(super) fn take_ran(&mut self, now: Moment, assignment: &Assignment, ran: Box<ExecutedRun>) {
-        let Some(sealed) = self.running(assignment).map(|replica| replica.sealed(&ran)) else {
+    pub(super) fn on_executed(
+        &mut self,
+        now: Moment,
+        assignment: &Assignment,
+        executed: Box<ExecutedRun>,
+    ) {
+        let Some(replicated) =
+            self.running(assignment).map(|replica| replica.replicated_run(&executed))
+        else {
             return;
         };
-        let serial = self.dispatch(&assignment.area, |_| Some(Kind::ReplicatedRun(sealed.clone())));
+        let serial =
+            self.dispatch(&assignment.area, |_| Some(Kind::ReplicatedRun(replicated.clone())));
         let delay = self.settings.broadcast_delay;
-        self.running(assignment).expect("it was just found").append(sealed, delay);
-        self.kept(assignment).expect("it was just found").waiting.push_back((serial, ran));
+        self.running(assignment).expect("it was just found").append(replicated, delay);
+        self.hosted_area(assignment)
+            .expect("it was just found")
+            .waiting
+            .push_back((serial, executed));
         self.advance(now, &assignment.area);
     }
 
@@ -142,99 +159,122 @@ impl Coordinator {
         let Some(replica) = self.running(assignment) else { return };
         replica.controls = controls.clone();
         let serial = self.dispatch(&assignment.area, |_| Some(Kind::Controls(controls)));
-        let kept = self.kept(assignment).expect("it was just found");
-        kept.version += 1;
-        kept.changes.extend(call.map(|call| Change { call, serial, version: kept.version }));
+        let hosted = self.hosted_area(assignment).expect("it was just found");
+        hosted.controls_version += 1;
+        hosted.changes.extend(call.map(|call| ControlsChange {
+            call,
+            serial,
+            controls_version: hosted.controls_version,
+        }));
         self.advance(now, &assignment.area);
     }
 
     pub(super) fn finish(&mut self, assignment: &Assignment) {
-        if let Some(kept) = self.kept(assignment).filter(|kept| kept.phase == Phase::Running) {
-            kept.phase = Phase::Finishing;
-            self.order(CoordinatorOutput::Finish(assignment.clone()));
+        if let Some(hosted) =
+            self.hosted_area(assignment).filter(|hosted| hosted.phase == Phase::Running)
+        {
+            hosted.phase = Phase::Finishing;
+            self.emit(CoordinatorOutput::Finish(assignment.clone()));
         }
     }
 
-    pub(super) fn take_finished(&mut self, now: Moment, assignment: &Assignment, idle: bool) {
-        let Some(kept) = self.kept(assignment).filter(|kept| kept.phase == Phase::Finishing) else {
+    pub(super) fn on_finished(
+        &mut self,
+        now: Moment,
+        assignment: &Assignment,
+        outbox_is_empty: bool,
+    ) {
+        let Some(hosted) =
+            self.hosted_area(assignment).filter(|hosted| hosted.phase == Phase::Finishing)
+        else {
             return;
         };
-        kept.phase = Phase::Finished(idle);
+        hosted.phase = Phase::Finished { outbox_is_empty };
         if self
             .hosting(self.shard_of(&assignment.area))
-            .is_some_and(|hosting| hosting.leaving.is_some())
+            .is_some_and(|hosting| hosting.leaving_since.is_some())
         {
-            return self.review(now);
+            return self.reconcile(now);
         }
-        // If it wrote a letter in its very last tick, it wakes again.
+        // If the area's last ticks left a message in its outbox, it wakes again to send it.
         self.close(
             assignment,
             CloseReason::new(CloseCode::Stale, "the area has gone to sleep"),
-            !idle,
+            !outbox_is_empty,
         );
         self.advance(now, &assignment.area);
     }
 
-    /// Ends all areas of a shard that no other host can take.
+    /// Stops and stores all areas of a shard that has no standby to take it over.
     pub(super) fn close_all(&mut self, index: u32) {
         let areas = self.hosting(index).into_iter().flat_map(|hosting| hosting.areas.values());
-        for assignment in areas.map(|kept| kept.assignment.clone()).collect::<Vec<_>>() {
-            self.close(&assignment, self.elsewhere(&assignment.area), false);
+        for assignment in areas.map(|hosted| hosted.assignment.clone()).collect::<Vec<_>>() {
+            self.close(&assignment, self.redirect(&assignment.area), false);
         }
     }
 
-    fn close(&mut self, assignment: &Assignment, close_reason: CloseReason, again: bool) {
-        let Some(kept) = self.kept(assignment) else { return };
-        let asleep = match kept.phase {
-            Phase::Closing { again: false, .. } => return,
-            Phase::Closing { asleep, .. } | Phase::Finished(asleep) => asleep,
+    fn close(&mut self, assignment: &Assignment, close_reason: CloseReason, wake_again: bool) {
+        let Some(hosted) = self.hosted_area(assignment) else { return };
+        let asleep = match hosted.phase {
+            Phase::Closing { wake_again: false, .. } => return,
+            Phase::Closing { asleep, .. } | Phase::Finished { outbox_is_empty: asleep } => asleep,
             _ => false,
         };
-        kept.phase = Phase::Closing { asleep, again };
-        kept.waiting.clear();
-        self.order(CoordinatorOutput::End(assignment.area.clone(), close_reason));
+        hosted.phase = Phase::Closing { asleep, wake_again };
+        hosted.waiting.clear();
+        self.emit(CoordinatorOutput::End(assignment.area.clone(), close_reason));
     }
 
-    pub(super) fn take_failure(&mut self, now: Moment, assignment: &Assignment) {
-        if let Some(kept) =
-            self.kept(assignment).filter(|k| !matches!(k.phase, Phase::Closing { .. }))
+    pub(super) fn on_failed(&mut self, now: Moment, assignment: &Assignment) {
+        if let Some(hosted) =
+            self.hosted_area(assignment).filter(|k| !matches!(k.phase, Phase::Closing { .. }))
         {
-            kept.phase = Phase::Closing { asleep: false, again: false };
-            kept.waiting.clear();
+            hosted.phase = Phase::Closing { asleep: false, wake_again: false };
+            hosted.waiting.clear();
             self.advance(now, &assignment.area);
         }
     }
 
-    pub(super) fn take_stored(
+    pub(super) fn on_stored(
         &mut self,
         now: Moment,
         assignment: &Assignment,
         outcome: WriteOutcome,
     ) {
         let alone = self.settings.alone.is_some();
-        let Some(kept) = self.kept(assignment) else { return };
-        match (outcome, kept.writing.take()) {
-            (WriteOutcome::Later, _) => kept.retry_at = now + STORE_RETRY,
-            (WriteOutcome::Done, Some(Writing::Controls(version))) => kept.stored_version = version,
+        let Some(hosted) = self.hosted_area(assignment) else { return };
+        match (outcome, hosted.writing.take()) {
+            (WriteOutcome::Retry, _) => hosted.retry_at = now + STORE_RETRY,
+            (WriteOutcome::Done, Some(Writing::Controls(controls_version))) => {
+                hosted.stored_controls_version = controls_version
+            }
             (WriteOutcome::Done, Some(Writing::Journal(cursor))) => {
-                kept.stored = Some(cursor);
-                // An area that has not started yet is to start from them.
-                let spare = alone && !matches!(kept.phase, Phase::Opening { .. });
-                kept.replica.iter_mut().filter(|_| spare).for_each(|r| r.forget_stored(cursor));
+                hosted.stored = Some(cursor);
+                // An area that has not started yet still needs the stored runs for its replay.
+                let can_drop_stored = alone && !matches!(hosted.phase, Phase::Opening { .. });
+                if can_drop_stored && let Some(replica) = &mut hosted.replica {
+                    replica.forget_stored(cursor);
+                }
             }
             _ => return self.forget(now, assignment),
         }
         self.advance(now, &assignment.area);
-        if self.hosting(self.shard_of(&assignment.area)).is_some_and(|hosting| hosting.storing) {
-            self.review(now);
+        if self
+            .hosting(self.shard_of(&assignment.area))
+            .is_some_and(|hosting| hosting.waits_for_storage)
+        {
+            self.reconcile(now);
         }
     }
 
     fn forget(&mut self, now: Moment, Assignment { area, .. }: &Assignment) {
         let Some(hosting) = self.hosting(self.shard_of(area)) else { return };
-        let (kept, leaving) = (hosting.areas.remove(area), hosting.leaving.is_some());
+        let hosted = hosting.areas.remove(area);
+        let leaving = hosting.leaving_since.is_some();
         self.dispatch(area, |_| Some(Kind::Asleep(true)));
-        if kept.is_some_and(|kept| matches!(kept.phase, Phase::Closing { again: true, .. })) {
+        if hosted
+            .is_some_and(|hosted| matches!(hosted.phase, Phase::Closing { wake_again: true, .. }))
+        {
             self.want(area.clone());
         }
         if leaving {
@@ -244,42 +284,54 @@ impl Coordinator {
 
     pub(super) fn advance_all(&mut self, now: Moment, index: u32) {
         let areas = self.hosting(index).into_iter().flat_map(|hosting| hosting.areas.keys());
-        areas.cloned().collect::<Vec<_>>().iter().for_each(|area| self.advance(now, area));
+        for area in areas.cloned().collect::<Vec<_>>() {
+            self.advance(now, &area);
+        }
     }
 
-    /// Releases what is safe of an area, and starts the write that is due.
+    /// Starts an area, releases its runs and confirms its controls, as far as the commit point
+    /// allows. Then starts the next write to storage, if one is due.
     fn advance(&mut self, now: Moment, area: &AreaId) {
-        let (index, alone) = (self.shard_of(area), self.settings.alone.is_some());
+        let index = self.shard_of(area);
+        let alone = self.settings.alone.is_some();
         let Some(shard) = self.shards.get_mut(&index) else { return };
-        let bar = shard.bar(self.roll.is_fresh(now).then_some(self.roll.term));
+        let commit_point =
+            shard.commit_point(self.membership.is_fresh(now).then_some(self.membership.term));
         let Shard { lease, hosting: Some(hosting), .. } = shard else { return };
-        let Some(kept) = hosting.areas.get_mut(area) else { return };
-        let (out, assignment) = (&mut self.peers.out, kept.assignment.clone());
-        let is_safe = |kept: &HostedArea, serial: u64, end: u64| {
-            serial <= bar.held && (!bar.stored || kept.is_stored(end))
+        let Some(hosted) = hosting.areas.get_mut(area) else { return };
+        let out = &mut self.peers.out;
+        let assignment = hosted.assignment.clone();
+        let is_safe = |hosted: &HostedArea, serial: u64, end: u64| {
+            serial <= commit_point.acked && (!commit_point.needs_storage || hosted.is_stored(end))
         };
-        if let (Phase::Opening { serial, warm }, Some(replica)) = (kept.phase, &kept.replica)
-            && is_safe(kept, serial, replica.end)
-            && hosting.leaving.is_none()
+        if let (Phase::Opening { serial, is_takeover }, Some(replica)) =
+            (hosted.phase, &hosted.replica)
+            && is_safe(hosted, serial, replica.end)
+            && hosting.leaving_since.is_none()
         {
-            let resume = replica.resume(if alone { 0 } else { lease.epoch }, warm);
-            kept.phase = Phase::Running;
+            let resume = replica.resume(if alone { 0 } else { lease.epoch }, is_takeover);
+            hosted.phase = Phase::Running;
             out.push_back(CoordinatorOutput::Start(assignment.clone(), resume.into()));
         }
-        while kept.waiting.front().is_some_and(|(serial, ran)| is_safe(kept, *serial, ran.run.end))
+        while hosted
+            .waiting
+            .front()
+            .is_some_and(|(serial, executed)| is_safe(hosted, *serial, executed.run.end))
         {
-            let (_, ran) = kept.waiting.pop_front().expect("one is safe");
-            kept.shown = ran.run.end;
-            out.push_back(CoordinatorOutput::Release(assignment.clone(), ran));
+            let (_, executed) = hosted.waiting.pop_front().expect("one is safe");
+            hosted.released = executed.run.end;
+            out.push_back(CoordinatorOutput::Release(assignment.clone(), executed));
         }
-        let is_durable = |c: &mut Change| c.serial <= bar.held && c.version <= kept.stored_version;
-        while let Some(change) = kept.changes.pop_front_if(is_durable) {
+        let is_durable = |c: &mut ControlsChange| {
+            c.serial <= commit_point.acked && c.controls_version <= hosted.stored_controls_version
+        };
+        while let Some(change) = hosted.changes.pop_front_if(is_durable) {
             out.push_back(CoordinatorOutput::Durable(assignment.clone(), change.call));
         }
-        if kept.replica.is_none() && matches!(kept.phase, Phase::Closing { .. }) {
+        if hosted.replica.is_none() && matches!(hosted.phase, Phase::Closing { .. }) {
             return self.forget(now, &assignment);
         }
-        let write = next_write(now, kept, bar, alone);
+        let write = next_write(now, hosted, commit_point, alone);
         out.extend(
             write.map(|write| CoordinatorOutput::Store(assignment, lease.epoch, write.into())),
         );
@@ -288,24 +340,25 @@ impl Coordinator {
 
 fn next_write(
     now: Moment,
-    kept: &mut HostedArea,
-    bar: CommitPoint,
+    hosted: &mut HostedArea,
+    commit_point: CommitPoint,
     alone: bool,
 ) -> Option<StorageWrite> {
-    if kept.writing.is_some() || now < kept.retry_at {
+    if hosted.writing.is_some() || now < hosted.retry_at {
         return None;
     }
-    let replica = kept.replica.as_mut()?;
-    // They go first, so that storage never has the tick of a command without the command's key.
-    if kept.stored_version < kept.version {
-        kept.writing = Some(Writing::Controls(kept.version));
+    let replica = hosted.replica.as_mut()?;
+    // The controls go first, so that storage never holds a command's tick without the command's
+    // key.
+    if hosted.stored_controls_version < hosted.controls_version {
+        hosted.writing = Some(Writing::Controls(hosted.controls_version));
         return Some(StorageWrite::Controls(replica.controls.clone()));
     }
-    let urgent = bar.stored || matches!(kept.phase, Phase::Closing { .. });
-    if !urgent && now < kept.store_at {
+    let urgent = commit_point.needs_storage || matches!(hosted.phase, Phase::Closing { .. });
+    if !urgent && now < hosted.store_at {
         return None;
     }
-    let (write, writing) = match (replica.unstored(kept.stored), kept.phase) {
+    let (write, writing) = match (replica.next_unstored(hosted.stored), hosted.phase) {
         (Some((write, cursor)), _) => (write, Writing::Journal(cursor)),
         (None, Phase::Closing { asleep, .. }) => {
             let finished = (!alone).then(|| replica.newest().clone());
@@ -313,8 +366,8 @@ fn next_write(
         }
         (None, _) => return None,
     };
-    let caught_up = matches!(writing, Writing::Journal((_, end)) if end == replica.end);
-    (kept.writing, kept.store_at) =
-        (Some(writing), if caught_up { now + STORE_INTERVAL } else { now });
+    let caught_up = matches!(writing, Writing::Journal(cursor) if cursor.end == replica.end);
+    hosted.writing = Some(writing);
+    hosted.store_at = if caught_up { now + STORE_INTERVAL } else { now };
     Some(write)
 }

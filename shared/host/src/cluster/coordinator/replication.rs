@@ -1,4 +1,5 @@
-//! How a host brings a standby up to date, records it in the Lease, and lets it go.
+//! The host's side of replication: bringing a standby up to date, naming it in the Lease, and
+//! dismissing it.
 
 use std::time::Duration;
 
@@ -6,23 +7,24 @@ use hushnet_base::{LinkId, Moment};
 use hushnet_proto::{Begin, Dispatch, Holding, Pod, dispatch::Kind};
 
 use super::Coordinator;
-use crate::cluster::shard::{Shard, StandbySession, id_of};
+use crate::cluster::shard::{Exclusion, Shard, StandbySession, id_of};
 
 /// How long a host that has refused a session is not asked again.
-const SHUNNED: Duration = Duration::from_secs(2);
+const EXCLUSION_PERIOD: Duration = Duration::from_secs(2);
 
 impl Coordinator {
     /// Keeps a session with each standby that the Lease may name, and with the one that is wanted.
-    pub(super) fn tend_ties(&mut self, now: Moment, index: u32, wanted: Option<&str>) {
+    pub(super) fn maintain_sessions(&mut self, now: Moment, index: u32, wanted: Option<&str>) {
         let shard = self.shards.get_mut(&index).expect("only known shards are tended");
         let needed: Vec<_> =
             shard.standbys().chain([wanted]).flatten().map(str::to_owned).collect();
         let Some(hosting) = &mut shard.hosting else { return };
-        hosting.shunned.take_if(|(_, until)| *until <= now);
-        hosting.ties.retain(|id, tie| {
-            let linked = self.peers.outlet(id) == Some(tie.link);
+        hosting.excluded.take_if(|excluded| excluded.until <= now);
+        hosting.standby_sessions.retain(|id, standby| {
+            let linked = self.peers.outbound_link(id) == Some(standby.link);
             if linked && !needed.contains(id) {
-                let (session, kind) = (tie.session, Some(Kind::Dismissed(true)));
+                let session = standby.session;
+                let kind = Some(Kind::Dismissed(true));
                 self.peers
                     .send(id, &Dispatch { shard: index, session, kind, ..Dispatch::default() });
             }
@@ -30,69 +32,84 @@ impl Coordinator {
         });
         for id in needed {
             let hosting = self.hosting(index).expect("it was just tended");
-            let shunned = hosting.shunned.as_ref().is_some_and(|(shunned, _)| *shunned == id);
-            if !shunned && !hosting.ties.contains_key(&id) {
-                self.peers.outlet(&id).into_iter().for_each(|link| self.tie(index, &id, link));
+            let is_excluded = hosting.excluded.as_ref().is_some_and(|excluded| excluded.id == id);
+            if !is_excluded
+                && !hosting.standby_sessions.contains_key(&id)
+                && let Some(link) = self.peers.outbound_link(&id)
+            {
+                self.begin_session(index, &id, link);
             }
         }
     }
 
-    fn tie(&mut self, index: u32, id: &str, link: LinkId) {
+    /// Sends a new standby a replica of every area. Only the last, empty message carries a serial
+    /// number, so the standby acks nothing until it holds them all.
+    fn begin_session(&mut self, index: u32, id: &str, link: LinkId) {
         let session = self.next_number();
         let Some(Shard { lease, hosting: Some(hosting), .. }) = self.shards.get_mut(&index) else {
             return;
         };
         hosting.serial += 1;
-        let (areas, mark) = (hosting.areas.iter(), hosting.serial);
-        let areas =
-            areas.filter_map(|(area, kept)| Some((area.to_string(), kept.replica.as_ref()?)));
+        let target = hosting.serial;
+        let areas = hosting
+            .areas
+            .iter()
+            .filter_map(|(area, hosted)| Some((area.to_string(), hosted.replica.as_ref()?)));
         let awake = areas.clone().map(|(area, _)| area).collect();
         let begin = (String::new(), Some(Kind::Begin(Begin { lease: Some(lease.clone()), awake })));
         let replicas = areas.map(|(area, replica)| (area, Some(Kind::Replica(replica.encode()))));
         for (area, kind) in [begin].into_iter().chain(replicas).chain([(String::new(), None)]) {
-            let serial = if kind.is_none() { mark } else { 0 };
+            let serial = if kind.is_none() { target } else { 0 };
             self.peers.send(id, &Dispatch { shard: index, session, serial, area, kind });
         }
-        hosting.ties.insert(
+        hosting.standby_sessions.insert(
             id.to_owned(),
-            StandbySession { link, session, held: 0, mark, required: false },
+            StandbySession { link, session, acked: 0, target, required: false },
         );
     }
 
-    pub(super) fn take_holding(&mut self, now: Moment, id: &str, holding: Holding) {
+    pub(super) fn on_standby_ack(&mut self, now: Moment, id: &str, holding: Holding) {
         let found = self.shards.iter_mut().find_map(|(&index, shard)| {
             let hosting = shard.hosting.as_mut()?;
-            let recorded = id_of(&shard.lease.standby) == Some(id);
-            (hosting.ties.get(id)?.session == holding.session).then_some((index, hosting, recorded))
+            let is_in_lease = id_of(&shard.lease.standby) == Some(id);
+            (hosting.standby_sessions.get(id)?.session == holding.session).then_some((
+                index,
+                hosting,
+                is_in_lease,
+            ))
         });
-        let Some((index, hosting, recorded)) = found else { return };
+        let Some((index, hosting, is_in_lease)) = found else { return };
         if holding.refused {
-            hosting.ties.remove(id);
-            hosting.shunned = Some((id.to_owned(), now + SHUNNED));
-        } else if let Some(tie) = hosting.ties.get_mut(id) {
-            tie.held = tie.held.max(holding.serial.min(hosting.serial));
+            hosting.standby_sessions.remove(id);
+            hosting.excluded = Some(Exclusion { id: id.to_owned(), until: now + EXCLUSION_PERIOD });
+        } else if let Some(standby) = hosting.standby_sessions.get_mut(id) {
+            standby.acked = standby.acked.max(holding.serial.min(hosting.serial));
         }
-        if recorded { self.advance_all(now, index) } else { self.review(now) }
+        if is_in_lease { self.advance_all(now, index) } else { self.reconcile(now) }
     }
 
-    /// Takes the next step toward a Lease with another standby, or with none. Seals first wait for
-    /// the newcomer too, so that it comes to hold all that anybody has seen.
+    /// Takes the next step toward a Lease that names `wanted` as the standby, or names none.
+    ///
+    /// Before the Lease changes, seals start to wait for the new standby too, or for storage if
+    /// there is none. That way it holds everything that any client has seen by the time the Lease
+    /// relies on it.
     pub(super) fn change_standby(&mut self, index: u32, wanted: Option<&Pod>) {
         let Some(hosting) = self.hosting(index) else { return };
-        let ready = match wanted.map(|pod| hosting.ties.get_mut(&pod.id)) {
-            Some(Some(tie)) => {
-                if !tie.required && tie.held >= tie.mark {
-                    (tie.required, tie.mark) = (true, hosting.serial);
+        let ready = match wanted.map(|pod| hosting.standby_sessions.get_mut(&pod.id)) {
+            Some(Some(standby)) => {
+                if !standby.required && standby.acked >= standby.target {
+                    standby.required = true;
+                    standby.target = hosting.serial;
                 }
-                tie.required && tie.held >= tie.mark
+                standby.required && standby.acked >= standby.target
             }
             Some(None) => false,
             None => {
-                hosting.storing = true;
+                hosting.waits_for_storage = true;
                 hosting
                     .areas
                     .values()
-                    .all(|kept| kept.replica.is_none() || kept.is_stored(kept.shown))
+                    .all(|hosted| hosted.replica.is_none() || hosted.is_stored(hosted.released))
             }
         };
         if ready {

@@ -1,50 +1,60 @@
-//! What a standby does with its host's dispatches.
+//! The standby's side of replication: applying and acking the host's replication messages.
 
 use hushnet_base::Moment;
 use hushnet_proto::{Begin, Dispatch, Holding, dispatch::Kind};
 
 use super::Coordinator;
-use crate::cluster::{replica::Replica, shard::id_of};
+use crate::cluster::{
+    replica::Replica,
+    shard::{HostSession, id_of},
+};
 
 impl Coordinator {
-    pub(super) fn take_dispatch(&mut self, now: Moment, host: &str, dispatch: Dispatch) {
+    pub(super) fn on_dispatch(&mut self, now: Moment, host: &str, dispatch: Dispatch) {
         let (session, serial) = (dispatch.session, dispatch.serial);
-        let is_news =
+        let affects_placement =
             matches!(dispatch.kind, Some(Kind::News(_) | Kind::Begin(_) | Kind::Dismissed(_)));
-        let refused = self.hold(now, host, dispatch).is_none();
-        self.peers.answer(host, Holding { taken: 0, session, serial, refused });
-        if is_news {
-            self.review(now);
+        let refused = self.apply_dispatch(now, host, dispatch).is_none();
+        self.peers.ack(host, Holding { taken: 0, session, serial, refused });
+        if affects_placement {
+            self.reconcile(now);
         }
     }
 
-    /// Returns `None` if it does not hold the session, or no longer does.
-    fn hold(&mut self, now: Moment, host: &str, dispatch: Dispatch) -> Option<()> {
+    /// Applies a replication message. Returns `None` to refuse it, because it belongs to no current
+    /// session or cannot be applied.
+    fn apply_dispatch(&mut self, now: Moment, host: &str, dispatch: Dispatch) -> Option<()> {
         let Dispatch { shard: index, session, area, kind, .. } = dispatch;
         match kind {
             Some(Kind::News(lease)) => {
-                self.take_news(now, lease);
+                self.learn_if_newer(now, lease);
                 return Some(());
             }
             Some(Kind::Begin(begin)) => return self.begin(now, (host, session), begin),
             _ => {}
         }
-        let (shard, delay) = (self.shards.get_mut(&index)?, self.settings.broadcast_delay);
+        let shard = self.shards.get_mut(&index)?;
+        let delay = self.settings.broadcast_delay;
         shard
             .session
             .as_ref()
-            .filter(|(id, number, _)| (id.as_str(), *number) == (host, session))?;
+            .filter(|current| current.host == host && current.number == session)?;
         let replicas = &mut shard.replicas;
         match (kind, area.parse()) {
             (None, _) => {}
-            (Some(Kind::Dismissed(_)), _) => (shard.session, *replicas) = Default::default(),
+            (Some(Kind::Dismissed(_)), _) => {
+                shard.session = None;
+                replicas.clear();
+            }
             (Some(Kind::Replica(wire)), Ok(area)) => {
                 drop(replicas.insert(area, Replica::decode(wire, delay)?))
             }
-            (Some(Kind::ReplicatedRun(sealed)), Ok(area)) => {
-                replicas.get_mut(&area)?.append(sealed, delay)
+            (Some(Kind::ReplicatedRun(run)), Ok(area)) => {
+                replicas.get_mut(&area)?.append(run, delay)
             }
-            (Some(Kind::Controls(set)), Ok(area)) => replicas.get_mut(&area)?.controls = set,
+            (Some(Kind::Controls(controls)), Ok(area)) => {
+                replicas.get_mut(&area)?.controls = controls
+            }
             (Some(Kind::Asleep(_)), Ok(area)) => drop(replicas.remove(&area)),
             _ => return None,
         }
@@ -52,19 +62,26 @@ impl Coordinator {
     }
 
     fn begin(&mut self, now: Moment, (host, session): (&str, u64), begin: Begin) -> Option<()> {
-        let (lease, awake) = (begin.lease?, begin.awake);
+        let lease = begin.lease?;
+        let awake = begin.awake;
         let (index, epoch) = (lease.shard, lease.epoch);
-        self.take_news(now, lease);
+        self.learn_if_newer(now, lease);
         let shard = self.shards.get_mut(&index)?;
-        // A claim that is under way has ended its acks for good.
+        // Only the shard's current host may begin a session. A standby whose claim on the shard is
+        // in flight must never ack to that host again.
         if (shard.lease.epoch, id_of(&shard.lease.host)) != (epoch, Some(host))
             || shard.pending.is_some()
         {
             return None;
         }
-        // The others stay until they are replaced, in case the host is lost meanwhile.
+        // The replicas of the awake areas are kept until new ones replace them, in case the host is
+        // lost meanwhile.
         shard.replicas.retain(|area, _| awake.iter().any(|name| name == area.as_str()));
-        shard.session = Some((host.to_owned(), session, self.peers.inlet(host)));
+        shard.session = Some(HostSession {
+            host: host.to_owned(),
+            number: session,
+            link: self.peers.inbound_link(host),
+        });
         Some(())
     }
 }
