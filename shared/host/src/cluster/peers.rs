@@ -311,7 +311,6 @@ impl Peers {
                         None
                     });
                     // A complete message is acked once the coordinator has applied it.
-                    // it.
                     self.out.extend(peer.ack(Holding::default()).filter(|_| peer_event.is_none()));
                     peer_event
                 }
