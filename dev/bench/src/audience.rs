@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use hushnet_process::{Process, figure};
 
 use crate::{
-    forwarder::Forwarder,
+    network::Network,
     loop_threads::rates,
     matches::{Server, seat},
     recorded_inputs::RecordedInputs,
@@ -37,12 +37,12 @@ pub(crate) fn watch(
     time: Duration,
 ) -> Result<Costs> {
     let server = Server::start(&format!("--writes-per-second {}", watchers * flushes))?;
-    let (loop_threads, board) = (seat(&server.url, tape, None)?, Forwarder::new(Duration::ZERO));
-    let url = if counted { board.reroute(&server.url)?.0 } else { server.url.clone() };
+    let (loop_threads, network) = (seat(&server.url, tape, None)?, Network::new(Duration::ZERO));
+    let url = if counted { network.reroute(&server.url)?.0 } else { server.url.clone() };
     let simulating = (watchers / 100).max(1);
     let flags = format!("--players 0 --watchers {watchers} --simulating {simulating}");
     let tester = Process::load(&url.to_string(), &format!("{flags} {}", hold_flag(time)))?;
-    let [micros, bytes] = rates(time, || Ok([server.micros()?, board.bytes(None)]))?;
+    let [micros, bytes] = rates(time, || Ok([server.micros()?, network.bytes(None)]))?;
     let (resident, report) = (server.process.usage()?.1, tester.json()?);
     loop_threads.finish()?;
     ensure!(

@@ -19,7 +19,7 @@ use hushnet_arcade::{Pad, Yard};
 use hushnet_sim::{Record, World};
 
 use crate::{
-    forwarder::{Forwarder, bind},
+    network::{Network, bind},
     loop_threads::{Counts, Frames, LoopThreads},
     matches::{Match, Outcome},
     recorded_inputs::{self, RecordedInputs},
@@ -144,9 +144,9 @@ impl Console {
 
 /// Plays a match in a full mesh, which is the only way that GGRS has.
 pub(crate) fn play(game: &Match) -> Result<Outcome> {
-    let (board, players) = (Forwarder::new(game.round_trip), game.tape.players());
+    let (network, players) = (Network::new(game.round_trip), game.tape.players());
     let sockets = (0..players).map(|_| Socket::bind()).collect::<Result<Vec<_>>>()?;
-    let aliases = sockets.iter().map(|&(_, real)| board.alias(real));
+    let aliases = sockets.iter().map(|&(_, real)| network.alias(real));
     let aliases = aliases.collect::<Result<Vec<_>, _>>()?;
     let mut loop_threads = LoopThreads::default();
     loop_threads.add(sockets.into_iter().enumerate().map(|(me, (socket, _))| {
@@ -165,5 +165,5 @@ pub(crate) fn play(game: &Match) -> Result<Outcome> {
             Ok(())
         }
     }));
-    game.measure(loop_threads, || board.bytes(None) / players as f64)
+    game.measure(loop_threads, || network.bytes(None) / players as f64)
 }

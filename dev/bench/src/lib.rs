@@ -7,7 +7,7 @@
 mod audience;
 mod baseline;
 mod crowd;
-mod forwarder;
+mod network;
 mod loop_threads;
 mod matches;
 mod packet_cost;

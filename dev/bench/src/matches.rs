@@ -20,7 +20,7 @@ use hushnet_transport::Url;
 use tempfile::TempDir;
 
 use crate::{
-    forwarder::Forwarder,
+    network::Network,
     loop_threads::{Counts, Frames, LoopThreads, rates, until},
     recorded_inputs::{RecordedInputs, Stick},
 };
@@ -123,15 +123,15 @@ impl Match {
 
     /// The round trip is each player's to the host, so two players are twice as far apart.
     pub fn hosted(&self) -> Result<Outcome> {
-        let (server, board) = (Server::start("")?, Forwarder::new(self.round_trip));
-        let ((url, host), players) = (board.reroute(&server.url)?, self.tape.players() as f64);
-        self.measure(seat(&url, &self.tape, None)?, || board.bytes(Some(host)) / players)
+        let (server, network) = (Server::start("")?, Network::new(self.round_trip));
+        let ((url, host), players) = (network.reroute(&server.url)?, self.tape.players() as f64);
+        self.measure(seat(&url, &self.tape, None)?, || network.bytes(Some(host)) / players)
     }
 
     /// The same with one idle player among the others. Only its bytes are counted.
     pub fn hosted_with_idler(&self) -> Result<Outcome> {
         let server = Server::start("")?;
-        let [own, shared] = [(); 2].map(|()| Forwarder::new(self.round_trip));
+        let [own, shared] = [(); 2].map(|()| Network::new(self.round_trip));
         let ((idler_url, host), (url, _)) =
             (own.reroute(&server.url)?, shared.reroute(&server.url)?);
         let join = |seat| match seat {
@@ -144,8 +144,8 @@ impl Match {
 
     /// In a full mesh. The server only keeps the lobby.
     pub fn meshed(&self) -> Result<Outcome> {
-        let (server, board) = (Server::start("")?, Forwarder::new(self.round_trip));
-        let ((url, directory), players) = (board.reroute(&server.url)?, self.tape.players());
+        let (server, network) = (Server::start("")?, Network::new(self.round_trip));
+        let ((url, directory), players) = (network.reroute(&server.url)?, self.tape.players());
         let lobbies = (0..players).map(|_| builder(&url).lobby());
         let mut lobbies = lobbies.collect::<Result<Vec<_>, _>>()?;
         let handle = lobbies[0].handle().to_owned();
@@ -158,7 +158,7 @@ impl Match {
         let parts =
             (0..).zip(lobbies).map(|(seat, lobby)| Ok((lobby.play()?, seat, self.tape.clone())));
         let loop_threads = cast(parts.collect::<Result<_>>()?, self.calm);
-        self.measure(loop_threads, || board.bytes(Some(directory)) / players as f64)
+        self.measure(loop_threads, || network.bytes(Some(directory)) / players as f64)
     }
 }
 

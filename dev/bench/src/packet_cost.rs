@@ -8,7 +8,7 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
-use crate::forwarder::bind;
+use crate::network::bind;
 
 const BATCH: usize = 64;
 /// About a second of the arcade's feed.

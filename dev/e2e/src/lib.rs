@@ -4,7 +4,6 @@
 pub mod audit;
 pub mod browser;
 pub mod collector;
-mod forwarder;
 pub mod grpcurl;
 pub mod internet;
 pub mod jaeger;
@@ -15,6 +14,7 @@ pub mod packaging;
 pub mod party;
 pub mod restarts;
 pub mod stranger;
+mod tap;
 pub mod web;
 
 pub use hushnet_process as binary;

@@ -3,20 +3,21 @@
 use std::{fs, thread, time::Duration};
 
 use anyhow::{Context, Result};
+use hushnet_base::Conditions;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
     audit::{Audit, audit},
     binary::Process,
-    forwarder::Forwarder,
+    tap::{Tap, TapAddress},
 };
 
 /// A host and two relays, one behind the other. All that the host sends passes a counter.
 pub struct Chain {
     /// The last relay's URL.
     pub url: String,
-    tap: Forwarder,
+    tap: Tap,
     _processes: [Process; 3],
     _data: TempDir,
 }
@@ -24,12 +25,11 @@ pub struct Chain {
 impl Chain {
     /// Starts the three.
     pub fn start() -> Result<Self> {
-        let (data, tap) = (tempfile::tempdir()?, Forwarder::start()?);
+        let (data, tap) = (tempfile::tempdir()?, TapAddress::bind()?);
         let home = data.path().join("host");
         let (host, url) = Process::listen("serve", &home, &format!("--advertise {}", tap.address))?;
-        tap.lead_to(
-            format!("127.0.0.1:{}", fs::read_to_string(home.join("port"))?.trim()).parse()?,
-        );
+        let server = format!("127.0.0.1:{}", fs::read_to_string(home.join("port"))?.trim());
+        let tap = tap.forward_to(server.parse()?, Conditions::default())?;
         let relay = |name: &str, upstream: &str| {
             let arguments = format!("--key {} --upstream {upstream}", home.join("key").display());
             Process::listen("relay", &data.path().join(name), &arguments)
@@ -90,9 +90,9 @@ impl Town {
     /// The bytes per second that one watcher of the last area gets, before and while players walk
     /// about the first 30.
     pub fn traffic_of_a_far_watcher(&self, players: usize, seconds: u64) -> Result<(f64, f64)> {
-        let (url, tap) = (self.relay_url.replace("/x0y0", "/x9y9"), Forwarder::start()?);
+        let (url, tap) = (self.relay_url.replace("/x0y0", "/x9y9"), TapAddress::bind()?);
         let relay = url.split(['@', '/']).nth(3).context("a URL has an address")?;
-        tap.lead_to(relay.parse()?);
+        let tap = tap.forward_to(relay.parse()?, Conditions::default())?;
         let watcher = Process::start(&format!(
             "watch {} --game plaza --json",
             url.replace(relay, &tap.address.to_string())

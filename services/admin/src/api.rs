@@ -101,10 +101,11 @@ impl Api {
 
     async fn events(
         &self,
+        name: &str,
         request: Request<ListEventsRequest>,
         kinds: &[EventKind],
     ) -> Answer<ListEventsResponse> {
-        let mut call = self.begin("ListEvents", request, Permission::Read, Pool::Calls).await?;
+        let mut call = self.begin(name, request, Permission::Read, Pool::Calls).await?;
         if !kinds.is_empty() {
             call.request.kinds = kinds.iter().map(|&kind| kind.into()).collect();
         }
@@ -288,18 +289,18 @@ impl Admin for Api {
         &self,
         request: Request<ListEventsRequest>,
     ) -> Answer<ListEventsResponse> {
-        self.events(request, &[EventKind::Rollback]).await
+        self.events("ListRollbacks", request, &[EventKind::Rollback]).await
     }
 
     async fn list_desyncs(
         &self,
         request: Request<ListEventsRequest>,
     ) -> Answer<ListEventsResponse> {
-        self.events(request, &[EventKind::Desync, EventKind::Recovery]).await
+        self.events("ListDesyncs", request, &[EventKind::Desync, EventKind::Recovery]).await
     }
 
     async fn list_events(&self, request: Request<ListEventsRequest>) -> Answer<ListEventsResponse> {
-        self.events(request, &[]).await
+        self.events("ListEvents", request, &[]).await
     }
 
     async fn watch_events(

@@ -76,7 +76,7 @@ impl ServerSettings {
         InvalidSetting::check("the number of areas", self.max_areas, 1..=16_384)?;
         let max_shards = if self.cluster.is_some() { limits::SHARDS } else { 4096 };
         InvalidSetting::check("the number of shards", self.shards(), 1..=max_shards)?;
-        InvalidSetting::check("the shard", self.shard, 0..=self.shard_count - 1)
+        InvalidSetting::check("the shard", self.shard, 0..=self.shards() - 1)
     }
 
     pub(crate) fn shards(&self) -> u32 {

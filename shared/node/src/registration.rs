@@ -12,10 +12,10 @@ use hushnet_proto::{
     server_message,
 };
 use hushnet_protocol::admission::hello;
-use hushnet_transport::{DialError, Dialer, Link, addresses_of};
+use hushnet_transport::{DialError, Dialer, Link, Reader, addresses_of};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::NodeState;
@@ -37,63 +37,65 @@ pub(crate) async fn stay_registered(
 ) {
     let directory = addresses_of(&dialer.url);
     let mut last_reason = String::new();
-    while !stop.is_cancelled() {
-        let reason =
-            match stop.run_until_cancelled(timeout(ANSWER_TIMEOUT, dialer.dial(None))).await {
-                None => return,
-                Some(Err(_)) => CloseReason::silent(ANSWER_TIMEOUT).reason,
-                Some(Ok(Err(DialError::Untrusted(reason)))) => reason,
-                Some(Ok(Err(DialError::Failed(close_reason)))) => close_reason.reason,
-                Some(Ok(Ok((link, reader)))) => {
-                    send(
-                        &link,
-                        hello(LinkId(0), "", dialer.url.area(), Purpose::Register(offer.clone())),
-                    );
-                    let close_reason = Mutex::new(CloseReason::silent(ANSWER_TIMEOUT));
-                    let answered = tokio::sync::Notify::new();
-                    // The directory's first answer increments `listings`, and sets this to it.
-                    let listed = OnceLock::new();
-                    let listening = reader.run(|event| {
-                        let mut message = None;
-                        match event {
-                            NetEvent::Closed(cause) => *close_reason.lock() = cause,
-                            NetEvent::Received(_, bytes) => {
-                                message = ServerMessage::decode(bytes).unwrap_or_default().kind;
-                                listed.get_or_init(|| {
-                                    node_state
-                                        .listings
-                                        .as_ref()
-                                        .inspect(|count| _ = count.fetch_add(1, Relaxed))
-                                });
-                                answered.notify_one();
-                            }
-                            NetEvent::Backlogged(_) => {}
-                        }
-                        if let Some(server_message::Kind::Successors(successors)) = &message {
-                            node_state.successors.lock().clone_from(&successors.addresses);
-                        }
-                        exchange_bans(&link, &node_state, message)
-                    });
-                    let reporting = async {
-                        while report_load(&link, &audience, &node_state, &answered).await {}
-                    };
-                    stop.run_until_cancelled(async {
-                        tokio::select! { () = listening => {}, () = reporting => {} }
-                    })
-                    .await;
-                    if let Some(Some(count)) = listed.get() {
-                        count.fetch_sub(1, Relaxed);
-                    }
-                    link.close(&CloseReason::new(CloseCode::Done, "the node is no longer offered"));
-                    close_reason.into_inner().reason
-                }
-            };
-        if reason != last_reason && !stop.is_cancelled() {
+    let register = hello(LinkId(0), "", dialer.url.area(), Purpose::Register(offer));
+    let run = |link, reader| {
+        send(&link, register.clone());
+        run_link(link, reader, &audience, &node_state, &stop)
+    };
+    let on_failure = |failure| {
+        let reason = match failure {
+            DialError::Untrusted(reason) => reason,
+            DialError::Failed(close_reason) => close_reason.reason,
+        };
+        if reason != last_reason {
             tracing::warn!(directory, reason, "not registered: trying again");
             last_reason = reason;
         }
-        stop.run_until_cancelled(sleep(LOAD_INTERVAL)).await;
+        Some(LOAD_INTERVAL)
+    };
+    dialer.keep_connected(None, ANSWER_TIMEOUT, &stop, run, on_failure).await;
+}
+
+/// Reports the node's load until the link fails or `stop` is cancelled, and returns the reason.
+async fn run_link(
+    link: Link,
+    reader: Reader,
+    audience: &Audience,
+    node_state: &Arc<NodeState>,
+    stop: &CancellationToken,
+) -> CloseReason {
+    let close_reason = Mutex::new(CloseReason::silent(ANSWER_TIMEOUT));
+    let answered = tokio::sync::Notify::new();
+    // The directory's first answer increments `listings`, and sets this to it.
+    let listed = OnceLock::new();
+    let listening = reader.run(|event| {
+        let mut message = None;
+        match event {
+            NetEvent::Closed(cause) => *close_reason.lock() = cause,
+            NetEvent::Received(_, bytes) => {
+                message = ServerMessage::decode(bytes).unwrap_or_default().kind;
+                listed.get_or_init(|| {
+                    node_state.listings.as_ref().inspect(|count| _ = count.fetch_add(1, Relaxed))
+                });
+                answered.notify_one();
+            }
+            NetEvent::Backlogged(_) => {}
+        }
+        if let Some(server_message::Kind::Successors(successors)) = &message {
+            node_state.successors.lock().clone_from(&successors.addresses);
+        }
+        exchange_bans(&link, node_state, message)
+    });
+    let reporting = async { while report_load(&link, audience, node_state, &answered).await {} };
+    stop.run_until_cancelled(async {
+        tokio::select! { () = listening => {}, () = reporting => {} }
+    })
+    .await;
+    if let Some(Some(count)) = listed.get() {
+        count.fetch_sub(1, Relaxed);
     }
+    link.close(&CloseReason::new(CloseCode::Done, "the node is no longer offered"));
+    close_reason.into_inner()
 }
 
 /// If `message` has the directory's bans, merges them, and sends the directory up to one message of

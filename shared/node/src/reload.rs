@@ -14,14 +14,18 @@ use tokio_util::sync::CancellationToken;
 /// How often the files are read and compared. They are polled because a mounted Kubernetes secret
 /// changes by a swap of symbolic links, which a watch on the file does not report.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// Only this much of a file is read.
+/// A larger file is refused.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let read =
-        fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+        fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    match read {
+        Ok(length) if length as u64 <= MAX_FILE_BYTES => Ok(bytes),
+        Ok(_) => Err(format!("cannot read {}: it is larger than 1 MiB", path.display())),
+        Err(cause) => Err(format!("cannot read {}: {cause}", path.display())),
+    }
 }
 
 /// Calls `load` with the files' contents, and again after each change until `stop` is cancelled.

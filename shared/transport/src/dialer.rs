@@ -9,15 +9,14 @@ use std::{
 };
 
 use futures_util::future::select_ok;
-use hushnet_base::{CloseReason, Conditioner, Conditions, limits};
+use hushnet_base::{CloseReason, Conditions, limits};
 use hushnet_proto::CloseCode;
 use parking_lot::Mutex;
 use quinn::{ClientConfig, Endpoint};
 
 use crate::{
-    Identity, Link, Reader, Url, addresses_of, hub, proxy,
+    Forwarder, Identity, Link, Reader, Url, addresses_of, hub,
     quic::{close_reason_of, link},
-    random_number,
     socket::{self, source_for},
     tls::{self, Pin},
 };
@@ -133,12 +132,12 @@ impl Dialer {
         pin: &Pin,
     ) -> Result<(Link, Reader), DialError> {
         let server = address;
-        let (address, proxy) = if self.conditions.is_perfect() {
+        let (address, forwarder) = if self.conditions.is_perfect() {
             (address, None)
         } else {
-            let conditioner = Conditioner::new(self.conditions, random_number());
-            let (proxy_address, guard) = proxy::start(address, conditioner).await?;
-            (proxy_address, Some(guard))
+            // The two addresses are the server's and this link's.
+            let forwarder = Forwarder::start(&tokio::runtime::Handle::current(), self.conditions, 2);
+            (forwarder.alias(server)?, Some(forwarder))
         };
         let endpoint = match &self.socket {
             Some(shared) => shared.endpoint_for(address)?,
@@ -151,7 +150,7 @@ impl Dialer {
         };
         let connection = connecting.map_err(io::Error::other)?.await.map_err(failed)?;
         let stream = connection.open_bi().await.map_err(failed)?;
-        let owned = (self.socket.is_none().then_some(endpoint), proxy);
+        let owned = (self.socket.is_none().then_some(endpoint), forwarder);
         Ok(link(connection, stream, limits::SERVER_MESSAGE_BYTES, owned))
     }
 }

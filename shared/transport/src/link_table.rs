@@ -184,6 +184,7 @@ impl LinkTable {
     pub fn end(&self, close_reason: CloseReason) {
         let table = std::mem::replace(&mut *self.table.write(), Err(close_reason.clone()));
         for entry in table.iter().flat_map(HashMap::values) {
+            self.closed_bytes.fetch_add(entry.counted_bytes(), Relaxed);
             entry.close(&close_reason);
         }
     }

@@ -16,7 +16,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Fingerprint, Link, LinkQuality, Reader,
+    Fingerprint, Forwarder, Link, LinkQuality, Reader,
     link::{self, Backend, Source},
     socket::IDLE_TIMEOUT,
     writer::{Writer, Written},
@@ -43,8 +43,8 @@ pub(crate) struct Receiver {
     limit: usize,
     /// The link's own socket, if it has one.
     pub endpoint: Option<Endpoint>,
-    /// Dropping this guard stops the link's conditioning proxy, if it has one.
-    _proxy: Option<DropGuard>,
+    /// What adds latency and loss to the link, if anything does.
+    _forwarder: Option<Forwarder>,
 }
 
 /// Builds a link. `limit` is the longest message that the other side may send on the ordered
@@ -53,7 +53,7 @@ pub(crate) fn link(
     connection: Connection,
     (send, stream): (SendStream, RecvStream),
     limit: usize,
-    (endpoint, _proxy): (Option<Endpoint>, Option<DropGuard>),
+    (endpoint, _forwarder): (Option<Endpoint>, Option<Forwarder>),
 ) -> (Link, Reader) {
     let writer = Mutex::new(Writer::new(send));
     let queued = Notify::new();
@@ -66,7 +66,7 @@ pub(crate) fn link(
             bulk,
             runtime: Handle::current(),
         })),
-        Source::Quic(Box::new(Receiver { stream, limit, endpoint, _proxy })),
+        Source::Quic(Box::new(Receiver { stream, limit, endpoint, _forwarder })),
     )
 }
 

@@ -18,7 +18,7 @@ pub const HASHES: [fn() -> u64; 3] = [
         })
     },
     || {
-        let sample = include_bytes!("../../../games/stock/tests/samples/format-1.recording");
+        let sample = include_bytes!("../../../games/stock/samples/format-1.recording");
         let recording =
             hushnet_store::Recording::parse(sample[..].into(), Yard::ID).expect("the sample opens");
         let mut replay = hushnet_tools::Replay::<Yard>::at(&recording, 0).expect("it starts at 0");

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::{Console, Socket, builder};
 use crate::{
-    forwarder::Forwarder,
+    network::Network,
     loop_threads::{Counts, Frames, LoopThreads, p99, rates},
     packet_cost::thread_time,
     recorded_inputs::{RATE, RecordedInputs},
@@ -48,8 +48,8 @@ pub(crate) fn spectate(
     counted: bool,
     time: Duration,
 ) -> Result<Costs> {
-    let (board, notes) = (Forwarder::new(Duration::ZERO), Arc::new(Mutex::new(Notes::default())));
-    let reach = |real| if counted { board.alias(real) } else { Ok(real) };
+    let (network, notes) = (Network::new(Duration::ZERO), Arc::new(Mutex::new(Notes::default())));
+    let reach = |real| if counted { network.alias(real) } else { Ok(real) };
     let (socket, host) = Socket::bind()?;
     let sockets = (0..spectators).map(|_| Socket::bind()).collect::<Result<Vec<_>>>()?;
     let addresses = sockets.iter().map(|&(_, real)| reach(real)).collect::<Result<Vec<_>, _>>()?;
@@ -73,7 +73,7 @@ pub(crate) fn spectate(
     let loop_threads = loop_threads.ready()?;
     let [cores, bytes, frames_got] = rates(time, || {
         let notes = notes.lock();
-        Ok([notes.host_time.as_secs_f64(), board.bytes(None), notes.frames_got as f64])
+        Ok([notes.host_time.as_secs_f64(), network.bytes(None), notes.frames_got as f64])
     })?;
     loop_threads.finish()?;
     let (notes, each) = (std::mem::take(&mut *notes.lock()), 1.0 / spectators as f64);

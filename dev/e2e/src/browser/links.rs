@@ -7,19 +7,17 @@ use std::{
 
 use anyhow::{Result, ensure};
 use fantoccini::key::Key;
+use hushnet_base::Conditions;
 
 use super::{Show, Size, chromium::Chromium, link_of, pages, step_in};
-use crate::{binary::Process, forwarder::Forwarder};
+use crate::{binary::Process, tap::{Tap, TapAddress}};
 
 /// A show whose UDP passes a tap.
-fn tapped(rtt: Duration, loss: f64) -> Result<(Show, Forwarder)> {
-    let tap = Forwarder::start()?;
+fn tapped(rtt: Duration, loss: f64) -> Result<(Show, Tap)> {
+    let tap = TapAddress::bind()?;
     let show = Show::start(&format!("--bots 4 --advertise {}", tap.address))?;
-    tap.lead_to(
-        format!("127.0.0.1:{}", fs::read_to_string(show.data.path().join("port"))?.trim())
-            .parse()?,
-    );
-    tap.spoil(rtt, loss);
+    let server = format!("127.0.0.1:{}", fs::read_to_string(show.data.path().join("port"))?.trim());
+    let tap = tap.forward_to(server.parse()?, Conditions { rtt, loss, ..Conditions::default() })?;
     Ok((show, tap))
 }
 

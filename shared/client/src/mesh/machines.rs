@@ -27,7 +27,7 @@ impl<G: Game> MeshMachines<G> {
         let PeerSettings { peer, mesh_rules, founds_in, .. } = &settings;
         let Rules { first_tick, tick_rate, .. } = mesh_rules.rules;
         let first_time = mesh_rules.rules.time_of(first_tick);
-        let clock = founds_in.map(|wait| SharedClock::reading(first_time - micros(wait), now));
+        let clock = founds_in.map(|wait| SharedClock::new(first_time - micros(wait), now));
         let mut machines = Self {
             links: Links::new(&settings, clock),
             exchange: DeltaSync::new(peer.client),

@@ -11,7 +11,7 @@ use hushnet_proto::{
 use hushnet_transport::{DialError, Dialer, Link, Reader, Url};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::lobby_client::{DirectoryState, LobbyClient};
 
@@ -33,39 +33,30 @@ pub(super) async fn maintain(
 ) {
     let (identity, socket) = (client.identity.clone(), Some(client.listener.socket()));
     let dialer = Dialer { url, identity, socket, conditions: Conditions::default() };
-    let redialling = async {
-        loop {
-            let (kind, close_reason) = match timeout(TIMEOUT, dialer.dial(Some(&address))).await {
-                Err(_) => (ErrorKind::Unreachable, CloseReason::silent(TIMEOUT)),
-                Ok(Err(DialError::Untrusted(reason))) => {
-                    (ErrorKind::Untrusted, CloseReason::refused(reason))
-                }
-                Ok(Err(DialError::Failed(close_reason))) => (ErrorKind::Unreachable, close_reason),
-                Ok(Ok((link, reader))) => {
-                    if let NetAction::Send(_, channel, message) = hello.clone() {
-                        link.send(channel, message);
-                    }
-                    (ErrorKind::Unreachable, run_link(&client, index, link, reader).await)
-                }
-            };
-            let kind = match close_reason.code {
-                CloseCode::Replaced => ErrorKind::Replaced,
-                CloseCode::Denied => ErrorKind::Denied,
-                _ => kind,
-            };
-            let failure = Some(Error::new(
-                kind,
-                format!("cannot use the lobbies at {address}: {close_reason}"),
-            ));
-            client.state.send_modify(|state| {
-                state.directories[index] = DirectoryState { failure, ..DirectoryState::default() }
-            });
-            if close_reason.is_fatal() {
-                return;
-            }
-            sleep(close_reason.retry.map_or(RETRY, |retry| retry.clamp(RETRY, RETRY * 60))).await;
+    let run = |link: Link, reader| {
+        if let NetAction::Send(_, channel, message) = hello.clone() {
+            link.send(channel, message);
         }
+        run_link(&client, index, link, reader)
     };
+    let on_failure = |failure| {
+        let (kind, close_reason) = match failure {
+            DialError::Untrusted(reason) => (ErrorKind::Untrusted, CloseReason::refused(reason)),
+            DialError::Failed(close_reason) => match close_reason.code {
+                CloseCode::Replaced => (ErrorKind::Replaced, close_reason),
+                CloseCode::Denied => (ErrorKind::Denied, close_reason),
+                _ => (ErrorKind::Unreachable, close_reason),
+            },
+        };
+        let message = format!("cannot use the lobbies at {address}: {close_reason}");
+        let failure = Some(Error::new(kind, message));
+        client.state.send_modify(|state| {
+            state.directories[index] = DirectoryState { failure, ..DirectoryState::default() }
+        });
+        let delay = close_reason.retry.map_or(RETRY, |retry| retry.clamp(RETRY, RETRY * 60));
+        (!close_reason.is_fatal()).then_some(delay)
+    };
+    let redialling = dialer.keep_connected(Some(&address), TIMEOUT, &client.stop, run, on_failure);
     client.stop.run_until_cancelled(redialling).await;
     client.stop.cancelled().await;
     client.listener.close(&CloseReason::new(CloseCode::Done, "the peer has left")).await;
