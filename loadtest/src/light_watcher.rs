@@ -13,7 +13,7 @@ use hushnet_client::hosted::{
 use hushnet_proto::{CloseCode, Watch, client_message, hello::Purpose, server_message::Kind};
 use hushnet_protocol::{Lineage, admission::hello_with};
 use hushnet_sim::Game;
-use hushnet_transport::{Dialer, Dialled, LinkTable, random_number};
+use hushnet_transport::{DialEvent, Dialer, LinkTable, random_number};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
@@ -90,7 +90,7 @@ impl<G: Game> LightWatcher<G> {
 
     pub fn leave(&self) {
         self.state.lock().left = true;
-        self.link_table.end(CloseReason::new(CloseCode::Done, "the watcher has left"));
+        self.link_table.close_all(CloseReason::new(CloseCode::Done, "the watcher has left"));
         self.wake_timer.notify_one();
     }
 
@@ -120,9 +120,9 @@ impl<G: Game> LightWatcher<G> {
         let id = planned.0;
         let report = |dialled| {
             match dialled {
-                Dialled::Opened => self.handle(Some(LinksInput::Opened(id))),
-                Dialled::Untrusted(reason) => self.handle(Some(LinksInput::Untrusted(reason))),
-                Dialled::Net(event) => self.handle_net_event(id, event),
+                DialEvent::Opened => self.handle(Some(LinksInput::Opened(id))),
+                DialEvent::Untrusted(reason) => self.handle(Some(LinksInput::Untrusted(reason))),
+                DialEvent::Net(event) => self.handle_net_event(id, event),
             }
             let pause = self
                 .reads_slowly(&self.state.lock())
@@ -177,11 +177,13 @@ impl<G: Game> LightWatcher<G> {
     fn route(self: &Arc<Self>, state: &mut State<G>, output: ClientOutput<G>) {
         match output {
             ClientOutput::Dial(id, _, address) => {
-                tokio::spawn(self.clone().run_link((id, self.link_table.plan(id)), address));
+                tokio::spawn(
+                    self.clone().run_link((id, self.link_table.register_dial(id)), address),
+                );
             }
             ClientOutput::Net(action) => self.link_table.act(action),
-            ClientOutput::Exchange(
-                DeltaSyncInput::Opened(id, _) | DeltaSyncInput::Approached(id),
+            ClientOutput::DeltaSync(
+                DeltaSyncInput::Opened(id, _) | DeltaSyncInput::SuccessorOpened(id),
             ) => {
                 let resume_tick = Some(self.tracker.reached.load(Relaxed)).filter(|&tick| tick > 0);
                 let watch = Purpose::Watch(Watch {
@@ -197,15 +199,15 @@ impl<G: Game> LightWatcher<G> {
                     [self.ticket.clone(), String::new()],
                 ));
             }
-            ClientOutput::Exchange(DeltaSyncInput::Welcomed(.., welcome)) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Welcomed(.., welcome)) => {
                 state.lineage = welcome.lineage
             }
-            ClientOutput::Exchange(DeltaSyncInput::Down(_, _, reason)) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Down(_, _, reason)) => {
                 // A redirect has no reason, and the watcher keeps its permit through it.
                 state.permit.take_if(|_| reason.is_some());
                 self.wake_timer.notify_one();
             }
-            ClientOutput::Exchange(DeltaSyncInput::Received(_, _, Kind::Receipts(all))) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Received(_, _, Kind::Receipts(all))) => {
                 if let Some(Voting { sender, receipt_counter }) = state.voting.as_deref_mut() {
                     for (.., outcome) in all.receipts.iter().filter_map(|r| sender.take_receipt(r))
                     {
@@ -214,7 +216,7 @@ impl<G: Game> LightWatcher<G> {
                 }
             }
             // Send votes only when the feed arrives, as a real session does.
-            ClientOutput::Exchange(DeltaSyncInput::Received(id, _, Kind::Feed(_))) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Received(id, _, Kind::Feed(_))) => {
                 let crowd_input = state
                     .voting
                     .as_mut()

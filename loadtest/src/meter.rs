@@ -151,18 +151,18 @@ impl Meter {
     /// Updates the counters from one output of a watcher's state machines.
     pub fn observe<G: Game>(&self, tracker: &Tracker, output: &ClientOutput<G>) {
         match output {
-            ClientOutput::Exchange(DeltaSyncInput::Welcomed(_, Route::Feed, welcome)) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Welcomed(_, Route::Feed, welcome)) => {
                 tracker.online.store(true, Relaxed);
                 tracker.area.note_welcome(welcome);
             }
-            ClientOutput::Exchange(DeltaSyncInput::Received(_, _, Kind::Feed(feed))) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Received(_, _, Kind::Feed(feed))) => {
                 self.note_feed(tracker, feed)
             }
-            ClientOutput::Exchange(DeltaSyncInput::Received(_, _, Kind::Start(_))) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Received(_, _, Kind::Start(_))) => {
                 let skipped = tracker.reached.swap(0, Relaxed) > 0 && !tracker.slow;
                 self.gaps.fetch_add(skipped.into(), Relaxed);
             }
-            ClientOutput::Exchange(DeltaSyncInput::Down(..)) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Down(..)) => {
                 let dropped = tracker.online.swap(false, Relaxed) && !tracker.slow;
                 self.disconnects.fetch_add(dropped.into(), Relaxed);
             }

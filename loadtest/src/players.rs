@@ -131,7 +131,7 @@ impl<G: Tools> Bots<G> {
         let (mut sum, mut playing) = (Stats::default(), 0);
         for player in self.players.iter().map(|player| player.lock()) {
             player.peer.health()?;
-            sum.absorb(&player.peer.stats());
+            sum.add_counters(&player.peer.stats());
             playing += usize::from(player.played_at.is_some_and(|at| at.elapsed() < REST_TIME));
         }
         Ok((sum, playing))
@@ -191,7 +191,7 @@ async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>, steps
 fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
     let made = Mutex::new(VecDeque::new());
     Arc::new(move |area, output| match output {
-        ClientOutput::Exchange(DeltaSyncInput::Send(_, entries)) => {
+        ClientOutput::DeltaSync(DeltaSyncInput::Send(_, entries)) => {
             let mut made = made.lock();
             for entry in entries {
                 if let entry::Kind::Fact(fact) = entry

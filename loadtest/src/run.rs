@@ -224,7 +224,7 @@ impl<G: Tools> LoadTest<G> {
                 simulating += usize::from(
                     stats.checkpoints_verified > 0 && watcher.keeps_up(stats.final_tick),
                 );
-                watched.absorb(&stats);
+                watched.add_counters(&stats);
             }
         }
         let newest: Vec<_> = areas.iter().map(|area| *area.newest.lock()).collect();

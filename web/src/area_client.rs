@@ -38,13 +38,13 @@ impl<G: Game> InlineAreaClient<G> {
     /// Runs the state machines until all are idle, and queues their I/O.
     pub fn settle(&self) {
         let now = self.now();
-        for io in self.machines.borrow_mut().settle(now, 0, |_| {}) {
+        for io in self.machines.borrow_mut().run_until_idle(now, 0, |_| {}) {
             match io {
                 IoRequest::Net(action) => self.net.borrow_mut().act(self.number, action),
                 IoRequest::Dial(id, address) => {
                     self.net.borrow_mut().dial(number_of(self.number, id), address)
                 }
-                IoRequest::Note(_) => {}
+                IoRequest::LogEvent(_) => {}
             }
         }
     }
@@ -52,7 +52,7 @@ impl<G: Game> InlineAreaClient<G> {
 
 impl<G: Game> AreaClient<G> for InlineAreaClient<G> {
     fn start_another(&self, settings: ClientSettings) -> Self {
-        let relay = self.machines.borrow().links.part.relay().map(str::to_owned);
+        let relay = self.machines.borrow().links.machine.relay().map(str::to_owned);
         Self::start(settings, relay, self.net.clone())
     }
 
@@ -61,13 +61,13 @@ impl<G: Game> AreaClient<G> for InlineAreaClient<G> {
     }
 
     fn with<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> Option<T> {
-        let result = call(&mut self.machines.borrow_mut().session.part, self.now());
+        let result = call(&mut self.machines.borrow_mut().session.machine, self.now());
         self.settle();
         Some(result)
     }
 
     fn read<T>(&self, read: impl FnOnce(&Session<G>) -> T) -> Option<T> {
-        Some(read(&self.machines.borrow().session.part))
+        Some(read(&self.machines.borrow().session.machine))
     }
 }
 

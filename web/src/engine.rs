@@ -54,7 +54,7 @@ impl<V: View> Engine<V> {
     }
 
     fn deliver(&self, (number, input): (u32, LinksInput)) {
-        if let Some(member) = self.multi_area.members().find(|member| member.number == number) {
+        if let Some(member) = self.multi_area.clients().find(|member| member.number == number) {
             member.deliver(input);
         }
     }
@@ -75,13 +75,14 @@ impl<V: View> Engine<V> {
             .multi_area
             .frame(|_, seen| keys.as_ref().map(|keys| seen.intent(me, keys)).or(input.clone()))?;
         let Some(frame) = frame else {
-            let outage = self.multi_area.home().read(|session| session.outage().map(str::to_owned));
+            let outage =
+                self.multi_area.current().read(|session| session.outage().map(str::to_owned));
             return to_raw_value(&outage).map_err(invalid);
         };
         let neighbours: Vec<_> = self.multi_area.neighbours().into_iter().flatten().collect();
         let rate = self
             .multi_area
-            .home()
+            .current()
             .read(|session| session.rules())
             .flatten()
             .map_or(60, |rules| rules.tick_rate);
@@ -93,7 +94,9 @@ impl<V: View> Engine<V> {
     }
 
     fn command(&self, command: <V::Game as Game>::Command) -> Result<(), Error> {
-        self.multi_area.at_home(|session, now| session.command(now, 0, command)).map(drop)
+        self.multi_area
+            .with_current_session(|session, now| session.command(now, 0, command))
+            .map(drop)
     }
 }
 
@@ -127,11 +130,12 @@ impl<V: View> AnyEngine for Engine<V> {
                 self.command(serde_json::from_value(command).map_err(no_command)?)?;
             }
             Call::Cheer(kind) => {
-                self.multi_area.at_home(|session, now| session.cheer(now, kind))?
+                self.multi_area.with_current_session(|session, now| session.cheer(now, kind))?
             }
             Call::Vote(poll, choice) => {
                 let poll = poll.parse().map_err(|_| invalid("a poll's id is a whole number"))?;
-                self.multi_area.at_home(|session, now| session.vote(now, poll, choice))?;
+                self.multi_area
+                    .with_current_session(|session, now| session.vote(now, poll, choice))?;
             }
             Call::Name(name) => self.multi_area.set_name(name)?,
             Call::Ticket(ticket) => self.multi_area.set_ticket(&ticket.parse()?)?,
@@ -156,12 +160,12 @@ impl<V: View> AnyEngine for Engine<V> {
         // Deliver messages before timeouts, so that a page that was suspended does not conclude
         // that its links have gone silent.
         deliver_all();
-        for member in self.multi_area.members() {
+        for member in self.multi_area.clients() {
             member.settle();
         }
         deliver_all();
         self.multi_area
-            .members()
+            .clients()
             .filter_map(InlineAreaClient::deadline)
             .chain(self.net.borrow().deadline())
             .min()

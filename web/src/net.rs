@@ -103,7 +103,7 @@ impl Net {
 
     fn enqueue(&mut self, link: u64, is_datagram: bool, queued: Message) {
         let Some(last) = self.links.get_mut(&link) else { return };
-        let due = match self.conditioner.fate() {
+        let due = match self.conditioner.next_delay() {
             None if is_datagram => return,
             Some(delay) if is_datagram => self.now + delay,
             // A stream retransmits what was lost, and later messages wait behind it.

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use hushnet_process::{Process, figure};
 
 use crate::{
-    network::Network,
     loop_threads::rates,
     matches::{Server, seat},
+    network::Network,
     recorded_inputs::RecordedInputs,
 };
 

@@ -19,9 +19,9 @@ use hushnet_arcade::{Pad, Yard};
 use hushnet_sim::{Record, World};
 
 use crate::{
-    network::{Network, bind},
     loop_threads::{Counts, Frames, LoopThreads},
     matches::{Match, Outcome},
+    network::{Network, bind},
     recorded_inputs::{self, RecordedInputs},
 };
 

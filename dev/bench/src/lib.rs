@@ -7,9 +7,9 @@
 mod audience;
 mod baseline;
 mod crowd;
-mod network;
 mod loop_threads;
 mod matches;
+mod network;
 mod packet_cost;
 pub mod parts;
 mod plot;

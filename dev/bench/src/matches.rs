@@ -20,8 +20,8 @@ use hushnet_transport::Url;
 use tempfile::TempDir;
 
 use crate::{
-    network::Network,
     loop_threads::{Counts, Frames, LoopThreads, rates, until},
+    network::Network,
     recorded_inputs::{RecordedInputs, Stick},
 };
 

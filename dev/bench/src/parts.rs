@@ -11,8 +11,8 @@ use hushnet_base::{
     AreaId, ClientId, LinkId, Moment, NetAction, PlayerId, StateMachine, player_id,
 };
 use hushnet_host::{
-    game::hosted,
     area::{AreaMachines, AreaSettings},
+    game::hosted,
     relay::{Audience, Fanout, FanoutInput, RelayOutput, RelaySettings},
 };
 use hushnet_proto::{Batch, Watch};
@@ -115,7 +115,8 @@ pub fn flush(watchers: usize) -> Result<impl FnMut() -> Result<usize>> {
     let relay = Fanout::new(Audience::new(serving).into(), None);
     let resume = AreaJournal::new(rules, &world)?.into();
     let mut relay =
-        AreaMachines::new(&hosted::<Yard>(), || Moment::ZERO, &area, &settings, &resume, relay)?.relay;
+        AreaMachines::new(&hosted::<Yard>(), || Moment::ZERO, &area, &settings, &resume, relay)?
+            .relay;
     for link in 0..watchers as u64 {
         let client = Some(ClientId::from_key_hash(&[1; 32]));
         relay.handle(Moment::ZERO, FanoutInput::Opened(LinkId(link), client, Watch::default()));

@@ -100,7 +100,8 @@ pub fn audit(folders: &[PathBuf]) -> Result<Audit> {
             .avatars()
             .keys()
             .for_each(|&player| whereabouts.entry(player).or_default().0 += 1);
-        let travellers = world.post().outbox().iter().filter_map(|parcel| parcel.traveller);
+        let travellers =
+            world.message_state().outbox().iter().filter_map(|parcel| parcel.traveller);
         travellers.for_each(|player| whereabouts.entry(player).or_default().1 += 1);
     }
     (audit.avatars, audit.crossings) = judge(&traces, &whereabouts)?;

@@ -56,7 +56,7 @@ pub fn kill_and_resume(kills: u64) -> Result<String> {
         ensure!(again == url, "the URL changed to {again}");
     }
     let mut stats = player.stats();
-    stats.absorb(&watcher.stats());
+    stats.add_counters(&watcher.stats());
     ensure!(stats.hash_mismatches == 0 && stats.checkpoints_verified > 0, "{stats:?}");
     Ok(format!(
         "{kills} kills in {seen} ticks, {} hashes verified, none differed",

@@ -18,7 +18,7 @@ pub struct Stranger(Link, Reader);
 impl Stranger {
     /// Dials, and claims any purpose.
     pub fn claim(url: &str, purpose: Purpose) -> Result<Self> {
-        let (url, socket) = (url.parse()?, Some(SharedSocket::narrow(1024)));
+        let (url, socket) = (url.parse()?, Some(SharedSocket::with_receive_window(1024)));
         let dialer = Dialer {
             identity: Identity::generate(),
             url,

@@ -7,7 +7,7 @@ use reqwest::blocking::Client;
 
 /// A client that ignores the environment's proxies.
 pub fn client() -> Result<Client> {
-    hushnet_transport::choose_cryptography();
+    hushnet_transport::install_crypto_provider();
     Ok(Client::builder().no_proxy().build()?)
 }
 

@@ -19,7 +19,7 @@ pub(crate) fn brisk(mut scenario: Scenario, faults: &[&str]) -> Scenario {
     (scenario.settings.rules.tick_rate, scenario.settings.rules.checkpoint_ticks) = (15, 7);
     Scenario {
         length: LENGTH,
-        noisy: true,
+        sends_crowd_input: true,
         conditions: Conditions { rtt: Duration::from_millis(40), ..Conditions::default() },
         faults: faults.iter().map(|fault| fault.parse().expect("it is a fault")).collect(),
         ..scenario

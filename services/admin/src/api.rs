@@ -141,13 +141,13 @@ impl Api {
         &self,
         name: &str,
         request: Request<T>,
-        order: impl FnOnce(T) -> Result<Steer, Status>,
+        order: impl FnOnce(T) -> Result<AreaCall, Status>,
     ) -> Result<(String, Report), Status> {
         let Call { request, mut fleet, _permit } =
             self.begin(name, request, Permission::Write, Pool::AreaOrders).await?;
         let order = order(request)?;
         let area = order.area.clone();
-        let report = fleet.ask_one(Kind::Steer(order)).await?;
+        let report = fleet.ask_one(Kind::AreaCall(order)).await?;
         let report =
             report.ok_or_else(|| not_found(&format!("no node hosts the area {area}"), &fleet))?;
         Ok((area, report))
@@ -188,8 +188,8 @@ fn done(outcome: String) -> Answer<ActionResponse> {
 }
 
 /// An order for an area, with no idempotency key.
-fn area_order(area: String, kind: steer::Kind) -> Steer {
-    Steer { area, kind: Some(kind), key: String::new() }
+fn area_order(area: String, kind: area_call::Kind) -> AreaCall {
+    AreaCall { area, kind: Some(kind), key: String::new() }
 }
 
 fn wait_until(when: Option<schedule_start_request::When>) -> Result<Duration, Status> {
@@ -346,7 +346,9 @@ impl Admin for Api {
 
     async fn pause_area(&self, request: Request<AreaRequest>) -> Answer<ActionResponse> {
         let (area, _) = self
-            .order_area("PauseArea", request, |r| Ok(area_order(r.area, steer::Kind::Pause(true))))
+            .order_area("PauseArea", request, |r| {
+                Ok(area_order(r.area, area_call::Kind::Pause(true)))
+            })
             .await?;
         done(format!("{area} is paused"))
     }
@@ -354,7 +356,7 @@ impl Admin for Api {
     async fn resume_area(&self, request: Request<AreaRequest>) -> Answer<ActionResponse> {
         let (area, _) = self
             .order_area("ResumeArea", request, |r| {
-                Ok(area_order(r.area, steer::Kind::StartInMs(0)))
+                Ok(area_order(r.area, area_call::Kind::StartInMs(0)))
             })
             .await?;
         done(format!("{area} is running"))
@@ -365,7 +367,10 @@ impl Admin for Api {
         request: Request<ScheduleStartRequest>,
     ) -> Answer<ActionResponse> {
         let order = |r: ScheduleStartRequest| {
-            Ok(area_order(r.area, steer::Kind::StartInMs(wait_until(r.when)?.as_millis() as u64)))
+            Ok(area_order(
+                r.area,
+                area_call::Kind::StartInMs(wait_until(r.when)?.as_millis() as u64),
+            ))
         };
         let (area, _) = self.order_area("ScheduleStart", request, order).await?;
         done(format!("{area} waits for its start"))
@@ -373,7 +378,7 @@ impl Admin for Api {
 
     async fn send_command(&self, request: Request<SendCommandRequest>) -> Answer<ActionResponse> {
         let order = |SendCommandRequest { area, json, key }| {
-            Ok(Steer { area, kind: Some(steer::Kind::Command(json)), key })
+            Ok(AreaCall { area, kind: Some(area_call::Kind::Command(json)), key })
         };
         let (area, Report { tick, .. }) = self.order_area("SendCommand", request, order).await?;
         let when = tick.map(|tick| format!(" at tick {tick}")).unwrap_or_default();
@@ -387,7 +392,7 @@ impl Admin for Api {
     ) -> Answer<ActionResponse> {
         let (area, _) = self
             .order_area("SetBroadcastDelay", request, |r| {
-                Ok(area_order(r.area, steer::Kind::BroadcastDelayMs(r.delay_ms)))
+                Ok(area_order(r.area, area_call::Kind::BroadcastDelayMs(r.delay_ms)))
             })
             .await?;
         done(format!("{area} has the new delay on its host"))
@@ -408,7 +413,7 @@ impl Admin for Api {
     ) -> Answer<Self::DownloadSnapshotStream> {
         let (_, Report { snapshot, .. }) = self
             .order_area("DownloadSnapshot", request, |r| {
-                Ok(area_order(r.area, steer::Kind::Snapshot(true)))
+                Ok(area_order(r.area, area_call::Kind::Snapshot(true)))
             })
             .await?;
         let chunks: Vec<_> = snapshot

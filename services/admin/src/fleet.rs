@@ -110,7 +110,7 @@ impl Fleet {
             .ask(|address| (address == own).then_some(Kind::Describe(ListNodesRequest {})))
             .await?
             .pop();
-        let (_, Report { others, .. }) =
+        let (_, Report { registered_nodes: others, .. }) =
             answer.ok_or_else(|| Status::unavailable(self.unreachable.join("; ")))?;
         self.links.retain(|address, _| *address == own || others.contains(address));
         for address in others {

@@ -2,7 +2,7 @@
 //! is `INVALID_ARGUMENT`, for which `hushnet admin` exits with 2.
 
 use hushnet_base::{AreaId, ClientId};
-use hushnet_proto::{ExpelRequest, Report, Steer, order::Kind};
+use hushnet_proto::{AreaCall, ExpelRequest, Report, order::Kind};
 use tonic::Status;
 
 /// Validates an order before it is sent to any node.
@@ -13,7 +13,7 @@ pub(crate) fn check(order: &Kind) -> Result<(), Status> {
             Some(filter) if !filter.identity.is_empty() => check_identity(&filter.identity),
             _ => Ok(()),
         },
-        Kind::Steer(steer) => check_steer(steer),
+        Kind::AreaCall(steer) => check_steer(steer),
         _ => Ok(()),
     };
     checked.map_err(Status::invalid_argument)
@@ -39,6 +39,6 @@ fn check_target(target: &ExpelRequest) -> Result<(), String> {
 }
 
 /// The area's host checks the rest.
-fn check_steer(steer: &Steer) -> Result<(), String> {
+fn check_steer(steer: &AreaCall) -> Result<(), String> {
     steer.area.parse::<AreaId>().map(drop).map_err(|cause| cause.to_string())
 }

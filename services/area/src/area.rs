@@ -78,7 +78,7 @@ impl Area {
         let relay = supervisor.mailbox();
         let sender = assignment.clone();
         let router = Router {
-            gate: player_links.address(),
+            player_links: player_links.address(),
             sequencer: sequencer.address(),
             authority: authority.address(),
             snapshots: snapshots.address(),
@@ -93,7 +93,7 @@ impl Area {
             let io = io.clone();
             move |output| io.route(output)
         };
-        let player_links = supervisor.spawn(&player_links, machines.gate, route()).await;
+        let player_links = supervisor.spawn(&player_links, machines.player_links, route()).await;
         let sequencer = supervisor.spawn(&sequencer, machines.sequencer, route()).await;
         supervisor.spawn_for_game(&authority, machines.authority, route()).await;
         let snapshots = supervisor.spawn(&snapshots, machines.snapshots, route()).await;
@@ -118,7 +118,7 @@ impl Area {
     }
 
     pub fn stop(&self, close_reason: CloseReason) {
-        self.io.links.end(close_reason);
+        self.io.links.close_all(close_reason);
         self.supervisor.stop();
     }
 

@@ -9,7 +9,7 @@ use hushnet_host::{
 };
 use hushnet_node::{EventLog, IncomingLink};
 use hushnet_runtime::{Mailbox, runtime};
-use hushnet_transport::{Dialer, Dialled, LinkTable};
+use hushnet_transport::{DialEvent, Dialer, LinkTable};
 
 pub(crate) struct AreaIo {
     pub router: Router,
@@ -25,8 +25,8 @@ pub(crate) struct AreaIo {
 impl AreaIo {
     pub fn route(self: &Arc<Self>, output: AreaOutput) {
         match self.router.route(output) {
-            Some(IoRequest::Note(event)) => {
-                self.event_log.note(self.assignment.area.as_str(), *event)
+            Some(IoRequest::LogEvent(event)) => {
+                self.event_log.record(self.assignment.area.as_str(), *event)
             }
             Some(IoRequest::Net(action)) => self.links.act(action),
             Some(IoRequest::Dial(id, address)) => self.dial(id, address),
@@ -36,10 +36,10 @@ impl AreaIo {
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
         let io = self.clone();
-        let planned = self.links.plan(id);
+        let planned = self.links.register_dial(id);
         runtime().spawn(async move {
             let io = &io;
-            let report = |dialled: Dialled| async move {
+            let report = |dialled: DialEvent| async move {
                 io.backpressure.ready().await;
                 io.router.dialled(id, dialled.into_event());
             };
@@ -48,7 +48,7 @@ impl AreaIo {
     }
 
     /// Hands a link to the area, and delivers the link's events until it ends.
-    pub async fn serve(&self, IncomingLink { visit, link, reader, .. }: IncomingLink) {
+    pub async fn serve(&self, IncomingLink { request: visit, link, reader, .. }: IncomingLink) {
         let role = LinkRole::of(&visit);
         let Some(id) = self.links.accept(link, role == LinkRole::Feed) else { return };
         self.backpressure.ready().await;

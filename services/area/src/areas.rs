@@ -20,7 +20,7 @@ use hushnet_node::NodeState;
 use hushnet_proto::{AreaInfo, CloseCode, Pod, Standby};
 use hushnet_relay::SnapshotCache;
 use hushnet_runtime::{Driver, Mailbox, Supervisor};
-use hushnet_store::{Archive, Leases};
+use hushnet_store::{JournalStore, LeaseStore};
 use hushnet_transport::{Dialer, LinkTable, random_number};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -65,8 +65,8 @@ pub(crate) struct Areas {
     pub misconfiguration: OnceLock<String>,
     /// The links to other hosts.
     pub links: LinkTable,
-    pub leases: Arc<dyn Leases>,
-    pub archive: Arc<dyn Archive>,
+    pub leases: Arc<dyn LeaseStore>,
+    pub archive: Arc<dyn JournalStore>,
     /// Records the first area, if the settings ask for that.
     pub recorder: Option<Arc<RecorderThread>>,
     pub snapshot_cache: SnapshotCache,
@@ -82,7 +82,7 @@ impl Areas {
     /// Builds the [`Host`] and starts its actor.
     pub async fn open(
         settings: ServerSettings,
-        archive: Arc<dyn Archive>,
+        archive: Arc<dyn JournalStore>,
         dialer: Dialer,
         node_state: Arc<NodeState>,
     ) -> Result<Arc<Self>, Error> {
@@ -107,7 +107,7 @@ impl Areas {
                     internal: node_state.internal.clone(),
                 },
                 shards: settings.shards(),
-                alone: settings.fixed_shard(),
+                fixed_shard: settings.fixed_shard(),
                 origin,
                 broadcast_delay: settings.relay.broadcast_delay,
             },
@@ -115,7 +115,7 @@ impl Areas {
             seed: settings.seed,
             entropy: random_number(),
             kept_awake: settings.kept_awake.clone(),
-            most_areas: settings.max_areas,
+            max_areas: settings.max_areas,
             sleep_after: settings.sleep_after,
             stored_areas,
             directory: settings.directory(),
@@ -184,7 +184,7 @@ impl Areas {
 
     /// Describes the areas that are awake, and those that have failed.
     pub fn describe(&self) -> Vec<AreaInfo> {
-        let hosted = self.host().read(Host::standing).hosted;
+        let hosted = self.host().read(Host::cluster_status).hosted;
         let running = self.running.lock().clone();
         let describe = |(id, area): (AreaId, Arc<Area>)| {
             let lease = hosted.get(&shard_of(&id, self.settings.shards()));
@@ -207,13 +207,13 @@ impl Areas {
 
     /// Waits until a host outside a cluster has claimed its shard.
     pub async fn claimed(&self) {
-        self.host().until(|host| host.standing().hosted.first_key_value().map(drop)).await;
+        self.host().until(|host| host.cluster_status().hosted.first_key_value().map(drop)).await;
         self.publish();
     }
 
     /// Tells the directories which shards this host has, and drops the areas of any other shard.
     fn publish(&self) {
-        let hosted = self.host().read(Host::standing).hosted.into_iter();
+        let hosted = self.host().read(Host::cluster_status).hosted.into_iter();
         let hosted: BTreeMap<_, _> = hosted.map(|(shard, (epoch, _))| (shard, epoch)).collect();
         self.node_state
             .shards
@@ -228,7 +228,7 @@ impl Areas {
         }
         drop(tokio::time::timeout(FINAL_DRAIN_TIMEOUT, self.drain()).await);
         self.supervisor.stop();
-        self.links.end(shutting_down());
+        self.links.close_all(shutting_down());
         std::mem::take(&mut *self.running.lock())
             .values()
             .for_each(|area| area.stop(shutting_down()));

@@ -11,7 +11,7 @@ use hushnet_host::{
     server::{Host, HostInput},
 };
 use hushnet_node::{IncomingLink, NodeRole};
-use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, Standby, steer::Kind};
+use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, Standby, area_call::Kind};
 use hushnet_protocol::admission::LinkPurpose;
 
 use crate::areas::{Areas, Reply, shutting_down};
@@ -23,27 +23,29 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub async fn serve(self: Arc<Self>, incoming: IncomingLink) -> Result<(), CloseReason> {
-        if let LinkPurpose::Register(offer) = incoming.visit.purpose.clone() {
+        if let LinkPurpose::Register(offer) = incoming.request.purpose.clone() {
             if offer.shards > 0 {
                 return Err(CloseReason::refused(
                     "this server hosts areas itself: shards need a directory",
                 ));
             }
-            return Box::pin(self.directory.keep(incoming, offer)).await;
+            return Box::pin(self.directory.serve_registration(incoming, offer)).await;
         }
-        if let LinkPurpose::Enrol(enrol) = incoming.visit.purpose.clone() {
-            return Box::pin(self.directory.enrol(incoming, enrol)).await;
+        if let LinkPurpose::Enrol(enrol) = incoming.request.purpose.clone() {
+            return Box::pin(self.directory.serve_lobby_client(incoming, enrol)).await;
         }
-        if matches!(incoming.visit.purpose, LinkPurpose::Watch(_)) {
-            incoming.visit.check_game(self.areas.settings.game.id())?;
+        if matches!(incoming.request.purpose, LinkPurpose::Watch(_)) {
+            incoming.request.check_game(self.areas.settings.game.id())?;
             self.directory.to_relay().map_or(Ok(()), Err)?;
         }
-        match Box::pin(self.areas.call(|host, now, call| host.visit(now, call, &incoming.visit)))
-            .await
+        match Box::pin(
+            self.areas.call(|host, now, call| host.handle_link(now, call, &incoming.request)),
+        )
+        .await
         {
             Reply::Admitted(area) => {
                 area.io.serve(incoming).await;
-                self.areas.mailbox.post(HostInput::Left(area.io.assignment.clone()));
+                self.areas.mailbox.post(HostInput::LinkClosed(area.io.assignment.clone()));
             }
             Reply::Standby(offer) => Box::pin(self.serve_standby(incoming, offer)).await,
             Reply::Refused(close_reason) => return Err(close_reason),
@@ -78,7 +80,8 @@ impl Dispatcher {
             },
         };
         let outcome =
-            match self.areas.call(|host, now, call| host.steer(now, call, &id, order)).await {
+            match self.areas.call(|host, now, call| host.handle_order(now, call, &id, order)).await
+            {
                 Reply::Answered(outcome) => outcome,
                 _ => OrderOutcome::Failed(shutting_down().reason),
             };
@@ -106,7 +109,7 @@ impl NodeRole for Dispatcher {
     fn describe(&self) -> NodeInfo {
         let (watchers, capacity) = self.areas.audience.load();
         let settings = &self.areas.settings;
-        let ClusterStatus { hosted, standby_shards } = self.areas.host().read(Host::standing);
+        let ClusterStatus { hosted, standby_shards } = self.areas.host().read(Host::cluster_status);
         let areas = self.areas.running.lock().len() as u32;
         let exposed =
             hosted.values().filter(|(_, standby)| standby.is_none() && settings.cluster.is_some());
@@ -123,8 +126,8 @@ impl NodeRole for Dispatcher {
         }
     }
 
-    fn others(&self) -> Vec<String> {
-        self.directory.others()
+    fn registered_nodes(&self) -> Vec<String> {
+        self.directory.registered_nodes()
     }
 
     fn areas(&self) -> Vec<AreaInfo> {
@@ -141,7 +144,7 @@ impl NodeRole for Dispatcher {
         self.areas.host().read(Host::unready)
     }
 
-    fn steer(
+    fn handle_area_call(
         self: Arc<Self>,
         area: AreaId,
         order: Kind,

@@ -11,7 +11,7 @@ use hushnet_host::{
 };
 use hushnet_proto::CloseCode;
 use hushnet_runtime::runtime;
-use hushnet_transport::Dialled;
+use hushnet_transport::DialEvent;
 
 use crate::{
     area::Area,
@@ -23,9 +23,9 @@ impl Areas {
     /// Carries out one output. This is called while the host is locked, so it must not block.
     pub fn carry_out(self: Arc<Self>, output: HostOutput) {
         match output {
-            HostOutput::Ask(request) => self.spawn(|areas| async move {
-                let answer = areas.leases.ask(&request).await;
-                HostInput::Coordinator(CoordinatorInput::Answered(request, answer))
+            HostOutput::LeaseRequest(request) => self.spawn(|areas| async move {
+                let answer = areas.leases.request(&request).await;
+                HostInput::Coordinator(CoordinatorInput::LeaseResponse(request, answer))
             }),
             HostOutput::Dial(id, address) => self.dial(id, address),
             HostOutput::Net(action) => self.links.act(action),
@@ -49,9 +49,9 @@ impl Areas {
             HostOutput::Start(assignment, launch) => {
                 drop(runtime().spawn(self.start(assignment, launch)))
             }
-            HostOutput::Post(assignment, output) => {
+            HostOutput::ToArea(assignment, output) => {
                 let Some(area) = self.area_of(&assignment) else { return };
-                if let (Some(recorder), AreaOutput::Sequencer(SequencerInput::Ran(executed))) =
+                if let (Some(recorder), AreaOutput::Sequencer(SequencerInput::Release(executed))) =
                     (self.recorder_of(&assignment.area), &output)
                 {
                     recorder.add(executed);
@@ -71,7 +71,7 @@ impl Areas {
                     .area_of(&assignment)
                     .map_or_else(|| Reply::Refused(shutting_down()), Reply::Admitted);
                 if !self.reply(call, reply) {
-                    self.mailbox.post(HostInput::Left(assignment));
+                    self.mailbox.post(HostInput::LinkClosed(assignment));
                 }
             }
             HostOutput::AdmitStandby(call, offer) => drop(self.reply(call, Reply::Standby(offer))),
@@ -80,8 +80,8 @@ impl Areas {
             }
             HostOutput::Answer(call, outcome) => drop(self.reply(call, Reply::Answered(outcome))),
             HostOutput::Changed => self.changed.notify_one(),
-            HostOutput::Note(area, event) => {
-                self.node_state.event_log.note(area.as_ref().map_or("", AreaId::as_str), *event);
+            HostOutput::LogEvent(area, event) => {
+                self.node_state.event_log.record(area.as_ref().map_or("", AreaId::as_str), *event);
             }
             HostOutput::Misconfigured(cause) => drop(self.misconfiguration.set(cause)),
         }
@@ -105,9 +105,9 @@ impl Areas {
     }
 
     fn dial(self: Arc<Self>, id: LinkId, address: String) {
-        let planned = self.links.plan(id);
+        let planned = self.links.register_dial(id);
         runtime().spawn(async move {
-            let report = |dialled: Dialled| {
+            let report = |dialled: DialEvent| {
                 let input = dialled.into_event().map_or(CoordinatorInput::Dialled(id), |event| {
                     CoordinatorInput::Net(id, event)
                 });
@@ -121,10 +121,10 @@ impl Areas {
         let areas = self.clone();
         let id = assignment.area.clone();
         let replay = move || {
-            let relay = Fanout::new(areas.audience.clone(), areas.snapshot_cache.shelf());
+            let relay = Fanout::new(areas.audience.clone(), areas.snapshot_cache.new_slot());
             let machines = launch.run(&areas.settings.game, || areas.supervisor.now(), relay)?;
             if let Some(recorder) = areas.recorder_of(&id) {
-                recorder.begin(&id, launch.resume.saved);
+                recorder.begin(&id, launch.resume.journal);
             }
             Ok(machines)
         };

@@ -87,8 +87,9 @@ async fn wake_initial_areas(areas: Arc<Areas>) -> Result<(), Error> {
     areas.claimed().await;
     for id in &areas.settings.kept_awake {
         loop {
-            let reply =
-                areas.call(|host, now, call| host.steer(now, call, id, AreaOrder::Wake)).await;
+            let reply = areas
+                .call(|host, now, call| host.handle_order(now, call, id, AreaOrder::Wake))
+                .await;
             let failure = areas.host().read(|host| host.obstacle(id).cloned());
             match (reply, failure) {
                 (Reply::Answered(OrderOutcome::Invalid(cause)), _) => {

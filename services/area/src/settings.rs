@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use hushnet_base::{AreaId, InvalidSetting, limits};
 use hushnet_host::{area::AreaSettings, game::HostedGame, relay::RelaySettings};
 use hushnet_node::NodeSettings;
-use hushnet_store::{Archive, Leases};
+use hushnet_store::{JournalStore, LeaseStore};
 
 /// What the hosts of a cluster share.
 pub struct Cluster {
@@ -14,9 +14,9 @@ pub struct Cluster {
     /// The number of shards.
     pub shards: u32,
     /// The Leases, which say who hosts each shard.
-    pub leases: Arc<dyn Leases>,
+    pub leases: Arc<dyn LeaseStore>,
     /// The storage that holds the journals of all hosts.
-    pub archive: Arc<dyn Archive>,
+    pub archive: Arc<dyn JournalStore>,
 }
 
 /// A server's settings. [`ServerBuilder`](crate::ServerBuilder) and the command line both fill

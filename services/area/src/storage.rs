@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, future::ready, path::Path, sync::Arc, time::Dur
 use hushnet_base::{AreaId, Error, ErrorKind};
 use hushnet_host::cluster::MemoryLeases;
 use hushnet_protocol::{LeaseRequest, LeaseResponse, LoadedArea, StorageWrite};
-use hushnet_store::{Archive, Folder, Leases, Pending, StartTime};
+use hushnet_store::{Folder, JournalStore, LeaseStore, Pending, StartTime};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
@@ -17,8 +17,8 @@ const DISK_THREADS: usize = 64;
 #[derive(Default)]
 pub(crate) struct LocalLeases(Mutex<MemoryLeases>);
 
-impl Leases for LocalLeases {
-    fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
+impl LeaseStore for LocalLeases {
+    fn request<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
         Box::pin(ready(self.0.lock().answer(request)))
     }
 }
@@ -26,7 +26,7 @@ impl Leases for LocalLeases {
 pub(crate) fn local_archive(
     data: Option<&Path>,
     retention: Duration,
-) -> Result<Arc<dyn Archive>, Error> {
+) -> Result<Arc<dyn JournalStore>, Error> {
     let Some(data) = data else { return Ok(Arc::new(Memory::default())) };
     let folder = Arc::new(Folder::open(data, retention)?);
     Ok(Arc::new(Disk { folder, threads: Arc::new(Semaphore::new(DISK_THREADS)) }))
@@ -39,7 +39,7 @@ struct Memory {
     start: Mutex<Option<StartTime>>,
 }
 
-impl Archive for Memory {
+impl JournalStore for Memory {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
         Box::pin(ready(Ok(self.areas.lock().len())))
     }
@@ -61,10 +61,11 @@ impl Archive for Memory {
         let mut areas = self.areas.lock();
         match write {
             StorageWrite::Begin { journal, .. } => {
-                areas.entry(area.clone()).or_default().saved = Some(journal);
+                areas.entry(area.clone()).or_default().journal = Some(journal);
             }
             StorageWrite::Append { runs, .. } => {
-                if let Some(saved) = areas.get_mut(area).and_then(|stored| stored.saved.as_mut()) {
+                if let Some(saved) = areas.get_mut(area).and_then(|stored| stored.journal.as_mut())
+                {
                     saved.runs.extend(runs);
                 }
             }
@@ -113,7 +114,7 @@ impl Disk {
     }
 }
 
-impl Archive for Disk {
+impl JournalStore for Disk {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
         Box::pin(self.run(|folder| Ok(folder.areas()?.len())))
     }

@@ -3,7 +3,7 @@
 use std::{env, net::IpAddr, sync::Arc};
 
 use hushnet_area::Cluster;
-use hushnet_cloud::{KubeLeases, Kubernetes, Objects, open_store};
+use hushnet_cloud::{KubeLeases, Kubernetes, ObjectJournalStore, open_store};
 use hushnet_runtime::{runtime, wait};
 
 use crate::{
@@ -26,7 +26,8 @@ pub(crate) fn join(url: &str, Area { listen, sharing, hosting, .. }: &Area) -> O
     let in_data = listen.data.as_ref().map(|data| data.join("storage").to_string_lossy().into());
     let place = sharing.storage.clone().or(in_data);
     let place = place.ok_or_else(|| Failure::usage("a host in a cluster needs --storage"))?;
-    let archive = Objects::new(open_store(&place, |name| env::var(name).ok())?, hosting.retention);
+    let archive =
+        ObjectJournalStore::new(open_store(&place, |name| env::var(name).ok())?, hosting.retention);
     let kubernetes = connect(url, listen)?;
     let event = sharing.event.clone();
     let leases = wait(async move { KubeLeases::open(&kubernetes, &event).await })?;

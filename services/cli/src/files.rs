@@ -63,5 +63,6 @@ pub(crate) fn check_writable(path: &Path) -> Outcome {
 
 /// Writes a file atomically. `mode` is its Unix permissions.
 pub(crate) fn write(path: &Path, bytes: &[u8], mode: u32) -> Outcome {
-    hushnet_store::write_whole(path, bytes, mode).map_err(|cause| failure("write", path, cause))
+    hushnet_store::write_atomically(path, bytes, mode)
+        .map_err(|cause| failure("write", path, cause))
 }

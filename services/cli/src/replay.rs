@@ -135,14 +135,14 @@ fn serve(
     let run = ServerProcess::prepare(&args.listen, PORT, RelaySettings::default().watchers, None)?;
     let node = Node::bind(&run.node, area)?;
     let rules = recording.rules;
-    let (snapshot, runs) = recording.from(tick);
+    let (snapshot, runs) = recording.read_from(tick);
     let broadcast = Broadcast::open(&node, game.id());
     let started = broadcast.now();
     let (mut rerun, opening) =
         RecordingFeed::new(game, snapshot, rules, random_number(), started).map_err(Error::from)?;
     let first = rules.time_of(rerun.tick());
     for input in opening {
-        broadcast.post(input);
+        broadcast.send(input);
     }
     let over = run.interrupted.clone();
     let sleep_until = |at: Duration| {
@@ -155,7 +155,7 @@ fn serve(
         for next in runs.take_while(|_| !over.is_cancelled()) {
             sleep_until(started + Duration::from_micros(rules.time_of(next.end).abs_diff(first)));
             for input in rerun.run(&next)? {
-                broadcast.post(input);
+                broadcast.send(input);
             }
         }
         sleep_until(broadcast.now() + LINGER);

@@ -177,7 +177,7 @@ impl<'a> ServerProcess<'a> {
         }
         say(url);
         while !self.interrupted.is_cancelled()
-            && !node.node_state().dismissed.is_cancelled()
+            && !node.node_state().drain_requested.is_cancelled()
             && failure().is_none()
         {
             thread::sleep(WATCH_INTERVAL);

@@ -74,7 +74,7 @@ pub fn open_store(place: &str, variable: impl Fn(&str) -> Option<String>) -> Res
             &"it needs a bucket, and any AWS_ENDPOINT_URL needs its scheme",
         ));
     }
-    hushnet_transport::choose_cryptography();
+    hushnet_transport::install_crypto_provider();
     let options = ClientOptions::new()
         .with_allow_http(plain)
         .with_no_system_certificates(plain)

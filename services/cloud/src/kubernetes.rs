@@ -29,7 +29,7 @@ impl Kubernetes {
     /// Creates a client. `account` is a folder with the files `token`, `ca.crt` and `namespace`.
     /// The token is read again when it is rotated. Call this within a tokio runtime.
     pub fn new(url: &str, account: &Path) -> Result<Self, Error> {
-        hushnet_transport::choose_cryptography();
+        hushnet_transport::install_crypto_provider();
         let invalid = |cause: String| Error::new(ErrorKind::Invalid, cause);
         let read = |name: &str| {
             let path = account.join(name);

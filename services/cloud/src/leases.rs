@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use hushnet_base::{Error, ErrorKind};
 use hushnet_proto::{Pod, ShardLease};
 use hushnet_protocol::{LeaseRequest, LeaseResponse, PodLease};
-use hushnet_store::{Leases, Pending};
+use hushnet_store::{LeaseStore, Pending};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -210,8 +210,8 @@ impl KubeLeases {
     }
 }
 
-impl Leases for KubeLeases {
-    fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
+impl LeaseStore for KubeLeases {
+    fn request<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
         Box::pin(self.execute_with_timeout(request, TIMEOUT))
     }
 }

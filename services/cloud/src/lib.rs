@@ -15,4 +15,4 @@ mod start;
 pub use bucket::{Bucket, open_store};
 pub use kubernetes::Kubernetes;
 pub use leases::KubeLeases;
-pub use objects::Objects;
+pub use objects::ObjectJournalStore;

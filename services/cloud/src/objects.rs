@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hushnet_base::{AreaId, Error};
 use hushnet_protocol::{AreaJournal, LoadedArea, StorageWrite};
-use hushnet_store::{Archive, Pending, format};
+use hushnet_store::{JournalStore, Pending, format};
 use object_store::ObjectMeta;
 
 use crate::{
@@ -22,7 +22,7 @@ const CONCURRENT_FETCHES: usize = 16;
 
 /// The journals and controls of all areas of one event.
 #[derive(Clone)]
-pub struct Objects {
+pub struct ObjectJournalStore {
     bucket: Bucket,
     controls: ControlObjects,
     retention: Duration,
@@ -33,7 +33,7 @@ fn marker_of(journal: JournalPart) -> Version {
     Version { epoch: journal.epoch, number: journal.base }
 }
 
-impl Objects {
+impl ObjectJournalStore {
     /// Creates a store on a bucket. `retention` is how long a journal is kept once it is not needed
     /// to resume.
     pub fn new(bucket: Bucket, retention: Duration) -> Self {
@@ -162,7 +162,7 @@ impl Objects {
         let whole = parts[0];
         let woken_in = awake_epochs.into_iter().find(|&awake_epoch| awake_epoch < epoch);
         Ok(LoadedArea {
-            saved: Some(self.read(area, parts).await?),
+            journal: Some(self.read(area, parts).await?),
             left_open_in: woken_in.map(|woken| woken.max(whole.epoch)),
             rewound: marker.is_some_and(|marker| marker > marker_of(whole)),
             ..LoadedArea::default()
@@ -204,7 +204,7 @@ impl Objects {
     }
 }
 
-impl Archive for Objects {
+impl JournalStore for ObjectJournalStore {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
         Box::pin(self.bucket.count_folders(AREAS))
     }
@@ -219,7 +219,7 @@ impl Archive for Objects {
     fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<LoadedArea, Error>> {
         Box::pin(async move {
             let loaded = self.load_journal(area, epoch).await?;
-            let controls = self.controls.load(area, epoch, loaded.saved.is_some()).await?;
+            let controls = self.controls.load(area, epoch, loaded.journal.is_some()).await?;
             Ok(LoadedArea { controls, ..loaded })
         })
     }

@@ -28,8 +28,8 @@ impl NodeRole for Directory {
         NodeInfo { role: "directory".to_owned(), ..NodeInfo::default() }
     }
 
-    fn others(&self) -> Vec<String> {
-        let offers = self.registry.lock().offers(self.origin.elapsed());
+    fn registered_nodes(&self) -> Vec<String> {
+        let offers = self.registry.lock().registrations(self.origin.elapsed());
         offers.into_iter().map(|offer| offer.internal).collect()
     }
 }
@@ -54,14 +54,14 @@ impl Directory {
     }
 
     async fn serve_link(self: Arc<Self>, incoming: IncomingLink) -> Result<(), CloseReason> {
-        match incoming.visit.purpose.clone() {
-            LinkPurpose::Register(offer) => self.keep(incoming, offer).await,
-            LinkPurpose::Enrol(enrol) => self.enrol(incoming, enrol).await,
+        match incoming.request.purpose.clone() {
+            LinkPurpose::Register(offer) => self.serve_registration(incoming, offer).await,
+            LinkPurpose::Enrol(enrol) => self.serve_lobby_client(incoming, enrol).await,
             purpose => {
                 let watches = matches!(purpose, LinkPurpose::Watch(_));
-                Err(self.registry.lock().direct(
+                Err(self.registry.lock().redirect(
                     self.origin.elapsed(),
-                    &incoming.visit.area,
+                    &incoming.request.area,
                     watches,
                 ))
             }
@@ -75,7 +75,11 @@ impl Directory {
     }
 
     /// Keeps a node registered for as long as its link lasts.
-    pub async fn keep(&self, incoming: IncomingLink, offer: Register) -> Result<(), CloseReason> {
+    pub async fn serve_registration(
+        &self,
+        incoming: IncomingLink,
+        offer: Register,
+    ) -> Result<(), CloseReason> {
         let Some(id) = self.links.accept(incoming.link, false) else { return Ok(()) };
         let Register { address, shard, shards, .. } = offer.clone();
         let registered = self.registry.lock().register(self.origin.elapsed(), id, offer);
@@ -92,10 +96,14 @@ impl Directory {
     }
 
     /// Serves a client of the lobbies for as long as its link lasts.
-    pub async fn enrol(&self, incoming: IncomingLink, enrol: Enrol) -> Result<(), CloseReason> {
+    pub async fn serve_lobby_client(
+        &self,
+        incoming: IncomingLink,
+        enrol: Enrol,
+    ) -> Result<(), CloseReason> {
         let seen = (incoming.key.0, incoming.link.address());
         let Some(id) = self.links.accept(incoming.link, false) else { return Ok(()) };
-        self.update_lobbies(|lobbies| lobbies.enrol(id, seen, incoming.visit.game, enrol));
+        self.update_lobbies(|lobbies| lobbies.enrol(id, seen, incoming.request.game, enrol));
         let report = |event| {
             if let NetEvent::Received(_, bytes) = event {
                 self.update_lobbies(|lobbies| lobbies.receive(self.origin.elapsed(), id, bytes));

@@ -56,16 +56,16 @@ impl Broadcast {
     }
 
     /// Sends an input, such as the next batch, to the fan-out.
-    pub fn post(&self, input: FanoutInput) {
+    pub fn send(&self, input: FanoutInput) {
         self.mailbox.post(input);
     }
 
     async fn serve_link(self: Arc<Self>, mut incoming: IncomingLink) -> Result<(), CloseReason> {
-        incoming.visit.rights.vote = false;
+        incoming.request.rights.vote = false;
         let refuse = |code, what: &dyn std::fmt::Display| {
             Err(CloseReason::new(code, format!("this is a recording of {what}")))
         };
-        match &incoming.visit {
+        match &incoming.request {
             request if request.game != self.game => refuse(CloseCode::Incompatible, &self.game),
             request if request.area != self.area => refuse(CloseCode::NoSuchArea, &self.area),
             request if matches!(request.purpose, LinkPurpose::Watch(_) | LinkPurpose::Relay(_)) => {

@@ -8,7 +8,7 @@ use hushnet_host::relay::{self, Fanout, FanoutInput, RelayOutput, Router, Uplink
 use hushnet_node::{EventLog, IncomingLink};
 use hushnet_proto::AreaInfo;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
-use hushnet_transport::{Dialer, Dialled, LinkTable};
+use hushnet_transport::{DialEvent, Dialer, LinkTable};
 
 /// How many messages may wait for a feed's actors before its links stop reading.
 pub(crate) const MAILBOX_LIMIT: usize = 2048;
@@ -22,7 +22,7 @@ pub(crate) async fn serve_feed(
 ) {
     if let Some(id) = links.accept(incoming.link, true) {
         fanout.ready().await;
-        relay::open(&fanout.address(), id, incoming.visit);
+        relay::open(&fanout.address(), id, incoming.request);
         links.run(id, incoming.reader, |event| fanout.deliver(FanoutInput::Net(id, event))).await;
     }
 }
@@ -87,7 +87,7 @@ impl Feed {
 impl FeedIo {
     fn route(self: &Arc<Self>, output: RelayOutput) {
         match self.router.route(output) {
-            Some(IoRequest::Note(event)) => self.event_log.note(self.area.as_str(), *event),
+            Some(IoRequest::LogEvent(event)) => self.event_log.record(self.area.as_str(), *event),
             Some(IoRequest::Net(action)) => self.links.act(action),
             Some(IoRequest::Dial(id, address)) => self.dial(id, address),
             None => {}
@@ -96,10 +96,10 @@ impl FeedIo {
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
         let io = self.clone();
-        let cancel = self.links.plan(id);
+        let cancel = self.links.register_dial(id);
         runtime().spawn(async move {
             let io = &io;
-            let report = |event: Dialled| async move {
+            let report = |event: DialEvent| async move {
                 io.fanout.ready().await;
                 io.router.dialled(id, event.into_event());
             };

@@ -89,7 +89,7 @@ impl NodeRole for Relay {
         Box::pin(async move {
             let watchers = || self.audience.load().0;
             let within = (MOVE_TIME * watchers() as u32).min(deadline / 2);
-            self.audience.keep_pace();
+            self.audience.freeze_interval();
             while watchers() > 0 && self.node_state.is_listed() {
                 // Sleep first, so that a directory has time to name the relays that take over.
                 tokio::time::sleep(DRAIN_POLL_INTERVAL).await;
@@ -109,8 +109,8 @@ impl Relay {
     }
 
     async fn serve_link(self: Arc<Self>, incoming: IncomingLink) -> Result<(), CloseReason> {
-        admit(&incoming.visit, self.upstream_address(), self.node_state.is_draining())?;
-        let key = (incoming.visit.game.clone(), incoming.visit.area.clone());
+        admit(&incoming.request, self.upstream_address(), self.node_state.is_draining())?;
+        let key = (incoming.request.game.clone(), incoming.request.area.clone());
         let io = Box::pin(self.feed(key)).await?.io.clone();
         serve_feed(&io.links, &io.fanout, incoming).await;
         Ok(())
@@ -132,7 +132,7 @@ impl Relay {
             random_number(),
         );
         uplink.checks_tickets = self.checks_tickets;
-        let fanout = Fanout::new(self.audience.clone(), self.snapshot_cache.shelf());
+        let fanout = Fanout::new(self.audience.clone(), self.snapshot_cache.new_slot());
         let feed = Arc::new(
             Feed::start(
                 uplink,
@@ -158,6 +158,6 @@ impl Relay {
             }
         };
         self.feeds.lock().remove(&key);
-        feed.io.links.end(close_reason);
+        feed.io.links.close_all(close_reason);
     }
 }

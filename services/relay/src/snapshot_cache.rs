@@ -31,7 +31,7 @@ impl Default for SnapshotCache {
 
 impl SnapshotCache {
     /// Creates an empty slot. Dropping the slot removes its snapshot from the cache.
-    pub fn shelf(&self) -> impl SnapshotSlot + use<> {
+    pub fn new_slot(&self) -> impl SnapshotSlot + use<> {
         CacheSlot { cache: self.cache.clone(), key: self.last_key.fetch_add(1, Relaxed) }
     }
 }

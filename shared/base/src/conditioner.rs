@@ -43,7 +43,7 @@ impl Conditioner {
     }
 
     /// How long the next packet takes, or `None` if it is lost.
-    pub fn fate(&mut self) -> Option<Duration> {
+    pub fn next_delay(&mut self) -> Option<Duration> {
         let Conditions { rtt, jitter, loss } = self.conditions;
         if (self.rng.below(1_000_000) as f64) < loss * 1e6 {
             return None;

@@ -42,7 +42,7 @@ impl<M: Send + 'static> InputQueue<M> {
 /// A state machine and its queued inputs.
 pub struct InlineActor<S: StateMachine> {
     /// The state machine.
-    pub part: S,
+    pub machine: S,
     /// The inputs that the machine has not handled yet.
     pub inbox: InputQueue<S::In>,
     /// When a timeout was last handled. Only one is handled per instant, so that a deadline that
@@ -84,22 +84,22 @@ impl<Out> Turn<Out> {
 impl<S: StateMachine> InlineActor<S> {
     /// Wraps a state machine, with an empty inbox.
     pub fn new(part: S) -> Self {
-        Self { part, inbox: InputQueue::default(), timed_out_at: None }
+        Self { machine: part, inbox: InputQueue::default(), timed_out_at: None }
     }
 
     /// Takes one output, or else handles one input, or else handles a timeout that is due. The
     /// caller may run other actors between two turns, which imitates actors on separate threads.
     pub fn turn(&mut self, now: Moment) -> Turn<S::Out> {
-        if let Some(out) = self.part.poll_output() {
+        if let Some(out) = self.machine.poll_output() {
             return Turn::Sent(out);
         }
         if let Some(input) = self.inbox.pop() {
-            self.part.handle(now, input);
+            self.machine.handle(now, input);
         } else if self.timed_out_at != Some(now)
-            && self.part.poll_timeout().is_some_and(|at| at <= now)
+            && self.machine.poll_timeout().is_some_and(|at| at <= now)
         {
             self.timed_out_at = Some(now);
-            self.part.handle_timeout(now);
+            self.machine.handle_timeout(now);
         } else {
             return Turn::Idle;
         }
@@ -109,7 +109,7 @@ impl<S: StateMachine> InlineActor<S> {
 
 /// Calls `turn` with the indices of `count` actors until all of them are idle. `order` seeds the
 /// pseudo-random order of the calls. Returns whether any actor did anything.
-pub fn settle(count: u64, mut order: u64, mut turn: impl FnMut(u64) -> bool) -> bool {
+pub fn run_until_idle(count: u64, mut order: u64, mut turn: impl FnMut(u64) -> bool) -> bool {
     let (mut idle, mut next, mut worked) = (0, order % count, false);
     while idle < count {
         if turn(next) {

@@ -17,7 +17,7 @@ pub enum IoRequest {
     /// Send on a link, or close it.
     Net(NetAction),
     /// Add an event to the log that operators read.
-    Note(Box<hushnet_proto::Event>),
+    LogEvent(Box<hushnet_proto::Event>),
 }
 
 /// Identifies one connection. A node never reuses an id.

@@ -65,13 +65,13 @@ impl Backoff {
 #[derive(Clone, Debug)]
 pub struct RepairLimiter {
     backoff: Backoff,
-    opens_at: Moment,
+    next_allowed_at: Moment,
 }
 
 impl Default for RepairLimiter {
     fn default() -> Self {
         let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-        Self { backoff, opens_at: Moment::ZERO }
+        Self { backoff, next_allowed_at: Moment::ZERO }
     }
 }
 
@@ -81,18 +81,18 @@ impl RepairLimiter {
 
     /// The earliest time at which the next repair may start.
     pub fn opens_at(&self) -> Moment {
-        self.opens_at
+        self.next_allowed_at
     }
 
     /// Returns whether a repair may start now, and if so counts it.
-    pub fn pass(&mut self, now: Moment) -> bool {
-        if now < self.opens_at {
+    pub fn try_start(&mut self, now: Moment) -> bool {
+        if now < self.next_allowed_at {
             return false;
         }
-        if now >= self.opens_at + Self::RESET_AFTER {
+        if now >= self.next_allowed_at + Self::RESET_AFTER {
             self.backoff.reset();
         }
-        self.opens_at = now + self.backoff.wait();
+        self.next_allowed_at = now + self.backoff.wait();
         true
     }
 }
@@ -112,7 +112,7 @@ mod tests {
     fn repairs_back_off_and_reset_after_a_quiet_period() {
         let mut limiter = RepairLimiter::default();
         let mut passes = |seconds: std::ops::Range<u64>| -> Vec<u64> {
-            seconds.filter(|&second| limiter.pass(Duration::from_secs(second))).collect()
+            seconds.filter(|&second| limiter.try_start(Duration::from_secs(second))).collect()
         };
         assert_eq!(passes(0..200), [0, 1, 3, 7, 15, 31, 63, 123, 183]);
         assert_eq!(passes(400..404), [400, 401, 403]);

@@ -350,7 +350,7 @@ pub struct Stats {
 impl Stats {
     /// Adds the counters of `other` to these.
     #[doc(hidden)]
-    pub fn absorb(&mut self, other: &Self) {
+    pub fn add_counters(&mut self, other: &Self) {
         self.rollbacks += other.rollbacks;
         self.raw_rollbacks += other.raw_rollbacks;
         self.resimulated_ticks += other.resimulated_ticks;

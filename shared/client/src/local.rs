@@ -55,7 +55,7 @@ impl<G: Game> LocalSession<G> {
         let missing =
             || Error::new(ErrorKind::NoSuchArea, format!("the game has no area {}", settings.area));
         let game = G::new(&settings.area).ok_or_else(missing)?;
-        let world = World::new(game, 0, rules.tick_rate, settings.instance).alone();
+        let world = World::new(game, 0, rules.tick_rate, settings.instance).isolated();
         let local = |player| LocalPlayer { player, active_at: Moment::ZERO, commands: 0 };
         Ok(Self {
             timeline: Timeline::new(world, rules.checkpoint_ticks.into(), settings.players())
@@ -182,7 +182,7 @@ impl<G: Game> LocalSession<G> {
 
     /// Casts a vote. Only the first vote in each poll counts.
     pub fn vote(&mut self, poll: u64, mut choice: u8) -> Result<(), Error> {
-        let open = self.timeline.present().ask(G::polls)?;
+        let open = self.timeline.present().call_game(G::polls)?;
         let outcome = match open.iter().take(OPEN_POLLS).find(|open| open.id() == poll) {
             None => VoteOutcome::Closed,
             Some(open) if choice >= open.choices() => VoteOutcome::NoSuchChoice,

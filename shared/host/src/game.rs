@@ -93,7 +93,7 @@ impl NewArea<'_> {
     pub fn world<G: Game>(&self) -> Option<World<G>> {
         let Rules { first_tick, tick_rate, .. } = self.rules;
         let world = World::new(G::new(self.id)?, first_tick, tick_rate, self.seed);
-        Some(world.born(self.creation_id))
+        Some(world.with_creation_id(self.creation_id))
     }
 }
 
@@ -189,11 +189,11 @@ impl<G: Game> HostedState for TypedState<G> {
     }
 
     fn message_state(&self) -> &Arc<MessageState> {
-        self.world.post()
+        self.world.message_state()
     }
 
     fn polls(&self) -> Result<Vec<Poll>, GameError> {
-        self.world.ask(G::polls)
+        self.world.call_game(G::polls)
     }
 
     fn run(

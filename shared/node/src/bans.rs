@@ -14,7 +14,7 @@ use hushnet_proto::BanRecord;
 use hushnet_sim::hash_bytes;
 use hushnet_store::{
     bans::{self, BanRecords, BanStatus},
-    write_whole,
+    write_atomically,
 };
 use parking_lot::{Mutex, RwLock};
 
@@ -134,7 +134,7 @@ impl Bans {
         *self.ban_records.write() = merged;
         let text = self.update_summary();
         let Some(path) = file.as_ref().filter(|_| self.digest() != before) else { return Ok(()) };
-        write_whole(path, text.as_bytes(), 0o644)
+        write_atomically(path, text.as_bytes(), 0o644)
             .map_err(|cause| format!("cannot write {}: {cause}", path.display()))
     }
 }

@@ -40,7 +40,7 @@ pub struct EventLog(Mutex<State>);
 
 impl EventLog {
     /// Records an event. `area` is empty if the event belongs to no area.
-    pub fn note(&self, area: &str, event: Event) {
+    pub fn record(&self, area: &str, event: Event) {
         let State { last_serial, by_kind } = &mut *self.0.lock();
         let of_kind = by_kind.entry(event.kind()).or_default();
         *last_serial += 1;
@@ -59,7 +59,7 @@ impl EventLog {
     pub fn record_refusal(&self, area: &str, identity: String, from: SocketAddr, reason: &str) {
         let detail = format!("{from}: {reason}");
         tracing::debug!(identity, detail, "refused");
-        self.note(
+        self.record(
             area,
             Event { kind: EventKind::Refused.into(), identity, detail, ..Event::default() },
         );

@@ -17,7 +17,7 @@ const TRACED_JOINS: u32 = 10;
 /// A link that has passed admission.
 pub struct IncomingLink {
     /// What the hello asks for.
-    pub visit: LinkRequest,
+    pub request: LinkRequest,
     /// The key that the other side has proved.
     pub key: Fingerprint,
     /// The link's sending side.
@@ -95,7 +95,7 @@ impl Handshake {
                 return Ok(None);
             }
             LinkPurpose::Relay(_)
-            | LinkPurpose::Post
+            | LinkPurpose::Deliver
             | LinkPurpose::Register(_)
             | LinkPurpose::Standby(_) => self.admission_policy.trust(&link),
             _ => {
@@ -104,7 +104,7 @@ impl Handshake {
                 record.serial = Some(admitted?);
             }
         }
-        Ok(Some(IncomingLink { visit: request, key, link, reader }))
+        Ok(Some(IncomingLink { request, key, link, reader }))
     }
 
     /// Removes a link from the connection table, and closes it if `outcome` is an error. A refusal

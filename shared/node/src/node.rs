@@ -133,7 +133,7 @@ impl Node {
             shards: Default::default(),
             successors: Default::default(),
             awaits_tcp: Default::default(),
-            dismissed: CancellationToken::new(),
+            drain_requested: CancellationToken::new(),
             draining: CancellationToken::new(),
             connections: ConnectionTable::default(),
             bans: Bans::open(settings.data.as_ref().map(|data| data.join("bans")))?,

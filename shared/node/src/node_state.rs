@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use hushnet_base::{AreaId, ClientId, CloseReason};
-use hushnet_proto::{AreaInfo, BanRecord, CloseCode, NodeInfo, Participant, Report, steer};
+use hushnet_proto::{AreaInfo, BanRecord, CloseCode, NodeInfo, Participant, Report, area_call};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -24,7 +24,7 @@ pub trait NodeRole: Send + Sync + 'static {
     fn describe(&self) -> NodeInfo;
 
     /// The internal addresses of the nodes that have registered with this one.
-    fn others(&self) -> Vec<String> {
+    fn registered_nodes(&self) -> Vec<String> {
         Vec::new()
     }
 
@@ -43,10 +43,10 @@ pub trait NodeRole: Send + Sync + 'static {
 
     /// Carries out an operator's order for an area, if this node hosts the area. The last argument
     /// is a command's idempotency key.
-    fn steer(
+    fn handle_area_call(
         self: Arc<Self>,
         _: AreaId,
-        _: steer::Kind,
+        _: area_call::Kind,
         _: String,
     ) -> BoxFuture<'static, Result<Report, String>> {
         Box::pin(async { Ok(Report::default()) })
@@ -81,7 +81,7 @@ pub struct NodeState {
     /// Whether the node needs a TCP port for browsers, and has not bound it yet.
     pub(crate) awaits_tcp: AtomicBool,
     /// Cancelled when an operator asks the node to drain and exit.
-    pub dismissed: CancellationToken,
+    pub drain_requested: CancellationToken,
     /// Cancelled when the node starts to drain.
     pub(crate) draining: CancellationToken,
     /// Cancelled when the node stops.

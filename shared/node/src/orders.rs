@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use hushnet_base::{AreaId, Channel, ClientId, CloseReason, NetEvent, printable};
 use hushnet_proto::{
-    CloseCode, Event, EventKind, ExpelRequest, ListAreasRequest, ListParticipantsRequest, Order,
-    Participant, Report, Role, Steer, order::Kind, steer,
+    AreaCall, CloseCode, Event, EventKind, ExpelRequest, ListAreasRequest, ListParticipantsRequest,
+    Order, Participant, Report, Role, area_call, order::Kind,
 };
 use hushnet_protocol::client_of_subject;
 use hushnet_transport::{Link, Reader};
@@ -57,7 +57,7 @@ impl NodeState {
         Order { operator, kind }: Order,
     ) -> Result<Report, String> {
         match kind.ok_or("this node does not know that order")? {
-            Kind::Steer(steer) => self.handle_area_order(&operator, steer).await,
+            Kind::AreaCall(steer) => self.handle_area_order(&operator, steer).await,
             // These orders iterate over every area or link, or wait for the disk.
             kind => {
                 tokio::task::spawn_blocking(move || self.handle_blocking_order(&operator, kind))
@@ -72,7 +72,8 @@ impl NodeState {
         match kind {
             Kind::Describe(_) => {
                 report.node = Some(self.describe());
-                report.others = self.role().map(|role| role.others()).unwrap_or_default();
+                report.registered_nodes =
+                    self.role().map(|role| role.registered_nodes()).unwrap_or_default();
             }
             Kind::Areas(ListAreasRequest { prefix, page_size: size, page_token }) => {
                 report.areas = self.areas();
@@ -113,7 +114,7 @@ impl NodeState {
             }
             Kind::Drain(request) if request.node == self.address => {
                 self.record_action(operator, "", String::new(), "drained");
-                let dismissed = self.dismissed.clone();
+                let dismissed = self.drain_requested.clone();
                 tokio::spawn(async move {
                     tokio::time::sleep(DRAIN_DELAY).await;
                     dismissed.cancel();
@@ -121,14 +122,14 @@ impl NodeState {
                 report.affected = 1;
             }
             Kind::Drain(_) => {}
-            Kind::Steer(_) => unreachable!("it is steered before"),
+            Kind::AreaCall(_) => unreachable!("it is steered before"),
         }
         Ok(report)
     }
 
     fn record_action(&self, operator: &str, area: &str, identity: String, what: &str) {
         let detail = printable(&format!("{what}, by {operator}"));
-        self.event_log.note(
+        self.event_log.record(
             area,
             Event { kind: EventKind::Action.into(), identity, detail, ..Event::default() },
         );
@@ -149,18 +150,21 @@ impl NodeState {
     async fn handle_area_order(
         &self,
         operator: &str,
-        Steer { area, kind, key }: Steer,
+        AreaCall { area, kind, key }: AreaCall,
     ) -> Result<Report, String> {
         let id = area.parse::<AreaId>().map_err(|cause| cause.to_string())?;
         let kind = kind.ok_or("this node does not know that order")?;
         let what = match &kind {
-            steer::Kind::Pause(_) => "paused".to_owned(),
-            steer::Kind::StartInMs(wait) => format!("set to run in {} s", wait.div_ceil(1000)),
-            steer::Kind::Command(json) => format!("command {json}"),
-            steer::Kind::BroadcastDelayMs(delay) => format!("broadcast delay set to {delay} ms"),
-            steer::Kind::Snapshot(_) => "snapshot downloaded".to_owned(),
+            area_call::Kind::Pause(_) => "paused".to_owned(),
+            area_call::Kind::StartInMs(wait) => format!("set to run in {} s", wait.div_ceil(1000)),
+            area_call::Kind::Command(json) => format!("command {json}"),
+            area_call::Kind::BroadcastDelayMs(delay) => {
+                format!("broadcast delay set to {delay} ms")
+            }
+            area_call::Kind::Snapshot(_) => "snapshot downloaded".to_owned(),
         };
-        let report = self.role().ok_or("the node is shutting down")?.steer(id, kind, key).await?;
+        let report =
+            self.role().ok_or("the node is shutting down")?.handle_area_call(id, kind, key).await?;
         if report.affected > 0 {
             self.record_action(operator, &area, String::new(), &what);
         }

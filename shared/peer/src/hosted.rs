@@ -16,7 +16,7 @@ use hushnet_client::{
 use hushnet_proto::CloseCode;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
 use hushnet_sim::Game;
-use hushnet_transport::{Dialer, Dialled, LinkTable};
+use hushnet_transport::{DialEvent, Dialer, LinkTable};
 use tokio_util::task::TaskTracker;
 
 /// How many messages may be queued for one area's actors: about a second of a busy area's
@@ -107,7 +107,7 @@ impl<G: Game> Actors<G> {
         let repair = supervisor.mailbox();
         let router = Router {
             links: links.address(),
-            exchange: exchange.address(),
+            delta_sync: exchange.address(),
             session: session.address(),
             repair: repair.address(),
         };
@@ -121,7 +121,7 @@ impl<G: Game> Actors<G> {
         let mut machines = ClientMachines::new(settings);
         machines.links.suggest_relay(relay);
         let links = supervisor.spawn(&io.links, machines.links, router()).await;
-        supervisor.spawn(&exchange, machines.exchange, router()).await;
+        supervisor.spawn(&exchange, machines.delta_sync, router()).await;
         supervisor.spawn(&repair, machines.repair, router()).await;
         let session = supervisor.spawn_for_game(&session, machines.session, router()).await;
         supervisor.start();
@@ -136,7 +136,7 @@ impl<G: Game> Actors<G> {
 
 impl<G: Game> Drop for Actors<G> {
     fn drop(&mut self) {
-        self.io.link_table.end(CloseReason::new(CloseCode::Done, "the client has left"));
+        self.io.link_table.close_all(CloseReason::new(CloseCode::Done, "the client has left"));
     }
 }
 
@@ -148,19 +148,19 @@ impl<G: Game> ClientIo<G> {
         match self.router.route(message) {
             Some(IoRequest::Net(action)) => self.link_table.act(action),
             Some(IoRequest::Dial(id, address)) => self.dial(id, address),
-            Some(IoRequest::Note(_)) | None => {}
+            Some(IoRequest::LogEvent(_)) | None => {}
         }
     }
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
         let io = self.clone();
-        let planned = self.link_table.plan(id);
+        let planned = self.link_table.register_dial(id);
         let link = async move {
             let report = |dialled| {
                 let message = ClientOutput::Links(match dialled {
-                    Dialled::Opened => LinksInput::Opened(id),
-                    Dialled::Untrusted(reason) => LinksInput::Untrusted(reason),
-                    Dialled::Net(event) => LinksInput::Net(id, event),
+                    DialEvent::Opened => LinksInput::Opened(id),
+                    DialEvent::Untrusted(reason) => LinksInput::Untrusted(reason),
+                    DialEvent::Net(event) => LinksInput::Net(id, event),
                 });
                 if let Some(probe) = &io.resources.probe {
                     probe(&io.area, &message);

@@ -70,7 +70,7 @@ impl<G: Game> Peer<G> {
     /// This area's ticks per second.
     pub fn tick_rate(&self) -> u32 {
         let rules = match &self.mode {
-            Mode::Hosted(hosted) => hosted.home().read(Session::rules).flatten(),
+            Mode::Hosted(hosted) => hosted.current().read(Session::rules).flatten(),
             Mode::Mesh(mesh) => Some(mesh.rules),
             Mode::Local(local_session, _) => Some(local_session.rules),
         };
@@ -152,7 +152,7 @@ impl<G: Game> Peer<G> {
         if let Mode::Local(local_session, _) = &mut self.mode {
             return local_session.cheer(kind);
         }
-        self.hosted("crowd")?.at_home(|session, now| session.cheer(now, kind))
+        self.hosted("crowd")?.with_current_session(|session, now| session.cheer(now, kind))
     }
 
     /// Votes in one of [`Game::polls`]. Voting needs no seat, and only an identity's first vote
@@ -161,7 +161,7 @@ impl<G: Game> Peer<G> {
         if let Mode::Local(local_session, _) = &mut self.mode {
             return local_session.vote(poll, choice);
         }
-        self.hosted("crowd")?.at_home(|session, now| session.vote(now, poll, choice))
+        self.hosted("crowd")?.with_current_session(|session, now| session.vote(now, poll, choice))
     }
 
     /// Issues a command for a local player who has a seat. It applies exactly once and in order,
@@ -173,7 +173,9 @@ impl<G: Game> Peer<G> {
         })?;
         match &mut self.mode {
             Mode::Local(local_session, _) => local_session.command(slot, command),
-            Mode::Hosted(hosted) => hosted.at_home(|s, now| s.command(now, slot, command)),
+            Mode::Hosted(hosted) => {
+                hosted.with_current_session(|s, now| s.command(now, slot, command))
+            }
             Mode::Mesh(mesh) => mesh.session.with(|s, now| s.command(now, slot, command)),
         }
     }
@@ -206,7 +208,7 @@ impl<G: Game> Peer<G> {
     /// Returns the error that has ended this peer, if any.
     pub fn health(&self) -> Result<(), Error> {
         match &self.mode {
-            Mode::Hosted(hosted) => hosted.home().is_loaded().map(drop),
+            Mode::Hosted(hosted) => hosted.current().is_loaded().map(drop),
             Mode::Mesh(mesh) => mesh.check(),
             Mode::Local(local_session, _) => local_session.check(),
         }
@@ -217,7 +219,7 @@ impl<G: Game> Peer<G> {
     /// as disconnected.
     pub fn leave(self) {
         let tasks = match self.mode {
-            Mode::Hosted(hosted) => hosted.home().resources.tasks.clone(),
+            Mode::Hosted(hosted) => hosted.current().resources.tasks.clone(),
             Mode::Mesh(mesh) => mesh.leave(LEAVE_TIMEOUT / 2),
             Mode::Local(..) => return,
         };
@@ -228,7 +230,7 @@ impl<G: Game> Peer<G> {
 
 /// Corrupts a hosted peer's own state, to test desync recovery.
 pub fn corrupt<G: Game>(peer: &mut Peer<G>) -> Result<(), Error> {
-    peer.hosted("drills").map(|hosted| hosted.at_home(|session, _| session.corrupt()))
+    peer.hosted("drills").map(|hosted| hosted.with_current_session(|session, _| session.corrupt()))
 }
 
 /// How long the first snapshot may take once the server has answered: the longest broadcast delay,

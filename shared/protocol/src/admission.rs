@@ -26,7 +26,7 @@ pub enum LinkPurpose {
     /// A relay wants an area's feed, from the host or from another relay.
     Relay(Watch),
     /// Another area wants to send messages to this area.
-    Post,
+    Deliver,
     /// A node wants to register with a directory.
     Register(Register),
     /// A node wants to pass on an operator's orders.
@@ -151,7 +151,7 @@ pub fn admit(
             Purpose::Relay(watch) => LinkPurpose::Relay(watch),
             Purpose::Orders(_) => LinkPurpose::Orders,
             Purpose::Standby(offer) => LinkPurpose::Standby(offer),
-            Purpose::Post(_) => LinkPurpose::Post,
+            Purpose::Deliver(_) => LinkPurpose::Deliver,
             Purpose::Register(register) => LinkPurpose::Register(register),
         };
     Ok(LinkRequest {

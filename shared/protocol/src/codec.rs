@@ -94,10 +94,10 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
             value: encode_command::<G>(value)?,
             late_by: *late_by,
         }),
-        &FactKind::Disconnect { life } => Kind::Disconnect(proto::Disconnect { life }),
+        &FactKind::Disconnect { life } => Kind::Disconnect(proto::Disconnect { joined_at: life }),
         FactKind::Leave => Kind::Leave(proto::Leave { moved: false }),
         FactKind::Depart => Kind::Leave(proto::Leave { moved: true }),
-        FactKind::Post { order, fact } => encode_message_fact(*order, fact),
+        FactKind::Message { order, fact } => encode_message_fact(*order, fact),
         FactKind::Tally(crowd) => encode_tally(crowd),
     };
     Ok(proto::Fact {
@@ -112,7 +112,7 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
 /// tick.
 pub fn encode_message_fact(order: u64, fact: &MessageFact) -> Kind {
     match *fact {
-        MessageFact::Arrived { parcel: ref message, creation_id, refused } => {
+        MessageFact::Arrived { envelope: ref message, creation_id, refused } => {
             let envelope = Some(encode_envelope(message, creation_id));
             Kind::Arrival(Box::new(proto::Arrival { order, envelope, refused }))
         }
@@ -150,24 +150,24 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
             value: decode("command", &command.value, limits::COMMAND_BYTES)?,
             late_by: command.late_by,
         },
-        &Kind::Disconnect(proto::Disconnect { life }) => FactKind::Disconnect { life },
+        &Kind::Disconnect(proto::Disconnect { joined_at: life }) => FactKind::Disconnect { life },
         Kind::Leave(proto::Leave { moved: true }) => FactKind::Depart,
         Kind::Leave(_) => FactKind::Leave,
         Kind::Arrival(arrival) => {
             let envelope = arrival.envelope.clone().unwrap_or_default();
             let fact = Box::new(MessageFact::Arrived {
-                parcel: decode_envelope(&envelope)?,
+                envelope: decode_envelope(&envelope)?,
                 creation_id: envelope.creation_id,
                 refused: arrival.refused,
             });
-            FactKind::Post { order: arrival.order, fact }
+            FactKind::Message { order: arrival.order, fact }
         }
         Kind::Settlement(settlement) => {
             let bounce = settlement.undeliverable.then(|| decode_bounce(settlement.reason()));
             let fact = Box::new(MessageFact::Settled { number: settlement.number, bounce });
-            FactKind::Post { order: settlement.order, fact }
+            FactKind::Message { order: settlement.order, fact }
         }
-        Kind::Comeback(_) => FactKind::Post {
+        Kind::Comeback(_) => FactKind::Message {
             order: 0,
             fact: Box::new(MessageFact::Comeback(player_id(fact.player))),
         },

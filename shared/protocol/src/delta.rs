@@ -107,7 +107,7 @@ impl Direction {
         ack_gap: Duration::from_millis(40),
     };
     /// From one peer of a mesh to another.
-    pub const SIDEWAYS: Self = Self { window: 1 << 12, ..Self::UP };
+    pub const PEER_TO_PEER: Self = Self { window: 1 << 12, ..Self::UP };
 }
 
 struct SendState {
@@ -180,13 +180,13 @@ impl Neighbour {
     }
 
     /// The first id that the neighbour has not acked, or `None` if it is not being sent entries.
-    pub fn needs(&self) -> Option<u64> {
+    pub fn first_unacked(&self) -> Option<u64> {
         self.sending.as_ref().map(|sending| sending.acked + 1)
     }
 
     /// Whether the store has dropped an entry that the neighbour needs.
     pub fn is_behind(&self, store: &DeltaStore) -> bool {
-        self.needs().is_some_and(|id| id < store.first_id)
+        self.first_unacked().is_some_and(|id| id < store.first_id)
     }
 
     /// Handles the neighbour's cumulative ack. An ack for an id that is not in the store is

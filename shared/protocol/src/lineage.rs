@@ -29,7 +29,7 @@ pub struct Fork {
 
 impl Fork {
     /// Whether a client that has the ticks before `end` of one history can continue in the other.
-    pub fn keeps(self, end: u64) -> bool {
+    pub fn can_resume_at(self, end: u64) -> bool {
         !self.revived && end <= self.tick
     }
 
@@ -95,8 +95,9 @@ impl Lineage {
     /// Whether the ticks before `end`, as the incarnation `id` produced them, belong to this
     /// history.
     pub fn continues(&self, id: u64, end: u64) -> bool {
-        self.after(id)
-            .is_some_and(|later| Fork::at_earliest(later.iter()).is_none_or(|f| f.keeps(end)))
+        self.after(id).is_some_and(|later| {
+            Fork::at_earliest(later.iter()).is_none_or(|f| f.can_resume_at(end))
+        })
     }
 
     /// Where this history and `new` diverge, or `None` if they are the same or this one is empty.
@@ -129,7 +130,7 @@ mod tests {
         // and the second has ticks of incarnation 1 that incarnation 2 had replaced.
         assert_eq!(fork(&[(1, 0), (3, 200)]), Some(200));
         assert_eq!(fork(&[(1, 0), (3, 700)]), Some(500));
-        assert!(!known.fork(&lineage(&[(8, 0), (9, 0)])).unwrap().keeps(0));
+        assert!(!known.fork(&lineage(&[(8, 0), (9, 0)])).unwrap().can_resume_at(0));
     }
 
     #[test]

@@ -89,7 +89,7 @@ impl Redial {
     ///
     /// A dial that failed for this client may have failed for all the others too. If they all
     /// retried at once, every handshake would time out, and so would every later attempt.
-    pub fn take_turn(&mut self, audience: u32) {
+    pub fn stagger(&mut self, audience: u32) {
         let total_cost = DIAL_COST * audience;
         if total_cost >= *SPREAD_RANGE.start() {
             self.spread(self.dial_at, total_cost.min(*SPREAD_RANGE.end()));
@@ -103,7 +103,7 @@ impl Redial {
     }
 
     /// The timeout of the current dial: `usual`, or less for a second try.
-    pub fn patience(&self, usual: Duration) -> Duration {
+    pub fn dial_timeout(&self, usual: Duration) -> Duration {
         if self.second_try {
             usual.min(SECOND_TRY_TIMEOUT + self.last_good.connect_time * 2)
         } else {
@@ -112,7 +112,7 @@ impl Redial {
     }
 
     /// Records that the server has served the current link, and has not merely redirected it.
-    pub fn note_served(&mut self, now: Moment) {
+    pub fn on_served(&mut self, now: Moment) {
         if !std::mem::replace(&mut self.served, true) {
             let connect_time = now.saturating_sub(self.dialled_at);
             self.last_good = GoodAddress { address: self.address(), connect_time };
@@ -123,7 +123,7 @@ impl Redial {
 
     /// Schedules the next dial after a link has ended or a dial has failed. `opened` is when the
     /// link opened, if it did. Returns `true` if the next dial just follows a redirect.
-    pub fn lose(
+    pub fn on_closed(
         &mut self,
         now: Moment,
         opened: Option<Moment>,
@@ -202,7 +202,7 @@ impl PersistentLink {
     pub fn deadline(&self) -> Moment {
         match (self.link, self.opened) {
             (Some(_), Some(_)) => self.last_received + self.timeout,
-            (Some(_), None) => self.last_received + self.redial.patience(self.timeout),
+            (Some(_), None) => self.last_received + self.redial.dial_timeout(self.timeout),
             (None, _) => self.redial.dial_at,
         }
     }
@@ -215,7 +215,7 @@ impl PersistentLink {
         }
         if let Some(link) = self.link {
             let close_reason = CloseReason::silent(now - self.last_received);
-            self.lose(now, &close_reason);
+            self.on_closed(now, &close_reason);
             return Some(LinkAction::Close(link, close_reason));
         }
         *last_id += 1;
@@ -224,8 +224,8 @@ impl PersistentLink {
     }
 
     /// Records that the link has ended, and schedules the next dial.
-    pub fn lose(&mut self, now: Moment, close_reason: &CloseReason) {
+    pub fn on_closed(&mut self, now: Moment, close_reason: &CloseReason) {
         self.link = None;
-        self.redial.lose(now, self.opened.take(), close_reason);
+        self.redial.on_closed(now, self.opened.take(), close_reason);
     }
 }

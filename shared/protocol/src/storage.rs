@@ -8,7 +8,7 @@ use crate::journal::AreaJournal;
 #[derive(Clone, Debug, Default)]
 pub struct LoadedArea {
     /// The area's newest journal.
-    pub saved: Option<AreaJournal>,
+    pub journal: Option<AreaJournal>,
     /// What operators have set for the area, and its queue for seats.
     pub controls: Controls,
     /// If the area was never closed, the Lease epoch in which it was last written or first woken. A

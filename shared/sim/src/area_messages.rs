@@ -39,7 +39,7 @@ pub enum MessageFact {
     /// A message arrives from another area.
     Arrived {
         /// The message.
-        parcel: Envelope,
+        envelope: Envelope,
         /// The source's [`MessageState::creation_id`].
         creation_id: u64,
         /// Whether the message is returned to its source without reaching this area's game.
@@ -204,7 +204,7 @@ impl MessageState {
     /// Applies a fact, and returns the message or bounce that the game receives from it, if any.
     pub(crate) fn apply(&mut self, fact: &MessageFact) -> Option<Delivery> {
         let (envelope, bounce) = match fact {
-            MessageFact::Arrived { parcel: arrived, creation_id, refused } => {
+            MessageFact::Arrived { envelope: arrived, creation_id, refused } => {
                 self.cursors.insert(arrived.area.clone(), (*creation_id, arrived.number));
                 if *refused {
                     self.push(Envelope { returned: true, ..arrived.clone() });

@@ -26,7 +26,7 @@ pub type FactOf<G> = Fact<<G as Game>::Input, <G as Game>::Command>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FactKind<I, C> {
     /// A message arrives from another area, or one of this area's own is settled.
-    Post {
+    Message {
         /// The position of this fact among the message facts of its tick.
         order: u64,
         /// What happens.
@@ -99,7 +99,7 @@ impl<I, C> Fact<I, C> {
     /// This fact's key.
     pub fn key(&self) -> FactKey {
         let (rank, number) = match self.kind {
-            FactKind::Post { order, .. } => (0, order),
+            FactKind::Message { order, .. } => (0, order),
             FactKind::Tally(_) => (1, 0),
             FactKind::Join { .. } => (2, 0),
             FactKind::Return { cursor } => (3, cursor),

@@ -85,7 +85,7 @@ impl<I: Clone + Default> Roster<I> {
     /// Applies one fact, and returns whether it took effect.
     pub fn apply<C>(&mut self, tick: u64, fact: &Fact<I, C>) -> bool {
         let at = match (self.find(fact.player), &fact.kind) {
-            (_, FactKind::Post { .. }) => return true,
+            (_, FactKind::Message { .. }) => return true,
             (_, FactKind::Command { .. }) if fact.player == NOBODY => return true,
             (_, FactKind::Tally(crowd)) => {
                 self.crowd.clone_from(crowd);

@@ -50,7 +50,7 @@ impl<'a, G: Game> TickView<'a, G> {
         self.events.iter().filter(move |Fact { player, kind }| match (read, kind) {
             (Read::Joins, FactKind::Join { .. })
             | (Read::Leaves, FactKind::Leave)
-            | (Read::Messages, FactKind::Post { .. }) => true,
+            | (Read::Messages, FactKind::Message { .. }) => true,
             (Read::Commands, FactKind::Command { .. }) => *player != NOBODY,
             (Read::CommandsOf(issuer), FactKind::Command { .. }) => issuer == *player,
             _ => false,

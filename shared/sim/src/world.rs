@@ -87,7 +87,7 @@ impl<G: Game> World<G> {
     }
 
     /// Sets the [`MessageState::creation_id`].
-    pub fn born(mut self, creation_id: u64) -> Self {
+    pub fn with_creation_id(mut self, creation_id: u64) -> Self {
         Arc::make_mut(&mut self.message_state).creation_id = creation_id;
         self
     }
@@ -100,17 +100,17 @@ impl<G: Game> World<G> {
     }
 
     /// Marks the world as having no other areas, so that each message bounces at the next tick.
-    pub fn alone(self) -> Self {
+    pub fn isolated(self) -> Self {
         Self { is_isolated: true, ..self }
     }
 
     /// The state of the messages to and from other areas.
-    pub fn post(&self) -> &Arc<MessageState> {
+    pub fn message_state(&self) -> &Arc<MessageState> {
         &self.message_state
     }
 
     /// Calls game code outside a tick. A panic is caught, and reported as one of the next tick.
-    pub fn ask<T>(&self, question: impl FnOnce(&G) -> T) -> Result<T, GameError> {
+    pub fn call_game<T>(&self, question: impl FnOnce(&G) -> T) -> Result<T, GameError> {
         catch_unwind(AssertUnwindSafe(|| question(&self.game))).map_err(|panic| {
             GameError::Panicked { tick: self.tick, message: panic_message(&*panic) }
         })
@@ -148,7 +148,7 @@ impl<G: Game> World<G> {
         crowd_log.clear();
         log.record_read(Location::caller(), Read::Messages);
         let inbox = events.iter().filter_map(|event| match &event.kind {
-            FactKind::Post { fact, .. } => Arc::make_mut(&mut self.message_state).apply(fact),
+            FactKind::Message { fact, .. } => Arc::make_mut(&mut self.message_state).apply(fact),
             _ => None,
         });
         let mut inbox: Vec<_> = inbox.collect();

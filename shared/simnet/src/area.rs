@@ -2,7 +2,7 @@
 
 use hushnet_base::{
     IoRequest, Moment, StateMachine, earliest,
-    inline::{InlineActor, InputQueue, settle},
+    inline::{InlineActor, InputQueue, run_until_idle},
 };
 use hushnet_host::{
     area::{
@@ -34,7 +34,7 @@ pub(crate) struct Area {
 
 impl Area {
     pub fn new(assignment: Assignment, author: Author, machines: AreaMachines) -> Self {
-        let player_links = InlineActor::new(machines.gate);
+        let player_links = InlineActor::new(machines.player_links);
         let sequencer = InlineActor::new(machines.sequencer);
         let authority = InlineActor::new(machines.authority);
         let snapshots = InlineActor::new(machines.snapshots);
@@ -42,7 +42,7 @@ impl Area {
         let relay = InlineActor::new(machines.relay);
         let events = InputQueue::default();
         let router = Router {
-            gate: player_links.inbox.address(),
+            player_links: player_links.inbox.address(),
             sequencer: sequencer.inbox.address(),
             authority: authority.inbox.address(),
             snapshots: snapshots.inbox.address(),
@@ -78,7 +78,7 @@ impl Area {
         if self.due.is_none_or(|due| due > now) {
             return false;
         }
-        let worked = settle(6, order, |index| {
+        let worked = run_until_idle(6, order, |index| {
             let turn = match index {
                 0 => self.player_links.turn(now),
                 1 => self.sequencer.turn(now),
@@ -94,11 +94,11 @@ impl Area {
             })
         });
         self.due = earliest([
-            self.player_links.part.poll_timeout(),
-            self.sequencer.part.poll_timeout(),
-            self.snapshots.part.poll_timeout(),
-            self.area_messages.part.poll_timeout(),
-            self.relay.part.poll_timeout(),
+            self.player_links.machine.poll_timeout(),
+            self.sequencer.machine.poll_timeout(),
+            self.snapshots.machine.poll_timeout(),
+            self.area_messages.machine.poll_timeout(),
+            self.relay.machine.poll_timeout(),
         ]);
         worked
     }

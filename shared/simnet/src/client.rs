@@ -83,7 +83,7 @@ impl<G: Game> InlineAreaClient<G> {
 
 impl<G: Game> AreaClient<G> for InlineAreaClient<G> {
     fn start_another(&self, settings: ClientSettings) -> Self {
-        let relay = self.machines.borrow().links.part.relay().map(str::to_owned);
+        let relay = self.machines.borrow().links.machine.relay().map(str::to_owned);
         Self::new(settings, relay, self.now.clone())
     }
 
@@ -92,11 +92,11 @@ impl<G: Game> AreaClient<G> for InlineAreaClient<G> {
     }
 
     fn with<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> Option<T> {
-        Some(call(&mut self.machines.borrow_mut().session.part, self.now()))
+        Some(call(&mut self.machines.borrow_mut().session.machine, self.now()))
     }
 
     fn read<T>(&self, read: impl FnOnce(&Session<G>) -> T) -> Option<T> {
-        Some(read(&self.machines.borrow().session.part))
+        Some(read(&self.machines.borrow().session.machine))
     }
 }
 
@@ -186,8 +186,8 @@ impl<G: Game> Client<G> {
 
     /// The rollback state machine of the area that the client is in.
     pub fn session(&self) -> RefMut<'_, Session<G>> {
-        RefMut::map(self.multi_area.home().machines.borrow_mut(), |machines| {
-            &mut machines.session.part
+        RefMut::map(self.multi_area.current().machines.borrow_mut(), |machines| {
+            &mut machines.session.machine
         })
     }
 
@@ -223,9 +223,11 @@ impl<G: Game> Client<G> {
 
     /// How many states, facts, entries, effects and events the client holds in memory.
     pub fn footprint(&self) -> usize {
-        let machines = self.multi_area.members().map(|member| member.machines.borrow());
+        let machines = self.multi_area.clients().map(|member| member.machines.borrow());
         machines
-            .map(|machines| machines.session.part.footprint() + machines.exchange.part.footprint())
+            .map(|machines| {
+                machines.session.machine.footprint() + machines.delta_sync.machine.footprint()
+            })
             .sum()
     }
 
@@ -353,7 +355,7 @@ impl<G: Game> Client<G> {
         EffectJudge::judge_skips(frame, oracle, rules, report);
         // Just after a move, frames also carry the settled effects of the previous area, so they
         // cannot be compared with one area's replay.
-        if self.multi_area.members().count() == 1
+        if self.multi_area.clients().count() == 1
             && self.session().stats().effects_dropped == 0
             && self.was_in_one_area
         {
@@ -361,7 +363,7 @@ impl<G: Game> Client<G> {
         } else {
             self.effects.allow_gap();
         }
-        self.was_in_one_area = self.multi_area.members().count() == 1;
+        self.was_in_one_area = self.multi_area.clients().count() == 1;
     }
 
     pub(crate) fn handle_arrival(&mut self, arrival: Arrival) {
@@ -379,7 +381,7 @@ impl<G: Game> Client<G> {
             self.awaiting_hello.remove(&network_id);
         }
         if let Some(member) =
-            self.multi_area.members().find(|member| member.network_id(link) == network_id)
+            self.multi_area.clients().find(|member| member.network_id(link) == network_id)
         {
             member.machines.borrow().links.inbox.post(input);
         }
@@ -394,9 +396,9 @@ impl<G: Game> Client<G> {
     ) -> Option<Moment> {
         let Environment { time, net, judges } = env;
         self.now.set(now);
-        for member in self.multi_area.members() {
+        for member in self.multi_area.clients() {
             let inspect = |output: &ClientOutput<G>| match *output {
-                ClientOutput::Repair(RepairInput::Verdict(_, comparison)) => {
+                ClientOutput::Repair(RepairInput::Compared(_, comparison)) => {
                     self.hashes.entry(member.area.clone()).or_default().judge(
                         comparison,
                         &member.area,
@@ -411,7 +413,7 @@ impl<G: Game> Client<G> {
                 }
                 _ => {}
             };
-            for io in member.machines.borrow_mut().settle(now, order, inspect) {
+            for io in member.machines.borrow_mut().run_until_idle(now, order, inspect) {
                 match io {
                     IoRequest::Dial(link, address) => {
                         let link = member.network_id(link);
@@ -437,18 +439,18 @@ impl<G: Game> Client<G> {
                             NetAction::Close(member.network_id(link), close_reason),
                         );
                     }
-                    IoRequest::Note(_) => {}
+                    IoRequest::LogEvent(_) => {}
                 }
             }
         }
         // Close the links of any area whose machines the client has dropped.
         let is_orphan =
-            |link: &LinkId| self.multi_area.members().all(|member| member.number != link.0 >> 32);
+            |link: &LinkId| self.multi_area.clients().all(|member| member.number != link.0 >> 32);
         for link in self.links.extract_if(.., is_orphan) {
             let close_reason = CloseReason::new(CloseCode::Done, "the client has left");
             net.act(*time, self.node, NetAction::Close(link, close_reason));
         }
-        earliest(self.multi_area.members().map(|member| member.machines.borrow().deadline()))
+        earliest(self.multi_area.clients().map(|member| member.machines.borrow().deadline()))
     }
 }
 

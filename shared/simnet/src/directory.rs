@@ -41,6 +41,6 @@ impl Directory {
             return;
         };
         let watches = matches!(request.purpose, LinkPurpose::Watch(_));
-        self.links.close(time, link, self.registry.direct(now, &request.area, watches), net);
+        self.links.close(time, link, self.registry.redirect(now, &request.area, watches), net);
     }
 }

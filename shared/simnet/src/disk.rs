@@ -24,7 +24,7 @@ pub(crate) struct Disk {
 }
 
 fn open(files: &MemoryFileSystem, retention: Duration) -> Folder {
-    Folder::on(files.clone(), Path::new("data"), retention).expect("the disk is in order")
+    Folder::open_on(files.clone(), Path::new("data"), retention).expect("the disk is in order")
 }
 
 impl Disk {

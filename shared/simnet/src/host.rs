@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use hushnet_base::{
     AreaId, CloseReason, Error, ErrorKind, IoRequest, LinkId, Moment, StateMachine, earliest,
-    inline::{InlineActor, settle},
+    inline::{InlineActor, run_until_idle},
 };
 use hushnet_host::{
     CallId,
@@ -32,7 +32,7 @@ use crate::{
 const COORDINATOR: Owner = 0;
 
 /// One host process. A host that restarts after a crash is a new `Server`.
-pub(crate) struct Server<G: Game> {
+pub(crate) struct Server {
     /// A random id that tells this process from others that have run on the same node.
     pub process_id: u64,
     pub host: InlineActor<server::Host>,
@@ -57,8 +57,8 @@ pub(crate) struct ServerStart {
     pub first_tick_at: Duration,
 }
 
-impl<G: Game> Server<G> {
-    pub fn new(node: usize, who: Who, scenario: &Scenario, start: ServerStart) -> Self {
+impl Server {
+    pub fn new<G: Game>(node: usize, who: Who, scenario: &Scenario, start: ServerStart) -> Self {
         let ServerStart { process_id, origin, first_tick_at } = start;
         let address = who.to_string();
         let is_alone = who == Who::Host;
@@ -72,7 +72,7 @@ impl<G: Game> Server<G> {
                 game: G::ID,
                 pod,
                 shards: if is_alone { 1 } else { scenario.shards },
-                alone: is_alone.then_some(0),
+                fixed_shard: is_alone.then_some(0),
                 origin,
                 broadcast_delay: scenario.relay_settings.broadcast_delay,
             },
@@ -86,7 +86,7 @@ impl<G: Game> Server<G> {
             seed: Some(scenario.seed ^ hash_bytes(scenario.area.as_str().as_bytes())),
             entropy: process_id,
             kept_awake: vec![scenario.area.clone()],
-            most_areas: scenario.most_areas,
+            max_areas: scenario.most_areas,
             sleep_after: scenario.sleep_after,
             stored_areas: 0,
             directory: None,
@@ -105,7 +105,7 @@ impl<G: Game> Server<G> {
     }
 
     pub fn load(&self) -> Load {
-        let hosted = self.host.part.standing().hosted.into_iter();
+        let hosted = self.host.machine.cluster_status().hosted.into_iter();
         Load {
             shards: hosted.map(|(shard, (epoch, _))| (shard, epoch)).collect(),
             ..Load::default()
@@ -137,7 +137,7 @@ impl<G: Game> Server<G> {
         let for_coordinator = match self.links.handle_arrival(time, arrival, net) {
             None => return,
             Some(LinkEvent::Request(link, request)) => {
-                return self.host.part.visit(now, CallId(link.0), &request);
+                return self.host.machine.handle_link(now, CallId(link.0), &request);
             }
             Some(
                 LinkEvent::Event(COORDINATOR, _, link, event)
@@ -159,28 +159,33 @@ impl<G: Game> Server<G> {
     }
 
     /// Runs the host and its areas until all are idle. Returns their earliest deadline.
-    pub fn settle(
+    pub fn settle<G: Game>(
         &mut self,
         now: Moment,
         order: u64,
         env: &mut Environment<'_, G>,
     ) -> Option<Moment> {
-        settle(2, order, |turn| match turn {
+        run_until_idle(2, order, |turn| match turn {
             0 => self.host.turn(now).deliver(|output| self.execute(now, output, env)),
             _ => self.settle_areas(now, order, env),
         });
-        earliest(self.areas.values().map(|area| area.due).chain([self.host.part.poll_timeout()]))
+        earliest(self.areas.values().map(|area| area.due).chain([self.host.machine.poll_timeout()]))
     }
 
-    fn settle_areas(&mut self, now: Moment, order: u64, env: &mut Environment<'_, G>) -> bool {
+    fn settle_areas<G: Game>(
+        &mut self,
+        now: Moment,
+        order: u64,
+        env: &mut Environment<'_, G>,
+    ) -> bool {
         let mut worked = !self.links.departures.is_empty();
         for area in self.links.departures.drain(..).filter_map(|owner| self.areas.get(&owner)) {
-            self.host.inbox.post(HostInput::Left(area.assignment.clone()));
+            self.host.inbox.post(HostInput::LinkClosed(area.assignment.clone()));
         }
         for (&owner, area) in &mut self.areas {
             worked |= area.settle(now, order, |io| self.links.execute(owner, io, env));
             while let Some(event) = area.events.pop() {
-                if let AreaEvent::Ran(ran) = &event {
+                if let AreaEvent::Executed(ran) = &event {
                     env.judges.note_ran(env.time, &area.assignment.area, area.author, ran);
                 }
                 self.host.inbox.post(HostInput::Area(area.assignment.clone(), event));
@@ -189,13 +194,13 @@ impl<G: Game> Server<G> {
         worked
     }
 
-    fn execute(&mut self, now: Moment, output: HostOutput, env: &mut Environment<'_, G>) {
+    fn execute<G: Game>(&mut self, now: Moment, output: HostOutput, env: &mut Environment<'_, G>) {
         match output {
-            HostOutput::Ask(request) if self.leases.is_some() => {
+            HostOutput::LeaseRequest(request) if self.leases.is_some() => {
                 let answer = self.leases.as_mut().expect("it has them").answer(&request);
                 self.host
                     .inbox
-                    .post(HostInput::Coordinator(CoordinatorInput::Answered(request, answer)));
+                    .post(HostInput::Coordinator(CoordinatorInput::LeaseResponse(request, answer)));
             }
             HostOutput::Dial(link, address) => {
                 self.links.execute(COORDINATOR, IoRequest::Dial(link, Some(address)), env)
@@ -210,10 +215,10 @@ impl<G: Game> Server<G> {
                 let outcome = self.start(now, assignment.clone(), &launch, env);
                 self.host.inbox.post(HostInput::Started(assignment, outcome));
             }
-            HostOutput::Post(assignment, message) => {
+            HostOutput::ToArea(assignment, message) => {
                 let Some((_, area)) = self.find(&assignment) else { return };
                 let checked = match &message {
-                    AreaOutput::Sequencer(SequencerInput::Ran(ran)) => {
+                    AreaOutput::Sequencer(SequencerInput::Release(ran)) => {
                         env.judges.note_release(&assignment.area, area.author, ran)
                     }
                     _ => Ok(()),
@@ -248,15 +253,15 @@ impl<G: Game> Server<G> {
             HostOutput::Refuse(CallId(link), close_reason) => {
                 self.links.close(env.time, LinkId(link), close_reason, env.net)
             }
-            HostOutput::Note(_, event) if event.kind() == EventKind::AreaFailed => {
+            HostOutput::LogEvent(_, event) if event.kind() == EventKind::AreaFailed => {
                 self.failure.get_or_insert(Error::new(ErrorKind::Game, event.detail));
             }
-            HostOutput::Note(..) => {}
+            HostOutput::LogEvent(..) => {}
             other => self.pending_outputs.push(other),
         }
     }
 
-    fn start(
+    fn start<G: Game>(
         &mut self,
         now: Moment,
         assignment: Assignment,
@@ -278,30 +283,31 @@ impl<G: Game> Server<G> {
 
 /// A read-only view of a running area and its host, for tests.
 pub struct Host<'a, G: Game> {
-    pub(crate) server: &'a Server<G>,
+    pub(crate) server: &'a Server,
     pub(crate) area: &'a Area,
     pub(crate) disk: &'a Disk,
+    pub(crate) game: std::marker::PhantomData<G>,
 }
 
 impl<'a, G: Game> Host<'a, G> {
     /// The area's links to players.
     pub fn player_links(&self) -> &'a PlayerLinks {
-        &self.area.player_links.part
+        &self.area.player_links.machine
     }
 
     /// The counters of the area's sequencer.
     pub fn counts(&self) -> SequencerCounts {
-        self.area.sequencer.part.counts()
+        self.area.sequencer.machine.counts()
     }
 
     /// The area's state.
     pub fn world(&self) -> &'a World<G> {
-        world_of(self.area.authority.part.state()).expect("the simulation runs only this game")
+        world_of(self.area.authority.machine.state()).expect("the simulation runs only this game")
     }
 
     /// How many snapshots the area has encoded.
     pub fn snapshots_encoded(&self) -> u64 {
-        self.area.authority.part.snapshots_encoded()
+        self.area.authority.machine.snapshots_encoded()
     }
 
     /// The message bytes that the server has sent to watchers and relays.
@@ -312,12 +318,12 @@ impl<'a, G: Game> Host<'a, G> {
     /// How many links, facts, entries and batches the server and the area hold in memory.
     pub fn footprint(&self) -> usize {
         self.server.links.count()
-            + self.area.sequencer.part.footprint()
-            + self.area.relay.part.footprint()
+            + self.area.sequencer.machine.footprint()
+            + self.area.relay.machine.footprint()
     }
 
     /// The stored journal that a standalone host would resume from.
     pub fn saved(&self) -> Option<AreaJournal> {
-        self.disk.folder.load(&self.area.assignment.area).ok()?.saved
+        self.disk.folder.load(&self.area.assignment.area).ok()?.journal
     }
 }

@@ -286,7 +286,8 @@ impl Network {
     fn transmit(&mut self, now: Duration, path: Path, packet: Packet) -> bool {
         let ends = self.ends(path);
         let (from, to) = (ends[path.1].node, ends[1 - path.1].node);
-        let delay = self.conditions_between(from, to).0.fate().filter(|_| self.passes(from, to));
+        let delay =
+            self.conditions_between(from, to).0.next_delay().filter(|_| self.passes(from, to));
         delay.map(|delay| self.packets.add(now + delay, (path, packet))).is_some()
     }
 

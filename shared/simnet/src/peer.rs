@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use hushnet_base::{
     Channel, ClientId, Error, Moment, NetAction, PlayerId, StateMachine, earliest,
-    inline::{InlineActor, settle},
+    inline::{InlineActor, run_until_idle},
 };
 use hushnet_client::{
     CommandId, Event, Frame,
@@ -59,12 +59,12 @@ impl<G: Game> MeshPeer<G> {
         let (identity, players) = (settings.peer.client, settings.peer.players());
         let machines = MeshMachines::new(now, settings)?;
         let links = InlineActor::new(machines.links);
-        let delta_sync = InlineActor::new(machines.exchange);
+        let delta_sync = InlineActor::new(machines.delta_sync);
         let session = InlineActor::new(machines.session);
         let repair = InlineActor::new(machines.repair);
         let router = Router {
             links: links.inbox.address(),
-            exchange: delta_sync.inbox.address(),
+            delta_sync: delta_sync.inbox.address(),
             session: session.inbox.address(),
             repair: repair.inbox.address(),
         };
@@ -97,11 +97,11 @@ impl<G: Game> MeshPeer<G> {
 
     /// The peer's rollback state machine.
     pub fn session(&mut self) -> &mut Session<G> {
-        &mut self.session.part
+        &mut self.session.machine
     }
 
     pub(crate) fn has_state(&self) -> bool {
-        self.session.part.timeline().is_some()
+        self.session.machine.timeline().is_some()
     }
 
     /// The peer's final facts, except input changes. Recording starts at the first call.
@@ -126,7 +126,7 @@ impl<G: Game> MeshPeer<G> {
 
     /// How many states, facts, entries, adverts, effects and events the peer holds in memory.
     pub fn footprint(&self) -> usize {
-        self.session.part.footprint() + self.delta_sync.part.footprint()
+        self.session.machine.footprint() + self.delta_sync.machine.footprint()
     }
 
     /// Replaces a local player's bot with a fixed intent.
@@ -150,7 +150,7 @@ impl<G: Game> MeshPeer<G> {
         command: G::Command,
         command_judge: &mut CommandJudge<G::Command>,
     ) -> Result<CommandId, Error> {
-        let id = self.session.part.command(now, slot, command.clone())?;
+        let id = self.session.machine.command(now, slot, command.clone())?;
         command_judge.note_issued(id, command);
         Ok(id)
     }
@@ -164,7 +164,7 @@ impl<G: Game> MeshPeer<G> {
         let before = self.frame.take().map(|frame| frame.tick());
         let intent =
             |slot: usize, seen: &G| self.controllers[slot].intent(seen, self.players[slot]);
-        let Some(frame) = self.session.part.frame(now, intent)? else { return Ok(()) };
+        let Some(frame) = self.session.machine.frame(now, intent)? else { return Ok(()) };
         for event in frame.events() {
             if let Event::CommandFailed { id, failure, .. } = event {
                 command_judge.note_failed(*id, *failure);
@@ -206,7 +206,7 @@ impl<G: Game> MeshPeer<G> {
         order: u64,
         network: &mut Network,
     ) -> Option<Moment> {
-        settle(4, order, |index| {
+        run_until_idle(4, order, |index| {
             let turn = match index {
                 0 => self.links.turn(now),
                 1 => self.delta_sync.turn(now),
@@ -220,10 +220,10 @@ impl<G: Game> MeshPeer<G> {
             })
         });
         earliest([
-            self.links.part.poll_timeout(),
-            self.delta_sync.part.poll_timeout(),
-            self.session.part.poll_timeout(),
-            self.repair.part.poll_timeout(),
+            self.links.machine.poll_timeout(),
+            self.delta_sync.machine.poll_timeout(),
+            self.session.machine.poll_timeout(),
+            self.repair.machine.poll_timeout(),
         ])
     }
 
@@ -234,7 +234,7 @@ impl<G: Game> MeshPeer<G> {
                 network.dial(time, (self.node, link), address, Some(self.identity));
             }
             MeshIoRequest::Net(NetAction::Send(link, channel, bytes)) => {
-                let to = || self.links.part.neighbours().find(|&(_, id, _)| id == link);
+                let to = || self.links.machine.neighbours().find(|&(_, id, _)| id == link);
                 let bytes = match self
                     .send_filter
                     .as_mut()

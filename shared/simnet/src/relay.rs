@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use hushnet_base::{
     AreaId, Moment, StateMachine, earliest,
-    inline::{InlineActor, settle},
+    inline::{InlineActor, run_until_idle},
 };
 use hushnet_host::relay::{self, Audience, Fanout, FanoutInput, Router, Uplink};
 use hushnet_sim::Game;
@@ -111,7 +111,7 @@ impl Relay {
         env: &mut Environment<'_, G>,
     ) -> Option<Moment> {
         self.feeds.retain(|&owner, feed| {
-            settle(2, order, |index| {
+            run_until_idle(2, order, |index| {
                 let turn = if index == 0 { feed.uplink.turn(now) } else { feed.fanout.turn(now) };
                 turn.deliver(|output| {
                     if let Some(io) = feed.router.route(output) {
@@ -119,7 +119,7 @@ impl Relay {
                     }
                 })
             });
-            let refusal = feed.uplink.part.refusal();
+            let refusal = feed.uplink.machine.refusal();
             refusal
                 .inspect(|close_reason| {
                     self.links.clear(env.time, Some(owner), close_reason, env.net)
@@ -128,10 +128,8 @@ impl Relay {
         });
         self.links.departures.clear();
         let feeds = self.feeds.values();
-        earliest(
-            feeds.flat_map(|feed| {
-                [feed.uplink.part.poll_timeout(), feed.fanout.part.poll_timeout()]
-            }),
-        )
+        earliest(feeds.flat_map(|feed| {
+            [feed.uplink.machine.poll_timeout(), feed.fanout.machine.poll_timeout()]
+        }))
     }
 }

@@ -147,8 +147,11 @@ impl Rogue {
             3..8 if link.plays => Kind::Ping(Ping { sent: bits, anchor, ..Ping::default() }),
             8 if link.plays => {
                 link.entries += 1;
-                let request =
-                    SeatRequest { slot: 0, wanted: bits % 3 == 0, follows: bits % 2 == 0 };
+                let request = SeatRequest {
+                    slot: 0,
+                    wanted: bits.is_multiple_of(3),
+                    follows: bits.is_multiple_of(2),
+                };
                 let entries = vec![Entry { kind: Some(entry::Kind::Seat(request)) }];
                 Kind::Delta(Delta {
                     first_id: link.entries,

@@ -60,7 +60,7 @@ pub struct Scenario {
     /// How the host serves watchers and relays.
     pub relay_settings: RelaySettings,
     /// Whether players also cheer and vote at random.
-    pub noisy: bool,
+    pub sends_crowd_input: bool,
     /// Whether all facts are kept, for a recording.
     pub records: bool,
     /// The time at which faults end and bots stop. A quiet period follows, and then the run is
@@ -97,7 +97,7 @@ impl Scenario {
             shards: 4,
             backbone: Conditions { rtt: Duration::from_millis(2), ..Conditions::default() },
             relay_settings: RelaySettings::default(),
-            noisy: false,
+            sends_crowd_input: false,
             records: false,
             length: Duration::from_secs(10),
             conditions: Conditions::default(),

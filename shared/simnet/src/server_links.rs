@@ -206,7 +206,7 @@ impl ServerLinks {
                 return net.dial(*time, (self.node, link), address, None);
             }
             IoRequest::Net(action) => action,
-            IoRequest::Note(event) => return judges.report.note_event(&event),
+            IoRequest::LogEvent(event) => return judges.report.note_event(&event),
         };
         let (NetAction::Send(id, ..) | NetAction::Close(id, _)) = action;
         let own =

@@ -80,7 +80,7 @@ struct Node<G: Tools> {
     client: Option<Client<G>>,
     peer: Option<MeshPeer<G>>,
     relay: Option<Relay>,
-    server: Option<Server<G>>,
+    server: Option<Server>,
     rogue: Option<Rogue>,
     directory: Option<Directory>,
     /// For a server, when its last fault ended, or `Duration::MAX` during a fault.
@@ -234,8 +234,14 @@ impl<G: Tools> Simulation<G> {
     /// An area on its newest host, if the area is running.
     pub fn host_of(&self, area: &AreaId) -> Option<Host<'_, G>> {
         let servers = self.nodes.iter().filter_map(|node| node.server.as_ref());
-        let hosts = servers
-            .filter_map(|server| Some(Host { server, area: server.area(area)?, disk: &self.disk }));
+        let hosts = servers.filter_map(|server| {
+            Some(Host {
+                server,
+                area: server.area(area)?,
+                disk: &self.disk,
+                game: std::marker::PhantomData,
+            })
+        });
         hosts.max_by_key(|host| host.area.author.epoch)
     }
 
@@ -480,7 +486,7 @@ impl<G: Tools> Simulation<G> {
                 self.failure = Some(Error::new(error.kind(), format!("{}: {error}", node.who)))
             }
         }
-        let at_play = self.scenario.noisy
+        let at_play = self.scenario.sends_crowd_input
             && self.final_intent.is_none()
             && matches!(node.who, Who::Player(_));
         if at_play && self.rng.chance(1, 30) {

@@ -35,7 +35,7 @@ impl Storage {
         let left_open_in =
             self.awake_epochs.range(..epoch).next().map(|&woken| woken.max(written_in));
         let loaded =
-            || LoadedArea { saved: Some(saved.clone()), controls, left_open_in, rewound: false };
+            || LoadedArea { journal: Some(saved.clone()), controls, left_open_in, rewound: false };
         (self.awake_epochs.last() == Some(&epoch)).then(loaded)
     }
 

@@ -94,7 +94,7 @@ impl AreaFolder<'_> {
         let marker = read_small::<NewestMarker>(self.files, &self.path.join(NEWEST))?;
         let rewound = marker.is_some_and(|marker| newest.is_none_or(|base| base < marker.base));
         // A standalone host releases only what it has stored, so no standby can have held more.
-        Ok(LoadedArea { saved, controls, left_open_in: None, rewound })
+        Ok(LoadedArea { journal: saved, controls, left_open_in: None, rewound })
     }
 
     /// Makes sure that the folder exists durably. A killed process may have left it unsynced.

@@ -20,7 +20,7 @@ const TEMPORARY_NAME: &str = "draft";
 /// Writes a file atomically and durably, so that a reader sees all of it or none. `mode` is its
 /// Unix permissions.
 #[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has the mode"))]
-pub fn write_whole(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let temporary = path.with_added_extension(format!("{}.tmp", std::process::id()));
     let mut options = fs::File::options();
     #[cfg(unix)]

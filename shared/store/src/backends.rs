@@ -9,13 +9,13 @@ use hushnet_protocol::{LeaseRequest, LeaseResponse, LoadedArea, StorageWrite};
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// A store of Leases.
-pub trait Leases: Send + Sync + 'static {
+pub trait LeaseStore: Send + Sync + 'static {
     /// Carries out a request. The future must complete within a few seconds.
-    fn ask<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse>;
+    fn request<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse>;
 }
 
 /// A store of journals. Only an error of the kind `Unreachable` is worth retrying.
-pub trait Archive: Send + Sync + 'static {
+pub trait JournalStore: Send + Sync + 'static {
     /// How many areas are stored.
     fn count(&self) -> Pending<'_, Result<usize, Error>>;
 

@@ -13,7 +13,7 @@ use crate::{
     check_game,
     errors::failure,
     format::{HEADER, check_header, payload, record},
-    write_whole,
+    write_atomically,
 };
 
 const FORMAT: (&[u8; 8], u32) = (b"hushbndl", 1);
@@ -37,7 +37,7 @@ pub fn save(folder: &Path, bundle: &Bundle) -> Result<PathBuf, Error> {
     let Snapshot { tick, hash, .. } = Snapshot::decode(bundle.ours.clone()).unwrap_or_default();
     let path = folder.join(format!("{tick}-{hash:016x}.desync"));
     if !path.exists() {
-        write_whole(&path, &bytes, 0o644).map_err(failure("write", &path))?;
+        write_atomically(&path, &bytes, 0o644).map_err(failure("write", &path))?;
     }
     Ok(path)
 }

@@ -74,11 +74,15 @@ impl Folder {
     pub fn open(data: &Path, retention: Duration) -> Result<Self, Error> {
         fs::create_dir_all(data).map_err(failure("make", data))?;
         let lock = lock(data)?;
-        Ok(Self { _lock: Some(lock), ..Self::on(OsFileSystem, data, retention)? })
+        Ok(Self { _lock: Some(lock), ..Self::open_on(OsFileSystem, data, retention)? })
     }
 
     /// Opens or makes a data folder on any file system. It takes no lock.
-    pub fn on(files: impl FileSystem, data: &Path, retention: Duration) -> Result<Self, Error> {
+    pub fn open_on(
+        files: impl FileSystem,
+        data: &Path,
+        retention: Duration,
+    ) -> Result<Self, Error> {
         let areas = data.join(AREAS);
         files.create_folder(&areas).map_err(failure("make", &areas))?;
         // Any ancestor may have just been created. One that cannot be synced is read-only or

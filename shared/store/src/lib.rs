@@ -15,8 +15,8 @@ pub mod names;
 mod recording;
 mod small_files;
 
-pub use atomic::write_whole;
-pub use backends::{Archive, Leases, Pending};
+pub use atomic::write_atomically;
+pub use backends::{JournalStore, LeaseStore, Pending};
 pub use files::{FileSystem, MemoryFileSystem, OpenFile, OsFileSystem};
 pub use folder::{Folder, lock, read_area};
 pub use recording::{Recorder, Recording, check_game};

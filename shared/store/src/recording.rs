@@ -166,7 +166,7 @@ impl Recording {
 
     /// The encoded `Snapshot` that is the last at or before `tick`, or else the first one, and all
     /// runs after it.
-    pub fn from(&self, tick: u64) -> (Bytes, impl Iterator<Item = Run> + Send + use<>) {
+    pub fn read_from(&self, tick: u64) -> (Bytes, impl Iterator<Item = Run> + Send + use<>) {
         let index = self.snapshots.partition_point(|&(at, _)| at <= tick).saturating_sub(1);
         let bytes = self.bytes.clone();
         let mut at = self.snapshots[index].1;

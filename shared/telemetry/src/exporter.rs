@@ -62,7 +62,7 @@ pub(crate) struct LoggingExporter {
 
 impl LoggingExporter {
     pub fn from_env(endpoint: &str) -> BuildResult<Self> {
-        hushnet_transport::choose_cryptography();
+        hushnet_transport::install_crypto_provider();
         let read = |path| fs::read(&path).map_err(|cause| format!("cannot read {path}: {cause}"));
         let ca_pem = setting("CERTIFICATE").map(read).transpose()?;
         let is_grpc = setting("PROTOCOL").is_some_and(|name| name.eq_ignore_ascii_case("grpc"));

@@ -207,7 +207,7 @@ impl<G: Tools> Check<G> {
     fn first_world(&self) -> Result<World<G>, CheckError> {
         let game = G::new(&self.area)
             .ok_or_else(|| CheckError::new(None, format!("the game has no area {}", self.area)))?;
-        Ok(World::new(game, 0, self.tick_rate, self.seed).alone())
+        Ok(World::new(game, 0, self.tick_rate, self.seed).isolated())
     }
 
     /// Runs the check, which takes at least a second.
@@ -253,7 +253,7 @@ impl<G: Tools> Check<G> {
                 .encode()
                 .and_then(|snapshot| World::decode(&snapshot))
                 .map_err(error_at(tick))?
-                .alone();
+                .isolated();
             restored.step(&sent, &mut record).map_err(error_at(tick))?;
             compare(&bytes, || Ok(plain.clone()), &restored, RESTORED_DIFFERS)?;
 

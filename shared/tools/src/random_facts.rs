@@ -67,7 +67,7 @@ impl<G: Tools> RandomFacts<G> {
                 Some(_) if rng.chance(1, DROP_OUT_ODDS) => add(FactKind::Disconnect { life: None }),
                 Some(seat) if seat.connected => {
                     let (input, command) = match bot {
-                        Some(bot) => world.ask(|seen| {
+                        Some(bot) => world.call_game(|seen| {
                             (
                                 Some(bot.intent(seen, player).unwrap_or_default()),
                                 bot.command(seen, player),
@@ -98,7 +98,8 @@ impl<G: Tools> RandomFacts<G> {
                     so_far.take(poll.choices().into()).map(|votes| votes + rng.below(5)).collect(),
                 )
             };
-            let polls = world.ask(G::polls)?.iter().take(OPEN_POLLS).map(&mut count).collect();
+            let polls =
+                world.call_game(G::polls)?.iter().take(OPEN_POLLS).map(&mut count).collect();
             facts.push(Fact {
                 player: NOBODY,
                 kind: FactKind::Tally(crowd_of(self.cheers, polls).into()),

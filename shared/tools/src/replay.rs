@@ -26,7 +26,7 @@ pub(crate) fn decode_state<G: Game>(
     message: impl Into<Vec<u8>>,
 ) -> Result<World<G>, GameError> {
     decode_snapshot(message.into().into())
-        .map(|world| if title.hostless { world.alone() } else { world })
+        .map(|world| if title.hostless { world.isolated() } else { world })
 }
 
 /// A position in a recording. Each checkpoint that the replay passes is compared with the recorded
@@ -64,7 +64,7 @@ impl<'a, G: Game> Replay<'a, G> {
                 format!("the recording has the ticks {start} to {end}, and not {tick}"),
             ));
         }
-        let (snapshot, runs) = recording.from(tick);
+        let (snapshot, runs) = recording.read_from(tick);
         let world = decode_state::<G>(&recording.title, snapshot)?;
         let checkpoint = (world.tick(), world.hash()?);
         let run = CurrentRun { end: world.tick(), hash: None, facts: Facts::default() };
@@ -115,7 +115,8 @@ impl<'a, G: Game> Replay<'a, G> {
     fn describe_first_difference(&mut self) -> Option<String> {
         let tick = self.recording.snapshot_after(self.world.tick())?;
         while self.world.tick() < tick && self.run_tick().ok()? {}
-        let recorded = decode_state(&self.recording.title, self.recording.from(tick).0).ok()?;
+        let recorded =
+            decode_state(&self.recording.title, self.recording.read_from(tick).0).ok()?;
         Some(format!(", and at {tick} {}", differences(&recorded, &self.world).ok()?.first()?))
     }
 }

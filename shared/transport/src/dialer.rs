@@ -58,7 +58,7 @@ pub struct SharedSocket {
 impl SharedSocket {
     /// A socket whose links have a stream receive window of `window` bytes. With a small window, a
     /// server soon notices a link that is not being read.
-    pub fn narrow(window: u32) -> Self {
+    pub fn with_receive_window(window: u32) -> Self {
         Self { window: Some(window), ..Self::default() }
     }
 
@@ -111,7 +111,7 @@ impl Dialer {
     }
 
     async fn dial_name(&self, name: &str) -> Result<(Link, Reader), DialError> {
-        let pin = Arc::new(Pin { expected: self.url.fingerprint, objection: OnceLock::new() });
+        let pin = Arc::new(Pin { expected: self.url.fingerprint, rejection: OnceLock::new() });
         let tls = tls::client(pin.clone(), &self.identity).map_err(io::Error::other)?;
         let mut config = ClientConfig::new(Arc::new(tls));
         config.transport_config(socket::client_limits(self.socket.as_ref().and_then(|s| s.window)));
@@ -136,7 +136,8 @@ impl Dialer {
             (address, None)
         } else {
             // The two addresses are the server's and this link's.
-            let forwarder = Forwarder::start(&tokio::runtime::Handle::current(), self.conditions, 2);
+            let forwarder =
+                Forwarder::start(&tokio::runtime::Handle::current(), self.conditions, 2);
             (forwarder.alias(server)?, Some(forwarder))
         };
         let endpoint = match &self.socket {
@@ -144,7 +145,7 @@ impl Dialer {
             None => socket::endpoint(socket::bind(source_for(address), false)?.0, None)?,
         };
         let connecting = endpoint.connect_with(config.clone(), address, self.url.server_name());
-        let failed = |error| match pin.objection.get() {
+        let failed = |error| match pin.rejection.get() {
             Some(objection) => DialError::Untrusted(format!("the server at {server} {objection}")),
             None => DialError::Failed(close_reason_of(&error)),
         };

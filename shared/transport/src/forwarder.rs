@@ -102,7 +102,11 @@ impl Forwarder {
 
     /// Makes `socket` the alias of a new address, and returns the alias. This is for a server that
     /// must be told its alias before it has an address of its own.
-    pub fn alias_on(&self, socket: std::net::UdpSocket, real: SocketAddr) -> io::Result<SocketAddr> {
+    pub fn alias_on(
+        &self,
+        socket: std::net::UdpSocket,
+        real: SocketAddr,
+    ) -> io::Result<SocketAddr> {
         let alias = socket.local_addr()?;
         self.shared.add_alias(&mut self.shared.state.lock(), socket, real)?;
         Ok(alias)
@@ -157,8 +161,9 @@ impl Shared {
         let alias = state.aliases.get_mut(&source)?;
         alias.sent.packets += 1;
         alias.sent.bytes += payload.len() as u64;
-        let delay = state.conditioner.fate()?;
-        let packet = Packet { payload: payload.to_vec(), socket: alias.socket.clone(), destination };
+        let delay = state.conditioner.next_delay()?;
+        let packet =
+            Packet { payload: payload.to_vec(), socket: alias.socket.clone(), destination };
         if delay.is_zero() {
             return Some(packet);
         }

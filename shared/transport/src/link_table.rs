@@ -36,7 +36,7 @@ impl Entry {
 }
 
 /// An event of an outgoing link.
-pub enum Dialled {
+pub enum DialEvent {
     /// The dial has succeeded.
     Opened,
     /// The dial reached a server whose key or certificate is not trusted.
@@ -112,7 +112,7 @@ impl LinkTable {
 
     /// Registers a dial before its task starts, so that a close action can already cancel it. Pass
     /// the id and the returned token to [`dial`](Self::dial).
-    pub fn plan(&self, id: LinkId) -> CancellationToken {
+    pub fn register_dial(&self, id: LinkId) -> CancellationToken {
         let cancel = CancellationToken::new();
         match &mut *self.table.write() {
             Ok(table) => drop(table.insert(id, Entry::Dialling(cancel.clone()))),
@@ -127,7 +127,7 @@ impl LinkTable {
         registered: (LinkId, CancellationToken),
         dialer: &Dialer,
         address: Option<String>,
-        report: impl Fn(Dialled) -> F,
+        report: impl Fn(DialEvent) -> F,
     ) {
         self.open(registered, Box::pin(dialer.dial(address.as_deref())), report).await;
     }
@@ -137,7 +137,7 @@ impl LinkTable {
         &self,
         (id, cancel): (LinkId, CancellationToken),
         dialling: impl Future<Output = Result<(Link, Reader), DialError>>,
-        report: impl Fn(Dialled) -> F,
+        report: impl Fn(DialEvent) -> F,
     ) {
         match cancel.run_until_cancelled(dialling).await {
             Some(Ok((link, reader))) => {
@@ -150,12 +150,12 @@ impl LinkTable {
                         "the dial took too long",
                     )),
                 }
-                report(Dialled::Opened).await;
-                reader.run(|event| report(Dialled::Net(event))).await;
+                report(DialEvent::Opened).await;
+                reader.run(|event| report(DialEvent::Net(event))).await;
             }
-            Some(Err(DialError::Untrusted(reason))) => report(Dialled::Untrusted(reason)).await,
+            Some(Err(DialError::Untrusted(reason))) => report(DialEvent::Untrusted(reason)).await,
             Some(Err(DialError::Failed(close_reason))) => {
-                report(Dialled::Net(NetEvent::Closed(close_reason))).await
+                report(DialEvent::Net(NetEvent::Closed(close_reason))).await
             }
             None => {}
         }
@@ -181,7 +181,7 @@ impl LinkTable {
     }
 
     /// Ends all links, and refuses later ones for the same reason.
-    pub fn end(&self, close_reason: CloseReason) {
+    pub fn close_all(&self, close_reason: CloseReason) {
         let table = std::mem::replace(&mut *self.table.write(), Err(close_reason.clone()));
         for entry in table.iter().flat_map(HashMap::values) {
             self.closed_bytes.fetch_add(entry.counted_bytes(), Relaxed);
@@ -190,7 +190,7 @@ impl LinkTable {
     }
 }
 
-impl Dialled {
+impl DialEvent {
     /// Converts this event for a server, which treats an untrusted key as an ordinary failure and
     /// dials again. Returns `None` for [`Opened`](Self::Opened).
     pub fn into_event(self) -> Option<NetEvent> {

@@ -45,7 +45,7 @@ pub struct Pin {
     /// The key to trust. With `None`, the system's certificate authorities are trusted.
     pub expected: Option<Fingerprint>,
     /// Why a server was rejected. The text continues a sentence that starts with "the server".
-    pub objection: OnceLock<String>,
+    pub rejection: OnceLock<String>,
 }
 
 /// Chooses a QUIC server's certificate. Browsers get their own. A native client gets the pinned
@@ -163,7 +163,7 @@ impl ServerCertVerifier for Pin {
                 }
             }
         };
-        self.objection.get_or_init(|| objection);
+        self.rejection.get_or_init(|| objection);
         Err(CertificateError::ApplicationVerificationFailure.into())
     }
 
@@ -217,6 +217,6 @@ pub fn certified_key(certificate: Vec<u8>, key: Vec<u8>) -> Result<CertifiedKey,
 
 /// Installs this crate's rustls provider as the process's default, which HTTP clients need. Does
 /// nothing if the process already has a default.
-pub fn choose_cryptography() {
+pub fn install_crypto_provider() {
     drop(CryptoProvider::clone(&PROVIDER).install_default());
 }

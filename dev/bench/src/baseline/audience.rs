@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::{Console, Socket, builder};
 use crate::{
-    network::Network,
     loop_threads::{Counts, Frames, LoopThreads, p99, rates},
+    network::Network,
     packet_cost::thread_time,
     recorded_inputs::{RATE, RecordedInputs},
 };

@@ -10,7 +10,10 @@ use fantoccini::key::Key;
 use hushnet_base::Conditions;
 
 use super::{Show, Size, chromium::Chromium, link_of, pages, step_in};
-use crate::{binary::Process, tap::{Tap, TapAddress}};
+use crate::{
+    binary::Process,
+    tap::{Tap, TapAddress},
+};
 
 /// A show whose UDP passes a tap.
 fn tapped(rtt: Duration, loss: f64) -> Result<(Show, Tap)> {

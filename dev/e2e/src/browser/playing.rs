@@ -10,12 +10,7 @@ use fantoccini::key::Key;
 use hushnet_arcade::Yard;
 use hushnet_peer::Peer;
 
-use super::{
-    Show, Size,
-    chromium::Chromium,
-    runner,
-    tab::Tab,
-};
+use super::{Show, Size, chromium::Chromium, runner, tab::Tab};
 
 const NAME: &str = "<b>x</b>";
 

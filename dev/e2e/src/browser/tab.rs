@@ -91,7 +91,9 @@ impl Tab<'_> {
     pub fn key(&self, key: Key, down: bool) -> Result<()> {
         let value = key.into();
         let action = if down { KeyAction::Down { value } } else { KeyAction::Up { value } };
-        Ok(runtime().block_on(self.session.perform_actions(KeyActions::new("keyboard".into()).then(action)))?)
+        Ok(runtime().block_on(
+            self.session.perform_actions(KeyActions::new("keyboard".into()).then(action)),
+        )?)
     }
 
     /// Puts a finger on an element, and keeps it there.

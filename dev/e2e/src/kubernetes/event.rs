@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use hushnet_base::AreaId;
-use hushnet_cloud::{KubeLeases, Kubernetes, Objects, open_store};
+use hushnet_cloud::{KubeLeases, Kubernetes, ObjectJournalStore, open_store};
 use hushnet_host::directory::shard_of;
 use hushnet_proto::ShardLease;
 use hushnet_protocol::{AreaJournal, LeaseRequest, LeaseResponse};
 use hushnet_runtime::{runtime, wait};
-use hushnet_store::Leases;
+use hushnet_store::LeaseStore;
 use serde_json::Value;
 
 use super::{
@@ -134,7 +134,7 @@ impl Event {
 
     pub fn shards(&self) -> Result<Vec<ShardLease>> {
         let leases = self.leases.clone();
-        match wait(async move { leases.ask(&LeaseRequest::List).await }) {
+        match wait(async move { leases.request(&LeaseRequest::List).await }) {
             LeaseResponse::Listed(pods, shards) => {
                 let running = self
                     .pods
@@ -254,7 +254,7 @@ impl Event {
     pub fn journals(&self) -> Result<Vec<AreaJournal>> {
         let objects = match &self.s3 {
             Some(s3) => s3.objects.clone(),
-            None => Objects::new(
+            None => ObjectJournalStore::new(
                 open_store(&self.plane.path("storage").to_string_lossy(), |_| None)?,
                 Duration::MAX,
             ),

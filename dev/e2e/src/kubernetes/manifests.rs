@@ -5,7 +5,7 @@ use hushnet_cloud::{KubeLeases, Kubernetes};
 use hushnet_proto::Pod;
 use hushnet_protocol::{LeaseRequest, LeaseResponse, PodLease};
 use hushnet_runtime::{runtime, wait};
-use hushnet_store::Leases;
+use hushnet_store::LeaseStore;
 use serde_json::{Value, json};
 
 use super::control_plane::ControlPlane;
@@ -96,7 +96,7 @@ fn check_fence(plane: &ControlPlane) -> Result<()> {
             draining: false,
             version: version.to_owned(),
         };
-        let change = async |request: LeaseRequest| match leases.ask(&request).await {
+        let change = async |request: LeaseRequest| match leases.request(&request).await {
             LeaseResponse::Changed(version) => Ok(Some(version)),
             LeaseResponse::Conflict => Ok(None),
             other => anyhow::bail!("{other:?}"),

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, fs, path::Path, process::Command, time::Duration};
 
 use anyhow::{Result, ensure};
-use hushnet_cloud::{Objects, open_store};
+use hushnet_cloud::{ObjectJournalStore, open_store};
 use hushnet_runtime::wait;
-use hushnet_store::Archive;
+use hushnet_store::JournalStore;
 use serde_json::json;
 
 use super::until;
@@ -21,7 +21,7 @@ pub(super) struct S3 {
     pub process: Process,
     /// The `AWS_*` variables that lead to it.
     pub variables: BTreeMap<&'static str, String>,
-    pub objects: Objects,
+    pub objects: ObjectJournalStore,
 }
 
 impl S3 {
@@ -42,8 +42,10 @@ impl S3 {
             ("AWS_SECRET_ACCESS_KEY", "not-a-secret".to_owned()),
             ("AWS_ENDPOINT_URL", format!("http://{ip}:8333")),
         ]);
-        let objects =
-            Objects::new(open_store(PLACE, |name| variables.get(name).cloned())?, Duration::MAX);
+        let objects = ObjectJournalStore::new(
+            open_store(PLACE, |name| variables.get(name).cloned())?,
+            Duration::MAX,
+        );
         until("S3", || {
             // A bucket is a folder of its file server.
             let made =

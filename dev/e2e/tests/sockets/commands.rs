@@ -67,7 +67,11 @@ fn two_processes_play_together_and_a_third_joins_late() {
 #[test]
 fn a_stored_key_keeps_its_fingerprint() {
     let data = tempfile::tempdir().unwrap();
-    fs::write(data.path().join("key"), include_bytes!("../../../../games/stock/samples/server.key")).unwrap();
+    fs::write(
+        data.path().join("key"),
+        include_bytes!("../../../../games/stock/samples/server.key"),
+    )
+    .unwrap();
     let (_server, url) = serve(data.path(), "");
     assert!(
         url.starts_with(

@@ -3,16 +3,16 @@
 use std::{fs, path::Path, time::Duration};
 
 use hushnet_base::{AreaId, ErrorKind};
-use hushnet_cloud::{Objects, open_store};
+use hushnet_cloud::{ObjectJournalStore, open_store};
 use hushnet_proto::{Base, Controls, Run, Snapshot};
 use hushnet_protocol::{AreaJournal, StorageWrite};
 use hushnet_runtime::{runtime, wait};
-use hushnet_store::Archive;
+use hushnet_store::JournalStore;
 use prost::Message;
 
 /// One host's view of the store.
-fn host(folder: &Path) -> Objects {
-    Objects::new(open_store(folder.to_str().unwrap(), |_| None).unwrap(), Duration::MAX)
+fn host(folder: &Path) -> ObjectJournalStore {
+    ObjectJournalStore::new(open_store(folder.to_str().unwrap(), |_| None).unwrap(), Duration::MAX)
 }
 
 fn journal(tick: u64) -> AreaJournal {
@@ -28,7 +28,7 @@ fn delay(ms: u32) -> StorageWrite {
     StorageWrite::Controls(Controls { broadcast_delay_ms: Some(ms), ..Controls::default() })
 }
 
-async fn delay_seen(objects: &Objects, epoch: u64) -> Option<u32> {
+async fn delay_seen(objects: &ObjectJournalStore, epoch: u64) -> Option<u32> {
     objects.load(&AreaId::default(), epoch).await.unwrap().controls.broadcast_delay_ms
 }
 
@@ -51,7 +51,7 @@ fn a_host_cannot_wake_an_area_that_a_later_epoch_has_woken() {
             Err(error) => Err(error.to_string()),
         };
 
-        assert!(objects.load(&area, 1).await.unwrap().saved.is_none());
+        assert!(objects.load(&area, 1).await.unwrap().journal.is_none());
         assert!(names(folder.path()).is_empty(), "asking for an unknown area stores nothing");
         objects.write(&area, 1, begin(0)).await.unwrap();
         objects.write(&area, 1, sleep()).await.unwrap();
@@ -124,12 +124,12 @@ fn a_removed_journal_is_noticed_until_the_next_one_begins() {
             let newest = "areas/main/0000000000060-1-0000000000060.journal";
             fs::remove_file(folder.path().join(newest)).unwrap();
             let loaded = objects.load(&area, next_epoch).await.unwrap();
-            assert_eq!((loaded.saved, loaded.rewound), (Some(journal(0)), true));
+            assert_eq!((loaded.journal, loaded.rewound), (Some(journal(0)), true));
 
             // The runs of the removed journal do not join a new one with the same base.
             objects.write(&area, next_epoch, begin(60)).await.unwrap();
             let loaded = objects.load(&area, 3).await.unwrap();
-            assert_eq!((loaded.saved, loaded.rewound), (Some(journal(60)), false));
+            assert_eq!((loaded.journal, loaded.rewound), (Some(journal(60)), false));
         });
     }
 }
@@ -172,7 +172,7 @@ fn a_storage_folder_of_release_0_1_0_gets_escaped_names() {
         }
         let loaded = objects.load(&area, 2).await.unwrap();
         assert_eq!(
-            (loaded.saved, loaded.left_open_in, loaded.rewound),
+            (loaded.journal, loaded.left_open_in, loaded.rewound),
             (Some(saved), Some(1), false)
         );
         assert_eq!(names(&folder.path().join("areas")), ["%4Dain", "%6Eul", "main"]);

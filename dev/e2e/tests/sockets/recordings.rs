@@ -88,12 +88,12 @@ fn a_replay_that_leaves_its_recording_says_where() {
     let sample =
         hushnet_store::Recording::open(format!("{SAMPLES}/format-1.recording").as_ref(), id)
             .unwrap();
-    let (file, (first, runs)) = (folder.path().join("copy"), sample.from(0));
+    let (file, (first, runs)) = (folder.path().join("copy"), sample.read_from(0));
     let mut recorder = hushnet_store::Recorder::create(&file).unwrap();
     recorder.begin(sample.title.clone(), (0, first)).unwrap();
     for mut run in runs {
         run.facts.retain(|_| run.end != 180);
-        let snapshot = (run.end == 600).then(|| sample.from(600).0);
+        let snapshot = (run.end == 600).then(|| sample.read_from(600).0);
         recorder.add(run, snapshot).unwrap();
     }
     assert_fails(

@@ -175,7 +175,12 @@ fn only_files_that_are_older_than_the_retention_are_pruned() {
         let old = plant(data.path(), SAMPLE);
         // Reviving it gives a journal that begins where the sample ends.
         let saved = hushnet_store::format::parse(SAMPLE).unwrap().0;
-        let next = hushnet_host::area::revive(&*hushnet_host::game::hosted::<Sum>(), saved, &Default::default()).unwrap();
+        let next = hushnet_host::area::revive(
+            &*hushnet_host::game::hosted::<Sum>(),
+            saved,
+            &Default::default(),
+        )
+        .unwrap();
         let name = format!("{:013}.journal", next.first_tick());
         fs::write(old.with_file_name(name), hushnet_store::format::encode(&next)).unwrap();
         Server::<Sum>::builder()

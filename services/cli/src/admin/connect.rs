@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use hushnet_transport::{AnyKey, Fingerprint, PINNED, Pin, choose_cryptography};
+use hushnet_transport::{AnyKey, Fingerprint, PINNED, Pin, install_crypto_provider};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 
 use crate::process::{Failure, Outcome};
@@ -41,9 +41,9 @@ pub(super) async fn connect(at: &str, fingerprint: Option<Fingerprint>) -> Outco
     let endpoint = Endpoint::from_shared(format!("https://{address}")).map_err(|_| wrong())?;
     let host = endpoint.uri().host().ok_or_else(wrong)?.trim_matches(['[', ']']).to_owned();
 
-    choose_cryptography();
+    install_crypto_provider();
     let tls = |name: &str| ClientTlsConfig::new().domain_name(name).timeout(TIMEOUT);
-    let pin = Arc::new(Pin { expected: fingerprint, objection: OnceLock::new() });
+    let pin = Arc::new(Pin { expected: fingerprint, rejection: OnceLock::new() });
     let endpoint = match fingerprint {
         Some(_) => endpoint.tls_config_with_verifier(tls(PINNED), pin.clone()),
         None if scheme == "http" && is_local(&host) => {
@@ -57,7 +57,7 @@ pub(super) async fn connect(at: &str, fingerprint: Option<Fingerprint>) -> Outco
         .http2_keep_alive_interval(TIMEOUT)
         .keep_alive_timeout(TIMEOUT);
     endpoint.connect().await.map_err(|error| {
-        Failure::run(match (pin.objection.get(), fingerprint) {
+        Failure::run(match (pin.rejection.get(), fingerprint) {
             (Some(objection), Some(_)) => format!("the server at {at} {objection}"),
             (Some(objection), None) => format!(
                 "the server at {at} {objection}; give the event's fingerprint or join URL as --fingerprint"

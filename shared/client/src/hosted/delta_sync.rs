@@ -87,7 +87,7 @@ impl<G: Game> DeltaSync<G> {
             }
             (Kind::Delta(delta), _, Some(host)) => {
                 host.neighbour.handle_ack(now, delta.ack, &host.store);
-                host.store.forget_before(host.neighbour.needs().unwrap_or(0));
+                host.store.forget_before(host.neighbour.first_unacked().unwrap_or(0));
                 if delta.round == host.round {
                     for entry in host.neighbour.handle_entries(now, delta.first_id, delta.entries) {
                         let update = match entry {
@@ -171,10 +171,12 @@ impl<G: Game> StateMachine for DeltaSync<G> {
                 }
                 self.send_to_session(SessionInput::Opened(id, route));
             }
-            DeltaSyncInput::Approached(id) => self.send_to_session(SessionInput::Approached(id)),
+            DeltaSyncInput::SuccessorOpened(id) => {
+                self.send_to_session(SessionInput::SuccessorOpened(id))
+            }
             DeltaSyncInput::Welcomed(id, route, info) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
-                    host.neighbour.send_from(host.neighbour.needs().or(Some(1)));
+                    host.neighbour.send_from(host.neighbour.first_unacked().or(Some(1)));
                 }
                 self.send_to_session(SessionInput::Welcomed(id, route, info));
             }

@@ -66,7 +66,7 @@ impl RouteState {
             }
             Some((_, Some(rules), _)) => rules.link_timeout,
             Some((Some(_), ..)) => HELLO_TIMEOUT,
-            _ => self.redial.patience(HELLO_TIMEOUT),
+            _ => self.redial.dial_timeout(HELLO_TIMEOUT),
         }
     }
 
@@ -231,7 +231,7 @@ impl<G: Game> Links<G> {
                 let sample = ClockSample { sent, received: now, clock: welcome.clock };
 
                 link.last_heard = now;
-                self.routes[route].redial.note_served(now);
+                self.routes[route].redial.on_served(now);
                 if route == Route::Feed {
                     // Remember the host's address, so that a first intent can dial it without going
                     // through a directory.
@@ -249,7 +249,7 @@ impl<G: Game> Links<G> {
                     halt: Halt { resumes_at: welcome.resumes_at, paused: welcome.paused },
                 };
                 self.out
-                    .push_back(ClientOutput::Exchange(DeltaSyncInput::Welcomed(id, route, info)));
+                    .push_back(ClientOutput::DeltaSync(DeltaSyncInput::Welcomed(id, route, info)));
                 return Ok(());
             }
             // A datagram can overtake the welcome. It is safe to drop, because its contents will be
@@ -290,12 +290,12 @@ impl<G: Game> Links<G> {
                         now,
                         CloseReason::new(CloseCode::Stale, "the feed has skipped"),
                     );
-                    self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Received(
+                    self.out.push_back(ClientOutput::DeltaSync(DeltaSyncInput::Received(
                         id, route, kind,
                     )));
                     return Ok(());
                 }
-                ClientOutput::Exchange(DeltaSyncInput::Received(id, route, kind))
+                ClientOutput::DeltaSync(DeltaSyncInput::Received(id, route, kind))
             }
         };
         link.last_heard = now;
@@ -315,9 +315,9 @@ impl<G: Game> Links<G> {
     fn close_successor(&mut self, now: Moment, close_reason: CloseReason) {
         let Some(state) = &mut self.successor else { return };
         if let Some(link) = state.link.take() {
-            state.redial.lose(now, link.opened, &close_reason);
+            state.redial.on_closed(now, link.opened, &close_reason);
             if link.opened.is_none() {
-                state.redial.take_turn(self.audience);
+                state.redial.stagger(self.audience);
             }
             self.out.push_back(ClientOutput::Net(NetAction::Close(link.id, close_reason)));
         }
@@ -337,14 +337,18 @@ impl<G: Game> Links<G> {
         }
         let state = &mut self.routes[route];
         state.link = None;
-        let redirected = state.wanted && state.redial.lose(now, opened, &close_reason);
+        let redirected = state.wanted && state.redial.on_closed(now, opened, &close_reason);
         if route == Route::Feed && state.wanted && opened.is_none() {
-            state.redial.take_turn(self.audience);
+            state.redial.stagger(self.audience);
         }
         let reason = printable(&close_reason.reason);
         let reason_if_lost = (state.wanted && !redirected).then(|| reason.clone());
         self.relay.take_if(|_| route == Route::Feed && reason_if_lost.is_some());
-        self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Down(id, route, reason_if_lost)));
+        self.out.push_back(ClientOutput::DeltaSync(DeltaSyncInput::Down(
+            id,
+            route,
+            reason_if_lost,
+        )));
         let kind = match close_reason.code {
             CloseCode::Forbidden => {
                 return self.out.push_back(ClientOutput::Session(SessionInput::Forbidden));
@@ -404,13 +408,14 @@ impl<G: Game> StateMachine for Links<G> {
             LinksInput::Opened(id) => {
                 if let Some((route, link)) = self.find(id) {
                     (link.opened, link.last_heard) = (Some(now), now);
-                    self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Opened(id, route)));
+                    self.out.push_back(ClientOutput::DeltaSync(DeltaSyncInput::Opened(id, route)));
                 } else if let Some(link) =
                     self.successor.as_mut().and_then(|state| state.link.as_mut())
                     && link.id == id
                 {
                     (link.opened, link.last_heard) = (Some(now), now);
-                    self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Approached(id)));
+                    self.out
+                        .push_back(ClientOutput::DeltaSync(DeltaSyncInput::SuccessorOpened(id)));
                 }
             }
             LinksInput::Untrusted(reason) => self.fail(Error::new(ErrorKind::Untrusted, reason)),

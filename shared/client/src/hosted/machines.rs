@@ -10,7 +10,7 @@ pub struct ClientMachines<G: Game> {
     /// Links, liveness and clock samples.
     pub links: Links<G>,
     /// Deltas and acks.
-    pub exchange: DeltaSync<G>,
+    pub delta_sync: DeltaSync<G>,
     /// The timeline and the game.
     pub session: Session<G>,
     /// Desync recovery and snapshots.
@@ -22,7 +22,7 @@ impl<G: Game> ClientMachines<G> {
     pub fn new(settings: ClientSettings) -> Self {
         Self {
             links: Links::new(settings.instance),
-            exchange: DeltaSync::new(),
+            delta_sync: DeltaSync::new(),
             session: Session::new(settings),
             repair: Repair::new(),
         }

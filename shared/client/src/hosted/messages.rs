@@ -15,7 +15,7 @@ pub enum ClientOutput<G: Game> {
     /// A message for [`Links`](super::Links).
     Links(LinksInput),
     /// A message for [`DeltaSync`](super::DeltaSync).
-    Exchange(DeltaSyncInput),
+    DeltaSync(DeltaSyncInput),
     /// A message for [`Session`](super::Session).
     Session(SessionInput<G>),
     /// A message for [`Repair`](super::Repair).
@@ -79,7 +79,7 @@ pub enum DeltaSyncInput {
     /// A link is ready for its hello.
     Opened(LinkId, Route),
     /// A link that will replace the feed link of a draining relay is ready for its hello.
-    Approached(LinkId),
+    SuccessorOpened(LinkId),
     /// The server has answered the hello.
     Welcomed(LinkId, Route, WelcomeInfo),
     /// A message arrived.
@@ -95,7 +95,7 @@ pub enum SessionInput<G: Game> {
     /// A link is ready for its hello.
     Opened(LinkId, Route),
     /// A link that will replace the feed link of a draining relay is ready for its hello.
-    Approached(LinkId),
+    SuccessorOpened(LinkId),
     /// The server has answered the hello.
     Welcomed(LinkId, Route, WelcomeInfo),
     /// The feed's flush interval. This is sent when the interval changes, and for each write that
@@ -137,7 +137,7 @@ pub struct HashComparison {
 pub enum RepairInput {
     /// A checkpoint's hashes were compared. The link is the one that feeds the timeline, if it is
     /// up.
-    Verdict(Option<LinkId>, HashComparison),
+    Compared(Option<LinkId>, HashComparison),
     /// A snapshot arrived.
     Snapshot(LinkId, Bytes),
     /// The session has restored its timeline from a checkpoint.

@@ -109,17 +109,17 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
     }
 
     /// The client for the current area.
-    pub fn home(&self) -> &M {
+    pub fn current(&self) -> &M {
         &self.current
     }
 
     /// Calls the session of the current area.
-    pub fn at_home<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> T {
+    pub fn with_current_session<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> T {
         self.current.with(call).expect("an area is entered only once its member has started")
     }
 
     /// The clients for all areas, with the current area's first.
-    pub fn members(&self) -> impl Iterator<Item = &M> {
+    pub fn clients(&self) -> impl Iterator<Item = &M> {
         [&self.current].into_iter().chain(self.watched.values().map(|watched| &watched.client))
     }
 
@@ -133,7 +133,9 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         let staying = self.destination.is_none();
         let first = self.settings.client.player(0);
         let by_slot = |slot: usize, seen: &G| staying.then(|| intent(slot, seen))?;
-        let Some(mut frame) = self.at_home(|session, now| session.frame(now, by_slot))? else {
+        let Some(mut frame) =
+            self.with_current_session(|session, now| session.frame(now, by_slot))?
+        else {
             return Ok(None);
         };
         // Ignore the events of the first frame after arriving: a buffered move may be from an
@@ -217,7 +219,7 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         }
         let expired = self.watched.extract_if(.., |_, watched| watched.last_wanted + LINGER < now);
         for (_, WatchedArea { client: gone, .. }) in expired {
-            gone.read(|session| self.past_stats.absorb(&session.stats()));
+            gone.read(|session| self.past_stats.add_counters(&session.stats()));
             let outcomes = gone.with(|session, _| session.take_outcomes(true));
             self.outcomes.extend(outcomes.filter(|all| all.effects.len() + all.events.len() > 0));
         }
@@ -258,7 +260,7 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         change: impl Fn(&mut Session<G>, &ClientSettings),
     ) -> Result<(), Error> {
         settings.validate()?;
-        for client in self.members() {
+        for client in self.clients() {
             client.with(|session, _| change(session, &settings));
         }
         self.settings = settings;
@@ -289,9 +291,9 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
 
     /// The current area's statistics, with the counters summed over all areas.
     pub fn stats(&self) -> Stats {
-        let mut all = self.members().filter_map(|client| client.read(Session::stats));
+        let mut all = self.clients().filter_map(|client| client.read(Session::stats));
         let mut stats = all.next().unwrap_or_default();
-        all.chain([self.past_stats]).for_each(|other| stats.absorb(&other));
+        all.chain([self.past_stats]).for_each(|other| stats.add_counters(&other));
         stats
     }
 }

@@ -41,10 +41,10 @@ impl<G: Game> StateMachine for Repair<G> {
 
     fn handle(&mut self, now: Moment, input: RepairInput) {
         match input {
-            RepairInput::Verdict(Some(link), HashComparison { tick, ours, theirs })
+            RepairInput::Compared(Some(link), HashComparison { tick, ours, theirs })
                 if ours != theirs =>
             {
-                if self.requested_on != Some(link) && self.limiter.pass(now) {
+                if self.requested_on != Some(link) && self.limiter.try_start(now) {
                     self.requested_on = Some(link);
                     self.span = trace::root(|| true, || info_span!("recovery", tick));
                     let trace = trace::context_of(&self.span);
@@ -53,7 +53,7 @@ impl<G: Game> StateMachine for Repair<G> {
                     self.out.push_back(ClientOutput::Net(NetAction::to_server(link, report)));
                 }
             }
-            RepairInput::Verdict(..) | RepairInput::Adopted => {
+            RepairInput::Compared(..) | RepairInput::Adopted => {
                 (self.requested_on, self.span) = (None, Span::none())
             }
             RepairInput::Snapshot(link, bytes) => {

@@ -2,7 +2,7 @@
 
 use hushnet_base::{
     InputSender, IoRequest, Moment, StateMachine, earliest,
-    inline::{InlineActor, settle},
+    inline::{InlineActor, run_until_idle},
 };
 use hushnet_sim::Game;
 
@@ -16,7 +16,7 @@ pub struct Router<G: Game> {
     /// Sends to [`Links`].
     pub links: InputSender<LinksInput>,
     /// Sends to [`DeltaSync`].
-    pub exchange: InputSender<DeltaSyncInput>,
+    pub delta_sync: InputSender<DeltaSyncInput>,
     /// Sends to [`Session`].
     pub session: InputSender<SessionInput<G>>,
     /// Sends to [`Repair`].
@@ -28,7 +28,7 @@ impl<G: Game> Router<G> {
     pub fn route(&self, output: ClientOutput<G>) -> Option<IoRequest> {
         match output {
             ClientOutput::Links(input) => (self.links)(input),
-            ClientOutput::Exchange(input) => (self.exchange)(input),
+            ClientOutput::DeltaSync(input) => (self.delta_sync)(input),
             ClientOutput::Session(input) => (self.session)(input),
             ClientOutput::Repair(input) => (self.repair)(input),
             ClientOutput::Dial(link, _, address) => return Some(IoRequest::Dial(link, address)),
@@ -43,7 +43,7 @@ pub struct InlineClient<G: Game> {
     /// Links, liveness and clock samples. Network events go into its inbox.
     pub links: InlineActor<Links<G>>,
     /// Deltas and acks.
-    pub exchange: InlineActor<DeltaSync<G>>,
+    pub delta_sync: InlineActor<DeltaSync<G>>,
     /// The timeline and the game.
     pub session: InlineActor<Session<G>>,
     repair: InlineActor<Repair<G>>,
@@ -53,33 +53,33 @@ pub struct InlineClient<G: Game> {
 impl<G: Game> From<ClientMachines<G>> for InlineClient<G> {
     fn from(machines: ClientMachines<G>) -> Self {
         let links = InlineActor::new(machines.links);
-        let exchange = InlineActor::new(machines.exchange);
+        let exchange = InlineActor::new(machines.delta_sync);
         let session = InlineActor::new(machines.session);
         let repair = InlineActor::new(machines.repair);
         let router = Router {
             links: links.inbox.address(),
-            exchange: exchange.inbox.address(),
+            delta_sync: exchange.inbox.address(),
             session: session.inbox.address(),
             repair: repair.inbox.address(),
         };
-        Self { links, exchange, session, repair, router }
+        Self { links, delta_sync: exchange, session, repair, router }
     }
 }
 
 impl<G: Game> InlineClient<G> {
     /// Runs the machines until all are idle, in a pseudo-random order seeded by `order`. `inspect`
     /// sees every output. Returns the I/O that the caller must do.
-    pub fn settle(
+    pub fn run_until_idle(
         &mut self,
         now: Moment,
         order: u64,
         mut inspect: impl FnMut(&ClientOutput<G>),
     ) -> Vec<IoRequest> {
         let mut io = Vec::new();
-        settle(4, order, |index| {
+        run_until_idle(4, order, |index| {
             let turn = match index {
                 0 => self.links.turn(now),
-                1 => self.exchange.turn(now),
+                1 => self.delta_sync.turn(now),
                 2 => self.session.turn(now),
                 _ => self.repair.turn(now),
             };
@@ -94,10 +94,10 @@ impl<G: Game> InlineClient<G> {
     /// The earliest timeout of the four machines.
     pub fn deadline(&self) -> Option<Moment> {
         earliest([
-            self.links.part.poll_timeout(),
-            self.exchange.part.poll_timeout(),
-            self.session.part.poll_timeout(),
-            self.repair.part.poll_timeout(),
+            self.links.machine.poll_timeout(),
+            self.delta_sync.machine.poll_timeout(),
+            self.session.machine.poll_timeout(),
+            self.repair.machine.poll_timeout(),
         ])
     }
 }

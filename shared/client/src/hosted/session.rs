@@ -367,7 +367,7 @@ impl<G: Game> Session<G> {
             fact.trace = trace::context_of(&span);
         }
         if let Some(link) = self.links.host.filter(|_| !entries.is_empty()) {
-            self.out.push_back(ClientOutput::Exchange(DeltaSyncInput::Send(link, entries)));
+            self.out.push_back(ClientOutput::DeltaSync(DeltaSyncInput::Send(link, entries)));
         }
         self.pending.events.append(&mut self.outbox.events);
         self.pending.trim_events();

@@ -84,7 +84,7 @@ impl<G: Game> DeltaSync<G> {
     }
 
     fn open(&mut self, peer: ClientId, link: LinkId) {
-        let mut neighbour = Neighbour::new(Direction::SIDEWAYS, Direction::SIDEWAYS);
+        let mut neighbour = Neighbour::new(Direction::PEER_TO_PEER, Direction::PEER_TO_PEER);
         neighbour.send_from(Some(1));
         let sync = NeighbourSync {
             link,
@@ -133,7 +133,7 @@ impl<G: Game> DeltaSync<G> {
     ) -> Result<(), CloseReason> {
         let Some(sync) = self.syncs.get_mut(&peer) else { return Ok(()) };
         sync.neighbour.handle_ack(now, delta.ack, &sync.store);
-        sync.store.forget_before(sync.neighbour.needs().unwrap_or(0));
+        sync.store.forget_before(sync.neighbour.first_unacked().unwrap_or(0));
         sync.neighbour.skip_to(delta.floor);
         let fact = |entry| match entry {
             entry::Kind::Fact(fact) => Ok(fact),

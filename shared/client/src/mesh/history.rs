@@ -23,9 +23,9 @@ pub(super) const WINDOW: usize = 8;
 /// A change to a peer's final history. The simulator uses these to check the peer.
 pub enum HistoryEvent<G: Game> {
     /// A tick is final, with these facts.
-    Ran(Vec<FactOf<G>>),
+    TickFinalized(Vec<FactOf<G>>),
     /// The state after the last final tick is a checkpoint, with this hash.
-    Reached(u64),
+    CheckpointReached(u64),
     /// The history restarts from this state, which is a neighbour's checkpoint or the game's first
     /// state.
     Adopted(World<G>),
@@ -83,7 +83,7 @@ pub(super) struct History<G: Game> {
     /// The counts up to the first tick that is not final.
     builder: SummaryBuilder<G>,
     /// The low 32 bits of the hashes of the last checkpoints, newest first.
-    trail: VecDeque<u32>,
+    earlier_hashes: VecDeque<u32>,
     /// The events that have not been collected yet, or `None` if nobody collects them.
     pub events: Option<Vec<HistoryEvent<G>>>,
 }
@@ -91,12 +91,16 @@ pub(super) struct History<G: Game> {
 impl<G: Game> History<G> {
     /// Creates a history that starts at a transfer's checkpoint.
     pub fn new(rules: Rules, transfer: Transfer<G>, events: Option<Vec<HistoryEvent<G>>>) -> Self {
-        let Transfer { world, summary, facts, trail, .. } = transfer;
+        let Transfer { world, summary, facts, earlier_hashes, .. } = transfer;
         let mut history = Self {
             rules,
             facts,
             builder: SummaryBuilder { roster: world.roster().clone(), summary: summary.clone() },
-            trail: [summary.hash as u32].into_iter().chain(trail).take(TRAIL).collect(),
+            earlier_hashes: [summary.hash as u32]
+                .into_iter()
+                .chain(earlier_hashes)
+                .take(TRAIL)
+                .collect(),
             checkpoints: [Checkpoint { world: world.clone(), summary }].into(),
             events,
         };
@@ -119,7 +123,7 @@ impl<G: Game> History<G> {
     pub fn seal(&mut self, end: u64) {
         for tick in self.sealed()..end {
             self.builder.add_tick(self.facts.at(tick), &self.rules);
-            self.record_event(|facts| HistoryEvent::Ran(facts.at(tick).to_vec()));
+            self.record_event(|facts| HistoryEvent::TickFinalized(facts.at(tick).to_vec()));
         }
     }
 
@@ -130,9 +134,9 @@ impl<G: Game> History<G> {
         self.checkpoints.push_back(Checkpoint { world, summary });
         self.checkpoints.drain(..self.checkpoints.len().saturating_sub(WINDOW));
         self.facts.forget_before(self.checkpoints[0].summary.tick);
-        self.trail.push_front(hash as u32);
-        self.trail.truncate(TRAIL);
-        self.record_event(|_| HistoryEvent::Reached(hash));
+        self.earlier_hashes.push_front(hash as u32);
+        self.earlier_hashes.truncate(TRAIL);
+        self.record_event(|_| HistoryEvent::CheckpointReached(hash));
     }
 
     pub fn last(&self) -> &Checkpoint<G> {
@@ -234,7 +238,7 @@ impl<G: Game> History<G> {
             if bundle.is_none() && hash != self.checkpoints[at].summary.hash {
                 *bundle = self.bundle(at, [&self.checkpoints[at].world, &world]);
             }
-            self.trail[self.checkpoints.len() - 1 - at] = hash as u32;
+            self.earlier_hashes[self.checkpoints.len() - 1 - at] = hash as u32;
             self.checkpoints[at].world = world.clone();
             self.checkpoints[at].summary.hash = hash;
         }
@@ -249,9 +253,10 @@ impl<G: Game> History<G> {
         let tick_of =
             |last: u64, back: u64| last.next_multiple_of(step).saturating_sub(back * step);
         let ours = (0..)
-            .zip(&self.trail)
+            .zip(&self.earlier_hashes)
             .map(|(back, &hash)| (tick_of(self.last().summary.tick, back), hash));
-        let theirs = [other.summary.hash as u32].into_iter().chain(other.trail.iter().copied());
+        let theirs =
+            [other.summary.hash as u32].into_iter().chain(other.earlier_hashes.iter().copied());
         let theirs: Vec<_> = (0..)
             .zip(theirs)
             .map(|(back, hash)| (tick_of(other.summary.tick, back), hash))
@@ -272,7 +277,7 @@ impl<G: Game> History<G> {
             checkpoint_summary: Some(summary.clone()),
             facts: self.encoded_since(world.tick()).collect(),
             sealed: self.sealed(),
-            trail: self.trail.iter().skip(1).copied().collect(),
+            earlier_hashes: self.earlier_hashes.iter().skip(1).copied().collect(),
         })
     }
 
@@ -281,6 +286,6 @@ impl<G: Game> History<G> {
     }
 
     pub fn footprint(&self) -> usize {
-        self.facts.count() + self.checkpoints.len() + self.trail.len()
+        self.facts.count() + self.checkpoints.len() + self.earlier_hashes.len()
     }
 }

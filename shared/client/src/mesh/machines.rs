@@ -14,7 +14,7 @@ pub struct MeshMachines<G: Game> {
     /// Links, liveness and the clock.
     pub links: Links<G>,
     /// Deltas, acks and link state.
-    pub exchange: DeltaSync<G>,
+    pub delta_sync: DeltaSync<G>,
     /// The timeline and the game.
     pub session: Session<G>,
     /// Hash windows, verdicts and transfers.
@@ -24,13 +24,13 @@ pub struct MeshMachines<G: Game> {
 impl<G: Game> MeshMachines<G> {
     /// Creates a peer with no neighbours yet. The settings must be valid.
     pub fn new(now: Moment, settings: PeerSettings) -> Result<Self, Error> {
-        let PeerSettings { peer, mesh_rules, founds_in, .. } = &settings;
+        let PeerSettings { peer, mesh_rules, starts_game_in: founds_in, .. } = &settings;
         let Rules { first_tick, tick_rate, .. } = mesh_rules.rules;
         let first_time = mesh_rules.rules.time_of(first_tick);
         let clock = founds_in.map(|wait| SharedClock::new(first_time - micros(wait), now));
         let mut machines = Self {
             links: Links::new(&settings, clock),
-            exchange: DeltaSync::new(peer.client),
+            delta_sync: DeltaSync::new(peer.client),
             repair: Repair::new(peer.client, mesh_rules.rules),
             session: Session::new(settings.clone(), clock),
         };

@@ -68,7 +68,7 @@ struct Sponsor {
 
 impl Sponsor {
     fn of(claims: &Claims) -> Self {
-        Self { running_since: claims.born, id: claims.sponsor }
+        Self { running_since: claims.sponsor_started_at, id: claims.sponsor }
     }
 }
 
@@ -190,7 +190,7 @@ impl<G: Game> Repair<G> {
             settled,
             replayed,
             streak: self.streak,
-            born: sponsor.running_since,
+            sponsor_started_at: sponsor.running_since,
             sponsor: sponsor.id,
             ..Claims::default()
         }
@@ -337,7 +337,7 @@ impl<G: Game> Repair<G> {
             (Some((&peer, _)), _) => (peer, TransferCause::CatchUp),
             (None, Some((_, peer, same_facts))) => {
                 if same_facts {
-                    self.limiter.pass(now);
+                    self.limiter.try_start(now);
                 }
                 (peer, TransferCause::Verdict)
             }
@@ -381,24 +381,30 @@ impl<G: Game> Repair<G> {
         let common = self.common_claims();
         let neighbour = self.neighbours.get_mut(&peer).expect("only neighbours are addressed");
         let asked = self.request.as_ref().is_some_and(|request| request.peer == peer);
-        let is_unanswered =
-            ![0, neighbour.served].contains(&neighbour.claims.want) && !self.window.is_empty();
+        let is_unanswered = ![0, neighbour.served].contains(&neighbour.claims.transfer_request)
+            && !self.window.is_empty();
         // Do not serve a neighbour while also requesting from it. Two peers that made their
         // verdicts at different checkpoints would otherwise swap states.
         if is_unanswered && !asked && neighbour.transfer_rate.take(now) {
-            neighbour.served = neighbour.claims.want;
+            neighbour.served = neighbour.claims.transfer_request;
             self.out.push_back(MeshOutput::Session(SessionInput::SendTransfer(neighbour.link)));
         }
         let overlap = Overlap::new(&self.window, &neighbour.claims);
         let checkpoint_summary =
             overlap.summary_to_send(common.settled.max(neighbour.claims.settled)).cloned();
         let want = if asked { self.request_number } else { 0 };
-        let claims = Claims { finals: overlap.finals(), checkpoint_summary, want, ..common };
+        let claims = Claims {
+            finals: overlap.finals(),
+            checkpoint_summary,
+            transfer_request: want,
+            ..common
+        };
         if claims == neighbour.sent_claims {
             return;
         }
         let backed = |claims: &Claims| claims.finals.iter().rfind(|claim| claim.backed).copied();
-        let urgent_part = |claims: &Claims| (claims.want, claims.checkpoint_summary.clone());
+        let urgent_part =
+            |claims: &Claims| (claims.transfer_request, claims.checkpoint_summary.clone());
         let new_part =
             |claims: &Claims| (claims.finals.last().copied(), claims.open, claims.replayed);
         let urgency = if urgent_part(&claims) != urgent_part(&neighbour.sent_claims)

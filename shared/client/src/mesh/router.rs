@@ -20,7 +20,7 @@ pub struct Router<G: Game> {
     /// Sends to [`Links`](super::Links).
     pub links: InputSender<LinksInput>,
     /// Sends to [`DeltaSync`](super::DeltaSync).
-    pub exchange: InputSender<DeltaSyncInput>,
+    pub delta_sync: InputSender<DeltaSyncInput>,
     /// Sends to [`Session`](super::Session).
     pub session: InputSender<SessionInput<G>>,
     /// Sends to [`Repair`](super::Repair).
@@ -32,7 +32,7 @@ impl<G: Game> Router<G> {
     pub fn route(&self, output: MeshOutput<G>) -> Option<MeshIoRequest> {
         match output {
             MeshOutput::Links(input) => (self.links)(input),
-            MeshOutput::DeltaSync(input) => (self.exchange)(input),
+            MeshOutput::DeltaSync(input) => (self.delta_sync)(input),
             MeshOutput::Session(input) => (self.session)(input),
             MeshOutput::Repair(input) => (self.repair)(input),
             MeshOutput::Dial(link, peer, worst) => {

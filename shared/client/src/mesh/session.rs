@@ -127,11 +127,11 @@ impl<G: Game> Session<G> {
         };
         let sealed = world.tick();
         let transfer = Transfer {
-            world: world.alone(),
+            world: world.isolated(),
             summary,
             facts: Facts::default(),
             sealed,
-            trail: Vec::new(),
+            earlier_hashes: Vec::new(),
         };
         self.adopt(now, transfer, TransferCause::CatchUp)?;
         self.flush();

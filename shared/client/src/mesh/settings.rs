@@ -16,7 +16,7 @@ pub struct PeerSettings {
     /// Set on exactly one peer, which creates the first state and runs the first tick after this
     /// delay. All others get the state and the clock from a neighbour. After the start, this peer
     /// has no special role.
-    pub founds_in: Option<Duration>,
+    pub starts_game_in: Option<Duration>,
     /// Whether the peer also sends its neighbours the hashes of checkpoints that are not final.
     pub open_hashes: bool,
 }

@@ -23,14 +23,14 @@ pub struct Transfer<G: Game> {
     /// The first tick that is not final on the neighbour.
     pub(super) sealed: u64,
     /// The low 32 bits of the hashes of the earlier checkpoints, newest first.
-    pub(super) trail: Vec<u32>,
+    pub(super) earlier_hashes: Vec<u32>,
 }
 
 /// Decodes a fact, and refuses the kinds that exist only in hosted areas.
 pub(super) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CloseReason> {
     let read = decode_fact::<G>(fact).map_err(CloseReason::refused)?;
     match read.kind {
-        FactKind::Post { .. } | FactKind::Tally(_) | FactKind::Depart => {
+        FactKind::Message { .. } | FactKind::Tally(_) | FactKind::Depart => {
             Err(CloseReason::refused("a mesh has no messages and no tallies"))
         }
         _ if fact.tick >= limits::TICKS => Err(CloseReason::refused("a tick is out of range")),
@@ -43,9 +43,9 @@ pub(super) fn read_transfer<G: Game>(
     bytes: Bytes,
     rules: &Rules,
 ) -> Result<Transfer<G>, CloseReason> {
-    let proto::Transfer { snapshot, checkpoint_summary, facts: all, sealed, mut trail } =
+    let proto::Transfer { snapshot, checkpoint_summary, facts: all, sealed, mut earlier_hashes } =
         proto::Transfer::decode(bytes).map_err(CloseReason::refused)?;
-    let world = decode_snapshot::<G>(snapshot).map_err(CloseReason::refused)?.alone();
+    let world = decode_snapshot::<G>(snapshot).map_err(CloseReason::refused)?.isolated();
     let summary = checkpoint_summary.unwrap_or_default();
     let too_many_players =
         world.roster().seats().len().max(summary.counts.len()) > 2 * limits::MESH_SEATS;
@@ -61,6 +61,6 @@ pub(super) fn read_transfer<G: Game>(
     for fact in &all {
         facts.insert(fact.tick, read_fact::<G>(fact)?);
     }
-    trail.truncate(TRAIL);
-    Ok(Transfer { world, summary, facts, sealed, trail })
+    earlier_hashes.truncate(TRAIL);
+    Ok(Transfer { world, summary, facts, sealed, earlier_hashes })
 }

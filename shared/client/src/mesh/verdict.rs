@@ -30,7 +30,7 @@ pub(super) fn verdict(
     ours: (&CheckpointSummary, &Claims),
     theirs: (&CheckpointSummary, &Claims),
 ) -> Ordering {
-    let seniority = |claims: &Claims| Reverse((claims.born, claims.sponsor));
+    let seniority = |claims: &Claims| Reverse((claims.sponsor_started_at, claims.sponsor));
     let by_peers = || {
         if ours.1.streak.max(theirs.1.streak) >= MAX_STREAK {
             return Ordering::Equal;
@@ -76,7 +76,7 @@ mod tests {
             hash: sponsor,
             ..CheckpointSummary::default()
         };
-        (summary, Claims { born, sponsor, ..Claims::default() })
+        (summary, Claims { sponsor_started_at: born, sponsor, ..Claims::default() })
     }
 
     fn wins_against(a: &(CheckpointSummary, Claims), b: &(CheckpointSummary, Claims)) -> bool {

@@ -194,11 +194,11 @@ impl AreaMessages {
         match event {
             None => {
                 destination.persistent_link.opened = Some(now);
-                let hello = hello(link, self.game, to, Purpose::Post(proto::Post {}));
+                let hello = hello(link, self.game, to, Purpose::Deliver(proto::Deliver {}));
                 self.out.push_back(AreaOutput::Net(hello));
             }
             Some(NetEvent::Received(_, bytes)) => {
-                destination.persistent_link.redial.note_served(now);
+                destination.persistent_link.redial.on_served(now);
                 match ServerMessage::decode(bytes).ok().and_then(|message| message.kind) {
                     Some(server_message::Kind::Delivered(delivered)) => {
                         destination.persistent_link.last_received =
@@ -214,16 +214,16 @@ impl AreaMessages {
                             }
                         }
                     }
-                    Some(server_message::Kind::Reception(reception))
+                    Some(server_message::Kind::DeliveryStatus(reception))
                         if reception.refusal.is_some() =>
                     {
                         destination.status =
                             DestinationStatus::Refused(decode_bounce(reception.refusal()));
-                        destination.sent = destination.sent.min(reception.taken);
+                        destination.sent = destination.sent.min(reception.last_accepted);
                         destination.persistent_link.last_received = (now + REFUSED_LINK_LINGER)
                             .saturating_sub(destination.persistent_link.timeout);
                     }
-                    Some(server_message::Kind::Reception(_)) => {
+                    Some(server_message::Kind::DeliveryStatus(_)) => {
                         destination.status = DestinationStatus::Open;
                         destination.persistent_link.last_received = now;
                     }
@@ -231,7 +231,7 @@ impl AreaMessages {
                 }
             }
             Some(NetEvent::Closed(close_reason)) => {
-                destination.persistent_link.lose(now, &close_reason);
+                destination.persistent_link.on_closed(now, &close_reason);
                 destination.on_link_lost();
                 match close_reason.code {
                     CloseCode::Full => {

@@ -233,7 +233,7 @@ impl StateMachine for Authority {
                 let result = self.run(run);
                 self.failed = result.is_err();
                 self.out.push_back(AreaOutput::Host(match result {
-                    Ok(executed) => AreaEvent::Ran(executed.into()),
+                    Ok(executed) => AreaEvent::Executed(executed.into()),
                     Err(error) => AreaEvent::Failed(error.to_string()),
                 }));
             }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use hushnet_base::{CloseReason, LinkId, NetAction};
-use hushnet_proto::{CloseCode, Delivered, Reception, server_message};
+use hushnet_proto::{CloseCode, Delivered, DeliveryStatus, server_message};
 use hushnet_protocol::codec::encode_bounce;
 use hushnet_sim::{BounceReason, MessageFact, MessageState, OUTBOX};
 
@@ -36,7 +36,8 @@ fn close_link(link: LinkId, reason: &str) -> AreaOutput {
 
 fn reception(link: LinkId, refusal: Option<BounceReason>, taken: u64) -> AreaOutput {
     let refusal = refusal.map(|reason| encode_bounce(reason).into());
-    let message = server_message::Kind::Reception(Reception { refusal, taken });
+    let message =
+        server_message::Kind::DeliveryStatus(DeliveryStatus { refusal, last_accepted: taken });
     AreaOutput::Net(NetAction::to_client(link, message))
 }
 
@@ -120,7 +121,7 @@ impl Inbox {
                 let refused = wants_seat && free_seats == 0 && outbox_room > 0;
                 free_seats = free_seats.saturating_sub(wants_seat.into());
                 outbox_room -= usize::from(refused);
-                facts.push(MessageFact::Arrived { parcel: message, creation_id, refused });
+                facts.push(MessageFact::Arrived { envelope: message, creation_id, refused });
             }
             self.links.entry(link).and_modify(|taken| *taken = *cursor);
             delivered.insert(link, *cursor);

@@ -23,7 +23,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct ResumeState {
     /// The area's newest journal.
-    pub saved: AreaJournal,
+    pub journal: AreaJournal,
     /// What operators have set, and who waits for a seat.
     pub controls: Controls,
     /// The epoch of the shard's Lease, or 0 for a host outside a cluster.
@@ -42,7 +42,7 @@ pub struct StandbyState {
 
 impl From<AreaJournal> for ResumeState {
     fn from(saved: AreaJournal) -> Self {
-        Self { saved, controls: Controls::default(), lease_epoch: 0, standby: None }
+        Self { journal: saved, controls: Controls::default(), lease_epoch: 0, standby: None }
     }
 }
 
@@ -51,8 +51,8 @@ impl ResumeState {
     /// to reach back as far as clients may resume, or to the start of the journal.
     fn standby_checkpoint(&self, rules: &Rules) -> Option<(&Bytes, &[Batch])> {
         let StandbyState { checkpoint, feed } = self.standby.as_ref()?;
-        let needed = self.saved.end().saturating_sub(rules.ticks_in(limits::RESUMABLE));
-        let reaches_back = feed.first()?.first_tick <= needed.max(self.saved.first_tick());
+        let needed = self.journal.end().saturating_sub(rules.ticks_in(limits::RESUMABLE));
+        let reaches_back = feed.first()?.first_tick <= needed.max(self.journal.first_tick());
         Some((checkpoint.as_ref().filter(|_| reaches_back)?, feed))
     }
 }
@@ -60,7 +60,7 @@ impl ResumeState {
 /// The state machines of one area.
 pub struct AreaMachines {
     /// Handles the players' links, their liveness and their pings.
-    pub gate: PlayerLinks,
+    pub player_links: PlayerLinks,
     /// Assigns seats, forwards facts and seals ticks.
     pub sequencer: Sequencer,
     /// Runs the game, and produces the feed.
@@ -89,7 +89,7 @@ fn replay(
     resume: &ResumeState,
     delay: Duration,
 ) -> Result<Replayed, GameError> {
-    let saved = &resume.saved;
+    let saved = &resume.journal;
     let standby_checkpoint = resume.standby_checkpoint(&settings.rules);
     saved.check(game.id(), &settings.rules)?;
     let (message, standby_feed) = standby_checkpoint.unwrap_or((&saved.base.snapshot, &[]));
@@ -126,7 +126,7 @@ pub fn revive(
     settings: &AreaSettings,
 ) -> Result<AreaJournal, GameError> {
     let Replayed { authority, .. } = replay(game, settings, &saved.into(), Duration::ZERO)?;
-    Ok(authority.revived(settings.epoch)?.into())
+    Ok(authority.revived(settings.incarnation)?.into())
 }
 
 impl AreaMachines {
@@ -149,7 +149,7 @@ impl AreaMachines {
         });
         let Replayed { mut authority, feed, snapshot, facts_since } =
             replay(&**game, settings, resume, delay)?;
-        authority.begin(settings.epoch, controls.commands.clone());
+        authority.begin(settings.incarnation, controls.commands.clone());
         let now = now();
         let state = authority.state();
         let resumes_at = match controls.resumes_at_ms {
@@ -162,7 +162,7 @@ impl AreaMachines {
             rules,
             clock: HostClock::reading(rules.time_of(state.tick()), now),
             lineage: authority.lineage.clone(),
-            epoch: settings.epoch,
+            epoch: settings.incarnation,
             lease_epoch: resume.lease_epoch,
             host: settings.address.clone(),
             resumes_at: 0,
@@ -203,7 +203,7 @@ impl AreaMachines {
             AreaMessages::new(game.id(), area.clone(), state.message_state().clone());
         authority.handle(now, AuthorityInput::Halted(halted));
         Ok(Self {
-            gate: PlayerLinks::new(settings, source),
+            player_links: PlayerLinks::new(settings, source),
             sequencer,
             area_messages,
             snapshots: Snapshots::new(snapshot),

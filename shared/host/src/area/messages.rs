@@ -42,14 +42,14 @@ pub enum AreaOutput {
     /// For the network: send on a link, or close it.
     Net(NetAction),
     /// For the event log.
-    Note(Box<Event>),
+    LogEvent(Box<Event>),
 }
 
 /// What an area tells its host.
 #[derive(Debug)]
 pub enum AreaEvent {
     /// The game has executed a run. The host returns it to the sequencer once it is durable.
-    Ran(Box<ExecutedRun>),
+    Executed(Box<ExecutedRun>),
     /// The run that starts at this tick has waited a long time for its release.
     Overdue(u64),
     /// The area was told to finish, and has released its last seal.
@@ -86,7 +86,7 @@ impl From<RelayOutput> for AreaOutput {
             RelayOutput::Audience(watchers) => Self::Audience(watchers),
             RelayOutput::Dial(link, address) => Self::Dial(link, address),
             RelayOutput::Net(action) => Self::Net(action),
-            RelayOutput::Note(event) => Self::Note(event),
+            RelayOutput::LogEvent(event) => Self::LogEvent(event),
         }
     }
 }
@@ -129,7 +129,7 @@ pub enum SequencerInput {
     Halt(Option<Duration>),
     /// The game has executed this run and a standby or storage holds it, so its seal can be
     /// released.
-    Ran(Box<ExecutedRun>),
+    Release(Box<ExecutedRun>),
     /// The area is about to sleep or move. The sequencer seals every tick up to the present, so
     /// that the facts accepted for those ticks are not lost.
     Finish,

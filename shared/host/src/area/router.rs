@@ -26,7 +26,7 @@ impl LinkRole {
     pub fn of(request: &LinkRequest) -> Self {
         match request.purpose {
             LinkPurpose::Play(_) => Self::Player,
-            LinkPurpose::Post => Self::Envelopes,
+            LinkPurpose::Deliver => Self::Envelopes,
             _ => Self::Feed,
         }
     }
@@ -35,7 +35,7 @@ impl LinkRole {
 /// The senders for the inputs of an area's state machines, and of its host.
 pub struct Router {
     /// Sends to [`PlayerLinks`](super::PlayerLinks).
-    pub gate: InputSender<PlayerLinksInput>,
+    pub player_links: InputSender<PlayerLinksInput>,
     /// Sends to the [`Sequencer`](super::Sequencer).
     pub sequencer: InputSender<SequencerInput>,
     /// Sends to the [`Authority`](super::Authority).
@@ -54,8 +54,10 @@ impl Router {
     /// Delivers an output to its state machine, or returns it if the driver must carry it out.
     pub fn route(&self, output: AreaOutput) -> Option<IoRequest> {
         match output {
-            AreaOutput::PlayerLinks(input) => (self.gate)(input),
-            AreaOutput::Audience(watchers) => (self.gate)(PlayerLinksInput::Audience(watchers)),
+            AreaOutput::PlayerLinks(input) => (self.player_links)(input),
+            AreaOutput::Audience(watchers) => {
+                (self.player_links)(PlayerLinksInput::Audience(watchers))
+            }
             AreaOutput::Sequencer(input) => (self.sequencer)(input),
             AreaOutput::Authority(input) => (self.authority)(input),
             AreaOutput::CrowdInput(crowd_input) => {
@@ -67,7 +69,7 @@ impl Router {
             AreaOutput::Host(event) => (self.host)(event),
             AreaOutput::Dial(link, address) => return Some(IoRequest::Dial(link, address)),
             AreaOutput::Net(action) => return Some(IoRequest::Net(action)),
-            AreaOutput::Note(event) => return Some(IoRequest::Note(event)),
+            AreaOutput::LogEvent(event) => return Some(IoRequest::LogEvent(event)),
         }
         None
     }
@@ -79,9 +81,14 @@ impl Router {
                 if !request.rights.vote {
                     (self.relay)(FanoutInput::Mute(link));
                 }
-                (self.gate)(PlayerLinksInput::Opened(link, request.client, play, request.rights));
+                (self.player_links)(PlayerLinksInput::Opened(
+                    link,
+                    request.client,
+                    play,
+                    request.rights,
+                ));
             }
-            LinkPurpose::Post => (self.authority)(AuthorityInput::Opened(link)),
+            LinkPurpose::Deliver => (self.authority)(AuthorityInput::Opened(link)),
             _ => relay::open(&self.relay, link, request),
         }
     }
@@ -89,7 +96,7 @@ impl Router {
     /// Delivers an event of an admitted link.
     pub fn receive(&self, role: LinkRole, link: LinkId, event: NetEvent) {
         match role {
-            LinkRole::Player => (self.gate)(PlayerLinksInput::Net(link, event)),
+            LinkRole::Player => (self.player_links)(PlayerLinksInput::Net(link, event)),
             LinkRole::Feed => (self.relay)(FanoutInput::Net(link, event)),
             LinkRole::Envelopes => (self.area_messages)(AreaMessagesInput::Net(link, event)),
         }

@@ -468,7 +468,7 @@ impl Sequencer {
             client.active_at = now;
             let message = NetAction::to_client(client.link, server_message::Kind::Seats(seats));
             self.out.push_back(AreaOutput::Net(message));
-            match (self.seats.has_seat(id), client.neighbour.needs().is_some()) {
+            match (self.seats.has_seat(id), client.neighbour.first_unacked().is_some()) {
                 (true, false) => {
                     self.out.push_back(AreaOutput::Relay(FanoutInput::Seated(client.link, true)));
                     self.start(id);
@@ -515,7 +515,7 @@ impl Sequencer {
                 let delta = server_message::Kind::Delta(Delta { round: client.round, ..delta });
                 self.out.push_back(AreaOutput::Net(NetAction::to_client(client.link, delta)));
             }
-            needed = needed.min(client.neighbour.needs().unwrap_or(needed));
+            needed = needed.min(client.neighbour.first_unacked().unwrap_or(needed));
         }
         for id in behind {
             self.start(id);
@@ -560,7 +560,7 @@ impl StateMachine for Sequencer {
             }
             SequencerInput::Gone(link) => self.drop_link(now, link),
             SequencerInput::Halt(wait) => self.halt(now, wait),
-            SequencerInput::Ran(executed) => self.release(now, *executed),
+            SequencerInput::Release(executed) => self.release(now, *executed),
             SequencerInput::Finish => {
                 self.final_tick = self.final_tick.or(Some(self.window(now).present))
             }

@@ -16,7 +16,7 @@ pub struct AreaSettings {
     pub seed: u64,
     /// The id of this incarnation: a random number that is new each time a host starts the area. A
     /// new area also uses it as its creation id.
-    pub epoch: u64,
+    pub incarnation: u64,
     /// The address at which players reach the host. If it is empty, they use the address at which
     /// the host's feed was reached.
     pub address: String,
@@ -49,7 +49,7 @@ impl Default for AreaSettings {
         Self {
             rules: Rules::default(),
             seed: 0,
-            epoch: 0,
+            incarnation: 0,
             address: String::new(),
             origin: Duration::ZERO,
             start_in: Duration::ZERO,
@@ -85,6 +85,6 @@ impl AreaSettings {
 
     /// What the first state of the area `id` depends on.
     pub fn new_area<'a>(&self, id: &'a AreaId) -> NewArea<'a> {
-        NewArea { id, rules: self.rules, seed: self.seed, creation_id: self.epoch }
+        NewArea { id, rules: self.rules, seed: self.seed, creation_id: self.incarnation }
     }
 }

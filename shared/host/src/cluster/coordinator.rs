@@ -9,7 +9,7 @@ mod standby;
 use std::{collections::BTreeMap, time::Duration};
 
 use hushnet_base::{AreaId, Moment, StateMachine};
-use hushnet_proto::{Dispatch, Pod, ShardLease, dispatch::Kind};
+use hushnet_proto::{Pod, ReplicationMessage, ShardLease, replication_message::Kind};
 use hushnet_protocol::{LeaseRequest, LeaseResponse};
 
 use super::{
@@ -58,7 +58,7 @@ impl Coordinator {
     /// A coordinator that has no shard yet.
     pub fn new(settings: CoordinatorSettings) -> Self {
         let shards = settings.shards;
-        let own = (0..shards).filter(|&shard| settings.alone.is_none_or(|own| own == shard));
+        let own = (0..shards).filter(|&shard| settings.fixed_shard.is_none_or(|own| own == shard));
         let unknown = |shard| Shard {
             lease: ShardLease { shard, shards, ..ShardLease::default() },
             ..Shard::default()
@@ -129,7 +129,7 @@ impl Coordinator {
         let mut lease = ShardLease { serial: shard.lease.serial + 1, ..shard.lease.clone() };
         change(&mut lease);
         shard.pending = Some(PendingWrite { lease: lease.clone(), term, retry_at: None });
-        self.emit(CoordinatorOutput::Ask(LeaseRequest::Write(lease.into())));
+        self.emit(CoordinatorOutput::LeaseRequest(LeaseRequest::Write(lease.into())));
     }
 
     fn on_lease_response(&mut self, now: Moment, request: LeaseRequest, answer: LeaseResponse) {
@@ -144,7 +144,7 @@ impl Coordinator {
                     return self.emit(CoordinatorOutput::Misconfigured(cause));
                 }
                 let removals = self.membership.on_listed((sent, now), pods);
-                self.peers.out.extend(removals.into_iter().map(CoordinatorOutput::Ask));
+                self.peers.out.extend(removals.into_iter().map(CoordinatorOutput::LeaseRequest));
                 self.on_listed_leases((sent, now), leases);
             }
             (LeaseRequest::Renew(_), answer) => self.membership.on_renewed(answer),
@@ -177,8 +177,11 @@ impl Coordinator {
     }
 
     fn send_lease(&mut self, id: &str, lease: &ShardLease) {
-        let kind = Some(Kind::News(lease.clone()));
-        self.peers.send(id, &Dispatch { shard: lease.shard, kind, ..Dispatch::default() });
+        let kind = Some(Kind::LeaseUpdate(lease.clone()));
+        self.peers.send(
+            id,
+            &ReplicationMessage { shard: lease.shard, kind, ..ReplicationMessage::default() },
+        );
     }
 
     fn on_listed_leases(&mut self, (sent, now): (Moment, Moment), leases: Vec<ShardLease>) {
@@ -249,7 +252,7 @@ impl Coordinator {
         self.peers.set_pods(now, pods.map(|pod| (pod.id.as_str(), pod)).collect());
         for pending in self.shards.values_mut().filter_map(|shard| shard.pending.as_mut()) {
             if pending.retry_at.take_if(|at| *at <= now).is_some() {
-                self.peers.out.push_back(CoordinatorOutput::Ask(LeaseRequest::Write(
+                self.peers.out.push_back(CoordinatorOutput::LeaseRequest(LeaseRequest::Write(
                     pending.lease.clone().into(),
                 )));
             }
@@ -265,7 +268,7 @@ impl Coordinator {
             match self.membership.leave() {
                 Departure::Remove(removal) => {
                     self.drain_state = DrainState::Leaving;
-                    self.emit(CoordinatorOutput::Ask(removal));
+                    self.emit(CoordinatorOutput::LeaseRequest(removal));
                 }
                 Departure::Done => self.drain_state = DrainState::Left,
                 Departure::Wait => {}
@@ -292,7 +295,7 @@ impl StateMachine for Coordinator {
 
     fn handle(&mut self, now: Moment, input: CoordinatorInput) {
         match input {
-            CoordinatorInput::Answered(request, answer) => {
+            CoordinatorInput::LeaseResponse(request, answer) => {
                 self.on_lease_response(now, request, answer)
             }
             CoordinatorInput::Opened(link, offer) => {
@@ -333,7 +336,7 @@ impl StateMachine for Coordinator {
 
     fn handle_timeout(&mut self, now: Moment) {
         if now >= self.membership.round_at {
-            self.peers.out.extend(self.membership.round(now).map(CoordinatorOutput::Ask));
+            self.peers.out.extend(self.membership.round(now).map(CoordinatorOutput::LeaseRequest));
         }
         if now >= self.heartbeat_at {
             self.heartbeat_at = now + HEARTBEAT;

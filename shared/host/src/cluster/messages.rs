@@ -22,7 +22,7 @@ pub struct Assignment {
 #[derive(Debug)]
 pub enum CoordinatorInput {
     /// A request to the Lease store, and its response. Every request must get one, however late.
-    Answered(LeaseRequest, LeaseResponse),
+    LeaseResponse(LeaseRequest, LeaseResponse),
     /// Another host has dialled this one.
     Opened(LinkId, Standby),
     /// A dial has succeeded.
@@ -72,7 +72,7 @@ pub enum WriteOutcome {
 #[derive(Debug)]
 pub enum CoordinatorOutput {
     /// For the Lease store.
-    Ask(LeaseRequest),
+    LeaseRequest(LeaseRequest),
     /// For the network: open a link to this address.
     Dial(LinkId, String),
     /// For the network: send on a link, or close it.

@@ -12,8 +12,8 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use hushnet_base::{AreaId, CloseReason, LinkId, Moment, NetAction, NetEvent, limits};
 use hushnet_proto::{
-    ClientMessage, CloseCode, Dispatch, Holding, Piece, Pod, ServerMessage, Standby,
-    client_message, hello::Purpose, server_message,
+    ClientMessage, CloseCode, Fragment, Pod, ReplicationAck, ReplicationMessage, ServerMessage,
+    Standby, client_message, hello::Purpose, server_message,
 };
 use hushnet_protocol::{
     admission::hello,
@@ -68,8 +68,8 @@ struct Peer {
 
 /// A complete message from a peer.
 pub(super) enum PeerEvent {
-    Dispatch(Box<Dispatch>),
-    Holding(Holding),
+    Dispatch(Box<ReplicationMessage>),
+    Holding(ReplicationAck),
 }
 
 pub(super) struct Peers {
@@ -101,7 +101,7 @@ impl Peer {
 
     fn receive_piece(&mut self, bytes: Bytes) -> Result<Option<PeerEvent>, CloseReason> {
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
-        let Some(server_message::Kind::Piece(Piece { data, more, draining })) = kind else {
+        let Some(server_message::Kind::Fragment(Fragment { data, more, draining })) = kind else {
             return Err(CloseReason::refused("this link takes only pieces"));
         };
         if self.partial.len() + data.len() > MAX_BACKLOG {
@@ -113,12 +113,15 @@ impl Peer {
         if more || data.is_empty() {
             return Ok(None);
         }
-        let whole = Dispatch::decode(std::mem::take(&mut self.partial).freeze());
+        let whole = ReplicationMessage::decode(std::mem::take(&mut self.partial).freeze());
         Ok(Some(PeerEvent::Dispatch(whole.map_err(CloseReason::refused)?.into())))
     }
 
-    fn ack(&self, holding: Holding) -> Option<CoordinatorOutput> {
-        let holding = client_message::Kind::Holding(Holding { taken: self.taken, ..holding });
+    fn ack(&self, holding: ReplicationAck) -> Option<CoordinatorOutput> {
+        let holding = client_message::Kind::ReplicationAck(ReplicationAck {
+            received_bytes: self.taken,
+            ..holding
+        });
         Some(CoordinatorOutput::Net(NetAction::to_server(
             self.persistent_link.open_link()?,
             holding,
@@ -128,8 +131,11 @@ impl Peer {
 
 impl ReplicationLink {
     fn piece(&self, data: Bytes, more: bool) -> CoordinatorOutput {
-        let piece = Piece { data, more, draining: self.draining };
-        CoordinatorOutput::Net(NetAction::to_client(self.link, server_message::Kind::Piece(piece)))
+        let piece = Fragment { data, more, draining: self.draining };
+        CoordinatorOutput::Net(NetAction::to_client(
+            self.link,
+            server_message::Kind::Fragment(piece),
+        ))
     }
 
     fn flush(&mut self, out: &mut VecDeque<CoordinatorOutput>) {
@@ -212,7 +218,7 @@ impl Peers {
         self.peers.keys().cloned().collect()
     }
 
-    pub fn send(&mut self, id: &str, dispatch: &Dispatch) {
+    pub fn send(&mut self, id: &str, dispatch: &ReplicationMessage) {
         let Some(peer) = self.peers.get_mut(id) else { return };
         if let Some(outbound) = peer.outbound.take_if(|outbound| outbound.queued > MAX_BACKLOG) {
             self.out
@@ -226,7 +232,7 @@ impl Peers {
     }
 
     /// Acks the last replication message from a host.
-    pub fn ack(&mut self, id: &str, holding: Holding) {
+    pub fn ack(&mut self, id: &str, holding: ReplicationAck) {
         self.out.extend(self.peers.get(id).and_then(|peer| peer.ack(holding)));
     }
 
@@ -290,15 +296,15 @@ impl Peers {
                     None
                 }
                 (NetEvent::Closed(close_reason), None) => {
-                    peer.persistent_link.lose(now, &close_reason);
+                    peer.persistent_link.on_closed(now, &close_reason);
                     None
                 }
                 (NetEvent::Received(_, bytes), Some(outbound)) => {
                     let kind = ClientMessage::decode(bytes).ok()?.kind?;
-                    let client_message::Kind::Holding(holding) = kind else { return None };
+                    let client_message::Kind::ReplicationAck(holding) = kind else { return None };
                     peer.acked_at = now;
                     peer.last_received = now;
-                    outbound.taken = holding.taken;
+                    outbound.taken = holding.received_bytes;
                     outbound.flush(&mut self.out);
                     Some(PeerEvent::Holding(holding))
                 }
@@ -306,12 +312,14 @@ impl Peers {
                     peer.last_received = now;
                     peer.persistent_link.last_received = now;
                     let peer_event = peer.receive_piece(bytes).unwrap_or_else(|close_reason| {
-                        peer.persistent_link.lose(now, &close_reason);
+                        peer.persistent_link.on_closed(now, &close_reason);
                         self.out.push_back(close(link, close_reason));
                         None
                     });
                     // A complete message is acked once the coordinator has applied it.
-                    self.out.extend(peer.ack(Holding::default()).filter(|_| peer_event.is_none()));
+                    self.out.extend(
+                        peer.ack(ReplicationAck::default()).filter(|_| peer_event.is_none()),
+                    );
                     peer_event
                 }
             };

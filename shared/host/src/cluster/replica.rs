@@ -121,7 +121,7 @@ impl Replica {
             feed: self.feed.to_vec(),
         });
         ResumeState {
-            saved: self.newest().clone(),
+            journal: self.newest().clone(),
             controls: self.controls.clone(),
             lease_epoch,
             standby,

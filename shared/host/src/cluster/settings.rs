@@ -14,7 +14,7 @@ pub struct CoordinatorSettings {
     /// How many shards there are.
     pub shards: u32,
     /// The only shard of a host outside a cluster, or `None` for a host in a cluster.
-    pub alone: Option<u32>,
+    pub fixed_shard: Option<u32>,
     /// The Unix time at which the host's monotonic clock read zero. A new Lease takes the current
     /// Unix second as its first epoch, so that epochs keep rising even if the Leases are deleted
     /// and storage is kept.

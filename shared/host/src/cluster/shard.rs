@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use hushnet_base::{AreaId, LinkId, Moment};
-use hushnet_proto::{Dispatch, Pod, ShardLease, dispatch::Kind};
+use hushnet_proto::{Pod, ReplicationMessage, ShardLease, replication_message::Kind};
 
 use super::{
     Assignment,
@@ -224,7 +224,7 @@ impl Hosting {
     ) -> u64 {
         self.serial += 1;
         if !self.standby_sessions.is_empty() {
-            let mut dispatch = Dispatch {
+            let mut dispatch = ReplicationMessage {
                 shard,
                 session: 0,
                 serial: self.serial,

@@ -81,7 +81,7 @@ impl Registry {
     }
 
     /// The registrations of the nodes that have reported recently.
-    pub fn offers(&self, now: Moment) -> Vec<Register> {
+    pub fn registrations(&self, now: Moment) -> Vec<Register> {
         let listed = self.nodes.values().filter(|node| now < node.reported_at + UNLISTED_AFTER);
         listed.map(|node| node.registration.clone()).collect()
     }
@@ -92,7 +92,7 @@ impl Registry {
 
     /// The close reason that redirects a client. A watcher is sent to a relay if there is one, and
     /// any other client to the area's host.
-    pub fn direct(&mut self, now: Moment, area: &AreaId, watches: bool) -> CloseReason {
+    pub fn redirect(&mut self, now: Moment, area: &AreaId, watches: bool) -> CloseReason {
         if !watches {
             return self.to_host(now, area);
         }

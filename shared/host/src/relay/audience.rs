@@ -68,7 +68,7 @@ impl Audience {
 
     /// Keeps the flush interval from shrinking as watchers leave. While a node drains, this leaves
     /// CPU time, on the node and on the watchers, for the handshakes of the move.
-    pub fn keep_pace(&self) {
+    pub fn freeze_interval(&self) {
         self.paced_for.store(self.load().0, Relaxed);
     }
 

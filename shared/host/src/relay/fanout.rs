@@ -206,7 +206,7 @@ impl Fanout {
                     self.write(now, link, true);
                 }
             }
-            Some(_) if fork.is_some_and(|fork| !fork.keeps(self.history.end())) => {
+            Some(_) if fork.is_some_and(|fork| !fork.can_resume_at(self.history.end())) => {
                 self.history.clear();
                 self.vote_aggregator.drop_held();
                 self.encoded.clear();

@@ -22,13 +22,13 @@ pub enum RelayOutput {
     /// For the network: send on a link, or close it.
     Net(NetAction),
     /// For the event log.
-    Note(Box<Event>),
+    LogEvent(Box<Event>),
 }
 
 impl RelayOutput {
     /// An entry for the event log, about one client.
     pub(crate) fn note(kind: EventKind, who: impl ToString, event: Event) -> Self {
-        Self::Note(Box::new(Event { kind: kind.into(), identity: who.to_string(), ..event }))
+        Self::LogEvent(Box::new(Event { kind: kind.into(), identity: who.to_string(), ..event }))
     }
 }
 

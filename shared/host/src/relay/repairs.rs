@@ -74,8 +74,8 @@ impl Repairs {
     /// The transfers that are due.
     pub fn serve(&mut self, now: Moment, snapshot: &EncodedSnapshot) -> Vec<RelayOutput> {
         let due = self.links.iter_mut().filter_map(|(&link, LinkRepairs { limiter, waiting })| {
-            let request =
-                waiting.take_if(|request| request.tick <= snapshot.tick && limiter.pass(now))?;
+            let request = waiting
+                .take_if(|request| request.tick <= snapshot.tick && limiter.try_start(now))?;
             let event = Event { tick: snapshot.tick, ..Event::default() };
             let transfer = NetAction::Send(link, Channel::Bulk, snapshot.message.clone());
             let note = request

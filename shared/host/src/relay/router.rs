@@ -52,7 +52,7 @@ impl Router {
             RelayOutput::Audience(watchers) => (self.uplink)(UplinkInput::Audience(watchers)),
             RelayOutput::Dial(link, address) => return Some(IoRequest::Dial(link, address)),
             RelayOutput::Net(action) => return Some(IoRequest::Net(action)),
-            RelayOutput::Note(event) => return Some(IoRequest::Note(event)),
+            RelayOutput::LogEvent(event) => return Some(IoRequest::LogEvent(event)),
         }
         None
     }

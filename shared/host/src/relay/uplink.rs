@@ -119,7 +119,7 @@ impl Uplink {
         match ServerMessage::decode(message).map_err(CloseReason::refused)?.kind {
             Some(Kind::Welcome(welcome)) => {
                 check_epoch(&mut self.lease_epoch, &welcome)?;
-                self.persistent_link.redial.note_served(now);
+                self.persistent_link.redial.on_served(now);
                 let rules = Rules::try_from(welcome.rules.unwrap_or_default())
                     .map_err(CloseReason::refused)?;
                 self.persistent_link.timeout = rules.link_timeout.max(MIN_TIMEOUT);
@@ -137,7 +137,7 @@ impl Uplink {
                 if self
                     .lineage
                     .fork(&lineage)
-                    .is_some_and(|fork| !fork.keeps(end.max(self.fetched)))
+                    .is_some_and(|fork| !fork.can_resume_at(end.max(self.fetched)))
                 {
                     self.resume_tick = None;
                     self.checkpoint = 0;
@@ -236,7 +236,7 @@ impl StateMachine for Uplink {
             }
             UplinkInput::Net(link, NetEvent::Received(channel, message)) => {
                 if let Err(close_reason) = self.receive(now, channel, message) {
-                    self.persistent_link.lose(now, &close_reason);
+                    self.persistent_link.on_closed(now, &close_reason);
                     self.out.push_back(RelayOutput::Net(NetAction::Close(link, close_reason)));
                 } else if !self.fetching && self.fetched < self.checkpoint {
                     self.fetching = true;
@@ -248,7 +248,7 @@ impl StateMachine for Uplink {
             }
             UplinkInput::Net(_, NetEvent::Backlogged(backlogged)) => self.backlogged = backlogged,
             UplinkInput::Net(_, NetEvent::Closed(close_reason)) => {
-                self.persistent_link.lose(now, &close_reason);
+                self.persistent_link.on_closed(now, &close_reason);
                 // If the relay has never been welcomed, it has nothing to serve while it retries.
                 // It is better to tell watchers that the area has no host.
                 let hostless = close_reason.code == CloseCode::Unavailable

@@ -45,7 +45,7 @@ fn check(order: &AreaOrder) -> Result<(), InvalidSetting> {
 impl Host {
     /// Handles a new link whose hello and ticket are valid. The link is admitted or refused within
     /// about 5 s.
-    pub fn visit(&mut self, now: Moment, call: CallId, request: &LinkRequest) {
+    pub fn handle_link(&mut self, now: Moment, call: CallId, request: &LinkRequest) {
         let refusal = request.check_game(self.settings.coordinator.game).err();
         // A host in a cluster needs no directory, because its coordinator knows each shard's host.
         let redirect = self
@@ -66,7 +66,7 @@ impl Host {
                 LinkPurpose::Watch(_)
                 | LinkPurpose::Relay(_)
                 | LinkPurpose::Play(_)
-                | LinkPurpose::Post,
+                | LinkPurpose::Deliver,
                 _,
             ) => {
                 let waiter = Waiter { call, order: None, deadline: now + HELLO_TIMEOUT };
@@ -82,7 +82,7 @@ impl Host {
 
     /// Handles an operator's order. The order is answered once it is durable, or fails after about
     /// 5 s.
-    pub fn steer(&mut self, now: Moment, call: CallId, area: &AreaId, order: AreaOrder) {
+    pub fn handle_order(&mut self, now: Moment, call: CallId, area: &AreaId, order: AreaOrder) {
         if !self.hosts(area) {
             self.out.push_back(HostOutput::Answer(call, OrderOutcome::NotHosted));
         } else if let Err(InvalidSetting(cause)) = check(&order) {
@@ -173,8 +173,9 @@ impl Host {
             }
         };
         slot.orders.push(PendingOrder { call, deadline, tick: None, is_durable: false });
-        self.out
-            .extend(outputs.into_iter().map(|output| HostOutput::Post(assignment.clone(), output)));
+        self.out.extend(
+            outputs.into_iter().map(|output| HostOutput::ToArea(assignment.clone(), output)),
+        );
         // A command is stored once the area has given it its tick.
         if !is_command {
             self.store_controls(now, assignment, Some(call));

@@ -103,7 +103,7 @@ impl Host {
     }
 
     /// The shards that this host hosts or is the standby for.
-    pub fn standing(&self) -> ClusterStatus {
+    pub fn cluster_status(&self) -> ClusterStatus {
         self.coordinator.status()
     }
 
@@ -161,7 +161,7 @@ impl Host {
     }
 
     pub(super) fn is_alone(&self) -> bool {
-        self.settings.coordinator.alone.is_some()
+        self.settings.coordinator.fixed_shard.is_some()
     }
 
     pub(super) fn slot(&mut self, assignment: &Assignment) -> Option<&mut AreaSlot> {
@@ -172,7 +172,7 @@ impl Host {
 
     pub(super) fn log_event(&mut self, area: Option<&AreaId>, kind: EventKind, event: Event) {
         let event = Event { kind: kind.into(), ..event };
-        self.out.push_back(HostOutput::Note(area.cloned(), event.into()));
+        self.out.push_back(HostOutput::LogEvent(area.cloned(), event.into()));
     }
 
     pub(super) fn log_outage(&mut self, now: Moment, what: &'static str, cause: &str) {
@@ -189,7 +189,9 @@ impl Host {
     pub(super) fn drain_coordinator(&mut self, now: Moment) {
         while let Some(output) = self.coordinator.poll_output() {
             match output {
-                CoordinatorOutput::Ask(request) => self.out.push_back(HostOutput::Ask(request)),
+                CoordinatorOutput::LeaseRequest(request) => {
+                    self.out.push_back(HostOutput::LeaseRequest(request))
+                }
                 CoordinatorOutput::Dial(link, address) => {
                     self.out.push_back(HostOutput::Dial(link, address))
                 }
@@ -278,7 +280,7 @@ impl StateMachine for Host {
         match input {
             HostInput::Coordinator(input) => {
                 match &input {
-                    CoordinatorInput::Answered(_, LeaseResponse::Failed(cause)) => {
+                    CoordinatorInput::LeaseResponse(_, LeaseResponse::Failed(cause)) => {
                         self.log_outage(now, "a request for Leases", cause);
                     }
                     CoordinatorInput::Drain => self.is_draining = true,
@@ -294,7 +296,7 @@ impl StateMachine for Host {
             HostInput::Started(assignment, outcome) => self.on_started(now, assignment, outcome),
             HostInput::Stored(assignment, outcome) => self.on_stored(now, assignment, outcome),
             HostInput::Area(assignment, event) => self.on_area_event(now, assignment, event),
-            HostInput::Left(assignment) => {
+            HostInput::LinkClosed(assignment) => {
                 if let Some(slot) = self.slot(&assignment) {
                     slot.links = slot.links.saturating_sub(1);
                     slot.wanted_at = now;

@@ -78,6 +78,6 @@ impl Launch {
 
     /// The id of the incarnation that this job starts.
     pub fn incarnation(&self) -> u64 {
-        self.settings.epoch
+        self.settings.incarnation
     }
 }

@@ -29,7 +29,7 @@ fn full(cause: &str) -> Refusal {
 /// Logs the ways in which an area's stored state overrides the server's settings.
 fn log_what_is_resumed(
     area: &AreaId,
-    ResumeState { saved, controls, .. }: &ResumeState,
+    ResumeState { journal: saved, controls, .. }: &ResumeState,
     counts_down: bool,
 ) {
     let (tick, paused) = (saved.end(), controls.paused);
@@ -52,8 +52,7 @@ impl Host {
             if let Some(refusal) = self.failures.refusal(now, area) {
                 return Err(refusal);
             }
-            let is_full =
-                self.slots.len() + self.failures.count_final() >= self.settings.most_areas;
+            let is_full = self.slots.len() + self.failures.count_final() >= self.settings.max_areas;
             if is_full && self.hosts(area) && !self.settings.kept_awake.contains(area) {
                 return Err(full("the server has as many areas awake as it can"));
             }
@@ -76,7 +75,7 @@ impl Host {
         let fixed = self.settings.seed.map(|seed| seed ^ hash_bytes(area.as_str().as_bytes()));
         let seed = fixed.unwrap_or_else(|| self.rng.bits());
         let epoch = self.rng.bits();
-        AreaSettings { seed, epoch, ..self.settings.area.clone() }
+        AreaSettings { seed, incarnation: epoch, ..self.settings.area.clone() }
     }
 
     pub(super) fn load(&mut self, now: Moment, assignment: Assignment, epoch: u64, lost_at: u64) {
@@ -94,7 +93,7 @@ impl Host {
         loaded: Result<Box<LoadedArea>, Error>,
     ) {
         let Some(lost_at) = self.slot(&assignment).map(|slot| slot.lost_at) else { return };
-        let LoadedArea { saved, controls, left_open_in, rewound } = match loaded {
+        let LoadedArea { journal: saved, controls, left_open_in, rewound } = match loaded {
             Ok(loaded) => *loaded,
             Err(error) => return self.fail_to_wake(now, assignment, error),
         };
@@ -166,8 +165,8 @@ impl Host {
         let slot = self.slots.entry(area.clone()).or_default();
         slot.stage = Stage::Starting { must_finish: false };
         slot.assignment = Some(assignment.clone());
-        slot.executed = resume.saved.end();
-        slot.released = resume.saved.end();
+        slot.executed = resume.journal.end();
+        slot.released = resume.journal.end();
         slot.controls = resume.controls.clone();
         self.out.push_back(HostOutput::Start(assignment, Launch { area, settings, resume }.into()));
     }
@@ -201,7 +200,7 @@ impl Host {
     pub(super) fn on_area_event(&mut self, now: Moment, assignment: Assignment, event: AreaEvent) {
         let Some(slot) = self.slot(&assignment) else { return };
         match event {
-            AreaEvent::Ran(executed) => {
+            AreaEvent::Executed(executed) => {
                 slot.executed = executed.run.end;
                 self.coordinator.handle(now, CoordinatorInput::Ran(assignment, executed));
             }
@@ -242,9 +241,9 @@ impl Host {
     ) {
         let Some(slot) = self.slot(&assignment) else { return };
         slot.released = executed.run.end;
-        self.out.push_back(HostOutput::Post(
+        self.out.push_back(HostOutput::ToArea(
             assignment.clone(),
-            AreaOutput::Sequencer(SequencerInput::Ran(executed)),
+            AreaOutput::Sequencer(SequencerInput::Release(executed)),
         ));
         self.answer_orders(now, &assignment.area);
     }
@@ -304,7 +303,7 @@ impl Host {
             slot.stage = Stage::Starting { must_finish: true };
         } else {
             slot.stage = Stage::Finishing;
-            self.out.push_back(HostOutput::Post(
+            self.out.push_back(HostOutput::ToArea(
                 assignment,
                 AreaOutput::Sequencer(SequencerInput::Finish),
             ));

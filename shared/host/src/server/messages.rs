@@ -31,7 +31,7 @@ pub enum HostInput {
     /// An event from one of an area's state machines.
     Area(Assignment, AreaEvent),
     /// A link that was admitted to an area has ended.
-    Left(Assignment),
+    LinkClosed(Assignment),
 }
 
 /// What the driver must do for a [`Host`](super::Host). If a storage operation fails with the error
@@ -39,7 +39,7 @@ pub enum HostInput {
 #[derive(Debug)]
 pub enum HostOutput {
     /// Send a request to the Lease store.
-    Ask(LeaseRequest),
+    LeaseRequest(LeaseRequest),
     /// Open a link to another host.
     Dial(LinkId, String),
     /// Send on a link to another host, or close it.
@@ -55,7 +55,7 @@ pub enum HostOutput {
     /// Build the area's state machines on a thread that does no network I/O, and then start them.
     Start(Assignment, Box<Launch>),
     /// Pass this to the area's router.
-    Post(Assignment, AreaOutput),
+    ToArea(Assignment, AreaOutput),
     /// Stop the area's state machines, and close its links.
     Stop(Assignment, CloseReason),
     /// Hand the call's link to this area, and send [`HostInput::Left`] when the link ends.
@@ -69,7 +69,7 @@ pub enum HostOutput {
     /// The host's shards or their standbys have changed.
     Changed,
     /// Add an entry to the event log, about this area or about the host as a whole.
-    Note(Option<AreaId>, Box<Event>),
+    LogEvent(Option<AreaId>, Box<Event>),
     /// The host's settings conflict with its cluster's, for this reason.
     Misconfigured(String),
 }

@@ -20,7 +20,7 @@ pub struct HostSettings {
     /// The areas that never sleep.
     pub kept_awake: Vec<AreaId>,
     /// How many areas may be awake.
-    pub most_areas: usize,
+    pub max_areas: usize,
     /// How long an area that nobody wants stays awake.
     pub sleep_after: Duration,
     /// How many areas storage has already.

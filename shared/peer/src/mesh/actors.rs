@@ -18,7 +18,7 @@ use hushnet_client::{
 use hushnet_protocol::Rules;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
 use hushnet_sim::Game;
-use hushnet_transport::{Dialled, LinkTable, NewLink};
+use hushnet_transport::{DialEvent, LinkTable, NewLink};
 use tokio_util::{sync::DropGuard, task::TaskTracker};
 
 use super::lobby_client::{LobbyClient, key_of};
@@ -63,7 +63,7 @@ impl<G: Game> MeshActors<G> {
         let repair = supervisor.mailbox();
         let router = Router {
             links: links.address(),
-            exchange: exchange.address(),
+            delta_sync: exchange.address(),
             session: session.address(),
             repair: repair.address(),
         };
@@ -73,7 +73,7 @@ impl<G: Game> MeshActors<G> {
             move |output| io.route(output)
         };
         let links = supervisor.spawn(&io.links, machines.links, router()).await;
-        supervisor.spawn(&exchange, machines.exchange, router()).await;
+        supervisor.spawn(&exchange, machines.delta_sync, router()).await;
         let repair = supervisor.spawn(&repair, machines.repair, router()).await;
         let session = supervisor.spawn_for_game(&session, machines.session, router()).await;
         supervisor.start();
@@ -128,7 +128,7 @@ impl<G: Game> MeshIo<G> {
 
     fn dial(self: &Arc<Self>, id: LinkId, peer: ClientId, worst: PathKind) {
         let io = self.clone();
-        let planned = self.link_table.plan(id);
+        let planned = self.link_table.register_dial(id);
         let link = async move {
             let path = OnceLock::new();
             let dialling = async {
@@ -139,11 +139,13 @@ impl<G: Game> MeshIo<G> {
             // machine on this peer's local network.
             let report = |dialled| {
                 io.links.deliver(match dialled {
-                    Dialled::Opened => LinksInput::Opened(id, path.get().copied().unwrap_or(worst)),
-                    Dialled::Untrusted(reason) => {
+                    DialEvent::Opened => {
+                        LinksInput::Opened(id, path.get().copied().unwrap_or(worst))
+                    }
+                    DialEvent::Untrusted(reason) => {
                         LinksInput::Net(id, NetEvent::Closed(CloseReason::refused(reason)))
                     }
-                    Dialled::Net(event) => LinksInput::Net(id, event),
+                    DialEvent::Net(event) => LinksInput::Net(id, event),
                 })
             };
             io.link_table.open((id, planned), dialling, report).await;

@@ -257,7 +257,7 @@ impl<G: Game> Lobby<G> {
         let settings = PeerSettings {
             peer,
             mesh_rules,
-            founds_in: self.starts_game.then_some(start_in),
+            starts_game_in: self.starts_game.then_some(start_in),
             open_hashes: self.open_hashes,
         };
         wait(async move {

@@ -149,7 +149,7 @@ fn a_world_neither_sends_nor_saves_what_cannot_be_decoded() {
     let (mut world, mut record) = (World::new(Shop { unsent: None }, 0, 60, 1), Record::default());
     assert_eq!(world.encode_verified(), world.encode());
     world.step(&[], &mut record).unwrap();
-    assert!(world.post().outbox().is_empty());
+    assert!(world.message_state().outbox().is_empty());
     assert_mentions(record.effects()[0], &["a message", "::Internal` has `#[serde(tag)]`"]);
     assert_mentions(world.encode_verified().unwrap_err(), &["tick 1", "Internal", "serde(tag)"]);
 }

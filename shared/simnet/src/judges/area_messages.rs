@@ -40,12 +40,12 @@ impl MessageLog {
     /// Notes the facts of the next tick of `world`.
     pub fn note<G: Game>(&mut self, world: &World<G>, facts: &[FactOf<G>]) {
         let tick = world.tick();
-        let message_state = world.post();
+        let message_state = world.message_state();
         for fact in facts {
-            let FactKind::Post { fact, .. } = &fact.kind else { continue };
+            let FactKind::Message { fact, .. } = &fact.kind else { continue };
             match **fact {
-                MessageFact::Arrived { ref parcel, creation_id, .. } => {
-                    let message = SentEnvelope { envelope: parcel.clone(), creation_id };
+                MessageFact::Arrived { ref envelope, creation_id, .. } => {
+                    let message = SentEnvelope { envelope: envelope.clone(), creation_id };
                     self.arrivals.push(Arrival { tick, message, is_revoked: false });
                 }
                 MessageFact::Settled { number, bounce } => {

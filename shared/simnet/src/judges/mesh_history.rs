@@ -57,11 +57,11 @@ impl<G: Game> MeshHistoryJudge<G> {
         let mut matches = true;
         let adopted = matches!(history_event, HistoryEvent::Adopted(_));
         let checkpoint = match history_event {
-            HistoryEvent::Ran(facts) => {
+            HistoryEvent::TickFinalized(facts) => {
                 self.since.push(facts);
                 return Ok(true);
             }
-            HistoryEvent::Reached(hash) => {
+            HistoryEvent::CheckpointReached(hash) => {
                 let (tick, expected) = self.replay()?;
                 matches = hash == expected || self.corrupted;
                 (tick, hash)

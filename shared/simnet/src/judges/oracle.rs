@@ -162,7 +162,7 @@ impl<G: Game> Oracle<G> {
         incarnation: u64,
         resume: &ResumeState,
     ) -> Result<Author, GameError> {
-        let saved = &resume.saved;
+        let saved = &resume.journal;
         let epoch = resume.lease_epoch;
         let base = decode_snapshot::<G>(saved.base.snapshot.clone())?;
         if epoch < self.newest.epoch {
@@ -176,8 +176,8 @@ impl<G: Game> Oracle<G> {
             saved.runs.iter().try_for_each(|run| self.note_release(author, run))?;
             return Ok(author);
         }
-        let is_same_area =
-            self.starts > 0 && base.post().creation_id == self.world.post().creation_id;
+        let is_same_area = self.starts > 0
+            && base.message_state().creation_id == self.world.message_state().creation_id;
         if is_same_area {
             // The base may include runs that were executed but never released.
             let author =

@@ -80,7 +80,7 @@ impl Scenario {
             local_players: 1 + usize::from(rng.chance(1, 4)),
             watchers: rng.below(3) as usize,
             relays: rng.below(3) as usize,
-            noisy: rng.chance(1, 2),
+            sends_crowd_input: rng.chance(1, 2),
             length: Duration::from_secs(10) + millis(rng, 10_000),
             conditions: Conditions {
                 rtt: millis(rng, 300),

@@ -27,17 +27,19 @@ const SLOW_ODDS: u64 = 200;
 const FAULT_AFTERMATH: Duration = Duration::from_secs(8);
 
 fn service_of(request: &HostOutput) -> Who {
-    if matches!(request, HostOutput::Ask(_)) { Who::Leases } else { Who::Storage }
+    if matches!(request, HostOutput::LeaseRequest(_)) { Who::Leases } else { Who::Storage }
 }
 
 /// The input that a host gets when its request times out or is refused.
 fn failure_of(request: &HostOutput) -> HostInput {
     let error = Error::new(ErrorKind::Unreachable, "no answer");
     match request {
-        HostOutput::Ask(request) => HostInput::Coordinator(CoordinatorInput::Answered(
-            request.clone(),
-            LeaseResponse::Failed(error.to_string()),
-        )),
+        HostOutput::LeaseRequest(request) => {
+            HostInput::Coordinator(CoordinatorInput::LeaseResponse(
+                request.clone(),
+                LeaseResponse::Failed(error.to_string()),
+            ))
+        }
         HostOutput::ListAwake => HostInput::Listed(Err(error)),
         HostOutput::Load(assignment, _) => HostInput::Loaded(assignment.clone(), Err(error)),
         HostOutput::Store(assignment, ..) => HostInput::Stored(assignment.clone(), Err(error)),
@@ -112,7 +114,7 @@ impl<G: Tools> Simulation<G> {
             reserved.node != sender.node && reserved.period.contains(&self.now)
         });
         let passes = self.network.passes(sender.node, service)
-            && !(barred && matches!(request, HostOutput::Ask(_)));
+            && !(barred && matches!(request, HostOutput::LeaseRequest(_)));
         let awaited = passes && latency < TIMEOUT;
         if !awaited {
             self.schedule_call(TIMEOUT, ClusterCall::Answers(sender, failure_of(&request)));
@@ -225,7 +227,7 @@ impl<G: Tools> Simulation<G> {
         let failure = failure_of(&request);
         let cluster = self.cluster.as_mut().expect("it has services");
         match request {
-            HostOutput::Ask(request) => {
+            HostOutput::LeaseRequest(request) => {
                 let written =
                     if let LeaseRequest::Write(lease) = &request { Some(lease) } else { None };
                 let old = written.and_then(|lease| cluster.leases.shard(lease.shard)).cloned();
@@ -233,7 +235,7 @@ impl<G: Tools> Simulation<G> {
                 if let (Some((old, new)), LeaseResponse::Changed(_)) = (old.zip(written), &answer) {
                     self.judge_change(&old, new);
                 }
-                HostInput::Coordinator(CoordinatorInput::Answered(request, answer))
+                HostInput::Coordinator(CoordinatorInput::LeaseResponse(request, answer))
             }
             HostOutput::ListAwake => {
                 let awake = cluster.storage.iter().filter(|(_, storage)| storage.is_awake());

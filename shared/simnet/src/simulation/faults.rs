@@ -196,7 +196,7 @@ impl<G: Tools> Simulation<G> {
                 self.disk.folder.remove_newest_journal(area).expect("the disk is in order");
                 let judges = self.judges.of(area);
                 judges.oracle.is_damaged = true;
-                if self.disk.folder.load(area).is_ok_and(|loaded| loaded.saved.is_none()) {
+                if self.disk.folder.load(area).is_ok_and(|loaded| loaded.journal.is_none()) {
                     judges.orders.excuse_commands();
                 }
                 return;
@@ -225,7 +225,7 @@ impl<G: Tools> Simulation<G> {
         if let Some(server) =
             node.server.as_mut().filter(|_| self.network.connectivity[index].pauses == 0)
         {
-            server.host.part.force_sleep(node.clock.read(self.now), area);
+            server.host.machine.force_sleep(node.clock.read(self.now), area);
             self.servers_faulty_until = self.servers_faulty_until.max(self.now + HOST_RECOVERY);
             self.settle(index);
         }
@@ -250,7 +250,7 @@ impl<G: Tools> Simulation<G> {
             peer.history_judge.corrupted = true;
             peer.session().corrupt();
         } else if let Some(area) = areas.find(|area| area.assignment.area == self.scenario.area) {
-            let authority = &mut area.authority.part;
+            let authority = &mut area.authority.machine;
             self.judges.of(&self.scenario.area).oracle.corrupt(authority.state().tick());
             self.failure = self.failure.take().or(authority.corrupt().err().map(Into::into));
         }

@@ -38,7 +38,7 @@ impl<G: Tools> Simulation<G> {
             origin: START + self.now - node.clock.read(self.now),
             first_tick_at,
         };
-        node.server = Some(Server::new(index, node.who, &self.scenario, start));
+        node.server = Some(Server::new::<G>(index, node.who, &self.scenario, start));
     }
 
     /// Passes a host's pending outputs to the Leases, storage, the directory and the operator.
@@ -47,7 +47,7 @@ impl<G: Tools> Simulation<G> {
         let Some(server) = &mut self.nodes[index].server else { return };
         self.failure = self.failure.take().or(server.failure.take());
         let sender = Sender { node: index, process_id: server.process_id };
-        let is_drained = server.host.part.is_drained();
+        let is_drained = server.host.machine.is_drained();
         for output in std::mem::take(&mut server.pending_outputs) {
             self.last_job += 1;
             match output {

@@ -155,7 +155,7 @@ impl<G: Tools> Simulation<G> {
             let lag = host
                 .area
                 .sequencer
-                .part
+                .machine
                 .describe(self.nodes[node].clock.read(self.now))
                 .seal_lag_ms;
             u128::from(lag) < MAX_LAG.as_millis()

@@ -41,7 +41,7 @@ impl<G: Tools> Simulation<G> {
         let settings = PeerSettings {
             peer,
             mesh_rules: scenario.mesh_rules(),
-            founds_in,
+            starts_game_in: founds_in,
             open_hashes: scenario.open_hashes,
         };
         let links = scenario.mesh_links().into_iter().flat_map(|(a, b)| [(a, b), (b, a)]);
@@ -103,7 +103,7 @@ impl<G: Tools> Simulation<G> {
     pub(super) fn read_history_events(&mut self, index: usize) {
         let Some(peer) = &mut self.nodes[index].peer else { return };
         for history_event in peer.session().history_events() {
-            if let HistoryEvent::Ran(facts) = &history_event {
+            if let HistoryEvent::TickFinalized(facts) = &history_event {
                 let own =
                     facts.iter().filter(|f| f.is_input() && peer.players().contains(&f.player));
                 self.judges.report.input_changes += own.count() as u64;

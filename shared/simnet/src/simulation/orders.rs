@@ -66,7 +66,7 @@ impl<G: Tools> Simulation<G> {
             let is_frozen = self.network.connectivity[index].pauses > 0;
             let Some(server) = node.server.as_mut().filter(|_| !is_frozen) else { continue };
             let (call, order) = self.operator.call(self.now, (&area, index), &mut self.judges);
-            server.host.part.steer(node.clock.read(self.now), call, &area, order);
+            server.host.machine.handle_order(node.clock.read(self.now), call, &area, order);
             self.settle(index);
         }
     }

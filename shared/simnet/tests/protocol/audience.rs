@@ -167,7 +167,7 @@ struct FanoutHarness(Fanout);
 
 impl FanoutHarness {
     fn new(relay_settings: RelaySettings) -> Self {
-        let settings = AreaSettings { epoch: INCARNATION, ..AreaSettings::default() };
+        let settings = AreaSettings { incarnation: INCARNATION, ..AreaSettings::default() };
         let area = AreaId::default();
         let world = AreaSettings::default().new_area(&area).world::<FactLog>().unwrap();
         let saved = AreaJournal::new(settings.rules, &world).unwrap();

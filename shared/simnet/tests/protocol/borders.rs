@@ -18,7 +18,7 @@ fn walks(sequence: u64, x: i8) -> FactOf<Plaza> {
 }
 
 fn message_fact(fact: MessageFact) -> FactOf<Plaza> {
-    Fact { player: NOBODY, kind: FactKind::Post { order: 0, fact: fact.into() } }
+    Fact { player: NOBODY, kind: FactKind::Message { order: 0, fact: fact.into() } }
 }
 
 fn step(world: &mut World<Plaza>, facts: &[FactOf<Plaza>]) -> bool {
@@ -31,7 +31,7 @@ fn crossing() -> Timeline<Plaza> {
     let mut timeline = Timeline::new(world("x0y0"), 60, vec![]);
     timeline.insert(0, Fact { player: ME, kind: FactKind::Join { name: String::new() } });
     timeline.insert(0, walks(1, 1));
-    while timeline.present().post().outbox().is_empty() {
+    while timeline.present().message_state().outbox().is_empty() {
         timeline.seal(timeline.head().saturating_sub(10));
         timeline.advance(timeline.head() + 1).unwrap();
     }
@@ -39,8 +39,9 @@ fn crossing() -> Timeline<Plaza> {
 }
 
 fn arrival(outbox_of: &World<Plaza>, source: &str, refused: bool) -> FactOf<Plaza> {
-    let parcel = Envelope { area: source.parse().unwrap(), ..outbox_of.post().outbox()[0].clone() };
-    message_fact(MessageFact::Arrived { parcel, creation_id: 0, refused })
+    let parcel =
+        Envelope { area: source.parse().unwrap(), ..outbox_of.message_state().outbox()[0].clone() };
+    message_fact(MessageFact::Arrived { envelope: parcel, creation_id: 0, refused })
 }
 
 #[test]
@@ -48,18 +49,20 @@ fn a_player_who_crosses_during_a_rollback_exists_exactly_once() {
     let mut timeline = crossing();
     let head = timeline.head();
     let here = |world: &World<Plaza>| world.game().avatars().contains_key(&ME);
-    assert!(!here(timeline.present()) && timeline.final_state().post().outbox().is_empty());
+    assert!(
+        !here(timeline.present()) && timeline.final_state().message_state().outbox().is_empty()
+    );
 
     // Late facts show that the player stopped before the border, and then walked on.
     timeline.insert(head - 5, walks(2, 0));
     timeline.advance(head + 3).unwrap();
-    assert!(here(timeline.present()) && timeline.present().post().outbox().is_empty());
+    assert!(here(timeline.present()) && timeline.present().message_state().outbox().is_empty());
     timeline.insert(head - 3, walks(3, 1));
     timeline.seal(head + 3);
     timeline.advance(head + 3).unwrap();
     let left = timeline.final_state();
     assert_eq!(
-        (here(left), left.post().outbox().len(), left.post().outbox()[0].number),
+        (here(left), left.message_state().outbox().len(), left.message_state().outbox()[0].number),
         (false, 1, 1)
     );
 
@@ -89,9 +92,9 @@ fn a_traveller_bounces_off_a_full_area_and_off_one_that_does_not_exist() {
         &mut home,
         &[message_fact(MessageFact::Settled { number: 1, bounce: None }), walks(2, 0)]
     ));
-    assert_eq!(home.post().whereabouts()[&ME], Some("x1y0".parse().unwrap()));
+    assert_eq!(home.message_state().whereabouts()[&ME], Some("x1y0".parse().unwrap()));
     assert!(step(&mut home, &[arrival(&full, "x1y0", false)]));
     // The player's old seat ends after its return, which must not remove the avatar.
     assert!(step(&mut home, &[Fact { player: ME, kind: FactKind::Depart }]));
-    assert!(home.post().whereabouts().is_empty());
+    assert!(home.message_state().whereabouts().is_empty());
 }

@@ -4,7 +4,9 @@ use std::{cell::Cell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use hushnet_arcade::Yard;
 use hushnet_client::{Event, Status};
-use hushnet_proto::{Dispatch, Piece, ServerMessage, dispatch, server_message::Kind};
+use hushnet_proto::{
+    Fragment, ReplicationMessage, ServerMessage, replication_message, server_message::Kind,
+};
 use hushnet_sim::FactKind;
 use hushnet_simnet::{
     Conditions, Report, Scenario, Simulation,
@@ -88,16 +90,21 @@ fn a_standby_that_acks_what_it_does_not_hold_counts_as_a_revision() {
     let mut simulation = Simulation::<Yard>::new(cluster(2, &["crash:host@6s+5s"])).unwrap();
     simulation.run_until(ms(5000)).unwrap();
     simulation.tamper(|_, bytes| {
-        let Ok(ServerMessage { kind: Some(Kind::Piece(piece)) }) = Message::decode(bytes.clone())
+        let Ok(ServerMessage { kind: Some(Kind::Fragment(piece)) }) =
+            Message::decode(bytes.clone())
         else {
             return bytes;
         };
-        let mut sent = Dispatch::decode(piece.data).unwrap_or_default();
-        if sent.kind.take_if(|kind| matches!(kind, dispatch::Kind::ReplicatedRun(_))).is_none() {
+        let mut sent = ReplicationMessage::decode(piece.data).unwrap_or_default();
+        if sent
+            .kind
+            .take_if(|kind| matches!(kind, replication_message::Kind::ReplicatedRun(_)))
+            .is_none()
+        {
             return bytes;
         }
-        let piece = Piece { data: sent.encode_to_vec().into(), ..Piece::default() };
-        ServerMessage { kind: Some(Kind::Piece(piece)) }.encode_to_vec().into()
+        let piece = Fragment { data: sent.encode_to_vec().into(), ..Fragment::default() };
+        ServerMessage { kind: Some(Kind::Fragment(piece)) }.encode_to_vec().into()
     });
     assert!(simulation.finish(FINAL_INPUT).unwrap().failures().contains(&"revisions"));
 }

@@ -82,7 +82,7 @@ fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
         relay,
     )
     .unwrap()
-    .gate;
+    .player_links;
     let client = ClientId::from_key_hash(&[1; 32]);
     let mut handle = |input| {
         links.handle(Moment::ZERO, input);

@@ -154,7 +154,7 @@ fn a_forged_answer_to_an_area_message_counts_as_misdelivered() {
     // Replace the destination's first reply with a claim that every message has been delivered.
     harness.at(1000).sim.tamper(|_, bytes| {
         match ServerMessage::decode(bytes.clone()).map(|m| m.kind) {
-            Ok(Some(server_message::Kind::Reception(_))) => {
+            Ok(Some(server_message::Kind::DeliveryStatus(_))) => {
                 let delivered =
                     server_message::Kind::Delivered(hushnet_proto::Delivered { number: 9 });
                 ServerMessage { kind: Some(delivered) }.encode_to_vec().into()

@@ -146,7 +146,7 @@ fn a_lost_request_and_a_lost_reply_do_not_wedge_recovery() {
     // Every copy of the first player's first request is lost.
     simulation.peer(Player(0)).set_send_filter(rewriting(move |_, kind| {
         let Kind::Heartbeat(heartbeat) = kind else { return };
-        let want = &mut heartbeat.claims.get_or_insert_default().want;
+        let want = &mut heartbeat.claims.get_or_insert_default().transfer_request;
         if *want > 0 && *first.get_or_insert(*want) == *want {
             *want = 0;
             lost_requests.set(lost_requests.get() + 1);
@@ -327,7 +327,8 @@ fn a_peer_that_wakes_far_behind_loses_its_seniority() {
     let seen = ages.clone();
     simulation.peer(Player(0)).set_send_filter(rewriting(move |_, kind| {
         let Kind::Heartbeat(heartbeat) = kind else { return };
-        let (born, (least, most)) = (heartbeat.claims.get_or_insert_default().born, seen.get());
+        let (born, (least, most)) =
+            (heartbeat.claims.get_or_insert_default().sponsor_started_at, seen.get());
         seen.set((least.min(born), most.max(born)));
     }));
     assert_eq!(passed(simulation.finish(1).unwrap()).recoveries, 1);

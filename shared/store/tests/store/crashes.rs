@@ -133,7 +133,7 @@ impl Writer {
         let loaded = folder.load(&self.area).map_err(|error| error.to_string())?;
         let awake = folder.areas().unwrap().contains(&(self.area.clone(), true));
         for (holds, message) in [
-            (self.journals.contains(&loaded.saved), "the journal is lost"),
+            (self.journals.contains(&loaded.journal), "the journal is lost"),
             (self.controls.contains(&loaded.controls), "the controls are lost"),
             (self.awake.contains(&awake), "the awake mark is wrong"),
             (!loaded.rewound, "a crash looks like a rewind"),
@@ -142,7 +142,7 @@ impl Writer {
                 return Err(format!("{}: {message}", self.area));
             }
         }
-        self.known = State { saved: loaded.saved, controls: loaded.controls, awake };
+        self.known = State { saved: loaded.journal, controls: loaded.controls, awake };
         (self.begun, self.failed) = (false, None);
         Ok(())
     }
@@ -152,7 +152,8 @@ fn simulate(seed: u64, ignore_syncs: bool) -> Result<(), String> {
     let (mut rng, disk) = (Rng::new(seed), MemoryFileSystem::default());
     disk.ignore_syncs(ignore_syncs);
     let retention = if rng.chance(1, 2) { Duration::ZERO } else { Duration::MAX };
-    let reopen = || Folder::on(disk.clone(), DATA.as_ref(), retention).map_err(|e| e.to_string());
+    let reopen =
+        || Folder::open_on(disk.clone(), DATA.as_ref(), retention).map_err(|e| e.to_string());
     let clear_faults = || {
         disk.fail_after(None);
         disk.set_full(false);
@@ -202,6 +203,6 @@ fn a_backup_is_synced_and_independent() {
     folder.write(&main, &begin(journal(60))).unwrap();
     for seed in 0..20 {
         backup.cut_power(&mut Rng::new(seed));
-        assert_eq!(open(&backup).load(&main).unwrap().saved, Some(journal(0)));
+        assert_eq!(open(&backup).load(&main).unwrap().journal, Some(journal(0)));
     }
 }

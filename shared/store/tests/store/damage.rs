@@ -51,7 +51,7 @@ fn a_record_that_ends_with_zeros_in_a_new_sector_does_not_pass_for_torn() {
         folder
             .write(&main, &StorageWrite::Append { base: 0, from: 0, runs: saved.runs.clone() })
             .unwrap();
-        assert_eq!(folder.load(&main).unwrap().saved, Some(saved));
+        assert_eq!(folder.load(&main).unwrap().journal, Some(saved));
         assert_flips_are_found(&disk, JOURNAL, 30);
     }
 }
@@ -68,7 +68,7 @@ fn a_torn_tail_stays_until_the_next_begin() {
     disk.set_full(false);
 
     let folder = open(&disk);
-    assert_eq!(folder.load(&main).unwrap().saved, Some(journal(0)));
+    assert_eq!(folder.load(&main).unwrap().journal, Some(journal(0)));
     assert_eq!(folder.write(&main, &append).unwrap_err().kind(), ErrorKind::Storage);
     assert!(disk.read(&path).unwrap().len() > whole.len());
     folder.write(&main, &begin(journal(0))).unwrap();

@@ -12,7 +12,7 @@ pub const DATA: &str = "srv/data";
 pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../games/stock/samples");
 
 pub fn open(disk: &MemoryFileSystem) -> Folder {
-    Folder::on(disk.clone(), DATA.as_ref(), Duration::MAX).unwrap()
+    Folder::open_on(disk.clone(), DATA.as_ref(), Duration::MAX).unwrap()
 }
 
 pub fn area(name: &str) -> AreaId {

@@ -60,7 +60,7 @@ fn areas_that_a_file_system_would_confuse_stay_apart() {
     }
     let folder = open(&disk);
     for (tick, area) in (0..).zip(&areas) {
-        assert_eq!(folder.load(area).unwrap().saved, Some(journal(tick)));
+        assert_eq!(folder.load(area).unwrap().journal, Some(journal(tick)));
     }
     assert_eq!(folder.areas().unwrap(), areas.map(|area| (area, true)));
 }
@@ -79,7 +79,7 @@ fn a_folder_of_release_0_1_0_is_read_as_it_is_and_renamed_when_opened() {
     assert_eq!(names(), ["%4Cobby"]);
     assert_eq!(read_area(data.path(), &lobby).unwrap(), saved);
     let loaded = folder.load(&lobby).unwrap();
-    assert_eq!((loaded.saved.as_ref(), loaded.rewound), (saved.first(), false));
+    assert_eq!((loaded.journal.as_ref(), loaded.rewound), (saved.first(), false));
     assert_eq!(folder.areas().unwrap(), [(lobby, true)]);
 
     // If an area has a folder under both names, opening fails and keeps both.
@@ -96,12 +96,12 @@ fn a_migration_survives_a_power_cut_at_any_step() {
     for seed in 0..64 {
         let disk = old.backup();
         disk.fail_after(Some(seed % 8));
-        drop(Folder::on(disk.clone(), DATA.as_ref(), Duration::MAX));
+        drop(Folder::open_on(disk.clone(), DATA.as_ref(), Duration::MAX));
         disk.cut_power(&mut Rng::new(seed));
         disk.fail_after(None);
         let folder = open(&disk);
         for (name, bytes) in names.iter().zip(&journals) {
-            let saved = folder.load(&area(name)).unwrap().saved;
+            let saved = folder.load(&area(name)).unwrap().journal;
             assert_eq!(saved, Some(format::parse(bytes).unwrap().0), "seed {seed}");
         }
     }

@@ -49,7 +49,7 @@ fn a_repeated_append_replaces_whatever_the_failed_one_left() {
     assert_eq!(folder.write(&main, &append).unwrap_err().kind(), ErrorKind::Unreachable);
     fs::write(&path, [bytes, vec![0xff; 999]].concat()).unwrap();
     folder.write(&main, &append).unwrap();
-    assert_eq!(folder.load(&main).unwrap().saved, Some(saved));
+    assert_eq!(folder.load(&main).unwrap().journal, Some(saved));
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_journal_that_was_restored_from_a_backup_meanwhile_is_left_whole() {
     folder.write(&main, &append(0)).unwrap();
     fs::write(&path, backup).unwrap();
     assert_eq!(folder.write(&main, &append(6)).unwrap_err().kind(), ErrorKind::Storage);
-    assert_eq!(folder.load(&main).unwrap().saved, Some(journal(0)));
+    assert_eq!(folder.load(&main).unwrap().journal, Some(journal(0)));
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn with_journals(bases: &[u64]) -> MemoryFileSystem {
 /// The base of the newest journal, and whether the load noticed that a newer one was removed.
 fn newest(folder: &Folder) -> (Option<u64>, bool) {
     let loaded = folder.load(&AreaId::default()).unwrap();
-    (loaded.saved.map(|saved| saved.first_tick()), loaded.rewound)
+    (loaded.journal.map(|saved| saved.first_tick()), loaded.rewound)
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn controls_can_come_before_the_first_journal() {
         open(&disk).write(&main, &StorageWrite::Controls(controls())).unwrap();
         disk.cut_power(&mut Rng::new(0));
         let loaded = open(&disk).load(&main).unwrap();
-        assert_eq!((loaded.saved, loaded.controls), (None, controls()));
+        assert_eq!((loaded.journal, loaded.controls), (None, controls()));
     }
 }
 

@@ -74,7 +74,7 @@ impl<G: Game> Session<G> {
         self.links[route] = Some(link);
         self.follower.keep_snapshot_from(route, Some(link));
         let fork = self.lineage.fork(&info.lineage);
-        if let Some(fork) = fork.filter(|fork| !fork.keeps(self.follower.highest_sealed)) {
+        if let Some(fork) = fork.filter(|fork| !fork.can_resume_at(self.follower.highest_sealed)) {
             self.revoke(fork.tick.max(info.rules.first_tick));
         }
         self.lineage = info.lineage;
@@ -200,7 +200,7 @@ impl<G: Game> StateMachine for Session<G> {
                 self.links[route] = Some(link);
                 self.send_hello(now, link, route);
             }
-            SessionInput::Approached(link) => {
+            SessionInput::SuccessorOpened(link) => {
                 self.successor = Some(link);
                 self.send_hello(now, link, Route::Feed);
             }

@@ -177,7 +177,7 @@ impl<G: Game> Session<G> {
                 self.outbox.events.push(Event::Desynced { tick: comparison.tick });
             }
             let link = self.links[self.follower.route];
-            self.out.push_back(ClientOutput::Repair(RepairInput::Verdict(link, comparison)));
+            self.out.push_back(ClientOutput::Repair(RepairInput::Compared(link, comparison)));
         }
         if let Some(bundle) =
             self.follower.evidence.as_mut().and_then(|evidence| evidence.ready.take())

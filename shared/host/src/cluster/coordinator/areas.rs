@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use hushnet_base::{AreaId, CloseReason, Moment};
-use hushnet_proto::{CloseCode, Controls, dispatch::Kind};
+use hushnet_proto::{CloseCode, Controls, replication_message::Kind};
 use hushnet_protocol::{AreaJournal, StorageWrite};
 
 use super::Coordinator;
@@ -241,7 +241,7 @@ impl Coordinator {
         assignment: &Assignment,
         outcome: WriteOutcome,
     ) {
-        let alone = self.settings.alone.is_some();
+        let alone = self.settings.fixed_shard.is_some();
         let Some(hosted) = self.hosted_area(assignment) else { return };
         match (outcome, hosted.writing.take()) {
             (WriteOutcome::Retry, _) => hosted.retry_at = now + STORE_RETRY,
@@ -293,7 +293,7 @@ impl Coordinator {
     /// allows. Then starts the next write to storage, if one is due.
     fn advance(&mut self, now: Moment, area: &AreaId) {
         let index = self.shard_of(area);
-        let alone = self.settings.alone.is_some();
+        let alone = self.settings.fixed_shard.is_some();
         let Some(shard) = self.shards.get_mut(&index) else { return };
         let commit_point =
             shard.commit_point(self.membership.is_fresh(now).then_some(self.membership.term));

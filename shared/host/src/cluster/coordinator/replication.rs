@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use hushnet_base::{LinkId, Moment};
-use hushnet_proto::{Begin, Dispatch, Holding, Pod, dispatch::Kind};
+use hushnet_proto::{Begin, Pod, ReplicationAck, ReplicationMessage, replication_message::Kind};
 
 use super::Coordinator;
 use crate::cluster::shard::{Exclusion, Shard, StandbySession, id_of};
@@ -25,8 +25,15 @@ impl Coordinator {
             if linked && !needed.contains(id) {
                 let session = standby.session;
                 let kind = Some(Kind::Dismissed(true));
-                self.peers
-                    .send(id, &Dispatch { shard: index, session, kind, ..Dispatch::default() });
+                self.peers.send(
+                    id,
+                    &ReplicationMessage {
+                        shard: index,
+                        session,
+                        kind,
+                        ..ReplicationMessage::default()
+                    },
+                );
             }
             linked && needed.contains(id)
         });
@@ -60,7 +67,7 @@ impl Coordinator {
         let replicas = areas.map(|(area, replica)| (area, Some(Kind::Replica(replica.encode()))));
         for (area, kind) in [begin].into_iter().chain(replicas).chain([(String::new(), None)]) {
             let serial = if kind.is_none() { target } else { 0 };
-            self.peers.send(id, &Dispatch { shard: index, session, serial, area, kind });
+            self.peers.send(id, &ReplicationMessage { shard: index, session, serial, area, kind });
         }
         hosting.standby_sessions.insert(
             id.to_owned(),
@@ -68,7 +75,7 @@ impl Coordinator {
         );
     }
 
-    pub(super) fn on_standby_ack(&mut self, now: Moment, id: &str, holding: Holding) {
+    pub(super) fn on_standby_ack(&mut self, now: Moment, id: &str, holding: ReplicationAck) {
         let found = self.shards.iter_mut().find_map(|(&index, shard)| {
             let hosting = shard.hosting.as_mut()?;
             let is_in_lease = id_of(&shard.lease.standby) == Some(id);

@@ -1,7 +1,7 @@
 //! The standby's side of replication: applying and acking the host's replication messages.
 
 use hushnet_base::Moment;
-use hushnet_proto::{Begin, Dispatch, Holding, dispatch::Kind};
+use hushnet_proto::{Begin, ReplicationAck, ReplicationMessage, replication_message::Kind};
 
 use super::Coordinator;
 use crate::cluster::{
@@ -10,12 +10,14 @@ use crate::cluster::{
 };
 
 impl Coordinator {
-    pub(super) fn on_dispatch(&mut self, now: Moment, host: &str, dispatch: Dispatch) {
+    pub(super) fn on_dispatch(&mut self, now: Moment, host: &str, dispatch: ReplicationMessage) {
         let (session, serial) = (dispatch.session, dispatch.serial);
-        let affects_placement =
-            matches!(dispatch.kind, Some(Kind::News(_) | Kind::Begin(_) | Kind::Dismissed(_)));
+        let affects_placement = matches!(
+            dispatch.kind,
+            Some(Kind::LeaseUpdate(_) | Kind::Begin(_) | Kind::Dismissed(_))
+        );
         let refused = self.apply_dispatch(now, host, dispatch).is_none();
-        self.peers.ack(host, Holding { taken: 0, session, serial, refused });
+        self.peers.ack(host, ReplicationAck { received_bytes: 0, session, serial, refused });
         if affects_placement {
             self.reconcile(now);
         }
@@ -23,10 +25,15 @@ impl Coordinator {
 
     /// Applies a replication message. Returns `None` to refuse it, because it belongs to no current
     /// session or cannot be applied.
-    fn apply_dispatch(&mut self, now: Moment, host: &str, dispatch: Dispatch) -> Option<()> {
-        let Dispatch { shard: index, session, area, kind, .. } = dispatch;
+    fn apply_dispatch(
+        &mut self,
+        now: Moment,
+        host: &str,
+        dispatch: ReplicationMessage,
+    ) -> Option<()> {
+        let ReplicationMessage { shard: index, session, area, kind, .. } = dispatch;
         match kind {
-            Some(Kind::News(lease)) => {
+            Some(Kind::LeaseUpdate(lease)) => {
                 self.learn_if_newer(now, lease);
                 return Some(());
             }
