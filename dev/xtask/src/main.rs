@@ -1,4 +1,4 @@
-//! `cargo xtask`: the demo and the page, and a way to the checks.
+//! `cargo xtask`: builds and starts the demo, the page, the checks and the benchmarks.
 
 use std::{env, ffi::OsString, process::ExitCode};
 
@@ -14,7 +14,7 @@ Commands:
   bench   Measure hushnet beside GGRS, and print the ratios
   seed    Run one seed of a sweep, and print its scenario and report";
 
-/// Long enough to show to others.
+/// How long the demo runs when it has a page, so that there is time to show it to others.
 const DEMO_SECONDS: &str = "3600";
 
 fn main() -> Result<ExitCode> {
@@ -23,8 +23,14 @@ fn main() -> Result<ExitCode> {
         words.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag))
     };
     let mut cargo = cargo_at(env!("CARGO"));
-    cargo.args(["run", "--release", "--manifest-path"]).arg(root().join("Cargo.toml"));
-    match words.first().and_then(|word| word.to_str()) {
+    cargo.args(["run", "--manifest-path"]).arg(root().join("Cargo.toml"));
+    let task = words.first().and_then(|word| word.to_str());
+    if task == Some("demo") {
+        cargo.args(["--profile", "demo", "--no-default-features"]);
+    } else {
+        cargo.arg("--release");
+    }
+    match task {
         Some("page") if words.len() == 1 => {
             println!("{}", Toolchain::find()?.build_page()?.display());
             return Ok(ExitCode::SUCCESS);
@@ -37,9 +43,9 @@ fn main() -> Result<ExitCode> {
             match Toolchain::find() {
                 Ok(toolchain) => {
                     cargo.arg("--page").arg(toolchain.build_page()?);
-                    cargo.args(
-                        ["--seconds", DEMO_SECONDS].into_iter().filter(|_| !has("--seconds")),
-                    );
+                    if !has("--seconds") {
+                        cargo.args(["--seconds", DEMO_SECONDS]);
+                    }
                 }
                 Err(cause) => {
                     eprintln!("There is no page, because {cause}. This is the terminal demo.")
