@@ -24,7 +24,7 @@ use crate::{
 /// 1,024 open files.
 const SOCKETS: usize = 256;
 /// The most watchers that a socket's buffer has room for.
-const MOST_PER_SOCKET: usize = 256;
+const MAX_PER_SOCKET: usize = 256;
 /// How many joins may be in progress at once. More would only queue up on loopback.
 const JOINING: u32 = 64;
 /// A watcher that is further behind its area's newest batch than this has lost its feed.
@@ -56,7 +56,7 @@ impl Ramp {
     pub fn new(settings: LoadSettings, meter: Arc<Meter>) -> Self {
         let areas = settings.areas.iter().cloned().map(AreaMeter::new).collect();
         let last =
-            (settings.watchers / PER_SOCKET).min(SOCKETS).max(settings.watchers / MOST_PER_SOCKET);
+            (settings.watchers / PER_SOCKET).min(SOCKETS).max(settings.watchers / MAX_PER_SOCKET);
         let sockets = (0..=last).map(|_| SharedSocket::default()).collect();
         Self { settings, meter, areas, sockets }
     }

@@ -4,7 +4,7 @@ import { attempt, figure, find, make, notify, resize, write } from "./dom.js";
 
 /** @import { Client, Frame, Poll, Skin } from "./types.js" */
 
-const MOST_SCORES = 8;
+const MAX_SCORES = 8;
 /** @type {Record<string, string | undefined>} */
 const REFUSALS = {
   Closed: "That poll has closed.",
@@ -115,7 +115,7 @@ export class Crowd {
    */
   #showScores(frame) {
     const all = (this.#skin.scores?.(frame) ?? []).sort((a, b) => b.points - a.points);
-    const shown = all.filter((score, place) => place < MOST_SCORES || score.own);
+    const shown = all.filter((score, place) => place < MAX_SCORES || score.own);
     find("board").hidden = shown.length === 0;
     resize(find("scores"), shown.length, () => make("li", "", make("i"), make("bdi"), make("b"))).forEach(
       (row, at) => {

@@ -15,41 +15,41 @@
  * @property {(code: number, reason: string) => void} close
  */
 
-const KIND = { ordered: 0, datagram: 1, bulk: 2, piece: 3, closure: 4 };
+const KIND = { ordered: 0, datagram: 1, bulk: 2, fragment: 3, closeReason: 4 };
 export const CLOSE = { done: 1, timedOut: 2 };
 /** A WebSocket's close code is `OWN_CODES` plus ours. Its reason has at most `REASON_BYTES`. */
 const OWN_CODES = 4000;
 const REASON_BYTES = 120;
 /** The size of the largest snapshot, plus a little for the message around it. */
-const MOST_BYTES = 65 << 20;
+const MAX_BYTES = 65 << 20;
 const LOST = "the connection was lost";
 
 /** A buffer that collects the chunks of a message. */
 class Chunks {
   /** @type {Uint8Array[]} */
-  #pieces = [];
+  #chunks = [];
   length = 0;
 
-  /** @param {Uint8Array} piece */
-  add(piece) {
-    this.length += piece.length;
-    if (this.length > MOST_BYTES) throw new Error("a message is too large");
-    this.#pieces.push(piece);
+  /** @param {Uint8Array} chunk */
+  add(chunk) {
+    this.length += chunk.length;
+    if (this.length > MAX_BYTES) throw new Error("a message is too large");
+    this.#chunks.push(chunk);
   }
 
   /** @param {number} count */
   take(count) {
-    const all = this.#pieces.length === 1 ? this.#pieces[0] : concat(this.#pieces);
-    this.#pieces = [all.subarray(count)];
+    const all = this.#chunks.length === 1 ? this.#chunks[0] : concat(this.#chunks);
+    this.#chunks = [all.subarray(count)];
     this.length -= count;
     return all.subarray(0, count);
   }
 }
 
-/** @param {ArrayLike<number>[]} pieces */
-export function concat(pieces) {
-  const all = new Uint8Array(pieces.reduce((sum, piece) => sum + piece.length, 0));
-  pieces.reduce((at, piece) => (all.set(piece, at), at + piece.length), 0);
+/** @param {ArrayLike<number>[]} chunks */
+export function concat(chunks) {
+  const all = new Uint8Array(chunks.reduce((sum, chunk) => sum + chunk.length, 0));
+  chunks.reduce((at, chunk) => (all.set(chunk, at), at + chunk.length), 0);
   return all;
 }
 
@@ -63,7 +63,7 @@ function lengthIn(bytes) {
  * @param {Uint8Array} message Its first byte is its `KIND`.
  */
 function pass(sink, message) {
-  if (message[0] === KIND.closure) sink.closed(message[1], new TextDecoder().decode(message.subarray(2)));
+  if (message[0] === KIND.closeReason) sink.closed(message[1], new TextDecoder().decode(message.subarray(2)));
   else sink.received(message[0] === KIND.ordered ? "ordered" : "datagram", message.subarray(1));
 }
 
@@ -85,8 +85,8 @@ function readOrdered(stream, sink) {
   const chunks = new Chunks();
   /** @type {number | null} */
   let length = null;
-  return drain(stream, (piece) => {
-    chunks.add(piece);
+  return drain(stream, (chunk) => {
+    chunks.add(chunk);
     while (chunks.length >= (length ?? 4)) {
       const bytes = chunks.take(length ?? 4);
       if (length !== null) pass(sink, bytes);
@@ -128,7 +128,7 @@ export async function openWebTransport(address, certificates, abandoned) {
       drain(session.incomingUnidirectionalStreams, (bulk) => {
         const chunks = new Chunks();
         const whole = () => sink.received("bulk", chunks.take(chunks.length));
-        drain(bulk, (piece) => chunks.add(piece)).then(whole, ignore);
+        drain(bulk, (chunk) => chunks.add(chunk)).then(whole, ignore);
       }).catch(ignore);
     },
     send(lane, message) {
@@ -161,7 +161,7 @@ export async function openWebSocket(url, abandoned) {
       socket.onmessage = ({ data }) => {
         const message = new Uint8Array(data);
         if (message[0] === KIND.bulk) [chunks, length] = [new Chunks(), lengthIn(message.subarray(1))];
-        else if (message[0] !== KIND.piece) pass(sink, message);
+        else if (message[0] !== KIND.fragment) pass(sink, message);
         else {
           chunks.add(message.subarray(1));
           if (chunks.length === length) sink.received("bulk", chunks.take(length));

@@ -107,9 +107,9 @@ impl Net {
             None if is_datagram => return,
             Some(delay) if is_datagram => self.now + delay,
             // A stream retransmits what was lost, and later messages wait behind it.
-            fate => {
+            delay => {
                 let last = &mut last[usize::from(matches!(queued, Message::In(_)))];
-                *last = (self.now + fate.unwrap_or(self.conditions.rtt * 3 / 2)).max(*last);
+                *last = (self.now + delay.unwrap_or(self.conditions.rtt * 3 / 2)).max(*last);
                 *last
             }
         };

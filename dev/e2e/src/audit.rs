@@ -101,7 +101,7 @@ pub fn audit(folders: &[PathBuf]) -> Result<Audit> {
             .keys()
             .for_each(|&player| whereabouts.entry(player).or_default().0 += 1);
         let travellers =
-            world.message_state().outbox().iter().filter_map(|parcel| parcel.traveller);
+            world.message_state().outbox().iter().filter_map(|envelope| envelope.traveller);
         travellers.for_each(|player| whereabouts.entry(player).or_default().1 += 1);
     }
     (audit.avatars, audit.crossings) = judge(&traces, &whereabouts)?;

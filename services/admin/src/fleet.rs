@@ -110,10 +110,10 @@ impl Fleet {
             .ask(|address| (address == own).then_some(Kind::Describe(ListNodesRequest {})))
             .await?
             .pop();
-        let (_, Report { registered_nodes: others, .. }) =
+        let (_, Report { registered_nodes, .. }) =
             answer.ok_or_else(|| Status::unavailable(self.unreachable.join("; ")))?;
-        self.links.retain(|address, _| *address == own || others.contains(address));
-        for address in others {
+        self.links.retain(|address, _| *address == own || registered_nodes.contains(address));
+        for address in registered_nodes {
             self.links.entry(address).or_default();
         }
         Ok(())

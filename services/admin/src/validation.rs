@@ -13,7 +13,7 @@ pub(crate) fn check(order: &Kind) -> Result<(), Status> {
             Some(filter) if !filter.identity.is_empty() => check_identity(&filter.identity),
             _ => Ok(()),
         },
-        Kind::AreaCall(steer) => check_steer(steer),
+        Kind::AreaCall(call) => check_area_call(call),
         _ => Ok(()),
     };
     checked.map_err(Status::invalid_argument)
@@ -39,6 +39,6 @@ fn check_target(target: &ExpelRequest) -> Result<(), String> {
 }
 
 /// The area's host checks the rest.
-fn check_steer(steer: &AreaCall) -> Result<(), String> {
-    steer.area.parse::<AreaId>().map(drop).map_err(|cause| cause.to_string())
+fn check_area_call(call: &AreaCall) -> Result<(), String> {
+    call.area.parse::<AreaId>().map(drop).map_err(|cause| cause.to_string())
 }

@@ -48,11 +48,11 @@ impl AreaIo {
     }
 
     /// Hands a link to the area, and delivers the link's events until it ends.
-    pub async fn serve(&self, IncomingLink { request: visit, link, reader, .. }: IncomingLink) {
-        let role = LinkRole::of(&visit);
+    pub async fn serve(&self, IncomingLink { request, link, reader, .. }: IncomingLink) {
+        let role = LinkRole::of(&request);
         let Some(id) = self.links.accept(link, role == LinkRole::Feed) else { return };
         self.backpressure.ready().await;
-        self.router.open(id, visit);
+        self.router.open(id, request);
         let report = |event| async move {
             self.backpressure.ready().await;
             self.router.receive(role, id, event);

@@ -84,15 +84,15 @@ impl RecorderThread {
     }
 
     /// Starts the recording with everything in the area's journal.
-    pub fn begin(&self, area: &AreaId, saved: AreaJournal) {
+    pub fn begin(&self, area: &AreaId, journal: AreaJournal) {
         if self.begun.set(()).is_err() {
             return record_failure(
                 &self.failure,
                 Error::new(ErrorKind::Stopped, "the recorded area has started a second time"),
             );
         }
-        let tick = saved.first_tick();
-        let AreaJournal { base, runs } = saved;
+        let tick = journal.first_tick();
+        let AreaJournal { base, runs } = journal;
         let title =
             Title { game: base.game, area: area.to_string(), rules: base.rules, hostless: false };
         self.submit(move |recorder| {

@@ -66,8 +66,8 @@ impl ObjectJournalStore {
         let fetch = |name: JournalPart| async move { self.bucket.get(&name.path(folder)).await };
         let bytes: Vec<_> =
             stream::iter(parts).map(fetch).buffered(CONCURRENT_FETCHES).try_collect().await?;
-        let whole = format::parse(&bytes.concat()).and_then(|(saved, _)| match saved.end() {
-            last if last == end => Ok(saved),
+        let whole = format::parse(&bytes.concat()).and_then(|(journal, _)| match journal.end() {
+            last if last == end => Ok(journal),
             last => Err(format!("it ends at tick {last}, and not at {end}")),
         });
         whole.map_err(|cause| damaged(&first, cause))

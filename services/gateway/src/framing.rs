@@ -23,7 +23,7 @@ pub(crate) enum Kind {
     /// in progress.
     Bulk = 2,
     /// The next part of the bulk message in progress.
-    Piece = 3,
+    Fragment = 3,
     /// The close code as one byte, followed by the close reason's text.
     CloseReason = 4,
 }

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// A bulk message is sent in pieces of this size, so that other messages can go between them.
-const PIECE_BYTES: usize = 16 << 10;
+const FRAGMENT_BYTES: usize = 16 << 10;
 /// A browser answers pings by itself, whatever its page is doing. It may miss two before
 /// [`IDLE_TIMEOUT`] ends the link.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -151,7 +151,7 @@ async fn write(
                 frame(Kind::Bulk, &(unsent_bulk.len() as u32).to_be_bytes())
             }
             () = async {}, if !unsent_bulk.is_empty() => {
-                frame(Kind::Piece, &unsent_bulk.split_to(unsent_bulk.len().min(PIECE_BYTES)))
+                frame(Kind::Fragment, &unsent_bulk.split_to(unsent_bulk.len().min(FRAGMENT_BYTES)))
             }
         };
         if sink.send(message).await.is_err() {

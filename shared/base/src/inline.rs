@@ -83,8 +83,8 @@ impl<Out> Turn<Out> {
 
 impl<S: StateMachine> InlineActor<S> {
     /// Wraps a state machine, with an empty inbox.
-    pub fn new(part: S) -> Self {
-        Self { machine: part, inbox: InputQueue::default(), timed_out_at: None }
+    pub fn new(machine: S) -> Self {
+        Self { machine, inbox: InputQueue::default(), timed_out_at: None }
     }
 
     /// Takes one output, or else handles one input, or else handles a timeout that is due. The

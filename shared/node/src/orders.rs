@@ -57,7 +57,7 @@ impl NodeState {
         Order { operator, kind }: Order,
     ) -> Result<Report, String> {
         match kind.ok_or("this node does not know that order")? {
-            Kind::AreaCall(steer) => self.handle_area_order(&operator, steer).await,
+            Kind::AreaCall(call) => self.handle_area_order(&operator, call).await,
             // These orders iterate over every area or link, or wait for the disk.
             kind => {
                 tokio::task::spawn_blocking(move || self.handle_blocking_order(&operator, kind))
@@ -114,10 +114,10 @@ impl NodeState {
             }
             Kind::Drain(request) if request.node == self.address => {
                 self.record_action(operator, "", String::new(), "drained");
-                let dismissed = self.drain_requested.clone();
+                let drain_requested = self.drain_requested.clone();
                 tokio::spawn(async move {
                     tokio::time::sleep(DRAIN_DELAY).await;
-                    dismissed.cancel();
+                    drain_requested.cancel();
                 });
                 report.affected = 1;
             }

@@ -102,12 +102,12 @@ impl<G: Game> Actors<G> {
     ) -> Self {
         let supervisor = Supervisor::new(QUEUE_LIMIT).await;
         let links = supervisor.mailbox();
-        let exchange = supervisor.mailbox();
+        let delta_sync = supervisor.mailbox();
         let session = supervisor.mailbox();
         let repair = supervisor.mailbox();
         let router = Router {
             links: links.address(),
-            delta_sync: exchange.address(),
+            delta_sync: delta_sync.address(),
             session: session.address(),
             repair: repair.address(),
         };
@@ -121,7 +121,7 @@ impl<G: Game> Actors<G> {
         let mut machines = ClientMachines::new(settings);
         machines.links.suggest_relay(relay);
         let links = supervisor.spawn(&io.links, machines.links, router()).await;
-        supervisor.spawn(&exchange, machines.delta_sync, router()).await;
+        supervisor.spawn(&delta_sync, machines.delta_sync, router()).await;
         supervisor.spawn(&repair, machines.repair, router()).await;
         let session = supervisor.spawn_for_game(&session, machines.session, router()).await;
         supervisor.start();

@@ -66,7 +66,7 @@ pub enum FactKind<I, C> {
     Disconnect {
         /// In a mesh, the tick of the join or return that this disconnect ends. The disconnect is
         /// ignored if the player has joined or returned since.
-        life: Option<u64>,
+        joined_at: Option<u64>,
     },
     /// The player gives up its seat.
     Leave,
@@ -105,7 +105,7 @@ impl<I, C> Fact<I, C> {
             FactKind::Return { cursor } => (3, cursor),
             FactKind::Input { sequence, .. } => (4, sequence),
             FactKind::Command { number, .. } => (5, number),
-            FactKind::Disconnect { life } => (6, life.unwrap_or(0)),
+            FactKind::Disconnect { joined_at } => (6, joined_at.unwrap_or(0)),
             FactKind::Leave | FactKind::Depart => (7, 0),
         };
         FactKey { rank, player: self.player, number }

@@ -126,8 +126,8 @@ impl<I: Clone + Default> Roster<I> {
                 let command_id = [player_number(fact.player), *number].map(u64::to_le_bytes);
                 self.commands = self.commands.wrapping_add(hash_bytes(command_id.as_flattened()));
             }
-            FactKind::Disconnect { life }
-                if seat.connected && life.is_none_or(|life| seat.joined <= life) =>
+            FactKind::Disconnect { joined_at }
+                if seat.connected && joined_at.is_none_or(|joined_at| seat.joined <= joined_at) =>
             {
                 seat.connected = false;
                 seat.input = I::default();

@@ -61,7 +61,7 @@ impl Server {
     pub fn new<G: Game>(node: usize, who: Who, scenario: &Scenario, start: ServerStart) -> Self {
         let ServerStart { process_id, origin, first_tick_at } = start;
         let address = who.to_string();
-        let is_alone = who == Who::Host;
+        let is_standalone = who == Who::Host;
         let pod = Pod {
             id: format!("{who}-{process_id:x}"),
             address: address.clone(),
@@ -71,13 +71,13 @@ impl Server {
             coordinator: CoordinatorSettings {
                 game: G::ID,
                 pod,
-                shards: if is_alone { 1 } else { scenario.shards },
-                fixed_shard: is_alone.then_some(0),
+                shards: if is_standalone { 1 } else { scenario.shards },
+                fixed_shard: is_standalone.then_some(0),
                 origin,
                 broadcast_delay: scenario.relay_settings.broadcast_delay,
             },
             area: AreaSettings {
-                address: if is_alone { String::new() } else { address },
+                address: if is_standalone { String::new() } else { address },
                 start_in: first_tick_at.saturating_sub(origin),
                 ..scenario.settings.clone()
             },
@@ -86,7 +86,7 @@ impl Server {
             seed: Some(scenario.seed ^ hash_bytes(scenario.area.as_str().as_bytes())),
             entropy: process_id,
             kept_awake: vec![scenario.area.clone()],
-            max_areas: scenario.most_areas,
+            max_areas: scenario.max_areas,
             sleep_after: scenario.sleep_after,
             stored_areas: 0,
             directory: None,
@@ -98,7 +98,7 @@ impl Server {
             last_owner: COORDINATOR,
             links: ServerLinks::new(node, scenario.rights.clone()),
             audience: Arc::new(Audience::new(scenario.relay_settings)),
-            leases: is_alone.then(MemoryLeases::default),
+            leases: is_standalone.then(MemoryLeases::default),
             pending_outputs: Vec::new(),
             failure: None,
         }

@@ -29,7 +29,7 @@ pub struct Scenario {
     /// Other areas that operators' orders and forced sleeps may go to.
     pub other_areas: Vec<AreaId>,
     /// How many areas a host may have awake.
-    pub most_areas: usize,
+    pub max_areas: usize,
     /// How long an unused area stays awake.
     pub sleep_after: Duration,
     /// What every client's ticket allows.
@@ -82,7 +82,7 @@ impl Scenario {
             open_hashes: false,
             area: AreaId::default(),
             other_areas: Vec::new(),
-            most_areas: 1024,
+            max_areas: 1024,
             sleep_after: Duration::from_secs(30),
             rights: Rights::default(),
             rogues: 0,

@@ -25,7 +25,7 @@ impl Storage {
     /// Loads the area for a host in `epoch`. Returns `None` if a later epoch has taken the area.
     pub fn load(&mut self, epoch: u64) -> Option<LoadedArea> {
         let controls = self.controls.clone();
-        let Some((&(written_in, _), saved)) = self.journals.last_key_value() else {
+        let Some((&(written_in, _), journal)) = self.journals.last_key_value() else {
             return Some(LoadedArea { controls, ..LoadedArea::default() });
         };
         if written_in > epoch {
@@ -34,8 +34,12 @@ impl Storage {
         self.awake_epochs.insert(epoch);
         let left_open_in =
             self.awake_epochs.range(..epoch).next().map(|&woken| woken.max(written_in));
-        let loaded =
-            || LoadedArea { journal: Some(saved.clone()), controls, left_open_in, rewound: false };
+        let loaded = || LoadedArea {
+            journal: Some(journal.clone()),
+            controls,
+            left_open_in,
+            rewound: false,
+        };
         (self.awake_epochs.last() == Some(&epoch)).then(loaded)
     }
 
@@ -61,8 +65,8 @@ impl Storage {
                 return self.awake_epochs.retain(|&by| by > epoch || (by == epoch && !asleep));
             }
         };
-        let saved = self.journals.get_mut(&(epoch, base)).expect("a journal is begun first");
-        let end = saved.end();
-        saved.runs.extend(runs.into_iter().filter(|run| run.end > end));
+        let journal = self.journals.get_mut(&(epoch, base)).expect("a journal is begun first");
+        let end = journal.end();
+        journal.runs.extend(runs.into_iter().filter(|run| run.end > end));
     }
 }

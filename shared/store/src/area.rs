@@ -70,8 +70,8 @@ impl AreaFolder<'_> {
     pub fn read_journal(&self, base: u64) -> Result<(AreaJournal, usize), Error> {
         let path = self.journal_path(base);
         let bytes = self.files.read(&path).map_err(read_failure(&path))?;
-        let (saved, valid_length) = format::parse(&bytes).map_err(failure("use", &path))?;
-        Ok((saved, bytes.len() - valid_length))
+        let (journal, valid_length) = format::parse(&bytes).map_err(failure("use", &path))?;
+        Ok((journal, bytes.len() - valid_length))
     }
 
     pub fn is_awake(&self) -> Result<bool, Error> {
@@ -81,20 +81,20 @@ impl AreaFolder<'_> {
 
     pub fn load(&self) -> Result<LoadedArea, Error> {
         let newest = self.journals()?.pop();
-        let mut saved = None;
+        let mut journal = None;
         if let Some(base) = newest {
-            let (journal, torn) = self.read_journal(base)?;
+            let (read, torn) = self.read_journal(base)?;
             if torn > 0 {
                 let file = self.journal_path(base);
                 tracing::warn!(file = %file.display(), bytes = torn, "ignoring a torn tail");
             }
-            saved = Some(journal);
+            journal = Some(read);
         }
         let controls = read_small(self.files, &self.path.join(CONTROLS))?.unwrap_or_default();
         let marker = read_small::<NewestMarker>(self.files, &self.path.join(NEWEST))?;
         let rewound = marker.is_some_and(|marker| newest.is_none_or(|base| base < marker.base));
         // A standalone host releases only what it has stored, so no standby can have held more.
-        Ok(LoadedArea { journal: saved, controls, left_open_in: None, rewound })
+        Ok(LoadedArea { journal, controls, left_open_in: None, rewound })
     }
 
     /// Makes sure that the folder exists durably. A killed process may have left it unsynced.

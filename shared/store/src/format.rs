@@ -19,8 +19,8 @@ pub(crate) const SECTOR: usize = 512;
 const PADDING: [u8; 3] = [0xf8, 0x7f, 0x7f];
 
 /// Encodes a journal as a complete file.
-pub fn encode(saved: &AreaJournal) -> Vec<u8> {
-    [&MAGIC[..], &VERSION.to_le_bytes(), &record(&saved.base), &records(&saved.runs)].concat()
+pub fn encode(journal: &AreaJournal) -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes(), &record(&journal.base), &records(&journal.runs)].concat()
 }
 
 /// Encodes runs as the records to append to a file.
@@ -29,9 +29,9 @@ pub fn records(runs: &[Run]) -> Vec<u8> {
 }
 
 /// Like [`encode`], for a file that a power cut can tear later on.
-pub(crate) fn encode_for_disk(saved: &AreaJournal) -> Vec<u8> {
-    let mut file = [&MAGIC[..], &VERSION.to_le_bytes(), &record(&saved.base)].concat();
-    file.extend(records_for_disk(file.len() as u64, &saved.runs));
+pub(crate) fn encode_for_disk(journal: &AreaJournal) -> Vec<u8> {
+    let mut file = [&MAGIC[..], &VERSION.to_le_bytes(), &record(&journal.base)].concat();
+    file.extend(records_for_disk(file.len() as u64, &journal.runs));
     file
 }
 
@@ -112,10 +112,11 @@ pub fn parse(file: &[u8]) -> Result<(AreaJournal, usize), String> {
     // A file is renamed into place only once its base is on disk, so a base is never torn.
     let base = payload(file, HEADER)?.ok_or("it is cut off in its first record")?;
     let mut end = HEADER + FRAME + base.len();
-    let mut saved = AreaJournal { base: Base::decode(base).map_err(unreadable)?, runs: Vec::new() };
+    let mut journal =
+        AreaJournal { base: Base::decode(base).map_err(unreadable)?, runs: Vec::new() };
     while let Some(run) = payload(file, end)? {
-        saved.runs.push(Run::decode(run).map_err(unreadable)?);
+        journal.runs.push(Run::decode(run).map_err(unreadable)?);
         end += FRAME + run.len();
     }
-    Ok((saved, end))
+    Ok((journal, end))
 }

@@ -64,7 +64,9 @@ impl<G: Tools> RandomFacts<G> {
                     add(FactKind::Return { cursor: 0 })
                 }
                 Some(_) if rng.chance(1, DROP_OUT_ODDS) => add(FactKind::Leave),
-                Some(_) if rng.chance(1, DROP_OUT_ODDS) => add(FactKind::Disconnect { life: None }),
+                Some(_) if rng.chance(1, DROP_OUT_ODDS) => {
+                    add(FactKind::Disconnect { joined_at: None })
+                }
                 Some(seat) if seat.connected => {
                     let (input, command) = match bot {
                         Some(bot) => world.call_game(|seen| {

@@ -146,7 +146,7 @@ impl Dialer {
         };
         let connecting = endpoint.connect_with(config.clone(), address, self.url.server_name());
         let failed = |error| match pin.rejection.get() {
-            Some(objection) => DialError::Untrusted(format!("the server at {server} {objection}")),
+            Some(rejection) => DialError::Untrusted(format!("the server at {server} {rejection}")),
             None => DialError::Failed(close_reason_of(&error)),
         };
         let connection = connecting.map_err(io::Error::other)?.await.map_err(failed)?;

@@ -47,7 +47,8 @@ pub enum DialEvent {
 
 /// Owns a set of links, and carries out the [`NetAction`]s that state machines emit for them.
 pub struct LinkTable {
-    /// The open links. After [`end`](Self::end), the reason with which new links are refused.
+    /// The open links. After [`close_all`](Self::close_all), the reason with which new links are
+    /// refused.
     table: RwLock<Result<HashMap<LinkId, Entry>, CloseReason>>,
     last_id: AtomicU64,
     /// The bytes that were sent on counted links that have since ended.
@@ -80,7 +81,7 @@ impl LinkTable {
     /// Adds an incoming link and returns its id. Call [`run`](Self::run) next. `counted` says
     /// whether [`counted_bytes`](Self::counted_bytes) includes the link.
     ///
-    /// After [`end`](Self::end), closes the link and returns `None`.
+    /// After [`close_all`](Self::close_all), closes the link and returns `None`.
     pub fn accept(&self, link: Link, counted: bool) -> Option<LinkId> {
         let id = LinkId(self.last_id.fetch_add(1, Relaxed));
         match &mut *self.table.write() {

@@ -140,7 +140,7 @@ impl ServerCertVerifier for Pin {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let objection = match (self.expected, Fingerprint::of(certificate)?) {
+        let rejection = match (self.expected, Fingerprint::of(certificate)?) {
             (Some(expected), seen) if seen == expected => {
                 return Ok(ServerCertVerified::assertion());
             }
@@ -163,7 +163,7 @@ impl ServerCertVerifier for Pin {
                 }
             }
         };
-        self.rejection.get_or_init(|| objection);
+        self.rejection.get_or_init(|| rejection);
         Err(CertificateError::ApplicationVerificationFailure.into())
     }
 

@@ -58,9 +58,9 @@ pub(super) async fn connect(at: &str, fingerprint: Option<Fingerprint>) -> Outco
         .keep_alive_timeout(TIMEOUT);
     endpoint.connect().await.map_err(|error| {
         Failure::run(match (pin.rejection.get(), fingerprint) {
-            (Some(objection), Some(_)) => format!("the server at {at} {objection}"),
-            (Some(objection), None) => format!(
-                "the server at {at} {objection}; give the event's fingerprint or join URL as --fingerprint"
+            (Some(rejection), Some(_)) => format!("the server at {at} {rejection}"),
+            (Some(rejection), None) => format!(
+                "the server at {at} {rejection}; give the event's fingerprint or join URL as --fingerprint"
             ),
             (None, _) => {
                 let causes = std::iter::successors(Some(&error as &dyn Error), |&e| e.source());

@@ -53,16 +53,16 @@ pub struct InlineClient<G: Game> {
 impl<G: Game> From<ClientMachines<G>> for InlineClient<G> {
     fn from(machines: ClientMachines<G>) -> Self {
         let links = InlineActor::new(machines.links);
-        let exchange = InlineActor::new(machines.delta_sync);
+        let delta_sync = InlineActor::new(machines.delta_sync);
         let session = InlineActor::new(machines.session);
         let repair = InlineActor::new(machines.repair);
         let router = Router {
             links: links.inbox.address(),
-            delta_sync: exchange.inbox.address(),
+            delta_sync: delta_sync.inbox.address(),
             session: session.inbox.address(),
             repair: repair.inbox.address(),
         };
-        Self { links, delta_sync: exchange, session, repair, router }
+        Self { links, delta_sync, session, repair, router }
     }
 }
 

@@ -12,7 +12,7 @@ use hushnet_protocol::{
 use hushnet_sim::{FactKind, FactOf, Facts, Game, GameError, Record, Roster, World, hash_bytes};
 
 use super::{
-    validation::{TRAIL, Transfer},
+    validation::{EARLIER_HASHES, Transfer},
     verdict::rebase,
 };
 use crate::evidence;
@@ -99,7 +99,7 @@ impl<G: Game> History<G> {
             earlier_hashes: [summary.hash as u32]
                 .into_iter()
                 .chain(earlier_hashes)
-                .take(TRAIL)
+                .take(EARLIER_HASHES)
                 .collect(),
             checkpoints: [Checkpoint { world: world.clone(), summary }].into(),
             events,
@@ -135,7 +135,7 @@ impl<G: Game> History<G> {
         self.checkpoints.drain(..self.checkpoints.len().saturating_sub(WINDOW));
         self.facts.forget_before(self.checkpoints[0].summary.tick);
         self.earlier_hashes.push_front(hash as u32);
-        self.earlier_hashes.truncate(TRAIL);
+        self.earlier_hashes.truncate(EARLIER_HASHES);
         self.record_event(|_| HistoryEvent::CheckpointReached(hash));
     }
 

@@ -24,17 +24,17 @@ pub struct MeshMachines<G: Game> {
 impl<G: Game> MeshMachines<G> {
     /// Creates a peer with no neighbours yet. The settings must be valid.
     pub fn new(now: Moment, settings: PeerSettings) -> Result<Self, Error> {
-        let PeerSettings { peer, mesh_rules, starts_game_in: founds_in, .. } = &settings;
+        let PeerSettings { peer, mesh_rules, starts_game_in, .. } = &settings;
         let Rules { first_tick, tick_rate, .. } = mesh_rules.rules;
         let first_time = mesh_rules.rules.time_of(first_tick);
-        let clock = founds_in.map(|wait| SharedClock::new(first_time - micros(wait), now));
+        let clock = starts_game_in.map(|wait| SharedClock::new(first_time - micros(wait), now));
         let mut machines = Self {
             links: Links::new(&settings, clock),
             delta_sync: DeltaSync::new(peer.client),
             repair: Repair::new(peer.client, mesh_rules.rules),
             session: Session::new(settings.clone(), clock),
         };
-        if founds_in.is_some() {
+        if starts_game_in.is_some() {
             let unknown = || Error::new(ErrorKind::NoSuchArea, no_such_area(&peer.area));
             let game = G::new(&peer.area).ok_or_else(unknown)?;
             machines

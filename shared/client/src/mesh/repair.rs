@@ -392,13 +392,9 @@ impl<G: Game> Repair<G> {
         let overlap = Overlap::new(&self.window, &neighbour.claims);
         let checkpoint_summary =
             overlap.summary_to_send(common.settled.max(neighbour.claims.settled)).cloned();
-        let want = if asked { self.request_number } else { 0 };
-        let claims = Claims {
-            finals: overlap.finals(),
-            checkpoint_summary,
-            transfer_request: want,
-            ..common
-        };
+        let transfer_request = if asked { self.request_number } else { 0 };
+        let claims =
+            Claims { finals: overlap.finals(), checkpoint_summary, transfer_request, ..common };
         if claims == neighbour.sent_claims {
             return;
         }

@@ -11,7 +11,7 @@ use hushnet_sim::{FactKind, FactOf, Facts, Game, World};
 use prost::Message;
 
 /// How many past checkpoint hashes a history keeps, to find where it forked from another.
-pub(super) const TRAIL: usize = 64;
+pub(super) const EARLIER_HASHES: usize = 64;
 
 /// A neighbour's history, decoded and validated.
 pub struct Transfer<G: Game> {
@@ -61,6 +61,6 @@ pub(super) fn read_transfer<G: Game>(
     for fact in &all {
         facts.insert(fact.tick, read_fact::<G>(fact)?);
     }
-    earlier_hashes.truncate(TRAIL);
+    earlier_hashes.truncate(EARLIER_HASHES);
     Ok(Transfer { world, summary, facts, sealed, earlier_hashes })
 }

@@ -65,7 +65,7 @@ mod tests {
     fn side(
         connected: i64,
         counts: [u64; 3],
-        born: i64,
+        sponsor_started_at: i64,
         sponsor: u64,
     ) -> (CheckpointSummary, Claims) {
         let (facts, counts) = (counts.iter().sum(), (0..).zip(counts).collect());
@@ -76,7 +76,7 @@ mod tests {
             hash: sponsor,
             ..CheckpointSummary::default()
         };
-        (summary, Claims { sponsor_started_at: born, sponsor, ..Claims::default() })
+        (summary, Claims { sponsor_started_at, sponsor, ..Claims::default() })
     }
 
     fn wins_against(a: &(CheckpointSummary, Claims), b: &(CheckpointSummary, Claims)) -> bool {

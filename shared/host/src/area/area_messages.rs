@@ -214,12 +214,12 @@ impl AreaMessages {
                             }
                         }
                     }
-                    Some(server_message::Kind::DeliveryStatus(reception))
-                        if reception.refusal.is_some() =>
+                    Some(server_message::Kind::DeliveryStatus(status))
+                        if status.refusal.is_some() =>
                     {
                         destination.status =
-                            DestinationStatus::Refused(decode_bounce(reception.refusal()));
-                        destination.sent = destination.sent.min(reception.last_accepted);
+                            DestinationStatus::Refused(decode_bounce(status.refusal()));
+                        destination.sent = destination.sent.min(status.last_accepted);
                         destination.persistent_link.last_received = (now + REFUSED_LINK_LINGER)
                             .saturating_sub(destination.persistent_link.timeout);
                     }

@@ -58,14 +58,14 @@ impl Authority {
     pub(super) fn new(
         game_id: &'static str,
         state: Box<dyn HostedState>,
-        saved: &AreaJournal,
+        journal: &AreaJournal,
         settings: &AreaSettings,
         delay: Duration,
     ) -> Self {
         let mut ballots = Ballots::default();
         let base_ticks = settings.rules.ticks_in(settings.base_interval);
-        let past = saved.runs.iter().filter(|run| run.end <= state.tick());
-        let counted = saved.base.ballots.iter().chain(past.flat_map(|run| &run.ballots));
+        let past = journal.runs.iter().filter(|run| run.end <= state.tick());
+        let counted = journal.base.ballots.iter().chain(past.flat_map(|run| &run.ballots));
         for ballot in counted {
             ballots.record(ballot);
         }
@@ -77,9 +77,9 @@ impl Authority {
             commands: OperatorCommands(Vec::new()),
             ballots,
             tally_at: 0,
-            base_at: saved.first_tick().saturating_add(base_ticks),
+            base_at: journal.first_tick().saturating_add(base_ticks),
             base_ticks,
-            lineage: saved.lineage(state.message_state().creation_id),
+            lineage: journal.lineage(state.message_state().creation_id),
             unrecorded_incarnation: None,
             recent: RecentFeed::default(),
             delay,

@@ -34,10 +34,9 @@ fn close_link(link: LinkId, reason: &str) -> AreaOutput {
     ))
 }
 
-fn reception(link: LinkId, refusal: Option<BounceReason>, taken: u64) -> AreaOutput {
+fn delivery_status(link: LinkId, refusal: Option<BounceReason>, last_accepted: u64) -> AreaOutput {
     let refusal = refusal.map(|reason| encode_bounce(reason).into());
-    let message =
-        server_message::Kind::DeliveryStatus(DeliveryStatus { refusal, last_accepted: taken });
+    let message = server_message::Kind::DeliveryStatus(DeliveryStatus { refusal, last_accepted });
     AreaOutput::Net(NetAction::to_client(link, message))
 }
 
@@ -47,7 +46,7 @@ impl Inbox {
         if self.halted.is_none() {
             self.links.insert(link, 0);
         }
-        reception(link, self.halted, 0)
+        delivery_status(link, self.halted, 0)
     }
 
     pub fn remove_link(&mut self, link: LinkId) {
@@ -67,7 +66,7 @@ impl Inbox {
         }
         self.envelopes.clear();
         let links = std::mem::take(&mut self.links).into_iter();
-        links.map(|(link, taken)| reception(link, reason, taken)).collect()
+        links.map(|(link, last_accepted)| delivery_status(link, reason, last_accepted)).collect()
     }
 
     /// Buffers a message. If the buffer is full, returns the output that closes the message's link.
@@ -101,29 +100,27 @@ impl Inbox {
         let mut cursors = BTreeMap::new();
         let mut delivered = BTreeMap::new();
         let mut outbox_room = OUTBOX.saturating_sub(message_state.outbox().len());
-        for IncomingEnvelope { link, envelope: message, creation_id, after } in
-            self.envelopes.drain(..)
-        {
-            let source = (message.area.clone(), creation_id);
+        for IncomingEnvelope { link, envelope, creation_id, after } in self.envelopes.drain(..) {
+            let source = (envelope.area.clone(), creation_id);
             let cursor = cursors
                 .entry(source)
-                .or_insert_with(|| message_state.cursor(&message.area, creation_id));
+                .or_insert_with(|| message_state.cursor(&envelope.area, creation_id));
             if after > *cursor {
                 self.links.remove(&link);
                 replies.push(close_link(link, "a letter is missing"));
                 continue;
             }
-            if message.number > *cursor {
-                *cursor = message.number;
+            if envelope.number > *cursor {
+                *cursor = envelope.number;
                 // A refusal needs room in the outbox for the returned message. If there is none,
                 // the hand-over is accepted and the player queues here.
-                let wants_seat = message.traveller.is_some() && !message.returned;
+                let wants_seat = envelope.traveller.is_some() && !envelope.returned;
                 let refused = wants_seat && free_seats == 0 && outbox_room > 0;
                 free_seats = free_seats.saturating_sub(wants_seat.into());
                 outbox_room -= usize::from(refused);
-                facts.push(MessageFact::Arrived { envelope: message, creation_id, refused });
+                facts.push(MessageFact::Arrived { envelope, creation_id, refused });
             }
-            self.links.entry(link).and_modify(|taken| *taken = *cursor);
+            self.links.entry(link).and_modify(|last_accepted| *last_accepted = *cursor);
             delivered.insert(link, *cursor);
         }
         replies.extend(delivered.into_iter().map(|(link, number)| {

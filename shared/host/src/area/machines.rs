@@ -41,8 +41,8 @@ pub struct StandbyState {
 }
 
 impl From<AreaJournal> for ResumeState {
-    fn from(saved: AreaJournal) -> Self {
-        Self { journal: saved, controls: Controls::default(), lease_epoch: 0, standby: None }
+    fn from(journal: AreaJournal) -> Self {
+        Self { journal, controls: Controls::default(), lease_epoch: 0, standby: None }
     }
 }
 
@@ -89,22 +89,23 @@ fn replay(
     resume: &ResumeState,
     delay: Duration,
 ) -> Result<Replayed, GameError> {
-    let saved = &resume.journal;
+    let journal = &resume.journal;
     let standby_checkpoint = resume.standby_checkpoint(&settings.rules);
-    saved.check(game.id(), &settings.rules)?;
-    let (message, standby_feed) = standby_checkpoint.unwrap_or((&saved.base.snapshot, &[]));
+    journal.check(game.id(), &settings.rules)?;
+    let (message, standby_feed) = standby_checkpoint.unwrap_or((&journal.base.snapshot, &[]));
     let state = game.load(message.clone())?;
     let start = state.tick();
     let mut snapshot = state.snapshot()?;
     let mut facts_since = Vec::new();
-    let mut authority = Authority::new(game.id(), state, saved, settings, delay);
+    let mut authority = Authority::new(game.id(), state, journal, settings, delay);
     let standby_feed_start = standby_feed.first().map_or(start, |batch| batch.first_tick);
-    let stored = saved.base.feed.iter().filter(|batch| batch.first_tick < standby_feed_start);
+    let stored = journal.base.feed.iter().filter(|batch| batch.first_tick < standby_feed_start);
     let past = stored.chain(standby_feed.iter().filter(|batch| batch.first_tick < start));
     let mut feed: Vec<_> =
         past.inspect(|batch| authority.remember(batch)).cloned().map(FanoutInput::Batch).collect();
     feed.push(FanoutInput::Snapshot(snapshot.clone()));
-    for run in saved.runs.iter().skip_while(|run| standby_checkpoint.is_some() && run.end <= start)
+    for run in
+        journal.runs.iter().skip_while(|run| standby_checkpoint.is_some() && run.end <= start)
     {
         let (batch, checkpoint) = authority.replay(run)?;
         feed.push(FanoutInput::Batch(batch));
@@ -122,10 +123,10 @@ fn replay(
 /// released and then lost.
 pub fn revive(
     game: &dyn HostedGame,
-    saved: AreaJournal,
+    journal: AreaJournal,
     settings: &AreaSettings,
 ) -> Result<AreaJournal, GameError> {
-    let Replayed { authority, .. } = replay(game, settings, &saved.into(), Duration::ZERO)?;
+    let Replayed { authority, .. } = replay(game, settings, &journal.into(), Duration::ZERO)?;
     Ok(authority.revived(settings.incarnation)?.into())
 }
 

@@ -30,12 +30,12 @@ impl RecordingFeed {
     ) -> Result<(Self, [FanoutInput; 2]), GameError> {
         let state = game.load(snapshot)?;
         let snapshot = state.snapshot()?;
-        let saved = AreaJournal::from(base_of(game.id(), rules, &snapshot));
+        let journal = AreaJournal::from(base_of(game.id(), rules, &snapshot));
         let settings = AreaSettings { rules, ..AreaSettings::default() };
         let source = FeedSource {
             rules,
             clock: HostClock::reading(rules.time_of(state.tick()), now),
-            lineage: saved.lineage(creation_id),
+            lineage: journal.lineage(creation_id),
             epoch: creation_id,
             lease_epoch: 0,
             host: String::new(),
@@ -43,7 +43,7 @@ impl RecordingFeed {
             is_paused: false,
         };
         let opening = [FanoutInput::Source(source), FanoutInput::Snapshot(snapshot)];
-        Ok((Self(Authority::new(game.id(), state, &saved, &settings, Duration::ZERO)), opening))
+        Ok((Self(Authority::new(game.id(), state, &journal, &settings, Duration::ZERO)), opening))
     }
 
     /// The next tick to run.

@@ -304,12 +304,16 @@ impl StateMachine for Coordinator {
             }
             CoordinatorInput::Dialled(link) => self.peers.dialled(now, link),
             CoordinatorInput::Net(link, event) => match self.peers.receive(now, link, event) {
-                Some((id, PeerEvent::Dispatch(dispatch))) => self.on_dispatch(now, &id, *dispatch),
-                Some((id, PeerEvent::Holding(holding))) => self.on_standby_ack(now, &id, holding),
+                Some((id, PeerEvent::Replication(message))) => {
+                    self.on_replication(now, &id, *message)
+                }
+                Some((id, PeerEvent::Ack(ack))) => self.on_standby_ack(now, &id, ack),
                 None => {}
             },
             CoordinatorInput::Want(area) => self.want(area),
-            CoordinatorInput::Loaded(assignment, saved) => self.on_loaded(now, &assignment, *saved),
+            CoordinatorInput::Loaded(assignment, journal) => {
+                self.on_loaded(now, &assignment, *journal)
+            }
             CoordinatorInput::Ran(assignment, executed) => {
                 self.on_executed(now, &assignment, executed)
             }

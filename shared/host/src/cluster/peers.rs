@@ -31,22 +31,22 @@ pub(super) const UNREACHABLE_AFTER: Duration = Duration::from_secs(1);
 const LINK_TIMEOUT: Duration = Duration::from_secs(2);
 /// The ids of the coordinator's dials start above this, apart from the ids of the areas' dials.
 const FIRST_DIAL: u64 = 3 << 62;
-const PIECE_BYTES: usize = 64 << 10;
+const FRAGMENT_BYTES: usize = 64 << 10;
 /// The most unacked bytes on one link. It is half of what the transport can queue.
 const WINDOW: u64 = 512 << 10;
 /// The most bytes that may be queued for one link, and the size of the longest replication message.
 /// It has room for a base, a checkpoint and their journal.
 const MAX_BACKLOG: usize = 8 * limits::SNAPSHOT_BYTES;
 
-/// The link over which a peer is sent dispatches.
+/// The link over which a peer is sent replication messages.
 struct ReplicationLink {
     link: LinkId,
     queue: VecDeque<Bytes>,
     /// The bytes in `queue`.
     queued: usize,
-    /// The bytes sent on this link. `taken` is how many of them the peer has acked.
+    /// The bytes sent on this link. `acked` is how many of them the peer has acked.
     sent: u64,
-    taken: u64,
+    acked: u64,
     draining: bool,
 }
 
@@ -55,10 +55,10 @@ struct Peer {
     outbound: Option<ReplicationLink>,
     /// The link that this host dials, on which it receives the peer's replication messages.
     persistent_link: PersistentLink,
-    /// The fragments so far of the replication message that is arriving. `taken` counts all bytes
-    /// of fragments that the current link has brought.
+    /// The fragments so far of the replication message that is arriving. `received` counts all
+    /// bytes of fragments that the current link has brought.
     partial: BytesMut,
-    taken: u64,
+    received: u64,
     /// When the peer last acked on the outbound link, or else when it became known.
     acked_at: Moment,
     /// When anything last arrived from the peer on either link, or else when it became known.
@@ -68,8 +68,8 @@ struct Peer {
 
 /// A complete message from a peer.
 pub(super) enum PeerEvent {
-    Dispatch(Box<ReplicationMessage>),
-    Holding(ReplicationAck),
+    Replication(Box<ReplicationMessage>),
+    Ack(ReplicationAck),
 }
 
 pub(super) struct Peers {
@@ -92,14 +92,14 @@ impl Peer {
             outbound: None,
             persistent_link,
             partial: BytesMut::new(),
-            taken: 0,
+            received: 0,
             acked_at: now,
             last_received: now,
             draining: false,
         }
     }
 
-    fn receive_piece(&mut self, bytes: Bytes) -> Result<Option<PeerEvent>, CloseReason> {
+    fn receive_fragment(&mut self, bytes: Bytes) -> Result<Option<PeerEvent>, CloseReason> {
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
         let Some(server_message::Kind::Fragment(Fragment { data, more, draining })) = kind else {
             return Err(CloseReason::refused("this link takes only pieces"));
@@ -107,46 +107,46 @@ impl Peer {
         if self.partial.len() + data.len() > MAX_BACKLOG {
             return Err(CloseReason::refused("a dispatch is too long"));
         }
-        self.taken += data.len() as u64;
+        self.received += data.len() as u64;
         self.draining = draining;
         self.partial.extend_from_slice(&data);
         if more || data.is_empty() {
             return Ok(None);
         }
         let whole = ReplicationMessage::decode(std::mem::take(&mut self.partial).freeze());
-        Ok(Some(PeerEvent::Dispatch(whole.map_err(CloseReason::refused)?.into())))
+        Ok(Some(PeerEvent::Replication(whole.map_err(CloseReason::refused)?.into())))
     }
 
-    fn ack(&self, holding: ReplicationAck) -> Option<CoordinatorOutput> {
-        let holding = client_message::Kind::ReplicationAck(ReplicationAck {
-            received_bytes: self.taken,
-            ..holding
+    fn ack(&self, ack: ReplicationAck) -> Option<CoordinatorOutput> {
+        let message = client_message::Kind::ReplicationAck(ReplicationAck {
+            received_bytes: self.received,
+            ..ack
         });
         Some(CoordinatorOutput::Net(NetAction::to_server(
             self.persistent_link.open_link()?,
-            holding,
+            message,
         )))
     }
 }
 
 impl ReplicationLink {
-    fn piece(&self, data: Bytes, more: bool) -> CoordinatorOutput {
-        let piece = Fragment { data, more, draining: self.draining };
+    fn fragment(&self, data: Bytes, more: bool) -> CoordinatorOutput {
+        let fragment = Fragment { data, more, draining: self.draining };
         CoordinatorOutput::Net(NetAction::to_client(
             self.link,
-            server_message::Kind::Fragment(piece),
+            server_message::Kind::Fragment(fragment),
         ))
     }
 
     fn flush(&mut self, out: &mut VecDeque<CoordinatorOutput>) {
-        while self.sent < self.taken.saturating_add(WINDOW)
+        while self.sent < self.acked.saturating_add(WINDOW)
             && let Some(rest) = self.queue.front_mut()
         {
-            let data = rest.split_to(rest.len().min(PIECE_BYTES));
+            let data = rest.split_to(rest.len().min(FRAGMENT_BYTES));
             let more = self.queue.pop_front_if(|rest| rest.is_empty()).is_none();
             self.sent += data.len() as u64;
             self.queued -= data.len();
-            out.push_back(self.piece(data, more));
+            out.push_back(self.fragment(data, more));
         }
     }
 }
@@ -218,13 +218,13 @@ impl Peers {
         self.peers.keys().cloned().collect()
     }
 
-    pub fn send(&mut self, id: &str, dispatch: &ReplicationMessage) {
+    pub fn send(&mut self, id: &str, message: &ReplicationMessage) {
         let Some(peer) = self.peers.get_mut(id) else { return };
         if let Some(outbound) = peer.outbound.take_if(|outbound| outbound.queued > MAX_BACKLOG) {
             self.out
                 .push_back(close(outbound.link, CloseReason::refused("the standby is too slow")));
         } else if let Some(outbound) = &mut peer.outbound {
-            let bytes = Bytes::from(dispatch.encode_to_vec());
+            let bytes = Bytes::from(message.encode_to_vec());
             outbound.queued += bytes.len();
             outbound.queue.push_back(bytes);
             outbound.flush(&mut self.out);
@@ -232,8 +232,8 @@ impl Peers {
     }
 
     /// Acks the last replication message from a host.
-    pub fn ack(&mut self, id: &str, holding: ReplicationAck) {
-        self.out.extend(self.peers.get(id).and_then(|peer| peer.ack(holding)));
+    pub fn ack(&mut self, id: &str, ack: ReplicationAck) {
+        self.out.extend(self.peers.get(id).and_then(|peer| peer.ack(ack)));
     }
 
     pub fn open(&mut self, now: Moment, link: LinkId, Standby { pod, host }: Standby) {
@@ -250,7 +250,7 @@ impl Peers {
             queue: VecDeque::new(),
             queued: 0,
             sent: 0,
-            taken: 0,
+            acked: 0,
             draining: self.draining,
         };
         let stale = |old: ReplicationLink| {
@@ -268,7 +268,7 @@ impl Peers {
         };
         peer.persistent_link.opened = Some(now);
         peer.partial = BytesMut::new();
-        peer.taken = 0;
+        peer.received = 0;
         let offer = Standby { pod: Some(self.me.clone()), host: peer.pod.id.clone() };
         let hello = hello(link, self.game, &AreaId::default(), Purpose::Standby(offer));
         self.out.push_back(CoordinatorOutput::Net(hello));
@@ -282,12 +282,12 @@ impl Peers {
         link: LinkId,
         event: NetEvent,
     ) -> Option<(String, PeerEvent)> {
-        let is_outlet =
+        let is_outbound =
             |peer: &Peer| peer.outbound.as_ref().is_some_and(|outbound| outbound.link == link);
         let peer = self
             .peers
             .values_mut()
-            .find(|p| is_outlet(p) || p.persistent_link.link == Some(link))?;
+            .find(|p| is_outbound(p) || p.persistent_link.link == Some(link))?;
         let peer_event =
             match (event, peer.outbound.as_mut().filter(|outbound| outbound.link == link)) {
                 (NetEvent::Backlogged(_), _) => None,
@@ -301,17 +301,17 @@ impl Peers {
                 }
                 (NetEvent::Received(_, bytes), Some(outbound)) => {
                     let kind = ClientMessage::decode(bytes).ok()?.kind?;
-                    let client_message::Kind::ReplicationAck(holding) = kind else { return None };
+                    let client_message::Kind::ReplicationAck(ack) = kind else { return None };
                     peer.acked_at = now;
                     peer.last_received = now;
-                    outbound.taken = holding.received_bytes;
+                    outbound.acked = ack.received_bytes;
                     outbound.flush(&mut self.out);
-                    Some(PeerEvent::Holding(holding))
+                    Some(PeerEvent::Ack(ack))
                 }
                 (NetEvent::Received(_, bytes), None) => {
                     peer.last_received = now;
                     peer.persistent_link.last_received = now;
-                    let peer_event = peer.receive_piece(bytes).unwrap_or_else(|close_reason| {
+                    let peer_event = peer.receive_fragment(bytes).unwrap_or_else(|close_reason| {
                         peer.persistent_link.on_closed(now, &close_reason);
                         self.out.push_back(close(link, close_reason));
                         None
@@ -333,7 +333,7 @@ impl Peers {
             self.out.extend(
                 silent.map(|outbound| close(outbound.link, CloseReason::silent(LINK_TIMEOUT))),
             );
-            let heartbeat = |outbound: &ReplicationLink| outbound.piece(Bytes::new(), false);
+            let heartbeat = |outbound: &ReplicationLink| outbound.fragment(Bytes::new(), false);
             self.out.extend(peer.outbound.as_ref().map(heartbeat));
             self.out.extend(peer.persistent_link.poll_action(now, &mut self.last_id).map(
                 |action| match action {

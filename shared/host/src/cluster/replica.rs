@@ -35,10 +35,10 @@ pub(super) struct Cursor {
 }
 
 impl Replica {
-    pub fn new(saved: AreaJournal, controls: Controls) -> Self {
+    pub fn new(journal: AreaJournal, controls: Controls) -> Self {
         Self {
-            end: saved.end(),
-            journals: [saved].into(),
+            end: journal.end(),
+            journals: [journal].into(),
             checkpoint: None,
             feed: RecentFeed::default(),
             controls,
@@ -48,9 +48,10 @@ impl Replica {
 
     /// Decodes a replica. `delay` is the broadcast delay, unless an operator has set another.
     pub fn decode(wire: proto::Replica, delay: Duration) -> Option<Self> {
-        let saved =
+        let decode_journal =
             |journal: proto::Journal| Some(AreaJournal { base: journal.base?, runs: journal.runs });
-        let journals: VecDeque<_> = wire.journals.into_iter().map(saved).collect::<Option<_>>()?;
+        let journals: VecDeque<_> =
+            wire.journals.into_iter().map(decode_journal).collect::<Option<_>>()?;
         let mut replica = Self {
             end: journals.back()?.end(),
             journals,

@@ -216,7 +216,7 @@ impl Shard {
 
 impl Hosting {
     /// Sends an update about an area to every standby, and returns the update's serial number.
-    pub fn dispatch(
+    pub fn send_to_standbys(
         &mut self,
         peers: &mut Peers,
         (shard, area): (u32, &AreaId),
@@ -224,7 +224,7 @@ impl Hosting {
     ) -> u64 {
         self.serial += 1;
         if !self.standby_sessions.is_empty() {
-            let mut dispatch = ReplicationMessage {
+            let mut message = ReplicationMessage {
                 shard,
                 session: 0,
                 serial: self.serial,
@@ -237,8 +237,8 @@ impl Hosting {
                 .filter(|(id, standby)| peers.outbound_link(id) == Some(standby.link))
                 .collect::<Vec<_>>()
             {
-                dispatch.session = standby.session;
-                peers.send(id, &dispatch);
+                message.session = standby.session;
+                peers.send(id, &message);
             }
         }
         self.serial

@@ -52,7 +52,7 @@ impl Host {
             .settings
             .directory
             .as_deref()
-            .filter(|_| self.is_alone() && !self.hosts(&request.area));
+            .filter(|_| self.is_standalone() && !self.hosts(&request.area));
         match (refusal, &request.purpose, redirect) {
             (Some(close_reason), ..) => self.out.push_back(HostOutput::Refuse(call, close_reason)),
             (_, LinkPurpose::Standby(offer), _) => {

@@ -148,7 +148,7 @@ impl Host {
     /// cannot be stored. This applies only outside a cluster, because a host in a cluster still has
     /// other shards to serve.
     pub fn unready(&self) -> Option<&'static str> {
-        if !self.is_alone() {
+        if !self.is_standalone() {
             return None;
         }
         self.settings.kept_awake.iter().find_map(|area| match self.slots.get(area) {
@@ -160,7 +160,7 @@ impl Host {
         })
     }
 
-    pub(super) fn is_alone(&self) -> bool {
+    pub(super) fn is_standalone(&self) -> bool {
         self.settings.coordinator.fixed_shard.is_some()
     }
 
@@ -228,7 +228,7 @@ impl Host {
     }
 
     fn on_shard_acquired(&mut self, now: Moment, shard: u32) {
-        if !self.is_alone() {
+        if !self.is_standalone() {
             tracing::info!(shard, "this node hosts the shard now");
             let detail = format!("shard {shard}");
             self.log_event(None, EventKind::ShardTaken, Event { detail, ..Event::default() });

@@ -17,14 +17,14 @@ use crate::{
 pub struct Preparation {
     pub(super) area: AreaId,
     pub(super) settings: AreaSettings,
-    pub(super) saved: Option<AreaJournal>,
+    pub(super) journal: Option<AreaJournal>,
     pub(super) controls: Controls,
 }
 
 /// What an area starts from after a [`Preparation`].
 #[derive(Debug)]
 pub struct Prepared {
-    pub(super) saved: AreaJournal,
+    pub(super) journal: AreaJournal,
     pub(super) controls: Controls,
     pub(super) is_new: bool,
 }
@@ -36,10 +36,10 @@ fn unusable<C: std::fmt::Display>(area: &AreaId) -> impl FnOnce(C) -> Error {
 impl Preparation {
     /// Runs the job. It calls the game, so it may take a long time.
     pub fn run(self, game: &dyn HostedGame) -> Result<Box<Prepared>, Error> {
-        let Self { area, settings, saved, mut controls } = self;
-        let is_new = saved.is_none();
-        let saved = match saved {
-            Some(saved) => revive(game, saved, &settings).map_err(unusable(&area))?,
+        let Self { area, settings, journal, mut controls } = self;
+        let is_new = journal.is_none();
+        let journal = match journal {
+            Some(journal) => revive(game, journal, &settings).map_err(unusable(&area))?,
             None => {
                 let missing = || Error::new(ErrorKind::NoSuchArea, no_such_area(&area));
                 // Any stored commands were meant for an earlier game, whose journals are gone.
@@ -49,9 +49,9 @@ impl Preparation {
             }
         };
         // Commands that were scheduled in the lost ticks apply again, at the first new tick.
-        let end = saved.end();
+        let end = journal.end();
         controls.commands.iter_mut().for_each(|command| command.tick = command.tick.min(end));
-        Ok(Prepared { saved, controls, is_new }.into())
+        Ok(Prepared { journal, controls, is_new }.into())
     }
 }
 

@@ -29,10 +29,10 @@ fn full(cause: &str) -> Refusal {
 /// Logs the ways in which an area's stored state overrides the server's settings.
 fn log_what_is_resumed(
     area: &AreaId,
-    ResumeState { journal: saved, controls, .. }: &ResumeState,
+    ResumeState { journal, controls, .. }: &ResumeState,
     counts_down: bool,
 ) {
-    let (tick, paused) = (saved.end(), controls.paused);
+    let (tick, paused) = (journal.end(), controls.paused);
     if tick > 0 || paused || controls.broadcast_delay_ms.is_some() {
         let operators_delay_ms = controls.broadcast_delay_ms;
         tracing::info!(%area, tick, paused, operators_delay_ms, "resuming from storage");
@@ -74,8 +74,8 @@ impl Host {
     fn settings_for(&mut self, area: &AreaId) -> AreaSettings {
         let fixed = self.settings.seed.map(|seed| seed ^ hash_bytes(area.as_str().as_bytes()));
         let seed = fixed.unwrap_or_else(|| self.rng.bits());
-        let epoch = self.rng.bits();
-        AreaSettings { seed, incarnation: epoch, ..self.settings.area.clone() }
+        let incarnation = self.rng.bits();
+        AreaSettings { seed, incarnation, ..self.settings.area.clone() }
     }
 
     pub(super) fn load(&mut self, now: Moment, assignment: Assignment, epoch: u64, lost_at: u64) {
@@ -93,23 +93,23 @@ impl Host {
         loaded: Result<Box<LoadedArea>, Error>,
     ) {
         let Some(lost_at) = self.slot(&assignment).map(|slot| slot.lost_at) else { return };
-        let LoadedArea { journal: saved, controls, left_open_in, rewound } = match loaded {
+        let LoadedArea { journal, controls, left_open_in, rewound } = match loaded {
             Ok(loaded) => *loaded,
             Err(error) => return self.fail_to_wake(now, assignment, error),
         };
         let may_lack_ticks = rewound || left_open_in.is_some_and(|epoch| epoch < lost_at);
-        if rewound && saved.is_none() {
+        if rewound && journal.is_none() {
             self.log_revival(&assignment.area, self.settings.area.rules.first_tick);
         }
-        match saved {
-            Some(saved) if !may_lack_ticks => {
+        match journal {
+            Some(journal) if !may_lack_ticks => {
                 self.coordinator
-                    .handle(now, CoordinatorInput::Loaded(assignment, (saved, controls).into()));
+                    .handle(now, CoordinatorInput::Loaded(assignment, (journal, controls).into()));
             }
-            saved => {
+            journal => {
                 let area = assignment.area.clone();
                 let settings = self.settings_for(&area);
-                let preparation = Preparation { area, settings, saved, controls };
+                let preparation = Preparation { area, settings, journal, controls };
                 self.out.push_back(HostOutput::Prepare(assignment, preparation.into()));
             }
         }
@@ -124,24 +124,24 @@ impl Host {
         if self.slot(&assignment).is_none() {
             return;
         }
-        let Prepared { saved, controls, is_new } = match prepared {
+        let Prepared { journal, controls, is_new } = match prepared {
             Ok(prepared) => *prepared,
             Err(error) => return self.fail_to_wake(now, assignment, error),
         };
         if !is_new {
-            self.log_revival(&assignment.area, saved.end());
+            self.log_revival(&assignment.area, journal.end());
         } else if self.settings.stored_areas >= STORED_AREAS {
             let refusal = full(&format!("the server keeps {STORED_AREAS} areas already"));
             return self.give_up(now, assignment, refusal);
         }
         self.settings.stored_areas += usize::from(is_new);
         self.coordinator
-            .handle(now, CoordinatorInput::Loaded(assignment, (saved, controls).into()));
+            .handle(now, CoordinatorInput::Loaded(assignment, (journal, controls).into()));
     }
 
     fn log_revival(&mut self, area: &AreaId, tick: u64) {
         let detail = "any later ticks are lost";
-        let cause = if self.is_alone() {
+        let cause = if self.is_standalone() {
             "the newest journal is gone"
         } else {
             "the host and its standby were lost"
@@ -347,7 +347,7 @@ impl Host {
                     CloseReason::new(CloseCode::NoSuchArea, error).into(),
                 );
             }
-            ErrorKind::Unreachable if !self.is_alone() => {
+            ErrorKind::Unreachable if !self.is_standalone() => {
                 self.log_outage(now, "storage", &error.to_string());
                 let refusal = Refusal {
                     close_reason: unreadable(&assignment.area),

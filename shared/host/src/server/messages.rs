@@ -58,7 +58,7 @@ pub enum HostOutput {
     ToArea(Assignment, AreaOutput),
     /// Stop the area's state machines, and close its links.
     Stop(Assignment, CloseReason),
-    /// Hand the call's link to this area, and send [`HostInput::Left`] when the link ends.
+    /// Hand the call's link to this area, and send [`HostInput::LinkClosed`] when the link ends.
     Admit(CallId, Assignment),
     /// Hand the call's link to the coordinator, with this offer to be a standby.
     AdmitStandby(CallId, Standby),

@@ -58,12 +58,12 @@ impl<G: Game> MeshActors<G> {
         let rules = settings.mesh_rules.rules;
         let machines = MeshMachines::new(supervisor.now(), settings)?;
         let links = supervisor.mailbox();
-        let exchange = supervisor.mailbox();
+        let delta_sync = supervisor.mailbox();
         let session = supervisor.mailbox();
         let repair = supervisor.mailbox();
         let router = Router {
             links: links.address(),
-            delta_sync: exchange.address(),
+            delta_sync: delta_sync.address(),
             session: session.address(),
             repair: repair.address(),
         };
@@ -73,7 +73,7 @@ impl<G: Game> MeshActors<G> {
             move |output| io.route(output)
         };
         let links = supervisor.spawn(&io.links, machines.links, router()).await;
-        supervisor.spawn(&exchange, machines.delta_sync, router()).await;
+        supervisor.spawn(&delta_sync, machines.delta_sync, router()).await;
         let repair = supervisor.spawn(&repair, machines.repair, router()).await;
         let session = supervisor.spawn_for_game(&session, machines.session, router()).await;
         supervisor.start();

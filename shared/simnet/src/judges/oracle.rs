@@ -162,9 +162,9 @@ impl<G: Game> Oracle<G> {
         incarnation: u64,
         resume: &ResumeState,
     ) -> Result<Author, GameError> {
-        let saved = &resume.journal;
+        let journal = &resume.journal;
         let epoch = resume.lease_epoch;
-        let base = decode_snapshot::<G>(saved.base.snapshot.clone())?;
+        let base = decode_snapshot::<G>(journal.base.snapshot.clone())?;
         if epoch < self.newest.epoch {
             // A host that does not know that it has lost its shard can still start the area.
             let is_given_up = self.lost_at > epoch && !self.revocations.is_empty();
@@ -173,15 +173,19 @@ impl<G: Game> Oracle<G> {
                 epoch,
                 revocations_before: self.revocations.len() - usize::from(is_given_up),
             };
-            saved.runs.iter().try_for_each(|run| self.note_release(author, run))?;
+            journal.runs.iter().try_for_each(|run| self.note_release(author, run))?;
             return Ok(author);
         }
         let is_same_area = self.starts > 0
             && base.message_state().creation_id == self.world.message_state().creation_id;
         if is_same_area {
             // The base may include runs that were executed but never released.
-            let author =
-                saved.base.lineage.iter().rfind(|start| !start.revived).map_or(0, |start| start.id);
+            let author = journal
+                .base
+                .lineage
+                .iter()
+                .rfind(|start| !start.revived)
+                .map_or(0, |start| start.id);
             let unreleased =
                 self.unreleased.range((author, self.world.tick() + 1)..(author + 1, 0));
             let unreleased: Vec<_> = unreleased
@@ -190,28 +194,31 @@ impl<G: Game> Oracle<G> {
                 .collect();
             unreleased.iter().try_for_each(|run| self.replay(run))?;
         }
-        let is_revived = saved.base.lineage.last().is_some_and(|start| start.revived);
+        let is_revived = journal.base.lineage.last().is_some_and(|start| start.revived);
         let base_holds = match self.world.tick() == base.tick() {
             true => self.world.hash()? == base.hash()?,
             false => {
                 is_revived || self.hash_at(base.tick()).is_none_or(|known| Ok(known) == base.hash())
             }
         };
-        let has_all = saved.end() >= self.world.tick() && base.tick() <= self.world.tick();
-        let runs_hold =
-            saved.runs.iter().all(|run| self.find(run.end).is_none_or(|s| s.digest == digest(run)));
+        let has_all = journal.end() >= self.world.tick() && base.tick() <= self.world.tick();
+        let runs_hold = journal
+            .runs
+            .iter()
+            .all(|run| self.find(run.end).is_none_or(|s| s.digest == digest(run)));
         if self.starts == 0 {
             self.begin_at(base);
         } else if !(is_same_area && base_holds && has_all && runs_hold) {
             let is_excused = self.is_damaged || self.lost_at > self.newest.epoch;
             self.revisions += u64::from(!is_excused);
-            let fork = if is_same_area { saved.end().min(self.world.tick()) } else { base.tick() };
+            let fork =
+                if is_same_area { journal.end().min(self.world.tick()) } else { base.tick() };
             self.revocations.push(fork..self.world.tick());
             self.revoked_at = time;
             self.begin_at(base);
         }
         let known = self.world.tick();
-        saved.runs.iter().filter(|run| run.end > known).try_for_each(|run| self.replay(run))?;
+        journal.runs.iter().filter(|run| run.end > known).try_for_each(|run| self.replay(run))?;
         self.starts += 1;
         self.is_damaged = false;
         self.newest = Author { incarnation, epoch, revocations_before: self.revocations.len() };

@@ -36,12 +36,12 @@ impl<G: Tools> Simulation<G> {
     ) {
         let scenario = &self.scenario;
         let node = &self.nodes[index];
-        let founds_in =
+        let starts_game_in =
             (!self.peers().any(MeshPeer::has_state)).then_some(scenario.settings.start_in);
         let settings = PeerSettings {
             peer,
             mesh_rules: scenario.mesh_rules(),
-            starts_game_in: founds_in,
+            starts_game_in,
             open_hashes: scenario.open_hashes,
         };
         let links = scenario.mesh_links().into_iter().flat_map(|(a, b)| [(a, b), (b, a)]);

@@ -39,9 +39,9 @@ fn crossing() -> Timeline<Plaza> {
 }
 
 fn arrival(outbox_of: &World<Plaza>, source: &str, refused: bool) -> FactOf<Plaza> {
-    let parcel =
+    let envelope =
         Envelope { area: source.parse().unwrap(), ..outbox_of.message_state().outbox()[0].clone() };
-    message_fact(MessageFact::Arrived { envelope: parcel, creation_id: 0, refused })
+    message_fact(MessageFact::Arrived { envelope, creation_id: 0, refused })
 }
 
 #[test]

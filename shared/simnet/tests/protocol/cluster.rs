@@ -90,12 +90,12 @@ fn a_standby_that_acks_what_it_does_not_hold_counts_as_a_revision() {
     let mut simulation = Simulation::<Yard>::new(cluster(2, &["crash:host@6s+5s"])).unwrap();
     simulation.run_until(ms(5000)).unwrap();
     simulation.tamper(|_, bytes| {
-        let Ok(ServerMessage { kind: Some(Kind::Fragment(piece)) }) =
+        let Ok(ServerMessage { kind: Some(Kind::Fragment(fragment)) }) =
             Message::decode(bytes.clone())
         else {
             return bytes;
         };
-        let mut sent = ReplicationMessage::decode(piece.data).unwrap_or_default();
+        let mut sent = ReplicationMessage::decode(fragment.data).unwrap_or_default();
         if sent
             .kind
             .take_if(|kind| matches!(kind, replication_message::Kind::ReplicatedRun(_)))
@@ -103,8 +103,8 @@ fn a_standby_that_acks_what_it_does_not_hold_counts_as_a_revision() {
         {
             return bytes;
         }
-        let piece = Fragment { data: sent.encode_to_vec().into(), ..Fragment::default() };
-        ServerMessage { kind: Some(Kind::Fragment(piece)) }.encode_to_vec().into()
+        let fragment = Fragment { data: sent.encode_to_vec().into(), ..Fragment::default() };
+        ServerMessage { kind: Some(Kind::Fragment(fragment)) }.encode_to_vec().into()
     });
     assert!(simulation.finish(FINAL_INPUT).unwrap().failures().contains(&"revisions"));
 }

@@ -134,7 +134,7 @@ fn two_local_players_disconnect_at_one_tick() {
         .sim
         .history()
         .iter()
-        .filter(|(_, fact)| fact.kind == FactKind::Disconnect { life: None });
+        .filter(|(_, fact)| fact.kind == FactKind::Disconnect { joined_at: None });
     let (ticks, dropped): (BTreeSet<_>, Vec<_>) = drops.map(|(tick, f)| (*tick, f.player)).unzip();
     assert_eq!((ticks.len(), dropped), (1, players));
     harness.finish_cleanly();

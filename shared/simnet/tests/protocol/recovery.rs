@@ -327,9 +327,9 @@ fn a_peer_that_wakes_far_behind_loses_its_seniority() {
     let seen = ages.clone();
     simulation.peer(Player(0)).set_send_filter(rewriting(move |_, kind| {
         let Kind::Heartbeat(heartbeat) = kind else { return };
-        let (born, (least, most)) =
+        let (started_at, (least, most)) =
             (heartbeat.claims.get_or_insert_default().sponsor_started_at, seen.get());
-        seen.set((least.min(born), most.max(born)));
+        seen.set((least.min(started_at), most.max(started_at)));
     }));
     assert_eq!(passed(simulation.finish(1).unwrap()).recoveries, 1);
     assert!(ages.get().0 == 0 && ages.get().1 > 6_900_000, "{:?}", ages.get());

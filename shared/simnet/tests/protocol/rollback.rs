@@ -31,7 +31,7 @@ fn script(rng: &mut Rng) -> Vec<(u64, u64, FactOf<Generated<false>>)> {
                     if connected {
                         FactKind::Return { cursor: 0 }
                     } else {
-                        FactKind::Disconnect { life: None }
+                        FactKind::Disconnect { joined_at: None }
                     }
                 }
                 1..3 if connected => {

@@ -64,7 +64,7 @@ fn a_hand_over_into_an_area_that_cannot_take_it_bounces_with_the_reason() {
     for (scenario, order, to, reason) in [
         (plain(), Some(AreaOrder::Pause), 2, "Paused"),
         (plain(), Some(AreaOrder::StartIn(ms(60_000))), 2, "Starting"),
-        (Scenario { most_areas: 1, ..plain() }, None, 2, "Full"),
+        (Scenario { max_areas: 1, ..plain() }, None, 2, "Full"),
         (ticketed, None, 2, "Forbidden"),
         (plain(), None, 99, "NoSuchArea"),
     ] {

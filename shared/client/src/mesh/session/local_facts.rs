@@ -162,5 +162,5 @@ impl<G: Game> Session<G> {
 }
 
 fn disconnect_of<G: Game>(seat: &Seat<G::Input>) -> FactOf<G> {
-    Fact { player: seat.player, kind: FactKind::Disconnect { life: Some(seat.joined) } }
+    Fact { player: seat.player, kind: FactKind::Disconnect { joined_at: Some(seat.joined) } }
 }

@@ -98,26 +98,31 @@ impl Coordinator {
         &mut self,
         now: Moment,
         assignment: &Assignment,
-        (saved, controls): (AreaJournal, Controls),
+        (journal, controls): (AreaJournal, Controls),
     ) {
         if self.hosted_area(assignment).is_some_and(|hosted| hosted.phase == Phase::Loading) {
-            self.open(assignment, Replica::new(saved, controls), false);
+            self.open(assignment, Replica::new(journal, controls), false);
             self.advance(now, &assignment.area);
         }
     }
 
     fn open(&mut self, assignment: &Assignment, replica: Replica, is_takeover: bool) {
-        let serial = self.dispatch(&assignment.area, |_| Some(Kind::Replica(replica.encode())));
+        let serial =
+            self.send_to_standbys(&assignment.area, |_| Some(Kind::Replica(replica.encode())));
         let hosted = self.hosted_area(assignment).expect("it has been entered");
         hosted.phase = Phase::Opening { serial, is_takeover };
         hosted.released = replica.end;
         hosted.replica = Some(replica);
     }
 
-    fn dispatch(&mut self, area: &AreaId, kind: impl FnOnce(&Hosting) -> Option<Kind>) -> u64 {
+    fn send_to_standbys(
+        &mut self,
+        area: &AreaId,
+        kind: impl FnOnce(&Hosting) -> Option<Kind>,
+    ) -> u64 {
         let index = self.shard_of(area);
         let hosting = self.shards.get_mut(&index).and_then(|shard| shard.hosting.as_mut());
-        hosting.map_or(0, |hosting| hosting.dispatch(&mut self.peers, (index, area), kind))
+        hosting.map_or(0, |hosting| hosting.send_to_standbys(&mut self.peers, (index, area), kind))
     }
 
     /// The replica of an area that is running or finishing.
@@ -138,8 +143,8 @@ impl Coordinator {
         else {
             return;
         };
-        let serial =
-            self.dispatch(&assignment.area, |_| Some(Kind::ReplicatedRun(replicated.clone())));
+        let serial = self
+            .send_to_standbys(&assignment.area, |_| Some(Kind::ReplicatedRun(replicated.clone())));
         let delay = self.settings.broadcast_delay;
         self.running(assignment).expect("it was just found").append(replicated, delay);
         self.hosted_area(assignment)
@@ -158,7 +163,7 @@ impl Coordinator {
     ) {
         let Some(replica) = self.running(assignment) else { return };
         replica.controls = controls.clone();
-        let serial = self.dispatch(&assignment.area, |_| Some(Kind::Controls(controls)));
+        let serial = self.send_to_standbys(&assignment.area, |_| Some(Kind::Controls(controls)));
         let hosted = self.hosted_area(assignment).expect("it was just found");
         hosted.controls_version += 1;
         hosted.changes.extend(call.map(|call| ControlsChange {
@@ -241,7 +246,7 @@ impl Coordinator {
         assignment: &Assignment,
         outcome: WriteOutcome,
     ) {
-        let alone = self.settings.fixed_shard.is_some();
+        let is_standalone = self.settings.fixed_shard.is_some();
         let Some(hosted) = self.hosted_area(assignment) else { return };
         match (outcome, hosted.writing.take()) {
             (WriteOutcome::Retry, _) => hosted.retry_at = now + STORE_RETRY,
@@ -251,7 +256,8 @@ impl Coordinator {
             (WriteOutcome::Done, Some(Writing::Journal(cursor))) => {
                 hosted.stored = Some(cursor);
                 // An area that has not started yet still needs the stored runs for its replay.
-                let can_drop_stored = alone && !matches!(hosted.phase, Phase::Opening { .. });
+                let can_drop_stored =
+                    is_standalone && !matches!(hosted.phase, Phase::Opening { .. });
                 if can_drop_stored && let Some(replica) = &mut hosted.replica {
                     replica.forget_stored(cursor);
                 }
@@ -271,7 +277,7 @@ impl Coordinator {
         let Some(hosting) = self.hosting(self.shard_of(area)) else { return };
         let hosted = hosting.areas.remove(area);
         let leaving = hosting.leaving_since.is_some();
-        self.dispatch(area, |_| Some(Kind::Asleep(true)));
+        self.send_to_standbys(area, |_| Some(Kind::Asleep(true)));
         if hosted
             .is_some_and(|hosted| matches!(hosted.phase, Phase::Closing { wake_again: true, .. }))
         {
@@ -293,7 +299,7 @@ impl Coordinator {
     /// allows. Then starts the next write to storage, if one is due.
     fn advance(&mut self, now: Moment, area: &AreaId) {
         let index = self.shard_of(area);
-        let alone = self.settings.fixed_shard.is_some();
+        let is_standalone = self.settings.fixed_shard.is_some();
         let Some(shard) = self.shards.get_mut(&index) else { return };
         let commit_point =
             shard.commit_point(self.membership.is_fresh(now).then_some(self.membership.term));
@@ -309,7 +315,7 @@ impl Coordinator {
             && is_safe(hosted, serial, replica.end)
             && hosting.leaving_since.is_none()
         {
-            let resume = replica.resume(if alone { 0 } else { lease.epoch }, is_takeover);
+            let resume = replica.resume(if is_standalone { 0 } else { lease.epoch }, is_takeover);
             hosted.phase = Phase::Running;
             out.push_back(CoordinatorOutput::Start(assignment.clone(), resume.into()));
         }
@@ -331,7 +337,7 @@ impl Coordinator {
         if hosted.replica.is_none() && matches!(hosted.phase, Phase::Closing { .. }) {
             return self.forget(now, &assignment);
         }
-        let write = next_write(now, hosted, commit_point, alone);
+        let write = next_write(now, hosted, commit_point, is_standalone);
         out.extend(
             write.map(|write| CoordinatorOutput::Store(assignment, lease.epoch, write.into())),
         );
@@ -342,7 +348,7 @@ fn next_write(
     now: Moment,
     hosted: &mut HostedArea,
     commit_point: CommitPoint,
-    alone: bool,
+    is_standalone: bool,
 ) -> Option<StorageWrite> {
     if hosted.writing.is_some() || now < hosted.retry_at {
         return None;
@@ -361,7 +367,7 @@ fn next_write(
     let (write, writing) = match (replica.next_unstored(hosted.stored), hosted.phase) {
         (Some((write, cursor)), _) => (write, Writing::Journal(cursor)),
         (None, Phase::Closing { asleep, .. }) => {
-            let finished = (!alone).then(|| replica.newest().clone());
+            let finished = (!is_standalone).then(|| replica.newest().clone());
             (StorageWrite::Close { finished, asleep }, Writing::Close)
         }
         (None, _) => return None,

@@ -75,22 +75,22 @@ impl Coordinator {
         );
     }
 
-    pub(super) fn on_standby_ack(&mut self, now: Moment, id: &str, holding: ReplicationAck) {
+    pub(super) fn on_standby_ack(&mut self, now: Moment, id: &str, ack: ReplicationAck) {
         let found = self.shards.iter_mut().find_map(|(&index, shard)| {
             let hosting = shard.hosting.as_mut()?;
             let is_in_lease = id_of(&shard.lease.standby) == Some(id);
-            (hosting.standby_sessions.get(id)?.session == holding.session).then_some((
+            (hosting.standby_sessions.get(id)?.session == ack.session).then_some((
                 index,
                 hosting,
                 is_in_lease,
             ))
         });
         let Some((index, hosting, is_in_lease)) = found else { return };
-        if holding.refused {
+        if ack.refused {
             hosting.standby_sessions.remove(id);
             hosting.excluded = Some(Exclusion { id: id.to_owned(), until: now + EXCLUSION_PERIOD });
         } else if let Some(standby) = hosting.standby_sessions.get_mut(id) {
-            standby.acked = standby.acked.max(holding.serial.min(hosting.serial));
+            standby.acked = standby.acked.max(ack.serial.min(hosting.serial));
         }
         if is_in_lease { self.advance_all(now, index) } else { self.reconcile(now) }
     }

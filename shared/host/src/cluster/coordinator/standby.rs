@@ -10,13 +10,13 @@ use crate::cluster::{
 };
 
 impl Coordinator {
-    pub(super) fn on_dispatch(&mut self, now: Moment, host: &str, dispatch: ReplicationMessage) {
-        let (session, serial) = (dispatch.session, dispatch.serial);
+    pub(super) fn on_replication(&mut self, now: Moment, host: &str, message: ReplicationMessage) {
+        let (session, serial) = (message.session, message.serial);
         let affects_placement = matches!(
-            dispatch.kind,
+            message.kind,
             Some(Kind::LeaseUpdate(_) | Kind::Begin(_) | Kind::Dismissed(_))
         );
-        let refused = self.apply_dispatch(now, host, dispatch).is_none();
+        let refused = self.apply_replication(now, host, message).is_none();
         self.peers.ack(host, ReplicationAck { received_bytes: 0, session, serial, refused });
         if affects_placement {
             self.reconcile(now);
@@ -25,13 +25,13 @@ impl Coordinator {
 
     /// Applies a replication message. Returns `None` to refuse it, because it belongs to no current
     /// session or cannot be applied.
-    fn apply_dispatch(
+    fn apply_replication(
         &mut self,
         now: Moment,
         host: &str,
-        dispatch: ReplicationMessage,
+        message: ReplicationMessage,
     ) -> Option<()> {
-        let ReplicationMessage { shard: index, session, area, kind, .. } = dispatch;
+        let ReplicationMessage { shard: index, session, area, kind, .. } = message;
         match kind {
             Some(Kind::LeaseUpdate(lease)) => {
                 self.learn_if_newer(now, lease);
