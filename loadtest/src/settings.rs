@@ -47,8 +47,9 @@ pub(crate) fn fresh_ticket(minter: &Minter) -> String {
 
 /// A peer builder, with a new ticket if there is a minter.
 pub(crate) fn builder<G: Game>(url: &Url, minter: Option<&Minter>) -> PeerBuilder<G> {
-    let ticket =
-        minter.map(|minter| fresh_ticket(minter).parse().expect("it has just been minted"));
+    let ticket = minter.map(|minter| {
+        fresh_ticket(minter).parse().expect("a ticket that was just minted is valid")
+    });
     match ticket {
         Some(ticket) => Peer::builder(url).ticket(ticket),
         None => Peer::builder(url),

@@ -46,7 +46,7 @@ export class Engine {
   static async load(address) {
     const { instance } = await WebAssembly.instantiateStreaming(fetch(address));
     if (!instance.exports.main || !instance.exports.hushnet_call) {
-      throw new HushnetError("Invalid", "the module is no program whose main calls Page::run");
+      throw new HushnetError("Invalid", "the module's main does not call Page::run");
     }
     return new Engine(/** @type {Exports} */ (/** @type {unknown} */ (instance.exports)));
   }

@@ -66,7 +66,8 @@ impl<V: View> Engine<V> {
                 (Some(names.iter().filter_map(|name| key_named(name)).collect()), None)
             }
             Some(Intent::Input(input)) => {
-                let no_input = |cause| invalid(format!("this is no input of the game: {cause}"));
+                let no_input =
+                    |cause| invalid(format!("this is not a valid input of the game: {cause}"));
                 (None, Some(serde_json::from_value(input).map_err(no_input)?))
             }
         };
@@ -90,7 +91,7 @@ impl<V: View> Engine<V> {
         let report =
             to_raw_value(&Report::new(&sight, self.multi_area.stats(), self.view.view(&sight)));
         self.last = Some(frame);
-        report.map_err(|cause| invalid(format!("the view is no JSON: {cause}")))
+        report.map_err(|cause| invalid(format!("the view cannot be encoded as JSON: {cause}")))
     }
 
     fn command(&self, command: <V::Game as Game>::Command) -> Result<(), Error> {
@@ -126,7 +127,7 @@ impl<V: View> AnyEngine for Engine<V> {
             }
             Call::Command(command) => {
                 let no_command =
-                    |cause| invalid(format!("this is no command of the game: {cause}"));
+                    |cause| invalid(format!("this is not a valid command of the game: {cause}"));
                 self.command(serde_json::from_value(command).map_err(no_command)?)?;
             }
             Call::Cheer(kind) => {

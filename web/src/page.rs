@@ -82,7 +82,7 @@ impl Module {
         let (secret, instance) = random
             .split_first_chunk()
             .zip(random.last_chunk())
-            .ok_or_else(|| invalid("no secret"))?;
+            .ok_or_else(|| invalid("the page passed too few random bytes for a secret"))?;
         let client = ClientId::from_key_hash(&key_of_secret(secret.0));
         let mut settings = ClientSettings::new(
             area.parse().map_err(invalid)?,
@@ -127,5 +127,5 @@ pub fn answer(request: &[u8], bytes: &[u8]) -> (Vec<u8>, Vec<u8>) {
         Ok(value) => reply.value = value,
         Err(error) => reply.error = Some((format!("{:?}", error.kind()), error.to_string())),
     }
-    (serde_json::to_vec(&reply).expect("a reply has only text for keys"), sent)
+    (serde_json::to_vec(&reply).expect("every map in a reply has string keys"), sent)
 }

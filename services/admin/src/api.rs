@@ -90,7 +90,7 @@ impl Api {
         let _permit = self.permit(pool).await?;
         let request = request.into_inner();
         if permission == Permission::Write {
-            tracing::info!(call = name, operator, ?request, "an operator acts");
+            tracing::info!(call = name, operator, ?request, "an operator made an admin call");
         }
         Ok(Call {
             request,
@@ -260,7 +260,7 @@ impl Admin for Api {
             request.page_token.rsplit_once('/').filter(|(_, serial)| serial.parse::<u64>().is_ok());
         let token = token.or(request.page_token.is_empty().then_some(("", "")));
         let (first, serial) =
-            token.ok_or_else(|| Status::invalid_argument("that is no page token"))?;
+            token.ok_or_else(|| Status::invalid_argument("that is not a valid page token"))?;
         let size = page_size(request.page_size, 100);
         let mut response = ListParticipantsResponse::default();
         for node in fleet.addresses().into_iter().filter(|node| node.as_str() >= first) {

@@ -37,7 +37,7 @@ impl Tokens {
             token.len() >= MIN_LENGTH && token.bytes().all(|byte| byte.is_ascii_graphic());
         is_valid.then_some(()).ok_or_else(|| {
             InvalidSetting(format!(
-                "an admin token has at least {MIN_LENGTH} letters, digits or signs"
+                "an admin token must have at least {MIN_LENGTH} letters, digits or signs"
             ))
         })
     }

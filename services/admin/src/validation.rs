@@ -26,7 +26,7 @@ pub(crate) fn status_of(Report { error, invalid, .. }: Report) -> Status {
 
 fn check_identity(identity: &str) -> Result<(), String> {
     let message =
-        "an identity is 16 hexadecimal digits: the list of participants has it for a name";
+        "an identity is 16 hexadecimal digits: look it up by name in the list of participants";
     ClientId::parse(identity).map(drop).ok_or_else(|| message.to_owned())
 }
 

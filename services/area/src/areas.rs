@@ -151,7 +151,7 @@ impl Areas {
     }
 
     pub fn host(&self) -> &Driver<Host> {
-        self.driver.get().expect("it is set before anybody else has the areas")
+        self.driver.get().expect("the field is set before the areas are shared")
     }
 
     /// Passes a new link or an order to the host through `make`, and waits for the reply.

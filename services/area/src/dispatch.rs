@@ -49,7 +49,7 @@ impl Dispatcher {
             }
             Reply::Standby(offer) => Box::pin(self.serve_standby(incoming, offer)).await,
             Reply::Refused(close_reason) => return Err(close_reason),
-            Reply::Answered(_) => unreachable!("only an order is answered so"),
+            Reply::Answered(_) => unreachable!("only an order gets this reply"),
         }
         Ok(())
     }

@@ -94,7 +94,7 @@ struct Disk {
 }
 
 fn stopped(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Stopped, format!("the disk is no longer served: {cause}"))
+    Error::new(ErrorKind::Stopped, format!("the storage task has stopped: {cause}"))
 }
 
 impl Disk {

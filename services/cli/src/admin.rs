@@ -37,10 +37,11 @@ static SCHEMA: LazyLock<DescriptorPool> =
 
 /// Converts a message of the schema's type `name` to JSON, including fields with default values.
 fn json_of(name: &str, message: &impl Message) -> Value {
-    let descriptor =
-        SCHEMA.get_message_by_name(&format!("hushnet.v1.{name}")).expect("the schema has it");
-    let message =
-        DynamicMessage::decode(descriptor, &*message.encode_to_vec()).expect("it is of that type");
+    let descriptor = SCHEMA
+        .get_message_by_name(&format!("hushnet.v1.{name}"))
+        .expect("the schema has this message");
+    let message = DynamicMessage::decode(descriptor, &*message.encode_to_vec())
+        .expect("the message matches its descriptor");
     let options = SerializeOptions::new()
         .skip_default_fields(false)
         .use_proto_field_name(true)
@@ -102,7 +103,7 @@ impl Output {
             say(line);
         }
         for node in unreachable {
-            warn(format_args!("this leaves out {node}"));
+            warn(format_args!("the results leave out {node}"));
         }
         Ok(())
     }

@@ -172,7 +172,7 @@ pub(crate) fn complete(command: &Command, mut words: Vec<OsString>) -> Outcome<V
             }
             let values = words_of(keys.get(name)?).filter(|values| many || values.len() == 1);
             errors.extend(values.is_none().then(|| {
-                format!("{path}: {name}: it takes a text, a whole number or a truth value")
+                format!("{path}: {name}: the value must be a string, an integer or a boolean")
             }));
             Some((format!("{path}: {name}"), values?))
         };

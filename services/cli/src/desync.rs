@@ -35,7 +35,7 @@ pub(crate) fn run<G: Tools>(args: &Desync) -> Outcome {
         Whose::NotOurs => "A replay here does not give the client's state.",
     });
     let Some(tick) = compared_tick else {
-        say("No state of the other side's came in time to be compared.");
+        say("The other side's state did not arrive in time to be compared.");
         return Ok(());
     };
     say(format_args!("\nAt tick {tick}:"));

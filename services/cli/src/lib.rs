@@ -115,6 +115,8 @@ fn run<G: Tools>(command: Command) -> Outcome {
         Command::Check(args) => check::run::<G>(args),
         Command::Replay(args) => replay::run::<G>(&args),
         Command::Desync(args) => desync::run::<G>(&args),
-        Command::Completions { .. } => unreachable!("it needs no game"),
+        Command::Completions { .. } => {
+            unreachable!("completions are handled before a game is chosen")
+        }
     }
 }

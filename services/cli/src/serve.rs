@@ -86,11 +86,9 @@ impl<'a> ServerProcess<'a> {
             if listen.port() == 0 && path.exists() {
                 let text = fs::read_to_string(&path)
                     .map_err(|cause| files::failure("read", &path, cause))?;
-                listen.set_port(
-                    text.trim()
-                        .parse()
-                        .map_err(|_| files::failure("use", &path, "it holds no port"))?,
-                );
+                listen.set_port(text.trim().parse().map_err(|_| {
+                    files::failure("use", &path, "it does not contain a port number")
+                })?);
             }
         }
         let mut advertise = args.advertise.clone();

@@ -46,7 +46,8 @@ pub(crate) fn run<G: Tools>(args: Simulate) -> Outcome {
     if let Some(recorder) = recorder.filter(|_| report.converged) {
         let history =
             history.ok_or_else(|| Failure::run("nobody is left whose game could be recorded"))?;
-        let hash = u64::from_str_radix(&report.final_hash, 16).expect("it was written so");
+        let hash =
+            u64::from_str_radix(&report.final_hash, 16).expect("the report's hash is hexadecimal");
         hushnet_tools::record(
             recorder,
             (title, rules),

@@ -38,7 +38,7 @@ impl Kubernetes {
         };
         let address = url.parse().ok().filter(|_| url.starts_with("https://"));
         let mut config =
-            Config::new(address.ok_or_else(|| invalid(format!("{url} is no https:// URL")))?);
+            Config::new(address.ok_or_else(|| invalid(format!("{url} is not an https:// URL")))?);
         read("token")?;
         let authority = read("ca.crt")?;
         let roots = CertificateDer::pem_slice_iter(authority.as_bytes()).flatten();

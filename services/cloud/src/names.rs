@@ -101,6 +101,6 @@ pub(crate) fn check_not_superseded(other: u64, area: &AreaId, epoch: u64) -> Res
     if other <= epoch {
         return Ok(());
     }
-    let cause = format!("epoch {other} has taken the area {area}, and this is {epoch}");
+    let cause = format!("epoch {other} has taken the area {area}, and this host has epoch {epoch}");
     Err(Error::new(ErrorKind::Unreachable, cause))
 }

@@ -84,13 +84,13 @@ impl Directory {
         let Register { address, shard, shards, .. } = offer.clone();
         let registered = self.registry.lock().register(self.origin.elapsed(), id, offer);
         match &registered {
-            Ok(()) => tracing::info!(address, shard, shards, "a node has come"),
+            Ok(()) => tracing::info!(address, shard, shards, "a node has registered"),
             Err(close_reason) => self.links.act(NetAction::Close(id, close_reason.clone())),
         }
         self.links.run(id, incoming.reader, |event| self.handle_node_event(id, event)).await;
         self.registry.lock().forget(id);
         if registered.is_ok() {
-            tracing::info!(address, "a node has gone");
+            tracing::info!(address, "a node is no longer registered");
         }
         Ok(())
     }
@@ -141,9 +141,10 @@ impl Directory {
             Some(load.watchers).filter(|&watchers| watchers > 0 && load.capacity == 0);
         let listed = self.registry.lock().report(self.origin.elapsed(), id, load);
         self.links.act(match () {
-            _ if !listed => {
-                NetAction::Close(id, CloseReason::refused("another node has this one's address"))
-            }
+            _ if !listed => NetAction::Close(
+                id,
+                CloseReason::refused("another node has registered with the same address"),
+            ),
             _ if digest == bans.digest() => {
                 let successors = |watchers| {
                     let addresses =

@@ -91,7 +91,11 @@ impl Certificates {
     }
 
     fn generate(&self, week: u32) -> Vec<u8> {
-        Self::params(week).self_signed(&self.key).expect("its terms are valid").der().to_vec()
+        Self::params(week)
+            .self_signed(&self.key)
+            .expect("the certificate's parameters are valid")
+            .der()
+            .to_vec()
     }
 
     fn with_week<T>(&self, now: Duration, read: impl FnOnce(&Week) -> T) -> T {
@@ -104,7 +108,7 @@ impl Certificates {
             let weeks = number.saturating_sub(1)..=number + WEEKS_AHEAD;
             Week {
                 number,
-                certificate: certificate.expect("it was made for this key").into(),
+                certificate: certificate.expect("the certificate was made for this key").into(),
                 hashes: weeks
                     .map(|week| hex::encode(Sha256::digest(self.generate(week))))
                     .collect(),

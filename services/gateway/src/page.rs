@@ -75,7 +75,7 @@ impl Page {
         match page.0.get(MODULE) {
             None => return Err(io::Error::other(format!("it has no {MODULE}"))),
             Some(module) if !module.plain.starts_with(b"\0asm") => {
-                return Err(io::Error::other(format!("its {MODULE} is no wasm module")));
+                return Err(io::Error::other(format!("its {MODULE} is not a wasm module")));
             }
             Some(_) => {}
         }

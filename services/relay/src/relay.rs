@@ -105,7 +105,10 @@ impl NodeRole for Relay {
 
 impl Relay {
     fn upstream_address(&self) -> &str {
-        addresses_of(&self.upstream.url).split(',').next().expect("a split yields something")
+        addresses_of(&self.upstream.url)
+            .split(',')
+            .next()
+            .expect("a split yields at least one item")
     }
 
     async fn serve_link(self: Arc<Self>, incoming: IncomingLink) -> Result<(), CloseReason> {
@@ -123,7 +126,7 @@ impl Relay {
             return Ok(feed.clone());
         }
         if self.feeds.lock().len() >= MAX_FEEDS {
-            return Err(CloseReason::full("the relay follows as many areas as it can", LINGER));
+            return Err(CloseReason::full("the relay has reached its limit of areas", LINGER));
         }
         let mut uplink = Uplink::new(
             key.0.clone(),

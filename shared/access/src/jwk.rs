@@ -57,7 +57,7 @@ fn check_material(jwk: &Value) -> Result<(), String> {
         },
         "RSA" => decoded_length(jwk, "n").and(decoded_length(jwk, "e")).map(drop),
         "oct" if decoded_length(jwk, "k")? >= MIN_SECRET_BYTES => Ok(()),
-        "oct" => Err(format!("a shared secret has at least {MIN_SECRET_BYTES} bytes")),
+        "oct" => Err(format!("a shared secret must have at least {MIN_SECRET_BYTES} bytes")),
         kind => Err(format!("its `kty` {kind:?} is unknown")),
     }
 }

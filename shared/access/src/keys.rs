@@ -93,7 +93,7 @@ impl Keys {
                 ErrorKind::MissingRequiredClaim(_)
                 | ErrorKind::InvalidClaimFormat(_)
                 | ErrorKind::Json(_) => {
-                    format!("the ticket's claims are not in order: {error}")
+                    format!("the ticket's claims are not valid: {error}")
                 }
                 _ => {
                     "the ticket's signature does not match: it was altered, or signed by another key".clone_into(&mut rejection);

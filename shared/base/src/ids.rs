@@ -117,7 +117,7 @@ impl ClientId {
 
     /// The client whose key has this hash.
     pub fn from_key_hash(hash: &[u8; 32]) -> Self {
-        let leading = hash.first_chunk().expect("32 bytes have 8 leading ones");
+        let leading = hash.first_chunk().expect("a 32-byte hash has at least 8 bytes");
         Self(u64::from_be_bytes(*leading) & !Self::SLOT_BITS)
     }
 

@@ -366,6 +366,7 @@ impl Stats {
 /// The error for a command that is over the rate limit, or over the limit of pending commands.
 pub(crate) fn too_many_commands() -> Error {
     let (rate, pending) = (limits::COMMANDS_PER_SECOND, limits::PENDING_COMMANDS);
-    let message = format!("the limit is {rate} commands a second, and {pending} not final");
+    let message =
+        format!("the limit is {rate} commands a second, and {pending} that are not final yet");
     Error::new(ErrorKind::TooMany, message)
 }

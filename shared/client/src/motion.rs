@@ -68,7 +68,7 @@ impl<const N: usize> Motion<N> {
     /// # Panics
     /// If `index` is not below `N`, or `period` is not above 0.
     pub const fn wrap(mut self, index: usize, period: f32) -> Self {
-        assert!(period > 0.0, "a period is above 0");
+        assert!(period > 0.0, "the period must be above 0");
         self.periods[index] = Some(period);
         self
     }

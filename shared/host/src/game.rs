@@ -153,7 +153,7 @@ impl<G: Game> HostedGame for TypedGame<G> {
         let command = serde_json::from_str(json).map_err(|cause| {
             let hint = ". Write it as JSON, with a name in double quotes";
             let hint = if cause.is_syntax() { hint } else { "" };
-            format!("that is no command of {}: {cause}{hint}", G::ID)
+            format!("that is not a valid command of {}: {cause}{hint}", G::ID)
         })?;
         encode_command::<G>(&command).map_err(|cause| cause.to_string())
     }

@@ -192,7 +192,7 @@ impl AdmissionPolicy {
             LinkPurpose::Watch(_) => (Role::Watcher, "".into()),
             LinkPurpose::Play(play) => (Role::Player, play.name.as_str().into()),
             LinkPurpose::Enrol(enrol) => (Role::Guest, enrol.name.as_str().into()),
-            _ => return Err(CloseReason::refused("this is a server, and no peer of a mesh")),
+            _ => return Err(CloseReason::refused("this is a server, not a peer of a mesh")),
         };
         let subject = self.check_ticket(request)?;
         let client = request.client;

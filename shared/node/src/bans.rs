@@ -103,7 +103,7 @@ impl Bans {
         let BanStatus { time: last, banned: was_banned } =
             self.ban_records.read().get(&client).copied().unwrap_or_default();
         if banned && !was_banned && self.count() >= MAX_RECORDS {
-            return Err(format!("{MAX_RECORDS} are banned already"));
+            return Err(format!("{MAX_RECORDS} clients are banned already"));
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         self.merge(&[BanRecord {

@@ -99,7 +99,7 @@ impl Node {
         settings.internal.as_deref().map(url_at).transpose()?;
         if settings.advertise.iter().chain(&settings.internal).any(|address| address.contains(','))
         {
-            return Err(Error::new(ErrorKind::Invalid, "a server advertises one address"));
+            return Err(Error::new(ErrorKind::Invalid, "a server can advertise only one address"));
         }
         let bind_failure = |cause| {
             Error::new(ErrorKind::Listen, format!("cannot listen on {}: {cause}", settings.listen))

@@ -162,7 +162,7 @@ impl NodeState {
         }
         let merge = move || {
             if let Err(error) = self.bans.merge(&ban_records) {
-                tracing::warn!(error, "the bans are not kept");
+                tracing::warn!(error, "cannot store the bans");
             }
             let banned =
                 self.connections.after(0).filter(|(_, entry)| self.bans.contains(entry.client));

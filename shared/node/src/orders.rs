@@ -90,7 +90,7 @@ impl NodeState {
             Kind::Events(order) => {
                 let filter = order.filter.unwrap_or_default();
                 if !filter.identity.is_empty() && ClientId::parse(&filter.identity).is_none() {
-                    return Err("an identity is 16 hexadecimal digits: the list of participants has it for a name".to_owned());
+                    return Err("an identity is 16 hexadecimal digits: look it up by name in the list of participants".to_owned());
                 }
                 (report.events, report.cursor) =
                     self.event_log.search(&filter, order.after, page_size(filter.limit, 50));
@@ -122,7 +122,7 @@ impl NodeState {
                 report.affected = 1;
             }
             Kind::Drain(_) => {}
-            Kind::AreaCall(_) => unreachable!("it is steered before"),
+            Kind::AreaCall(_) => unreachable!("the caller handles area calls"),
         }
         Ok(report)
     }

@@ -94,7 +94,7 @@ async fn run_link(
     if let Some(Some(count)) = listed.get() {
         count.fetch_sub(1, Relaxed);
     }
-    link.close(&CloseReason::new(CloseCode::Done, "the node is no longer offered"));
+    link.close(&CloseReason::new(CloseCode::Done, "the node is withdrawing its registration"));
     close_reason.into_inner()
 }
 

@@ -166,7 +166,7 @@ impl<G: Game> ClientIo<G> {
                     probe(&io.area, &message);
                 }
                 let ClientOutput::Links(message) = message else {
-                    unreachable!("it was just wrapped")
+                    unreachable!("the message was wrapped in this variant above")
                 };
                 io.links.deliver(message)
             };

@@ -120,9 +120,10 @@ impl<G: Game> Peer<G> {
         self.move_error = match &mut self.mode {
             Mode::Hosted(hosted) => return hosted.go_to(area),
             _ if is_there => None,
-            Mode::Mesh(_) => {
-                Some(Error::new(ErrorKind::NoSuchArea, format!("a mesh has no way to {area}")))
-            }
+            Mode::Mesh(_) => Some(Error::new(
+                ErrorKind::NoSuchArea,
+                format!("a mesh cannot move to another area, such as {area}"),
+            )),
             Mode::Local(local_session, _) => {
                 local_session.start_in_area(area).map(|other| **local_session = other).err()
             }
@@ -230,7 +231,8 @@ impl<G: Game> Peer<G> {
 
 /// Corrupts a hosted peer's own state, to test desync recovery.
 pub fn corrupt<G: Game>(peer: &mut Peer<G>) -> Result<(), Error> {
-    peer.hosted("drills").map(|hosted| hosted.with_current_session(|session, _| session.corrupt()))
+    peer.hosted("desync drills")
+        .map(|hosted| hosted.with_current_session(|session, _| session.corrupt()))
 }
 
 /// How long the first snapshot may take once the server has answered: the longest broadcast delay,

@@ -222,7 +222,10 @@ pub fn encode_envelope(envelope: &Envelope, creation_id: u64) -> proto::Envelope
 pub fn decode_envelope(envelope: &proto::Envelope) -> Result<Envelope, CodecError> {
     check_size("message", envelope.value.len(), MESSAGE_BYTES)?;
     Ok(Envelope {
-        area: envelope.source.parse().map_err(|_| CodecError("a letter has no source".into()))?,
+        area: envelope
+            .source
+            .parse()
+            .map_err(|_| CodecError("a message between areas has no valid source area".into()))?,
         number: envelope.number,
         value: envelope.value.to_vec(),
         traveller: envelope.traveller.map(player_id),

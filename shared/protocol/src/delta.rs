@@ -297,7 +297,7 @@ impl Neighbour {
 
     fn pack_entries(&mut self, now: Moment, store: &DeltaStore) -> Vec<Delta> {
         let Some(resend_at) = self.resend_at(store) else { return Vec::new() };
-        let mut sending = self.sending.take().expect("a resend time needs a sender");
+        let mut sending = self.sending.take().expect("there is a resend time only while sending");
         if now >= resend_at {
             (sending.sent, sending.resent_at) = (sending.acked, now);
         }

@@ -72,7 +72,11 @@ impl AreaJournal {
         let theirs =
             describe(&printable(&self.base.game), stored.tick_rate, stored.checkpoint_ticks);
         let ours = describe(game, rules.tick_rate, rules.checkpoint_ticks);
-        let differs = || GameError::unreadable(format!("it is of {theirs}, but this is {ours}"));
+        let differs = || {
+            GameError::unreadable(format!(
+                "it was written for {theirs}, but this server runs {ours}"
+            ))
+        };
         (theirs == ours).then_some(()).ok_or_else(differs)
     }
 }

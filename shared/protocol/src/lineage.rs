@@ -52,7 +52,7 @@ impl Lineage {
             && incarnations.iter().all(|incarnation| incarnation.first_tick < limits::TICKS);
         is_valid
             .then_some(Self(incarnations))
-            .ok_or_else(|| CloseReason::refused("a lineage is not valid"))
+            .ok_or_else(|| CloseReason::refused("the area's lineage is not valid"))
     }
 
     /// The list of incarnations as it is sent and stored.

@@ -38,7 +38,10 @@ impl FromStr for Ticket {
         let text = text.trim();
         let invalid = |message: String| Error::new(ErrorKind::Invalid, message);
         if text.len() > limits::TICKET_BYTES {
-            return Err(invalid(format!("a ticket has at most {} bytes", limits::TICKET_BYTES)));
+            return Err(invalid(format!(
+                "a ticket may have at most {} bytes",
+                limits::TICKET_BYTES
+            )));
         }
         let payload =
             text.split('.').nth(1).and_then(|payload| BASE64_URL_SAFE_NO_PAD.decode(payload).ok());
@@ -46,7 +49,7 @@ impl FromStr for Ticket {
             payload.and_then(|payload| serde_json::from_slice::<serde_json::Value>(&payload).ok());
         let subject = claims.as_ref().and_then(|claims| claims["sub"].as_str());
         let subject =
-            subject.ok_or_else(|| invalid("a ticket is a JWT with a subject".to_owned()))?;
+            subject.ok_or_else(|| invalid("a ticket must be a JWT with a subject".to_owned()))?;
         Ok(Self { text: text.to_owned(), client: client_of_subject(subject) })
     }
 }

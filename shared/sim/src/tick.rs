@@ -220,7 +220,8 @@ impl<'a, G: Game> Tick<'a, G> {
     pub fn messages(&mut self) -> impl Iterator<Item = Received<G::Message>> + use<G> {
         self.inbox.clone().into_iter().map(|Delivery { envelope, bounce }| {
             let Envelope { area, value, traveller, .. } = envelope;
-            let message = postcard::from_bytes(&value).expect("it was checked before the tick");
+            let message = postcard::from_bytes(&value)
+                .expect("the message was decoded once already, before the tick");
             Received { area, traveller, bounce, message }
         })
     }

@@ -24,7 +24,8 @@ pub(crate) struct Disk {
 }
 
 fn open(files: &MemoryFileSystem, retention: Duration) -> Folder {
-    Folder::open_on(files.clone(), Path::new("data"), retention).expect("the disk is in order")
+    Folder::open_on(files.clone(), Path::new("data"), retention)
+        .expect("the simulated disk does not fail here")
 }
 
 impl Disk {
@@ -65,7 +66,7 @@ impl Disk {
                 let outcome = self.folder.write(&assignment.area, &write);
                 HostInput::Stored(assignment, outcome)
             }
-            other => unreachable!("a disk does not take {other:?}"),
+            other => unreachable!("{other:?} is not a request to the disk"),
         }
     }
 

@@ -151,7 +151,7 @@ impl FromStr for Who {
             .or(number('r').map(Self::Relay))
             .or(number('w').map(Self::Watcher))
             .ok_or_else(|| {
-                format!("{text:?} is nobody: name p0, p1, …, w0, w1, …, r0, r1, …, a0, a1, …, host, standby, directory, leases or storage")
+                format!("{text:?} is not a node: name p0, p1, …, w0, w1, …, r0, r1, …, a0, a1, …, host, standby, directory, leases or storage")
             })
     }
 }
@@ -173,7 +173,7 @@ impl FromStr for FaultKind {
         }
         NAMES.iter().find(|(name, _)| *name == text).map(|&(_, kind)| kind).ok_or_else(|| {
             format!(
-                "{text:?} is no fault: use cut, mute, pause, crash, join, corrupt, halt, command, delay=TIME, power-cut, wipe, rewind, restore, fill, drain, sleep or skew=PPM"
+                "{text:?} is not a fault: use cut, mute, pause, crash, join, corrupt, halt, command, delay=TIME, power-cut, wipe, rewind, restore, fill, drain, sleep or skew=PPM"
             )
         })
     }
@@ -189,7 +189,7 @@ impl FromStr for Fault {
         let (start, length) = when.split_once('+').map_or((when, None), |(s, l)| (s, Some(l)));
         let time = |text: &str| {
             humantime::parse_duration(text)
-                .map_err(|_| format!("{text:?} is no time: write it like 400ms, 10s or 2m"))
+                .map_err(|_| format!("{text:?} is not a time: write it like 400ms, 10s or 2m"))
         };
         let fault = Self {
             kind: kind.parse()?,

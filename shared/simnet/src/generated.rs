@@ -106,7 +106,7 @@ impl<const GUESS: bool> Generated<GUESS> {
             }
             8 => mix(
                 &mut self.shared,
-                cx.send(&NOWHERE.parse().expect("it is a name"), &0).is_ok().into(),
+                cx.send(&NOWHERE.parse().expect("the area name is valid"), &0).is_ok().into(),
             ),
             _ => {}
         }
@@ -128,7 +128,7 @@ impl<const GUESS: bool> Generated<GUESS> {
         for issued in cx.commands().filter(|issued| *issued.command() == 3) {
             let (player, next) = (issued.player(), (7 + (self.shared >> 8) % 6) * 100 + room % 100);
             if next < 1000 && next != room && !self.travellers.contains(&player) {
-                let to = format!("room-{next}").parse().expect("it is a name");
+                let to = format!("room-{next}").parse().expect("the area name is valid");
                 let body = self.bodies.get(&player).copied().unwrap_or(0);
                 self.travellers.extend(cx.hand_over(player, &to, &body).is_ok().then_some(player));
             }

@@ -197,7 +197,11 @@ impl Server {
     fn execute<G: Game>(&mut self, now: Moment, output: HostOutput, env: &mut Environment<'_, G>) {
         match output {
             HostOutput::LeaseRequest(request) if self.leases.is_some() => {
-                let answer = self.leases.as_mut().expect("it has them").answer(&request);
+                let answer = self
+                    .leases
+                    .as_mut()
+                    .expect("the guard checked that this host has its own Leases")
+                    .answer(&request);
                 self.host
                     .inbox
                     .post(HostInput::Coordinator(CoordinatorInput::LeaseResponse(request, answer)));
@@ -232,7 +236,8 @@ impl Server {
                 self.links.clear(env.time, Some(owner), &close_reason, env.net);
             }
             HostOutput::Admit(CallId(link), assignment) => {
-                let owner = self.find(&assignment).expect("it runs").0;
+                let owner =
+                    self.find(&assignment).expect("a link is admitted only to a running area").0;
                 let link = LinkId(link);
                 let (request, events) = self.links.admit(link, owner);
                 let role = LinkRole::of(&request);

@@ -208,7 +208,11 @@ impl Network {
         let has_sent = std::mem::replace(&mut self.ends(path)[path.1].has_sent, true);
         match action {
             NetAction::Send(_, Channel::Datagram, bytes) => {
-                assert!(bytes.len() <= MTU, "a datagram of {} bytes fits no packet", bytes.len());
+                assert!(
+                    bytes.len() <= MTU,
+                    "a datagram of {} bytes does not fit in a packet",
+                    bytes.len()
+                );
                 let bytes = self.tamper(node, bytes);
                 self.transmit(now, path, Packet::Datagram(bytes));
             }
@@ -279,7 +283,7 @@ impl Network {
     }
 
     fn ends(&mut self, (id, _): Path) -> &mut [End; 2] {
-        self.connections.get_mut(&id).expect("a path in use has its connection")
+        self.connections.get_mut(&id).expect("a path in use has a connection")
     }
 
     /// Sends one packet. Returns whether it will arrive.

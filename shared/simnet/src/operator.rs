@@ -73,7 +73,7 @@ impl Operator {
         (area, node): (&AreaId, usize),
         judges: &mut Judges<G>,
     ) -> (CallId, AreaOrder) {
-        let queue = self.queues.get_mut(area).expect("it is due");
+        let queue = self.queues.get_mut(area).expect("an area with a due order has a queue");
         self.calls += 1;
         let call = CallId(FIRST_CALL + self.calls);
         let order = queue.orders[0].clone();

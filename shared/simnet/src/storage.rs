@@ -65,7 +65,10 @@ impl Storage {
                 return self.awake_epochs.retain(|&by| by > epoch || (by == epoch && !asleep));
             }
         };
-        let journal = self.journals.get_mut(&(epoch, base)).expect("a journal is begun first");
+        let journal = self
+            .journals
+            .get_mut(&(epoch, base))
+            .expect("a journal is begun before it is appended to");
         let end = journal.end();
         journal.runs.extend(runs.into_iter().filter(|run| run.end > end));
     }

@@ -97,8 +97,10 @@ pub(crate) fn check_header(
     (magic, ours): (&[u8; 8], u32),
     kind: &str,
 ) -> Result<(), String> {
-    let version =
-        file.strip_prefix(magic).and_then(<[u8]>::first_chunk).ok_or(format!("it is no {kind}"))?;
+    let version = file
+        .strip_prefix(magic)
+        .and_then(<[u8]>::first_chunk)
+        .ok_or(format!("it is not a {kind}"))?;
     let version = u32::from_le_bytes(*version);
     (version == ours)
         .then_some(())

@@ -23,7 +23,7 @@ const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Fails unless a file with this title belongs to `game`.
 pub fn check_game(title: &Title, game: &str) -> Result<(), String> {
-    let other = || format!("it is of {}, but this is {game}", printable(&title.game));
+    let other = || format!("it belongs to the game {}, not {game}", printable(&title.game));
     (title.game == game).then_some(()).ok_or_else(other)
 }
 
@@ -172,7 +172,7 @@ impl Recording {
         let mut at = self.snapshots[index].1;
         let mut records = std::iter::from_fn(move || read_record(&bytes, &mut at).ok()?);
         let Some(Kind::Snapshot(snapshot)) = records.next() else {
-            unreachable!("a mark is a snapshot's")
+            unreachable!("every indexed offset points at a snapshot")
         };
         (
             snapshot,

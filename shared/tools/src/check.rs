@@ -124,7 +124,7 @@ fn compare<G: Tools>(
         expected().and_then(|expected| differences(&expected, found)).map_err(failed)?;
     let what = differences
         .first()
-        .map_or_else(|| "the bytes are others".to_owned(), Difference::to_string);
+        .map_or_else(|| "the encoded bytes differ".to_owned(), Difference::to_string);
     Err(CheckError { message: format!("{}, {what}: {cause}", when(tick)), tick, differences })
 }
 
@@ -260,7 +260,7 @@ impl<G: Tools> Check<G> {
             late.step(&facts).map_err(error_at(tick))?;
             recent.push_back(bytes.clone());
             if tick >= MAX_DELAY_TICKS {
-                let expected = recent.pop_front().expect("one is added each tick");
+                let expected = recent.pop_front().expect("a state is added at every tick");
                 compare(
                     &expected,
                     || World::decode(&expected),

@@ -102,7 +102,7 @@ impl<'a, G: Game> Replay<'a, G> {
             let (agreed, field) =
                 (self.checkpoint.0, self.describe_first_difference().unwrap_or_default());
             let message = format!(
-                "the replay leaves the recording between the ticks {agreed} and {tick}{field}: has the game changed, or is it not deterministic?"
+                "the replay diverges from the recording between the ticks {agreed} and {tick}{field}: has the game changed, or is it not deterministic?"
             );
             return Err(Error::new(ErrorKind::Game, message));
         }

@@ -27,7 +27,7 @@ impl Certificate {
             .map_err(|_| "the key is not a private key in PEM form")?;
         let certified = CertifiedKey::from_der(chain, key, &PROVIDER);
         let certified = certified
-            .map_err(|cause| format!("the key does not go with the certificate: {cause}"))?;
+            .map_err(|cause| format!("the key does not match the certificate: {cause}"))?;
         *self.0.write() = Some(Arc::new(certified));
         Ok(())
     }

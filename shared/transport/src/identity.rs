@@ -80,7 +80,8 @@ impl Identity {
     }
 
     pub(crate) fn key_pair(&self) -> KeyPair {
-        KeyPair::try_from(&self.0.pkcs8[..]).expect("it was read or made as a key pair")
+        KeyPair::try_from(&self.0.pkcs8[..])
+            .expect("the key pair was validated when it was read or generated")
     }
 
     fn certify(key: &KeyPair) -> Result<Self, rcgen::Error> {

@@ -165,7 +165,7 @@ impl Reader {
             (Backend::Piped(piped), Source::Piped(receiver)) => {
                 Box::pin(piped.run(receiver, &report)).await
             }
-            _ => unreachable!("a link's two sides are of one kind"),
+            _ => unreachable!("a link and its reader have the same backend"),
         };
         if let Some(close_reason) = remote_reason.or_else(|| self.link.0.failure.lock().take()) {
             report(NetEvent::Closed(close_reason)).await;

@@ -198,7 +198,7 @@ impl DialEvent {
         match self {
             Self::Opened => None,
             Self::Untrusted(reason) => {
-                tracing::warn!(reason, "another service has another key");
+                tracing::warn!(reason, "a dialled server does not have this event's key");
                 Some(NetEvent::Closed(CloseReason::refused(reason)))
             }
             Self::Net(event) => Some(event),

@@ -42,7 +42,7 @@ fn server_certificate(identity: &Identity) -> CertifiedKey {
     params.serial_number = Some(1.into());
     let certificate = params.signed_by(&key, &Issuer::new(authority_params(), &key));
     let certificate = certificate.expect("the parameters are valid").der().to_vec();
-    certified_key(certificate, identity.to_bytes()).expect("it was made for this key")
+    certified_key(certificate, identity.to_bytes()).expect("the certificate was made for this key")
 }
 
 /// Presents the operator's CA-signed certificate if there is one, unless the client asks for the

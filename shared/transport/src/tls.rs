@@ -151,8 +151,9 @@ impl ServerCertVerifier for Pin {
                     PROVIDER.clone(),
                 )
                 .build();
-                let verifier = verifier
-                    .map_err(|_| Error::General("the system has no authorities".to_owned()));
+                let verifier = verifier.map_err(|_| {
+                    Error::General("the system has no trusted certificate authorities".to_owned())
+                });
                 match verifier
                     .and_then(|v| v.verify_server_cert(certificate, chain, name, ocsp, now))
                 {

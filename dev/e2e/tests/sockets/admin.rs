@@ -158,7 +158,7 @@ fn commands_delays_and_snapshots_reach_their_area_or_are_refused() {
     admin.call(&format!("snapshot main {}", file.display()));
     assert!(decode_snapshot::<Yard>(fs::read(file).unwrap().into()).unwrap().tick() > 0);
     for (call, words) in [
-        ("command main 7", "no command of"),
+        ("command main 7", "not a valid command of"),
         ("delay main 1h", "broadcast delay"),
         ("pause nowhere", "nowhere"),
         ("start main soon", "in UTC"),

@@ -73,7 +73,7 @@ fn a_page_is_its_own_files_over_the_stock_ones_and_nothing_else() {
     let refused = format!("serve --listen 127.0.0.1:0 --data {} {page}", data.path().display());
     assert_fails(&refused, 2, "it has no game.wasm");
     fs::write(folder.path().join("game.wasm"), "text").unwrap();
-    assert_fails(&refused, 2, "is no wasm module");
+    assert_fails(&refused, 2, "is not a wasm module");
     for (name, text) in [("game.wasm", "\0asm"), ("game.js", "own"), (".secret", "hidden")] {
         fs::write(folder.path().join(name), text).unwrap();
     }

@@ -37,7 +37,7 @@ fn a_wrong_call_exits_2() {
         ("admin nodes --fingerprint abc", "64 hexadecimal digits"),
         (&format!("admin nodes --at {}", url_with("a", "127.0.0.1:1")), "--fingerprint"),
         ("simulate --loss 5", "like 5%"),
-        ("simulate --fault melt:p0@1s", "no fault"),
+        ("simulate --fault melt:p0@1s", "not a fault"),
         ("simulate --fault cut:p9@1s", "p9"),
         ("directory --listen 127.0.0.1:0", "--data or --key"),
         ("relay --upstream 127.0.0.1:1", "--key"),
@@ -49,7 +49,7 @@ fn a_wrong_call_exits_2() {
             "serve --in-memory --listen 127.0.0.1:0 --admin 127.0.0.1:0 --admin-token abc",
             "at least 16",
         ),
-        (&format!("watch {} --ticket abc", url_with("a", "127.0.0.1:1")), "a ticket is a JWT"),
+        (&format!("watch {} --ticket abc", url_with("a", "127.0.0.1:1")), "a ticket must be a JWT"),
         (&format!("loadtest {} --watchers 5 --voters 6", url_with("a", "127.0.0.1:1")), "--voters"),
     ] {
         assert_fails(arguments, 2, words);

@@ -68,7 +68,11 @@ fn more_rooms_than_open_files_are_safe_and_further_ones_are_refused() {
     let admin = Admin::of(data.path());
     // Paused rooms take next to no time, so the test needs no fast machine.
     (0..160).for_each(|room| drop(admin.call(&format!("pause room-{room}"))));
-    crate::errors::assert_fails(&format!("{} pause room-160", admin.0), 1, "as many areas awake");
+    crate::errors::assert_fails(
+        &format!("{} pause room-160", admin.0),
+        1,
+        "its limit of awake areas",
+    );
 
     let tick = admin.call("command main \"Wave\"")["tick"].as_u64().unwrap();
     admin.await_row("areas", |area| area["name"] == "main" && area["tick"].as_u64() > Some(tick));

@@ -63,7 +63,7 @@ fn a_damaged_recording_is_refused_and_a_cut_one_is_read_up_to_the_cut() {
             .unwrap()
     };
     for (at, words) in [
-        (0, "it is no recording"),
+        (0, "it is not a recording"),
         (8, "its format is 3, and this build reads 1"),
         (whole.len() / 2, "damaged at byte"),
     ] {
@@ -74,7 +74,7 @@ fn a_damaged_recording_is_refused_and_a_cut_one_is_read_up_to_the_cut() {
     assert_fails(
         &format!("replay {sample} --game plaza"),
         1,
-        "it is of sprocket-yard/1, but this is plaza/1",
+        "it belongs to the game sprocket-yard/1, not plaza/1",
     );
     assert_fails(&format!("replay {sample} --state 99999"), 2, "and not 99999");
     assert_fails(&replay(&whole[..30]), 1, "cut off before its first state");
@@ -119,7 +119,7 @@ fn the_samples_of_format_1_open() {
         finding.contains("the client that saved this went wrong") && finding.contains("game.age"),
         "{finding}"
     );
-    assert_fails(&format!("desync {SAMPLES}/format-1.recording"), 1, "it is no desync bundle");
+    assert_fails(&format!("desync {SAMPLES}/format-1.recording"), 1, "it is not a desync bundle");
 }
 
 #[test]

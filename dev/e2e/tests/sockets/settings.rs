@@ -45,7 +45,7 @@ fn all_errors_are_reported_together() {
     for words in [
         "no setting sets",
         "seats: 0 is not in",
-        "retention: it takes",
+        "retention: the value must be",
         "game: choose from arcade",
         "relay has no setting bots",
         "--listen: write HOST:PORT",

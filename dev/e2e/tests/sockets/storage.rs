@@ -125,7 +125,7 @@ fn a_journal_that_cannot_be_used_is_named_and_left_as_it_is() {
     for (journal, resume, words) in [
         (flipped(500), by_sum, "0000000000000.journal: it is damaged at byte"),
         (flipped(8), by_sum, "its format is 3, and this build reads 1"),
-        (SAMPLE.to_vec(), |data| resume::<Yard>(data).err(), "it is of sum/1"),
+        (SAMPLE.to_vec(), |data| resume::<Yard>(data).err(), "it was written for sum/1"),
     ] {
         let data = tempfile::tempdir().unwrap();
         let path = plant(data.path(), &journal);

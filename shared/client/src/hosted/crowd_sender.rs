@@ -50,7 +50,7 @@ impl CrowdSender {
     /// Queues a vote. It is ignored if an earlier vote in the same poll still awaits its receipt.
     pub fn vote(&mut self, now: Moment, poll: u64, choice: u8) -> Result<(), Error> {
         if self.votes.len() >= OPEN_POLLS && !self.votes.contains_key(&poll) {
-            let message = format!("{OPEN_POLLS} votes have no receipt yet");
+            let message = format!("{OPEN_POLLS} votes are still waiting for the server's receipt");
             return Err(Error::new(ErrorKind::TooMany, message));
         }
         self.take_token(now)?;

@@ -102,7 +102,9 @@ impl<G: Game> DeltaSync<G> {
                                 Update::Seal(in_range(seal.tick)?, seal.hash)
                             }
                             entry::Kind::Seat(_) => {
-                                return Err(CloseReason::refused("a stray request"));
+                                return Err(CloseReason::refused(
+                                    "the host sent a seat request, which only clients may send",
+                                ));
                             }
                         };
                         updates.push(update);
@@ -113,7 +115,11 @@ impl<G: Game> DeltaSync<G> {
                 self.send_to_session(SessionInput::Places(seats.places))
             }
             (_, Route::Host, None) => {}
-            _ => return Err(CloseReason::refused("a message does not belong on its link")),
+            _ => {
+                return Err(CloseReason::refused(
+                    "this kind of message is not allowed on this link",
+                ));
+            }
         }
         if !updates.is_empty() {
             self.send_to_session(SessionInput::Updates(id, route, updates));
@@ -197,7 +203,10 @@ impl<G: Game> StateMachine for DeltaSync<G> {
                     if host.neighbour.is_behind(&host.store) {
                         self.close(
                             id,
-                            CloseReason::new(CloseCode::TimedOut, "the host acks nothing"),
+                            CloseReason::new(
+                                CloseCode::TimedOut,
+                                "the host has stopped acknowledging inputs",
+                            ),
                         );
                     }
                 }

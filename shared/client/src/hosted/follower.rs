@@ -185,18 +185,21 @@ impl<G: Game> Follower<G> {
         let evidence = self.evidence.as_mut().filter(|_| follows);
         let Some(log) = &mut self.logs[route] else {
             // The server is resuming a log that this client has since discarded.
-            return Err(CloseReason::new(CloseCode::Stale, "the link goes on without a start"));
+            return Err(CloseReason::new(
+                CloseCode::Stale,
+                "the server resumed from history that this client has discarded",
+            ));
         };
         let problem = match update {
             Update::Continue(tick) if tick != log.sealed => {
                 self.feed_gaps += 1;
-                format!("the feed goes on at tick {tick} instead of {}", log.sealed)
+                format!("the feed continues at tick {tick} instead of {}", log.sealed)
             }
             Update::Fact(tick, _) | Update::Seal(tick, _) if tick < log.sealed => {
                 format!("tick {tick} is sealed already")
             }
             _ if log.facts.count() + log.hashes.len() >= LOG_CAP => {
-                "too much has happened while a snapshot was awaited".to_owned()
+                "too many facts arrived while waiting for a snapshot".to_owned()
             }
             Update::Fact(tick, fact) => {
                 if let Some(timeline) = timeline {
@@ -283,7 +286,7 @@ impl<G: Game> Follower<G> {
         timeline.set_checkpoint_ticks(rules.checkpoint_ticks.into());
         timeline.restore(world.clone());
         keep_newer(&mut self.anchor, world);
-        let log = self.logs[route].as_ref().expect("a start needs a script");
+        let log = self.logs[route].as_ref().expect("a route that is restored has a fact log");
         for (tick, fact) in log.facts.since(checkpoint) {
             timeline.insert(tick, fact.clone());
         }

@@ -181,7 +181,7 @@ impl<G: Game> Links<G> {
         if self.lineage.id() == lineage.id() {
             return Ok(());
         }
-        let stale = CloseReason::new(CloseCode::Stale, "the area has started again");
+        let stale = CloseReason::new(CloseCode::Stale, "the area has restarted");
         let welcomed = |route| self.routes[route].link.as_ref().filter(|link| link.rules.is_some());
         let feed = welcomed(Route::Feed).map(|link| link.id);
         let has_host = welcomed(Route::Host).is_some();
@@ -205,7 +205,7 @@ impl<G: Game> Links<G> {
             self.feed_position.note_switch();
         }
         let Some((route, _)) = self.find(id) else { return Ok(()) };
-        let link = self.routes[route].link.as_mut().expect("it was just found");
+        let link = self.routes[route].link.as_mut().expect("the route was found by its link");
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
         if let Some(Kind::Feed(Feed { audience, .. }) | Kind::Pong(Pong { audience, .. })) = kind
             && std::mem::replace(&mut self.audience, audience) != audience
@@ -219,9 +219,15 @@ impl<G: Game> Links<G> {
                 let rules = rules.map_err(CloseReason::refused)?;
                 let lineage = Lineage::decode(welcome.lineage)?;
                 self.accept_lineage(now, route, &lineage)?;
-                let link = self.routes[route].link.as_mut().expect("only the other link is closed");
+                let link = self.routes[route]
+                    .link
+                    .as_mut()
+                    .expect("accepting a lineage closes only the other route's link");
                 if link.rules.replace(rules).is_some_and(|before| before != rules) {
-                    return Err(CloseReason::new(CloseCode::Stale, "the rules have changed"));
+                    return Err(CloseReason::new(
+                        CloseCode::Stale,
+                        "the area's rules have changed",
+                    ));
                 }
                 link.ping_at = (route == Route::Host).then_some(now);
                 let sent = now.saturating_sub(
@@ -288,7 +294,7 @@ impl<G: Game> Links<G> {
                     self.feed_position = FeedPosition::default();
                     self.close_successor(
                         now,
-                        CloseReason::new(CloseCode::Stale, "the feed has skipped"),
+                        CloseReason::new(CloseCode::Stale, "the feed has skipped ticks"),
                     );
                     self.out.push_back(ClientOutput::DeltaSync(DeltaSyncInput::Received(
                         id, route, kind,

@@ -413,7 +413,8 @@ impl<G: Game> SeatState<G> {
         out: &mut Outbox<G>,
     ) {
         if self.confirmed {
-            let encoded = encode_fact::<G>(tick, &fact).expect("it was encoded at the call");
+            let encoded = encode_fact::<G>(tick, &fact)
+                .expect("the value was encoded once already, when it was submitted");
             out.entries.push(entry::Kind::Fact(encoded));
         }
         let mut predicted_tick = tick;

@@ -115,7 +115,7 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
 
     /// Calls the session of the current area.
     pub fn with_current_session<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> T {
-        self.current.with(call).expect("an area is entered only once its member has started")
+        self.current.with(call).expect("an area is entered only after its client has started")
     }
 
     /// The clients for all areas, with the current area's first.
@@ -194,7 +194,7 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         if !new.is_loaded().inspect_err(|_| self.destination = None)? {
             return Ok(false);
         }
-        let new = self.watched.remove(&area).expect("it was just found").client;
+        let new = self.watched.remove(&area).expect("the destination is watched").client;
         let old = std::mem::replace(&mut self.current, new);
         let old_area = std::mem::replace(&mut self.settings.area, area);
         self.watched.insert(old_area, WatchedArea { client: old, last_wanted: self.current.now() });
@@ -283,7 +283,10 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
     pub fn set_ticket(&mut self, ticket: &Ticket) -> Result<(), Error> {
         let (client, ticket) = holder_of(ticket);
         if client != self.settings.client {
-            return Err(Error::new(ErrorKind::Invalid, "the new ticket has another subject"));
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "the new ticket is for a different subject",
+            ));
         }
         let settings = ClientSettings { ticket, ..self.settings.clone() };
         self.change(settings, |session, valid| session.set_ticket(valid.ticket.clone()))

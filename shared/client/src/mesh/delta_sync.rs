@@ -137,7 +137,7 @@ impl<G: Game> DeltaSync<G> {
         sync.neighbour.skip_to(delta.floor);
         let fact = |entry| match entry {
             entry::Kind::Fact(fact) => Ok(fact),
-            _ => Err(CloseReason::refused("a mesh passes on only facts")),
+            _ => Err(CloseReason::refused("a delta between peers may hold only facts")),
         };
         let entries = sync.neighbour.handle_unordered(now, delta.first_id, delta.entries);
         let facts = entries.into_iter().map(fact).collect::<Result<Vec<_>, _>>()?;

@@ -97,7 +97,7 @@ impl LinkStateTable {
     pub fn learn(&mut self, now: Moment, advert: Advert) -> Result<Option<Advert>, CloseReason> {
         let peer = ClientId::from_number(advert.peer);
         if advert.costs_ms.len() > limits::NEIGHBOURS {
-            return Err(CloseReason::refused("an advert is out of range"));
+            return Err(CloseReason::refused("a link-state advert is out of range"));
         }
         if peer == self.me {
             // One of this peer's own adverts has come back. If it is from before a restart and

@@ -199,7 +199,8 @@ impl<G: Game> Links<G> {
             answered: false,
             messages,
         };
-        let neighbour = self.neighbours.get_mut(&peer).expect("a candidate has its contact");
+        let neighbour =
+            self.neighbours.get_mut(&peer).expect("a candidate link belongs to a known neighbour");
         if let Some(old) = neighbour.link.replace(link) {
             self.peers_by_link.remove(&old.id);
             self.close_link(old.id, superseded());
@@ -236,8 +237,9 @@ impl<G: Game> Links<G> {
         channel: Channel,
         bytes: Bytes,
     ) -> Result<(), CloseReason> {
-        let neighbour = self.neighbours.get_mut(&peer).expect("a line has its contact");
-        let link = neighbour.link.as_mut().expect("it was found by its line");
+        let neighbour =
+            self.neighbours.get_mut(&peer).expect("every link belongs to a known neighbour");
+        let link = neighbour.link.as_mut().expect("the neighbour was found by its link");
         link.heartbeats.last_heard = now;
         if !link.messages.take(now) {
             return Err(CloseReason::refused("too many messages"));
@@ -363,7 +365,7 @@ impl<G: Game> Links<G> {
 }
 
 fn superseded() -> CloseReason {
-    CloseReason::new(CloseCode::Stale, "the peers have another link")
+    CloseReason::new(CloseCode::Stale, "another link already connects these peers")
 }
 
 impl<G: Game> StateMachine for Links<G> {

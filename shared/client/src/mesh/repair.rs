@@ -219,7 +219,7 @@ impl<G: Game> Repair<G> {
     /// Compares hash windows with a neighbour and reports the outcome. Also starts the repairs that
     /// need no transfer: a replay or a recount.
     fn compare(&mut self, now: Moment, peer: ClientId) {
-        let neighbour = self.neighbours.get_mut(&peer).expect("only neighbours are compared");
+        let neighbour = self.neighbours.get_mut(&peer).expect("the compared peer is a neighbour");
         let overlap = Overlap::new(&self.window, &neighbour.claims);
         let mut found = Vec::from_iter(overlap.agreed().map(HashOutcome::Agreed));
         let disputed = overlap.disputed().filter(|(_, claim)| claim.backed).last();
@@ -379,7 +379,7 @@ impl<G: Game> Repair<G> {
     /// Answers a neighbour's request for a transfer, and updates the claims that are sent to it.
     fn update_neighbour(&mut self, now: Moment, peer: ClientId) {
         let common = self.common_claims();
-        let neighbour = self.neighbours.get_mut(&peer).expect("only neighbours are addressed");
+        let neighbour = self.neighbours.get_mut(&peer).expect("the peer is a neighbour");
         let asked = self.request.as_ref().is_some_and(|request| request.peer == peer);
         let is_unanswered = ![0, neighbour.served].contains(&neighbour.claims.transfer_request)
             && !self.window.is_empty();

@@ -31,7 +31,7 @@ pub(super) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CloseR
     let read = decode_fact::<G>(fact).map_err(CloseReason::refused)?;
     match read.kind {
         FactKind::Message { .. } | FactKind::Tally(_) | FactKind::Depart => {
-            Err(CloseReason::refused("a mesh has no messages and no tallies"))
+            Err(CloseReason::refused("a mesh does not allow messages between areas, or tallies"))
         }
         _ if fact.tick >= limits::TICKS => Err(CloseReason::refused("a tick is out of range")),
         _ => Ok(read),
@@ -55,7 +55,7 @@ pub(super) fn read_transfer<G: Game>(
         || too_many_players
         || all.len() > limits::MESH_FACTS
     {
-        return Err(CloseReason::refused("a transfer is out of range"));
+        return Err(CloseReason::refused("a state transfer is out of range"));
     }
     let mut facts = Facts::default();
     for fact in &all {

@@ -172,7 +172,7 @@ impl AreaMessages {
             trace,
         })) = kind
         else {
-            return Err(CloseReason::refused("this link takes only letters"));
+            return Err(CloseReason::refused("this link accepts only messages between areas"));
         };
         let creation_id = envelope.creation_id;
         let envelope = decode_envelope(&envelope).map_err(CloseReason::refused)?;
@@ -267,7 +267,7 @@ impl AreaMessages {
         }
         for envelope in outbox.iter().filter(|envelope| forbidden.contains(&envelope.number)) {
             let destination =
-                self.destinations.get_mut(&envelope.area).expect("its route was just planned");
+                self.destinations.get_mut(&envelope.area).expect("the destination was added above");
             if destination.may_bounce(envelope) {
                 self.out.push_back(destination.bounce(envelope.number, BounceReason::Forbidden));
             }
@@ -291,7 +291,8 @@ impl AreaMessages {
         destination.is_idle = !has_work && now >= destination.persistent_link.deadline();
         if destination.is_idle {
             if let Some(link) = destination.persistent_link.link.take() {
-                let close_reason = CloseReason::new(CloseCode::Done, "no letters");
+                let close_reason =
+                    CloseReason::new(CloseCode::Done, "there are no more messages to send");
                 self.out.push_back(AreaOutput::Net(NetAction::Close(link, close_reason)));
             }
             destination.on_link_lost();

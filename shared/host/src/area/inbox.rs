@@ -74,7 +74,7 @@ impl Inbox {
         self.links.get(&envelope.link)?;
         if self.envelopes.len() >= MAX_ENVELOPES {
             self.remove_link(envelope.link);
-            return Some(close_link(envelope.link, "too many letters"));
+            return Some(close_link(envelope.link, "too many messages between areas are waiting"));
         }
         self.envelopes.push(envelope);
         None
@@ -107,7 +107,7 @@ impl Inbox {
                 .or_insert_with(|| message_state.cursor(&envelope.area, creation_id));
             if after > *cursor {
                 self.links.remove(&link);
-                replies.push(close_link(link, "a letter is missing"));
+                replies.push(close_link(link, "a message between areas is missing"));
                 continue;
             }
             if envelope.number > *cursor {

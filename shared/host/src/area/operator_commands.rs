@@ -29,7 +29,7 @@ impl OperatorCommands {
         let waiting = self.0.iter().filter(|command| command.tick >= next_tick).count();
         if waiting >= limits::PENDING_COMMANDS {
             return Err(OrderOutcome::Failed(format!(
-                "{waiting} commands wait for the area's next tick"
+                "{waiting} commands are already waiting for the area's next tick"
             )));
         }
         let tick = self.0.last().map_or(next_tick, |last| last.tick.max(next_tick));

@@ -206,7 +206,7 @@ impl PlayerLinks {
                 )));
             }
             Some(client_message::Kind::Hello(_)) => {
-                return Err(CloseReason::refused("a second hello"));
+                return Err(CloseReason::refused("a link may send only one hello"));
             }
             _ => return Err(CloseReason::refused("a message cannot be read")),
         }

@@ -341,7 +341,7 @@ impl Seats {
         // A fact can still be in flight when its author loses the seat, so this is not an error.
         let Some(member) = self.members.get_mut(&player) else { return Ok(()) };
         if member.unsealed_facts >= MAX_UNSEALED_FACTS {
-            return Err(CloseReason::refused("too many facts wait for a seal"));
+            return Err(CloseReason::refused("too many facts are waiting for a seal"));
         }
         fact.tick = wanted.max(window.first_open).max(member.min_tick);
         match &mut fact.kind {

@@ -291,7 +291,7 @@ impl Sequencer {
     fn receive(&mut self, now: Moment, link: LinkId, delta: Delta) -> Result<(), CloseReason> {
         let window = self.window(now);
         let Some(&id) = self.by_link.get(&link) else { return Ok(()) };
-        let client = self.clients.get_mut(&id).expect("every link has its client");
+        let client = self.clients.get_mut(&id).expect("every link belongs to a client");
         if delta.round == client.round {
             client.neighbour.handle_ack(now, delta.ack, &self.store);
         }
@@ -327,7 +327,9 @@ impl Sequencer {
                         self.seats.release(window, id.player(slot), Some(UnseatedReason::Asked));
                     }
                 }
-                entry::Kind::Seal(_) => return Err(CloseReason::refused("only the host seals")),
+                entry::Kind::Seal(_) => {
+                    return Err(CloseReason::refused("only the host may send seals"));
+                }
             }
         }
         Ok(())

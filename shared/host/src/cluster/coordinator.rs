@@ -106,7 +106,7 @@ impl Coordinator {
     }
 
     fn shard(&mut self, index: u32) -> &mut Shard {
-        self.shards.get_mut(&index).expect("only known shards are dealt with")
+        self.shards.get_mut(&index).expect("the shard is known")
     }
 
     fn hosting(&mut self, index: u32) -> Option<&mut Hosting> {

@@ -102,10 +102,12 @@ impl Peer {
     fn receive_fragment(&mut self, bytes: Bytes) -> Result<Option<PeerEvent>, CloseReason> {
         let kind = ServerMessage::decode(bytes).ok().and_then(|message| message.kind);
         let Some(server_message::Kind::Fragment(Fragment { data, more, draining })) = kind else {
-            return Err(CloseReason::refused("this link takes only pieces"));
+            return Err(CloseReason::refused(
+                "this link accepts only fragments of replication messages",
+            ));
         };
         if self.partial.len() + data.len() > MAX_BACKLOG {
-            return Err(CloseReason::refused("a dispatch is too long"));
+            return Err(CloseReason::refused("a replication message is too long"));
         }
         self.received += data.len() as u64;
         self.draining = draining;
@@ -241,7 +243,8 @@ impl Peers {
             |pod: &Pod| self.peers.len() < limits::HOSTS || self.peers.contains_key(&pod.id);
         let Some(pod) = pod.filter(|pod| host == self.me.id && pod.id != host && has_room(pod))
         else {
-            let close_reason = CloseReason::new(CloseCode::Stale, "this is another host");
+            let close_reason =
+                CloseReason::new(CloseCode::Stale, "this is not the host that was dialled");
             return self.out.push_back(close(link, close_reason));
         };
         let peer = self.peers.entry(pod.id.clone()).or_insert_with(|| Peer::new(now, pod));

@@ -98,7 +98,7 @@ impl Lobbies {
         let tags = (0..TAGS).map(|step| ((client.number() >> 3) + step) % TAGS);
         let mut handles = tags.map(|tag| (game.clone(), format!("{}#{tag:04}", enrol.name)));
         let Some(handle) = handles.find(|handle| !self.handles.contains_key(handle)) else {
-            return self.close(link, CloseReason::refused("too many have this name"));
+            return self.close(link, CloseReason::refused("too many players have this name"));
         };
         let own =
             enrol.addresses.iter().take(limits::OWN_ADDRESSES).filter_map(|own| own.parse().ok());
@@ -147,7 +147,10 @@ impl Lobbies {
                     .unwrap_or_else(|denial| LobbyAnswer { denial, ..LobbyAnswer::default() });
                 self.send(link, Kind::Answer(LobbyAnswer { number: request.number, ..answer }));
             }
-            _ => self.close(link, CloseReason::refused("a message does not belong on its link")),
+            _ => self.close(
+                link,
+                CloseReason::refused("this kind of message is not allowed on this link"),
+            ),
         }
     }
 
@@ -225,7 +228,7 @@ impl Lobbies {
         }
         // Any member may report that the game has started, because it may have learned that from a
         // mirror.
-        let open_lobby = self.lobbies.get_mut(&key).expect("it has just been entered");
+        let open_lobby = self.lobbies.get_mut(&key).expect("the lobby was found or added above");
         if lobby.started && !open_lobby.lobby.started {
             open_lobby.lobby = lobby;
         }
@@ -236,7 +239,7 @@ impl Lobbies {
     fn leave(&mut self, link: LinkId) {
         let Some(user) = self.users.get_mut(&link) else { return };
         let Some(key) = user.lobby.take().map(|id| (user.game.clone(), id)) else { return };
-        let open_lobby = self.lobbies.get_mut(&key).expect("a member has its room");
+        let open_lobby = self.lobbies.get_mut(&key).expect("a member's lobby exists");
         open_lobby.members.retain(|&(_, member)| member != link);
         let Some(&(next_host, _)) = open_lobby.members.first() else {
             return drop(self.lobbies.remove(&key));

@@ -210,7 +210,7 @@ impl Fanout {
                 self.history.clear();
                 self.vote_aggregator.drop_held();
                 self.encoded.clear();
-                let close_reason = CloseReason::new(CloseCode::Stale, "the area has started again");
+                let close_reason = CloseReason::new(CloseCode::Stale, "the area has restarted");
                 for link in links {
                     self.close(link, Some(close_reason.clone()));
                 }

@@ -130,14 +130,15 @@ impl FeedHistory {
             return false;
         }
         while self.held_batches.front().is_some_and(|b| self.due(end_of(b), source) <= now) {
-            let batch = self.held_batches.pop_front().expect("one is due");
+            let batch = self.held_batches.pop_front().expect("the loop condition found an entry");
             if self.sealed.replace(end_of(&batch)) != Some(batch.first_tick) {
                 self.batches.clear();
             }
             self.batches.push_back(batch);
         }
         while self.held_snapshots.front().is_some_and(|s| self.due(s.tick, source) <= now) {
-            let snapshot = self.held_snapshots.pop_front().expect("one is due");
+            let snapshot =
+                self.held_snapshots.pop_front().expect("the loop condition found an entry");
             self.checkpoint = Some(snapshot.tick);
             self.sealed.get_or_insert(snapshot.tick);
             self.snapshot_slot.put(snapshot);

@@ -25,7 +25,7 @@ pub fn open(fanout: &InputSender<FanoutInput>, link: LinkId, request: LinkReques
     let (client, watch) = match request.purpose {
         LinkPurpose::Watch(watch) => (Some(request.client), watch),
         LinkPurpose::Relay(watch) => (None, watch),
-        _ => unreachable!("only these are admitted to a feed"),
+        _ => unreachable!("only watchers and relays are admitted to a feed"),
     };
     if !request.rights.vote {
         fanout(FanoutInput::Mute(link));

@@ -132,7 +132,7 @@ impl Uplink {
                 let lineage = Lineage::decode(welcome.lineage)?;
                 let end = self.resume_tick.unwrap_or(0);
                 if self.lineage.supersedes(&lineage) {
-                    return Err(CloseReason::new(CloseCode::Stale, "the area has started again"));
+                    return Err(CloseReason::new(CloseCode::Stale, "the area has restarted"));
                 }
                 if self
                     .lineage
@@ -174,7 +174,11 @@ impl Uplink {
                 self.forward_snapshot();
             }
             Some(Kind::Receipts(all)) => self.send_to_fanout(FanoutInput::Receipts(all.receipts)),
-            _ => return Err(CloseReason::refused("a message does not belong on its link")),
+            _ => {
+                return Err(CloseReason::refused(
+                    "this kind of message is not allowed on this link",
+                ));
+            }
         }
         Ok(())
     }

@@ -74,7 +74,8 @@ impl Host {
                 self.drain_coordinator(now);
             }
             _ => {
-                let close_reason = CloseReason::refused("an area's host does not serve this");
+                let close_reason =
+                    CloseReason::refused("an area's host does not serve this kind of link");
                 self.out.push_back(HostOutput::Refuse(call, close_reason));
             }
         }
@@ -122,7 +123,7 @@ impl Host {
         else {
             return;
         };
-        let assignment = slot.assignment.clone().expect("an area that runs has been entered");
+        let assignment = slot.assignment.clone().expect("a running area has an assignment");
         slot.links += slot.waiters.iter().filter(|waiter| waiter.order.is_none()).count();
         for Waiter { call, order, deadline } in std::mem::take(&mut slot.waiters) {
             match order {
@@ -247,7 +248,8 @@ impl Host {
         let has_calls = self.slots.iter().filter(|(_, s)| s.waiters.len() + s.orders.len() > 0);
         for area in has_calls.map(|(area, _)| area.clone()).collect::<Vec<_>>() {
             self.answer_orders(now, &area);
-            let waiters = &mut self.slots.get_mut(&area).expect("it was just found").waiters;
+            let waiters =
+                &mut self.slots.get_mut(&area).expect("the area was listed from the slots").waiters;
             for waiter in waiters.extract_if(.., |w| now >= w.deadline).collect::<Vec<_>>() {
                 self.refuse(waiter, &CloseReason::hostless(&area).into());
             }
@@ -256,5 +258,7 @@ impl Host {
 }
 
 fn in_doubt(cause: &str) -> String {
-    format!("{cause}, so the order may or may not hold: give it again, a command with the same key")
+    format!(
+        "{cause}, so the order may or may not have taken effect: repeat it, and for a command use the same key"
+    )
 }

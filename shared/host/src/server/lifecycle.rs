@@ -54,7 +54,7 @@ impl Host {
             }
             let is_full = self.slots.len() + self.failures.count_final() >= self.settings.max_areas;
             if is_full && self.hosts(area) && !self.settings.kept_awake.contains(area) {
-                return Err(full("the server has as many areas awake as it can"));
+                return Err(full("the server has reached its limit of awake areas"));
             }
             self.coordinator.handle(now, CoordinatorInput::Want(area.clone()));
         }

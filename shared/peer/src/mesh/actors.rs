@@ -96,7 +96,7 @@ impl<G: Game> MeshActors<G> {
     ) -> Result<Frame<G>, Error> {
         self.check()?;
         let frame = self.session.with(|session, now| session.frame(now, intent))?;
-        Ok(frame.expect("a mesh is entered only with its state"))
+        Ok(frame.expect("connecting to a mesh waits for the game state"))
     }
 
     pub fn stats(&self) -> Stats {
@@ -177,7 +177,7 @@ impl<G: Game> MeshIo<G> {
     async fn admit(&self, NewLink { link, reader, key, hello }: NewLink) -> Option<()> {
         if self.lobby_client.state.borrow().members.get(&key.client()).and_then(key_of) != Some(key)
         {
-            link.close(&CloseReason::refused("this key is no member's"));
+            link.close(&CloseReason::refused("this key does not belong to a member of the lobby"));
             return None;
         }
         let path = self.lobby_client.routes.path_of(&link);

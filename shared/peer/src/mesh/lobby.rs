@@ -276,9 +276,9 @@ impl<G: Game> Lobby<G> {
                 let cause = match () {
                     _ if mesh.stats().mesh_links == 0 => "no other member can be reached",
                     _ if !mesh.repair.read(Repair::is_awaiting_transfer) => {
-                        "no member has the game: its host has gone at the start"
+                        "no member has the game's state: the lobby's host left as the game started"
                     }
-                    _ if started.elapsed() > SNAPSHOT_TIMEOUT => "the game's state does not arrive",
+                    _ if started.elapsed() > SNAPSHOT_TIMEOUT => "the game's state has not arrived",
                     _ => continue,
                 };
                 return Err(Error::new(ErrorKind::Unreachable, cause));

@@ -82,7 +82,7 @@ impl<G: Game> Judges<G> {
             let orders = OrderJudge::new(self.rules);
             self.areas.insert(area.clone(), AreaJudges { oracle, delay, orders });
         }
-        self.areas.get_mut(area).expect("it is there now")
+        self.areas.get_mut(area).expect("the area's judges were added above")
     }
 
     pub fn note_start(

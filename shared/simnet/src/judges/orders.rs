@@ -63,7 +63,7 @@ impl OrderJudge {
             AreaOrder::Pause => self.last_allowed_tick = Some(self.ran + self.pause_slack),
             AreaOrder::Command(_, key) => {
                 let command = self.commands.iter_mut().find(|known| known.key == *key);
-                let command = command.expect("it has been requested");
+                let command = command.expect("the command was requested before it was answered");
                 let was_excused = std::mem::take(&mut command.is_excused);
                 command.tick = command.tick.filter(|_| !was_excused).or(tick);
             }

@@ -46,7 +46,9 @@ impl Scenario {
         self.rogues = usize::from(rng.chance(1, 3));
         if rng.chance(1, 2) {
             let room = |hundreds: u64| {
-                format!("room-{}", hundreds * 100 + self.seed % 100).parse().expect("it is a name")
+                format!("room-{}", hundreds * 100 + self.seed % 100)
+                    .parse()
+                    .expect("the area name is valid")
             };
             (self.other_areas, self.area) = (vec![room(8), room(9)], room(7));
             self.sleep_after = Duration::from_millis(rng.below(4000));

@@ -43,7 +43,7 @@ fn failure_of(request: &HostOutput) -> HostInput {
         HostOutput::ListAwake => HostInput::Listed(Err(error)),
         HostOutput::Load(assignment, _) => HostInput::Loaded(assignment.clone(), Err(error)),
         HostOutput::Store(assignment, ..) => HostInput::Stored(assignment.clone(), Err(error)),
-        other => unreachable!("no service takes {other:?}"),
+        other => unreachable!("{other:?} is not a request to the Leases or the storage"),
     }
 }
 
@@ -225,7 +225,8 @@ impl<G: Tools> Simulation<G> {
 
     fn execute(&mut self, Job { request, number }: Job) -> HostInput {
         let failure = failure_of(&request);
-        let cluster = self.cluster.as_mut().expect("it has services");
+        let cluster =
+            self.cluster.as_mut().expect("only a cluster has jobs for Leases and storage");
         match request {
             HostOutput::LeaseRequest(request) => {
                 let written =

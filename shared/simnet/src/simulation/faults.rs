@@ -193,7 +193,10 @@ impl<G: Tools> Simulation<G> {
             }
             FaultKind::Rewind => {
                 self.disk.backups.clear();
-                self.disk.folder.remove_newest_journal(area).expect("the disk is in order");
+                self.disk
+                    .folder
+                    .remove_newest_journal(area)
+                    .expect("the simulated disk does not fail here");
                 let judges = self.judges.of(area);
                 judges.oracle.is_damaged = true;
                 if self.disk.folder.load(area).is_ok_and(|loaded| loaded.journal.is_none()) {

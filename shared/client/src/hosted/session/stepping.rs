@@ -47,7 +47,8 @@ impl<G: Game> Session<G> {
         let Some(restored) = self.follower.restore(route, rules, &self.settings) else {
             return Ok(());
         };
-        let timeline = self.follower.timeline.as_mut().expect("it has just adopted a checkpoint");
+        let timeline =
+            self.follower.timeline.as_mut().expect("restoring a checkpoint creates the timeline");
         self.out.push_back(ClientOutput::Repair(RepairInput::Adopted));
         self.join_span = tracing::Span::none();
 

@@ -42,7 +42,8 @@ impl<G: Game> Session<G> {
     /// Adds local facts to the history, and sends the new ones to all neighbours.
     fn publish(&mut self, tick: u64, facts: Vec<FactOf<G>>) {
         let encoded = facts.into_iter().filter_map(|fact| {
-            let encoded = encode_fact::<G>(tick, &fact).expect("it was encoded at the call");
+            let encoded = encode_fact::<G>(tick, &fact)
+                .expect("the value was encoded once already, when it was submitted");
             self.insert_fact(tick, fact).then_some(encoded)
         });
         let encoded: Vec<_> = encoded.collect();

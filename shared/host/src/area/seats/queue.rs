@@ -101,7 +101,7 @@ impl Seats {
             && let Some(waiting) = self.queue.get(at)
         {
             if self.is_ready(waiting) {
-                let waiting = self.queue.remove(at).expect("it was just found");
+                let waiting = self.queue.remove(at).expect("the loop condition found an entry");
                 self.seat(window, waiting);
                 free -= 1;
             } else {

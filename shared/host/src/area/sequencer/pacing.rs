@@ -63,7 +63,7 @@ impl Sequencer {
         {
             let time = self.rules.time_of(self.next_run_start);
             let lost_ms = (self.source.clock.read(now) - time) / 1000;
-            tracing::warn!(area = %self.area, lost_ms, "the area was held up, and goes on where it stopped");
+            tracing::warn!(area = %self.area, lost_ms, "the area stalled, and continues from where it stopped");
             self.source.clock = HostClock::reading(time, now);
             self.source.resumes_at = self.source.resumes_at.min(time);
             self.announce_clock();

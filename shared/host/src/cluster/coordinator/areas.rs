@@ -44,7 +44,8 @@ impl Coordinator {
 
     fn assign(&mut self, area: AreaId) -> Assignment {
         let assignment = Assignment { area: area.clone(), number: self.next_number() };
-        let hosting = self.hosting(self.shard_of(&area)).expect("only a host enters areas");
+        let hosting =
+            self.hosting(self.shard_of(&area)).expect("only the shard's host assigns areas");
         hosting.areas.insert(area, HostedArea::new(assignment.clone()));
         assignment
     }
@@ -109,7 +110,7 @@ impl Coordinator {
     fn open(&mut self, assignment: &Assignment, replica: Replica, is_takeover: bool) {
         let serial =
             self.send_to_standbys(&assignment.area, |_| Some(Kind::Replica(replica.encode())));
-        let hosted = self.hosted_area(assignment).expect("it has been entered");
+        let hosted = self.hosted_area(assignment).expect("the area has been assigned");
         hosted.phase = Phase::Opening { serial, is_takeover };
         hosted.released = replica.end;
         hosted.replica = Some(replica);
@@ -146,9 +147,11 @@ impl Coordinator {
         let serial = self
             .send_to_standbys(&assignment.area, |_| Some(Kind::ReplicatedRun(replicated.clone())));
         let delay = self.settings.broadcast_delay;
-        self.running(assignment).expect("it was just found").append(replicated, delay);
+        self.running(assignment)
+            .expect("the area is running, as checked above")
+            .append(replicated, delay);
         self.hosted_area(assignment)
-            .expect("it was just found")
+            .expect("the area is running, as checked above")
             .waiting
             .push_back((serial, executed));
         self.advance(now, &assignment.area);
@@ -164,7 +167,7 @@ impl Coordinator {
         let Some(replica) = self.running(assignment) else { return };
         replica.controls = controls.clone();
         let serial = self.send_to_standbys(&assignment.area, |_| Some(Kind::Controls(controls)));
-        let hosted = self.hosted_area(assignment).expect("it was just found");
+        let hosted = self.hosted_area(assignment).expect("the area is running, as checked above");
         hosted.controls_version += 1;
         hosted.changes.extend(call.map(|call| ControlsChange {
             call,
@@ -324,7 +327,8 @@ impl Coordinator {
             .front()
             .is_some_and(|(serial, executed)| is_safe(hosted, *serial, executed.run.end))
         {
-            let (_, executed) = hosted.waiting.pop_front().expect("one is safe");
+            let (_, executed) =
+                hosted.waiting.pop_front().expect("the loop condition found an entry");
             hosted.released = executed.run.end;
             out.push_back(CoordinatorOutput::Release(assignment.clone(), executed));
         }

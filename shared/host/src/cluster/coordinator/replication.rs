@@ -15,7 +15,7 @@ const EXCLUSION_PERIOD: Duration = Duration::from_secs(2);
 impl Coordinator {
     /// Keeps a session with each standby that the Lease may name, and with the one that is wanted.
     pub(super) fn maintain_sessions(&mut self, now: Moment, index: u32, wanted: Option<&str>) {
-        let shard = self.shards.get_mut(&index).expect("only known shards are tended");
+        let shard = self.shards.get_mut(&index).expect("the shard is known");
         let needed: Vec<_> =
             shard.standbys().chain([wanted]).flatten().map(str::to_owned).collect();
         let Some(hosting) = &mut shard.hosting else { return };
@@ -38,7 +38,7 @@ impl Coordinator {
             linked && needed.contains(id)
         });
         for id in needed {
-            let hosting = self.hosting(index).expect("it was just tended");
+            let hosting = self.hosting(index).expect("this node hosts the shard, as checked above");
             let is_excluded = hosting.excluded.as_ref().is_some_and(|excluded| excluded.id == id);
             if !is_excluded
                 && !hosting.standby_sessions.contains_key(&id)
