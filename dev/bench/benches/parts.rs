@@ -1,21 +1,22 @@
-//! `cargo bench --package hushnet-bench`.
+//! Microbenchmarks. Run them with `cargo bench --package hushnet-bench`.
 #![allow(missing_docs, reason = "criterion's macros make the items")]
 
 use anyhow::Result;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use hushnet_bench::parts::{QUERIES, correction, flush, queries, snapshot};
 
-/// Times a part that deals with so many elements in each run.
+/// Times an operation that handles `elements` elements in each run.
 fn time<T>(
     criterion: &mut Criterion,
     name: &str,
     elements: usize,
-    part: Result<impl FnMut() -> Result<T>>,
+    operation: Result<impl FnMut() -> Result<T>>,
 ) {
-    let (mut part, mut group) = (part.expect("the part is built"), criterion.benchmark_group(name));
+    let (mut operation, mut group) =
+        (operation.expect("the operation is built"), criterion.benchmark_group(name));
     group.throughput(Throughput::Elements(elements as u64));
     group.bench_function(elements.to_string(), |timer| {
-        timer.iter(|| part().expect("the part runs"))
+        timer.iter(|| operation().expect("the operation runs"))
     });
 }
 

@@ -1,4 +1,4 @@
-//! A real server under `loadtest`.
+//! Measures a real server under the load of `hushnet loadtest`.
 
 use std::time::Duration;
 
@@ -12,32 +12,33 @@ use crate::{
     recorded_inputs::RecordedInputs,
 };
 
-/// What one watcher costs. The whole process is charged to the watchers, with its game and players.
+/// The server's costs per watcher. They include the whole process, with its game and its players.
 pub(crate) struct Costs {
-    /// CPU time per second.
+    /// Microseconds of CPU time per second.
     pub micros: f64,
     /// Resident memory.
     pub kibibytes: f64,
-    /// Per second, both ways, if they were counted.
+    /// Bytes per second in both directions, or 0 if they were not counted.
     pub bytes: f64,
-    /// From a tick's time until a watcher has it, at p99.
+    /// The 99th percentile of the time from when a tick is due until a watcher has it.
     pub delay_ms: f64,
 }
 
-/// Outlasts [`rates`] over this time.
+/// The flag that makes a load test outlast a call of [`rates`] with the same `time`.
 fn hold_flag(time: Duration) -> String {
     format!("--seconds {}", (time * 6 / 5).as_secs() + 2)
 }
 
-/// The tape's players play, and each watcher is written to `flushes` times a second.
+/// Measures a server whose players play `inputs`, and which writes to each watcher `flushes` times
+/// a second. If `counted` is set, the watchers' traffic passes through a forwarder that counts it.
 pub(crate) fn watch(
-    tape: &RecordedInputs,
+    inputs: &RecordedInputs,
     (watchers, flushes): (usize, usize),
     counted: bool,
     time: Duration,
 ) -> Result<Costs> {
     let server = Server::start(&format!("--writes-per-second {}", watchers * flushes))?;
-    let (loop_threads, network) = (seat(&server.url, tape, None)?, Network::new(Duration::ZERO));
+    let (loop_threads, network) = (seat(&server.url, inputs, None)?, Network::new(Duration::ZERO));
     let url = if counted { network.reroute(&server.url)?.0 } else { server.url.clone() };
     let simulating = (watchers / 100).max(1);
     let flags = format!("--players 0 --watchers {watchers} --simulating {simulating}");

@@ -1,5 +1,5 @@
-//! The arcade on GGRS, at its best: large socket buffers, no input delay, no checksums, and a state
-//! that is as cheap to save as hushnet's.
+//! The arcade game on GGRS, configured in GGRS's favour: large socket buffers, no input delay, no
+//! checksums, and a state that is as cheap to save as hushnet's.
 
 mod audience;
 
@@ -34,7 +34,7 @@ impl Config for Arcade {
     type Address = SocketAddr;
 }
 
-/// As GGRS's own socket, but on loopback, with large buffers, and with no allocation to send.
+/// Like GGRS's own socket, but it binds loopback, has large buffers, and sends without allocating.
 struct Socket {
     udp: UdpSocket,
     buffer: Vec<u8>,
@@ -70,25 +70,30 @@ fn builder(players: usize) -> Result<SessionBuilder<Arcade>> {
     Ok(builder.with_disconnect_timeout(Duration::from_secs(60)))
 }
 
-/// A session and its game.
-struct Console {
+/// A GGRS session and the game that it drives.
+struct GgrsPeer {
     session: P2PSession<Arcade>,
     world: World<Yard>,
     record: Record<Yard>,
-    tape: RecordedInputs,
-    /// Frames that GGRS has asked to sit out.
+    inputs: RecordedInputs,
+    /// How many more frames to skip, as GGRS has recommended.
     skips: u32,
 }
 
-impl Console {
-    fn new(builder: SessionBuilder<Arcade>, socket: Socket, tape: RecordedInputs) -> Result<Self> {
+impl GgrsPeer {
+    fn new(
+        builder: SessionBuilder<Arcade>,
+        socket: Socket,
+        inputs: RecordedInputs,
+    ) -> Result<Self> {
         let (session, world) =
-            (builder.start_p2p_session(socket)?, recorded_inputs::seated(tape.players())?);
-        Ok(Self { session, world, record: Record::default(), tape, skips: 0 })
+            (builder.start_p2p_session(socket)?, recorded_inputs::seated(inputs.players())?);
+        Ok(Self { session, world, record: Record::default(), inputs, skips: 0 })
     }
 
-    /// Waits until all sessions of a troupe run, so that none starts ahead.
-    fn line_up(&mut self, frames: &mut Frames, counts: &Counts, all: usize) {
+    /// Waits until `all` loops have reported that they are running, so that no session starts
+    /// ahead.
+    fn wait_for_all(&mut self, frames: &mut Frames, counts: &Counts, all: usize) {
         let mut is_running = false;
         while counts.playing.load(Relaxed) < all as u64 && frames.wait() {
             self.session.poll_remote_clients();
@@ -99,7 +104,7 @@ impl Console {
         }
     }
 
-    /// One turn of the game loop. Returns how many ticks ran again.
+    /// Runs one iteration of the game loop. Returns how many ticks were resimulated.
     fn frame(&mut self) -> Result<u64> {
         for event in self.session.events() {
             match event {
@@ -115,7 +120,7 @@ impl Console {
         }
         let frame = self.session.current_frame();
         for seat in self.session.local_player_handles() {
-            self.session.add_local_input(seat, self.tape.pad(seat, frame as usize))?;
+            self.session.add_local_input(seat, self.inputs.pad(seat, frame as usize))?;
         }
         let requests = match self.session.advance_frame() {
             Err(GgrsError::PredictionThreshold) => Vec::new(),
@@ -142,25 +147,25 @@ impl Console {
     }
 }
 
-/// Plays a match in a full mesh, which is the only way that GGRS has.
+/// Plays a match in a full mesh, which is the only topology that GGRS offers to players.
 pub(crate) fn play(game: &Match) -> Result<Outcome> {
-    let (network, players) = (Network::new(game.round_trip), game.tape.players());
+    let (network, players) = (Network::new(game.round_trip), game.inputs.players());
     let sockets = (0..players).map(|_| Socket::bind()).collect::<Result<Vec<_>>>()?;
     let aliases = sockets.iter().map(|&(_, real)| network.alias(real));
     let aliases = aliases.collect::<Result<Vec<_>, _>>()?;
     let mut loop_threads = LoopThreads::default();
     loop_threads.add(sockets.into_iter().enumerate().map(|(me, (socket, _))| {
-        let (aliases, tape) = (aliases.clone(), game.tape.clone());
+        let (aliases, inputs) = (aliases.clone(), game.inputs.clone());
         move |mut frames: Frames, counts: &Counts| {
             let mut builder = builder(players)?;
             for (seat, alias) in aliases.into_iter().enumerate() {
                 let kind = if seat == me { PlayerType::Local } else { PlayerType::Remote(alias) };
                 builder = builder.add_player(kind, seat)?;
             }
-            let mut console = Console::new(builder, socket, tape)?;
-            console.line_up(&mut frames, counts, players);
+            let mut peer = GgrsPeer::new(builder, socket, inputs)?;
+            peer.wait_for_all(&mut frames, counts, players);
             while frames.wait() {
-                counts.resimulated_ticks.fetch_add(console.frame()?, Relaxed);
+                counts.resimulated_ticks.fetch_add(peer.frame()?, Relaxed);
             }
             Ok(())
         }

@@ -1,4 +1,4 @@
-//! Measures hushnet beside GGRS: one game, one set of recorded inputs, one kind of link.
+//! Compares hushnet with GGRS, using the same game, recorded inputs and network for both.
 //!
 //! `docs/performance.md` has the method and the figures. It needs Linux.
 #![cfg(target_os = "linux")]
@@ -6,7 +6,7 @@
 
 mod audience;
 mod baseline;
-mod crowd;
+mod frame_time;
 mod loop_threads;
 mod matches;
 mod network;
@@ -19,4 +19,4 @@ mod suite;
 
 pub use plot::draw;
 pub use report::{Report, Row, Target};
-pub use suite::{Scene, Size, run};
+pub use suite::{Scenario, Size, run};

@@ -13,18 +13,18 @@ use anyhow::{Result, anyhow, ensure};
 
 use crate::recorded_inputs::PERIOD;
 
-/// How long anything may take to get ready.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The timeout of [`until`].
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What the loops have counted.
+/// Counters that all loops share.
 #[derive(Default)]
 pub(crate) struct Counts {
-    /// Loops that have begun to play.
+    /// How many loops have started to play.
     pub playing: AtomicU64,
     pub resimulated_ticks: AtomicU64,
 }
 
-/// Dropping it ends the loops.
+/// A set of game loops. Dropping it stops them.
 #[derive(Default)]
 pub(crate) struct LoopThreads {
     pub counts: Arc<Counts>,
@@ -32,14 +32,14 @@ pub(crate) struct LoopThreads {
     threads: Vec<JoinHandle<Result<()>>>,
 }
 
-/// A loop's clock.
+/// Paces one loop.
 pub(crate) struct Frames {
     due: Instant,
     stop: Arc<AtomicBool>,
 }
 
 impl Frames {
-    /// Waits for the next frame, and returns whether there is one.
+    /// Waits for the next frame. Returns `false` once the loop should stop.
     pub fn wait(&mut self) -> bool {
         self.due += PERIOD;
         thread::sleep(self.due.saturating_duration_since(Instant::now()));
@@ -48,7 +48,7 @@ impl Frames {
 }
 
 impl LoopThreads {
-    /// Starts so many loops, whose frames are spread evenly over a tick.
+    /// Starts these loops, with their frames spread evenly over one tick.
     pub fn add<F>(&mut self, loops: impl ExactSizeIterator<Item = F>)
     where
         F: FnOnce(Frames, &Counts) -> Result<()> + Send + 'static,
@@ -61,7 +61,7 @@ impl LoopThreads {
         }
     }
 
-    /// Waits until all play, or one has failed.
+    /// Waits until all loops are playing. Fails if one ends before that.
     pub fn ready(self) -> Result<Self> {
         let has_ended = || self.threads.iter().any(JoinHandle::is_finished);
         until("all play", || {
@@ -74,7 +74,7 @@ impl LoopThreads {
         }
     }
 
-    /// Ends the loops, and fails if one has.
+    /// Stops the loops, and fails if any of them has failed.
     pub fn finish(mut self) -> Result<()> {
         self.stop.store(true, Relaxed);
         let mut threads = self.threads.drain(..);
@@ -88,16 +88,17 @@ impl Drop for LoopThreads {
     }
 }
 
-pub(crate) fn until(what: &str, mut is_so: impl FnMut() -> bool) -> Result<()> {
+pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) -> Result<()> {
     let since = Instant::now();
-    while !is_so() {
-        ensure!(since.elapsed() < PATIENCE, "it has taken over {PATIENCE:?} until {what}");
+    while !condition() {
+        ensure!(since.elapsed() < TIMEOUT, "timed out after {TIMEOUT:?} waiting until {what}");
         thread::sleep(PERIOD);
     }
     Ok(())
 }
 
-/// Lets things settle for a fifth of a time, and then says how fast counters rise over that time.
+/// Waits for a fifth of `time` as a warm-up, and then returns how fast each counter rises per
+/// second over `time`.
 pub(crate) fn rates<const N: usize>(
     time: Duration,
     read: impl Fn() -> Result<[f64; N]>,

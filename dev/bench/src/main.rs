@@ -6,14 +6,14 @@ fn main() -> anyhow::Result<()> {
     use std::{fs, path::PathBuf};
 
     use clap::{Parser, ValueEnum};
-    use hushnet_bench::{Scene, Size, draw, run};
+    use hushnet_bench::{Scenario, Size, draw, run};
 
     /// Measure hushnet beside GGRS, and print the ratios
     #[derive(Parser)]
     #[command(bin_name = "cargo xtask bench")]
     struct Args {
-        /// The scenes to run [default: all]
-        scenes: Vec<Scene>,
+        /// The scenarios to run [default: all]
+        scenarios: Vec<Scenario>,
         /// Where to write results.json and the plots [default: target/bench]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
@@ -26,8 +26,9 @@ fn main() -> anyhow::Result<()> {
     args.binary.inspect(|path| hushnet_process::use_binary(path));
     let out = args.out.unwrap_or_else(|| xtask::root().join("target/bench"));
     fs::create_dir_all(&out)?;
-    let scenes = if args.scenes.is_empty() { Scene::value_variants() } else { &args.scenes };
-    let report = run(scenes, &Size::FULL)?;
+    let scenarios =
+        if args.scenarios.is_empty() { Scenario::value_variants() } else { &args.scenarios };
+    let report = run(scenarios, &Size::FULL)?;
     print!("{report}");
     fs::write(out.join("results.json"), serde_json::to_string_pretty(&report)?)?;
     draw(&report, &out)?;

@@ -1,4 +1,4 @@
-//! Players at a tape, on hushnet.
+//! Plays recorded inputs on hushnet, in a hosted game or a mesh.
 
 use std::{
     sync::{
@@ -42,23 +42,23 @@ impl Server {
         Ok(Self { process, url: url.parse()?, _data: data })
     }
 
-    /// Its CPU time so far, in microseconds.
+    /// The server's CPU time so far, in microseconds.
     pub fn micros(&self) -> Result<f64> {
         Ok(self.process.usage()?.0 * 1e6)
     }
 }
 
-/// What is played, over which links and for how long.
+/// The inputs, the round trip and the length of one measured match.
 #[derive(Clone)]
 pub(crate) struct Match {
-    pub tape: RecordedInputs,
+    pub inputs: RecordedInputs,
     pub round_trip: Duration,
     pub time: Duration,
-    /// See [`crate::Size::calm`].
-    pub calm: bool,
+    /// See [`crate::Size::is_machine_idle`].
+    pub is_machine_idle: bool,
 }
 
-/// Per player and second.
+/// A match's figures, per player and per second.
 pub(crate) struct Outcome {
     pub resimulated_ticks: f64,
     pub bytes_sent: f64,
@@ -69,15 +69,15 @@ fn builder(url: &Url) -> PeerBuilder<Yard> {
     builder.comes_to_play(true).passive_after(NEVER).connect_timeout(Duration::from_secs(30))
 }
 
-fn perform(
-    (mut peer, seat, tape): (Peer<Yard>, usize, RecordedInputs),
+fn run_player(
+    (mut peer, seat, inputs): (Peer<Yard>, usize, RecordedInputs),
     mut frames: Frames,
     counts: &Counts,
     strict: bool,
 ) -> Result<()> {
     let (mut played, mut resimulated) = (0, 0);
     while frames.wait() {
-        let status = peer.frame(|_, _| Some(tape.pad(seat, played)))?.status();
+        let status = peer.frame(|_, _| Some(inputs.pad(seat, played)))?.status();
         counts.playing.fetch_add(u64::from(played == 0 && status == Status::Playing), Relaxed);
         played += usize::from(played > 0 || status == Status::Playing);
         let before = std::mem::replace(&mut resimulated, peer.stats().resimulated_ticks);
@@ -89,63 +89,67 @@ fn perform(
     Ok(())
 }
 
-/// Each peer with its seat on a tape. A `strict` one fails after a mismatch or on a relayed link.
-fn cast(parts: Vec<(Peer<Yard>, usize, RecordedInputs)>, strict: bool) -> LoopThreads {
+/// Starts a game loop for each peer, which plays one seat of its recorded inputs. With `strict`, a
+/// loop fails if its peer has had a hash mismatch or has a relayed link.
+fn start_players(peers: Vec<(Peer<Yard>, usize, RecordedInputs)>, strict: bool) -> LoopThreads {
     let mut loop_threads = LoopThreads::default();
-    let start = |part| move |frames, counts: &Counts| perform(part, frames, counts, strict);
-    loop_threads.add(parts.into_iter().map(start));
+    let start = |player| move |frames, counts: &Counts| run_player(player, frames, counts, strict);
+    loop_threads.add(peers.into_iter().map(start));
     loop_threads
 }
 
-/// Seats a tape's players at a server. The probe sees what each of them receives.
+/// Seats one player for each seat of `inputs` at a server. The probe sees what each of them
+/// receives.
 pub(crate) fn seat(
     url: &Url,
-    tape: &RecordedInputs,
+    inputs: &RecordedInputs,
     probe: Option<Probe<Yard>>,
 ) -> Result<LoopThreads> {
     let join = |seat| {
         let harness = Harness { socket: None, probe: probe.clone() };
-        Ok((hushnet_runtime::wait(connect(builder(url), harness))?, seat, tape.clone()))
+        Ok((hushnet_runtime::wait(connect(builder(url), harness))?, seat, inputs.clone()))
     };
-    cast((0..tape.players()).map(join).collect::<Result<_>>()?, true).ready()
+    start_players((0..inputs.players()).map(join).collect::<Result<_>>()?, true).ready()
 }
 
 impl Match {
-    /// `bytes` says what one player has sent so far.
+    /// Measures the running loops. `bytes` returns how many bytes one player has sent so far.
     pub fn measure(&self, loop_threads: LoopThreads, bytes: impl Fn() -> f64) -> Result<Outcome> {
         let loop_threads = loop_threads.ready()?;
         let [ticks, bytes_sent] = rates(self.time, || {
             Ok([loop_threads.counts.resimulated_ticks.load(Relaxed) as f64, bytes()])
         })?;
         loop_threads.finish()?;
-        Ok(Outcome { resimulated_ticks: ticks / self.tape.players() as f64, bytes_sent })
+        Ok(Outcome { resimulated_ticks: ticks / self.inputs.players() as f64, bytes_sent })
     }
 
-    /// The round trip is each player's to the host, so two players are twice as far apart.
+    /// Plays on a server. The round trip is between each player and the host, so two players are
+    /// twice as far from each other.
     pub fn hosted(&self) -> Result<Outcome> {
         let (server, network) = (Server::start("")?, Network::new(self.round_trip));
-        let ((url, host), players) = (network.reroute(&server.url)?, self.tape.players() as f64);
-        self.measure(seat(&url, &self.tape, None)?, || network.bytes(Some(host)) / players)
+        let ((url, host), players) = (network.reroute(&server.url)?, self.inputs.players() as f64);
+        self.measure(seat(&url, &self.inputs, None)?, || network.bytes(Some(host)) / players)
     }
 
-    /// The same with one idle player among the others. Only its bytes are counted.
+    /// Like [`hosted`](Self::hosted), but one player is idle, and only its bytes are counted.
     pub fn hosted_with_idler(&self) -> Result<Outcome> {
         let server = Server::start("")?;
         let [own, shared] = [(); 2].map(|()| Network::new(self.round_trip));
         let ((idler_url, host), (url, _)) =
             (own.reroute(&server.url)?, shared.reroute(&server.url)?);
         let join = |seat| match seat {
-            0 => Ok((builder(&idler_url).connect()?, seat, self.tape.with_stick(Stick::Idle))),
-            _ => Ok((builder(&url).connect()?, seat, self.tape.clone())),
+            0 => Ok((builder(&idler_url).connect()?, seat, self.inputs.with_stick(Stick::Idle))),
+            _ => Ok((builder(&url).connect()?, seat, self.inputs.clone())),
         };
-        let loop_threads = cast((0..self.tape.players()).map(join).collect::<Result<_>>()?, true);
+        let loop_threads =
+            start_players((0..self.inputs.players()).map(join).collect::<Result<_>>()?, true);
         self.measure(loop_threads, || own.bytes(Some(host)))
     }
 
-    /// In a full mesh. The server only keeps the lobby.
+    /// Plays in a full mesh. The server only keeps the lobby.
     pub fn meshed(&self) -> Result<Outcome> {
         let (server, network) = (Server::start("")?, Network::new(self.round_trip));
-        let ((url, directory), players) = (network.reroute(&server.url)?, self.tape.players());
+        let ((url, directory), players) = (network.reroute(&server.url)?, self.inputs.players());
         let lobbies = (0..players).map(|_| builder(&url).lobby());
         let mut lobbies = lobbies.collect::<Result<Vec<_>, _>>()?;
         let handle = lobbies[0].handle().to_owned();
@@ -155,25 +159,25 @@ impl Match {
         until("all are in the lobby", || lobbies[0].members().len() == players)?;
         lobbies[0].start()?;
         until("all have started", || lobbies.iter().all(|lobby| lobby.has_started()))?;
-        let parts =
-            (0..).zip(lobbies).map(|(seat, lobby)| Ok((lobby.play()?, seat, self.tape.clone())));
-        let loop_threads = cast(parts.collect::<Result<_>>()?, self.calm);
+        let peers =
+            (0..).zip(lobbies).map(|(seat, lobby)| Ok((lobby.play()?, seat, self.inputs.clone())));
+        let loop_threads = start_players(peers.collect::<Result<_>>()?, self.is_machine_idle);
         self.measure(loop_threads, || network.bytes(Some(directory)) / players as f64)
     }
 }
 
 /// The server's CPU time for each fact that reaches a player, in microseconds.
-pub(crate) fn micros_per_fact(tape: &RecordedInputs, time: Duration) -> Result<f64> {
-    let server = Server::start(&format!("--seats {}", tape.players()))?;
+pub(crate) fn micros_per_fact(inputs: &RecordedInputs, time: Duration) -> Result<f64> {
+    let server = Server::start(&format!("--seats {}", inputs.players()))?;
     let facts = Arc::new(AtomicU64::new(0));
     let counted = facts.clone();
-    let probe: Probe<Yard> = Arc::new(move |_, mail| {
-        if let ClientOutput::Session(SessionInput::Updates(.., updates)) = mail {
-            let news = updates.iter().filter(|update| matches!(update, Update::Fact(..)));
-            counted.fetch_add(news.count() as u64, Relaxed);
+    let probe: Probe<Yard> = Arc::new(move |_, output| {
+        if let ClientOutput::Session(SessionInput::Updates(.., updates)) = output {
+            let new_facts = updates.iter().filter(|update| matches!(update, Update::Fact(..)));
+            counted.fetch_add(new_facts.count() as u64, Relaxed);
         }
     });
-    let loop_threads = seat(&server.url, tape, Some(probe))?;
+    let loop_threads = seat(&server.url, inputs, Some(probe))?;
     let [micros, facts] = rates(time, || Ok([server.micros()?, facts.load(Relaxed) as f64]))?;
     loop_threads.finish()?;
     Ok(micros / facts)

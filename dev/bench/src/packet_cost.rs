@@ -1,4 +1,4 @@
-//! What one packet costs when nothing is done but to send it.
+//! Measures the bare cost of sending one packet, as a lower bound for a server's cost.
 
 use std::{io::IoSlice, time::Duration};
 
@@ -19,8 +19,8 @@ pub(crate) fn thread_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
-/// The sender's CPU time per packet of `sendmmsg` on loopback, in microseconds. The receiver reads
-/// between two batches, so nobody has to be woken.
+/// The sender's CPU time per packet of `sendmmsg` on loopback, in microseconds. The same thread
+/// reads the packets between batches, so the figure includes no wake-up of a receiver.
 pub(crate) fn sendmmsg_micros(batches: usize) -> Result<f64> {
     let (sender, receiver) = (bind()?, bind()?);
     let (address, packet) = (SocketAddrAny::from(receiver.local_addr()?), [0; PACKET_BYTES]);

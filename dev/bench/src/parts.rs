@@ -1,4 +1,4 @@
-//! Single parts, ready to be run again and again. Criterion times them, and so does the suite.
+//! Single operations that can be run repeatedly. Both Criterion and the suite time them.
 
 use std::{
     hint::black_box,
@@ -25,9 +25,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::recorded_inputs::{self, RATE, RecordedInputs, Stick};
 
-/// The queries in one run of [`queries`].
+/// The number of queries in one run of [`queries`].
 pub const QUERIES: usize = 1024;
-/// The ticks that a correction reaches back: 100 ms.
+/// How many ticks back a correction lies. This is 100 ms.
 const DEPTH: u64 = 6;
 const PLAYERS: u64 = 8;
 const DEAD_ZONE: i8 = 40;
@@ -37,7 +37,7 @@ const DEAD_ZONE: i8 = 40;
 struct Swarm {
     /// Position and speed, in two dimensions.
     entities: Vec<[i32; 4]>,
-    /// How often each player is asked in a tick.
+    /// How many times each player's input is queried in one tick.
     rounds: usize,
 }
 
@@ -79,14 +79,14 @@ fn swarm(entities: usize, rounds: usize) -> Result<World<Swarm>> {
     Ok(world)
 }
 
-/// A tick that does nothing but ask and record [`QUERIES`] queries, about eight players.
+/// Runs a tick that only makes and records [`QUERIES`] queries, spread over eight players.
 pub fn queries() -> Result<impl FnMut() -> Result<()>> {
     let (mut world, mut record) = (swarm(0, QUERIES / PLAYERS as usize)?, Record::default());
     Ok(move || Ok(world.step(&[], &mut record)?))
 }
 
-/// A late input for a tick 100 ms ago. It returns whether there was a rollback, as there is if
-/// the input `matters`.
+/// Inserts a late input for the tick 100 ms ago. The operation returns whether that caused a
+/// rollback, which it does if `matters` is set.
 pub fn correction(entities: usize, matters: bool) -> Result<impl FnMut() -> Result<bool>> {
     let world = swarm(entities, 1)?;
     let (tick, mut value) = (world.tick(), 0);
@@ -100,14 +100,14 @@ pub fn correction(entities: usize, matters: bool) -> Result<impl FnMut() -> Resu
     })
 }
 
-/// Encodes and hashes a state. It returns the snapshot's size.
+/// Encodes and hashes a state. The operation returns the snapshot's size.
 pub fn snapshot(entities: usize) -> Result<impl FnMut() -> Result<usize>> {
     let world = swarm(entities, 1)?;
     Ok(move || Ok(encode_snapshot(&world)?.message.len()))
 }
 
-/// One flush: a relay takes 100 ms of four players' facts, encodes the feed, and gives every
-/// watcher its turn. It returns the number of writes, of which none goes to a socket.
+/// Runs one flush: a relay takes 100 ms of four players' facts, encodes the feed, and writes it to
+/// every watcher. The operation returns the number of writes. No socket is involved.
 pub fn flush(watchers: usize) -> Result<impl FnMut() -> Result<usize>> {
     let (settings, area) = (AreaSettings::default(), AreaId::default());
     let (rules, world) = (settings.rules, World::new(Yard::default(), 0, RATE, 1));
@@ -123,12 +123,12 @@ pub fn flush(watchers: usize) -> Result<impl FnMut() -> Result<usize>> {
     }
     while relay.poll_output().is_some() {}
 
-    let tape = RecordedInputs::record(4, Stick::Noisy)?;
+    let inputs = RecordedInputs::record(4, Stick::Noisy)?;
     let change = |seat: usize| {
-        let kind = FactKind::Input { sequence: 1000, value: tape.pad(seat, 0) };
+        let kind = FactKind::Input { sequence: 1000, value: inputs.pad(seat, 0) };
         encode_fact::<Yard>(seat as u64, &Fact { player: recorded_inputs::player(seat), kind })
     };
-    let facts = (0..tape.players()).map(change).collect::<Result<Vec<_>, _>>()?;
+    let facts = (0..inputs.players()).map(change).collect::<Result<Vec<_>, _>>()?;
     let (ticks, mut first_tick, mut now) = (rules.ticks_in(rules.flush), 0, Moment::ZERO);
     Ok(move || {
         let batch =
@@ -139,18 +139,22 @@ pub fn flush(watchers: usize) -> Result<impl FnMut() -> Result<usize>> {
             now += rules.flush / 4;
             relay.handle_timeout(now);
         }
-        let mail = std::iter::from_fn(|| relay.poll_output());
-        Ok(mail.filter(|mail| matches!(mail, RelayOutput::Net(NetAction::Send(..)))).count())
+        let outputs = std::iter::from_fn(|| relay.poll_output());
+        Ok(outputs.filter(|output| matches!(output, RelayOutput::Net(NetAction::Send(..)))).count())
     })
 }
 
-/// The mean time of a part that is warm, in nanoseconds, and its allocations in all those runs.
-pub(crate) fn time<T>(mut part: impl FnMut() -> Result<T>, time: Duration) -> Result<(f64, u64)> {
-    part()?;
+/// Runs an operation repeatedly for `time`, after one warm-up run. Returns its mean time in
+/// nanoseconds, and the number of allocations in all timed runs.
+pub(crate) fn time<T>(
+    mut operation: impl FnMut() -> Result<T>,
+    time: Duration,
+) -> Result<(f64, u64)> {
+    operation()?;
     let (since, mut runs, mut outcome) = (Instant::now(), 0.0, Ok(()));
     let heap = allocation_counter::measure(|| {
         while outcome.is_ok() && (runs == 0.0 || since.elapsed() < time) {
-            (outcome, runs) = (part().map(|result| drop(black_box(result))), runs + 1.0);
+            (outcome, runs) = (operation().map(|result| drop(black_box(result))), runs + 1.0);
         }
     });
     outcome.map(|()| (since.elapsed().as_secs_f64() * 1e9 / runs, heap.count_total))

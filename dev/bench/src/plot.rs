@@ -16,12 +16,13 @@ use crate::{
 
 const WIDTH: u32 = 900;
 const ROW_HEIGHT: u32 = 26;
-/// The room of the measures' names.
+/// The width of the column that names the measures.
 const NAMES_WIDTH: u32 = 450;
 const AHEAD: RGBColor = RGBColor(0, 114, 178);
 const BEHIND: RGBColor = RGBColor(213, 94, 0);
 
-/// Writes `ggrs.svg` and `scaling.svg` to a folder, as far as the report has their rows.
+/// Writes `ggrs.svg` and `scaling.svg` to a folder. A plot is skipped if the report has no rows for
+/// it.
 pub fn draw(report: &Report, folder: &Path) -> Result<()> {
     let plots = [
         ("ggrs.svg", GGRS, "hushnet's cost over GGRS's (log scale; left is better)"),
@@ -38,7 +39,7 @@ pub fn draw(report: &Report, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Bars that start at a ratio of one.
+/// Draws a bar chart on a log scale, in which each bar starts at a ratio of one.
 fn draw_bars(file: &Path, title: &str, bars: &[(&str, f64)]) -> Result<()> {
     let size = (WIDTH, ROW_HEIGHT * (bars.len() as u32 + 2));
     let canvas = SVGBackend::new(file, size).into_drawing_area();

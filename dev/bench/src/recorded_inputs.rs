@@ -9,23 +9,23 @@ use hushnet_sim::{Fact, FactKind, FactOf, Record, Tools, World};
 
 pub(crate) const RATE: u32 = 60;
 pub(crate) const PERIOD: Duration = Duration::from_nanos(1_000_000_000 / RATE as u64);
-/// A tape starts over after a minute.
+/// The length of a recording, which is one minute. After that it repeats.
 const TICKS: usize = 60 * RATE as usize;
-/// Where a quantised stick is when it leans.
+/// The position of a quantised stick that is not centred.
 const LEAN: i8 = 90;
 
-/// What a player's thumb does.
+/// How a player moves the stick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stick {
-    /// The bot's own: it trembles, so every tick has another input.
+    /// As the bot moved it. The stick trembles, so the input changes at every tick.
     Noisy,
-    /// The same with three positions.
+    /// The same movement, rounded to three positions.
     Quantised,
-    /// The default input.
+    /// Not at all: the player holds the default input.
     Idle,
 }
 
-/// What the game's bots did in a minute of local play.
+/// The inputs that the game's bots gave in a minute of local play.
 #[derive(Clone)]
 pub(crate) struct RecordedInputs {
     /// By player, then by tick.
@@ -37,7 +37,7 @@ pub(crate) fn player(seat: usize) -> PlayerId {
     player_id(seat as u64 + 1)
 }
 
-/// The game, with so many players seated.
+/// A new game in which `players` players are seated.
 pub(crate) fn seated(players: usize) -> Result<World<Yard>> {
     let mut world = World::new(Yard::default(), 0, RATE, 1);
     let join = |seat| Fact { player: player(seat), kind: FactKind::Join { name: "bot".into() } };
@@ -45,7 +45,7 @@ pub(crate) fn seated(players: usize) -> Result<World<Yard>> {
     Ok(world)
 }
 
-/// Runs one tick on an input for each seat.
+/// Runs one tick, with one input for each seat.
 pub(crate) fn step(
     world: &mut World<Yard>,
     pads: impl Iterator<Item = Pad>,

@@ -23,13 +23,13 @@ pub struct Row {
     pub measure: String,
     /// The unit of both figures. Less is better.
     pub unit: &'static str,
-    /// hushnet's.
+    /// hushnet's figure.
     pub hushnet: f64,
-    /// The name of the other, and its figure.
+    /// The name and the figure of what hushnet is compared with.
     pub against: Option<(&'static str, f64)>,
-    /// hushnet's over the other's.
+    /// hushnet's figure divided by the other one.
     pub ratio: Option<f64>,
-    /// Without one, the row is only reported.
+    /// The target. A row without one is only reported.
     pub target: Option<Target>,
 }
 
@@ -43,7 +43,7 @@ impl Row {
         self.target = Some(target);
     }
 
-    /// Whether it meets its target. A figure that is not a number meets none.
+    /// Whether the row meets its target. NaN meets no target.
     pub fn holds(&self) -> bool {
         self.target.is_none_or(|target| match target {
             Target::RatioAtMost(most) => self.ratio.is_some_and(|ratio| ratio <= most),
@@ -53,7 +53,7 @@ impl Row {
     }
 }
 
-/// One run.
+/// The results of one run of the suite.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     /// The processor, and its number of cores.
@@ -87,7 +87,7 @@ impl Report {
     }
 }
 
-/// Three significant digits, and all of a whole part.
+/// Formats a figure with three significant digits, but never drops digits before the decimal point.
 fn figure(value: f64) -> String {
     let decimals = if value > 0.0 { 2.0 - value.log10().floor() } else { 0.0 };
     format!("{value:.*}", decimals.clamp(0.0, 6.0) as usize)

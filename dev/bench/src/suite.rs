@@ -1,4 +1,4 @@
-//! The scenes of a run, and the target of each figure.
+//! The benchmark's scenarios, and the target for each figure.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::{
     Report,
     Target::{AtMost, RatioAtMost, RatioBelow},
-    audience, baseline, crowd,
+    audience, baseline, frame_time,
     matches::{self, Match},
     packet_cost, parts,
     recorded_inputs::{PERIOD, RecordedInputs, Stick},
@@ -16,42 +16,43 @@ use crate::{
 pub(crate) const GGRS: &str = "GGRS";
 pub(crate) const SMALL: &str = "a tenth";
 const ROUND_TRIP: Duration = Duration::from_millis(100);
-/// How much dearer a unit of work may be at ten times the load, for caches and noise.
+/// How much more a unit of work may cost at ten times the load. It allows for caches and noise.
 const GROWTH: f64 = 1.2;
 
-/// A group of figures.
+/// A group of related measurements.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Scene {
+pub enum Scenario {
     /// What watchers cost the server
     Watchers,
-    /// The bytes of a watcher
+    /// The bytes that a watcher sends and receives
     Feed,
     /// Resimulated ticks
     Rollbacks,
-    /// The bytes of a player
+    /// The bytes that a player sends
     Players,
-    /// A query, and a frame among many players
+    /// The cost of a query, and of a frame with many players
     Client,
-    /// Areas, entities and players, at one and ten times
+    /// Unit costs at ten times as many areas, entities and players
     Scaling,
 }
 
 /// How large a run is.
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
-    /// How long a rate is measured. Rollbacks and the large audience get twice this.
+    /// How long each rate is measured. Rollbacks and the large audience are measured for twice as
+    /// long.
     pub time: Duration,
-    /// The large audience. The small one is a tenth of it.
+    /// The size of the large audience. The small one is a tenth of it.
     pub watchers: usize,
-    /// The players whose bytes are counted.
-    pub party: usize,
-    /// The other players of the client whose frame is timed.
-    pub crowd: usize,
-    /// The smaller number of areas, of entities and of players.
+    /// The number of players in the matches whose bytes are counted.
+    pub players: usize,
+    /// The number of other players in the game of the client whose frames are timed.
+    pub other_players: usize,
+    /// The numbers of areas, entities and players that the scaling scenario multiplies by ten.
     pub units: [usize; 3],
-    /// Nothing else loads the machine, so a mesh must need no recovery and no relay. A peer that
-    /// stalls makes its inputs late, and a mesh drops those.
-    pub calm: bool,
+    /// Whether nothing else is loading the machine. If so, a mesh must need no recovery and no
+    /// relayed link. On a busy machine a peer may stall, and a mesh drops its late inputs.
+    pub is_machine_idle: bool,
 }
 
 impl Size {
@@ -59,57 +60,57 @@ impl Size {
     pub const FULL: Self = Self {
         time: Duration::from_secs(10),
         watchers: 10_000,
-        party: 8,
-        crowd: 255,
+        players: 8,
+        other_players: 255,
         units: [5, 10_000, 8],
-        calm: true,
+        is_machine_idle: true,
     };
 }
 
-/// Runs scenes, one after the other.
-pub fn run(scenes: &[Scene], size: &Size) -> Result<Report> {
+/// Runs the scenarios in order.
+pub fn run(scenarios: &[Scenario], size: &Size) -> Result<Report> {
     let mut report = Report::new();
     hushnet_process::binary()?;
-    for scene in scenes {
-        eprintln!("Measuring: {scene:?}");
-        let run = match scene {
-            Scene::Watchers => watchers,
-            Scene::Feed => feed,
-            Scene::Rollbacks => rollbacks,
-            Scene::Players => players,
-            Scene::Client => client,
-            Scene::Scaling => scaling,
+    for scenario in scenarios {
+        eprintln!("Measuring: {scenario:?}");
+        let run = match scenario {
+            Scenario::Watchers => watchers,
+            Scenario::Feed => feed,
+            Scenario::Rollbacks => rollbacks,
+            Scenario::Players => players,
+            Scenario::Client => client,
+            Scenario::Scaling => scaling,
         };
-        run(&mut report, size).with_context(|| format!("in {scene:?}"))?;
+        run(&mut report, size).with_context(|| format!("in {scenario:?}"))?;
     }
     Ok(report)
 }
 
 fn watchers(report: &mut Report, &Size { time, watchers: many, .. }: &Size) -> Result<()> {
-    let (tape, few) = (RecordedInputs::record(4, Stick::Noisy)?, many / 10);
-    // GGRS is charged at its cheapest: the better of two audiences and sticks that it keeps up with.
-    let small = baseline::spectate(&tape, many.div_ceil(100), false, time)?;
+    let (inputs, few) = (RecordedInputs::record(4, Stick::Noisy)?, many / 10);
+    // Compare with GGRS's lowest cost over two audiences and sticks that it can keep up with.
+    let small = baseline::spectate(&inputs, many.div_ceil(100), false, time)?;
     let large =
-        baseline::spectate(&tape.with_stick(Stick::Quantised), many.div_ceil(25), false, time)?;
+        baseline::spectate(&inputs.with_stick(Stick::Quantised), many.div_ceil(25), false, time)?;
     let (micros, floor) = (small.micros.min(large.micros), packet_cost::sendmmsg_micros(many / 2)?);
-    let slow = audience::watch(&tape, (many, 1), false, 2 * time)?;
-    let fast = audience::watch(&tape, (few, 10), false, time)?;
-    let tenth = audience::watch(&tape, (few, 1), false, time)?;
+    let slow = audience::watch(&inputs, (many, 1), false, 2 * time)?;
+    let fast = audience::watch(&inputs, (few, 10), false, time)?;
+    let tenth = audience::watch(&inputs, (few, 1), false, time)?;
 
-    let (crowd, group) = (format!("{many} at 1 s"), format!("{few} at 100 ms"));
-    for (name, costs, most) in [(&crowd, &slow, 1.0 / 20.0), (&group, &fast, 1.0 / 3.0)] {
+    let (large_name, small_name) = (format!("{many} at 1 s"), format!("{few} at 100 ms"));
+    for (name, costs, most) in [(&large_name, &slow, 1.0 / 20.0), (&small_name, &fast, 1.0 / 3.0)] {
         let row = report.add(format!("Server CPU per watcher-second, {name}"), costs.micros, "µs");
         row.against(GGRS, micros).must(RatioAtMost(most));
     }
-    for (name, each) in [(&crowd, slow.micros), (&group, fast.micros / 10.0)] {
+    for (name, each) in [(&large_name, slow.micros), (&small_name, fast.micros / 10.0)] {
         let row = report.add(format!("Server CPU per packet delivered, {name}"), each, "µs");
         row.against("sendmmsg", floor).must(RatioAtMost(5.0));
     }
-    let row = report.add(format!("Server memory per watcher, {crowd}"), slow.kibibytes, "KiB");
+    let row = report.add(format!("Server memory per watcher, {large_name}"), slow.kibibytes, "KiB");
     row.against(GGRS, small.kibibytes.min(large.kibibytes)).must(AtMost(36.0));
-    let row = report.add(format!("A watcher's delay at p99, {crowd}"), slow.delay_ms, "ms");
+    let row = report.add(format!("A watcher's delay at p99, {large_name}"), slow.delay_ms, "ms");
     row.against(GGRS, small.delay_ms).must(AtMost(1500.0));
-    let row = report.add(format!("A watcher's delay at p99, {group}"), fast.delay_ms, "ms");
+    let row = report.add(format!("A watcher's delay at p99, {small_name}"), fast.delay_ms, "ms");
     row.against(GGRS, small.delay_ms);
     let row =
         report.add(format!("Server CPU per watcher-second, {many} watchers"), slow.micros, "µs");
@@ -118,11 +119,11 @@ fn watchers(report: &mut Report, &Size { time, watchers: many, .. }: &Size) -> R
 }
 
 fn feed(report: &mut Report, &Size { time, watchers, .. }: &Size) -> Result<()> {
-    let (tape, watchers) = (RecordedInputs::record(4, Stick::Noisy)?, watchers.div_ceil(500));
-    let spectate = |stick| baseline::spectate(&tape.with_stick(stick), watchers, true, time / 2);
+    let (inputs, watchers) = (RecordedInputs::record(4, Stick::Noisy)?, watchers.div_ceil(500));
+    let spectate = |stick| baseline::spectate(&inputs.with_stick(stick), watchers, true, time / 2);
     let bytes = spectate(Stick::Noisy)?.bytes.min(spectate(Stick::Quantised)?.bytes);
     for (flush, flushes, target) in [("1 s", 1, Some(RatioAtMost(0.1))), ("100 ms", 10, None)] {
-        let costs = audience::watch(&tape, (watchers, flushes), true, time)?;
+        let costs = audience::watch(&inputs, (watchers, flushes), true, time)?;
         let row = report.add(
             format!("Wire bytes per watcher, both ways, at {flush}"),
             costs.bytes,
@@ -140,10 +141,10 @@ fn rollbacks(report: &mut Report, size: &Size) -> Result<()> {
     ];
     for (stick, name, target) in sticks {
         let game = Match {
-            tape: RecordedInputs::record(4, stick)?,
+            inputs: RecordedInputs::record(4, stick)?,
             round_trip: ROUND_TRIP,
             time: 2 * size.time,
-            calm: size.calm,
+            is_machine_idle: size.is_machine_idle,
         };
         let ticks = baseline::play(&game)?.resimulated_ticks;
         for (form, outcome, target) in
@@ -157,14 +158,14 @@ fn rollbacks(report: &mut Report, size: &Size) -> Result<()> {
     Ok(())
 }
 
-fn players(report: &mut Report, &Size { time, party, calm, .. }: &Size) -> Result<()> {
+fn players(report: &mut Report, &Size { time, players, is_machine_idle, .. }: &Size) -> Result<()> {
     let busy = Match {
-        calm,
-        tape: RecordedInputs::record(party, Stick::Noisy)?,
+        is_machine_idle,
+        inputs: RecordedInputs::record(players, Stick::Noisy)?,
         round_trip: ROUND_TRIP,
         time: time * 3 / 4,
     };
-    let idle = Match { tape: busy.tape.with_stick(Stick::Idle), ..busy.clone() };
+    let idle = Match { inputs: busy.inputs.with_stick(Stick::Idle), ..busy.clone() };
     let (resting, playing) = (baseline::play(&idle)?.bytes_sent, baseline::play(&busy)?.bytes_sent);
     let rows = [
         ("an idle player, hosted", idle.hosted()?, resting, Some(RatioAtMost(1.0 / 20.0))),
@@ -185,14 +186,15 @@ fn players(report: &mut Report, &Size { time, party, calm, .. }: &Size) -> Resul
     Ok(())
 }
 
-fn client(report: &mut Report, &Size { time, crowd, .. }: &Size) -> Result<()> {
+fn client(report: &mut Report, &Size { time, other_players, .. }: &Size) -> Result<()> {
     let (nanos, allocations) = parts::time(parts::queries()?, time / 10)?;
     report.add("Recording a query", nanos / parts::QUERIES as f64, "ns").must(AtMost(20.0));
     report
         .add("Allocations while queries are recorded", allocations as f64, "in all")
         .must(AtMost(0.0));
-    let frame = crowd::frame_ms(crowd, ROUND_TRIP, time)?;
-    let row = report.add(format!("A client's frame at p99, among {crowd} others"), frame, "ms");
+    let frame = frame_time::frame_ms(other_players, ROUND_TRIP, time)?;
+    let row =
+        report.add(format!("A client's frame at p99, among {other_players} others"), frame, "ms");
     row.against("a tick", PERIOD.as_secs_f64() * 1e3).must(RatioAtMost(0.25));
     Ok(())
 }

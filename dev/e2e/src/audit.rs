@@ -11,16 +11,16 @@ use hushnet_protocol::{
 };
 use hushnet_sim::{Facts, Record, Tools, World};
 
-/// What the journals hold.
+/// A summary of the journals.
 #[derive(Debug, Default)]
 pub struct Audit {
-    /// Areas that have a journal.
+    /// The number of areas that have a journal.
     pub areas: usize,
-    /// Their strollers and avatars at the end.
+    /// The number of strollers and avatars in those areas at the end.
     pub entities: usize,
-    /// Avatars that ever appeared.
+    /// The number of avatars that ever appeared.
     pub avatars: usize,
-    /// Borders that they crossed.
+    /// The number of times that an avatar crossed a border.
     pub crossings: usize,
 }
 
@@ -46,9 +46,9 @@ fn replay(journals: &[AreaJournal], traces: &mut Vec<Trace>) -> Result<Option<Wo
     Ok(Some(world))
 }
 
-/// Fails unless each avatar arrived once for each time that it departed, and each player has at
-/// most one left, which is in one area or in an outbox. `whereabouts` counts both for each player.
-/// Returns the numbers of avatars and crossings.
+/// Fails unless each avatar arrived once for each departure, and each player has at most one avatar
+/// left, which is in one area or in an outbox. For each player, `whereabouts` has the number of
+/// areas and of outboxes that hold it. Returns the numbers of avatars and of crossings.
 pub fn judge(
     traces: &[Trace],
     whereabouts: &BTreeMap<PlayerId, (usize, usize)>,
@@ -75,10 +75,10 @@ pub fn judge(
                 usize::from(!gone);
             (avatars, crossings) = (avatars + 1, crossings + life.len() / 2);
         }
-        let (present, posted) = whereabouts.get(player).copied().unwrap_or_default();
+        let (present, in_outboxes) = whereabouts.get(player).copied().unwrap_or_default();
         ensure!(
-            settled + under_way <= 1 && present == settled && posted >= under_way,
-            "{player} is in {present} areas and {posted} outboxes: {lives:?}"
+            settled + under_way <= 1 && present == settled && in_outboxes >= under_way,
+            "{player} is in {present} areas and {in_outboxes} outboxes: {lives:?}"
         );
     }
     Ok((avatars, crossings))

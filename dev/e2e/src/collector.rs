@@ -1,4 +1,4 @@
-//! Takes spans over OTLP, by HTTP and by gRPC, on one port of loopback.
+//! A collector that receives spans over OTLP, by HTTP and by gRPC, on one loopback port.
 
 use std::{future::ready, io::Read, net::SocketAddr, sync::Arc};
 
@@ -28,26 +28,26 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-/// It runs until it is dropped.
+/// A running collector. Dropping it stops it.
 pub struct Collector {
-    /// Where it listens.
+    /// The address that the collector listens on.
     pub address: SocketAddr,
     server: JoinHandle<Result<(), tonic::transport::Error>>,
 }
 
-/// What a collector demands of its exporters.
+/// What a collector requires of its exporters.
 #[derive(Clone, Default)]
-pub struct Demands {
-    /// It speaks only TLS, with this certificate.
+pub struct Requirements {
+    /// If set, the collector accepts only TLS, and presents this certificate.
     pub tls: Option<Certificate>,
-    /// It refuses exports that are not compressed.
+    /// Whether the collector refuses exports that are not compressed.
     pub gzip: bool,
 }
 
 #[derive(Clone)]
 struct Sink {
     take: Arc<dyn Fn(ExportTraceServiceRequest) -> Result<()> + Send + Sync>,
-    demands_gzip: bool,
+    requires_gzip: bool,
 }
 
 fn is_gzip(headers: &MetadataMap) -> bool {
@@ -61,7 +61,7 @@ impl TraceService for Sink {
         &self,
         request: Request<ExportTraceServiceRequest>,
     ) -> Result<Response<ExportTraceServiceResponse>, Status> {
-        if self.demands_gzip && !is_gzip(request.metadata()) {
+        if self.requires_gzip && !is_gzip(request.metadata()) {
             return Err(Status::invalid_argument("the spans are not compressed"));
         }
         let take = self.take.clone();
@@ -87,20 +87,20 @@ impl Sink {
 }
 
 impl Collector {
-    /// `take` gets each export, and may block.
+    /// Starts a collector. `take` is called with each export, and may block.
     pub fn start(
         take: impl Fn(ExportTraceServiceRequest) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::demanding(Demands::default(), take)
+        Self::with_requirements(Requirements::default(), take)
     }
 
-    /// The same, for exporters that meet some demands.
-    pub fn demanding(
-        demands: Demands,
+    /// Like [`start`](Self::start), but refuses exporters that do not meet the requirements.
+    pub fn with_requirements(
+        requirements: Requirements,
         take: impl Fn(ExportTraceServiceRequest) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Self> {
         let _runtime = runtime().enter();
-        let sink = Sink { take: Arc::new(take), demands_gzip: demands.gzip };
+        let sink = Sink { take: Arc::new(take), requires_gzip: requirements.gzip };
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())?;
         let grpc =
             TraceServiceServer::new(sink.clone()).accept_compressed(CompressionEncoding::Gzip);
@@ -114,7 +114,7 @@ impl Collector {
         let routes = Routes::from(Router::new().route("/v1/traces", post(http))).add_service(grpc);
         let (address, router) =
             (incoming.local_addr()?, Server::builder().accept_http1(true).add_routes(routes));
-        let Some(certificate) = demands.tls else {
+        let Some(certificate) = requirements.tls else {
             return Ok(Self {
                 address,
                 server: runtime().spawn(router.serve_with_incoming(incoming)),

@@ -1,4 +1,4 @@
-//! The admin API as `grpcurl` sees it, by reflection alone.
+//! Calls the admin API with `grpcurl`, which learns the schema only through reflection.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use crate::binary::Process;
 
-/// Calls the server whose folder this is.
+/// Calls a method on the server whose data folder is `data`.
 pub fn call(data: &Path, method: &str, request: Value) -> Result<Value> {
     let address = fs::read_to_string(data.join("admin"))?;
     Process::tool("grpcurl", &format!("-plaintext -d {request} {address} {method}"))?.json()
 }
 
-/// Pages through all watchers. Returns how many identities they have, and how many pages that took.
+/// Pages through all watchers. Returns the number of distinct identities, and the number of pages.
 pub fn count_watchers(data: &Path, page_size: usize) -> Result<(usize, usize)> {
     let (mut identities, mut token, mut pages) = (BTreeSet::new(), json!(""), 0);
     while token.is_string() {

@@ -1,5 +1,5 @@
-//! A small internet of network namespaces: a backbone, and homes behind NATs. It needs root, `ip`
-//! and `nft`. Nothing in it has a way out.
+//! A small internet made of network namespaces: a backbone, and home networks behind NATs. It needs
+//! root, `ip` and `nft`. None of the namespaces has a route to the real network.
 
 use std::{
     process::{self, Command},
@@ -14,15 +14,15 @@ pub const BACKBONE: &str = "198.18.0.1";
 /// What a home's router does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Router {
-    /// It translates IPv4, and keeps a port where it can.
+    /// Translates IPv4 addresses, and keeps the source port where it can.
     Plain,
-    /// It picks a random port for each destination.
+    /// Picks a random source port for each destination.
     Random,
-    /// The same, but it also routes IPv6, through a firewall.
+    /// Like `Random`, but also routes IPv6, through a firewall.
     RandomWithIpv6,
 }
 
-/// Dropping it removes its namespaces.
+/// A set of network namespaces. Dropping it removes them.
 pub struct Internet {
     prefix: String,
     made: Vec<String>,
@@ -35,7 +35,7 @@ fn run(script: &str) -> Result<String> {
 }
 
 impl Internet {
-    /// A backbone, and a home for each router.
+    /// Builds a backbone, and one home network for each router.
     pub fn build(routers: &[Router]) -> Result<Self> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("hushnet-{}-{}", process::id(), COUNT.fetch_add(1, Relaxed));
@@ -65,7 +65,7 @@ impl Internet {
         let (router, home) =
             (self.add(&format!("router{number}"))?, self.add(&format!("home{number}"))?);
         let ports = if kind == Router::Plain { "" } else { "fully-random" };
-        // As home routers do, it drops what nobody inside has asked for.
+        // Like a real home router, this one drops packets that belong to no outgoing connection.
         run(&format!(
             "ip -n {router} link add wan type veth peer name port{n} netns {core}
              ip -n {router} link add lan type veth peer name eth netns {home}
@@ -108,7 +108,7 @@ impl Internet {
         format!("{}-home{number}", self.prefix)
     }
 
-    /// Pulls a home's cable from the backbone, or puts it back.
+    /// Connects a home to the backbone, or disconnects it.
     pub fn connect(&self, number: usize, connected: bool) -> Result<()> {
         let master = if connected { "master wan" } else { "nomaster" };
         run(&format!("ip -n {} link set port{} {master}", self.backbone(), number + 2)).map(drop)

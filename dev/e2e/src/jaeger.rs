@@ -1,4 +1,5 @@
-//! A real Jaeger. Its build on conda-forge takes no OTLP, so a bridge passes spans on in Zipkin's form.
+//! Runs a real Jaeger. Its conda-forge build does not accept OTLP, so a bridge converts the spans
+//! to Zipkin's format.
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
@@ -14,9 +15,9 @@ use serde_json::{Map, Value, json};
 
 use crate::{binary::Process, collector::Collector, web};
 
-/// It runs until it is dropped.
+/// A Jaeger process and its bridge. Dropping it stops both.
 pub struct Jaeger {
-    /// The address of its pages and its query API.
+    /// The address of Jaeger's web pages and query API.
     pub query: SocketAddr,
     bridge: Collector,
     _process: Process,
@@ -77,7 +78,7 @@ impl Jaeger {
         Ok(Self { query, bridge, _process })
     }
 
-    /// Whether it takes spans and queries yet.
+    /// Whether Jaeger accepts spans and queries yet.
     pub fn is_ready(&self) -> bool {
         let empty = web::client().and_then(|client| {
             Ok(client.post(format!("http://{}/v1/traces", self.bridge.address)).send()?)
@@ -86,7 +87,7 @@ impl Jaeger {
             && web::get(&self.query.to_string(), "/api/services").is_ok()
     }
 
-    /// The variables with which a process sends its spans here, under a name.
+    /// The environment variables that make a process send its spans here, under the name `service`.
     pub fn variables(&self, service: &str) -> String {
         format!(
             "OTEL_EXPORTER_OTLP_ENDPOINT=http://{} OTEL_SERVICE_NAME={service} OTEL_BSP_SCHEDULE_DELAY=200",
@@ -94,7 +95,7 @@ impl Jaeger {
         )
     }
 
-    /// A trace that has all these steps, each a service and the name of its span.
+    /// Finds a trace that contains all of `steps`. Each step is a service and a span name.
     pub fn find(&self, steps: &[(&str, &str)]) -> Option<Value> {
         let (service, operation) = steps.last()?;
         let path = format!("/api/traces?service={service}&operation={operation}&limit=100");

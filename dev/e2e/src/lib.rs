@@ -1,4 +1,5 @@
-//! Scenes of several real processes. CI runs them small, and `cargo xtask accept` at full size.
+//! Scenarios with several real processes. CI runs them at a small size, and `cargo xtask accept` at
+//! full size.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 pub mod audit;
@@ -9,11 +10,11 @@ pub mod internet;
 pub mod jaeger;
 pub mod kubernetes;
 pub mod losses;
+pub mod mesh_game;
+pub mod misbehaving_client;
 pub mod multi_process;
 pub mod packaging;
-pub mod party;
 pub mod restarts;
-pub mod stranger;
 mod tap;
 pub mod web;
 

@@ -1,5 +1,5 @@
-//! Kills a server while three players play over bad links: with and without its state, and right
-//! after it has acknowledged an operator's command.
+//! Kills a server while three players play over lossy links. One scenario also destroys its stored
+//! state, and the other kills it right after it has acknowledged an operator's command.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,28 +21,28 @@ use tempfile::TempDir;
 
 use crate::binary::{Process, figure};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const FRAME: Duration = Duration::from_millis(16);
 
-/// A client, and what its game loop has been handed.
+/// A client, and what its game loop has seen so far.
 struct Participant {
     peer: Peer<Yard>,
-    /// A watcher has none.
+    /// The bot that plays, or `None` for a watcher.
     bot: Option<Box<dyn Bot<Yard>>>,
     status: Status,
     revocations: u64,
     skips: u64,
-    /// Each effect that was predicted, with its tick until it is settled.
+    /// Each effect that was predicted. The value is its tick, or `None` once it is settled.
     effects: BTreeMap<EffectId, Option<u64>>,
 }
 
-struct Show {
+struct Harness {
     data: TempDir,
     server: Option<Process>,
-    cast: Vec<Participant>,
+    participants: Vec<Participant>,
     rng: Rng,
-    /// The commands that are in no journal so far, and whose authors have not been told so.
-    owed: BTreeSet<CommandId>,
+    /// The commands that are not in any journal yet, and have not been reported as failed either.
+    outstanding: BTreeSet<CommandId>,
     issued: u64,
     reported: u64,
 }
@@ -51,12 +51,12 @@ fn serve(data: &Path) -> Result<(Process, String)> {
     Process::listen("serve", data, "--admin 127.0.0.1:0")
 }
 
-impl Show {
+impl Harness {
     fn start() -> Result<Self> {
         let data = tempfile::tempdir()?;
         let (server, url) = serve(data.path())?;
         let join = |number: u64| {
-            let builder = Peer::<Yard>::builder(&url.parse()?).connect_timeout(PATIENCE);
+            let builder = Peer::<Yard>::builder(&url.parse()?).connect_timeout(TIMEOUT);
             let peer = builder
                 .condition_link(Duration::from_millis(150), Duration::ZERO, 0.1)
                 .connect()?;
@@ -70,47 +70,58 @@ impl Show {
                 effects,
             })
         };
-        let cast = (0..4).map(join).collect::<Result<_>>()?;
-        let (rng, owed) = (Rng::new(1), BTreeSet::new());
-        let mut show = Self { data, server: Some(server), cast, rng, owed, issued: 0, reported: 0 };
-        show.play_until("everybody plays", Self::all_play)?;
-        Ok(show)
+        let participants = (0..4).map(join).collect::<Result<_>>()?;
+        let (rng, outstanding) = (Rng::new(1), BTreeSet::new());
+        let mut harness = Self {
+            data,
+            server: Some(server),
+            participants,
+            rng,
+            outstanding,
+            issued: 0,
+            reported: 0,
+        };
+        harness.play_until("everybody plays", Self::all_play)?;
+        Ok(harness)
     }
 
     fn all_play(&self) -> bool {
-        self.cast.iter().all(|one| {
-            one.status == if one.bot.is_some() { Status::Playing } else { Status::Watching }
+        self.participants.iter().all(|participant| {
+            participant.status
+                == if participant.bot.is_some() { Status::Playing } else { Status::Watching }
         })
     }
 
     fn frame(&mut self, issues_commands: bool) -> Result<()> {
-        for one in &mut self.cast {
-            let frame = one.peer.frame(|seen, me| one.bot.as_mut()?.intent(seen, me))?;
-            one.status = frame.status();
+        for participant in &mut self.participants {
+            let frame =
+                participant.peer.frame(|seen, me| participant.bot.as_mut()?.intent(seen, me))?;
+            participant.status = frame.status();
             for event in frame.events() {
                 match event {
                     Event::CommandFailed { id, .. } => {
-                        self.owed.remove(id);
+                        self.outstanding.remove(id);
                         self.reported += 1;
                     }
-                    Event::Revoked { .. } => one.revocations += 1,
-                    Event::Skipped { .. } => one.skips += 1,
+                    Event::Revoked { .. } => participant.revocations += 1,
+                    Event::Skipped { .. } => participant.skips += 1,
                     _ => {}
                 }
             }
             for event in frame.effects() {
                 let is_predicted = event.status() == EffectStatus::Predicted;
-                let before = one.effects.insert(event.id(), is_predicted.then_some(event.tick()));
+                let before =
+                    participant.effects.insert(event.id(), is_predicted.then_some(event.tick()));
                 let is_right =
                     if is_predicted { before.is_none() } else { before.flatten().is_some() };
                 ensure!(is_right, "{:?} is {:?} after {before:?}", event.id(), event.status());
             }
-            // A command without a seat is refused at the call.
+            // A client that has no seat gets an error from the call, so its command is not counted.
             if issues_commands
                 && self.rng.chance(1, 12)
-                && let Ok(id) = one.peer.command(one.peer.player(), Emote::Wave)
+                && let Ok(id) = participant.peer.command(participant.peer.player(), Emote::Wave)
             {
-                self.owed.insert(id);
+                self.outstanding.insert(id);
                 self.issued += 1;
             }
         }
@@ -121,25 +132,26 @@ impl Show {
     fn play_until(&mut self, what: &str, mut is_done: impl FnMut(&Self) -> bool) -> Result<()> {
         let since = Instant::now();
         while !is_done(self) {
-            ensure!(since.elapsed() < PATIENCE, "gave up waiting until {what}");
+            ensure!(since.elapsed() < TIMEOUT, "gave up waiting until {what}");
             self.frame(true)?;
         }
         Ok(())
     }
 
     fn final_ticks(&self) -> Vec<u64> {
-        self.cast.iter().map(|one| one.peer.stats().final_tick).collect()
+        self.participants.iter().map(|participant| participant.peer.stats().final_tick).collect()
     }
 
-    /// Plays until so many more ticks are final for everybody.
+    /// Plays until `ticks` more ticks are final for every client.
     fn play_ticks(&mut self, ticks: u64) -> Result<()> {
         let goal = self.final_ticks().into_iter().max().unwrap_or(0) + ticks;
-        self.play_until("the game goes on", |show| {
-            show.final_ticks().iter().all(|&tick| tick >= goal)
+        self.play_until("the game goes on", |harness| {
+            harness.final_ticks().iter().all(|&tick| tick >= goal)
         })
     }
 
-    /// Returns the ticks of the operators' commands in the journals, and strikes the players' off.
+    /// Returns the ticks of the operators' commands in the journals. Also removes the players'
+    /// commands that are found there from `outstanding`.
     fn read_journals(&mut self) -> Result<Vec<u64>> {
         let mut ticks = Vec::new();
         for journal in hushnet_store::read_area(self.data.path(), &AreaId::default())? {
@@ -153,7 +165,7 @@ impl Show {
                     Some(Kind::Command(_)) if fact.player == 0 => ticks.push(fact.tick),
                     Some(Kind::Command(command)) => {
                         let joined = joined.get(&player).context("a command has no seat")?;
-                        self.owed.remove(&CommandId::new(player, *joined, command.number));
+                        self.outstanding.remove(&CommandId::new(player, *joined, command.number));
                     }
                     _ => {}
                 }
@@ -167,7 +179,8 @@ impl Show {
         Ok(())
     }
 
-    /// Runs an admin command while all play on, and returns the tick in its answer, if there is one.
+    /// Runs an admin command while the clients keep playing. Returns the tick in its answer, if
+    /// any.
     fn admin(&mut self, call: &str) -> Result<Option<u64>> {
         let address = fs::read_to_string(self.data.path().join("admin"))?;
         let process = Process::start(&format!("admin --at {} --json {call}", address.trim()))?;
@@ -177,27 +190,35 @@ impl Show {
         Ok(figure(&answer, "tick").ok().map(|tick| tick as u64))
     }
 
-    /// Lets all commands become final, and checks what the clients have been handed. Returns the
-    /// ticks of the operators' commands, and the figures.
+    /// Waits until all commands and effects are settled, and checks what the clients have seen.
+    /// Returns the ticks of the operators' commands, and a summary.
     fn finish(mut self) -> Result<(Vec<u64>, String)> {
         self.play_until("everybody plays", Self::all_play)?;
         let (end, since) = (self.final_ticks().into_iter().max().unwrap_or(0), Instant::now());
         let ticks = loop {
             (0..30).try_for_each(|_| self.frame(false))?;
             let ticks = self.read_journals()?;
-            let open = self.cast.iter().flat_map(|one| one.effects.values().flatten());
+            let open = self
+                .participants
+                .iter()
+                .flat_map(|participant| participant.effects.values().flatten());
             let open = open.filter(|&&tick| tick <= end || tick > end + 100_000).count();
-            if self.owed.is_empty() && open == 0 {
+            if self.outstanding.is_empty() && open == 0 {
                 break ticks;
             }
             ensure!(
-                since.elapsed() < PATIENCE,
+                since.elapsed() < TIMEOUT,
                 "{open} effects are not settled, and these commands are neither applied nor reported: {:?}",
-                self.owed
+                self.outstanding
             );
         };
-        let mismatches: u64 = self.cast.iter().map(|one| one.peer.stats().hash_mismatches).sum();
-        let effects: usize = self.cast.iter().map(|one| one.effects.len()).sum();
+        let mismatches: u64 = self
+            .participants
+            .iter()
+            .map(|participant| participant.peer.stats().hash_mismatches)
+            .sum();
+        let effects: usize =
+            self.participants.iter().map(|participant| participant.effects.len()).sum();
         ensure!(mismatches == 0 && effects > 0, "{mismatches} mismatches, {effects} effects");
         let Self { issued, reported, .. } = self;
         Ok((
@@ -218,25 +239,27 @@ fn copy_folder(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// In turn, the area's folder is removed, is restored from a backup, and loses its newest journal.
-/// Returns the times from each restart until all play again, sorted, and the figures.
+/// Restarts the server with lost state. In rotation, the area's folder is removed, is restored from
+/// a backup, or loses its newest journal. Returns the sorted times from each restart until all
+/// players play again, and a summary.
 pub fn lose_state(restarts: usize) -> Result<(Vec<Duration>, String)> {
-    let (mut show, mut times) = (Show::start()?, Vec::new());
-    let (folder, backup) = (show.data.path().join("areas/main"), show.data.path().join("backup"));
+    let (mut harness, mut times) = (Harness::start()?, Vec::new());
+    let (folder, backup) =
+        (harness.data.path().join("areas/main"), harness.data.path().join("backup"));
     for round in 0..restarts {
-        show.play_ticks(30)?;
+        harness.play_ticks(30)?;
         if round % 3 == 1 {
-            let server = show.server.as_ref().context("it runs")?;
+            let server = harness.server.as_ref().context("the server is not running")?;
             server.signal("STOP")?;
             copy_folder(&folder, &backup)?;
             server.signal("CONT")?;
         }
-        let ticks = 90 + show.rng.below(120);
-        show.play_ticks(ticks)?;
-        show.server = None;
-        show.read_journals()?;
+        let ticks = 90 + harness.rng.below(120);
+        harness.play_ticks(ticks)?;
+        harness.server = None;
+        harness.read_journals()?;
         if round % 3 == 2 {
-            hushnet_store::Folder::open(show.data.path(), Duration::MAX)?
+            hushnet_store::Folder::open(harness.data.path(), Duration::MAX)?
                 .remove_newest_journal(&AreaId::default())?;
         } else {
             fs::remove_dir_all(&folder)?;
@@ -244,51 +267,70 @@ pub fn lose_state(restarts: usize) -> Result<(Vec<Duration>, String)> {
         if round % 3 == 1 {
             fs::rename(&backup, &folder)?;
         }
-        let told: Vec<_> = show.cast.iter().map(|one| one.revocations).collect();
-        show.restart()?;
+        let told: Vec<_> =
+            harness.participants.iter().map(|participant| participant.revocations).collect();
+        harness.restart()?;
         let since = Instant::now();
-        let players_are_back = |show: &Show| {
-            let mut players = show.cast.iter().zip(&told).filter(|(one, _)| one.bot.is_some());
-            players.all(|(one, &before)| one.revocations > before && one.status == Status::Playing)
+        let players_are_back = |harness: &Harness| {
+            let mut players = harness
+                .participants
+                .iter()
+                .zip(&told)
+                .filter(|(participant, _)| participant.bot.is_some());
+            players.all(|(participant, &before)| {
+                participant.revocations > before && participant.status == Status::Playing
+            })
         };
-        show.play_until("the players are back", players_are_back)?;
+        harness.play_until("the players are back", players_are_back)?;
         times.push(since.elapsed());
-        show.play_until("the watcher is told", |show| show.cast[3].revocations > told[3])?;
+        harness.play_until("the watcher is told", |harness| {
+            harness.participants[3].revocations > told[3]
+        })?;
         let sealed = || {
-            Some(hushnet_store::read_area(show.data.path(), &AreaId::default()).ok()?.last()?.end())
+            Some(
+                hushnet_store::read_area(harness.data.path(), &AreaId::default())
+                    .ok()?
+                    .last()?
+                    .end(),
+            )
         };
         let goal = sealed().context("there is no journal")?;
-        show.play_until("the watcher is back", |show| {
-            show.cast[3].peer.stats().checkpoint.is_some_and(|(tick, _)| tick >= goal)
+        harness.play_until("the watcher is back", |harness| {
+            harness.participants[3].peer.stats().checkpoint.is_some_and(|(tick, _)| tick >= goal)
         })?;
     }
     times.sort();
-    Ok((times, format!("{restarts} restarts, {}", show.finish()?.1)))
+    Ok((times, format!("{restarts} restarts, {}", harness.finish()?.1)))
 }
 
-/// Every second command goes to a paused area. Each is given again with its key after the restart.
+/// Kills the server right after each acknowledged command, and repeats the command with the same
+/// key after the restart. Every second command goes to a paused area.
 pub fn kill_after_commands(kills: usize) -> Result<String> {
-    let (mut show, mut acknowledged) = (Show::start()?, Vec::new());
+    let (mut harness, mut acknowledged) = (Harness::start()?, Vec::new());
     for round in 0..kills {
         let (is_paused, call) =
             (round % 2 == 1, format!("command main \"Cheer\" --key round-{round}"));
         if is_paused {
-            show.admin("pause main")?;
+            harness.admin("pause main")?;
         }
-        let tick = show.admin(&call)?.context("the answer names no tick")?;
-        show.server = None;
-        show.restart()?;
-        let again = show.admin(&call)?;
+        let tick = harness.admin(&call)?.context("the answer names no tick")?;
+        harness.server = None;
+        harness.restart()?;
+        let again = harness.admin(&call)?;
         ensure!(again == Some(tick), "the command of tick {tick} has got {again:?} on its retry");
         acknowledged.push(tick);
         if is_paused {
-            show.admin("resume main")?;
+            harness.admin("resume main")?;
         }
-        show.play_ticks(30)?;
+        harness.play_ticks(30)?;
     }
-    let jumps: u64 = show.cast.iter().map(|one| one.revocations + one.skips).sum();
+    let jumps: u64 = harness
+        .participants
+        .iter()
+        .map(|participant| participant.revocations + participant.skips)
+        .sum();
     ensure!(jumps == 0, "clients had ticks revoked or skipped {jumps} times");
-    let (applied, figures) = show.finish()?;
+    let (applied, figures) = harness.finish()?;
     ensure!(
         applied == acknowledged,
         "commands were acknowledged for {acknowledged:?}, and are at {applied:?}"

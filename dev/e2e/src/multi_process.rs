@@ -1,4 +1,4 @@
-//! Events that span processes.
+//! Events with several server processes.
 
 use std::{fs, thread, time::Duration};
 
@@ -13,8 +13,8 @@ use crate::{
     tap::{Tap, TapAddress},
 };
 
-/// A host and two relays, one behind the other. All that the host sends passes a counter.
-pub struct Chain {
+/// A host and two relays, one behind the other. A tap counts all that the host sends.
+pub struct RelayChain {
     /// The last relay's URL.
     pub url: String,
     tap: Tap,
@@ -22,8 +22,8 @@ pub struct Chain {
     _data: TempDir,
 }
 
-impl Chain {
-    /// Starts the three.
+impl RelayChain {
+    /// Starts the host and both relays.
     pub fn start() -> Result<Self> {
         let (data, tap) = (tempfile::tempdir()?, TapAddress::bind()?);
         let home = data.path().join("host");
@@ -39,7 +39,8 @@ impl Chain {
         Ok(Self { url, tap, _processes: [host, first, second], _data: data })
     }
 
-    /// What the host sends to its eight players and its relay, with watchers on the last relay.
+    /// The bytes per second that the host sends to eight players and its relay, while `watchers`
+    /// watch on the last relay.
     pub fn host_bytes_per_second(&self, watchers: usize, seconds: u64) -> Result<f64> {
         let arguments = format!("--players 8 --watchers {watchers} --seconds {}", seconds + 2);
         let tester = Process::load(&self.url, &arguments)?;
@@ -49,26 +50,26 @@ impl Chain {
     }
 }
 
-/// How busy a [`Town`] gets.
+/// The size of a load test on a [`PlazaCluster`].
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
-pub struct TownSize {
+pub struct PlazaLoad {
     pub areas: usize,
     pub players: usize,
     pub watchers: usize,
     pub seconds: u64,
 }
 
-/// Plaza on a directory, two area hosts and a relay.
-pub struct Town {
+/// The plaza game on a directory, two area hosts and a relay.
+pub struct PlazaCluster {
     url: String,
     relay_url: String,
     processes: Vec<Process>,
     data: TempDir,
 }
 
-impl Town {
-    /// Starts the four.
+impl PlazaCluster {
+    /// Starts the four servers.
     pub fn start() -> Result<Self> {
         let data = tempfile::tempdir()?;
         let (directory, url) =
@@ -87,8 +88,8 @@ impl Town {
         Ok(Self { url, relay_url, processes, data })
     }
 
-    /// The bytes per second that one watcher of the last area gets, before and while players walk
-    /// about the first 30.
+    /// The bytes per second that one watcher of the last area receives, before and while players
+    /// walk around in the first 30 areas.
     pub fn traffic_of_a_far_watcher(&self, players: usize, seconds: u64) -> Result<(f64, f64)> {
         let (url, tap) = (self.relay_url.replace("/x0y0", "/x9y9"), TapAddress::bind()?);
         let relay = url.split(['@', '/']).nth(3).context("a URL has an address")?;
@@ -107,9 +108,9 @@ impl Town {
         tester.json().map(|_| (quiet, busy))
     }
 
-    /// Lets players walk, and then checks every avatar's way through the journals.
-    pub fn walk(mut self, size: TownSize, more: &str) -> Result<(Value, Audit)> {
-        let TownSize { areas, players, watchers, seconds } = size;
+    /// Runs a load test, and then audits every avatar's path in the journals.
+    pub fn walk(mut self, size: PlazaLoad, more: &str) -> Result<(Value, Audit)> {
+        let PlazaLoad { areas, players, watchers, seconds } = size;
         let call = format!(
             "--game plaza --areas {areas} --players {players} --watchers {watchers} --seconds {seconds} {more}"
         );

@@ -1,4 +1,5 @@
-//! The crates as users get them, outside the checkout. Git gives the last commit.
+//! Builds the crates the way that users get them, outside the checkout. A build from Git uses the
+//! last commit.
 
 use std::{
     collections::BTreeSet,
@@ -21,7 +22,7 @@ fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// It shares the workspace's target folder, so that other people's crates are not built again.
+/// Runs cargo. It shares the workspace's target folder, so that dependencies are not built again.
 fn cargo(folder: &Path, arguments: &str) -> Result<String> {
     output(
         cargo_at(env!("CARGO"))
@@ -83,7 +84,7 @@ pub fn other_systems() -> Result<String> {
     Ok(format!("a client compiles for {}", TARGETS.join(" and ")))
 }
 
-/// `cargo install --git` gives a program that runs.
+/// Checks that `cargo install --git` gives a program that runs.
 pub fn install() -> Result<String> {
     let folder = tempfile::tempdir()?;
     cargo(
@@ -93,7 +94,7 @@ pub fn install() -> Result<String> {
     demo(&folder.path().join("bin/hushnet"))
 }
 
-/// Makes an archive of each crate that is published, and returns them.
+/// Packages each published crate, and returns the paths of the archives.
 fn package() -> Result<Vec<PathBuf>> {
     let all: Value =
         serde_json::from_str(&cargo(root(), "metadata --no-deps --format-version 1")?)?;
@@ -116,7 +117,7 @@ fn package() -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// So does a build from nothing but the archives of `cargo package`.
+/// Checks that a build from only the archives of `cargo package` gives a program that runs.
 pub fn archives() -> Result<String> {
     let (folder, archives) = (tempfile::tempdir()?, package()?);
     let mut manifest = "[workspace]\nresolver = '3'\nmembers = ['*/']\n[profile.release]\nlto = 'thin'\n[patch.crates-io]\n".to_owned();
@@ -134,7 +135,8 @@ pub fn archives() -> Result<String> {
     Ok(format!("{} archives, and {}", archives.len(), demo(&target().join("release/hushnet"))?))
 }
 
-/// A new crate with the dependencies and the code that the guide gives, which must be the example's.
+/// Creates a crate from the guide's dependencies and code. Fails unless that code is the same as
+/// `games/sumo`.
 fn follow_guide() -> Result<TempDir> {
     let (folder, guide) = (tempfile::tempdir()?, fs::read_to_string(root().join("docs/guide.md"))?);
     let blocks = |language| {
@@ -156,7 +158,7 @@ fn follow_guide() -> Result<TempDir> {
     Ok(folder)
 }
 
-/// All of these that takes no build.
+/// Runs the packaging checks that need no build.
 pub fn resolve() -> Result<()> {
     ensure!(package()?.iter().all(|archive| archive.is_file()), "an archive is missing");
     ensure!(
@@ -196,7 +198,7 @@ pub fn try_game(program: &Path) -> Result<String> {
     ))
 }
 
-/// A crate that follows only the guide gets the commands for its own game.
+/// Checks that a crate that only follows the guide gets a working command line for its own game.
 pub fn own_game() -> Result<String> {
     cargo(follow_guide()?.path(), "build --release")?;
     try_game(&target().join("release/sumo"))

@@ -1,4 +1,4 @@
-//! Kills a server again and again, while clients stay.
+//! Kills and restarts a server repeatedly, while its clients keep running.
 
 use std::{
     thread,
@@ -14,10 +14,11 @@ use hushnet_sim::Tools;
 
 use crate::binary::Process;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// After each kill the journal must hold every tick that a client took for final, and begin with
-/// all that it held before. A watcher and a player go on through all kills, and compare hashes.
+/// After each kill, the journal must hold every tick that a client saw as final, and must start
+/// with everything that it held before. A watcher and a player run through all kills, and verify
+/// hashes.
 pub fn kill_and_resume(kills: u64) -> Result<String> {
     let data = tempfile::tempdir()?;
     let start = || Process::listen("serve", data.path(), "--bots 2");
@@ -27,10 +28,11 @@ pub fn kill_and_resume(kills: u64) -> Result<String> {
     let (mut bot, mut rng, mut known) = (Yard::bot(1), Rng::new(kills), Vec::new());
     let mut seen = 0;
     for kill in 0..=kills {
-        // Both are back and have moved on, by up to two seconds and a part of a frame.
+        // Wait until both clients are back, and then kill at a random moment: after 30 to 150 more
+        // ticks and up to 50 ms.
         let (goal, since) = (seen + 30 + rng.below(120), Instant::now());
         while player.stats().final_tick.min(watcher.stats().final_tick) < goal {
-            ensure!(since.elapsed() < PATIENCE, "the clients did not come back after kill {kill}");
+            ensure!(since.elapsed() < TIMEOUT, "the clients did not come back after kill {kill}");
             play(&mut player, &mut *bot)?;
             thread::sleep(Duration::from_millis(16));
         }

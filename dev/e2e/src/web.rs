@@ -1,4 +1,4 @@
-//! HTTP on loopback.
+//! HTTP helpers for servers on loopback.
 
 use std::net::{SocketAddr, TcpListener};
 
@@ -17,9 +17,9 @@ pub fn get(address: &str, path: &str) -> Result<(u16, String)> {
     Ok((response.status().as_u16(), response.text()?))
 }
 
-/// Addresses that are free now, for programs that do not say which port they have picked.
+/// Finds free addresses, for programs that do not report which port they have picked.
 pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
-    // Other tests pick ports all the time, but on 127.0.0.1.
+    // Other tests keep taking ports on 127.0.0.1, so use another address to avoid a race.
     let sockets =
         (0..N).map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<Vec<_>, _>>()?;
     let addresses = sockets.iter().map(TcpListener::local_addr).collect::<Result<Vec<_>, _>>()?;

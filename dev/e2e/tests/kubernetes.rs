@@ -1,13 +1,13 @@
-//! The manifests and the image, on a real control plane.
+//! Tests the manifests and the image on a real control plane.
 //!
-//! They are a binary of their own, and take turns, because each starts an API server and a dozen
-//! other processes. No test asserts a speed.
+//! These tests have their own binary and run one at a time, because each starts an API server and a
+//! dozen other processes. No test asserts a speed.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "these tests do I/O")]
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hushnet_e2e::kubernetes::{
-    Show, check_manifests, move_watchers, play_locally, serve_from_image,
+    LiveEvent, check_manifests, move_watchers, play_locally, serve_from_image,
 };
 
 fn turn() -> MutexGuard<'static, ()> {
@@ -31,14 +31,14 @@ fn every_overlay_applies_and_needs_no_more_than_its_host_ports_and_its_rights() 
 #[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
 fn a_show_loses_nothing_to_any_one_fault_and_says_what_it_loses_to_two() {
     let _turn = turn();
-    let mut show = Show::open(2, 20).unwrap();
-    show.keep_through_failover().unwrap();
-    show.kill_host().unwrap();
-    show.freeze_host().unwrap();
-    show.lose_api(300).unwrap();
-    show.roll().unwrap();
-    show.audit().unwrap();
-    let ((from, to), _) = show.lose_both().unwrap();
+    let mut event = LiveEvent::open(2, 20).unwrap();
+    event.check_controls_survive_failover().unwrap();
+    event.kill_host().unwrap();
+    event.freeze_host().unwrap();
+    event.lose_api(300).unwrap();
+    event.rolling_restart().unwrap();
+    event.audit().unwrap();
+    let ((from, to), _) = event.lose_both().unwrap();
     assert!(from < to);
 }
 

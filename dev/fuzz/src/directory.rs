@@ -1,4 +1,4 @@
-//! What strangers can send to a directory: hellos, tickets and lobby requests.
+//! Fuzzes what any client can send to a directory: hellos, tickets and lobby requests.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -22,16 +22,16 @@ use crate::mangle::{mangle, splice};
 /// The start of an Ed25519 key in PKCS #8.
 const KEY_HEADER: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
-/// A JWK set, and a ticket that it takes, which allows only watching.
-pub(crate) static PAPERS: LazyLock<(String, String)> = LazyLock::new(|| {
+/// A JWK set, and a ticket that it accepts. The ticket allows only watching.
+pub(crate) static KEYS_AND_TICKET: LazyLock<(String, String)> = LazyLock::new(|| {
     let minter = Minter::new(&[KEY_HEADER, &[7; 32]].concat()).expect("it is a key");
     let claims = json!({ "sub": "a", "aud": "hushnet", "exp": 1u64 << 40, "areas": ["*"], "can": ["watch"] });
     (json!({ "keys": [minter.jwk()] }).to_string(), minter.sign(&claims))
 });
 
 fn check_ticket(input: &mut Unstructured<'_>) -> Result<()> {
-    let keys = Keys::parse(PAPERS.0.as_bytes()).expect("it is a JWK set");
-    let ticket = splice(PAPERS.1.as_bytes(), input)?;
+    let keys = Keys::parse(KEYS_AND_TICKET.0.as_bytes()).expect("it is a JWK set");
+    let ticket = splice(KEYS_AND_TICKET.1.as_bytes(), input)?;
     if let Ok(claims) = keys.verify(&String::from_utf8_lossy(&ticket)) {
         assert!(claims.sub == "a" && !claims.allows(Right::Play), "an altered ticket was taken");
     }
@@ -67,7 +67,7 @@ fn message(client: ClientId, input: &mut Unstructured<'_>) -> Result<Kind> {
     Ok(Kind::Request(LobbyRequest { number: 1, kind: Some(request) }))
 }
 
-fn converse(input: &mut Unstructured<'_>) -> Result<()> {
+fn run_lobby_clients(input: &mut Unstructured<'_>) -> Result<()> {
     let (mut lobbies, mut now) = (Lobbies::default(), Moment::ZERO);
     // Each client's newest link.
     let (mut links, mut last) = ([LinkId(0); 4], 0);
@@ -82,7 +82,9 @@ fn converse(input: &mut Unstructured<'_>) -> Result<()> {
             1..=4 => bytes = mangle(&bytes, input),
             _ => {}
         }
-        match admit(bytes.clone().into(), client, false).map(|visit| (visit.game, visit.purpose)) {
+        match admit(bytes.clone().into(), client, false)
+            .map(|request| (request.game, request.purpose))
+        {
             Ok((game, LinkPurpose::Enrol(enrol))) => {
                 last += 1;
                 links[who] = LinkId(last);
@@ -93,7 +95,7 @@ fn converse(input: &mut Unstructured<'_>) -> Result<()> {
                     purpose,
                     LinkPurpose::Watch(_) | LinkPurpose::Play(_) | LinkPurpose::Mesh(_)
                 ),
-                "a stranger got in as {purpose:?}"
+                "a client without the server's key was admitted as {purpose:?}"
             ),
             Err(_) => lobbies.receive(now, links[who], bytes.into()),
         }
@@ -102,10 +104,10 @@ fn converse(input: &mut Unstructured<'_>) -> Result<()> {
     Ok(())
 }
 
-/// An altered ticket, or four clients that enrol, host, seek, leave and tunnel.
+/// Checks an altered ticket, or runs four clients that enrol, host, seek, leave and tunnel.
 pub fn lobbies(data: &[u8]) {
     let Some((first, script)) = data.split_first() else { return };
     let input = &mut Unstructured::new(script);
-    // An error only says that the input is used up.
-    _ = if first % 8 == 0 { check_ticket(input) } else { converse(input) };
+    // An error only means that the fuzzer's input is used up.
+    _ = if first % 8 == 0 { check_ticket(input) } else { run_lobby_clients(input) };
 }

@@ -1,7 +1,7 @@
-//! Fuzz targets. Each takes any bytes, and panics only on a defect.
+//! Fuzz targets. Each accepts any bytes, and panics only if it finds a defect.
 //!
-//! Random bytes would not get past a decoder. So a target makes real messages and files, and its
-//! input says how they are mangled.
+//! Random bytes would not get past a decoder. So each target produces real messages or files, and
+//! its input decides how they are mangled.
 
 mod directory;
 mod events;

@@ -47,7 +47,7 @@ fn encode(fields: Vec<Field>) -> Vec<u8> {
     message
 }
 
-/// A number near the old one, near a power of two, or anywhere.
+/// Picks a number that is near the old one, near zero, near a power of two, or arbitrary.
 fn number(old: u64, input: &mut Unstructured<'_>) -> Result<u64> {
     let base = match input.int_in_range(0..=3)? {
         0 => old,
@@ -97,7 +97,7 @@ fn mangle_at(depth: u32, message: &[u8], input: &mut Unstructured<'_>) -> Result
     Ok(encode(fields))
 }
 
-/// The message with one change, or as it is once the input is used up.
+/// Returns the message with one change, or unchanged if the fuzzer's input is used up.
 pub(crate) fn mangle(message: &[u8], input: &mut Unstructured<'_>) -> Vec<u8> {
     let mangled = (!input.is_empty()).then(|| mangle_at(0, message, input).ok());
     mangled.flatten().unwrap_or_else(|| message.to_vec())

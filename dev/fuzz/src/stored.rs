@@ -1,4 +1,4 @@
-//! The files that a server reads: journals with their snapshots, bans, and ticket keys.
+//! Fuzzes the files that a server reads: journals with their snapshots, bans, and ticket keys.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -12,59 +12,59 @@ use hushnet_store::{bans, format};
 use prost::Message;
 
 use crate::{
-    directory::PAPERS,
-    events::{Game, brisk},
+    directory::KEYS_AND_TICKET,
+    events::{Game, shortened},
     mangle::{mangle, splice},
 };
 
 fn scenario() -> Scenario {
-    brisk(Scenario { players: 1, ..Scenario::new(1) }, &[])
+    shortened(Scenario { players: 1, ..Scenario::new(1) }, &[])
 }
 
-/// A journal whose base has seats, letters and votes.
-static SAVED: LazyLock<AreaJournal> = LazyLock::new(|| {
+/// A journal whose base has seats, messages between areas, and votes.
+static JOURNAL: LazyLock<AreaJournal> = LazyLock::new(|| {
     let length = Duration::from_secs(62);
     let mut simulation = Simulation::<Game>::new(Scenario { length, players: 3, ..scenario() })
         .expect("the scenario is valid");
     simulation.run_until(length).expect("the game runs");
-    simulation.host().saved().expect("the area is stored")
+    simulation.host().stored_journal().expect("the area is stored")
 });
 
-fn remake<M: Message + Default>(message: &mut M, input: &mut Unstructured<'_>) {
+fn mangle_message<M: Message + Default>(message: &mut M, input: &mut Unstructured<'_>) {
     if let Ok(new) = M::decode(&*mangle(&message.encode_to_vec(), input)) {
         *message = new;
     }
 }
 
-/// Damage must never pass for something that was written.
+/// Damages a journal file. Whatever is still read from it must be something that was written.
 fn damaged_journal(input: &mut Unstructured<'_>) -> Result<()> {
-    let mut file = splice(&format::encode(&SAVED), input)?;
+    let mut file = splice(&format::encode(&JOURNAL), input)?;
     file.truncate(file.len().saturating_sub(input.arbitrary::<u8>()?.into()));
-    if let Ok((saved, whole)) = format::parse(&file) {
-        assert!(saved.base == SAVED.base && format::encode(&saved) == file[..whole]);
-        assert!(saved.runs.iter().all(|run| SAVED.runs.contains(run)));
+    if let Ok((journal, whole)) = format::parse(&file) {
+        assert!(journal.base == JOURNAL.base && format::encode(&journal) == file[..whole]);
+        assert!(journal.runs.iter().all(|run| JOURNAL.runs.contains(run)));
     }
     Ok(())
 }
 
-/// Every checksum is right, so the host replays it and goes on from there.
+/// Alters a journal but keeps its checksums valid, so that the host replays it and continues.
 fn forged_journal(input: &mut Unstructured<'_>) -> Result<()> {
-    let mut saved = SAVED.clone();
-    saved.runs.truncate(input.int_in_range(0..=saved.runs.len())?);
+    let mut journal = JOURNAL.clone();
+    journal.runs.truncate(input.int_in_range(0..=journal.runs.len())?);
     while !input.is_empty() {
-        match saved.runs.get_mut(usize::from(input.arbitrary::<u8>()? % 32)) {
-            Some(run) => remake(run, input),
-            None if input.ratio(1, 4)? => remake(&mut saved.base, input),
+        match journal.runs.get_mut(usize::from(input.arbitrary::<u8>()? % 32)) {
+            Some(run) => mangle_message(run, input),
+            None if input.ratio(1, 4)? => mangle_message(&mut journal.base, input),
             None => {
                 let mut snapshot =
-                    Snapshot::decode(saved.base.snapshot.clone()).unwrap_or_default();
+                    Snapshot::decode(journal.base.snapshot.clone()).unwrap_or_default();
                 snapshot.state = splice(&snapshot.state, input)?.into();
                 snapshot.hash = hash_bytes(&snapshot.state);
-                saved.base.snapshot = snapshot.encode_to_vec().into();
+                journal.base.snapshot = snapshot.encode_to_vec().into();
             }
         }
     }
-    let (read, _) = format::parse(&format::encode(&saved)).expect("what was written can be read");
+    let (read, _) = format::parse(&format::encode(&journal)).expect("what was written can be read");
     if let Ok(mut simulation) = Simulation::<Game>::resume(scenario(), read) {
         drop(simulation.run_until(Duration::from_millis(800)));
     }
@@ -83,18 +83,18 @@ fn ban_file(input: &mut Unstructured<'_>) -> Result<()> {
 }
 
 fn key_file(input: &mut Unstructured<'_>) -> Result<()> {
-    let mut file = PAPERS.0.clone().into_bytes();
+    let mut file = KEYS_AND_TICKET.0.clone().into_bytes();
     while !input.is_empty() {
         file = splice(&file, input)?;
     }
-    drop(Keys::parse(&file).map(|keys| keys.verify(&PAPERS.1)));
+    drop(Keys::parse(&file).map(|keys| keys.verify(&KEYS_AND_TICKET.1)));
     Ok(())
 }
 
-/// One file of any kind.
+/// Mangles and reads one file. The first byte selects its kind.
 pub fn files(data: &[u8]) {
     let Some((first, script)) = data.split_first() else { return };
     let kinds = [damaged_journal, forged_journal, forged_journal, ban_file, key_file];
-    // An error only says that the input is used up.
+    // An error only means that the fuzzer's input is used up.
     _ = kinds[usize::from(*first) % kinds.len()](&mut Unstructured::new(script));
 }

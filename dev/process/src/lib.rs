@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// The binary, unless it could not be built.
+/// The path of the binary, or `None` if the build has failed.
 static BINARY: OnceLock<Option<PathBuf>> = OnceLock::new();
 
 /// Runs this binary from now on, instead of building the release one.
@@ -31,7 +31,7 @@ fn build() -> Option<PathBuf> {
     Some(env::current_exe().ok()?.with_file_name(name)).filter(|_| status.success())
 }
 
-/// The binary that is run.
+/// The binary that processes run. The first call builds it, unless [`use_binary`] has set one.
 pub fn binary() -> Result<&'static Path> {
     BINARY.get_or_init(build).as_deref().context("the build failed")
 }
@@ -46,11 +46,11 @@ pub fn add_words(command: &mut Command, words: &str) {
     }
 }
 
-/// A `hushnet` process, or a tool's. Dropping it kills it, as `kill -9` does.
+/// A process of `hushnet` or of another tool. Dropping it kills the process, as `kill -9` does.
 pub struct Process(Child);
 
 impl Process {
-    /// Starts it with arguments that are separated by spaces.
+    /// Starts `hushnet` with arguments that are separated by spaces.
     pub fn start(arguments: &str) -> Result<Self> {
         Self::spawn(None, arguments, Stdio::inherit())
     }
@@ -61,7 +61,7 @@ impl Process {
         command.stdin(Stdio::null()).spawn().map(Self).with_context(|| format!("cannot run {name}"))
     }
 
-    /// Sends it a signal, such as `TERM` or `STOP`.
+    /// Sends the process a signal, such as `TERM` or `STOP`.
     pub fn signal(&self, name: &str) -> Result<()> {
         let status =
             Command::new("sh").args(["-c", &format!("kill -{name} {}", self.0.id())]).status()?;
@@ -69,7 +69,7 @@ impl Process {
         Ok(())
     }
 
-    /// Whether it has exited, and if so whether cleanly.
+    /// Whether the process has exited successfully, or `None` if it is still running.
     pub fn outcome(&mut self) -> Result<Option<bool>> {
         Ok(self.0.try_wait()?.map(|status| status.success()))
     }
@@ -81,8 +81,8 @@ impl Process {
         Self::of(&mut command)
     }
 
-    /// Starts it in a network namespace, or outside any. Returns once it has written its first line
-    /// to standard error, with that line's last word.
+    /// Starts `hushnet`, in a network namespace if one is given. Waits for its first line on
+    /// standard error, and also returns that line's last word.
     pub fn announce(namespace: Option<&str>, arguments: &str) -> Result<(Self, String)> {
         let (mut process, mut line) =
             (Self::spawn(namespace, arguments, Stdio::piped())?, String::new());
@@ -108,7 +108,7 @@ impl Process {
         Self::serve(None, &call)
     }
 
-    /// Starts a server in a network namespace, or outside any, and returns its URL.
+    /// Starts a server, in a network namespace if one is given, and returns its URL.
     pub fn serve(namespace: Option<&str>, command: &str) -> Result<(Self, String)> {
         let (mut server, mut url) =
             (Self::spawn(namespace, command, Stdio::inherit())?, String::new());
@@ -130,7 +130,7 @@ impl Process {
         Ok(tester)
     }
 
-    /// Its CPU time in seconds, and its resident memory in KiB. It needs Linux.
+    /// The process's CPU time in seconds, and its resident memory in KiB. This needs Linux.
     pub fn usage(&self) -> Result<(f64, f64)> {
         let read = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", self.0.id()));
         let number = |text: &str, at: usize| text.split_whitespace().nth(at)?.parse::<f64>().ok();
@@ -140,7 +140,7 @@ impl Process {
         ticks.map(|ticks| ticks / 100.0).zip(resident).context("/proc has another format")
     }
 
-    /// Waits for its JSON, whether or not its own checks pass.
+    /// Waits for the process's JSON output, and ignores its exit status.
     pub fn json_anyway(mut self) -> Result<Value> {
         Ok(serde_json::from_reader(self.0.stdout.take().context("the output is piped")?)?)
     }
@@ -166,7 +166,7 @@ impl Drop for Process {
     }
 }
 
-/// A figure of a report, by its path, such as `delay_ms/p99`.
+/// Looks up a number in a JSON report by its path, such as `delay_ms/p99`.
 pub fn figure(report: &Value, path: &str) -> Result<f64> {
     let value = report.pointer(&format!("/{path}")).and_then(Value::as_f64);
     value.with_context(|| format!("{path} is missing from {report}"))

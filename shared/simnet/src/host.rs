@@ -328,7 +328,7 @@ impl<'a, G: Game> Host<'a, G> {
     }
 
     /// The stored journal that a standalone host would resume from.
-    pub fn saved(&self) -> Option<AreaJournal> {
+    pub fn stored_journal(&self) -> Option<AreaJournal> {
         self.disk.folder.load(&self.area.assignment.area).ok()?.journal
     }
 }

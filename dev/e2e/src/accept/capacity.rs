@@ -1,4 +1,4 @@
-//! How many watchers one `serve` holds, with `loadtest` on the same cores.
+//! Checks how many watchers one `serve` can hold, while `loadtest` runs on the same cores.
 
 use std::{
     net::UdpSocket,
@@ -26,14 +26,15 @@ fn sendto_micros() -> Result<f64> {
     Ok(spent.as_secs_f64() * 1e6 / (2000.0 * 64.0))
 }
 
-/// A run with eight players. Costs are those of the whole server process.
+/// The result of a load test with eight players. The costs are those of the whole server process.
 struct Run {
     report: Value,
     cores: f64,
     kibibytes: f64,
 }
 
-/// `meanwhile` is called with the URL once the costs are taken, while the load still holds.
+/// Runs a load test. `meanwhile` is called with the URL after the costs have been measured, while
+/// the load is still on.
 fn hold(watchers: usize, seconds: u64, meanwhile: impl FnOnce(&str) -> Result<()>) -> Result<Run> {
     let data = tempfile::tempdir()?;
     let (server, url) = Process::listen("serve", data.path(), "")?;
@@ -75,7 +76,7 @@ pub fn votes() -> Result<String> {
     Ok(votes.to_string())
 }
 
-/// The default capacity is 50,000, so those who come next must be refused.
+/// The default capacity is 50,000 watchers, so any further ones must be refused.
 pub fn fifty_thousand() -> Result<String> {
     let (mut refusal, mut refused) = (Value::Null, Value::Null);
     let run = hold(50_000, 60, |url| {

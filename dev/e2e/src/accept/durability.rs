@@ -1,4 +1,4 @@
-//! What durability holds under, and what it costs.
+//! Checks recovery from lost storage, and what syncing to disk costs.
 
 use std::{
     fs,
@@ -21,7 +21,8 @@ pub fn lost_state() -> Result<String> {
     Ok(figures)
 }
 
-/// A folder on the disk of the build, since the system's own for temporary files may be in memory.
+/// A temporary folder on the disk that holds the build. The system's temporary folder may be in
+/// memory.
 fn folder_on_disk() -> Result<tempfile::TempDir> {
     Ok(tempfile::tempdir_in(hushnet_e2e::binary::binary()?.parent().context("it is in a folder")?)?)
 }
@@ -40,7 +41,8 @@ fn areas(data: &Path) -> Result<Vec<(f64, f64)>> {
     areas.iter().map(|area| Ok((figure(area, "tick")?, figure(area, "seal_lag_ms")?))).collect()
 }
 
-/// What the sync before each release adds to a watcher's delay, and whether 100 areas keep up with it.
+/// Measures what the sync before each release adds to a watcher's delay, and whether 100 areas can
+/// keep up.
 pub fn syncs() -> Result<String> {
     let data = folder_on_disk()?;
     let (in_memory, on_disk) =

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use hushnet_e2e::{
     binary::{Process, figure},
-    multi_process::{Chain, Town, TownSize},
+    multi_process::{PlazaCluster, PlazaLoad, RelayChain},
 };
 
 pub fn demo() -> Result<String> {
@@ -47,11 +47,11 @@ pub fn late_watcher() -> Result<String> {
     Ok(figures)
 }
 
-/// What the host sends in all must not depend on the audience behind its relays.
+/// The host's total traffic must not depend on the size of the audience behind its relays.
 pub fn chain() -> Result<String> {
     let (few, many) = (
-        Chain::start()?.host_bytes_per_second(100, 30)?,
-        Chain::start()?.host_bytes_per_second(10_000, 30)?,
+        RelayChain::start()?.host_bytes_per_second(100, 30)?,
+        RelayChain::start()?.host_bytes_per_second(10_000, 30)?,
     );
     let change = (many / few - 1.0) * 100.0;
     let figures = format!("{few:.0} B/s for 100 watchers, {many:.0} B/s for 10,000: {change:+.1}%");
@@ -59,9 +59,10 @@ pub fn chain() -> Result<String> {
     Ok(figures)
 }
 
-/// A watcher on a relay steps in, with 100 ms between it and every server.
+/// Times how long a watcher on a relay takes to become a player, with a round trip of 100 ms to
+/// every server.
 pub fn step_in() -> Result<String> {
-    let chain = Chain::start()?;
+    let chain = RelayChain::start()?;
     let call = format!(
         "loadtest {} --players 4 --watchers 100 --step-in 8 --rtt 100ms --seconds 30 --json",
         chain.url
@@ -73,14 +74,14 @@ pub fn step_in() -> Result<String> {
 }
 
 pub fn plaza() -> Result<String> {
-    let (quiet, busy) = Town::start()?.traffic_of_a_far_watcher(200, 10)?;
+    let (quiet, busy) = PlazaCluster::start()?.traffic_of_a_far_watcher(200, 10)?;
     let change = (busy / quiet - 1.0) * 100.0;
     ensure!(
         quiet > 0.0 && change.abs() <= 5.0,
         "a far watcher got {quiet:.0} B/s, and then {busy:.0} B/s"
     );
-    let (report, audit) = Town::start()?
-        .walk(TownSize { areas: 100, players: 200, watchers: 5000, seconds: 60 }, "")?;
+    let (report, audit) = PlazaCluster::start()?
+        .walk(PlazaLoad { areas: 100, players: 200, watchers: 5000, seconds: 60 }, "")?;
     ensure!(
         report["players_playing"] == 200 && audit.avatars == 200 && audit.entities >= 100_000,
         "{audit:?}: {report}"

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hushnet_e2e::kubernetes::{
-    Show, check_manifests, move_watchers, play_locally, serve_from_image,
+    LiveEvent, check_manifests, move_watchers, play_locally, serve_from_image,
 };
 
 const PLAYERS: usize = 8;
@@ -20,53 +20,53 @@ pub fn manifests() -> Result<String> {
 }
 
 pub fn failover() -> Result<String> {
-    let mut show = Show::open(PLAYERS, WATCHERS)?;
-    let mut outages = (0..KILLS).map(|_| show.kill_host()).collect::<Result<Vec<_>>>()?;
+    let mut event = LiveEvent::open(PLAYERS, WATCHERS)?;
+    let mut outages = (0..KILLS).map(|_| event.kill_host()).collect::<Result<Vec<_>>>()?;
     outages.sort();
-    show.keep_through_failover()?;
+    event.check_controls_survive_failover()?;
     let (least, median, most) = (outages[0], outages[KILLS / 2], outages[KILLS - 1]);
     let figures = format!(
         "{KILLS} kills: all play again after {least:.1?} to {most:.1?}, median {median:.1?}, with {} skips to a snapshot; {}",
-        show.skips(),
-        show.audit()?
+        event.skips(),
+        event.audit()?
     );
     ensure!(most <= FAILOVER, "{figures}");
     Ok(figures)
 }
 
 pub fn frozen() -> Result<String> {
-    let mut show = Show::open(PLAYERS, WATCHERS)?;
-    let frozen = show.freeze_host()?;
-    Ok(format!("frozen for {frozen:.1?}, it released nothing; {}", show.audit()?))
+    let mut event = LiveEvent::open(PLAYERS, WATCHERS)?;
+    let frozen = event.freeze_host()?;
+    Ok(format!("frozen for {frozen:.1?}, it released nothing; {}", event.audit()?))
 }
 
 pub fn double_loss() -> Result<String> {
-    let ((from, to), outage) = Show::open(PLAYERS, WATCHERS)?.lose_both()?;
+    let ((from, to), outage) = LiveEvent::open(PLAYERS, WATCHERS)?.lose_both()?;
     Ok(format!(
         "all were told that ticks {from} to {to} are lost, and played again after {outage:.1?}"
     ))
 }
 
 pub fn api_outage() -> Result<String> {
-    let mut show = Show::open(PLAYERS, WATCHERS)?;
-    let (took, pause, moved) = show.lose_api(3600)?;
+    let mut event = LiveEvent::open(PLAYERS, WATCHERS)?;
+    let (took, pause, moved) = event.lose_api(3600)?;
     let figures = format!(
         "3600 ticks in {took:.1?}, longest pause {pause:.0?}, {moved} shards moved; {}",
-        show.audit()?
+        event.audit()?
     );
     ensure!(took <= Duration::from_secs(61) && pause <= PAUSE, "{figures}");
     Ok(figures)
 }
 
 pub fn rolling() -> Result<String> {
-    let mut show = Show::open(PLAYERS, WATCHERS)?;
-    let (pause, drain) = show.roll()?;
+    let mut event = LiveEvent::open(PLAYERS, WATCHERS)?;
+    let (pause, drain) = event.rolling_restart()?;
     let figures = format!(
         "longest pause {pause:.0?}, longest drain {drain:.1?}, {} skips; {}",
-        show.skips(),
-        show.audit()?
+        event.skips(),
+        event.audit()?
     );
-    ensure!(pause <= PAUSE && show.skips() == 0, "{figures}");
+    ensure!(pause <= PAUSE && event.skips() == 0, "{figures}");
     Ok(figures)
 }
 

@@ -6,18 +6,18 @@ use anyhow::{Result, ensure};
 use hushnet_e2e::{
     binary::{Process, figure},
     internet::Router::{Plain, Random, RandomWithIpv6},
-    party::Party,
+    mesh_game::MeshGame,
 };
 use serde_json::Value;
 
-/// What one idle peer of four sends in GGRS, in packets a second.
+/// How many packets a second one idle peer sends in a GGRS game of four.
 const GGRS_IDLE: f64 = 389.0;
 
 fn highest(reports: &[Value], name: &str) -> Result<f64> {
     reports.iter().try_fold(0.0, |most: f64, report| Ok(most.max(figure(report, name)?)))
 }
 
-/// Faultless meshes, for five minutes each.
+/// Simulates meshes with no faults. None of them may need a recovery.
 pub fn calm() -> Result<String> {
     let mut figures = Vec::new();
     for event in [
@@ -35,10 +35,10 @@ pub fn calm() -> Result<String> {
 }
 
 pub fn idle() -> Result<String> {
-    let party = Party::start(&[Plain; 4], 40, "")?;
+    let mesh_game = MeshGame::start(&[Plain; 4], 40, "")?;
     thread::sleep(Duration::from_secs(6));
-    let rate = party.most_packets_per_second(30)?;
-    party.finish(0)?;
+    let rate = mesh_game.most_packets_per_second(30)?;
+    mesh_game.finish(0)?;
     let figures = format!("{rate:.1} packets a second, of {:.1} allowed", GGRS_IDLE / 20.0);
     ensure!(rate <= GGRS_IDLE / 20.0, "{figures}");
     Ok(figures)
@@ -49,7 +49,7 @@ pub fn nat() -> Result<String> {
     for (name, router, relayed) in
         [("direct", Plain, 0), ("direct over IPv6", RandomWithIpv6, 0), ("relayed", Random, 1)]
     {
-        let reports = Party::start(&[router; 2], 10, "--bot")?.finish(relayed)?;
+        let reports = MeshGame::start(&[router; 2], 10, "--bot")?.finish(relayed)?;
         let (playing, recoveries) =
             (highest(&reports, "playing_ms")?, highest(&reports, "recoveries")?);
         ensure!(playing <= 3000.0 && recoveries == 0.0, "{name}: {reports:?}");
@@ -58,14 +58,14 @@ pub fn nat() -> Result<String> {
     Ok(figures.join("; "))
 }
 
-/// Each of the three is alone for ten seconds, and the directory is dead by then.
+/// Kills the directory, and then isolates each of three peers for ten seconds.
 pub fn partition() -> Result<String> {
-    let mut party = Party::start(&[Plain; 3], 25, "--bot")?;
+    let mut mesh_game = MeshGame::start(&[Plain; 3], 25, "--bot")?;
     thread::sleep(Duration::from_secs(3));
-    party.lose_directory();
+    mesh_game.lose_directory();
     thread::sleep(Duration::from_secs(2));
-    party.cut(&[0, 1], Duration::from_secs(10))?;
-    let reports = party.finish(0)?;
+    mesh_game.cut(&[0, 1], Duration::from_secs(10))?;
+    let reports = mesh_game.finish(0)?;
     let recoveries: Vec<_> =
         reports.iter().map(|report| report["recoveries"].to_string()).collect();
     ensure!(highest(&reports, "recoveries")? > 0.0, "nothing was cut: {reports:?}");

@@ -1,4 +1,4 @@
-//! What operators, tracing and strangers cost a running event.
+//! Checks what operators, tracing and misbehaving clients cost a running event.
 
 use std::{
     net::TcpListener,
@@ -15,12 +15,12 @@ use hushnet_e2e::{
     binary::{Process, figure},
     collector::Collector,
     grpcurl,
-    stranger::Stranger,
+    misbehaving_client::MisbehavingClient,
 };
 use serde_json::json;
 use tempfile::TempDir;
 
-/// `serve`, and a load test with eight players.
+/// A `serve` process, and a load test with eight players.
 struct Event {
     server: Process,
     tester: Process,
@@ -29,7 +29,7 @@ struct Event {
 }
 
 impl Event {
-    /// Both processes get the variables.
+    /// Starts both processes, each with the environment `variables`.
     fn start(variables: &str, watchers: usize, seconds: u64) -> Result<Self> {
         let data = tempfile::tempdir()?;
         let (server, url) =
@@ -51,7 +51,7 @@ impl Event {
     }
 }
 
-/// It pages through the audience again and again, for most of the run.
+/// Pages through the list of watchers repeatedly for most of the run. The tick rate must not drop.
 pub fn paging() -> Result<String> {
     let event = Event::start("", 10_000, 40)?;
     let (data, started, mut rounds) = (event.data.path(), Instant::now(), 0);
@@ -80,8 +80,9 @@ fn mean_of(readings: &[f64]) -> (f64, f64) {
     (mean, (variance / count).sqrt())
 }
 
-/// Each round has three events that trace and three that do not, side by side, so that the machine's
-/// moods touch both. They have next to no audience, which makes no spans and would water the cost down.
+/// Measures the CPU cost of tracing. Each round runs three events that trace beside three that do
+/// not, so that changes in the machine's speed affect both alike. Each event has only one watcher,
+/// because watchers produce no spans and would dilute the cost.
 pub fn tracing() -> Result<String> {
     const ROUNDS: usize = 16;
     let spans = Arc::new(AtomicUsize::new(0));
@@ -123,8 +124,8 @@ pub fn tracing() -> Result<String> {
     Ok(figures)
 }
 
-/// Three events side by side: one does not trace, and two export to a port that never answers.
-/// By the first reading their queues have had time to fill.
+/// Runs three events side by side: one does not trace, and two export to a port that never answers.
+/// The exporters' queues have had time to fill before the first reading.
 pub fn dead_collector() -> Result<String> {
     let dead = TcpListener::bind("127.0.0.1:0")?;
     let endpoint = format!("OTEL_EXPORTER_OTLP_ENDPOINT=http://{}", dead.local_addr()?);
@@ -158,23 +159,23 @@ pub fn dead_collector() -> Result<String> {
     Ok(figures)
 }
 
-/// An event with 500 watchers is left alone. In the next, 500 more vanish without a word,
-/// one client never reads, and another floods anew each second.
+/// Compares two events with 500 watchers each. In the second, another 500 watchers vanish without
+/// closing their links, one client never reads, and a new client floods the server each second.
 pub fn strangers() -> Result<String> {
     let (_, calm) = Event::start("", 500, 45)?.finish()?;
     let event = Event::start("", 500, 45)?;
     let vanishing =
         Process::load(&event.url, "--players 0 --watchers 500 --simulating 0 --seconds 45")?;
-    let (_deaf, before) = (Stranger::deaf(&event.url)?, event.server.usage()?.1);
+    let (_deaf, before) = (MisbehavingClient::deaf(&event.url)?, event.server.usage()?.1);
     drop(vanishing);
     let flood = || -> Result<f64> {
         for _ in 0..20 {
-            let _flooder = Stranger::flood(&event.url)?;
+            let _flooder = MisbehavingClient::flood(&event.url)?;
             sleep(Duration::from_secs(1));
         }
         Ok(event.server.usage()?.1)
     };
-    // The feed of one who has vanished piles up until its link times out.
+    // A vanished watcher's feed is queued until its link times out.
     let (timed_out, after) = (flood()?, flood()?);
     let refusals = json!({ "kinds": ["EVENT_KIND_REFUSED"], "limit": 1000 });
     let refusals =

@@ -1,4 +1,4 @@
-//! Checks on virtual time.
+//! Checks that run in the simulator, on virtual time.
 
 use std::{
     alloc::System,
@@ -67,7 +67,8 @@ fn moves_per_second() -> Result<f64> {
     Ok(f64::from(moves) / 60.0 / pads.len() as f64)
 }
 
-/// The live heap of a whole event, averaged over the ten seconds up to a minute and up to an hour.
+/// Compares the live heap of a whole event after a minute and after an hour. Each figure is the
+/// mean over the ten seconds before.
 pub fn memory() -> Result<String> {
     let live = || HEAP.stats().bytes_allocated as f64 - HEAP.stats().bytes_deallocated as f64;
     let (before, mut simulation) = (live(), event(3600)?);
@@ -103,7 +104,8 @@ pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
     }
 }
 
-/// The seed picks the game too. Players end up holding something, so that a lost intent shows.
+/// Runs one seed, which also selects the game. The players end on an input other than the default,
+/// so that a lost intent is noticed.
 pub fn run_seed(seed: u64, kind: Sweep) -> Result<Report> {
     let scenario = scenario(seed, kind);
     Ok(match seed % 3 {
@@ -116,7 +118,8 @@ pub fn run_seed(seed: u64, kind: Sweep) -> Result<Report> {
 fn judge_seed(seed: u64, kind: Sweep) -> Result<Report> {
     let report = catch_unwind(|| run_seed(seed, kind)).map_err(|_| anyhow!("a panic"))??;
     ensure!(report.failures().is_empty(), "{}", report.failures().join(", "));
-    // All of a cluster's faults are its servers', and some of its requests are slow at any time.
+    // In a cluster every fault strikes a server, and requests may be slow at any time, so any
+    // client may stall.
     ensure!(
         report.bystander_stalled_ticks == 0 || matches!(kind, Sweep::Cluster),
         "a bystander stalled"

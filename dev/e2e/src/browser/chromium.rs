@@ -51,7 +51,7 @@ impl Chromium {
         Ok(Self { url: format!("http://127.0.0.1:{port}"), _driver: driver })
     }
 
-    /// Opens an empty page in a browser of its own. A narrow one is a phone, with a touch screen.
+    /// Opens an empty page in its own browser. A small window emulates a phone with a touch screen.
     pub fn window(&self, width: u32, height: u32) -> Result<Tab<'_>> {
         let mut flags = FLAGS.to_vec();
         // Chromium's sandbox does not run as root.

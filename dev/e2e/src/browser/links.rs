@@ -9,27 +9,29 @@ use anyhow::{Result, ensure};
 use fantoccini::key::Key;
 use hushnet_base::Conditions;
 
-use super::{Show, Size, chromium::Chromium, link_of, pages, step_in};
+use super::{PageServer, Size, chromium::Chromium, link_of, pages, step_in};
 use crate::{
     binary::Process,
     tap::{Tap, TapAddress},
 };
 
-/// A show whose UDP passes a tap.
-fn tapped(rtt: Duration, loss: f64) -> Result<(Show, Tap)> {
+/// Starts a server whose UDP traffic passes through a tap with this round trip and loss.
+fn tapped(rtt: Duration, loss: f64) -> Result<(PageServer, Tap)> {
     let tap = TapAddress::bind()?;
-    let show = Show::start(&format!("--bots 4 --advertise {}", tap.address))?;
-    let server = format!("127.0.0.1:{}", fs::read_to_string(show.data.path().join("port"))?.trim());
+    let page_server = PageServer::start(&format!("--bots 4 --advertise {}", tap.address))?;
+    let server =
+        format!("127.0.0.1:{}", fs::read_to_string(page_server.data.path().join("port"))?.trim());
     let tap = tap.forward_to(server.parse()?, Conditions { rtt, loss, ..Conditions::default() })?;
-    Ok((show, tap))
+    Ok((page_server, tap))
 }
 
-/// A page plays while its packets take 150 ms there and back, and 5% are lost each way. Then its
-/// own slider adds to that.
+/// A page plays with a round trip of 150 ms and 5% loss in each direction. Then the page's own
+/// latency slider adds to that.
 pub fn lossy(size: Size) -> Result<String> {
-    let ((show, _tap), browser) = (tapped(Duration::from_millis(150), 0.05)?, Chromium::start()?);
+    let ((page_server, _tap), browser) =
+        (tapped(Duration::from_millis(150), 0.05)?, Chromium::start()?);
     let tab = browser.window(640, 500)?;
-    tab.open(&format!("{}transport=webtransport", show.link))?;
+    tab.open(&format!("{}transport=webtransport", page_server.link))?;
     step_in(&tab)?;
     let (since, mut turns, mut playing) = (Instant::now(), 0, 0);
     while since.elapsed() < size.length {
@@ -54,21 +56,21 @@ pub fn lossy(size: Size) -> Result<String> {
     ))
 }
 
-/// Every UDP packet vanishes. The page watches and plays by WebSocket.
+/// All UDP packets are dropped, so the page must watch and play over a WebSocket.
 pub fn no_udp(size: Size) -> Result<String> {
-    let ((show, _tap), browser) = (tapped(Duration::ZERO, 1.0)?, Chromium::start()?);
+    let ((page_server, _tap), browser) = (tapped(Duration::ZERO, 1.0)?, Chromium::start()?);
     let tab = browser.window(1280, 720)?;
-    let live = size.within("live by WebSocket", tab.open(&show.link)?, 3)?;
+    let live = size.within("live by WebSocket", tab.open(&page_server.link)?, 3)?;
     step_in(&tab)?;
     tab.wait_for("frame.stats.checkpointsVerified > 2")?;
     tab.check("client.traffic.transport == 'websocket' && frame.stats.hashMismatches == 0")?;
     Ok(live)
 }
 
-/// The server stops, and later it is killed. Each time the page says so, and then recovers.
+/// The server is stopped, and later killed. Each time the page must show that, and then recover.
 pub fn restart(size: Size) -> Result<String> {
-    let (Show { mut server, link, data, .. }, browser) =
-        (Show::start("--bots 2")?, Chromium::start()?);
+    let (PageServer { mut server, link, data, .. }, browser) =
+        (PageServer::start("--bots 2")?, Chromium::start()?);
     let (tab, mut figures) = (browser.window(640, 500)?, Vec::new());
     tab.open(&link)?;
     let http = fs::read_to_string(data.path().join("http"))?;
@@ -91,8 +93,9 @@ pub fn restart(size: Size) -> Result<String> {
     Ok(figures.join("; "))
 }
 
-/// Plaza on a directory, two hosts and two relays, behind tickets. By each kind of link, a page is
-/// sent to a relay and then to a host, walks over a border, and outlives the drain of its relay.
+/// Runs the plaza game on a directory, two hosts and two relays, with tickets. Over each transport,
+/// a page is redirected to a relay, survives that relay's drain, is redirected to a host, and
+/// crosses a border.
 pub fn town() -> Result<String> {
     let (data, page) = (tempfile::tempdir()?, pages()?.0.display());
     let at = data.path().display();
@@ -132,9 +135,9 @@ pub fn town() -> Result<String> {
         tab.wait_for("frame.area != 'x4y4' && frame.status == 'playing' && frame.view.avatars.some(([id]) => id == frame.me)")?;
         tab.check("frame.stats.hashMismatches == 0")?;
     }
-    let stranger = browser.window(640, 500)?;
-    stranger.go_to(&link)?;
-    stranger.wait_for(
+    let without_ticket = browser.window(640, 500)?;
+    without_ticket.go_to(&link)?;
+    without_ticket.wait_for(
         "/needs a ticket/.test($('#detail')?.innerText) && $('#reload').checkVisibility()",
     )?;
     Ok("both kinds of link followed redirects, a drain and a hand-over".to_owned())

@@ -1,4 +1,4 @@
-//! The page in real headless Chromium. Each scene returns its figures.
+//! Tests the page in real headless Chromium. Each scenario returns its figures.
 
 mod chromium;
 #[path = "../../../../web/examples/plain/facts.rs"]
@@ -25,7 +25,7 @@ use xtask::Toolchain;
 
 use crate::binary::Process;
 
-/// How long a scene holds, and whether its deadlines count.
+/// How long a scenario runs, and whether its deadlines are enforced.
 #[derive(Clone, Copy)]
 pub struct Size {
     length: Duration,
@@ -33,12 +33,12 @@ pub struct Size {
 }
 
 impl Size {
-    /// With deadlines.
+    /// A run whose deadlines are enforced.
     pub fn timed(seconds: u64) -> Self {
         Self { length: Duration::from_secs(seconds), timed: true }
     }
 
-    /// For a machine that may be busy with other things.
+    /// A run with no deadlines, for a machine that may be busy.
     pub fn untimed(seconds: u64) -> Self {
         Self { timed: false, ..Self::timed(seconds) }
     }
@@ -49,13 +49,14 @@ impl Size {
         Ok(words)
     }
 
-    /// What keeps a page on WebTransport. On a busy machine, the WebSocket may win the race.
-    fn by_udp(self) -> &'static str {
+    /// The link option that forces WebTransport in an untimed run. On a busy machine the WebSocket
+    /// could otherwise connect first.
+    fn transport_option(self) -> &'static str {
         if self.timed { "" } else { "&transport=webtransport" }
     }
 }
 
-/// The stock page's folder, and the module that has no page of its own.
+/// Builds and returns the stock page's folder, and a wasm module that has no page of its own.
 pub(crate) fn pages() -> Result<&'static (PathBuf, PathBuf)> {
     static BUILT: OnceLock<Result<(PathBuf, PathBuf)>> = OnceLock::new();
     let build = || {
@@ -66,20 +67,20 @@ pub(crate) fn pages() -> Result<&'static (PathBuf, PathBuf)> {
     BUILT.get_or_init(build).as_ref().map_err(|error| anyhow!("{error:#}"))
 }
 
-/// The link to the page of the server that has this folder. It ends where its options begin.
+/// The link to the page of the server whose data folder is `data`. Options can be appended to it.
 fn link_of(data: &Path) -> Result<String> {
     Ok(format!("http://{}/#", fs::read_to_string(data.join("http"))?.trim()))
 }
 
-/// `serve`, with a page.
-struct Show {
+/// A `serve` process that also serves a page.
+struct PageServer {
     server: Process,
     url: String,
     link: String,
     data: TempDir,
 }
 
-impl Show {
+impl PageServer {
     fn start(arguments: &str) -> Result<Self> {
         Self::with_page(&pages()?.0, arguments)
     }
@@ -92,7 +93,7 @@ impl Show {
     }
 }
 
-/// JavaScript for the runner of this name.
+/// A JavaScript expression that finds the runner with this name.
 fn runner(name: &str) -> String {
     format!("frame.view.runners.find((it) => it.name == '{name}')")
 }

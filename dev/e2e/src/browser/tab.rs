@@ -34,7 +34,7 @@ impl Tab<'_> {
         Self { session, driver: std::marker::PhantomData }
     }
 
-    /// Opens a link, and returns how long it has taken to draw the game.
+    /// Opens a link, and returns how long the page took to show the game.
     pub fn open(&self, link: &str) -> Result<Duration> {
         let started = Instant::now();
         self.go_to(link)?;
@@ -70,7 +70,7 @@ impl Tab<'_> {
         if self.get(&format!("Boolean({code})"))? == true { Ok(()) } else { self.fail(code) }
     }
 
-    /// Returns how long it has taken for the expression to become true.
+    /// Waits for the expression to become true, and returns how long that took.
     pub fn wait_for(&self, code: &str) -> Result<Duration> {
         let started = Instant::now();
         while self.get(&format!("Boolean({code})"))? != true {
@@ -107,7 +107,7 @@ impl Tab<'_> {
     }
 
     /// Lifts the finger, and releases all keys.
-    pub fn let_go(&self) -> Result<()> {
+    pub fn release_all(&self) -> Result<()> {
         Ok(runtime().block_on(self.session.release_actions())?)
     }
 

@@ -5,17 +5,21 @@ use std::{thread, time::Instant};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{Show, Size, chromium::Chromium, facts::HASHES, pages, step_in};
+use super::{PageServer, Size, chromium::Chromium, facts::HASHES, pages, step_in};
 
-const MOST_DOWNLOAD: f64 = 500_000.0;
+const MAX_DOWNLOAD_BYTES: f64 = 500_000.0;
 const FILES: &str = "performance.getEntries().filter((it) => 'transferSize' in it)";
 
-/// A page opens in mid-game, and verifies hashes in silence.
+/// A page joins a running game, and verifies hashes without sending anything.
 pub fn watch(size: Size) -> Result<String> {
-    let (show, browser) = (Show::start("--bots 8")?, Chromium::start()?);
+    let (page_server, browser) = (PageServer::start("--bots 8")?, Chromium::start()?);
     let tab = browser.window(1280, 720)?;
     thread::sleep(size.length / 6);
-    let shown = size.within("live", tab.open(&format!("{}{}", show.link, size.by_udp()))?, 2)?;
+    let shown = size.within(
+        "live",
+        tab.open(&format!("{}{}", page_server.link, size.transport_option()))?,
+        2,
+    )?;
     tab.wait_for("frame.view.runners.length == 8 && frame.audience == 1")?;
     tab.check("client.traffic.transport == 'webtransport'")?;
     let traffic = tab.get("client.traffic")?;
@@ -29,7 +33,7 @@ pub fn watch(size: Size) -> Result<String> {
         !size.timed || verified >= size.length.as_secs_f64(),
         "only {verified} hashes were verified"
     );
-    // A link that a busy machine has starved is dialled again, with a new hello.
+    // On a busy machine a link may time out. The page then redials, and sends a new hello.
     let redialled = format!("!{} && client.traffic.dials > {}", size.timed, traffic["dials"]);
     tab.check(&format!("client.traffic.sent == {} || {redialled}", traffic["sent"]))?;
     tab.check("frame.stats.hashMismatches == 0")?;
@@ -39,18 +43,18 @@ pub fn watch(size: Size) -> Result<String> {
         "{FILES}.some((it) => it.name.endsWith('game.wasm') && it.transferSize > 50000)"
     ))?;
     let download = tab.number(&format!("{FILES}.reduce((sum, it) => sum + it.transferSize, 0)"))?;
-    ensure!(download <= MOST_DOWNLOAD, "the download has {download} bytes");
+    ensure!(download <= MAX_DOWNLOAD_BYTES, "the download has {download} bytes");
     Ok(format!(
         "{shown}; {verified} hashes verified with nothing sent, at {rate:.0} B/s; {download} bytes downloaded"
     ))
 }
 
-/// A player's tab is hidden, while another page plays on.
+/// A player's tab is hidden, while another page keeps playing.
 pub fn hidden(size: Size) -> Result<String> {
-    let (show, browser) = (Show::start("--bots 2")?, Chromium::start()?);
+    let (page_server, browser) = (PageServer::start("--bots 2")?, Chromium::start()?);
     let (away, other) = (browser.window(640, 500)?, browser.window(640, 500)?);
     for tab in [&away, &other] {
-        tab.open(&format!("{}{}", show.link, size.by_udp()))?;
+        tab.open(&format!("{}{}", page_server.link, size.transport_option()))?;
         step_in(tab)?;
     }
     let dials = away.number("client.traffic.dials")?;
@@ -79,12 +83,13 @@ pub fn hidden(size: Size) -> Result<String> {
     Ok(format!("{figures}; {live}"))
 }
 
-/// Lists of facts and a recording give the same hashes here and in wasm. The module that has them shows a game
-/// with no JavaScript of its own.
+/// Checks that fixed lists of facts and a recording give the same hashes natively and in wasm. Also
+/// checks that a module with no JavaScript of its own shows its game.
 pub fn fixed_facts() -> Result<String> {
-    let (show, browser) = (Show::with_page(&pages()?.1, "--bots 1")?, Chromium::start()?);
+    let (page_server, browser) =
+        (PageServer::with_page(&pages()?.1, "--bots 1")?, Chromium::start()?);
     let tab = browser.window(1280, 720)?;
-    tab.open(&show.link)?;
+    tab.open(&page_server.link)?;
     tab.wait_for(
         "frame.view.some(([, , text]) => text.startsWith('Next wave')) && $('#keys').innerText",
     )?;

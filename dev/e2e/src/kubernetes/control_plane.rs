@@ -1,4 +1,4 @@
-//! etcd and an API server, on a block of loopback addresses of their own.
+//! Runs etcd and an API server on their own block of loopback addresses.
 
 use std::{
     fs::{self, File},
@@ -15,10 +15,10 @@ use super::{repository, run, until};
 use crate::binary::{Process, add_words};
 
 pub(super) struct ControlPlane {
-    /// It is dropped before etcd.
+    /// The API server. It comes first so that it is dropped before etcd.
     api: Option<Process>,
     _etcd: Process,
-    /// The first three numbers of its addresses.
+    /// The first three octets of the addresses in the block.
     block: String,
     folder: TempDir,
 }
@@ -75,7 +75,7 @@ impl ControlPlane {
         self.api = None;
     }
 
-    /// One of its block's addresses. The first is its own.
+    /// An address in the block. Number 1 is the control plane's own.
     pub fn address(&self, number: u8) -> String {
         format!("{}.{number}", self.block)
     }
@@ -111,7 +111,7 @@ impl ControlPlane {
         Ok(serde_json::from_value(applied["items"].take())?)
     }
 
-    /// A folder as a pod finds it at the ServiceAccount's usual path.
+    /// Fills a folder with the files that a pod finds at its ServiceAccount's mount path.
     pub fn mount_account(&self, account: &str, folder: &Path) -> Result<()> {
         fs::create_dir_all(folder)?;
         fs::write(folder.join("token"), self.kubectl(&format!("create token {account}"))?.trim())?;

@@ -1,4 +1,4 @@
-//! An overlay that is deployed, as `docs/kubernetes.md` says to.
+//! Deploys an overlay, following the steps in `docs/kubernetes.md`.
 
 use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 
@@ -22,11 +22,12 @@ use crate::{binary::Process, web};
 
 const SHARDS: u32 = 16;
 const TOKEN: &str = "the-admin-token-of-a-test";
-/// Each workload, its pods, and the last number of its first pod's address.
+/// Each workload's name, its number of pods, and the last octet of its first pod's address.
 const WORKLOADS: [(&str, u8, u8); 3] = [("directory", 2, 10), ("area", 3, 20), ("relay", 2, 30)];
 
 pub(super) struct Event {
-    /// By name. They are dropped before what they use.
+    /// The pods by name. They come first so that they are dropped before the services that they
+    /// use.
     pub pods: BTreeMap<String, Pod>,
     pub s3: Option<S3>,
     pub url: String,
@@ -35,7 +36,7 @@ pub(super) struct Event {
 }
 
 impl Event {
-    /// Starts all pods of an overlay, except those named.
+    /// Deploys an overlay, and starts all of its pods except those in `idle`.
     pub fn deploy(overlay: &str, idle: &[&str]) -> Result<Self> {
         let plane = ControlPlane::start()?;
         let file = |name| plane.path(name).display().to_string();
@@ -104,7 +105,7 @@ impl Event {
         until(&format!("{name} to be ready"), || {
             if pod.process.as_mut().is_some_and(|process| matches!(process.outcome(), Ok(Some(_))))
             {
-                // A start that has met a slow API server is made again, as by a kubelet.
+                // A pod may exit because the API server was slow. Restart it, as a kubelet would.
                 pod.start()?;
                 std::thread::sleep(Duration::from_secs(1));
             }
@@ -127,7 +128,9 @@ impl Event {
     pub fn await_exit(&mut self, name: &str) -> Result<()> {
         let pod = self.pod(name)?;
         let mut process = pod.process.take().context("it is not running")?;
-        let clean = until(&format!("{name} to exit"), || process.outcome()?.context("it runs"))?;
+        let clean = until(&format!("{name} to exit"), || {
+            process.outcome()?.context("it is still running")
+        })?;
         ensure!(clean && !pod.log().contains("run out of time"), "{name}: {}", pod.log());
         Ok(())
     }
@@ -153,8 +156,8 @@ impl Event {
         }
     }
 
-    /// Waits until all shards are shared out evenly, each with a standby. Returns the names of the
-    /// game's host and standby.
+    /// Waits until the shards are spread evenly and each has a standby. Returns the pod names of
+    /// the default area's host and standby.
     pub fn settle(&self) -> Result<[String; 2]> {
         let name_of = |pod: &Option<hushnet_proto::Pod>| {
             pod.as_ref().and_then(|p| p.id.rsplit_once('-')).map(|p| p.0.to_owned())
@@ -185,7 +188,7 @@ impl Event {
         })
     }
 
-    /// Calls the admin API of the first directory that runs.
+    /// Calls the admin API of the first directory that is running.
     pub fn admin(&self, call: &str) -> Result<Value> {
         let running = self
             .pods
@@ -196,7 +199,7 @@ impl Event {
         Process::start(&format!("admin {server} --json {call}"))?.json()
     }
 
-    /// A ticket for anything, if the event has tickets.
+    /// Issues a ticket with all rights, or returns `None` if the overlay uses no tickets.
     pub fn ticket(&self, subject: &str) -> Result<Option<String>> {
         let call = format!(
             "ticket issue {subject} --can watch,vote,play --key {}",
@@ -205,7 +208,7 @@ impl Event {
         self.s3.as_ref().map(|_| Ok(Process::start(&call)?.text()?.trim().to_owned())).transpose()
     }
 
-    /// Starts so many watchers, which stay until they get SIGINT.
+    /// Starts a load test with `watchers` watchers, which runs until it gets SIGINT.
     pub fn audience(&self, watchers: usize) -> Result<Process> {
         let key = self
             .s3
@@ -245,12 +248,12 @@ impl Event {
             pod.start().map(|()| pod)
         };
         let report = |mut pod: Pod| {
-            pod.process.take().context("it was started")?.json().with_context(|| pod.log())
+            pod.process.take().context("it was not started")?.json().with_context(|| pod.log())
         };
         (0..2).map(start).collect::<Result<Vec<_>>>()?.into_iter().map(report).collect()
     }
 
-    /// What storage has of the game.
+    /// The default area's journals in storage.
     pub fn journals(&self) -> Result<Vec<AreaJournal>> {
         let objects = match &self.s3 {
             Some(s3) => s3.objects.clone(),

@@ -1,4 +1,4 @@
-//! The Dockerfile's final stage, built with buildah around the binary that is under test.
+//! Builds the Dockerfile's final stage with buildah, around the binary under test.
 
 use std::{
     fs,
@@ -15,15 +15,15 @@ use crate::{
     web::get,
 };
 
-/// Builds the image, and plays an event that it serves. Returns the user that it ran as, and its
-/// size in bytes.
+/// Builds the image, and plays in an event that it serves. Returns the user that the server ran as,
+/// and the image's size in bytes.
 pub fn serve_from_image() -> Result<(u32, u64)> {
     let folder = tempfile::tempdir()?;
     let (source, recipe) = (folder.path().join("build/src"), repository().join("Dockerfile"));
     fs::create_dir_all(source.join(".built"))?;
     fs::copy(binary()?, source.join(".built/hushnet"))?;
     run(Command::new("cp").arg("-r").arg(&pages()?.0).arg(source.join(".built/page")))?;
-    // No base image can be had offline, so the first stage's last step is run here.
+    // No base image is available offline, so run the first stage's last step here instead.
     let lines = fs::read_to_string(&recipe)?;
     let gather = lines
         .lines()

@@ -1,7 +1,8 @@
 //! Runs a pod template as a local process, with its own arguments, environment and token.
 //!
-//! What a cluster would isolate is renamed instead: the wildcard address becomes the pod's loopback
-//! address, a mount path becomes a folder, and a service's name becomes an address.
+//! A cluster would isolate pods from each other. Here, names are replaced instead: the wildcard
+//! address becomes the pod's loopback address, a mount path becomes a folder, and a service's name
+//! becomes an address.
 
 use std::{
     collections::BTreeMap,
@@ -36,11 +37,11 @@ pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The objects that pods refer to.
+/// Creates pods from the workloads, ConfigMaps, Secrets and ServiceAccounts in the API server.
 pub(super) struct Kubelet<'a> {
     pub plane: &'a ControlPlane,
     objects: Value,
-    /// Names that the cluster's DNS would know.
+    /// The names that the cluster's DNS would resolve, each with its address.
     names: Vec<(String, String)>,
 }
 
@@ -123,7 +124,7 @@ impl<'a> Kubelet<'a> {
         Ok(folder)
     }
 
-    /// Makes a pod of a workload, on a node of its own that has the pod's name and address.
+    /// Creates a pod of a workload, and a Node object that has the pod's name and address.
     pub fn schedule(&self, workload: &str, name: &str, ip: String) -> Result<Pod> {
         let spec = &self.find(&["Deployment", "StatefulSet", "Job"], workload)?["spec"]["template"]
             ["spec"];
@@ -176,7 +177,7 @@ impl Pod {
         Ok(())
     }
 
-    /// The last lines of its log.
+    /// The last lines of the pod's log.
     pub fn log(&self) -> String {
         let log = fs::read_to_string(self.folder.join("log")).unwrap_or_default();
         let lines: Vec<_> = log.lines().collect();

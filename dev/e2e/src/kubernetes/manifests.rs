@@ -1,4 +1,4 @@
-//! What an API server says of the manifests.
+//! Checks the manifests against a real API server.
 
 use anyhow::{Context, Result, ensure};
 use hushnet_cloud::{KubeLeases, Kubernetes};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::control_plane::ControlPlane;
 
-/// Whether a Pod with this spec would be let into a namespace at the level `restricted`.
+/// Fails unless a namespace with the Pod Security level `restricted` admits a Pod with this spec.
 fn admit(plane: &ControlPlane, spec: &Value) -> Result<()> {
     let mut spec = spec.clone();
     spec["serviceAccountName"] = "any".into();
@@ -19,7 +19,8 @@ fn admit(plane: &ControlPlane, spec: &Value) -> Result<()> {
     plane.submit("create --dry-run=server --validate=strict -n strict", &pod).map(drop)
 }
 
-/// Returns the host ports of the workloads in a folder, if those are all that is against them.
+/// Applies a folder, and returns its workloads' host ports. Fails if anything other than a host
+/// port violates `restricted`.
 fn check_folder(plane: &ControlPlane, folder: &str) -> Result<Vec<String>> {
     let mut exceptions = Vec::new();
     for mut object in plane.apply(folder).context(folder.to_owned())? {
@@ -44,7 +45,8 @@ fn check_folder(plane: &ControlPlane, folder: &str) -> Result<Vec<String>> {
     Ok(exceptions)
 }
 
-/// Applies every overlay, and checks its pods and its rights. Returns the exceptions to `restricted`.
+/// Applies every overlay, and checks its pods' security and RBAC rights. Returns the exceptions to
+/// `restricted`.
 pub fn check_manifests() -> Result<Vec<String>> {
     let plane = ControlPlane::start()?;
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});

@@ -5,9 +5,9 @@ mod event;
 mod image;
 mod kubelet;
 mod manifests;
+mod recording_players;
 mod s3;
-mod scenes;
-mod witnesses;
+mod scenarios;
 
 use std::{
     path::Path,
@@ -19,10 +19,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 pub use image::serve_from_image;
 pub use manifests::check_manifests;
-pub use scenes::{Show, move_watchers, play_locally};
+pub use scenarios::{LiveEvent, move_watchers, play_locally};
 
-/// How long anything may take. The checks that have a deadline measure it themselves.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The timeout of every wait. A check that has a deadline measures it separately.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 fn repository() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
@@ -37,12 +37,12 @@ fn run(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// Tries something until it works.
+/// Repeats `attempt` until it succeeds, or until [`TIMEOUT`] has passed.
 pub(crate) fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let since = Instant::now();
     loop {
         match attempt() {
-            Err(_) if since.elapsed() < PATIENCE => {
+            Err(_) if since.elapsed() < TIMEOUT => {
                 thread::sleep(Duration::from_millis(10).max(since.elapsed() / 50))
             }
             outcome => return outcome.with_context(|| format!("waiting for {what}")),

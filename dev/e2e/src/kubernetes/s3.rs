@@ -14,12 +14,12 @@ use crate::{
     web,
 };
 
-/// What the production overlay names.
+/// The storage URL that the production overlay uses.
 const PLACE: &str = "s3://hushnet/event";
 
 pub(super) struct S3 {
     pub process: Process,
-    /// The `AWS_*` variables that lead to it.
+    /// The `AWS_*` variables that point a client at this server.
     pub variables: BTreeMap<&'static str, String>,
     pub objects: ObjectJournalStore,
 }
@@ -47,7 +47,7 @@ impl S3 {
             Duration::MAX,
         );
         until("S3", || {
-            // A bucket is a folder of its file server.
+            // In SeaweedFS, a bucket is created as a folder on the filer.
             let made =
                 web::client()?.post(format!("http://{ip}:8888/buckets/hushnet/")).send()?.status();
             ensure!(made.is_success() || made == 409, "the bucket is not made: {made}");

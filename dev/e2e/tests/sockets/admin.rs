@@ -26,7 +26,7 @@ impl Admin {
         start(&format!("{} --json {call}", self.0)).json()
     }
 
-    /// The one list of an answer.
+    /// The only list in an answer.
     pub fn rows(&self, call: &str) -> Vec<Value> {
         self.call(call).as_object().unwrap().values().next().unwrap().as_array().unwrap().clone()
     }
@@ -243,7 +243,7 @@ fn a_call_needs_a_token_and_an_action_the_full_one() {
 fn an_order_that_the_server_fails_to_carry_out_exits_1() {
     let data = prepare();
     let _server = serve(data.path(), "--admin 127.0.0.1:0");
-    // No file can take the place of a folder.
+    // A file cannot replace a folder, so the write fails.
     fs::create_dir_all(data.path().join("bans/in-the-way")).unwrap();
     let admin = Admin::of(data.path());
     for (call, words) in [

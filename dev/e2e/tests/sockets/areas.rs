@@ -127,7 +127,7 @@ fn an_avatar_bounces_off_an_area_with_no_free_seat() {
     let mut walker = Peer::<Plaza>::connect(server.url()).unwrap();
     eventually(|| {
         assert_eq!(sitter.frame(|_, _| Some(Intent::Stand)).unwrap().state().avatars().len(), 1);
-        // It lets go once it is over the border, or it would walk out again as it comes back.
+        // Release the input after the crossing, or the player would walk out again on returning.
         let me = walker.player();
         let fresh = |seen: &Plaza| seen.avatars().get(&me).is_some_and(|a| a.crossings() == 0);
         let frame = walker.frame(|seen, _| Some(Intent::Walk(fresh(seen).into(), 0))).unwrap();

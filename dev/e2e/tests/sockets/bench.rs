@@ -1,24 +1,24 @@
-//! The comparison with GGRS, small and with no figure judged that depends on the machine.
+//! Runs the comparison with GGRS at a small size. No figure that depends on the machine is checked.
 #![cfg(target_os = "linux")]
 
 use std::{fs, time::Duration};
 
-use hushnet_bench::{Report, Row, Scene, Size, Target, draw, parts, run};
+use hushnet_bench::{Report, Row, Scenario, Size, Target, draw, parts, run};
 
 use crate::cluster::prepare;
 
 const SMALL: Size = Size {
     time: Duration::from_secs(1),
     watchers: 20,
-    party: 2,
-    crowd: 9,
+    players: 2,
+    other_players: 9,
     units: [1, 10, 1],
-    calm: false,
+    is_machine_idle: false,
 };
 
 #[test]
 fn every_scene_gives_its_figures_and_plots() {
-    use Scene::{Client, Feed, Players, Rollbacks, Scaling, Watchers};
+    use Scenario::{Client, Feed, Players, Rollbacks, Scaling, Watchers};
     let folder = prepare();
     let report = run(&[Watchers, Feed, Rollbacks, Players, Client, Scaling], &SMALL).unwrap();
     let row = |start| report.rows.iter().find(|row| row.measure.starts_with(start)).unwrap();

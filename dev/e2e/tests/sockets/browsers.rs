@@ -13,9 +13,9 @@ use crate::{
     process::{address, serve},
 };
 
-fn run<E: std::fmt::Debug>(scene: impl FnOnce() -> Result<String, E>) {
+fn run<E: std::fmt::Debug>(scenario: impl FnOnce() -> Result<String, E>) {
     let _data = prepare();
-    println!("{}", scene().unwrap());
+    println!("{}", scenario().unwrap());
 }
 
 #[test]

@@ -36,7 +36,7 @@ const PANIC: u8 = 6;
 const GLITCH: u8 = 7;
 const STRUCK: u8 = 8;
 
-/// Its flaw first matters at tick 500.
+/// A game whose flaw first has an effect at tick 500.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Flawed<const FLAW: u8> {
     pulled: i64,
@@ -54,7 +54,7 @@ struct Cellar {
 }
 
 static RUNS: AtomicU32 = AtomicU32::new(0);
-/// What the next tick to run adds, in whichever peer that is.
+/// A corruption that the next tick to run adds to its state, in whichever peer runs it.
 static STRIKE: AtomicU32 = AtomicU32::new(0);
 
 impl<const FLAW: u8> Game for Flawed<FLAW> {
@@ -114,7 +114,7 @@ fn check_names_the_tick_and_the_field() {
         assert_eq!((error.tick(), &*error.differences()[0].field), (Some(500), field), "{error}");
         assert!(error.to_string().contains(cause), "{error}");
     }
-    // What clones share shows in the states before the tick too.
+    // Data that clones share also changes the states from before the tick.
     let shared = check::<SHARED>();
     assert!(
         shared.differences()[0].field == "game.shared" && shared.to_string().contains("rolls back"),
@@ -205,7 +205,7 @@ fn a_field_that_is_altered_on_one_client_shows_in_its_bundle() {
     drop((peer, server));
 
     let bundle = bundles::read(&file, Glitch::ID).unwrap();
-    // With no replay to go by, the host's own state serves.
+    // When no replay is available, the host's own state is used for the comparison.
     let unreplayable = hushnet_proto::Bundle { their_hash: Some(0), ..bundle.clone() };
     for (bundle, verdict) in [(bundle.clone(), Whose::Theirs), (unreplayable, Whose::Neither)] {
         let finding = hushnet_tools::explain::<Glitch>(bundle).unwrap();
@@ -243,7 +243,7 @@ fn a_peer_in_a_mesh_saves_a_bundle_when_it_is_corrected() {
     right.join(left.handle()).unwrap();
     let (mut peers, mut next_strike) = (begin(vec![left, right]), 120);
     let file = eventually(|| {
-        // A rollback may undo a strike.
+        // A rollback may undo the corruption, so repeat it.
         if peers[0].stats().final_tick >= next_strike {
             STRIKE.store(1, Relaxed);
             next_strike += 600;

@@ -7,7 +7,7 @@ use hushnet_arcade::Yard;
 use hushnet_e2e::{
     audit::judge,
     binary::{Process, use_binary},
-    multi_process::{Chain, Town, TownSize},
+    multi_process::{PlazaCluster, PlazaLoad, RelayChain},
 };
 use hushnet_plaza::{Intent, Plaza, Step, Trace};
 
@@ -96,7 +96,7 @@ fn a_relay_passes_on_that_there_is_no_host_and_keeps_out_of_a_folder_in_use() {
 #[test]
 fn watchers_and_players_get_through_two_chained_relays() {
     let _data = prepare();
-    assert!(Chain::start().unwrap().host_bytes_per_second(30, 2).unwrap() > 0.0);
+    assert!(RelayChain::start().unwrap().host_bytes_per_second(30, 2).unwrap() > 0.0);
 }
 
 #[test]
@@ -128,9 +128,9 @@ fn a_client_falls_back_to_a_living_directory_which_spreads_watchers_over_relays(
 #[test]
 fn no_avatar_is_lost_or_doubled_between_two_hosts() {
     let _data = prepare();
-    let size = TownSize { areas: 4, players: 16, watchers: 8, seconds: 15 };
+    let size = PlazaLoad { areas: 4, players: 16, watchers: 8, seconds: 15 };
     let (report, audit) =
-        Town::start().unwrap().walk(size, "--rtt 80ms --jitter 20ms --loss 3%").unwrap();
+        PlazaCluster::start().unwrap().walk(size, "--rtt 80ms --jitter 20ms --loss 3%").unwrap();
     assert!(audit.avatars >= 16 && audit.crossings > 0, "{audit:?}: {report}");
 }
 

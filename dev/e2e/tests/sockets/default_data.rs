@@ -12,7 +12,7 @@ use crate::{
 
 const SERVE: &str = "serve --listen 127.0.0.1:0";
 
-/// It must fail, and name both ways out.
+/// The server must fail, and its error must name both remedies.
 #[track_caller]
 fn assert_refused(folder: &Path, cause: &str) {
     let output = start_in(folder, SERVE).output();

@@ -1,4 +1,4 @@
-//! What a server has acknowledged outlasts it.
+//! Whatever a server has acknowledged must survive its crash.
 
 use std::{
     fs,

@@ -1,4 +1,4 @@
-//! One area's trouble is no other's.
+//! A problem in one area must not affect the other areas.
 
 use std::{
     process::{Command, Stdio},
@@ -39,7 +39,7 @@ impl Game for Hanging {
 
 #[test]
 fn areas_that_hang_fail_and_hold_up_no_other() {
-    // There are more of them than the network has threads.
+    // More areas hang than the network runtime has threads.
     let count = thread::available_parallelism().unwrap().get() + 2;
     let hung: Vec<AreaId> = (0..count).map(|n| format!("hung-{n}").parse().unwrap()).collect();
     let builder = Server::<Hanging>::builder().area(AreaId::default());

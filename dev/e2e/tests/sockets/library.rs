@@ -67,7 +67,8 @@ fn an_intent_shows_in_the_next_tick_over_a_conditioned_link() {
     let rtt = Duration::from_millis(120);
     let mut peer = builder.condition_link(rtt, Duration::ZERO, 0.0).connect().unwrap();
     sit(&mut peer);
-    // A tick that the background ran for a stalled loop says nothing, so each try is one tick.
+    // Ticks that ran in the background while the loop stalled prove nothing, so retry until exactly
+    // one tick has passed.
     let pressed_at = eventually(|| {
         let before = peer.frame(|_, _| Some(false)).unwrap().tick();
         std::thread::sleep(Duration::from_millis(17));
@@ -97,7 +98,7 @@ fn a_game_that_panics_takes_down_its_own_area_alone() {
     let [mut culprit, watcher, mut neighbour, mut witness] =
         ["a", "a", "b", "b"].map(|a| join(a).unwrap());
     sit(&mut culprit);
-    // Far enough ahead that the command has left before its author's own game runs into it.
+    // With this input delay, the command is sent before the author's own game panics on it.
     culprit.set_input_delay(hushnet::InputDelay::fixed(60)).unwrap();
     culprit.command(culprit.player(), 13).unwrap();
 

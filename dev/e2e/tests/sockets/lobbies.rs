@@ -32,7 +32,7 @@ fn denial(result: Result<(), hushnet::Error>) -> String {
     error.to_string()
 }
 
-/// Starts the game of the first, once it sees all the others.
+/// Starts the game from the first lobby, once that lobby lists all the other members.
 pub fn begin<G: Game>(mut lobbies: Vec<Lobby<G>>) -> Vec<Peer<G>> {
     eventually(|| (lobbies[0].members().len() == lobbies.len()).then_some(()));
     lobbies[0].start().unwrap();

@@ -27,7 +27,7 @@ pub fn start(arguments: &str) -> Running {
     Running(Some(command(arguments).spawn().unwrap()))
 }
 
-/// Starts a command that runs the binary in its turn.
+/// Starts a wrapper command, which then runs the binary.
 pub fn run(mut command: Command) -> Running {
     command
         .env_remove("RUST_LOG")
@@ -37,7 +37,7 @@ pub fn run(mut command: Command) -> Running {
     Running(Some(command.spawn().unwrap()))
 }
 
-/// Starts it in a working folder.
+/// Starts the binary in a working folder.
 pub fn start_in(folder: &Path, arguments: &str) -> Running {
     Running(Some(command(arguments).current_dir(folder).spawn().unwrap()))
 }

@@ -1,10 +1,10 @@
-//! Clients that pretend, flood or crowd in.
+//! Clients that claim a false role, flood the server, or open too many connections.
 
 use std::{io::Read, net::TcpStream};
 
 use hushnet::Peer;
 use hushnet_arcade::Yard;
-use hushnet_e2e::{binary::Process, stranger::Stranger, web::get};
+use hushnet_e2e::{binary::Process, misbehaving_client::MisbehavingClient, web::get};
 use hushnet_proto::{Orders, Register, Watch, hello::Purpose};
 use serde_json::Value;
 
@@ -27,12 +27,16 @@ fn a_client_that_claims_to_be_a_service_floods_or_never_reads_is_cut_off_alone()
         Purpose::Orders(Orders {}),
         Purpose::Register(Register::default()),
     ] {
-        let reason =
-            Stranger::claim(&url, purpose).unwrap().listen().recv_timeout(PATIENCE).unwrap();
+        let reason = MisbehavingClient::claim(&url, purpose)
+            .unwrap()
+            .listen()
+            .recv_timeout(PATIENCE)
+            .unwrap();
         assert!(reason.contains("key"), "{reason}");
     }
-    // They may see only a reset, so the server is asked why.
-    let _strangers = [Stranger::flood(&url).unwrap(), Stranger::deaf(&url).unwrap()];
+    // The clients may see only a reset, so get the reason from the server.
+    let _strangers =
+        [MisbehavingClient::flood(&url).unwrap(), MisbehavingClient::deaf(&url).unwrap()];
     for reason in ["too many messages", "the feed is not being read"] {
         let cut_off = |event: &Value| event["detail"].as_str().unwrap().ends_with(reason);
         Admin::of(data.path()).await_row("events --kind refused", cut_off);
@@ -66,7 +70,7 @@ fn one_address_gets_only_its_share_of_handshakes() {
     let data = prepare();
     let (_server, url) =
         serve(data.path(), "--limit-loopback --handshakes-per-address 1 --admin 127.0.0.1:0");
-    let watch = || Stranger::claim(&url, Purpose::Watch(Watch::default()));
+    let watch = || MisbehavingClient::claim(&url, Purpose::Watch(Watch::default()));
     let refusal = eventually(|| watch().err());
     assert!(refusal.to_string().contains("refused"), "{refusal}");
     let is_it = |event: &Value| event["detail"].as_str().unwrap().ends_with("too many handshakes");

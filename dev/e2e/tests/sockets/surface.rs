@@ -58,7 +58,7 @@ fn text(tokens: &impl ToTokens) -> String {
     text.replace(",)", ")").replace(",}", " }")
 }
 
-/// The attributes that a user can tell, or `None` for what is hidden.
+/// The attributes that affect users, or `None` if the item is hidden.
 fn marks(attributes: &[Attribute]) -> Option<String> {
     let all: Vec<_> = attributes.iter().map(text).collect();
     let shown =

@@ -10,7 +10,7 @@ use std::{
 
 use hushnet::Peer;
 use hushnet_arcade::Yard;
-use hushnet_e2e::collector::{Collector, Demands};
+use hushnet_e2e::collector::{Collector, Requirements};
 use hushnet_transport::Certificate;
 
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 const PROTOCOLS: [&str; 2] = ["grpc", "http/protobuf"];
 
 /// Runs a server and a client with these variables, until a collector has had spans.
-fn assert_exports(demands: &Demands, variables: &str) {
+fn assert_exports(requirements: &Requirements, variables: &str) {
     for protocol in PROTOCOLS {
         let (data, has_spans) = (tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
         let noted = has_spans.clone();
@@ -30,8 +30,8 @@ fn assert_exports(demands: &Demands, variables: &str) {
             noted.store(true, Relaxed);
             Ok(())
         };
-        let collector = Collector::demanding(demands.clone(), take).unwrap();
-        let scheme = if demands.tls.is_some() { "https" } else { "http" };
+        let collector = Collector::with_requirements(requirements.clone(), take).unwrap();
+        let scheme = if requirements.tls.is_some() { "https" } else { "http" };
         let variables = format!("{} {variables}", exporting_to(scheme, &collector, protocol));
         let (_server, url) = serve(data.path(), &variables);
         let _watcher = start(&format!("watch {url} --json {variables}"));
@@ -49,7 +49,7 @@ fn exporting_to(scheme: &str, collector: &Collector, protocol: &str) -> String {
 
 #[test]
 fn spans_are_compressed_if_that_is_asked_for() {
-    assert_exports(&Demands { gzip: true, tls: None }, "OTEL_EXPORTER_OTLP_COMPRESSION=gzip");
+    assert_exports(&Requirements { gzip: true, tls: None }, "OTEL_EXPORTER_OTLP_COMPRESSION=gzip");
 }
 
 #[test]
@@ -60,10 +60,10 @@ fn spans_go_over_tls_to_a_collector_that_the_system_or_a_variable_trusts() {
         ["tls.crt", "tls.key"].map(|name| fs::read(folder.path().join(name)).unwrap());
     let certificate = Certificate::default();
     certificate.load(&chain, &key).unwrap();
-    let demands = Demands { gzip: false, tls: Some(certificate) };
-    assert_exports(&demands, &trusted_by_the_system);
+    let requirements = Requirements { gzip: false, tls: Some(certificate) };
+    assert_exports(&requirements, &trusted_by_the_system);
     let named = format!("OTEL_EXPORTER_OTLP_CERTIFICATE={}/ca.pem", folder.path().display());
-    assert_exports(&demands, &named);
+    assert_exports(&requirements, &named);
 }
 
 /// The stock binary has all features, so only the list of crates can show this.
@@ -74,7 +74,8 @@ fn the_telemetry_feature_alone_has_an_https_client() {
 
 #[test]
 fn a_failed_export_is_logged_and_stops_nothing() {
-    let refusing = Collector::demanding(Demands { gzip: true, tls: None }, |_| Ok(())).unwrap();
+    let refusing =
+        Collector::with_requirements(Requirements { gzip: true, tls: None }, |_| Ok(())).unwrap();
     for protocol in PROTOCOLS {
         let data = tempfile::tempdir().unwrap();
         let variables =

@@ -1,4 +1,4 @@
-//! One client among very many players, in simnet.
+//! Times one client's frames in a simulated game with many players.
 
 use std::{
     cell::RefCell,
@@ -12,13 +12,14 @@ use hushnet_simnet::{Conditions, Scenario, Simulation, Who, Work};
 
 use crate::loop_threads::p99;
 
-/// The others share clients, since each client runs the whole game.
+/// How many players share one client. Each client runs the whole game, so sharing keeps the run
+/// short.
 const PER_CLIENT: usize = 8;
-/// Virtual time until all are seated.
+/// The virtual time that all players get to take their seats.
 const WARM_UP: Duration = Duration::from_secs(3);
 
-/// All that one client does from one frame to the next, at p99 in milliseconds: its links, its
-/// corrections and its ticks. Every player is a bot whose input changes with each tick.
+/// The 99th percentile, in milliseconds, of all the work that one client does from one frame to the
+/// next: links, corrections and ticks. Every player is a bot whose input changes at each tick.
 pub(crate) fn frame_ms(others: usize, round_trip: Duration, time: Duration) -> Result<f64> {
     let clients = 1 + others.div_ceil(PER_CLIENT);
     let mut scenario = Scenario {

@@ -1,4 +1,4 @@
-//! Real `lobby` processes, each in a home of its own.
+//! A mesh game between real `hushnet lobby` processes, each behind its own NAT.
 
 use std::{thread, time::Duration};
 
@@ -12,15 +12,15 @@ use crate::{
 };
 
 /// A directory on the backbone, and one peer in each home.
-pub struct Party {
+pub struct MeshGame {
     peers: Vec<Process>,
     directory: Option<Process>,
     internet: Internet,
     _data: TempDir,
 }
 
-impl Party {
-    /// Starts a game that lasts so long. `flags` go to every peer.
+impl MeshGame {
+    /// Starts a game that lasts for `seconds`. Every peer gets `flags`.
     pub fn start(routers: &[Router], seconds: u64, flags: &str) -> Result<Self> {
         let (internet, data) = (Internet::build(routers)?, tempfile::tempdir()?);
         let call = format!(
@@ -44,7 +44,7 @@ impl Party {
         self.directory = None;
     }
 
-    /// Cuts these homes off from everything, for a while.
+    /// Disconnects these homes from the backbone for `length`.
     pub fn cut(&self, homes: &[usize], length: Duration) -> Result<()> {
         homes.iter().try_for_each(|&home| self.internet.connect(home, false))?;
         thread::sleep(length);
@@ -64,8 +64,9 @@ impl Party {
         Ok(most.unwrap_or(0) as f64 / seconds as f64)
     }
 
-    /// Waits for the end. Fails unless all have played, with a link to each other, of which so many
-    /// were relayed, and agree on the last checkpoint that all have.
+    /// Waits for the game to end, and returns the peers' reports. Fails unless every peer has
+    /// played, has a link to every other peer, has `relayed` relayed links, and agrees on the last
+    /// checkpoint that all have.
     pub fn finish(self, relayed: u64) -> Result<Vec<Value>> {
         let reports = self.peers.into_iter().map(Process::json).collect::<Result<Vec<_>>>()?;
         let all = Value::from(reports.clone());

@@ -1,4 +1,4 @@
-//! What can befall a show. Each scene checks what must hold, and returns what it has timed.
+//! Faults in a running event. Each scenario checks its invariants, and returns what it has timed.
 
 use std::{
     sync::Arc,
@@ -22,25 +22,25 @@ use serde_json::Value;
 use super::{
     event::Event,
     kubelet::{items, text},
+    recording_players::RecordingPlayers,
     until,
-    witnesses::Witnesses,
 };
 use crate::binary::{Process, figure};
 
-/// How long what a lost host has sent may still be on its way.
+/// How long packets from a lost host may still be in flight.
 const IN_FLIGHT: Duration = Duration::from_millis(500);
-/// The ticks that a standby can hold beyond those that were released: four runs of six.
+/// How many ticks a standby can hold beyond the released ones: four runs of six ticks.
 const UNRELEASED: u64 = 24;
 
 /// The production overlay, with players and an audience.
-pub struct Show {
-    players: Witnesses,
+pub struct LiveEvent {
+    players: RecordingPlayers,
     audience: Option<(Process, usize)>,
     event: Event,
 }
 
-/// Ends a load test, and checks that all its watchers have had every tick.
-fn dismiss(audience: Process, watchers: usize, event: &Event) -> Result<Value> {
+/// Stops a load test, and checks that all its watchers have received every tick.
+fn stop_audience(audience: Process, watchers: usize, event: &Event) -> Result<Value> {
     until("all watchers to be back", || {
         ensure!(watchers_by_node(event)?.iter().map(|(_, count)| count).sum::<usize>() >= watchers);
         Ok(())
@@ -60,31 +60,32 @@ fn watchers_by_node(event: &Event) -> Result<Vec<(String, usize)>> {
     Ok(items(&event.admin("nodes")?["nodes"]).map(count).collect())
 }
 
-impl Show {
-    /// Two directories, three hosts and two relays, with S3.
+impl LiveEvent {
+    /// Deploys two directories, three hosts, two relays and S3, and connects the clients.
     pub fn open(players: usize, watchers: usize) -> Result<Self> {
         let event = Event::deploy("production", &[])?;
-        let players = Witnesses::join(&event, players)?;
+        let players = RecordingPlayers::join(&event, players)?;
         Ok(Self { audience: Some((event.audience(watchers)?, watchers)), players, event })
     }
 
-    fn play_on(&self, ticks: u64) -> Result<()> {
+    fn play_ticks(&self, ticks: u64) -> Result<()> {
         self.players.await_tick(self.players.sealed() + ticks)
     }
 
-    /// Checks that no player or watcher has lost or missed anything, and that storage has all as they
-    /// saw it. The audience leaves.
+    /// Checks that no player or watcher has lost or missed anything, and that storage holds the
+    /// same facts that the players saw. This stops the audience.
     pub fn audit(&mut self) -> Result<String> {
         let (audience, watchers) = self.audience.take().context("the audience has left")?;
-        let (report, end) = (dismiss(audience, watchers, &self.event)?, self.players.sealed());
+        let (report, end) =
+            (stop_audience(audience, watchers, &self.event)?, self.players.sealed());
         let ticks =
             until("storage to catch up", || self.players.check(&self.event.journals()?, end))?;
-        let notes = self.players.notes.lock();
+        let observations = self.players.observations.lock();
         ensure!(
-            notes.revoked.is_empty() && notes.mishaps.is_empty(),
+            observations.revoked.is_empty() && observations.problems.is_empty(),
             "{:?}, {:?}",
-            notes.revoked,
-            notes.mishaps
+            observations.revoked,
+            observations.problems
         );
         let hashes = figure(&report, "checkpoints_verified")?;
         Ok(format!(
@@ -92,40 +93,40 @@ impl Show {
         ))
     }
 
-    /// How often a player has gone on from a snapshot beyond its own final tick.
+    /// How often a player has skipped to a snapshot beyond its own final tick.
     pub fn skips(&self) -> u32 {
-        self.players.notes.lock().skips
+        self.players.observations.lock().skips
     }
 
     /// Kills the host. Returns how long it took until all played again.
     pub fn kill_host(&mut self) -> Result<Duration> {
         let [host, _] = self.event.settle()?;
-        self.play_on(60)?;
+        self.play_ticks(60)?;
         let since = Instant::now();
         self.event.kill(&host)?;
         thread::sleep(IN_FLIGHT);
-        self.play_on(1)?;
+        self.play_ticks(1)?;
         let outage = since.elapsed();
         self.event.start(&host).map(|()| outage)
     }
 
-    /// Checks that votes, a ban, a pause and a broadcast delay outlive their host.
-    pub fn keep_through_failover(&mut self) -> Result<()> {
-        let notes = self.players.notes.clone();
+    /// Checks that votes, a ban, a pause and a broadcast delay survive a failover.
+    pub fn check_controls_survive_failover(&mut self) -> Result<()> {
+        let observations = self.players.observations.clone();
         let players = self.event.admin("areas")?["areas"][0]["players"]
             .as_u64()
             .context("it has no players")?;
         let vote = |poll, choice| {
-            notes.lock().counted.clear();
-            notes.lock().vote = Some((poll, choice));
+            observations.lock().counted.clear();
+            observations.lock().vote = Some((poll, choice));
             until("the receipts", || {
-                Some(notes.lock().counted.clone())
+                Some(observations.lock().counted.clone())
                     .filter(|all| all.len() as u64 == players)
                     .context("some are missing")
             })
         };
         let poll = until("a poll", || {
-            Ok(notes
+            Ok(observations
                 .lock()
                 .frame
                 .as_ref()
@@ -150,12 +151,12 @@ impl Show {
         for call in ["resume main", "delay main 0s"] {
             self.event.admin(call)?;
         }
-        self.play_on(30)?;
+        self.play_ticks(30)?;
         ensure!(vote(poll, 0)?.iter().all(|&choice| choice == 1), "a voter could vote again");
-        let ticket = self.event.ticket("heckler")?.context("the event has tickets")?.parse()?;
+        let ticket = self.event.ticket("heckler")?.context("the event has no tickets")?.parse()?;
         let refusal = Peer::<Yard>::builder(&self.event.url.parse()?)
             .ticket(ticket)
-            .connect_timeout(super::PATIENCE)
+            .connect_timeout(super::TIMEOUT)
             .connect()
             .err();
         ensure!(
@@ -165,21 +166,22 @@ impl Show {
         Ok(())
     }
 
-    /// Freezes the host until another has taken over. A watcher who never gives up on it must get
-    /// no new tick when it thaws. Returns for how long it was frozen.
+    /// Freezes the host until another one has taken over. After the old host resumes, it must send
+    /// no new tick to a watcher that has stayed connected to it. Returns how long it was frozen.
     pub fn freeze_host(&mut self) -> Result<Duration> {
         let [host, _] = self.event.settle()?;
-        let (reached, close_reason) = self.watch_doggedly(&host)?;
+        let (reached, close_reason) = self.watch_directly(&host)?;
         until("the feed", || Some(()).filter(|()| *reached.lock() > 0).context("there is none"))?;
         let since = Instant::now();
         self.event.signal(&host, "STOP")?;
         thread::sleep(IN_FLIGHT);
         let last = self.players.sealed().max(*reached.lock());
-        self.play_on(2 * UNRELEASED)?;
+        self.play_ticks(2 * UNRELEASED)?;
         self.event.signal(&host, "CONT")?;
         let frozen = since.elapsed();
-        let close_reason =
-            until("the old host to give up", || close_reason.lock().clone().context("it goes on"))?;
+        let close_reason = until("the old host to give up", || {
+            close_reason.lock().clone().context("its link is still open")
+        })?;
         ensure!(
             *reached.lock() <= last + UNRELEASED,
             "it froze at tick {last}, and released up to {}: {close_reason}",
@@ -188,8 +190,9 @@ impl Show {
         Ok(frozen)
     }
 
-    /// The end of what a host has fed one link, and how that link has ended.
-    fn watch_doggedly(&self, host: &str) -> Result<(Shared<u64>, Shared<Option<CloseReason>>)> {
+    /// Opens a watcher's link directly to a host, and never redials. Returns the tick up to which
+    /// the feed has arrived, and the link's close reason once it has one.
+    fn watch_directly(&self, host: &str) -> Result<(Shared<u64>, Shared<Option<CloseReason>>)> {
         let (url, identity, address) = (
             self.event.url.parse()?,
             Identity::generate(),
@@ -198,13 +201,13 @@ impl Show {
         let dialer = Dialer { url, identity, socket: None, conditions: Conditions::default() };
         let (link, reader) = wait(async move { dialer.dial(Some(&address)).await.ok() })
             .context("the host is not there")?;
-        let papers = [self.event.ticket("dogged")?.unwrap_or_default(), String::new()];
+        let credentials = [self.event.ticket("dogged")?.unwrap_or_default(), String::new()];
         if let NetAction::Send(_, channel, hello) = hello_with(
             LinkId(0),
             Yard::ID,
             &AreaId::default(),
             Purpose::Watch(Watch::default()),
-            papers,
+            credentials,
         ) {
             link.send(channel, hello);
         }
@@ -229,29 +232,29 @@ impl Show {
         Ok(seen)
     }
 
-    /// Plays so many ticks with no API server. Returns how long they took, the longest pause, and
-    /// how many Leases have changed by the end.
+    /// Plays `ticks` ticks while the API server is down. Returns how long that took, the longest
+    /// pause, and how many shards have a new epoch afterwards.
     pub fn lose_api(&mut self, ticks: u64) -> Result<(Duration, Duration, usize)> {
         self.event.settle()?;
         let before = until("the Leases", || self.event.shards())?;
         self.event.plane.kill_api();
         let since = Instant::now();
-        self.players.notes.lock().longest_pause = Duration::ZERO;
-        self.play_on(ticks)?;
-        let (took, pause) = (since.elapsed(), self.players.notes.lock().longest_pause);
+        self.players.observations.lock().longest_pause = Duration::ZERO;
+        self.play_ticks(ticks)?;
+        let (took, pause) = (since.elapsed(), self.players.observations.lock().longest_pause);
         self.event.plane.start_api()?;
         self.event.settle()?;
-        self.play_on(60)?;
+        self.play_ticks(60)?;
         let after = until("the Leases", || self.event.shards())?;
         Ok((took, pause, before.iter().zip(&after).filter(|(a, b)| a.epoch != b.epoch).count()))
     }
 
     /// Restarts every pod in turn: the game's host by an admin call, and the others by SIGTERM.
     /// Returns the longest pause, and the longest drain.
-    pub fn roll(&mut self) -> Result<(Duration, Duration)> {
+    pub fn rolling_restart(&mut self) -> Result<(Duration, Duration)> {
         self.event.settle()?;
-        self.play_on(60)?;
-        self.players.notes.lock().longest_pause = Duration::ZERO;
+        self.play_ticks(60)?;
+        self.players.observations.lock().longest_pause = Duration::ZERO;
         let (mut longest, mut called) = (Duration::ZERO, false);
         for name in self.event.pods.keys().cloned().collect::<Vec<_>>() {
             let ([host, _], since) = (self.event.settle()?, Instant::now());
@@ -263,36 +266,40 @@ impl Show {
             self.event.await_exit(&name)?;
             longest = longest.max(since.elapsed());
             self.event.start(&name)?;
-            self.play_on(60)?;
+            self.play_ticks(60)?;
         }
         self.event.settle()?;
         ensure!(called, "the host was never drained");
-        Ok((self.players.notes.lock().longest_pause, longest))
+        Ok((self.players.observations.lock().longest_pause, longest))
     }
 
-    /// Kills the host and its standby, with ticks that storage lacks. Returns those that the players
-    /// were told are lost, and how long it took until all played again.
+    /// Kills the host and its standby while storage lacks their latest ticks. Returns the range of
+    /// ticks that the players were told are lost, and how long it took until all played again.
     pub fn lose_both(&mut self) -> Result<((u64, u64), Duration)> {
         let both = self.event.settle()?;
         let storage = |event: &Event, signal| {
-            event.s3.as_ref().context("there is S3")?.process.signal(signal)
+            event.s3.as_ref().context("the overlay has no S3")?.process.signal(signal)
         };
         storage(&self.event, "STOP")?;
-        self.play_on(180)?;
+        self.play_ticks(180)?;
         both.iter().try_for_each(|name| self.event.signal(name, "STOP"))?;
         both.iter().try_for_each(|name| self.event.kill(name))?;
         let since = Instant::now();
         storage(&self.event, "CONT")?;
         thread::sleep(IN_FLIGHT);
-        let (seen, notes) = (self.players.sealed(), self.players.notes.clone());
+        let (seen, observations) = (self.players.sealed(), self.players.observations.clone());
         until("all to be told", || {
-            let notes = notes.lock();
-            ensure!(notes.revoked.len() >= notes.reached.len(), "{:?}", notes.revoked);
+            let observations = observations.lock();
+            ensure!(
+                observations.revoked.len() >= observations.reached.len(),
+                "{:?}",
+                observations.revoked
+            );
             Ok(())
         })?;
-        notes.lock().reached.fill(0);
+        observations.lock().reached.fill(0);
         self.players.await_tick(1)?;
-        let (outage, told) = (since.elapsed(), notes.lock().revoked.clone());
+        let (outage, told) = (since.elapsed(), observations.lock().revoked.clone());
         let journals = until("the revival to be stored", || {
             let journals = self.event.journals()?;
             ensure!(
@@ -300,11 +307,12 @@ impl Show {
             );
             Ok(journals)
         })?;
-        let from = journals.last().and_then(revived_at).context("it was just found")?;
+        let from =
+            journals.last().and_then(revived_at).context("the last journal has no revival")?;
         let is_told =
             |&(start, end): &(u64, u64)| start == from && (from + 1..=seen).contains(&end);
         ensure!(
-            told.len() == notes.lock().reached.len() && told.iter().all(is_told),
+            told.len() == observations.lock().reached.len() && told.iter().all(is_told),
             "{from}..{seen} is lost: {told:?}"
         );
         self.players.check(&journals, from)?;
@@ -315,11 +323,11 @@ impl Show {
 
 type Shared<T> = Arc<Mutex<T>>;
 
-/// One relay with all the watchers drains, and the next is killed. Returns how long each move took,
-/// and when the dead one was first found to be out of the directory.
+/// Drains the relay that has all the watchers, and then kills the next one. Returns how long each
+/// of the two moves took, and how soon the killed relay was gone from the directory.
 pub fn move_watchers(watchers: usize) -> Result<[Duration; 3]> {
     let mut event = Event::deploy("local", &["relay-1"])?;
-    let (players, audience) = (Witnesses::join(&event, 2)?, event.audience(watchers)?);
+    let (players, audience) = (RecordingPlayers::join(&event, 2)?, event.audience(watchers)?);
     let await_all_on = |event: &Event, name: &str| {
         let address = format!("{}:4873", event.pods[name].ip);
         until(&format!("all watchers to be on {name}"), || {
@@ -344,7 +352,8 @@ pub fn move_watchers(watchers: usize) -> Result<[Duration; 3]> {
     players.await_tick(players.sealed() + 120)?;
     event.kill("relay-1")?;
     let (since, dead) = (Instant::now(), event.pods["relay-1"].ip.clone());
-    // A call takes two seconds for as long as the dead one is listed, so none is made in vain.
+    // An admin call takes two seconds while the dead relay is still listed, which would distort the
+    // timing. So wait before the first call.
     thread::sleep(Duration::from_millis(4200));
     let unlisted = until("the directory to forget it", || {
         ensure!(!event.admin("nodes")?.to_string().contains(&format!("{dead}:")), "it is listed");
@@ -352,20 +361,21 @@ pub fn move_watchers(watchers: usize) -> Result<[Duration; 3]> {
     })?;
     await_all_on(&event, "relay-0")?;
     let recovered = since.elapsed();
-    dismiss(audience, watchers, &event).map(|_| [drained, recovered, unlisted])
+    stop_audience(audience, watchers, &event).map(|_| [drained, recovered, unlisted])
 }
 
-/// On the local overlay: the load-test Job passes, and the game outlives a stop of all its hosts.
+/// On the local overlay, checks that the load-test Job passes, and that the game survives a stop of
+/// all its hosts.
 pub fn play_locally() -> Result<()> {
     let mut event = Event::deploy("local", &[])?;
     let reports = event.run_job()?;
     ensure!(reports.iter().all(|report| report["watchers_connected"] == 5), "{reports:?}");
-    let (players, hosts) = (Witnesses::join(&event, 2)?, ["area-0", "area-1", "area-2"]);
+    let (players, hosts) = (RecordingPlayers::join(&event, 2)?, ["area-0", "area-1", "area-2"]);
     hosts.iter().try_for_each(|host| event.signal(host, "TERM"))?;
     hosts.iter().try_for_each(|host| event.await_exit(host))?;
     let end = players.sealed();
     players.check(&event.journals()?, end)?;
-    // With no standby, storage holds each seal first.
+    // With no standby, a seal is released only after it is in storage.
     for _ in 0..2 {
         event.start(hosts[0])?;
         players.await_tick(players.sealed() + 60)?;
@@ -373,12 +383,12 @@ pub fn play_locally() -> Result<()> {
         thread::sleep(IN_FLIGHT);
         players.check(&event.journals()?, players.sealed())?;
     }
-    let revoked = players.notes.lock().revoked.clone();
+    let revoked = players.observations.lock().revoked.clone();
     ensure!(revoked.is_empty(), "{revoked:?}");
     Ok(())
 }
 
-/// The tick at which an area last went on without all its released ticks.
+/// The tick at which the area was last revived after losing released ticks.
 fn revived_at(journal: &hushnet_protocol::AreaJournal) -> Option<u64> {
     journal.base.lineage.iter().rfind(|start| start.revived).map(|start| start.first_tick)
 }

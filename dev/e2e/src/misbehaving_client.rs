@@ -12,11 +12,11 @@ use hushnet_sim::Game;
 use hushnet_transport::{Dialer, Identity, Link, Reader, SharedSocket};
 use prost::Message;
 
-/// A link that has said hello. Nothing reads it.
-pub struct Stranger(Link, Reader);
+/// A link on which a hello has been sent. Nothing reads from it until [`listen`](Self::listen).
+pub struct MisbehavingClient(Link, Reader);
 
-impl Stranger {
-    /// Dials, and claims any purpose.
+impl MisbehavingClient {
+    /// Dials the server, and sends a hello with any purpose.
     pub fn claim(url: &str, purpose: Purpose) -> Result<Self> {
         let (url, socket) = (url.parse()?, Some(SharedSocket::with_receive_window(1024)));
         let dialer = Dialer {
@@ -37,16 +37,16 @@ impl Stranger {
 
     /// A player that sends 20,000 pings at once.
     pub fn flood(url: &str) -> Result<Self> {
-        let stranger = Self::claim(url, Purpose::Play(Play::default()))?;
+        let client = Self::claim(url, Purpose::Play(Play::default()))?;
         let ping = ClientMessage { kind: Some(Kind::Ping(Ping::default())) }.encode_to_vec();
-        (0..20_000).for_each(|_| stranger.0.send(Channel::Stream, ping.clone().into()));
-        Ok(stranger)
+        (0..20_000).for_each(|_| client.0.send(Channel::Stream, ping.clone().into()));
+        Ok(client)
     }
 
     /// A watcher that keeps its link alive, and never reads.
     pub fn deaf(url: &str) -> Result<Self> {
-        let stranger = Self::claim(url, Purpose::Watch(Watch::default()))?;
-        let link = stranger.0.clone();
+        let client = Self::claim(url, Purpose::Watch(Watch::default()))?;
+        let link = client.0.clone();
         runtime().spawn(async move {
             for _ in 0..60 {
                 tokio::time::sleep(Duration::from_secs(2)).await;
@@ -54,10 +54,10 @@ impl Stranger {
                 link.send(Channel::Datagram, silence.encode_to_vec().into());
             }
         });
-        Ok(stranger)
+        Ok(client)
     }
 
-    /// Starts to read. The reason comes once the server has closed the link.
+    /// Starts reading. The channel yields the close reason once the server has closed the link.
     pub fn listen(self) -> mpsc::Receiver<String> {
         let (tell, reason) = mpsc::channel();
         runtime().spawn(self.1.run(move |event| {
