@@ -57,7 +57,7 @@ impl NodeState {
         Order { operator, kind }: Order,
     ) -> Result<Report, String> {
         match kind.ok_or("this node does not know that order")? {
-            Kind::AreaCall(steer) => self.handle_area_order(&operator, steer).await,
+            Kind::AreaCall(call) => self.handle_area_order(&operator, call).await,
             // These orders iterate over every area or link, or wait for the disk.
             kind => {
                 tokio::task::spawn_blocking(move || self.handle_blocking_order(&operator, kind))
@@ -90,7 +90,7 @@ impl NodeState {
             Kind::Events(order) => {
                 let filter = order.filter.unwrap_or_default();
                 if !filter.identity.is_empty() && ClientId::parse(&filter.identity).is_none() {
-                    return Err("an identity is 16 hexadecimal digits: the list of participants has it for a name".to_owned());
+                    return Err("an identity is 16 hexadecimal digits: look it up by name in the list of participants".to_owned());
                 }
                 (report.events, report.cursor) =
                     self.event_log.search(&filter, order.after, page_size(filter.limit, 50));
@@ -114,15 +114,15 @@ impl NodeState {
             }
             Kind::Drain(request) if request.node == self.address => {
                 self.record_action(operator, "", String::new(), "drained");
-                let dismissed = self.drain_requested.clone();
+                let drain_requested = self.drain_requested.clone();
                 tokio::spawn(async move {
                     tokio::time::sleep(DRAIN_DELAY).await;
-                    dismissed.cancel();
+                    drain_requested.cancel();
                 });
                 report.affected = 1;
             }
             Kind::Drain(_) => {}
-            Kind::AreaCall(_) => unreachable!("it is steered before"),
+            Kind::AreaCall(_) => unreachable!("the caller handles area calls"),
         }
         Ok(report)
     }

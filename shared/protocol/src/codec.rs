@@ -94,7 +94,7 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
             value: encode_command::<G>(value)?,
             late_by: *late_by,
         }),
-        &FactKind::Disconnect { life } => Kind::Disconnect(proto::Disconnect { joined_at: life }),
+        &FactKind::Disconnect { joined_at } => Kind::Disconnect(proto::Disconnect { joined_at }),
         FactKind::Leave => Kind::Leave(proto::Leave { moved: false }),
         FactKind::Depart => Kind::Leave(proto::Leave { moved: true }),
         FactKind::Message { order, fact } => encode_message_fact(*order, fact),
@@ -150,7 +150,7 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
             value: decode("command", &command.value, limits::COMMAND_BYTES)?,
             late_by: command.late_by,
         },
-        &Kind::Disconnect(proto::Disconnect { joined_at: life }) => FactKind::Disconnect { life },
+        &Kind::Disconnect(proto::Disconnect { joined_at }) => FactKind::Disconnect { joined_at },
         Kind::Leave(proto::Leave { moved: true }) => FactKind::Depart,
         Kind::Leave(_) => FactKind::Leave,
         Kind::Arrival(arrival) => {
@@ -222,7 +222,10 @@ pub fn encode_envelope(envelope: &Envelope, creation_id: u64) -> proto::Envelope
 pub fn decode_envelope(envelope: &proto::Envelope) -> Result<Envelope, CodecError> {
     check_size("message", envelope.value.len(), MESSAGE_BYTES)?;
     Ok(Envelope {
-        area: envelope.source.parse().map_err(|_| CodecError("a letter has no source".into()))?,
+        area: envelope
+            .source
+            .parse()
+            .map_err(|_| CodecError("a message between areas has no valid source area".into()))?,
         number: envelope.number,
         value: envelope.value.to_vec(),
         traveller: envelope.traveller.map(player_id),

@@ -61,7 +61,7 @@ impl Server {
     pub fn new<G: Game>(node: usize, who: Who, scenario: &Scenario, start: ServerStart) -> Self {
         let ServerStart { process_id, origin, first_tick_at } = start;
         let address = who.to_string();
-        let is_alone = who == Who::Host;
+        let is_standalone = who == Who::Host;
         let pod = Pod {
             id: format!("{who}-{process_id:x}"),
             address: address.clone(),
@@ -71,13 +71,13 @@ impl Server {
             coordinator: CoordinatorSettings {
                 game: G::ID,
                 pod,
-                shards: if is_alone { 1 } else { scenario.shards },
-                fixed_shard: is_alone.then_some(0),
+                shards: if is_standalone { 1 } else { scenario.shards },
+                fixed_shard: is_standalone.then_some(0),
                 origin,
                 broadcast_delay: scenario.relay_settings.broadcast_delay,
             },
             area: AreaSettings {
-                address: if is_alone { String::new() } else { address },
+                address: if is_standalone { String::new() } else { address },
                 start_in: first_tick_at.saturating_sub(origin),
                 ..scenario.settings.clone()
             },
@@ -86,7 +86,7 @@ impl Server {
             seed: Some(scenario.seed ^ hash_bytes(scenario.area.as_str().as_bytes())),
             entropy: process_id,
             kept_awake: vec![scenario.area.clone()],
-            max_areas: scenario.most_areas,
+            max_areas: scenario.max_areas,
             sleep_after: scenario.sleep_after,
             stored_areas: 0,
             directory: None,
@@ -98,7 +98,7 @@ impl Server {
             last_owner: COORDINATOR,
             links: ServerLinks::new(node, scenario.rights.clone()),
             audience: Arc::new(Audience::new(scenario.relay_settings)),
-            leases: is_alone.then(MemoryLeases::default),
+            leases: is_standalone.then(MemoryLeases::default),
             pending_outputs: Vec::new(),
             failure: None,
         }
@@ -197,7 +197,11 @@ impl Server {
     fn execute<G: Game>(&mut self, now: Moment, output: HostOutput, env: &mut Environment<'_, G>) {
         match output {
             HostOutput::LeaseRequest(request) if self.leases.is_some() => {
-                let answer = self.leases.as_mut().expect("it has them").answer(&request);
+                let answer = self
+                    .leases
+                    .as_mut()
+                    .expect("the guard checked that this host has its own Leases")
+                    .answer(&request);
                 self.host
                     .inbox
                     .post(HostInput::Coordinator(CoordinatorInput::LeaseResponse(request, answer)));
@@ -232,7 +236,8 @@ impl Server {
                 self.links.clear(env.time, Some(owner), &close_reason, env.net);
             }
             HostOutput::Admit(CallId(link), assignment) => {
-                let owner = self.find(&assignment).expect("it runs").0;
+                let owner =
+                    self.find(&assignment).expect("a link is admitted only to a running area").0;
                 let link = LinkId(link);
                 let (request, events) = self.links.admit(link, owner);
                 let role = LinkRole::of(&request);
@@ -323,7 +328,7 @@ impl<'a, G: Game> Host<'a, G> {
     }
 
     /// The stored journal that a standalone host would resume from.
-    pub fn saved(&self) -> Option<AreaJournal> {
+    pub fn stored_journal(&self) -> Option<AreaJournal> {
         self.disk.folder.load(&self.area.assignment.area).ok()?.journal
     }
 }

@@ -140,7 +140,7 @@ impl ServerCertVerifier for Pin {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let objection = match (self.expected, Fingerprint::of(certificate)?) {
+        let rejection = match (self.expected, Fingerprint::of(certificate)?) {
             (Some(expected), seen) if seen == expected => {
                 return Ok(ServerCertVerified::assertion());
             }
@@ -151,8 +151,9 @@ impl ServerCertVerifier for Pin {
                     PROVIDER.clone(),
                 )
                 .build();
-                let verifier = verifier
-                    .map_err(|_| Error::General("the system has no authorities".to_owned()));
+                let verifier = verifier.map_err(|_| {
+                    Error::General("the system has no trusted certificate authorities".to_owned())
+                });
                 match verifier
                     .and_then(|v| v.verify_server_cert(certificate, chain, name, ocsp, now))
                 {
@@ -163,7 +164,7 @@ impl ServerCertVerifier for Pin {
                 }
             }
         };
-        self.rejection.get_or_init(|| objection);
+        self.rejection.get_or_init(|| rejection);
         Err(CertificateError::ApplicationVerificationFailure.into())
     }
 

@@ -1,4 +1,4 @@
-//! One area's trouble is no other's.
+//! A problem in one area must not affect the other areas.
 
 use std::{
     process::{Command, Stdio},
@@ -39,7 +39,7 @@ impl Game for Hanging {
 
 #[test]
 fn areas_that_hang_fail_and_hold_up_no_other() {
-    // There are more of them than the network has threads.
+    // More areas hang than the network runtime has threads.
     let count = thread::available_parallelism().unwrap().get() + 2;
     let hung: Vec<AreaId> = (0..count).map(|n| format!("hung-{n}").parse().unwrap()).collect();
     let builder = Server::<Hanging>::builder().area(AreaId::default());
@@ -68,7 +68,11 @@ fn more_rooms_than_open_files_are_safe_and_further_ones_are_refused() {
     let admin = Admin::of(data.path());
     // Paused rooms take next to no time, so the test needs no fast machine.
     (0..160).for_each(|room| drop(admin.call(&format!("pause room-{room}"))));
-    crate::errors::assert_fails(&format!("{} pause room-160", admin.0), 1, "as many areas awake");
+    crate::errors::assert_fails(
+        &format!("{} pause room-160", admin.0),
+        1,
+        "its limit of awake areas",
+    );
 
     let tick = admin.call("command main \"Wave\"")["tick"].as_u64().unwrap();
     admin.await_row("areas", |area| area["name"] == "main" && area["tick"].as_u64() > Some(tick));

@@ -11,7 +11,7 @@ use hushnet_sim::{FactKind, FactOf, Facts, Game, World};
 use prost::Message;
 
 /// How many past checkpoint hashes a history keeps, to find where it forked from another.
-pub(super) const TRAIL: usize = 64;
+pub(super) const EARLIER_HASHES: usize = 64;
 
 /// A neighbour's history, decoded and validated.
 pub struct Transfer<G: Game> {
@@ -31,7 +31,7 @@ pub(super) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CloseR
     let read = decode_fact::<G>(fact).map_err(CloseReason::refused)?;
     match read.kind {
         FactKind::Message { .. } | FactKind::Tally(_) | FactKind::Depart => {
-            Err(CloseReason::refused("a mesh has no messages and no tallies"))
+            Err(CloseReason::refused("a mesh does not allow messages between areas, or tallies"))
         }
         _ if fact.tick >= limits::TICKS => Err(CloseReason::refused("a tick is out of range")),
         _ => Ok(read),
@@ -55,12 +55,12 @@ pub(super) fn read_transfer<G: Game>(
         || too_many_players
         || all.len() > limits::MESH_FACTS
     {
-        return Err(CloseReason::refused("a transfer is out of range"));
+        return Err(CloseReason::refused("a state transfer is out of range"));
     }
     let mut facts = Facts::default();
     for fact in &all {
         facts.insert(fact.tick, read_fact::<G>(fact)?);
     }
-    earlier_hashes.truncate(TRAIL);
+    earlier_hashes.truncate(EARLIER_HASHES);
     Ok(Transfer { world, summary, facts, sealed, earlier_hashes })
 }

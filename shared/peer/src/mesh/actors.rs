@@ -58,12 +58,12 @@ impl<G: Game> MeshActors<G> {
         let rules = settings.mesh_rules.rules;
         let machines = MeshMachines::new(supervisor.now(), settings)?;
         let links = supervisor.mailbox();
-        let exchange = supervisor.mailbox();
+        let delta_sync = supervisor.mailbox();
         let session = supervisor.mailbox();
         let repair = supervisor.mailbox();
         let router = Router {
             links: links.address(),
-            delta_sync: exchange.address(),
+            delta_sync: delta_sync.address(),
             session: session.address(),
             repair: repair.address(),
         };
@@ -73,7 +73,7 @@ impl<G: Game> MeshActors<G> {
             move |output| io.route(output)
         };
         let links = supervisor.spawn(&io.links, machines.links, router()).await;
-        supervisor.spawn(&exchange, machines.delta_sync, router()).await;
+        supervisor.spawn(&delta_sync, machines.delta_sync, router()).await;
         let repair = supervisor.spawn(&repair, machines.repair, router()).await;
         let session = supervisor.spawn_for_game(&session, machines.session, router()).await;
         supervisor.start();
@@ -96,7 +96,7 @@ impl<G: Game> MeshActors<G> {
     ) -> Result<Frame<G>, Error> {
         self.check()?;
         let frame = self.session.with(|session, now| session.frame(now, intent))?;
-        Ok(frame.expect("a mesh is entered only with its state"))
+        Ok(frame.expect("connecting to a mesh waits for the game state"))
     }
 
     pub fn stats(&self) -> Stats {
@@ -177,7 +177,7 @@ impl<G: Game> MeshIo<G> {
     async fn admit(&self, NewLink { link, reader, key, hello }: NewLink) -> Option<()> {
         if self.lobby_client.state.borrow().members.get(&key.client()).and_then(key_of) != Some(key)
         {
-            link.close(&CloseReason::refused("this key is no member's"));
+            link.close(&CloseReason::refused("this key does not belong to a member of the lobby"));
             return None;
         }
         let path = self.lobby_client.routes.path_of(&link);

@@ -15,7 +15,7 @@ const EXCLUSION_PERIOD: Duration = Duration::from_secs(2);
 impl Coordinator {
     /// Keeps a session with each standby that the Lease may name, and with the one that is wanted.
     pub(super) fn maintain_sessions(&mut self, now: Moment, index: u32, wanted: Option<&str>) {
-        let shard = self.shards.get_mut(&index).expect("only known shards are tended");
+        let shard = self.shards.get_mut(&index).expect("the shard is known");
         let needed: Vec<_> =
             shard.standbys().chain([wanted]).flatten().map(str::to_owned).collect();
         let Some(hosting) = &mut shard.hosting else { return };
@@ -38,7 +38,7 @@ impl Coordinator {
             linked && needed.contains(id)
         });
         for id in needed {
-            let hosting = self.hosting(index).expect("it was just tended");
+            let hosting = self.hosting(index).expect("this node hosts the shard, as checked above");
             let is_excluded = hosting.excluded.as_ref().is_some_and(|excluded| excluded.id == id);
             if !is_excluded
                 && !hosting.standby_sessions.contains_key(&id)
@@ -75,22 +75,22 @@ impl Coordinator {
         );
     }
 
-    pub(super) fn on_standby_ack(&mut self, now: Moment, id: &str, holding: ReplicationAck) {
+    pub(super) fn on_standby_ack(&mut self, now: Moment, id: &str, ack: ReplicationAck) {
         let found = self.shards.iter_mut().find_map(|(&index, shard)| {
             let hosting = shard.hosting.as_mut()?;
             let is_in_lease = id_of(&shard.lease.standby) == Some(id);
-            (hosting.standby_sessions.get(id)?.session == holding.session).then_some((
+            (hosting.standby_sessions.get(id)?.session == ack.session).then_some((
                 index,
                 hosting,
                 is_in_lease,
             ))
         });
         let Some((index, hosting, is_in_lease)) = found else { return };
-        if holding.refused {
+        if ack.refused {
             hosting.standby_sessions.remove(id);
             hosting.excluded = Some(Exclusion { id: id.to_owned(), until: now + EXCLUSION_PERIOD });
         } else if let Some(standby) = hosting.standby_sessions.get_mut(id) {
-            standby.acked = standby.acked.max(holding.serial.min(hosting.serial));
+            standby.acked = standby.acked.max(ack.serial.min(hosting.serial));
         }
         if is_in_lease { self.advance_all(now, index) } else { self.reconcile(now) }
     }
