@@ -171,8 +171,8 @@ impl<G: Game> ServerBuilder<G> {
     }
 
     /// How many areas may be awake. The default is 1,024.
-    pub fn max_areas(mut self, max_areas: usize) -> Self {
-        self.settings.max_areas = max_areas;
+    pub fn max_areas(mut self, most_areas: usize) -> Self {
+        self.settings.max_areas = most_areas;
         self
     }
 

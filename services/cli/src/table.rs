@@ -1,6 +1,6 @@
 //! Formats JSON objects as text tables.
 
-use ratatui::text::Span;
+use comfy_table::{Table, presets::NOTHING};
 use serde_json::Value;
 
 /// Formats a field as one line of plain text. Null, false and empty values become a dash.
@@ -29,18 +29,13 @@ pub(crate) fn cells(row: &Value, columns: &str) -> Vec<String> {
 
 /// Formats a heading and one line per row. Columns that are empty in every row are left out.
 pub(crate) fn lines(rows: &[Value], columns: &str) -> Vec<String> {
-    let mut table = vec![columns.split(' ').map(str::to_uppercase).collect::<Vec<_>>()];
-    table.extend(rows.iter().map(|row| cells(row, columns)));
-    let mut lines = vec![String::new(); table.len()];
-    let width = |text: &str| Span::raw(text).width();
-    for column in
-        (0..table[0].len()).filter(|&column| table[1..].iter().any(|row| row[column] != "-"))
-    {
-        let widest = table.iter().map(|row| width(&row[column])).max().unwrap_or(0);
-        for (line, row) in lines.iter_mut().zip(&table) {
-            line.push_str(&row[column]);
-            line.push_str(&" ".repeat(widest + 2 - width(&row[column])));
-        }
+    let has_value = |column: &&str| rows.iter().any(|row| cells(row, column) != ["-"]);
+    let columns = columns.split(' ').filter(has_value).collect::<Vec<_>>().join(" ");
+    let mut table = Table::new();
+    table.load_preset(NOTHING).set_header(columns.to_uppercase().split(' '));
+    table.add_rows(rows.iter().map(|row| cells(row, &columns)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
     }
-    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+    table.lines().map(|line| line.trim_end().to_owned()).collect()
 }

@@ -16,7 +16,8 @@ use quinn::{ClientConfig, Endpoint};
 
 use crate::{
     Forwarder, Identity, Link, Reader, Url, addresses_of, hub,
-    quic::{close_reason_of, link},
+    link::quic_link,
+    quic::{close_reason_of, halves},
     socket::{self, source_for},
     tls::{self, Pin},
 };
@@ -152,6 +153,6 @@ impl Dialer {
         let connection = connecting.map_err(io::Error::other)?.await.map_err(failed)?;
         let stream = connection.open_bi().await.map_err(failed)?;
         let owned = (self.socket.is_none().then_some(endpoint), forwarder);
-        Ok(link(connection, stream, limits::SERVER_MESSAGE_BYTES, owned))
+        Ok(quic_link(halves(connection, stream, limits::SERVER_MESSAGE_BYTES, owned)))
     }
 }

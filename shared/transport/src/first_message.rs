@@ -10,6 +10,7 @@ use rustls::sign::CertifiedKey;
 
 use crate::{
     Fingerprint, Link, Reader,
+    link::quic_link,
     quic::{self, close, key_of, read_message},
 };
 
@@ -48,8 +49,12 @@ pub(crate) async fn read_hello(incoming: Incoming, browsers: BrowserSlot) -> Opt
     let hello = read_message(&mut receive, limits::CLIENT_MESSAGE_BYTES).await;
     let hello = hello.inspect_err(|close_reason| close(&connection, close_reason)).ok()??;
     let key = key_of(connection.peer_identity()?)?;
-    let (link, reader) =
-        quic::link(connection, (send, receive), limits::CLIENT_MESSAGE_BYTES, (None, None));
+    let (link, reader) = quic_link(quic::halves(
+        connection,
+        (send, receive),
+        limits::CLIENT_MESSAGE_BYTES,
+        (None, None),
+    ));
     Some(NewLink { link, reader, key, hello })
 }
 

@@ -43,7 +43,7 @@ struct Shared {
     socket: mio::net::UdpSocket,
     udp: udp::UdpSocketState,
     table: Mutex<Table>,
-    ready_queue: Arc<ReadyQueue>,
+    ready_queue: Arc<ReadyQueue<Connection>>,
     /// Notified when a client's first packet arrives, and when a connection has ended.
     changed: Notify,
 }

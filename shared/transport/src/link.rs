@@ -6,7 +6,6 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -15,20 +14,11 @@ use hushnet_proto::CloseCode;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Receiver;
 
-use crate::{hub, pipe::Piped, quic};
+use crate::{LinkQuality, hub, piped::Piped, quic};
 
 /// The sending side of a link. None of its methods blocks.
 #[derive(Clone)]
 pub struct Link(Arc<Shared>);
-
-/// Measurements of a link, for operators.
-#[derive(Clone, Copy, Debug)]
-pub struct LinkQuality {
-    /// The estimated round-trip time.
-    pub round_trip: Duration,
-    /// Whether stream data is queuing up because the other side reads too slowly.
-    pub is_backlogged: bool,
-}
 
 struct Shared {
     backend: Backend,
@@ -68,6 +58,11 @@ pub(crate) fn link(backend: Backend, source: Source) -> (Link, Reader) {
         is_service: AtomicBool::new(false),
     }));
     (link.clone(), Reader { link, source })
+}
+
+/// Builds the two sides of a link on a connection that quinn drives.
+pub(crate) fn quic_link((sender, receiver): (quic::Sender, quic::Receiver)) -> (Link, Reader) {
+    link(Backend::Quic(Box::new(sender)), Source::Quic(Box::new(receiver)))
 }
 
 impl Link {
@@ -157,11 +152,12 @@ impl Reader {
     /// Passes the link's events to `report` until the link ends. Nothing is read while `report` is
     /// pending, which applies backpressure.
     pub async fn run<F: Future<Output = ()>>(mut self, report: impl Fn(NetEvent) -> F) {
+        let fail = |close_reason| self.link.fail(close_reason);
         let remote_reason = match (&self.link.0.backend, &mut self.source) {
             (Backend::Quic(quic), Source::Quic(receiver)) => {
-                Box::pin(receiver.run(quic, &self.link, &report)).await
+                Box::pin(receiver.run(quic, &fail, &report)).await
             }
-            (Backend::Hub(hub), Source::Hub) => hub.run(&self.link, &report).await,
+            (Backend::Hub(hub), Source::Hub) => hub.run(&fail, &report).await,
             (Backend::Piped(piped), Source::Piped(receiver)) => {
                 Box::pin(piped.run(receiver, &report)).await
             }

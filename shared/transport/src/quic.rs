@@ -16,8 +16,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Fingerprint, Forwarder, Link, LinkQuality, Reader,
-    link::{self, Backend, Source},
+    Fingerprint, Forwarder, LinkQuality,
     socket::IDLE_TIMEOUT,
     writer::{Writer, Written},
 };
@@ -47,27 +46,19 @@ pub(crate) struct Receiver {
     _forwarder: Option<Forwarder>,
 }
 
-/// Builds a link. `limit` is the longest message that the other side may send on the ordered
-/// stream. The reader keeps the endpoint and the proxy alive, if the link has its own.
-pub(crate) fn link(
+/// Builds the two halves of a link. `limit` is the longest message that the other side may send on the ordered
+/// stream. The reader keeps the endpoint and the forwarder alive, if the link has its own.
+pub(crate) fn halves(
     connection: Connection,
     (send, stream): (SendStream, RecvStream),
     limit: usize,
     (endpoint, _forwarder): (Option<Endpoint>, Option<Forwarder>),
-) -> (Link, Reader) {
+) -> (Sender, Receiver) {
     let writer = Mutex::new(Writer::new(send));
     let queued = Notify::new();
     let bulk = Mutex::new(None);
-    link::link(
-        Backend::Quic(Box::new(Sender {
-            connection,
-            writer,
-            queued,
-            bulk,
-            runtime: Handle::current(),
-        })),
-        Source::Quic(Box::new(Receiver { stream, limit, endpoint, _forwarder })),
-    )
+    let sender = Sender { connection, writer, queued, bulk, runtime: Handle::current() };
+    (sender, Receiver { stream, limit, endpoint, _forwarder })
 }
 
 impl Sender {
@@ -152,7 +143,7 @@ impl Receiver {
     pub async fn run<F: Future<Output = ()>>(
         &mut self,
         Sender { connection, writer, queued, .. }: &Sender,
-        link: &Link,
+        fail: &(dyn Fn(CloseReason) + Sync),
         report: &impl Fn(NetEvent) -> F,
     ) -> Option<CloseReason> {
         let ordered = async {
@@ -190,7 +181,7 @@ impl Receiver {
             ended = backlog => ended,
         };
         if let Err(close_reason) = ended {
-            link.fail(close_reason);
+            fail(close_reason);
         }
         match connection.closed().await {
             ConnectionError::LocallyClosed => None,

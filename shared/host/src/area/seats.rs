@@ -185,7 +185,9 @@ impl Seats {
         self.whereabouts.retain(|player, _| !self.comebacks.contains_key(player));
         let waiting = self.queue.iter().filter(|w| w.disconnected_at.is_none() && !w.comes_back);
         let here = self.members.keys().copied().chain(waiting.map(|w| w.player));
-        for player in here.filter(|&player| self.new_area(player).is_some()).collect::<Vec<_>>() {
+        for player in
+            here.filter(|&player| self.destination_of(player).is_some()).collect::<Vec<_>>()
+        {
             self.release(window, player, Some(UnseatedReason::Moved));
         }
     }
@@ -196,7 +198,7 @@ impl Seats {
         self.members.get(&player).is_none_or(|member| member.rights.covers(area))
     }
 
-    fn new_area(&self, player: PlayerId) -> Option<&AreaId> {
+    fn destination_of(&self, player: PlayerId) -> Option<&AreaId> {
         self.whereabouts.get(&player)?.as_ref()
     }
 
@@ -223,7 +225,7 @@ impl Seats {
         Request { player, name, rights, follows }: Request<'_>,
     ) {
         self.notices.remove(&player);
-        let has_moved = self.new_area(player).is_some();
+        let has_moved = self.destination_of(player).is_some();
         if has_moved && follows {
             return self.release(window, player, Some(UnseatedReason::Moved));
         }
@@ -279,7 +281,7 @@ impl Seats {
             self.changes.push(fact(tick, player, Kind::Leave(proto::Leave { moved })));
         }
         let Some(reason) = reason else { return };
-        let area = self.new_area(player).map(AreaId::to_string).unwrap_or_default();
+        let area = self.destination_of(player).map(AreaId::to_string).unwrap_or_default();
         let command_number = member.as_ref().map(|member| member.cursor);
         let unseated = proto::Unseated { reason: reason.into(), command_number, area };
         match member.filter(|member| member.cursor > 0 && member.command_tick >= window.sealed) {

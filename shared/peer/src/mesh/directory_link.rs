@@ -8,7 +8,7 @@ use hushnet_base::{
 use hushnet_proto::{
     CloseCode, Ping, ServerMessage, client_message, lobby_request, server_message::Kind,
 };
-use hushnet_transport::{DialError, Dialer, Link, Reader, Url};
+use hushnet_transport::{DialError, Dialer, Link, Reader, Url, addresses_of};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::{Instant, sleep};
@@ -22,9 +22,17 @@ const PING_INTERVAL: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_secs(1);
 
+/// Starts a task for each of the URL's directories, which keeps a link to it.
+pub(super) fn start_all(client: &Arc<LobbyClient>, url: &Url, hello: &NetAction) {
+    for (index, address) in addresses_of(url).split(',').enumerate() {
+        let task = maintain(client.clone(), index, address.to_owned(), url.clone(), hello.clone());
+        client.tasks.spawn(task);
+    }
+}
+
 /// Dials and redials the directory with this `index`, until it refuses the client for good. When
 /// the client stops, closes the client's socket.
-pub(super) async fn maintain(
+async fn maintain(
     client: Arc<LobbyClient>,
     index: usize,
     address: String,

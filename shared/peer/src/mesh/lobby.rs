@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
 use super::{
-    MeshActors, MeshSettings,
+    MeshActors, MeshSettings, directory_link,
     lobby_client::{LobbyClient, State},
 };
 use crate::{
@@ -87,7 +87,8 @@ impl<G: Game> Lobby<G> {
             return Err(Error::new(ErrorKind::Invalid, "a lobby needs a name for others to find"));
         }
         wait(async move {
-            let lobby_client = LobbyClient::start::<G>(&url, identity, &settings).await?;
+            let (lobby_client, hello) = LobbyClient::bind(G::ID, &url, identity, &settings).await?;
+            directory_link::start_all(&lobby_client, &url, &hello);
             let stop = lobby_client.stop.clone().drop_guard();
             let handle = |state: &State| {
                 state.directories.iter().find_map(|directory| directory.handle.clone())

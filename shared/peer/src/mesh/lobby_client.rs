@@ -15,12 +15,11 @@ use hushnet_proto::{
     client_message::Kind, hello::Purpose, lobby_request,
 };
 use hushnet_protocol::{admission::hello_with, check_lobby};
-use hushnet_sim::Game;
 use hushnet_transport::{Fingerprint, Identity, Link, Listener, Url, addresses_of, fingerprint_of};
 use tokio::{net::lookup_host, sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{directory_link, routes::Routes};
+use super::routes::Routes;
 
 /// The most connections on the socket. This allows for each neighbour's link and dials, and for the
 /// directories.
@@ -172,13 +171,14 @@ fn own_address(toward: IpAddr) -> Option<IpAddr> {
 }
 
 impl LobbyClient {
-    /// Binds the socket, and starts a task that keeps a link to each directory. The socket is bound
-    /// to loopback if all directories are on loopback.
-    pub async fn start<G: Game>(
+    /// Binds the socket, and returns the client with the hello that it must send to each directory.
+    /// The socket is bound to loopback if all directories are on loopback.
+    pub async fn bind(
+        game_id: &str,
         url: &Url,
         identity: Identity,
         settings: &ClientSettings,
-    ) -> Result<Arc<Self>, Error> {
+    ) -> Result<(Arc<Self>, NetAction), Error> {
         let names: Vec<_> = addresses_of(url).split(',').collect();
         let mut ips = Vec::new();
         for name in &names {
@@ -204,7 +204,7 @@ impl LobbyClient {
 
         let hello = hello_with(
             LinkId(0),
-            G::ID,
+            game_id,
             url.area(),
             Purpose::Enrol(enrol),
             [settings.ticket.clone(), String::new()],
@@ -214,17 +214,7 @@ impl LobbyClient {
         let (stop, tasks) = Default::default();
         let client =
             Arc::new(Self { identity, listener, state, routes: Routes::new(address), stop, tasks });
-        for (index, name) in names.into_iter().enumerate() {
-            let task = directory_link::maintain(
-                client.clone(),
-                index,
-                name.to_owned(),
-                url.clone(),
-                hello.clone(),
-            );
-            client.tasks.spawn(task);
-        }
-        Ok(client)
+        Ok((client, hello))
     }
 
     pub fn client(&self) -> ClientId {

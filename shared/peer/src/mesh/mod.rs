@@ -4,6 +4,7 @@ mod actors;
 mod directory_link;
 mod lobby;
 mod lobby_client;
+mod nat_traversal;
 mod routes;
 mod settings;
 

@@ -19,7 +19,7 @@ use super::{
     ready_queue::ReadyQueue,
 };
 use crate::{
-    Fingerprint, Link, LinkQuality,
+    Fingerprint, LinkQuality,
     quic::{BULK_BYTES, close_reason_of, key_of},
     writer::{Queue, STREAM_PRIORITY},
 };
@@ -27,7 +27,7 @@ use crate::{
 pub(super) struct Connection {
     pub handle: ConnectionHandle,
     pub state: Mutex<State>,
-    ready_queue: Arc<ReadyQueue>,
+    ready_queue: Arc<ReadyQueue<Connection>>,
 }
 
 pub(super) struct State {
@@ -128,7 +128,7 @@ impl Connection {
     pub fn new(
         handle: ConnectionHandle,
         quic: quinn_proto::Connection,
-        ready_queue: Arc<ReadyQueue>,
+        ready_queue: Arc<ReadyQueue<Connection>>,
     ) -> Arc<Self> {
         let state = State {
             quic,
@@ -317,7 +317,7 @@ impl Handle {
     /// closed the connection.
     pub async fn run<F: Future<Output = ()>>(
         &self,
-        link: &Link,
+        fail: &(dyn Fn(CloseReason) + Sync),
         report: &impl Fn(NetEvent) -> F,
     ) -> Option<CloseReason> {
         let mut last_channel = 0;
@@ -325,7 +325,7 @@ impl Handle {
             let event = match self.wait_for(|state| self.next_event(state, &mut last_channel)).await
             {
                 Ok(event) => event,
-                Err(ReadEnd::Violation(close_reason)) => break link.fail(close_reason),
+                Err(ReadEnd::Violation(close_reason)) => break fail(close_reason),
                 Err(ReadEnd::Closed) => break,
             };
             report(event).await;

@@ -4,27 +4,25 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::connection::Connection;
-
-pub(super) struct ReadyQueue {
-    state: Mutex<State>,
+pub(super) struct ReadyQueue<C> {
+    state: Mutex<State<C>>,
     waker: mio::Waker,
 }
 
-#[derive(Default)]
-struct State {
-    connections: Vec<Arc<Connection>>,
+struct State<C> {
+    connections: Vec<Arc<C>>,
     is_asleep: bool,
     is_hub_dropped: bool,
 }
 
-impl ReadyQueue {
+impl<C> ReadyQueue<C> {
     pub fn new(waker: mio::Waker) -> Self {
-        Self { state: Mutex::default(), waker }
+        let state = State { connections: Vec::new(), is_asleep: false, is_hub_dropped: false };
+        Self { state: Mutex::new(state), waker }
     }
 
     /// Applies `change`, and wakes the thread if it is asleep.
-    fn change(&self, change: impl FnOnce(&mut State)) {
+    fn change(&self, change: impl FnOnce(&mut State<C>)) {
         let mut state = self.state.lock();
         change(&mut state);
         if std::mem::take(&mut state.is_asleep) {
@@ -33,7 +31,7 @@ impl ReadyQueue {
         }
     }
 
-    pub fn add(&self, connection: Arc<Connection>) {
+    pub fn add(&self, connection: Arc<C>) {
         self.change(|state| state.connections.push(connection));
     }
 
@@ -43,7 +41,7 @@ impl ReadyQueue {
 
     /// Moves the queued connections to `into`, which must be empty. Returns whether the hub has
     /// been dropped.
-    pub fn take(&self, into: &mut Vec<Arc<Connection>>) -> bool {
+    pub fn take(&self, into: &mut Vec<Arc<C>>) -> bool {
         let mut state = self.state.lock();
         state.is_asleep = false;
         std::mem::swap(&mut state.connections, into);
