@@ -51,7 +51,8 @@ impl<'a, G: Game> Tick<'a, G> {
     /// The closure can copy values from the game's state:
     ///
     /// ```
-    /// # use hushnet_sim::{Game, PlayerId, Tick};
+    /// # use hushnet_base::PlayerId;
+    /// # use hushnet_sim::{Game, Tick};
     /// # struct Body { speed: i8 }
     /// fn is_pushed<G: Game<Input = i8>>(body: &Body, cx: &mut Tick<'_, G>, player: PlayerId) -> bool {
     ///     let speed = body.speed;
@@ -62,7 +63,8 @@ impl<'a, G: Game> Tick<'a, G> {
     /// But it cannot borrow from the state, because it may be called again after the tick:
     ///
     /// ```compile_fail
-    /// # use hushnet_sim::{Game, PlayerId, Tick};
+    /// # use hushnet_base::PlayerId;
+    /// # use hushnet_sim::{Game, Tick};
     /// # struct Body { speed: i8 }
     /// fn is_pushed<G: Game<Input = i8>>(body: &Body, cx: &mut Tick<'_, G>, player: PlayerId) -> bool {
     ///     let speed = &body.speed;
