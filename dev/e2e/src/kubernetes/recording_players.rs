@@ -69,9 +69,12 @@ fn probe(observations: Arc<Mutex<Observations>>) -> Probe<Yard> {
             return;
         };
         let (from, facts) = &mut *open.lock();
-        for update in updates {
+        // A host link may begin with feed batches, up to its last `Continue`. The feed leaves out
+        // inputs, so those ticks cannot be compared with the journal. Their hashes are still checked.
+        let full = updates.iter().rposition(|update| matches!(update, Update::Continue(_)));
+        for update in &updates[full.unwrap_or(0)..] {
             match update {
-                Update::Start(tick) => (*from, *facts) = (*tick, Facts::new()),
+                Update::Continue(tick) => (*from, *facts) = (*tick, Facts::new()),
                 Update::Fact(tick, fact) => insert_fact(facts, *tick, fact),
                 Update::Seal(end, _) => {
                     let observations = &mut *observations.lock();

@@ -51,6 +51,10 @@ impl S3 {
             let made =
                 web::client()?.post(format!("http://{ip}:8888/buckets/hushnet/")).send()?.status();
             ensure!(made.is_success() || made == 409, "the bucket is not made: {made}");
+            // SeaweedFS answers listings at once, but holds the first write for up to 20 s.
+            let file = format!("http://{ip}:8888/buckets/hushnet/ready");
+            let written = web::client()?.put(file).body("ready").send()?.status();
+            ensure!(written.is_success(), "the first write has failed: {written}");
             let objects = objects.clone();
             Ok(wait(async move { objects.count().await })?)
         })?;
