@@ -269,7 +269,7 @@ impl<G: Game> History<G> {
         self.facts.since(tick).filter_map(|(tick, fact)| encode_fact::<G>(tick, fact).ok())
     }
 
-    /// Encodes this history as a transfer.
+    /// Encodes the last checkpoint, the facts since, and the earlier hashes, for a peer to adopt.
     pub fn export(&self) -> Result<proto::Transfer, GameError> {
         let Checkpoint { world, summary } = self.last();
         Ok(proto::Transfer {

@@ -69,7 +69,8 @@ pub struct Session<G: Game> {
     running_since: AreaTime,
     /// The next checkpoint as it is predicted, if open hashes are enabled.
     open: Option<Claim>,
-    /// The last checkpoint that was computed a second time.
+    /// The last checkpoint that was replayed from the one before, to check this peer's own state
+    /// after a mismatch. Heartbeats carry it. It is 0 if there is none in this history.
     replayed: u64,
     /// How many transfers have been processed, whether or not they were adopted.
     transfers: u64,
@@ -265,8 +266,8 @@ impl<G: Game> Session<G> {
         Some(self.time)
     }
 
-    /// Whether a local player has a seat, now or in the final state. Such a peer backs its states
-    /// in verdicts.
+    /// Whether a local player has a seat, now or in the final state. The states of such a peer are
+    /// *backed*, which lets them win a verdict.
     fn has_seat(&self) -> bool {
         let is_final = |player| {
             self.timeline().is_some_and(|t| t.final_state().roster().seat(player).is_some())

@@ -188,7 +188,7 @@ impl Seats {
         for player in
             here.filter(|&player| self.destination_of(player).is_some()).collect::<Vec<_>>()
         {
-            self.release(window, player, Some(UnseatedReason::Moved));
+            self.unseat(window, player, Some(UnseatedReason::Moved));
         }
     }
 
@@ -227,14 +227,14 @@ impl Seats {
         self.notices.remove(&player);
         let has_moved = self.destination_of(player).is_some();
         if has_moved && follows {
-            return self.release(window, player, Some(UnseatedReason::Moved));
+            return self.unseat(window, player, Some(UnseatedReason::Moved));
         }
         let has_place =
             |other: &PlayerId| self.members.contains_key(other) || self.position(*other).is_some();
         let others = ClientId::of(player).0.players().filter(|&other| other != player);
         if rights.seats < limits::LOCAL_PLAYERS && others.filter(has_place).count() >= rights.seats
         {
-            return self.release(window, player, Some(UnseatedReason::Forbidden));
+            return self.unseat(window, player, Some(UnseatedReason::Forbidden));
         }
         if let Some(member) = self.members.get_mut(&player) {
             member.late_streak = None;
@@ -262,7 +262,7 @@ impl Seats {
         self.promote(window);
         let Some(at) = self.position(player) else { return };
         if self.members.len() + at >= self.settings.seats + self.settings.queue {
-            self.release(window, player, Some(UnseatedReason::QueueFull));
+            self.unseat(window, player, Some(UnseatedReason::QueueFull));
         } else {
             self.send_position(at);
         }
@@ -270,7 +270,7 @@ impl Seats {
 
     /// Removes a player from its seat or from the queue. The player is told only if there is a
     /// `reason`.
-    pub fn release(&mut self, window: Window, player: PlayerId, reason: Option<UnseatedReason>) {
+    pub fn unseat(&mut self, window: Window, player: PlayerId, reason: Option<UnseatedReason>) {
         self.queue.retain(|waiting| waiting.player != player);
         self.notices.remove(&player);
         let member = self.members.remove(&player);
@@ -378,7 +378,7 @@ impl Seats {
         member.late_streak = too_late.then_some(LateStreak { since, count: count + 1 });
         if too_late && count >= MIN_LATE_STREAK && window.now >= since + self.settings.late_patience
         {
-            self.release(window, player, Some(UnseatedReason::TooLate));
+            self.unseat(window, player, Some(UnseatedReason::TooLate));
         }
         Ok(())
     }
@@ -404,7 +404,7 @@ impl Seats {
                 .is_some_and(|since| since + self.settings.seat_hold <= window.now)
         });
         for player in expired.map(|(&player, _)| player).collect::<Vec<_>>() {
-            self.release(window, player, None);
+            self.unseat(window, player, None);
         }
         self.sweep_queue(window);
     }

@@ -251,7 +251,7 @@ impl Sequencer {
         let (wanted, unwanted): (Vec<_>, _) =
             (0..).zip(id.players()).partition(|(slot, _)| play.slots.contains(slot));
         for (_, player) in unwanted {
-            self.seats.release(window, player, None);
+            self.seats.unseat(window, player, None);
         }
         for (slot, player) in wanted {
             let follows = play.following.contains(&slot);
@@ -324,7 +324,7 @@ impl Sequencer {
                             Request { player, name: &client.name, rights: &client.rights, follows },
                         );
                     } else {
-                        self.seats.release(window, id.player(slot), Some(UnseatedReason::Asked));
+                        self.seats.unseat(window, id.player(slot), Some(UnseatedReason::Asked));
                     }
                 }
                 entry::Kind::Seal(_) => {
@@ -556,7 +556,7 @@ impl StateMachine for Sequencer {
                 let window = self.window(now);
                 if let Some(&id) = self.by_link.get(&link) {
                     for player in id.players() {
-                        self.seats.release(window, player, None);
+                        self.seats.unseat(window, player, None);
                     }
                 }
             }

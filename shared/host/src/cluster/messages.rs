@@ -101,8 +101,8 @@ pub enum CoordinatorOutput {
     Durable(Assignment, CallId),
     /// For the area's sequencer: seal up to the present, and stop.
     Finish(Assignment),
-    /// Stop the area if it is running, and give this reason to its links and to those that wait for
-    /// it.
+    /// Stop the area if it is running, and close its links with this reason. Clients that wait for
+    /// the area get the reason too, unless its code is `Stale`: then they request the area again.
     End(AreaId, CloseReason),
     /// This host's settings conflict with the cluster's, for this reason.
     Misconfigured(String),

@@ -55,9 +55,10 @@ struct Peer {
     outbound: Option<ReplicationLink>,
     /// The link that this host dials, on which it receives the peer's replication messages.
     persistent_link: PersistentLink,
-    /// The fragments so far of the replication message that is arriving. `received` counts all
-    /// bytes of fragments that the current link has brought.
+    /// The fragments so far of the replication message that is arriving.
     partial: BytesMut,
+    /// The bytes of all fragments that the current link has brought. Acks report this number, for
+    /// flow control.
     received: u64,
     /// When the peer last acked on the outbound link, or else when it became known.
     acked_at: Moment,

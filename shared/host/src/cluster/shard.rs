@@ -178,7 +178,8 @@ pub(super) fn id_of(pod: &Option<Pod>) -> Option<&str> {
 /// The conditions for releasing a seal.
 #[derive(Clone, Copy)]
 pub(super) struct CommitPoint {
-    /// The serial number that every possible standby has acked.
+    /// The serial number that every possible standby has acked. It is 0 if nothing may be
+    /// released, and `u64::MAX` if there is no standby to wait for.
     pub acked: u64,
     /// Whether storage must hold the seal too, because the shard may have no standby.
     pub needs_storage: bool,
@@ -205,7 +206,9 @@ impl Shard {
             .map(|standby| standby.acked);
         let acked = self.standbys().flatten().map(acked_by).chain(required).min();
         let may_lack_standby = self.standbys().any(|standby| standby.is_none());
+        // A write that gives the shard to another host may already have succeeded.
         let is_resigning = self.pending.as_ref().is_some_and(|p| p.lease.epoch != self.lease.epoch);
+        // With no standby, only a fresh Lease proves that no other host has taken the shard.
         let unfenced = may_lack_standby && fresh_term != Some(self.confirmed_term);
         CommitPoint {
             acked: if is_resigning || unfenced { 0 } else { acked.unwrap_or(u64::MAX) },

@@ -116,6 +116,7 @@ impl Registry {
     /// Picks the least loaded relay, and adds `watchers` to its load. Returns an error if that
     /// relay is full, and `None` if no relay takes watchers.
     fn reserve_relay(&mut self, now: Moment, watchers: u64) -> Option<Result<&str, CloseReason>> {
+        // A node that registers with no shards is a relay.
         let relays = self
             .nodes
             .values_mut()

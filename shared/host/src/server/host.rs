@@ -75,6 +75,9 @@ pub struct Host {
     pub(super) is_draining: bool,
     /// The shards whose awake areas still have to be listed from storage.
     unlisted: BTreeSet<u32>,
+    /// The shards that the request in flight is for. Its answer may be too old for a shard that was
+    /// taken later.
+    being_listed: BTreeSet<u32>,
     /// When storage may next be asked for that list, or `None` while a request is in flight.
     list_at: Option<Moment>,
     /// When each kind of outage was last logged.
@@ -94,6 +97,7 @@ impl Host {
             rng: Rng::new(settings.entropy),
             is_draining: false,
             unlisted: BTreeSet::new(),
+            being_listed: BTreeSet::new(),
             list_at: Some(Moment::ZERO),
             outages: BTreeMap::new(),
             sweep_at: Moment::ZERO,
@@ -247,21 +251,25 @@ impl Host {
     /// seats to hold.
     fn on_listed(&mut self, now: Moment, listing: Result<Vec<AreaId>, Error>) {
         self.list_at = Some(now + LIST_RETRY);
+        let shards = std::mem::take(&mut self.being_listed);
         match listing {
             Ok(areas) => {
-                let shards = std::mem::take(&mut self.unlisted);
                 let count = self.settings.coordinator.shards;
                 for area in areas.iter().filter(|area| shards.contains(&shard_of(area, count))) {
                     self.wake_without_client(now, area);
                 }
             }
-            Err(error) => self.log_outage(now, "storage", &error.to_string()),
+            Err(error) => {
+                self.unlisted.extend(shards);
+                self.log_outage(now, "storage", &error.to_string());
+            }
         }
     }
 
     fn sweep(&mut self, now: Moment) {
         self.sweep_at = now + SWEEP_INTERVAL;
         if !self.unlisted.is_empty() && self.list_at.take_if(|at| *at <= now).is_some() {
+            self.being_listed = std::mem::take(&mut self.unlisted);
             self.out.push_back(HostOutput::ListAwake);
         }
         for area in self.settings.kept_awake.clone() {
@@ -338,4 +346,45 @@ pub(super) struct PendingOrder {
     /// The tick of a command, once the area has scheduled it.
     pub tick: Option<u64>,
     pub is_durable: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use hushnet_proto::Pod;
+
+    use super::*;
+    use crate::{area::AreaSettings, cluster::CoordinatorSettings};
+
+    #[test]
+    fn a_shard_that_is_taken_during_a_listing_gets_a_listing_of_its_own() {
+        let mut host = Host::new(HostSettings {
+            coordinator: CoordinatorSettings {
+                game: "test/1",
+                pod: Pod::default(),
+                shards: 2,
+                fixed_shard: None,
+                origin: Duration::ZERO,
+                broadcast_delay: Duration::ZERO,
+            },
+            area: AreaSettings::default(),
+            seed: None,
+            entropy: 0,
+            kept_awake: Vec::new(),
+            max_areas: 8,
+            sleep_after: Duration::ZERO,
+            stored_areas: 0,
+            directory: None,
+        });
+        let lists_at = |host: &mut Host, now| {
+            host.sweep(now);
+            host.out.drain(..).any(|output| matches!(output, HostOutput::ListAwake))
+        };
+        host.on_shard_acquired(Moment::ZERO, 0);
+        assert!(lists_at(&mut host, Moment::ZERO));
+        host.on_shard_acquired(Moment::ZERO, 1);
+        host.on_listed(Moment::ZERO, Ok(Vec::new()));
+        assert!(lists_at(&mut host, LIST_RETRY));
+        host.on_listed(LIST_RETRY, Ok(Vec::new()));
+        assert!(!lists_at(&mut host, LIST_RETRY * 2));
+    }
 }

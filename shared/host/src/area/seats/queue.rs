@@ -88,7 +88,7 @@ impl Seats {
         let mut idle: Vec<_> = idle.map(|(&player, member)| (member.active_at, player)).collect();
         idle.sort();
         for (_, player) in idle.into_iter().take(needed) {
-            self.release(window, player, Some(UnseatedReason::Idle));
+            self.unseat(window, player, Some(UnseatedReason::Idle));
         }
     }
 

@@ -13,7 +13,7 @@ use crate::cluster::{
 };
 
 /// How long a shard's host and standby must both be silent before another host claims the shard,
-/// which loses any seals that storage lacks.
+/// which loses any seals that storage lacks. Their own Leases must have expired too.
 const BOTH_LOST_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a hand-over waits for the shard's areas to finish.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
