@@ -105,8 +105,10 @@ impl Node {
             Error::new(ErrorKind::Listen, format!("cannot listen on {}: {cause}", settings.listen))
         };
         let _runtime = runtime().enter();
-        let listener = Listener::bind(settings.listen, &identity, settings.connections)
-            .map_err(bind_failure)?;
+        let name = [&settings.advertise, &settings.internal].map(|a| a.as_deref().unwrap_or(""));
+        let listener =
+            Listener::bind(settings.listen, &identity, &name.join(" "), settings.connections)
+                .map_err(bind_failure)?;
         let mut address = listener.address().map_err(bind_failure)?;
         if address.ip().is_unspecified() {
             let loopback = Ipv4Addr::LOCALHOST.into();

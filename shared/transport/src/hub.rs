@@ -94,6 +94,7 @@ impl Hub {
     pub fn start(
         socket: UdpSocket,
         config: ServerConfig,
+        secret: &ring::hmac::Key,
     ) -> io::Result<(Arc<Self>, quinn::Endpoint)> {
         let udp = udp::UdpSocketState::new((&socket).into())?;
         let poll = mio::Poll::new()?;
@@ -101,7 +102,7 @@ impl Hub {
         poll.registry().register(&mut socket, mio::Token(0), mio::Interest::READABLE)?;
         let ready_queue =
             Arc::new(ReadyQueue::new(mio::Waker::new(poll.registry(), mio::Token(1))?));
-        let (demux, native, other) = Demux::new();
+        let (demux, native, other) = Demux::new(secret);
         let mut native_config = config.clone();
         native_config.transport_config(native_limits());
         let endpoint =

@@ -9,6 +9,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use hushnet_base::{CloseReason, HELLO_TIMEOUT};
 use quinn::{Endpoint, Incoming, ServerConfig, TransportConfig};
+use ring::hmac;
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
@@ -44,14 +45,26 @@ pub struct Listener {
 
 impl Listener {
     /// Binds a server's socket. Connections beyond `max_links` are refused.
-    pub fn bind(address: SocketAddr, identity: &Identity, max_links: usize) -> io::Result<Self> {
+    ///
+    /// `name` must be the same after a restart, and must differ between servers that share a key
+    /// and a bind address. Otherwise one server could be made to reset another's connections (RFC
+    /// 9000, section 21.11).
+    pub fn bind(
+        address: SocketAddr,
+        identity: &Identity,
+        name: &str,
+        max_links: usize,
+    ) -> io::Result<Self> {
         Self::with_limits(
             address,
             identity,
             max_links,
             socket::server_limits(),
             |socket, config| {
-                Hub::start(socket, config).map(|(hub, endpoint)| (endpoint, Some(hub)))
+                let secret =
+                    [identity.to_bytes(), format!("{} {name}", socket.local_addr()?).into()];
+                let secret = hmac::Key::new(hmac::HMAC_SHA256, &secret.concat());
+                Hub::start(socket, config, &secret).map(|(hub, endpoint)| (endpoint, Some(hub)))
             },
         )
     }

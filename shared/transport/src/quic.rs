@@ -1,6 +1,6 @@
 //! A link over a `quinn::Connection`, which quinn's own tasks drive.
 
-use std::{any::Any, future::poll_fn};
+use std::{any::Any, future::poll_fn, time::Duration};
 
 use bytes::Bytes;
 use hushnet_base::{Channel, CloseReason, NetEvent, limits};
@@ -21,6 +21,8 @@ use crate::{
     writer::{Writer, Written},
 };
 
+/// How long to wait before dialling a server that has sent a stateless reset.
+const RETRY_AFTER_RESET: Duration = Duration::from_millis(50);
 /// The most that is allocated for a message up front. The buffer then grows as data arrives, so a
 /// false length prefix cannot force a large allocation.
 const FIRST_ALLOCATION: usize = 64 << 10;
@@ -198,6 +200,14 @@ pub(crate) fn close_reason_of(error: &ConnectionError) -> CloseReason {
             CloseReason::from_text(code, &String::from_utf8_lossy(&close.reason))
         }
         ConnectionError::TimedOut => CloseReason::silent(IDLE_TIMEOUT),
+        // A reset proves that the other side is up, so there is no need to back off.
+        ConnectionError::Reset => CloseReason {
+            retry: Some(RETRY_AFTER_RESET),
+            ..CloseReason::new(
+                CloseCode::Unspecified,
+                "the other side has restarted, or has dropped the link",
+            )
+        },
         other => CloseReason::new(CloseCode::Unspecified, other),
     }
 }

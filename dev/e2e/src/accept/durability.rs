@@ -17,7 +17,7 @@ pub fn lost_state() -> Result<String> {
     let (times, figures) = losses::lose_state(20)?;
     let (median, longest) = (times[times.len() / 2], times[times.len() - 1]);
     let figures = format!("all play again after {median:.1?}, at most {longest:.1?}; {figures}");
-    ensure!(longest <= Duration::from_secs(3), "{figures}");
+    ensure!(longest <= Duration::from_secs(3), "{figures}; the times were {times:.1?}");
     Ok(figures)
 }
 

@@ -7,6 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hushnet_base::{Channel, Conditions, NetEvent};
+use hushnet_runtime::runtime;
+use hushnet_transport::{Dialer, Identity};
 use serde_json::Value;
 
 use crate::{
@@ -27,6 +30,33 @@ fn area(data: &Path, name: &str) -> Option<Value> {
 fn clients_play_on_after_restarts_that_lose_state() {
     let _data = prepare();
     hushnet_e2e::losses::lose_state(3).unwrap();
+}
+
+#[test]
+fn a_restarted_server_resets_the_links_that_it_had() {
+    let data = prepare();
+    let (server, url) = serve(data.path(), "");
+    let dialer = Dialer {
+        identity: Identity::generate(),
+        url: url.parse().unwrap(),
+        socket: None,
+        conditions: Conditions::default(),
+    };
+    let (link, reader) = runtime().block_on(dialer.dial(None)).unwrap();
+    let (sender, reasons) = std::sync::mpsc::channel();
+    runtime().spawn(reader.run(move |event| {
+        if let NetEvent::Closed(close_reason) = event {
+            sender.send(close_reason.reason).unwrap();
+        }
+        async {}
+    }));
+    drop(server);
+    let _server = serve(data.path(), "");
+    let reason = eventually(|| {
+        link.send(Channel::Datagram, vec![0; 100].into());
+        reasons.try_recv().ok()
+    });
+    assert!(reason.contains("has restarted"), "{reason}");
 }
 
 #[test]

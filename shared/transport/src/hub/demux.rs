@@ -1,7 +1,10 @@
 //! Separates native clients' packets from all others, by their connection ids.
 
+use std::sync::Arc;
+
 use quinn::{ConnectionId, ConnectionIdGenerator, EndpointConfig};
 use quinn_proto::HashedConnectionIdGenerator as Ids;
+use ring::hmac;
 
 use crate::random_number;
 
@@ -28,10 +31,18 @@ pub(super) struct Demux {
 
 impl Demux {
     /// Also returns the configurations of the native endpoint and of the other one, in that order.
-    pub fn new() -> (Self, EndpointConfig, EndpointConfig) {
-        let [native, other] = [random_number(), random_number()];
+    ///
+    /// All their keys are derived from `secret`. A server that restarts with the same secret
+    /// recognizes the ids of its old connections, and answers their packets with a stateless reset
+    /// (RFC 9000, section 10.3). So its players redial at once, and do not wait for a timeout.
+    pub fn new(secret: &hmac::Key) -> (Self, EndpointConfig, EndpointConfig) {
+        let derive = |purpose: &str| hmac::sign(secret, purpose.as_bytes());
+        let [native, other] = ["native ids", "other ids"].map(|purpose| {
+            u64::from_le_bytes(*derive(purpose).as_ref().first_chunk().expect("a tag has 32 bytes"))
+        });
+        let reset_key = Arc::new(hmac::Key::new(hmac::HMAC_SHA256, derive("resets").as_ref()));
         let config = |key: u64| {
-            let mut config = EndpointConfig::default();
+            let mut config = EndpointConfig::new(reset_key.clone());
             config.cid_generator(move || Box::new(Ids::from_key(key)));
             config
         };
@@ -60,6 +71,10 @@ impl Demux {
 mod tests {
     use super::*;
 
+    fn demux() -> Demux {
+        Demux::new(&hmac::Key::new(hmac::HMAC_SHA256, b"secret")).0
+    }
+
     fn long(id: &[u8]) -> Vec<u8> {
         [&[0xc0, 0, 0, 0, 1, id.len() as u8], id, &[0; 30]].concat()
     }
@@ -70,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_packet_goes_to_the_endpoint_that_made_its_id() {
-        let (mut demux, ..) = Demux::new();
+        let mut demux = demux();
         let (native, other) = (demux.native.generate_cid(), demux.other.generate_cid());
         for packet in [long(&initial_connection_id()), long(&native), short(&native)] {
             assert!(demux.is_native(&packet), "{packet:?}");
@@ -82,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_first_packet_that_ends_within_its_id_is_not_native() {
-        let (demux, packet) = (Demux::new().0, long(&initial_connection_id()));
+        let (demux, packet) = (demux(), long(&initial_connection_id()));
         let shortest = (0..packet.len()).find(|&length| demux.is_native(&packet[..length]));
         assert_eq!(shortest, Some(ID_LENGTH_AT + 1 + initial_connection_id().len()));
     }
