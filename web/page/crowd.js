@@ -1,10 +1,10 @@
-// What the audience does and sees beside the picture: votes, cheers and scores.
+// The audience's panels beside the game: votes, cheers and scores.
 
 import { attempt, figure, find, make, notify, resize, write } from "./dom.js";
 
 /** @import { Client, Frame, Poll, Skin } from "./types.js" */
 
-const MOST_SCORES = 8;
+const MAX_SCORES = 8;
 /** @type {Record<string, string | undefined>} */
 const REFUSALS = {
   Closed: "That poll has closed.",
@@ -18,7 +18,7 @@ export class Crowd {
   /** @type {Poll[]} */
   #polls = [];
   /**
-   * The viewer's choice in each open poll, by the area and the poll.
+   * The viewer's counted choice in each open poll of the current area, by poll id.
    * @type {Map<string, number>}
    */
   #chosen = new Map();
@@ -39,7 +39,7 @@ export class Crowd {
   }
 
   /**
-   * Takes C for a cheer and the digits for a vote. Returns whether it has taken the key.
+   * Handles C as a cheer, and a digit as a vote. Returns whether the key was used.
    * @param {string} key
    */
   press(key) {
@@ -110,12 +110,12 @@ export class Crowd {
   }
 
   /**
-   * The best few, and the viewer wherever it stands.
+   * Shows the top scores, and the viewer's own score at any rank.
    * @param {Frame} frame
    */
   #showScores(frame) {
     const all = (this.#skin.scores?.(frame) ?? []).sort((a, b) => b.points - a.points);
-    const shown = all.filter((score, place) => place < MOST_SCORES || score.own);
+    const shown = all.filter((score, place) => place < MAX_SCORES || score.own);
     find("board").hidden = shown.length === 0;
     resize(find("scores"), shown.length, () => make("li", "", make("i"), make("bdi"), make("b"))).forEach(
       (row, at) => {

@@ -1,7 +1,7 @@
 //! A frame as JavaScript gets it. `page/types.d.ts` describes each field.
 
+use hushnet_client::{Event, Stats, Status};
 use hushnet_sim::{Game, totals_of};
-use hushnet_sync::client::{Event, Stats, Status};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -97,7 +97,7 @@ impl<'a, S> Report<'a, S> {
     }
 }
 
-/// Those of a mesh never come.
+/// Converts an event to JSON. Returns `None` for events that only a mesh has, among others.
 fn describe<G: Game>(event: &Event<G>) -> Option<Value> {
     Some(match event {
         Event::Seated { .. } => json!({ "type": "seated" }),

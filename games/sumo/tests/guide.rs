@@ -1,5 +1,4 @@
-//! The guide's program, run as the guide says. Its window needs `Xvfb` and `xdotool`, and is opened
-//! only if `HUSHNET_WINDOW` is set.
+//! The guide's program, run as the guide says.
 #![allow(clippy::disallowed_methods, reason = "these tests do I/O")]
 
 use std::{
@@ -7,20 +6,18 @@ use std::{
     process::{Command, Stdio},
 };
 
-use xtask::binary::{Process, use_binary};
+use hushnet_e2e::binary::{Process, use_binary};
 
 const SUMO: &str = env!("CARGO_BIN_EXE_sumo");
 
 #[test]
 fn it_has_the_commands() {
-    xtask::packaging::try_game(SUMO.as_ref()).unwrap();
+    hushnet_e2e::packaging::try_game(SUMO.as_ref()).unwrap();
 }
 
 #[test]
+#[ignore = "needs Xvfb, xdotool and Mesa"]
 fn a_key_in_its_window_takes_a_seat() {
-    if std::env::var_os("HUSHNET_WINDOW").is_none() {
-        return;
-    }
     use_binary(SUMO);
     let ((reader, writer), mut number) = (std::io::pipe().unwrap(), String::new());
     let screen = "-displayfd 1 -nolisten tcp -noreset -screen 0 640x480x24".split(' ');

@@ -1,12 +1,11 @@
-//! Tells a wrong request from one that a node has failed to carry out. Only the first is
-//! `INVALID_ARGUMENT`, for which `hushnet admin` exits with 2.
+//! Distinguishes an invalid request from one that a node has failed to carry out. Only the former
+//! is `INVALID_ARGUMENT`, for which `hushnet admin` exits with 2.
 
-use hushnet_proto::{ExpelRequest, Report, Steer, order::Kind};
-use hushnet_sim::AreaId;
-use hushnet_sync::admission::ClientId;
+use hushnet_base::{AreaId, ClientId};
+use hushnet_proto::{AreaCall, ExpelRequest, Report, order::Kind};
 use tonic::Status;
 
-/// Finds what is wrong with an order before any node is asked.
+/// Validates an order before it is sent to any node.
 pub(crate) fn check(order: &Kind) -> Result<(), Status> {
     let checked = match order {
         Kind::Kick(target) | Kind::Ban(target) | Kind::Unban(target) => check_target(target),
@@ -14,7 +13,7 @@ pub(crate) fn check(order: &Kind) -> Result<(), Status> {
             Some(filter) if !filter.identity.is_empty() => check_identity(&filter.identity),
             _ => Ok(()),
         },
-        Kind::Steer(steer) => check_steer(steer),
+        Kind::AreaCall(call) => check_area_call(call),
         _ => Ok(()),
     };
     checked.map_err(Status::invalid_argument)
@@ -27,7 +26,7 @@ pub(crate) fn status_of(Report { error, invalid, .. }: Report) -> Status {
 
 fn check_identity(identity: &str) -> Result<(), String> {
     let message =
-        "an identity is 16 hexadecimal digits: the list of participants has it for a name";
+        "an identity is 16 hexadecimal digits: look it up by name in the list of participants";
     ClientId::parse(identity).map(drop).ok_or_else(|| message.to_owned())
 }
 
@@ -40,6 +39,6 @@ fn check_target(target: &ExpelRequest) -> Result<(), String> {
 }
 
 /// The area's host checks the rest.
-fn check_steer(steer: &Steer) -> Result<(), String> {
-    steer.area.parse::<AreaId>().map(drop).map_err(|cause| cause.to_string())
+fn check_area_call(call: &AreaCall) -> Result<(), String> {
+    call.area.parse::<AreaId>().map(drop).map_err(|cause| cause.to_string())
 }

@@ -1,46 +1,45 @@
-//! One running area's actors.
+//! The actors of one running area.
 
 use std::sync::Arc;
 
-use hushnet_actor::{Crew, Mailbox, Station, runtime};
-use hushnet_proto::{AreaInfo, Participant};
-use hushnet_service::Diary;
-use hushnet_sim::Game;
-use hushnet_sync::{
-    Closure,
-    admission::ClientId,
-    cluster::Tenure,
-    codec::Snapshot,
-    host::{AreaNews, Gate, Parts, Router, Sequencer, Snapshots},
+use hushnet_base::{ClientId, CloseReason};
+use hushnet_host::{
+    area::{AreaEvent, AreaMachines, PlayerLinks, Router, Sequencer, Snapshots},
+    cluster::Assignment,
     relay::Fanout,
-    server::HostMail,
+    server::HostInput,
 };
-use hushnet_transport::{Dialer, Lines};
+use hushnet_node::EventLog;
+use hushnet_proto::{AreaInfo, Participant};
+use hushnet_protocol::codec::EncodedSnapshot;
+use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
+use hushnet_transport::{Dialer, LinkTable};
 
-use crate::wiring::Wiring;
+use crate::area_io::AreaIo;
 
-/// Mail that may wait for an area's actors: a quarter of a second from 64 busy players.
-const MAIL_LIMIT: usize = 2048;
+/// How many inputs may be queued for an area's actors before its links stop being read. This is a
+/// quarter of a second of traffic from 64 busy players.
+const QUEUE_LIMIT: usize = 2048;
 
-/// What an area has done so far.
+/// An area's counters and gauges since it last woke.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AreaStats {
     /// The first tick that is not sealed.
     pub sealed_tick: u64,
-    /// Seats in use, with those held for a disconnected player.
+    /// Seats in use, including those held for disconnected players.
     pub players: usize,
     /// Players who wait for a seat.
     pub queued: usize,
-    /// Watchers that take the feed from this server itself.
+    /// Watchers that get the feed directly from this server.
     pub watchers: usize,
-    /// Relays that do.
+    /// Relays that get the feed directly from this server.
     pub relays: usize,
     /// Input changes in sealed ticks.
     pub input_changes: u64,
-    /// Those of them that the feed carried.
+    /// How many of those input changes the feed carried.
     pub input_changes_fed: u64,
-    /// UDP payload sent to those watchers and relays, handshakes and snapshots included.
+    /// Bytes of UDP payload sent to those watchers and relays, including handshakes and snapshots.
     pub watcher_bytes: u64,
     /// Messages that watchers sent after their hello.
     pub watcher_messages: u64,
@@ -53,90 +52,97 @@ pub struct AreaStats {
 }
 
 pub(crate) struct Area {
-    pub wiring: Arc<Wiring>,
-    crew: Crew,
-    gate: Arc<Station<Gate>>,
-    sequencer: Arc<Station<Sequencer>>,
-    relay: Arc<Station<Fanout>>,
-    snapshots: Arc<Station<Snapshots>>,
+    pub io: Arc<AreaIo>,
+    supervisor: Supervisor,
+    player_links: Arc<Driver<PlayerLinks>>,
+    sequencer: Arc<Driver<Sequencer>>,
+    relay: Arc<Driver<Fanout>>,
+    snapshots: Arc<Driver<Snapshots>>,
 }
 
 impl Area {
-    /// Spawns the actors, on the clock of their host's. They wait for [`run`](Self::run).
-    pub async fn new<G: Game>(
-        parts: Parts<G>,
-        tenure: Tenure,
-        (host_crew, host): (&Crew, Mailbox<HostMail>),
+    /// Spawns the actors, which share the host's clock. They wait for [`run`](Self::run).
+    pub async fn new(
+        machines: AreaMachines,
+        assignment: Assignment,
+        (host_supervisor, host): (&Supervisor, Mailbox<HostInput>),
         dialer: Dialer,
-        diary: Arc<Diary>,
+        event_log: Arc<EventLog>,
     ) -> Arc<Self> {
-        let crew = Crew::new(MAIL_LIMIT).await.on_clock_of(host_crew);
-        let (gate, sequencer, authority) = (crew.mailbox(), crew.mailbox(), crew.mailbox());
-        let (snapshots, office, relay) = (crew.mailbox(), crew.mailbox(), crew.mailbox());
-        let sender = tenure.clone();
+        let supervisor = Supervisor::new(QUEUE_LIMIT).await.on_clock_of(host_supervisor);
+        let player_links = supervisor.mailbox();
+        let sequencer = supervisor.mailbox();
+        let authority = supervisor.mailbox();
+        let snapshots = supervisor.mailbox();
+        let area_messages = supervisor.mailbox();
+        let relay = supervisor.mailbox();
+        let sender = assignment.clone();
         let router = Router {
-            gate: gate.address(),
+            player_links: player_links.address(),
             sequencer: sequencer.address(),
             authority: authority.address(),
             snapshots: snapshots.address(),
-            office: office.address(),
+            area_messages: area_messages.address(),
             relay: relay.address(),
-            host: Box::new(move |news| host.post(HostMail::Area(sender.clone(), news))),
+            host: Box::new(move |event| host.post(HostInput::Area(sender.clone(), event))),
         };
-        let (backpressure, lines) = (gate.clone(), Lines::default());
-        let wiring = Arc::new(Wiring { router, backpressure, lines, diary, tenure, dialer });
+        let backpressure = player_links.clone();
+        let links = LinkTable::default();
+        let io = Arc::new(AreaIo { router, backpressure, links, event_log, assignment, dialer });
         let route = || {
-            let wiring = wiring.clone();
-            move |mail| wiring.route(mail)
+            let io = io.clone();
+            move |output| io.route(output)
         };
-        let gate = crew.hire(&gate, parts.gate, route()).await;
-        let sequencer = crew.hire(&sequencer, parts.sequencer, route()).await;
-        crew.hire_for_game(&authority, parts.authority, route()).await;
-        let snapshots = crew.hire(&snapshots, parts.snapshots, route()).await;
-        crew.hire(&office, parts.office, route()).await;
-        let relay = crew.hire(&relay, parts.relay, route()).await;
-        Arc::new(Self { wiring, crew, gate, sequencer, relay, snapshots })
+        let player_links = supervisor.spawn(&player_links, machines.player_links, route()).await;
+        let sequencer = supervisor.spawn(&sequencer, machines.sequencer, route()).await;
+        supervisor.spawn_for_game(&authority, machines.authority, route()).await;
+        let snapshots = supervisor.spawn(&snapshots, machines.snapshots, route()).await;
+        supervisor.spawn(&area_messages, machines.area_messages, route()).await;
+        let route = route();
+        let relay =
+            supervisor.spawn(&relay, machines.relay, move |output| route(output.into())).await;
+        Arc::new(Self { io, supervisor, player_links, sequencer, relay, snapshots })
     }
 
     /// Starts the actors' timers. The host is told if one of them panics.
     pub fn run(self: Arc<Self>) {
-        self.crew.start();
+        self.supervisor.start();
         runtime().spawn(async move {
-            self.crew.stopped().cancelled().await;
-            if let Some(cause) = self.crew.failure() {
+            self.supervisor.stopped().cancelled().await;
+            if let Some(cause) = self.supervisor.failure() {
                 let tick = self.sequencer.read(Sequencer::counts).sealed;
                 let failure = format!("an actor failed after tick {tick}: {cause}");
-                (self.wiring.router.host)(AreaNews::Failed(failure));
+                (self.io.router.host)(AreaEvent::Failed(failure));
             }
         });
     }
 
-    pub fn stop(&self, closure: Closure) {
-        self.wiring.lines.end(closure);
-        self.crew.stop();
+    pub fn stop(&self, close_reason: CloseReason) {
+        self.io.links.close_all(close_reason);
+        self.supervisor.stop();
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> EncodedSnapshot {
         self.snapshots.read(|snapshots| snapshots.newest().clone())
     }
 
     pub fn describe(&self) -> AreaInfo {
-        let (mut area, snapshot) =
-            (self.sequencer.read(|s| s.describe(self.crew.now())), self.snapshot());
+        let mut area = self.sequencer.read(|s| s.describe(self.supervisor.now()));
+        let snapshot = self.snapshot();
         self.relay.read(|relay| relay.describe(&mut area));
-        (area.checkpoint_tick, area.checkpoint_hash) =
-            (snapshot.tick, format!("{:016x}", snapshot.hash));
+        area.checkpoint_tick = snapshot.tick;
+        area.checkpoint_hash = format!("{:016x}", snapshot.hash);
         area
     }
 
     pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
-        self.gate.read(|gate| gate.describe(client, participant));
-        self.sequencer.read(|s| s.describe_client(self.crew.now(), client, participant));
+        self.player_links.read(|player_links| player_links.describe(client, participant));
+        self.sequencer.read(|s| s.describe_client(self.supervisor.now(), client, participant));
     }
 
     pub fn stats(&self, failure: Option<String>) -> AreaStats {
-        let (counts, relay) =
-            (self.sequencer.read(Sequencer::counts), self.relay.read(Fanout::counts));
+        let counts = self.sequencer.read(Sequencer::counts);
+        let relay = self.relay.read(Fanout::counts);
         AreaStats {
             sealed_tick: counts.sealed,
             players: counts.seated,
@@ -145,10 +151,10 @@ impl Area {
             relays: relay.relays,
             input_changes: counts.input_changes,
             input_changes_fed: counts.input_changes_fed,
-            watcher_bytes: self.wiring.lines.counted_bytes(),
+            watcher_bytes: self.io.links.counted_bytes(),
             watcher_messages: relay.messages_after_join,
-            refused: relay.refused + self.gate.read(Gate::refused),
-            fast_clocks: self.gate.read(|gate| gate.fast_clocks().count()),
+            refused: relay.refused + self.player_links.read(PlayerLinks::refused),
+            fast_clocks: self.player_links.read(|player_links| player_links.fast_clocks().count()),
             failure,
         }
     }

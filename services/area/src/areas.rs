@@ -1,4 +1,5 @@
-//! The areas of one server, and the actor of the [`Host`] that says when each starts and ends.
+//! The areas of one server, and the actor for the [`Host`], which decides when each starts and
+//! stops.
 
 use std::{
     collections::BTreeMap,
@@ -6,40 +7,39 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use hushnet_actor::{Crew, Mailbox, Station};
-use hushnet_proto::{AreaInfo, CloseCode, Pod, Standby};
-use hushnet_relay::Shelves;
-use hushnet_service::Bureau;
-use hushnet_sim::{AreaId, Game};
-use hushnet_store::{Archive, Leases};
-use hushnet_sync::{
-    Closure, Moment,
-    client::Error,
-    cluster::{StewardMail, StewardSettings},
+use hushnet_base::{AreaId, CloseReason, Error, Moment};
+use hushnet_host::{
+    CallId, OrderOutcome,
+    area::AreaSettings,
+    cluster::{CoordinatorInput, CoordinatorSettings},
     directory::shard_of,
-    host::AreaSettings,
     relay::Audience,
-    server::{CallId, Host, HostMail, HostSettings, Outcome},
+    server::{Host, HostInput, HostSettings},
 };
-use hushnet_transport::{Dialer, Lines, random_number};
+use hushnet_node::NodeState;
+use hushnet_proto::{AreaInfo, CloseCode, Pod, Standby};
+use hushnet_relay::SnapshotCache;
+use hushnet_runtime::{Driver, Mailbox, Supervisor};
+use hushnet_store::{JournalStore, LeaseStore};
+use hushnet_transport::{Dialer, LinkTable, random_number};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::{ServerBuilder, area::Area, recording::Tape, storage::OwnLeases};
+use crate::{ServerSettings, area::Area, recording::RecorderThread, storage::LocalLeases};
 
-/// Mail that may wait for the host before the other hosts' links do.
-const MAIL_LIMIT: usize = 8192;
+/// How many inputs may be queued for the host before the links from other hosts stop being read.
+const QUEUE_LIMIT: usize = 8192;
 
-/// How long a server that is dropped without a drain gives its areas to be stored.
-const LAST_WRITES: Duration = Duration::from_secs(4);
+/// How long a server that stops without a drain waits for its areas to be stored.
+const FINAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// The host's answer to a visit or an order.
+/// The host's answer to a new link or an operator's order.
 pub(crate) enum Reply {
     Admitted(Arc<Area>),
     Standby(Standby),
-    Refused(Closure),
-    Answered(Outcome),
+    Refused(CloseReason),
+    Answered(OrderOutcome),
 }
 
 /// The calls that wait for the host.
@@ -49,86 +49,94 @@ struct Calls {
     waiting: BTreeMap<CallId, oneshot::Sender<Reply>>,
 }
 
-pub(crate) struct Areas<G: Game> {
-    pub plan: ServerBuilder<G>,
+pub(crate) struct Areas {
+    pub settings: ServerSettings,
     pub audience: Arc<Audience>,
-    /// Those that run, and those whose game has failed, so that operators can still look at them.
+    /// The running areas. An area whose game has failed stays here, so that operators can inspect
+    /// it.
     pub running: Mutex<BTreeMap<AreaId, Arc<Area>>>,
     calls: Mutex<Calls>,
-    pub crew: Crew,
-    pub mailbox: Mailbox<HostMail>,
-    station: OnceLock<Arc<Station<Host>>>,
-    /// The host's standing has changed.
+    pub supervisor: Supervisor,
+    pub mailbox: Mailbox<HostInput>,
+    driver: OnceLock<Arc<Driver<Host>>>,
+    /// Notified when the host's shards or their standbys change.
     pub changed: Notify,
-    pub unfit: OnceLock<String>,
+    /// How the host's settings conflict with its cluster's, once that has been detected.
+    pub misconfiguration: OnceLock<String>,
     /// The links to other hosts.
-    pub lines: Lines,
-    pub leases: Arc<dyn Leases>,
-    pub archive: Arc<dyn Archive>,
-    /// The first area's recording.
-    pub tape: Option<Arc<Tape>>,
-    pub shelves: Shelves,
+    pub links: LinkTable,
+    pub leases: Arc<dyn LeaseStore>,
+    pub archive: Arc<dyn JournalStore>,
+    /// Records the first area, if the settings ask for that.
+    pub recorder: Option<Arc<RecorderThread>>,
+    pub snapshot_cache: SnapshotCache,
     pub dialer: Dialer,
-    pub bureau: Arc<Bureau>,
+    pub node_state: Arc<NodeState>,
 }
 
-pub(crate) fn shutting_down() -> Closure {
-    Closure::new(CloseCode::ShuttingDown, "the server is shutting down")
+pub(crate) fn shutting_down() -> CloseReason {
+    CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down")
 }
 
-impl<G: Game> Areas<G> {
-    /// Starts its host.
+impl Areas {
+    /// Builds the [`Host`] and starts its actor.
     pub async fn open(
-        plan: ServerBuilder<G>,
-        archive: Arc<dyn Archive>,
+        settings: ServerSettings,
+        archive: Arc<dyn JournalStore>,
         dialer: Dialer,
-        bureau: Arc<Bureau>,
+        node_state: Arc<NodeState>,
     ) -> Result<Arc<Self>, Error> {
-        let tape = plan.recording.as_deref().map(Tape::open).transpose()?.map(Arc::new);
-        let shared = plan.cluster.as_ref().map(|cluster| cluster.leases.clone());
-        let leases = shared.unwrap_or_else(|| Arc::new(OwnLeases::default()));
-        let (stored_areas, crew) = (archive.count().await?, Crew::new(MAIL_LIMIT).await);
+        let recorder =
+            settings.recording.as_deref().map(RecorderThread::open).transpose()?.map(Arc::new);
+        let shared = settings.cluster.as_ref().map(|cluster| cluster.leases.clone());
+        let leases = shared.unwrap_or_else(|| Arc::new(LocalLeases::default()));
+        let stored_areas = archive.count().await?;
+        let supervisor = Supervisor::new(QUEUE_LIMIT).await;
         let origin = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let start_in =
-            archive.start_time(plan.settings.start_in, origin).await?.saturating_sub(origin);
-        let name = plan.cluster.as_ref().map_or("host", |cluster| &cluster.name);
+            archive.start_time(settings.area.start_in, origin).await?.saturating_sub(origin);
+        let name = settings.cluster.as_ref().map_or("host", |cluster| &cluster.name);
         let id = format!("{name}-{:08x}", random_number() as u32);
-        let address = plan.node.advertise.clone().unwrap_or_default();
+        let address = settings.node.advertise.clone().unwrap_or_default();
         let host = Host::new(HostSettings {
-            steward: StewardSettings {
-                game: G::ID,
-                pod: Pod { id, address: bureau.address.clone(), internal: bureau.internal.clone() },
-                shards: plan.shards(),
-                alone: plan.fixed_shard(),
+            coordinator: CoordinatorSettings {
+                game: settings.game.id(),
+                pod: Pod {
+                    id,
+                    address: node_state.address.clone(),
+                    internal: node_state.internal.clone(),
+                },
+                shards: settings.shards(),
+                fixed_shard: settings.fixed_shard(),
                 origin,
-                broadcast_delay: plan.serving.broadcast_delay,
+                broadcast_delay: settings.relay.broadcast_delay,
             },
-            area: AreaSettings { address, start_in, ..plan.settings.clone() },
-            seed: plan.seed,
+            area: AreaSettings { address, start_in, ..settings.area.clone() },
+            seed: settings.seed,
             entropy: random_number(),
-            kept_awake: plan.areas.clone(),
-            most_areas: plan.most_areas,
-            sleep_after: plan.sleep_after,
+            kept_awake: settings.kept_awake.clone(),
+            max_areas: settings.max_areas,
+            sleep_after: settings.sleep_after,
             stored_areas,
-            directory: plan.directory(),
+            directory: settings.directory(),
         });
         let areas = Arc::new(Self {
-            audience: Arc::new(Audience::new(plan.serving)),
-            plan,
+            audience: Arc::new(Audience::new(settings.relay)),
+            settings,
             running: Mutex::default(),
             calls: Mutex::default(),
-            mailbox: crew.mailbox(),
-            crew,
-            station: OnceLock::new(),
+            mailbox: supervisor.mailbox(),
+            supervisor,
+            driver: OnceLock::new(),
             changed: Notify::new(),
-            unfit: OnceLock::new(),
-            lines: Lines::default(),
+            misconfiguration: OnceLock::new(),
+            links: LinkTable::default(),
             leases,
             archive,
-            tape,
-            shelves: Shelves::default(),
+            recorder,
+            snapshot_cache: SnapshotCache::default(),
             dialer,
-            bureau,
+            node_state,
         });
         let weak = Arc::downgrade(&areas);
         let route = move |output| {
@@ -136,17 +144,17 @@ impl<G: Game> Areas<G> {
                 areas.carry_out(output);
             }
         };
-        let station = areas.crew.hire(&areas.mailbox, host, route).await;
-        areas.station.get_or_init(|| station);
-        areas.crew.start();
+        let driver = areas.supervisor.spawn(&areas.mailbox, host, route).await;
+        areas.driver.get_or_init(|| driver);
+        areas.supervisor.start();
         Ok(areas)
     }
 
-    pub fn host(&self) -> &Station<Host> {
-        self.station.get().expect("it is set before anybody else has the areas")
+    pub fn host(&self) -> &Driver<Host> {
+        self.driver.get().expect("the field is set before the areas are shared")
     }
 
-    /// Brings the host a visit or an order, and waits for its reply.
+    /// Passes a new link or an order to the host through `make`, and waits for the reply.
     pub async fn call(&self, make: impl FnOnce(&mut Host, Moment, CallId)) -> Reply {
         let (sender, reply) = oneshot::channel();
         let id = {
@@ -156,11 +164,11 @@ impl<G: Game> Areas<G> {
             CallId(calls.last_id)
         };
         self.host().with(|host, now| make(host, now, id));
-        let reply = self.crew.stopped().run_until_cancelled(reply).await;
+        let reply = self.supervisor.stopped().run_until_cancelled(reply).await;
         reply.and_then(Result::ok).unwrap_or_else(|| Reply::Refused(shutting_down()))
     }
 
-    /// Returns whether anybody still waited for it.
+    /// Delivers the reply to a call, and returns whether the caller was still waiting.
     pub fn reply(&self, call: CallId, reply: Reply) -> bool {
         let sender = self.calls.lock().waiting.remove(&call);
         sender.is_some_and(|sender| sender.send(reply).is_ok())
@@ -174,58 +182,62 @@ impl<G: Game> Areas<G> {
         self.host().read(|host| host.failure(id).map(Error::to_string))
     }
 
-    /// All that are awake, and those that cannot be woken.
+    /// Describes the areas that are awake, and those that have failed.
     pub fn describe(&self) -> Vec<AreaInfo> {
-        let (hosted, running) =
-            (self.host().read(Host::standing).hosted, self.running.lock().clone());
+        let hosted = self.host().read(Host::cluster_status).hosted;
+        let running = self.running.lock().clone();
         let describe = |(id, area): (AreaId, Arc<Area>)| {
-            let lease = hosted.get(&shard_of(&id, self.plan.shards()));
+            let lease = hosted.get(&shard_of(&id, self.settings.shards()));
             let (epoch, standby) =
-                lease.filter(|_| self.plan.cluster.is_some()).cloned().unwrap_or_default();
+                lease.filter(|_| self.settings.cluster.is_some()).cloned().unwrap_or_default();
             (id, AreaInfo { epoch, standby: standby.unwrap_or_default(), ..area.describe() })
         };
         let mut areas: BTreeMap<_, _> = running.into_iter().map(describe).collect();
         self.host().read(|host| {
             for (id, error) in host.failures() {
                 let area = areas.entry(id.clone()).or_default();
-                (area.name, area.state) = (id.to_string(), "failed".to_owned());
-                (area.failure, area.seal_lag_ms) = (error.to_string(), 0);
+                area.name = id.to_string();
+                area.state = "failed".to_owned();
+                area.failure = error.to_string();
+                area.seal_lag_ms = 0;
             }
         });
         areas.into_values().collect()
     }
 
-    /// Waits until a host on its own has claimed its one shard.
+    /// Waits until a host outside a cluster has claimed its shard.
     pub async fn claimed(&self) {
-        self.host().until(|host| host.standing().hosted.first_key_value().map(drop)).await;
+        self.host().until(|host| host.cluster_status().hosted.first_key_value().map(drop)).await;
         self.publish();
     }
 
-    /// Tells the directories which shards it hosts, and forgets the failed areas of any others.
+    /// Tells the directories which shards this host has, and drops the areas of any other shard.
     fn publish(&self) {
-        let hosted = self.host().read(Host::standing).hosted.into_iter();
+        let hosted = self.host().read(Host::cluster_status).hosted.into_iter();
         let hosted: BTreeMap<_, _> = hosted.map(|(shard, (epoch, _))| (shard, epoch)).collect();
-        self.bureau.shards.send_if_modified(|shards| std::mem::replace(shards, hosted) != *shards);
+        self.node_state
+            .shards
+            .send_if_modified(|shards| std::mem::replace(shards, hosted) != *shards);
         self.host().read(|host| self.running.lock().retain(|id, _| host.hosts(id)));
     }
 
-    /// Keeps the directories up to date until it is told to stop, and then stops all areas.
-    pub async fn tend(self: Arc<Self>, stop: CancellationToken) {
+    /// Keeps the directories up to date until `stop` is cancelled, and then stops all areas.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         while stop.run_until_cancelled(self.changed.notified()).await.is_some() {
             self.publish();
         }
-        drop(tokio::time::timeout(LAST_WRITES, self.drain()).await);
-        self.crew.stop();
-        self.lines.end(shutting_down());
+        drop(tokio::time::timeout(FINAL_DRAIN_TIMEOUT, self.drain()).await);
+        self.supervisor.stop();
+        self.links.close_all(shutting_down());
         std::mem::take(&mut *self.running.lock())
             .values()
             .for_each(|area| area.stop(shutting_down()));
     }
 
-    /// Hands over or stores all areas, and waits until it has no part in any shard.
+    /// Hands over or stores all areas, and waits until the host has no role in any shard.
     pub async fn drain(&self) {
-        self.mailbox.post(HostMail::Steward(StewardMail::Drain));
+        self.mailbox.post(HostInput::Coordinator(CoordinatorInput::Drain));
         let drained = self.host().until(|host| host.is_drained().then_some(()));
-        self.crew.stopped().run_until_cancelled(drained).await;
+        self.supervisor.stopped().run_until_cancelled(drained).await;
     }
 }

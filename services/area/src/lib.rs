@@ -1,16 +1,18 @@
-//! The interest-area service: it hosts areas, wakes them when they are wanted, and lets them sleep.
+//! The area service: it hosts areas, wakes them on demand, and puts idle ones to sleep.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod area;
+mod area_io;
 mod areas;
-mod builder;
-mod errands;
-mod reception;
+mod dispatch;
+mod host_io;
+mod public;
 mod recording;
 mod server;
+mod settings;
 mod storage;
-mod wiring;
 
 pub use area::AreaStats;
-pub use builder::{Cluster, ServerBuilder, builder_on, in_cluster};
-pub use server::{Server, breakdown_of, failure_of, node_of};
+pub use public::{Server, ServerBuilder};
+pub use server::AreaServer;
+pub use settings::{Cluster, ServerSettings};

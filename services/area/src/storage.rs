@@ -1,33 +1,32 @@
-//! Where a host on its own keeps its Leases and its areas: in memory, or else in a folder.
+//! The Leases and the storage of a host outside a cluster. Leases are kept in memory, and areas in
+//! memory or in a folder.
 
 use std::{collections::BTreeMap, future::ready, path::Path, sync::Arc, time::Duration};
 
-use hushnet_sim::AreaId;
-use hushnet_store::{Archive, Folder, Leases, Pending, StartTime};
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    cluster::{Answer, Loaded, MemoryLeases, Request, Write},
-};
+use hushnet_base::{AreaId, Error, ErrorKind};
+use hushnet_host::cluster::MemoryLeases;
+use hushnet_protocol::{LeaseRequest, LeaseResponse, LoadedArea, StorageWrite};
+use hushnet_store::{Folder, JournalStore, LeaseStore, Pending, StartTime};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
-/// The most threads that wait for the disk at once. The file system merges the syncs of those that
-/// do. Each has at most one file open.
+/// The most threads that block on the disk at once. The file system merges their concurrent syncs.
+/// Each thread has at most one file open.
 const DISK_THREADS: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct OwnLeases(Mutex<MemoryLeases>);
+pub(crate) struct LocalLeases(Mutex<MemoryLeases>);
 
-impl Leases for OwnLeases {
-    fn ask<'a>(&'a self, request: &'a Request) -> Pending<'a, Answer> {
+impl LeaseStore for LocalLeases {
+    fn request<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse> {
         Box::pin(ready(self.0.lock().answer(request)))
     }
 }
 
-pub(crate) fn own_archive(
+pub(crate) fn local_archive(
     data: Option<&Path>,
     retention: Duration,
-) -> Result<Arc<dyn Archive>, Error> {
+) -> Result<Arc<dyn JournalStore>, Error> {
     let Some(data) = data else { return Ok(Arc::new(Memory::default())) };
     let folder = Arc::new(Folder::open(data, retention)?);
     Ok(Arc::new(Disk { folder, threads: Arc::new(Semaphore::new(DISK_THREADS)) }))
@@ -36,11 +35,11 @@ pub(crate) fn own_archive(
 /// Keeps each area's newest journal and its controls until the process ends.
 #[derive(Default)]
 struct Memory {
-    areas: Mutex<BTreeMap<AreaId, Loaded>>,
+    areas: Mutex<BTreeMap<AreaId, LoadedArea>>,
     start: Mutex<Option<StartTime>>,
 }
 
-impl Archive for Memory {
+impl JournalStore for Memory {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
         Box::pin(ready(Ok(self.areas.lock().len())))
     }
@@ -49,7 +48,7 @@ impl Archive for Memory {
         Box::pin(ready(Ok(Vec::new())))
     }
 
-    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Loaded, Error>> {
+    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<LoadedArea, Error>> {
         Box::pin(ready(Ok(self.areas.lock().get(area).cloned().unwrap_or_default())))
     }
 
@@ -57,20 +56,23 @@ impl Archive for Memory {
         &'a self,
         area: &'a AreaId,
         _: u64,
-        write: Write,
+        write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>> {
         let mut areas = self.areas.lock();
         match write {
-            Write::Begin { journal, .. } => {
-                areas.entry(area.clone()).or_default().saved = Some(journal);
+            StorageWrite::Begin { journal, .. } => {
+                areas.entry(area.clone()).or_default().journal = Some(journal);
             }
-            Write::Append { runs, .. } => {
-                if let Some(saved) = areas.get_mut(area).and_then(|kept| kept.saved.as_mut()) {
+            StorageWrite::Append { runs, .. } => {
+                if let Some(saved) = areas.get_mut(area).and_then(|stored| stored.journal.as_mut())
+                {
                     saved.runs.extend(runs);
                 }
             }
-            Write::Controls(controls) => areas.entry(area.clone()).or_default().controls = controls,
-            Write::Close { .. } => {}
+            StorageWrite::Controls(controls) => {
+                areas.entry(area.clone()).or_default().controls = controls
+            }
+            StorageWrite::Close { .. } => {}
         }
         Box::pin(ready(Ok(())))
     }
@@ -92,7 +94,7 @@ struct Disk {
 }
 
 fn stopped(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Stopped, format!("the disk is no longer served: {cause}"))
+    Error::new(ErrorKind::Stopped, format!("the storage task has stopped: {cause}"))
 }
 
 impl Disk {
@@ -103,7 +105,8 @@ impl Disk {
         let permit = self.threads.clone().acquire_owned().await.map_err(stopped)?;
         let folder = self.folder.clone();
         let thread = spawn_blocking(move || {
-            // The thread goes on even if this future is dropped, so the permit goes with it.
+            // The thread keeps running if this future is dropped, so the thread must own the
+            // permit.
             let _permit = permit;
             call(&folder)
         });
@@ -111,7 +114,7 @@ impl Disk {
     }
 }
 
-impl Archive for Disk {
+impl JournalStore for Disk {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
         Box::pin(self.run(|folder| Ok(folder.areas()?.len())))
     }
@@ -123,7 +126,7 @@ impl Archive for Disk {
         }))
     }
 
-    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<Loaded, Error>> {
+    fn load<'a>(&'a self, area: &'a AreaId, _: u64) -> Pending<'a, Result<LoadedArea, Error>> {
         let area = area.clone();
         Box::pin(self.run(move |folder| folder.load(&area)))
     }
@@ -132,7 +135,7 @@ impl Archive for Disk {
         &'a self,
         area: &'a AreaId,
         _: u64,
-        write: Write,
+        write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>> {
         let area = area.clone();
         Box::pin(self.run(move |folder| folder.write(&area, &write)))

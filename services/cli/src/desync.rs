@@ -1,4 +1,4 @@
-//! `desync`: what a bundle shows.
+//! `desync`: explains a desync from the bundle that a client saved.
 
 use hushnet_sim::Tools;
 use hushnet_store::bundles;
@@ -35,7 +35,7 @@ pub(crate) fn run<G: Tools>(args: &Desync) -> Outcome {
         Whose::NotOurs => "A replay here does not give the client's state.",
     });
     let Some(tick) = compared_tick else {
-        say("No state of the other side's came in time to be compared.");
+        say("The other side's state did not arrive in time to be compared.");
         return Ok(());
     };
     say(format_args!("\nAt tick {tick}:"));
@@ -43,6 +43,8 @@ pub(crate) fn run<G: Tools>(args: &Desync) -> Outcome {
         .iter()
         .map(|it| json!({ "field": it.field, "theirs": it.expected, "ours": it.found }))
         .collect();
-    table::lines(&rows, "field theirs ours").into_iter().for_each(say);
+    for line in table::lines(&rows, "field theirs ours") {
+        say(line);
+    }
     Ok(())
 }

@@ -1,17 +1,13 @@
-//! `serve`, `area`, `relay` and `directory`: they listen until they are told to stop. And their `key`.
+//! The server commands `serve`, `area`, `relay` and `directory`, and the `key` command.
 
 use std::{cell::Cell, fs, net::SocketAddr, path::Path, thread, time::Duration};
 
 use hushnet_admin::{Pages, Tokens, routes, serve_grpc, serve_metrics};
-use hushnet_area::{
-    Server, ServerBuilder, breakdown_of, builder_on, failure_of, in_cluster, node_of,
-};
-use hushnet_gateway::{Gateway, Page, Poster};
-use hushnet_loadtest::Bots;
-use hushnet_service::{Access, Node, NodeSettings};
-use hushnet_sim::{AreaId, Tools};
-use hushnet_sync::{host::AreaSettings, relay::RelaySettings};
-use hushnet_tools::first_area;
+use hushnet_area::{AreaServer, ServerSettings};
+use hushnet_base::AreaId;
+use hushnet_gateway::{EventInfo, Gateway, Page};
+use hushnet_host::{area::AreaSettings, relay::RelaySettings};
+use hushnet_node::{Access, Node, NodeSettings};
 use hushnet_transport::{Identity, addresses_of, authority_of, fingerprint_of, server_identity};
 use tokio_util::sync::CancellationToken;
 
@@ -20,17 +16,19 @@ use crate::{
     browsers::{link_to, load_page},
     cluster, data, files,
     process::{Failure, Outcome, interrupt, say},
+    server_game::ServerGame,
 };
 
-/// The port of the commands whose URL is handed out.
+/// The default port of the commands whose URL is given to clients.
 pub(crate) const PORT: u16 = 4870;
-/// Connections beyond the watchers: players, relays, and those who are being turned away.
-const RESERVE: usize = 16_384;
-/// How often the areas are checked for failure, and a signal is looked for.
+/// The connections allowed on top of the watchers, for players, relays and clients that are being
+/// refused.
+const EXTRA_CONNECTIONS: usize = 16_384;
+/// How often a server checks for a signal or a failed area.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What all four do before they listen and after.
-pub(crate) struct Run<'a> {
+/// The setup, main loop and cleanup that all server commands share.
+pub(crate) struct ServerProcess<'a> {
     args: &'a Listen,
     pub node: NodeSettings,
     tokens: Tokens,
@@ -38,7 +36,8 @@ pub(crate) struct Run<'a> {
     pub interrupted: CancellationToken,
 }
 
-impl<'a> Run<'a> {
+impl<'a> ServerProcess<'a> {
+    /// Validates the flags, loads the key and the page, and builds the node's settings.
     /// `default_data` names the data folder to use if there is no `--data`.
     pub fn prepare(
         args: &'a Listen,
@@ -87,15 +86,13 @@ impl<'a> Run<'a> {
             if listen.port() == 0 && path.exists() {
                 let text = fs::read_to_string(&path)
                     .map_err(|cause| files::failure("read", &path, cause))?;
-                listen.set_port(
-                    text.trim()
-                        .parse()
-                        .map_err(|_| files::failure("use", &path, "it holds no port"))?,
-                );
+                listen.set_port(text.trim().parse().map_err(|_| {
+                    files::failure("use", &path, "it does not contain a port number")
+                })?);
             }
         }
-        let (mut advertise, connections) =
-            (args.advertise.clone(), watchers.saturating_add(RESERVE));
+        let mut advertise = args.advertise.clone();
+        let connections = watchers.saturating_add(EXTRA_CONNECTIONS);
         if let Some((url, node)) = args.kubernetes.as_ref().zip(args.advertise_node.as_ref()) {
             advertise = Some(
                 SocketAddr::new(cluster::address_of_node(url, node, args)?, listen.port())
@@ -119,25 +116,27 @@ impl<'a> Run<'a> {
         Ok(Self { args, node, tokens, page, interrupted: interrupt()? })
     }
 
-    /// Opens the TCP ports, announces the URL, and waits for a signal or a failure. `others` are the
-    /// servers that it follows or registers with.
-    pub fn hold<G: Tools>(
+    /// Opens the TCP ports, prints the URL, and blocks until a signal, a drain or a failure.
+    /// `others` are the servers that this one follows or registers with.
+    pub fn serve_until_stopped(
         &self,
+        game_id: &'static str,
         node: &Node,
         others: Option<&String>,
-        failure: impl Fn() -> Option<String>,
+        failure: &dyn Fn() -> Option<String>,
     ) -> Outcome {
         let (url, local) = (node.url(), node.local_url());
-        node.bureau().set_awaits_tcp(true);
+        node.node_state().set_awaits_tcp(true);
         let admin = self
             .args
             .admin
             .map(|address| serve_grpc(node, address, self.tokens.clone()))
             .transpose()?;
-        let (page, advertised) = (self.page.take(), self.node.advertise.is_some());
-        let (has_page, poster) =
-            (page.is_some(), Poster { game: G::ID, advertised, others: others.cloned() });
-        let gateway = Gateway::open(node, poster, page);
+        let page = self.page.take();
+        let has_page = page.is_some();
+        let advertised = self.node.advertise.is_some();
+        let event_info = EventInfo { game: game_id, advertised, others: others.cloned() };
+        let gateway = Gateway::open(node, event_info, page);
         let http = self
             .args
             .http
@@ -148,14 +147,15 @@ impl<'a> Run<'a> {
         let beside_udp = if shares_port {
             http
         } else {
-            // The node serves all other clients meanwhile, so a port that is taken does not stop it.
+            // A TCP port that is in use is not fatal. The node serves its UDP clients, and the loop
+            // below retries.
             let warn = |error: &_| {
                 tracing::warn!(%error, "the node is not ready until its TCP port is free");
             };
             gateway.serve_beside_udp().inspect_err(warn).ok()
         };
         if beside_udp.is_some() {
-            node.bureau().set_awaits_tcp(false);
+            node.node_state().set_awaits_tcp(false);
         }
         if let Some(address) = http.or(beside_udp).filter(|_| has_page) {
             tracing::info!(link = %link_to(address), "serving the page");
@@ -175,26 +175,27 @@ impl<'a> Run<'a> {
         }
         say(url);
         while !self.interrupted.is_cancelled()
-            && !node.bureau().dismissed.is_cancelled()
+            && !node.node_state().drain_requested.is_cancelled()
             && failure().is_none()
         {
             thread::sleep(WATCH_INTERVAL);
-            if node.bureau().awaits_tcp()
+            if node.node_state().awaits_tcp()
                 && let Ok(address) = gateway.serve_beside_udp()
             {
-                node.bureau().set_awaits_tcp(false);
+                node.node_state().set_awaits_tcp(false);
                 tracing::info!(%address, "the TCP port is bound now");
             }
         }
         if let Some(data) = &self.node.data {
-            ["url", "admin", "http", "metrics"]
-                .iter()
-                .for_each(|name| drop(fs::remove_file(data.join(name))));
+            for name in ["url", "admin", "http", "metrics"] {
+                drop(fs::remove_file(data.join(name)));
+            }
         }
         failure().map_or(Ok(()), |failure| Err(Failure::run(failure)))
     }
 
-    /// What `--http` serves beside the page. Beyond loopback the port is public, so it has no metrics.
+    /// Which endpoints `--http` serves beside the page. An address other than loopback is public,
+    /// so it does not serve metrics.
     fn pages_at(&self, address: SocketAddr) -> Pages {
         if self.args.metrics.is_some() {
             Pages::Public
@@ -206,42 +207,53 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Holds a server until all areas that it keeps awake have failed.
-    fn hold_server<G: Tools>(
+    /// Like [`serve_until_stopped`](Self::serve_until_stopped), but also ends if the server has a
+    /// fatal error, or if `areas` is not empty and all of them have failed permanently.
+    fn serve_areas_until_stopped(
         &self,
-        server: &Server<G>,
+        game: &ServerGame,
+        server: &AreaServer,
         areas: &[AreaId],
         others: Option<&String>,
     ) -> Outcome {
-        self.hold::<G>(node_of(server), others, || {
-            if let Some(cause) = breakdown_of(server) {
+        self.serve_until_stopped(game.rules.id(), server.node(), others, &|| {
+            if let Some(cause) = server.fatal_error() {
                 return Some(cause);
             }
             let failures: Vec<_> =
-                areas.iter().map(|area| failure_of(server, area)).collect::<Option<_>>()?;
+                areas.iter().map(|area| server.permanent_failure(area)).collect::<Option<_>>()?;
             Some(format!("the area {} has stopped: {}", areas.first()?, failures[0]))
         })
     }
 
-    fn builder<G: Tools>(
+    fn server_settings(
         &self,
+        game: &ServerGame,
         hosting: &Hosting,
         serving: &Serving,
         bots: usize,
-    ) -> (ServerBuilder<G>, Vec<AreaId>) {
-        let builder = builder_on(self.node.clone())
-            .max_areas(hosting.max_areas)
-            .max_watchers(serving.max_watchers)
-            .writes_per_second(serving.writes_per_second)
-            .broadcast_delay(serving.broadcast_delay)
-            .seats(hosting.seats.unwrap_or(AreaSettings::default().seats + bots))
-            .idle_limit(hosting.idle_limit)
-            .start_in(hosting.start_in)
-            .sleep_after(hosting.sleep_after)
-            .retention(hosting.retention);
-        let areas =
-            if hosting.areas.is_empty() { vec![first_area::<G>()] } else { hosting.areas.clone() };
-        (areas.iter().cloned().fold(builder, ServerBuilder::area), areas)
+    ) -> ServerSettings {
+        let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = *serving;
+        let area = AreaSettings {
+            seats: hosting.seats.unwrap_or(AreaSettings::default().seats + bots),
+            idle_limit: hosting.idle_limit,
+            start_in: hosting.start_in,
+            ..AreaSettings::default()
+        };
+        let mut kept_awake = hosting.areas.clone();
+        if kept_awake.is_empty() {
+            kept_awake.push(game.first_area.clone());
+        }
+        ServerSettings {
+            node: self.node.clone(),
+            area,
+            relay: RelaySettings { watchers, writes_per_second, broadcast_delay },
+            kept_awake,
+            retention: hosting.retention,
+            sleep_after: hosting.sleep_after,
+            max_areas: hosting.max_areas,
+            ..ServerSettings::new(game.rules.clone())
+        }
     }
 }
 
@@ -258,12 +270,14 @@ pub(crate) fn key(file: &Path, ca_certificate: Option<&Path>) -> Outcome {
     Ok(())
 }
 
-pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
-    let default_data = (!args.hosting.in_memory).then(|| data::name_of(G::ID));
-    let run = Run::prepare(&args.listen, PORT, args.serving.max_watchers, default_data)?;
-    let (builder, areas) = run.builder::<G>(&args.hosting, &args.serving, args.bots.into());
-    let server = args.record.iter().fold(builder, ServerBuilder::record).start()?;
-    let mut bots = Bots::<G>::new(node_of(&server).minter().cloned());
+pub(crate) fn all_roles(game: &ServerGame, args: &Serve) -> Outcome {
+    let default_data = (!args.hosting.in_memory).then(|| data::name_of(game.rules.id()));
+    let run = ServerProcess::prepare(&args.listen, PORT, args.serving.max_watchers, default_data)?;
+    let mut settings = run.server_settings(game, &args.hosting, &args.serving, args.bots.into());
+    settings.recording.clone_from(&args.record);
+    let areas = settings.kept_awake.clone();
+    let server = AreaServer::start(settings)?;
+    let mut bots = (game.new_bots)(server.node().minter().cloned());
     let bots_areas = areas.iter().flat_map(|area| std::iter::repeat_n(area, args.bots.into()));
     for (number, area) in (1..).zip(bots_areas) {
         let identity = match &run.node.data {
@@ -272,53 +286,59 @@ pub(crate) fn all_roles<G: Tools>(args: &Serve) -> Outcome {
             }
             None => Identity::generate(),
         };
-        bots.add_as(&node_of(&server).local_url().with_area(area.clone()), identity)?;
+        bots.add(&server.node().local_url().with_area(area.clone()), identity)?;
     }
-    let outcome = run.hold_server(&server, &areas, None);
+    let outcome = run.serve_areas_until_stopped(game, &server, &areas, None);
     drop(bots);
     outcome.and(server.shutdown().map_err(Failure::from))
 }
 
-pub(crate) fn area<G: Tools>(args: &Area) -> Outcome {
+pub(crate) fn area(game: &ServerGame, args: &Area) -> Outcome {
     // A host in a cluster keeps its journals in the shared storage.
     let stores_locally = !args.hosting.in_memory && args.listen.kubernetes.is_none();
     let (index, count) = args.shard;
-    let default_data =
-        stores_locally.then(|| format!("{}-shard-{index}-of-{count}", data::name_of(G::ID)));
-    let run = Run::prepare(&args.listen, 0, args.serving.max_watchers, default_data)?;
-    let (builder, _) = run.builder::<G>(&args.hosting, &args.serving, 0);
-    let builder = builder.shard(args.shard.0, args.shard.1, &args.directory);
-    let cluster =
+    let default_data = stores_locally
+        .then(|| format!("{}-shard-{index}-of-{count}", data::name_of(game.rules.id())));
+    let run = ServerProcess::prepare(&args.listen, 0, args.serving.max_watchers, default_data)?;
+    let mut settings = run.server_settings(game, &args.hosting, &args.serving, 0);
+    (settings.shard, settings.shard_count) = args.shard;
+    settings.node.directories = Some(args.directory.clone());
+    settings.cluster =
         args.listen.kubernetes.as_ref().map(|url| cluster::join(url, args)).transpose()?;
-    let server = cluster.into_iter().fold(builder, in_cluster).start()?;
-    // A shard has other areas to serve when one fails.
-    let outcome = run.hold_server(&server, &[], Some(&args.directory));
+    let server = AreaServer::start(settings)?;
+    // No area's failure ends the process, because a shard has other areas to serve.
+    let outcome = run.serve_areas_until_stopped(game, &server, &[], Some(&args.directory));
     outcome.and(server.shutdown().map_err(Failure::from))
 }
 
-pub(crate) fn relay<G: Tools>(args: &Relay) -> Outcome {
+pub(crate) fn relay(game: &ServerGame, args: &Relay) -> Outcome {
     let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = args.serving;
-    let mut run = Run::prepare(&args.listen, 0, watchers, None)?;
+    let mut run = ServerProcess::prepare(&args.listen, 0, watchers, None)?;
     let _lock = args.listen.data.as_deref().map(hushnet_store::lock).transpose()?;
     run.node.directories.clone_from(&args.directory);
     let serving = RelaySettings { watchers, writes_per_second, broadcast_delay };
     let node =
-        hushnet_relay::start(&run.node, &first_area::<G>(), serving, args.upstream.as_deref())?;
-    let outcome = run.hold::<G>(&node, args.directory.as_ref().or(args.upstream.as_ref()), || None);
+        hushnet_relay::start(&run.node, &game.first_area, serving, args.upstream.as_deref())?;
+    let outcome = run.serve_until_stopped(
+        game.rules.id(),
+        &node,
+        args.directory.as_ref().or(args.upstream.as_ref()),
+        &|| None,
+    );
     node.shutdown();
     outcome
 }
 
-pub(crate) fn directory<G: Tools>(args: &Listen) -> Outcome {
+pub(crate) fn directory(game: &ServerGame, args: &Listen) -> Outcome {
     if args.key.is_none() && args.data.is_none() {
         return Err(Failure::usage(
             "a directory needs --data or --key, so that other servers can share its key",
         ));
     }
-    let run = Run::prepare(args, PORT, RelaySettings::default().watchers, None)?;
+    let run = ServerProcess::prepare(args, PORT, RelaySettings::default().watchers, None)?;
     let _lock = args.data.as_deref().map(hushnet_store::lock).transpose()?;
-    let node = hushnet_directory::start(&run.node, &first_area::<G>())?;
-    let outcome = run.hold::<G>(&node, None, || None);
+    let node = hushnet_directory::start(&run.node, &game.first_area)?;
+    let outcome = run.serve_until_stopped(game.rules.id(), &node, None, &|| None);
     node.shutdown();
     outcome
 }

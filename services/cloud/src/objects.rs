@@ -3,97 +3,98 @@
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hushnet_sim::AreaId;
-use hushnet_store::{Archive, Pending, format};
-use hushnet_sync::{
-    client::{Error, ErrorKind},
-    cluster::{Loaded, Write},
-    host::Saved,
-};
+use hushnet_base::{AreaId, Error};
+use hushnet_protocol::{AreaJournal, LoadedArea, StorageWrite};
+use hushnet_store::{JournalStore, Pending, format};
 use object_store::ObjectMeta;
 
 use crate::{
     bucket::{Bucket, damaged},
     controls::ControlObjects,
-    names::{AREAS, AWAKE, NEWEST, Name, Version, journals, number_of},
+    names::{
+        AREAS, AWAKE, JournalPart, NEWEST, Version, check_not_superseded, journals, number_of,
+    },
     start::start_time,
 };
 
-/// Objects of one journal that are fetched at once.
-const FETCHES: usize = 16;
+/// How many objects of one journal are fetched at once.
+const CONCURRENT_FETCHES: usize = 16;
 
 /// The journals and controls of all areas of one event.
 #[derive(Clone)]
-pub struct Objects {
+pub struct ObjectJournalStore {
     bucket: Bucket,
     controls: ControlObjects,
     retention: Duration,
 }
 
-/// Fails if the other epoch is a later one. Only a host that has lost its shard can meet one.
-pub(crate) fn yield_to(other: u64, area: &AreaId, epoch: u64) -> Result<(), Error> {
-    if other <= epoch {
-        return Ok(());
-    }
-    let cause = format!("epoch {other} has taken the area {area}, and this is {epoch}");
-    Err(Error::new(ErrorKind::Unreachable, cause))
-}
-
 /// The version of the marker that says that this journal has been begun.
-fn marker_of(journal: Name) -> Version {
+fn marker_of(journal: JournalPart) -> Version {
     Version { epoch: journal.epoch, number: journal.base }
 }
 
-impl Objects {
-    /// `retention` is how long a journal is kept once it is not needed to resume.
+impl ObjectJournalStore {
+    /// Creates a store on a bucket. `retention` is how long a journal is kept once it is not needed
+    /// to resume.
     pub fn new(bucket: Bucket, retention: Duration) -> Self {
         Self { controls: ControlObjects::new(bucket.clone()), bucket, retention }
     }
 
-    /// All that is kept of an area, oldest first. It changes nothing.
-    pub async fn read_area(&self, area: &AreaId) -> Result<Vec<Saved>, Error> {
+    /// Reads all of an area's journals, oldest first, without changing any object.
+    pub async fn read_area(&self, area: &AreaId) -> Result<Vec<AreaJournal>, Error> {
         let all = journals(&self.names(area).await?);
         stream::iter(all).then(|parts| self.read(area, parts)).try_collect().await
     }
 
-    async fn names(&self, area: &AreaId) -> Result<Vec<Name>, Error> {
-        self.bucket.list_parsed(&self.bucket.folder(AREAS, area), Name::parse).await
+    async fn names(&self, area: &AreaId) -> Result<Vec<JournalPart>, Error> {
+        self.bucket.list_parsed(&self.bucket.folder(AREAS, area), JournalPart::parse).await
     }
 
-    /// The parts of the journal that an epoch goes on from.
-    async fn newest(&self, area: &AreaId, epoch: u64) -> Result<Option<Vec<Name>>, Error> {
+    /// The parts of the newest journal, from which `epoch` continues. Fails if a later epoch wrote
+    /// it.
+    async fn newest(&self, area: &AreaId, epoch: u64) -> Result<Option<Vec<JournalPart>>, Error> {
         let parts = journals(&self.names(area).await?).pop();
-        parts.iter().try_for_each(|parts| yield_to(parts[0].epoch, area, epoch))?;
+        if let Some(parts) = &parts {
+            check_not_superseded(parts[0].epoch, area, epoch)?;
+        }
         Ok(parts)
     }
 
-    async fn read(&self, area: &AreaId, parts: Vec<Name>) -> Result<Saved, Error> {
+    async fn read(&self, area: &AreaId, parts: Vec<JournalPart>) -> Result<AreaJournal, Error> {
         let folder = &self.bucket.folder(AREAS, area);
         let (first, end) = (parts[0].path(folder), parts[parts.len() - 1].end);
-        let fetch = |name: Name| async move { self.bucket.get(&name.path(folder)).await };
-        let bytes: Vec<_> = stream::iter(parts).map(fetch).buffered(FETCHES).try_collect().await?;
-        let whole = format::parse(&bytes.concat()).and_then(|(saved, _)| match saved.end() {
-            last if last == end => Ok(saved),
+        let fetch = |name: JournalPart| async move { self.bucket.get(&name.path(folder)).await };
+        let bytes: Vec<_> =
+            stream::iter(parts).map(fetch).buffered(CONCURRENT_FETCHES).try_collect().await?;
+        let whole = format::parse(&bytes.concat()).and_then(|(journal, _)| match journal.end() {
+            last if last == end => Ok(journal),
             last => Err(format!("it ends at tick {last}, and not at {end}")),
         });
         whole.map_err(|cause| damaged(&first, cause))
     }
 
-    async fn put(&self, area: &AreaId, name: Name, bytes: Vec<u8>) -> Result<(), Error> {
+    async fn put(&self, area: &AreaId, name: JournalPart, bytes: Vec<u8>) -> Result<(), Error> {
         self.bucket.put(&name.path(&self.bucket.folder(AREAS, area)), bytes).await
     }
 
-    async fn put_whole(&self, area: &AreaId, epoch: u64, journal: &Saved) -> Result<Name, Error> {
-        let name = Name { epoch, base: journal.first_tick(), from: None, end: journal.end() };
+    async fn put_whole(
+        &self,
+        area: &AreaId,
+        epoch: u64,
+        journal: &AreaJournal,
+    ) -> Result<JournalPart, Error> {
+        let name =
+            JournalPart { epoch, base: journal.first_tick(), from: None, end: journal.end() };
         self.put(area, name, format::encode(journal)).await.map(|()| name)
     }
 
-    /// Puts a journal, and only then its marker, so that no failure looks like a rewind.
+    /// Writes a journal, and only then its marker, so that a failure in between does not look like
+    /// a removed journal.
     async fn put_newest(
         &self,
         area: &AreaId,
         epoch: u64,
-        journal: &Saved,
+        journal: &AreaJournal,
     ) -> Result<Version, Error> {
         let marker = marker_of(self.put_whole(area, epoch, journal).await?);
         self.bucket.put(&marker.path(&self.bucket.folder(NEWEST, area)), Vec::new()).await?;
@@ -119,59 +120,70 @@ impl Objects {
     }
 
     /// The epochs that have woken the area since it last slept, in ascending order.
-    async fn wakers(&self, area: &AreaId) -> Result<Vec<u64>, Error> {
+    async fn awake_epochs(&self, area: &AreaId) -> Result<Vec<u64>, Error> {
         self.bucket.list_parsed(&self.bucket.folder(AWAKE, area), number_of).await
     }
 
-    /// Puts a finished journal in one object, and removes its parts and all that has expired.
-    async fn tidy(&self, area: &AreaId, epoch: u64, journal: &Saved) -> Result<(), Error> {
-        let (whole, now) = (self.put_whole(area, epoch, journal).await?, SystemTime::now());
-        let is_spent = |object: &ObjectMeta| {
+    /// Rewrites a finished journal as one object, and deletes its parts and the journals that have
+    /// expired.
+    async fn compact(&self, area: &AreaId, epoch: u64, journal: &AreaJournal) -> Result<(), Error> {
+        let whole = self.put_whole(area, epoch, journal).await?;
+        let now = SystemTime::now();
+        let is_obsolete = |object: &ObjectMeta| {
             let age = now.duration_since(object.last_modified.into()).unwrap_or_default();
-            Name::parse(&object.location).is_some_and(|name| {
+            JournalPart::parse(&object.location).is_some_and(|name| {
                 let expired = name.base < whole.base && age >= self.retention;
                 name != whole && name.epoch <= epoch && (name.base == whole.base || expired)
             })
         };
         let objects = self.bucket.list(&self.bucket.folder(AREAS, area)).await?;
-        let spent = objects.into_iter().filter(is_spent).map(|object| object.location);
-        self.bucket.delete(spent.collect()).await?;
+        let obsolete = objects.into_iter().filter(is_obsolete).map(|object| object.location);
+        self.bucket.delete(obsolete.collect()).await?;
         self.remove_markers(area, |marker| *marker < marker_of(whole)).await
     }
 
-    /// Everything of [`Loaded`] but the controls.
-    async fn load_journal(&self, area: &AreaId, epoch: u64) -> Result<Loaded, Error> {
+    /// Everything of [`LoadedArea`] but the controls.
+    async fn load_journal(&self, area: &AreaId, epoch: u64) -> Result<LoadedArea, Error> {
         // A marker is put after its journal, so it must be read before the journals are listed.
         let marker = self.markers(area).await?.pop();
-        let without_journal = Loaded { rewound: marker.is_some(), ..Loaded::default() };
+        let without_journal = LoadedArea { rewound: marker.is_some(), ..LoadedArea::default() };
         if self.newest(area, epoch).await?.is_none() {
             return Ok(without_journal);
         }
-        // Of two epochs that wake it at once, at least one sees the other's mark. The journal
-        // is read after that, since an older epoch may have gone on with it until now.
+        // Write the mark before listing, so that of two epochs that wake the area at once, at least
+        // one sees the other's mark. Read the journal afterwards, because an older epoch may have
+        // appended to it until now.
         self.mark_awake(area, epoch).await?;
-        let wakers = self.wakers(area).await?;
-        wakers.iter().try_for_each(|&waker| yield_to(waker, area, epoch))?;
+        let awake_epochs = self.awake_epochs(area).await?;
+        awake_epochs
+            .iter()
+            .try_for_each(|&awake_epoch| check_not_superseded(awake_epoch, area, epoch))?;
         let Some(parts) = self.newest(area, epoch).await? else { return Ok(without_journal) };
-        let (whole, woken_in) = (parts[0], wakers.into_iter().find(|&waker| waker < epoch));
-        Ok(Loaded {
-            saved: Some(self.read(area, parts).await?),
+        let whole = parts[0];
+        let woken_in = awake_epochs.into_iter().find(|&awake_epoch| awake_epoch < epoch);
+        Ok(LoadedArea {
+            journal: Some(self.read(area, parts).await?),
             left_open_in: woken_in.map(|woken| woken.max(whole.epoch)),
             rewound: marker.is_some_and(|marker| marker > marker_of(whole)),
-            ..Loaded::default()
+            ..LoadedArea::default()
         })
     }
 
     /// Begins the first journal since the area was woken or taken over.
-    async fn begin_first(&self, area: &AreaId, epoch: u64, journal: &Saved) -> Result<(), Error> {
+    async fn begin_first(
+        &self,
+        area: &AreaId,
+        epoch: u64,
+        journal: &AreaJournal,
+    ) -> Result<(), Error> {
         let (newest, (), (), names) = tokio::try_join!(
             self.put_newest(area, epoch, journal),
             self.mark_awake(area, epoch),
             self.controls.fence(area, epoch),
             self.names(area),
         )?;
-        // After a rewind within one epoch, objects of the history that was given up may be left.
-        // They would be taken for a newer journal, or for the rest of this one.
+        // After a rewind within one epoch, objects of the abandoned history may remain. They would
+        // be mistaken for a newer journal, or for the rest of this one.
         let (base, end) = (journal.first_tick(), journal.end());
         let stale = names.into_iter().filter(|name| {
             name.epoch == epoch && (name.base > base || (name.base == base && name.end > end))
@@ -183,13 +195,16 @@ impl Objects {
 
     async fn close(&self, area: &AreaId, epoch: u64, asleep: bool) -> Result<(), Error> {
         let folder = self.bucket.folder(AWAKE, area);
-        let wakers = self.wakers(area).await?.into_iter();
-        let over = wakers.filter(|&waker| waker < epoch || (waker == epoch && asleep));
-        self.bucket.delete(over.map(|waker| folder.clone().join(waker.to_string())).collect()).await
+        let awake_epochs = self.awake_epochs(area).await?.into_iter();
+        let ended = awake_epochs
+            .filter(|&awake_epoch| awake_epoch < epoch || (awake_epoch == epoch && asleep));
+        self.bucket
+            .delete(ended.map(|awake_epoch| folder.clone().join(awake_epoch.to_string())).collect())
+            .await
     }
 }
 
-impl Archive for Objects {
+impl JournalStore for ObjectJournalStore {
     fn count(&self) -> Pending<'_, Result<usize, Error>> {
         Box::pin(self.bucket.count_folders(AREAS))
     }
@@ -201,11 +216,11 @@ impl Archive for Objects {
         })
     }
 
-    fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<Loaded, Error>> {
+    fn load<'a>(&'a self, area: &'a AreaId, epoch: u64) -> Pending<'a, Result<LoadedArea, Error>> {
         Box::pin(async move {
             let loaded = self.load_journal(area, epoch).await?;
-            let controls = self.controls.load(area, epoch, loaded.saved.is_some()).await?;
-            Ok(Loaded { controls, ..loaded })
+            let controls = self.controls.load(area, epoch, loaded.journal.is_some()).await?;
+            Ok(LoadedArea { controls, ..loaded })
         })
     }
 
@@ -213,29 +228,32 @@ impl Archive for Objects {
         &'a self,
         area: &'a AreaId,
         epoch: u64,
-        write: Write,
+        write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>> {
         Box::pin(async move {
             match write {
-                Write::Begin { journal, finished: None } => {
+                StorageWrite::Begin { journal, finished: None } => {
                     self.begin_first(area, epoch, &journal).await
                 }
-                Write::Begin { journal, finished: Some(finished) } => {
+                StorageWrite::Begin { journal, finished: Some(finished) } => {
                     self.put_newest(area, epoch, &journal).await?;
-                    // Seals may be waiting for the next write. Its parts are as good if this fails.
+                    // Compact in the background, because seals may be waiting for the next write.
+                    // If compaction fails, the journal can still be read from its parts.
                     let (objects, area) = (self.clone(), area.clone());
-                    tokio::spawn(async move { objects.tidy(&area, epoch, &finished).await });
+                    tokio::spawn(async move { objects.compact(&area, epoch, &finished).await });
                     Ok(())
                 }
-                Write::Append { base, from, runs } => {
+                StorageWrite::Append { base, from, runs } => {
                     let end = runs.last().map_or(from, |run| run.end);
-                    let name = Name { epoch, base, from: Some(from), end };
+                    let name = JournalPart { epoch, base, from: Some(from), end };
                     self.put(area, name, format::records(&runs)).await
                 }
-                Write::Controls(controls) => self.controls.write(area, epoch, &controls).await,
-                Write::Close { finished, asleep } => {
+                StorageWrite::Controls(controls) => {
+                    self.controls.write(area, epoch, &controls).await
+                }
+                StorageWrite::Close { finished, asleep } => {
                     if let Some(journal) = finished {
-                        self.tidy(area, epoch, &journal).await?;
+                        self.compact(area, epoch, &journal).await?;
                     }
                     self.close(area, epoch, asleep).await
                 }

@@ -1,44 +1,47 @@
-//! One area on a relay: two actors, and the mail between them and their links.
+//! One area on a relay: the uplink and fan-out actors, and the routing between them and their
+//! links.
 
 use std::sync::Arc;
 
-use hushnet_actor::{Crew, Mailbox, Station, runtime};
+use hushnet_base::{AreaId, CloseReason, IoRequest, LinkId};
+use hushnet_host::relay::{self, Fanout, FanoutInput, RelayOutput, Router, Uplink};
+use hushnet_node::{EventLog, IncomingLink};
 use hushnet_proto::AreaInfo;
-use hushnet_service::{Diary, Visitor};
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    Closure, Io, LinkId,
-    host::Mail,
-    relay::{self, Fanout, FanoutMail, Router, Uplink},
-};
-use hushnet_transport::{Dialer, Dialled, Lines};
+use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
+use hushnet_transport::{DialEvent, Dialer, LinkTable};
 
-/// Mail that may wait for a feed's actors.
-pub(crate) const MAIL_LIMIT: usize = 2048;
+/// How many messages may wait for a feed's actors before its links stop reading.
+pub(crate) const MAILBOX_LIMIT: usize = 2048;
 
-/// Hands a watcher or a relay to a fan-out, and feeds that its events until it ends.
-pub(crate) async fn serve_feed(lines: &Lines, fanout: &Mailbox<FanoutMail>, visitor: Visitor) {
-    if let Some(id) = lines.accept(visitor.link, true) {
+/// Attaches a watcher or a downstream relay to a fan-out, and forwards the link's events until it
+/// ends.
+pub(crate) async fn serve_feed(
+    links: &LinkTable,
+    fanout: &Mailbox<FanoutInput>,
+    incoming: IncomingLink,
+) {
+    if let Some(id) = links.accept(incoming.link, true) {
         fanout.ready().await;
-        relay::open(&fanout.address(), id, visitor.visit);
-        lines.run(id, visitor.reader, |event| fanout.deliver(FanoutMail::Net(id, event))).await;
+        relay::open(&fanout.address(), id, incoming.request);
+        links.run(id, incoming.reader, |event| fanout.deliver(FanoutInput::Net(id, event))).await;
     }
 }
 
-pub(crate) struct Wiring {
-    pub lines: Lines,
-    pub fanout: Mailbox<FanoutMail>,
+/// Carries out the I/O that a feed's actors ask for.
+pub(crate) struct FeedIo {
+    pub links: LinkTable,
+    pub fanout: Mailbox<FanoutInput>,
     router: Router,
     dialer: Dialer,
     area: AreaId,
-    diary: Arc<Diary>,
+    event_log: Arc<EventLog>,
 }
 
 pub(crate) struct Feed {
-    pub wiring: Arc<Wiring>,
-    crew: Crew,
-    uplink: Arc<Station<Uplink>>,
-    fanout: Arc<Station<Fanout>>,
+    pub io: Arc<FeedIo>,
+    supervisor: Supervisor,
+    uplink: Arc<Driver<Uplink>>,
+    fanout: Arc<Driver<Fanout>>,
 }
 
 impl Feed {
@@ -46,54 +49,61 @@ impl Feed {
         uplink: Uplink,
         fanout: Fanout,
         dialer: Dialer,
-        (area, diary): (AreaId, Arc<Diary>),
+        area: AreaId,
+        event_log: Arc<EventLog>,
     ) -> Self {
-        let crew = Crew::new(MAIL_LIMIT).await;
-        let (lines, own, above) = (Lines::default(), crew.mailbox(), crew.mailbox());
-        let router = Router { fanout: own.address(), uplink: above.address() };
-        let wiring = Arc::new(Wiring { lines, fanout: own, router, dialer, area, diary });
-        let (down, up) = (wiring.clone(), wiring.clone());
-        let fanout = crew.hire(&wiring.fanout, fanout, move |mail| down.route(mail)).await;
-        let uplink = crew.hire(&above, uplink, move |mail| up.route(mail)).await;
-        crew.start();
-        Self { wiring, crew, uplink, fanout }
+        let supervisor = Supervisor::new(MAILBOX_LIMIT).await;
+        let links = LinkTable::default();
+        let fanout_mailbox = supervisor.mailbox();
+        let uplink_mailbox = supervisor.mailbox();
+        let router = Router { fanout: fanout_mailbox.address(), uplink: uplink_mailbox.address() };
+        let io =
+            Arc::new(FeedIo { links, fanout: fanout_mailbox, router, dialer, area, event_log });
+        let (fanout_io, uplink_io) = (io.clone(), io.clone());
+        let fanout =
+            supervisor.spawn(&io.fanout, fanout, move |output| fanout_io.route(output)).await;
+        let uplink =
+            supervisor.spawn(&uplink_mailbox, uplink, move |output| uplink_io.route(output)).await;
+        supervisor.start();
+        Self { io, supervisor, uplink, fanout }
     }
 
     pub fn describe(&self) -> AreaInfo {
-        let mut area = AreaInfo { name: self.wiring.area.to_string(), ..AreaInfo::default() };
+        let mut area = AreaInfo { name: self.io.area.to_string(), ..AreaInfo::default() };
         self.fanout.read(|fanout| fanout.describe(&mut area));
         area
     }
 
-    /// Waits until the host refuses this area for good, or an actor fails.
-    pub async fn refusal(&self) -> Closure {
+    /// Waits until the host refuses this area permanently, or an actor fails.
+    pub async fn refusal(&self) -> CloseReason {
         let refused = self.uplink.until(|uplink| uplink.refusal().cloned());
-        self.crew.stopped().run_until_cancelled(refused).await.unwrap_or_else(|| {
-            tracing::error!(failure = self.crew.failure(), "a feed has stopped");
-            Closure::new(hushnet_proto::CloseCode::Unavailable, "the relay's feed has stopped")
+        self.supervisor.stopped().run_until_cancelled(refused).await.unwrap_or_else(|| {
+            tracing::error!(failure = self.supervisor.failure(), "a feed has stopped");
+            CloseReason::new(hushnet_proto::CloseCode::Unavailable, "the relay's feed has stopped")
         })
     }
 }
 
-impl Wiring {
-    fn route(self: &Arc<Self>, mail: Mail) {
-        match self.router.route(mail) {
-            Some(Io::Note(event)) => self.diary.note(self.area.as_str(), *event),
-            Some(Io::Net(action)) => self.lines.act(action),
-            Some(Io::Dial(id, address)) => self.dial(id, address),
+impl FeedIo {
+    fn route(self: &Arc<Self>, output: RelayOutput) {
+        match self.router.route(output) {
+            Some(IoRequest::LogEvent(event)) => self.event_log.record(self.area.as_str(), *event),
+            Some(IoRequest::Net(action)) => self.links.act(action),
+            Some(IoRequest::Dial(id, address)) => self.dial(id, address),
             None => {}
         }
     }
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
-        let (wiring, planned) = (self.clone(), self.lines.plan(id));
+        let io = self.clone();
+        let cancel = self.links.register_dial(id);
         runtime().spawn(async move {
-            let wiring = &wiring;
-            let report = |news: Dialled| async move {
-                wiring.fanout.ready().await;
-                wiring.router.dialled(id, news.into_event());
+            let io = &io;
+            let report = |event: DialEvent| async move {
+                io.fanout.ready().await;
+                io.router.dialled(id, event.into_event());
             };
-            wiring.lines.dial((id, planned), &wiring.dialer, address, report).await;
+            io.links.dial((id, cancel), &io.dialer, address, report).await;
         });
     }
 }

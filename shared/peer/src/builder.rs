@@ -1,4 +1,4 @@
-//! A peer's settings, and the wait for its first state.
+//! The builder that configures and connects a [`Peer`].
 
 use std::{
     marker::PhantomData,
@@ -6,12 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_actor::wait;
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    Conditions,
-    client::{Error, ErrorKind, InputDelay, Mail, Session, Settings, Ticket, holder_of},
-};
+use hushnet_base::{Conditions, Error, ErrorKind};
+use hushnet_client::{ClientSettings, InputDelay, hosted::Session};
+use hushnet_protocol::{Ticket, holder_of};
+use hushnet_runtime::wait;
+use hushnet_sim::Game;
 use hushnet_transport::{
     Dialer, Identity, SharedSocket, Url, addresses_of, fingerprint_of, random_number,
 };
@@ -19,23 +18,16 @@ use tokio::time::timeout;
 
 use crate::{
     Lobby, Peer,
-    bundler::Bundler,
-    hosted::{Actors, Hosted, Kit},
-    peer::Mode,
+    bundle_writer::BundleWriter,
+    hosted::{Actors, Hosted, PeerResources, Probe},
+    peer::{Mode, SNAPSHOT_TIMEOUT},
 };
 
-/// How long the first snapshot may take once the server has answered: the longest broadcast delay,
-/// and the largest snapshot at 1 MB/s.
-pub(crate) const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(364);
-
-/// Is shown all mail of a peer's parts, with its area.
-pub type Probe<G> = Arc<dyn Fn(&AreaId, &Mail<G>) + Send + Sync>;
-
-/// What a load test adds to a peer.
+/// Extra options for a peer in a load test or a benchmark.
 pub struct Harness<G: Game> {
     /// A socket to share with other peers.
     pub socket: Option<SharedSocket>,
-    /// Its measurements.
+    /// A callback that observes the peer's internal messages.
     pub probe: Option<Probe<G>>,
 }
 
@@ -53,8 +45,20 @@ pub struct PeerBuilder<G: Game> {
     open_hashes: bool,
     timeout: Duration,
     conditions: Conditions,
-    bundler: Bundler,
+    bundle_writer: BundleWriter,
     game: PhantomData<fn() -> G>,
+}
+
+impl<G: Game> Peer<G> {
+    /// Connects with the default settings, and blocks until the game's state has arrived.
+    pub fn connect(url: &Url) -> Result<Self, Error> {
+        Self::builder(url).connect()
+    }
+
+    /// Creates a builder for a peer that will join `url`.
+    pub fn builder(url: &Url) -> PeerBuilder<G> {
+        PeerBuilder::new(url.clone())
+    }
 }
 
 impl<G: Game> PeerBuilder<G> {
@@ -66,27 +70,29 @@ impl<G: Game> PeerBuilder<G> {
             name: String::new(),
             local_players: 1,
             input_delay: None,
-            passive_after: Settings::PASSIVE_AFTER,
+            passive_after: ClientSettings::PASSIVE_AFTER,
             to_play: false,
             open_hashes: false,
             timeout: Duration::from_secs(5),
             conditions: Conditions::default(),
-            bundler: Bundler::default(),
+            bundle_writer: BundleWriter::default(),
             game: PhantomData,
         }
     }
 
-    /// Who this peer is. Store it to be the same player after a restart. The default is a new one.
+    /// Sets the peer's identity. Store the identity to be the same player after a restart. By
+    /// default, a new one is generated.
     pub fn identity(self, identity: Identity) -> Self {
         Self { identity: Some(identity), ..self }
     }
 
-    /// What it shows at an event that has tickets. In hosted play the ticket's subject is then who it is.
+    /// Sets the ticket to present to servers that require one. In hosted play, the ticket's subject
+    /// then replaces the identity as the source of the player's id.
     pub fn ticket(self, ticket: Ticket) -> Self {
         Self { ticket: Some(ticket), ..self }
     }
 
-    /// What the game is told that its players are called: up to 32 bytes.
+    /// Sets the name that the game sees for this peer's players, of up to 32 bytes.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
@@ -96,7 +102,8 @@ impl<G: Game> PeerBuilder<G> {
         Self { local_players, ..self }
     }
 
-    /// How many ticks ahead intents apply. The default is 0, and more only while they come late.
+    /// How many ticks after its frame an intent applies. By default the delay is 0, and grows only
+    /// while inputs would arrive late.
     pub fn input_delay(self, input_delay: InputDelay) -> Self {
         Self { input_delay: Some(input_delay), ..self }
     }
@@ -106,8 +113,8 @@ impl<G: Game> PeerBuilder<G> {
         Self { passive_after, ..self }
     }
 
-    /// Says that it comes to play. If there is no room to watch, [`connect`](Self::connect) then
-    /// asks for seats, and waits its turn for them, instead of failing.
+    /// Declares that the peer intends to play. If the server has no room for another watcher,
+    /// [`connect`](Self::connect) then requests seats and waits in the queue, instead of failing.
     pub fn comes_to_play(self, to_play: bool) -> Self {
         Self { to_play, ..self }
     }
@@ -117,28 +124,31 @@ impl<G: Game> PeerBuilder<G> {
         Self { timeout, ..self }
     }
 
-    /// Adds a round trip, jitter, and a share of lost packets from 0 to 1, to try a game on a
-    /// worse network than the real one.
+    /// Adds round-trip time, jitter and packet loss (from 0 to 1), to test a game on a worse
+    /// network than the real one.
     pub fn condition_link(self, rtt: Duration, jitter: Duration, loss: f64) -> Self {
         Self { conditions: Conditions { rtt, jitter, loss }, ..self }
     }
 
-    /// Saves the evidence of a desync in this folder, for the command `desync`: at most one bundle a
-    /// minute, and 16 in the folder. [`Peer::frame`] writes it, and gives an `Event::Bundled`. A hosted
-    /// peer then keeps one more copy of the state.
+    /// Saves a bundle with the evidence of each desync in this folder, for the `desync` command. At
+    /// most one bundle is saved a minute, and the folder holds at most 16.
+    ///
+    /// [`Peer::frame`] writes the bundle, and reports it as an `Event::Bundled`. With this option,
+    /// a hosted peer keeps one more copy of the state.
     pub fn desync_bundles(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
-        self.bundler.folder = Some(folder.into());
+        self.bundle_writer.folder = Some(folder.into());
         self
     }
 
-    /// In a mesh, also compares checkpoints that are not final yet, with neighbours who do the same.
-    /// It finds non-determinism a little sooner, for one more hash of the state each second.
+    /// In a mesh, also compares checkpoints that are not final yet, with neighbours that enable
+    /// this too. This detects non-determinism a little sooner, at the cost of hashing the state
+    /// once more each second.
     pub fn open_hashes(self, open_hashes: bool) -> Self {
         Self { open_hashes, ..self }
     }
 
-    /// Registers the name with the URL's directories, to find others for a game with no host. It
-    /// blocks until one of them has answered.
+    /// Registers the peer's name with the URL's directories, to find other players for a game with
+    /// no host. Blocks until one directory has answered.
     pub fn lobby(self) -> Result<Lobby<G>, Error> {
         if !self.conditions.is_perfect() {
             return Err(Error::new(
@@ -147,35 +157,42 @@ impl<G: Game> PeerBuilder<G> {
             ));
         }
         let (settings, identity) = self.settings(InputDelay::for_mesh())?;
-        // The peers of a mesh know each other by their keys alone.
-        let settings = Settings { client: fingerprint_of(&identity).client(), ..settings };
-        Lobby::connect(self.url, identity, settings, (self.open_hashes, self.bundler), self.timeout)
+        // Mesh peers identify each other by their keys, so a ticket's subject does not apply.
+        let settings = ClientSettings { client: fingerprint_of(&identity).client(), ..settings };
+        Lobby::connect(
+            self.url,
+            identity,
+            settings,
+            self.open_hashes,
+            self.bundle_writer,
+            self.timeout,
+        )
     }
 
-    fn settings(&self, default_delay: InputDelay) -> Result<(Settings, Identity), Error> {
+    fn settings(&self, default_delay: InputDelay) -> Result<(ClientSettings, Identity), Error> {
         let identity = self.identity.clone().unwrap_or_else(Identity::generate);
         let own = || (fingerprint_of(&identity).client(), String::new());
         let (client, ticket) = self.ticket.as_ref().map_or_else(own, holder_of);
-        let settings = Settings {
+        let settings = ClientSettings {
             ticket,
             name: self.name.clone(),
             local_players: self.local_players,
             input_delay: self.input_delay.unwrap_or(default_delay),
             passive_after: self.passive_after,
-            keeps_evidence: self.bundler.folder.is_some(),
-            ..Settings::new(self.url.area().clone(), client, random_number())
+            keeps_evidence: self.bundle_writer.folder.is_some(),
+            ..ClientSettings::new(self.url.area().clone(), client, random_number())
         };
         settings.validate()?;
         Ok((settings, identity))
     }
 
-    /// Connects, and blocks until the game's state is here. The peer starts out watching.
+    /// Connects, and blocks until the game's state has arrived. The peer starts out watching.
     pub fn connect(self) -> Result<Peer<G>, Error> {
         wait(connect(self, Harness { socket: None, probe: None }))
     }
 }
 
-/// [`PeerBuilder::connect`], for code on the runtime.
+/// The async form of [`PeerBuilder::connect`].
 pub async fn connect<G: Game>(
     builder: PeerBuilder<G>,
     harness: Harness<G>,
@@ -186,37 +203,38 @@ pub async fn connect<G: Game>(
 
     let address = addresses_of(&url).to_owned();
     let dialer = Dialer { url, identity, socket: harness.socket, conditions };
-    let kit = Arc::new(Kit {
+    let resources = Arc::new(PeerResources {
         dialer,
         probe: harness.probe,
         tasks: Default::default(),
         origin: Instant::now(),
     });
-    let home = Actors::start(settings.clone(), None, kit).await;
-    let session = &home.session;
+    let actors = Actors::start(settings.clone(), None, resources).await;
+    let session = &actors.session;
     if builder.to_play {
-        session.with(Session::insist);
+        session.with(Session::play_if_feed_fails);
     }
 
     let answered: fn(&Session<G>) -> bool = |session| session.rules().is_some();
     let loaded: fn(&Session<G>) -> bool = |session| session.timeline().is_some();
     let stages = [(answered, builder.timeout, "answer"), (loaded, SNAPSHOT_TIMEOUT, "snapshot")];
     for (reached, limit, awaited) in stages {
-        let over = session.until(|s| (reached(s) || s.check().is_err()).then_some(()));
-        if timeout(limit, home.crew.stopped().run_until_cancelled(over)).await.is_err() {
-            let silence = format!("no {awaited} within {:.1} s", limit.as_secs_f64());
-            let cause = session.read(|s| s.outage().map_or(silence, str::to_owned));
+        let finished = session.until(|s| (reached(s) || s.check().is_err()).then_some(()));
+        if timeout(limit, actors.supervisor.stopped().run_until_cancelled(finished)).await.is_err()
+        {
+            let timed_out = format!("no {awaited} within {:.1} s", limit.as_secs_f64());
+            let cause = session.read(|s| s.outage().map_or(timed_out, str::to_owned));
             return Err(Error::new(
                 ErrorKind::Unreachable,
                 format!("cannot reach {address}: {cause}"),
             ));
         }
-        home.check().and_then(|()| session.read(Session::check))?;
+        actors.check().and_then(|()| session.read(Session::check))?;
     }
     let players = settings.players();
     Ok(Peer::new(
-        Mode::Hosted(Box::new(Hosted::new(home.into(), settings))),
+        Mode::Hosted(Box::new(Hosted::new(actors.into(), settings))),
         players,
-        builder.bundler,
+        builder.bundle_writer,
     ))
 }

@@ -1,61 +1,66 @@
-//! A peer's presence in one hosted area: four actors, and the mail between them and their links.
+//! Runs a client of one hosted area: four actors, and the I/O for their links.
 
 use std::{
     sync::{Arc, OnceLock},
     time::Instant,
 };
 
-use hushnet_actor::{Crew, Mailbox, Station, runtime};
-use hushnet_proto::CloseCode;
-use hushnet_sim::{AreaId, Game};
-use hushnet_sync::{
-    Closure, Io, LinkId, Moment,
-    client::{
-        Error, ErrorKind, Links, LinksMail, Mail, Member, Parts, Roamer, Router, Session, Settings,
+use hushnet_base::{AreaId, CloseReason, Error, ErrorKind, IoRequest, LinkId, Moment};
+use hushnet_client::{
+    ClientSettings,
+    hosted::{
+        AreaClient, ClientMachines, ClientOutput, Links, LinksInput, MultiAreaClient, Router,
+        Session,
     },
 };
-use hushnet_transport::{Dialer, Dialled, Lines};
+use hushnet_proto::CloseCode;
+use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
+use hushnet_sim::Game;
+use hushnet_transport::{DialEvent, Dialer, LinkTable};
 use tokio_util::task::TaskTracker;
 
-use crate::Probe;
+/// How many messages may be queued for one area's actors: about a second of a busy area's
+/// datagrams.
+const QUEUE_LIMIT: usize = 256;
 
-/// Mail that may wait for a member's actors: about a second of a busy area's datagrams.
-const MAIL_LIMIT: usize = 256;
-
-/// What all members of one peer have in common.
-pub(crate) struct Kit<G: Game> {
+/// What the clients of all of a peer's areas share.
+pub(crate) struct PeerResources<G: Game> {
     pub dialer: Dialer,
     pub probe: Option<Probe<G>>,
+    /// The tasks of the links, which [`Peer::leave`](crate::Peer::leave) waits for.
     pub tasks: TaskTracker,
+    /// The origin of the clock that all areas share.
     pub origin: Instant,
 }
 
-pub(crate) type Hosted<G> = Roamer<G, Presence<G>>;
+pub(crate) type Hosted<G> = MultiAreaClient<G, AreaHandle<G>>;
 
-pub(crate) struct Presence<G: Game> {
-    /// Empty for the moment that they take to start.
+/// The client of one area.
+pub(crate) struct AreaHandle<G: Game> {
+    /// Empty until the actors have started.
     actors: Arc<OnceLock<Actors<G>>>,
-    pub kit: Arc<Kit<G>>,
+    pub resources: Arc<PeerResources<G>>,
 }
 
-impl<G: Game> From<Actors<G>> for Presence<G> {
+impl<G: Game> From<Actors<G>> for AreaHandle<G> {
     fn from(actors: Actors<G>) -> Self {
-        Self { kit: actors.wiring.kit.clone(), actors: Arc::new(actors.into()) }
+        Self { resources: actors.io.resources.clone(), actors: Arc::new(actors.into()) }
     }
 }
 
-impl<G: Game> Member<G> for Presence<G> {
-    fn start_another(&self, settings: Settings) -> Self {
+impl<G: Game> AreaClient<G> for AreaHandle<G> {
+    fn start_another(&self, settings: ClientSettings) -> Self {
         let relay = |own: &Actors<G>| own.links.read(|links| links.relay().map(str::to_owned));
-        let starting = Actors::start(settings, self.actors.get().and_then(relay), self.kit.clone());
+        let starting =
+            Actors::start(settings, self.actors.get().and_then(relay), self.resources.clone());
         let actors = Arc::new(OnceLock::new());
         let started = actors.clone();
         runtime().spawn(async move { drop(started.set(starting.await)) });
-        Self { actors, kit: self.kit.clone() }
+        Self { actors, resources: self.resources.clone() }
     }
 
     fn now(&self) -> Moment {
-        self.kit.origin.elapsed()
+        self.resources.origin.elapsed()
     }
 
     fn with<T>(&self, call: impl FnOnce(&mut Session<G>, Moment) -> T) -> Option<T> {
@@ -71,87 +76,106 @@ impl<G: Game> Member<G> for Presence<G> {
     }
 }
 
-struct Wiring<G: Game> {
+/// Routes the actors' outputs, and carries out those that are for the network.
+struct ClientIo<G: Game> {
     area: AreaId,
-    links: Mailbox<LinksMail>,
+    links: Mailbox<LinksInput>,
     router: Router<G>,
-    lines: Lines,
-    kit: Arc<Kit<G>>,
+    link_table: LinkTable,
+    resources: Arc<PeerResources<G>>,
 }
 
-/// Dropping it ends its links, which gives up any seat.
+/// The running actors of one area. Dropping this closes the links, which gives up any seat.
 pub(crate) struct Actors<G: Game> {
-    pub crew: Crew,
-    pub session: Arc<Station<Session<G>>>,
-    links: Arc<Station<Links<G>>>,
-    wiring: Arc<Wiring<G>>,
+    pub supervisor: Supervisor,
+    pub session: Arc<Driver<Session<G>>>,
+    links: Arc<Driver<Links<G>>>,
+    io: Arc<ClientIo<G>>,
 }
 
 impl<G: Game> Actors<G> {
-    /// Spawns the four actors, which start by dialling the feed: at `relay`, if there is one.
-    pub async fn start(settings: Settings, relay: Option<String>, kit: Arc<Kit<G>>) -> Self {
-        let crew = Crew::new(MAIL_LIMIT).await;
-        let (links, exchange, session, repair) =
-            (crew.mailbox(), crew.mailbox(), crew.mailbox(), crew.mailbox());
+    /// Spawns the four actors. They start by dialling the feed, at `relay` if one is given.
+    pub async fn start(
+        settings: ClientSettings,
+        relay: Option<String>,
+        resources: Arc<PeerResources<G>>,
+    ) -> Self {
+        let supervisor = Supervisor::new(QUEUE_LIMIT).await;
+        let links = supervisor.mailbox();
+        let delta_sync = supervisor.mailbox();
+        let session = supervisor.mailbox();
+        let repair = supervisor.mailbox();
         let router = Router {
             links: links.address(),
-            exchange: exchange.address(),
+            delta_sync: delta_sync.address(),
             session: session.address(),
             repair: repair.address(),
         };
-        let (area, lines) = (settings.area.clone(), Lines::default());
-        let wiring = Arc::new(Wiring { area, links, router, lines, kit });
+        let area = settings.area.clone();
+        let link_table = LinkTable::default();
+        let io = Arc::new(ClientIo { area, links, router, link_table, resources });
         let router = || {
-            let wiring = wiring.clone();
-            move |mail| wiring.route(mail)
+            let io = io.clone();
+            move |message| io.route(message)
         };
-        let mut parts = Parts::new(settings);
-        parts.links.suggest_relay(relay);
-        let links = crew.hire(&wiring.links, parts.links, router()).await;
-        crew.hire(&exchange, parts.exchange, router()).await;
-        crew.hire(&repair, parts.repair, router()).await;
-        let session = crew.hire_for_game(&session, parts.session, router()).await;
-        crew.start();
-        Self { crew, session, links, wiring }
+        let mut machines = ClientMachines::new(settings);
+        machines.links.suggest_relay(relay);
+        let links = supervisor.spawn(&io.links, machines.links, router()).await;
+        supervisor.spawn(&delta_sync, machines.delta_sync, router()).await;
+        supervisor.spawn(&repair, machines.repair, router()).await;
+        let session = supervisor.spawn_for_game(&session, machines.session, router()).await;
+        supervisor.start();
+        Self { supervisor, session, links, io }
     }
 
     pub fn check(&self) -> Result<(), Error> {
         let failed = |cause| Error::new(ErrorKind::Stopped, format!("an actor failed: {cause}"));
-        self.crew.failure().map(failed).map_or(Ok(()), Err)
+        self.supervisor.failure().map(failed).map_or(Ok(()), Err)
     }
 }
 
 impl<G: Game> Drop for Actors<G> {
     fn drop(&mut self) {
-        self.wiring.lines.end(Closure::new(CloseCode::Done, "the client has left"));
+        self.io.link_table.close_all(CloseReason::new(CloseCode::Done, "the client has left"));
     }
 }
 
-impl<G: Game> Wiring<G> {
-    fn route(self: &Arc<Self>, mail: Mail<G>) {
-        self.kit.probe.iter().for_each(|probe| probe(&self.area, &mail));
-        match self.router.route(mail) {
-            Some(Io::Net(action)) => self.lines.act(action),
-            Some(Io::Dial(id, address)) => self.dial(id, address),
-            Some(Io::Note(_)) | None => {}
+impl<G: Game> ClientIo<G> {
+    fn route(self: &Arc<Self>, message: ClientOutput<G>) {
+        if let Some(probe) = &self.resources.probe {
+            probe(&self.area, &message);
+        }
+        match self.router.route(message) {
+            Some(IoRequest::Net(action)) => self.link_table.act(action),
+            Some(IoRequest::Dial(id, address)) => self.dial(id, address),
+            Some(IoRequest::LogEvent(_)) | None => {}
         }
     }
 
     fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
-        let (wiring, planned) = (self.clone(), self.lines.plan(id));
+        let io = self.clone();
+        let planned = self.link_table.register_dial(id);
         let link = async move {
-            let report = |news| {
-                let mail = Mail::Links(match news {
-                    Dialled::Opened => LinksMail::Opened(id),
-                    Dialled::Untrusted(reason) => LinksMail::Untrusted(reason),
-                    Dialled::Net(event) => LinksMail::Net(id, event),
+            let report = |dialled| {
+                let message = ClientOutput::Links(match dialled {
+                    DialEvent::Opened => LinksInput::Opened(id),
+                    DialEvent::Untrusted(reason) => LinksInput::Untrusted(reason),
+                    DialEvent::Net(event) => LinksInput::Net(id, event),
                 });
-                wiring.kit.probe.iter().for_each(|probe| probe(&wiring.area, &mail));
-                let Mail::Links(mail) = mail else { unreachable!("it was just wrapped") };
-                wiring.links.deliver(mail)
+                if let Some(probe) = &io.resources.probe {
+                    probe(&io.area, &message);
+                }
+                let ClientOutput::Links(message) = message else {
+                    unreachable!("the message was wrapped in this variant above")
+                };
+                io.links.deliver(message)
             };
-            wiring.lines.dial((id, planned), &wiring.kit.dialer, address, report).await;
+            io.link_table.dial((id, planned), &io.resources.dialer, address, report).await;
         };
-        self.kit.tasks.spawn_on(link, runtime());
+        self.resources.tasks.spawn_on(link, runtime());
     }
 }
+
+/// A callback that sees every message to or from a peer's state machines, with the area that it
+/// belongs to.
+pub type Probe<G> = Arc<dyn Fn(&AreaId, &ClientOutput<G>) + Send + Sync>;

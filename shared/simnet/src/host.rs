@@ -1,298 +1,334 @@
-//! A simulated server with areas: on its own, or one of a cluster.
+//! A simulated server that hosts areas, either standalone or as one host of a cluster.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use hushnet_proto::{CloseCode, EventKind, Load, Pod};
-use hushnet_sim::{AreaId, Game, World, hash_bytes};
-use hushnet_sync::{
-    Closure, Io, LinkId, Moment, Part,
-    client::{Error, ErrorKind},
-    cluster::{MemoryLeases, StewardMail, StewardSettings, Tenure},
-    earliest,
-    host::{AreaNews, AreaSettings, Gate, LinkRole, Mail, Saved, SequencerCounts, SequencerMail},
-    inline::{Cell, settle},
-    relay::{Audience, Fanout},
-    server::{self, CallId, HostMail, HostSettings, Launch, Output},
+use hushnet_base::{
+    AreaId, CloseReason, Error, ErrorKind, IoRequest, LinkId, Moment, StateMachine, earliest,
+    inline::{InlineActor, run_until_idle},
 };
+use hushnet_host::{
+    CallId,
+    area::{
+        AreaEvent, AreaOutput, AreaSettings, LinkRole, PlayerLinks, SequencerCounts, SequencerInput,
+    },
+    cluster::{Assignment, CoordinatorInput, CoordinatorSettings, MemoryLeases},
+    game::{hosted, world_of},
+    relay::{Audience, Fanout},
+    server::{self, HostInput, HostOutput, HostSettings, Launch},
+};
+use hushnet_proto::{CloseCode, EventKind, Load, Pod};
+use hushnet_protocol::AreaJournal;
+use hushnet_sim::{Game, World, hash_bytes};
 
 use crate::{
     Scenario, Who,
     area::Area,
     disk::Disk,
-    door::{Caller, Door, Outside, Owner},
     network::{Arrival, Network},
+    server_links::{Environment, LinkEvent, Owner, ServerLinks},
 };
 
-const STEWARD: Owner = 0;
+/// The owner of the coordinator's links. Areas are numbered from 1.
+const COORDINATOR: Owner = 0;
 
-/// One life of a server.
-pub(crate) struct Server<G: Game> {
-    /// Random for each life.
-    pub life: u64,
-    pub host: Cell<server::Host>,
-    pub areas: BTreeMap<Owner, Area<G>>,
+/// One host process. A host that restarts after a crash is a new `Server`.
+pub(crate) struct Server {
+    /// A random id that tells this process from others that have run on the same node.
+    pub process_id: u64,
+    pub host: InlineActor<server::Host>,
+    pub areas: BTreeMap<Owner, Area>,
     last_owner: Owner,
-    pub door: Door,
+    pub links: ServerLinks,
     audience: Arc<Audience>,
-    /// Those of a host on its own.
+    /// The in-memory Leases of a standalone host. A cluster's hosts have none of their own.
     leases: Option<MemoryLeases>,
-    /// The host's output for a cluster's Leases, for storage, the directory and operators.
-    pub errands: Vec<Output>,
+    /// The outputs that the simulation must pass on to the Leases, storage, the directory or the
+    /// operator.
+    pub pending_outputs: Vec<HostOutput>,
     pub failure: Option<Error>,
 }
 
-/// When a server starts.
-pub(crate) struct Birth {
-    pub life: u64,
-    /// The time since 1970 at the origin of its clock, and that of the event's first tick.
+/// The values that are fixed when a host process starts.
+pub(crate) struct ServerStart {
+    pub process_id: u64,
+    /// The Unix time at which the node's clock reads zero.
     pub origin: Duration,
+    /// The Unix time at which the first tick is scheduled.
     pub first_tick_at: Duration,
 }
 
-impl<G: Game> Server<G> {
-    pub fn new(node: usize, who: Who, scenario: &Scenario, birth: Birth) -> Self {
-        let (address, is_alone, Birth { life, origin, first_tick_at }) =
-            (who.to_string(), who == Who::Host, birth);
+impl Server {
+    pub fn new<G: Game>(node: usize, who: Who, scenario: &Scenario, start: ServerStart) -> Self {
+        let ServerStart { process_id, origin, first_tick_at } = start;
+        let address = who.to_string();
+        let is_standalone = who == Who::Host;
         let pod = Pod {
-            id: format!("{who}-{life:x}"),
+            id: format!("{who}-{process_id:x}"),
             address: address.clone(),
             internal: address.clone(),
         };
         let host = server::Host::new(HostSettings {
-            steward: StewardSettings {
+            coordinator: CoordinatorSettings {
                 game: G::ID,
                 pod,
-                shards: if is_alone { 1 } else { scenario.shards },
-                alone: is_alone.then_some(0),
+                shards: if is_standalone { 1 } else { scenario.shards },
+                fixed_shard: is_standalone.then_some(0),
                 origin,
-                broadcast_delay: scenario.serving.broadcast_delay,
+                broadcast_delay: scenario.relay_settings.broadcast_delay,
             },
             area: AreaSettings {
-                address: if is_alone { String::new() } else { address },
+                address: if is_standalone { String::new() } else { address },
                 start_in: first_tick_at.saturating_sub(origin),
                 ..scenario.settings.clone()
             },
-            // The host mixes in each area's name, so this gives the scenario's area the scenario's seed.
+            // The host XORs each area's name into this seed. Doing the same here cancels that, so
+            // the scenario's area gets exactly the scenario's seed.
             seed: Some(scenario.seed ^ hash_bytes(scenario.area.as_str().as_bytes())),
-            entropy: life,
+            entropy: process_id,
             kept_awake: vec![scenario.area.clone()],
-            most_areas: scenario.most_areas,
+            max_areas: scenario.max_areas,
             sleep_after: scenario.sleep_after,
             stored_areas: 0,
             directory: None,
         });
         Self {
-            life,
-            host: Cell::new(host),
+            process_id,
+            host: InlineActor::new(host),
             areas: BTreeMap::new(),
-            last_owner: STEWARD,
-            door: Door::new(node, scenario.rights.clone()),
-            audience: Arc::new(Audience::new(scenario.serving)),
-            leases: is_alone.then(MemoryLeases::default),
-            errands: Vec::new(),
+            last_owner: COORDINATOR,
+            links: ServerLinks::new(node, scenario.rights.clone()),
+            audience: Arc::new(Audience::new(scenario.relay_settings)),
+            leases: is_standalone.then(MemoryLeases::default),
+            pending_outputs: Vec::new(),
             failure: None,
         }
     }
 
     pub fn load(&self) -> Load {
-        let hosted = self.host.part.standing().hosted.into_iter();
+        let hosted = self.host.machine.cluster_status().hosted.into_iter();
         Load {
             shards: hosted.map(|(shard, (epoch, _))| (shard, epoch)).collect(),
             ..Load::default()
         }
     }
 
-    pub fn area(&self, id: &AreaId) -> Option<&Area<G>> {
-        self.areas.values().find(|area| area.tenure.area == *id)
+    pub fn area(&self, id: &AreaId) -> Option<&Area> {
+        self.areas.values().find(|area| area.assignment.area == *id)
     }
 
-    fn find(&mut self, tenure: &Tenure) -> Option<(Owner, &mut Area<G>)> {
+    fn find(&mut self, assignment: &Assignment) -> Option<(Owner, &mut Area)> {
         self.areas
             .iter_mut()
-            .find(|(_, area)| area.tenure == *tenure)
+            .find(|(_, area)| area.assignment == *assignment)
             .map(|(&owner, area)| (owner, area))
     }
 
     pub fn shut_down(&mut self, time: Duration, net: &mut Network) {
-        let closure = Closure::new(CloseCode::ShuttingDown, "the server is shutting down");
-        self.door.clear(time, None, &closure, net);
+        let close_reason = CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down");
+        self.links.clear(time, None, &close_reason, net);
     }
 
-    pub fn arrive(&mut self, (time, now): (Duration, Moment), arrival: Arrival, net: &mut Network) {
-        let for_steward = match self.door.arrive(time, arrival, net) {
+    pub fn handle_arrival(
+        &mut self,
+        (time, now): (Duration, Moment),
+        arrival: Arrival,
+        net: &mut Network,
+    ) {
+        let for_coordinator = match self.links.handle_arrival(time, arrival, net) {
             None => return,
-            Some(Caller::Visit(link, visit)) => {
-                return self.host.part.visit(now, CallId(link.0), &visit);
+            Some(LinkEvent::Request(link, request)) => {
+                return self.host.machine.handle_link(now, CallId(link.0), &request);
             }
             Some(
-                Caller::Event(STEWARD, _, link, event)
-                | Caller::Dialled(STEWARD, link, Some(event)),
-            ) => StewardMail::Net(link, event),
-            Some(Caller::Dialled(STEWARD, link, None)) => StewardMail::Dialled(link),
-            Some(Caller::Event(owner, role, link, event)) => {
+                LinkEvent::Event(COORDINATOR, _, link, event)
+                | LinkEvent::Dialled(COORDINATOR, link, Some(event)),
+            ) => CoordinatorInput::Net(link, event),
+            Some(LinkEvent::Dialled(COORDINATOR, link, None)) => CoordinatorInput::Dialled(link),
+            Some(LinkEvent::Event(owner, role, link, event)) => {
                 return self.area_of(owner).wake().receive(role, link, event);
             }
-            Some(Caller::Dialled(owner, link, event)) => {
+            Some(LinkEvent::Dialled(owner, link, event)) => {
                 return self.area_of(owner).wake().dialled(link, event);
             }
         };
-        self.host.inbox.post(HostMail::Steward(for_steward));
+        self.host.inbox.post(HostInput::Coordinator(for_coordinator));
     }
 
-    fn area_of(&mut self, owner: Owner) -> &mut Area<G> {
+    fn area_of(&mut self, owner: Owner) -> &mut Area {
         self.areas.get_mut(&owner).expect("an area's links end with it")
     }
 
-    /// Runs the host and its areas until all are idle, and says when the next one is due.
-    pub fn settle(
+    /// Runs the host and its areas until all are idle. Returns their earliest deadline.
+    pub fn settle<G: Game>(
         &mut self,
         now: Moment,
         order: u64,
-        outside: &mut Outside<'_, G>,
+        env: &mut Environment<'_, G>,
     ) -> Option<Moment> {
-        settle(2, order, |turn| match turn {
-            0 => self.host.turn(now).deliver(|output| self.carry_out(now, output, outside)),
-            _ => self.settle_areas(now, order, outside),
+        run_until_idle(2, order, |turn| match turn {
+            0 => self.host.turn(now).deliver(|output| self.execute(now, output, env)),
+            _ => self.settle_areas(now, order, env),
         });
-        earliest(self.areas.values().map(|area| area.due).chain([self.host.part.poll_timeout()]))
+        earliest(self.areas.values().map(|area| area.due).chain([self.host.machine.poll_timeout()]))
     }
 
-    fn settle_areas(&mut self, now: Moment, order: u64, outside: &mut Outside<'_, G>) -> bool {
-        let mut worked = !self.door.departures.is_empty();
-        for area in self.door.departures.drain(..).filter_map(|owner| self.areas.get(&owner)) {
-            self.host.inbox.post(HostMail::Left(area.tenure.clone()));
+    fn settle_areas<G: Game>(
+        &mut self,
+        now: Moment,
+        order: u64,
+        env: &mut Environment<'_, G>,
+    ) -> bool {
+        let mut worked = !self.links.departures.is_empty();
+        for area in self.links.departures.drain(..).filter_map(|owner| self.areas.get(&owner)) {
+            self.host.inbox.post(HostInput::LinkClosed(area.assignment.clone()));
         }
         for (&owner, area) in &mut self.areas {
-            worked |= area.settle(now, order, |io| self.door.carry_out(owner, io, outside));
-            while let Some(news) = area.news.pop() {
-                if let AreaNews::Ran(ran) = &news {
-                    outside.judges.note_ran(outside.time, &area.tenure.area, area.author, ran);
+            worked |= area.settle(now, order, |io| self.links.execute(owner, io, env));
+            while let Some(event) = area.events.pop() {
+                if let AreaEvent::Executed(ran) = &event {
+                    env.judges.note_ran(env.time, &area.assignment.area, area.author, ran);
                 }
-                self.host.inbox.post(HostMail::Area(area.tenure.clone(), news));
+                self.host.inbox.post(HostInput::Area(area.assignment.clone(), event));
             }
         }
         worked
     }
 
-    fn carry_out(&mut self, now: Moment, output: Output, outside: &mut Outside<'_, G>) {
+    fn execute<G: Game>(&mut self, now: Moment, output: HostOutput, env: &mut Environment<'_, G>) {
         match output {
-            Output::Ask(request) if self.leases.is_some() => {
-                let answer = self.leases.as_mut().expect("it has them").answer(&request);
-                self.host.inbox.post(HostMail::Steward(StewardMail::Answered(request, answer)));
+            HostOutput::LeaseRequest(request) if self.leases.is_some() => {
+                let answer = self
+                    .leases
+                    .as_mut()
+                    .expect("the guard checked that this host has its own Leases")
+                    .answer(&request);
+                self.host
+                    .inbox
+                    .post(HostInput::Coordinator(CoordinatorInput::LeaseResponse(request, answer)));
             }
-            Output::Dial(link, address) => {
-                self.door.carry_out(STEWARD, Io::Dial(link, Some(address)), outside)
+            HostOutput::Dial(link, address) => {
+                self.links.execute(COORDINATOR, IoRequest::Dial(link, Some(address)), env)
             }
-            Output::Net(action) => self.door.carry_out(STEWARD, Io::Net(action), outside),
-            Output::Prepare(tenure, preparation) => {
-                self.host.inbox.post(HostMail::Prepared(tenure, preparation.run::<G>()));
+            HostOutput::Net(action) => self.links.execute(COORDINATOR, IoRequest::Net(action), env),
+            HostOutput::Prepare(assignment, preparation) => {
+                self.host
+                    .inbox
+                    .post(HostInput::Prepared(assignment, preparation.run(&*hosted::<G>())));
             }
-            Output::Start(tenure, launch) => {
-                let outcome = self.start(now, tenure.clone(), &launch, outside);
-                self.host.inbox.post(HostMail::Started(tenure, outcome));
+            HostOutput::Start(assignment, launch) => {
+                let outcome = self.start(now, assignment.clone(), &launch, env);
+                self.host.inbox.post(HostInput::Started(assignment, outcome));
             }
-            Output::Post(tenure, mail) => {
-                let Some((_, area)) = self.find(&tenure) else { return };
-                let verdict = match &mail {
-                    Mail::Sequencer(SequencerMail::Ran(ran)) => {
-                        outside.judges.note_release(&tenure.area, area.author, ran)
+            HostOutput::ToArea(assignment, message) => {
+                let Some((_, area)) = self.find(&assignment) else { return };
+                let checked = match &message {
+                    AreaOutput::Sequencer(SequencerInput::Release(ran)) => {
+                        env.judges.note_release(&assignment.area, area.author, ran)
                     }
                     _ => Ok(()),
                 };
-                area.wake().route(mail);
-                self.failure = self.failure.take().or(verdict.err().map(Error::from));
+                area.wake().route(message);
+                self.failure = self.failure.take().or(checked.err().map(Error::from));
             }
-            Output::Stop(tenure, closure) => {
-                let Some((owner, _)) = self.find(&tenure) else { return };
+            HostOutput::Stop(assignment, close_reason) => {
+                let Some((owner, _)) = self.find(&assignment) else { return };
                 self.areas.remove(&owner);
-                self.door.clear(outside.time, Some(owner), &closure, outside.net);
+                self.links.clear(env.time, Some(owner), &close_reason, env.net);
             }
-            Output::Admit(CallId(link), tenure) => {
-                let (owner, link) = (self.find(&tenure).expect("it runs").0, LinkId(link));
-                let (visit, events) = self.door.admit(link, owner);
-                let (role, router) = (LinkRole::of(&visit), self.area_of(owner).wake());
-                router.open(link, visit);
-                events.into_iter().for_each(|event| router.receive(role, link, event));
-            }
-            Output::AdmitStandby(CallId(link), offer) => {
-                let (link, (_, events)) = (LinkId(link), self.door.admit(LinkId(link), STEWARD));
-                let events = events.into_iter().map(|event| StewardMail::Net(link, event));
-                for mail in [StewardMail::Opened(link, offer)].into_iter().chain(events) {
-                    self.host.inbox.post(HostMail::Steward(mail));
+            HostOutput::Admit(CallId(link), assignment) => {
+                let owner =
+                    self.find(&assignment).expect("a link is admitted only to a running area").0;
+                let link = LinkId(link);
+                let (request, events) = self.links.admit(link, owner);
+                let role = LinkRole::of(&request);
+                let router = self.area_of(owner).wake();
+                router.open(link, request);
+                for event in events {
+                    router.receive(role, link, event);
                 }
             }
-            Output::Refuse(CallId(link), closure) => {
-                self.door.close(outside.time, LinkId(link), closure, outside.net)
+            HostOutput::AdmitStandby(CallId(link), offer) => {
+                let link = LinkId(link);
+                let (_, events) = self.links.admit(link, COORDINATOR);
+                let events = events.into_iter().map(|event| CoordinatorInput::Net(link, event));
+                for input in [CoordinatorInput::Opened(link, offer)].into_iter().chain(events) {
+                    self.host.inbox.post(HostInput::Coordinator(input));
+                }
             }
-            Output::Note(_, event) if event.kind() == EventKind::AreaFailed => {
+            HostOutput::Refuse(CallId(link), close_reason) => {
+                self.links.close(env.time, LinkId(link), close_reason, env.net)
+            }
+            HostOutput::LogEvent(_, event) if event.kind() == EventKind::AreaFailed => {
                 self.failure.get_or_insert(Error::new(ErrorKind::Game, event.detail));
             }
-            Output::Note(..) => {}
-            errand => self.errands.push(errand),
+            HostOutput::LogEvent(..) => {}
+            other => self.pending_outputs.push(other),
         }
     }
 
-    fn start(
+    fn start<G: Game>(
         &mut self,
         now: Moment,
-        tenure: Tenure,
+        assignment: Assignment,
         launch: &Launch,
-        outside: &mut Outside<'_, G>,
+        env: &mut Environment<'_, G>,
     ) -> Result<(), Error> {
-        let parts = launch.run::<G>(|| now, Fanout::new(self.audience.clone(), None))?;
-        let author = outside.judges.note_start(
-            outside.time,
-            &tenure.area,
+        let machines =
+            launch.run(&hosted::<G>(), || now, Fanout::new(self.audience.clone(), None))?;
+        let author = env.judges.note_start(
+            env.time,
+            &assignment.area,
             (launch.incarnation(), &launch.resume),
         )?;
         self.last_owner += 1;
-        self.areas.insert(self.last_owner, Area::new(tenure, author, parts));
+        self.areas.insert(self.last_owner, Area::new(assignment, author, machines));
         Ok(())
     }
 }
 
-/// An area on its host, for tests to look at.
+/// A read-only view of a running area and its host, for tests.
 pub struct Host<'a, G: Game> {
-    pub(crate) server: &'a Server<G>,
-    pub(crate) area: &'a Area<G>,
+    pub(crate) server: &'a Server,
+    pub(crate) area: &'a Area,
     pub(crate) disk: &'a Disk,
+    pub(crate) game: std::marker::PhantomData<G>,
 }
 
 impl<'a, G: Game> Host<'a, G> {
     /// The area's links to players.
-    pub fn gate(&self) -> &'a Gate {
-        &self.area.gate.part
+    pub fn player_links(&self) -> &'a PlayerLinks {
+        &self.area.player_links.machine
     }
 
-    /// What the area has done so far.
+    /// The counters of the area's sequencer.
     pub fn counts(&self) -> SequencerCounts {
-        self.area.sequencer.part.counts()
+        self.area.sequencer.machine.counts()
     }
 
     /// The area's state.
     pub fn world(&self) -> &'a World<G> {
-        self.area.authority.part.world()
+        world_of(self.area.authority.machine.state()).expect("the simulation runs only this game")
     }
 
-    /// How many snapshots it has encoded.
+    /// How many snapshots the area has encoded.
     pub fn snapshots_encoded(&self) -> u64 {
-        self.area.authority.part.snapshots_encoded()
+        self.area.authority.machine.snapshots_encoded()
     }
 
-    /// The message bytes that its server has sent to watchers and relays.
+    /// The message bytes that the server has sent to watchers and relays.
     pub fn feed_bytes(&self) -> u64 {
-        self.server.door.feed_bytes
+        self.server.links.feed_bytes
     }
 
-    /// How many links, facts, entries and batches are held.
+    /// How many links, facts, entries and batches the server and the area hold in memory.
     pub fn footprint(&self) -> usize {
-        self.server.door.count()
-            + self.area.sequencer.part.footprint()
-            + self.area.relay.part.footprint()
+        self.server.links.count()
+            + self.area.sequencer.machine.footprint()
+            + self.area.relay.machine.footprint()
     }
 
-    /// What a host on its own would resume from.
-    pub fn saved(&self) -> Option<Saved> {
-        self.disk.folder.load(&self.area.tenure.area).ok()?.saved
+    /// The stored journal that a standalone host would resume from.
+    pub fn stored_journal(&self) -> Option<AreaJournal> {
+        self.disk.folder.load(&self.area.assignment.area).ok()?.journal
     }
 }

@@ -2,20 +2,17 @@
 
 use std::time::Duration;
 
+use hushnet_base::{AreaId, Channel, ClientId, CloseReason, LinkId, NetAction, NetEvent, Rng};
 use hushnet_proto::{
-    Ballot, CloseCode, Delta, Entry, Mismatch, Ping, Play, SeatRequest, ServerMessage, Voices,
+    Ballot, CloseCode, CrowdInput, Delta, Entry, Mismatch, Ping, Play, SeatRequest, ServerMessage,
     Watch, client_message::Kind, entry, hello::Purpose, server_message,
 };
-use hushnet_sim::{AreaId, Rng};
-use hushnet_sync::{
-    Channel, Closure, LinkId, NetAction, NetEvent,
-    admission::{ClientId, hello},
-};
+use hushnet_protocol::admission::hello;
 use prost::Message;
 
 use crate::network::{Arrival, Network};
 
-/// It keeps one link at a time, and starts over now and then.
+/// A misbehaving client. It has one link at a time, and occasionally closes it and dials again.
 pub(crate) struct Rogue {
     node: usize,
     identity: ClientId,
@@ -23,15 +20,22 @@ pub(crate) struct Rogue {
     area: AreaId,
     rng: Rng,
     last_link: u64,
-    link: Option<Link>,
-    /// Where it was last sent, and whether it was asking to play then.
-    redirect: Option<(String, bool)>,
-    /// What it has learned from welcomes: the last incarnation, and about which tick it is.
+    link: Option<RogueLink>,
+    redirect: Option<Redirect>,
+    /// The area's incarnation, from the last welcome.
     incarnation: u64,
+    /// The approximate tick at the last welcome.
     tick: u64,
 }
 
-struct Link {
+/// Where a server has told the rogue to dial next.
+struct Redirect {
+    address: String,
+    /// Whether the redirected link was for playing rather than watching.
+    plays: bool,
+}
+
+struct RogueLink {
     id: LinkId,
     plays: bool,
     is_open: bool,
@@ -45,7 +49,6 @@ impl Rogue {
         area: AreaId,
         seed: u64,
     ) -> Self {
-        let (link, redirect) = Default::default();
         Self {
             node,
             identity,
@@ -53,34 +56,37 @@ impl Rogue {
             area,
             rng: Rng::new(seed),
             last_link: 0,
-            link,
-            redirect,
+            link: None,
+            redirect: None,
             incarnation: 0,
             tick: 0,
         }
     }
 
-    /// A tick that a client has no reason to name.
-    fn odd_tick(&mut self) -> u64 {
+    /// Picks a tick that is likely to be wrong: zero, the maximum, or one within 300 of the last
+    /// welcome, which is often rounded down to a checkpoint.
+    fn random_tick(&mut self) -> u64 {
         let near = (self.tick + self.rng.below(600)).saturating_sub(300);
         [0, near, near / 60 * 60, near / 60 * 60, u64::MAX][self.rng.below(5) as usize]
     }
 
-    fn maybe_odd_tick(&mut self) -> Option<u64> {
-        self.rng.chance(2, 3).then(|| self.odd_tick())
+    fn maybe_random_tick(&mut self) -> Option<u64> {
+        self.rng.chance(2, 3).then(|| self.random_tick())
     }
 
-    pub fn arrive(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
+    pub fn handle_arrival(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
         let (Arrival::Opened(id) | Arrival::Event(id, _) | Arrival::Accepted(id, _)) = arrival;
         let Some(link) = self.link.as_mut().filter(|link| link.id == id) else { return };
         match arrival {
             Arrival::Opened(_) => {
                 link.is_open = true;
-                let (plays, anchor) = (link.plays, self.maybe_odd_tick());
+                let plays = link.plays;
+                let anchor = self.maybe_random_tick();
                 let purpose = if plays {
                     let slots =
                         Vec::from_iter(self.rng.chance(1, 3).then(|| self.rng.below(10) as u32));
-                    let (following, chosen_at_ms) = (slots.clone(), self.odd_tick());
+                    let following = slots.clone();
+                    let chosen_at_ms = self.random_tick();
                     Purpose::Play(Play {
                         slots,
                         following,
@@ -89,13 +95,15 @@ impl Rogue {
                         ..Play::default()
                     })
                 } else {
-                    let (resume_tick, incarnation) = (self.maybe_odd_tick(), self.incarnation);
+                    let resume_tick = self.maybe_random_tick();
+                    let incarnation = self.incarnation;
                     Purpose::Watch(Watch { resume_tick, incarnation, anchor, checks_tickets: true })
                 };
                 net.act(time, self.node, hello(id, self.game, &self.area, purpose));
             }
-            Arrival::Event(_, NetEvent::Closed(closure)) => {
-                self.redirect = closure.address.map(|address| (address, link.plays));
+            Arrival::Event(_, NetEvent::Closed(close_reason)) => {
+                let plays = link.plays;
+                self.redirect = close_reason.address.map(|address| Redirect { address, plays });
                 self.link = None;
             }
             Arrival::Event(_, NetEvent::Received(Channel::Stream, bytes)) => {
@@ -111,33 +119,39 @@ impl Rogue {
         }
     }
 
-    /// One turn of its loop.
+    /// Takes one random action, if any. This is called once per frame.
     pub fn act(&mut self, time: Duration, net: &mut Network) {
         if self.link.is_none() {
             self.last_link += 1;
-            let (id, (address, plays)) = (LinkId(self.last_link), self.redirect.take().unzip());
+            let id = LinkId(self.last_link);
+            let (address, plays) = self.redirect.take().map(|to| (to.address, to.plays)).unzip();
             let plays = plays.unwrap_or_else(|| self.rng.chance(2, 3));
-            self.link = Some(Link { id, plays, is_open: false, entries: 0 });
+            self.link = Some(RogueLink { id, plays, is_open: false, entries: 0 });
             return net.dial(time, (self.node, id), address, Some(self.identity));
         }
         if self.rng.chance(1, 200) {
             return self.quit(time, net);
         }
-        let (tick, anchor, bits, choice) =
-            (self.odd_tick(), self.maybe_odd_tick(), self.rng.bits(), self.rng.below(40));
+        let tick = self.random_tick();
+        let anchor = self.maybe_random_tick();
+        let bits = self.rng.bits();
+        let choice = self.rng.below(40);
         let Some(link) = self.link.as_mut().filter(|link| link.is_open) else { return };
         let kind = match choice {
             0 | 1 => Kind::Mismatch(Mismatch { tick, hash: bits, trace: String::new() }),
             2 => {
                 let ballots =
                     vec![Ballot { voter: bits, poll: tick / 100, choice: bits as u32 % 5 }];
-                Kind::Voices(Voices { cheers: vec![0; (bits % 12) as usize], ballots })
+                Kind::CrowdInput(CrowdInput { cheers: vec![0; (bits % 12) as usize], ballots })
             }
             3..8 if link.plays => Kind::Ping(Ping { sent: bits, anchor, ..Ping::default() }),
             8 if link.plays => {
                 link.entries += 1;
-                let request =
-                    SeatRequest { slot: 0, wanted: bits % 3 == 0, follows: bits % 2 == 0 };
+                let request = SeatRequest {
+                    slot: 0,
+                    wanted: bits.is_multiple_of(3),
+                    follows: bits.is_multiple_of(2),
+                };
                 let entries = vec![Entry { kind: Some(entry::Kind::Seat(request)) }];
                 Kind::Delta(Delta {
                     first_id: link.entries,
@@ -153,8 +167,8 @@ impl Rogue {
 
     pub fn quit(&mut self, time: Duration, net: &mut Network) {
         if let Some(link) = self.link.take() {
-            let closure = Closure::new(CloseCode::Done, "the client has left");
-            net.act(time, self.node, NetAction::Close(link.id, closure));
+            let close_reason = CloseReason::new(CloseCode::Done, "the client has left");
+            net.act(time, self.node, NetAction::Close(link.id, close_reason));
         }
     }
 }

@@ -8,29 +8,25 @@ use std::{
     time::Duration,
 };
 
+use hushnet_base::{AreaId, Error};
 use hushnet_proto::Run;
-use hushnet_sim::AreaId;
-use hushnet_sync::{
-    client::Error,
-    cluster::{Loaded, Write},
-    host::Saved,
-};
+use hushnet_protocol::{AreaJournal, LoadedArea, StorageWrite};
 
 use crate::{
     FileSystem, OsFileSystem, SmallFile, StartTime,
     area::{AppendPosition, AreaFolder},
+    atomic::{read_small, replace},
     errors::{failure, read_failure, write_failure},
     files::if_present,
     names::{escape, migrate, unescape},
-    whole::{read_small, replace},
 };
 
 const AREAS: &str = "areas";
 const START: &str = "start";
 
-/// All that is kept of an area in a data folder, oldest first. It changes nothing, and also finds
-/// an area that release 0.1.0 stored under an unescaped name.
-pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<Saved>, Error> {
+/// Reads all of an area's journals in a data folder, oldest first, without changing any file. It
+/// also finds an area that release 0.1.0 stored under an unescaped name.
+pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<AreaJournal>, Error> {
     let areas = data.join(AREAS);
     // Only a listing tells `main` from `Main` on a file system that ignores case.
     let names = if_present(OsFileSystem.list(&areas)).map_err(read_failure(&areas))?;
@@ -43,7 +39,7 @@ pub fn read_area(data: &Path, area: &AreaId) -> Result<Vec<Saved>, Error> {
     folder.journals()?.into_iter().map(|base| Ok(folder.read_journal(base)?.0)).collect()
 }
 
-/// Keeps other servers out of a data folder, for as long as the file is open.
+/// Locks a data folder against other servers, for as long as the returned file is open.
 pub fn lock(data: &Path) -> Result<File, Error> {
     let path = data.join("lock");
     let lock = File::create(&path).map_err(failure("make", &path))?;
@@ -55,16 +51,17 @@ pub fn lock(data: &Path) -> Result<File, Error> {
     }
 }
 
-/// The areas of one server, which no other process may use meanwhile.
+/// The data folder of one server. No other process may use the folder at the same time.
 ///
-/// Every call blocks. Many threads may call at once, but only one at a time for each area. No
-/// file of an area stays open between calls.
+/// Every call blocks. Many threads may call at once, but only one at a time for each area. No file
+/// of an area stays open between calls.
 pub struct Folder {
     files: Box<dyn FileSystem>,
     data: PathBuf,
     areas: PathBuf,
     retention: Duration,
-    /// An area is in here from a successful [`Write::Begin`] until its [`Write::Close`].
+    /// Where each area's journal ends. An area has an entry from a successful
+    /// [`StorageWrite::Begin`] until its [`StorageWrite::Close`].
     positions: Mutex<BTreeMap<AreaId, AppendPosition>>,
     /// Held while the start time is read and replaced.
     start_guard: Mutex<()>,
@@ -77,15 +74,19 @@ impl Folder {
     pub fn open(data: &Path, retention: Duration) -> Result<Self, Error> {
         fs::create_dir_all(data).map_err(failure("make", data))?;
         let lock = lock(data)?;
-        Ok(Self { _lock: Some(lock), ..Self::on(OsFileSystem, data, retention)? })
+        Ok(Self { _lock: Some(lock), ..Self::open_on(OsFileSystem, data, retention)? })
     }
 
     /// Opens or makes a data folder on any file system. It takes no lock.
-    pub fn on(files: impl FileSystem, data: &Path, retention: Duration) -> Result<Self, Error> {
+    pub fn open_on(
+        files: impl FileSystem,
+        data: &Path,
+        retention: Duration,
+    ) -> Result<Self, Error> {
         let areas = data.join(AREAS);
         files.create_folder(&areas).map_err(failure("make", &areas))?;
-        // Any folder on the way may be new. One that cannot be synced is read-only or belongs to
-        // somebody else, so this server has not changed it.
+        // Any ancestor may have just been created. One that cannot be synced is read-only or
+        // belongs to another user, so this server has not changed it.
         for ancestor in data.ancestors().skip(1) {
             let _ = files.sync_folder(ancestor);
         }
@@ -110,7 +111,7 @@ impl Folder {
         self.positions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Every area that is kept, in order, and whether it was awake when its server ended.
+    /// Every stored area, sorted by name, and whether it was awake when its server stopped.
     pub fn areas(&self) -> Result<Vec<(AreaId, bool)>, Error> {
         let names = self.files.list(&self.areas).map_err(read_failure(&self.areas))?;
         let mut areas: Vec<_> = names.iter().filter_map(|name| unescape(name)).collect();
@@ -121,9 +122,9 @@ impl Folder {
             .collect()
     }
 
-    /// What is kept of an area. It changes nothing, so a torn tail stays in its file until the
-    /// next [`Write::Begin`], which must come before any [`Write::Append`].
-    pub fn load(&self, area: &AreaId) -> Result<Loaded, Error> {
+    /// Loads an area's newest journal and its controls. No file is changed, so a torn tail stays
+    /// until the next [`StorageWrite::Begin`], which must come before any [`StorageWrite::Append`].
+    pub fn load(&self, area: &AreaId) -> Result<LoadedArea, Error> {
         self.area(area).load()
     }
 
@@ -131,24 +132,31 @@ impl Folder {
     ///
     /// After an error of the kind `Unreachable`, the caller repeats the write. A repeated append
     /// may have more runs than the failed one.
-    pub fn write(&self, area: &AreaId, write: &Write) -> Result<(), Error> {
+    pub fn write(&self, area: &AreaId, write: &StorageWrite) -> Result<(), Error> {
         let folder = self.area(area);
         match write {
             // The finished journal is on the disk already, and the caller's copy may lack its runs.
-            Write::Begin { journal, finished: _ } => self.begin(area, &folder, journal),
-            Write::Append { base, from, runs } => self.append(area, &folder, *base, *from, runs),
-            Write::Controls(controls) => {
+            StorageWrite::Begin { journal, finished: _ } => self.begin(area, &folder, journal),
+            StorageWrite::Append { base, from, runs } => {
+                self.append(area, &folder, *base, *from, runs)
+            }
+            StorageWrite::Controls(controls) => {
                 if !self.positions().contains_key(area) {
                     folder.create(&self.areas)?;
                 }
                 folder.write_controls(controls)
             }
-            Write::Close { finished: _, asleep } => self.close(area, &folder, *asleep),
+            StorageWrite::Close { finished: _, asleep } => self.close(area, &folder, *asleep),
         }
     }
 
-    fn begin(&self, area: &AreaId, folder: &AreaFolder, journal: &Saved) -> Result<(), Error> {
-        // Even a failed try may replace the file, so the old position is void from here on.
+    fn begin(
+        &self,
+        area: &AreaId,
+        folder: &AreaFolder,
+        journal: &AreaJournal,
+    ) -> Result<(), Error> {
+        // Even a failed attempt may replace the file, so forget the old position first.
         if self.positions().remove(area).is_none() {
             folder.create(&self.areas)?;
         }
@@ -187,17 +195,17 @@ impl Folder {
         Ok(())
     }
 
-    /// An old file that cannot be removed is no reason to hold up the area.
+    /// Removes expired journals. A failure is only logged, because it need not stop the area.
     fn prune(&self, folder: &AreaFolder, base: u64) {
         if let Err(error) = folder.prune(base, self.retention) {
             tracing::warn!(%error, "an expired journal is kept for now");
         }
     }
 
-    /// The instant at which the event starts. It and `now` are times since 1970.
+    /// The time at which the event starts. The result and `now` count from the Unix epoch.
     ///
-    /// The first call stores `now + wait`, and later calls with the same wait return that. Another
-    /// wait replaces it. A wait of zero stores nothing, and returns `now`.
+    /// The first call stores `now + wait`, and later calls with the same `wait` return that time. A
+    /// different `wait` replaces it. A `wait` of zero stores nothing, and returns `now`.
     pub fn start_time(&self, wait: Duration, now: Duration) -> Result<Duration, Error> {
         if wait.is_zero() {
             return Ok(now);

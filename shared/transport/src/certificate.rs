@@ -1,23 +1,24 @@
-//! A certificate that an authority has signed, beside the key that a join URL pins.
+//! A CA-signed certificate, for clients that do not pin the server's key.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
+    crypto::{CryptoProvider, ring::kx_group},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
 
-use crate::{tcp, tls::PROVIDER};
-
-/// It can be replaced at any time. Connections that are up are not affected.
+/// A shared slot for a CA-signed certificate. It starts empty, and can be reloaded at any time
+/// without affecting open connections.
 #[derive(Clone, Debug, Default)]
 pub struct Certificate(Arc<RwLock<Option<Arc<CertifiedKey>>>>);
 
 impl Certificate {
-    /// Takes a chain and its private key, both in PEM. After an error the old one stays.
+    /// Loads a certificate chain and its private key, both in PEM. On an error, the previous
+    /// certificate stays in use.
     pub fn load(&self, chain: &[u8], key: &[u8]) -> Result<(), String> {
         let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>().ok();
         let chain =
@@ -26,15 +27,16 @@ impl Certificate {
             .map_err(|_| "the key is not a private key in PEM form")?;
         let certified = CertifiedKey::from_der(chain, key, &PROVIDER);
         let certified = certified
-            .map_err(|cause| format!("the key does not go with the certificate: {cause}"))?;
+            .map_err(|cause| format!("the key does not match the certificate: {cause}"))?;
         *self.0.write() = Some(Arc::new(certified));
         Ok(())
     }
 
-    /// TLS for a server of this protocol over TCP, if one has been loaded.
+    /// The TLS configuration for a TCP server with this ALPN protocol, or `None` if no certificate
+    /// has been loaded.
     pub fn for_tcp(&self, protocol: &str) -> Option<Arc<ServerConfig>> {
         self.0.read().as_ref()?;
-        Some(tcp::config(Arc::new(self.clone()), protocol))
+        Some(config(Arc::new(self.clone()), protocol))
     }
 }
 
@@ -43,3 +45,22 @@ impl ResolvesServerCert for Certificate {
         self.0.read().clone()
     }
 }
+
+/// The TLS configuration for a TCP server that does not authenticate its clients.
+pub(crate) fn config(resolver: Arc<dyn ResolvesServerCert>, protocol: &str) -> Arc<ServerConfig> {
+    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()
+        .expect("ring has the default versions")
+        .with_no_client_auth()
+        .with_cert_resolver(resolver);
+    config.alpn_protocols = vec![protocol.into()];
+    Arc::new(config)
+}
+
+/// The cryptography of all TLS connections.
+#[allow(deprecated, reason = "a post-quantum hello takes two packets, and ring has none")]
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    // The default starts with P-384, which triples the cost of a handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
+});

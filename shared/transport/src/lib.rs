@@ -1,16 +1,21 @@
-//! Links: one ordered stream, datagrams, and bulk transfers. It knows nothing of ticks.
+//! The transport layer. A link is a connection with three channels: an ordered stream, datagrams,
+//! and bulk transfers. This crate treats messages as opaque bytes.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod certificate;
 mod dialer;
+mod first_message;
+mod forwarder;
 mod hub;
 mod identity;
-mod lines;
 mod link;
+mod link_table;
 mod listener;
 mod pipe;
-mod proxy;
+mod piped;
+mod quality;
 mod quic;
+mod redial;
 mod socket;
 mod tcp;
 mod tls;
@@ -19,13 +24,17 @@ mod writer;
 
 pub use certificate::Certificate;
 pub use dialer::{DialError, Dialer, SharedSocket};
+pub use first_message::{BrowserHandler, NewLink};
+pub use forwarder::{Forwarder, Traffic};
 pub use identity::{Fingerprint, Identity, fingerprint_of, random_number, server_identity};
-pub use lines::{Dialled, Lines};
 pub use link::{Link, Reader};
-pub use listener::{Browsers, Greeting, Listener};
-pub use pipe::{Outgoing, Pipe};
+pub use link_table::{DialEvent, LinkTable};
+pub use listener::Listener;
+pub use pipe::Pipe;
+pub use piped::Outgoing;
+pub use quality::LinkQuality;
 pub use quic::read_message;
 pub use socket::{receive_from, skip_receive_errors};
 pub use tcp::{authority_of, tcp_server};
-pub use tls::{AnyKey, PINNED, Pin, certified_key, choose_cryptography};
+pub use tls::{AnyKey, PINNED, Pin, certified_key, install_crypto_provider};
 pub use url::{Url, addresses_of, pinned_key_of, url_of};

@@ -6,30 +6,31 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use bytes::Bytes;
+use hushnet_base::{Channel, CloseReason, NetEvent};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{Channel, Closure, NetEvent};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Receiver;
 
-use crate::{hub, pipe::Piped, quic};
+use crate::{LinkQuality, hub, piped::Piped, quic};
 
-/// The sending side of a link. No call waits.
+/// The sending side of a link. None of its methods blocks.
 #[derive(Clone)]
 pub struct Link(Arc<Shared>);
 
 struct Shared {
-    carrier: Carrier,
-    /// Set if this side ended the link on its own account, and its user must hear of it.
-    failure: Mutex<Option<Closure>>,
+    backend: Backend,
+    /// Set by [`Link::fail`], for the reader to report.
+    failure: Mutex<Option<CloseReason>>,
+    /// See [`Link::refusal`].
     refusal: OnceLock<Box<str>>,
     is_service: AtomicBool,
 }
 
-pub(crate) enum Carrier {
+/// The implementation behind a [`Link`].
+pub(crate) enum Backend {
     Quic(Box<quic::Sender>),
     Hub(hub::Handle),
     Piped(Arc<Piped>),
@@ -41,119 +42,133 @@ pub struct Reader {
     source: Source,
 }
 
+/// The implementation behind a [`Reader`].
 pub(crate) enum Source {
     Quic(Box<quic::Receiver>),
     Hub,
     Piped(Receiver<NetEvent>),
 }
 
-/// The two must be of one kind.
-pub(crate) fn link(carrier: Carrier, source: Source) -> (Link, Reader) {
-    let (failure, refusal, is_service) = Default::default();
-    let link = Link(Arc::new(Shared { carrier, failure, refusal, is_service }));
+/// Builds the two sides of a link. `backend` and `source` must be the same variant.
+pub(crate) fn link(backend: Backend, source: Source) -> (Link, Reader) {
+    let link = Link(Arc::new(Shared {
+        backend,
+        failure: Mutex::new(None),
+        refusal: OnceLock::new(),
+        is_service: AtomicBool::new(false),
+    }));
     (link.clone(), Reader { link, source })
 }
 
+/// Builds the two sides of a link on a connection that quinn drives.
+pub(crate) fn quic_link((sender, receiver): (quic::Sender, quic::Receiver)) -> (Link, Reader) {
+    link(Backend::Quic(Box::new(sender)), Source::Quic(Box::new(receiver)))
+}
+
 impl Link {
-    /// Sends a message. On a link that has ended it is dropped.
+    /// Sends a message, or drops it if the link has ended. If the ordered stream's queue is full,
+    /// the link [fails](Self::fail).
     pub fn send(&self, channel: Channel, message: Bytes) {
-        let has_room = match &self.0.carrier {
-            Carrier::Quic(quic) => quic.send(channel, message),
-            Carrier::Hub(hub) => hub.send(channel, message),
-            Carrier::Piped(piped) => piped.send(channel, message),
+        let has_room = match &self.0.backend {
+            Backend::Quic(quic) => quic.send(channel, message),
+            Backend::Hub(hub) => hub.send(channel, message),
+            Backend::Piped(piped) => piped.send(channel, message),
         };
         if !has_room {
-            self.fail(Closure::refused("the stream is not being read"));
+            self.fail(CloseReason::refused("the stream is not being read"));
         }
     }
 
     fn is_open(&self) -> bool {
-        match &self.0.carrier {
-            Carrier::Quic(quic) => quic.connection.close_reason().is_none(),
-            Carrier::Hub(hub) => hub.is_open(),
-            Carrier::Piped(piped) => piped.is_open(),
+        match &self.0.backend {
+            Backend::Quic(quic) => quic.connection.close_reason().is_none(),
+            Backend::Hub(hub) => hub.is_open(),
+            Backend::Piped(piped) => piped.is_open(),
         }
     }
 
     /// Ends the link, and tells the other side why.
-    pub fn close(&self, closure: &Closure) {
-        if closure.code == CloseCode::Refused && self.is_open() {
-            self.0.refusal.get_or_init(|| closure.reason.as_str().into());
+    pub fn close(&self, close_reason: &CloseReason) {
+        if close_reason.code == CloseCode::Refused && self.is_open() {
+            self.0.refusal.get_or_init(|| close_reason.reason.as_str().into());
         }
-        let for_service = self.0.is_service.load(Relaxed).then(|| closure.for_service());
-        let native = for_service.as_ref().unwrap_or(closure);
-        match &self.0.carrier {
-            Carrier::Quic(quic) => quic::close(&quic.connection, native),
-            Carrier::Hub(hub) => hub.close(native),
-            Carrier::Piped(piped) => piped.close(closure),
+        let for_service = self.0.is_service.load(Relaxed).then(|| close_reason.for_service());
+        let native = for_service.as_ref().unwrap_or(close_reason);
+        match &self.0.backend {
+            Backend::Quic(quic) => quic::close(&quic.connection, native),
+            Backend::Hub(hub) => hub.close(native),
+            Backend::Piped(piped) => piped.close(close_reason),
         }
     }
 
-    /// Notes that the other side is a service, so that a redirect names an internal address.
-    pub fn note_service(&self) {
+    /// Marks the other side as one of the event's servers, so that redirects give it internal
+    /// addresses.
+    pub fn mark_as_service(&self) {
         self.0.is_service.store(true, Relaxed);
     }
 
-    /// Where the other side's packets come from.
+    /// The other side's address.
     pub fn address(&self) -> SocketAddr {
-        let address = match &self.0.carrier {
-            Carrier::Quic(quic) => quic.connection.remote_address(),
-            Carrier::Hub(hub) => hub.address(),
-            Carrier::Piped(piped) => piped.address,
+        let address = match &self.0.backend {
+            Backend::Quic(quic) => quic.connection.remote_address(),
+            Backend::Hub(hub) => hub.address(),
+            Backend::Piped(piped) => piped.address,
         };
         SocketAddr::new(address.ip().to_canonical(), address.port())
     }
 
     /// The UDP payload sent so far, in bytes. For a browser, only its messages count.
     pub fn bytes_sent(&self) -> u64 {
-        match &self.0.carrier {
-            Carrier::Quic(quic) => quic.connection.stats().udp_tx.bytes,
-            Carrier::Hub(hub) => hub.bytes_sent(),
-            Carrier::Piped(piped) => piped.bytes_sent.load(Relaxed),
+        match &self.0.backend {
+            Backend::Quic(quic) => quic.connection.stats().udp_tx.bytes,
+            Backend::Hub(hub) => hub.bytes_sent(),
+            Backend::Piped(piped) => piped.bytes_sent.load(Relaxed),
         }
     }
 
-    /// Its round trip, and whether the other side takes less than it is sent.
-    pub fn quality(&self) -> (Duration, bool) {
-        match &self.0.carrier {
-            Carrier::Quic(quic) => quic.quality(),
-            Carrier::Hub(hub) => hub.quality(),
-            Carrier::Piped(piped) => piped.quality(),
+    /// The link's round-trip time and backlog.
+    pub fn quality(&self) -> LinkQuality {
+        match &self.0.backend {
+            Backend::Quic(quic) => quic.quality(),
+            Backend::Hub(hub) => hub.quality(),
+            Backend::Piped(piped) => piped.quality(),
         }
     }
 
-    /// Why this side has cut it off, if it has.
+    /// The reason, if this side has closed the link with [`CloseCode::Refused`].
     pub fn refusal(&self) -> Option<&str> {
         self.0.refusal.get().map(|reason| &**reason)
     }
 
-    /// Ends the link, and tells both the other side and this side's reader why.
-    pub fn fail(&self, closure: Closure) {
+    /// Like [`close`](Self::close), but this side's reader also reports the reason.
+    pub fn fail(&self, close_reason: CloseReason) {
         if self.is_open() {
-            self.close(self.0.failure.lock().get_or_insert(closure));
+            self.close(self.0.failure.lock().get_or_insert(close_reason));
         }
     }
 }
 
 impl Reader {
-    /// Reports the link's events until it ends. While `report` waits, nothing more is read.
+    /// Passes the link's events to `report` until the link ends. Nothing is read while `report` is
+    /// pending, which applies backpressure.
     pub async fn run<F: Future<Output = ()>>(mut self, report: impl Fn(NetEvent) -> F) {
-        let theirs = match (&self.link.0.carrier, &mut self.source) {
-            (Carrier::Quic(quic), Source::Quic(from)) => {
-                Box::pin(from.run(quic, &self.link, &report)).await
+        let fail = |close_reason| self.link.fail(close_reason);
+        let remote_reason = match (&self.link.0.backend, &mut self.source) {
+            (Backend::Quic(quic), Source::Quic(receiver)) => {
+                Box::pin(receiver.run(quic, &fail, &report)).await
             }
-            (Carrier::Hub(hub), Source::Hub) => hub.run(&self.link, &report).await,
-            (Carrier::Piped(piped), Source::Piped(from)) => {
-                Box::pin(piped.run(from, &report)).await
+            (Backend::Hub(hub), Source::Hub) => hub.run(&fail, &report).await,
+            (Backend::Piped(piped), Source::Piped(receiver)) => {
+                Box::pin(piped.run(receiver, &report)).await
             }
-            _ => unreachable!("a link's two sides are of one kind"),
+            _ => unreachable!("a link and its reader have the same backend"),
         };
-        if let Some(closure) = theirs.or_else(|| self.link.0.failure.lock().take()) {
-            report(NetEvent::Closed(closure)).await;
+        if let Some(close_reason) = remote_reason.or_else(|| self.link.0.failure.lock().take()) {
+            report(NetEvent::Closed(close_reason)).await;
         }
-        // The last packet must leave before the socket does.
-        if let Source::Quic(from) = &self.source
-            && let Some(endpoint) = &from.endpoint
+        // Keep the link's own socket open until the close frame has been sent.
+        if let Source::Quic(receiver) = &self.source
+            && let Some(endpoint) = &receiver.endpoint
         {
             Box::pin(endpoint.wait_idle()).await;
         }

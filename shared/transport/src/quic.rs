@@ -1,10 +1,10 @@
-//! A link over a QUIC connection of its own.
+//! A link over a `quinn::Connection`, which quinn's own tasks drive.
 
 use std::{any::Any, future::poll_fn, time::Duration};
 
 use bytes::Bytes;
+use hushnet_base::{Channel, CloseReason, NetEvent, limits};
 use hushnet_proto::CloseCode;
-use hushnet_sync::{Channel, Closure, NetEvent, limits};
 use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
 use rustls::pki_types::CertificateDer;
@@ -16,22 +16,25 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Fingerprint, Link, Reader,
-    link::{self, Carrier, Source},
+    Fingerprint, Forwarder, LinkQuality,
     socket::IDLE_TIMEOUT,
     writer::{Writer, Written},
 };
 
-/// Memory for a message grows as it arrives, from at most this, whatever length it claims.
+/// How long to wait before dialling a server that has sent a stateless reset.
+const RETRY_AFTER_RESET: Duration = Duration::from_millis(50);
+/// The most that is allocated for a message up front. The buffer then grows as data arrives, so a
+/// false length prefix cannot force a large allocation.
 const FIRST_ALLOCATION: usize = 64 << 10;
-/// A snapshot's state is limited, and a little more comes with it.
+/// The longest bulk message: the largest game state, plus room for the fields around it.
 pub(crate) const BULK_BYTES: usize = limits::SNAPSHOT_BYTES + 1024;
 
 pub(crate) struct Sender {
     pub connection: Connection,
     writer: Mutex<Writer>,
+    /// Notified when a message could not be written at once.
     queued: Notify,
-    /// Cancels the bulk transfer that is under way.
+    /// Dropping this guard cancels the bulk transfer in progress.
     bulk: Mutex<Option<DropGuard>>,
     runtime: Handle,
 }
@@ -41,32 +44,27 @@ pub(crate) struct Receiver {
     limit: usize,
     /// The link's own socket, if it has one.
     pub endpoint: Option<Endpoint>,
-    /// Stops the link's conditioner, if it has one.
-    _proxy: Option<DropGuard>,
+    /// What adds latency and loss to the link, if anything does.
+    _forwarder: Option<Forwarder>,
 }
 
-/// `limit` is the longest message that the other side may put on the stream.
-pub(crate) fn link(
+/// Builds the two halves of a link. `limit` is the longest message that the other side may send on the ordered
+/// stream. The reader keeps the endpoint and the forwarder alive, if the link has its own.
+pub(crate) fn halves(
     connection: Connection,
     (send, stream): (SendStream, RecvStream),
     limit: usize,
-    (endpoint, _proxy): (Option<Endpoint>, Option<DropGuard>),
-) -> (Link, Reader) {
-    let (writer, (queued, bulk)) = (Mutex::new(Writer::new(send)), Default::default());
-    link::link(
-        Carrier::Quic(Box::new(Sender {
-            connection,
-            writer,
-            queued,
-            bulk,
-            runtime: Handle::current(),
-        })),
-        Source::Quic(Box::new(Receiver { stream, limit, endpoint, _proxy })),
-    )
+    (endpoint, _forwarder): (Option<Endpoint>, Option<Forwarder>),
+) -> (Sender, Receiver) {
+    let writer = Mutex::new(Writer::new(send));
+    let queued = Notify::new();
+    let bulk = Mutex::new(None);
+    let sender = Sender { connection, writer, queued, bulk, runtime: Handle::current() };
+    (sender, Receiver { stream, limit, endpoint, _forwarder })
 }
 
 impl Sender {
-    /// Returns whether the stream has room.
+    /// Sends or queues a message. Returns `false` if the ordered stream's queue is full.
     pub fn send(&self, channel: Channel, message: Bytes) -> bool {
         match channel {
             Channel::Datagram => drop(self.connection.send_datagram(message)),
@@ -84,13 +82,16 @@ impl Sender {
         true
     }
 
-    pub fn quality(&self) -> (Duration, bool) {
-        (self.connection.rtt(), self.writer.lock().queue.is_backlogged())
+    pub fn quality(&self) -> LinkQuality {
+        LinkQuality {
+            round_trip: self.connection.rtt(),
+            is_backlogged: self.writer.lock().queue.is_backlogged(),
+        }
     }
 }
 
-pub(crate) fn close(connection: &Connection, closure: &Closure) {
-    connection.close((closure.code as u32).into(), closure.to_text().as_bytes());
+pub(crate) fn close(connection: &Connection, close_reason: &CloseReason) {
+    connection.close((close_reason.code as u32).into(), close_reason.to_text().as_bytes());
 }
 
 async fn send_bulk(connection: Connection, message: Bytes, cancelled: CancellationToken) {
@@ -103,28 +104,29 @@ async fn send_bulk(connection: Connection, message: Bytes, cancelled: Cancellati
     }
 }
 
-/// What goes before a message.
+/// A message's length prefix: four big-endian bytes.
 pub(crate) fn length_of(message: &[u8]) -> Bytes {
     Bytes::copy_from_slice(&(message.len() as u32).to_be_bytes())
 }
 
-pub(crate) fn check_length(length: u32, limit: usize) -> Result<usize, Closure> {
+pub(crate) fn check_length(length: u32, limit: usize) -> Result<usize, CloseReason> {
     let refusal = || format!("a message has {length} bytes, over the {limit} allowed");
     Some(length as usize)
         .filter(|&length| length <= limit)
-        .ok_or_else(|| Closure::refused(refusal()))
+        .ok_or_else(|| CloseReason::refused(refusal()))
 }
 
-/// The key in what quinn calls a peer's identity.
+/// The fingerprint of the key in the result of quinn's `peer_identity`.
 pub(crate) fn key_of(identity: Box<dyn Any>) -> Option<Fingerprint> {
     Fingerprint::of(identity.downcast::<Vec<CertificateDer<'_>>>().ok()?.first()?).ok()
 }
 
-/// The next message, or `None` if the stream ends first.
+/// Reads one length-prefixed message. Returns `None` if the stream ends first, and fails if the
+/// message is longer than `limit` bytes.
 pub async fn read_message(
     stream: &mut (impl AsyncRead + Unpin),
     limit: usize,
-) -> Result<Option<Bytes>, Closure> {
+) -> Result<Option<Bytes>, CloseReason> {
     let Ok(length) = stream.read_u32().await else { return Ok(None) };
     let length = check_length(length, limit)?;
     let mut message = Vec::with_capacity(length.min(FIRST_ALLOCATION));
@@ -138,18 +140,19 @@ pub async fn read_message(
 }
 
 impl Receiver {
-    /// Returns why the other side has ended the link, unless this side has.
+    /// Reports events until the connection ends. Returns the close reason, or `None` if this side
+    /// closed the connection.
     pub async fn run<F: Future<Output = ()>>(
         &mut self,
         Sender { connection, writer, queued, .. }: &Sender,
-        link: &Link,
+        fail: &(dyn Fn(CloseReason) + Sync),
         report: &impl Fn(NetEvent) -> F,
-    ) -> Option<Closure> {
+    ) -> Option<CloseReason> {
         let ordered = async {
             while let Some(message) = read_message(&mut self.stream, self.limit).await? {
                 report(NetEvent::Received(Channel::Stream, message)).await;
             }
-            Err(Closure::refused("the stream was ended"))
+            Err(CloseReason::refused("the stream was ended"))
         };
         let datagrams = async {
             while let Ok(message) = connection.read_datagram().await {
@@ -173,28 +176,38 @@ impl Receiver {
                 report(NetEvent::Backlogged(false)).await;
             }
         };
-        let ended: Result<(), Closure> = tokio::select! {
+        let ended: Result<(), CloseReason> = tokio::select! {
             ended = ordered => ended,
             ended = datagrams => ended,
             ended = bulk => ended,
             ended = backlog => ended,
         };
-        ended.err().into_iter().for_each(|closure| link.fail(closure));
+        if let Err(close_reason) = ended {
+            fail(close_reason);
+        }
         match connection.closed().await {
             ConnectionError::LocallyClosed => None,
-            error => Some(closure_of(&error)),
+            error => Some(close_reason_of(&error)),
         }
     }
 }
 
-pub(crate) fn closure_of(error: &ConnectionError) -> Closure {
+pub(crate) fn close_reason_of(error: &ConnectionError) -> CloseReason {
     match error {
         ConnectionError::ApplicationClosed(close) => {
             let code = i32::try_from(close.error_code.into_inner()).ok();
             let code = code.and_then(|code| CloseCode::try_from(code).ok()).unwrap_or_default();
-            Closure::from_text(code, &String::from_utf8_lossy(&close.reason))
+            CloseReason::from_text(code, &String::from_utf8_lossy(&close.reason))
         }
-        ConnectionError::TimedOut => Closure::silent(IDLE_TIMEOUT),
-        other => Closure::new(CloseCode::Unspecified, other),
+        ConnectionError::TimedOut => CloseReason::silent(IDLE_TIMEOUT),
+        // A reset proves that the other side is up, so there is no need to back off.
+        ConnectionError::Reset => CloseReason {
+            retry: Some(RETRY_AFTER_RESET),
+            ..CloseReason::new(
+                CloseCode::Unspecified,
+                "the other side has restarted, or has dropped the link",
+            )
+        },
+        other => CloseReason::new(CloseCode::Unspecified, other),
     }
 }

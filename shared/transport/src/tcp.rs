@@ -1,7 +1,8 @@
 //! TLS over TCP under the event's own key, for the admin API.
 //!
-//! hushnet's own client pins the key's fingerprint. Other clients, such as grpcurl, can only trust a
-//! certificate authority. So the key also acts as an authority, and signs its own server certificate.
+//! hushnet's own client pins the key's fingerprint. Other clients, such as grpcurl, can only trust
+//! a certificate authority. So the key also acts as an authority, and signs its own server
+//! certificate.
 
 use std::sync::Arc;
 
@@ -12,10 +13,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{
-    Certificate, Identity, certified_key,
-    tls::{PINNED, PROVIDER},
-};
+use crate::{Certificate, Identity, certificate::config, certified_key, tls::PINNED};
 
 fn subject(common_name: &str) -> DistinguishedName {
     let mut name = DistinguishedName::new();
@@ -44,10 +42,11 @@ fn server_certificate(identity: &Identity) -> CertifiedKey {
     params.serial_number = Some(1.into());
     let certificate = params.signed_by(&key, &Issuer::new(authority_params(), &key));
     let certificate = certificate.expect("the parameters are valid").der().to_vec();
-    certified_key(certificate, identity.to_bytes()).expect("it was made for this key")
+    certified_key(certificate, identity.to_bytes()).expect("the certificate was made for this key")
 }
 
-/// Shows the operator's certificate if there is one, unless the client asks for the event's key.
+/// Presents the operator's CA-signed certificate if there is one, unless the client asks for the
+/// event's key by the name [`PINNED`].
 #[derive(Debug)]
 struct Resolver {
     own: Arc<CertifiedKey>,
@@ -63,17 +62,8 @@ impl ResolvesServerCert for Resolver {
     }
 }
 
-pub(crate) fn config(resolver: Arc<dyn ResolvesServerCert>, protocol: &str) -> Arc<ServerConfig> {
-    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
-        .with_safe_default_protocol_versions()
-        .expect("ring has the default versions")
-        .with_no_client_auth()
-        .with_cert_resolver(resolver);
-    config.alpn_protocols = vec![protocol.into()];
-    Arc::new(config)
-}
-
-/// TLS for a server of this ALPN protocol. It works whether or not `signed` has been loaded.
+/// The TLS configuration for a TCP server with this ALPN protocol. It works whether or not `signed`
+/// has been loaded.
 pub fn tcp_server(identity: &Identity, signed: &Certificate, protocol: &str) -> Arc<ServerConfig> {
     let own = Arc::new(server_certificate(identity));
     config(Arc::new(Resolver { own, signed: signed.clone() }), protocol)

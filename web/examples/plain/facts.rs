@@ -4,10 +4,9 @@
 use std::sync::Arc;
 
 use hushnet_arcade::{Pad, Yard};
+use hushnet_base::{Rng, player_id};
 use hushnet_plaza::{Intent, Plaza};
-use hushnet_sim::{
-    Fact, FactKind, Game, NOBODY, Record, Rng, Tools, World, crowd_of, hash_bytes, player_id,
-};
+use hushnet_sim::{Fact, FactKind, Game, NOBODY, Record, Tools, World, crowd_of, hash_bytes};
 
 /// For each game, the hash of the hashes of every 30th state. Then the recording's last hash.
 pub const HASHES: [fn() -> u64; 3] = [
@@ -19,7 +18,7 @@ pub const HASHES: [fn() -> u64; 3] = [
         })
     },
     || {
-        let sample = include_bytes!("../../../games/stock/tests/samples/format-1.recording");
+        let sample = include_bytes!("../../../games/stock/samples/format-1.recording");
         let recording =
             hushnet_store::Recording::parse(sample[..].into(), Yard::ID).expect("the sample opens");
         let mut replay = hushnet_tools::Replay::<Yard>::at(&recording, 0).expect("it starts at 0");

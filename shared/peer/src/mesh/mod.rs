@@ -1,12 +1,13 @@
-//! A peer of a mesh on real sockets, and the lobby that leads to it.
+//! A mesh peer on real sockets, and the lobby from which a mesh is started.
 
-mod guest;
+mod actors;
+mod directory_link;
 mod lobby;
-mod member;
-mod mirror;
+mod lobby_client;
+mod nat_traversal;
 mod routes;
 mod settings;
 
+pub(crate) use actors::MeshActors;
 pub use lobby::{Listing, Lobby};
-pub(crate) use member::Meshed;
 pub use settings::MeshSettings;

@@ -1,12 +1,12 @@
-//! Random writes meet full disks, I/O errors, kills and power cuts. After each crash, the folder
-//! must hold every write that it has acknowledged, and nothing that was never written.
+//! Runs random writes against full disks, I/O errors, kills and power cuts. After each crash, the
+//! folder must hold every write that it has acknowledged, and nothing that was never written.
 
 use std::time::Duration;
 
+use hushnet_base::{AreaId, ErrorKind, Rng};
 use hushnet_proto::Controls;
-use hushnet_sim::{AreaId, Rng};
+use hushnet_protocol::{AreaJournal, StorageWrite};
 use hushnet_store::{Folder, MemoryFileSystem};
-use hushnet_sync::{client::ErrorKind, cluster::Write, host::Saved};
 
 use crate::harness::{DATA, area, begin, controls, journal, open, run};
 
@@ -16,21 +16,23 @@ const STEPS: u64 = 200;
 /// What storage holds of an area.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct State {
-    saved: Option<Saved>,
+    saved: Option<AreaJournal>,
     controls: Controls,
     awake: bool,
 }
 
 impl State {
-    fn after(&self, write: &Write) -> Self {
+    fn after(&self, write: &StorageWrite) -> Self {
         let mut next = self.clone();
         match write {
-            Write::Begin { journal, .. } => {
+            StorageWrite::Begin { journal, .. } => {
                 (next.saved, next.awake) = (Some(journal.clone()), true)
             }
-            Write::Append { runs, .. } => next.saved.as_mut().unwrap().runs.extend_from_slice(runs),
-            Write::Controls(controls) => next.controls.clone_from(controls),
-            Write::Close { asleep, .. } => next.awake &= !asleep,
+            StorageWrite::Append { runs, .. } => {
+                next.saved.as_mut().unwrap().runs.extend_from_slice(runs)
+            }
+            StorageWrite::Controls(controls) => next.controls.clone_from(controls),
+            StorageWrite::Close { asleep, .. } => next.awake &= !asleep,
         }
         next
     }
@@ -41,12 +43,13 @@ struct Writer {
     area: AreaId,
     /// What the host knows from its last load and its acknowledged writes.
     known: State,
-    /// For each part of the state, the acknowledged value and those of unacknowledged writes since.
-    journals: Vec<Option<Saved>>,
+    /// The values that a load may return for each part of the state: the last acknowledged one, and
+    /// those of the unacknowledged writes since.
+    journals: Vec<Option<AreaJournal>>,
     controls: Vec<Controls>,
     awake: Vec<bool>,
     begun: bool,
-    failed: Option<Write>,
+    failed: Option<StorageWrite>,
 }
 
 impl Writer {
@@ -62,9 +65,9 @@ impl Writer {
         }
     }
 
-    fn next_write(&mut self, rng: &mut Rng) -> Write {
+    fn next_write(&mut self, rng: &mut Rng) -> StorageWrite {
         if let Some(mut write) = self.failed.take() {
-            if let Write::Append { runs, .. } = &mut write
+            if let StorageWrite::Append { runs, .. } = &mut write
                 && rng.chance(1, 2)
             {
                 runs.push(run(runs.last().unwrap().end + 1, rng.below(60)));
@@ -74,13 +77,13 @@ impl Writer {
         let saved = self.known.saved.clone().unwrap_or_else(|| journal(0));
         let (base, from) = (saved.first_tick(), saved.end());
         match rng.below(12) {
-            0 | 1 => Write::Controls(controls(rng.bits() as u32)),
+            0 | 1 => StorageWrite::Controls(controls(rng.bits() as u32)),
             2 => begin(journal(from)),
             _ if !self.begun => begin(saved),
-            3 => Write::Close { finished: None, asleep: rng.chance(1, 2) },
+            3 => StorageWrite::Close { finished: None, asleep: rng.chance(1, 2) },
             _ => {
                 let ends = from + 1..=from + 1 + rng.below(3);
-                Write::Append {
+                StorageWrite::Append {
                     base,
                     from,
                     runs: ends.map(|end| run(end, rng.below(60))).collect(),
@@ -96,11 +99,14 @@ impl Writer {
             if error.kind() != ErrorKind::Unreachable {
                 return Err(format!("a write cannot be repeated: {error}"));
             }
-            if let Write::Append { base, from, runs } = &write {
+            if let StorageWrite::Append { base, from, runs } = &write {
                 // Any number of its runs may have reached the disk.
                 for count in 1..runs.len() {
-                    let part =
-                        Write::Append { base: *base, from: *from, runs: runs[..count].to_vec() };
+                    let part = StorageWrite::Append {
+                        base: *base,
+                        from: *from,
+                        runs: runs[..count].to_vec(),
+                    };
                     self.journals.push(self.known.after(&part).saved);
                 }
             }
@@ -111,13 +117,13 @@ impl Writer {
             return Ok(());
         }
         match write {
-            Write::Begin { .. } => {
+            StorageWrite::Begin { .. } => {
                 (self.journals, self.awake, self.begun) =
                     (vec![next.saved.clone()], vec![true], true);
             }
-            Write::Append { .. } => self.journals = vec![next.saved.clone()],
-            Write::Controls(controls) => self.controls = vec![controls],
-            Write::Close { .. } => (self.awake, self.begun) = (vec![next.awake], false),
+            StorageWrite::Append { .. } => self.journals = vec![next.saved.clone()],
+            StorageWrite::Controls(controls) => self.controls = vec![controls],
+            StorageWrite::Close { .. } => (self.awake, self.begun) = (vec![next.awake], false),
         }
         self.known = next;
         Ok(())
@@ -126,17 +132,17 @@ impl Writer {
     fn reload(&mut self, folder: &Folder) -> Result<(), String> {
         let loaded = folder.load(&self.area).map_err(|error| error.to_string())?;
         let awake = folder.areas().unwrap().contains(&(self.area.clone(), true));
-        for (holds, complaint) in [
-            (self.journals.contains(&loaded.saved), "the journal is lost"),
+        for (holds, message) in [
+            (self.journals.contains(&loaded.journal), "the journal is lost"),
             (self.controls.contains(&loaded.controls), "the controls are lost"),
             (self.awake.contains(&awake), "the awake mark is wrong"),
             (!loaded.rewound, "a crash looks like a rewind"),
         ] {
             if !holds {
-                return Err(format!("{}: {complaint}", self.area));
+                return Err(format!("{}: {message}", self.area));
             }
         }
-        self.known = State { saved: loaded.saved, controls: loaded.controls, awake };
+        self.known = State { saved: loaded.journal, controls: loaded.controls, awake };
         (self.begun, self.failed) = (false, None);
         Ok(())
     }
@@ -146,8 +152,9 @@ fn simulate(seed: u64, ignore_syncs: bool) -> Result<(), String> {
     let (mut rng, disk) = (Rng::new(seed), MemoryFileSystem::default());
     disk.ignore_syncs(ignore_syncs);
     let retention = if rng.chance(1, 2) { Duration::ZERO } else { Duration::MAX };
-    let reopen = || Folder::on(disk.clone(), DATA.as_ref(), retention).map_err(|e| e.to_string());
-    let mend = || {
+    let reopen =
+        || Folder::open_on(disk.clone(), DATA.as_ref(), retention).map_err(|e| e.to_string());
+    let clear_faults = || {
         disk.fail_after(None);
         disk.set_full(false);
     };
@@ -156,13 +163,14 @@ fn simulate(seed: u64, ignore_syncs: bool) -> Result<(), String> {
         match rng.below(20) {
             0 | 1 => disk.fail_after(Some(rng.below(14))),
             2 => disk.set_full(true),
-            3..=5 => mend(),
+            3..=5 => clear_faults(),
             6 | 7 => {
-                // Without a power cut this is a kill, which leaves unsynced changes for a later cut.
+                // Without a power cut this is a kill, which leaves unsynced changes for a later
+                // cut.
                 if rng.chance(1, 2) {
                     disk.cut_power(&mut rng);
                 }
-                mend();
+                clear_faults();
                 folder = reopen()?;
                 writers.iter_mut().try_for_each(|writer| writer.reload(&folder))?;
             }
@@ -195,6 +203,6 @@ fn a_backup_is_synced_and_independent() {
     folder.write(&main, &begin(journal(60))).unwrap();
     for seed in 0..20 {
         backup.cut_power(&mut Rng::new(seed));
-        assert_eq!(open(&backup).load(&main).unwrap().saved, Some(journal(0)));
+        assert_eq!(open(&backup).load(&main).unwrap().journal, Some(journal(0)));
     }
 }

@@ -2,17 +2,17 @@
 
 use std::{path::Path, time::Duration};
 
+use hushnet_base::AreaId;
 use hushnet_proto::{Ballot, Base, Controls, Run, Snapshot};
-use hushnet_sim::AreaId;
+use hushnet_protocol::{AreaJournal, StorageWrite};
 use hushnet_store::{FileSystem, Folder, MemoryFileSystem};
-use hushnet_sync::{cluster::Write, host::Saved};
 use prost::Message;
 
 pub const DATA: &str = "srv/data";
-pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../games/stock/tests/samples");
+pub const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../games/stock/samples");
 
 pub fn open(disk: &MemoryFileSystem) -> Folder {
-    Folder::on(disk.clone(), DATA.as_ref(), Duration::MAX).unwrap()
+    Folder::open_on(disk.clone(), DATA.as_ref(), Duration::MAX).unwrap()
 }
 
 pub fn area(name: &str) -> AreaId {
@@ -20,7 +20,7 @@ pub fn area(name: &str) -> AreaId {
 }
 
 /// A journal with no runs.
-pub fn journal(tick: u64) -> Saved {
+pub fn journal(tick: u64) -> AreaJournal {
     let snapshot = Snapshot { tick, ..Snapshot::default() }.encode_to_vec().into();
     Base { snapshot, ..Base::default() }.into()
 }
@@ -31,16 +31,16 @@ pub fn run(end: u64, ballots: u64) -> Run {
     Run { end, ballots: (0..ballots).map(ballot).collect(), hash: Some(1), ..Run::default() }
 }
 
-pub fn begin(journal: Saved) -> Write {
-    Write::Begin { journal, finished: None }
+pub fn begin(journal: AreaJournal) -> StorageWrite {
+    StorageWrite::Begin { journal, finished: None }
 }
 
 pub fn controls(delay_ms: u32) -> Controls {
     Controls { paused: true, broadcast_delay_ms: Some(delay_ms), ..Controls::default() }
 }
 
-/// Writes a file behind the folder's back.
-pub fn plant(files: &impl FileSystem, path: &Path, bytes: &[u8]) {
+/// Writes a file directly, without going through a [`Folder`].
+pub fn write_file(files: &impl FileSystem, path: &Path, bytes: &[u8]) {
     files.create_folder(path.parent().unwrap()).unwrap();
     files.create(path).unwrap().write_at(0, bytes).unwrap();
 }

@@ -1,6 +1,6 @@
 //! An operator removes a journal, and the area goes on from an older one.
 
-use hushnet_sim::{AreaId, Rng};
+use hushnet_base::{AreaId, Rng};
 use hushnet_store::{Folder, MemoryFileSystem};
 
 use crate::harness::{begin, journal, open};
@@ -13,10 +13,10 @@ fn with_journals(bases: &[u64]) -> MemoryFileSystem {
     disk
 }
 
-/// The base of the newest journal, and whether a newer one is missed.
+/// The base of the newest journal, and whether the load noticed that a newer one was removed.
 fn newest(folder: &Folder) -> (Option<u64>, bool) {
     let loaded = folder.load(&AreaId::default()).unwrap();
-    (loaded.saved.map(|saved| saved.first_tick()), loaded.rewound)
+    (loaded.journal.map(|saved| saved.first_tick()), loaded.rewound)
 }
 
 #[test]

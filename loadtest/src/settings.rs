@@ -1,0 +1,79 @@
+//! A load test's settings, and the checks that its figures must pass.
+
+use std::time::Duration;
+
+use hushnet_access::Minter;
+use hushnet_base::{AreaId, Conditions};
+use hushnet_peer::{Peer, PeerBuilder};
+use hushnet_sim::Game;
+use hushnet_transport::{Url, random_number};
+
+use crate::{Figures, figures::Votes};
+
+/// The settings of a load test. Simulating watchers, slow readers and voters are all counted in
+/// [`watchers`](Self::watchers).
+#[derive(Clone)]
+pub struct LoadSettings {
+    /// The server's join URL.
+    pub url: Url,
+    /// Signs a ticket for each client, if the server needs them.
+    pub minter: Option<Minter>,
+    /// The areas to which players and watchers are assigned, round-robin.
+    pub areas: Vec<AreaId>,
+    /// The number of bots that play.
+    pub players: usize,
+    /// The number of extra bots that keep switching between watching and playing.
+    pub step_in: usize,
+    /// The network conditions of all bots' links.
+    pub conditions: Conditions,
+    /// The total number of watchers.
+    pub watchers: usize,
+    /// The shortest time over which the watchers join.
+    pub ramp: Duration,
+    /// How many watchers run the game and compare hashes.
+    pub simulating: usize,
+    /// How many watchers read slowly.
+    pub slow_readers: usize,
+    /// How many watchers vote.
+    pub voters: usize,
+    /// How many watchers are replaced each second.
+    pub churn: usize,
+}
+
+/// A ticket for a new subject.
+pub(crate) fn fresh_ticket(minter: &Minter) -> String {
+    minter.mint_all(&format!("load-{:016x}", random_number()))
+}
+
+/// A peer builder, with a new ticket if there is a minter.
+pub(crate) fn builder<G: Game>(url: &Url, minter: Option<&Minter>) -> PeerBuilder<G> {
+    let ticket = minter.map(|minter| {
+        fresh_ticket(minter).parse().expect("a ticket that was just minted is valid")
+    });
+    match ticket {
+        Some(ticket) => Peer::builder(url).ticket(ticket),
+        None => Peer::builder(url),
+    }
+}
+
+impl LoadSettings {
+    /// The names of the checks that these figures fail. Missing clients and votes count as failures
+    /// only if the run was `complete`.
+    pub fn failures(&self, figures: &Figures, complete: bool) -> Vec<&'static str> {
+        let voted = |votes: &Votes| votes.tally_exact && votes.counted == self.voters as u64;
+        let checks = [
+            ("players_playing", !complete || figures.players_playing >= self.players),
+            ("watchers_connected", !complete || figures.watchers_connected == self.watchers),
+            ("watchers_simulating", !complete || figures.watchers_simulating == self.simulating),
+            ("hash_mismatches", figures.hash_mismatches == 0),
+            ("feed_gaps", figures.feed_gaps == 0),
+            ("watcher_messages_after_join", figures.watcher_messages_after_join == 0),
+            ("votes", !complete || figures.votes.as_ref().is_none_or(voted)),
+        ];
+        checks.into_iter().filter(|(_, passed)| !passed).map(|(name, _)| name).collect()
+    }
+}
+
+/// How many clients share one socket. Quinn reads only a little from a socket per turn. With more
+/// clients, packets on a busy machine would wait in the buffer until their links look dead.
+pub(crate) const PER_SOCKET: usize = 16;

@@ -1,0 +1,218 @@
+//! The inputs and outputs of an area's state machines.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use hushnet_base::{ClientId, CloseReason, LinkId, NetAction, NetEvent, PlayerId};
+use hushnet_proto::{
+    self as proto, Base, Batch, CrowdInput, Delta, Event, EventKind, Mismatch, OperatorCommand,
+    Play, Run,
+};
+use hushnet_protocol::{admission::Rights, codec::EncodedSnapshot, redial::LinkAction};
+use hushnet_sim::{BounceReason, Envelope, MessageState};
+
+use crate::{
+    orders::{CallId, OrderOutcome},
+    relay::{FanoutInput, FeedSource, RelayOutput},
+};
+
+/// An output of one of an area's state machines. The [`Router`](super::Router) delivers it.
+#[derive(Debug)]
+pub enum AreaOutput {
+    /// For [`PlayerLinks`](super::PlayerLinks).
+    PlayerLinks(PlayerLinksInput),
+    /// For the [`Sequencer`](super::Sequencer).
+    Sequencer(SequencerInput),
+    /// For the [`Authority`](super::Authority).
+    Authority(AuthorityInput),
+    /// For [`Snapshots`](super::Snapshots).
+    Snapshots(SnapshotsInput),
+    /// For [`AreaMessages`](super::AreaMessages).
+    AreaMessages(AreaMessagesInput),
+    /// For the area's [`Fanout`](crate::relay::Fanout).
+    Relay(FanoutInput),
+    /// For the authority: the cheers and ballots that the fan-out has gathered.
+    CrowdInput(hushnet_proto::CrowdInput),
+    /// For the player links: the number of watchers, including those on relays.
+    Audience(u32),
+    /// For the [`Host`](crate::server::Host).
+    Host(AreaEvent),
+    /// For the network: open a link to this address, or else to the directory.
+    Dial(LinkId, Option<String>),
+    /// For the network: send on a link, or close it.
+    Net(NetAction),
+    /// For the event log.
+    LogEvent(Box<Event>),
+}
+
+/// What an area tells its host.
+#[derive(Debug)]
+pub enum AreaEvent {
+    /// The game has executed a run. The host returns it to the sequencer once it is durable.
+    Executed(Box<ExecutedRun>),
+    /// The run that starts at this tick has waited a long time for its release.
+    Overdue(u64),
+    /// The area was told to finish, and has released its last seal.
+    Finished {
+        /// Whether the area has no message left to send to another area.
+        outbox_is_empty: bool,
+    },
+    /// Whether the area has a seat in use or a message to send, and so must not sleep.
+    Busy(bool),
+    /// The queue for seats has changed to this, and should be stored.
+    Queue(Vec<PlayerId>),
+    /// An operator's command is scheduled for this tick. The list holds all remembered commands,
+    /// and should be stored.
+    Scheduled(CallId, u64, Vec<OperatorCommand>),
+    /// An operator's command is refused.
+    Rejected(CallId, OrderOutcome),
+    /// The game cannot go on, for this reason.
+    Failed(String),
+}
+
+impl AreaOutput {
+    /// An entry for the event log, about one client or player.
+    pub(crate) fn note(kind: EventKind, who: impl ToString, event: Event) -> Self {
+        RelayOutput::note(kind, who, event).into()
+    }
+}
+
+/// An area serves its own watchers with a relay's fan-out.
+impl From<RelayOutput> for AreaOutput {
+    fn from(output: RelayOutput) -> Self {
+        match output {
+            RelayOutput::Fanout(input) => Self::Relay(input),
+            RelayOutput::CrowdInput(crowd_input) => Self::CrowdInput(crowd_input),
+            RelayOutput::Audience(watchers) => Self::Audience(watchers),
+            RelayOutput::Dial(link, address) => Self::Dial(link, address),
+            RelayOutput::Net(action) => Self::Net(action),
+            RelayOutput::LogEvent(event) => Self::LogEvent(event),
+        }
+    }
+}
+
+impl From<LinkAction> for AreaOutput {
+    fn from(action: LinkAction) -> Self {
+        RelayOutput::from(action).into()
+    }
+}
+
+/// An input of [`PlayerLinks`](super::PlayerLinks).
+#[derive(Debug)]
+pub enum PlayerLinksInput {
+    /// A link was admitted to play.
+    Opened(LinkId, ClientId, Play, Rights),
+    /// Something happened on a link.
+    Net(LinkId, NetEvent),
+    /// The area's clock was reset, so every player needs a new welcome.
+    Source(FeedSource),
+    /// The number of watchers, which players are told in each pong.
+    Audience(u32),
+    /// The sequencer wants a link closed.
+    Close(LinkId, CloseReason),
+}
+
+/// An input of the [`Sequencer`](super::Sequencer).
+#[derive(Debug)]
+pub enum SequencerInput {
+    /// A client has a new link, which replaces any older one.
+    Opened(LinkId, ClientId, Play, Rights),
+    /// A client holds the verified state of this checkpoint, and can catch up from there.
+    Anchor(LinkId, u64),
+    /// A delta arrived.
+    Delta(LinkId, Delta),
+    /// A client has left for good, so its seats need not be held.
+    Quit(LinkId),
+    /// A link has ended.
+    Gone(LinkId),
+    /// Stop the clock for this long, or indefinitely if there is no duration.
+    Halt(Option<Duration>),
+    /// The game has executed this run and a standby or storage holds it, so its seal can be
+    /// released.
+    Release(Box<ExecutedRun>),
+    /// The area is about to sleep or move. The sequencer seals every tick up to the present, so
+    /// that the facts accepted for those ticks are not lost.
+    Finish,
+}
+
+/// An input of the [`Authority`](super::Authority).
+#[derive(Debug)]
+pub enum AuthorityInput {
+    /// Ticks to execute, whose acceptance window has ended. A run never extends past a checkpoint.
+    Run(Run),
+    /// Cheers and ballots.
+    CrowdInput(CrowdInput),
+    /// An operator's encoded command, and its idempotency key. The command applies at the first
+    /// tick of the next run.
+    Command(CallId, Bytes, String),
+    /// The broadcast delay has changed.
+    Delay(Duration),
+    /// The clock has stopped for this reason, or is running again if there is none.
+    Halted(Option<BounceReason>),
+    /// Another area has opened a link on which to send messages.
+    Opened(LinkId),
+    /// A link from another area has ended.
+    Closed(LinkId),
+    /// A message from another area has arrived.
+    Envelope(IncomingEnvelope),
+    /// The outgoing message with this number was delivered. If there is a reason, it has bounced
+    /// instead, and goes back to the game.
+    Settled(u64, Option<BounceReason>),
+}
+
+/// The result of executing a [`Run`]. Clients and other areas see none of it until a standby or
+/// storage holds the run.
+#[derive(Debug)]
+pub struct ExecutedRun {
+    /// The run, with the facts and ballots that the authority added.
+    pub run: Run,
+    /// The base of a new journal that starts after the run, if one is due.
+    pub base: Option<Base>,
+    /// The facts that the authority added.
+    pub(super) authored: Vec<proto::Fact>,
+    /// The run as the feed carries it.
+    pub batch: Batch,
+    /// The state after the run, if the run ends on a checkpoint.
+    pub snapshot: Option<EncodedSnapshot>,
+    /// The state of the messages between areas after the run, if the run changed it.
+    pub(super) message_state: Option<Arc<MessageState>>,
+    /// The receipts for ballots and the acks for messages, to be sent when the run is released.
+    pub(super) replies: Vec<AreaOutput>,
+}
+
+/// An input of [`Snapshots`](super::Snapshots).
+#[derive(Debug)]
+pub enum SnapshotsInput {
+    /// There is a newer checkpoint.
+    Checkpoint(EncodedSnapshot),
+    /// A link has a seat, and was told to start from the newest checkpoint.
+    Start(LinkId),
+    /// A link reports that its hash of a checkpoint differs.
+    Mismatch(LinkId, ClientId, Mismatch),
+    /// A link has ended, or has no seat any more.
+    Gone(LinkId),
+}
+
+/// An input of [`AreaMessages`](super::AreaMessages).
+#[derive(Debug)]
+pub enum AreaMessagesInput {
+    /// The message state as of a released seal, and the numbers of the hand-overs in its outbox
+    /// that the traveller's ticket does not allow.
+    Outbox(Arc<MessageState>, Vec<u64>),
+    /// A dial has succeeded.
+    Dialled(LinkId),
+    /// Something happened on an incoming or outgoing link, or a dial failed.
+    Net(LinkId, NetEvent),
+    /// The authority wants a link closed.
+    Close(LinkId, CloseReason),
+}
+
+/// A message from another area, and the link that it arrived on.
+#[derive(Debug)]
+pub struct IncomingEnvelope {
+    pub(super) link: LinkId,
+    pub(super) envelope: Envelope,
+    pub(super) creation_id: u64,
+    /// The number of the message that must have arrived before this one, or 0.
+    pub(super) after: u64,
+}

@@ -1,0 +1,281 @@
+//! A relay's subscription to an area's feed. One subscription serves all the area's watchers.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+use hushnet_base::{
+    AreaId, Channel, CloseReason, Moment, NetAction, NetEvent, StateMachine, limits,
+};
+use hushnet_proto::{
+    self as proto, CloseCode, Mismatch, ServerMessage, Watch, client_message, hello::Purpose,
+    server_message::Kind,
+};
+use hushnet_protocol::{
+    Lineage, Rules,
+    admission::{check_epoch, hello},
+    codec::EncodedSnapshot,
+    redial::{FIRST_DIAL, PersistentLink},
+};
+use prost::Message;
+
+use super::{FanoutInput, FeedSource, messages::UplinkInput};
+use crate::{clock::HostClock, relay::RelayOutput};
+
+/// The minimum timeout of the link, however short the area's link timeout is.
+const MIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Stays subscribed to the feed, and fetches each checkpoint's snapshot once.
+pub struct Uplink {
+    /// Whether this relay asks its watchers for tickets.
+    pub checks_tickets: bool,
+    game: String,
+    area: AreaId,
+    /// The address that is dialled when no redirect says otherwise.
+    entry: String,
+    persistent_link: PersistentLink,
+    last_id: u64,
+    lineage: Lineage,
+    /// The first tick that the relay has not received.
+    resume_tick: Option<u64>,
+    backlogged: bool,
+    /// The newest checkpoint in the feed.
+    checkpoint: u64,
+    /// The tick of the last snapshot received.
+    fetched: u64,
+    /// Whether a request for a snapshot is outstanding.
+    fetching: bool,
+    lease_epoch: u64,
+    /// Whether a `Feed` message has arrived since the dial and since the last `Start`.
+    has_feed: bool,
+    /// A snapshot that has overtaken its `Start` or its batches. It waits for them, because
+    /// watchers who could resume from those batches would otherwise skip ahead to the snapshot.
+    pending_snapshot: Option<EncodedSnapshot>,
+    /// The watchers on this relay and downstream of it.
+    local_audience: u32,
+    /// The total number of watchers that the source last reported.
+    total_audience: u32,
+    refusal: Option<CloseReason>,
+    out: VecDeque<RelayOutput>,
+}
+
+impl Uplink {
+    /// A subscription that dials at once.
+    pub fn new(game: String, area: AreaId, entry: String, seed: u64) -> Self {
+        Self {
+            checks_tickets: false,
+            game,
+            area,
+            entry,
+            persistent_link: PersistentLink::new(seed),
+            last_id: FIRST_DIAL,
+            lineage: Lineage::default(),
+            resume_tick: None,
+            backlogged: false,
+            checkpoint: 0,
+            fetched: 0,
+            fetching: false,
+            lease_epoch: 0,
+            has_feed: false,
+            pending_snapshot: None,
+            local_audience: 0,
+            total_audience: 0,
+            refusal: None,
+            out: VecDeque::new(),
+        }
+    }
+
+    /// Why the source refused the subscription, if retrying is pointless. Watchers are closed with
+    /// the same reason.
+    pub fn refusal(&self) -> Option<&CloseReason> {
+        self.refusal.as_ref()
+    }
+
+    fn send_to_fanout(&mut self, input: FanoutInput) {
+        self.out.push_back(RelayOutput::Fanout(input));
+    }
+
+    fn receive(
+        &mut self,
+        now: Moment,
+        channel: Channel,
+        message: Bytes,
+    ) -> Result<(), CloseReason> {
+        let in_range = |tick: u64| {
+            (tick < limits::TICKS)
+                .then_some(tick)
+                .ok_or(CloseReason::refused("a tick is out of range"))
+        };
+        if channel == Channel::Bulk {
+            let snapshot =
+                proto::Snapshot::decode(message.clone()).map_err(CloseReason::refused)?;
+            self.fetched = in_range(snapshot.tick)?;
+            self.fetching = false;
+            self.pending_snapshot =
+                Some(EncodedSnapshot { tick: snapshot.tick, hash: snapshot.hash, message });
+            self.forward_snapshot();
+            return Ok(());
+        }
+        self.persistent_link.last_received = now;
+        match ServerMessage::decode(message).map_err(CloseReason::refused)?.kind {
+            Some(Kind::Welcome(welcome)) => {
+                check_epoch(&mut self.lease_epoch, &welcome)?;
+                self.persistent_link.redial.on_served(now);
+                let rules = Rules::try_from(welcome.rules.unwrap_or_default())
+                    .map_err(CloseReason::refused)?;
+                self.persistent_link.timeout = rules.link_timeout.max(MIN_TIMEOUT);
+                // This clock lags by the welcome's transit time. That is safe, since it can only
+                // lengthen a broadcast delay.
+                let clock = HostClock::reading(welcome.clock, now);
+                let upstream =
+                    || self.persistent_link.redial.address().unwrap_or_else(|| self.entry.clone());
+                let host = if welcome.host.is_empty() { upstream() } else { welcome.host };
+                let lineage = Lineage::decode(welcome.lineage)?;
+                let end = self.resume_tick.unwrap_or(0);
+                if self.lineage.supersedes(&lineage) {
+                    return Err(CloseReason::new(CloseCode::Stale, "the area has restarted"));
+                }
+                if self
+                    .lineage
+                    .fork(&lineage)
+                    .is_some_and(|fork| !fork.can_resume_at(end.max(self.fetched)))
+                {
+                    self.resume_tick = None;
+                    self.checkpoint = 0;
+                    self.fetched = 0;
+                }
+                self.lineage = lineage.clone();
+                self.send_to_fanout(FanoutInput::Source(FeedSource {
+                    rules,
+                    clock,
+                    lineage,
+                    epoch: welcome.epoch,
+                    lease_epoch: welcome.lease_epoch,
+                    host,
+                    resumes_at: welcome.resumes_at,
+                    is_paused: welcome.paused,
+                }));
+                self.report_audience();
+            }
+            Some(Kind::Start(start)) => {
+                self.checkpoint = in_range(start.checkpoint)?;
+                self.has_feed = false;
+            }
+            Some(Kind::Feed(feed)) => {
+                if std::mem::replace(&mut self.total_audience, feed.audience) != feed.audience {
+                    self.send_to_fanout(FanoutInput::Audience(feed.audience));
+                }
+                for batch in feed.batches {
+                    let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
+                    self.checkpoint = batch.hash.map_or(self.checkpoint, |_| end);
+                    self.resume_tick = Some(end);
+                    self.send_to_fanout(FanoutInput::Batch(batch));
+                }
+                self.has_feed = true;
+                self.forward_snapshot();
+            }
+            Some(Kind::Receipts(all)) => self.send_to_fanout(FanoutInput::Receipts(all.receipts)),
+            _ => {
+                return Err(CloseReason::refused(
+                    "this kind of message is not allowed on this link",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn forward_snapshot(&mut self) {
+        let ready = self
+            .pending_snapshot
+            .take_if(|snapshot| self.has_feed && snapshot.tick <= self.checkpoint);
+        self.out.extend(ready.map(|snapshot| RelayOutput::Fanout(FanoutInput::Snapshot(snapshot))));
+    }
+
+    fn report_audience(&mut self) {
+        self.send(client_message::Kind::Audience(proto::Audience {
+            watchers: self.local_audience,
+        }));
+    }
+
+    fn send(&mut self, kind: client_message::Kind) {
+        self.out.extend(
+            self.persistent_link
+                .open_link()
+                .map(|link| RelayOutput::Net(NetAction::to_server(link, kind))),
+        );
+    }
+}
+
+impl StateMachine for Uplink {
+    type In = UplinkInput;
+    type Out = RelayOutput;
+
+    fn handle(&mut self, now: Moment, input: UplinkInput) {
+        match input {
+            UplinkInput::CrowdInput(_) if self.backlogged => {}
+            UplinkInput::CrowdInput(crowd_input) => {
+                self.send(client_message::Kind::CrowdInput(crowd_input))
+            }
+            UplinkInput::Audience(watchers) => {
+                self.local_audience = watchers;
+                self.report_audience();
+            }
+            UplinkInput::Dialled(link) | UplinkInput::Net(link, _)
+                if Some(link) != self.persistent_link.link => {}
+            UplinkInput::Dialled(link) => {
+                self.persistent_link.opened = Some(now);
+                self.fetching = false;
+                self.backlogged = false;
+                if self.pending_snapshot.take().is_some() {
+                    self.fetched = 0;
+                }
+                self.has_feed = false;
+                let watch = Watch {
+                    resume_tick: self.resume_tick,
+                    incarnation: self.lineage.id_at(self.resume_tick.unwrap_or(0)),
+                    checks_tickets: self.checks_tickets,
+                    anchor: None,
+                };
+                let hello = hello(link, &self.game, &self.area, Purpose::Relay(watch));
+                self.out.push_back(RelayOutput::Net(hello));
+            }
+            UplinkInput::Net(link, NetEvent::Received(channel, message)) => {
+                if let Err(close_reason) = self.receive(now, channel, message) {
+                    self.persistent_link.on_closed(now, &close_reason);
+                    self.out.push_back(RelayOutput::Net(NetAction::Close(link, close_reason)));
+                } else if !self.fetching && self.fetched < self.checkpoint {
+                    self.fetching = true;
+                    self.send(client_message::Kind::Mismatch(Mismatch {
+                        tick: self.checkpoint,
+                        ..Mismatch::default()
+                    }));
+                }
+            }
+            UplinkInput::Net(_, NetEvent::Backlogged(backlogged)) => self.backlogged = backlogged,
+            UplinkInput::Net(_, NetEvent::Closed(close_reason)) => {
+                self.persistent_link.on_closed(now, &close_reason);
+                // If the relay has never been welcomed, it has nothing to serve while it retries.
+                // It is better to tell watchers that the area has no host.
+                let hostless = close_reason.code == CloseCode::Unavailable
+                    && self.lineage == Lineage::default();
+                self.refusal = (close_reason.is_fatal() || hostless).then_some(close_reason);
+            }
+        }
+        self.handle_timeout(now);
+    }
+
+    fn handle_timeout(&mut self, now: Moment) {
+        if self.refusal.is_none() {
+            self.out.extend(
+                self.persistent_link.poll_action(now, &mut self.last_id).map(RelayOutput::from),
+            );
+        }
+    }
+
+    fn poll_timeout(&self) -> Option<Moment> {
+        self.refusal.is_none().then(|| self.persistent_link.deadline())
+    }
+
+    fn poll_output(&mut self) -> Option<RelayOutput> {
+        self.out.pop_front()
+    }
+}

@@ -1,0 +1,214 @@
+//! Carries out operators' orders on one node.
+
+use std::{sync::Arc, time::Duration};
+
+use hushnet_base::{AreaId, Channel, ClientId, CloseReason, NetEvent, printable};
+use hushnet_proto::{
+    AreaCall, CloseCode, Event, EventKind, ExpelRequest, ListAreasRequest, ListParticipantsRequest,
+    Order, Participant, Report, Role, area_call, order::Kind,
+};
+use hushnet_protocol::client_of_subject;
+use hushnet_transport::{Link, Reader};
+use prost::Message;
+
+use crate::{NodeState, connection_table::ConnectionEntry};
+
+/// The delay before a node obeys an order to drain, so that its answer is sent first.
+const DRAIN_DELAY: Duration = Duration::from_millis(300);
+
+/// The page size for a request: `default` if `requested` is 0, and at most 1,000 otherwise.
+pub fn page_size(requested: u32, default: usize) -> usize {
+    if requested == 0 { default } else { requested.min(1000) as usize }
+}
+
+fn target_of(request: &ExpelRequest) -> Result<ClientId, String> {
+    match (request.identity.is_empty(), request.subject.is_empty()) {
+        (false, true) => ClientId::parse(&request.identity)
+            .ok_or_else(|| "an identity is 16 hexadecimal digits".to_owned()),
+        (true, false) => Ok(client_of_subject(&request.subject)),
+        _ => Err("name either an identity or a subject".to_owned()),
+    }
+}
+
+impl NodeState {
+    /// Answers a link's orders, one after the other, until it ends.
+    pub(crate) async fn serve_orders(self: Arc<Self>, link: Link, reader: Reader) {
+        let answer = |event| {
+            let (node_state, link) = (self.clone(), link.clone());
+            async move {
+                let NetEvent::Received(_, bytes) = event else { return };
+                let report =
+                    node_state.handle_order(Order::decode(bytes).unwrap_or_default()).await;
+                link.send(Channel::Bulk, report.encode_to_vec().into());
+            }
+        };
+        reader.run(answer).await;
+    }
+
+    /// Carries out one order. A failure is returned in the report's `error`.
+    pub async fn handle_order(self: Arc<Self>, order: Order) -> Report {
+        self.try_handle_order(order)
+            .await
+            .unwrap_or_else(|error| Report { error, ..Report::default() })
+    }
+
+    async fn try_handle_order(
+        self: Arc<Self>,
+        Order { operator, kind }: Order,
+    ) -> Result<Report, String> {
+        match kind.ok_or("this node does not know that order")? {
+            Kind::AreaCall(call) => self.handle_area_order(&operator, call).await,
+            // These orders iterate over every area or link, or wait for the disk.
+            kind => {
+                tokio::task::spawn_blocking(move || self.handle_blocking_order(&operator, kind))
+                    .await
+                    .map_err(|cause| cause.to_string())?
+            }
+        }
+    }
+
+    fn handle_blocking_order(&self, operator: &str, kind: Kind) -> Result<Report, String> {
+        let mut report = Report::default();
+        match kind {
+            Kind::Describe(_) => {
+                report.node = Some(self.describe());
+                report.registered_nodes =
+                    self.role().map(|role| role.registered_nodes()).unwrap_or_default();
+            }
+            Kind::Areas(ListAreasRequest { prefix, page_size: size, page_token }) => {
+                report.areas = self.areas();
+                report
+                    .areas
+                    .retain(|area| area.name.starts_with(&prefix) && area.name > page_token);
+                report.areas.sort_by(|a, b| a.name.cmp(&b.name));
+                // One extra area tells the caller that there is another page.
+                report.areas.truncate(page_size(size, 100) + 1);
+            }
+            Kind::Participants(request) => {
+                (report.participants, report.cursor) = self.participants(&request)
+            }
+            Kind::Events(order) => {
+                let filter = order.filter.unwrap_or_default();
+                if !filter.identity.is_empty() && ClientId::parse(&filter.identity).is_none() {
+                    return Err("an identity is 16 hexadecimal digits: look it up by name in the list of participants".to_owned());
+                }
+                (report.events, report.cursor) =
+                    self.event_log.search(&filter, order.after, page_size(filter.limit, 50));
+                report.events.iter_mut().for_each(|event| event.node.clone_from(&self.address));
+            }
+            Kind::Kick(request) => {
+                report.affected =
+                    self.disconnect(operator, "kicked", target_of(&request)?, &request.reason)
+            }
+            Kind::Ban(request) => {
+                let client = target_of(&request)?;
+                // The ban takes effect even if it cannot be stored, so disconnect before failing.
+                let stored = self.bans.set(client, true);
+                report.affected = self.disconnect(operator, "banned", client, &request.reason);
+                stored?;
+            }
+            Kind::Unban(request) => {
+                let client = target_of(&request)?;
+                report.affected = self.bans.set(client, false)?.into();
+                self.record_action(operator, "", client.to_string(), "unbanned");
+            }
+            Kind::Drain(request) if request.node == self.address => {
+                self.record_action(operator, "", String::new(), "drained");
+                let drain_requested = self.drain_requested.clone();
+                tokio::spawn(async move {
+                    tokio::time::sleep(DRAIN_DELAY).await;
+                    drain_requested.cancel();
+                });
+                report.affected = 1;
+            }
+            Kind::Drain(_) => {}
+            Kind::AreaCall(_) => unreachable!("the caller handles area calls"),
+        }
+        Ok(report)
+    }
+
+    fn record_action(&self, operator: &str, area: &str, identity: String, what: &str) {
+        let detail = printable(&format!("{what}, by {operator}"));
+        self.event_log.record(
+            area,
+            Event { kind: EventKind::Action.into(), identity, detail, ..Event::default() },
+        );
+    }
+
+    /// Closes all of a client's links, and returns how many there were.
+    fn disconnect(&self, operator: &str, verb: &str, client: ClientId, reason: &str) -> u32 {
+        let what = if reason.is_empty() { verb.to_owned() } else { format!("{verb}: {reason}") };
+        let close_reason = CloseReason::new(CloseCode::Denied, format!("this client was {what}"));
+        let links = self.connections.after(0).filter(|(_, entry)| entry.client == client);
+        let closed = links.map(|(_, entry)| entry.link.fail(close_reason.clone())).count() as u32;
+        if closed > 0 || verb == "banned" {
+            self.record_action(operator, "", client.to_string(), &what);
+        }
+        closed
+    }
+
+    async fn handle_area_order(
+        &self,
+        operator: &str,
+        AreaCall { area, kind, key }: AreaCall,
+    ) -> Result<Report, String> {
+        let id = area.parse::<AreaId>().map_err(|cause| cause.to_string())?;
+        let kind = kind.ok_or("this node does not know that order")?;
+        let what = match &kind {
+            area_call::Kind::Pause(_) => "paused".to_owned(),
+            area_call::Kind::StartInMs(wait) => format!("set to run in {} s", wait.div_ceil(1000)),
+            area_call::Kind::Command(json) => format!("command {json}"),
+            area_call::Kind::BroadcastDelayMs(delay) => {
+                format!("broadcast delay set to {delay} ms")
+            }
+            area_call::Kind::Snapshot(_) => "snapshot downloaded".to_owned(),
+        };
+        let report =
+            self.role().ok_or("the node is shutting down")?.handle_area_call(id, kind, key).await?;
+        if report.affected > 0 {
+            self.record_action(operator, &area, String::new(), &what);
+        }
+        Ok(report)
+    }
+
+    fn participant(&self, entry: &ConnectionEntry) -> Participant {
+        let quality = entry.link.quality();
+        let mut participant = Participant {
+            identity: entry.client.to_string(),
+            subject: entry.subject.to_string(),
+            name: entry.name.to_string(),
+            role: entry.role.into(),
+            area: entry.area.to_string(),
+            node: self.address.clone(),
+            address: entry.link.address().to_string(),
+            connected_seconds: entry.since.elapsed().as_secs() as u32,
+            rtt_ms: quality.round_trip.as_millis() as u32,
+            lagging: quality.is_backlogged,
+            ..Participant::default()
+        };
+        if let Some(role) = self.role().filter(|_| entry.role == Role::Player) {
+            role.describe_player(&entry.area, entry.client, &mut participant);
+        }
+        participant
+    }
+
+    /// One page of participants, and the cursor for the next page, which is 0 if there is none.
+    fn participants(&self, request: &ListParticipantsRequest) -> (Vec<Participant>, u64) {
+        let who = request.who.as_str();
+        let size = page_size(request.page_size, 100);
+        let client = ClientId::parse(who);
+        let entries =
+            self.connections.after(request.page_token.parse().unwrap_or(0)).filter(|(_, entry)| {
+                (request.area.is_empty() || entry.area.as_str() == request.area)
+                    && [Role::Unspecified, entry.role].contains(&request.role())
+                    && (["", &*entry.subject, &*entry.name].contains(&who)
+                        || client == Some(entry.client))
+            });
+        let described = entries.map(|(serial, entry)| (serial, self.participant(&entry)));
+        let found = described.filter(|(_, p)| {
+            (p.lagging || !request.lagging) && (p.fast_clock || !request.fast_clock)
+        });
+        let (serials, page): (Vec<_>, _) = found.take(size).unzip();
+        (page, if serials.len() == size { serials[size - 1] } else { 0 })
+    }
+}
