@@ -233,7 +233,6 @@ impl<'a> ServerProcess<'a> {
         serving: &Serving,
         bots: usize,
     ) -> ServerSettings {
-        let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = *serving;
         let area = AreaSettings {
             seats: hosting.seats.unwrap_or(AreaSettings::default().seats + bots),
             idle_limit: hosting.idle_limit,
@@ -247,7 +246,7 @@ impl<'a> ServerProcess<'a> {
         ServerSettings {
             node: self.node.clone(),
             area,
-            relay: RelaySettings { watchers, writes_per_second, broadcast_delay },
+            relay: relay_settings(serving),
             kept_awake,
             retention: hosting.retention,
             sleep_after: hosting.sleep_after,
@@ -312,11 +311,10 @@ pub(crate) fn area(game: &ServerGame, args: &Area) -> Outcome {
 }
 
 pub(crate) fn relay(game: &ServerGame, args: &Relay) -> Outcome {
-    let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = args.serving;
-    let mut run = ServerProcess::prepare(&args.listen, 0, watchers, None)?;
+    let serving = relay_settings(&args.serving);
+    let mut run = ServerProcess::prepare(&args.listen, 0, serving.watchers, None)?;
     let _lock = args.listen.data.as_deref().map(hushnet_store::lock).transpose()?;
     run.node.directories.clone_from(&args.directory);
-    let serving = RelaySettings { watchers, writes_per_second, broadcast_delay };
     let node =
         hushnet_relay::start(&run.node, &game.first_area, serving, args.upstream.as_deref())?;
     let outcome = run.serve_until_stopped(
@@ -341,4 +339,9 @@ pub(crate) fn directory(game: &ServerGame, args: &Listen) -> Outcome {
     let outcome = run.serve_until_stopped(game.rules.id(), &node, None, &|| None);
     node.shutdown();
     outcome
+}
+
+fn relay_settings(serving: &Serving) -> RelaySettings {
+    let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = *serving;
+    RelaySettings { watchers, writes_per_second, broadcast_delay }
 }

@@ -47,6 +47,9 @@ pub trait HostedState: Any + Send {
     /// The seated players, in the order of their ids.
     fn seats(&self) -> Vec<SeatSummary>;
 
+    /// The number of seated players. Unlike [`seats`](Self::seats), this allocates nothing.
+    fn seat_count(&self) -> usize;
+
     /// The audience's totals.
     fn crowd(&self) -> &Arc<Crowd>;
 
@@ -182,6 +185,10 @@ impl<G: Game> HostedState for TypedState<G> {
             holds_default_input: seat.input == G::Input::default(),
         });
         summaries.collect()
+    }
+
+    fn seat_count(&self) -> usize {
+        self.world.roster().seats().len()
     }
 
     fn crowd(&self) -> &Arc<Crowd> {

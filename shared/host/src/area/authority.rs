@@ -170,7 +170,7 @@ impl Authority {
     fn run(&mut self, mut run: Run) -> Result<ExecutedRun, GameError> {
         let tick = self.state.tick();
         let message_state = self.state.message_state().clone();
-        let free_seats = self.seats.saturating_sub(self.state.seats().len());
+        let free_seats = self.seats.saturating_sub(self.state.seat_count());
         let (facts, mut replies) = self.inbox.take_facts(&message_state, free_seats);
         let numbered = (0..).zip(facts);
         let mut kinds: Vec<_> = numbered.map(|(order, f)| encode_message_fact(order, &f)).collect();
