@@ -6,7 +6,8 @@ fn main() -> anyhow::Result<()> {
     use std::{fs, path::PathBuf};
 
     use clap::{Parser, ValueEnum};
-    use hushnet_bench::{Scenario, Size, draw, run};
+    use hushnet_bench::{Row, Scenario, Size, draw, run};
+    use hushnet_process::FiguresPage;
 
     /// Measure hushnet beside GGRS, and print the ratios
     #[derive(Parser)]
@@ -20,6 +21,9 @@ fn main() -> anyhow::Result<()> {
         /// Measure this hushnet as the server [default: build it]
         #[arg(long, value_name = "FILE")]
         binary: Option<String>,
+        /// Write the figures into docs/performance.md, and the plots beside it
+        #[arg(long)]
+        record: bool,
     }
 
     let args = Args::parse();
@@ -28,10 +32,21 @@ fn main() -> anyhow::Result<()> {
     fs::create_dir_all(&out)?;
     let scenarios =
         if args.scenarios.is_empty() { Scenario::value_variants() } else { &args.scenarios };
+    let docs = xtask::root().join("docs");
+    let open = || FiguresPage::open(docs.join("performance.md"), args.scenarios.is_empty());
+    let page = args.record.then(open).transpose()?;
     let report = run(scenarios, &Size::FULL)?;
     print!("{report}");
     fs::write(out.join("results.json"), serde_json::to_string_pretty(&report)?)?;
     draw(&report, &out)?;
+    if let Some(page) = page {
+        for [measure, figures @ ..] in report.rows.iter().map(Row::cells) {
+            page.set(&measure, &figures)?;
+        }
+        if args.scenarios.is_empty() {
+            draw(&report, &docs)?;
+        }
+    }
     eprintln!("The JSON and the plots are in {}.", out.display());
     anyhow::ensure!(report.misses().is_empty(), "missed: {}", report.misses().join("; "));
     Ok(())

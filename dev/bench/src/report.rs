@@ -1,7 +1,8 @@
 //! The figures of a run, and their targets.
 
-use std::{fmt, fs};
+use std::fmt;
 
+use hushnet_process::{machine, with_commas};
 use serde::Serialize;
 
 /// What a row has to meet.
@@ -43,6 +44,23 @@ impl Row {
         self.target = Some(target);
     }
 
+    /// The row's cells in a table: the measure, both figures, their ratio and the target.
+    pub fn cells(&self) -> [String; 5] {
+        let target = self.target.map(|target| match target {
+            Target::RatioAtMost(most) => format!("≤ {}", ratio(most)),
+            Target::RatioBelow(limit) => format!("< {}", ratio(limit)),
+            Target::AtMost(most) => format!("≤ {}", (most * 100.0).round() / 100.0),
+        });
+        [
+            self.measure.clone(),
+            format!("{} {}", figure(self.hushnet), self.unit),
+            self.against
+                .map_or_else(String::new, |(name, other)| format!("{name}: {}", figure(other))),
+            self.ratio.map_or_else(String::new, ratio),
+            target.unwrap_or_default() + if self.holds() { "" } else { ", **missed**" },
+        ]
+    }
+
     /// Whether the row meets its target. NaN meets no target.
     pub fn holds(&self) -> bool {
         self.target.is_none_or(|target| match target {
@@ -64,11 +82,7 @@ pub struct Report {
 
 impl Report {
     pub(crate) fn new() -> Self {
-        let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-        let cores = std::thread::available_parallelism().map_or(0, usize::from);
-        let hardware = format!("{}, {cores} cores", model.map_or("unknown", |(_, model)| model));
-        Self { hardware, rows: Vec::new() }
+        Self { hardware: machine(), rows: Vec::new() }
     }
 
     pub(crate) fn add(
@@ -89,6 +103,9 @@ impl Report {
 
 /// Formats a figure with three significant digits, but never drops digits before the decimal point.
 fn figure(value: f64) -> String {
+    if value >= 1000.0 {
+        return with_commas(value.round() as u64);
+    }
     let decimals = if value > 0.0 { 2.0 - value.log10().floor() } else { 0.0 };
     format!("{value:.*}", decimals.clamp(0.0, 6.0) as usize)
 }
@@ -110,22 +127,8 @@ pub(crate) fn ratio(ratio: f64) -> String {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let head = ["Measure", "hushnet", "Against", "Ratio", "Target"].map(String::from);
-        let cells = |row: &Row| {
-            let target = row.target.map(|target| match target {
-                Target::RatioAtMost(most) => format!("≤ {}", ratio(most)),
-                Target::RatioBelow(limit) => format!("< {}", ratio(limit)),
-                Target::AtMost(most) => format!("≤ {}", (most * 100.0).round() / 100.0),
-            });
-            [
-                row.measure.clone(),
-                format!("{} {}", figure(row.hushnet), row.unit),
-                row.against
-                    .map_or_else(String::new, |(name, other)| format!("{name}: {}", figure(other))),
-                row.ratio.map_or_else(String::new, ratio),
-                target.unwrap_or_default() + if row.holds() { "" } else { " MISSED" },
-            ]
-        };
-        let mut lines: Vec<_> = [head].into_iter().chain(self.rows.iter().map(cells)).collect();
+        let mut lines: Vec<_> =
+            [head].into_iter().chain(self.rows.iter().map(Row::cells)).collect();
         let widths: [usize; 5] = std::array::from_fn(|column| {
             lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
         });

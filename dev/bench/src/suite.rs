@@ -86,6 +86,10 @@ pub fn run(scenarios: &[Scenario], size: &Size) -> Result<Report> {
     Ok(report)
 }
 
+fn count(number: usize) -> String {
+    hushnet_process::with_commas(number as u64)
+}
+
 fn watchers(report: &mut Report, &Size { time, watchers: many, .. }: &Size) -> Result<()> {
     let (inputs, few) = (RecordedInputs::record(4, Stick::Noisy)?, many / 10);
     // Compare with GGRS's lowest cost over two audiences and sticks that it can keep up with.
@@ -97,7 +101,8 @@ fn watchers(report: &mut Report, &Size { time, watchers: many, .. }: &Size) -> R
     let fast = audience::watch(&inputs, (few, 10), false, time)?;
     let tenth = audience::watch(&inputs, (few, 1), false, time)?;
 
-    let (large_name, small_name) = (format!("{many} at 1 s"), format!("{few} at 100 ms"));
+    let (large_name, small_name) =
+        (format!("{} at 1 s", count(many)), format!("{} at 100 ms", count(few)));
     for (name, costs, most) in [(&large_name, &slow, 1.0 / 20.0), (&small_name, &fast, 1.0 / 3.0)] {
         let row = report.add(format!("Server CPU per watcher-second, {name}"), costs.micros, "µs");
         row.against(GGRS, micros).must(RatioAtMost(most));
@@ -112,8 +117,11 @@ fn watchers(report: &mut Report, &Size { time, watchers: many, .. }: &Size) -> R
     row.against(GGRS, small.delay_ms).must(AtMost(1500.0));
     let row = report.add(format!("A watcher's delay at p99, {small_name}"), fast.delay_ms, "ms");
     row.against(GGRS, small.delay_ms);
-    let row =
-        report.add(format!("Server CPU per watcher-second, {many} watchers"), slow.micros, "µs");
+    let row = report.add(
+        format!("Server CPU per watcher-second, {} watchers", count(many)),
+        slow.micros,
+        "µs",
+    );
     row.against(SMALL, tenth.micros).must(RatioAtMost(GROWTH));
     Ok(())
 }
@@ -204,11 +212,11 @@ fn scaling(
     &Size { time, units: [areas, entities, players], .. }: &Size,
 ) -> Result<()> {
     let mut compare = |measure: &str,
-                       (count, things): (usize, &str),
+                       (units, things): (usize, &str),
                        unit,
                        cost: &dyn Fn(usize) -> Result<f64>| {
-        let (small, large) = (cost(count)?, cost(10 * count)?);
-        let row = report.add(format!("{measure}, {} {things}", 10 * count), large, unit);
+        let (small, large) = (cost(units)?, cost(10 * units)?);
+        let row = report.add(format!("{measure}, {} {things}", count(10 * units)), large, unit);
         row.against(SMALL, small).must(RatioAtMost(GROWTH));
         anyhow::Ok(())
     };

@@ -6,6 +6,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -202,4 +203,26 @@ pub fn try_game(program: &Path) -> Result<String> {
 pub fn own_game() -> Result<String> {
     cargo(follow_guide()?.path(), "build --release")?;
     try_game(&target().join("release/sumo"))
+}
+
+/// Times a rebuild of the guide's game after a change to one line of its rules, in the default
+/// profiles of a new crate. The debug build may take 10 s.
+pub fn rebuild() -> Result<String> {
+    const LINE: &str = "lean[i] * 6";
+    let folder = follow_guide()?;
+    let source = folder.path().join("src/main.rs");
+    let code = fs::read_to_string(&source)?;
+    ensure!(code.contains(LINE), "the guide's game has no {LINE}");
+    let time = |call| -> Result<f64> {
+        fs::write(&source, &code)?;
+        cargo(folder.path(), call)?;
+        fs::write(&source, code.replace(LINE, "lean[i] * 7"))?;
+        let started = Instant::now();
+        cargo(folder.path(), call)?;
+        Ok(started.elapsed().as_secs_f64())
+    };
+    let (debug, release) = (time("build")?, time("build --release")?);
+    let figures = format!("{debug:.1} s in debug, and {release:.0} s in release");
+    ensure!(debug <= 10.0, "{figures}");
+    Ok(figures)
 }

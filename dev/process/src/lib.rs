@@ -1,5 +1,7 @@
-//! Builds and runs the release binary.
+//! Builds and runs the release binary, and records what is measured.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
+
+mod figures;
 
 use std::{
     env, fs,
@@ -10,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub use figures::{FiguresPage, machine, with_commas};
 use serde_json::Value;
 
 /// The path of the binary, or `None` if the build has failed.

@@ -10,6 +10,8 @@ use anyhow::{Result, ensure};
 use hushnet_e2e::binary::{Process, figure};
 use serde_json::Value;
 
+use crate::summary;
+
 /// A watcher-second may cost as much as this many bare `sendto` calls: a tenth of GGRS's cost.
 const SENDS: f64 = 15.0;
 
@@ -55,9 +57,10 @@ pub fn ten_thousand() -> Result<String> {
     let [alone, latency] = [&empty, &full].map(|run| figure(&run.report, "input_latency_ms/p99"));
     let (alone, latency) = (alone?, latency?);
     let figures = format!(
-        "{micros:.1} µs per watcher-second of {budget:.1} allowed, {each:.1} KiB each, \
-         input latency p99 {latency} ms against {alone} ms: {}",
-        full.report
+        "{:.2} cores, or {micros:.1} µs per watcher-second of {budget:.1} allowed, and {each:.1} KiB each; \
+         {}; with no watchers the input latency's p99 is {alone:.0} ms",
+        full.cores,
+        summary::load_test(&full.report)?
     );
     ensure!(micros <= budget && each <= 48.0 && latency <= alone + 20.0, "{figures}");
     ensure!(figure(&full.report, "delay_ms/p99")? <= 1500.0, "{figures}");
@@ -73,7 +76,10 @@ pub fn votes() -> Result<String> {
     let votes = &report["votes"];
     ensure!(votes["counted"] == 10_000 && votes["tally_exact"] == true, "{report}");
     ensure!(figure(votes, "all_answered_ms")? <= 5000.0, "{report}");
-    Ok(votes.to_string())
+    Ok(format!(
+        "an exact tally; the last receipt after {} ms",
+        summary::count(votes, "all_answered_ms")?
+    ))
 }
 
 /// The default capacity is 50,000 watchers, so any further ones must be refused.
@@ -89,7 +95,7 @@ pub fn fifty_thousand() -> Result<String> {
     ensure!(run.report["disconnects"] == 0 && refused == 200, "{refused} refused: {}", run.report);
     let (cores, each) = (run.cores, run.kibibytes / 50_000.0);
     Ok(format!(
-        "{cores:.2} cores, {each:.1} KiB each, 200 more were told {refusal}: {}",
-        run.report
+        "{cores:.2} cores, {each:.1} KiB each; {}; 200 more were told {refusal}",
+        summary::load_test(&run.report)?
     ))
 }

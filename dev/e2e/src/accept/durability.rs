@@ -16,8 +16,11 @@ use hushnet_e2e::{
 pub fn lost_state() -> Result<String> {
     let (times, figures) = losses::lose_state(20)?;
     let (median, longest) = (times[times.len() / 2], times[times.len() - 1]);
-    let figures = format!("all play again after {median:.1?}, at most {longest:.1?}; {figures}");
-    ensure!(longest <= Duration::from_secs(3), "{figures}; the times were {times:.1?}");
+    let slow = times.iter().filter(|&&time| time > Duration::from_secs(3)).count();
+    let figures = format!(
+        "all play again after {median:.1?} at the median and {longest:.1?} at most, and {slow} restarts miss the target of 3 s; {figures}"
+    );
+    ensure!(slow == 0, "{figures}");
     Ok(figures)
 }
 

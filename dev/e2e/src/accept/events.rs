@@ -12,6 +12,8 @@ use hushnet_e2e::{
     multi_process::{PlazaCluster, PlazaLoad, RelayChain},
 };
 
+use crate::summary;
+
 pub fn demo() -> Result<String> {
     let report = Process::start("demo --players 4 --watchers 1000 --seconds 20 --json")?.json()?;
     for all in ["watchers_connected", "watchers_simulating"] {
@@ -20,7 +22,12 @@ pub fn demo() -> Result<String> {
     for none in ["hash_mismatches", "feed_gaps", "watcher_messages_after_join"] {
         ensure!(report[none] == 0, "{report}");
     }
-    Ok(report.to_string())
+    Ok(format!(
+        "watchers' delay {}; time to join {}; {} hashes verified, with no mismatch, no gap and no message from a watcher",
+        summary::percentiles(&report, "delay_ms")?,
+        summary::percentiles(&report, "join_ms")?,
+        summary::count(&report, "checkpoints_verified")?
+    ))
 }
 
 /// Two processes play for ten minutes, and then a third starts to watch.
@@ -70,7 +77,7 @@ pub fn step_in() -> Result<String> {
     let report = Process::start(&call)?.json()?;
     let slowest = figure(&report, "step_in_ms/p99")?;
     ensure!((100.0..=400.0).contains(&slowest), "{report}");
-    Ok(format!("{} ms at a round trip of 100 ms", report["step_in_ms"]))
+    Ok(format!("it plays after {}", summary::percentiles(&report, "step_in_ms")?))
 }
 
 pub fn plaza() -> Result<String> {
@@ -87,6 +94,9 @@ pub fn plaza() -> Result<String> {
         "{audit:?}: {report}"
     );
     Ok(format!(
-        "a far watcher got {quiet:.0} B/s, and {busy:.0} B/s with 200 players elsewhere; {audit:?}: {report}"
+        "a far watcher got {quiet:.0} B/s, and {busy:.0} B/s with 200 players elsewhere; the slowest area ran {} ticks a second; no avatar lost or doubled in {} crossings; {}",
+        report["slowest_tick_rate"],
+        audit.crossings,
+        summary::load_test(&report)?
     ))
 }

@@ -9,12 +9,14 @@ mod fuzzing;
 mod meshes;
 mod operations;
 mod simulations;
+mod summary;
 
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use hushnet_e2e::{
+    binary::{self, FiguresPage},
     browser::{self, Size},
     packaging,
 };
@@ -66,6 +68,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("install", packaging::install),
     ("archives", packaging::archives),
     ("own-game", packaging::own_game),
+    ("rebuild", packaging::rebuild),
     ("fuzz", fuzzing::fuzz),
     ("sweep", || simulations::sweep(Sweep::Hosted)),
     ("mesh-sweep", || simulations::sweep(Sweep::Mesh)),
@@ -77,7 +80,15 @@ const CHECKS: &[(&str, Check)] = &[
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Run the named checks, or all of them
-    Accept { checks: Vec<String> },
+    Accept {
+        checks: Vec<String>,
+        /// Write each check's figures into docs/measurements.md
+        #[arg(long)]
+        record: bool,
+        /// Check this hushnet [default: build it]
+        #[arg(long, value_name = "FILE")]
+        binary: Option<String>,
+    },
     /// Run one seed of a sweep, and print its scenario and report
     Seed {
         seed: u64,
@@ -89,7 +100,10 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Accept { checks } => accept(&checks),
+        Task::Accept { checks, record, binary } => {
+            binary.inspect(|path| binary::use_binary(path));
+            accept(&checks, record)
+        }
         Task::Seed { seed, of } => {
             println!("{:#?}", simulations::scenario(seed, of));
             println!("{:#?}", simulations::run_seed(seed, of)?);
@@ -98,11 +112,13 @@ fn main() -> Result<()> {
     }
 }
 
-fn accept(chosen: &[String]) -> Result<()> {
+fn accept(chosen: &[String], record: bool) -> Result<()> {
     let names: Vec<_> = CHECKS.iter().map(|&(name, _)| name).collect();
     if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
         bail!("there is no check {unknown}: choose from {}", names.join(", "));
     }
+    let path = packaging::root().join("docs/measurements.md");
+    let page = record.then(|| FiguresPage::open(path, chosen.is_empty())).transpose()?;
     let mut failed = Vec::new();
     for &(name, check) in CHECKS {
         if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {
@@ -113,6 +129,10 @@ fn accept(chosen: &[String]) -> Result<()> {
                 Err(error) => println!("FAIL  {name} ({seconds} s): {error:#}"),
             }
             failed.extend(outcome.is_err().then_some(name));
+            if let Some(page) = &page {
+                let result = outcome.unwrap_or_else(|error| format!("**Failed:** {error:#}"));
+                page.set(&format!("`{name}`"), &[result])?;
+            }
         }
     }
     ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));

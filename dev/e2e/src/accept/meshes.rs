@@ -28,10 +28,9 @@ pub fn calm() -> Result<String> {
         let report =
             Process::start(&format!("simulate --jitter 10ms --json --topology {event}"))?.json()?;
         ensure!(report["recoveries"] == 0, "{event}: {report}");
-        figures
-            .push(format!("{event}: no recovery, input delay up to {}", report["input_delay_max"]));
+        figures.push(report["input_delay_max"].to_string());
     }
-    Ok(figures.join("; "))
+    Ok(format!("no recovery; the input delay reaches {} ticks", figures.join(", ")))
 }
 
 pub fn idle() -> Result<String> {

@@ -15,7 +15,7 @@ use hushnet_sim::FactKind;
 use hushnet_simnet::{Conditions, Report, Scenario, Simulation, generated::Generated};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-use hushnet_e2e::binary::{Process, figure};
+use hushnet_e2e::binary::{Process, figure, with_commas};
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -44,7 +44,7 @@ pub fn savings() -> Result<String> {
     let fed = figure(&report, "input_changes_fed")? / figure(&report, "input_changes")?;
     let moves = moves_per_second()?;
     let figures = format!(
-        "{:.1}% of raw rollbacks, {:.1}% of input changes fed, {moves:.2} turns and jumps a second: {report}",
+        "{:.1}% of the rollbacks that classic rollback makes; the feed carries {:.1}% of the input changes; a bot turns or jumps {moves:.2} times a second",
         rolled_back * 100.0,
         fed * 100.0,
     );
@@ -140,20 +140,20 @@ pub fn sweep(kind: Sweep) -> Result<String> {
     });
     let failed: Vec<_> = outcomes.iter().filter_map(|o| o.as_ref().err().cloned()).collect();
     ensure!(failed.is_empty(), "run `cargo xtask seed` on these: {}", failed.join(", "));
-    let sum = |figure: fn(&Report) -> u64| outcomes.iter().flatten().map(figure).sum::<u64>();
-    Ok(format!(
-        "{} seeds, {} checkpoints, {} rollbacks, {} repairs, {} late facts, {} commands, {} takeovers, {} revivals, {} orders, {} hand-overs, {} bounces, {} effects",
-        outcomes.len(),
-        sum(|report| report.checkpoints_verified),
-        sum(|report| report.rollbacks),
-        sum(|report| report.recoveries),
-        sum(|report| report.late_facts),
-        sum(|report| report.commands_issued),
-        sum(|report| report.takeovers),
-        sum(|report| report.revivals),
-        sum(|report| report.orders_acknowledged),
-        sum(|report| report.hand_overs),
-        sum(|report| report.hand_overs_bounced),
-        sum(|report| report.effects_settled),
-    ))
+    type Count = fn(&Report) -> u64;
+    let counts: [(&str, Count); 8] = [
+        ("checkpoints", |report| report.checkpoints_verified),
+        ("rollbacks", |report| report.rollbacks),
+        ("commands", |report| report.commands_issued),
+        ("effects", |report| report.effects_settled),
+        ("orders", |report| report.orders_acknowledged),
+        ("hand-overs", |report| report.hand_overs),
+        ("takeovers", |report| report.takeovers),
+        ("restarts that lost state", |report| report.revivals),
+    ];
+    let totals = counts.iter().filter_map(|(name, count)| {
+        let total: u64 = outcomes.iter().flatten().map(count).sum();
+        (total > 0).then(|| format!("{} {name}", with_commas(total)))
+    });
+    Ok(format!("no failure in {}", totals.collect::<Vec<_>>().join(", ")))
 }

@@ -4,6 +4,7 @@
 use std::{fs, time::Duration};
 
 use hushnet_bench::{Report, Row, Scenario, Size, Target, draw, parts, run};
+use hushnet_e2e::binary::{FiguresPage, machine};
 
 use crate::cluster::prepare;
 
@@ -63,5 +64,18 @@ fn a_figure_beyond_its_target_is_a_miss() {
     ];
     let report = Report { hardware: String::new(), rows };
     assert_eq!(report.misses(), ["over", "level", "large", "unknown"]);
-    assert_eq!(report.to_string().matches("MISSED").count(), 4);
+    assert_eq!(report.to_string().matches("missed").count(), 4);
+}
+
+#[test]
+fn a_run_rewrites_its_own_row_and_never_mixes_machines() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("figures.md");
+    fs::write(&path, "Machine: another\n| `a` | how | old |\n| `ab` | how | old |\n").unwrap();
+    assert!(FiguresPage::open(path.clone(), false).is_err());
+    let page = FiguresPage::open(path.clone(), true).unwrap();
+    page.set("`a`", &["1|2".to_owned()]).unwrap();
+    assert!(page.set("`c`", &[]).is_err());
+    let rows = "| `a` | how | 1 2 |\n| `ab` | how | old |\n";
+    assert_eq!(fs::read_to_string(path).unwrap(), format!("Machine: {}\n{rows}", machine()));
 }
