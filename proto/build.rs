@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .bytes(["."])
         .btree_map(["."])
         .boxed(".hushnet.v1.Fact.kind.arrival")
+        .boxed(".hushnet.v1.Fact.kind.crowd_change")
         .compile_fds(protox::compile(files, ["."])?)?;
     Ok(())
 }

@@ -22,7 +22,7 @@ spec:
   egress:
     - to:
         - podSelector: {}
-    # DNS, the Kubernetes API and S3.
+    # DNS, the Kubernetes API, S3 and the webhook.
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53}

@@ -74,3 +74,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "An area on {{ $labels.instance }} has gone on from storage, and may have lost ticks."
+      - alert: HushnetReportBacklog
+        expr: hushnet_reports_unacknowledged > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backend is not acknowledging the reports on {{ $labels.instance }}."

@@ -44,13 +44,15 @@ struct State<G: Game> {
     /// The ramp's permit to join, which is held until a snapshot arrives or the join fails.
     permit: Option<OwnedSemaphorePermit>,
     joined: bool,
-    voting: Option<Box<Voting>>,
+    /// Set once the watcher has voted or pointed.
+    crowd: Option<Box<CrowdPart>>,
     left: bool,
 }
 
-struct Voting {
+#[derive(Default)]
+struct CrowdPart {
     sender: CrowdSender,
-    receipt_counter: Arc<ReceiptCounter>,
+    receipt_counter: Option<Arc<ReceiptCounter>>,
 }
 
 impl<G: Game> LightWatcher<G> {
@@ -65,7 +67,7 @@ impl<G: Game> LightWatcher<G> {
             lineage: Lineage::default(),
             permit,
             joined: false,
-            voting: None,
+            crowd: None,
             left: false,
         });
         Arc::new(Self {
@@ -81,11 +83,17 @@ impl<G: Game> LightWatcher<G> {
     }
 
     pub fn vote(&self, receipt_counter: Arc<ReceiptCounter>, choice: u8) {
-        let mut sender = CrowdSender::default();
-        sender
-            .vote(self.origin.elapsed(), receipt_counter.poll, choice)
+        let state = &mut *self.state.lock();
+        let crowd = state.crowd.get_or_insert_default();
+        crowd
+            .sender
+            .vote(self.origin.elapsed(), receipt_counter.poll, choice, &[])
             .expect("a first vote is within the limits");
-        self.state.lock().voting = Some(Box::new(Voting { sender, receipt_counter }));
+        crowd.receipt_counter = Some(receipt_counter);
+    }
+
+    pub fn point(&self, x: f32, y: f32) {
+        self.state.lock().crowd.get_or_insert_default().sender.point(x, y);
     }
 
     pub fn leave(&self) {
@@ -208,7 +216,9 @@ impl<G: Game> LightWatcher<G> {
                 self.wake_timer.notify_one();
             }
             ClientOutput::DeltaSync(DeltaSyncInput::Received(_, _, Kind::Receipts(all))) => {
-                if let Some(Voting { sender, receipt_counter }) = state.voting.as_deref_mut() {
+                if let Some(CrowdPart { sender, receipt_counter: Some(receipt_counter) }) =
+                    state.crowd.as_deref_mut()
+                {
                     for (.., outcome) in all.receipts.iter().filter_map(|r| sender.take_receipt(r))
                     {
                         receipt_counter.note(outcome);
@@ -217,10 +227,8 @@ impl<G: Game> LightWatcher<G> {
             }
             // Send votes only when the feed arrives, as a real session does.
             ClientOutput::DeltaSync(DeltaSyncInput::Received(id, _, Kind::Feed(_))) => {
-                let crowd_input = state
-                    .voting
-                    .as_mut()
-                    .and_then(|voting| voting.sender.poll(self.origin.elapsed()));
+                let crowd_input =
+                    state.crowd.as_mut().and_then(|crowd| crowd.sender.poll(self.origin.elapsed()));
                 if let Some(crowd_input) = crowd_input {
                     self.link_table.act(NetAction::to_server(
                         id,

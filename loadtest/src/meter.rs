@@ -168,11 +168,13 @@ impl Meter {
             }
             ClientOutput::Links(LinksInput::Net(_, event)) => self.count_bytes(event),
             ClientOutput::Net(NetAction::Send(_, _, bytes)) => {
-                use client_message::Kind::{CrowdInput, Hello};
+                use client_message::Kind::{CrowdInput, Hello, SetupRequest};
                 let kind =
                     ClientMessage::decode(bytes.clone()).ok().and_then(|message| message.kind);
-                self.messages
-                    .fetch_add((!matches!(kind, Some(Hello(_) | CrowdInput(_)))).into(), Relaxed);
+                self.messages.fetch_add(
+                    (!matches!(kind, Some(Hello(_) | SetupRequest(_) | CrowdInput(_)))).into(),
+                    Relaxed,
+                );
             }
             _ => {}
         }

@@ -5,11 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_base::Error;
+use hushnet_base::{Error, Rng, limits};
 use hushnet_client::{Event, Stats};
 use hushnet_peer::Peer;
 use hushnet_runtime::runtime;
 use hushnet_sim::Tools;
+use hushnet_transport::random_number;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -32,6 +33,7 @@ pub struct LoadTest<G: Tools> {
     hold: Option<Hold>,
     vote_test: Option<VoteTest>,
     receipt_counter: Option<Arc<ReceiptCounter>>,
+    pointed_at: Instant,
     churning: bool,
     replaced: usize,
     seconds: Vec<Second>,
@@ -77,6 +79,7 @@ impl<G: Tools> LoadTest<G> {
             hold: None,
             vote_test: None,
             receipt_counter: None,
+            pointed_at: Instant::now(),
             churning: true,
             replaced: 0,
             seconds: Vec::new(),
@@ -115,7 +118,7 @@ impl<G: Tools> LoadTest<G> {
                 feed_bytes: meter.feed_bytes.load(Relaxed),
                 newest,
             });
-            self.vote_test = (voters > 0).then(VoteTest::new);
+            self.vote_test = (voters > 0).then(|| VoteTest::new(self.ramp.settings.poll));
             meter.holding.store(true, Relaxed);
         }
         // An area that had sent no batch when the hold began is measured from its first batch.
@@ -127,7 +130,25 @@ impl<G: Tools> LoadTest<G> {
         let held = self.hold.as_ref().map(|hold| hold.since.elapsed());
         self.churn(held.unwrap_or_default());
         self.vote()?;
+        self.point()?;
         Ok(held)
+    }
+
+    /// Moves each pointer to a random position. A client sends its pointer twice a second.
+    fn point(&mut self) -> Result<(), Error> {
+        if self.hold.is_none() || self.pointed_at.elapsed() < limits::POINTER_INTERVAL / 2 {
+            return Ok(());
+        }
+        self.pointed_at = Instant::now();
+        let mut rng = Rng::new(random_number());
+        for watcher in self.watchers.iter_mut().take(self.ramp.settings.pointers) {
+            let [x, y] = [(); 2].map(|()| rng.fraction().to_num());
+            match watcher {
+                Watcher::Full(peer, _) => peer.point(x, y)?,
+                Watcher::Light(light) => light.point(x, y),
+            }
+        }
+        Ok(())
     }
 
     /// Replaces watchers round-robin. The first watchers are spared, because they simulate, read

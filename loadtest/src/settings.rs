@@ -36,6 +36,10 @@ pub struct LoadSettings {
     pub slow_readers: usize,
     /// How many watchers vote.
     pub voters: usize,
+    /// The poll that they vote in, or `None` for the next that opens.
+    pub poll: Option<u64>,
+    /// How many watchers keep moving a pointer.
+    pub pointers: usize,
     /// How many watchers are replaced each second.
     pub churn: usize,
 }

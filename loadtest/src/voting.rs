@@ -38,6 +38,8 @@ impl ReceiptCounter {
 
 pub(crate) struct VoteTest {
     since: Instant,
+    /// The poll to vote in, if one was named.
+    wanted: Option<u64>,
     /// The polls that were already open at the start. They are avoided, because they may be about
     /// to close.
     stale: Option<Vec<Poll>>,
@@ -47,8 +49,14 @@ pub(crate) struct VoteTest {
 }
 
 impl VoteTest {
-    pub fn new() -> Self {
-        Self { since: Instant::now(), stale: None, receipt_counter: None, votes: Votes::default() }
+    pub fn new(wanted: Option<u64>) -> Self {
+        Self {
+            since: Instant::now(),
+            wanted,
+            stale: None,
+            receipt_counter: None,
+            votes: Votes::default(),
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -75,13 +83,20 @@ impl VoteTest {
             self.votes.all_answered_ms =
                 all.then(|| receipt_counter.last_receipt.lock().as_millis() as u64);
             self.votes.tally_exact = frame.crowd().votes(receipt_counter.poll) == expected;
+            // A sealed poll shows its tally only once it has closed, so the wait starts then.
+            let is_hidden = |poll: &Poll| poll.id() == receipt_counter.poll && poll.is_sealed();
+            if all && frame.state().polls().iter().any(is_hidden) {
+                self.since = Instant::now();
+            }
             return;
         }
         let mut polls = frame.state().polls();
         polls.retain(|poll| poll.choices() > 0);
         let stale = self.stale.get_or_insert_with(|| polls.clone());
-        let usable =
-            |poll: &&Poll| !stale.contains(poll) || self.since.elapsed() > NEW_POLL_TIMEOUT;
+        let usable = |poll: &&Poll| match self.wanted {
+            Some(wanted) => poll.id() == wanted,
+            None => !stale.contains(poll) || self.since.elapsed() > NEW_POLL_TIMEOUT,
+        };
         let Some(poll) = polls.iter().find(usable) else { return };
         let mut expected = frame.crowd().votes(poll.id()).to_vec();
         expected.resize(poll.choices().into(), 0);

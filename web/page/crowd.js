@@ -1,4 +1,4 @@
-// The audience's panels beside the game: votes, cheers and scores.
+// The audience's panels beside the game: votes, cheers and scores. Also the viewer's pointer.
 
 import { attempt, figure, find, make, notify, resize, write } from "./dom.js";
 
@@ -23,6 +23,11 @@ export class Crowd {
    */
   #chosen = new Map();
   #area = "";
+  /**
+   * Where the viewer points, while a mouse or a finger is over the picture.
+   * @type {[number, number] | null}
+   */
+  #pointer = null;
 
   /**
    * @param {Client} client
@@ -36,6 +41,13 @@ export class Crowd {
       button.onclick = () => attempt(() => client.cheer(kind));
       return button;
     });
+    if (!skin.pointing) return;
+    const picture = find("picture");
+    picture.style.touchAction = "none";
+    picture.onpointermove = picture.onpointerdown = ({ offsetX, offsetY }) => {
+      this.#pointer = [offsetX / picture.clientWidth, offsetY / picture.clientHeight];
+    };
+    picture.onpointerleave = () => (this.#pointer = null);
   }
 
   /**
@@ -56,11 +68,13 @@ export class Crowd {
    */
   #vote(index, choice) {
     const poll = this.#polls[index];
-    if (poll && !this.#chosen.has(poll.id)) attempt(() => this.#client.vote(poll.id, choice));
+    if (poll && (poll.revocable || !this.#chosen.has(poll.id)))
+      attempt(() => this.#client.vote(poll.id, choice));
   }
 
   /** @param {Frame} frame */
   follow({ events, polls, area }) {
+    if (this.#pointer) this.#client.point(...this.#pointer);
     for (const id of this.#chosen.keys()) {
       if (area !== this.#area || !polls.some((poll) => poll.id === id)) this.#chosen.delete(id);
     }
@@ -103,7 +117,7 @@ export class Crowd {
     });
     buttons.forEach((button, choice) => {
       write(button.children[0], ballot?.choices[choice] ?? `Choice ${choice + 1}`);
-      write(button.children[1], figure(poll.votes[choice]));
+      write(button.children[1], poll.sealed ? "" : figure(poll.votes[choice]));
       button.style.setProperty("--share", `${Math.round((100 * poll.votes[choice]) / (total || 1))}%`);
       button.ariaPressed = String(this.#chosen.get(poll.id) === choice);
     });

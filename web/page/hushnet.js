@@ -182,6 +182,7 @@ export async function join(options = {}) {
     command: (command) => void driver.call({ command: command ?? null }),
     cheer: (kind) => void driver.call({ cheer: kind }),
     vote: (poll, choice) => void driver.call({ vote: [poll, choice] }),
+    point: (x, y) => void driver.call({ point: [x, y] }),
     setName: (name) => void driver.call({ name }),
     setTicket: (ticket) => void driver.call({ ticket }),
     goTo: (area) => void driver.call({ goTo: area }),

@@ -7,7 +7,9 @@ import makeSkin from "./game.js";
 import { HushnetError, join } from "./hushnet.js";
 import { Overlay } from "./overlay.js";
 import { Seat, hasSeat } from "./seat.js";
+import { earlierWish, finishUpgrade, reloadSoon } from "./upgrade.js";
 
+/** @import { SeatWish } from "./seat.js" */
 /** @import { Client, Frame, Skin, Status } from "./types.js" */
 
 /** The time between updates of the panels, in milliseconds. */
@@ -34,8 +36,13 @@ function showState(state, headline, detail = "") {
   find("curtain").hidden = headline === "";
 }
 
-/** @param {unknown} error */
-function fail(error) {
+/**
+ * @param {unknown} error
+ * @param {SeatWish} [wish]
+ */
+function fail(error, wish) {
+  if (error instanceof HushnetError && error.kind === "Incompatible" && reloadSoon(wish))
+    return showState("reconnecting", "Updating…", error.message);
   showState("stopped", "This cannot go on", error instanceof Error ? error.message : String(error));
   find("reload").hidden = false;
 }
@@ -64,7 +71,7 @@ function run(client) {
   /** @type {Skin<any>} */
   const skin = makeSkin(client);
   const [seat, crowd, overlay] = [
-    new Seat(client, params.get("name") ?? ""),
+    new Seat(client, earlierWish ?? { name: params.get("name") ?? "", wantsSeat: false }),
     new Crowd(client, skin),
     new Overlay(client),
   ];
@@ -88,6 +95,7 @@ function run(client) {
   const step = (now) => {
     const frame = client.frame(seat.intent(controls.take()));
     if (!frame) return client.outage && showState("reconnecting", "Reconnecting…", client.outage);
+    finishUpgrade();
     // Expose the client and the frame for debugging in the browser's console.
     Object.assign(globalThis, { hushnet: { client, frame } });
     skin.draw(penOf(canvas, skin.width), frame, audio());
@@ -105,7 +113,7 @@ function run(client) {
       step(now);
       requestAnimationFrame(loop);
     } catch (error) {
-      fail(error);
+      fail(error, seat.wish());
       client.leave();
     }
   };

@@ -4,6 +4,8 @@ import { attempt, figure, find, notify, write } from "./dom.js";
 
 /** @import { Client, Frame, Intent, Status } from "./types.js" */
 
+/** @typedef {{ name: string, wantsSeat: boolean }} SeatWish */
+
 /** The milliseconds without a key until a player has no intent. The seat is kept 3 s longer. */
 const IDLE = 5000;
 /** @type {Record<string, string | undefined>} */
@@ -14,6 +16,9 @@ const REASONS = {
   QueueFull: "All seats are taken, and the queue is full.",
   Expired: "Your seat ran out while you were away.",
   Forbidden: "You can only watch here.",
+  Dismissed: "The game has ended your turn.",
+  Refused: "The game does not let you play now.",
+  Displaced: "Your seat was reserved for somebody else.",
 };
 
 /** @param {Status} status */
@@ -44,9 +49,10 @@ export class Seat {
 
   /**
    * @param {Client} client
-   * @param {string} name
+   * @param {SeatWish} wish
    */
-  constructor(client, name) {
+  constructor(client, { name, wantsSeat }) {
+    if (wantsSeat) this.#activeAt = performance.now();
     const field = find("name", HTMLInputElement);
     field.value = name;
     field.oninput = () => attempt(() => client.setName(field.value.trim()));
@@ -57,6 +63,11 @@ export class Seat {
       this.#activeAt = this.#activeAt === null ? performance.now() : null;
     };
     document.addEventListener("visibilitychange", () => (this.#activeAt = null));
+  }
+
+  /** @returns {SeatWish} */
+  wish() {
+    return { name: find("name", HTMLInputElement).value.trim(), wantsSeat: this.#activeAt !== null };
   }
 
   /**
@@ -76,7 +87,7 @@ export class Seat {
   follow({ status, events }) {
     this.status = status;
     for (const event of events) {
-      const words = event.type === "unseated" && REASONS[event.reason];
+      const words = event.type === "unseated" && (event.detail || REASONS[event.reason]);
       if (!words) continue;
       notify(words);
       this.#activeAt = null;

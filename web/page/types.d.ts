@@ -42,7 +42,7 @@ export type Status =
  */
 export type HushnetEvent =
   | { type: "seated" }
-  | { type: "unseated"; reason: string }
+  | { type: "unseated"; reason: string; detail: string }
   | { type: "moved"; area: string }
   | { type: "voted"; poll: string; choice: number; outcome: string }
   | { type: "late"; ticks: number }
@@ -51,11 +51,30 @@ export type HushnetEvent =
   | { type: "desynced" | "repaired"; tick: number }
   | { type: "revoked" | "skipped"; from: number; to: number };
 
-export interface Poll {
+export interface Tally {
   /** A whole number, as text. */
   id: string;
   /** The number of votes for each choice. */
   votes: number[];
+}
+
+export interface Poll extends Tally {
+  /** Whether `votes` are all 0 until the poll closes. */
+  sealed: boolean;
+  /** Whether a later vote replaces an earlier one. */
+  revocable: boolean;
+  /** Whether a vote picks the side that the viewer's cheers count for. */
+  picksSide: boolean;
+}
+
+/** Where the audience points. Positions run from 0 at the top left to 1 at the bottom right. */
+export interface Pointers {
+  count: number;
+  mean: [x: number, y: number] | null;
+  columns: number;
+  rows: number;
+  /** For each cell, row by row: from 0 for nobody to 15 for the fullest. Empty if nobody points. */
+  heat: number[];
 }
 
 export interface Stats {
@@ -92,8 +111,13 @@ export interface Frame<View = unknown> {
   audience: number;
   /** The total for each kind of cheer. */
   cheers: number[];
+  /** The same for each side, while a poll picks a side. */
+  sideCheers: number[][];
   /** The polls that are open. */
   polls: Poll[];
+  /** The totals of the last polls that have closed, sealed ones included. */
+  closedPolls: Tally[];
+  pointers: Pointers;
   /** What has happened since the last frame. */
   events: HushnetEvent[];
   stats: Stats;
@@ -127,6 +151,8 @@ export interface Client {
   command(command: unknown): void;
   cheer(kind: number): void;
   vote(poll: string, choice: number): void;
+  /** Points at a position from 0 to 1. It counts for 5 s, so repeat it while the viewer points. */
+  point(x: number, y: number): void;
   /** Sets the player's name. It takes effect the next time that the player takes a seat. */
   setName(name: string): void;
   /** Replaces the ticket with a newer one for the same subject. */
@@ -170,6 +196,8 @@ export interface Skin<View = unknown> {
   ballot?(frame: Frame<View>, poll: Poll): Ballot;
   /** The scores to show, in any order. */
   scores?(frame: Frame<View>): Score[];
+  /** Whether a mouse or a finger over the picture is the viewer's pointer. */
+  pointing?: boolean;
   /** Called on a click or a tap on the picture, with coordinates in drawing units. */
   point?(x: number, y: number): void;
 }

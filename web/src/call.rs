@@ -26,6 +26,7 @@ pub(crate) enum Call {
     Command(Value),
     Cheer(u8),
     Vote(String, u8),
+    Point(f32, f32),
     Name(String),
     Ticket(String),
     GoTo(String),

@@ -138,6 +138,9 @@ impl<V: View> AnyEngine for Engine<V> {
                 self.multi_area
                     .with_current_session(|session, now| session.vote(now, poll, choice))?;
             }
+            Call::Point(x, y) => {
+                self.multi_area.with_current_session(|session, now| session.point(now, x, y))?
+            }
             Call::Name(name) => self.multi_area.set_name(name)?,
             Call::Ticket(ticket) => self.multi_area.set_ticket(&ticket.parse()?)?,
             Call::GoTo(area) => self.multi_area.go_to(area.parse().map_err(invalid)?),

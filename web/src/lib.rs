@@ -32,6 +32,7 @@ pub const FILES: &[(&str, &str)] = files![
     "wires.js",
     "page.js",
     "seat.js",
+    "upgrade.js",
     "controls.js",
     "crowd.js",
     "overlay.js",

@@ -1,7 +1,7 @@
 //! A frame as JavaScript gets it. `page/types.d.ts` describes each field.
 
 use hushnet_client::{Event, Stats, Status};
-use hushnet_sim::{Game, totals_of};
+use hushnet_sim::{CHEER_KINDS, Crowd, Game, Pointers, Poll, totals_of};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -19,7 +19,10 @@ pub(crate) struct Report<'a, S> {
     tick_rate: u32,
     audience: u32,
     cheers: Vec<u64>,
-    polls: Vec<Tally>,
+    side_cheers: Vec<[u64; CHEER_KINDS]>,
+    polls: Vec<OpenPoll>,
+    closed_polls: Vec<Tally>,
+    pointers: Grid,
     events: Vec<Value>,
     stats: Figures,
     view: S,
@@ -29,6 +32,50 @@ pub(crate) struct Report<'a, S> {
 struct Tally {
     id: String,
     votes: Vec<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct OpenPoll {
+    id: String,
+    votes: Vec<u64>,
+    sealed: bool,
+    revocable: bool,
+    picks_side: bool,
+}
+
+#[derive(Serialize)]
+struct Grid {
+    count: u32,
+    mean: Option<[f32; 2]>,
+    columns: usize,
+    rows: usize,
+    heat: Vec<u8>,
+}
+
+impl OpenPoll {
+    fn new(poll: &Poll, crowd: &Crowd) -> Self {
+        let mut votes = crowd.votes(poll.id()).to_vec();
+        votes.resize(poll.choices().into(), 0);
+        let (sealed, revocable) = (poll.is_sealed(), poll.is_revocable());
+        Self {
+            id: poll.id().to_string(),
+            votes,
+            sealed,
+            revocable,
+            picks_side: poll.is_for_sides(),
+        }
+    }
+}
+
+impl Grid {
+    fn new(pointers: &Pointers) -> Self {
+        let (count, columns, rows) = (pointers.count(), Pointers::COLUMNS, Pointers::ROWS);
+        let cells = 0..if count > 0 { columns * rows } else { 0 };
+        let heat = cells.map(|cell| pointers.heat(cell % columns, cell / columns)).collect();
+        let mean = pointers.mean().map(|mean| mean.map(|part| part.to_num()));
+        Self { count, mean, columns, rows, heat }
+    }
 }
 
 #[derive(Serialize)]
@@ -62,11 +109,11 @@ impl<'a, S> Report<'a, S> {
             Status::Reconnecting => ("reconnecting", None, None),
             _ => ("watching", None, None),
         };
-        let tally = |poll: hushnet_sim::Poll| {
-            let mut votes = frame.crowd().votes(poll.id()).to_vec();
-            votes.resize(poll.choices().into(), 0);
-            Tally { id: poll.id().to_string(), votes }
-        };
+        let (crowd, open) = (frame.crowd(), frame.state().polls());
+        let (cheers, tallies) = totals_of(crowd);
+        let closed = tallies.iter().filter(|(id, _)| open.iter().all(|poll| poll.id() != *id));
+        let sides = open.iter().filter(|poll| poll.is_for_sides()).map(Poll::choices).max();
+        let cheers_of = |side| std::array::from_fn(|kind| crowd.side_cheers(side, kind as u8));
         Self {
             status,
             queue_position,
@@ -76,8 +123,13 @@ impl<'a, S> Report<'a, S> {
             tick: frame.tick(),
             tick_rate: sight.rate,
             audience: frame.audience(),
-            cheers: totals_of(frame.crowd()).0.into(),
-            polls: frame.state().polls().into_iter().map(tally).collect(),
+            cheers: cheers.into(),
+            side_cheers: (0..sides.unwrap_or(0)).map(cheers_of).collect(),
+            polls: open.iter().map(|poll| OpenPoll::new(poll, crowd)).collect(),
+            closed_polls: closed
+                .map(|(id, votes)| Tally { id: id.to_string(), votes: votes.clone() })
+                .collect(),
+            pointers: Grid::new(crowd.pointers()),
             events: frame.events().iter().filter_map(describe).collect(),
             stats: Figures {
                 rollbacks: stats.rollbacks,
@@ -101,8 +153,8 @@ impl<'a, S> Report<'a, S> {
 fn describe<G: Game>(event: &Event<G>) -> Option<Value> {
     Some(match event {
         Event::Seated { .. } => json!({ "type": "seated" }),
-        Event::Unseated { reason, .. } => {
-            json!({ "type": "unseated", "reason": format!("{reason:?}") })
+        Event::Unseated { reason, detail, .. } => {
+            json!({ "type": "unseated", "reason": format!("{reason:?}"), "detail": detail })
         }
         Event::Moved { area, .. } => json!({ "type": "moved", "area": area.as_str() }),
         Event::Voted { poll, choice, outcome, .. } => {

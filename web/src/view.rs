@@ -51,6 +51,11 @@ impl<'a, G: Game> Sight<'a, G> {
         self.me
     }
 
+    /// The area's ticks per second.
+    pub fn tick_rate(&self) -> u32 {
+        self.rate
+    }
+
     /// The effects to show or play now. Each is returned once, however often rollbacks rerun its
     /// tick. Effects older than half a second are left out, such as those that a hidden tab has
     /// missed.

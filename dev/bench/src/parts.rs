@@ -74,7 +74,7 @@ fn players() -> impl Iterator<Item = PlayerId> {
 fn swarm(entities: usize, rounds: usize) -> Result<World<Swarm>> {
     let entities = (0..entities as i32).map(|at| [at, at * 7, at % 5, at % 3]).collect();
     let mut world = World::new(Swarm { entities, rounds }, 0, RATE, 1);
-    let join = |player| Fact { player, kind: FactKind::Join { name: String::new() } };
+    let join = |player| Fact { player, kind: FactKind::join(String::new()) };
     world.step(&players().map(join).collect::<Vec<_>>(), &mut Record::default())?;
     Ok(world)
 }

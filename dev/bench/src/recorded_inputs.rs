@@ -40,7 +40,7 @@ pub(crate) fn player(seat: usize) -> PlayerId {
 /// A new game in which `players` players are seated.
 pub(crate) fn seated(players: usize) -> Result<World<Yard>> {
     let mut world = World::new(Yard::default(), 0, RATE, 1);
-    let join = |seat| Fact { player: player(seat), kind: FactKind::Join { name: "bot".into() } };
+    let join = |seat| Fact { player: player(seat), kind: FactKind::join("bot") };
     world.step(&(0..players).map(join).collect::<Vec<_>>(), &mut Record::default())?;
     Ok(world)
 }

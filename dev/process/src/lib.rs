@@ -27,7 +27,7 @@ fn build() -> Option<PathBuf> {
     let mut cargo = xtask::cargo_at(env!("CARGO"));
     // With both packages, the dependencies get the same features as they have in `accept`, and so
     // they are not compiled a second time.
-    cargo.args(["build", "--release", "--quiet", "--bin", "hushnet"]);
+    cargo.args(["build", "--release", "--quiet", "--bin", "hushnet", "--bin", "league"]);
     cargo.args(["--package", "hushnet-stock", "--package", "hushnet-e2e"]);
     let status = cargo.status().ok()?;
     let name = format!("hushnet{}", env::consts::EXE_SUFFIX);
@@ -37,6 +37,11 @@ fn build() -> Option<PathBuf> {
 /// The binary that processes run. The first call builds it, unless [`use_binary`] has set one.
 pub fn binary() -> Result<&'static Path> {
     BINARY.get_or_init(build).as_deref().context("the build failed")
+}
+
+/// Another program of the tests, which is built beside that binary.
+pub fn program(name: &str) -> Result<PathBuf> {
+    Ok(binary()?.with_file_name(format!("{name}{}", env::consts::EXE_SUFFIX)))
 }
 
 /// Adds arguments that are separated by spaces. A word like `OTEL_X=y` sets a variable instead.

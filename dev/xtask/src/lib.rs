@@ -102,13 +102,24 @@ impl Toolchain {
         Ok(target().join(WASM).join("web"))
     }
 
-    /// Builds the stock games' page, and returns its folder.
+    /// Builds the page of the arcade and the plaza, and returns its folder.
     pub fn build_page(&self) -> Result<PathBuf> {
-        let (modules, page) = (self.build(&["--package", "hushnet-stock"])?, target().join("page"));
+        self.assemble_page(["stock", "hushnet.wasm", "page"])
+    }
+
+    /// Builds the page of `ball`, and returns its folder.
+    pub fn build_ball_page(&self) -> Result<PathBuf> {
+        self.assemble_page(["ball", "ball-page.wasm", "page-ball"])
+    }
+
+    /// Puts the module of the crate in `games/GAME`, and its scripts, into a folder.
+    fn assemble_page(&self, [game, module, folder]: [&str; 3]) -> Result<PathBuf> {
+        let modules = self.build(&["--package", &format!("hushnet-{game}")])?;
+        let page = target().join(folder);
         drop(fs::remove_dir_all(&page));
         fs::create_dir_all(&page).with_context(|| format!("cannot make {}", page.display()))?;
-        fs::copy(modules.join("hushnet.wasm"), page.join("game.wasm"))?;
-        for file in fs::read_dir(root().join("games/stock/page"))? {
+        fs::copy(modules.join(module), page.join("game.wasm"))?;
+        for file in fs::read_dir(root().join("games").join(game).join("page"))? {
             let file = file?;
             fs::copy(file.path(), page.join(file.file_name()))?;
         }

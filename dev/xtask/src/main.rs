@@ -9,7 +9,7 @@ const USAGE: &str = "Usage: cargo xtask <COMMAND>
 
 Commands:
   demo    Build the page and the binary, start an event, and print its link. It takes the flags of hushnet demo
-  page    Build the page, and print its folder
+  page    Build the page, and print its folder. With --game ball, that game's
   accept  Run the named checks at full size, or all of them
   bench   Measure hushnet beside GGRS, and print the ratios
   seed    Run one seed of a sweep, and print its scenario and report";
@@ -25,14 +25,18 @@ fn main() -> Result<ExitCode> {
     let mut cargo = cargo_at(env!("CARGO"));
     cargo.args(["run", "--manifest-path"]).arg(root().join("Cargo.toml"));
     let task = words.first().and_then(|word| word.to_str());
+    let is_ball = words.iter().any(|word| word == "--game=ball")
+        || words.windows(2).any(|pair| pair == ["--game", "ball"]);
+    let build_page = if is_ball { Toolchain::build_ball_page } else { Toolchain::build_page };
     if task == Some("demo") {
         cargo.args(["--profile", "demo", "--no-default-features"]);
+        cargo.args(is_ball.then_some("--features=ball"));
     } else {
         cargo.arg("--release");
     }
     match task {
-        Some("page") if words.len() == 1 => {
-            println!("{}", Toolchain::find()?.build_page()?.display());
+        Some("page") if words.len() == 1 || is_ball => {
+            println!("{}", build_page(&Toolchain::find()?)?.display());
             return Ok(ExitCode::SUCCESS);
         }
         Some("demo") if has("--help") || has("-h") || has("--page") => {
@@ -42,7 +46,7 @@ fn main() -> Result<ExitCode> {
             cargo.arg("--").args(&words);
             match Toolchain::find() {
                 Ok(toolchain) => {
-                    cargo.arg("--page").arg(toolchain.build_page()?);
+                    cargo.arg("--page").arg(build_page(&toolchain)?);
                     if !has("--seconds") {
                         cargo.args(["--seconds", DEMO_SECONDS]);
                     }

@@ -1,11 +1,14 @@
-//! The `hushnet` binary, with the stock games. Built for wasm, it is their page's module.
+//! The `hushnet` binary, with the stock games. Built for wasm, it is the module of the page of the
+//! arcade and the plaza.
 
 #[cfg(not(target_family = "wasm"))]
 fn main() -> std::process::ExitCode {
-    hushnet::Cli::new()
+    let cli = hushnet::Cli::new()
         .game::<hushnet_arcade::Yard>("arcade")
-        .game::<hushnet_plaza::Plaza>("plaza")
-        .run()
+        .game::<hushnet_plaza::Plaza>("plaza");
+    #[cfg(feature = "ball")]
+    let cli = cli.game::<hushnet_ball::Ball>("ball");
+    cli.run()
 }
 
 #[cfg(target_family = "wasm")]

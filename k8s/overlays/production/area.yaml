@@ -23,3 +23,4 @@ spec:
           envFrom:
             - configMapRef: {name: settings}
             - secretRef: {name: s3}
+            - secretRef: {name: webhook, optional: true}

@@ -7,21 +7,32 @@ use std::{
 };
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use hushnet_base::{ClientId, printable};
 use hushnet_node::{NodeState, page_size};
 use hushnet_proto::{order::Kind, *};
+use hushnet_protocol::client_of_subject;
 use hushnet_transport::Dialer;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
-use crate::{Tokens, fleet::Fleet, generated::admin_server::Admin, tokens::Permission};
+use crate::{
+    Tokens,
+    fleet::Fleet,
+    generated::admin_server::Admin,
+    reports::{self, REPORTS_PER_CALL},
+    tokens::Permission,
+};
 
 /// How many calls of each [`Pool`] may run at once. Each call may open a link to every node.
 const CALLS_PER_POOL: usize = 32;
-/// How often `WatchEvents` polls the nodes for new events.
+/// How often a stream polls the nodes for new events or reports.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const CHUNK_BYTES: usize = 1 << 20;
+/// The most ballots in one page.
+const BALLOTS_PER_PAGE: u32 = 10_000;
 
 type Answer<T> = Result<Response<T>, Status>;
+type Chunks = BoxStream<'static, Result<SnapshotChunk, Status>>;
 
 pub(crate) struct Api {
     node_state: Arc<NodeState>,
@@ -51,8 +62,8 @@ struct Call<T> {
     _permit: OwnedSemaphorePermit,
 }
 
-fn events_by_time(reports: Vec<(String, Report)>) -> Vec<Event> {
-    let mut events: Vec<_> = reports.into_iter().flat_map(|(_, report)| report.events).collect();
+fn events_by_time(replies: Vec<(String, OrderReply)>) -> Vec<Event> {
+    let mut events: Vec<_> = replies.into_iter().flat_map(|(_, reply)| reply.events).collect();
     events.sort_by(|a, b| a.time.cmp(&b.time));
     events
 }
@@ -125,8 +136,8 @@ impl Api {
         outcome: fn(u32) -> Option<String>,
     ) -> Answer<ActionResponse> {
         let mut call = self.begin(name, request, Permission::Write, Pool::Calls).await?;
-        let reports = call.fleet.ask(|_| Some(order(call.request.clone()))).await?;
-        let outcome = outcome(reports.iter().map(|(_, report)| report.affected).sum());
+        let replies = call.fleet.ask(|_| Some(order(call.request.clone()))).await?;
+        let outcome = outcome(replies.iter().map(|(_, reply)| reply.affected).sum());
         let outcome = outcome.ok_or_else(|| not_found("no node knows that client", &call.fleet))?;
         Ok(Response::new(ActionResponse {
             outcome,
@@ -136,21 +147,50 @@ impl Api {
     }
 
     /// Sends an order for an area to all nodes, of which only the area's host acts. Returns the
-    /// area's name and the host's report.
+    /// area's name and the host's reply.
     async fn order_area<T: std::fmt::Debug>(
         &self,
         name: &str,
         request: Request<T>,
         order: impl FnOnce(T) -> Result<AreaCall, Status>,
-    ) -> Result<(String, Report), Status> {
+    ) -> Result<(String, OrderReply), Status> {
         let Call { request, mut fleet, _permit } =
             self.begin(name, request, Permission::Write, Pool::AreaOrders).await?;
         let order = order(request)?;
         let area = order.area.clone();
-        let report = fleet.ask_one(Kind::AreaCall(order)).await?;
-        let report =
-            report.ok_or_else(|| not_found(&format!("no node hosts the area {area}"), &fleet))?;
-        Ok((area, report))
+        let reply = fleet.ask_one(Kind::AreaCall(order)).await?;
+        let reply =
+            reply.ok_or_else(|| not_found(&format!("no node hosts the area {area}"), &fleet))?;
+        Ok((area, reply))
+    }
+
+    /// Streams the data with which an area's host answers a call.
+    async fn download(
+        &self,
+        name: &str,
+        request: Request<AreaRequest>,
+        call: area_call::Kind,
+    ) -> Answer<Chunks> {
+        let (_, OrderReply { data, .. }) =
+            self.order_area(name, request, |r| Ok(area_order(r.area, call))).await?;
+        let chunks = data.chunks(CHUNK_BYTES);
+        let chunks: Vec<_> =
+            chunks.map(|it| Ok(SnapshotChunk { data: data.slice_ref(it) })).collect();
+        Ok(Response::new(stream::iter(chunks).boxed()))
+    }
+
+    /// Creates an area from a setup or a file, which is too long for the log.
+    async fn upload<T>(
+        &self,
+        name: &str,
+        request: Request<T>,
+        split: impl FnOnce(T) -> (String, area_call::Kind),
+    ) -> Result<String, Status> {
+        let (metadata, extensions, request) = request.into_parts();
+        let (area, call) = split(request);
+        let request =
+            Request::from_parts(metadata, extensions, AreaRequest { area: printable(&area) });
+        Ok(self.order_area(name, request, |_| Ok(area_order(area, call))).await?.0)
     }
 }
 
@@ -166,11 +206,11 @@ async fn poll_events(
     let order = |node: &str| {
         Some(Kind::Events(EventsOrder { filter: Some(call.request.clone()), after: after(node) }))
     };
-    let reports = call.fleet.ask(order).await?;
+    let replies = call.fleet.ask(order).await?;
     let nodes = call.fleet.addresses();
-    cursors.extend(reports.iter().map(|(node, report)| (node.clone(), report.cursor)));
+    cursors.extend(replies.iter().map(|(node, reply)| (node.clone(), reply.cursor)));
     cursors.retain(|node, _| nodes.contains(node));
-    Ok(events_by_time(reports))
+    Ok(events_by_time(replies))
 }
 
 /// `NOT_FOUND` if every node has answered, and otherwise `UNAVAILABLE`.
@@ -210,20 +250,23 @@ fn wait_until(when: Option<schedule_start_request::When>) -> Result<Duration, St
 #[tonic::async_trait]
 impl Admin for Api {
     type WatchEventsStream = BoxStream<'static, Result<Event, Status>>;
-    type DownloadSnapshotStream = BoxStream<'static, Result<SnapshotChunk, Status>>;
+    type WatchReportsStream = BoxStream<'static, Result<Report, Status>>;
+    type DownloadSnapshotStream = Chunks;
+    type DownloadStateStream = Chunks;
+    type ExportAreaStream = Chunks;
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
         let mut call = self.begin("ListNodes", request, Permission::Read, Pool::Calls).await?;
-        let reports = call.fleet.ask(|_| Some(Kind::Describe(call.request))).await?;
-        let nodes = reports.into_iter().filter_map(|(_, report)| report.node).collect();
+        let replies = call.fleet.ask(|_| Some(Kind::Describe(call.request))).await?;
+        let nodes = replies.into_iter().filter_map(|(_, reply)| reply.node).collect();
         Ok(Response::new(ListNodesResponse { nodes, unreachable: call.fleet.unreachable }))
     }
 
     async fn list_areas(&self, request: Request<ListAreasRequest>) -> Answer<ListAreasResponse> {
         let mut call = self.begin("ListAreas", request, Permission::Read, Pool::Calls).await?;
-        let reports = call.fleet.ask(|_| Some(Kind::Areas(call.request.clone()))).await?;
+        let replies = call.fleet.ask(|_| Some(Kind::Areas(call.request.clone()))).await?;
         let mut merged = BTreeMap::<String, AreaInfo>::new();
-        for area in reports.into_iter().flat_map(|(_, report)| report.areas) {
+        for area in replies.into_iter().flat_map(|(_, reply)| reply.areas) {
             let known = merged.entry(area.name.clone()).or_default();
             let watchers = known.watchers + area.watchers;
             let flush_interval_ms = known.flush_interval_ms.max(area.flush_interval_ms);
@@ -271,14 +314,14 @@ impl Admin for Api {
                 page_token,
                 ..request.clone()
             });
-            let Some((_, report)) =
+            let Some((_, reply)) =
                 fleet.ask(|address| (address == node).then(|| order.clone())).await?.pop()
             else {
                 continue;
             };
-            response.participants.extend(report.participants);
+            response.participants.extend(reply.participants);
             if response.participants.len() >= size {
-                response.next_page_token = format!("{node}/{}", report.cursor);
+                response.next_page_token = format!("{node}/{}", reply.cursor);
                 break;
             }
         }
@@ -380,7 +423,8 @@ impl Admin for Api {
         let order = |SendCommandRequest { area, json, key }| {
             Ok(AreaCall { area, kind: Some(area_call::Kind::Command(json)), key })
         };
-        let (area, Report { tick, .. }) = self.order_area("SendCommand", request, order).await?;
+        let (area, OrderReply { tick, .. }) =
+            self.order_area("SendCommand", request, order).await?;
         let when = tick.map(|tick| format!(" at tick {tick}")).unwrap_or_default();
         let outcome = format!("{area} applies the command{when}");
         Ok(Response::new(ActionResponse { outcome, tick, unreachable: Vec::new() }))
@@ -407,19 +451,120 @@ impl Admin for Api {
         done(format!("{} is draining, and will exit", request.node))
     }
 
-    async fn download_snapshot(
+    async fn download_snapshot(&self, request: Request<AreaRequest>) -> Answer<Chunks> {
+        self.download("DownloadSnapshot", request, area_call::Kind::Snapshot(true)).await
+    }
+
+    async fn download_state(&self, request: Request<AreaRequest>) -> Answer<Chunks> {
+        self.download("DownloadState", request, area_call::Kind::State(true)).await
+    }
+
+    async fn export_area(&self, request: Request<AreaRequest>) -> Answer<Chunks> {
+        self.download("ExportArea", request, area_call::Kind::Export(true)).await
+    }
+
+    async fn create_area(&self, request: Request<CreateAreaRequest>) -> Answer<ActionResponse> {
+        let split = |r: CreateAreaRequest| (r.area, area_call::Kind::Create(r.setup));
+        done(format!("{} exists with this setup", self.upload("CreateArea", request, split).await?))
+    }
+
+    async fn import_area(&self, request: Request<ImportAreaRequest>) -> Answer<ActionResponse> {
+        let split = |r: ImportAreaRequest| (r.area, area_call::Kind::Import(r.file));
+        done(format!("{} is imported", self.upload("ImportArea", request, split).await?))
+    }
+
+    /// A page token is the first voter of the page.
+    async fn list_ballots(
         &self,
-        request: Request<AreaRequest>,
-    ) -> Answer<Self::DownloadSnapshotStream> {
-        let (_, Report { snapshot, .. }) = self
-            .order_area("DownloadSnapshot", request, |r| {
-                Ok(area_order(r.area, area_call::Kind::Snapshot(true)))
-            })
-            .await?;
-        let chunks: Vec<_> = snapshot
-            .chunks(CHUNK_BYTES)
-            .map(|chunk| Ok(SnapshotChunk { data: snapshot.slice_ref(chunk) }))
-            .collect();
-        Ok(Response::new(stream::iter(chunks).boxed()))
+        request: Request<ListBallotsRequest>,
+    ) -> Answer<ListBallotsResponse> {
+        let size = match request.get_ref().page_size {
+            0 => BALLOTS_PER_PAGE,
+            size => size.min(BALLOTS_PER_PAGE),
+        };
+        let order = |ListBallotsRequest { area, poll, page_token, .. }| {
+            let from = ClientId::parse(&page_token).map(ClientId::number);
+            let from = from.or(page_token.is_empty().then_some(0));
+            let from =
+                from.ok_or_else(|| Status::invalid_argument("that is not a valid page token"))?;
+            Ok(area_order(
+                area,
+                area_call::Kind::Ballots(BallotsQuery { poll, from, limit: size + 1 }),
+            ))
+        };
+        let mut ballots = self.order_area("ListBallots", request, order).await?.1.ballots;
+        let next = (ballots.len() > size as usize).then(|| ballots.pop()).flatten();
+        let next_page_token = next.map(|ballot| ballot.player).unwrap_or_default();
+        Ok(Response::new(ListBallotsResponse { ballots, next_page_token }))
+    }
+
+    async fn look_up_player(
+        &self,
+        request: Request<LookUpPlayerRequest>,
+    ) -> Answer<LookUpPlayerResponse> {
+        let call = self.begin("LookUpPlayer", request, Permission::Read, Pool::Calls).await?;
+        let player = client_of_subject(&call.request.subject).to_string();
+        Ok(Response::new(LookUpPlayerResponse { player }))
+    }
+
+    /// A page token is the id of the first report of the page.
+    async fn list_reports(
+        &self,
+        request: Request<ListReportsRequest>,
+    ) -> Answer<ListReportsResponse> {
+        let Call { request, mut fleet, _permit } =
+            self.begin("ListReports", request, Permission::Read, Pool::Calls).await?;
+        let mut page = reports::list(&mut fleet).await?.split_off(&request.page_token);
+        let next = page.keys().nth(REPORTS_PER_CALL).cloned();
+        page.retain(|id, _| next.as_ref().is_none_or(|next| id < next));
+        let reports = reports::read(&mut fleet, &page).await?;
+        let next_page_token = next.unwrap_or_default();
+        Ok(Response::new(ListReportsResponse {
+            reports,
+            next_page_token,
+            unreachable: fleet.unreachable,
+        }))
+    }
+
+    async fn watch_reports(
+        &self,
+        request: Request<WatchReportsRequest>,
+    ) -> Answer<Self::WatchReportsStream> {
+        let call = self.begin("WatchReports", request, Permission::Read, Pool::Streams).await?;
+        let start = (call, reports::Follower::default());
+        let batches = stream::unfold(start, |(mut call, mut follower)| async move {
+            if follower.is_up_to_date() {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+            let batch = match follower.poll(&mut call.fleet).await {
+                Ok(reports) => reports.into_iter().map(Ok).collect(),
+                // A host that is starting, stopping or cut off from its storage does not end the
+                // stream. Its reports are listed again.
+                Err(status) if status.code() == Code::Aborted => Vec::new(),
+                Err(status) => vec![Err(status)],
+            };
+            Some((stream::iter(batch), (call, follower)))
+        });
+        Ok(Response::new(batches.flatten().boxed()))
+    }
+
+    async fn acknowledge_reports(
+        &self,
+        request: Request<AcknowledgeReportsRequest>,
+    ) -> Answer<ActionResponse> {
+        let Call { request, mut fleet, _permit } =
+            self.begin("AcknowledgeReports", request, Permission::Write, Pool::Calls).await?;
+        let count = request.ids.len();
+        if count > REPORTS_PER_CALL {
+            let cause = format!("one call acknowledges at most {REPORTS_PER_CALL} reports");
+            return Err(Status::invalid_argument(cause));
+        }
+        let order = Kind::AcknowledgeReports(ReportIds { ids: request.ids });
+        let replies = fleet.ask(|_| Some(order.clone())).await?;
+        if replies.iter().all(|(_, reply)| reply.affected == 0) {
+            return Err(Status::unavailable("no area host has answered"));
+        }
+        let outcome = format!("reports acknowledged: {count}");
+        Ok(Response::new(ActionResponse { outcome, unreachable: fleet.unreachable, tick: None }))
     }
 }

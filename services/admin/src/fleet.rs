@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use hushnet_base::{Channel, CloseReason, LinkId, NetAction, NetEvent, limits};
 use hushnet_node::NodeState;
 use hushnet_proto::{
-    CloseCode, ListNodesRequest, Order, Orders, Report, hello::Purpose, order::Kind,
+    AreaCall, CloseCode, ListNodesRequest, Order, OrderPart, OrderReply, Orders, area_call,
+    hello::Purpose, order::Kind,
 };
 use hushnet_protocol::admission::hello;
 use hushnet_transport::{DialError, Dialer, Link, addresses_of};
@@ -21,6 +23,11 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a node has to answer. It allows for sending a snapshot, and for the 5 s that a host may
 /// wait for durability.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The size of each part of an order that is too long for one message.
+const PART_BYTES: usize = limits::CLIENT_MESSAGE_BYTES - 64;
+/// How many parts are sent before a reply is awaited. They must fit in the link's queue.
+const PARTS_PER_REPLY: usize = 128;
 
 /// A link on which another node takes orders.
 pub(crate) struct OrderLink {
@@ -51,12 +58,31 @@ impl OrderLink {
         Ok(Self { link, events })
     }
 
-    async fn ask(&mut self, order: &Order) -> Result<Report, String> {
-        self.link.send(Channel::Stream, order.encode_to_vec().into());
+    async fn ask(&mut self, order: &Order) -> Result<OrderReply, String> {
+        let whole = Bytes::from(order.encode_to_vec());
+        if whole.len() <= limits::CLIENT_MESSAGE_BYTES {
+            self.link.send(Channel::Stream, whole);
+            return self.reply().await;
+        }
+        let count = whole.len().div_ceil(PART_BYTES);
+        for (number, data) in (1..).zip(whole.chunks(PART_BYTES)) {
+            let is_last = number == count;
+            let wants_reply = !is_last && number % PARTS_PER_REPLY == 0;
+            let part = OrderPart { data: whole.slice_ref(data), is_last, wants_reply };
+            let part = Order { operator: String::new(), kind: Some(Kind::Part(part)) };
+            self.link.send(Channel::Stream, part.encode_to_vec().into());
+            if wants_reply {
+                self.reply().await?;
+            }
+        }
+        self.reply().await
+    }
+
+    async fn reply(&mut self) -> Result<OrderReply, String> {
         loop {
             match timeout(ANSWER_TIMEOUT, self.events.recv()).await.ok().flatten() {
                 Some(NetEvent::Received(_, bytes)) => {
-                    return Report::decode(bytes).map_err(|cause| cause.to_string());
+                    return OrderReply::decode(bytes).map_err(|cause| cause.to_string());
                 }
                 Some(NetEvent::Backlogged(_)) => {}
                 Some(NetEvent::Closed(close_reason)) => return Err(close_reason.reason),
@@ -70,6 +96,12 @@ impl Drop for OrderLink {
     fn drop(&mut self) {
         self.link.close(&CloseReason::new(CloseCode::Done, "there are no more orders"));
     }
+}
+
+/// Whether an order carries a setup or an exported area.
+fn is_upload(order: &Kind) -> bool {
+    use area_call::Kind::{Create, Import};
+    matches!(order, Kind::AreaCall(AreaCall { kind: Some(Create(_) | Import(_)), .. }))
 }
 
 /// The nodes that one admin call reaches.
@@ -110,7 +142,7 @@ impl Fleet {
             .ask(|address| (address == own).then_some(Kind::Describe(ListNodesRequest {})))
             .await?
             .pop();
-        let (_, Report { registered_nodes, .. }) =
+        let (_, OrderReply { registered_nodes, .. }) =
             answer.ok_or_else(|| Status::unavailable(self.unreachable.join("; ")))?;
         self.links.retain(|address, _| *address == own || registered_nodes.contains(address));
         for address in registered_nodes {
@@ -128,40 +160,52 @@ impl Fleet {
     pub async fn ask(
         &mut self,
         order_for: impl Fn(&str) -> Option<Kind>,
-    ) -> Result<Vec<(String, Report)>, Status> {
-        let mut reports = self.collect(order_for).await?;
-        match reports.iter().position(|(_, report)| !report.error.is_empty()) {
-            Some(failed) => Err(validation::status_of(reports.swap_remove(failed).1)),
-            None => Ok(reports),
+    ) -> Result<Vec<(String, OrderReply)>, Status> {
+        let mut replies = self.collect(order_for).await?;
+        match replies.iter().position(|(_, reply)| !reply.error.is_empty()) {
+            Some(failed) => Err(validation::status_of(replies.swap_remove(failed).1)),
+            None => Ok(replies),
         }
     }
 
-    /// Gives all nodes an order that only one carries out, and returns that node's report. Errors
+    /// Gives all nodes an order that only one carries out, and returns that node's reply. Errors
     /// of the others count only if none has carried it out.
-    pub async fn ask_one(&mut self, order: Kind) -> Result<Option<Report>, Status> {
-        let reports = self.collect(|_| Some(order.clone())).await?;
-        let (succeeded, failed): (Vec<_>, Vec<_>) = reports
-            .into_iter()
-            .map(|(_, report)| report)
-            .partition(|report| report.error.is_empty());
-        let carried_out = succeeded.into_iter().find(|report| report.affected > 0);
+    pub async fn ask_one(&mut self, order: Kind) -> Result<Option<OrderReply>, Status> {
+        // A file is sent only to the area's host.
+        let mut hosts = None;
+        if let Kind::AreaCall(call) = &order
+            && is_upload(&order)
+        {
+            let kind = Some(area_call::Kind::Locate(true));
+            let locate = AreaCall { area: call.area.clone(), kind, key: String::new() };
+            let mut replies = self.collect(|_| Some(Kind::AreaCall(locate.clone()))).await?;
+            replies.retain(|(_, reply)| reply.affected > 0);
+            hosts = Some(replies.into_iter().map(|(node, _)| node).collect::<Vec<_>>());
+        }
+        let is_asked =
+            |node: &str| hosts.as_ref().is_none_or(|hosts| hosts.iter().any(|it| it == node));
+        let replies = self.collect(|node| is_asked(node).then(|| order.clone())).await?;
+        let (succeeded, failed): (Vec<_>, Vec<_>) =
+            replies.into_iter().map(|(_, reply)| reply).partition(|reply| reply.error.is_empty());
+        let carried_out = succeeded.into_iter().find(|reply| reply.affected > 0);
         match (carried_out, failed.into_iter().next()) {
             (None, Some(failed)) => Err(validation::status_of(failed)),
             (carried_out, _) => Ok(carried_out),
         }
     }
 
-    /// The reports of all nodes that answer, with or without an error.
+    /// The replies of all nodes that answer, with or without an error.
     async fn collect(
         &mut self,
         order_for: impl Fn(&str) -> Option<Kind>,
-    ) -> Result<Vec<(String, Report)>, Status> {
+    ) -> Result<Vec<(String, OrderReply)>, Status> {
         let (node_state, dialer) = (&self.node_state, &self.dialer);
         let mut asking = Vec::new();
         for (address, slot) in &mut self.links {
             let order = Order { operator: self.operator.clone(), kind: order_for(address) };
             order.kind.iter().try_for_each(validation::check)?;
-            if order.encoded_len() > limits::CLIENT_MESSAGE_BYTES {
+            let may_be_long = order.kind.as_ref().is_some_and(is_upload);
+            if order.encoded_len() > limits::CLIENT_MESSAGE_BYTES && !may_be_long {
                 return Err(Status::invalid_argument("the request is too long"));
             }
             asking.extend(order.kind.is_some().then_some(async move {
@@ -178,13 +222,13 @@ impl Fleet {
                 (address.clone(), answer.await)
             }));
         }
-        let mut reports = Vec::new();
+        let mut replies = Vec::new();
         for (address, answer) in join_all(asking).await {
             match answer {
-                Ok(report) => reports.push((address, report)),
+                Ok(reply) => replies.push((address, reply)),
                 Err(cause) => self.unreachable.push(format!("{address}: {cause}")),
             }
         }
-        Ok(reports)
+        Ok(replies)
     }
 }

@@ -24,12 +24,11 @@ use crate::{
     api::Api,
     generated::admin_server::{AdminServer, SERVICE_NAME},
     port::{Connection, OPERATOR_CONNECTIONS, Port},
+    size_limit::SizeLimited,
 };
 
 /// How long a TLS handshake may take. The [`Port`] limits how many are in progress.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// The largest request that is accepted.
-const REQUEST_BYTES: usize = 16 << 10;
 
 /// A connection with or without TLS.
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
@@ -76,7 +75,7 @@ pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<So
     let node_state = node.node_state().clone();
     let tls = TlsAcceptor::from(tcp_server(node.identity(), node.certificate(), "h2"));
     let dialer = node.dialer(Some(addresses_of(node.local_url())))?;
-    let api = Api::new(node.node_state().clone(), dialer, tokens);
+    let api = Api::new(node.node_state().clone(), dialer, tokens.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
@@ -86,7 +85,7 @@ pub fn serve_grpc(node: &Node, address: SocketAddr, tokens: Tokens) -> Result<So
     let router = Server::builder()
         .max_concurrent_streams(32)
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
-        .add_service(AdminServer::new(api).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(SizeLimited { server: AdminServer::new(api), tokens })
         .add_service(health)
         .add_service(reflection().build_v1().expect("the descriptors are valid"))
         .add_service(reflection().build_v1alpha().expect("the descriptors are valid"));

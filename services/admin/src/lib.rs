@@ -7,7 +7,8 @@ mod grpc;
 mod http;
 mod metrics;
 mod port;
-
+mod reports;
+mod size_limit;
 mod tokens;
 mod validation;
 

@@ -42,6 +42,11 @@ pub(crate) fn render(node_state: &NodeState) -> prometheus::Result<String> {
             "Its shards in a cluster that have no standby.",
             node.exposed_shards.into(),
         ),
+        (
+            "reports_unacknowledged",
+            "Reports in this node's storage that the backend has not acknowledged.",
+            node.unacknowledged_reports.into(),
+        ),
         ("players", "Seats in use.", sum(|area| area.players)),
         ("players_queued", "Players who wait for a seat.", sum(|area| area.queued)),
         (

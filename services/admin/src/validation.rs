@@ -2,7 +2,7 @@
 //! is `INVALID_ARGUMENT`, for which `hushnet admin` exits with 2.
 
 use hushnet_base::{AreaId, ClientId};
-use hushnet_proto::{AreaCall, ExpelRequest, Report, order::Kind};
+use hushnet_proto::{AreaCall, ExpelRequest, OrderReply, order::Kind};
 use tonic::Status;
 
 /// Validates an order before it is sent to any node.
@@ -19,8 +19,8 @@ pub(crate) fn check(order: &Kind) -> Result<(), Status> {
     checked.map_err(Status::invalid_argument)
 }
 
-/// The status for a report that has an error.
-pub(crate) fn status_of(Report { error, invalid, .. }: Report) -> Status {
+/// The status for a reply that has an error.
+pub(crate) fn status_of(OrderReply { error, invalid, .. }: OrderReply) -> Status {
     if invalid { Status::invalid_argument(error) } else { Status::aborted(error) }
 }
 

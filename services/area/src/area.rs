@@ -13,6 +13,7 @@ use hushnet_node::EventLog;
 use hushnet_proto::{AreaInfo, Participant};
 use hushnet_protocol::codec::EncodedSnapshot;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
+use hushnet_sim::Setup;
 use hushnet_transport::{Dialer, LinkTable};
 
 use crate::area_io::AreaIo;
@@ -53,6 +54,7 @@ pub struct AreaStats {
 
 pub(crate) struct Area {
     pub io: Arc<AreaIo>,
+    pub setup: Setup,
     supervisor: Supervisor,
     player_links: Arc<Driver<PlayerLinks>>,
     sequencer: Arc<Driver<Sequencer>>,
@@ -69,6 +71,7 @@ impl Area {
         dialer: Dialer,
         event_log: Arc<EventLog>,
     ) -> Arc<Self> {
+        let setup = machines.authority.state().setup().clone();
         let supervisor = Supervisor::new(QUEUE_LIMIT).await.on_clock_of(host_supervisor);
         let player_links = supervisor.mailbox();
         let sequencer = supervisor.mailbox();
@@ -101,7 +104,7 @@ impl Area {
         let route = route();
         let relay =
             supervisor.spawn(&relay, machines.relay, move |output| route(output.into())).await;
-        Arc::new(Self { io, supervisor, player_links, sequencer, relay, snapshots })
+        Arc::new(Self { io, setup, supervisor, player_links, sequencer, relay, snapshots })
     }
 
     /// Starts the actors' timers. The host is told if one of them panics.

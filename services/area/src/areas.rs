@@ -3,7 +3,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -20,6 +23,7 @@ use hushnet_node::NodeState;
 use hushnet_proto::{AreaInfo, CloseCode, Pod, Standby};
 use hushnet_relay::SnapshotCache;
 use hushnet_runtime::{Driver, Mailbox, Supervisor};
+use hushnet_sim::hash_bytes;
 use hushnet_store::{JournalStore, LeaseStore};
 use hushnet_transport::{Dialer, LinkTable, random_number};
 use parking_lot::Mutex;
@@ -33,6 +37,9 @@ const QUEUE_LIMIT: usize = 8192;
 
 /// How long a server that stops without a drain waits for its areas to be stored.
 const FINAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// How often the reports in the outbox are counted, for the metrics.
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The host's answer to a new link or an operator's order.
 pub(crate) enum Reply {
@@ -67,6 +74,8 @@ pub(crate) struct Areas {
     pub links: LinkTable,
     pub leases: Arc<dyn LeaseStore>,
     pub archive: Arc<dyn JournalStore>,
+    /// How many reports the outbox held when it was last counted.
+    pub report_backlog: AtomicU32,
     /// Records the first area, if the settings ask for that.
     pub recorder: Option<Arc<RecorderThread>>,
     pub snapshot_cache: SnapshotCache,
@@ -98,6 +107,7 @@ impl Areas {
         let name = settings.cluster.as_ref().map_or("host", |cluster| &cluster.name);
         let id = format!("{name}-{:08x}", random_number() as u32);
         let address = settings.node.advertise.clone().unwrap_or_default();
+        let draw_secret = u128::from(random_number()) << 64 | u128::from(random_number());
         let host = Host::new(HostSettings {
             coordinator: CoordinatorSettings {
                 game: settings.game.id(),
@@ -111,10 +121,11 @@ impl Areas {
                 origin,
                 broadcast_delay: settings.relay.broadcast_delay,
             },
-            area: AreaSettings { address, start_in, ..settings.area.clone() },
+            area: AreaSettings { address, start_in, draw_secret, ..settings.area.clone() },
             seed: settings.seed,
             entropy: random_number(),
             kept_awake: settings.kept_awake.clone(),
+            setup: settings.setup.clone(),
             max_areas: settings.max_areas,
             sleep_after: settings.sleep_after,
             stored_areas,
@@ -133,6 +144,7 @@ impl Areas {
             links: LinkTable::default(),
             leases,
             archive,
+            report_backlog: AtomicU32::new(0),
             recorder,
             snapshot_cache: SnapshotCache::default(),
             dialer,
@@ -219,6 +231,23 @@ impl Areas {
             .shards
             .send_if_modified(|shards| std::mem::replace(shards, hosted) != *shards);
         self.host().read(|host| self.running.lock().retain(|id, _| host.hosts(id)));
+    }
+
+    /// Keeps [`report_backlog`](Self::report_backlog) up to date, forever.
+    pub async fn count_reports(self: Arc<Self>) {
+        loop {
+            if let Ok(ids) = self.archive.report_ids().await {
+                self.report_backlog.store(ids.len() as u32, Relaxed);
+            }
+            tokio::time::sleep(BACKLOG_INTERVAL).await;
+        }
+    }
+
+    /// Whether this host posts a report to the webhook. The hosts of a cluster share one outbox, so
+    /// they divide the ids as they divide the shards.
+    pub fn posts_report(&self, id: &str) -> bool {
+        let shard = (hash_bytes(id.as_bytes()) % u64::from(self.settings.shards())) as u32;
+        self.settings.cluster.is_none() || self.node_state.shards.borrow().contains_key(&shard)
     }
 
     /// Keeps the directories up to date until `stop` is cancelled, and then stops all areas.

@@ -1,20 +1,22 @@
 //! Dispatches each new link, and each operator's order, to its area.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
 use hushnet_base::{AreaId, ClientId, CloseReason};
 use hushnet_directory::Directory;
 use hushnet_host::{
-    AreaOrder, OrderOutcome,
     cluster::{ClusterStatus, CoordinatorInput},
     server::{Host, HostInput},
 };
 use hushnet_node::{IncomingLink, NodeRole};
-use hushnet_proto::{AreaInfo, NodeInfo, Participant, Report, Standby, area_call::Kind};
+use hushnet_proto::{AreaInfo, NodeInfo, OrderReply, Participant, Standby, area_call::Kind, order};
 use hushnet_protocol::admission::LinkPurpose;
 
-use crate::areas::{Areas, Reply, shutting_down};
+use crate::areas::{Areas, Reply};
 
 pub(crate) struct Dispatcher {
     pub areas: Arc<Areas>,
@@ -61,48 +63,6 @@ impl Dispatcher {
         deliver(CoordinatorInput::Opened(id, offer)).await;
         links.run(id, reader, |event| deliver(CoordinatorInput::Net(id, event))).await;
     }
-
-    async fn order(
-        self: Arc<Self>,
-        id: AreaId,
-        order: Kind,
-        key: String,
-    ) -> Result<Report, String> {
-        let wants_snapshot = matches!(order, Kind::Snapshot(_));
-        let order = match order {
-            Kind::Snapshot(_) => AreaOrder::Wake,
-            Kind::Pause(_) => AreaOrder::Pause,
-            Kind::StartInMs(wait) => AreaOrder::StartIn(Duration::from_millis(wait)),
-            Kind::BroadcastDelayMs(delay) => AreaOrder::Delay(Duration::from_millis(delay.into())),
-            Kind::Command(json) => match self.areas.settings.game.parse_command(&json) {
-                Ok(command) => AreaOrder::Command(command, key),
-                Err(cause) => return Ok(invalid(cause)),
-            },
-        };
-        let outcome =
-            match self.areas.call(|host, now, call| host.handle_order(now, call, &id, order)).await
-            {
-                Reply::Answered(outcome) => outcome,
-                _ => OrderOutcome::Failed(shutting_down().reason),
-            };
-        let done = Report { affected: 1, ..Report::default() };
-        // An area whose game has failed still has its last snapshot.
-        match (outcome, self.areas.get(&id).filter(|_| wants_snapshot)) {
-            (OrderOutcome::Invalid(cause), _) => Ok(invalid(cause)),
-            (OrderOutcome::NotHosted, _) => Ok(Report::default()),
-            (_, Some(area)) => Ok(Report { snapshot: area.snapshot().message, ..done }),
-            (OrderOutcome::Failed(cause), _) => Err(cause),
-            (OrderOutcome::Done(_), _) if wants_snapshot => {
-                Err(format!("the area {id} has just ended"))
-            }
-            (OrderOutcome::Done(tick), _) => Ok(Report { tick, ..done }),
-        }
-    }
-}
-
-/// The report for an order that is invalid, so that a retry cannot succeed.
-fn invalid(error: String) -> Report {
-    Report { error, invalid: true, ..Report::default() }
 }
 
 impl NodeRole for Dispatcher {
@@ -120,6 +80,7 @@ impl NodeRole for Dispatcher {
             standby_shards: standby_shards as u32,
             exposed_shards: exposed.count() as u32,
             areas,
+            unacknowledged_reports: self.areas.report_backlog.load(Relaxed),
             watchers: watchers as u32,
             watcher_capacity: capacity as u32,
             ..NodeInfo::default()
@@ -149,8 +110,17 @@ impl NodeRole for Dispatcher {
         area: AreaId,
         order: Kind,
         key: String,
-    ) -> BoxFuture<'static, Result<Report, String>> {
-        Box::pin(self.order(area, order, key))
+    ) -> BoxFuture<'static, Result<OrderReply, String>> {
+        Box::pin(async move { self.areas.call_area(area, order, key).await })
+    }
+
+    fn handle_outbox_call(
+        self: Arc<Self>,
+        call: order::Kind,
+    ) -> BoxFuture<'static, Result<OrderReply, String>> {
+        Box::pin(
+            async move { self.areas.call_outbox(call).await.map_err(|error| error.to_string()) },
+        )
     }
 
     fn drain(self: Arc<Self>, _: Duration) -> BoxFuture<'static, ()> {

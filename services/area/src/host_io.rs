@@ -101,7 +101,7 @@ impl Areas {
     }
 
     fn recorder_of(&self, area: &AreaId) -> Option<&RecorderThread> {
-        self.recorder.as_deref().filter(|_| *area == self.settings.kept_awake[0])
+        self.recorder.as_deref().filter(|_| area == self.settings.first_area())
     }
 
     fn dial(self: Arc<Self>, id: LinkId, address: String) {

@@ -1,19 +1,28 @@
 //! The server of the public API: an [`AreaServer`] that is typed by its game, and its builder.
 
-use std::{marker::PhantomData, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{any::Any, marker::PhantomData, net::SocketAddr, path::PathBuf, time::Duration};
 
-use hushnet_base::{AreaId, Error};
+use hushnet_base::{AreaId, Error, ErrorKind};
+use hushnet_gateway::{EventInfo, Page, PortSettings, Ports};
 use hushnet_host::game::hosted;
-use hushnet_sim::Game;
+use hushnet_loadtest::Bots;
+use hushnet_sim::{Game, Setup, Tools};
 use hushnet_transport::{Identity, Url};
+use parking_lot::Mutex;
 
-use crate::{AreaServer, AreaStats, ServerSettings};
+use crate::{AreaServer, AreaStats, ServerSettings, Webhook};
+
+type RunningBots = Box<dyn Any + Send>;
+type StartBots = fn(&AreaServer, usize) -> Result<RunningBots, Error>;
 
 /// Hosts areas of the game `G` on background threads. Dropping it stops them.
 ///
 /// Unless the server hosts one shard of several, it also acts as its event's directory and relay.
 pub struct Server<G: Game> {
-    inner: AreaServer,
+    /// They play until this is dropped.
+    bots: Mutex<Option<RunningBots>>,
+    pub(crate) inner: AreaServer,
+    ports: Ports,
     game: PhantomData<fn() -> G>,
 }
 
@@ -21,12 +30,41 @@ impl<G: Game> Server<G> {
     /// A builder with the default settings.
     pub fn builder() -> ServerBuilder<G> {
         let settings = ServerSettings::new(hosted::<G>());
-        ServerBuilder { settings, checkpoint_ticks: None, game: PhantomData }
+        ServerBuilder {
+            settings,
+            ports: PortSettings::default(),
+            page: None,
+            webhook: None,
+            bots: None,
+            checkpoint_ticks: None,
+            game: PhantomData,
+        }
     }
 
     /// The join URL of the first area.
     pub fn url(&self) -> &Url {
         self.inner.node().url()
+    }
+
+    /// The address that the admin API listens on, if it was asked for.
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.ports.admin
+    }
+
+    /// The address of [`ServerBuilder::http`], or else the one that serves the page.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.ports.http.or(self.ports.page)
+    }
+
+    /// The address that serves the metrics, if it was asked for.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.ports.metrics
+    }
+
+    /// Whether an operator has asked this server to drain. The program should then call
+    /// [`shutdown`](Self::shutdown).
+    pub fn is_drain_requested(&self) -> bool {
+        self.inner.node().node_state().drain_requested.is_cancelled()
     }
 
     /// An area's statistics since it last woke, or `None` if it is not awake on this server.
@@ -37,6 +75,7 @@ impl<G: Game> Server<G> {
     /// Stores every area, tells every client that the server is stopping, and blocks until it has
     /// stopped. It fails if its recording is incomplete.
     pub fn shutdown(self) -> Result<(), Error> {
+        drop(self.bots.lock().take());
         self.inner.shutdown()
     }
 }
@@ -45,6 +84,12 @@ impl<G: Game> Server<G> {
 #[must_use]
 pub struct ServerBuilder<G: Game> {
     settings: ServerSettings,
+    ports: PortSettings,
+    page: Option<PathBuf>,
+    /// The URL and the secret.
+    webhook: Option<[String; 2]>,
+    /// How many bots play in each area that is kept awake, and what starts them.
+    bots: Option<(usize, StartBots)>,
     /// The checkpoint interval, if the user has set one. Otherwise it follows the tick rate.
     checkpoint_ticks: Option<u32>,
     game: PhantomData<fn() -> G>,
@@ -53,7 +98,112 @@ pub struct ServerBuilder<G: Game> {
 impl<G: Game> ServerBuilder<G> {
     /// Binds the address, and starts the areas on background threads.
     pub fn start(self) -> Result<Server<G>, Error> {
-        Ok(Server { inner: AreaServer::start(self.settings)?, game: PhantomData })
+        let Self { mut settings, mut ports, page, webhook, bots, .. } = self;
+        settings.webhook = webhook.map(|[url, secret]| Webhook::new(&url, &secret)).transpose()?;
+        ports.admin.map(|address| ports.tokens.validate(address)).transpose()?;
+        let load = |path: PathBuf| {
+            Page::load(&path, hushnet_web::FILES).map_err(|cause| {
+                let cause = format!("cannot serve the page {}: {cause}", path.display());
+                Error::new(ErrorKind::Invalid, cause)
+            })
+        };
+        ports.page = page.map(load).transpose()?;
+        let advertised = settings.node.advertise.is_some();
+        let event_info =
+            EventInfo { game: G::ID, advertised, others: settings.node.directories.clone() };
+        let inner = AreaServer::start(settings)?;
+        let ports = ports.open(inner.node(), event_info)?;
+        let bots = bots.map(|(count, start)| start(&inner, count)).transpose()?.into();
+        Ok(Server { bots, inner, ports, game: PhantomData })
+    }
+
+    /// The setup that the areas which are kept awake are created with. It is an error if one of them
+    /// is stored with another.
+    pub fn setup(mut self, setup: Setup) -> Self {
+        self.settings.setup = setup;
+        self
+    }
+
+    /// Posts each report to a URL, signed with a secret that is `whsec_` followed by base64.
+    pub fn webhook(self, url: impl Into<String>, secret: impl Into<String>) -> Self {
+        Self { webhook: Some([url.into(), secret.into()]), ..self }
+    }
+
+    /// Serves the gRPC admin API on this TCP address. Beyond loopback it needs a token.
+    pub fn admin(mut self, address: SocketAddr) -> Self {
+        self.ports.admin = Some(address);
+        self
+    }
+
+    /// The token that allows every admin call.
+    pub fn admin_token(mut self, token: impl Into<String>) -> Self {
+        self.ports.tokens.full = Some(token.into());
+        self
+    }
+
+    /// The token that allows only queries.
+    pub fn admin_read_token(mut self, token: impl Into<String>) -> Self {
+        self.ports.tokens.read_only = Some(token.into());
+        self
+    }
+
+    /// Accepts browsers, by WebTransport and on the TCP port with the number of the UDP port.
+    /// [`page`](Self::page) and [`http`](Self::http) imply this.
+    pub fn browsers(mut self, accepts: bool) -> Self {
+        self.ports.serves_browsers = accepts;
+        self
+    }
+
+    /// Serves a page: a wasm module, or a folder with `game.wasm`.
+    pub fn page(self, path: impl Into<PathBuf>) -> Self {
+        Self { page: Some(path.into()), ..self }
+    }
+
+    /// Also serves the page, `/healthz` and `/readyz` on this TCP address. On loopback it serves
+    /// `/metrics` too.
+    pub fn http(mut self, address: SocketAddr) -> Self {
+        self.ports.http = Some(address);
+        self
+    }
+
+    /// Serves `/metrics`, `/healthz` and `/readyz` on this TCP address. Keep it private.
+    pub fn metrics(mut self, address: SocketAddr) -> Self {
+        self.ports.metrics = Some(address);
+        self
+    }
+
+    /// The `HOST:PORT` by which other servers reach this one, if it differs from the clients'.
+    pub fn advertise_internal(mut self, address: impl Into<String>) -> Self {
+        self.settings.node.internal = Some(address.into());
+        self
+    }
+
+    /// How long [`Server::shutdown`] may take to store the areas. The default is 25 s.
+    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.node.drain_timeout = timeout;
+        self
+    }
+
+    /// Holds loopback to the [limits of an address](Self::limit_addresses) too.
+    pub fn limit_loopback(mut self, limits: bool) -> Self {
+        self.settings.node.access.limit_loopback = limits;
+        self
+    }
+
+    /// Lets this many of the game's bots play in each area that is kept awake. They take seats.
+    pub fn bots(self, count: usize) -> Self
+    where
+        G: Tools,
+    {
+        let start: StartBots = |server, count| {
+            let mut bots = Bots::<G>::new(server.node().minter().cloned());
+            for area in server.kept_awake().iter().flat_map(|it| std::iter::repeat_n(it, count)) {
+                let url = server.node().local_url().with_area(area.clone());
+                bots.add_as(&url, Identity::generate())?;
+            }
+            Ok(Box::new(bots))
+        };
+        Self { bots: Some((count, start)), ..self }
     }
 
     /// The UDP address to listen on. The default is a free port on loopback.
@@ -185,7 +335,7 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// How many ticks make a second. The default is 60.
+    /// How many ticks make a second. The default is the game's.
     pub fn tick_rate(mut self, rate: u32) -> Self {
         self.settings.area.rules.tick_rate = rate;
         self.settings.area.rules.checkpoint_ticks = self.checkpoint_ticks.unwrap_or(rate);
@@ -198,13 +348,13 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// How long after its scheduled time a tick still accepts facts. The default is 200 ms.
+    /// How long after its scheduled time a tick still accepts facts. The default is the game's.
     pub fn acceptance_window(mut self, window: Duration) -> Self {
         self.settings.area.rules.acceptance = window;
         self
     }
 
-    /// How far past the last seal a player may predict before it pauses. The default is 2 s.
+    /// How far past the last seal a player may predict before it pauses. The default is the game's.
     pub fn prediction_limit(mut self, limit: Duration) -> Self {
         self.settings.area.rules.prediction = limit;
         self
@@ -230,27 +380,26 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// How many players may be seated in an area at once. The default is 16.
+    /// How many players may be seated in an area at once. The default is the game's.
     pub fn seats(mut self, seats: usize) -> Self {
         self.settings.area.seats = seats;
         self
     }
 
-    /// How many players may wait for a seat. The default is 256.
+    /// How many players may wait for a seat. The default is the game's.
     pub fn queue(mut self, length: usize) -> Self {
         self.settings.area.queue = length;
         self
     }
 
-    /// How long a disconnected player keeps its seat, or its place in the queue. The default is 30
-    /// s.
+    /// How long a disconnected player keeps its seat, or its place in the queue. The default is the game's.
     pub fn seat_hold(mut self, hold: Duration) -> Self {
         self.settings.area.seat_hold = hold;
         self
     }
 
     /// While somebody is queued, a player loses its seat after holding the default input and
-    /// sending no command for this long. The default is 30 s.
+    /// sending no command for this long. The default is the game's.
     pub fn idle_limit(mut self, limit: Duration) -> Self {
         self.settings.area.idle_limit = limit;
         self

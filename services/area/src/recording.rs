@@ -93,8 +93,13 @@ impl RecorderThread {
         }
         let tick = journal.first_tick();
         let AreaJournal { base, runs } = journal;
-        let title =
-            Title { game: base.game, area: area.to_string(), rules: base.rules, hostless: false };
+        let title = Title {
+            game: base.game,
+            area: area.to_string(),
+            rules: base.rules,
+            hostless: false,
+            setup: base.setup,
+        };
         self.submit(move |recorder| {
             recorder.begin(title, (tick, base.snapshot))?;
             runs.into_iter().try_for_each(|run| recorder.add(run, None))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hushnet_base::{AreaId, Error, ErrorKind};
 use hushnet_directory::Directory;
-use hushnet_host::{AreaOrder, OrderOutcome};
+use hushnet_host::{AreaOrder, Creation, OrderOutcome};
 use hushnet_node::Node;
 use hushnet_runtime::wait;
 
@@ -13,6 +13,7 @@ use crate::{
     areas::{Areas, Reply},
     dispatch::Dispatcher,
     storage::local_archive,
+    webhook::Sender,
 };
 
 /// Hosts areas on background threads. Dropping it stops them.
@@ -25,20 +26,27 @@ impl AreaServer {
     /// Checks the settings, binds the address, and starts the areas that are kept awake.
     pub fn start(mut settings: ServerSettings) -> Result<Self, Error> {
         settings.validate()?;
-        if settings.kept_awake.is_empty() {
-            settings.kept_awake.push(AreaId::default());
-        }
+        settings.choose_kept_awake();
         // A second server on the same data folder would fail on its lock and on its port. The lock
         // gives the clearer error, so it is taken first.
         let archive = match &settings.cluster {
             Some(cluster) => cluster.archive.clone(),
             None => local_archive(settings.node.data.as_deref(), settings.retention)?,
         };
-        let node = Node::bind(&settings.node, &settings.kept_awake[0])?;
+        let node = Node::bind(&settings.node, settings.first_area())?;
+        let sender =
+            settings.webhook.clone().map(|it| Sender::new(it, archive.clone())).transpose()?;
         let shards = (settings.fixed_shard(), settings.shards());
         let areas =
             wait(Areas::open(settings, archive, node.dialer(None)?, node.node_state().clone()))?;
         node.spawn(|stop| areas.clone().run(stop));
+        let counting = areas.clone().count_reports();
+        node.spawn(|stop| async move { _ = stop.run_until_cancelled(counting).await });
+        if let Some(sender) = sender {
+            let areas = areas.clone();
+            let sending = sender.run(move |id| areas.posts_report(id));
+            node.spawn(|stop| async move { _ = stop.run_until_cancelled(sending).await });
+        }
 
         let woken =
             if shards.0.is_some() { wait(wake_initial_areas(areas.clone())) } else { Ok(()) };
@@ -54,6 +62,11 @@ impl AreaServer {
     /// The server's socket and tasks.
     pub fn node(&self) -> &Node {
         &self.node
+    }
+
+    /// The areas that never sleep.
+    pub fn kept_awake(&self) -> &[AreaId] {
+        &self.areas.settings.kept_awake
     }
 
     /// What an area has done since it woke, or `None` if it is not awake here.
@@ -87,9 +100,11 @@ async fn wake_initial_areas(areas: Arc<Areas>) -> Result<(), Error> {
     areas.claimed().await;
     for id in &areas.settings.kept_awake {
         loop {
-            let reply = areas
-                .call(|host, now, call| host.handle_order(now, call, id, AreaOrder::Wake))
-                .await;
+            // A stored area with another setup is an error, so that a new setup is not ignored.
+            let setup = &areas.settings.setup;
+            let create = || AreaOrder::Create(Creation::Setup(setup.clone()));
+            let order = if setup.is_missing() { AreaOrder::Wake } else { create() };
+            let reply = areas.call(|host, now, call| host.handle_order(now, call, id, order)).await;
             let failure = areas.host().read(|host| host.obstacle(id).cloned());
             match (reply, failure) {
                 (Reply::Answered(OrderOutcome::Invalid(cause)), _) => {

@@ -5,7 +5,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use hushnet_base::{AreaId, InvalidSetting, limits};
 use hushnet_host::{area::AreaSettings, game::HostedGame, relay::RelaySettings};
 use hushnet_node::NodeSettings;
+use hushnet_sim::{NEEDS_SETUP, Setup};
 use hushnet_store::{JournalStore, LeaseStore};
+
+use crate::Webhook;
 
 /// What the hosts of a cluster share.
 pub struct Cluster {
@@ -32,6 +35,13 @@ pub struct ServerSettings {
     pub relay: RelaySettings,
     /// The areas that never sleep. The first goes into the join URL.
     pub kept_awake: Vec<AreaId>,
+    /// Takes their place if there are none. It is kept awake only if it can be created, so that a
+    /// game which needs a setup can start with no area.
+    pub default_area: AreaId,
+    /// The setup that the areas which never sleep are created with.
+    pub setup: Setup,
+    /// Where reports are posted.
+    pub webhook: Option<Webhook>,
     /// The seed of the game's random generator, or `None` for a random one.
     pub seed: Option<u64>,
     /// The file to record the first area to.
@@ -54,11 +64,14 @@ impl ServerSettings {
     /// The default settings for a game.
     pub fn new(game: Arc<dyn HostedGame>) -> Self {
         Self {
+            area: game.settings().into(),
             game,
             node: NodeSettings::default(),
-            area: AreaSettings::default(),
             relay: RelaySettings::default(),
             kept_awake: Vec::new(),
+            default_area: AreaId::default(),
+            setup: Setup::default(),
+            webhook: None,
             seed: None,
             recording: None,
             retention: Duration::from_secs(3600),
@@ -77,6 +90,22 @@ impl ServerSettings {
         let max_shards = if self.cluster.is_some() { limits::SHARDS } else { 4096 };
         InvalidSetting::check("the number of shards", self.shards(), 1..=max_shards)?;
         InvalidSetting::check("the shard", self.shard, 0..=self.shards() - 1)
+    }
+
+    /// The area that the join URL names.
+    pub fn first_area(&self) -> &AreaId {
+        self.kept_awake.first().unwrap_or(&self.default_area)
+    }
+
+    /// Keeps the default area awake if none is named, unless the game refuses it for having no
+    /// setup.
+    pub(crate) fn choose_kept_awake(&mut self) {
+        let refuses =
+            |setup: &Setup| self.game.create(&self.area.new_area(&self.default_area, setup)).err();
+        let needs_setup = || refuses(&self.setup).is_some_and(|it| it.to_string() == NEEDS_SETUP);
+        if self.kept_awake.is_empty() && !(self.setup.is_missing() && needs_setup()) {
+            self.kept_awake.push(self.default_area.clone());
+        }
     }
 
     pub(crate) fn shards(&self) -> u32 {

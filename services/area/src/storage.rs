@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, future::ready, path::Path, sync::Arc, time::Dur
 
 use hushnet_base::{AreaId, Error, ErrorKind};
 use hushnet_host::cluster::MemoryLeases;
+use hushnet_proto::Report;
 use hushnet_protocol::{LeaseRequest, LeaseResponse, LoadedArea, StorageWrite};
-use hushnet_store::{Folder, JournalStore, LeaseStore, Pending, StartTime};
+use hushnet_store::{Folder, JournalStore, LeaseStore, Pending, StartTime, check_outbox_room};
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
@@ -32,10 +33,11 @@ pub(crate) fn local_archive(
     Ok(Arc::new(Disk { folder, threads: Arc::new(Semaphore::new(DISK_THREADS)) }))
 }
 
-/// Keeps each area's newest journal and its controls until the process ends.
+/// Keeps each area's newest journal, its controls and its reports until the process ends.
 #[derive(Default)]
 struct Memory {
     areas: Mutex<BTreeMap<AreaId, LoadedArea>>,
+    reports: Mutex<BTreeMap<String, Report>>,
     start: Mutex<Option<StartTime>>,
 }
 
@@ -72,8 +74,28 @@ impl JournalStore for Memory {
             StorageWrite::Controls(controls) => {
                 areas.entry(area.clone()).or_default().controls = controls
             }
-            StorageWrite::Close { .. } => {}
+            StorageWrite::Reports(new) => {
+                let mut reports = self.reports.lock();
+                let room = check_outbox_room(reports.len());
+                let new = new.into_iter().map(|report| (report.id.clone(), report));
+                return Box::pin(ready(room.map(|()| reports.extend(new))));
+            }
+            StorageWrite::Close { .. } | StorageWrite::KeepReplaced(_) => {}
         }
+        Box::pin(ready(Ok(())))
+    }
+
+    fn report_ids(&self) -> Pending<'_, Result<Vec<String>, Error>> {
+        Box::pin(ready(Ok(self.reports.lock().keys().cloned().collect())))
+    }
+
+    fn read_report<'a>(&'a self, id: &'a str) -> Pending<'a, Result<Option<Report>, Error>> {
+        Box::pin(ready(Ok(self.reports.lock().get(id).cloned())))
+    }
+
+    fn remove_reports(&self, ids: Vec<String>) -> Pending<'_, Result<(), Error>> {
+        let mut reports = self.reports.lock();
+        ids.iter().for_each(|id| drop(reports.remove(id)));
         Box::pin(ready(Ok(())))
     }
 
@@ -139,6 +161,19 @@ impl JournalStore for Disk {
     ) -> Pending<'a, Result<(), Error>> {
         let area = area.clone();
         Box::pin(self.run(move |folder| folder.write(&area, &write)))
+    }
+
+    fn report_ids(&self) -> Pending<'_, Result<Vec<String>, Error>> {
+        Box::pin(self.run(Folder::report_ids))
+    }
+
+    fn read_report<'a>(&'a self, id: &'a str) -> Pending<'a, Result<Option<Report>, Error>> {
+        let id = id.to_owned();
+        Box::pin(self.run(move |folder| folder.read_report(&id)))
+    }
+
+    fn remove_reports(&self, ids: Vec<String>) -> Pending<'_, Result<(), Error>> {
+        Box::pin(self.run(move |folder| folder.remove_reports(&ids)))
     }
 
     fn start_time(&self, wait: Duration, now: Duration) -> Pending<'_, Result<Duration, Error>> {

@@ -1,23 +1,33 @@
 //! `admin`: calls the admin API, and prints the answer as a table or as JSON.
 
 mod connect;
+mod reports;
 
 use std::{
     collections::BTreeSet,
     io::{self, Write},
+    path::Path,
     sync::LazyLock,
 };
 
 use hushnet_admin::generated::admin_client::AdminClient;
+use hushnet_base::AreaId;
 use hushnet_proto::{schedule_start_request::When, *};
+use hushnet_sim::Setup;
+use hushnet_transport::{Fingerprint, pinned_key_of};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::{Value, json};
-use tonic::{Code, Request, Status, metadata::AsciiMetadataValue};
+use tonic::{
+    Code, Request, Status, Streaming,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::Channel,
+};
 
 use self::connect::connect;
 use crate::{
-    args::{Admin, Call, Filter, Target},
+    args::{Admin, Call, Filter, Loadtest, Target},
     files,
     process::{Failure, Outcome, say, warn},
     table,
@@ -141,22 +151,76 @@ fn header(name: &str, text: String) -> Outcome<AsciiMetadataValue> {
     value.ok_or_else(|| Failure::usage(format!("{name} takes only printable ASCII")))
 }
 
+/// The headers that say who calls.
+#[derive(Clone)]
+struct Credentials {
+    token: Option<AsciiMetadataValue>,
+    operator: Option<AsciiMetadataValue>,
+}
+
+impl Interceptor for Credentials {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        for (name, value) in [("authorization", &self.token), ("x-operator", &self.operator)] {
+            value.clone().and_then(|value| request.metadata_mut().insert(name, value));
+        }
+        Ok(request)
+    }
+}
+
+type Api = AdminClient<InterceptedService<Channel, Credentials>>;
+
+async fn open(
+    at: &str,
+    fingerprint: Option<Fingerprint>,
+    token: Option<String>,
+    operator: Option<String>,
+) -> Outcome<Api> {
+    let token =
+        token.map(|token| header("--token", format!("Bearer {}", token.trim()))).transpose()?;
+    let operator =
+        operator.map(|name| header("--operator", name.escape_default().to_string())).transpose()?;
+    Ok(AdminClient::with_interceptor(
+        connect(at, fingerprint).await?,
+        Credentials { token, operator },
+    ))
+}
+
+fn creation(area: String, setup: &Setup) -> CreateAreaRequest {
+    CreateAreaRequest { area, setup: String::from_utf8_lossy(&setup.json()).into_owned() }
+}
+
+/// Creates the areas of a load test.
+pub(crate) fn create_areas(args: &Loadtest, areas: &[AreaId], setup: &Setup) -> Outcome {
+    hushnet_runtime::runtime().block_on(async {
+        let (fingerprint, token) = (pinned_key_of(&args.url), args.admin_token.clone());
+        let mut api = open(&args.admin_at, fingerprint, token, Some("loadtest".to_owned())).await?;
+        for area in areas {
+            api.create_area(creation(area.to_string(), setup)).await?;
+        }
+        Ok(())
+    })
+}
+
+async fn download(chunks: tonic::Response<Streaming<SnapshotChunk>>) -> Outcome<Vec<u8>> {
+    let (mut chunks, mut bytes) = (chunks.into_inner(), Vec::new());
+    while let Some(chunk) = chunks.message().await? {
+        bytes.extend_from_slice(&chunk.data);
+    }
+    Ok(bytes)
+}
+
+fn save(file: &Path, bytes: &[u8]) -> Outcome<tonic::Response<ActionResponse>> {
+    files::write(file, bytes, 0o644)?;
+    let outcome = format!("wrote {} bytes to {}", bytes.len(), file.display());
+    Ok(tonic::Response::new(ActionResponse { outcome, ..ActionResponse::default() }))
+}
+
 pub(crate) fn run(args: Admin) -> Outcome {
     hushnet_runtime::runtime().block_on(call(args))
 }
 
 async fn call(Admin { at, fingerprint, token, operator, json, call }: Admin) -> Outcome {
-    let token =
-        token.map(|token| header("--token", format!("Bearer {}", token.trim()))).transpose()?;
-    let operator =
-        operator.map(|name| header("--operator", name.escape_default().to_string())).transpose()?;
-    let sign = move |mut request: Request<()>| {
-        for (name, value) in [("authorization", &token), ("x-operator", &operator)] {
-            value.clone().and_then(|value| request.metadata_mut().insert(name, value));
-        }
-        Ok(request)
-    };
-    let mut api = AdminClient::with_interceptor(connect(&at, fingerprint).await?, sign);
+    let mut api = open(&at, fingerprint, token, operator).await?;
     let out = Output { json };
     // The nodes that could not be reached, collected over all pages of a list.
     let mut unreachable = BTreeSet::new();
@@ -270,15 +334,44 @@ async fn call(Admin { at, fingerprint, token, operator, json, call }: Admin) -> 
         Call::Drain { node } => api.drain(DrainRequest { node }).await?,
         Call::Snapshot { area, file } => {
             files::check_writable(&file)?;
-            let mut stream = api.download_snapshot(AreaRequest { area }).await?.into_inner();
-            let mut bytes = Vec::new();
-            while let Some(chunk) = stream.message().await? {
-                bytes.extend_from_slice(&chunk.data);
-            }
-            files::write(&file, &bytes, 0o644)?;
-            let outcome = format!("wrote {} bytes to {}", bytes.len(), file.display());
-            tonic::Response::new(ActionResponse { outcome, ..ActionResponse::default() })
+            save(&file, &download(api.download_snapshot(AreaRequest { area }).await?).await?)?
         }
+        Call::Export { area, file } => {
+            files::check_writable(&file)?;
+            save(&file, &download(api.export_area(AreaRequest { area }).await?).await?)?
+        }
+        Call::Import { area, file } => {
+            api.import_area(ImportAreaRequest {
+                area,
+                file: files::read_up_to(&file, hushnet_base::limits::EXPORT_BYTES)?.into(),
+            })
+            .await?
+        }
+        Call::Create { area, setup } => api.create_area(creation(area, &setup)).await?,
+        Call::State { area } => {
+            let state = download(api.download_state(AreaRequest { area }).await?).await?;
+            let state: Value = serde_json::from_slice(&state).map_err(Failure::run)?;
+            say(if json { format!("{state}") } else { format!("{state:#}") });
+            return Ok(());
+        }
+        Call::Ballots { area, poll } => {
+            let mut request = ListBallotsRequest { area, poll, ..Default::default() };
+            let mut ballots = Vec::new();
+            loop {
+                let page = api.list_ballots(request.clone()).await?.into_inner();
+                ballots.extend(page.ballots);
+                if page.next_page_token.is_empty() {
+                    return out.list(["ballots", "CastBallot", "player choice"], &ballots, &[]);
+                }
+                request.page_token = page.next_page_token;
+            }
+        }
+        Call::Player { subject } => {
+            let found = api.look_up_player(LookUpPlayerRequest { subject }).await?.into_inner();
+            return out.show(json_of("LookUpPlayerResponse", &found), || vec![found.player], &[]);
+        }
+        Call::Reports { follow: true, ack } => return reports::follow(&mut api, ack, json).await,
+        Call::Reports { ack, .. } => return reports::list(&mut api, ack, json).await,
     };
     out.action(answer.get_ref())
 }

@@ -13,6 +13,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 pub(crate) use clients::{Client, Player, Watch};
 use clients::{Network, Play};
 use hushnet_base::Conditions;
+use hushnet_sim::Setup;
 use hushnet_simnet::Fault;
 use hushnet_transport::Url;
 pub(crate) use lobby::{Lobby, Member};
@@ -20,7 +21,7 @@ pub(crate) use operators::{Admin, Call, Filter, Target, Ticket};
 pub(crate) use servers::{Area, Hosting, Listen, LogFormat, Relay, Serve, Serving};
 pub(crate) use tools::{Check, Desync, Inputs, Local, Replay};
 pub(crate) use values::expand_home;
-use values::{LONGEST, path, socket_address, time};
+use values::{LONGEST, path, setup, socket_address, time};
 
 /// Rollback netcode for events with a few players and a huge audience.
 #[derive(Parser)]
@@ -101,6 +102,9 @@ impl Command {
 
 #[derive(Args)]
 pub(crate) struct Demo {
+    /// The area's setup, as JSON or @FILE [default: the game's example]
+    #[arg(long, value_name = "JSON", value_parser = setup)]
+    pub setup: Option<Setup>,
     /// Bots that play
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(..=256))]
     pub players: u16,
@@ -152,6 +156,21 @@ pub(crate) struct Loadtest {
     /// Watchers in the first area that all vote at once, in the next poll that opens
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub voters: u32,
+    /// Vote in the open poll with this id instead. The test waits for a sealed poll to close
+    #[arg(long, value_name = "ID", requires = "voters")]
+    pub poll: Option<u64>,
+    /// Watchers that keep moving a pointer
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub pointers: u32,
+    /// First create the areas with this setup, as JSON or @FILE, through the admin API
+    #[arg(long, value_name = "JSON", value_parser = setup)]
+    pub setup: Option<Setup>,
+    /// The server's --admin address, for --setup
+    #[arg(long, value_name = "ADDR", env = "HUSHNET_ADMIN_AT", default_value = "127.0.0.1:4871")]
+    pub admin_at: String,
+    /// The server's admin token, for --setup
+    #[arg(long, value_name = "TOKEN", env = "HUSHNET_ADMIN_TOKEN", hide_env_values = true)]
+    pub admin_token: Option<String>,
     /// Watchers per second that leave and are replaced by new ones
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub churn: u32,
@@ -190,6 +209,9 @@ pub(crate) enum Topology {
 
 #[derive(Args)]
 pub(crate) struct Simulate {
+    /// The area's setup, as JSON or @FILE [default: the game's example]
+    #[arg(long, value_name = "JSON", value_parser = setup)]
+    pub setup: Option<Setup>,
     /// How the nodes are linked
     #[arg(long, default_value = "hosted")]
     pub topology: Topology,

@@ -18,6 +18,7 @@ pub(crate) fn run<G: Tools>(args: args::Check) -> Outcome {
     };
     let check = Check::<G>::new()
         .area(args.area.unwrap_or_else(hushnet_tools::first_area::<G>))
+        .setup(args.setup.unwrap_or_else(G::example_setup))
         .inputs(inputs);
     match check.ticks(args.ticks).players(args.players).seed(args.seed).run() {
         Ok(checked) if args.json => {

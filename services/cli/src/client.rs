@@ -54,6 +54,7 @@ pub(crate) fn join<G: Tools>(
 
 pub(crate) fn local<G: Tools>(args: Local) -> Outcome {
     let builder = Peer::<G>::local().area(args.area.unwrap_or_else(hushnet_tools::first_area::<G>));
+    let builder = builder.setup(args.setup.unwrap_or_else(G::example_setup));
     let peer = builder.local_players(1 + usize::from(args.bots)).start()?;
     let player = Player { bot: false, input_delay: None };
     run(peer, (args.seconds, args.json), Some(&player), Instant::now(), false)
@@ -185,7 +186,11 @@ impl<G: Tools> Controls<G> {
 
 fn describe<G: Tools>(event: &Event<G>) -> Option<String> {
     Some(match event {
+        Event::Unseated { detail, .. } if !detail.is_empty() => format!("lost the seat: {detail}"),
         Event::Unseated { reason, .. } => match reason {
+            LeaveReason::Dismissed => "lost the seat: the game has taken it",
+            LeaveReason::Displaced => "lost the seat: it was reserved for somebody else",
+            LeaveReason::Refused => "no seat: the game does not admit this player",
             LeaveReason::Idle => "lost the seat: it was idle while somebody waited",
             LeaveReason::TooLate => "lost the seat: inputs kept arriving too late",
             LeaveReason::QueueFull => "no seat: all are taken, and there is no room to wait",

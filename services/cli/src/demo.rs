@@ -111,6 +111,7 @@ impl<G: Tools> RunningDemo<G> {
         let mut settings = ServerSettings::new(hosted::<G>());
         settings.area.seats = settings.area.seats.max(players);
         settings.kept_awake.push(area.clone());
+        settings.setup = args.setup.clone().unwrap_or_else(G::example_setup);
         settings.recording.clone_from(&args.record);
         // Fail if the file exists. A server would pick another name, but a demo has no log in which
         // to say so.
@@ -140,6 +141,8 @@ impl<G: Tools> RunningDemo<G> {
             simulating: watchers,
             slow_readers: 0,
             voters: 0,
+            poll: None,
+            pointers: 0,
             churn: 0,
         };
         Ok(Self {

@@ -1,4 +1,4 @@
-//! Reads and writes the commands' small files, such as keys and settings.
+//! Reads and writes the commands' files, such as keys, settings and setups.
 
 use std::{fs, io::Read, path::Path};
 
@@ -14,20 +14,28 @@ pub(crate) fn failure(verb: &str, path: &Path, cause: impl std::fmt::Display) ->
     Failure::run(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
-fn read(path: &Path) -> Outcome<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> Outcome<Vec<u8>> {
+    read_up_to(path, MAX_BYTES)
+}
+
+pub(crate) fn read_up_to(path: &Path, limit: usize) -> Outcome<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    match read.map_err(|cause| failure("read", path, cause))? {
-        ..=MAX_BYTES => Ok(bytes),
-        _ => Err(failure("use", path, "it is longer than 1 MiB")),
+    let read =
+        fs::File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|cause| failure("read", path, cause))? > limit {
+        return Err(failure("use", path, format!("it is longer than {} MiB", limit >> 20)));
     }
+    Ok(bytes)
+}
+
+pub(crate) fn text(path: &Path) -> Outcome<String> {
+    text_up_to(path, MAX_BYTES)
 }
 
 /// Reads a text file, and strips the byte order mark that Windows editors add.
-pub(crate) fn text(path: &Path) -> Outcome<String> {
-    let text =
-        String::from_utf8(read(path)?).map_err(|_| failure("use", path, "it is not in UTF-8"))?;
+pub(crate) fn text_up_to(path: &Path, limit: usize) -> Outcome<String> {
+    let text = String::from_utf8(read_up_to(path, limit)?)
+        .map_err(|_| failure("use", path, "it is not in UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 

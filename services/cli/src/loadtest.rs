@@ -11,6 +11,7 @@ use hushnet_sim::Tools;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
+    admin,
     args::Loadtest,
     files,
     process::{Failure, Outcome, interrupt, print_report},
@@ -45,6 +46,9 @@ fn settings_from<G: Tools>(args: &Loadtest) -> Outcome<LoadSettings> {
             "--voters needs as many watchers in the first area, and one that is simulating",
         ));
     }
+    if args.pointers > args.watchers {
+        return Err(Failure::usage("--pointers is more than --watchers"));
+    }
     if args.churn > 0 && (simulating + slow_readers).max(voters * areas.len()) >= watchers {
         return Err(Failure::usage(
             "--churn needs watchers that neither simulate, vote nor read slowly: lower --simulating",
@@ -62,6 +66,8 @@ fn settings_from<G: Tools>(args: &Loadtest) -> Outcome<LoadSettings> {
         simulating,
         slow_readers,
         voters,
+        poll: args.poll,
+        pointers: args.pointers as usize,
         churn: args.churn as usize,
     })
 }
@@ -88,6 +94,9 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
     let length = Duration::from_secs(args.seconds);
     // A path that cannot be written should fail now, not after the run.
     args.report.as_deref().map(files::check_writable).transpose()?;
+    if let Some(setup) = &args.setup {
+        admin::create_areas(args, &settings.areas, setup)?;
+    }
     let mut test = LoadTest::<G>::start(settings.clone())?;
     let interrupted = interrupt()?;
     let style = ProgressStyle::with_template("{prefix:8} {wide_bar} {pos}/{len} {msg}");

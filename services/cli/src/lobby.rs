@@ -27,15 +27,16 @@ const POLL: Duration = Duration::from_millis(20);
 pub(crate) fn run<G: Tools>(command: args::Lobby) -> Outcome {
     match command {
         args::Lobby::Find { url, name, ticket, json } => find::<G>(&url, &name, ticket, json),
-        args::Lobby::Host { member, open, seats, start_in } => {
+        args::Lobby::Host { member, open, seats, start_in, setup } => {
             if member.start_with.is_none() && !has_terminal() {
                 return Err(Failure::usage(
                     "there is no terminal to start the game from: give --start-with",
                 ));
             }
             let mut lobby = connect::<G>(&member)?;
-            lobby
-                .host(&MeshSettings::default().seats(seats).stays_open(open).start_in(start_in))?;
+            let settings = MeshSettings::default().stays_open(open).start_in(start_in);
+            let settings = settings.setup(setup.unwrap_or_else(G::example_setup));
+            lobby.host(&seats.into_iter().fold(settings, MeshSettings::seats))?;
             print_status(&member, &format!("hosting as {}", lobby.handle()));
             play(lobby, &member)
         }

@@ -13,9 +13,9 @@ use hushnet_host::{
 };
 use hushnet_node::Node;
 use hushnet_relay::Broadcast;
-use hushnet_sim::{Key, Tools};
+use hushnet_sim::{Key, Setup, Tools};
 use hushnet_store::Recording;
-use hushnet_tools::{Replay, profile, tree};
+use hushnet_tools::{Replay, profile};
 use hushnet_transport::random_number;
 use serde_json::json;
 
@@ -40,7 +40,7 @@ pub(crate) fn run<G: Tools>(args: &args::Replay) -> Outcome {
     let mut replay =
         Replay::<G>::at(&recording, args.state.or(args.from).unwrap_or(recording.start()))?;
     if args.state.is_some() {
-        let state = tree(&replay.world).map_err(Error::from)?;
+        let state = hushnet_protocol::state_json(&replay.world).map_err(Error::from)?;
         say(if args.json { format!("{state}") } else { format!("{state:#}") });
     } else if args.profile {
         let queries = profile(replay)?;
@@ -138,8 +138,14 @@ fn serve(
     let (snapshot, runs) = recording.read_from(tick);
     let broadcast = Broadcast::open(&node, game.id());
     let started = broadcast.now();
-    let (mut rerun, opening) =
-        RecordingFeed::new(game, snapshot, rules, random_number(), started).map_err(Error::from)?;
+    let (mut rerun, opening) = RecordingFeed::new(
+        game,
+        (snapshot, &Setup::from_stored(recording.title.setup.clone())),
+        rules,
+        random_number(),
+        started,
+    )
+    .map_err(Error::from)?;
     let first = rules.time_of(rerun.tick());
     for input in opening {
         broadcast.send(input);

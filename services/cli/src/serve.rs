@@ -2,12 +2,13 @@
 
 use std::{cell::Cell, fs, net::SocketAddr, path::Path, thread, time::Duration};
 
-use hushnet_admin::{Pages, Tokens, routes, serve_grpc, serve_metrics};
-use hushnet_area::{AreaServer, ServerSettings};
+use hushnet_admin::Tokens;
+use hushnet_area::{AreaServer, ServerSettings, Webhook};
 use hushnet_base::AreaId;
-use hushnet_gateway::{EventInfo, Gateway, Page};
-use hushnet_host::{area::AreaSettings, relay::RelaySettings};
+use hushnet_gateway::{EventInfo, Page, PortSettings, Ports};
+use hushnet_host::relay::RelaySettings;
 use hushnet_node::{Access, Node, NodeSettings};
+use hushnet_sim::GameSettings;
 use hushnet_transport::{Identity, addresses_of, authority_of, fingerprint_of, server_identity};
 use tokio_util::sync::CancellationToken;
 
@@ -126,38 +127,13 @@ impl<'a> ServerProcess<'a> {
         failure: &dyn Fn() -> Option<String>,
     ) -> Outcome {
         let (url, local) = (node.url(), node.local_url());
-        node.node_state().set_awaits_tcp(true);
-        let admin = self
-            .args
-            .admin
-            .map(|address| serve_grpc(node, address, self.tokens.clone()))
-            .transpose()?;
-        let page = self.page.take();
-        let has_page = page.is_some();
         let advertised = self.node.advertise.is_some();
         let event_info = EventInfo { game: game_id, advertised, others: others.cloned() };
-        let gateway = Gateway::open(node, event_info, page);
-        let http = self
-            .args
-            .http
-            .map(|at| gateway.serve(at, routes(node, self.pages_at(at))))
-            .transpose()?;
-        let metrics = self.args.metrics.map(|at| serve_metrics(node, at)).transpose()?;
-        let shares_port = http.is_some_and(|http| http.port() == self.node.listen.port());
-        let beside_udp = if shares_port {
-            http
-        } else {
-            // A TCP port that is in use is not fatal. The node serves its UDP clients, and the loop
-            // below retries.
-            let warn = |error: &_| {
-                tracing::warn!(%error, "the node is not ready until its TCP port is free");
-            };
-            gateway.serve_beside_udp().inspect_err(warn).ok()
-        };
-        if beside_udp.is_some() {
-            node.node_state().set_awaits_tcp(false);
-        }
-        if let Some(address) = http.or(beside_udp).filter(|_| has_page) {
+        let Listen { admin, http, metrics, .. } = *self.args;
+        let (tokens, page) = (self.tokens.clone(), self.page.take());
+        let ports = PortSettings { admin, tokens, http, metrics, page, serves_browsers: true };
+        let Ports { admin, http, metrics, page } = ports.open(node, event_info)?;
+        if let Some(address) = page {
             tracing::info!(link = %link_to(address), "serving the page");
         }
         for (name, address) in [("admin", admin), ("http", http), ("metrics", metrics)] {
@@ -179,12 +155,6 @@ impl<'a> ServerProcess<'a> {
             && failure().is_none()
         {
             thread::sleep(WATCH_INTERVAL);
-            if node.node_state().awaits_tcp()
-                && let Ok(address) = gateway.serve_beside_udp()
-            {
-                node.node_state().set_awaits_tcp(false);
-                tracing::info!(%address, "the TCP port is bound now");
-            }
         }
         if let Some(data) = &self.node.data {
             for name in ["url", "admin", "http", "metrics"] {
@@ -192,19 +162,6 @@ impl<'a> ServerProcess<'a> {
             }
         }
         failure().map_or(Ok(()), |failure| Err(Failure::run(failure)))
-    }
-
-    /// Which endpoints `--http` serves beside the page. An address other than loopback is public,
-    /// so it does not serve metrics.
-    fn pages_at(&self, address: SocketAddr) -> Pages {
-        if self.args.metrics.is_some() {
-            Pages::Public
-        } else if address.ip().is_loopback() {
-            Pages::All
-        } else {
-            tracing::info!("--http is not on loopback, so only --metrics would serve /metrics");
-            Pages::Public
-        }
     }
 
     /// Like [`serve_until_stopped`](Self::serve_until_stopped), but also ends if the server has a
@@ -232,27 +189,29 @@ impl<'a> ServerProcess<'a> {
         hosting: &Hosting,
         serving: &Serving,
         bots: usize,
-    ) -> ServerSettings {
-        let area = AreaSettings {
-            seats: hosting.seats.unwrap_or(AreaSettings::default().seats + bots),
-            idle_limit: hosting.idle_limit,
-            start_in: hosting.start_in,
-            ..AreaSettings::default()
-        };
-        let mut kept_awake = hosting.areas.clone();
-        if kept_awake.is_empty() {
-            kept_awake.push(game.first_area.clone());
-        }
-        ServerSettings {
+    ) -> Outcome<ServerSettings> {
+        let webhook = hosting.webhook.as_ref().zip(hosting.webhook_secret.as_ref());
+        let webhook = webhook.map(|(url, secret)| Webhook::new(url, secret)).transpose();
+        let for_bots = || (bots > 0).then(game.example_setup);
+        let mut settings = ServerSettings {
             node: self.node.clone(),
-            area,
             relay: relay_settings(serving),
-            kept_awake,
+            kept_awake: hosting.areas.clone(),
+            default_area: game.first_area.clone(),
+            setup: hosting.setup.clone().or_else(for_bots).unwrap_or_default(),
+            webhook: webhook.map_err(|cause| Failure::usage(cause.0))?,
             retention: hosting.retention,
             sleep_after: hosting.sleep_after,
             max_areas: hosting.max_areas,
             ..ServerSettings::new(game.rules.clone())
-        }
+        };
+        let area = &mut settings.area;
+        let seats_for_bots = if area.seats == GameSettings::default().seats { bots } else { 0 };
+        area.seats = hosting.seats.unwrap_or(area.seats + seats_for_bots);
+        area.idle_limit = hosting.idle_limit.unwrap_or(area.idle_limit);
+        area.start_in = hosting.start_in;
+        hosting.tuning.apply(&mut settings);
+        Ok(settings)
     }
 }
 
@@ -272,10 +231,10 @@ pub(crate) fn key(file: &Path, ca_certificate: Option<&Path>) -> Outcome {
 pub(crate) fn all_roles(game: &ServerGame, args: &Serve) -> Outcome {
     let default_data = (!args.hosting.in_memory).then(|| data::name_of(game.rules.id()));
     let run = ServerProcess::prepare(&args.listen, PORT, args.serving.max_watchers, default_data)?;
-    let mut settings = run.server_settings(game, &args.hosting, &args.serving, args.bots.into());
+    let mut settings = run.server_settings(game, &args.hosting, &args.serving, args.bots.into())?;
     settings.recording.clone_from(&args.record);
-    let areas = settings.kept_awake.clone();
     let server = AreaServer::start(settings)?;
+    let areas = server.kept_awake().to_vec();
     let mut bots = (game.new_bots)(server.node().minter().cloned());
     let bots_areas = areas.iter().flat_map(|area| std::iter::repeat_n(area, args.bots.into()));
     for (number, area) in (1..).zip(bots_areas) {
@@ -299,7 +258,7 @@ pub(crate) fn area(game: &ServerGame, args: &Area) -> Outcome {
     let default_data = stores_locally
         .then(|| format!("{}-shard-{index}-of-{count}", data::name_of(game.rules.id())));
     let run = ServerProcess::prepare(&args.listen, 0, args.serving.max_watchers, default_data)?;
-    let mut settings = run.server_settings(game, &args.hosting, &args.serving, 0);
+    let mut settings = run.server_settings(game, &args.hosting, &args.serving, 0)?;
     (settings.shard, settings.shard_count) = args.shard;
     settings.node.directories = Some(args.directory.clone());
     settings.cluster =

@@ -32,12 +32,18 @@ pub(crate) fn run<G: Tools>(args: Simulate) -> Outcome {
         faults: args.faults,
         records: args.record.is_some(),
         input_delay: args.input_delay.map_or(base.input_delay, InputDelay::fixed),
+        setup: args.setup.unwrap_or_else(G::example_setup),
+        settings: G::settings().into(),
         ..base
     };
     scenario.settings.seats = args.players.clamp(scenario.settings.seats, 1024);
     let hostless = !matches!(args.topology, Topology::Hosted);
-    let title =
-        Title { game: G::ID.to_owned(), area: scenario.area.to_string(), hostless, rules: None };
+    let title = Title {
+        game: G::ID.to_owned(),
+        area: scenario.area.to_string(),
+        hostless,
+        ..Title::default()
+    };
     let rules = scenario.settings.rules;
     let simulation = Simulation::<G>::new(scenario)?;
     let recorder = args.record.as_deref().map(Recorder::create).transpose()?;

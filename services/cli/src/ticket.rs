@@ -36,7 +36,7 @@ pub(crate) fn run(command: Ticket) -> Outcome {
             files::write(&keys, text.as_bytes(), 0o644)?;
             say(format_args!("{} has the key {}", keys.display(), minter.id()));
         }
-        Ticket::Issue { subject, key, areas, can, seats, valid } => {
+        Ticket::Issue { subject, key, areas, can, seats, data, valid } => {
             let rights: Vec<_> = Right::ALL
                 .into_iter()
                 .filter(|right| can.iter().any(|name| name == right.name()))
@@ -47,6 +47,9 @@ pub(crate) fn run(command: Ticket) -> Outcome {
             let mut minter = files::minter(&key)?;
             if let Some(seats) = seats {
                 minter = minter.with_seats(seats);
+            }
+            if let Some(data) = data {
+                minter = minter.with_data(data);
             }
             let ticket = minter.mint(&subject, &areas, &rights, valid);
             ticket.parse::<hushnet_protocol::Ticket>()?;

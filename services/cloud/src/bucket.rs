@@ -149,6 +149,15 @@ impl Bucket {
         object.bytes().await.map(Vec::from).map_err(unreachable)
     }
 
+    /// Like [`get`](Self::get), for an object that may be missing.
+    pub(crate) async fn get_if_present(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
+        let read = async { self.store.get(path).await?.bytes().await };
+        match read.await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            read => read.map(|bytes| Some(bytes.into())).map_err(unreachable),
+        }
+    }
+
     pub(crate) async fn get_small<T: SmallFile>(&self, path: &Path) -> Result<T, Error> {
         T::from_file(&self.get(path).await?).map_err(|cause| damaged(path, cause))
     }

@@ -10,6 +10,7 @@ mod kubernetes;
 mod leases;
 mod names;
 mod objects;
+mod outbox;
 mod start;
 
 pub use bucket::{Bucket, open_store};

@@ -13,6 +13,10 @@ pub(crate) const AWAKE: &str = "awake";
 pub(crate) const NEWEST: &str = "newest";
 /// Each write of controls is an object here, named by its [`Version`].
 pub(crate) const CONTROLS: &str = "controls";
+/// An area's setup, and its last state under each earlier version of the game.
+pub(crate) const FILES: &str = "files";
+/// Each report that is not acknowledged is an object here, named by its id.
+pub(crate) const REPORTS: &str = "reports";
 /// Each start time of the event is an object here, numbered from 1.
 pub(crate) const START: &str = "start";
 

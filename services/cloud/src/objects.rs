@@ -4,16 +4,22 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hushnet_base::{AreaId, Error};
+use hushnet_proto::{Base, Report};
 use hushnet_protocol::{AreaJournal, LoadedArea, StorageWrite};
-use hushnet_store::{JournalStore, Pending, format};
+use hushnet_store::{
+    JournalStore, Pending, SmallFile, format,
+    setups::{attach_setup, replaced_name, setup_name},
+};
 use object_store::ObjectMeta;
 
 use crate::{
     bucket::{Bucket, damaged},
     controls::ControlObjects,
     names::{
-        AREAS, AWAKE, JournalPart, NEWEST, Version, check_not_superseded, journals, number_of,
+        AREAS, AWAKE, FILES, JournalPart, NEWEST, Version, check_not_superseded, journals,
+        number_of,
     },
+    outbox,
     start::start_time,
 };
 
@@ -70,7 +76,37 @@ impl ObjectJournalStore {
             last if last == end => Ok(journal),
             last => Err(format!("it ends at tick {last}, and not at {end}")),
         });
-        whole.map_err(|cause| damaged(&first, cause))
+        let mut journal = whole.map_err(|cause| damaged(&first, cause))?;
+        if let Some(name) = setup_name(&journal.base) {
+            let path = self.bucket.folder(FILES, area).join(name);
+            let file = self.bucket.get_if_present(&path).await?.ok_or("it is missing".to_owned());
+            let attached = file.and_then(|file| attach_setup(&mut journal.base, file));
+            attached.map_err(|cause| damaged(&path, cause))?;
+        }
+        Ok(journal)
+    }
+
+    /// Puts a base's setup, unless it is there already.
+    async fn put_setup(&self, area: &AreaId, base: &Base) -> Result<(), Error> {
+        let Some(name) = setup_name(base) else { return Ok(()) };
+        let folder = self.bucket.folder(FILES, area);
+        let path = folder.clone().join(name);
+        if self.bucket.list(&folder).await?.iter().any(|object| object.location == path) {
+            return Ok(());
+        }
+        self.bucket.put(&path, base.setup.to_vec()).await
+    }
+
+    /// Fails if a later epoch has woken the area. Such an epoch marks the area before it lists the
+    /// journal, so after a success it will see all that this epoch has stored so far.
+    async fn check_current(&self, area: &AreaId, epoch: u64) -> Result<(), Error> {
+        // An epoch removes its awake mark only after it has put a marker, so the marks are read first.
+        let awake = self.awake_epochs(area).await?;
+        let begun = self.markers(area).await?.into_iter().map(|marker| marker.epoch);
+        awake
+            .into_iter()
+            .chain(begun)
+            .try_for_each(|other| check_not_superseded(other, area, epoch))
     }
 
     async fn put(&self, area: &AreaId, name: JournalPart, bytes: Vec<u8>) -> Result<(), Error> {
@@ -176,6 +212,7 @@ impl ObjectJournalStore {
         epoch: u64,
         journal: &AreaJournal,
     ) -> Result<(), Error> {
+        self.put_setup(area, &journal.base).await?;
         let (newest, (), (), names) = tokio::try_join!(
             self.put_newest(area, epoch, journal),
             self.mark_awake(area, epoch),
@@ -251,6 +288,14 @@ impl JournalStore for ObjectJournalStore {
                 StorageWrite::Controls(controls) => {
                     self.controls.write(area, epoch, &controls).await
                 }
+                StorageWrite::Reports(reports) => {
+                    self.check_current(area, epoch).await?;
+                    outbox::add(&self.bucket, reports).await
+                }
+                StorageWrite::KeepReplaced(base) => {
+                    let path = self.bucket.folder(FILES, area).join(replaced_name(&base));
+                    self.bucket.put(&path, base.to_file()).await
+                }
                 StorageWrite::Close { finished, asleep } => {
                     if let Some(journal) = finished {
                         self.compact(area, epoch, &journal).await?;
@@ -259,6 +304,18 @@ impl JournalStore for ObjectJournalStore {
                 }
             }
         })
+    }
+
+    fn report_ids(&self) -> Pending<'_, Result<Vec<String>, Error>> {
+        Box::pin(outbox::ids(&self.bucket))
+    }
+
+    fn read_report<'a>(&'a self, id: &'a str) -> Pending<'a, Result<Option<Report>, Error>> {
+        Box::pin(outbox::read(&self.bucket, id))
+    }
+
+    fn remove_reports(&self, ids: Vec<String>) -> Pending<'_, Result<(), Error>> {
+        Box::pin(outbox::remove(&self.bucket, ids))
     }
 
     fn start_time(&self, wait: Duration, now: Duration) -> Pending<'_, Result<Duration, Error>> {

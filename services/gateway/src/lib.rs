@@ -10,6 +10,7 @@ mod certificates;
 mod framing;
 mod http;
 mod page;
+mod ports;
 mod state;
 mod websocket;
 mod webtransport;
@@ -34,8 +35,10 @@ use hushnet_base::Error;
 use hushnet_node::Node;
 use hushnet_transport::addresses_of;
 pub use page::Page;
+pub use ports::{PortSettings, Ports};
 use serde_json::json;
 use state::Shared;
+use tokio_rustls::TlsAcceptor;
 
 use crate::{certificates::Certificates, webtransport::WebTransport};
 
@@ -55,15 +58,16 @@ pub struct EventInfo {
 }
 
 /// The browser-facing side of a node.
-pub struct Gateway<'a> {
-    node: &'a Node,
+pub struct Gateway {
+    /// The TLS settings of its TCP ports, if the node has a certificate.
+    tls: Option<TlsAcceptor>,
     shared: Arc<Shared>,
     max_http_connections: usize,
 }
 
-impl<'a> Gateway<'a> {
+impl Gateway {
     /// Starts to accept WebTransport links. Also raises the process's limit on open files.
-    pub fn open(node: &'a Node, event_info: EventInfo, page: Option<Page>) -> Self {
+    pub fn open(node: &Node, event_info: EventInfo, page: Option<Page>) -> Self {
         let acceptor = node.acceptor().clone();
         let stop = node.node_state().stopping();
         let certificates = Arc::new(Certificates::new(&node.identity().to_bytes()));
@@ -88,7 +92,8 @@ impl<'a> Gateway<'a> {
             visited: AtomicBool::new(false),
             stop,
         });
-        Self { node, shared, max_http_connections: (file_limit / 8).clamp(1, MAX_HTTP_CONNECTIONS) }
+        let tls = node.certificate().for_tcp("http/1.1").map(Into::into);
+        Self { tls, shared, max_http_connections: (file_limit / 8).clamp(1, MAX_HTTP_CONNECTIONS) }
     }
 
     /// Serves the page, WebSockets and `extra_routes` until the node stops. Returns the bound
@@ -102,17 +107,20 @@ impl<'a> Gateway<'a> {
             .with_state(self.shared.clone())
             .merge(extra_routes);
         let address = port.address;
-        let tls = self.node.certificate().for_tcp("http/1.1");
-        let serving = http::serve(port, router, tls.map(Into::into));
-        self.node.spawn(|stop| async move { _ = stop.run_until_cancelled(serving).await });
+        let serving = http::serve(port, router, self.tls.clone());
+        hushnet_runtime::runtime()
+            .spawn(self.shared.stop.clone().run_until_cancelled_owned(serving));
         Ok(address)
     }
 
     /// Like [`serve`](Self::serve), on the TCP port with the same number as the node's UDP port. A
     /// browser that is redirected to this node connects there.
     pub fn serve_beside_udp(&self) -> Result<SocketAddr, Error> {
-        let address = self.shared.acceptor.listener.address();
-        self.serve(address.expect("a bound socket has an address"), Router::new())
+        self.serve(self.udp_address(), Router::new())
+    }
+
+    pub(crate) fn udp_address(&self) -> SocketAddr {
+        self.shared.acceptor.listener.address().expect("a bound socket has an address")
     }
 
     /// Returns a function that says whether any page has fetched `/event.json` yet.

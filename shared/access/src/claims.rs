@@ -1,5 +1,6 @@
 //! The claims of a ticket.
 
+use hushnet_base::limits;
 use serde::{Deserialize, Serialize};
 
 /// The `aud` claim of every ticket. Requiring it rejects tokens that a backend has signed for other
@@ -47,9 +48,20 @@ pub struct Claims {
     /// How many seats the holder may take at once. The default is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seats: Option<u32>,
+    /// What the game is told about the holder. Every participant can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<serde_json::Value>,
 }
 
 impl Claims {
+    /// The `data` claim as JSON, or an empty string. It fails if that is too long.
+    pub fn data_json(&self) -> Result<String, String> {
+        let json = self.data.as_ref().map(ToString::to_string).unwrap_or_default();
+        let (size, limit) = (json.len(), limits::PLAYER_DATA_BYTES);
+        let too_long = || format!("the ticket's data takes {size} bytes, and the limit is {limit}");
+        (size <= limit).then_some(json).ok_or_else(too_long)
+    }
+
     /// Whether the ticket grants a right. The right to play includes the right to watch.
     pub fn allows(&self, right: Right) -> bool {
         self.can.iter().any(|name| name == right.name())

@@ -83,7 +83,7 @@ impl Keys {
                 Ok(token) if token.claims.sub.is_empty() => {
                     return Err("the ticket's subject is empty".to_owned());
                 }
-                Ok(token) => return Ok(token.claims),
+                Ok(token) => return token.claims.data_json().map(|_| token.claims),
                 Err(error) => error,
             };
             return Err(match error.kind() {

@@ -16,6 +16,7 @@ pub struct Minter {
     /// The public key, in base64url.
     public: String,
     seats: Option<u32>,
+    data: Option<Value>,
 }
 
 impl Minter {
@@ -27,12 +28,18 @@ impl Minter {
             key: EncodingKey::from_ed_der(pkcs8),
             public: BASE64_URL_SAFE_NO_PAD.encode(pair.public_key()),
             seats: None,
+            data: None,
         })
     }
 
     /// Makes the tickets from [`mint`](Self::mint) grant `seats` seats instead of one.
     pub fn with_seats(self, seats: u32) -> Self {
         Self { seats: Some(seats), ..self }
+    }
+
+    /// Makes those tickets carry `data` for the game.
+    pub fn with_data(self, data: Value) -> Self {
+        Self { data: Some(data), ..self }
     }
 
     /// The key id, which is the first eight characters of the encoded public key.
@@ -59,6 +66,9 @@ impl Minter {
             json!({ "sub": subject, "aud": AUDIENCE, "exp": exp, "areas": areas, "can": can });
         if let Some(seats) = self.seats {
             claims["seats"] = seats.into();
+        }
+        if let Some(data) = &self.data {
+            claims["data"] = data.clone();
         }
         self.sign(&claims)
     }

@@ -1,7 +1,7 @@
 //! The fixed limits of the protocol. The configurable ones are in `Rules` and `AreaSettings`.
 
 /// The version of the protocol. Both sides of a link must speak the same one.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 /// The maximum size of an encoded input. Inputs are resent, so several must fit in one datagram.
 pub const INPUT_BYTES: usize = 128;
@@ -25,6 +25,25 @@ pub const SERVER_MESSAGE_BYTES: usize = 16 << 20;
 
 /// The maximum size of an encoded snapshot.
 pub const SNAPSHOT_BYTES: usize = 64 << 20;
+
+/// The maximum size of an area's setup, as JSON.
+pub const SETUP_BYTES: usize = 16 << 20;
+
+/// The maximum size of a ticket's `data`, as JSON. The join that carries it must fit in a datagram.
+pub const PLAYER_DATA_BYTES: usize = 512;
+
+/// How many reports may wait in storage for the backend's acknowledgement.
+pub const REPORT_BACKLOG: usize = 100_000;
+
+/// The maximum size of an exported area.
+pub const EXPORT_BYTES: usize = 128 << 20;
+
+/// How long a pointer counts after a client has last sent it. This is longer than
+/// [`LONGEST_FLUSH`], because a watcher sends only when a write of the feed arrives.
+pub const POINTER_LIFETIME: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// The least time between two updates of a pointer, or of the grid of all pointers.
+pub const POINTER_INTERVAL: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// The maximum number of local players on one connection. A player's slot is the low three bits of
 /// its id.

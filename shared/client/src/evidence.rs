@@ -24,7 +24,11 @@ pub(crate) fn bundle<G: Game>(
         .map(|both| both.map(|world| encode(world).unwrap_or_default()))
         .unwrap_or_default();
     Some(Box::new(Bundle {
-        title: Some(Title { game: G::ID.to_owned(), ..Title::default() }),
+        title: Some(Title {
+            game: G::ID.to_owned(),
+            setup: ours.setup().json(),
+            ..Title::default()
+        }),
         agreed: encode(agreed)?,
         facts: facts.filter_map(|(tick, fact)| encode_fact::<G>(tick, fact).ok()).collect(),
         ours: encode(ours)?,

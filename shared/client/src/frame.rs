@@ -4,13 +4,14 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use hushnet_base::{AreaId, Error, ErrorKind, PlayerId, limits};
 use hushnet_proto::Bundle;
-use hushnet_sim::{Crowd, EffectEvent, Game};
+use hushnet_sim::{Crowd, EffectEvent, Game, Reported, Setup};
 
 /// The state to draw, and the effects and events since the previous frame.
 pub struct Frame<G: Game> {
     pub(super) previous: Arc<G>,
     pub(super) state: Arc<G>,
     pub(super) area: AreaId,
+    pub(super) setup: Setup,
     pub(super) crowd: Arc<Crowd>,
     pub(super) audience: u32,
     pub(super) ticks: u64,
@@ -19,6 +20,7 @@ pub struct Frame<G: Game> {
     pub(super) status: Status,
     pub(super) effects: Vec<EffectEvent<G::Effect>>,
     pub(super) events: Vec<Event<G>>,
+    pub(super) reports: Vec<Reported>,
     pub(super) bundle: Option<Box<Bundle>>,
 }
 
@@ -36,6 +38,11 @@ impl<G: Game> Frame<G> {
     /// The area that this frame shows.
     pub fn area(&self) -> &AreaId {
         &self.area
+    }
+
+    /// The area's setup, such as a level to draw.
+    pub fn setup(&self) -> &Setup {
+        &self.setup
     }
 
     /// The totals of the audience's cheers and votes. Reading them here, and not in a tick, never
@@ -84,6 +91,12 @@ impl<G: Game> Frame<G> {
     /// The effects that were predicted, confirmed or cancelled since the last frame.
     pub fn effects(&self) -> &[EffectEvent<G::Effect>] {
         &self.effects
+    }
+
+    /// What the game has reported from the ticks that became final since the last frame, in a mesh
+    /// or a local game. In hosted play this is empty, because the host delivers the reports.
+    pub fn reports(&self) -> &[Reported] {
+        &self.reports
     }
 
     /// What happened to this peer since the last frame.
@@ -162,6 +175,12 @@ pub enum LeaveReason {
     Forbidden,
     /// The game handed the player over to another area.
     Moved,
+    /// The game has unseated the player.
+    Dismissed,
+    /// The game does not admit the player.
+    Refused,
+    /// The seat was needed for a player who has a reserved one.
+    Displaced,
 }
 
 /// What became of a vote.
@@ -209,6 +228,8 @@ pub enum Event<G: Game> {
         player: PlayerId,
         /// Why the player has no seat.
         reason: LeaveReason,
+        /// The reason that the game gave, if it has dismissed the player.
+        detail: String,
     },
     /// The game has handed a local player over, and the player has arrived in the new area.
     #[non_exhaustive]
@@ -223,8 +244,8 @@ pub enum Event<G: Game> {
     Voted {
         /// The poll.
         poll: u64,
-        /// The choice. If this identity had already voted in the poll, this is its first choice,
-        /// which still counts.
+        /// The choice. If this identity had already voted in a poll that is not revocable, this is
+        /// its first choice, which still counts.
         choice: u8,
         /// Whether the vote was counted.
         outcome: VoteOutcome,
@@ -305,6 +326,13 @@ pub enum Event<G: Game> {
         /// The snapshot's checkpoint.
         to: u64,
     },
+}
+
+impl<G: Game> Event<G> {
+    /// An [`Unseated`](Self::Unseated) with no detail.
+    pub(crate) fn unseated(player: PlayerId, reason: LeaveReason) -> Self {
+        Self::Unseated { player, reason, detail: String::new() }
+    }
 }
 
 /// A peer's statistics since it connected. Counters are summed over all areas that it has been in

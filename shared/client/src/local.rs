@@ -1,19 +1,22 @@
 //! A game with no network. Every tick is final as it runs.
 
-use std::collections::BTreeMap;
-
-use hushnet_base::{AreaId, Error, ErrorKind, InvalidSetting, Moment, PlayerId};
+use hushnet_base::{AreaId, Error, ErrorKind, InvalidSetting, Moment, PlayerId, limits, printable};
+use hushnet_proto::{Ballot, CrowdInput, PointerGrid};
 use hushnet_protocol::{
-    Rules,
+    CrowdCounter, Rules, cheer_index,
     codec::{encode_command, encode_input},
-    micros,
+    facts_of_host, micros,
 };
-use hushnet_sim::{
-    CHEER_KINDS, Fact, FactKind, Game, NOBODY, OPEN_POLLS, Timeline, World, crowd_of,
+use hushnet_sim::{CHEER_KINDS, Fact, FactKind, Game, GameError, Pointers, Setup, Timeline, World};
+
+use super::{ClientSettings, CommandId, Event, Frame, LeaveReason, Stats, Status};
+use crate::{
+    hosted::outcome_of,
+    pending_frame::{LOOP_STALLED, PendingFrame},
 };
 
-use super::{ClientSettings, CommandId, Event, Frame, LeaveReason, Stats, Status, VoteOutcome};
-use crate::pending_frame::{LOOP_STALLED, PendingFrame};
+/// How long a player that the game has unseated waits before it takes a seat again.
+const RETRY_DELAY: Moment = Moment::from_secs(5);
 
 struct LocalPlayer {
     player: PlayerId,
@@ -21,14 +24,8 @@ struct LocalPlayer {
     active_at: Moment,
     /// How many commands the player has issued since it took its seat.
     commands: u64,
-}
-
-/// The local peer's vote in one poll.
-#[derive(Clone, Copy)]
-struct Vote {
-    /// How many choices the poll has.
-    choices: u8,
-    chosen: u8,
+    /// The earliest area time at which the player may take a seat.
+    retry_at: Moment,
 }
 
 /// Runs one area for local players only. Time passes only while the game loop runs, and every
@@ -42,39 +39,54 @@ pub struct LocalSession<G: Game> {
     players: Vec<LocalPlayer>,
     /// The area's clock: how long the game has been running.
     elapsed: Moment,
-    cheers: [u64; CHEER_KINDS],
-    /// The vote in each recent poll, by poll id.
-    votes: BTreeMap<u64, Vote>,
+    /// The local peer is the whole audience.
+    counter: CrowdCounter,
+    /// The side that its cheers count for.
+    side: Option<u8>,
+    /// The area time at which its pointer expires.
+    pointer_until: Option<Moment>,
     failure: Option<Error>,
 }
 
 impl<G: Game> LocalSession<G> {
     /// Starts the area that `settings` names. [`ClientSettings::instance`] is the random seed.
-    pub fn new(settings: ClientSettings, rules: Rules) -> Result<Self, Error> {
+    pub fn new(settings: ClientSettings, rules: Rules, setup: &Setup) -> Result<Self, Error> {
         settings.validate().and_then(|()| rules.validate())?;
-        let missing =
-            || Error::new(ErrorKind::NoSuchArea, format!("the game has no area {}", settings.area));
-        let game = G::new(&settings.area).ok_or_else(missing)?;
-        let world = World::new(game, 0, rules.tick_rate, settings.instance).isolated();
-        let local = |player| LocalPlayer { player, active_at: Moment::ZERO, commands: 0 };
+        let world = World::create(&settings.area, setup, (0, rules.tick_rate), settings.instance)?;
+        let local = |player| LocalPlayer {
+            player,
+            active_at: Moment::ZERO,
+            commands: 0,
+            retry_at: Moment::ZERO,
+        };
         Ok(Self {
-            timeline: Timeline::new(world, rules.checkpoint_ticks.into(), settings.players())
-                .numbering_effects_from(settings.first_effect()),
+            timeline: Timeline::new(
+                world.isolated(),
+                rules.checkpoint_ticks.into(),
+                settings.players(),
+            )
+            .keeping_reports()
+            .numbering_effects_from(settings.first_effect()),
             players: settings.players().into_iter().map(local).collect(),
             pending: PendingFrame::default(),
             elapsed: Moment::ZERO,
-            cheers: [0; CHEER_KINDS],
-            votes: BTreeMap::new(),
+            counter: CrowdCounter::default(),
+            side: None,
+            pointer_until: None,
             failure: None,
             rules,
             settings,
         })
     }
 
-    /// Starts a new session in another area, with the same players.
+    /// Starts a new session in another area, with the same players and setup.
     pub fn start_in_area(&self, area: AreaId) -> Result<Self, Error> {
         let areas_before = self.settings.areas_before + 1;
-        Self::new(ClientSettings { area, areas_before, ..self.settings.clone() }, self.rules)
+        Self::new(
+            ClientSettings { area, areas_before, ..self.settings.clone() },
+            self.rules,
+            self.timeline.present().setup(),
+        )
     }
 
     /// The area that this session runs.
@@ -112,8 +124,11 @@ impl<G: Game> LocalSession<G> {
             for (slot, intent) in intents.into_iter().enumerate() {
                 self.apply_intent(slot, intent);
             }
-            self.timeline.seal(due);
-            self.failure = self.timeline.advance(due).err().map(Error::from);
+            let ran = self.add_facts_of_host().and_then(|()| {
+                self.timeline.seal(due);
+                self.timeline.advance(due)
+            });
+            self.failure = ran.err().map(Error::from);
             self.check()?;
         }
         while let Some(checkpoint) = self.timeline.poll_checkpoint() {
@@ -136,18 +151,25 @@ impl<G: Game> LocalSession<G> {
 
     /// Turns a player's intent into a join, a leave or an input change, as needed.
     fn apply_intent(&mut self, slot: usize, intent: Option<G::Input>) {
-        let LocalPlayer { player, active_at, .. } = self.players[slot];
+        let LocalPlayer { player, active_at, retry_at, .. } = self.players[slot];
+        if let Some(detail) = self.timeline.present().requests().unseats.get(&player) {
+            let (reason, detail) = (LeaveReason::Dismissed, printable(detail));
+            self.players[slot].retry_at = self.elapsed + RETRY_DELAY;
+            return self.pending.events.push(Event::Unseated { player, reason, detail });
+        }
         let seat = self.timeline.present().roster().seat(player).cloned();
         match (&seat, &intent) {
             (None, None) => return,
+            (None, _) if self.elapsed < retry_at => return,
             (Some(_), None) if self.elapsed >= active_at + self.settings.passive_after => {
-                self.pending.events.push(Event::Unseated { player, reason: LeaveReason::Passive });
+                self.pending.events.push(Event::unseated(player, LeaveReason::Passive));
                 return self.add_fact(player, FactKind::Leave);
             }
             (None, Some(_)) => {
-                self.players[slot] = LocalPlayer { player, active_at: self.elapsed, commands: 0 };
+                self.players[slot] =
+                    LocalPlayer { player, active_at: self.elapsed, commands: 0, retry_at };
                 self.pending.events.push(Event::Seated { player });
-                self.add_fact(player, FactKind::Join { name: self.settings.name.clone() });
+                self.add_fact(player, FactKind::join(&self.settings.name));
             }
             (Some(_), Some(_)) => self.players[slot].active_at = self.elapsed,
             (Some(_), None) => {}
@@ -172,44 +194,57 @@ impl<G: Game> LocalSession<G> {
         Ok(CommandId::new(player, joined, number))
     }
 
-    /// Adds a cheer. The local peer is the whole audience.
+    /// Adds a cheer.
     pub fn cheer(&mut self, kind: u8) -> Result<(), Error> {
         InvalidSetting::check("the kind of cheer", usize::from(kind), 0..=CHEER_KINDS - 1)?;
-        self.cheers[usize::from(kind)] += 1;
-        self.add_tally();
+        let mut cheers = vec![0; cheer_index(self.side, kind)];
+        cheers.push(1);
+        self.counter.add(CrowdInput { cheers, ..CrowdInput::default() });
         Ok(())
     }
 
-    /// Casts a vote. Only the first vote in each poll counts.
-    pub fn vote(&mut self, poll: u64, mut choice: u8) -> Result<(), Error> {
+    /// Casts a vote. Its receipt comes with the next tick.
+    pub fn vote(&mut self, poll: u64, choice: u8) -> Result<(), Error> {
         let open = self.timeline.present().call_game(G::polls)?;
-        let outcome = match open.iter().take(OPEN_POLLS).find(|open| open.id() == poll) {
-            None => VoteOutcome::Closed,
-            Some(open) if choice >= open.choices() => VoteOutcome::NoSuchChoice,
-            Some(open) => {
-                let vote = Vote { choices: open.choices(), chosen: choice };
-                choice = self.votes.entry(poll).or_insert(vote).chosen;
-                VoteOutcome::Counted
-            }
-        };
-        if self.votes.len() > 2 * OPEN_POLLS {
-            self.votes.pop_first();
+        if open.iter().any(|it| it.id() == poll && it.is_for_sides() && choice < it.choices()) {
+            self.side = Some(choice);
         }
-        self.add_tally();
-        self.pending.events.push(Event::Voted { poll, choice, outcome });
+        let voter = self.settings.client.number();
+        let ballots = vec![Ballot { voter, poll, choice: choice.into(), choices: 0 }];
+        self.counter.add(CrowdInput { ballots, ..CrowdInput::default() });
+        Ok(())
+    }
+
+    /// Sets the pointer.
+    pub fn point(&mut self, x: f32, y: f32) {
+        let mut cells = vec![0; Pointers::cell_of(x, y) as usize];
+        cells.push(1);
+        self.pointer_until = Some(self.elapsed + limits::POINTER_LIFETIME);
+        self.set_pointers(cells);
+    }
+
+    fn set_pointers(&mut self, cells: Vec<u32>) {
+        self.counter
+            .add(CrowdInput { pointers: Some(PointerGrid { cells }), ..CrowdInput::default() });
+    }
+
+    /// Adds the crowd's totals, and what the game has asked for, to the next tick.
+    fn add_facts_of_host(&mut self) -> Result<(), GameError> {
+        if self.pointer_until.take_if(|until| *until <= self.elapsed).is_some() {
+            self.set_pointers(Vec::new());
+        }
+        let (world, secret) = (self.timeline.present(), self.settings.instance.into());
+        let (facts, receipts) = facts_of_host(world, &mut self.counter, &self.rules, secret)?;
+        for Fact { player, kind } in facts {
+            self.add_fact(player, kind);
+        }
+        for receipt in receipts {
+            let Ballot { poll, choice, .. } = receipt.ballot.unwrap_or_default();
+            let (choice, outcome) = (choice as u8, outcome_of(&receipt));
+            self.pending.events.push(Event::Voted { poll, choice, outcome });
+        }
         self.pending.trim_events();
         Ok(())
-    }
-
-    /// Adds the current totals of cheers and votes to the next tick.
-    fn add_tally(&mut self) {
-        let counts = |(&poll, &Vote { choices, chosen })| {
-            (poll, (0..choices).map(|choice: u8| u64::from(choice == chosen)).collect())
-        };
-        self.add_fact(
-            NOBODY,
-            FactKind::Tally(crowd_of(self.cheers, self.votes.iter().map(counts).collect()).into()),
-        );
     }
 
     /// The statistics so far.

@@ -9,7 +9,7 @@ use std::{
 use hushnet_base::{AreaId, Moment, PlayerId};
 use hushnet_proto::Bundle;
 use hushnet_protocol::{AreaTime, Rules, micros};
-use hushnet_sim::{EffectEvent, EffectId, EffectStatus, Game, Timeline};
+use hushnet_sim::{EffectEvent, EffectId, EffectStatus, Game, Reported, Timeline};
 
 use super::{Event, Frame, Stats, Status};
 
@@ -24,6 +24,8 @@ pub(crate) const STEP_BUDGET: u64 = 1024;
 const EVENTS_CAP: usize = 256;
 /// How many effect deliveries are kept for a game loop that does not collect them.
 const EFFECTS_CAP: usize = 4096;
+/// How many reports are kept for a game loop that does not collect them. The oldest are dropped.
+const REPORTS_CAP: usize = 1024;
 
 /// What a game loop must still be told about an area that it has left: the confirmations and
 /// cancellations of effects that it saw predicted, and the commands that failed.
@@ -45,6 +47,7 @@ pub(crate) struct PendingFrame<G: Game> {
     /// The number of rollbacks and recoveries as of the last frame.
     corrections: u64,
     effects: VecDeque<EffectEvent<G::Effect>>,
+    reports: Vec<Reported>,
     /// The effects that the game loop has received as predicted, but not yet as confirmed or
     /// cancelled.
     seen_predicted: BTreeSet<EffectId>,
@@ -60,6 +63,7 @@ impl<G: Game> Default for PendingFrame<G> {
             bundle: None,
             corrections: 0,
             effects: VecDeque::new(),
+            reports: Vec::new(),
             seen_predicted: BTreeSet::new(),
         }
     }
@@ -71,8 +75,10 @@ impl<G: Game> PendingFrame<G> {
         self.last_frame_at.is_some_and(|last_frame_at| now < last_frame_at + LOOP_STALLED)
     }
 
-    /// Takes the effects that a timeline has produced.
+    /// Takes the effects and the reports that a timeline has produced.
     pub fn collect(&mut self, timeline: &mut Timeline<G>) {
+        self.reports.extend(timeline.take_reports());
+        self.reports.drain(..self.reports.len().saturating_sub(REPORTS_CAP));
         self.effects.extend(std::iter::from_fn(|| timeline.poll_effect()));
         let excess = self.effects.len().saturating_sub(EFFECTS_CAP + self.seen_predicted.len());
         if self.last_frame_at.is_none() {
@@ -174,12 +180,14 @@ impl<G: Game> PendingFrame<G> {
             previous: timeline.previous().clone(),
             state: timeline.present().game().clone(),
             area: area.clone(),
+            setup: timeline.present().setup().clone(),
             crowd: timeline.present().roster().crowd().clone(),
             ticks: timeline.head(),
             blend: (into_tick as f32 / micros(rules.period()) as f32).clamp(0.0, 1.0),
             status,
             effects: self.effects.drain(..).collect(),
             events: std::mem::take(&mut self.events),
+            reports: std::mem::take(&mut self.reports),
         }
     }
 

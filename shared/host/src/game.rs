@@ -7,27 +7,38 @@
 use std::{any::Any, marker::PhantomData, sync::Arc};
 
 use bytes::Bytes;
-use hushnet_base::{AreaId, PlayerId};
-use hushnet_proto::Fact;
+use hushnet_base::{AreaId, Error, PlayerId};
+use hushnet_proto::{Base, Fact};
 use hushnet_protocol::{
     Rules,
     codec::{
         CodecError, EncodedSnapshot, decode_fact, decode_snapshot, encode_command, encode_fact,
-        encode_input, encode_snapshot,
+        encode_input, encode_snapshot, state_of_snapshot,
     },
+    state_json,
 };
-use hushnet_sim::{Crowd, Facts, FeedFilter, Game, GameError, MessageState, Poll, Record, World};
+use hushnet_sim::{
+    Admission, Applicant, Crowd, Facts, FeedFilter, Game, GameError, GameSettings, MessageState,
+    Poll, Record, Requests, Setup, World,
+};
 
 /// A game's rules, as a server needs them.
 pub trait HostedGame: Send + Sync {
     /// The game's [`Game::ID`].
     fn id(&self) -> &'static str;
 
-    /// The snapshot of a new area's first state, or `None` if the game has no such area.
-    fn create(&self, area: &NewArea<'_>) -> Result<Option<EncodedSnapshot>, GameError>;
+    /// The game's [`Game::settings`].
+    fn settings(&self) -> GameSettings;
+
+    /// The snapshot of a new area's first state. If the game refuses the area or its setup, the
+    /// error's kind is `NoSuchArea`.
+    fn create(&self, area: &NewArea<'_>) -> Result<EncodedSnapshot, Error>;
 
     /// Restores a state from a `Snapshot` message.
-    fn load(&self, snapshot: Bytes) -> Result<Box<dyn HostedState>, GameError>;
+    fn load(&self, snapshot: Bytes, setup: &Setup) -> Result<Box<dyn HostedState>, GameError>;
+
+    /// Converts the state in a base that another version of the game wrote.
+    fn migrate(&self, base: &Base, tick_rate: u32) -> Result<Box<dyn HostedState>, GameError>;
 
     /// Checks that the input or command in a client's fact is one of this game's.
     fn check_fact(&self, fact: &Fact) -> Result<(), CodecError>;
@@ -59,15 +70,31 @@ pub trait HostedState: Any + Send {
     /// The polls that the game has open.
     fn polls(&self) -> Result<Vec<Poll>, GameError>;
 
-    /// Runs the ticks before `end` with these facts, and returns the facts that the feed must
-    /// carry. Their ticks count from the first tick that was run. `is_checkpoint` says whether
-    /// `end` is one.
+    /// The area's setup.
+    fn setup(&self) -> &Setup;
+
+    /// What the game has asked of its host.
+    fn requests(&self) -> &Requests;
+
+    /// The game's [`Game::admit`].
+    fn admit(&self, who: &Applicant) -> Result<Admission, GameError>;
+
+    /// The game's [`Game::reserved_seats`].
+    fn reserved_seats(&self) -> Result<usize, GameError>;
+
+    /// The game's [`Game::stays_awake`].
+    fn stays_awake(&self) -> Result<bool, GameError>;
+
+    /// The whole state as JSON.
+    fn json(&self) -> Result<String, GameError>;
+
+    /// Runs the ticks before `end` with these facts. `is_checkpoint` says whether `end` is one.
     fn run(
         &mut self,
         facts: &[Fact],
         end: u64,
         is_checkpoint: bool,
-    ) -> Result<Vec<Fact>, GameError>;
+    ) -> Result<RunOutput, GameError>;
 
     /// Encodes and hashes the state.
     fn snapshot(&self) -> Result<EncodedSnapshot, GameError>;
@@ -79,10 +106,23 @@ pub trait HostedState: Any + Send {
     fn corrupt(&mut self) -> Result<(), GameError>;
 }
 
+/// What a stretch of ticks has produced.
+#[derive(Default)]
+pub struct RunOutput {
+    /// The facts that the feed must carry. Their ticks count from the first tick that was run.
+    pub feed: Vec<Fact>,
+    /// The game's reports as JSON, each with its tick.
+    pub reports: Vec<(u64, String)>,
+    /// The last error that a report has met, and its tick.
+    pub refused_report: Option<(u64, String)>,
+}
+
 /// What the first state of an area depends on.
 pub struct NewArea<'a> {
     /// The area's name.
     pub id: &'a AreaId,
+    /// Its setup.
+    pub setup: &'a Setup,
     /// Its tick rate and first tick.
     pub rules: Rules,
     /// The seed of the game's random generator.
@@ -92,11 +132,11 @@ pub struct NewArea<'a> {
 }
 
 impl NewArea<'_> {
-    /// The first state, or `None` if the game has no such area.
-    pub fn world<G: Game>(&self) -> Option<World<G>> {
+    /// The first state, unless the game refuses the area or its setup.
+    pub fn world<G: Game>(&self) -> Result<World<G>, Error> {
         let Rules { first_tick, tick_rate, .. } = self.rules;
-        let world = World::new(G::new(self.id)?, first_tick, tick_rate, self.seed);
-        Some(world.with_creation_id(self.creation_id))
+        let world = World::create(self.id, self.setup, (first_tick, tick_rate), self.seed)?;
+        Ok(world.with_creation_id(self.creation_id))
     }
 }
 
@@ -134,14 +174,22 @@ impl<G: Game> HostedGame for TypedGame<G> {
         G::ID
     }
 
-    fn create(&self, area: &NewArea<'_>) -> Result<Option<EncodedSnapshot>, GameError> {
-        area.world::<G>().as_ref().map(encode_snapshot).transpose()
+    fn settings(&self) -> GameSettings {
+        G::settings()
     }
 
-    fn load(&self, snapshot: Bytes) -> Result<Box<dyn HostedState>, GameError> {
-        let world = decode_snapshot::<G>(snapshot)?;
-        let filter = FeedFilter::new(&world);
-        Ok(Box::new(TypedState { world, filter, record: Record::default() }))
+    fn create(&self, area: &NewArea<'_>) -> Result<EncodedSnapshot, Error> {
+        Ok(encode_snapshot(&area.world::<G>()?)?)
+    }
+
+    fn load(&self, snapshot: Bytes, setup: &Setup) -> Result<Box<dyn HostedState>, GameError> {
+        decode_snapshot::<G>(snapshot, setup).map(TypedState::boxed)
+    }
+
+    fn migrate(&self, base: &Base, tick_rate: u32) -> Result<Box<dyn HostedState>, GameError> {
+        let state = state_of_snapshot(base.snapshot.clone())?;
+        let setup = Setup::from_stored(base.setup.clone());
+        World::<G>::migrate(&base.game, &state, &setup, tick_rate).map(TypedState::boxed)
     }
 
     fn check_fact(&self, fact: &Fact) -> Result<(), CodecError> {
@@ -167,6 +215,12 @@ struct TypedState<G: Game> {
     filter: FeedFilter<G>,
     /// Kept between ticks to reuse its allocations.
     record: Record<G>,
+}
+
+impl<G: Game> TypedState<G> {
+    fn boxed(world: World<G>) -> Box<dyn HostedState> {
+        Box::new(Self { filter: FeedFilter::new(&world), world, record: Record::default() })
+    }
 }
 
 impl<G: Game> HostedState for TypedState<G> {
@@ -203,27 +257,56 @@ impl<G: Game> HostedState for TypedState<G> {
         self.world.call_game(G::polls)
     }
 
+    fn setup(&self) -> &Setup {
+        self.world.setup()
+    }
+
+    fn requests(&self) -> &Requests {
+        self.world.requests()
+    }
+
+    fn admit(&self, who: &Applicant) -> Result<Admission, GameError> {
+        self.world.call_game(|game| game.admit(who))
+    }
+
+    fn reserved_seats(&self) -> Result<usize, GameError> {
+        self.world.call_game(G::reserved_seats)
+    }
+
+    fn stays_awake(&self) -> Result<bool, GameError> {
+        self.world.call_game(G::stays_awake)
+    }
+
+    fn json(&self) -> Result<String, GameError> {
+        Ok(state_json(&self.world)?.to_string())
+    }
+
     fn run(
         &mut self,
         facts: &[Fact],
         end: u64,
         is_checkpoint: bool,
-    ) -> Result<Vec<Fact>, GameError> {
+    ) -> Result<RunOutput, GameError> {
         let mut decoded = Facts::<G>::default();
         for fact in facts {
             decoded.insert(fact.tick, decode_fact::<G>(fact).map_err(GameError::unreadable)?);
         }
         let first_tick = self.world.tick();
-        let mut feed = Vec::new();
+        let mut output = RunOutput::default();
         for tick in first_tick..end {
             self.world.step(decoded.at(tick), &mut self.record)?;
             let reaches_checkpoint = is_checkpoint && tick + 1 == end;
             for fact in self.filter.filter(&self.world, &mut self.record, reaches_checkpoint) {
                 let encoded = encode_fact::<G>(tick - first_tick, &fact);
-                feed.push(encoded.map_err(|cause| GameError::unsavable(tick, cause))?);
+                output.feed.push(encoded.map_err(|cause| GameError::unsavable(tick, cause))?);
+            }
+            let reports = self.record.reports();
+            output.reports.extend(reports.accepted.iter().map(|json| (tick, json.clone())));
+            if let Some(error) = &reports.refused {
+                output.refused_report = Some((tick, error.to_string()));
             }
         }
-        Ok(feed)
+        Ok(output)
     }
 
     fn snapshot(&self) -> Result<EncodedSnapshot, GameError> {

@@ -20,4 +20,4 @@ mod orders;
 pub mod relay;
 pub mod server;
 
-pub use orders::{AreaOrder, CallId, OrderOutcome};
+pub use orders::{AreaOrder, AreaQuery, CallId, Creation, OrderOutcome, QueryAnswer};

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use hushnet_proto::{Ballot, BallotsQuery, Base};
+use hushnet_sim::Setup;
 
 /// Identifies a new link or an operator's order until the host has answered it. The driver chooses
 /// the id.
@@ -23,14 +25,48 @@ pub enum AreaOrder {
     /// Give the game this encoded command. The string is an idempotency key: unless it is empty, a
     /// later command with the same key counts as a retry.
     Command(Bytes, String),
+    /// Create the area.
+    Create(Creation),
+    /// Read something from the area.
+    Query(AreaQuery),
+}
+
+/// What a new area is made from.
+#[derive(Clone, Debug)]
+pub enum Creation {
+    /// The game's first state for this setup.
+    Setup(Setup),
+    /// An exported area.
+    Import(Box<Base>),
+}
+
+/// Something that only the area's authority knows. It is answered once the ticks that the answer
+/// depends on are final.
+#[derive(Clone, Debug)]
+pub enum AreaQuery {
+    /// One page of a poll's ballots.
+    Ballots(BallotsQuery),
+    /// A base with the area's newest state.
+    Export,
+}
+
+/// The answer to an [`AreaQuery`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum QueryAnswer {
+    /// The ballots, in the order of their voters.
+    Ballots(Vec<Ballot>),
+    /// The base.
+    Export(Box<Base>),
 }
 
 /// The answer to an [`AreaOrder`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum OrderOutcome {
     /// The order is carried out and durable. For a command, this holds the tick at which it
     /// applies.
     Done(Option<u64>),
+    /// The answer to a query.
+    Answered(QueryAnswer),
     /// Another host has the area.
     NotHosted,
     /// The order is invalid for this reason, so a retry cannot succeed.

@@ -53,13 +53,15 @@
 #[cfg(not(target_family = "wasm"))]
 mod native {
     #[cfg(feature = "server")]
-    pub use hushnet_area::{AreaStats, Server, ServerBuilder};
+    pub use hushnet_area::{AreaStats, Report, Server, ServerBuilder};
     #[cfg(feature = "cli")]
     pub use hushnet_cli::Cli;
-    pub use hushnet_peer::{Listing, Lobby, LocalBuilder, MeshSettings, Peer, PeerBuilder};
+    pub use hushnet_peer::{
+        Connecting, Listing, Lobby, LocalBuilder, MeshSettings, Peer, PeerBuilder,
+    };
     #[cfg(feature = "telemetry")]
     pub use hushnet_telemetry::Telemetry;
-    pub use hushnet_tools::{Check, CheckError, Checked, Difference, Inputs};
+    pub use hushnet_tools::{Check, CheckError, Checked, Difference, Inputs, Place, TestArea};
     pub use hushnet_transport::{Identity, Url};
 }
 
@@ -68,10 +70,12 @@ pub use hushnet_client::{
     CommandFailure, CommandId, Curve, Event, Frame, InputDelay, LeaveReason, Motion, Stats, Status,
     VoteOutcome,
 };
-pub use hushnet_protocol::Ticket;
+pub use hushnet_protocol::{Ticket, player_of_subject};
 pub use hushnet_sim::{
-    Bot, BounceReason, Canvas, Color, Crowd, EffectEvent, EffectId, EffectStatus, EncodingError,
-    Game, Issued, Joined, Key, Keys, Poll, QueryProfile, Received, SendError, Tick, Tools,
+    Admission, Applicant, Axis, Bot, BounceReason, Canvas, Color, Crowd, DrawError, DrawFrom,
+    Drawn, EffectEvent, EffectId, EffectStatus, EncodingError, Game, GameSettings, Issued, Joined,
+    Key, Keys, OldState, Pointers, Poll, QueryProfile, Received, Refusal, ReportError, Reported,
+    SendError, Setup, Tick, Tools,
 };
 pub use hushnet_web::{Page, Sight, View};
 #[cfg(not(target_family = "wasm"))]

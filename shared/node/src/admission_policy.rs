@@ -156,6 +156,7 @@ impl AdmissionPolicy {
             vote: claims.allows(Right::Vote),
             seats: claims.seats.map_or(1, |seats| seats as usize),
             areas: Some(claims.areas.as_slice().into()),
+            data: claims.data_json().map_err(denied)?,
         };
         if !request.rights.covers(&request.area) {
             return Err(denied(format!("the ticket is not for the area {}", request.area)));

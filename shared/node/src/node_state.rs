@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use hushnet_base::{AreaId, ClientId, CloseReason};
-use hushnet_proto::{AreaInfo, BanRecord, CloseCode, NodeInfo, Participant, Report, area_call};
+use hushnet_proto::{AreaInfo, BanRecord, CloseCode, NodeInfo, OrderReply, Participant, area_call};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -48,8 +48,16 @@ pub trait NodeRole: Send + Sync + 'static {
         _: AreaId,
         _: area_call::Kind,
         _: String,
-    ) -> BoxFuture<'static, Result<Report, String>> {
-        Box::pin(async { Ok(Report::default()) })
+    ) -> BoxFuture<'static, Result<OrderReply, String>> {
+        Box::pin(async { Ok(OrderReply::default()) })
+    }
+
+    /// Lists, reads or acknowledges reports, if this node has an outbox.
+    fn handle_outbox_call(
+        self: Arc<Self>,
+        _: hushnet_proto::order::Kind,
+    ) -> BoxFuture<'static, Result<OrderReply, String>> {
+        Box::pin(async { Ok(OrderReply::default()) })
     }
 
     /// Hands the node's areas and watchers over to other nodes, within the given time.

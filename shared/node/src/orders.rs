@@ -2,13 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hushnet_base::{AreaId, Channel, ClientId, CloseReason, NetEvent, printable};
+use bytes::Bytes;
+use hushnet_base::{AreaId, Channel, ClientId, CloseReason, NetEvent, limits, printable};
 use hushnet_proto::{
     AreaCall, CloseCode, Event, EventKind, ExpelRequest, ListAreasRequest, ListParticipantsRequest,
-    Order, Participant, Report, Role, area_call, order::Kind,
+    Order, OrderReply, Participant, Role, area_call, order::Kind,
 };
 use hushnet_protocol::client_of_subject;
 use hushnet_transport::{Link, Reader};
+use parking_lot::Mutex;
 use prost::Message;
 
 use crate::{NodeState, connection_table::ConnectionEntry};
@@ -30,34 +32,67 @@ fn target_of(request: &ExpelRequest) -> Result<ClientId, String> {
     }
 }
 
+/// What a message on a link for orders must be answered with.
+enum Received {
+    Nothing,
+    /// An empty reply, since more parts of the order follow.
+    Part,
+    Order(Box<Order>),
+}
+
+/// Decodes a message. `parts` holds the start of an order that is too long for one.
+fn assemble(parts: &mut Vec<u8>, message: Bytes) -> Received {
+    let order = Order::decode(message).unwrap_or_default();
+    let Some(Kind::Part(part)) = order.kind else { return Received::Order(order.into()) };
+    // An order beyond the limit is cut short, and then does not decode.
+    if parts.len() <= 2 * limits::EXPORT_BYTES {
+        parts.extend_from_slice(&part.data);
+    }
+    if part.is_last {
+        let whole = Bytes::from(std::mem::take(parts));
+        return Received::Order(Order::decode(whole).unwrap_or_default().into());
+    }
+    if part.wants_reply { Received::Part } else { Received::Nothing }
+}
+
 impl NodeState {
     /// Answers a link's orders, one after the other, until it ends.
     pub(crate) async fn serve_orders(self: Arc<Self>, link: Link, reader: Reader) {
+        let parts = Mutex::new(Vec::new());
         let answer = |event| {
+            let order = match event {
+                NetEvent::Received(_, bytes) => assemble(&mut parts.lock(), bytes),
+                _ => Received::Nothing,
+            };
             let (node_state, link) = (self.clone(), link.clone());
             async move {
-                let NetEvent::Received(_, bytes) = event else { return };
-                let report =
-                    node_state.handle_order(Order::decode(bytes).unwrap_or_default()).await;
-                link.send(Channel::Bulk, report.encode_to_vec().into());
+                let reply = match order {
+                    Received::Nothing => return,
+                    Received::Part => OrderReply::default(),
+                    Received::Order(order) => node_state.handle_order(*order).await,
+                };
+                link.send(Channel::Bulk, reply.encode_to_vec().into());
             }
         };
         reader.run(answer).await;
     }
 
-    /// Carries out one order. A failure is returned in the report's `error`.
-    pub async fn handle_order(self: Arc<Self>, order: Order) -> Report {
+    /// Carries out one order. A failure is returned in the reply's `error`.
+    pub async fn handle_order(self: Arc<Self>, order: Order) -> OrderReply {
         self.try_handle_order(order)
             .await
-            .unwrap_or_else(|error| Report { error, ..Report::default() })
+            .unwrap_or_else(|error| OrderReply { error, ..OrderReply::default() })
     }
 
     async fn try_handle_order(
         self: Arc<Self>,
         Order { operator, kind }: Order,
-    ) -> Result<Report, String> {
+    ) -> Result<OrderReply, String> {
         match kind.ok_or("this node does not know that order")? {
             Kind::AreaCall(call) => self.handle_area_order(&operator, call).await,
+            kind @ (Kind::ReportIds(_) | Kind::ReadReports(_) | Kind::AcknowledgeReports(_)) => {
+                self.role().ok_or("the node is shutting down")?.handle_outbox_call(kind).await
+            }
             // These orders iterate over every area or link, or wait for the disk.
             kind => {
                 tokio::task::spawn_blocking(move || self.handle_blocking_order(&operator, kind))
@@ -67,49 +102,47 @@ impl NodeState {
         }
     }
 
-    fn handle_blocking_order(&self, operator: &str, kind: Kind) -> Result<Report, String> {
-        let mut report = Report::default();
+    fn handle_blocking_order(&self, operator: &str, kind: Kind) -> Result<OrderReply, String> {
+        let mut reply = OrderReply::default();
         match kind {
             Kind::Describe(_) => {
-                report.node = Some(self.describe());
-                report.registered_nodes =
+                reply.node = Some(self.describe());
+                reply.registered_nodes =
                     self.role().map(|role| role.registered_nodes()).unwrap_or_default();
             }
             Kind::Areas(ListAreasRequest { prefix, page_size: size, page_token }) => {
-                report.areas = self.areas();
-                report
-                    .areas
-                    .retain(|area| area.name.starts_with(&prefix) && area.name > page_token);
-                report.areas.sort_by(|a, b| a.name.cmp(&b.name));
+                reply.areas = self.areas();
+                reply.areas.retain(|area| area.name.starts_with(&prefix) && area.name > page_token);
+                reply.areas.sort_by(|a, b| a.name.cmp(&b.name));
                 // One extra area tells the caller that there is another page.
-                report.areas.truncate(page_size(size, 100) + 1);
+                reply.areas.truncate(page_size(size, 100) + 1);
             }
             Kind::Participants(request) => {
-                (report.participants, report.cursor) = self.participants(&request)
+                (reply.participants, reply.cursor) = self.participants(&request)
             }
             Kind::Events(order) => {
                 let filter = order.filter.unwrap_or_default();
                 if !filter.identity.is_empty() && ClientId::parse(&filter.identity).is_none() {
                     return Err("an identity is 16 hexadecimal digits: look it up by name in the list of participants".to_owned());
                 }
-                (report.events, report.cursor) =
+                (reply.events, reply.cursor) =
                     self.event_log.search(&filter, order.after, page_size(filter.limit, 50));
-                report.events.iter_mut().for_each(|event| event.node.clone_from(&self.address));
+                reply.events.iter_mut().for_each(|event| event.node.clone_from(&self.address));
             }
             Kind::Kick(request) => {
-                report.affected =
+                reply.affected =
                     self.disconnect(operator, "kicked", target_of(&request)?, &request.reason)
             }
             Kind::Ban(request) => {
                 let client = target_of(&request)?;
                 // The ban takes effect even if it cannot be stored, so disconnect before failing.
                 let stored = self.bans.set(client, true);
-                report.affected = self.disconnect(operator, "banned", client, &request.reason);
+                reply.affected = self.disconnect(operator, "banned", client, &request.reason);
                 stored?;
             }
             Kind::Unban(request) => {
                 let client = target_of(&request)?;
-                report.affected = self.bans.set(client, false)?.into();
+                reply.affected = self.bans.set(client, false)?.into();
                 self.record_action(operator, "", client.to_string(), "unbanned");
             }
             Kind::Drain(request) if request.node == self.address => {
@@ -119,12 +152,12 @@ impl NodeState {
                     tokio::time::sleep(DRAIN_DELAY).await;
                     drain_requested.cancel();
                 });
-                report.affected = 1;
+                reply.affected = 1;
             }
             Kind::Drain(_) => {}
-            Kind::AreaCall(_) => unreachable!("the caller handles area calls"),
+            _ => return Err("this node does not know that order".to_owned()),
         }
-        Ok(report)
+        Ok(reply)
     }
 
     fn record_action(&self, operator: &str, area: &str, identity: String, what: &str) {
@@ -151,7 +184,7 @@ impl NodeState {
         &self,
         operator: &str,
         AreaCall { area, kind, key }: AreaCall,
-    ) -> Result<Report, String> {
+    ) -> Result<OrderReply, String> {
         let id = area.parse::<AreaId>().map_err(|cause| cause.to_string())?;
         let kind = kind.ok_or("this node does not know that order")?;
         let what = match &kind {
@@ -162,13 +195,18 @@ impl NodeState {
                 format!("broadcast delay set to {delay} ms")
             }
             area_call::Kind::Snapshot(_) => "snapshot downloaded".to_owned(),
+            area_call::Kind::Create(_) => "created".to_owned(),
+            area_call::Kind::Import(_) => "imported".to_owned(),
+            area_call::Kind::Export(_) => "exported".to_owned(),
+            area_call::Kind::Ballots(page) => format!("ballots of poll {} listed", page.poll),
+            area_call::Kind::State(_) | area_call::Kind::Locate(_) => String::new(),
         };
-        let report =
+        let reply =
             self.role().ok_or("the node is shutting down")?.handle_area_call(id, kind, key).await?;
-        if report.affected > 0 {
+        if reply.affected > 0 && !what.is_empty() {
             self.record_action(operator, &area, String::new(), &what);
         }
-        Ok(report)
+        Ok(reply)
     }
 
     fn participant(&self, entry: &ConnectionEntry) -> Participant {

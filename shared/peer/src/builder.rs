@@ -17,7 +17,7 @@ use hushnet_transport::{
 use tokio::time::timeout;
 
 use crate::{
-    Lobby, Peer,
+    Connecting, Lobby, Peer,
     bundle_writer::BundleWriter,
     hosted::{Actors, Hosted, PeerResources, Probe},
     peer::{Mode, SNAPSHOT_TIMEOUT},
@@ -189,6 +189,11 @@ impl<G: Game> PeerBuilder<G> {
     /// Connects, and blocks until the game's state has arrived. The peer starts out watching.
     pub fn connect(self) -> Result<Peer<G>, Error> {
         wait(connect(self, Harness { socket: None, probe: None }))
+    }
+
+    /// Starts to connect in the background, and returns at once.
+    pub fn start_connecting(self) -> Connecting<G> {
+        Connecting::spawn(connect(self, Harness { socket: None, probe: None }))
     }
 }
 

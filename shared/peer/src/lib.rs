@@ -4,12 +4,14 @@
 
 mod builder;
 mod bundle_writer;
+mod connecting;
 mod hosted;
 mod local;
 mod mesh;
 mod peer;
 
 pub use builder::{Harness, PeerBuilder, connect};
+pub use connecting::Connecting;
 pub use hosted::Probe;
 pub use local::LocalBuilder;
 pub use mesh::{Listing, Lobby, MeshSettings};

@@ -8,7 +8,7 @@ use std::{
 use hushnet_base::{AreaId, ClientId, Error};
 use hushnet_client::{ClientSettings, LocalSession};
 use hushnet_protocol::Rules;
-use hushnet_sim::Game;
+use hushnet_sim::{Game, Setup};
 use hushnet_transport::random_number;
 
 use crate::{Peer, bundle_writer::BundleWriter, peer::Mode};
@@ -21,6 +21,7 @@ use crate::{Peer, bundle_writer::BundleWriter, peer::Mode};
 pub struct LocalBuilder<G: Game> {
     settings: ClientSettings,
     rules: Rules,
+    setup: Setup,
     game: PhantomData<fn() -> G>,
 }
 
@@ -38,13 +39,18 @@ impl<G: Game> LocalBuilder<G> {
             ClientId::from_key_hash(&[1; 32]),
             random_number(),
         );
-        Self { settings, rules: Rules::default(), game: PhantomData }
+        Self { settings, rules: G::settings().into(), setup: Setup::default(), game: PhantomData }
     }
 
     /// The area to play. The default is `main`.
     pub fn area(mut self, area: AreaId) -> Self {
         self.settings.area = area;
         self
+    }
+
+    /// The setup that the area is created with. By default there is none.
+    pub fn setup(self, setup: Setup) -> Self {
+        Self { setup, ..self }
     }
 
     /// Sets the name that the game sees for the players, of up to 32 bytes.
@@ -71,7 +77,7 @@ impl<G: Game> LocalBuilder<G> {
         self
     }
 
-    /// Ticks per second. The default is 60.
+    /// Ticks per second. The default is the game's.
     pub fn tick_rate(mut self, rate: u32) -> Self {
         self.rules.set_tick_rate(rate);
         self
@@ -79,7 +85,7 @@ impl<G: Game> LocalBuilder<G> {
 
     /// Creates the game's first state. This opens no socket and starts no thread.
     pub fn start(self) -> Result<Peer<G>, Error> {
-        let session = LocalSession::new(self.settings.clone(), self.rules)?;
+        let session = LocalSession::new(self.settings.clone(), self.rules, &self.setup)?;
         Ok(Peer::new(
             Mode::Local(Box::new(session), Instant::now()),
             self.settings.players(),

@@ -156,13 +156,24 @@ impl<G: Game> Peer<G> {
         self.hosted("crowd")?.with_current_session(|session, now| session.cheer(now, kind))
     }
 
-    /// Votes in one of [`Game::polls`]. Voting needs no seat, and only an identity's first vote
-    /// counts. The receipt arrives as an `Event::Voted`.
+    /// Votes in one of [`Game::polls`]. Voting needs no seat. An identity's first vote counts, or
+    /// its last one if the poll is revocable. The receipt arrives as an `Event::Voted`.
     pub fn vote(&mut self, poll: u64, choice: u8) -> Result<(), Error> {
         if let Mode::Local(local_session, _) = &mut self.mode {
             return local_session.vote(poll, choice);
         }
         self.hosted("crowd")?.with_current_session(|session, now| session.vote(now, poll, choice))
+    }
+
+    /// Points at a position, from 0 at the top left to 1 at the bottom right. Pointing needs no
+    /// seat. The newest position is sent twice a second, and counts for 5 s, so call this in every
+    /// frame for as long as the user points.
+    pub fn point(&mut self, x: f32, y: f32) -> Result<(), Error> {
+        if let Mode::Local(local_session, _) = &mut self.mode {
+            local_session.point(x, y);
+            return Ok(());
+        }
+        self.hosted("crowd")?.with_current_session(|session, now| session.point(now, x, y))
     }
 
     /// Issues a command for a local player who has a seat. It applies exactly once and in order,

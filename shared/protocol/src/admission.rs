@@ -45,11 +45,13 @@ pub struct Rights {
     /// The areas that the client may enter, or `None` for all. A name that ends in `*` matches by
     /// prefix.
     pub areas: Option<Arc<[String]>>,
+    /// The ticket's `data` claim as JSON, or an empty string.
+    pub data: String,
 }
 
 impl Default for Rights {
     fn default() -> Self {
-        Self { vote: true, seats: limits::LOCAL_PLAYERS, areas: None }
+        Self { vote: true, seats: limits::LOCAL_PLAYERS, areas: None, data: String::new() }
     }
 }
 

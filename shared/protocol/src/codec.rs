@@ -4,12 +4,14 @@ use bytes::Bytes;
 use hushnet_base::{Error, ErrorKind, is_unprintable, limits, player_id, player_number};
 use hushnet_proto::{self as proto, fact::Kind};
 use hushnet_sim::{
-    BounceReason, CHEER_KINDS, Crowd, Envelope, Fact, FactKind, FactOf, Game, GameError,
-    MESSAGE_BYTES, MessageFact, SNAPSHOT_FORMAT, World, crowd_of, decode_exact, encode_verified,
-    hash_bytes, totals_of,
+    BounceReason, CrowdChange, DRAW_WINNERS, Drawn, Envelope, Fact, FactKind, FactOf, Game,
+    GameError, MESSAGE_BYTES, MessageFact, SNAPSHOT_FORMAT, Setup, World, crowd_of, decode_exact,
+    encode_verified, format_of, hash_bytes, totals_of,
 };
 use prost::Message;
 use serde::{Serialize, de::DeserializeOwned};
+
+use crate::crowd_codec;
 
 /// Why a value cannot be encoded for the network, or decoded from it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -83,7 +85,9 @@ pub fn encode_command<G: Game>(command: &G::Command) -> Result<Bytes, EncodeErro
 /// Encodes a fact for the network or the journal.
 pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, CodecError> {
     let kind = match &fact.kind {
-        FactKind::Join { name } => Kind::Join(proto::Join { name: name.clone() }),
+        FactKind::Join { name, data } => {
+            Kind::Join(proto::Join { name: name.clone(), data: data.to_string() })
+        }
         &FactKind::Return { cursor } => Kind::Returned(proto::Return { cursor }),
         FactKind::Input { sequence, value } => Kind::Input(proto::InputChange {
             sequence: *sequence,
@@ -98,7 +102,13 @@ pub fn encode_fact<G: Game>(tick: u64, fact: &FactOf<G>) -> Result<proto::Fact, 
         FactKind::Leave => Kind::Leave(proto::Leave { moved: false }),
         FactKind::Depart => Kind::Leave(proto::Leave { moved: true }),
         FactKind::Message { order, fact } => encode_message_fact(*order, fact),
-        FactKind::Tally(crowd) => encode_tally(crowd),
+        FactKind::Tally(crowd) => {
+            let (cheers, polls) = totals_of(crowd);
+            let polls = polls.iter().cloned().map(|(poll, votes)| proto::PollTally { poll, votes });
+            Kind::Tally(proto::Tally { cheers: cheers.into(), polls: polls.collect() })
+        }
+        FactKind::Crowd { order, change } => encode_crowd_change(*order, change),
+        FactKind::Drawn(drawn) => encode_drawn(drawn),
     };
     Ok(proto::Fact {
         tick,
@@ -126,11 +136,15 @@ pub fn encode_message_fact(order: u64, fact: &MessageFact) -> Kind {
     }
 }
 
-/// Encodes the audience's totals as a fact.
-pub fn encode_tally(crowd: &Crowd) -> Kind {
-    let (cheers, polls) = totals_of(crowd);
-    let polls = polls.iter().cloned().map(|(poll, votes)| proto::PollTally { poll, votes });
-    Kind::Tally(proto::Tally { cheers: cheers.into(), polls: polls.collect() })
+/// Encodes a change of the audience's totals. `order` is its position among those of its tick.
+pub fn encode_crowd_change(order: u32, change: &CrowdChange) -> Kind {
+    Kind::CrowdChange(crowd_codec::encode(order, change).into())
+}
+
+/// Encodes the result of a draw.
+pub fn encode_drawn(drawn: &Drawn) -> Kind {
+    let winners = drawn.winners().iter().copied().map(player_number).collect();
+    Kind::Drawn(proto::Drawn { id: drawn.id(), winners })
 }
 
 /// Decodes and validates a fact. The caller reads the fact's tick from the message.
@@ -138,7 +152,8 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
     let kind = match fact.kind.as_ref().ok_or_else(|| CodecError("a fact has no kind".into()))? {
         Kind::Join(join) => {
             check_name(&join.name)?;
-            FactKind::Join { name: join.name.clone() }
+            check_size("ticket's data", join.data.len(), limits::PLAYER_DATA_BYTES)?;
+            FactKind::Join { name: join.name.clone(), data: join.data.as_str().into() }
         }
         &Kind::Returned(proto::Return { cursor }) => FactKind::Return { cursor },
         Kind::Input(input) => FactKind::Input {
@@ -172,10 +187,18 @@ pub fn decode_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CodecError>
             fact: Box::new(MessageFact::Comeback(player_id(fact.player))),
         },
         Kind::Tally(tally) => {
-            let cheers: [u64; CHEER_KINDS] =
-                std::array::from_fn(|kind| tally.cheers.get(kind).copied().unwrap_or(0));
+            let cheers = crowd_codec::cheer_totals(&tally.cheers);
             let polls = tally.polls.iter().map(|poll| (poll.poll, poll.votes.clone()));
             FactKind::Tally(crowd_of(cheers, polls.collect()).into())
+        }
+        Kind::CrowdChange(encoded) => {
+            let invalid = || CodecError("a change of the crowd is out of range".into());
+            let change = crowd_codec::decode(encoded).ok_or_else(invalid)?.into();
+            FactKind::Crowd { order: encoded.order, change }
+        }
+        Kind::Drawn(proto::Drawn { id, winners }) => {
+            let winners = winners.iter().copied().take(DRAW_WINNERS).map(player_id);
+            FactKind::Drawn(Drawn::new(*id, winners.collect()))
         }
     };
     Ok(Fact { player: player_id(fact.player), kind })
@@ -258,28 +281,29 @@ pub fn encode_snapshot<G: Game>(world: &World<G>) -> Result<EncodedSnapshot, Gam
     let tick = world.tick();
     let state = world.encode_verified()?;
     let hash = hash_bytes(&state);
-    let message = proto::Snapshot { format: SNAPSHOT_FORMAT, hash, state: state.into(), tick };
+    let message = proto::Snapshot { format: format_of(&state), hash, state: state.into(), tick };
     check_size("snapshot", message.encoded_len(), limits::SNAPSHOT_BYTES)
         .map_err(|cause| GameError::unsavable(tick, cause))?;
     Ok(EncodedSnapshot { tick, hash, message: message.encode_to_vec().into() })
 }
 
-/// Decodes a [`proto::Snapshot`] message, and checks its format, hash and tick.
-pub fn decode_snapshot<G: Game>(message: Bytes) -> Result<World<G>, GameError> {
+/// The encoded state in a [`proto::Snapshot`] message, once its format and hash are checked.
+pub fn state_of_snapshot(message: Bytes) -> Result<Bytes, GameError> {
     let proto::Snapshot { format, hash, state, .. } =
         proto::Snapshot::decode(message).map_err(GameError::unreadable)?;
-    if format != SNAPSHOT_FORMAT {
-        let cause = format!("its format is {format}, and this build reads {SNAPSHOT_FORMAT}");
+    if !(1..=SNAPSHOT_FORMAT).contains(&format) {
+        let cause = format!("its format is {format}, and this build reads 1 to {SNAPSHOT_FORMAT}");
         return Err(GameError::unreadable(cause));
     }
     if hash_bytes(&state) != hash {
         return Err(GameError::unreadable("it does not match its hash"));
     }
-    let world = World::decode(&state)?;
-    if world.tick() >= limits::TICKS {
-        return Err(GameError::unreadable("its tick is out of range"));
-    }
-    Ok(world)
+    Ok(state)
+}
+
+/// Decodes a [`proto::Snapshot`] message of an area with this setup.
+pub fn decode_snapshot<G: Game>(message: Bytes, setup: &Setup) -> Result<World<G>, GameError> {
+    World::decode(&state_of_snapshot(message)?, setup)
 }
 
 #[doc(hidden)]

@@ -1,8 +1,8 @@
 //! An area's journal: the stored history from which a host can resume the area.
 
 use hushnet_base::printable;
-use hushnet_proto::{self as proto, Base, Incarnation, Run};
-use hushnet_sim::{Game, GameError, World};
+use hushnet_proto::{self as proto, Base, Controls, Incarnation, Report, Run};
+use hushnet_sim::{Game, GameError, Setup, World};
 use prost::Message;
 
 use crate::{
@@ -29,7 +29,7 @@ impl From<Base> for AreaJournal {
 impl AreaJournal {
     /// A journal that starts from `world` and has no runs yet.
     pub fn new<G: Game>(rules: Rules, world: &World<G>) -> Result<Self, GameError> {
-        Ok(base_of(G::ID, rules, &encode_snapshot(world)?).into())
+        Ok(base_of(G::ID, rules, &encode_snapshot(world)?, world.setup()).into())
     }
 
     /// The tick of the base's snapshot, or 0 if the snapshot cannot be decoded.
@@ -40,6 +40,19 @@ impl AreaJournal {
     /// The first tick that the journal does not hold.
     pub fn end(&self) -> u64 {
         self.runs.last().map_or_else(|| self.first_tick(), |run| run.end)
+    }
+
+    /// The area's setup.
+    pub fn setup(&self) -> Setup {
+        Setup::from_stored(self.base.setup.clone())
+    }
+
+    /// The journal's reports that are not known to be in the outbox, oldest first.
+    pub fn unstored_reports(&self, controls: &Controls) -> Vec<Report> {
+        let of_runs = self.runs.iter().flat_map(|run| &run.reports);
+        let all: Vec<_> = self.base.reports.iter().chain(of_runs).collect();
+        let last_stored = all.iter().position(|report| report.id == controls.last_report);
+        all.into_iter().skip(last_stored.map_or(0, |last| last + 1)).cloned().collect()
     }
 
     /// The incarnations that wrote this history. If the base lists none, `creation_id` is used as
@@ -82,8 +95,9 @@ impl AreaJournal {
 }
 
 /// A base with the given snapshot, and no ballots, lineage or feed. `game` is the game's ID.
-pub fn base_of(game: &str, rules: Rules, snapshot: &EncodedSnapshot) -> Base {
+pub fn base_of(game: &str, rules: Rules, snapshot: &EncodedSnapshot, setup: &Setup) -> Base {
     let game = game.to_owned();
     let snapshot = snapshot.message.clone();
-    Base { game, rules: Some(rules.into()), snapshot, ..Base::default() }
+    let (setup, setup_hash) = (setup.json(), setup.hash());
+    Base { game, rules: Some(rules.into()), snapshot, setup, setup_hash, ..Base::default() }
 }

@@ -4,6 +4,7 @@ use std::{fmt::Debug, time::Duration};
 
 use hushnet_base::{InvalidSetting, limits};
 use hushnet_proto as proto;
+use hushnet_sim::GameSettings;
 
 /// A reading of an area's clock: microseconds since the time of tick 0.
 pub type AreaTime = i64;
@@ -34,12 +35,18 @@ pub struct Rules {
 
 impl Default for Rules {
     fn default() -> Self {
+        GameSettings::default().into()
+    }
+}
+
+impl From<GameSettings> for Rules {
+    fn from(game: GameSettings) -> Self {
         Self {
-            tick_rate: 60,
+            tick_rate: game.tick_rate,
             first_tick: 0,
-            checkpoint_ticks: 60,
-            acceptance: Duration::from_millis(200),
-            prediction: Duration::from_secs(2),
+            checkpoint_ticks: game.tick_rate,
+            acceptance: game.acceptance_window,
+            prediction: game.prediction_limit,
             link_timeout: Duration::from_secs(2),
             flush: Duration::from_millis(100),
         }

@@ -1,6 +1,6 @@
 //! What a host reads from storage, and writes to it.
 
-use hushnet_proto::{Controls, Run};
+use hushnet_proto::{Base, Controls, Report, Run};
 
 use crate::journal::AreaJournal;
 
@@ -20,6 +20,7 @@ pub struct LoadedArea {
 
 /// A change to an area in storage.
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "an area has one write in flight at a time")]
 pub enum StorageWrite {
     /// Starts a new journal, and marks the area as awake.
     Begin {
@@ -39,6 +40,11 @@ pub enum StorageWrite {
     },
     /// Replaces the area's controls. This write can come before the area's first journal.
     Controls(Controls),
+    /// Adds reports to the outbox. Their ticks are stored and released. This fails if a later
+    /// epoch has taken the area, because that epoch may not have seen those ticks.
+    Reports(Vec<Report>),
+    /// Keeps the last state of the game's previous version, as an export that never expires.
+    KeepReplaced(Box<Base>),
     /// Records that the area has stopped, and that storage has all its ticks.
     Close {
         /// The newest journal, which storage already has and may compact. A host outside a cluster

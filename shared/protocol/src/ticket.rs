@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use hushnet_base::{ClientId, Error, ErrorKind, limits};
+use hushnet_base::{ClientId, Error, ErrorKind, PlayerId, limits};
 use sha2::{Digest, Sha256};
 
 /// A signed JWT that lets its holder into an event. Its subject is then the holder's identity.
@@ -18,6 +18,11 @@ pub struct Ticket {
 /// The client id of the holder of a ticket with this subject.
 pub fn client_of_subject(subject: &str) -> ClientId {
     ClientId::from_key_hash(&Sha256::digest(format!("ticket:{subject}")).into())
+}
+
+/// The id of the first player of whoever holds a ticket with this subject.
+pub fn player_of_subject(subject: &str) -> PlayerId {
+    client_of_subject(subject).player(0)
 }
 
 /// Derives a substitute for a key hash from a secret. A browser cannot prove a key in the TLS

@@ -15,8 +15,7 @@ pub enum EffectStatus {
     /// The effect has happened in the state that this peer shows, but may still be undone. This is
     /// the time to play a sound.
     Predicted,
-    /// The effect's tick is final. This is the time to do what cannot be undone, such as paying a
-    /// prize.
+    /// The effect's tick is final. This is the time to show what cannot be undone, such as a win.
     Confirmed,
     /// A rollback has undone the effect, or this peer has skipped its tick and cannot confirm it.
     Cancelled,

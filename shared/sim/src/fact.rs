@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use hushnet_base::{PlayerId, player_id, player_number};
 
-use crate::{Crowd, Game, MessageFact};
+use crate::{Crowd, CrowdChange, Drawn, Game, MessageFact};
 
 /// The placeholder player of a fact that concerns the whole area, such as a tally or an operator's
 /// command.
@@ -32,12 +32,21 @@ pub enum FactKind<I, C> {
         /// What happens.
         fact: Box<MessageFact>,
     },
-    /// The audience has new totals.
+    /// Replaces all totals of the audience. Only files of format 1 hold this fact.
     Tally(Arc<Crowd>),
+    /// One of the audience's totals changes.
+    Crowd {
+        /// The position of this fact among the changes of its tick.
+        order: u32,
+        /// What changes.
+        change: Arc<CrowdChange>,
+    },
     /// The player takes a seat.
     Join {
         /// The player's display name.
         name: String,
+        /// The `data` claim of the player's ticket as JSON, or an empty string.
+        data: Box<str>,
     },
     /// The player's link is up again.
     Return {
@@ -73,6 +82,15 @@ pub enum FactKind<I, C> {
     /// Frees the seat of a player who was handed over. The game is not told, because the player's
     /// character may have bounced back in the meantime.
     Depart,
+    /// The host has drawn the winners that the game asked for.
+    Drawn(Drawn),
+}
+
+impl<I, C> FactKind<I, C> {
+    /// The join of a player who has no ticket data.
+    pub fn join(name: impl Into<String>) -> Self {
+        Self::Join { name: name.into(), data: Box::default() }
+    }
 }
 
 /// Identifies a fact within its tick, and sorts the facts of a tick into the order in which they
@@ -101,12 +119,14 @@ impl<I, C> Fact<I, C> {
         let (rank, number) = match self.kind {
             FactKind::Message { order, .. } => (0, order),
             FactKind::Tally(_) => (1, 0),
+            FactKind::Crowd { order, .. } => (1, 1 + u64::from(order)),
             FactKind::Join { .. } => (2, 0),
             FactKind::Return { cursor } => (3, cursor),
             FactKind::Input { sequence, .. } => (4, sequence),
             FactKind::Command { number, .. } => (5, number),
             FactKind::Disconnect { joined_at } => (6, joined_at.unwrap_or(0)),
             FactKind::Leave | FactKind::Depart => (7, 0),
+            FactKind::Drawn(ref drawn) => (8, drawn.id()),
         };
         FactKey { rank, player: self.player, number }
     }

@@ -3,7 +3,7 @@
 use hushnet_base::{AreaId, Error, ErrorKind, PlayerId};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Poll, Tick};
+use crate::{Admission, Applicant, GameSettings, OldState, Poll, Refusal, Setup, Tick};
 
 /// The whole state of one area, and the rules that advance it by one tick.
 ///
@@ -23,11 +23,39 @@ pub trait Game: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// What one area sends to another. Use `()` for a game with one area.
     type Message: Serialize + DeserializeOwned;
 
-    /// Something that happens outside the state, such as a sound or a prize.
+    /// Something that happens outside the state, such as a sound.
     type Effect: Clone + PartialEq + Send + Sync + 'static;
 
+    /// The game's tick rate, seats and windows.
+    fn settings() -> GameSettings {
+        GameSettings::default()
+    }
+
     /// Creates the initial state of an area, or returns `None` if the game has no such area.
-    fn new(area: &AreaId) -> Option<Self>;
+    ///
+    /// A game implements either this, or [`create`](Self::create) if it takes a setup.
+    fn new(area: &AreaId) -> Option<Self> {
+        let _ = area;
+        None
+    }
+
+    /// Creates the initial state of an area from its setup.
+    ///
+    /// An area that a client merely names has no setup. Refuse that, and only the backend can
+    /// create areas. The default calls [`new`](Self::new), and refuses any setup but `{}`.
+    fn create(area: &AreaId, setup: &Setup) -> Result<Self, Refusal> {
+        if !setup.is_missing() && setup.json() != "{}" {
+            return Err(Refusal::new(format!("{} takes no setup", Self::ID)));
+        }
+        Self::new(area).ok_or_else(|| Refusal::no_such_area(area))
+    }
+
+    /// Converts the stored state of an area that ran under another [`ID`](Self::ID). With `None`,
+    /// which is the default, the area is refused and left untouched.
+    fn migrate(old_id: &str, old: &OldState<'_>) -> Option<Self> {
+        let _ = (old_id, old);
+        None
+    }
 
     /// Runs one tick.
     fn tick(&mut self, cx: &mut Tick<'_, Self>);
@@ -45,11 +73,34 @@ pub trait Game: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
         None
     }
 
-    /// The polls that accept votes in this state. Any after the first four are ignored.
+    /// The polls that accept votes in this state. Any after the first 16 are ignored.
     ///
     /// A watcher may be seconds behind, so keep a poll open for longer than it is shown.
     fn polls(&self) -> Vec<Poll> {
         Vec::new()
+    }
+
+    /// Decides who may play. The default seats everybody, in the order in which they ask.
+    ///
+    /// The host calls this on its final state when a player asks for a seat, and again several
+    /// times a second while anybody waits. For a player who has a seat, the answer only says
+    /// whether the seat is [`Reserved`](Admission::Reserved): to free it, call [`Tick::unseat`].
+    /// A mesh and a local game seat everybody.
+    fn admit(&self, who: &Applicant) -> Admission {
+        let _ = who;
+        Admission::Seat
+    }
+
+    /// How many seats only players who are admitted as [`Reserved`](Admission::Reserved) may take.
+    /// This counts those that they hold already.
+    fn reserved_seats(&self) -> usize {
+        0
+    }
+
+    /// Whether the area must keep running though nobody is connected, as it must until a timed
+    /// match has reported its result. Otherwise it may sleep, and no game time passes then.
+    fn stays_awake(&self) -> bool {
+        false
     }
 
     /// The other areas that a peer in this area should also watch, such as those that its player
@@ -90,6 +141,17 @@ pub enum GameError {
         tick: u64,
         /// The area that sent the message.
         area: AreaId,
+    },
+    /// The state of another version of the game cannot be converted.
+    #[error("its state cannot be migrated from {from} to {to}: {cause}")]
+    #[non_exhaustive]
+    Unmigrated {
+        /// The ID of the game that wrote the state.
+        from: String,
+        /// This game's ID.
+        to: &'static str,
+        /// Why the state cannot be converted.
+        cause: String,
     },
     /// A snapshot does not hold a state of this game.
     #[error("a snapshot cannot be read: {message}")]

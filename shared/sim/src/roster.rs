@@ -35,11 +35,28 @@ pub struct Seat<I> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Roster<I> {
     seats: Vec<Seat<I>>,
-    crowd: Arc<Crowd>,
+    pub(crate) crowd: Arc<Crowd>,
     /// A digest of the player and number of every command applied so far. It makes a history that
     /// lacks a command hash differently from one that has it, even after the seat is gone and the
     /// game's state shows no trace of the command.
     commands: u64,
+}
+
+impl<I> Roster<I> {
+    /// The same roster for another type of input, in which every player holds the default.
+    pub(crate) fn with_default_inputs<J: Default>(self) -> Roster<J> {
+        let convert = |Seat { player, joined, sequence, cursor, connected, since, .. }| Seat {
+            player,
+            joined,
+            input: J::default(),
+            sequence,
+            cursor,
+            connected,
+            since,
+        };
+        let seats = self.seats.into_iter().map(convert).collect();
+        Roster { seats, crowd: self.crowd, commands: self.commands }
+    }
 }
 
 impl<I: Clone + Default> Roster<I> {
@@ -85,7 +102,11 @@ impl<I: Clone + Default> Roster<I> {
     /// Applies one fact, and returns whether it took effect.
     pub fn apply<C>(&mut self, tick: u64, fact: &Fact<I, C>) -> bool {
         let at = match (self.find(fact.player), &fact.kind) {
-            (_, FactKind::Message { .. }) => return true,
+            (_, FactKind::Message { .. } | FactKind::Drawn(_)) => return true,
+            (_, FactKind::Crowd { change, .. }) => {
+                Arc::make_mut(&mut self.crowd).apply(change);
+                return true;
+            }
             (_, FactKind::Command { .. }) if fact.player == NOBODY => return true,
             (_, FactKind::Tally(crowd)) => {
                 self.crowd.clone_from(crowd);

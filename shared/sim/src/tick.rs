@@ -3,11 +3,14 @@
 use std::{panic::Location, sync::Arc};
 
 use hushnet_base::{AreaId, PlayerId, Rng};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Crowd, Envelope, FactKind, Game, MESSAGE_BYTES, MessageState, NOBODY, OUTBOX, Received,
-    SendError,
+    Attendance, Crowd, DRAW_WINNERS, DrawError, DrawFrom, Drawn, Envelope, FactKind, Game,
+    MESSAGE_BYTES, MessageState, NOBODY, OPEN_DRAWS, OUTBOX, OpenDraw, REASON_BYTES, Received,
+    ReportError, Requests, SendError, Setup, TickReports,
     area_messages::Delivery,
+    attendance_of,
     encoding::encode_message,
     query_log::QueryLog,
     tick_view::{Read, TickView},
@@ -27,6 +30,10 @@ pub struct Tick<'a, G: Game> {
     pub(crate) message_state: &'a mut Arc<MessageState>,
     pub(crate) inbox: Vec<Delivery>,
     pub(crate) effects: &'a mut Vec<G::Effect>,
+    pub(crate) setup: &'a Setup,
+    pub(crate) requests: &'a mut Arc<Requests>,
+    pub(crate) drawn: &'a [Drawn],
+    pub(crate) reports: &'a mut TickReports,
 }
 
 impl<'a, G: Game> Tick<'a, G> {
@@ -38,6 +45,15 @@ impl<'a, G: Game> Tick<'a, G> {
     /// The number of ticks per second.
     pub fn rate(&self) -> u32 {
         self.rate
+    }
+
+    /// The area's setup as a `T`. It is parsed once, and then shared.
+    ///
+    /// # Panics
+    ///
+    /// If the setup is not a `T`. Rule that out with [`Setup::parse`] in [`Game::create`].
+    pub fn setup<T: DeserializeOwned + Send + Sync + 'static>(&self) -> Arc<T> {
+        self.setup.parse().unwrap_or_else(|refusal| panic!("{refusal}"))
     }
 
     /// Asks a question about a player's input.
@@ -114,7 +130,7 @@ impl<'a, G: Game> Tick<'a, G> {
             // The join raced with the player's hand-over, and the host is about to redirect the
             // player.
             FactKind::Join { .. } if message_state.was_handed_over(fact.player) => None,
-            FactKind::Join { name } => Some(Joined { player: fact.player, name }),
+            FactKind::Join { name, data } => Some(Joined { player: fact.player, name, data }),
             _ => None,
         })
     }
@@ -176,6 +192,82 @@ impl<'a, G: Game> Tick<'a, G> {
     {
         self.crowd_log.record_query(Location::caller(), NOBODY, question);
         question(self.view.roster.crowd())
+    }
+
+    /// How many watch the area, rounded down to two significant digits. It changes up to once a
+    /// second.
+    ///
+    /// # Panics
+    ///
+    /// Unless [`Game::settings`] sets `counts_audience`.
+    #[track_caller]
+    pub fn audience(&mut self) -> u32 {
+        self.attendance(|attendance| attendance.audience)
+    }
+
+    /// How many connected players wait for a seat. It changes up to once a second.
+    ///
+    /// # Panics
+    ///
+    /// Unless [`Game::settings`] sets `counts_audience`.
+    #[track_caller]
+    pub fn waiting(&mut self) -> u32 {
+        self.attendance(|attendance| attendance.waiting)
+    }
+
+    #[track_caller]
+    fn attendance(&mut self, part: fn(Attendance) -> u32) -> u32 {
+        assert!(
+            G::settings().counts_audience,
+            "`cx.audience()` and `cx.waiting()` need `counts_audience(true)` in `Game::settings`"
+        );
+        self.crowd(move |crowd| part(attendance_of(crowd)))
+    }
+
+    /// Takes a player's seat away, once this tick is final. The player appears in
+    /// [`left`](Self::left) about half a second later, and keeps its controls until then.
+    ///
+    /// The player is told the first 128 bytes of `reason`. It watches on, and may ask for a seat
+    /// again, which [`Game::admit`] decides.
+    #[track_caller]
+    pub fn unseat(&mut self, player: PlayerId, reason: &str) {
+        self.log.record_read(Location::caller(), Read::Players);
+        if self.view.roster.seat(player).is_some() && !self.requests.unseats.contains_key(&player) {
+            let reason = &reason[..reason.floor_char_boundary(REASON_BYTES)];
+            Arc::make_mut(self.requests).unseats.insert(player, reason.to_owned());
+        }
+    }
+
+    /// Has the host pick up to 64 winners, once this tick is final. They arrive in
+    /// [`drawn`](Self::drawn) about half a second later, under the same `id`.
+    ///
+    /// Every candidate has the same chance. Unlike with [`rng`](Self::rng), no client can predict
+    /// the result. A mesh has no voters and no queue, so its draws have no winners.
+    pub fn draw(&mut self, id: u64, from: DrawFrom, winners: usize) -> Result<(), DrawError> {
+        let open = &self.requests.draws;
+        if winners > DRAW_WINNERS {
+            return Err(DrawError::TooManyWinners);
+        } else if open.iter().any(|draw| draw.id == id) {
+            return Err(DrawError::IdInUse);
+        } else if open.len() >= OPEN_DRAWS {
+            return Err(DrawError::TooManyDraws);
+        }
+        let draw = OpenDraw { id, from, winners: winners as u8, tick: self.number };
+        Arc::make_mut(self.requests).draws.push(draw);
+        Ok(())
+    }
+
+    /// The draws whose winners arrive at this tick. Later ticks do not offer them again.
+    pub fn drawn(&mut self) -> impl Iterator<Item = &'a Drawn> + use<'a, G> {
+        self.drawn.iter()
+    }
+
+    /// Reports a result to the backend, as JSON of up to 64 KiB.
+    ///
+    /// The report leaves the host once this tick is stored, and is kept until the backend has
+    /// acknowledged it. With no host, it reaches the game loop in `Frame::reports`.
+    pub fn report(&mut self, report: &impl Serialize) -> Result<(), ReportError> {
+        self.reports.add(report)
     }
 
     /// Sends a message to another area once this tick is final.
@@ -245,6 +337,7 @@ impl<'a, G: Game> Tick<'a, G> {
 pub struct Joined<'a> {
     player: PlayerId,
     name: &'a str,
+    data: &'a str,
 }
 
 impl<'a> Joined<'a> {
@@ -257,6 +350,12 @@ impl<'a> Joined<'a> {
     /// be unique.
     pub fn name(&self) -> &'a str {
         self.name
+    }
+
+    /// The `data` claim of the player's ticket, which the backend has signed and which every
+    /// participant can read. It is `None` if the ticket has no data, or the data is not a `T`.
+    pub fn data<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.data).ok()
     }
 }
 

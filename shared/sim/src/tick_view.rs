@@ -27,6 +27,8 @@ pub(crate) enum Read {
     /// Messages between areas. Every tick counts as reading them, because they change the outbox
     /// and the cursors, which are part of the state.
     Messages,
+    /// The winners of draws. A tick counts as reading them while any draw is open.
+    Draws,
 }
 
 impl<'a, G: Game> TickView<'a, G> {
@@ -50,6 +52,7 @@ impl<'a, G: Game> TickView<'a, G> {
         self.events.iter().filter(move |Fact { player, kind }| match (read, kind) {
             (Read::Joins, FactKind::Join { .. })
             | (Read::Leaves, FactKind::Leave)
+            | (Read::Draws, FactKind::Drawn(_))
             | (Read::Messages, FactKind::Message { .. }) => true,
             (Read::Commands, FactKind::Command { .. }) => *player != NOBODY,
             (Read::CommandsOf(issuer), FactKind::Command { .. }) => issuer == *player,

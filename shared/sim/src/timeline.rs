@@ -5,8 +5,8 @@ use std::{collections::VecDeque, panic::Location, sync::Arc};
 use hushnet_base::PlayerId;
 
 use crate::{
-    EffectEvent, FactKey, FactOf, Facts, Game, GameError, NOBODY, QueryProfile, Record, Roster,
-    World, effects::EffectTracker, profile::Profile, tick_view::TickView,
+    EffectEvent, FactKey, FactOf, Facts, Game, GameError, NOBODY, QueryProfile, Record, Reported,
+    Roster, World, effects::EffectTracker, profile::Profile, tick_view::TickView,
 };
 
 /// How many tick records are kept for reuse: as many as one seal frees at the default tick rate,
@@ -79,6 +79,8 @@ pub struct Timeline<G: Game> {
     keeps_states: bool,
     profile: Option<Box<Profile>>,
     effects: EffectTracker<G::Effect>,
+    /// The reports of final ticks that wait to be taken, if they are kept at all.
+    reports: Option<Vec<Reported>>,
     spare_records: Vec<Record<G>>,
     /// The states that a rollback has discarded. Each is freed just before a new one is allocated.
     /// If all were freed at once, the allocator would return large ones to the kernel, and the
@@ -104,6 +106,7 @@ impl<G: Game> Timeline<G> {
             keeps_states: false,
             profile: None,
             effects: EffectTracker::new(),
+            reports: None,
             spare_records: Vec::new(),
             discarded: Vec::new(),
             counts: Counts::default(),
@@ -113,6 +116,11 @@ impl<G: Game> Timeline<G> {
     /// Sets whether each checkpoint comes with its state, which costs one more copy of the game.
     pub fn keeping_states(self, keeps_states: bool) -> Self {
         Self { keeps_states, ..self }
+    }
+
+    /// Keeps the reports of final ticks for [`take_reports`](Self::take_reports).
+    pub fn keeping_reports(self) -> Self {
+        Self { reports: Some(Vec::new()), ..self }
     }
 
     /// Starts effect ids at `first_id`, so that they do not collide with those of other timelines.
@@ -309,6 +317,7 @@ impl<G: Game> Timeline<G> {
             && let Some(frame) = self.frames.pop_front()
         {
             self.before_base = std::mem::replace(&mut self.base, frame.after).game().clone();
+            self.keep_reports(&frame.record);
             self.spare_records.push(frame.record);
             self.queue_checkpoint_if_due()?;
         }
@@ -321,6 +330,7 @@ impl<G: Game> Timeline<G> {
                 }
                 self.base.step(self.facts.at(tick), &mut record)?;
                 self.effects.emit(tick, &mut record.effects);
+                self.keep_reports(&record);
                 self.spare_records.push(record);
                 self.queue_checkpoint_if_due()?;
             } else {
@@ -345,6 +355,21 @@ impl<G: Game> Timeline<G> {
         self.facts.forget_before(self.base.tick());
         self.effects.commit(self.head(), self.base.tick());
         Ok(())
+    }
+
+    /// Keeps the reports of the tick that has just become final, unless it was final once before.
+    fn keep_reports(&mut self, record: &Record<G>) {
+        let tick = self.base.tick() - 1;
+        if let Some(kept) = self.reports.as_mut().filter(|_| tick >= self.effects.settled_before())
+        {
+            let reports = record.reports.accepted.iter();
+            kept.extend(reports.map(|json| Reported::new(tick, json.clone(), true)));
+        }
+    }
+
+    /// Takes the reports of the ticks that have become final since the last call.
+    pub fn take_reports(&mut self) -> Vec<Reported> {
+        self.reports.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Queues a checkpoint if the final state is at a checkpoint tick.

@@ -2,7 +2,7 @@
 
 use hushnet_base::{AreaId, PlayerId};
 
-use crate::Game;
+use crate::{Game, Setup};
 
 /// Lets the command line play and show a game. Every method has a default, so
 /// `impl Tools for MyGame {}` is enough to serve it.
@@ -28,6 +28,12 @@ pub trait Tools: Game {
     /// The areas over which a load test spreads its clients. A server's join URL names the first.
     fn areas() -> Vec<AreaId> {
         vec![AreaId::default()]
+    }
+
+    /// The setup that `demo`, `local`, `check`, `simulate`, `lobby` and `serve --bots` use if they
+    /// are given no `--setup`.
+    fn example_setup() -> Setup {
+        Setup::default()
     }
 
     /// Turns the held keys into an input, given the state that the player sees.

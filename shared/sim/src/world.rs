@@ -1,4 +1,4 @@
-//! A state that moves forward one tick at a time, and its snapshot.
+//! A state that moves forward one tick at a time.
 
 use std::{
     any::Any,
@@ -6,36 +6,31 @@ use std::{
     sync::Arc,
 };
 
-use hushnet_base::{PlayerId, Rng};
+use hushnet_base::{AreaId, Error, ErrorKind, PlayerId, Rng};
 
 use crate::{
-    Crowd, FactKind, FactOf, Game, GameError, MessageState, Roster, Tick,
-    encoding::{self, hash_bytes},
+    Crowd, Drawn, FactKind, FactOf, Game, GameError, MessageState, Requests, Roster, Setup, Tick,
+    TickReports,
     query_log::QueryLog,
     tick_view::{Read, TickView},
 };
-
-/// The version of the layout of [`World::encode`]: tick, tick rate, random number generator,
-/// roster, message state and game, in postcard. Postcard writes lengths as varints, so the bytes
-/// are the same on 32-bit and 64-bit machines.
-pub const SNAPSHOT_FORMAT: u32 = 1;
-
-/// What a snapshot decodes to, in the order of [`SNAPSHOT_FORMAT`].
-type Fields<G> = (u64, u32, Rng, Roster<<G as Game>::Input>, Arc<MessageState>, G);
 
 /// Everything that the next tick depends on, apart from its facts.
 ///
 /// Cloning is cheap: a clone shares the game's state until either copy runs a tick.
 #[derive(Clone)]
 pub struct World<G: Game> {
-    tick: u64,
-    rate: u32,
-    rng: Rng,
+    pub(crate) tick: u64,
+    pub(crate) rate: u32,
+    pub(crate) rng: Rng,
     pub(crate) roster: Roster<G::Input>,
-    message_state: Arc<MessageState>,
-    game: Arc<G>,
+    pub(crate) message_state: Arc<MessageState>,
+    pub(crate) requests: Arc<Requests>,
+    pub(crate) game: Arc<G>,
+    /// A snapshot holds only the setup's hash.
+    pub(crate) setup: Setup,
     /// See [`isolated`](Self::isolated). This is a setting, and is not part of the snapshot.
-    is_isolated: bool,
+    pub(crate) is_isolated: bool,
 }
 
 /// The guesses, events, queries and effects of one tick. Reusing a record saves its allocations.
@@ -45,6 +40,7 @@ pub struct Record<G: Game> {
     pub(crate) log: QueryLog<G::Input>,
     pub(crate) crowd_log: QueryLog<Crowd>,
     pub(crate) effects: Vec<G::Effect>,
+    pub(crate) reports: TickReports,
 }
 
 impl<G: Game> Default for Record<G> {
@@ -55,6 +51,7 @@ impl<G: Game> Default for Record<G> {
             log: QueryLog::new(),
             crowd_log: QueryLog::new(),
             effects: Vec::new(),
+            reports: TickReports::default(),
         }
     }
 }
@@ -69,6 +66,11 @@ impl<G: Game> Record<G> {
     pub fn effects(&self) -> &[G::Effect] {
         &self.effects
     }
+
+    /// What the game reported.
+    pub fn reports(&self) -> &TickReports {
+        &self.reports
+    }
 }
 
 impl<G: Game> World<G> {
@@ -81,9 +83,37 @@ impl<G: Game> World<G> {
             rng,
             roster,
             message_state: Arc::default(),
+            requests: Arc::default(),
             game: Arc::new(game),
+            setup: Setup::default(),
             is_isolated: false,
         }
+    }
+
+    /// The first state of an area. It fails if the game refuses the area or the setup, or panics.
+    pub fn create(
+        area: &AreaId,
+        setup: &Setup,
+        (tick, rate): (u64, u32),
+        seed: u64,
+    ) -> Result<Self, Error> {
+        let game =
+            catch_unwind(AssertUnwindSafe(|| G::create(area, setup))).map_err(|panic| {
+                let cause =
+                    format!("the game panicked as it created {area}: {}", panic_message(&*panic));
+                Error::new(ErrorKind::NoSuchArea, cause)
+            })??;
+        Ok(Self { setup: setup.clone(), ..Self::new(game, tick, rate, seed) })
+    }
+
+    /// The area's setup.
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// What the game has asked of its host, and is still waiting for.
+    pub fn requests(&self) -> &Requests {
+        &self.requests
     }
 
     /// Sets the [`MessageState::creation_id`].
@@ -143,7 +173,7 @@ impl<G: Game> World<G> {
     /// Runs one tick of the game with the record's events and guesses. The caller has already
     /// applied the tick's facts to the roster.
     pub(crate) fn run(&mut self, record: &mut Record<G>) -> Result<(), GameError> {
-        let Record { guesses, events, log, crowd_log, effects } = record;
+        let Record { guesses, events, log, crowd_log, effects, reports } = record;
         log.clear();
         crowd_log.clear();
         log.record_read(Location::caller(), Read::Messages);
@@ -165,6 +195,8 @@ impl<G: Game> World<G> {
             return Err(GameError::ForeignMessage { tick: self.tick, area: envelope.area.clone() });
         }
         effects.clear();
+        *reports = TickReports::default();
+        let drawn = self.close_requests(events, log);
         let default_input = &G::Input::default();
         let view = TickView { roster: &self.roster, guesses, events, default_input };
         let mut cx = Tick {
@@ -177,6 +209,10 @@ impl<G: Game> World<G> {
             message_state: &mut self.message_state,
             inbox,
             effects,
+            setup: &self.setup,
+            requests: &mut self.requests,
+            drawn: &drawn,
+            reports,
         };
         catch_unwind(AssertUnwindSafe(|| Arc::make_mut(&mut self.game).tick(&mut cx))).map_err(
             |panic| GameError::Panicked { tick: self.tick, message: panic_message(&*panic) },
@@ -185,65 +221,30 @@ impl<G: Game> World<G> {
         Ok(())
     }
 
-    /// Encodes this state as the canonical bytes that are hashed and put in snapshots.
-    pub fn encode(&self) -> Result<Vec<u8>, GameError> {
-        encoding::encode(&self.fields()).map_err(|cause| GameError::unsavable(self.tick, cause))
-    }
-
-    /// Like [`encode`](Self::encode), but also verifies that the bytes decode to this state. Use
-    /// this for bytes that are stored or sent.
-    pub fn encode_verified(&self) -> Result<Vec<u8>, GameError> {
-        let bytes = self.encode()?;
-        encoding::verify_state::<Fields<G>>(&self.fields(), &bytes)
-            .map_err(|cause| GameError::unsavable(self.tick, cause))?;
-        Ok(bytes)
-    }
-
-    /// The borrowed form of [`Fields`].
-    fn fields(&self) -> impl serde::Serialize {
-        (self.tick, self.rate, &self.rng, &self.roster, &*self.message_state, &*self.game)
-    }
-
-    /// Everything that [`encode`](Self::encode) writes, but with field names, for human-readable
-    /// output.
-    pub fn with_field_names(&self) -> impl serde::Serialize {
-        #[derive(serde::Serialize)]
-        struct Named<'a, G, R> {
-            game: &'a G,
-            tick: u64,
-            tick_rate: u32,
-            rng: &'a Rng,
-            roster: &'a R,
-            post: &'a MessageState,
+    /// Removes the requests that this tick's facts have answered, and returns the finished draws.
+    fn close_requests(&mut self, events: &[FactOf<G>], log: &mut QueryLog<G::Input>) -> Vec<Drawn> {
+        if !self.requests.unseats.is_empty() {
+            log.record_read(Location::caller(), Read::Players);
+            let has_seat = |player: &PlayerId| self.roster.seat(*player).is_some();
+            Arc::make_mut(&mut self.requests).unseats.retain(|player, _| has_seat(player));
         }
-        let Self { tick, rate, rng, roster, message_state, game, .. } = self;
-        Named { game: &**game, tick: *tick, tick_rate: *rate, rng, roster, post: message_state }
-    }
-
-    /// The hash of [`encode`](Self::encode).
-    pub fn hash(&self) -> Result<u64, GameError> {
-        Ok(hash_bytes(&self.encode()?))
-    }
-
-    /// Reads what [`encode`](Self::encode) wrote.
-    pub fn decode(state: &[u8]) -> Result<Self, GameError> {
-        let ((tick, rate, rng, roster, message_state, game), rest): (Fields<G>, _) =
-            postcard::take_from_bytes(state).map_err(GameError::unreadable)?;
-        if !rest.is_empty() {
-            return Err(GameError::unreadable("it is longer than this game's state"));
+        let mut finished = Vec::new();
+        if !self.requests.draws.is_empty() {
+            log.record_read(Location::caller(), Read::Draws);
+            Arc::make_mut(&mut self.requests).draws.retain(|draw| {
+                let answer = events.iter().find_map(|event| match &event.kind {
+                    FactKind::Drawn(drawn) if drawn.id() == draw.id => Some(drawn.clone()),
+                    _ => None,
+                });
+                // Nobody in a mesh answers a draw, so it ends after a second with no winners.
+                let has_expired =
+                    self.is_isolated && self.tick >= draw.tick.saturating_add(self.rate.into());
+                let answer =
+                    answer.or_else(|| has_expired.then(|| Drawn::new(draw.id, Vec::new())));
+                answer.map(|drawn| finished.push(drawn)).is_none()
+            });
         }
-        if !roster.seats().is_sorted_by(|a, b| a.player < b.player) {
-            return Err(GameError::unreadable("its players are out of order"));
-        }
-        Ok(Self {
-            tick,
-            rate,
-            rng,
-            roster,
-            message_state,
-            game: Arc::new(game),
-            is_isolated: false,
-        })
+        finished
     }
 
     /// Corrupts the state, to test desync recovery: the game runs one extra tick, and one random
@@ -256,7 +257,7 @@ impl<G: Game> World<G> {
     }
 }
 
-fn panic_message(panic: &(dyn Any + Send)) -> String {
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
     let literal = panic.downcast_ref::<&str>().copied();
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     literal.or(formatted).unwrap_or("no message").to_owned()

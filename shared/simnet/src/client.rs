@@ -8,8 +8,8 @@ use std::{
 };
 
 use hushnet_base::{
-    AreaId, ClientId, CloseReason, Error, IoRequest, LinkId, Moment, NetAction, NetEvent, PlayerId,
-    Rng, earliest,
+    AreaId, Channel, ClientId, CloseReason, Error, IoRequest, LinkId, Moment, NetAction, NetEvent,
+    PlayerId, Rng, earliest,
 };
 use hushnet_client::{
     ClientSettings, CommandId, Event, Frame, Stats, VoteOutcome,
@@ -18,9 +18,10 @@ use hushnet_client::{
         MultiAreaClient, RepairInput, Route, Session,
     },
 };
-use hushnet_proto::CloseCode;
+use hushnet_proto::{ClientMessage, CloseCode, client_message};
 use hushnet_protocol::Rules;
-use hushnet_sim::{Bot, Game};
+use hushnet_sim::{Bot, Game, Poll};
+use prost::Message;
 
 use crate::{
     judges::{EffectJudge, Judges},
@@ -216,7 +217,7 @@ impl<G: Game> Client<G> {
         self.receipts.iter().copied().collect()
     }
 
-    /// How many messages the client has sent, not counting each link's hello.
+    /// How many messages the client has sent, not counting hellos and requests for the setup.
     pub fn messages_after_hello(&self) -> u64 {
         self.messages_after_hello
     }
@@ -273,11 +274,14 @@ impl<G: Game> Client<G> {
         Ok(id)
     }
 
-    /// Sends a random cheer, or a vote in an open poll. A refusal by the rate limit is ignored.
+    /// Sends a random cheer or pointer, or a vote in an open poll. A refusal by the rate limit is ignored.
     pub(crate) fn send_crowd_input(&mut self, now: Moment, rng: &mut Rng) {
         let polls = self.frame.as_ref().map_or(Vec::new(), |frame| frame.state().polls());
         drop(match rng.pick(&polls).filter(|_| rng.chance(1, 2)) {
             Some(poll) => self.session().vote(now, poll.id(), rng.below(4) as u8),
+            None if polls.iter().any(Poll::is_for_sides) && rng.chance(1, 3) => {
+                self.session().point(now, rng.fraction().to_num(), rng.fraction().to_num())
+            }
             None => self.session().cheer(now, rng.below(2) as u8),
         });
     }
@@ -422,8 +426,9 @@ impl<G: Game> Client<G> {
                         net.dial(*time, (self.node, link), address, Some(self.identity));
                     }
                     IoRequest::Net(NetAction::Send(link, channel, bytes)) => {
+                        let is_hello = self.awaiting_hello.remove(&member.network_id(link));
                         self.messages_after_hello +=
-                            u64::from(!self.awaiting_hello.remove(&member.network_id(link)));
+                            u64::from(!is_hello && !asks_for_setup(channel, &bytes));
                         net.act(
                             *time,
                             self.node,
@@ -475,4 +480,9 @@ impl Hashes {
         self.comparisons.drain(..self.comparisons.len().saturating_sub(MAX_COMPARISONS - 1));
         self.comparisons.push_back(comparison);
     }
+}
+
+fn asks_for_setup(channel: Channel, bytes: &[u8]) -> bool {
+    let kind = || ClientMessage::decode(bytes).ok()?.kind;
+    channel == Channel::Stream && matches!(kind(), Some(client_message::Kind::SetupRequest(_)))
 }

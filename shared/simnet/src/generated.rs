@@ -5,14 +5,21 @@
 //! permanently.
 //!
 //! Each game also sends numbered messages to its own area, and notes if one is lost or duplicated.
-//! Areas such as `room-705`, `room-805` and `room-905` hand players over to each other.
+//! Areas such as `room-705`, `room-805` and `room-905` hand players over to each other. An area
+//! with a setup also has the rules of a show.
+
+mod show;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use hushnet_base::{AreaId, Error, ErrorKind, PlayerId, Rng, player_number};
-use hushnet_sim::{Bot, Game, Issued, Poll, Tick, Tools, hash_bytes};
+use hushnet_sim::{
+    Admission, Applicant, Bot, Game, GameSettings, Issued, Poll, Refusal, Setup, Tick, Tools,
+    hash_bytes,
+};
 use serde::{Deserialize, Serialize};
 
+use self::show::Show;
 use crate::{Report, Scenario, Simulation};
 
 /// How many spawned objects are kept, so that the state does not grow.
@@ -72,6 +79,7 @@ pub struct Generated<const GUESS: bool> {
     envelopes: (u64, u64),
     misdelivered: bool,
     poll: u64,
+    show: Option<Show>,
 }
 
 fn mix(state: &mut u64, value: u64) {
@@ -207,7 +215,26 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
             envelopes: (0, 0),
             misdelivered: false,
             poll: 0,
+            show: None,
         })
+    }
+
+    fn settings() -> GameSettings {
+        GameSettings::default().counts_audience(true)
+    }
+
+    fn create(area: &AreaId, setup: &Setup) -> Result<Self, Refusal> {
+        let game = Self::new(area).ok_or_else(|| Refusal::no_such_area(area))?;
+        let show = (!setup.is_missing()).then(|| setup.parse()).transpose()?;
+        Ok(Self { show: show.as_deref().map(Show::new), ..game })
+    }
+
+    fn admit(&self, who: &Applicant) -> Admission {
+        self.show.as_ref().map_or(Admission::Seat, |show| show.admit(who.player()))
+    }
+
+    fn reserved_seats(&self) -> usize {
+        self.show.as_ref().map_or(0, Show::reserved_seats)
     }
 
     fn tick(&mut self, cx: &mut Tick<'_, Self>) {
@@ -234,11 +261,17 @@ impl<const GUESS: bool> Game for Generated<GUESS> {
             mix(&mut self.shared, self.bodies.remove(&player).unwrap_or(0));
         }
         self.handle_external_input(cx);
+        for value in self.show.as_mut().map(|show| show.tick(cx, self.shared)).unwrap_or_default() {
+            mix(&mut self.shared, value);
+        }
         self.things.drain(..self.things.len().saturating_sub(THINGS));
     }
 
     fn polls(&self) -> Vec<Poll> {
-        vec![Poll::new(self.poll, 3)]
+        [Poll::new(self.poll, 3)]
+            .into_iter()
+            .chain(self.show.iter().flat_map(Show::polls))
+            .collect()
     }
 
     fn predict(held: &Pad, age: u64) -> Option<Pad> {

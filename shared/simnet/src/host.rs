@@ -86,6 +86,7 @@ impl Server {
             seed: Some(scenario.seed ^ hash_bytes(scenario.area.as_str().as_bytes())),
             entropy: process_id,
             kept_awake: vec![scenario.area.clone()],
+            setup: scenario.setup.clone(),
             max_areas: scenario.max_areas,
             sleep_after: scenario.sleep_after,
             stored_areas: 0,

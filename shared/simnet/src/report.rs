@@ -61,6 +61,14 @@ pub struct Report {
     pub orders_lost: u64,
     /// Operators' commands that applied more than once.
     pub orders_doubled: u64,
+    /// The game's reports that have reached the outbox.
+    pub reports_arrived: u64,
+    /// Reports of final ticks that have not. This must be 0.
+    pub reports_lost: u64,
+    /// Reports in the outbox that come from no final tick, or have a second id. This must be 0.
+    pub reports_wrong: u64,
+    /// Draws that a host has answered.
+    pub draws: u64,
     /// Messages that told a client without a seat of a tick within the broadcast delay.
     pub delay_leaks: u64,
     /// Effects that were confirmed or cancelled.
@@ -118,6 +126,8 @@ impl Report {
             ("commands_lost", self.commands_lost == 0),
             ("orders_lost", self.orders_lost == 0),
             ("orders_doubled", self.orders_doubled == 0),
+            ("reports_lost", self.reports_lost == 0),
+            ("reports_wrong", self.reports_wrong == 0),
             ("delay_leaks", self.delay_leaks == 0),
             ("effects_missettled", self.effects_missettled == 0),
             ("needless_skips", self.needless_skips == 0),

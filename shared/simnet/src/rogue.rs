@@ -140,9 +140,17 @@ impl Rogue {
         let kind = match choice {
             0 | 1 => Kind::Mismatch(Mismatch { tick, hash: bits, trace: String::new() }),
             2 => {
-                let ballots =
-                    vec![Ballot { voter: bits, poll: tick / 100, choice: bits as u32 % 5 }];
-                Kind::CrowdInput(CrowdInput { cheers: vec![0; (bits % 12) as usize], ballots })
+                let ballots = vec![Ballot {
+                    voter: bits,
+                    poll: tick / 100,
+                    choice: bits as u32 % 5,
+                    choices: 0,
+                }];
+                Kind::CrowdInput(CrowdInput {
+                    cheers: vec![0; (bits % 12) as usize],
+                    ballots,
+                    ..CrowdInput::default()
+                })
             }
             3..8 if link.plays => Kind::Ping(Ping { sent: bits, anchor, ..Ping::default() }),
             8 if link.plays => {

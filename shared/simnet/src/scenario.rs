@@ -5,10 +5,11 @@ mod random;
 
 use std::time::Duration;
 
-use hushnet_base::{AreaId, InvalidSetting, limits};
+use hushnet_base::{AreaId, InvalidSetting, Rng, limits};
 use hushnet_client::InputDelay;
 use hushnet_host::{area::AreaSettings, relay::RelaySettings};
 use hushnet_protocol::{MeshRules, admission::Rights};
+use hushnet_sim::Setup;
 
 use crate::{Conditions, Fault, FaultKind, Topology, Who};
 
@@ -26,6 +27,8 @@ pub struct Scenario {
     pub open_hashes: bool,
     /// The area that clients join.
     pub area: AreaId,
+    /// The setup of that area.
+    pub setup: Setup,
     /// Other areas that operators' orders and forced sleeps may go to.
     pub other_areas: Vec<AreaId>,
     /// How many areas a host may have awake.
@@ -59,7 +62,7 @@ pub struct Scenario {
     pub backbone: Conditions,
     /// How the host serves watchers and relays.
     pub relay_settings: RelaySettings,
-    /// Whether players also cheer and vote at random.
+    /// Whether players also cheer, vote and point at random.
     pub sends_crowd_input: bool,
     /// Whether all facts are kept, for a recording.
     pub records: bool,
@@ -81,6 +84,7 @@ impl Scenario {
             watchers_between_players: false,
             open_hashes: false,
             area: AreaId::default(),
+            setup: Setup::default(),
             other_areas: Vec::new(),
             max_areas: 1024,
             sleep_after: Duration::from_secs(30),
@@ -108,6 +112,20 @@ impl Scenario {
     /// Like [`new`](Self::new), but as a mesh with no host.
     pub fn mesh(seed: u64, topology: Topology) -> Self {
         Self { topology, input_delay: InputDelay::for_mesh(), ..Self::new(seed) }
+    }
+
+    /// Gives the area a setup that makes a [`Generated`](crate::generated::Generated) game a show.
+    /// One in eight is large enough to take several requests.
+    pub fn with_show(mut self) -> Self {
+        let mut rng = Rng::new(self.seed ^ 0x5e70b);
+        let length = 1 + if rng.chance(1, 8) { rng.below(400_000) } else { rng.below(2000) };
+        let level: String = (0..length).map(|_| char::from(b'a' + rng.below(26) as u8)).collect();
+        let json = format!(r#"{{"salt": {}, "level": "{level}"}}"#, rng.bits());
+        self.setup = json.parse().expect("the setup is JSON");
+        self.settings.counts_audience = true;
+        self.settings.draw_secret = rng.bits().into();
+        self.sends_crowd_input = true;
+        self
     }
 
     pub(crate) fn is_mesh(&self) -> bool {

@@ -10,7 +10,7 @@ mod orders;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hushnet_base::{AreaId, Channel, ClientId, Error, ErrorKind, Moment, NetAction, NetEvent, Rng};
+use hushnet_base::{AreaId, Channel, ClientId, Error, Moment, NetAction, NetEvent, Rng};
 use hushnet_client::{ClientSettings, CommandId, Status, hosted::Route};
 use hushnet_protocol::{AreaJournal, StorageWrite};
 use hushnet_sim::{FactOf, Tools, World};
@@ -151,9 +151,7 @@ impl<G: Tools> Simulation<G> {
     fn with(mut scenario: Scenario, saved: Option<AreaJournal>) -> Result<Self, Error> {
         scenario.validate()?;
         scenario.settings.seed = scenario.seed;
-        let world = scenario.settings.new_area(&scenario.area).world::<G>().ok_or_else(|| {
-            Error::new(ErrorKind::NoSuchArea, format!("the game has no area {}", scenario.area))
-        })?;
+        let world = scenario.settings.new_area(&scenario.area, &scenario.setup).world::<G>()?;
         let disk = Disk::new(!scenario.faults.is_empty());
         if let Some(journal) = saved {
             disk.folder.write(&scenario.area, &StorageWrite::Begin { journal, finished: None })?;

@@ -1,8 +1,8 @@
-//! A simulated object store, with the journals and the controls of one area.
+//! A simulated object store, with the journals, the controls and the reports of one area.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hushnet_proto::Controls;
+use hushnet_proto::{Controls, Report};
 use hushnet_protocol::{AreaJournal, LoadedArea, StorageWrite};
 
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub(crate) struct Storage {
     controls: Controls,
     /// The epoch and the request number of the write that stored `controls`.
     controls_version: (u64, u64),
+    /// The area's reports in the outbox, by id.
+    pub reports: BTreeMap<String, Report>,
 }
 
 impl Storage {
@@ -44,8 +46,8 @@ impl Storage {
     }
 
     /// Applies a write, which may be a duplicate or arrive late. `number` gives the order in which
-    /// the writes were sent.
-    pub fn write(&mut self, epoch: u64, number: u64, write: StorageWrite) {
+    /// the writes were sent. Returns `false` if the write is refused.
+    pub fn write(&mut self, epoch: u64, number: u64, write: StorageWrite) -> bool {
         let (base, runs) = match write {
             StorageWrite::Begin { journal, .. } => {
                 self.awake_epochs.insert(epoch);
@@ -58,11 +60,21 @@ impl Storage {
                     self.controls_version = (epoch, number);
                     self.controls = controls;
                 }
-                return;
+                return true;
             }
+            StorageWrite::Reports(reports) => {
+                let begun = self.journals.keys().map(|(begun_in, _)| begun_in);
+                let is_current = self.awake_epochs.iter().chain(begun).all(|&other| other <= epoch);
+                if is_current {
+                    self.reports.extend(reports.into_iter().map(|it| (it.id.clone(), it)));
+                }
+                return is_current;
+            }
+            StorageWrite::KeepReplaced(_) => return true,
             StorageWrite::Append { base, runs, .. } => (base, runs),
             StorageWrite::Close { asleep, .. } => {
-                return self.awake_epochs.retain(|&by| by > epoch || (by == epoch && !asleep));
+                self.awake_epochs.retain(|&by| by > epoch || (by == epoch && !asleep));
+                return true;
             }
         };
         let journal = self
@@ -71,5 +83,6 @@ impl Storage {
             .expect("a journal is begun before it is appended to");
         let end = journal.end();
         journal.runs.extend(runs.into_iter().filter(|run| run.end > end));
+        true
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use hushnet_base::Error;
-use hushnet_proto::{Controls, Run};
+use hushnet_proto::{Base, Controls, Run};
 use hushnet_protocol::{AreaJournal, LoadedArea};
 
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     errors::{failure, read_failure, write_failure},
     files::if_present,
     format,
+    setups::{attach_setup, replaced_name, setup_name},
     small_files::NewestMarker,
 };
 
@@ -70,7 +71,12 @@ impl AreaFolder<'_> {
     pub fn read_journal(&self, base: u64) -> Result<(AreaJournal, usize), Error> {
         let path = self.journal_path(base);
         let bytes = self.files.read(&path).map_err(read_failure(&path))?;
-        let (journal, valid_length) = format::parse(&bytes).map_err(failure("use", &path))?;
+        let (mut journal, valid_length) = format::parse(&bytes).map_err(failure("use", &path))?;
+        if let Some(path) = setup_name(&journal.base).map(|name| self.path.join(name)) {
+            let file = if_present(self.files.read(&path)).map_err(read_failure(&path))?;
+            let file = file.ok_or("it is missing").map_err(failure("use", &path))?;
+            attach_setup(&mut journal.base, file).map_err(failure("use", &path))?;
+        }
         Ok((journal, bytes.len() - valid_length))
     }
 
@@ -109,11 +115,25 @@ impl AreaFolder<'_> {
         replace(self.files, &self.path, CONTROLS, &controls.to_file())
     }
 
+    pub fn keep_replaced(&self, base: &Base) -> Result<(), Error> {
+        replace(self.files, &self.path, &replaced_name(base), &base.to_file())
+    }
+
+    /// Makes sure that a base's setup is durable. A killed process may have left it unsynced.
+    fn write_setup(&self, base: &Base) -> Result<(), Error> {
+        let Some(name) = setup_name(base) else { return Ok(()) };
+        match self.files.age(&self.path.join(&name)) {
+            Ok(_) => self.files.sync_folder(&self.path).map_err(write_failure("sync", &self.path)),
+            Err(_) => replace(self.files, &self.path, &name, &base.setup),
+        }
+    }
+
     /// Writes a complete journal atomically, and makes it the newest one.
     pub fn begin(&self, journal: &AreaJournal) -> Result<AppendPosition, Error> {
         let (base, awake) = (journal.first_tick(), self.path.join(AWAKE));
         // The folder is synced when the journal is written, which makes this file durable too.
         self.files.create(&awake).map_err(write_failure("make", &awake))?;
+        self.write_setup(&journal.base)?;
         let bytes = format::encode_for_disk(journal);
         replace(self.files, &self.path, &journal_name(base), &bytes)?;
         // Update the marker after its journal is durable, and before later journals are set aside.

@@ -43,6 +43,17 @@ pub(crate) fn replace(
     name: &str,
     bytes: &[u8],
 ) -> Result<(), Error> {
+    replace_unsynced(files, folder, name, bytes)?;
+    files.sync_folder(folder).map_err(write_failure("write", &folder.join(name)))
+}
+
+/// Like [`replace`], but the new file is durable only once the caller has synced the folder.
+pub(crate) fn replace_unsynced(
+    files: &dyn FileSystem,
+    folder: &Path,
+    name: &str,
+    bytes: &[u8],
+) -> Result<(), Error> {
     let temporary = folder.join(TEMPORARY_NAME);
     let written = files.create(&temporary).and_then(|mut file| {
         file.write_at(0, bytes)?;
@@ -52,7 +63,6 @@ pub(crate) fn replace(
         .and_then(|()| files.rename(folder, TEMPORARY_NAME, name))
         // Remove the temporary file, so that other areas can use its space if the disk is full.
         .inspect_err(|_| drop(files.remove(&temporary)))
-        .and_then(|()| files.sync_folder(folder))
         .map_err(write_failure("write", &folder.join(name)))
 }
 

@@ -3,6 +3,7 @@
 use std::{pin::Pin, time::Duration};
 
 use hushnet_base::{AreaId, Error};
+use hushnet_proto::Report;
 use hushnet_protocol::{LeaseRequest, LeaseResponse, LoadedArea, StorageWrite};
 
 /// A boxed future, which lets these traits be used as trait objects.
@@ -14,7 +15,7 @@ pub trait LeaseStore: Send + Sync + 'static {
     fn request<'a>(&'a self, request: &'a LeaseRequest) -> Pending<'a, LeaseResponse>;
 }
 
-/// A store of journals. Only an error of the kind `Unreachable` is worth retrying.
+/// A store of journals, and the outbox of their reports. Only an error of the kind `Unreachable` is worth retrying.
 pub trait JournalStore: Send + Sync + 'static {
     /// How many areas are stored.
     fn count(&self) -> Pending<'_, Result<usize, Error>>;
@@ -34,6 +35,15 @@ pub trait JournalStore: Send + Sync + 'static {
         epoch: u64,
         write: StorageWrite,
     ) -> Pending<'a, Result<(), Error>>;
+
+    /// The ids of the reports that are not acknowledged, in ascending order.
+    fn report_ids(&self) -> Pending<'_, Result<Vec<String>, Error>>;
+
+    /// A report, unless it has been acknowledged.
+    fn read_report<'a>(&'a self, id: &'a str) -> Pending<'a, Result<Option<Report>, Error>>;
+
+    /// Removes reports durably. An id that is not there is no error.
+    fn remove_reports(&self, ids: Vec<String>) -> Pending<'_, Result<(), Error>>;
 
     /// The time at which the event starts. The result and `now` count from the Unix epoch.
     ///

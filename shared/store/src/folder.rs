@@ -1,4 +1,4 @@
-//! A server's data folder: its areas, its start time and its lock.
+//! A server's data folder: its areas, its reports, its start time and its lock.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use std::{
 };
 
 use hushnet_base::{AreaId, Error};
-use hushnet_proto::Run;
+use hushnet_proto::{Report, Run};
 use hushnet_protocol::{AreaJournal, LoadedArea, StorageWrite};
 
 use crate::{
@@ -19,9 +19,11 @@ use crate::{
     errors::{failure, read_failure, write_failure},
     files::if_present,
     names::{escape, migrate, unescape},
+    outbox::OutboxFolder,
 };
 
 const AREAS: &str = "areas";
+const REPORTS: &str = "reports";
 const START: &str = "start";
 
 /// Reads all of an area's journals in a data folder, oldest first, without changing any file. It
@@ -59,6 +61,7 @@ pub struct Folder {
     files: Box<dyn FileSystem>,
     data: PathBuf,
     areas: PathBuf,
+    outbox: OutboxFolder,
     retention: Duration,
     /// Where each area's journal ends. An area has an entry from a successful
     /// [`StorageWrite::Begin`] until its [`StorageWrite::Close`].
@@ -83,8 +86,10 @@ impl Folder {
         data: &Path,
         retention: Duration,
     ) -> Result<Self, Error> {
-        let areas = data.join(AREAS);
-        files.create_folder(&areas).map_err(failure("make", &areas))?;
+        let (areas, reports) = (data.join(AREAS), data.join(REPORTS));
+        for folder in [&areas, &reports] {
+            files.create_folder(folder).map_err(failure("make", folder))?;
+        }
         // Any ancestor may have just been created. One that cannot be synced is read-only or
         // belongs to another user, so this server has not changed it.
         for ancestor in data.ancestors().skip(1) {
@@ -96,6 +101,7 @@ impl Folder {
             files: Box::new(files),
             data: data.to_owned(),
             areas,
+            outbox: OutboxFolder::new(reports),
             retention,
             positions: Mutex::default(),
             start_guard: Mutex::default(),
@@ -147,7 +153,24 @@ impl Folder {
                 folder.write_controls(controls)
             }
             StorageWrite::Close { finished: _, asleep } => self.close(area, &folder, *asleep),
+            StorageWrite::Reports(reports) => self.outbox.add(&*self.files, reports),
+            StorageWrite::KeepReplaced(base) => folder.keep_replaced(base),
         }
+    }
+
+    /// The ids of the reports that are not acknowledged, oldest first.
+    pub fn report_ids(&self) -> Result<Vec<String>, Error> {
+        self.outbox.ids(&*self.files)
+    }
+
+    /// A report, unless it has been acknowledged.
+    pub fn read_report(&self, id: &str) -> Result<Option<Report>, Error> {
+        self.outbox.read(&*self.files, id)
+    }
+
+    /// Removes reports durably. An id that is not there is no error.
+    pub fn remove_reports(&self, ids: &[String]) -> Result<(), Error> {
+        self.outbox.remove(&*self.files, ids)
     }
 
     fn begin(

@@ -20,7 +20,13 @@ const PADDING: [u8; 3] = [0xf8, 0x7f, 0x7f];
 
 /// Encodes a journal as a complete file.
 pub fn encode(journal: &AreaJournal) -> Vec<u8> {
-    [&MAGIC[..], &VERSION.to_le_bytes(), &record(&journal.base), &records(&journal.runs)].concat()
+    [head(&journal.base), records(&journal.runs)].concat()
+}
+
+/// The header and the base. The setup is left out, because it has a file of its own.
+fn head(base: &Base) -> Vec<u8> {
+    let base = Base { setup: Default::default(), ..base.clone() };
+    [&MAGIC[..], &VERSION.to_le_bytes(), &record(&base)].concat()
 }
 
 /// Encodes runs as the records to append to a file.
@@ -30,7 +36,7 @@ pub fn records(runs: &[Run]) -> Vec<u8> {
 
 /// Like [`encode`], for a file that a power cut can tear later on.
 pub(crate) fn encode_for_disk(journal: &AreaJournal) -> Vec<u8> {
-    let mut file = [&MAGIC[..], &VERSION.to_le_bytes(), &record(&journal.base)].concat();
+    let mut file = head(&journal.base);
     file.extend(records_for_disk(file.len() as u64, &journal.runs));
     file
 }

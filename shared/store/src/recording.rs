@@ -67,7 +67,7 @@ impl Recorder {
     /// is due.
     pub fn add(&mut self, run: Run, snapshot: Option<Bytes>) -> Result<(), Error> {
         let end = run.end;
-        self.write(&[], Kind::Run(Run { ballots: Vec::new(), ..run }))?;
+        self.write(&[], Kind::Run(Run { ballots: Vec::new(), reports: Vec::new(), ..run }))?;
         let Some(snapshot) = snapshot.filter(|_| end >= self.next_snapshot_tick) else {
             return Ok(());
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hushnet_proto::Controls;
+use hushnet_proto::{Base, Controls, Report};
 use prost::Message;
 
 use crate::format::{FRAME, HEADER, check_header, payload, record};
@@ -35,6 +35,17 @@ pub trait SmallFile: Message + Default {
 impl SmallFile for Controls {
     const FORMAT: (&'static [u8; 8], u32) = (b"hushctrl", 1);
     const KIND: &'static str = "file of controls";
+}
+
+impl SmallFile for Report {
+    const FORMAT: (&'static [u8; 8], u32) = (b"hushrprt", 1);
+    const KIND: &'static str = "report";
+}
+
+/// An exported area is one base, with its setup.
+impl SmallFile for Base {
+    const FORMAT: (&'static [u8; 8], u32) = (b"hushxprt", 1);
+    const KIND: &'static str = "file that `admin export` wrote";
 }
 
 /// Says which journal of an area was begun last, so that its removal can be noticed.

@@ -1,14 +1,14 @@
 //! The determinism check: runs a game in several ways, and compares the states after every tick.
 #![allow(clippy::disallowed_methods, reason = "a game that reads the clock is found by waiting")]
 
-use std::{collections::VecDeque, marker::PhantomData, thread, time::Duration};
+use std::{collections::VecDeque, thread, time::Duration};
 
 use hushnet_base::{AreaId, InvalidSetting};
 use hushnet_protocol::{
     Rules,
     codec::{decode_fact, encode_fact},
 };
-use hushnet_sim::{FactOf, GameError, QueryProfile, Record, Tools, World};
+use hushnet_sim::{FactOf, Game, GameError, QueryProfile, Record, Setup, Tools, World};
 
 use crate::{
     Difference,
@@ -16,7 +16,7 @@ use crate::{
     fields::differences,
     late_run::{LateRun, MAX_DELAY_TICKS},
     limits,
-    random_facts::{Inputs, RandomFacts},
+    random_facts::{Inputs, NewBot, RandomFacts},
 };
 
 /// The maximum total size of the encoded states that are kept for the delayed run.
@@ -36,20 +36,22 @@ const DELAYED_DIFFERS: &str = "an instance that runs later, on another thread, d
 /// The check compares a plain run, tick by tick, with four others: a second instance, an instance
 /// that is restored from its snapshot at every tick, one that receives every fact late and rolls
 /// back, and one that runs a second later on another thread. Players join, leave and disconnect,
-/// and the crowd cheers and votes. Messages to other areas bounce. The check cannot find behaviour
+/// and the crowd cheers, votes and points. Messages to other areas bounce. The check cannot find behaviour
 /// that differs only between machines.
 ///
 /// The check also fails if a state, an input, a command or a message does not survive encoding, or
-/// if the game exceeds the limit on polls, on their choices or on areas of interest.
+/// if the game exceeds the limit on polls, on their choices, on reports or on areas of interest.
 #[must_use]
-pub struct Check<G: Tools> {
+pub struct Check<G: Game> {
     area: AreaId,
+    setup: Setup,
     ticks: u64,
     tick_rate: u32,
     players: usize,
     inputs: Inputs,
     seed: u64,
-    game: PhantomData<fn() -> G>,
+    /// Creates one of the game's bots, if it has any.
+    new_bot: Option<NewBot<G>>,
 }
 
 /// Statistics from a [`Check`] that has passed.
@@ -109,7 +111,7 @@ fn error_at(tick: u64) -> impl Fn(GameError) -> CheckError {
 
 /// Fails unless `found` encodes to `bytes`. `expected` is called only on a mismatch, to list the
 /// fields that differ.
-fn compare<G: Tools>(
+fn compare<G: Game>(
     bytes: &[u8],
     expected: impl FnOnce() -> Result<World<G>, GameError>,
     found: &World<G>,
@@ -129,11 +131,11 @@ fn compare<G: Tools>(
 }
 
 /// Encodes a state, and fails if the state does not survive decoding or exceeds a limit.
-fn encode_checked<G: Tools>(world: &World<G>) -> Result<Vec<u8>, CheckError> {
+fn encode_checked<G: Game>(world: &World<G>) -> Result<Vec<u8>, CheckError> {
     let tick = world.tick().checked_sub(1);
     let bytes = world.encode_verified().map_err(|cause| {
         // If the bytes decode to another state, the fields that differ show where to look.
-        let copy = world.encode().and_then(|bytes| World::decode(&bytes));
+        let copy = world.encode().and_then(|bytes| World::decode(&bytes, world.setup()));
         let differences = copy.and_then(|copy| differences(world, &copy)).unwrap_or_default();
         CheckError { differences, ..CheckError::new(tick, cause) }
     })?;
@@ -155,22 +157,37 @@ pub fn first_area<G: Tools>() -> AreaId {
 
 impl<G: Tools> Default for Check<G> {
     fn default() -> Self {
-        Self {
-            area: first_area::<G>(),
-            ticks: 3600,
-            tick_rate: Rules::default().tick_rate,
-            players: 4,
-            inputs: Inputs::default(),
-            seed: 1,
-            game: PhantomData,
-        }
+        let (area, setup) = (first_area::<G>(), G::example_setup());
+        Self { area, setup, new_bot: Some(G::bot), ..Self::without_tools() }
     }
 }
 
 impl<G: Tools> Check<G> {
-    /// A check with the default settings.
+    /// A check with the default settings, and with the game's bots, first area and example setup.
     pub fn new() -> Self {
         Self::default()
+    }
+}
+
+impl<G: Game> Check<G> {
+    /// A check for a game that does not implement [`Tools`]. It plays the area `main` with no setup,
+    /// and generates all inputs.
+    pub fn without_tools() -> Self {
+        Self {
+            area: AreaId::default(),
+            setup: Setup::default(),
+            ticks: 3600,
+            tick_rate: G::settings().tick_rate,
+            players: 4,
+            inputs: Inputs::default(),
+            seed: 1,
+            new_bot: None,
+        }
+    }
+
+    /// The setup that the area is created with.
+    pub fn setup(self, setup: Setup) -> Self {
+        Self { setup, ..self }
     }
 
     /// The area to play. The default is the first of [`Tools::areas`].
@@ -184,7 +201,7 @@ impl<G: Tools> Check<G> {
     }
 
     /// The ticks per second that the game is told. It does not slow the check down. The default is
-    /// 60.
+    /// the game's.
     pub fn tick_rate(self, tick_rate: u32) -> Self {
         Self { tick_rate, ..self }
     }
@@ -205,9 +222,8 @@ impl<G: Tools> Check<G> {
     }
 
     fn first_world(&self) -> Result<World<G>, CheckError> {
-        let game = G::new(&self.area)
-            .ok_or_else(|| CheckError::new(None, format!("the game has no area {}", self.area)))?;
-        Ok(World::new(game, 0, self.tick_rate, self.seed).isolated())
+        let world = World::create(&self.area, &self.setup, (0, self.tick_rate), self.seed);
+        world.map(World::isolated).map_err(|cause| CheckError::new(None, cause))
     }
 
     /// Runs the check, which takes at least a second.
@@ -232,7 +248,7 @@ impl<G: Tools> Check<G> {
             (self.first_world()?, self.first_world()?, self.first_world()?);
         let (mut late, mut random_facts) = (
             LateRun::new(self.first_world()?, self.seed),
-            RandomFacts::new(self.players, self.inputs, self.seed),
+            RandomFacts::new(self.players, (self.inputs, self.new_bot), self.seed),
         );
         let (mut record, mut recent, mut steps) = (Record::default(), VecDeque::new(), Vec::new());
         let (mut total_bytes, mut largest_snapshot) = (0, 0);
@@ -241,6 +257,9 @@ impl<G: Tools> Check<G> {
         for tick in 0..self.ticks {
             let facts = random_facts.facts(&plain).map_err(error_at(tick))?;
             plain.step(&facts, &mut record).map_err(error_at(tick))?;
+            if let Some(refused) = &record.reports().refused {
+                return Err(CheckError::new(Some(tick), format!("at tick {tick}, {refused}")));
+            }
             let bytes = encode_checked(&plain)?;
             second.step(&facts, &mut record).map_err(error_at(tick))?;
             compare(&bytes, || Ok(plain.clone()), &second, SECOND_DIFFERS)?;
@@ -251,7 +270,7 @@ impl<G: Tools> Check<G> {
                 .map_err(|cause| CheckError::new(Some(tick), cause))?;
             restored = restored
                 .encode()
-                .and_then(|snapshot| World::decode(&snapshot))
+                .and_then(|snapshot| World::decode(&snapshot, &self.setup))
                 .map_err(error_at(tick))?
                 .isolated();
             restored.step(&sent, &mut record).map_err(error_at(tick))?;
@@ -263,7 +282,7 @@ impl<G: Tools> Check<G> {
                 let expected = recent.pop_front().expect("a state is added at every tick");
                 compare(
                     &expected,
-                    || World::decode(&expected),
+                    || World::decode(&expected, &self.setup),
                     late.timeline.final_state(),
                     ROLLED_BACK_DIFFERS,
                 )?;
@@ -285,7 +304,7 @@ impl<G: Tools> Check<G> {
         let (mut world, mut record) = (self.first_world()?, Record::default());
         for (tick, (facts, bytes)) in (0..).zip(steps) {
             world.step(&facts, &mut record).map_err(error_at(tick))?;
-            compare(&bytes, || World::decode(&bytes), &world, DELAYED_DIFFERS)?;
+            compare(&bytes, || World::decode(&bytes, &self.setup), &world, DELAYED_DIFFERS)?;
         }
         Ok(())
     }

@@ -1,12 +1,11 @@
-//! Converts a state to a tree of named fields, and lists the fields in which two states differ.
+//! Lists the fields in which two states differ.
 
 use std::fmt;
 
-use ciborium::Value as Cbor;
 use hushnet_base::parse_player_id;
+use hushnet_protocol::state_json;
 use hushnet_sim::{Game, GameError, World};
-use serde_json::{Number, Value};
-use serde_test::Configure;
+use serde_json::Value;
 
 /// The maximum number of differences listed.
 const MAX_DIFFERENCES: usize = 50;
@@ -30,41 +29,6 @@ impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is {} instead of {}", self.field, self.found, self.expected)
     }
-}
-
-/// Converts a CBOR value to JSON. States are serialized to CBOR first, because `serde_json` accepts
-/// only strings and numbers as map keys.
-fn json_of(value: Cbor) -> Value {
-    let key = |key| match json_of(key) {
-        Value::String(text) => text,
-        other => other.to_string(),
-    };
-    match value {
-        Cbor::Integer(number) => {
-            let number = i128::from(number);
-            Number::from_i128(number).map_or_else(|| number.to_string().into(), Value::Number)
-        }
-        Cbor::Float(number) => {
-            Number::from_f64(number).map_or_else(|| number.to_string().into(), Value::Number)
-        }
-        Cbor::Bytes(bytes) => bytes.into(),
-        Cbor::Text(text) => text.into(),
-        Cbor::Bool(flag) => flag.into(),
-        Cbor::Tag(_, inner) => json_of(*inner),
-        Cbor::Array(items) => items.into_iter().map(json_of).collect(),
-        Cbor::Map(entries) => {
-            entries.into_iter().map(|(name, value)| (key(name), json_of(value))).collect()
-        }
-        _ => Value::Null,
-    }
-}
-
-/// A whole state as JSON.
-pub fn tree<G: Game>(world: &World<G>) -> Result<Value, GameError> {
-    // `readable` selects each type's human-readable form, such as a string for a player id.
-    Cbor::serialized(&world.with_field_names().readable())
-        .map(json_of)
-        .map_err(|cause| GameError::unsavable(world.tick(), cause))
 }
 
 /// Collects differences during a walk over two trees.
@@ -128,6 +92,6 @@ pub(crate) fn differences<G: Game>(
     found: &World<G>,
 ) -> Result<Vec<Difference>, GameError> {
     let mut comparison = Comparison::default();
-    comparison.compare("", Some(&tree(expected)?), Some(&tree(found)?));
+    comparison.compare("", Some(&state_json(expected)?), Some(&state_json(found)?));
     Ok(if comparison.values.is_empty() { comparison.reordered } else { comparison.values })
 }

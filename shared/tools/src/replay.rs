@@ -6,7 +6,7 @@ use hushnet_protocol::{
     Rules,
     codec::{decode_fact, decode_snapshot, encode_fact, encode_snapshot},
 };
-use hushnet_sim::{FactOf, Facts, Game, GameError, QueryProfile, Record, World};
+use hushnet_sim::{FactOf, Facts, Game, GameError, QueryProfile, Record, Setup, World};
 use hushnet_store::{Recorder, Recording};
 
 use crate::{fields::differences, late_run::LateRun};
@@ -25,7 +25,7 @@ pub(crate) fn decode_state<G: Game>(
     title: &Title,
     message: impl Into<Vec<u8>>,
 ) -> Result<World<G>, GameError> {
-    decode_snapshot(message.into().into())
+    decode_snapshot(message.into().into(), &Setup::from_stored(title.setup.clone()))
         .map(|world| if title.hostless { world.isolated() } else { world })
 }
 
@@ -141,7 +141,7 @@ pub fn record<G: Game>(
 ) -> Result<(), Error> {
     let (mut facts, mut record) = (facts.peekable(), Record::default());
     recorder.begin(
-        Title { rules: Some(rules.into()), ..title },
+        Title { rules: Some(rules.into()), setup: world.setup().json(), ..title },
         (world.tick(), encode_snapshot(&world)?.message),
     )?;
     while world.tick() < end {

@@ -1,12 +1,13 @@
 //! A fixed list of facts for each stock game: eight players who come, play and go for a minute.
-//! And a recording.
+//! Also a recording, and a match of ball between bots.
 
 use std::sync::Arc;
 
 use hushnet_arcade::{Pad, Yard};
+use hushnet_ball::Ball;
 use hushnet_base::{Rng, player_id};
 use hushnet_plaza::{Intent, Plaza};
-use hushnet_sim::{Fact, FactKind, Game, NOBODY, Record, Tools, World, crowd_of, hash_bytes};
+use hushnet_sim::{Bot, Fact, FactKind, Game, NOBODY, Record, Tools, World, crowd_of, hash_bytes};
 
 /// For each game, the hash of the hashes of every 30th state. Then the recording's last hash.
 pub const HASHES: [fn() -> u64; 3] = [
@@ -27,6 +28,29 @@ pub const HASHES: [fn() -> u64; 3] = [
     },
 ];
 
+/// Four bots play the example match. Returns the hash of the hashes of all states, and the score.
+pub fn play_ball(ticks: u32) -> (u64, [u32; 2]) {
+    let mut world = World::<Ball>::create(&Default::default(), &Ball::example_setup(), (0, 60), 7)
+        .expect("the example is valid");
+    let (mut bots, mut hashes) =
+        ([1, 2, 3, 4].map(|it| (player_id(it << 8), Ball::bot(it))), Vec::new());
+    for tick in 0..u64::from(ticks) {
+        let act = |(player, bot): &mut (_, Box<dyn Bot<Ball>>)| {
+            let value = bot.intent(world.game(), *player).unwrap_or_default();
+            let kind = if tick == 0 {
+                FactKind::join("bot")
+            } else {
+                FactKind::Input { sequence: tick, value }
+            };
+            Fact { player: *player, kind }
+        };
+        let facts = bots.each_mut().map(act);
+        world.step(&facts, &mut Record::default()).expect("ball does not fail");
+        hashes.extend(world.hash().expect("its state can be encoded").to_le_bytes());
+    }
+    (hash_bytes(&hashes), world.game().score())
+}
+
 fn hash<G: Tools>(input: fn(&mut Rng) -> G::Input) -> u64 {
     let game = G::new(&G::areas()[0]).expect("a game has its first area");
     let (mut world, mut rng, mut hashes) = (World::new(game, 0, 60, 7), Rng::new(11), Vec::new());
@@ -38,7 +62,7 @@ fn hash<G: Tools>(input: fn(&mut Rng) -> G::Input) -> u64 {
         }
         for number in 1..=8 {
             let kind = match tick.checked_sub(10 * number) {
-                Some(0) => FactKind::Join { name: format!("player {number}") },
+                Some(0) => FactKind::join(format!("player {number}")),
                 Some(3500) => FactKind::Leave,
                 Some(1..3500) if rng.chance(1, 20) => {
                     FactKind::Input { sequence: tick, value: input(&mut rng) }

@@ -12,3 +12,8 @@ fn main() {
 extern "C" fn fixed_hash(game: usize) -> u64 {
     facts::HASHES[game]()
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn ball_hash(ticks: u32) -> u64 {
+    facts::play_ball(ticks).0
+}

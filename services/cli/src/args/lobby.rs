@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use clap::{Args, Subcommand, value_parser};
+use hushnet_sim::Setup;
 use hushnet_transport::Url;
 
 use super::{
     clients::{Client, Player},
-    values::time,
+    values::{setup, time},
 };
 
 #[derive(Subcommand)]
@@ -19,9 +20,12 @@ pub(crate) enum Lobby {
         /// Let newcomers join the running game
         #[arg(long)]
         open: bool,
-        /// How many may play at once, up to 24
-        #[arg(long, value_name = "N", default_value_t = 16)]
-        seats: usize,
+        /// How many may play at once, up to 24 [default: the game's]
+        #[arg(long, value_name = "N")]
+        seats: Option<usize>,
+        /// The area's setup, as JSON or @FILE [default: the game's example]
+        #[arg(long, value_name = "JSON", value_parser = setup)]
+        setup: Option<Setup>,
         /// The wait between the start and the first tick
         #[arg(long, value_name = "TIME", default_value = "3s", value_parser = time)]
         start_in: Duration,

@@ -5,9 +5,10 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser, value_parser};
 use hushnet_base::limits;
 use hushnet_proto::EventKind;
+use hushnet_sim::Setup;
 use hushnet_transport::{Fingerprint, Url, pinned_key_of};
 
-use super::values::{path, time};
+use super::values::{path, setup, time};
 
 #[derive(Args)]
 pub(crate) struct Admin {
@@ -120,6 +121,40 @@ pub(crate) enum Call {
         #[arg(value_parser = path())]
         file: PathBuf,
     },
+    /// Create an area. The same call again is no error, and another setup is
+    Create {
+        area: String,
+        /// Its setup, as JSON or @FILE
+        #[arg(long, value_name = "JSON", value_parser = setup)]
+        setup: Setup,
+    },
+    /// Print the state of an area's last checkpoint, as JSON
+    State { area: String },
+    /// Save an area's state, setup and ballots to a file
+    Export {
+        area: String,
+        #[arg(value_parser = path())]
+        file: PathBuf,
+    },
+    /// Create an area from a file that export wrote
+    Import {
+        area: String,
+        #[arg(value_parser = path())]
+        file: PathBuf,
+    },
+    /// List who voted for what in a poll
+    Ballots { area: String, poll: u64 },
+    /// Print the player id of a ticket's subject
+    Player { subject: String },
+    /// List the game's reports that are not acknowledged
+    Reports {
+        /// Go on to print new ones as they come
+        #[arg(long)]
+        follow: bool,
+        /// Acknowledge each one that has been printed, which removes it for good
+        #[arg(long)]
+        ack: bool,
+    },
     /// Have a node hand over its areas, move its watchers and exit
     Drain {
         /// Its address, as `nodes` lists it
@@ -180,6 +215,9 @@ pub(crate) enum Ticket {
         /// How many seats its holder may take at once, up to 8 [default: 1]
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=limits::LOCAL_PLAYERS as i64))]
         seats: Option<u32>,
+        /// What the game is told about the holder: JSON of up to 512 bytes, which everybody can read
+        #[arg(long, value_name = "JSON", value_parser = player_data)]
+        data: Option<serde_json::Value>,
         /// How long until it expires
         #[arg(long, value_name = "TIME", default_value = "12h", value_parser = time)]
         valid: Duration,
@@ -191,6 +229,14 @@ pub(crate) enum Ticket {
         #[arg(long, value_name = "FILE", value_parser = path())]
         keys: PathBuf,
     },
+}
+
+fn player_data(text: &str) -> Result<serde_json::Value, String> {
+    let data: serde_json::Value =
+        serde_json::from_str(text).map_err(|cause| format!("it is not JSON: {cause}"))?;
+    let (size, limit) = (data.to_string().len(), limits::PLAYER_DATA_BYTES);
+    let too_long = || format!("it takes {size} bytes, and the limit is {limit}");
+    (size <= limit).then_some(data).ok_or_else(too_long)
 }
 
 fn fingerprint(text: &str) -> Result<Fingerprint, String> {

@@ -9,14 +9,16 @@ use std::{
 
 use clap::{Args, ValueEnum, builder::RangedU64ValueParser, value_parser};
 use hushnet_admin::Tokens;
+use hushnet_area::ServerSettings;
 use hushnet_base::{AreaId, InvalidSetting, limits};
 use hushnet_host::{area::AreaSettings, relay::RelaySettings};
 use hushnet_node::Access;
+use hushnet_sim::Setup;
 use hushnet_transport::{Url, addresses_of};
 
 use super::{
     expand_home,
-    values::{path, socket_address, time},
+    values::{path, setup, socket_address, time},
 };
 
 const OPERATING: &str = "Operating";
@@ -131,15 +133,20 @@ pub(crate) struct Hosting {
     /// first]
     #[arg(long = "area", value_name = "NAME")]
     pub areas: Vec<AreaId>,
-    /// How many may play in an area at once [default: 16 beside the bots]
+    /// The setup that those areas are created with, as JSON or @FILE [default: none, or with --bots
+    /// the game's example]
+    #[arg(long, value_name = "JSON", value_parser = setup)]
+    pub setup: Option<Setup>,
+    /// How many may play in an area at once [default: the game's, or else 16 beside the bots]
     #[arg(long, value_name = "N", value_parser = count(1, 1024))]
     pub seats: Option<usize>,
     /// How many areas may be awake at once
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = count(1, 16_384))]
     pub max_areas: usize,
-    /// While somebody waits, a player who has been idle for this long loses the seat
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
-    pub idle_limit: Duration,
+    /// While somebody waits, a player who has been idle for this long loses the seat [default: the
+    /// game's]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub idle_limit: Option<Duration>,
     /// The wait before the event's first tick. A restart with the same wait continues the countdown
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = start_in)]
     pub start_in: Duration,
@@ -152,6 +159,80 @@ pub(crate) struct Hosting {
     /// Store nothing. The areas, the bans and a key that is made at the start end with the process
     #[arg(long, conflicts_with_all = ["data", "kubernetes"])]
     pub in_memory: bool,
+    /// Post each of the game's reports to this URL
+    #[arg(long, value_name = "URL", requires = "webhook_secret", help_heading = "Reports")]
+    pub webhook: Option<String>,
+    /// Signs them: whsec_ and then base64. HUSHNET_WEBHOOK_SECRET keeps it out of the process list
+    #[arg(long, value_name = "SECRET", help_heading = "Reports")]
+    pub webhook_secret: Option<String>,
+    #[command(flatten)]
+    pub tuning: Tuning,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Tuning")]
+pub(crate) struct Tuning {
+    /// Ticks per second [default: the game's]
+    #[arg(long, value_name = "N")]
+    pub tick_rate: Option<u32>,
+    /// The ticks from one snapshot and hash to the next [default: the tick rate]
+    #[arg(long, value_name = "N")]
+    pub checkpoint_ticks: Option<u32>,
+    /// How long after its time a tick still accepts inputs [default: the game's]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub acceptance_window: Option<Duration>,
+    /// How far past the last seal a player may predict [default: the game's]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub prediction_limit: Option<Duration>,
+    /// How long a link may be silent before it counts as down [default: 2s]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub link_timeout: Option<Duration>,
+    /// The least time between two writes to a watcher [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub flush_interval: Option<Duration>,
+    /// How many may wait for a seat [default: the game's]
+    #[arg(long, value_name = "N")]
+    pub queue: Option<usize>,
+    /// How long a disconnected player keeps the seat [default: the game's]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub seat_hold: Option<Duration>,
+    /// A player whose inputs keep missing their window by more than this loses the seat [default:
+    /// 250ms]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub late_limit: Option<Duration>,
+    /// For how long the inputs may do that [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub late_patience: Option<Duration>,
+    /// The seed of the game's random generator [default: random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// How many connections may be open [default: 16,384 more than --max-watchers]
+    #[arg(long, value_name = "N")]
+    pub max_connections: Option<usize>,
+}
+
+impl Tuning {
+    /// Replaces the settings for which a flag was given.
+    pub fn apply(&self, settings: &mut ServerSettings) {
+        fn set<T: Copy>(setting: &mut T, flag: Option<T>) {
+            *setting = flag.unwrap_or(*setting);
+        }
+        let area = &mut settings.area;
+        if let Some(rate) = self.tick_rate {
+            area.rules.set_tick_rate(rate);
+        }
+        set(&mut area.rules.checkpoint_ticks, self.checkpoint_ticks);
+        set(&mut area.rules.acceptance, self.acceptance_window);
+        set(&mut area.rules.prediction, self.prediction_limit);
+        set(&mut area.rules.link_timeout, self.link_timeout);
+        set(&mut area.rules.flush, self.flush_interval);
+        set(&mut area.queue, self.queue);
+        set(&mut area.seat_hold, self.seat_hold);
+        set(&mut area.late_limit, self.late_limit);
+        set(&mut area.late_patience, self.late_patience);
+        set(&mut settings.node.connections, self.max_connections);
+        settings.seed = self.seed;
+    }
 }
 
 #[derive(Args)]

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, value_parser};
 use hushnet_base::AreaId;
+use hushnet_sim::Setup;
 
 use super::{
     Listen,
-    values::{LONGEST, path},
+    values::{LONGEST, path, setup},
 };
 
 #[derive(Args)]
@@ -18,6 +19,9 @@ pub(crate) struct Local {
     /// The area [default: the game's first]
     #[arg(long, value_name = "NAME")]
     pub area: Option<AreaId>,
+    /// The area's setup, as JSON or @FILE [default: the game's example]
+    #[arg(long, value_name = "JSON", value_parser = setup)]
+    pub setup: Option<Setup>,
     /// Leave after this long
     #[arg(long, value_name = "S", value_parser = value_parser!(u64).range(1..=LONGEST))]
     pub seconds: Option<u64>,
@@ -50,6 +54,9 @@ pub(crate) struct Check {
     /// The area [default: the game's first]
     #[arg(long, value_name = "NAME")]
     pub area: Option<AreaId>,
+    /// The area's setup, as JSON or @FILE [default: the game's example]
+    #[arg(long, value_name = "JSON", value_parser = setup)]
+    pub setup: Option<Setup>,
     /// Decides everything that is random
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,

@@ -1,4 +1,4 @@
-//! Parsers for the paths and addresses that people type.
+//! Parsers for the paths, addresses and setups that people type.
 
 use std::{
     env,
@@ -8,10 +8,25 @@ use std::{
 };
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use hushnet_sim::Setup;
+
+use crate::files;
 
 /// The parser of every flag that names a file or a folder.
 pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| expand_home(&path))
+}
+
+/// Parses a setup: JSON, or `@FILE`.
+pub(super) fn setup(text: &str) -> Result<Setup, String> {
+    let Some(name) = text.strip_prefix('@') else {
+        let is_file = Path::new(text).is_file();
+        let hint = if is_file { ". To read a file, write @ before its name" } else { "" };
+        return text.parse().map_err(|cause| format!("{cause}{hint}"));
+    };
+    let json = files::text_up_to(&expand_home(Path::new(name))?, hushnet_base::limits::SETUP_BYTES)
+        .map_err(|cause| cause.to_string())?;
+    json.parse().map_err(|cause: hushnet_base::Error| cause.to_string())
 }
 
 /// Replaces a leading `~` with the home folder. The shell does not do that for a settings file, a

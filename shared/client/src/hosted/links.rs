@@ -11,7 +11,9 @@ use hushnet_base::{
 use hushnet_proto::{
     CloseCode, Feed, Ping, Pong, ServerMessage, client_message, server_message::Kind,
 };
-use hushnet_protocol::{ClockSample, Lineage, Rules, admission::check_epoch, redial::Redial};
+use hushnet_protocol::{
+    ClockSample, Lineage, Rules, SetupReceiver, admission::check_epoch, redial::Redial,
+};
 use hushnet_sim::Game;
 use prost::Message;
 
@@ -122,6 +124,7 @@ pub struct Links<G: Game> {
     lineage: Lineage,
     /// The number of watchers that was last reported to the session.
     audience: u32,
+    setup: SetupReceiver,
     seed: u64,
     /// What the next ping reports to the host.
     ping: Ping,
@@ -145,6 +148,7 @@ impl<G: Game> Links<G> {
             lease_epoch: 0,
             lineage: Lineage::default(),
             audience: 0,
+            setup: SetupReceiver::default(),
             seed,
             ping: Ping::default(),
             next_id: 0,
@@ -219,6 +223,7 @@ impl<G: Game> Links<G> {
                 let rules = rules.map_err(CloseReason::refused)?;
                 let lineage = Lineage::decode(welcome.lineage)?;
                 self.accept_lineage(now, route, &lineage)?;
+                self.setup.expect(welcome.setup_hash);
                 let link = self.routes[route]
                     .link
                     .as_mut()
@@ -271,6 +276,12 @@ impl<G: Game> Links<G> {
                     received: now,
                     clock: pong.clock,
                 }))
+            }
+            Kind::SetupChunk(chunk) => {
+                link.last_heard = now;
+                let setup = self.setup.receive(id, chunk)?;
+                self.out.extend(setup.map(|setup| ClientOutput::Repair(RepairInput::Setup(setup))));
+                return Ok(());
             }
             Kind::DrainNotice(notice) if route == Route::Feed => {
                 let mut state = RouteState::new(true, self.seed ^ id.0);
@@ -374,6 +385,15 @@ impl<G: Game> Links<G> {
         self.out.push_back(ClientOutput::Session(SessionInput::Failed(error)));
     }
 
+    /// Asks for the next part of the setup on any welcomed link, unless one is on its way.
+    fn fetch_setup(&mut self) {
+        self.setup.forget(|id| !ROUTES.iter().any(|&route| self.routes[route].has(id)));
+        let mut links = ROUTES.iter().filter_map(|&route| self.routes[route].link.as_ref());
+        let welcomed = links.find(|link| link.rules.is_some());
+        let request = welcomed.and_then(|link| self.setup.poll_request(link.id));
+        self.out.extend(request.map(ClientOutput::Net));
+    }
+
     /// Dials, closes or pings a route's link, whichever is due.
     fn maintain(&mut self, now: Moment, route: Route) {
         let state = &mut self.routes[route];
@@ -456,6 +476,7 @@ impl<G: Game> StateMachine for Links<G> {
         for route in ROUTES {
             self.maintain(now, route);
         }
+        self.fetch_setup();
         let Some(state) = &mut self.successor else { return };
         self.out.extend(state.dial(now, Route::Feed, &mut self.next_id));
         if state.link.is_some() && state.deadline(Route::Feed).is_some_and(|at| at <= now) {

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use hushnet_base::{ClientId, Error, ErrorKind, Moment, PlayerId, TokenBucket, limits};
+use hushnet_base::{ClientId, Error, ErrorKind, Moment, PlayerId, TokenBucket, limits, printable};
 use hushnet_proto::{self as proto, UnseatedReason, entry, place::State};
 use hushnet_protocol::codec::{encode_command, encode_fact};
 use hushnet_sim::{Fact, FactKind, FactOf, Game, Timeline, World};
@@ -163,8 +163,7 @@ impl<G: Game> LocalPlayer<G> {
     /// Handles the host's refusal of a ticket that does not allow playing.
     pub fn handle_forbidden(&mut self, now: Moment, out: &mut Outbox<G>) {
         if self.seat.is_none() && self.wants_seat() {
-            out.events
-                .push(Event::Unseated { player: self.player, reason: LeaveReason::Forbidden });
+            out.events.push(Event::unseated(self.player, LeaveReason::Forbidden));
         }
         self.end_seat(LeaveReason::Forbidden, None, out);
         self.request = Request::Nothing;
@@ -202,6 +201,9 @@ impl<G: Game> LocalPlayer<G> {
                     UnseatedReason::Idle => (LeaveReason::Idle, unseated.command_number),
                     UnseatedReason::Forbidden => (LeaveReason::Forbidden, None),
                     UnseatedReason::Moved => (LeaveReason::Moved, unseated.command_number),
+                    UnseatedReason::Dismissed => (LeaveReason::Dismissed, unseated.command_number),
+                    UnseatedReason::Displaced => (LeaveReason::Displaced, unseated.command_number),
+                    UnseatedReason::Refused => (LeaveReason::Refused, None),
                     _ => (LeaveReason::QueueFull, None),
                 };
                 if reason == LeaveReason::Moved {
@@ -212,11 +214,14 @@ impl<G: Game> LocalPlayer<G> {
                 } else if reason != LeaveReason::Passive {
                     self.retry_at = now + RETRY_DELAY;
                 }
-                if matches!(reason, LeaveReason::QueueFull | LeaveReason::Forbidden) {
+                if matches!(
+                    reason,
+                    LeaveReason::QueueFull | LeaveReason::Forbidden | LeaveReason::Refused
+                ) {
                     self.end_seat(LeaveReason::Expired, None, out);
-                    out.events.push(Event::Unseated { player: self.player, reason });
+                    out.events.push(Event::unseated(self.player, reason));
                 }
-                self.end_seat(reason, accepted, out);
+                self.end_seat_with(reason, printable(&unseated.detail), accepted, out);
                 self.request = Request::Nothing;
             }
         }
@@ -259,9 +264,19 @@ impl<G: Game> LocalPlayer<G> {
     /// Drops the seat, if there is one, and fails its pending commands. `accepted` is the number of
     /// the last command that the host accepted, if that is known.
     fn end_seat(&mut self, reason: LeaveReason, accepted: Option<u64>, out: &mut Outbox<G>) {
+        self.end_seat_with(reason, String::new(), accepted, out);
+    }
+
+    fn end_seat_with(
+        &mut self,
+        reason: LeaveReason,
+        detail: String,
+        accepted: Option<u64>,
+        out: &mut Outbox<G>,
+    ) {
         let Some(mut seat) = self.seat.take() else { return };
         seat.fail_commands(accepted, out);
-        out.events.push(Event::Unseated { player: self.player, reason });
+        out.events.push(Event::Unseated { player: self.player, reason, detail });
     }
 
     /// Creates an input change for `tick`, if the intent has changed. While the link is down, the

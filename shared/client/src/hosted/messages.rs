@@ -6,7 +6,7 @@ use bytes::Bytes;
 use hushnet_base::{CloseReason, Error, LinkId, NetAction, NetEvent, PlayerId};
 use hushnet_proto::{Place, Receipt, Rollback, entry, server_message::Kind};
 use hushnet_protocol::{AreaTime, ClockSample, Lineage, Rules};
-use hushnet_sim::{FactOf, Game, World};
+use hushnet_sim::{FactOf, Game, Setup, World};
 
 use super::route::{ByRoute, Route};
 
@@ -140,6 +140,8 @@ pub enum RepairInput {
     Compared(Option<LinkId>, HashComparison),
     /// A snapshot arrived.
     Snapshot(LinkId, Bytes),
+    /// The area's setup has arrived.
+    Setup(Setup),
     /// The session has restored its timeline from a checkpoint.
     Adopted,
 }

@@ -25,6 +25,7 @@ mod router;
 mod session;
 
 pub use crowd_sender::CrowdSender;
+pub(crate) use crowd_sender::outcome_of;
 pub use delta_sync::DeltaSync;
 pub use links::Links;
 pub use machines::ClientMachines;

@@ -1,18 +1,22 @@
 //! A hosted client's desync recovery. It asks for a snapshot when hashes differ, and decodes the
 //! snapshots that arrive so that the game loop does not have to.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
+use bytes::Bytes;
 use hushnet_base::{LinkId, Moment, NetAction, RepairLimiter, StateMachine, trace};
 use hushnet_proto::{Mismatch, client_message};
-use hushnet_protocol::codec::decode_snapshot;
-use hushnet_sim::Game;
+use hushnet_protocol::codec::state_of_snapshot;
+use hushnet_sim::{Game, GameError, Setup, World};
 use tracing::{Span, info_span};
 
 use super::{
     ClientOutput, SessionInput,
     messages::{HashComparison, RepairInput},
 };
+
+/// How many links can have a snapshot that waits for the setup: the feed, its successor and the host.
+const WAITING_SNAPSHOTS: usize = 3;
 
 /// Requests snapshots, one at a time, and backs off while the hashes keep differing.
 pub struct Repair<G: Game> {
@@ -21,6 +25,9 @@ pub struct Repair<G: Game> {
     /// is repeated only on a new link.
     requested_on: Option<LinkId>,
     span: Span,
+    setup: Setup,
+    /// The newest snapshot of each recent link, if it needs a setup that has not arrived.
+    waiting: BTreeMap<LinkId, Bytes>,
     out: VecDeque<ClientOutput<G>>,
 }
 
@@ -30,8 +37,35 @@ impl<G: Game> Repair<G> {
             limiter: RepairLimiter::default(),
             requested_on: None,
             span: Span::none(),
+            setup: Setup::default(),
+            waiting: BTreeMap::new(),
             out: VecDeque::new(),
         }
+    }
+
+    /// Decodes a snapshot for the session, or keeps it until its setup has arrived.
+    fn handle_snapshot(&mut self, link: LinkId, message: Bytes) {
+        let decode = || -> Result<Option<World<G>>, GameError> {
+            let state = state_of_snapshot(message.clone())?;
+            match World::<G>::setup_hash_of(&state)? {
+                0 => World::decode(&state, &Setup::default()).map(Some),
+                hash => (hash == self.setup.hash())
+                    .then(|| World::decode(&state, &self.setup))
+                    .transpose(),
+            }
+        };
+        let input = match decode() {
+            Ok(Some(world)) => SessionInput::Snapshot(link, world),
+            Err(error) => SessionInput::Failed(error.into()),
+            Ok(None) => {
+                self.waiting.insert(link, message);
+                if self.waiting.len() > WAITING_SNAPSHOTS {
+                    self.waiting.pop_first();
+                }
+                return;
+            }
+        };
+        self.out.push_back(ClientOutput::Session(input));
     }
 }
 
@@ -56,11 +90,12 @@ impl<G: Game> StateMachine for Repair<G> {
             RepairInput::Compared(..) | RepairInput::Adopted => {
                 (self.requested_on, self.span) = (None, Span::none())
             }
-            RepairInput::Snapshot(link, bytes) => {
-                self.out.push_back(ClientOutput::Session(match decode_snapshot(bytes) {
-                    Ok(world) => SessionInput::Snapshot(link, world),
-                    Err(error) => SessionInput::Failed(error.into()),
-                }));
+            RepairInput::Snapshot(link, message) => self.handle_snapshot(link, message),
+            RepairInput::Setup(setup) => {
+                self.setup = setup;
+                for (link, message) in std::mem::take(&mut self.waiting) {
+                    self.handle_snapshot(link, message);
+                }
             }
         }
     }

@@ -234,7 +234,16 @@ impl<G: Game> Session<G> {
     /// Sends a vote, and resends it until its receipt arrives.
     pub fn vote(&mut self, now: Moment, poll: u64, choice: u8) -> Result<(), Error> {
         self.check()?;
-        self.crowd_sender.vote(now, poll, choice)?;
+        let open = self.timeline().map(|timeline| timeline.present().call_game(G::polls));
+        self.crowd_sender.vote(now, poll, choice, &open.transpose()?.unwrap_or_default())?;
+        self.send_crowd_input_unless_watching(now);
+        Ok(())
+    }
+
+    /// Sends the pointer's position, at most twice a second.
+    pub fn point(&mut self, now: Moment, x: f32, y: f32) -> Result<(), Error> {
+        self.check()?;
+        self.crowd_sender.point(x, y);
         self.send_crowd_input_unless_watching(now);
         Ok(())
     }

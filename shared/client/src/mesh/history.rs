@@ -270,13 +270,14 @@ impl<G: Game> History<G> {
     }
 
     /// Encodes the last checkpoint, the facts since, and the earlier hashes, for a peer to adopt.
-    pub fn export(&self) -> Result<proto::Transfer, GameError> {
+    pub fn export(&self, with_setup: bool) -> Result<proto::Transfer, GameError> {
         let Checkpoint { world, summary } = self.last();
         Ok(proto::Transfer {
             snapshot: encode_snapshot(world)?.message,
             checkpoint_summary: Some(summary.clone()),
             facts: self.encoded_since(world.tick()).collect(),
             sealed: self.sealed(),
+            setup: if with_setup { world.setup().json() } else { Default::default() },
             earlier_hashes: self.earlier_hashes.iter().skip(1).copied().collect(),
         })
     }

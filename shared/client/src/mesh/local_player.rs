@@ -4,7 +4,10 @@
 //! Instead, on each tick it compares its seat in the roster with what the seat should be, and
 //! creates the facts that make up the difference.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use hushnet_base::{Error, ErrorKind, Moment, PlayerId, TokenBucket, limits};
 use hushnet_protocol::codec::encode_command;
@@ -38,6 +41,8 @@ pub(super) struct TickContext<'a, G: Game> {
     pub tick: u64,
     /// The roster after that tick.
     pub roster: &'a Roster<G::Input>,
+    /// The players that the final state wants unseated, each with the reason.
+    pub unseats: &'a BTreeMap<PlayerId, String>,
     /// Whether the other peers know that this one is about to play.
     pub announced: bool,
     /// The number of seats in the game.
@@ -169,7 +174,7 @@ impl<G: Game> LocalPlayer<G> {
         self.floor = self.last_number;
         self.left_at = Some(tick);
         self.fail_old_commands(events);
-        events.push(Event::Unseated { player: self.player, reason });
+        events.push(Event::unseated(self.player, reason));
     }
 
     /// Takes or gives up the seat as needed, and returns the facts that bring the roster in line
@@ -186,6 +191,12 @@ impl<G: Game> LocalPlayer<G> {
             |issued: &IssuedCommand<G>| issued.confirmed_at.is_some_and(|at| at <= cx.compared);
         if self.seated && !seat.is_some_and(|seat| self.owns(seat)) {
             self.end_seat(cx.tick, LeaveReason::Expired, events);
+        } else if let Some(reason) = cx.unseats.get(&self.player).filter(|_| self.seated) {
+            self.end_seat(cx.tick, LeaveReason::Dismissed, events);
+            if let Some(Event::Unseated { detail, .. }) = events.last_mut() {
+                *detail = hushnet_base::printable(reason);
+            }
+            self.retry_at = cx.now + RETRY_DELAY;
         } else if self.seated && idle && self.commands.back().is_none_or(is_safe) {
             self.end_seat(cx.tick, LeaveReason::Passive, events);
         }
@@ -197,10 +208,9 @@ impl<G: Game> LocalPlayer<G> {
         } else if !self.seated && cx.announced && self.left_at < Some(cx.tick) {
             if seat.is_none() && cx.roster.seats().len() >= cx.seats {
                 self.retry_at = cx.now + RETRY_DELAY;
-                events
-                    .push(Event::Unseated { player: self.player, reason: LeaveReason::QueueFull });
+                events.push(Event::unseated(self.player, LeaveReason::QueueFull));
             } else {
-                kinds.extend(seat.is_none().then(|| FactKind::Join { name: cx.name.to_owned() }));
+                kinds.extend(seat.is_none().then(|| FactKind::join(cx.name)));
                 let above = self.last_number.max(seat.map_or(0, |seat| seat.cursor));
                 let fresh = (cx.tick << 8 | u64::from(self.instance)) << (NUMBER_SHIFT - 8);
                 self.floor = above.max(fresh).min(u64::MAX >> 1) + 1;

@@ -1,7 +1,7 @@
 //! Creates a mesh peer's four state machines.
 
-use hushnet_base::{Error, ErrorKind, Moment};
-use hushnet_protocol::{Rules, admission::no_such_area, micros};
+use hushnet_base::{Error, Moment};
+use hushnet_protocol::{Rules, micros};
 use hushnet_sim::{Game, World};
 
 use super::{
@@ -24,22 +24,23 @@ pub struct MeshMachines<G: Game> {
 impl<G: Game> MeshMachines<G> {
     /// Creates a peer with no neighbours yet. The settings must be valid.
     pub fn new(now: Moment, settings: PeerSettings) -> Result<Self, Error> {
-        let PeerSettings { peer, mesh_rules, starts_game_in, .. } = &settings;
+        let PeerSettings { peer, mesh_rules, starts_game_in, setup, .. } = &settings;
         let Rules { first_tick, tick_rate, .. } = mesh_rules.rules;
         let first_time = mesh_rules.rules.time_of(first_tick);
         let clock = starts_game_in.map(|wait| SharedClock::new(first_time - micros(wait), now));
         let mut machines = Self {
             links: Links::new(&settings, clock),
             delta_sync: DeltaSync::new(peer.client),
-            repair: Repair::new(peer.client, mesh_rules.rules),
+            repair: Repair::new(
+                peer.client,
+                mesh_rules.rules,
+                starts_game_in.map(|_| setup.clone()),
+            ),
             session: Session::new(settings.clone(), clock),
         };
         if starts_game_in.is_some() {
-            let unknown = || Error::new(ErrorKind::NoSuchArea, no_such_area(&peer.area));
-            let game = G::new(&peer.area).ok_or_else(unknown)?;
-            machines
-                .session
-                .start_game(now, World::new(game, first_tick, tick_rate, mesh_rules.id))?;
+            let world = World::create(&peer.area, setup, (first_tick, tick_rate), mesh_rules.id)?;
+            machines.session.start_game(now, world)?;
         }
         Ok(machines)
     }

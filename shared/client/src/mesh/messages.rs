@@ -111,8 +111,13 @@ pub enum SessionInput<G: Game> {
     /// A neighbour has reached the same state from different facts, and its summary ranks higher.
     /// The session should adopt the summary's counts.
     Recount(CheckpointSummary),
-    /// The neighbour on this link has requested a transfer.
-    SendTransfer(LinkId),
+    /// A neighbour has requested a transfer.
+    SendTransfer {
+        /// The neighbour's link.
+        link: LinkId,
+        /// Whether the neighbour lacks the setup.
+        with_setup: bool,
+    },
     /// A requested transfer has arrived.
     Transfer(Box<Transfer<G>>, TransferCause),
 }

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use hushnet_base::{Backoff, ClientId, LinkId, Moment, RepairLimiter, StateMachine, TokenBucket};
 use hushnet_proto::{CheckpointSummary, Claims};
 use hushnet_protocol::{AreaTime, Rules};
-use hushnet_sim::Game;
+use hushnet_sim::{Game, Setup};
 
 use super::{
     LinksInput, SessionInput,
@@ -113,16 +113,19 @@ pub struct Repair<G: Game> {
     limiter: RepairLimiter,
     /// The last mismatch for which a replay was requested.
     replay_requested: Option<Mismatch>,
+    /// The game's setup, once this peer has a state.
+    setup: Option<Setup>,
     /// For each kind of [`HashOutcome`], the last checkpoint that was reported.
     reported: [u64; 4],
     out: VecDeque<MeshOutput<G>>,
 }
 
 impl<G: Game> Repair<G> {
-    pub(super) fn new(me: ClientId, rules: Rules) -> Self {
+    pub(super) fn new(me: ClientId, rules: Rules, setup: Option<Setup>) -> Self {
         Self {
             me,
             rules,
+            setup,
             neighbours: BTreeMap::new(),
             window: Vec::new(),
             summary: HistorySummary::default(),
@@ -356,7 +359,7 @@ impl<G: Game> Repair<G> {
         else {
             return;
         };
-        let transfer = match read_transfer(bytes, &self.rules) {
+        let transfer = match read_transfer::<G>(bytes, &self.rules, self.setup.as_ref()) {
             Ok(transfer) => transfer,
             Err(close_reason) => {
                 return self
@@ -371,6 +374,7 @@ impl<G: Game> Repair<G> {
             self.streak = own.max(claims.streak);
             self.sponsor = Sponsor::of(claims);
         }
+        self.setup = Some(transfer.world.setup().clone());
         self.transfers += 1;
         self.recovered_at = now;
         self.out.push_back(MeshOutput::Session(SessionInput::Transfer(Box::new(transfer), cause)));
@@ -387,14 +391,22 @@ impl<G: Game> Repair<G> {
         // verdicts at different checkpoints would otherwise swap states.
         if is_unanswered && !asked && neighbour.transfer_rate.take(now) {
             neighbour.served = neighbour.claims.transfer_request;
-            self.out.push_back(MeshOutput::Session(SessionInput::SendTransfer(neighbour.link)));
+            self.out.push_back(MeshOutput::Session(SessionInput::SendTransfer {
+                link: neighbour.link,
+                with_setup: neighbour.claims.needs_setup,
+            }));
         }
         let overlap = Overlap::new(&self.window, &neighbour.claims);
         let checkpoint_summary =
             overlap.summary_to_send(common.settled.max(neighbour.claims.settled)).cloned();
         let transfer_request = if asked { self.request_number } else { 0 };
-        let claims =
-            Claims { finals: overlap.finals(), checkpoint_summary, transfer_request, ..common };
+        let claims = Claims {
+            finals: overlap.finals(),
+            checkpoint_summary,
+            transfer_request,
+            needs_setup: asked && self.setup.is_none(),
+            ..common
+        };
         if claims == neighbour.sent_claims {
             return;
         }

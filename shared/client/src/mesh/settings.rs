@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hushnet_protocol::MeshRules;
+use hushnet_sim::Setup;
 
 use crate::settings::ClientSettings;
 
@@ -17,6 +18,8 @@ pub struct PeerSettings {
     /// delay. All others get the state and the clock from a neighbour. After the start, this peer
     /// has no special role.
     pub starts_game_in: Option<Duration>,
+    /// The setup from which that peer creates the first state. All others get it with the state.
+    pub setup: Setup,
     /// Whether the peer also sends its neighbours the hashes of checkpoints that are not final.
     pub open_hashes: bool,
 }

@@ -7,7 +7,7 @@ use hushnet_protocol::{
     Rules,
     codec::{decode_fact, decode_snapshot},
 };
-use hushnet_sim::{FactKind, FactOf, Facts, Game, World};
+use hushnet_sim::{FactKind, FactOf, Facts, Game, Setup, World};
 use prost::Message;
 
 /// How many past checkpoint hashes a history keeps, to find where it forked from another.
@@ -30,8 +30,16 @@ pub struct Transfer<G: Game> {
 pub(super) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CloseReason> {
     let read = decode_fact::<G>(fact).map_err(CloseReason::refused)?;
     match read.kind {
-        FactKind::Message { .. } | FactKind::Tally(_) | FactKind::Depart => {
-            Err(CloseReason::refused("a mesh does not allow messages between areas, or tallies"))
+        FactKind::Message { .. }
+        | FactKind::Tally(_)
+        | FactKind::Crowd { .. }
+        | FactKind::Drawn(_)
+        | FactKind::Depart => {
+            Err(CloseReason::refused("a mesh does not allow the facts that only a host makes"))
+        }
+        // No server has checked that the data comes from a ticket.
+        FactKind::Join { ref data, .. } if !data.is_empty() => {
+            Err(CloseReason::refused("a mesh does not allow data in a join"))
         }
         _ if fact.tick >= limits::TICKS => Err(CloseReason::refused("a tick is out of range")),
         _ => Ok(read),
@@ -42,10 +50,21 @@ pub(super) fn read_fact<G: Game>(fact: &proto::Fact) -> Result<FactOf<G>, CloseR
 pub(super) fn read_transfer<G: Game>(
     bytes: Bytes,
     rules: &Rules,
+    known_setup: Option<&Setup>,
 ) -> Result<Transfer<G>, CloseReason> {
-    let proto::Transfer { snapshot, checkpoint_summary, facts: all, sealed, mut earlier_hashes } =
-        proto::Transfer::decode(bytes).map_err(CloseReason::refused)?;
-    let world = decode_snapshot::<G>(snapshot).map_err(CloseReason::refused)?.isolated();
+    let proto::Transfer {
+        snapshot,
+        checkpoint_summary,
+        facts: all,
+        sealed,
+        mut earlier_hashes,
+        setup,
+    } = proto::Transfer::decode(bytes).map_err(CloseReason::refused)?;
+    if setup.len() > limits::SETUP_BYTES {
+        return Err(CloseReason::refused("a setup is too large"));
+    }
+    let setup = known_setup.cloned().unwrap_or_else(|| Setup::from_stored(setup));
+    let world = decode_snapshot::<G>(snapshot, &setup).map_err(CloseReason::refused)?.isolated();
     let summary = checkpoint_summary.unwrap_or_default();
     let too_many_players =
         world.roster().seats().len().max(summary.counts.len()) > 2 * limits::MESH_SEATS;

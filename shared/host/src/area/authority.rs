@@ -1,30 +1,35 @@
 //! Runs an area's game. It executes only ticks that accept no more facts, so it never rolls back.
 //!
 //! The authority also creates the facts that depend on the game's state: the arrivals and
-//! settlements of messages between areas, and the tallies. They apply at the first tick of the next
-//! run.
+//! settlements of messages between areas, the crowd's totals, and the winners of draws. They apply
+//! at the first tick of the next run.
+
+mod seat_rules;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use hushnet_base::{Moment, StateMachine, player_number};
-use hushnet_proto::{Base, Batch, Fact, Incarnation, OperatorCommand, Run};
+use hushnet_base::{AreaId, Moment, PlayerId, StateMachine, player_number};
+use hushnet_proto::{
+    Base, Batch, ClosingState, Fact, Incarnation, OperatorCommand, Run, fact::Kind,
+};
 use hushnet_protocol::{
-    AreaJournal, Lineage, Rules, base_of,
-    codec::{EncodedSnapshot, encode_message_fact, encode_tally},
+    AreaJournal, Candidates, CrowdCounter, Lineage, Rules, base_of,
+    codec::{EncodedSnapshot, encode_crowd_change, encode_drawn, encode_message_fact},
 };
 use hushnet_sim::{GameError, NOBODY, OPEN_POLLS};
 
 use super::{
     AreaEvent, AreaOutput, AreaSettings, RecentFeed,
-    ballots::Ballots,
     inbox::Inbox,
-    messages::{AuthorityInput, ExecutedRun},
+    messages::{AuthorityInput, ExecutedRun, SequencerInput},
     operator_commands::OperatorCommands,
+    reports::ReportNamer,
 };
-use crate::{game::HostedState, relay::FanoutInput};
-
-/// The least time between two tallies.
-const TALLY_INTERVAL: Duration = Duration::from_millis(100);
+use crate::{
+    game::{HostedState, RunOutput},
+    orders::{AreaQuery, OrderOutcome, QueryAnswer},
+    relay::FanoutInput,
+};
 
 /// Owns the area's authoritative state.
 pub struct Authority {
@@ -34,9 +39,12 @@ pub struct Authority {
     state: Box<dyn HostedState>,
     inbox: Inbox,
     commands: OperatorCommands,
-    ballots: Ballots,
-    /// The earliest tick of the next tally.
-    tally_at: u64,
+    pub(super) counter: CrowdCounter,
+    counts_audience: bool,
+    /// The connected players who wait for a seat.
+    queue: Vec<PlayerId>,
+    draw_secret: u128,
+    reports: ReportNamer,
     /// The earliest tick at which the journal gets a new base.
     base_at: u64,
     base_ticks: u64,
@@ -48,26 +56,37 @@ pub struct Authority {
     /// The broadcast delay, which determines how much of the feed must be kept.
     delay: Duration,
     has_warned_of_polls: bool,
+    has_warned_of_admit: bool,
     snapshots_encoded: u64,
     failed: bool,
     out: VecDeque<AreaOutput>,
+}
+
+/// The result of executing one run.
+struct Stepped {
+    batch: Batch,
+    /// The state after the run, if the run ends on a checkpoint.
+    snapshot: Option<EncodedSnapshot>,
+    output: RunOutput,
 }
 
 impl Authority {
     /// `state` is the state at one of the journal's checkpoints.
     pub(super) fn new(
         game_id: &'static str,
+        area: &AreaId,
         state: Box<dyn HostedState>,
         journal: &AreaJournal,
         settings: &AreaSettings,
         delay: Duration,
     ) -> Self {
-        let mut ballots = Ballots::default();
         let base_ticks = settings.rules.ticks_in(settings.base_interval);
-        let past = journal.runs.iter().filter(|run| run.end <= state.tick());
-        let counted = journal.base.ballots.iter().chain(past.flat_map(|run| &run.ballots));
-        for ballot in counted {
-            ballots.record(ballot);
+        let mut counter = CrowdCounter::default();
+        for ballot in &journal.base.ballots {
+            counter.record(ballot);
+        }
+        for run in journal.runs.iter().filter(|run| run.end <= state.tick()) {
+            counter.replay(run);
         }
         Self {
             rules: settings.rules,
@@ -75,8 +94,11 @@ impl Authority {
             game_id,
             inbox: Inbox::default(),
             commands: OperatorCommands(Vec::new()),
-            ballots,
-            tally_at: 0,
+            counter,
+            counts_audience: settings.counts_audience,
+            queue: Vec::new(),
+            draw_secret: settings.draw_secret ^ u128::from(settings.incarnation),
+            reports: ReportNamer::new(area.clone(), settings),
             base_at: journal.first_tick().saturating_add(base_ticks),
             base_ticks,
             lineage: journal.lineage(state.message_state().creation_id),
@@ -84,6 +106,7 @@ impl Authority {
             recent: RecentFeed::default(),
             delay,
             has_warned_of_polls: false,
+            has_warned_of_admit: false,
             snapshots_encoded: 0,
             failed: false,
             out: VecDeque::new(),
@@ -119,22 +142,42 @@ impl Authority {
         self.state.corrupt()
     }
 
-    /// A base that continues from the current state as a new history, under the incarnation `id`.
-    pub(super) fn revived(mut self, id: u64) -> Result<Base, GameError> {
-        let snapshot = self.state.revived_snapshot()?;
-        self.lineage.push(Incarnation { id, first_tick: snapshot.tick, revived: true });
-        Ok(Base { feed: Vec::new(), ..self.base(&snapshot) })
+    /// A base with the current state, and no feed.
+    pub(super) fn export(&self) -> Result<Base, GameError> {
+        Ok(Base { feed: Vec::new(), ..self.base(&self.state.snapshot()?) })
     }
 
     fn base(&self, snapshot: &EncodedSnapshot) -> Base {
-        let ballots = self.ballots.all();
-        let lineage = self.lineage.encode();
         Base {
-            ballots,
-            lineage,
+            ballots: self.counter.all(),
+            lineage: self.lineage.encode(),
             feed: self.recent.to_vec(),
-            ..base_of(self.game_id, self.rules, snapshot)
+            ..base_of(self.game_id, self.rules, snapshot, self.state.setup())
         }
+    }
+
+    fn answer(&self, query: AreaQuery) -> Result<QueryAnswer, GameError> {
+        Ok(match query {
+            AreaQuery::Export => QueryAnswer::Export(self.export()?.into()),
+            AreaQuery::Ballots(page) => {
+                let ballots = self.counter.ballots(page.poll, page.from);
+                QueryAnswer::Ballots(ballots.take(page.limit as usize).collect())
+            }
+        })
+    }
+
+    fn finished(&self) -> Result<AreaEvent, GameError> {
+        let has_envelopes = !self.state.message_state().outbox().is_empty();
+        let snapshot = self.state.snapshot()?.message;
+        let closing = ClosingState { snapshot, game: self.game_id.to_owned() }.into();
+        Ok(AreaEvent::Finished { may_sleep: !has_envelopes && !self.state.stays_awake()?, closing })
+    }
+
+    /// Sends an event to the host, or else the game's failure, after which nothing more runs.
+    fn tell_host(&mut self, result: Result<AreaEvent, GameError>) {
+        self.failed = result.is_err();
+        let event = result.unwrap_or_else(|error| AreaEvent::Failed(error.to_string()));
+        self.out.push_back(AreaOutput::Host(event));
     }
 
     fn check_polls(&mut self) -> Result<(), GameError> {
@@ -154,10 +197,8 @@ impl Authority {
         &mut self,
         run: &Run,
     ) -> Result<(Batch, Option<EncodedSnapshot>), GameError> {
-        for ballot in &run.ballots {
-            self.ballots.record(ballot);
-        }
-        let (batch, snapshot) = self.step(run)?;
+        self.counter.replay(run);
+        let Stepped { batch, snapshot, .. } = self.step(run)?;
         if batch.hash != run.hash {
             let cause =
                 format!("its replay differs at tick {}: is the game deterministic?", run.end);
@@ -167,19 +208,19 @@ impl Authority {
     }
 
     /// Adds the authority's own facts to a new run, and executes it.
-    fn run(&mut self, mut run: Run) -> Result<ExecutedRun, GameError> {
+    pub(super) fn run(&mut self, now: Moment, mut run: Run) -> Result<ExecutedRun, GameError> {
         let tick = self.state.tick();
         let message_state = self.state.message_state().clone();
         let free_seats = self.seats.saturating_sub(self.state.seat_count());
         let (facts, mut replies) = self.inbox.take_facts(&message_state, free_seats);
         let numbered = (0..).zip(facts);
         let mut kinds: Vec<_> = numbered.map(|(order, f)| encode_message_fact(order, &f)).collect();
-        if tick >= self.tally_at && self.ballots.has_pending() {
-            self.tally_at = tick + self.rules.ticks_in(TALLY_INTERVAL);
-            let crowd = self.state.crowd();
-            let count = self.ballots.count(crowd, &self.state.polls()?);
-            kinds.extend((count.crowd != **crowd).then(|| encode_tally(&count.crowd)));
-            run.ballots = count.counted;
+        let count =
+            self.counter.count((tick, &self.rules), self.state.crowd(), || self.state.polls())?;
+        kinds.extend((0..).zip(&count.changes).map(|(at, change)| encode_crowd_change(at, change)));
+        kinds.extend(self.draw_winners()?);
+        run.ballots = count.counted;
+        if !count.receipts.is_empty() {
             replies.push(AreaOutput::Relay(FanoutInput::Receipts(count.receipts)));
         }
         let player = player_number(NOBODY);
@@ -188,7 +229,8 @@ impl Authority {
         authored.extend(self.commands.facts(tick..run.end));
         run.facts.extend(authored.iter().cloned());
 
-        let (batch, snapshot) = self.step(&run)?;
+        let Stepped { batch, snapshot, mut output } = self.step(&run)?;
+        run.reports = self.reports.take(now, &mut output);
         run.hash = batch.hash;
         run.incarnation = self.unrecorded_incarnation.take();
         if snapshot.is_some() {
@@ -200,25 +242,47 @@ impl Authority {
         });
         let message_state = (!Arc::ptr_eq(&message_state, self.state.message_state()))
             .then(|| self.state.message_state().clone());
-        Ok(ExecutedRun { run, base, authored, batch, snapshot, message_state, replies })
+        let unseats = self.state.requests().unseats.clone().into_iter().collect();
+        let stays_awake = self.state.stays_awake()?;
+        Ok(ExecutedRun {
+            run,
+            base,
+            authored,
+            batch,
+            snapshot,
+            message_state,
+            unseats,
+            stays_awake,
+            replies,
+        })
     }
 
-    fn step(&mut self, run: &Run) -> Result<(Batch, Option<EncodedSnapshot>), GameError> {
+    /// The facts that answer the game's open draws.
+    fn draw_winners(&self) -> Result<Vec<Kind>, GameError> {
+        let draws = &self.state.requests().draws;
+        let open_polls = if draws.is_empty() { Vec::new() } else { self.state.polls()? };
+        let candidates =
+            Candidates { counter: &self.counter, open_polls: &open_polls, queue: &self.queue };
+        let drawn = draws.iter().filter_map(|draw| candidates.draw(draw, self.draw_secret));
+        Ok(drawn.map(|drawn| encode_drawn(&drawn)).collect())
+    }
+
+    fn step(&mut self, run: &Run) -> Result<Stepped, GameError> {
         let first_tick = self.state.tick();
         let checkpoint = self.rules.checkpoint_after(first_tick);
         if !(first_tick + 1..=checkpoint).contains(&run.end) {
             let cause = format!("tick {first_tick} is followed by a run that ends at {}", run.end);
             return Err(GameError::unreadable(cause));
         }
-        let feed_facts = self.state.run(&run.facts, run.end, run.end == checkpoint)?;
-        self.ballots.retain_polls_of(self.state.crowd());
+        let mut output = self.state.run(&run.facts, run.end, run.end == checkpoint)?;
         let snapshot = (run.end == checkpoint).then(|| self.state.snapshot()).transpose()?;
         self.snapshots_encoded += u64::from(snapshot.is_some());
         let ticks = (run.end - first_tick) as u32;
         let hash = snapshot.as_ref().map(|snapshot| snapshot.hash);
-        let batch = Batch { first_tick, ticks, facts: feed_facts, hash, trace: String::new() };
+        let facts = std::mem::take(&mut output.feed);
+        let batch = Batch { first_tick, ticks, facts, hash, trace: String::new() };
         self.remember(&batch);
-        Ok((batch, snapshot))
+        Ok(Stepped { batch, snapshot, output })
     }
 }
 
@@ -226,18 +290,31 @@ impl StateMachine for Authority {
     type In = AuthorityInput;
     type Out = AreaOutput;
 
-    fn handle(&mut self, _: Moment, input: AuthorityInput) {
+    fn handle(&mut self, now: Moment, input: AuthorityInput) {
         match input {
             _ if self.failed => {}
             AuthorityInput::Run(run) => {
-                let result = self.run(run);
-                self.failed = result.is_err();
-                self.out.push_back(AreaOutput::Host(match result {
-                    Ok(executed) => AreaEvent::Executed(executed.into()),
-                    Err(error) => AreaEvent::Failed(error.to_string()),
-                }));
+                let executed = self.run(now, run);
+                self.tell_host(executed.map(|executed| AreaEvent::Executed(executed.into())));
             }
-            AuthorityInput::CrowdInput(crowd_input) => self.ballots.add_pending(crowd_input),
+            AuthorityInput::Finished => self.tell_host(self.finished()),
+            AuthorityInput::CrowdInput(crowd_input) => self.counter.add(crowd_input),
+            AuthorityInput::Audience(watchers) if self.counts_audience => {
+                self.counter.set_audience(watchers)
+            }
+            AuthorityInput::Audience(_) => {}
+            AuthorityInput::Admit(applicants) => match self.admit(applicants) {
+                Ok(admissions) => {
+                    self.out.push_back(AreaOutput::Sequencer(SequencerInput::Admitted(admissions)))
+                }
+                Err(error) => self.tell_host(Err(error)),
+            },
+            AuthorityInput::Query(call, query) => self.out.push_back(AreaOutput::Host(match self
+                .answer(query)
+            {
+                Ok(answer) => AreaEvent::Answered(call, self.state.tick(), answer),
+                Err(error) => AreaEvent::Rejected(call, OrderOutcome::Failed(error.to_string())),
+            })),
             AuthorityInput::Command(call, value, key) => {
                 let event = match self.commands.schedule(self.state.tick(), key, value) {
                     Ok(tick) => AreaEvent::Scheduled(call, tick, self.commands.0.clone()),

@@ -74,8 +74,8 @@ pub struct AreaMachines {
 }
 
 /// The result of replaying a journal.
-struct Replayed {
-    authority: Authority,
+pub(super) struct Replayed {
+    pub authority: Authority,
     feed: Vec<FanoutInput>,
     /// The snapshot of the last checkpoint.
     snapshot: EncodedSnapshot,
@@ -83,8 +83,9 @@ struct Replayed {
     facts_since: Vec<Fact>,
 }
 
-fn replay(
+pub(super) fn replay(
     game: &dyn HostedGame,
+    area: &AreaId,
     settings: &AreaSettings,
     resume: &ResumeState,
     delay: Duration,
@@ -93,11 +94,11 @@ fn replay(
     let standby_checkpoint = resume.standby_checkpoint(&settings.rules);
     journal.check(game.id(), &settings.rules)?;
     let (message, standby_feed) = standby_checkpoint.unwrap_or((&journal.base.snapshot, &[]));
-    let state = game.load(message.clone())?;
+    let state = game.load(message.clone(), &journal.setup())?;
     let start = state.tick();
     let mut snapshot = state.snapshot()?;
     let mut facts_since = Vec::new();
-    let mut authority = Authority::new(game.id(), state, journal, settings, delay);
+    let mut authority = Authority::new(game.id(), area, state, journal, settings, delay);
     let standby_feed_start = standby_feed.first().map_or(start, |batch| batch.first_tick);
     let stored = journal.base.feed.iter().filter(|batch| batch.first_tick < standby_feed_start);
     let past = stored.chain(standby_feed.iter().filter(|batch| batch.first_tick < start));
@@ -119,17 +120,6 @@ fn replay(
     Ok(Replayed { authority, feed, snapshot, facts_since })
 }
 
-/// Starts a new history from the end of a journal. A host does this when later ticks may have been
-/// released and then lost.
-pub fn revive(
-    game: &dyn HostedGame,
-    journal: AreaJournal,
-    settings: &AreaSettings,
-) -> Result<AreaJournal, GameError> {
-    let Replayed { authority, .. } = replay(game, settings, &journal.into(), Duration::ZERO)?;
-    Ok(authority.revived(settings.incarnation)?.into())
-}
-
 impl AreaMachines {
     /// Replays the journal, and sets the area's clock to continue from the last seal as if no time
     /// had passed. `now` is called once the replay is done.
@@ -149,7 +139,7 @@ impl AreaMachines {
             Duration::from_millis(ms.into()).min(limits::LONGEST_DELAY)
         });
         let Replayed { mut authority, feed, snapshot, facts_since } =
-            replay(&**game, settings, resume, delay)?;
+            replay(&**game, area, settings, resume, delay)?;
         authority.begin(settings.incarnation, controls.commands.clone());
         let now = now();
         let state = authority.state();
@@ -168,6 +158,7 @@ impl AreaMachines {
             host: settings.address.clone(),
             resumes_at: 0,
             is_paused: false,
+            setup_hash: state.setup().hash(),
         };
         let batch_of = |input: &FanoutInput| match input {
             FanoutInput::Batch(batch) => Some(batch.clone()),
@@ -179,6 +170,7 @@ impl AreaMachines {
             feed: feed.iter().filter_map(batch_of).collect(),
             queue: controls.queue.iter().copied().map(player_id).collect(),
             is_takeover: resume.standby.is_some(),
+            stays_awake: state.stays_awake()?,
         };
         let mut sequencer = Sequencer::new(
             game.clone(),
@@ -188,7 +180,12 @@ impl AreaMachines {
             state,
             recovered,
         );
-        let opening = [FanoutInput::Delay(delay), FanoutInput::Source(source)];
+        let setup = state.setup().clone();
+        let opening = [
+            FanoutInput::Delay(delay),
+            FanoutInput::Setup(setup.clone()),
+            FanoutInput::Source(source),
+        ];
         for input in opening.into_iter().chain(feed) {
             relay.handle(now, input);
         }
@@ -204,7 +201,7 @@ impl AreaMachines {
             AreaMessages::new(game.id(), area.clone(), state.message_state().clone());
         authority.handle(now, AuthorityInput::Halted(halted));
         Ok(Self {
-            player_links: PlayerLinks::new(settings, source),
+            player_links: PlayerLinks::new(settings, source, setup),
             sequencer,
             area_messages,
             snapshots: Snapshots::new(snapshot),

@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use hushnet_base::{ClientId, CloseReason, LinkId, NetAction, NetEvent, PlayerId};
 use hushnet_proto::{
-    self as proto, Base, Batch, CrowdInput, Delta, Event, EventKind, Mismatch, OperatorCommand,
-    Play, Run,
+    self as proto, Base, Batch, ClosingState, CrowdInput, Delta, Event, EventKind, Mismatch,
+    OperatorCommand, Play, Run,
 };
 use hushnet_protocol::{admission::Rights, codec::EncodedSnapshot, redial::LinkAction};
-use hushnet_sim::{BounceReason, Envelope, MessageState};
+use hushnet_sim::{Admission, Applicant, BounceReason, Envelope, MessageState};
 
 use crate::{
-    orders::{CallId, OrderOutcome},
+    orders::{AreaQuery, CallId, OrderOutcome, QueryAnswer},
     relay::{FanoutInput, FeedSource, RelayOutput},
 };
 
@@ -54,17 +54,23 @@ pub enum AreaEvent {
     Overdue(u64),
     /// The area was told to finish, and has released its last seal.
     Finished {
-        /// Whether the area has no message left to send to another area.
-        outbox_is_empty: bool,
+        /// Whether the area may stay asleep: it has no message left to send to another area, and
+        /// its game has not asked to stay awake.
+        may_sleep: bool,
+        /// The state after the last seal.
+        closing: Box<ClosingState>,
     },
-    /// Whether the area has a seat in use or a message to send, and so must not sleep.
+    /// Whether the area has a seat in use, a message to send or a game that stays awake, and so must
+    /// not sleep.
     Busy(bool),
     /// The queue for seats has changed to this, and should be stored.
     Queue(Vec<PlayerId>),
     /// An operator's command is scheduled for this tick. The list holds all remembered commands,
     /// and should be stored.
     Scheduled(CallId, u64, Vec<OperatorCommand>),
-    /// An operator's command is refused.
+    /// The answer to a query. It may be passed on once the ticks before this one are released.
+    Answered(CallId, u64, QueryAnswer),
+    /// An operator's command or query is refused.
     Rejected(CallId, OrderOutcome),
     /// The game cannot go on, for this reason.
     Failed(String),
@@ -125,6 +131,8 @@ pub enum SequencerInput {
     Quit(LinkId),
     /// A link has ended.
     Gone(LinkId),
+    /// The game's answer to [`AuthorityInput::Admit`].
+    Admitted(Admissions),
     /// Stop the clock for this long, or indefinitely if there is no duration.
     Halt(Option<Duration>),
     /// The game has executed this run and a standby or storage holds it, so its seal can be
@@ -140,8 +148,16 @@ pub enum SequencerInput {
 pub enum AuthorityInput {
     /// Ticks to execute, whose acceptance window has ended. A run never extends past a checkpoint.
     Run(Run),
-    /// Cheers and ballots.
+    /// Cheers, ballots and pointers.
     CrowdInput(CrowdInput),
+    /// The number of watchers, including those on relays.
+    Audience(u32),
+    /// Asks the game about everybody who has or wants a seat.
+    Admit(Applicants),
+    /// An operator's query.
+    Query(CallId, AreaQuery),
+    /// The last seal is released, so the host can be told that the area has finished.
+    Finished,
     /// An operator's encoded command, and its idempotency key. The command applies at the first
     /// tick of the next run.
     Command(CallId, Bytes, String),
@@ -160,6 +176,21 @@ pub enum AuthorityInput {
     Settled(u64, Option<BounceReason>),
 }
 
+/// The players that the game is asked to admit.
+#[derive(Debug)]
+pub struct Applicants {
+    pub(super) seated: Vec<Applicant>,
+    /// The connected players in the queue, in its order.
+    pub(super) waiting: Vec<Applicant>,
+}
+
+/// The game's rules for the seats, as of its newest state.
+#[derive(Debug)]
+pub struct Admissions {
+    pub(super) answers: Vec<(PlayerId, Admission)>,
+    pub(super) reserved_seats: usize,
+}
+
 /// The result of executing a [`Run`]. Clients and other areas see none of it until a standby or
 /// storage holds the run.
 #[derive(Debug)]
@@ -176,6 +207,10 @@ pub struct ExecutedRun {
     pub snapshot: Option<EncodedSnapshot>,
     /// The state of the messages between areas after the run, if the run changed it.
     pub(super) message_state: Option<Arc<MessageState>>,
+    /// The players that the game wants unseated, each with the reason.
+    pub(super) unseats: Vec<(PlayerId, String)>,
+    /// Whether the game asks to stay awake.
+    pub(super) stays_awake: bool,
     /// The receipts for ballots and the acks for messages, to be sent when the run is released.
     pub(super) replies: Vec<AreaOutput>,
 }

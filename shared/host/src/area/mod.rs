@@ -9,7 +9,8 @@
 
 mod area_messages;
 mod authority;
-mod ballots;
+mod direct;
+mod history;
 mod inbox;
 mod machines;
 mod messages;
@@ -17,6 +18,7 @@ mod operator_commands;
 mod player_links;
 mod recent_feed;
 mod recording_feed;
+mod reports;
 mod router;
 mod seats;
 mod sequencer;
@@ -25,10 +27,12 @@ mod snapshots;
 
 pub use area_messages::AreaMessages;
 pub use authority::Authority;
-pub use machines::{AreaMachines, ResumeState, StandbyState, revive};
+pub use direct::DirectArea;
+pub use history::{adopt, closing_base, revive};
+pub use machines::{AreaMachines, ResumeState, StandbyState};
 pub use messages::{
-    AreaEvent, AreaMessagesInput, AreaOutput, AuthorityInput, ExecutedRun, PlayerLinksInput,
-    SequencerInput, SnapshotsInput,
+    Admissions, Applicants, AreaEvent, AreaMessagesInput, AreaOutput, AuthorityInput, ExecutedRun,
+    PlayerLinksInput, SequencerInput, SnapshotsInput,
 };
 pub use player_links::PlayerLinks;
 pub(crate) use recent_feed::RecentFeed;

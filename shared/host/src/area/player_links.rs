@@ -14,7 +14,8 @@ use hushnet_proto::{
     ClientMessage, CloseCode, Event, EventKind, Participant, Play, Pong, Rollback, client_message,
     server_message,
 };
-use hushnet_protocol::{Rules, admission::Rights, micros};
+use hushnet_protocol::{Rules, SetupSender, admission::Rights, micros};
+use hushnet_sim::Setup;
 use prost::Message;
 
 use super::{AreaOutput, AreaSettings, PlayerLinksInput, SequencerInput, SnapshotsInput};
@@ -48,12 +49,14 @@ struct PlayerLink {
     drift_ppm: i32,
     input_delay: u32,
     report_limit: TokenBucket,
+    setup_sender: SetupSender,
 }
 
 /// Keeps one link for each client, and passes valid messages on to the other state machines.
 pub struct PlayerLinks {
     rules: Rules,
     source: FeedSource,
+    setup: Setup,
     origin: Duration,
     max_links: usize,
     links: BTreeMap<LinkId, PlayerLink>,
@@ -65,10 +68,11 @@ pub struct PlayerLinks {
 }
 
 impl PlayerLinks {
-    pub(super) fn new(settings: &AreaSettings, source: FeedSource) -> Self {
+    pub(super) fn new(settings: &AreaSettings, source: FeedSource, setup: Setup) -> Self {
         Self {
             rules: settings.rules,
             source,
+            setup,
             origin: settings.origin,
             max_links: settings.seats + settings.queue + SPARE_LINKS,
             links: BTreeMap::new(),
@@ -138,6 +142,7 @@ impl PlayerLinks {
             drift_ppm: 0,
             input_delay: 0,
             report_limit: TokenBucket::new(ROLLBACK_REPORT_RATE.0, ROLLBACK_REPORT_RATE.1),
+            setup_sender: SetupSender::default(),
         };
         self.links.insert(id, link);
         self.check_at.get_or_insert(now + self.rules.link_timeout);
@@ -204,6 +209,12 @@ impl PlayerLinks {
                     link.client,
                     crowd_input,
                 )));
+            }
+            Some(client_message::Kind::SetupRequest(request)) => {
+                link.setup_sender.request(request)?;
+                self.out.extend(
+                    link.setup_sender.answer(id, &self.setup).into_iter().map(AreaOutput::Net),
+                );
             }
             Some(client_message::Kind::Hello(_)) => {
                 return Err(CloseReason::refused("a link may send only one hello"));

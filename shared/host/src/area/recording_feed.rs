@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hushnet_base::Moment;
+use hushnet_base::{AreaId, Moment};
 use hushnet_proto::Run;
 use hushnet_protocol::{AreaJournal, Rules, base_of};
-use hushnet_sim::GameError;
+use hushnet_sim::{GameError, Setup};
 
 use super::{AreaSettings, Authority};
 use crate::{
@@ -23,14 +23,14 @@ impl RecordingFeed {
     /// `creation_id` should be random, because clients use it to tell one playback from another.
     pub fn new(
         game: &dyn HostedGame,
-        snapshot: Bytes,
+        (snapshot, setup): (Bytes, &Setup),
         rules: Rules,
         creation_id: u64,
         now: Moment,
-    ) -> Result<(Self, [FanoutInput; 2]), GameError> {
-        let state = game.load(snapshot)?;
+    ) -> Result<(Self, [FanoutInput; 3]), GameError> {
+        let state = game.load(snapshot, setup)?;
         let snapshot = state.snapshot()?;
-        let journal = AreaJournal::from(base_of(game.id(), rules, &snapshot));
+        let journal = AreaJournal::from(base_of(game.id(), rules, &snapshot, setup));
         let settings = AreaSettings { rules, ..AreaSettings::default() };
         let source = FeedSource {
             rules,
@@ -41,9 +41,18 @@ impl RecordingFeed {
             host: String::new(),
             resumes_at: 0,
             is_paused: false,
+            setup_hash: setup.hash(),
         };
-        let opening = [FanoutInput::Source(source), FanoutInput::Snapshot(snapshot)];
-        Ok((Self(Authority::new(game.id(), state, &journal, &settings, Duration::ZERO)), opening))
+        let opening = [
+            FanoutInput::Setup(setup.clone()),
+            FanoutInput::Source(source),
+            FanoutInput::Snapshot(snapshot),
+        ];
+        let area = AreaId::default();
+        Ok((
+            Self(Authority::new(game.id(), &area, state, &journal, &settings, Duration::ZERO)),
+            opening,
+        ))
     }
 
     /// The next tick to run.

@@ -56,7 +56,8 @@ impl Router {
         match output {
             AreaOutput::PlayerLinks(input) => (self.player_links)(input),
             AreaOutput::Audience(watchers) => {
-                (self.player_links)(PlayerLinksInput::Audience(watchers))
+                (self.player_links)(PlayerLinksInput::Audience(watchers));
+                (self.authority)(AuthorityInput::Audience(watchers));
             }
             AreaOutput::Sequencer(input) => (self.sequencer)(input),
             AreaOutput::Authority(input) => (self.authority)(input),

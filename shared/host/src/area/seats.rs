@@ -1,5 +1,6 @@
 //! Assigns seats to players, and decides at which tick each player's facts apply.
 
+mod admissions;
 mod queue;
 
 use std::{
@@ -14,6 +15,9 @@ use hushnet_base::{
 use hushnet_proto::{self as proto, UnseatedReason, fact::Kind, place::State};
 use hushnet_protocol::admission::Rights;
 
+use hushnet_sim::Admission;
+
+use self::admissions::Asking;
 use super::AreaSettings;
 use crate::game::SeatSummary;
 
@@ -79,7 +83,10 @@ pub(super) struct Request<'a> {
 }
 
 struct SeatedPlayer {
+    name: String,
     rights: Rights,
+    /// Whether the game last admitted the player as [`Admission::Reserved`].
+    is_reserved: bool,
     /// Whether the player holds the default input.
     holds_default_input: bool,
     /// The tick of the player's last activity.
@@ -123,6 +130,9 @@ pub(super) struct Seats {
     leaving: BTreeMap<PlayerId, u64>,
     notices: BTreeMap<PlayerId, UnseatNotice>,
     queue: VecDeque<QueuedPlayer>,
+    /// How many seats only reserved players may take.
+    reserved_seats: usize,
+    asking: Asking,
     positions_due_at: Moment,
     /// The players who were handed over, each with its new area once it has arrived there.
     whereabouts: BTreeMap<PlayerId, Option<AreaId>>,
@@ -142,6 +152,8 @@ impl Seats {
             leaving: BTreeMap::new(),
             notices: BTreeMap::new(),
             queue: VecDeque::new(),
+            reserved_seats: 0,
+            asking: Asking::default(),
             positions_due_at: Moment::ZERO,
             whereabouts: BTreeMap::new(),
             comebacks: BTreeMap::new(),
@@ -217,14 +229,15 @@ impl Seats {
             .any(|player| self.members.contains_key(&player) || self.notices.contains_key(&player))
     }
 
-    /// Handles a request for a seat. The player gets its old seat back, a free seat, or a place in
-    /// the queue, unless it is refused or redirected.
+    /// Handles a request for a seat. The player gets its old seat back, or else waits in the queue
+    /// for the game's answer, unless its ticket forbids that or it is redirected.
     pub fn request(
         &mut self,
         window: Window,
         Request { player, name, rights, follows }: Request<'_>,
     ) {
         self.notices.remove(&player);
+        self.ask_soon();
         let has_moved = self.destination_of(player).is_some();
         if has_moved && follows {
             return self.unseat(window, player, Some(UnseatedReason::Moved));
@@ -240,6 +253,7 @@ impl Seats {
             member.late_streak = None;
             member.awaited_until = None;
             member.rights = rights.clone();
+            name.clone_into(&mut member.name);
             if member.disconnected_at.take().is_some() {
                 member.min_tick = window.present.max(member.min_tick + 1);
                 member.last_fact_tick = member.min_tick;
@@ -259,18 +273,31 @@ impl Seats {
         let rights = rights.clone();
         self.queue[at] =
             QueuedPlayer { name, rights, comes_back: has_moved, ..QueuedPlayer::new(player, None) };
-        self.promote(window);
-        let Some(at) = self.position(player) else { return };
-        if self.members.len() + at >= self.settings.seats + self.settings.queue {
-            self.unseat(window, player, Some(UnseatedReason::QueueFull));
-        } else {
-            self.send_position(at);
-        }
     }
 
     /// Removes a player from its seat or from the queue. The player is told only if there is a
     /// `reason`.
     pub fn unseat(&mut self, window: Window, player: PlayerId, reason: Option<UnseatedReason>) {
+        self.unseat_with(window, player, reason, String::new());
+    }
+
+    /// Unseats the players that the game has named in the last released run. A player who has taken
+    /// a new seat since then keeps it.
+    pub fn dismiss(&mut self, window: Window, unseats: Vec<(PlayerId, String)>) {
+        for (player, detail) in unseats {
+            if self.members.get(&player).is_some_and(|member| member.joined < window.sealed) {
+                self.unseat_with(window, player, Some(UnseatedReason::Dismissed), detail);
+            }
+        }
+    }
+
+    fn unseat_with(
+        &mut self,
+        window: Window,
+        player: PlayerId,
+        reason: Option<UnseatedReason>,
+        detail: String,
+    ) {
         self.queue.retain(|waiting| waiting.player != player);
         self.notices.remove(&player);
         let member = self.members.remove(&player);
@@ -283,7 +310,7 @@ impl Seats {
         let Some(reason) = reason else { return };
         let area = self.destination_of(player).map(AreaId::to_string).unwrap_or_default();
         let command_number = member.as_ref().map(|member| member.cursor);
-        let unseated = proto::Unseated { reason: reason.into(), command_number, area };
+        let unseated = proto::Unseated { reason: reason.into(), command_number, area, detail };
         match member.filter(|member| member.cursor > 0 && member.command_tick >= window.sealed) {
             Some(SeatedPlayer { command_tick: last_command_tick, .. }) => {
                 let deadline = window.now + NOTICE_TIMEOUT;
@@ -409,13 +436,18 @@ impl Seats {
         self.sweep_queue(window);
     }
 
-    fn seat(&mut self, window: Window, QueuedPlayer { player, name, rights, .. }: QueuedPlayer) {
-        let member = SeatedPlayer { rights, ..SeatedPlayer::new(window.present) };
+    fn seat(&mut self, window: Window, queued: QueuedPlayer) {
+        let QueuedPlayer { player, name, rights, admission, .. } = queued;
+        let join = proto::Join { name: name.clone(), data: rights.data.clone() };
+        let is_reserved = admission == Some(Admission::Reserved);
+        let member =
+            SeatedPlayer { name, rights, is_reserved, ..SeatedPlayer::new(window.present) };
+        self.ask_soon();
         if self.whereabouts.remove(&player).is_some() {
             self.comebacks.insert(player, member.joined);
             self.changes.push(fact(member.joined, player, Kind::Comeback(proto::Comeback {})));
         }
-        self.changes.push(fact(member.joined, player, Kind::Join(proto::Join { name })));
+        self.changes.push(fact(member.joined, player, Kind::Join(join)));
         self.changes.push(Change::Place(player, member.seated()));
         self.members.insert(player, member);
     }
@@ -424,7 +456,9 @@ impl Seats {
 impl SeatedPlayer {
     fn new(joined: u64) -> Self {
         Self {
+            name: String::new(),
             rights: Rights::default(),
+            is_reserved: false,
             holds_default_input: true,
             active_at: joined,
             joined,
@@ -469,6 +503,8 @@ pub(super) struct QueuedPlayer {
     pub player: PlayerId,
     pub name: String,
     pub rights: Rights,
+    /// The game's last answer, or `None` until it has given one on this link.
+    pub admission: Option<Admission>,
     pub sent_position: u32,
     /// When the player's link went down, if it is down.
     pub disconnected_at: Option<Moment>,
@@ -482,6 +518,7 @@ impl QueuedPlayer {
             player,
             name: String::new(),
             rights: Rights::default(),
+            admission: None,
             sent_position: 0,
             disconnected_at,
             comes_back: false,

@@ -84,6 +84,8 @@ pub(super) struct Recovered {
     /// Whether the area was just running on another host. Its players are then about to reconnect,
     /// and are given time to do so before they count as disconnected.
     pub is_takeover: bool,
+    /// Whether the game asks to stay awake.
+    pub stays_awake: bool,
 }
 
 /// What was last reported to the host and the authority, so that only changes are reported.
@@ -145,6 +147,8 @@ pub struct Sequencer {
     finished: bool,
     /// Whether the outbox of the last released seal holds any message.
     has_envelopes: bool,
+    /// Whether the game asked to stay awake, as of that seal.
+    stays_awake: bool,
     sweep_at: Moment,
     counts: SequencerCounts,
     out: VecDeque<AreaOutput>,
@@ -158,7 +162,7 @@ impl Sequencer {
         settings: &AreaSettings,
         (area, source): (AreaId, FeedSource),
         state: &dyn HostedState,
-        Recovered { checkpoint, facts, feed, queue, is_takeover }: Recovered,
+        Recovered { checkpoint, facts, feed, queue, is_takeover, stays_awake }: Recovered,
     ) -> Self {
         let tick = state.tick();
         let mut sequencer = Self {
@@ -183,6 +187,7 @@ impl Sequencer {
             final_tick: None,
             finished: false,
             has_envelopes: !state.message_state().outbox().is_empty(),
+            stays_awake,
             sweep_at: Moment::ZERO,
             counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
             out: VecDeque::new(),
@@ -364,8 +369,7 @@ impl Sequencer {
             && self.runs_in_flight == 0
             && !std::mem::replace(&mut self.finished, true)
         {
-            let outbox_is_empty = !self.has_envelopes;
-            self.out.push_back(AreaOutput::Host(AreaEvent::Finished { outbox_is_empty }));
+            self.out.push_back(AreaOutput::Authority(AuthorityInput::Finished));
         }
     }
 
@@ -380,6 +384,8 @@ impl Sequencer {
         self.counts.sealed = tick;
         self.counts.input_changes_fed += count_inputs(&executed.batch.facts);
         self.seats.on_seal();
+        self.seats.dismiss(self.window(now), executed.unseats);
+        self.stays_awake = executed.stays_awake;
         for fact in executed.authored {
             self.record(now, fact);
         }
@@ -436,7 +442,7 @@ impl Sequencer {
     }
 
     fn report_changes(&mut self, now: Moment) {
-        let busy = self.has_envelopes || self.seats.seated() > 0;
+        let busy = self.has_envelopes || self.stays_awake || self.seats.seated() > 0;
         let halted = self.halted(now);
         if std::mem::replace(&mut self.reported.busy, busy) != busy {
             self.out.push_back(AreaOutput::Host(AreaEvent::Busy(busy)));
@@ -561,6 +567,7 @@ impl StateMachine for Sequencer {
                 }
             }
             SequencerInput::Gone(link) => self.drop_link(now, link),
+            SequencerInput::Admitted(admissions) => self.seats.admit(self.window(now), admissions),
             SequencerInput::Halt(wait) => self.halt(now, wait),
             SequencerInput::Release(executed) => self.release(now, *executed),
             SequencerInput::Finish => {
@@ -577,6 +584,8 @@ impl StateMachine for Sequencer {
             self.sweep(now);
         }
         self.seats.send_due_notices(self.window(now));
+        let question = self.seats.poll_applicants(now).map(AuthorityInput::Admit);
+        self.out.extend(question.map(AreaOutput::Authority));
         self.publish(now);
         self.submit_runs(now);
         self.transmit(now);

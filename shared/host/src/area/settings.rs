@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hushnet_base::{AreaId, InvalidSetting, limits};
 use hushnet_protocol::Rules;
+use hushnet_sim::{GameSettings, Setup};
 
 use crate::game::NewArea;
 
@@ -14,6 +15,10 @@ pub struct AreaSettings {
     pub rules: Rules,
     /// The seed of the game's random generator.
     pub seed: u64,
+    /// Decides the winners of draws. No client may learn it.
+    pub draw_secret: u128,
+    /// Whether the size of the audience and of the queue are facts.
+    pub counts_audience: bool,
     /// The id of this incarnation: a random number that is new each time a host starts the area. A
     /// new area also uses it as its creation id.
     pub incarnation: u64,
@@ -46,18 +51,26 @@ pub struct AreaSettings {
 
 impl Default for AreaSettings {
     fn default() -> Self {
+        GameSettings::default().into()
+    }
+}
+
+impl From<GameSettings> for AreaSettings {
+    fn from(game: GameSettings) -> Self {
         Self {
-            rules: Rules::default(),
+            rules: game.into(),
             seed: 0,
+            draw_secret: 0,
+            counts_audience: game.counts_audience,
             incarnation: 0,
             address: String::new(),
             origin: Duration::ZERO,
             start_in: Duration::ZERO,
             base_interval: Duration::from_secs(60),
-            seats: 16,
-            queue: 256,
-            seat_hold: Duration::from_secs(30),
-            idle_limit: Duration::from_secs(30),
+            seats: game.seats,
+            queue: game.queue,
+            seat_hold: game.seat_hold,
+            idle_limit: game.idle_limit,
             late_limit: Duration::from_millis(250),
             late_patience: Duration::from_secs(10),
         }
@@ -84,7 +97,7 @@ impl AreaSettings {
     }
 
     /// What the first state of the area `id` depends on.
-    pub fn new_area<'a>(&self, id: &'a AreaId) -> NewArea<'a> {
-        NewArea { id, rules: self.rules, seed: self.seed, creation_id: self.incarnation }
+    pub fn new_area<'a>(&self, id: &'a AreaId, setup: &'a Setup) -> NewArea<'a> {
+        NewArea { id, setup, rules: self.rules, seed: self.seed, creation_id: self.incarnation }
     }
 }

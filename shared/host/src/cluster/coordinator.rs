@@ -321,8 +321,8 @@ impl StateMachine for Coordinator {
                 self.set_controls(now, &assignment, *controls, call)
             }
             CoordinatorInput::Sleep(assignment) => self.finish(&assignment),
-            CoordinatorInput::Finished { assignment, outbox_is_empty } => {
-                self.on_finished(now, &assignment, outbox_is_empty)
+            CoordinatorInput::Finished { assignment, may_sleep } => {
+                self.on_finished(now, &assignment, may_sleep)
             }
             CoordinatorInput::Failed(assignment) => self.on_failed(now, &assignment),
             CoordinatorInput::Stored(assignment, outcome) => {

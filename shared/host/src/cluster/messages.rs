@@ -45,8 +45,8 @@ pub enum CoordinatorInput {
     Finished {
         /// The area.
         assignment: Assignment,
-        /// Whether the area has no message left to send to another area.
-        outbox_is_empty: bool,
+        /// Whether the area may stay asleep until somebody wants it.
+        may_sleep: bool,
     },
     /// The area cannot be loaded or cannot continue. The host has already dropped it, so it needs
     /// no [`CoordinatorOutput::End`].

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
-use hushnet_proto::{self as proto, Controls, ReplicatedRun};
+use hushnet_proto::{self as proto, Base, Controls, ReplicatedRun, Report};
 use hushnet_protocol::{AreaJournal, StorageWrite};
 
 use crate::area::{ExecutedRun, RecentFeed, ResumeState, StandbyState};
@@ -18,6 +18,8 @@ pub(super) struct Replica {
     checkpoint: Option<Bytes>,
     feed: RecentFeed,
     pub controls: Controls,
+    /// The reports that are not known to be in the outbox, oldest first.
+    reports: VecDeque<Report>,
     /// The tick after the last run.
     pub end: u64,
     /// The last journal that storage has in full, kept until the next `Begin` offers it for
@@ -34,10 +36,16 @@ pub(super) struct Cursor {
     pub end: u64,
 }
 
+/// A standby gets the setup once, and not with every base.
+fn without_setup(base: Base) -> Base {
+    Base { setup: Bytes::new(), ..base }
+}
+
 impl Replica {
     pub fn new(journal: AreaJournal, controls: Controls) -> Self {
         Self {
             end: journal.end(),
+            reports: journal.unstored_reports(&controls).into(),
             journals: [journal].into(),
             checkpoint: None,
             feed: RecentFeed::default(),
@@ -48,8 +56,10 @@ impl Replica {
 
     /// Decodes a replica. `delay` is the broadcast delay, unless an operator has set another.
     pub fn decode(wire: proto::Replica, delay: Duration) -> Option<Self> {
-        let decode_journal =
-            |journal: proto::Journal| Some(AreaJournal { base: journal.base?, runs: journal.runs });
+        let decode_journal = |journal: proto::Journal| {
+            let base = Base { setup: wire.setup.clone(), ..journal.base? };
+            Some(AreaJournal { base, runs: journal.runs })
+        };
         let journals: VecDeque<_> =
             wire.journals.into_iter().map(decode_journal).collect::<Option<_>>()?;
         let mut replica = Self {
@@ -58,6 +68,7 @@ impl Replica {
             checkpoint: Some(wire.checkpoint).filter(|bytes| !bytes.is_empty()),
             feed: RecentFeed::default(),
             controls: wire.controls.unwrap_or_default(),
+            reports: wire.reports.into(),
             finished: None,
         };
         for batch in wire.feed {
@@ -67,12 +78,15 @@ impl Replica {
     }
 
     pub fn encode(&self) -> proto::Replica {
-        let journal = |AreaJournal { base, runs }| proto::Journal { base: Some(base), runs };
+        let journal =
+            |AreaJournal { base, runs }| proto::Journal { base: Some(without_setup(base)), runs };
         proto::Replica {
             journals: self.journals.iter().cloned().map(journal).collect(),
             checkpoint: self.checkpoint.clone().unwrap_or_default(),
             feed: self.feed.to_vec(),
             controls: Some(self.controls.clone()),
+            setup: self.newest().base.setup.clone(),
+            reports: self.reports.clone().into(),
         }
     }
 
@@ -89,7 +103,7 @@ impl Replica {
         ReplicatedRun {
             run: Some(executed.run.clone()),
             batch: Some(executed.batch.clone()),
-            base: executed.base.clone(),
+            base: executed.base.clone().map(without_setup),
             checkpoint: snapshot.map(|snapshot| snapshot.message.clone()).unwrap_or_default(),
             stored: self.journals[0].first_tick(),
         }
@@ -99,9 +113,12 @@ impl Replica {
     pub fn append(&mut self, replicated: ReplicatedRun, delay: Duration) {
         let (Some(run), Some(newest)) = (replicated.run, self.journals.back_mut()) else { return };
         self.end = run.end;
+        self.controls.closing = None;
+        self.reports.extend(run.reports.iter().cloned());
         newest.runs.push(run);
         if let Some(base) = replicated.base {
-            self.journals.push_back(base.into());
+            let setup = newest.base.setup.clone();
+            self.journals.push_back(Base { setup, ..base }.into());
             self.checkpoint = None;
         } else if !replicated.checkpoint.is_empty() {
             self.checkpoint = Some(replicated.checkpoint);
@@ -114,6 +131,19 @@ impl Replica {
         if let Some(batch) = replicated.batch {
             self.remember(batch, delay);
         }
+    }
+
+    /// Replaces the controls, and drops the reports that they say are in the outbox.
+    pub fn set_controls(&mut self, controls: Controls) {
+        if let Some(last) = self.reports.iter().position(|it| it.id == controls.last_report) {
+            self.reports.drain(..=last);
+        }
+        self.controls = controls;
+    }
+
+    /// The reports of the ticks before `tick` that are not known to be in the outbox.
+    pub fn reports_before(&self, tick: u64) -> impl ExactSizeIterator<Item = &Report> {
+        self.reports.range(..self.reports.partition_point(|report| report.tick < tick))
     }
 
     pub fn resume(&self, lease_epoch: u64, is_takeover: bool) -> ResumeState {
@@ -138,6 +168,8 @@ impl Replica {
         let base = self.journals[0].first_tick();
         let end = self.journals[0].end();
         let Some(Cursor { end: from, .. }) = cursor.filter(|cursor| cursor.base == base) else {
+            // Only the newest journal is read when the area is loaded, so it carries these along.
+            self.journals[0].base.reports = self.reports_before(base).cloned().collect();
             let journal = self.journals[0].clone();
             let finished = self.finished.take();
             return Some((StorageWrite::Begin { journal, finished }, Cursor { base, end }));

@@ -53,7 +53,7 @@ pub(super) enum Phase {
     Finishing,
     /// The area has released its last seal.
     Finished {
-        outbox_is_empty: bool,
+        may_sleep: bool,
     },
     /// The area has stopped, and storage is catching up.
     Closing {
@@ -63,11 +63,13 @@ pub(super) enum Phase {
 }
 
 /// What storage will hold once the write in flight has succeeded.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Writing {
     Journal(Cursor),
     /// This version of the controls.
     Controls(u64),
+    /// The reports up to the one with this id.
+    Reports(String),
     Close,
 }
 
@@ -101,6 +103,8 @@ pub(super) struct HostedArea {
     pub store_at: Moment,
     /// The earliest time for another write after a failure.
     pub retry_at: Moment,
+    /// The same for a write of reports. A full outbox does not hold up the journal.
+    pub reports_retry_at: Moment,
 }
 
 impl HostedArea {
@@ -118,6 +122,7 @@ impl HostedArea {
             writing: None,
             store_at: Moment::ZERO,
             retry_at: Moment::ZERO,
+            reports_retry_at: Moment::ZERO,
         }
     }
 

@@ -20,6 +20,8 @@ use hushnet_proto::{
     AreaInfo, ClientMessage, CloseCode, DrainNotice, Receipt, Start, Watch, client_message,
     server_message,
 };
+use hushnet_protocol::SetupSender;
+use hushnet_sim::Setup;
 use prost::Message;
 
 use super::{
@@ -72,6 +74,7 @@ struct Subscriber {
     /// The checkpoint whose snapshot a relay has asked for.
     wanted_snapshot: Option<u64>,
     told_to_move: bool,
+    setup_sender: SetupSender,
 }
 
 /// How watchers are told to leave a node that is draining.
@@ -85,6 +88,8 @@ struct Drain {
 pub struct Fanout {
     audience: Arc<Audience>,
     source: Option<FeedSource>,
+    /// On a relay this arrives after the source. Requests for it wait until then.
+    setup: Setup,
     history: FeedHistory,
     watchers: BTreeMap<LinkId, Subscriber>,
     /// Downstream relays. They take no turns, and are written to as soon as there is a new batch.
@@ -112,6 +117,7 @@ impl Fanout {
             history: FeedHistory::new(audience.settings.broadcast_delay, Box::new(snapshot_slot)),
             audience,
             source: None,
+            setup: Setup::default(),
             watchers: BTreeMap::new(),
             relays: BTreeMap::new(),
             cursor: LinkId(0),
@@ -178,6 +184,7 @@ impl Fanout {
             messages,
             wanted_snapshot: None,
             told_to_move: false,
+            setup_sender: SetupSender::default(),
         };
         let subscribers = if client.is_some() { &mut self.watchers } else { &mut self.relays };
         subscribers.insert(link, subscriber);
@@ -228,15 +235,20 @@ impl Fanout {
             NetEvent::Closed(_) => return self.close(link, None),
             NetEvent::Received(_, bytes) => bytes,
         };
+        use client_message::Kind::{Audience, CrowdInput, Mismatch, SetupRequest};
+        let kind = ClientMessage::decode(bytes).ok().and_then(|message| message.kind);
+        // These requests are part of joining, and the size of the setup limits their number.
+        if let Some(SetupRequest(request)) = kind {
+            return match subscriber.setup_sender.request(request) {
+                Ok(()) => self.send_setup(link),
+                Err(close_reason) => self.close(link, Some(close_reason)),
+            };
+        }
         self.counts.messages_after_join += u64::from(subscriber.client.is_some());
         if subscriber.client.is_some() && !subscriber.messages.take(now) {
             return self.close(link, Some(CloseReason::refused("too many messages")));
         }
-        use client_message::Kind::{Audience, CrowdInput, Mismatch};
-        match (
-            ClientMessage::decode(bytes).ok().and_then(|message| message.kind),
-            subscriber.client,
-        ) {
+        match (kind, subscriber.client) {
             (Some(Mismatch(report)), Some(client)) => {
                 let expected_hash = self.history.hash_at(report.tick);
                 self.out.extend(self.repairs.request((link, client), report, expected_hash))
@@ -255,10 +267,21 @@ impl Fanout {
             }
             (Some(Audience(report)), None) => self.audience_count.update(link, report.watchers),
             _ => {
-                let close_reason =
-                    CloseReason::refused("a watcher may only cheer, vote or report a mismatch");
+                let close_reason = CloseReason::refused(
+                    "a watcher may only cheer, vote, point or report a mismatch",
+                );
                 self.close(link, Some(close_reason));
             }
+        }
+    }
+
+    /// Answers a link's request for the setup, if the setup is here.
+    fn send_setup(&mut self, link: LinkId) {
+        let is_here = self.source.as_ref().is_some_and(|it| it.setup_hash == self.setup.hash());
+        let subscriber = self.watchers.get_mut(&link).or(self.relays.get_mut(&link));
+        if let Some(subscriber) = subscriber.filter(|_| is_here) {
+            let chunks = subscriber.setup_sender.answer(link, &self.setup);
+            self.out.extend(chunks.into_iter().map(RelayOutput::Net));
         }
     }
 
@@ -386,6 +409,14 @@ impl StateMachine for Fanout {
             FanoutInput::Seated(link, false) => drop(self.vote_aggregator.seated.remove(&link)),
             FanoutInput::Gone(link) => self.vote_aggregator.forget(link),
             FanoutInput::Source(source) => self.set_source(now, source),
+            FanoutInput::Setup(setup) => {
+                self.setup = setup;
+                let links: Vec<_> =
+                    self.watchers.keys().chain(self.relays.keys()).copied().collect();
+                for link in links {
+                    self.send_setup(link);
+                }
+            }
             FanoutInput::Mute(link) => drop(self.vote_aggregator.muted.insert(link)),
             FanoutInput::Audience(total) => self.audience_count.total = total,
             FanoutInput::Delay(delay) => self.history.delay = delay,
@@ -443,7 +474,7 @@ impl StateMachine for Fanout {
             self.turn_length().map(|turn| self.paced_until + turn.max(MIN_BURST_INTERVAL)),
             self.source.as_ref().and_then(|source| self.history.deadline(source)),
             (!self.relays.is_empty()).then_some(self.heartbeat_at),
-            self.vote_aggregator.send_at,
+            self.vote_aggregator.deadline(),
             self.audience_count.deadline(self.watchers.len()),
         ])
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use hushnet_base::{ClientId, LinkId, NetAction, NetEvent};
 use hushnet_proto::{Batch, CrowdInput, Event, EventKind, Receipt, Watch};
 use hushnet_protocol::{codec::EncodedSnapshot, redial::LinkAction};
+use hushnet_sim::Setup;
 
 use super::FeedSource;
 
@@ -64,6 +65,8 @@ pub enum FanoutInput {
     Gone(LinkId),
     /// The feed's source, or its clock, has changed. Later batches come from this source.
     Source(FeedSource),
+    /// The area's setup has arrived.
+    Setup(Setup),
     /// More ticks are sealed.
     Batch(Batch),
     /// There is a newer checkpoint.

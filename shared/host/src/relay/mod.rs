@@ -9,6 +9,7 @@ mod audience_count;
 mod fanout;
 mod feed_history;
 mod messages;
+mod pointer_grid;
 mod repairs;
 mod router;
 mod source;

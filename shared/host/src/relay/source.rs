@@ -20,6 +20,7 @@ pub struct FeedSource {
     pub(crate) resumes_at: AreaTime,
     /// Whether the area is halted until an operator starts it.
     pub(crate) is_paused: bool,
+    pub(crate) setup_hash: u64,
 }
 
 impl FeedSource {
@@ -34,6 +35,7 @@ impl FeedSource {
             host: self.host.clone(),
             resumes_at: self.resumes_at,
             paused: self.is_paused,
+            setup_hash: self.setup_hash,
         })
     }
 }

@@ -4,14 +4,14 @@ use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use hushnet_base::{
-    AreaId, Channel, CloseReason, Moment, NetAction, NetEvent, StateMachine, limits,
+    AreaId, Channel, CloseReason, LinkId, Moment, NetAction, NetEvent, StateMachine, limits,
 };
 use hushnet_proto::{
     self as proto, CloseCode, Mismatch, ServerMessage, Watch, client_message, hello::Purpose,
     server_message::Kind,
 };
 use hushnet_protocol::{
-    Lineage, Rules,
+    Lineage, Rules, SetupReceiver,
     admission::{check_epoch, hello},
     codec::EncodedSnapshot,
     redial::{FIRST_DIAL, PersistentLink},
@@ -54,6 +54,7 @@ pub struct Uplink {
     local_audience: u32,
     /// The total number of watchers that the source last reported.
     total_audience: u32,
+    setup: SetupReceiver,
     refusal: Option<CloseReason>,
     out: VecDeque<RelayOutput>,
 }
@@ -79,6 +80,7 @@ impl Uplink {
             pending_snapshot: None,
             local_audience: 0,
             total_audience: 0,
+            setup: SetupReceiver::default(),
             refusal: None,
             out: VecDeque::new(),
         }
@@ -97,6 +99,7 @@ impl Uplink {
     fn receive(
         &mut self,
         now: Moment,
+        link: LinkId,
         channel: Channel,
         message: Bytes,
     ) -> Result<(), CloseReason> {
@@ -153,8 +156,17 @@ impl Uplink {
                     host,
                     resumes_at: welcome.resumes_at,
                     is_paused: welcome.paused,
+                    setup_hash: welcome.setup_hash,
                 }));
                 self.report_audience();
+                self.setup.expect(welcome.setup_hash);
+                self.out.extend(self.setup.poll_request(link).map(RelayOutput::Net));
+            }
+            Some(Kind::SetupChunk(chunk)) => {
+                if let Some(setup) = self.setup.receive(link, chunk)? {
+                    self.send_to_fanout(FanoutInput::Setup(setup));
+                }
+                self.out.extend(self.setup.poll_request(link).map(RelayOutput::Net));
             }
             Some(Kind::Start(start)) => {
                 self.checkpoint = in_range(start.checkpoint)?;
@@ -223,6 +235,7 @@ impl StateMachine for Uplink {
                 if Some(link) != self.persistent_link.link => {}
             UplinkInput::Dialled(link) => {
                 self.persistent_link.opened = Some(now);
+                self.setup.forget(|_| true);
                 self.fetching = false;
                 self.backlogged = false;
                 if self.pending_snapshot.take().is_some() {
@@ -239,7 +252,7 @@ impl StateMachine for Uplink {
                 self.out.push_back(RelayOutput::Net(hello));
             }
             UplinkInput::Net(link, NetEvent::Received(channel, message)) => {
-                if let Err(close_reason) = self.receive(now, channel, message) {
+                if let Err(close_reason) = self.receive(now, link, channel, message) {
                     self.persistent_link.on_closed(now, &close_reason);
                     self.out.push_back(RelayOutput::Net(NetAction::Close(link, close_reason)));
                 } else if !self.fetching && self.fetched < self.checkpoint {

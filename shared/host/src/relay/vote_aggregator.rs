@@ -1,13 +1,16 @@
-//! Batches cheers and ballots on their way to the host, and routes the receipts back to the voters.
+//! Batches cheers, ballots and pointers on their way to the host, and routes the receipts back to
+//! the voters.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
-use hushnet_base::{ClientId, LinkId, Moment, NetAction, TokenBucket, limits};
+use hushnet_base::{ClientId, LinkId, Moment, NetAction, TokenBucket, earliest, limits};
 use hushnet_proto::{Ballot, CrowdInput, Receipt, Receipts, VoteOutcome, server_message};
-use hushnet_sim::CHEER_KINDS;
+use hushnet_protocol::{CHEER_COUNTS, add_cheers};
+
+use super::pointer_grid::PointerSum;
 
 /// How long cheers and ballots are gathered before they are sent upstream.
 const BATCH_INTERVAL: Duration = Duration::from_millis(50);
@@ -26,7 +29,8 @@ pub(super) struct VoteAggregator {
     /// Links whose ticket does not allow cheers and votes.
     pub muted: BTreeSet<LinkId>,
     gathered: CrowdInput,
-    pub send_at: Option<Moment>,
+    send_at: Option<Moment>,
+    pointers: PointerSum,
     /// The ballots that await a receipt, by voter and poll. Each has the link that the receipt goes
     /// to, and the time at which the ballot arrived.
     awaited: BTreeMap<(u64, u64), (LinkId, Moment)>,
@@ -61,7 +65,7 @@ impl VoteAggregator {
         let rate = self.rates.entry(link).or_insert_with(fresh);
         crowd_input.ballots.retain(|_| rate.take(now));
         for ballot in &mut crowd_input.ballots {
-            ballot.voter = client.number();
+            *ballot = Ballot { voter: client.number(), choices: 0, ..*ballot };
         }
         if self.muted.contains(&link) {
             let forbidden =
@@ -69,6 +73,11 @@ impl VoteAggregator {
             let receipts: Vec<_> = crowd_input.ballots.into_iter().map(forbidden).collect();
             return (!receipts.is_empty()).then(|| message((link, Receipts { receipts })));
         }
+        crowd_input.pointers = None;
+        if let Some(cell) = crowd_input.pointer {
+            self.pointers.set_client(now, client, cell);
+        }
+        crowd_input.cheers.truncate(CHEER_COUNTS);
         for count in &mut crowd_input.cheers {
             *count = (0..*count).take_while(|_| rate.take(now)).count() as u64;
         }
@@ -80,9 +89,9 @@ impl VoteAggregator {
     /// checked.
     pub fn add(&mut self, now: Moment, link: LinkId, crowd_input: CrowdInput) {
         self.send_at.get_or_insert(now + BATCH_INTERVAL);
-        self.gathered.cheers.resize(CHEER_KINDS, 0);
-        for (sum, count) in self.gathered.cheers.iter_mut().zip(crowd_input.cheers) {
-            *sum = sum.saturating_add(count);
+        add_cheers(&mut self.gathered.cheers, &crowd_input.cheers);
+        if let Some(grid) = crowd_input.pointers {
+            self.pointers.set_relay(now, link, grid);
         }
         if now >= self.swept_at + RECEIPT_TIMEOUT {
             self.swept_at = now;
@@ -134,16 +143,23 @@ impl VoteAggregator {
 
     /// The messages for the host, if they are due.
     pub fn poll(&mut self, now: Moment) -> Vec<CrowdInput> {
+        let grid = self.pointers.poll(now);
+        let grid = grid.map(|grid| CrowdInput { pointers: Some(grid), ..CrowdInput::default() });
         if self.send_at.take_if(|at| *at <= now).is_none() {
-            return Vec::new();
+            return Vec::from_iter(grid);
         }
-        let CrowdInput { cheers, ballots } = std::mem::take(&mut self.gathered);
+        let CrowdInput { cheers, ballots, .. } = std::mem::take(&mut self.gathered);
         let ballots = ballots.chunks(limits::BALLOTS_PER_MESSAGE);
         let ballots =
-            ballots.map(|chunk| CrowdInput { cheers: Vec::new(), ballots: chunk.to_vec() });
+            ballots.map(|chunk| CrowdInput { ballots: chunk.to_vec(), ..CrowdInput::default() });
         let cheers =
-            cheers.iter().any(|&n| n > 0).then_some(CrowdInput { cheers, ballots: Vec::new() });
-        cheers.into_iter().chain(ballots).collect()
+            cheers.iter().any(|&n| n > 0).then_some(CrowdInput { cheers, ..CrowdInput::default() });
+        cheers.into_iter().chain(ballots).chain(grid).collect()
+    }
+
+    /// When [`poll`](Self::poll) next has a message.
+    pub fn deadline(&self) -> Option<Moment> {
+        earliest([self.send_at, self.pointers.send_at])
     }
 
     /// Assigns each receipt to its link. A watcher's receipts are queued for its next turn. Returns
@@ -169,7 +185,11 @@ impl VoteAggregator {
     }
 
     pub fn footprint(&self) -> usize {
-        self.rates.len() + self.awaited.len() + self.queued.len() + self.held.len()
+        self.rates.len()
+            + self.awaited.len()
+            + self.queued.len()
+            + self.held.len()
+            + self.pointers.footprint()
     }
 }
 

@@ -10,13 +10,13 @@ use hushnet_protocol::admission::{LinkPurpose, LinkRequest};
 
 use super::{
     Host, HostOutput,
-    failures::Refusal,
+    failures::Denial,
     host::{PendingOrder, Stage, Waiter},
 };
 use crate::{
     area::{AreaOutput, AuthorityInput, SequencerInput},
     cluster::{Assignment, CoordinatorInput},
-    orders::{AreaOrder, CallId, OrderOutcome},
+    orders::{AreaOrder, CallId, Creation, OrderOutcome},
     relay::FanoutInput,
 };
 
@@ -38,7 +38,7 @@ fn check(order: &AreaOrder) -> Result<(), InvalidSetting> {
             key.len(),
             0..=limits::COMMAND_KEY_BYTES,
         ),
-        AreaOrder::Wake | AreaOrder::Pause => Ok(()),
+        AreaOrder::Wake | AreaOrder::Pause | AreaOrder::Create(_) | AreaOrder::Query(_) => Ok(()),
     }
 }
 
@@ -46,14 +46,14 @@ impl Host {
     /// Handles a new link whose hello and ticket are valid. The link is admitted or refused within
     /// about 5 s.
     pub fn handle_link(&mut self, now: Moment, call: CallId, request: &LinkRequest) {
-        let refusal = request.check_game(self.settings.coordinator.game).err();
+        let denial = request.check_game(self.settings.coordinator.game).err();
         // A host in a cluster needs no directory, because its coordinator knows each shard's host.
         let redirect = self
             .settings
             .directory
             .as_deref()
             .filter(|_| self.is_standalone() && !self.hosts(&request.area));
-        match (refusal, &request.purpose, redirect) {
+        match (denial, &request.purpose, redirect) {
             (Some(close_reason), ..) => self.out.push_back(HostOutput::Refuse(call, close_reason)),
             (_, LinkPurpose::Standby(offer), _) => {
                 self.out.push_back(HostOutput::AdmitStandby(call, offer.clone()));
@@ -104,17 +104,17 @@ impl Host {
                 slot.waiters.push(waiter);
                 self.serve_waiters(now, area);
             }
-            Err(refusal) => self.refuse(waiter, &refusal),
+            Err(denial) => self.refuse(waiter, &denial),
         }
     }
 
-    pub(super) fn refuse(&mut self, Waiter { call, order, .. }: Waiter, refusal: &Refusal) {
+    pub(super) fn refuse(&mut self, Waiter { call, order, .. }: Waiter, denial: &Denial) {
         self.out.push_back(match order {
-            Some(_) if refusal.close_reason.code == CloseCode::NoSuchArea => {
-                HostOutput::Answer(call, OrderOutcome::Invalid(refusal.detail.clone()))
+            Some(_) if denial.close_reason.code == CloseCode::NoSuchArea => {
+                HostOutput::Answer(call, OrderOutcome::Invalid(denial.detail.clone()))
             }
-            Some(_) => HostOutput::Answer(call, OrderOutcome::Failed(refusal.detail.clone())),
-            None => HostOutput::Refuse(call, refusal.close_reason.clone()),
+            Some(_) => HostOutput::Answer(call, OrderOutcome::Failed(denial.detail.clone())),
+            None => HostOutput::Refuse(call, denial.close_reason.clone()),
         });
     }
 
@@ -144,10 +144,23 @@ impl Host {
         let configured_delay_ms = self.settings.coordinator.broadcast_delay.as_millis() as u32;
         let Some(slot) = self.slot(&assignment) else { return };
         let controls = &mut slot.controls;
-        let is_command = matches!(order, AreaOrder::Command(..));
+        let is_for_authority = matches!(order, AreaOrder::Command(..) | AreaOrder::Query(_));
         let outputs = match order {
             AreaOrder::Wake => {
                 return self.out.push_back(HostOutput::Answer(call, OrderOutcome::Done(None)));
+            }
+            AreaOrder::Create(creation) => {
+                let (is_same, how) = match creation {
+                    Creation::Setup(it) => (it.hash() == slot.setup_hash, ", with another setup"),
+                    Creation::Import(_) => (slot.created_by == Some(call), ""),
+                };
+                let exists = format!("the area {} exists already{how}", assignment.area);
+                let outcome =
+                    if is_same { OrderOutcome::Done(None) } else { OrderOutcome::Invalid(exists) };
+                return self.out.push_back(HostOutput::Answer(call, outcome));
+            }
+            AreaOrder::Query(query) => {
+                vec![AreaOutput::Authority(AuthorityInput::Query(call, query))]
             }
             AreaOrder::Pause => {
                 controls.paused = true;
@@ -173,12 +186,18 @@ impl Host {
                 vec![AreaOutput::Authority(AuthorityInput::Command(call, value, key))]
             }
         };
-        slot.orders.push(PendingOrder { call, deadline, tick: None, is_durable: false });
+        slot.orders.push(PendingOrder {
+            call,
+            deadline,
+            tick: None,
+            is_durable: false,
+            answer: None,
+        });
         self.out.extend(
             outputs.into_iter().map(|output| HostOutput::ToArea(assignment.clone(), output)),
         );
         // A command is stored once the area has given it its tick.
-        if !is_command {
+        if !is_for_authority {
             self.store_controls(now, assignment, Some(call));
         }
     }
@@ -225,21 +244,28 @@ impl Host {
         let Some(slot) = self.slots.get_mut(area) else { return };
         let has_run = |tick: u64| tick < slot.released || slot.controls.paused;
         let is_due = |order: &mut PendingOrder| {
-            now >= order.deadline || (order.is_durable && order.tick.is_none_or(has_run))
+            now >= order.deadline
+                || (order.is_durable && order.tick.is_none_or(has_run))
+                || order.answer.as_ref().is_some_and(|(tick, _)| *tick <= slot.released)
         };
-        for PendingOrder { call, tick, is_durable, .. } in slot.orders.extract_if(.., is_due) {
-            let late = || OrderOutcome::Failed(in_doubt("storage has not answered in time"));
-            let outcome = if is_durable { OrderOutcome::Done(tick) } else { late() };
+        for PendingOrder { call, tick, is_durable, answer, .. } in
+            slot.orders.extract_if(.., is_due)
+        {
+            let outcome = match answer {
+                Some((tick, answer)) if tick <= slot.released => OrderOutcome::Answered(answer),
+                _ if is_durable => OrderOutcome::Done(tick),
+                _ => OrderOutcome::Failed(in_doubt("storage has not answered in time")),
+            };
             self.out.push_back(HostOutput::Answer(call, outcome));
         }
     }
 
     /// Answers a pending order whose area has stopped.
-    pub(super) fn abandon(&mut self, order: PendingOrder, refusal: &Refusal) {
-        let outcome = match refusal.close_reason.code {
-            CloseCode::AreaFailed => OrderOutcome::Failed(refusal.detail.clone()),
+    pub(super) fn abandon(&mut self, order: PendingOrder, denial: &Denial) {
+        let outcome = match denial.close_reason.code {
+            CloseCode::AreaFailed => OrderOutcome::Failed(denial.detail.clone()),
             _ if order.is_durable => OrderOutcome::Done(order.tick),
-            _ => OrderOutcome::Failed(in_doubt(&refusal.detail)),
+            _ => OrderOutcome::Failed(in_doubt(&denial.detail)),
         };
         self.out.push_back(HostOutput::Answer(order.call, outcome));
     }

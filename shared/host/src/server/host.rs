@@ -9,11 +9,11 @@ use hushnet_base::{AreaId, Error, Moment, Rng, StateMachine, earliest};
 use hushnet_proto::{Controls, Event, EventKind};
 use hushnet_protocol::LeaseResponse;
 
-use super::{HostInput, HostOutput, HostSettings, failures::Failures};
+use super::{HostInput, HostOutput, HostSettings, Prepared, failures::Failures};
 use crate::{
     cluster::{Assignment, ClusterStatus, Coordinator, CoordinatorInput, CoordinatorOutput},
     directory::shard_of,
-    orders::{AreaOrder, CallId},
+    orders::{AreaOrder, CallId, QueryAnswer},
 };
 
 /// How often the host checks which areas may sleep and which calls have timed out.
@@ -50,6 +50,14 @@ pub(super) struct AreaSlot {
     /// The last Lease epoch that began with both the shard's host and its standby lost, as known
     /// when the area was loaded.
     pub lost_at: u64,
+    /// The Lease epoch under which the area was loaded.
+    pub epoch: u64,
+    /// The operator's call that the area is created for.
+    pub created_by: Option<CallId>,
+    /// The migrated area, while storage is keeping a copy of its old state.
+    pub migrated: Option<Box<Prepared>>,
+    /// The hash of the setup, once the area has started.
+    pub setup_hash: u64,
     pub waiters: Vec<Waiter>,
     pub orders: Vec<PendingOrder>,
     /// How many admitted links are still open.
@@ -346,6 +354,8 @@ pub(super) struct PendingOrder {
     /// The tick of a command, once the area has scheduled it.
     pub tick: Option<u64>,
     pub is_durable: bool,
+    /// The answer to a query, and the tick before which all must be released first.
+    pub answer: Option<(u64, QueryAnswer)>,
 }
 
 #[cfg(test)]
@@ -370,6 +380,7 @@ mod tests {
             seed: None,
             entropy: 0,
             kept_awake: Vec::new(),
+            setup: hushnet_sim::Setup::default(),
             max_areas: 8,
             sleep_after: Duration::ZERO,
             stored_areas: 0,

@@ -3,22 +3,32 @@
 use std::sync::Arc;
 
 use hushnet_base::{AreaId, Error, ErrorKind, Moment};
-use hushnet_proto::Controls;
-use hushnet_protocol::{AreaJournal, admission::no_such_area, base_of};
+use hushnet_proto::{Base, Controls};
+use hushnet_protocol::{AreaJournal, base_of};
 
 use crate::{
-    area::{AreaMachines, AreaSettings, ResumeState, revive},
+    area::{AreaMachines, AreaSettings, ResumeState, adopt, closing_base, revive},
     game::HostedGame,
+    orders::Creation,
     relay::Fanout,
 };
 
-/// Creates the first journal of a new area, or revives an area that may have lost ticks.
+/// Makes the journal that an area starts from, if storage has none that can simply be continued.
 #[derive(Debug)]
 pub struct Preparation {
     pub(super) area: AreaId,
     pub(super) settings: AreaSettings,
-    pub(super) journal: Option<AreaJournal>,
+    pub(super) source: Source,
     pub(super) controls: Controls,
+}
+
+/// What a [`Preparation`] works from.
+#[derive(Debug)]
+pub(super) enum Source {
+    /// The area is not stored.
+    New(Creation),
+    /// The stored journal may lack ticks, or belongs to another version of the game.
+    Stored(Box<AreaJournal>),
 }
 
 /// What an area starts from after a [`Preparation`].
@@ -26,7 +36,16 @@ pub struct Preparation {
 pub struct Prepared {
     pub(super) journal: AreaJournal,
     pub(super) controls: Controls,
-    pub(super) is_new: bool,
+    pub(super) origin: Origin,
+}
+
+/// How a [`Prepared`] journal came about.
+#[derive(Debug)]
+pub(super) enum Origin {
+    Created,
+    Revived,
+    /// It was converted from this state of another version of the game.
+    Migrated(Box<Base>),
 }
 
 fn unusable<C: std::fmt::Display>(area: &AreaId) -> impl FnOnce(C) -> Error {
@@ -36,22 +55,47 @@ fn unusable<C: std::fmt::Display>(area: &AreaId) -> impl FnOnce(C) -> Error {
 impl Preparation {
     /// Runs the job. It calls the game, so it may take a long time.
     pub fn run(self, game: &dyn HostedGame) -> Result<Box<Prepared>, Error> {
-        let Self { area, settings, journal, mut controls } = self;
-        let is_new = journal.is_none();
-        let journal = match journal {
-            Some(journal) => revive(game, journal, &settings).map_err(unusable(&area))?,
-            None => {
-                let missing = || Error::new(ErrorKind::NoSuchArea, no_such_area(&area));
+        let Self { area, settings, source, mut controls } = self;
+        let (base, origin) = match source {
+            Source::New(creation) => {
                 // Any stored commands were meant for an earlier game, whose journals are gone.
                 controls.commands.clear();
-                let snapshot = game.create(&settings.new_area(&area))?.ok_or_else(missing)?;
-                base_of(game.id(), settings.rules, &snapshot).into()
+                (create(game, &area, &settings, creation)?, Origin::Created)
+            }
+            Source::Stored(journal) => {
+                let reports = journal.unstored_reports(&controls);
+                let (base, origin) = if journal.base.game == game.id() {
+                    (revive(game, &area, *journal, &settings), Origin::Revived)
+                } else {
+                    let old = closing_base(&journal, &controls).map_err(unusable(&area))?;
+                    (adopt(game, old.clone(), &settings), Origin::Migrated(old.into()))
+                };
+                (Base { reports, ..base.map_err(unusable(&area))? }, origin)
             }
         };
+        let journal = AreaJournal::from(base);
         // Commands that were scheduled in the lost ticks apply again, at the first new tick.
         let end = journal.end();
         controls.commands.iter_mut().for_each(|command| command.tick = command.tick.min(end));
-        Ok(Prepared { journal, controls, is_new }.into())
+        Ok(Prepared { journal, controls, origin }.into())
+    }
+}
+
+/// The first base of a new area. If it is refused, the error's kind is `NoSuchArea`.
+fn create(
+    game: &dyn HostedGame,
+    area: &AreaId,
+    settings: &AreaSettings,
+    creation: Creation,
+) -> Result<Base, Error> {
+    match creation {
+        Creation::Setup(setup) => {
+            let snapshot = game.create(&settings.new_area(area, &setup))?;
+            Ok(base_of(game.id(), settings.rules, &snapshot, &setup))
+        }
+        Creation::Import(old) => adopt(game, *old, settings).map_err(|cause| {
+            Error::new(ErrorKind::NoSuchArea, format!("cannot import the area {area}: {cause}"))
+        }),
     }
 }
 

@@ -3,26 +3,30 @@
 
 use std::time::Duration;
 
-use hushnet_base::{AreaId, CloseReason, Error, ErrorKind, Moment, StateMachine, player_number};
+use hushnet_base::{
+    AreaId, CloseReason, Error, ErrorKind, Moment, StateMachine, player_number, printable,
+};
 use hushnet_proto::{CloseCode, Event, EventKind};
-use hushnet_protocol::LoadedArea;
-use hushnet_sim::hash_bytes;
+use hushnet_protocol::{LoadedArea, StorageWrite, admission::no_such_area};
+use hushnet_sim::{Setup, hash_bytes};
 
 use super::{
     Host, HostOutput, Launch, Preparation, Prepared,
-    failures::{Refusal, unreadable},
-    host::{AreaSlot, SWEEP_INTERVAL, Stage},
+    failures::{Denial, unreadable},
+    host::{AreaSlot, SWEEP_INTERVAL, Stage, Waiter},
+    jobs::{Origin, Source},
 };
 use crate::{
     area::{AreaEvent, AreaOutput, AreaSettings, ExecutedRun, ResumeState, SequencerInput},
     cluster::{Assignment, CoordinatorInput, WriteOutcome},
+    orders::{AreaOrder, Creation},
 };
 
 /// The most areas that storage may hold, awake or asleep. Each host counts those that were stored
 /// when it started, and those that it has created since.
 const STORED_AREAS: usize = 65_536;
 
-fn full(cause: &str) -> Refusal {
+fn full(cause: &str) -> Denial {
     CloseReason::full(cause, Duration::from_secs(5)).into()
 }
 
@@ -47,10 +51,10 @@ fn log_what_is_resumed(
 
 impl Host {
     /// Marks an area as wanted, and requests it from the coordinator unless it already has a slot.
-    pub(super) fn want(&mut self, now: Moment, area: &AreaId) -> Result<&mut AreaSlot, Refusal> {
+    pub(super) fn want(&mut self, now: Moment, area: &AreaId) -> Result<&mut AreaSlot, Denial> {
         if !self.slots.contains_key(area) {
-            if let Some(refusal) = self.failures.refusal(now, area) {
-                return Err(refusal);
+            if let Some(denial) = self.failures.denial(now, area) {
+                return Err(denial);
             }
             let is_full = self.slots.len() + self.failures.count_final() >= self.settings.max_areas;
             if is_full && self.hosts(area) && !self.settings.kept_awake.contains(area) {
@@ -65,7 +69,7 @@ impl Host {
 
     pub(super) fn wake_without_client(&mut self, now: Moment, area: &AreaId) {
         if self.hosts(area) && !self.is_draining {
-            // No client waits for the answer, and any failure behind a refusal has already been
+            // No client waits for the answer, and any failure behind a denial has already been
             // logged.
             _ = self.want(now, area);
         }
@@ -82,6 +86,7 @@ impl Host {
         let slot = self.slots.entry(assignment.area.clone()).or_default();
         slot.assignment = Some(assignment.clone());
         slot.lost_at = lost_at;
+        slot.epoch = epoch;
         slot.wanted_at = now;
         self.out.push_back(HostOutput::Load(assignment, epoch));
     }
@@ -101,18 +106,35 @@ impl Host {
         if rewound && journal.is_none() {
             self.log_revival(&assignment.area, self.settings.area.rules.first_tick);
         }
-        match journal {
-            Some(journal) if !may_lack_ticks => {
-                self.coordinator
-                    .handle(now, CoordinatorInput::Loaded(assignment, (journal, controls).into()));
+        let source = match journal {
+            Some(journal)
+                if !may_lack_ticks && journal.base.game == self.settings.coordinator.game =>
+            {
+                let loaded = CoordinatorInput::Loaded(assignment, (journal, controls).into());
+                return self.coordinator.handle(now, loaded);
             }
-            journal => {
-                let area = assignment.area.clone();
-                let settings = self.settings_for(&area);
-                let preparation = Preparation { area, settings, journal, controls };
-                self.out.push_back(HostOutput::Prepare(assignment, preparation.into()));
-            }
-        }
+            Some(journal) => Source::Stored(journal.into()),
+            None => Source::New(self.choose_creation(&assignment)),
+        };
+        let area = assignment.area.clone();
+        let settings = self.settings_for(&area);
+        let preparation = Preparation { area, settings, source, controls };
+        self.out.push_back(HostOutput::Prepare(assignment, preparation.into()));
+    }
+
+    /// What a new area is made from: the first order to create it, or else the server's own setup
+    /// if the area is kept awake. An area that a client has only named gets no setup.
+    fn choose_creation(&mut self, assignment: &Assignment) -> Creation {
+        let is_kept_awake = self.settings.kept_awake.contains(&assignment.area);
+        let setup = if is_kept_awake { self.settings.setup.clone() } else { Setup::default() };
+        let ordered = self.slot(assignment).and_then(|slot| {
+            slot.waiters.iter().find_map(|waiter| {
+                let Some(AreaOrder::Create(creation)) = &waiter.order else { return None };
+                slot.created_by = Some(waiter.call);
+                Some(creation.clone())
+            })
+        });
+        ordered.unwrap_or(Creation::Setup(setup))
     }
 
     pub(super) fn on_prepared(
@@ -121,20 +143,31 @@ impl Host {
         assignment: Assignment,
         prepared: Result<Box<Prepared>, Error>,
     ) {
-        if self.slot(&assignment).is_none() {
-            return;
-        }
-        let Prepared { journal, controls, is_new } = match prepared {
-            Ok(prepared) => *prepared,
+        let Some(slot) = self.slot(&assignment) else { return };
+        let prepared = match prepared {
+            Ok(prepared) => prepared,
             Err(error) => return self.fail_to_wake(now, assignment, error),
         };
-        if !is_new {
-            self.log_revival(&assignment.area, journal.end());
-        } else if self.settings.stored_areas >= STORED_AREAS {
-            let refusal = full(&format!("the server keeps {STORED_AREAS} areas already"));
-            return self.give_up(now, assignment, refusal);
+        match &prepared.origin {
+            Origin::Migrated(old) => {
+                let (epoch, write) = (slot.epoch, StorageWrite::KeepReplaced(old.clone()));
+                let (from, tick) = (printable(&old.game), prepared.journal.end());
+                tracing::info!(area = %assignment.area, from, tick, "migrating the area");
+                slot.migrated = Some(prepared);
+                return self.out.push_back(HostOutput::Store(assignment, epoch, write.into()));
+            }
+            Origin::Revived => self.log_revival(&assignment.area, prepared.journal.end()),
+            Origin::Created if self.settings.stored_areas >= STORED_AREAS => {
+                let denial = full(&format!("the server keeps {STORED_AREAS} areas already"));
+                return self.give_up(now, assignment, denial);
+            }
+            Origin::Created => self.settings.stored_areas += 1,
         }
-        self.settings.stored_areas += usize::from(is_new);
+        self.open_prepared(now, assignment, *prepared);
+    }
+
+    fn open_prepared(&mut self, now: Moment, assignment: Assignment, prepared: Prepared) {
+        let Prepared { journal, controls, .. } = prepared;
         self.coordinator
             .handle(now, CoordinatorInput::Loaded(assignment, (journal, controls).into()));
     }
@@ -167,6 +200,8 @@ impl Host {
         slot.assignment = Some(assignment.clone());
         slot.executed = resume.journal.end();
         slot.released = resume.journal.end();
+        slot.setup_hash = resume.journal.base.setup_hash;
+        resume.controls.closing = None;
         slot.controls = resume.controls.clone();
         self.out.push_back(HostOutput::Start(assignment, Launch { area, settings, resume }.into()));
     }
@@ -212,9 +247,17 @@ impl Host {
             // The game has executed the run, so storage or a standby is holding it up. That is not
             // the area's fault.
             AreaEvent::Overdue(_) => {}
-            AreaEvent::Finished { outbox_is_empty } => self
-                .coordinator
-                .handle(now, CoordinatorInput::Finished { assignment, outbox_is_empty }),
+            AreaEvent::Finished { may_sleep, closing } => {
+                slot.controls.closing = Some(*closing);
+                self.store_controls(now, assignment.clone(), None);
+                self.coordinator.handle(now, CoordinatorInput::Finished { assignment, may_sleep });
+            }
+            AreaEvent::Answered(call, tick, answer) => {
+                if let Some(order) = slot.orders.iter_mut().find(|order| order.call == call) {
+                    order.answer = Some((tick, answer));
+                }
+                self.answer_orders(now, &assignment.area);
+            }
             AreaEvent::Busy(is_busy) => {
                 slot.is_busy = is_busy;
                 slot.wanted_at = now;
@@ -255,6 +298,12 @@ impl Host {
         outcome: Result<(), Error>,
     ) {
         if let Some(slot) = self.slot(&assignment) {
+            if let Some(migrated) = slot.migrated.take() {
+                return match outcome {
+                    Ok(()) => self.open_prepared(now, assignment, *migrated),
+                    Err(error) => self.fail_to_wake(now, assignment, error),
+                };
+            }
             slot.stalled_by =
                 outcome.as_ref().err().map(|error| Error::new(ErrorKind::Storage, error));
         }
@@ -312,49 +361,59 @@ impl Host {
 
     /// Stops an area if it is running, and answers its links, orders and waiters. If the area has
     /// only gone to sleep, its waiters wake it again.
-    pub(super) fn end(&mut self, now: Moment, area: &AreaId, refusal: Refusal) {
+    pub(super) fn end(&mut self, now: Moment, area: &AreaId, denial: Denial) {
         let Some(slot) = self.slots.remove(area) else { return };
         if let Some(assignment) =
             slot.assignment.filter(|_| matches!(slot.stage, Stage::Running | Stage::Finishing))
         {
-            self.out.push_back(HostOutput::Stop(assignment, refusal.close_reason.clone()));
+            self.out.push_back(HostOutput::Stop(assignment, denial.close_reason.clone()));
         }
         for order in slot.orders {
-            self.abandon(order, &refusal);
+            self.abandon(order, &denial);
         }
         for waiter in slot.waiters {
-            if refusal.close_reason.code == CloseCode::Stale {
+            if denial.close_reason.code == CloseCode::Stale {
                 self.wait_for(now, area, waiter);
             } else {
-                self.refuse(waiter, &refusal);
+                self.refuse(waiter, &denial);
             }
         }
     }
 
-    fn give_up(&mut self, now: Moment, assignment: Assignment, refusal: Refusal) {
+    fn give_up(&mut self, now: Moment, assignment: Assignment, denial: Denial) {
         // The coordinator must learn of the failure before `end` lets a waiter request the area
         // again.
         self.coordinator.handle(now, CoordinatorInput::Failed(assignment.clone()));
-        self.end(now, &assignment.area, refusal);
+        self.end(now, &assignment.area, denial);
     }
 
     fn fail_to_wake(&mut self, now: Moment, assignment: Assignment, error: Error) {
         match error.kind() {
             ErrorKind::NoSuchArea => {
-                self.give_up(
-                    now,
-                    assignment,
-                    CloseReason::new(CloseCode::NoSuchArea, error).into(),
-                );
+                let area = assignment.area.clone();
+                // Another order to create the area may have a setup that the game accepts.
+                let untried = self.slot(&assignment).map_or_else(Vec::new, |slot| {
+                    let is_untried = |waiter: &mut Waiter| {
+                        matches!(waiter.order, Some(AreaOrder::Create(_)))
+                            && slot.created_by != Some(waiter.call)
+                    };
+                    slot.waiters.extract_if(.., is_untried).collect()
+                });
+                let denial =
+                    Denial { close_reason: no_such_area(&area), detail: error.to_string() };
+                self.give_up(now, assignment, denial);
+                for waiter in untried {
+                    self.wait_for(now, &area, waiter);
+                }
             }
             ErrorKind::Unreachable if !self.is_standalone() => {
                 self.log_outage(now, "storage", &error.to_string());
-                let refusal = Refusal {
+                let denial = Denial {
                     close_reason: unreadable(&assignment.area),
                     detail: error.to_string(),
                 };
                 self.relist(&assignment.area);
-                self.give_up(now, assignment, refusal);
+                self.give_up(now, assignment, denial);
             }
             _ => self.fail(now, assignment, error, false),
         }
@@ -389,7 +448,7 @@ impl Host {
                 Event { detail: failure, ..Event::default() },
             );
         }
-        let refusal = self.failures.refusal(now, &area);
-        self.give_up(now, assignment, refusal.unwrap_or_else(|| unreadable(&area).into()));
+        let denial = self.failures.denial(now, &area);
+        self.give_up(now, assignment, denial.unwrap_or_else(|| unreadable(&area).into()));
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hushnet_base::AreaId;
+use hushnet_sim::Setup;
 
 use crate::{area::AreaSettings, cluster::CoordinatorSettings};
 
@@ -19,6 +20,8 @@ pub struct HostSettings {
     pub entropy: u64,
     /// The areas that never sleep.
     pub kept_awake: Vec<AreaId>,
+    /// The setup that those areas are created with.
+    pub setup: Setup,
     /// How many areas may be awake.
     pub max_areas: usize,
     /// How long an area that nobody wants stays awake.

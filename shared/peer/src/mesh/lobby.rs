@@ -8,9 +8,9 @@ use hushnet_client::{
     mesh::{PeerSettings, Repair, Session},
 };
 use hushnet_proto::{LeaveLobby, LobbyAnswer, lobby_request::Kind};
-use hushnet_protocol::{admission::no_such_area, check_lobby};
+use hushnet_protocol::check_lobby;
 use hushnet_runtime::wait;
-use hushnet_sim::Game;
+use hushnet_sim::{Game, Setup};
 use hushnet_transport::{Identity, Url, addresses_of};
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
@@ -67,6 +67,8 @@ pub struct Lobby<G: Game> {
     timeout: Duration,
     /// Whether this peer started the game, and so has to create its first state.
     starts_game: bool,
+    /// The setup of the last lobby that this peer opened.
+    setup: Setup,
     game: PhantomData<fn() -> G>,
 }
 
@@ -117,6 +119,7 @@ impl<G: Game> Lobby<G> {
                 bundle_writer,
                 timeout: limit,
                 starts_game: false,
+                setup: Setup::default(),
                 game: PhantomData,
             })
         })
@@ -166,9 +169,9 @@ impl<G: Game> Lobby<G> {
 
     /// Opens a lobby for the URL's area, and leaves any other.
     pub fn host(&mut self, settings: &MeshSettings) -> Result<(), Error> {
-        let unknown = || Error::new(ErrorKind::NoSuchArea, no_such_area(&self.settings.area));
-        G::new(&self.settings.area).ok_or_else(unknown)?;
-        self.enter(settings.lobby(&self.settings)?)
+        G::create(&self.settings.area, &settings.setup)?;
+        self.setup = settings.setup.clone();
+        self.enter(settings.lobby::<G>(&self.settings)?)
     }
 
     /// Joins the lobby of the peer with this handle, and leaves any other. To rejoin a running game
@@ -237,6 +240,11 @@ impl<G: Game> Lobby<G> {
         let lobby = self.lobby_client.state.borrow().lobby.clone().filter(|_| self.is_host());
         let mut lobby =
             lobby.ok_or_else(|| denied("only the host of a lobby can start its game"))?;
+        if lobby.setup_hash == 0 {
+            self.setup = Setup::default();
+        } else if lobby.setup_hash != self.setup.hash() {
+            return Err(denied("the member who had the game's setup has left: open a new lobby"));
+        }
         lobby.admitted =
             self.lobby_client.state.borrow().members.keys().map(|member| member.number()).collect();
         lobby.started = true;
@@ -259,6 +267,7 @@ impl<G: Game> Lobby<G> {
             peer,
             mesh_rules,
             starts_game_in: self.starts_game.then_some(start_in),
+            setup: self.setup,
             open_hashes: self.open_hashes,
         };
         wait(async move {

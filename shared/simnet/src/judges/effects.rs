@@ -16,7 +16,7 @@ use crate::Report;
 
 /// How many of a client's first effect ids are remembered. A client that wrongly restarts its
 /// numbering would reuse these.
-const IDS: usize = 4096;
+const IDS: usize = 256;
 
 /// An effect that has been pending for this long when the run ends counts as never settled.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(6);

@@ -8,6 +8,7 @@ mod effects;
 mod mesh_history;
 mod oracle;
 mod orders;
+mod reports;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -127,6 +128,7 @@ impl<G: Game> Judges<G> {
         let is_told_of_all = self.areas.len() == 1;
         for AreaJudges { oracle, delay, orders } in self.areas.values() {
             self.deviations += oracle.deviations;
+            report.draws += oracle.draws;
             report.revisions += oracle.revisions;
             report.revivals += oracle.revocations.len() as u64;
             report.takeovers += oracle.starts.saturating_sub(1);

@@ -23,7 +23,7 @@ use hushnet_protocol::{
 use hushnet_sim::{FactKind, FactOf, Game, GameError, Record, World, hash_bytes};
 use prost::Message;
 
-use super::{CommandJudge, area_messages::MessageLog};
+use super::{CommandJudge, area_messages::MessageLog, reports::ReportJudge};
 use crate::RecordedHistory;
 
 /// How long runs, hashes, commands and effects are remembered. No link or journal lags by more.
@@ -56,6 +56,11 @@ pub(crate) struct Oracle<G: Game> {
     pub recording: Option<RecordedHistory<G>>,
     pub command_judge: CommandJudge<G::Command>,
     pub message_log: Option<MessageLog>,
+    pub report_judge: ReportJudge,
+    /// How many draws the host has answered.
+    pub draws: u64,
+    /// The last tick at which the game was waiting for its host to unseat somebody.
+    pub unseating_at: Option<u64>,
     pub operator_commands: Vec<(u64, Bytes)>,
     pub effects: VecDeque<(u64, G::Effect)>,
     /// The tick at which a fault last corrupted the host's state.
@@ -98,6 +103,9 @@ impl<G: Game> Oracle<G> {
             history: None,
             command_judge: CommandJudge::new(),
             message_log: logs_messages.then(MessageLog::default),
+            report_judge: ReportJudge::default(),
+            draws: 0,
+            unseating_at: None,
             operator_commands: Vec::new(),
             effects: VecDeque::new(),
             corrupted_at: None,
@@ -164,7 +172,7 @@ impl<G: Game> Oracle<G> {
     ) -> Result<Author, GameError> {
         let journal = &resume.journal;
         let epoch = resume.lease_epoch;
-        let base = decode_snapshot::<G>(journal.base.snapshot.clone())?;
+        let base = decode_snapshot::<G>(journal.base.snapshot.clone(), &journal.setup())?;
         if epoch < self.newest.epoch {
             // A host that does not know that it has lost its shard can still start the area.
             let is_given_up = self.lost_at > epoch && !self.revocations.is_empty();
@@ -219,6 +227,7 @@ impl<G: Game> Oracle<G> {
         }
         let known = self.world.tick();
         journal.runs.iter().filter(|run| run.end > known).try_for_each(|run| self.replay(run))?;
+        self.report_judge.note_start(incarnation, self.is_damaged);
         self.starts += 1;
         self.is_damaged = false;
         self.newest = Author { incarnation, epoch, revocations_before: self.revocations.len() };
@@ -234,6 +243,7 @@ impl<G: Game> Oracle<G> {
         while self.effects.pop_back_if(|(at, _)| *at >= tick).is_some() {}
         self.operator_commands.retain(|(at, _)| *at < tick);
         self.command_judge.revoke(tick);
+        self.report_judge.revoke(tick);
         if let Some(message_log) = &mut self.message_log {
             message_log.revoke(tick);
         }
@@ -264,6 +274,10 @@ impl<G: Game> Oracle<G> {
                 message_log.note(&self.world, &facts);
             }
             self.world.step(&facts, &mut record)?;
+            self.report_judge.note_tick(tick, &record.reports().accepted);
+            if !self.world.requests().unseats.is_empty() {
+                self.unseating_at = Some(tick);
+            }
             for fact in record.events() {
                 self.note(tick, fact);
             }
@@ -291,6 +305,7 @@ impl<G: Game> Oracle<G> {
     fn note(&mut self, tick: u64, fact: &FactOf<G>) {
         match &fact.kind {
             FactKind::Join { .. } => drop(self.joined.insert(fact.player, tick)),
+            FactKind::Drawn(_) => self.draws += 1,
             FactKind::Command { number, value, .. } => {
                 // An operator's command belongs to no seated player, so it is skipped here.
                 if let Some(&joined) = self.joined.get(&fact.player) {

@@ -243,12 +243,9 @@ impl<G: Tools> Simulation<G> {
                 HostInput::Listed(Ok(awake.map(|(area, _)| area.clone()).collect()))
             }
             HostOutput::Store(assignment, epoch, write) => {
-                cluster
-                    .storage
-                    .entry(assignment.area.clone())
-                    .or_default()
-                    .write(epoch, number, *write);
-                HostInput::Stored(assignment, Ok(()))
+                let storage = cluster.storage.entry(assignment.area.clone()).or_default();
+                let is_done = storage.write(epoch, number, *write);
+                if is_done { HostInput::Stored(assignment, Ok(())) } else { failure }
             }
             HostOutput::Load(assignment, epoch) => {
                 let loaded =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hushnet_base::{AreaId, Error, PlayerId};
-use hushnet_sim::{Tools, World};
+use hushnet_sim::{Admission, Applicant, Tools, World};
 
 use super::Simulation;
 use crate::{BotRates, Client, RecordedHistory, Report, Who, client::Controller};
@@ -12,6 +12,9 @@ use crate::{BotRates, Client, RecordedHistory, Report, Who, client::Controller};
 const QUIET_PERIOD: Duration = Duration::from_secs(10);
 /// How long the operator's remaining orders may take, before the quiet period starts.
 const ORDERS_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a player who was unseated may take to have a seat again.
+const RETRY_TIME: Duration = Duration::from_secs(8);
 
 /// How far the last common checkpoint may be behind the newest, on top of the network's delay.
 pub(super) const MAX_LAG: Duration = Duration::from_secs(3);
@@ -44,7 +47,11 @@ impl<G: Tools> Simulation<G> {
         while !self.operator.is_done() && self.now < deadline {
             self.run_until(self.now + Duration::from_millis(100))?;
         }
-        self.run_until(self.now + QUIET_PERIOD)?;
+        self.run_until(self.now + QUIET_PERIOD / 2)?;
+        for area in self.judges.areas.values_mut() {
+            area.oracle.report_judge.due_before = area.oracle.world.tick();
+        }
+        self.run_until(self.now + QUIET_PERIOD / 2)?;
         // A cluster waits before it gives ticks up, so a revocation can come late in the quiet
         // period. The nodes then get a full quiet period after it.
         let revoked_at = self.judges.areas.values().map(|area| area.oracle.revoked_at).max();
@@ -61,6 +68,7 @@ impl<G: Tools> Simulation<G> {
             self.judge_mesh();
         } else {
             self.judge_areas();
+            self.judge_reports()?;
         }
         Ok((self.judges.conclude(), self.oracle().recording.take()))
     }
@@ -102,6 +110,20 @@ impl<G: Tools> Simulation<G> {
     fn clients_in<'a>(&'a self, area: &'a AreaId) -> impl Iterator<Item = (Who, &'a Client<G>)> {
         let clients = self.nodes.iter().filter_map(|node| Some((node.who, node.client.as_ref()?)));
         clients.filter(move |(_, client)| client.area() == area)
+    }
+
+    /// No simulated backend acknowledges reports, so the outbox has all that ever reached it.
+    fn judge_reports(&mut self) -> Result<(), Error> {
+        let stores = self.cluster.iter().flat_map(|cluster| cluster.storage.values());
+        let mut outbox: Vec<_> = stores.flat_map(|it| it.reports.values().cloned()).collect();
+        for id in self.disk.folder.report_ids()? {
+            outbox.extend(self.disk.folder.read_report(&id)?);
+        }
+        for (area, judges) in self.judges.areas.iter().filter(|(_, it)| !it.oracle.is_damaged) {
+            let own = outbox.iter().filter(|report| report.area == area.as_str());
+            judges.oracle.report_judge.conclude(own, &mut self.judges.report);
+        }
+        Ok(())
     }
 
     fn judge_areas(&mut self) {
@@ -163,21 +185,42 @@ impl<G: Tools> Simulation<G> {
     }
 
     /// Counts stuck inputs. A player must hold the final intent in its current area, and the
-    /// default input in any other area or after a crash. It may lack a seat only if none is free.
+    /// default input in any other area or after a crash. It may lack a seat only if the game's
+    /// rules give it none.
     fn count_stuck(&self, area: &AreaId) -> usize {
         let (Some(host), Some(final_intent)) = (self.host_of(area), &self.final_intent) else {
             return 0;
         };
         let players = self.clients_in(area).filter(|(who, _)| matches!(who, Who::Player(_)));
         let alive: Vec<_> = players.flat_map(|(_, client)| client.players()).copied().collect();
-        let roster = host.world().roster();
         let stuck = |world: &World<G>| stuck_seats(world, &alive, final_intent);
-        let free = self.scenario.settings.seats.saturating_sub(roster.seats().len());
-        let unseated = alive.iter().filter(|&&player| roster.seat(player).is_none()).count();
         let of_clients = self.clients_in(area).map(|(_, client)| {
             client.session().timeline().map_or(0, |timeline| stuck(timeline.final_state()))
         });
-        stuck(host.world()) + unseated.min(free) + of_clients.sum::<usize>()
+        stuck(host.world())
+            + self.count_unseated(area, host.world(), &alive)
+            + of_clients.sum::<usize>()
+    }
+
+    /// Counts the players who lack a seat that the game's rules give them.
+    fn count_unseated(&self, area: &AreaId, world: &World<G>, alive: &[PlayerId]) -> usize {
+        // A player who was unseated waits before it asks again.
+        let recently =
+            world.tick().saturating_sub(self.scenario.settings.rules.ticks_in(RETRY_TIME));
+        if self.judges.areas[area].oracle.unseating_at.is_some_and(|tick| tick >= recently) {
+            return 0;
+        }
+        let (game, roster, seats) = (world.game(), world.roster(), self.scenario.settings.seats);
+        let admit = |player| game.admit(&Applicant::new(player, String::new(), String::new()));
+        let waiting = |admission| {
+            let unseated = alive.iter().filter(|&&player| roster.seat(player).is_none());
+            unseated.filter(|&&player| admit(player) == admission).count()
+        };
+        let guests =
+            roster.seats().iter().filter(|it| admit(it.player) != Admission::Reserved).count();
+        let free = seats.saturating_sub(roster.seats().len());
+        let for_guests = seats.saturating_sub(game.reserved_seats() + guests).min(free);
+        waiting(Admission::Reserved).min(free + guests) + waiting(Admission::Seat).min(for_guests)
     }
 }
 

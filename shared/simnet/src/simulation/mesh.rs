@@ -42,6 +42,7 @@ impl<G: Tools> Simulation<G> {
             peer,
             mesh_rules: scenario.mesh_rules(),
             starts_game_in,
+            setup: scenario.setup.clone(),
             open_hashes: scenario.open_hashes,
         };
         let links = scenario.mesh_links().into_iter().flat_map(|(a, b)| [(a, b), (b, a)]);

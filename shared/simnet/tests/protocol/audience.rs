@@ -169,7 +169,10 @@ impl FanoutHarness {
     fn new(relay_settings: RelaySettings) -> Self {
         let settings = AreaSettings { incarnation: INCARNATION, ..AreaSettings::default() };
         let area = AreaId::default();
-        let world = AreaSettings::default().new_area(&area).world::<FactLog>().unwrap();
+        let world = AreaSettings::default()
+            .new_area(&area, &Default::default())
+            .world::<FactLog>()
+            .unwrap();
         let saved = AreaJournal::new(settings.rules, &world).unwrap();
         let relay = Fanout::new(Arc::new(Audience::new(relay_settings)), None);
         Self(

@@ -29,7 +29,7 @@ fn step(world: &mut World<Plaza>, facts: &[FactOf<Plaza>]) -> bool {
 /// A timeline in whose prediction the avatar has just crossed the right border.
 fn crossing() -> Timeline<Plaza> {
     let mut timeline = Timeline::new(world("x0y0"), 60, vec![]);
-    timeline.insert(0, Fact { player: ME, kind: FactKind::Join { name: String::new() } });
+    timeline.insert(0, Fact { player: ME, kind: FactKind::join("") });
     timeline.insert(0, walks(1, 1));
     while timeline.present().message_state().outbox().is_empty() {
         timeline.seal(timeline.head().saturating_sub(10));
@@ -68,7 +68,7 @@ fn a_player_who_crosses_during_a_rollback_exists_exactly_once() {
 
     let mut next = world("x1y0");
     assert!(step(&mut next, &[arrival(left, "x0y0", false)]));
-    assert!(step(&mut next, &[Fact { player: ME, kind: FactKind::Join { name: String::new() } }]));
+    assert!(step(&mut next, &[Fact { player: ME, kind: FactKind::join("") }]));
     assert_eq!(next.game().avatars()[&ME].crossings(), 1, "its join made no second avatar");
 }
 

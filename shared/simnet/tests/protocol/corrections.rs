@@ -74,7 +74,7 @@ impl TimelineHarness {
         let timeline = Timeline::new(first_world(), 60, vec![]);
         let mut harness = Self { timeline, facts: Facts::default() };
         for player in [A, B] {
-            harness.insert(0, Fact { player, kind: FactKind::Join { name: String::new() } });
+            harness.insert(0, Fact { player, kind: FactKind::join("") });
         }
         harness.learn(inputs);
         harness.timeline.advance(12).unwrap();
@@ -179,7 +179,7 @@ fn the_turn_order_favours_nobody() {
     for count in 2..7 {
         let (players, mut facts) = ((0..count).map(player_id), Facts::default());
         for player in players.clone() {
-            facts.insert(0, Fact { player, kind: FactKind::Join { name: String::new() } });
+            facts.insert(0, Fact { player, kind: FactKind::join("") });
         }
         let worlds = replay(World::new(Race(vec![]), 0, 60, 1), &facts, 2 * count);
         let orders = &worlds.last().unwrap().game().0;

@@ -70,7 +70,8 @@ fn mangled_messages_never_panic_the_host() {
 #[test]
 fn a_clients_old_link_is_refused_once_it_has_a_new_one() {
     let settings = AreaSettings::default();
-    let world = settings.new_area(&AreaId::default()).world::<FactLog>().unwrap();
+    let world =
+        settings.new_area(&AreaId::default(), &Default::default()).world::<FactLog>().unwrap();
     let saved = AreaJournal::new(settings.rules, &world).unwrap();
     let relay = Fanout::new(Default::default(), None);
     let mut links = AreaMachines::new(

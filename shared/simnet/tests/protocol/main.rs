@@ -18,5 +18,6 @@ mod properties;
 mod recovery;
 mod rollback;
 mod seats;
+mod shows;
 mod travel;
 mod travel_game;

@@ -71,7 +71,7 @@ fn watchers_have_no_seat_and_send_nothing_and_held_inputs_make_no_facts() {
         let mut harness = LogHarness::new(scenario.clone());
         harness.sim.run_until(scenario.length).unwrap();
         let names = harness.sim.history().iter().filter_map(|(_, fact)| match &fact.kind {
-            hushnet_sim::FactKind::Join { name } => Some(name),
+            hushnet_sim::FactKind::Join { name, .. } => Some(name),
             _ => None,
         });
         assert!(names.into_iter().all(|name| name.starts_with('p')), "seed {seed}");

@@ -24,7 +24,7 @@ fn script(rng: &mut Rng) -> Vec<(u64, u64, FactOf<Generated<false>>)> {
         let (mut pad, mut number, mut connected) = (Pad::default(), 0, true);
         for tick in joins..=leaves {
             let kind = match rng.below(40) {
-                _ if tick == joins => FactKind::Join { name: player.to_string() },
+                _ if tick == joins => FactKind::join(player.to_string()),
                 _ if tick == leaves => FactKind::Leave,
                 0 => {
                     connected = !connected;

@@ -25,6 +25,9 @@ impl State {
     fn after(&self, write: &StorageWrite) -> Self {
         let mut next = self.clone();
         match write {
+            StorageWrite::Reports(_) | StorageWrite::KeepReplaced(_) => {
+                unreachable!("these tests make no such write")
+            }
             StorageWrite::Begin { journal, .. } => {
                 (next.saved, next.awake) = (Some(journal.clone()), true)
             }
@@ -117,6 +120,9 @@ impl Writer {
             return Ok(());
         }
         match write {
+            StorageWrite::Reports(_) | StorageWrite::KeepReplaced(_) => {
+                unreachable!("these tests make no such write")
+            }
             StorageWrite::Begin { .. } => {
                 (self.journals, self.awake, self.begun) =
                     (vec![next.saved.clone()], vec![true], true);

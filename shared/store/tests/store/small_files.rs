@@ -43,7 +43,7 @@ fn controls_that_are_cut_short_are_an_error() {
 fn the_start_time_changes_only_with_the_wait() {
     let disk = MemoryFileSystem::default();
     assert_eq!(start(&open(&disk), 0, 500).unwrap(), 500);
-    assert_eq!(disk.list(DATA.as_ref()).unwrap(), ["areas"]);
+    assert_eq!(disk.list(DATA.as_ref()).unwrap(), ["areas", "reports"]);
     for (wait, now, instant) in
         [(60, 1000, 1060), (0, 1500, 1500), (60, 2000, 1060), (30, 3000, 3030), (60, 4000, 4060)]
     {

@@ -91,9 +91,9 @@ impl<G: Game> Session<G> {
         });
     }
 
-    fn send_transfer(&mut self, link: LinkId) -> Result<(), GameError> {
+    fn send_transfer(&mut self, link: LinkId, with_setup: bool) -> Result<(), GameError> {
         if let Some(RunningState { history, .. }) = &self.running {
-            let message = history.export()?.encode_to_vec().into();
+            let message = history.export(with_setup)?.encode_to_vec().into();
             self.out.push_back(MeshOutput::Net(NetAction::Send(link, Channel::Bulk, message)));
         }
         Ok(())
@@ -139,8 +139,8 @@ impl<G: Game> StateMachine for Session<G> {
                 }
                 self.changed = true;
             }
-            SessionInput::SendTransfer(link) => {
-                self.run_guarded(|session| session.send_transfer(link))
+            SessionInput::SendTransfer { link, with_setup } => {
+                self.run_guarded(|session| session.send_transfer(link, with_setup))
             }
             SessionInput::Transfer(transfer, cause) => {
                 self.pending_transfer = Some((transfer, cause))

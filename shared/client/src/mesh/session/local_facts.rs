@@ -64,7 +64,7 @@ impl<G: Game> Session<G> {
             self.role = role;
             self.out.push_back(MeshOutput::DeltaSync(DeltaSyncInput::RoleChanged(role)));
         }
-        let Some(RunningState { history, .. }) = &self.running else { return };
+        let Some(RunningState { history, timeline, .. }) = &self.running else { return };
         let roster = history.roster_after(tick);
         let peer = &self.settings.peer;
         // A joining peer waits one round trip to the furthest player. By then the others have
@@ -77,6 +77,7 @@ impl<G: Game> Session<G> {
             now,
             tick,
             roster: &roster,
+            unseats: &timeline.final_state().requests().unseats,
             announced: self.announced_at + join_delay <= now,
             seats: self.settings.mesh_rules.seats,
             name: &peer.name,

@@ -146,7 +146,8 @@ impl<G: Game> Session<G> {
             None => {
                 let players = self.local_players.iter().map(|local| local.player).collect();
                 let mut timeline =
-                    Timeline::new(world, self.rules.checkpoint_ticks.into(), players);
+                    Timeline::new(world, self.rules.checkpoint_ticks.into(), players)
+                        .keeping_reports();
                 timeline.ignore_effects_before(sealed);
                 self.running_since = time;
                 (timeline, self.keeps_history_events.then(Vec::new))

@@ -5,13 +5,15 @@ use std::time::Duration;
 use hushnet_base::{ClientId, Moment, PlayerId};
 use hushnet_proto::{self as proto, UnseatedReason, place::State};
 
+use hushnet_sim::Admission;
+
 use super::{Change, QueuedPlayer, Seats, Window};
 
 /// How often queued players are told their new positions.
 const POSITION_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How long after its disconnect a queued player still has a free seat reserved for it.
-const RESERVATION: Duration = Duration::from_secs(5);
+/// How long after its disconnect a queued player still has a free seat kept for it.
+const RECONNECT_GRACE: Duration = Duration::from_secs(5);
 
 impl Seats {
     /// Restores the stored queue. Its players count as disconnected until they ask for a seat
@@ -55,7 +57,8 @@ impl Seats {
         if window.now >= self.positions_due_at {
             self.positions_due_at = window.now + POSITION_INTERVAL;
             for at in 0..self.queue.len() {
-                if self.queue[at].sent_position as usize != at + 1 {
+                let waiting = &self.queue[at];
+                if waiting.admission.is_some() && waiting.sent_position as usize != at + 1 {
                     self.send_position(at);
                 }
             }
@@ -64,6 +67,22 @@ impl Seats {
 
     fn free(&self) -> usize {
         self.settings.seats.saturating_sub(self.members.len() + self.leaving.len())
+    }
+
+    /// The seats that are free, or are about to be.
+    pub(super) fn unclaimed(&self) -> usize {
+        self.settings.seats.saturating_sub(self.members.len())
+    }
+
+    /// How many more seats may go to players who are not reserved.
+    fn room_for_guests(&self) -> usize {
+        let guests = self.members.values().filter(|member| !member.is_reserved).count();
+        self.settings.seats.saturating_sub(self.reserved_seats).saturating_sub(guests)
+    }
+
+    /// How many queued players have this answer, and could take a seat now if one were free.
+    pub(super) fn ready_as(&self, admission: Admission) -> usize {
+        self.queue.iter().filter(|it| it.admission == Some(admission) && self.is_ready(it)).count()
     }
 
     /// Whether a player could take a seat now, if one were free.
@@ -77,11 +96,12 @@ impl Seats {
 
     /// Unseats one idle player for each queued player who has no seat coming, longest idle first.
     fn unseat_idle(&mut self, window: Window) {
-        let ready = self.queue.iter().filter(|waiting| self.is_ready(waiting)).count();
-        let needed = ready.saturating_sub(self.leaving.len() + self.free());
+        let coming = self.unclaimed().min(self.room_for_guests());
+        let needed = self.ready_as(Admission::Seat).saturating_sub(coming);
         let limit = self.settings.rules.ticks_in(self.settings.idle_limit);
         let idle = self.members.iter().filter(|(_, member)| {
             member.holds_default_input
+                && !member.is_reserved
                 && member.disconnected_at.is_none()
                 && member.active_at + limit <= window.present
         });
@@ -95,19 +115,28 @@ impl Seats {
     /// Gives the free seats to queued players, in order.
     pub(super) fn promote(&mut self, window: Window) {
         self.leaving.retain(|_, tick| *tick >= window.present);
-        let mut free = self.free();
+        let (mut free, mut for_guests) = (self.free(), self.room_for_guests());
         let mut at = 0;
         while free > 0
             && let Some(waiting) = self.queue.get(at)
         {
-            if self.is_ready(waiting) {
+            let is_reserved = waiting.admission == Some(Admission::Reserved);
+            let is_guest = matches!(waiting.admission, None | Some(Admission::Seat));
+            let takes_seat = waiting.admission.is_some() && self.is_ready(waiting);
+            // A seat is kept for a player who awaits the game's answer, or has just lost its link.
+            let keeps_seat = match waiting.disconnected_at {
+                Some(since) => window.now < since + RECONNECT_GRACE,
+                None => waiting.admission.is_none(),
+            };
+            let may_sit = is_reserved || (is_guest && for_guests > 0);
+            if may_sit && (takes_seat || keeps_seat) {
+                free -= 1;
+                for_guests -= usize::from(!is_reserved);
+            }
+            if may_sit && takes_seat {
                 let waiting = self.queue.remove(at).expect("the loop condition found an entry");
                 self.seat(window, waiting);
-                free -= 1;
             } else {
-                free -= usize::from(
-                    waiting.disconnected_at.is_some_and(|since| window.now < since + RESERVATION),
-                );
                 at += 1;
             }
         }

@@ -22,6 +22,12 @@ use crate::{
 const STORE_INTERVAL: Duration = Duration::from_secs(1);
 /// The wait after a write that has failed.
 const STORE_RETRY: Duration = Duration::from_millis(500);
+/// The same for a write of reports, which also fails while the outbox is full.
+const REPORTS_RETRY: Duration = Duration::from_secs(2);
+/// The most reports in one write.
+const REPORTS_PER_WRITE: usize = 64;
+/// An area releases no more seals while this many reports of released ticks wait for the outbox.
+const MAX_WAITING_REPORTS: usize = 1024;
 
 impl Coordinator {
     fn hosted_area(&mut self, assignment: &Assignment) -> Option<&mut HostedArea> {
@@ -165,7 +171,9 @@ impl Coordinator {
         call: Option<CallId>,
     ) {
         let Some(replica) = self.running(assignment) else { return };
-        replica.controls = controls.clone();
+        // The host's copy of the controls does not follow this field.
+        let controls = Controls { last_report: replica.controls.last_report.clone(), ..controls };
+        replica.set_controls(controls.clone());
         let serial = self.send_to_standbys(&assignment.area, |_| Some(Kind::Controls(controls)));
         let hosted = self.hosted_area(assignment).expect("the area is running, as checked above");
         hosted.controls_version += 1;
@@ -186,29 +194,24 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn on_finished(
-        &mut self,
-        now: Moment,
-        assignment: &Assignment,
-        outbox_is_empty: bool,
-    ) {
+    pub(super) fn on_finished(&mut self, now: Moment, assignment: &Assignment, may_sleep: bool) {
         let Some(hosted) =
             self.hosted_area(assignment).filter(|hosted| hosted.phase == Phase::Finishing)
         else {
             return;
         };
-        hosted.phase = Phase::Finished { outbox_is_empty };
+        hosted.phase = Phase::Finished { may_sleep };
         if self
             .hosting(self.shard_of(&assignment.area))
             .is_some_and(|hosting| hosting.leaving_since.is_some())
         {
             return self.reconcile(now);
         }
-        // If the area's last ticks left a message in its outbox, it wakes again to send it.
+        // The area wakes again if its last ticks have left it with work to do.
         self.close(
             assignment,
             CloseReason::new(CloseCode::Stale, "the area has gone to sleep"),
-            !outbox_is_empty,
+            !may_sleep,
         );
         self.advance(now, &assignment.area);
     }
@@ -225,7 +228,7 @@ impl Coordinator {
         let Some(hosted) = self.hosted_area(assignment) else { return };
         let asleep = match hosted.phase {
             Phase::Closing { wake_again: false, .. } => return,
-            Phase::Closing { asleep, .. } | Phase::Finished { outbox_is_empty: asleep } => asleep,
+            Phase::Closing { asleep, .. } | Phase::Finished { may_sleep: asleep } => asleep,
             _ => false,
         };
         hosted.phase = Phase::Closing { asleep, wake_again };
@@ -252,6 +255,16 @@ impl Coordinator {
         let is_standalone = self.settings.fixed_shard.is_some();
         let Some(hosted) = self.hosted_area(assignment) else { return };
         match (outcome, hosted.writing.take()) {
+            (WriteOutcome::Retry, Some(Writing::Reports(_))) => {
+                hosted.reports_retry_at = now + REPORTS_RETRY
+            }
+            (WriteOutcome::Done, Some(Writing::Reports(last_report))) => {
+                let replica = hosted.replica.as_mut().expect("the reports came from the replica");
+                let controls = Controls { last_report, ..replica.controls.clone() };
+                replica.set_controls(controls.clone());
+                hosted.controls_version += 1;
+                self.send_to_standbys(&assignment.area, |_| Some(Kind::Controls(controls)));
+            }
             (WriteOutcome::Retry, _) => hosted.retry_at = now + STORE_RETRY,
             (WriteOutcome::Done, Some(Writing::Controls(controls_version))) => {
                 hosted.stored_controls_version = controls_version
@@ -322,10 +335,13 @@ impl Coordinator {
             hosted.phase = Phase::Running;
             out.push_back(CoordinatorOutput::Start(assignment.clone(), resume.into()));
         }
-        while hosted
-            .waiting
-            .front()
-            .is_some_and(|(serial, executed)| is_safe(hosted, *serial, executed.run.end))
+        let waiting_reports =
+            hosted.replica.as_ref().map(|it| it.reports_before(hosted.released).len());
+        while waiting_reports < Some(MAX_WAITING_REPORTS)
+            && hosted
+                .waiting
+                .front()
+                .is_some_and(|(serial, executed)| is_safe(hosted, *serial, executed.run.end))
         {
             let (_, executed) =
                 hosted.waiting.pop_front().expect("the loop condition found an entry");
@@ -364,13 +380,23 @@ fn next_write(
         hosted.writing = Some(Writing::Controls(hosted.controls_version));
         return Some(StorageWrite::Controls(replica.controls.clone()));
     }
+    // A report leaves only from a tick that storage holds and that no other host can replace.
+    let safe_before = hosted.stored.map_or(0, |cursor| cursor.end).min(hosted.released);
+    let reports = replica.reports_before(safe_before);
+    let has_reports = reports.len() > 0;
+    if has_reports && now >= hosted.reports_retry_at {
+        let reports: Vec<_> = reports.take(REPORTS_PER_WRITE).cloned().collect();
+        hosted.writing = reports.last().map(|last| Writing::Reports(last.id.clone()));
+        return Some(StorageWrite::Reports(reports));
+    }
+    drop(reports);
     let urgent = commit_point.needs_storage || matches!(hosted.phase, Phase::Closing { .. });
     if !urgent && now < hosted.store_at {
         return None;
     }
     let (write, writing) = match (replica.next_unstored(hosted.stored), hosted.phase) {
         (Some((write, cursor)), _) => (write, Writing::Journal(cursor)),
-        (None, Phase::Closing { asleep, .. }) => {
+        (None, Phase::Closing { asleep, .. }) if !has_reports => {
             let finished = (!is_standalone).then(|| replica.newest().clone());
             (StorageWrite::Close { finished, asleep }, Writing::Close)
         }

@@ -60,7 +60,7 @@ impl Coordinator {
                 replicas.get_mut(&area)?.append(run, delay)
             }
             (Some(Kind::Controls(controls)), Ok(area)) => {
-                replicas.get_mut(&area)?.controls = controls
+                replicas.get_mut(&area)?.set_controls(controls)
             }
             (Some(Kind::Asleep(_)), Ok(area)) => drop(replicas.remove(&area)),
             _ => return None,
