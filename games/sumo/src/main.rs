@@ -31,8 +31,8 @@ impl Game for Sumo {
     type Message = ();
     type Effect = ();
 
-    fn new(_: &AreaId) -> Option<Self> {
-        Some(Self::default())
+    fn new(area: &AreaId) -> Option<Self> {
+        (area.as_str() == "main").then(Self::default)
     }
 
     fn tick(&mut self, cx: &mut Tick<'_, Self>) {

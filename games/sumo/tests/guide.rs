@@ -1,6 +1,12 @@
 //! The guide's program, run as the guide says.
 #![allow(clippy::disallowed_methods, reason = "these tests do I/O")]
 
+// The guide's game as it was released, which must keep compiling unchanged.
+#[allow(dead_code)]
+#[path = "released/sumo.rs"]
+#[rustfmt::skip]
+mod released;
+
 use std::{
     io::{BufRead, BufReader},
     process::{Command, Stdio},

@@ -1,0 +1,90 @@
+// The look of Ball: a pitch between two stands, with a scoreboard above it.
+
+import { drawBanner, drawScoreboard, drawStands } from "./boards.js";
+import { COLORS, HEIGHT, WIDTH, drawPitch } from "./pitch.js";
+
+/** @import { Frame, MakeSkin, Skin } from "./types.js" */
+/** @import { Picture } from "./pitch.js" */
+
+const SIDE_POLL = "0";
+const QUIZ_POLL = "1";
+/** How long a goal is celebrated, in milliseconds. */
+const CELEBRATION = 1800;
+/** How long the quiz's result is shown, in milliseconds. */
+const QUIZ_RESULT = 8000;
+
+/**
+ * Plays a tone that slides from one pitch to another.
+ * @param {AudioContext | null} audio
+ * @param {[from: number, to: number, seconds: number]} tone
+ */
+function play(audio, [from, to, seconds]) {
+  if (!audio) return;
+  const end = audio.currentTime + seconds;
+  const oscillator = new OscillatorNode(audio, { type: "triangle", frequency: from });
+  const volume = new GainNode(audio, { gain: 0.12 });
+  oscillator.frequency.exponentialRampToValueAtTime(to, end);
+  volume.gain.exponentialRampToValueAtTime(0.001, end);
+  oscillator.connect(volume).connect(audio.destination);
+  oscillator.start();
+  oscillator.stop(end);
+}
+
+/**
+ * The two lines that announce the quiz's answer.
+ * @param {Frame<Picture>} frame
+ * @returns {[string, string] | null}
+ */
+function quizResult({ view: { quiz }, closedPolls, me }) {
+  if (!quiz || quiz.answer === null) return null;
+  const votes = closedPolls.find(({ id }) => id === QUIZ_POLL)?.votes ?? [];
+  const total = votes.reduce((sum, count) => sum + count, 0);
+  const detail = `The answer: ${quiz.choices[quiz.answer]}. ${votes[quiz.answer] ?? 0} of ${total} knew it.`;
+  return [quiz.winners?.includes(me) ? "You have won a prize!" : "The prizes are drawn", detail];
+}
+
+/** @param {Picture} view */
+function fullTime({ teams, score: [home, away] }) {
+  return home === away ? "A draw" : `${teams[home > away ? 0 : 1]} win`;
+}
+
+/** @type {MakeSkin} */
+export default () => {
+  let goal = { team: 0, at: -Infinity };
+  let quizShownAt = Infinity;
+  /** @type {Skin<Picture>} */
+  const skin = {
+    title: "Ball",
+    width: WIDTH,
+    height: HEIGHT,
+    controls: "Arrows run, and the space bar kicks. Point at the pitch to steer the wind.",
+    cheers: ["Cheer for your team"],
+    pointing: true,
+    ballot: ({ view }, { id }) =>
+      id === SIDE_POLL || !view.quiz ? { question: "Pick your team", choices: view.teams } : view.quiz,
+    draw(pen, frame, audio) {
+      const [{ view }, now] = [frame, performance.now()];
+      for (const effect of view.effects) {
+        if (effect === "Whistle") play(audio, [2100, 1900, 0.5]);
+        else if ("Kick" in effect) play(audio, [180, 60, 0.12]);
+        else {
+          goal = { team: effect.Goal, at: now };
+          play(audio, [330, 990, 0.7]);
+        }
+      }
+      drawPitch(pen, frame, now);
+      drawStands(pen, frame, now);
+      drawScoreboard(pen, view);
+
+      const quiz = quizResult(frame);
+      if (quiz) quizShownAt = Math.min(quizShownAt, now);
+      if (quiz && now - quizShownAt < QUIZ_RESULT) drawBanner(pen, ...quiz, "#ffd45e");
+      else if (view.phase === "over") drawBanner(pen, fullTime(view), "Full time", "#fff");
+      else if (now - goal.at < CELEBRATION) {
+        const detail = view.phase === "round" ? view.teams[goal.team] : "Goals in the break do not count";
+        drawBanner(pen, "GOAL!", detail, COLORS[goal.team]);
+      }
+    },
+  };
+  return skin;
+};
