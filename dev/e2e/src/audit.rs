@@ -26,8 +26,10 @@ pub struct Audit {
 
 fn replay(journals: &[AreaJournal], traces: &mut Vec<Trace>) -> Result<Option<World<Plaza>>> {
     let Some(first) = journals.first() else { return Ok(None) };
-    let (mut world, mut record) =
-        (decode_snapshot::<Plaza>(first.base.snapshot.clone())?, Record::default());
+    let (mut world, mut record) = (
+        decode_snapshot::<Plaza>(first.base.snapshot.clone(), &Default::default())?,
+        Record::default(),
+    );
     for run in journals.iter().flat_map(|journal| &journal.runs) {
         let mut facts = Facts::<Plaza>::default();
         for fact in &run.facts {

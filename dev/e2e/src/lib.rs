@@ -15,6 +15,7 @@ pub mod misbehaving_client;
 pub mod multi_process;
 pub mod packaging;
 pub mod restarts;
+pub mod shows;
 mod tap;
 pub mod web;
 

@@ -155,7 +155,7 @@ impl Harness {
     fn read_journals(&mut self) -> Result<Vec<u64>> {
         let mut ticks = Vec::new();
         for journal in hushnet_store::read_area(self.data.path(), &AreaId::default())? {
-            let world = decode_snapshot::<Yard>(journal.base.snapshot)?;
+            let world = decode_snapshot::<Yard>(journal.base.snapshot, &Default::default())?;
             let mut joined: BTreeMap<_, _> =
                 world.roster().seats().iter().map(|seat| (seat.player, seat.joined)).collect();
             for fact in journal.runs.iter().flat_map(|run| &run.facts) {

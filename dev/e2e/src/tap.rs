@@ -38,11 +38,15 @@ impl TapAddress {
 }
 
 impl Tap {
+    /// The UDP payload that the server has sent so far.
+    pub fn bytes(&self) -> u64 {
+        self.forwarder.traffic()[&self.server].bytes
+    }
+
     /// Waits, and returns the rate of the UDP payload that the server sent meanwhile.
     pub fn bytes_per_second(&self, seconds: u64) -> f64 {
-        let sent = || self.forwarder.traffic()[&self.server].bytes;
-        let (since, before) = (Instant::now(), sent());
+        let (since, before) = (Instant::now(), self.bytes());
         thread::sleep(Duration::from_secs(seconds));
-        (sent() - before) as f64 / since.elapsed().as_secs_f64()
+        (self.bytes() - before) as f64 / since.elapsed().as_secs_f64()
     }
 }

@@ -62,3 +62,17 @@ fn the_image_serves_an_event_as_a_user_other_than_root() {
     let _turn = turn();
     assert_eq!(serve_from_image().unwrap().0, 65532);
 }
+
+#[test]
+#[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and the example backend's packages"]
+fn the_backend_gets_each_result_once_across_a_failover() {
+    let _turn = turn();
+    hushnet_e2e::shows::results_across_failover().unwrap();
+}
+
+#[test]
+#[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
+fn a_rolling_upgrade_migrates_a_running_area() {
+    let _turn = turn();
+    hushnet_e2e::shows::upgrade_cluster().unwrap();
+}

@@ -8,6 +8,7 @@ mod failovers;
 mod fuzzing;
 mod meshes;
 mod operations;
+mod shows;
 mod simulations;
 mod summary;
 
@@ -19,6 +20,7 @@ use hushnet_e2e::{
     binary::{self, FiguresPage},
     browser::{self, Size},
     packaging,
+    shows::Delivery,
 };
 use simulations::Sweep;
 
@@ -39,6 +41,15 @@ const CHECKS: &[(&str, Check)] = &[
     ("lost-state", durability::lost_state),
     ("acknowledged", || hushnet_e2e::losses::kill_after_commands(20)),
     ("syncs", durability::syncs),
+    ("webhook", || shows::results(Delivery::Webhook)),
+    ("report-stream", || shows::results(Delivery::Stream)),
+    ("report-failover", hushnet_e2e::shows::results_across_failover),
+    ("finalist", shows::finalist),
+    ("quiz", || hushnet_e2e::shows::sealed_quiz(10_000, 20)),
+    ("pointers", shows::pointers),
+    ("level", hushnet_e2e::shows::large_level),
+    ("upgrade", hushnet_e2e::shows::upgrade_stored),
+    ("cluster-upgrade", hushnet_e2e::shows::upgrade_cluster),
     ("mesh-calm", meshes::calm),
     ("mesh-idle", meshes::idle),
     ("nat", meshes::nat),
@@ -62,7 +73,9 @@ const CHECKS: &[(&str, Check)] = &[
     ("page-no-udp", || browser::no_udp(Size::timed(0))),
     ("page-restart", || browser::restart(Size::timed(0))),
     ("page-town", browser::town),
-    ("page-hashes", browser::fixed_facts),
+    ("page-hashes", || browser::fixed_facts(36_000)),
+    ("page-ball", browser::ball),
+    ("page-upgrade", || browser::upgrade(Size::timed(0))),
     ("client-only", packaging::client_only),
     ("other-systems", packaging::other_systems),
     ("install", packaging::install),
@@ -73,6 +86,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("sweep", || simulations::sweep(Sweep::Hosted)),
     ("mesh-sweep", || simulations::sweep(Sweep::Mesh)),
     ("cluster-sweep", || simulations::sweep(Sweep::Cluster)),
+    ("show-sweep", || simulations::sweep(Sweep::Show)),
+    ("cluster-show-sweep", || simulations::sweep(Sweep::ClusterShow)),
     ("late-watcher", events::late_watcher),
 ];
 

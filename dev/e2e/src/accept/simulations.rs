@@ -94,6 +94,10 @@ pub enum Sweep {
     Hosted,
     Mesh,
     Cluster,
+    /// Like `Hosted`, with setups, seat rules, draws and reports.
+    Show,
+    /// Like `Cluster`, with the same.
+    ClusterShow,
 }
 
 pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
@@ -101,6 +105,8 @@ pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
         Sweep::Hosted => Scenario::random(seed),
         Sweep::Mesh => Scenario::random_mesh(seed),
         Sweep::Cluster => Scenario::random_cluster(seed),
+        Sweep::Show => Scenario::random(seed).with_show(),
+        Sweep::ClusterShow => Scenario::random_cluster(seed).with_show(),
     }
 }
 
@@ -108,7 +114,9 @@ pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
 /// so that a lost intent is noticed.
 pub fn run_seed(seed: u64, kind: Sweep) -> Result<Report> {
     let scenario = scenario(seed, kind);
-    Ok(match seed % 3 {
+    // The arcade takes no setup.
+    let games = if scenario.setup.is_missing() { 3 } else { 2 };
+    Ok(match seed % games {
         0 => Generated::<false>::simulate(scenario)?.0,
         1 => Generated::<true>::simulate(scenario)?.0,
         _ => Simulation::<Yard>::new(scenario)?.finish(Pad { stick: 100, jump: true })?,
@@ -121,7 +129,7 @@ fn judge_seed(seed: u64, kind: Sweep) -> Result<Report> {
     // In a cluster every fault strikes a server, and requests may be slow at any time, so any
     // client may stall.
     ensure!(
-        report.bystander_stalled_ticks == 0 || matches!(kind, Sweep::Cluster),
+        report.bystander_stalled_ticks == 0 || matches!(kind, Sweep::Cluster | Sweep::ClusterShow),
         "a bystander stalled"
     );
     Ok(report)
@@ -141,12 +149,14 @@ pub fn sweep(kind: Sweep) -> Result<String> {
     let failed: Vec<_> = outcomes.iter().filter_map(|o| o.as_ref().err().cloned()).collect();
     ensure!(failed.is_empty(), "run `cargo xtask seed` on these: {}", failed.join(", "));
     type Count = fn(&Report) -> u64;
-    let counts: [(&str, Count); 8] = [
+    let counts: [(&str, Count); 10] = [
         ("checkpoints", |report| report.checkpoints_verified),
         ("rollbacks", |report| report.rollbacks),
         ("commands", |report| report.commands_issued),
         ("effects", |report| report.effects_settled),
         ("orders", |report| report.orders_acknowledged),
+        ("reports", |report| report.reports_arrived),
+        ("draws", |report| report.draws),
         ("hand-overs", |report| report.hand_overs),
         ("takeovers", |report| report.takeovers),
         ("restarts that lost state", |report| report.revivals),

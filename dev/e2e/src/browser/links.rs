@@ -82,7 +82,7 @@ pub fn restart(size: Size) -> Result<String> {
         drop(server);
         thread::sleep(Duration::from_secs(2));
         let verified = tab.number("frame.stats.checkpointsVerified")?;
-        let arguments = format!("--bots 2 --http {http} --page {}", pages()?.0.display());
+        let arguments = format!("--bots 2 --http {http} --page {}", pages()?.stock.display());
         server = Process::listen("serve", data.path(), &arguments)?.0;
         let live = size.within("live", tab.wait_for("!$('#curtain').checkVisibility()")?, 10)?;
         tab.wait_for(&format!("frame.stats.checkpointsVerified > {verified}"))?;
@@ -97,7 +97,7 @@ pub fn restart(size: Size) -> Result<String> {
 /// a page is redirected to a relay, survives that relay's drain, is redirected to a host, and
 /// crosses a border.
 pub fn town() -> Result<String> {
-    let (data, page) = (tempfile::tempdir()?, pages()?.0.display());
+    let (data, page) = (tempfile::tempdir()?, pages()?.stock.display());
     let at = data.path().display();
     Process::start(&format!("ticket keygen --key {at}/signer --keys {at}/keys"))?.text()?;
     let start = |command: &str, name: &str, more: &str| {

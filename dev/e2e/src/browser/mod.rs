@@ -5,6 +5,7 @@ mod chromium;
 mod facts;
 mod links;
 mod playing;
+mod shows;
 mod tab;
 mod watching;
 
@@ -19,6 +20,7 @@ use anyhow::{Result, anyhow, ensure};
 use fantoccini::key::Key;
 pub use links::{lossy, no_udp, restart, town};
 pub use playing::play;
+pub use shows::{ball, upgrade};
 use tempfile::TempDir;
 pub use watching::{fixed_facts, hidden, watch};
 use xtask::Toolchain;
@@ -56,13 +58,31 @@ impl Size {
     }
 }
 
-/// Builds and returns the stock page's folder, and a wasm module that has no page of its own.
-pub(crate) fn pages() -> Result<&'static (PathBuf, PathBuf)> {
-    static BUILT: OnceLock<Result<(PathBuf, PathBuf)>> = OnceLock::new();
+/// What `--page` can be given.
+pub(crate) struct Pages {
+    /// The folder of the arcade and the plaza.
+    pub stock: PathBuf,
+    ball: PathBuf,
+    /// A wasm module that has no scripts of its own.
+    plain: PathBuf,
+    /// The modules of `league/1` and `league/2`.
+    leagues: [PathBuf; 2],
+}
+
+/// Builds the pages, once.
+pub(crate) fn pages() -> Result<&'static Pages> {
+    static BUILT: OnceLock<Result<Pages>> = OnceLock::new();
     let build = || {
         let toolchain = Toolchain::find()?;
-        let modules = toolchain.build(&["--package", "hushnet-web", "--example", "plain"])?;
-        Ok((toolchain.build_page()?, modules.join("examples/plain.wasm")))
+        let modules = toolchain.build(&["--package", "hushnet-web", "--examples"])?;
+        let [plain, leagues @ ..] = ["plain", "league-1", "league-2"]
+            .map(|name| modules.join(format!("examples/{name}.wasm")));
+        Ok(Pages {
+            stock: toolchain.build_page()?,
+            ball: toolchain.build_ball_page()?,
+            plain,
+            leagues,
+        })
     };
     BUILT.get_or_init(build).as_ref().map_err(|error| anyhow!("{error:#}"))
 }
@@ -82,7 +102,7 @@ struct PageServer {
 
 impl PageServer {
     fn start(arguments: &str) -> Result<Self> {
-        Self::with_page(&pages()?.0, arguments)
+        Self::with_page(&pages()?.stock, arguments)
     }
 
     fn with_page(page: &Path, arguments: &str) -> Result<Self> {

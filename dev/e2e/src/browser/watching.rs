@@ -5,7 +5,12 @@ use std::{thread, time::Instant};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{PageServer, Size, chromium::Chromium, facts::HASHES, pages, step_in};
+use super::{
+    PageServer, Size,
+    chromium::Chromium,
+    facts::{HASHES, play_ball},
+    pages, step_in,
+};
 
 const MAX_DOWNLOAD_BYTES: f64 = 500_000.0;
 const FILES: &str = "performance.getEntries().filter((it) => 'transferSize' in it)";
@@ -83,11 +88,11 @@ pub fn hidden(size: Size) -> Result<String> {
     Ok(format!("{figures}; {live}"))
 }
 
-/// Checks that fixed lists of facts and a recording give the same hashes natively and in wasm. Also
+/// Checks that fixed lists of facts, a recording and a match of ball give the same hashes natively and in wasm. Also
 /// checks that a module with no JavaScript of its own shows its game.
-pub fn fixed_facts() -> Result<String> {
+pub fn fixed_facts(ball_ticks: u32) -> Result<String> {
     let (page_server, browser) =
-        (PageServer::with_page(&pages()?.1, "--bots 1")?, Chromium::start()?);
+        (PageServer::with_page(&pages()?.plain, "--bots 1")?, Chromium::start()?);
     let tab = browser.window(1280, 720)?;
     tab.open(&page_server.link)?;
     tab.wait_for(
@@ -99,5 +104,19 @@ pub fn fixed_facts() -> Result<String> {
     )?;
     let here = json!(HASHES.map(|hash| format!("{:x}", hash())));
     ensure!(in_wasm == here, "wasm gives {in_wasm}, and this machine {here}");
-    Ok(format!("{here} on {} and wasm32", std::env::consts::ARCH))
+    let ball_in_wasm = tab.get(&format!(
+        "WebAssembly.instantiateStreaming(fetch('game.wasm')).then(({{ instance }}) =>
+           BigInt.asUintN(64, instance.exports.ball_hash({ball_ticks})).toString(16))"
+    ))?;
+    let (ball, score) = play_ball(ball_ticks);
+    ensure!(
+        ball_in_wasm == format!("{ball:x}"),
+        "ball gives {ball_in_wasm} in wasm, and {ball:x} here"
+    );
+    ensure!(score != [0, 0], "the bots have not scored");
+    let [home, away] = score;
+    Ok(format!(
+        "the same on {} and wasm32, as are those of all {ball_ticks} ticks of ball, in which bots play to {home}:{away}",
+        std::env::consts::ARCH
+    ))
 }

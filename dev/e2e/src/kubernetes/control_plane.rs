@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::{repository, run, until};
 use crate::binary::{Process, add_words};
 
-pub(super) struct ControlPlane {
+pub(crate) struct ControlPlane {
     /// The API server. It comes first so that it is dropped before etcd.
     api: Option<Process>,
     _etcd: Process,

@@ -1,6 +1,6 @@
 //! Deploys an overlay, following the steps in `docs/kubernetes.md`.
 
-use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use hushnet_base::AreaId;
@@ -21,11 +21,24 @@ use super::{
 use crate::{binary::Process, web};
 
 const SHARDS: u32 = 16;
-const TOKEN: &str = "the-admin-token-of-a-test";
+pub(crate) const TOKEN: &str = "the-admin-token-of-a-test";
 /// Each workload's name, its number of pods, and the last octet of its first pod's address.
 const WORKLOADS: [(&str, u8, u8); 3] = [("directory", 2, 10), ("area", 3, 20), ("relay", 2, 30)];
 
-pub(super) struct Event {
+/// How a deployment differs from its overlay. Arguments are as for [`add_words`](crate::binary::add_words).
+#[derive(Default)]
+pub(crate) struct Deployment {
+    /// Stands for the image. The default is `hushnet`.
+    pub program: Option<PathBuf>,
+    /// Further arguments of every pod.
+    pub arguments: String,
+    /// Further arguments of the area hosts.
+    pub host_arguments: String,
+    /// The key set for tickets. The default is a new one.
+    pub ticket_keys: Option<PathBuf>,
+}
+
+pub(crate) struct Event {
     /// The pods by name. They come first so that they are dropped before the services that they
     /// use.
     pub pods: BTreeMap<String, Pod>,
@@ -38,6 +51,10 @@ pub(super) struct Event {
 impl Event {
     /// Deploys an overlay, and starts all of its pods except those in `idle`.
     pub fn deploy(overlay: &str, idle: &[&str]) -> Result<Self> {
+        Self::deploy_with(overlay, idle, &Deployment::default())
+    }
+
+    pub fn deploy_with(overlay: &str, idle: &[&str], deployment: &Deployment) -> Result<Self> {
         let plane = ControlPlane::start()?;
         let file = |name| plane.path(name).display().to_string();
         let fingerprint = Process::start(&format!("key {}", file("key")))?.text()?;
@@ -47,6 +64,9 @@ impl Event {
             file("ticket-keys")
         ))?
         .text()?;
+        if let Some(keys) = &deployment.ticket_keys {
+            fs::copy(keys, plane.path("ticket-keys"))?;
+        }
         plane.apply(&format!("overlays/{overlay}"))?;
         plane.kubectl(&format!("create secret generic hushnet --from-file=key --from-file=ticket-keys --from-literal=admin-token={TOKEN}"))?;
         let s3 = (overlay == "production")
@@ -64,10 +84,11 @@ impl Event {
         for (workload, count, first) in WORKLOADS {
             for number in 0..count {
                 let name = format!("{workload}-{number}");
-                pods.insert(
-                    name.clone(),
-                    kubelet.schedule(workload, &name, plane.address(first + number))?,
-                );
+                let mut pod = kubelet.schedule(workload, &name, plane.address(first + number))?;
+                let own = if workload == "area" { &deployment.host_arguments } else { "" };
+                pod.extra_arguments = format!("{} {own}", deployment.arguments);
+                pod.program = deployment.program.clone().unwrap_or(pod.program);
+                pods.insert(name, pod);
             }
         }
         let api = {
@@ -94,7 +115,7 @@ impl Event {
         event.settle().map(|_| event)
     }
 
-    fn pod(&mut self, name: &str) -> Result<&mut Pod> {
+    pub fn pod(&mut self, name: &str) -> Result<&mut Pod> {
         self.pods.get_mut(name).with_context(|| format!("there is no pod {name}"))
     }
 
@@ -186,6 +207,19 @@ impl Event {
             own.and_then(|lease| Some([name_of(&lease.host)?, name_of(&lease.standby)?]))
                 .context("it has no Lease")
         })
+    }
+
+    /// The name of the pod that hosts an area.
+    pub fn host_of(&self, area: &str) -> Result<String> {
+        let shard = shard_of(&area.parse()?, SHARDS);
+        let host =
+            self.shards()?.into_iter().find(|lease| lease.shard == shard).and_then(|it| it.host);
+        Ok(host
+            .as_ref()
+            .and_then(|pod| pod.id.rsplit_once('-'))
+            .context("it has no host")?
+            .0
+            .to_owned())
     }
 
     /// Calls the admin API of the first directory that is running.

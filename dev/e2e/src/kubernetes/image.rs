@@ -22,7 +22,7 @@ pub fn serve_from_image() -> Result<(u32, u64)> {
     let (source, recipe) = (folder.path().join("build/src"), repository().join("Dockerfile"));
     fs::create_dir_all(source.join(".built"))?;
     fs::copy(binary()?, source.join(".built/hushnet"))?;
-    run(Command::new("cp").arg("-r").arg(&pages()?.0).arg(source.join(".built/page")))?;
+    run(Command::new("cp").arg("-r").arg(&pages()?.stock).arg(source.join(".built/page")))?;
     // No base image is available offline, so run the first stage's last step here instead.
     let lines = fs::read_to_string(&recipe)?;
     let gather = lines

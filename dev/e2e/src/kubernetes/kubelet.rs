@@ -16,14 +16,17 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::control_plane::ControlPlane;
-use crate::binary::{Process, binary};
+use crate::binary::{Process, add_words, binary};
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// A pod that is ready to be started, any number of times.
-pub(super) struct Pod {
+pub(crate) struct Pod {
     pub ip: String,
     pub process: Option<Process>,
+    pub program: PathBuf,
+    /// Arguments and variables beyond the template's, as for [`add_words`].
+    pub extra_arguments: String,
     arguments: Vec<String>,
     variables: BTreeMap<String, String>,
     folder: PathBuf,
@@ -81,6 +84,9 @@ impl<'a> Kubelet<'a> {
         let mut all = BTreeMap::new();
         for source in items(&container["envFrom"]) {
             let data = match source.get("secretRef") {
+                Some(secret) if secret["optional"] == true => {
+                    self.data("Secret", &secret["name"]).unwrap_or_default()
+                }
                 Some(secret) => self.data("Secret", &secret["name"])?,
                 None => self.data("ConfigMap", &source["configMapRef"]["name"])?,
             };
@@ -153,7 +159,8 @@ impl<'a> Kubelet<'a> {
         let arguments =
             items(&container["args"]).map(|word| rename(&expand(text(word), &variables))).collect();
         variables.values_mut().for_each(|value| *value = rename(value));
-        Ok(Pod { ip, process: None, arguments, variables, folder })
+        let (program, extra_arguments) = (binary()?.into(), String::new());
+        Ok(Pod { ip, process: None, program, extra_arguments, arguments, variables, folder })
     }
 }
 
@@ -166,13 +173,14 @@ fn expand(word: &str, variables: &BTreeMap<String, String>) -> String {
 impl Pod {
     pub fn start(&mut self) -> Result<()> {
         let log = File::options().create(true).append(true).open(self.folder.join("log"))?;
-        let mut command = Command::new(binary()?);
+        let mut command = Command::new(&self.program);
         command
             .args(&self.arguments)
             .env_clear()
             .envs(&self.variables)
             .stdout(Stdio::piped())
             .stderr(log);
+        add_words(&mut command, &self.extra_arguments);
         self.process = Some(Process::of(&mut command)?);
         Ok(())
     }

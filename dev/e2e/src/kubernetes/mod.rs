@@ -17,6 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use event::{Deployment, Event, TOKEN};
 pub use image::serve_from_image;
 pub use manifests::check_manifests;
 pub use scenarios::{LiveEvent, move_watchers, play_locally};

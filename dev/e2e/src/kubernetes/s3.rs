@@ -17,7 +17,7 @@ use crate::{
 /// The storage URL that the production overlay uses.
 const PLACE: &str = "s3://hushnet/event";
 
-pub(super) struct S3 {
+pub(crate) struct S3 {
     pub process: Process,
     /// The `AWS_*` variables that point a client at this server.
     pub variables: BTreeMap<&'static str, String>,

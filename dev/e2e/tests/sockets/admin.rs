@@ -156,7 +156,12 @@ fn commands_delays_and_snapshots_reach_their_area_or_are_refused() {
     admin.call("delay main 2s");
     admin.await_row("areas", |area| area["broadcast_delay_ms"] == 2000);
     admin.call(&format!("snapshot main {}", file.display()));
-    assert!(decode_snapshot::<Yard>(fs::read(file).unwrap().into()).unwrap().tick() > 0);
+    assert!(
+        decode_snapshot::<Yard>(fs::read(file).unwrap().into(), &Default::default())
+            .unwrap()
+            .tick()
+            > 0
+    );
     for (call, words) in [
         ("command main 7", "not a valid command of"),
         ("delay main 1h", "broadcast delay"),

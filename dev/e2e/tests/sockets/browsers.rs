@@ -63,7 +63,7 @@ fn a_page_shows_a_ticket_and_follows_redirects_drains_and_hand_overs() {
 #[test]
 #[ignore = "needs chromium, chromedriver and Rust for wasm"]
 fn wasm_gives_the_same_hashes() {
-    run(browser::fixed_facts);
+    run(|| browser::fixed_facts(1800));
 }
 
 #[test]
@@ -82,4 +82,16 @@ fn a_page_is_its_own_files_over_the_stock_ones_and_nothing_else() {
     assert_eq!(get("/game.js"), (200, "own".to_owned()));
     assert!(get("/").1.contains("<canvas") && get("/event.json").1.contains("sprocket-yard/1"));
     assert_eq!([get("/.secret").0, get("/%2e%2e%2fkey").0, get("/link").0], [404, 404, 400]);
+}
+
+#[test]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
+fn a_page_fetches_a_level_once_and_has_all_of_the_crowds_controls() {
+    run(browser::ball);
+}
+
+#[test]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
+fn a_page_reloads_into_a_new_version_and_keeps_its_seat() {
+    run(|| browser::upgrade(Size::untimed(0)));
 }

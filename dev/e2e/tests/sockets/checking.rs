@@ -178,9 +178,9 @@ fn a_player_is_the_same_text_in_json_and_in_a_printed_state() {
         assert!(error.to_string().contains("16 hexadecimal digits"), "{error}");
     }
     let mut world = World::new(hushnet_arcade::Yard::default(), 0, 60, 1);
-    let join = Fact { player, kind: FactKind::Join { name: String::new() } };
+    let join = Fact { player, kind: FactKind::join(String::new()) };
     world.step(&[join], &mut Record::default()).unwrap();
-    let state = hushnet_tools::tree(&world).unwrap()["game"].to_string();
+    let state = hushnet_protocol::state_json(&world).unwrap()["game"].to_string();
     assert!(state.contains(text), "{state}");
 }
 

@@ -208,11 +208,11 @@ impl<const POLLS: u64, const CHOICES: u8, const AREAS: usize> Tools
 
 #[test]
 fn check_names_each_exceeded_limit() {
-    Check::<Fair<4, 16, 8>>::new().ticks(200).run().unwrap();
-    let error = check_error::<Fair<5, 17, 9>>();
+    Check::<Fair<16, 16, 8>>::new().ticks(200).run().unwrap();
+    let error = check_error::<Fair<17, 17, 9>>();
     assert_eq!(error.tick(), Some(150));
     let limits = [
-        "`Game::polls` returns 5 polls, and the limit is 4",
+        "`Game::polls` returns 17 polls, and the limit is 16",
         "`Poll::new` is given 17 choices for poll 0, and the limit is 16",
         "`Game::interest` returns 9 areas, and the limit is 8",
     ];

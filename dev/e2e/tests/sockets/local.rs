@@ -36,11 +36,10 @@ fn local_players_join_play_cheer_vote_and_leave() {
         .and(peer.vote(0, 2))
         .and(peer.vote(0, 1))
         .unwrap();
-    let next = until(&mut peer, Some(pad), |_| true);
-    assert!(matches!(
-        next.events(),
-        [_, Event::Voted { choice: 2, outcome: VoteOutcome::Counted, .. }]
-    ));
+    let next = until(&mut peer, Some(pad), |frame| !frame.events().is_empty());
+    let is_first_vote =
+        |event: &_| matches!(event, Event::Voted { choice: 2, outcome: VoteOutcome::Counted, .. });
+    assert!(next.events().iter().all(is_first_vote), "{:?}", next.events());
     until(&mut peer, Some(pad), |frame| {
         let waves = serde_json::to_string(frame.state()).unwrap().contains("Wave");
         waves && frame.crowd().cheers(0) == 1 && frame.crowd().votes(0) == [0, 0, 1]

@@ -177,9 +177,11 @@ fn only_files_that_are_older_than_the_retention_are_pruned() {
         let saved = hushnet_store::format::parse(SAMPLE).unwrap().0;
         let next = hushnet_host::area::revive(
             &*hushnet_host::game::hosted::<Sum>(),
+            &AreaId::default(),
             saved,
             &Default::default(),
         )
+        .map(hushnet_protocol::AreaJournal::from)
         .unwrap();
         let name = format!("{:013}.journal", next.first_tick());
         fs::write(old.with_file_name(name), hushnet_store::format::encode(&next)).unwrap();

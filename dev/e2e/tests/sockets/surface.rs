@@ -97,6 +97,7 @@ fn lines_of(name: &str, item: &Item) -> Option<Vec<String>> {
                 .chain(it.variants.iter().filter_map(variant))
                 .collect()
         }
+        Item::Fn(it) if is_it(&it.vis, &it.sig.ident) => vec![text(&it.sig)],
         Item::Type(it) if is_it(&it.vis, &it.ident) => vec![format!("type = {}", text(&it.ty))],
         Item::Trait(it) if is_it(&it.vis, &it.ident) => {
             let member = |item: &TraitItem| match item {
@@ -212,7 +213,7 @@ fn flags(command: &str) -> Vec<String> {
 #[test]
 fn the_flags_are_their_snapshot() {
     assert_snapshot("flags.txt", flags(""));
-    assert!(start("--version").text().contains("(sprocket-yard/1, plaza/1)"));
+    assert!(start("--version").text().contains("(sprocket-yard/1, plaza/1, ball/1)"));
     // The script is longer than a pipe holds, so it is read as it comes.
     let mut completions = Command::new(env!("CARGO_BIN_EXE_hushnet-under-test"));
     let script = completions.args(["completions", "bash"]).output().unwrap().stdout;
@@ -247,7 +248,7 @@ fn the_wire_messages_are_their_snapshot() {
         FactKind::Input { sequence: 2, value: hushnet_arcade::Pad { stick: -90, jump: true } };
     let input = codec::encode_fact::<Yard>(5, &Fact { player: player_id(8), kind: input }).unwrap();
     let join = proto::Fact {
-        kind: Some(fact::Kind::Join(proto::Join { name: "é".into() })),
+        kind: Some(fact::Kind::Join(proto::Join { name: "é".into(), ..Default::default() })),
         ..input.clone()
     };
     let batch = proto::Batch {
