@@ -17,9 +17,9 @@ use crate::{
 const RIGHT_ANSWER: u64 = 1;
 const PRIZES: usize = 50;
 
-/// The load tester's flags for an audience with no players. One watcher in ten runs the game, up to the default of 20.
+/// The load tester's flags for an audience with no players. One watcher in ten runs the game, up to the default of 100.
 fn audience(watchers: usize) -> String {
-    format!("--players 0 --watchers {watchers} --simulating {}", (watchers / 10).clamp(1, 20))
+    format!("--players 0 --watchers {watchers} --simulating {}", (watchers / 10).clamp(1, 100))
 }
 
 /// Every watcher answers a quiz that is open for `seconds`. Two further clients listen for its
