@@ -5,7 +5,7 @@ use std::{fs, sync::Arc, time::Duration};
 use hushnet::{
     AreaId, ErrorKind, Game, GameSettings, Peer, Refusal, ReportError, Server, Setup, Tick,
 };
-use hushnet_e2e::{shows::ShowServer, web::get};
+use hushnet_e2e::{losses::copy_folder, shows::ShowServer, web::get};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use crate::{
     errors::assert_fails,
     eventually,
     lobbies::{at_once, begin},
-    process::start,
+    process::{address, serve, start},
 };
 
 /// Reports its setup's text at tick 10. An operator's command makes it report that many letters.
@@ -248,4 +248,34 @@ fn connecting_does_not_block_and_can_be_cancelled() {
     let mut attempt = Peer::<Greeter>::builder(server.url()).start_connecting();
     let peer = eventually(|| attempt.try_finish().unwrap());
     assert!(peer.health().is_ok() && attempt.try_finish().is_err());
+}
+
+/// The sample is a match of `ball` with two bots, whose server was killed after the result. Six
+/// watchers have answered its quiz, and one of them has won the prize.
+#[test]
+fn the_sample_of_format_2_opens_whole() {
+    let data = prepare();
+    let sample = hushnet_e2e::packaging::root().join("games/stock/samples/format-2");
+    for folder in ["areas/main", "reports"] {
+        copy_folder(&sample.join(folder), &data.path().join(folder)).unwrap();
+    }
+    let _server = serve(data.path(), "--game ball --admin 127.0.0.1:0");
+    let admin = |call: &str| {
+        start(&format!("admin --at {} --json {call}", address(data.path(), "admin"))).json()
+    };
+    admin(&format!("import copy {}", sample.join("main.export").display()));
+
+    let reports = admin("reports")["reports"].take();
+    let reports: Vec<_> = reports.as_array().unwrap().iter().map(|it| &it["report"]).collect();
+    let types: Vec<_> = reports.iter().map(|it| &it["type"]).collect();
+    assert_eq!(types, ["quiz_closed", "prize", "result"]);
+    assert_eq!(reports[2]["teams"], json!(["Foxes", "Herons"]));
+    for area in ["main", "copy"] {
+        let game = admin(&format!("state {area}"))["game"].take();
+        assert!(game["phase"] == "Over" && game["score"] == reports[2]["score"], "{game}");
+        let ballots = admin(&format!("ballots {area} 1"))["ballots"].take();
+        let ballots = ballots.as_array().unwrap();
+        assert_eq!(ballots.len(), 6);
+        assert!(ballots.contains(&json!({"player": reports[1]["player"], "choice": 1})));
+    }
 }
