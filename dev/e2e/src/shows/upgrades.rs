@@ -161,8 +161,9 @@ pub fn upgrade_cluster() -> Result<String> {
         event.await_exit(&name)?;
         event.pod(&name)?.extra_arguments = "--game league-2".to_owned();
         event.start(&name)?;
-        event.settle()?;
     }
+    // The shards spread evenly only now, since a host takes none from a host of another version.
+    event.settle()?;
     let since = check_upgrade(&|call| event.admin(call), "main", won_at)?;
     Ok(format!("the rules change at tick {since}, and the standings are kept"))
 }
