@@ -67,8 +67,9 @@ fn moves_per_second() -> Result<f64> {
     Ok(f64::from(moves) / 60.0 / pads.len() as f64)
 }
 
-/// Compares the live heap of a whole event after a minute and after an hour. Each figure is the
-/// mean over the ten seconds before.
+/// Compares the live heap of a whole event after five minutes and after an hour. Each figure is the
+/// mean over the ten seconds before. In the first three minutes the simulator itself still grows:
+/// its disk holds two journals, and its judges keep three minutes of history.
 pub fn memory() -> Result<String> {
     let live = || HEAP.stats().bytes_allocated as f64 - HEAP.stats().bytes_deallocated as f64;
     let (before, mut simulation) = (live(), event(3600)?);
@@ -80,10 +81,10 @@ pub fn memory() -> Result<String> {
         }
         Ok(sum / 100.0 / 1024.0)
     };
-    let (minute, hour) = (kibibytes_at(60)?, kibibytes_at(3600)?);
-    let growth = (hour / minute - 1.0) * 100.0;
+    let (early, hour) = (kibibytes_at(300)?, kibibytes_at(3600)?);
+    let growth = (hour / early - 1.0) * 100.0;
     let figures =
-        format!("{minute:.0} KiB after a minute, {hour:.0} KiB after an hour: {growth:+.1}%");
+        format!("{early:.0} KiB after five minutes, {hour:.0} KiB after an hour: {growth:+.1}%");
     ensure!(growth.abs() <= 10.0, "{figures}");
     Ok(figures)
 }
