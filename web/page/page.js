@@ -16,6 +16,8 @@ import { earlierWish, finishUpgrade, reloadSoon } from "./upgrade.js";
 const PANELS = 100;
 /** The time between attempts to load, in milliseconds. */
 const RETRY = 2000;
+/** The same for an area that the backend may not have created yet. */
+const RETRY_AREA = 10_000;
 /** @type {Partial<Record<Status, string>>} */
 const HEADLINES = { reconnecting: "Reconnecting…", paused: "The show is paused" };
 
@@ -43,6 +45,10 @@ function showState(state, headline, detail = "") {
 function fail(error, wish) {
   if (error instanceof HushnetError && error.kind === "Incompatible" && reloadSoon(wish))
     return showState("reconnecting", "Updating…", error.message);
+  if (error instanceof HushnetError && error.kind === "NoSuchArea") {
+    setTimeout(() => location.reload(), RETRY_AREA);
+    return showState("waiting", "Nothing is on here yet", `${error.message}. This page will try again.`);
+  }
   showState("stopped", "This cannot go on", error instanceof Error ? error.message : String(error));
   find("reload").hidden = false;
 }
@@ -99,6 +105,7 @@ function run(client) {
     // Expose the client and the frame for debugging in the browser's console.
     Object.assign(globalThis, { hushnet: { client, frame } });
     skin.draw(penOf(canvas, skin.width), frame, audio());
+    seat.reservation = skin.reservation?.(frame) ?? null;
     for (const panel of [seat, crowd, overlay]) panel.follow(frame);
     if (frame.events.some(({ type }) => type === "revoked"))
       notify("The servers have lost the last few moments. The game goes on from before them.");

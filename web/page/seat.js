@@ -44,6 +44,13 @@ export class Seat {
    * @type {number | null}
    */
   #activeAt = null;
+  /**
+   * The skin's heading for a viewer whose seat is reserved, or null for any other viewer.
+   * @type {string | null}
+   */
+  reservation = null;
+  /** Whether the viewer has stepped out or was unseated, and so takes no reserved seat unasked. */
+  #hasLeft = false;
   /** @type {Status} */
   status = "watching";
 
@@ -60,7 +67,8 @@ export class Seat {
     find("seat", HTMLFormElement).onsubmit = (event) => {
       event.preventDefault();
       field.blur();
-      this.#activeAt = this.#activeAt === null ? performance.now() : null;
+      this.#hasLeft = this.#activeAt !== null;
+      this.#activeAt = this.#hasLeft ? null : performance.now();
     };
     document.addEventListener("visibilitychange", () => (this.#activeAt = null));
   }
@@ -78,7 +86,9 @@ export class Seat {
     const now = performance.now();
     // A queued viewer keeps its intent without holding a key.
     const waits = this.#activeAt !== null && !hasSeat(this.status);
-    if (keys.length > 0 || waits) this.#activeAt = now;
+    if (keys.length > 0) this.#hasLeft = false;
+    const isReserved = this.reservation !== null && !this.#hasLeft;
+    if (keys.length > 0 || waits || isReserved) this.#activeAt = now;
     if (this.#activeAt !== null && now - this.#activeAt > IDLE) this.#activeAt = null;
     return this.#activeAt === null ? null : { keys };
   }
@@ -91,13 +101,15 @@ export class Seat {
       if (!words) continue;
       notify(words);
       this.#activeAt = null;
+      this.#hasLeft ||= event.reason !== "Passive" && event.reason !== "Expired";
     }
   }
 
   /** @param {Frame} frame */
   show(frame) {
-    write(find("standing"), headline(frame));
+    const reservation = frame.status === "queued" || this.#hasLeft ? null : this.reservation;
+    write(find("standing"), reservation ?? headline(frame));
     write(find("step"), this.#activeAt === null ? "Play" : hasSeat(frame.status) ? "Step out" : "Cancel");
-    find("name", HTMLInputElement).disabled = frame.status !== "watching";
+    find("name", HTMLInputElement).disabled = frame.status !== "watching" || this.reservation !== null;
   }
 }

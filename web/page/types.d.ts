@@ -194,6 +194,8 @@ export interface Skin<View = unknown> {
   cheers?: string[];
   /** The labels for a poll. By default its choices are numbered. */
   ballot?(frame: Frame<View>, poll: Poll): Ballot;
+  /** A heading if the viewer's seat is reserved. The page then takes the seat, and keeps it while idle. */
+  reservation?(frame: Frame<View>): string | null;
   /** The scores to show, in any order. */
   scores?(frame: Frame<View>): Score[];
   /** Whether a mouse or a finger over the picture is the viewer's pointer. */

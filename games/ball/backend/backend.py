@@ -47,7 +47,11 @@ class Backend:
         self.database = Database(folder / "studio.db")
 
     def create_match(self, area: str, setup: Path, answer: int | None) -> None:
-        self.admin.create_area(area, setup.read_text(encoding="utf-8-sig"))
+        text = setup.read_text(encoding="utf-8-sig")
+        match json.loads(text):
+            case {"quiz": {"choices": [*choices]}} if answer not in range(len(choices)):
+                sys.exit(f"error: the quiz needs an --answer from 0 to {len(choices) - 1}")
+        self.admin.create_area(area, text)
         self.database.add_match(area, answer)
 
     def ticket(self, account: str, area: str, team: int | None) -> str:
@@ -66,7 +70,9 @@ class Backend:
     def handle(self, report_id: str, area: str, report: dict[str, Any]) -> None:
         """A report may arrive more than once, so each step here is safe to repeat."""
         answer = self.database.answer_of(area)
-        if report["type"] == "quiz_closed" and answer is not None:
+        if report["type"] == "quiz_closed" and answer is None:
+            log.warning("%s: no prizes are drawn until you send the command Answer", area)
+        elif report["type"] == "quiz_closed":
             self.admin.send_command(area, json.dumps({"Answer": answer}), key="answer")
         is_new = self.database.store(report_id, area, report)
         log.info("%s: %s%s", area, json.dumps(report), "" if is_new else " (a repeat)")
@@ -162,6 +168,8 @@ if __name__ == "__main__":
         run(parse_arguments())
     except grpc.RpcError as error:
         sys.exit(f"error: {error.details()}")
+    except json.JSONDecodeError as error:
+        sys.exit(f"error: the setup is not JSON: {error}")
     except (OSError, UnicodeError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -1,7 +1,6 @@
 """The studio's own data: accounts, matches, results and prizes."""
 
 import hashlib
-import json
 import secrets
 import sqlite3
 from pathlib import Path
@@ -50,7 +49,8 @@ class Database:
         return row[0] if row else None
 
     def _account_of(self, player: str) -> Any:
-        return self._find("SELECT name FROM accounts WHERE player = ?", player)
+        """A player whose ticket came from elsewhere has no account, and is listed by id."""
+        return self._find("SELECT name FROM accounts WHERE player = ?", player) or player
 
     def store(self, report_id: str, area: str, report: dict[str, Any]) -> bool:
         """Stores a report's content and its id in one transaction. Returns False for a repeat."""
@@ -58,7 +58,7 @@ class Database:
             if not self.sql.execute("INSERT OR IGNORE INTO handled_reports VALUES (?)", (report_id,)).rowcount:
                 return False
             if report["type"] == "result":
-                result = (area, json.dumps(report["teams"]), json.dumps(report["score"]))
+                result = (area, " v ".join(report["teams"]), "{}:{}".format(*report["score"]))
                 self.sql.execute("INSERT INTO results VALUES (?, ?, ?)", result)
                 goals = [(area, self._account_of(player), n) for player, n in report["goals"].items()]
                 self.sql.executemany("INSERT INTO goals VALUES (?, ?, ?)", goals)

@@ -80,3 +80,14 @@ export function drawBanner(pen, headline, detail, color) {
   write(pen, headline, [WIDTH / 2, FIELD.top + 76, WIDTH - 40], { size: 44, color });
   write(pen, detail, [WIDTH / 2, FIELD.top + 104, WIDTH - 40], { size: 18, color: "#fff" });
 }
+
+/**
+ * Writes one line over the lower stand, where it hides nothing of the match.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {string} text
+ */
+export function drawNews(pen, text) {
+  pen.fillStyle = "#0d1220";
+  pen.fillRect(0, FIELD.bottom, WIDTH, HEIGHT - FIELD.bottom);
+  write(pen, text, [WIDTH / 2, HEIGHT - 11, WIDTH - 20], { size: 28, color: "#ffd45e" });
+}

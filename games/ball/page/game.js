@@ -1,6 +1,6 @@
 // The look of Ball: a pitch between two stands, with a scoreboard above it.
 
-import { drawBanner, drawScoreboard, drawStands } from "./boards.js";
+import { drawBanner, drawNews, drawScoreboard, drawStands } from "./boards.js";
 import { COLORS, HEIGHT, WIDTH, drawPitch } from "./pitch.js";
 
 /** @import { Frame, MakeSkin, Skin } from "./types.js" */
@@ -31,16 +31,27 @@ function play(audio, [from, to, seconds]) {
 }
 
 /**
- * The two lines that announce the quiz's answer.
+ * The line that announces the quiz's answer.
  * @param {Frame<Picture>} frame
- * @returns {[string, string] | null}
  */
-function quizResult({ view: { quiz }, closedPolls, me }) {
+function quizResult({ view: { quiz }, closedPolls }) {
   if (!quiz || quiz.answer === null) return null;
   const votes = closedPolls.find(({ id }) => id === QUIZ_POLL)?.votes ?? [];
   const total = votes.reduce((sum, count) => sum + count, 0);
-  const detail = `The answer: ${quiz.choices[quiz.answer]}. ${votes[quiz.answer] ?? 0} of ${total} knew it.`;
-  return [quiz.winners?.includes(me) ? "You have won a prize!" : "The prizes are drawn", detail];
+  return `The answer: ${quiz.choices[quiz.answer]}. ${votes[quiz.answer] ?? 0} of ${total} knew it.`;
+}
+
+/**
+ * A finalist's team, from the ticket in the link. The server decides whether the ticket is real.
+ * @returns {number | undefined}
+ */
+function teamInTicket() {
+  const claims = new URLSearchParams(location.hash.slice(1)).get("ticket")?.split(".")[1] ?? "";
+  try {
+    return JSON.parse(atob(claims.replaceAll("-", "+").replaceAll("_", "/"))).data?.team ?? undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 /** @param {Picture} view */
@@ -52,16 +63,21 @@ function fullTime({ teams, score: [home, away] }) {
 export default () => {
   let goal = { team: 0, at: -Infinity };
   let quizShownAt = Infinity;
+  const team = teamInTicket();
   /** @type {Skin<Picture>} */
   const skin = {
     title: "Ball",
     width: WIDTH,
     height: HEIGHT,
-    controls: "Arrows run, and the space bar kicks. Point at the pitch to steer the wind.",
+    controls: "Arrows run, and the space bar kicks.",
     cheers: ["Cheer for your team"],
     pointing: true,
     ballot: ({ view }, { id }) =>
-      id === SIDE_POLL || !view.quiz ? { question: "Pick your team", choices: view.teams } : view.quiz,
+      id === SIDE_POLL || !view.quiz
+        ? { question: "Pick your team. Point at the pitch to steer the wind.", choices: view.teams }
+        : { question: `${view.quiz.question} You have one try for a prize.`, choices: view.quiz.choices },
+    reservation: ({ view }) =>
+      (team === 0 || team === 1) && view.phase !== "over" ? `You play for ${view.teams[team]}` : null,
     draw(pen, frame, audio) {
       const [{ view }, now] = [frame, performance.now()];
       for (const effect of view.effects) {
@@ -78,8 +94,9 @@ export default () => {
 
       const quiz = quizResult(frame);
       if (quiz) quizShownAt = Math.min(quizShownAt, now);
-      if (quiz && now - quizShownAt < QUIZ_RESULT) drawBanner(pen, ...quiz, "#ffd45e");
-      else if (view.phase === "over") drawBanner(pen, fullTime(view), "Full time", "#fff");
+      if (view.quiz?.winners?.includes(frame.me)) drawNews(pen, `You have won a prize! ${quiz}`);
+      else if (quiz && now - quizShownAt < QUIZ_RESULT) drawNews(pen, quiz);
+      if (view.phase === "over") drawBanner(pen, fullTime(view), "Full time", "#fff");
       else if (now - goal.at < CELEBRATION) {
         const detail = view.phase === "round" ? view.teams[goal.team] : "Goals in the break do not count";
         drawBanner(pen, "GOAL!", detail, COLORS[goal.team]);

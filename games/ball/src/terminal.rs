@@ -12,7 +12,7 @@ const EXAMPLE: &str = r#"{
     "teams": ["Foxes", "Herons"],
     "arena": {"bumpers": [[0, -4.4, 0.7], [0, 4.4, 0.7]]},
     "quiz": {
-        "question": "How many players has a football team?",
+        "question": "How many players are on a football team?",
         "choices": ["Nine", "Eleven", "Thirteen"],
         "seconds": 40,
         "prizes": 3

@@ -465,7 +465,10 @@ impl Admin for Api {
 
     async fn create_area(&self, request: Request<CreateAreaRequest>) -> Answer<ActionResponse> {
         let split = |r: CreateAreaRequest| (r.area, area_call::Kind::Create(r.setup));
-        done(format!("{} exists with this setup", self.upload("CreateArea", request, split).await?))
+        done(format!(
+            "{} is ready, with this setup",
+            self.upload("CreateArea", request, split).await?
+        ))
     }
 
     async fn import_area(&self, request: Request<ImportAreaRequest>) -> Answer<ActionResponse> {

@@ -45,7 +45,7 @@ impl<G: Game> Server<G> {
         Some(self.order(Kind::AreaCall(call))?).filter(|it| it.affected > 0).ok_or_else(elsewhere)
     }
 
-    /// Creates an area. The same call again is no error, and another setup is.
+    /// Creates an area. If it exists, the call succeeds only with the same setup.
     pub fn create_area(&self, area: &AreaId, setup: &Setup) -> Result<(), Error> {
         let json = String::from_utf8_lossy(&setup.json()).into_owned();
         let call = if setup.is_missing() {

@@ -23,7 +23,7 @@ impl Minter {
     /// Reads an Ed25519 key in PKCS #8 DER.
     pub fn new(pkcs8: &[u8]) -> Result<Self, &'static str> {
         let pair = Ed25519KeyPair::from_pkcs8_maybe_unchecked(pkcs8)
-            .map_err(|_| "it is not an Ed25519 key")?;
+            .map_err(|_| "it is not an Ed25519 key in PKCS #8, as `ticket keygen` writes")?;
         Ok(Self {
             key: EncodingKey::from_ed_der(pkcs8),
             public: BASE64_URL_SAFE_NO_PAD.encode(pair.public_key()),

@@ -303,8 +303,8 @@ pub enum Event<G: Game> {
         tick: u64,
     },
     /// Ticks that were final on this peer have been replaced, by a neighbour's history in a mesh or
-    /// because the area's servers have lost them. Effects that were confirmed in those ticks, and
-    /// votes that were counted, may not have happened.
+    /// because the area's servers have lost them. Effects that were confirmed in those ticks,
+    /// commands that applied and votes that were counted may not have happened.
     #[non_exhaustive]
     Revoked {
         /// The first tick that may differ.

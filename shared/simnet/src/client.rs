@@ -470,7 +470,9 @@ impl Hashes {
     ) {
         let oracle = &mut judges.of(area).oracle;
         let corrupted_at = self.corrupted_at.max(oracle.corrupted_at);
-        let excused = corrupted_at.is_some() && self.clean_at <= corrupted_at;
+        // A player who steps out under a broadcast delay goes back, and may meet a corruption again.
+        let excused = (corrupted_at.is_some() && self.clean_at <= corrupted_at)
+            || oracle.follows_corruption(comparison.tick);
         if comparison.ours == comparison.theirs {
             self.clean_at = Some(comparison.tick);
         } else if !excused {

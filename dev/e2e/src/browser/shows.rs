@@ -35,8 +35,10 @@ pub fn ball() -> Result<String> {
         tab.wait_for(
             "(client.point(0.99, 0.5), frame.pointers.count > 0 && frame.view.wind[0] == 4)",
         )?;
-        tab.key(Key::Right, true)?;
+        // A finalist has its seat without pressing a key.
+        tab.wait_for("$('#standing').innerText.startsWith('You play for')")?;
         tab.wait_for(&format!("frame.view.players.some((it) => it.id == frame.me && it.name == 'Ada' && it.team == {team})"))?;
+        tab.key(Key::Right, true)?;
         tab.wait_for("frame.status == 'playing' && frame.stats.checkpointsVerified > 2")?;
         tab.check("frame.stats.hashMismatches == 0")?;
         let received = tab.number("client.traffic.received")?;

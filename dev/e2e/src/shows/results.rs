@@ -159,8 +159,8 @@ impl Participants {
                     participants.iter().find(|it| Some(&*it.peer.player().to_string()) == id);
                 found.with_context(|| format!("nobody is {id:?}"))
             };
-            let score = format!("[{}, {}]", game["score"][0], game["score"][1]);
-            results.push(json!({"area": area, "teams": r#"["Reds", "Blues"]"#, "score": score}));
+            let score = format!("{}:{}", game["score"][0], game["score"][1]);
+            results.push(json!({"area": area, "teams": "Reds v Blues", "score": score}));
             let mut scorers = BTreeMap::new();
             for (id, count) in game["goals"].as_object().context("it has no goals")? {
                 scorers.insert(&holder(Some(id))?.account, count);

@@ -108,6 +108,8 @@ fn the_samples_of_format_1_open() {
     let replay =
         |flags| start(&format!("replay {SAMPLES}/format-1.recording --json {flags}")).json();
     assert_eq!(replay("")["final_hash"], "d14d17d288d9be5e");
+    let plaza = format!("replay --game plaza {SAMPLES}/format-1-plaza.recording --json");
+    assert_eq!(start(&plaza).json()["final_hash"], "bc829417ce3c2c3f");
     let state = replay("--state 615");
     assert!(
         state["game"]["age"] == 615 && state["game"]["runners"].as_object().unwrap().len() == 2,

@@ -81,7 +81,13 @@ fn a_bad_setup_is_refused_with_its_cause_and_stops_nothing() {
         fs::write(&file, text).unwrap();
         assert_fails(&create("other"), 2, words);
     }
-    assert_fails(&format!("admin --at {} state other", server.admin_address), 2, "setup");
+    for (call, words) in [
+        ("state other", "no area named other"),
+        ("pause other", "no area named other"),
+        ("ballots main 7", "poll 7 is not open"),
+    ] {
+        assert_fails(&format!("admin --at {} {call}", server.admin_address), 2, words);
+    }
     let mistyped =
         Peer::<hushnet_ball::Ball>::builder(&server.url.with_area("mian".parse().unwrap()));
     let error = mistyped
@@ -99,6 +105,16 @@ fn a_bad_setup_is_refused_with_its_cause_and_stops_nothing() {
     fs::write(&file, "{}").unwrap();
     assert_fails(&create("main"), 2, "another setup");
     assert!(peer.health().is_ok());
+}
+
+#[test]
+fn a_query_creates_no_area() {
+    let data = prepare();
+    let _server = serve(data.path(), "--game plaza --admin 127.0.0.1:0");
+    let area = <hushnet_plaza::Plaza as hushnet::Tools>::areas().pop().unwrap();
+    let call = format!("admin --at {} state {area}", address(data.path(), "admin"));
+    assert_fails(&call, 2, "it has not been created");
+    assert!(!data.path().join("areas").join(area.as_str()).exists());
 }
 
 #[test]

@@ -76,6 +76,26 @@ fn the_sample_of_format_1_opens_whole() {
     );
 }
 
+/// Replays a journal of the first release, which checks each hash in it, and plays on from there.
+fn resume_released<G: Game>(area: &str, sample: &str) {
+    let (data, area) = (tempfile::tempdir().unwrap(), area.parse::<AreaId>().unwrap());
+    let folder = data.path().join("areas").join(area.as_str());
+    fs::create_dir_all(&folder).unwrap();
+    let sample = hushnet_e2e::packaging::root().join("games/stock/samples").join(sample);
+    fs::copy(sample, folder.join("0000000000000.journal")).unwrap();
+    let journal = hushnet_store::read_area(data.path(), &area).unwrap().remove(0);
+    assert!(journal.runs.iter().any(|run| run.hash.is_some()));
+    let server = resume::<G>(data.path()).unwrap();
+    let mut peer = Peer::<G>::connect(&server.url().with_area(area)).unwrap();
+    assert!(peer.frame(|_, _| None).unwrap().tick() + 60 >= journal.end());
+}
+
+#[test]
+fn the_stock_games_journals_of_format_1_verify() {
+    resume_released::<Yard>("main", "format-1-arcade.journal");
+    resume_released::<hushnet_plaza::Plaza>("x0y0", "format-1-plaza.journal");
+}
+
 #[test]
 fn no_sealed_tick_changes_when_the_server_is_killed() {
     let _data = prepare();

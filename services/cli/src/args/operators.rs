@@ -121,7 +121,7 @@ pub(crate) enum Call {
         #[arg(value_parser = path())]
         file: PathBuf,
     },
-    /// Create an area. The same call again is no error, and another setup is
+    /// Create an area. If it exists, this succeeds only with the same setup
     Create {
         area: String,
         /// Its setup, as JSON or @FILE

@@ -44,6 +44,8 @@ struct SeatState<G: Game> {
     last_tick: u64,
     /// The commands that are not final, each with the tick that it was issued for.
     commands: VecDeque<(u64, FactOf<G>)>,
+    /// The tick after that of the last command that the host has echoed.
+    commands_end: u64,
     unechoed: VecDeque<Unechoed<G>>,
 }
 
@@ -69,6 +71,9 @@ pub(super) struct LocalPlayer<G: Game> {
     /// Whether the player was handed over to this area, and is still waiting for the host to seat
     /// or refuse it.
     pub handed_over: bool,
+    /// The tick after the last accepted command of a seat that the host has taken away. That tick's
+    /// seal may never arrive, and the player must still be told if the tick is lost.
+    pub past_commands_end: u64,
     intent: Option<G::Input>,
     idle_since: Option<Moment>,
     request: Request,
@@ -84,6 +89,7 @@ impl<G: Game> LocalPlayer<G> {
             player,
             queue_position: None,
             handed_over: false,
+            past_commands_end: 0,
             intent: None,
             idle_since: None,
             request: Request::Nothing,
@@ -245,6 +251,7 @@ impl<G: Game> LocalPlayer<G> {
                 input: None,
                 last_tick: seated.joined.min(limits::TICKS),
                 commands: VecDeque::new(),
+                commands_end: 0,
                 unechoed: VecDeque::new(),
             }
         });
@@ -254,6 +261,8 @@ impl<G: Game> LocalPlayer<G> {
         seat.input = (seat.sequence == 0).then(G::Input::default);
         // Resend the commands that the host does not have, with the same numbers.
         seat.unechoed.clear();
+        // A host that has restarted may lack the ticks of earlier echoes, and echoes again.
+        seat.commands_end = 0;
         for (tick, fact) in seat.commands.clone() {
             if number_of::<G>(&fact) > seated.command_number {
                 seat.submit(tick, fact, None, out);
@@ -275,6 +284,9 @@ impl<G: Game> LocalPlayer<G> {
         out: &mut Outbox<G>,
     ) {
         let Some(mut seat) = self.seat.take() else { return };
+        if accepted.is_some() {
+            self.past_commands_end = self.past_commands_end.max(seat.commands_end);
+        }
         seat.fail_commands(accepted, out);
         out.events.push(Event::Unseated { player: self.player, reason, detail });
     }
@@ -339,6 +351,9 @@ impl<G: Game> LocalPlayer<G> {
         timeline: Option<&mut Timeline<G>>,
     ) -> Option<u64> {
         let seat = self.seat.as_mut().filter(|seat| tick >= seat.joined)?;
+        if matches!(echo.kind, FactKind::Command { .. }) {
+            seat.commands_end = tick.saturating_add(1);
+        }
         let at = seat.unechoed.iter().position(|unechoed| unechoed.fact.key() == echo.key())?;
         let Unechoed { intended_tick, predicted_tick, .. } = seat.unechoed.remove(at)?;
         if let Some(timeline) = timeline.filter(|_| predicted_tick != tick) {

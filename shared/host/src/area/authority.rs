@@ -156,10 +156,20 @@ impl Authority {
         }
     }
 
-    fn answer(&self, query: AreaQuery) -> Result<QueryAnswer, GameError> {
+    fn answer(&self, query: AreaQuery) -> Result<QueryAnswer, OrderOutcome> {
+        let failed = |error: GameError| OrderOutcome::Failed(error.to_string());
         Ok(match query {
-            AreaQuery::Export => QueryAnswer::Export(self.export()?.into()),
+            AreaQuery::Export => QueryAnswer::Export(self.export().map_err(failed)?.into()),
             AreaQuery::Ballots(page) => {
+                let open = self.state.polls().map_err(failed)?;
+                if self.counter.ballots(page.poll, 0).next().is_none()
+                    && open.iter().all(|poll| poll.id() != page.poll)
+                {
+                    return Err(OrderOutcome::Invalid(format!(
+                        "poll {} is not open and has no ballots: it never existed, had no votes, or closed too long ago",
+                        page.poll
+                    )));
+                }
                 let ballots = self.counter.ballots(page.poll, page.from);
                 QueryAnswer::Ballots(ballots.take(page.limit as usize).collect())
             }
@@ -309,12 +319,12 @@ impl StateMachine for Authority {
                 }
                 Err(error) => self.tell_host(Err(error)),
             },
-            AuthorityInput::Query(call, query) => self.out.push_back(AreaOutput::Host(match self
-                .answer(query)
-            {
-                Ok(answer) => AreaEvent::Answered(call, self.state.tick(), answer),
-                Err(error) => AreaEvent::Rejected(call, OrderOutcome::Failed(error.to_string())),
-            })),
+            AuthorityInput::Query(call, query) => {
+                self.out.push_back(AreaOutput::Host(match self.answer(query) {
+                    Ok(answer) => AreaEvent::Answered(call, self.state.tick(), answer),
+                    Err(outcome) => AreaEvent::Rejected(call, outcome),
+                }))
+            }
             AuthorityInput::Command(call, value, key) => {
                 let event = match self.commands.schedule(self.state.tick(), key, value) {
                     Ok(tick) => AreaEvent::Scheduled(call, tick, self.commands.0.clone()),

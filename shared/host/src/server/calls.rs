@@ -110,8 +110,14 @@ impl Host {
 
     pub(super) fn refuse(&mut self, Waiter { call, order, .. }: Waiter, denial: &Denial) {
         self.out.push_back(match order {
-            Some(_) if denial.close_reason.code == CloseCode::NoSuchArea => {
-                HostOutput::Answer(call, OrderOutcome::Invalid(denial.detail.clone()))
+            Some(order) if denial.close_reason.code == CloseCode::NoSuchArea => {
+                let (absent, detail) = (&denial.close_reason.reason, &denial.detail);
+                let cause = match order {
+                    AreaOrder::Create(_) | AreaOrder::Wake => detail.clone(),
+                    _ if detail.contains(absent.as_str()) => detail.clone(),
+                    _ => format!("{absent}: {detail}"),
+                };
+                HostOutput::Answer(call, OrderOutcome::Invalid(cause))
             }
             Some(_) => HostOutput::Answer(call, OrderOutcome::Failed(denial.detail.clone())),
             None => HostOutput::Refuse(call, denial.close_reason.clone()),

@@ -114,12 +114,25 @@ impl Host {
                 return self.coordinator.handle(now, loaded);
             }
             Some(journal) => Source::Stored(journal.into()),
+            None if self.is_only_queried(&assignment) => {
+                let error = Error::new(ErrorKind::NoSuchArea, "it has not been created");
+                return self.fail_to_wake(now, assignment, error);
+            }
             None => Source::New(self.choose_creation(&assignment)),
         };
         let area = assignment.area.clone();
         let settings = self.settings_for(&area);
         let preparation = Preparation { area, settings, source, controls };
         self.out.push_back(HostOutput::Prepare(assignment, preparation.into()));
+    }
+
+    /// Whether only operators' queries want the area. A query creates nothing.
+    fn is_only_queried(&mut self, assignment: &Assignment) -> bool {
+        let is_query = |waiter: &Waiter| matches!(waiter.order, Some(AreaOrder::Query(_)));
+        !self.settings.kept_awake.contains(&assignment.area)
+            && self
+                .slot(assignment)
+                .is_some_and(|slot| !slot.waiters.is_empty() && slot.waiters.iter().all(is_query))
     }
 
     /// What a new area is made from: the first order to create it, or else the server's own setup

@@ -342,4 +342,9 @@ impl<G: Game> Oracle<G> {
         self.corrupted_at = Some(tick);
         self.corruptions.push(tick);
     }
+
+    /// Whether `tick` is the first checkpoint after the host's state was last corrupted.
+    pub fn follows_corruption(&self, tick: u64) -> bool {
+        self.corrupted_at.is_some_and(|at| self.rules.checkpoint_after(at) == tick)
+    }
 }

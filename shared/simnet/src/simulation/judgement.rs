@@ -56,6 +56,10 @@ impl<G: Tools> Simulation<G> {
         // period. The nodes then get a full quiet period after it.
         let revoked_at = self.judges.areas.values().map(|area| area.oracle.revoked_at).max();
         self.run_until(revoked_at.unwrap_or_default() + QUIET_PERIOD)?;
+        // A command that a fault has held up can unseat a player just as late.
+        if self.judges.areas.keys().any(|area| self.has_just_unseated(area)) {
+            self.run_until(self.now + RETRY_TIME)?;
+        }
         for index in 0..self.nodes.len() {
             self.add_node_stats(index);
             let node = &self.nodes[index];
@@ -202,12 +206,16 @@ impl<G: Tools> Simulation<G> {
             + of_clients.sum::<usize>()
     }
 
+    /// Whether a player whom the game has unseated may still be waiting to ask again.
+    fn has_just_unseated(&self, area: &AreaId) -> bool {
+        let (oracle, rules) = (&self.judges.areas[area].oracle, &self.scenario.settings.rules);
+        let recently = oracle.world.tick().saturating_sub(rules.ticks_in(RETRY_TIME));
+        oracle.unseating_at.is_some_and(|tick| tick >= recently)
+    }
+
     /// Counts the players who lack a seat that the game's rules give them.
     fn count_unseated(&self, area: &AreaId, world: &World<G>, alive: &[PlayerId]) -> usize {
-        // A player who was unseated waits before it asks again.
-        let recently =
-            world.tick().saturating_sub(self.scenario.settings.rules.ticks_in(RETRY_TIME));
-        if self.judges.areas[area].oracle.unseating_at.is_some_and(|tick| tick >= recently) {
+        if self.has_just_unseated(area) {
             return 0;
         }
         let (game, roster, seats) = (world.game(), world.roster(), self.scenario.settings.seats);

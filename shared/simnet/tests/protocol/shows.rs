@@ -33,6 +33,15 @@ fn every_report_of_a_final_tick_arrives_from_a_cluster() {
     assert!(reports > 200 && draws > 20, "{reports} and {draws}");
 }
 
+/// In seed 4428 the host unseats a player, and then loses the tick of its last command. In seed 5174
+/// a player is unseated long after its feed link was lost.
+#[test]
+fn an_unseated_player_hears_of_a_lost_command_and_not_of_an_old_outage() {
+    sweep([Scenario::random(4428)].into_iter());
+    let (report, _) = Generated::<false>::simulate(Scenario::random(5174).with_show()).unwrap();
+    assert_eq!(report.bystander_stalled_ticks, 0);
+}
+
 #[test]
 fn a_mesh_agrees_on_a_game_with_a_setup_and_draws() {
     sweep((0..6).map(Scenario::random_mesh));

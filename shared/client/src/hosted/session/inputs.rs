@@ -55,10 +55,11 @@ impl<G: Game> Session<G> {
     /// Discards everything that depends on the ticks from `from` on, which the area's servers have
     /// lost.
     fn revoke(&mut self, from: u64) {
-        let to = self.follower.revoke(from);
+        let to = self.follower.revoke(from).max(self.relied_on_end());
         self.outbox.events.extend((from < to).then_some(Event::Revoked { from, to }));
         for local in &mut self.local_players {
             local.abandon_seat(&mut self.outbox);
+            local.past_commands_end = local.past_commands_end.min(from);
         }
         if let Some(timeline) = &mut self.follower.timeline {
             self.pending.collect(timeline);
@@ -68,13 +69,20 @@ impl<G: Game> Session<G> {
         self.target = StepTarget::default();
     }
 
+    /// The end of the ticks that hold commands which the game loop must take as applied, whether or
+    /// not their seals have arrived.
+    fn relied_on_end(&self) -> u64 {
+        self.local_players.iter().map(|local| local.past_commands_end).max().unwrap_or(0)
+    }
+
     fn handle_welcome(&mut self, now: Moment, link: LinkId, route: Route, info: WelcomeInfo) {
         self.rules = Some(info.rules);
         self.lost[route] = false;
         self.links[route] = Some(link);
         self.follower.keep_snapshot_from(route, Some(link));
         let fork = self.lineage.fork(&info.lineage);
-        if let Some(fork) = fork.filter(|fork| !fork.can_resume_at(self.follower.highest_sealed)) {
+        let end = self.follower.highest_sealed.max(self.relied_on_end());
+        if let Some(fork) = fork.filter(|fork| !fork.can_resume_at(end)) {
             self.revoke(fork.tick.max(info.rules.first_tick));
         }
         self.lineage = info.lineage;
@@ -169,6 +177,8 @@ impl<G: Game> Session<G> {
     }
 
     fn handle_places(&mut self, now: Moment, places: Vec<Place>) {
+        // A seated player does not dial the feed, so an earlier loss says nothing about it now.
+        self.lost.feed &= !self.has_seat();
         for Place { slot, state } in places {
             if let Some((local, state)) = self.local_players.get_mut(slot as usize).zip(state) {
                 // The player may lose its seat here while another local player keeps the timeline
