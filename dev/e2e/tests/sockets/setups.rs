@@ -82,7 +82,8 @@ fn a_bad_setup_is_refused_with_its_cause_and_stops_nothing() {
         assert_fails(&create("other"), 2, words);
     }
     for (call, words) in [
-        ("state other", "no area named other"),
+        ("state other", "setup"),
+        ("ballots other 0", "no area named other"),
         ("pause other", "no area named other"),
         ("ballots main 7", "poll 7 is not open"),
     ] {
@@ -108,11 +109,11 @@ fn a_bad_setup_is_refused_with_its_cause_and_stops_nothing() {
 }
 
 #[test]
-fn a_query_creates_no_area() {
+fn a_query_for_ballots_creates_no_area() {
     let data = prepare();
     let _server = serve(data.path(), "--game plaza --admin 127.0.0.1:0");
     let area = <hushnet_plaza::Plaza as hushnet::Tools>::areas().pop().unwrap();
-    let call = format!("admin --at {} state {area}", address(data.path(), "admin"));
+    let call = format!("admin --at {} ballots {area} 0", address(data.path(), "admin"));
     assert_fails(&call, 2, "it has not been created");
     assert!(!data.path().join("areas").join(area.as_str()).exists());
 }

@@ -85,7 +85,7 @@ fn resume_released<G: Game>(area: &str, sample: &str) {
     fs::copy(sample, folder.join("0000000000000.journal")).unwrap();
     let journal = hushnet_store::read_area(data.path(), &area).unwrap().remove(0);
     assert!(journal.runs.iter().any(|run| run.hash.is_some()));
-    let server = resume::<G>(data.path()).unwrap();
+    let server = Server::<G>::builder().data(data.path()).area(area.clone()).start().unwrap();
     let mut peer = Peer::<G>::connect(&server.url().with_area(area)).unwrap();
     assert!(peer.frame(|_, _| None).unwrap().tick() + 60 >= journal.end());
 }
