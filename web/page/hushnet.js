@@ -26,6 +26,20 @@ function secretOfTab() {
   return fresh;
 }
 
+/**
+ * A ticket's claims, or null if it is not a JWT. Its signature is not checked.
+ * @param {string} ticket
+ * @returns {{ data?: unknown, exp?: number } | null}
+ */
+function claimsOf(ticket) {
+  try {
+    const binary = atob(ticket.split(".")[1].replaceAll("-", "+").replaceAll("_", "/"));
+    return JSON.parse(new TextDecoder().decode(Uint8Array.from(binary, (byte) => byte.charCodeAt(0))));
+  } catch {
+    return null;
+  }
+}
+
 /** Runs the module's timer and links, and reports their events to the module. */
 class Driver {
   /** @type {Traffic} */
@@ -169,6 +183,7 @@ export async function join(options = {}) {
   return {
     game: info.game,
     controls,
+    ticketData: claimsOf(options.ticket ?? "")?.data ?? null,
     traffic: driver.traffic,
     get outage() {
       return outage;

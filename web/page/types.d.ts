@@ -140,6 +140,8 @@ export interface Client {
   readonly game: string;
   /** The game's `Tools::controls`. */
   readonly controls: string;
+  /** The `data` claim of the viewer's ticket, or null. Only the server checks that the ticket is real. */
+  readonly ticketData: unknown;
   readonly traffic: Readonly<Traffic>;
   /** Why there is no frame yet, once a dial has failed. */
   readonly outage: string | null;

@@ -16,6 +16,12 @@ from typing import Any
 import grpc
 import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_der_private_key,
+)
 from jwt.algorithms import OKPAlgorithm
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
@@ -34,7 +40,7 @@ def create_secrets(folder: Path) -> None:
     if (folder / "keys.json").exists():
         return
     key = Ed25519PrivateKey.generate()
-    (folder / "signing-key.json").write_text(OKPAlgorithm.to_jwk(key))
+    (folder / "signing.key").write_bytes(key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption()))
     (folder / "webhook-secret").write_text("whsec_" + base64.b64encode(secrets.token_bytes(32)).decode())
     public_key = OKPAlgorithm.to_jwk(key.public_key(), as_dict=True)
     (folder / "keys.json").write_text(json.dumps({"keys": [public_key]}))
@@ -64,7 +70,8 @@ class Backend:
             "can": ["watch", "vote", "play"],
             "data": {"name": account, "team": team},
         }
-        key = jwt.PyJWK.from_json((self.folder / "signing-key.json").read_text()).key
+        key = load_der_private_key((self.folder / "signing.key").read_bytes(), password=None)
+        assert isinstance(key, Ed25519PrivateKey)
         return jwt.encode(claims, key, algorithm="EdDSA")
 
     def handle(self, report_id: str, area: str, report: dict[str, Any]) -> None:

@@ -41,29 +41,16 @@ function quizResult({ view: { quiz }, closedPolls }) {
   return `The answer: ${quiz.choices[quiz.answer]}. ${votes[quiz.answer] ?? 0} of ${total} knew it.`;
 }
 
-/**
- * A finalist's team, from the ticket in the link. The server decides whether the ticket is real.
- * @returns {number | undefined}
- */
-function teamInTicket() {
-  const claims = new URLSearchParams(location.hash.slice(1)).get("ticket")?.split(".")[1] ?? "";
-  try {
-    return JSON.parse(atob(claims.replaceAll("-", "+").replaceAll("_", "/"))).data?.team ?? undefined;
-  } catch {
-    return undefined;
-  }
-}
-
 /** @param {Picture} view */
 function fullTime({ teams, score: [home, away] }) {
   return home === away ? "A draw" : `${teams[home > away ? 0 : 1]} win`;
 }
 
 /** @type {MakeSkin} */
-export default () => {
+export default (client) => {
   let goal = { team: 0, at: -Infinity };
   let quizShownAt = Infinity;
-  const team = teamInTicket();
+  const team = /** @type {{ team?: unknown } | null} */ (client.ticketData)?.team;
   /** @type {Skin<Picture>} */
   const skin = {
     title: "Ball",
@@ -95,6 +82,7 @@ export default () => {
       const quiz = quizResult(frame);
       if (quiz) quizShownAt = Math.min(quizShownAt, now);
       if (view.quiz?.winners?.includes(frame.me)) drawNews(pen, `You have won a prize! ${quiz}`);
+      else if (view.quiz?.secondsLeft) drawNews(pen, `The quiz closes in ${view.quiz.secondsLeft} s`);
       else if (quiz && now - quizShownAt < QUIZ_RESULT) drawNews(pen, quiz);
       if (view.phase === "over") drawBanner(pen, fullTime(view), "Full time", "#fff");
       else if (now - goal.at < CELEBRATION) {

@@ -16,7 +16,7 @@
  * @property {[number, number]} ball
  * @property {{ id: string, name: string, team: number, role: string, at: [number, number] }[]} players
  * @property {[number, number]} wind
- * @property {{ question: string, choices: string[], answer: number | null, winners: string[] | null } | null} quiz
+ * @property {{ question: string, choices: string[], secondsLeft: number | null, answer: number | null, winners: string[] | null } | null} quiz
  * @property {("Whistle" | { Kick: string } | { Goal: number })[]} effects
  */
 

@@ -53,9 +53,12 @@ struct Figure {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct QuizCard {
     question: String,
     choices: Vec<String>,
+    /// Set while the quiz is open.
+    seconds_left: Option<u64>,
     answer: Option<u8>,
     winners: Option<Vec<PlayerId>>,
 }
@@ -109,6 +112,12 @@ impl View for Scene {
             quiz: setup.quiz.as_ref().map(|quiz| QuizCard {
                 question: quiz.question.clone(),
                 choices: quiz.choices.clone(),
+                seconds_left: match now.quiz {
+                    Some(QuizState::Open { ticks_left, .. }) => {
+                        Some(ticks_left.div_ceil(rate.into()).min(quiz.seconds.into()))
+                    }
+                    _ => None,
+                },
                 answer,
                 winners,
             }),

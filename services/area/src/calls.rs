@@ -28,7 +28,8 @@ impl Areas {
     /// The host's order for a call, or else what is wrong with the call.
     async fn order_of(&self, call: Kind, key: String) -> Result<AreaOrder, String> {
         Ok(match call {
-            Kind::Snapshot(_) | Kind::State(_) | Kind::Locate(_) => AreaOrder::Wake,
+            Kind::Snapshot(_) => AreaOrder::Wake,
+            Kind::State(_) | Kind::Locate(_) => AreaOrder::WakeExisting,
             Kind::Pause(_) => AreaOrder::Pause,
             Kind::StartInMs(wait) => AreaOrder::StartIn(Duration::from_millis(wait)),
             Kind::BroadcastDelayMs(delay) => AreaOrder::Delay(Duration::from_millis(delay.into())),

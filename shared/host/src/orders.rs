@@ -14,8 +14,10 @@ pub struct CallId(pub u64);
 /// What an operator asks of an area.
 #[derive(Clone, Debug)]
 pub enum AreaOrder {
-    /// Wake the area, and change nothing.
+    /// Wake the area, or create it with no setup.
     Wake,
+    /// Wake the area if it exists.
+    WakeExisting,
     /// Stop the area's clock until a later order starts it.
     Pause,
     /// Run the area's next tick after this wait. This also ends a pause.
@@ -29,6 +31,13 @@ pub enum AreaOrder {
     Create(Creation),
     /// Read something from the area.
     Query(AreaQuery),
+}
+
+impl AreaOrder {
+    /// Whether the order creates an area that does not exist yet.
+    pub fn may_create(&self) -> bool {
+        !matches!(self, Self::WakeExisting | Self::Query(_))
+    }
 }
 
 /// What a new area is made from.

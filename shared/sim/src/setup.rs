@@ -126,11 +126,15 @@ impl Refusal {
     pub fn no_such_area(area: &AreaId) -> Self {
         Self(format!("the game has no area named {area}"))
     }
-}
 
-#[doc(hidden)]
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        Self::new(ErrorKind::NoSuchArea, refusal)
+    /// The error for a refused area. Its message names the area.
+    #[doc(hidden)]
+    pub fn into_error(self, area: &AreaId) -> Error {
+        let cause = if self == Self::no_such_area(area) {
+            self.0
+        } else {
+            format!("cannot create the area {area}: {self}")
+        };
+        Error::new(ErrorKind::NoSuchArea, cause)
     }
 }

@@ -97,12 +97,12 @@ impl<G: Game> World<G> {
         (tick, rate): (u64, u32),
         seed: u64,
     ) -> Result<Self, Error> {
-        let game =
-            catch_unwind(AssertUnwindSafe(|| G::create(area, setup))).map_err(|panic| {
-                let cause =
-                    format!("the game panicked as it created {area}: {}", panic_message(&*panic));
-                Error::new(ErrorKind::NoSuchArea, cause)
-            })??;
+        let game = catch_unwind(AssertUnwindSafe(|| G::create(area, setup))).map_err(|panic| {
+            let cause =
+                format!("the game panicked as it created {area}: {}", panic_message(&*panic));
+            Error::new(ErrorKind::NoSuchArea, cause)
+        })?;
+        let game = game.map_err(|refusal| refusal.into_error(area))?;
         Ok(Self { setup: setup.clone(), ..Self::new(game, tick, rate, seed) })
     }
 

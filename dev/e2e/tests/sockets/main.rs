@@ -39,6 +39,8 @@ mod traces;
 
 use std::time::{Duration, Instant};
 
+/// The folder with a file of each stored format.
+const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../games/stock/samples");
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]

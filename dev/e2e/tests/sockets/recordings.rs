@@ -12,7 +12,7 @@ use crate::{
     process::{serve, start},
 };
 
-const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../games/stock/samples");
+use crate::SAMPLES;
 
 fn ending(report: &Value) -> [&Value; 2] {
     [&report["final_tick"], &report["final_hash"]]

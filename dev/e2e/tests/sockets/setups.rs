@@ -82,9 +82,9 @@ fn a_bad_setup_is_refused_with_its_cause_and_stops_nothing() {
         assert_fails(&create("other"), 2, words);
     }
     for (call, words) in [
-        ("state other", "setup"),
-        ("ballots other 0", "no area named other"),
-        ("pause other", "no area named other"),
+        ("state other", "the area other has not been created"),
+        ("ballots other 0", "the area other has not been created"),
+        ("pause other", "cannot create the area other"),
         ("ballots main 7", "poll 7 is not open"),
     ] {
         assert_fails(&format!("admin --at {} {call}", server.admin_address), 2, words);
@@ -109,12 +109,14 @@ fn a_bad_setup_is_refused_with_its_cause_and_stops_nothing() {
 }
 
 #[test]
-fn a_query_for_ballots_creates_no_area() {
+fn a_query_creates_no_area() {
     let data = prepare();
     let _server = serve(data.path(), "--game plaza --admin 127.0.0.1:0");
     let area = <hushnet_plaza::Plaza as hushnet::Tools>::areas().pop().unwrap();
-    let call = format!("admin --at {} ballots {area} 0", address(data.path(), "admin"));
-    assert_fails(&call, 2, "it has not been created");
+    for query in [format!("ballots {area} 0"), format!("state {area}")] {
+        let call = format!("admin --at {} {query}", address(data.path(), "admin"));
+        assert_fails(&call, 2, &format!("the area {area} has not been created"));
+    }
     assert!(!data.path().join("areas").join(area.as_str()).exists());
 }
 
@@ -272,7 +274,7 @@ fn connecting_does_not_block_and_can_be_cancelled() {
 #[test]
 fn the_sample_of_format_2_opens_whole() {
     let data = prepare();
-    let sample = hushnet_e2e::packaging::root().join("games/stock/samples/format-2");
+    let sample = std::path::Path::new(crate::SAMPLES).join("format-2");
     for folder in ["areas/main", "reports"] {
         copy_folder(&sample.join(folder), &data.path().join(folder)).unwrap();
     }

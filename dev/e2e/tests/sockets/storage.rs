@@ -81,7 +81,7 @@ fn resume_released<G: Game>(area: &str, sample: &str) {
     let (data, area) = (tempfile::tempdir().unwrap(), area.parse::<AreaId>().unwrap());
     let folder = data.path().join("areas").join(area.as_str());
     fs::create_dir_all(&folder).unwrap();
-    let sample = hushnet_e2e::packaging::root().join("games/stock/samples").join(sample);
+    let sample = format!("{}/{sample}", crate::SAMPLES);
     fs::copy(sample, folder.join("0000000000000.journal")).unwrap();
     let journal = hushnet_store::read_area(data.path(), &area).unwrap().remove(0);
     assert!(journal.runs.iter().any(|run| run.hash.is_some()));

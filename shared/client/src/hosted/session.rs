@@ -385,6 +385,8 @@ impl<G: Game> Session<G> {
             feed: alive && !(self.has_seat() && self.follower.route == Route::Host),
             host: alive && self.local_players.iter().any(LocalPlayer::needs_host),
         };
+        // A seated player does not dial the feed, so an earlier loss says nothing about it now.
+        self.lost.feed &= wanted.feed || !alive;
         let is_playing =
             wanted.host || self.local_players.iter().any(|local| local.intent().is_some());
         let choice = self.choice.unwrap_or(DeviceChoice { made_at: self.stepped_at, stamp_ms: 0 });

@@ -161,9 +161,8 @@ impl Authority {
         Ok(match query {
             AreaQuery::Export => QueryAnswer::Export(self.export().map_err(failed)?.into()),
             AreaQuery::Ballots(page) => {
-                let open = self.state.polls().map_err(failed)?;
                 if self.counter.ballots(page.poll, 0).next().is_none()
-                    && open.iter().all(|poll| poll.id() != page.poll)
+                    && self.state.polls().map_err(failed)?.iter().all(|poll| poll.id() != page.poll)
                 {
                     return Err(OrderOutcome::Invalid(format!(
                         "poll {} is not open and has no ballots: it never existed, had no votes, or closed too long ago",

@@ -38,7 +38,7 @@ fn check(order: &AreaOrder) -> Result<(), InvalidSetting> {
             key.len(),
             0..=limits::COMMAND_KEY_BYTES,
         ),
-        AreaOrder::Wake | AreaOrder::Pause | AreaOrder::Create(_) | AreaOrder::Query(_) => Ok(()),
+        _ => Ok(()),
     }
 }
 
@@ -110,14 +110,8 @@ impl Host {
 
     pub(super) fn refuse(&mut self, Waiter { call, order, .. }: Waiter, denial: &Denial) {
         self.out.push_back(match order {
-            Some(order) if denial.close_reason.code == CloseCode::NoSuchArea => {
-                let (absent, detail) = (&denial.close_reason.reason, &denial.detail);
-                let cause = match order {
-                    AreaOrder::Create(_) | AreaOrder::Wake => detail.clone(),
-                    _ if detail.contains(absent.as_str()) => detail.clone(),
-                    _ => format!("{absent}: {detail}"),
-                };
-                HostOutput::Answer(call, OrderOutcome::Invalid(cause))
+            Some(_) if denial.close_reason.code == CloseCode::NoSuchArea => {
+                HostOutput::Answer(call, OrderOutcome::Invalid(denial.detail.clone()))
             }
             Some(_) => HostOutput::Answer(call, OrderOutcome::Failed(denial.detail.clone())),
             None => HostOutput::Refuse(call, denial.close_reason.clone()),
@@ -152,7 +146,7 @@ impl Host {
         let controls = &mut slot.controls;
         let is_for_authority = matches!(order, AreaOrder::Command(..) | AreaOrder::Query(_));
         let outputs = match order {
-            AreaOrder::Wake => {
+            AreaOrder::Wake | AreaOrder::WakeExisting => {
                 return self.out.push_back(HostOutput::Answer(call, OrderOutcome::Done(None)));
             }
             AreaOrder::Create(creation) => {

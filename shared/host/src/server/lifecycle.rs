@@ -114,9 +114,13 @@ impl Host {
                 return self.coordinator.handle(now, loaded);
             }
             Some(journal) => Source::Stored(journal.into()),
-            None if self.is_only_queried(&assignment) => {
-                let error = Error::new(ErrorKind::NoSuchArea, "it has not been created");
-                return self.fail_to_wake(now, assignment, error);
+            None if !self.may_create(&assignment) => {
+                let cause = format!("the area {} has not been created", assignment.area);
+                return self.fail_to_wake(
+                    now,
+                    assignment,
+                    Error::new(ErrorKind::NoSuchArea, cause),
+                );
             }
             None => Source::New(self.choose_creation(&assignment)),
         };
@@ -126,13 +130,13 @@ impl Host {
         self.out.push_back(HostOutput::Prepare(assignment, preparation.into()));
     }
 
-    /// Whether only operators' queries want the area. A query creates nothing.
-    fn is_only_queried(&mut self, assignment: &Assignment) -> bool {
-        let is_query = |waiter: &Waiter| matches!(waiter.order, Some(AreaOrder::Query(_)));
-        !self.settings.kept_awake.contains(&assignment.area)
-            && self
+    /// Whether the area is wanted by anything other than orders that only read it.
+    fn may_create(&mut self, assignment: &Assignment) -> bool {
+        let may_create = |waiter: &Waiter| waiter.order.as_ref().is_none_or(AreaOrder::may_create);
+        self.settings.kept_awake.contains(&assignment.area)
+            || self
                 .slot(assignment)
-                .is_some_and(|slot| !slot.waiters.is_empty() && slot.waiters.iter().all(is_query))
+                .is_none_or(|slot| slot.waiters.is_empty() || slot.waiters.iter().any(may_create))
     }
 
     /// What a new area is made from: the first order to create it, or else the server's own setup

@@ -169,7 +169,8 @@ impl<G: Game> Lobby<G> {
 
     /// Opens a lobby for the URL's area, and leaves any other.
     pub fn host(&mut self, settings: &MeshSettings) -> Result<(), Error> {
-        G::create(&self.settings.area, &settings.setup)?;
+        let area = &self.settings.area;
+        G::create(area, &settings.setup).map_err(|refusal| refusal.into_error(area))?;
         self.setup = settings.setup.clone();
         self.enter(settings.lobby::<G>(&self.settings)?)
     }

@@ -177,8 +177,6 @@ impl<G: Game> Session<G> {
     }
 
     fn handle_places(&mut self, now: Moment, places: Vec<Place>) {
-        // A seated player does not dial the feed, so an earlier loss says nothing about it now.
-        self.lost.feed &= !self.has_seat();
         for Place { slot, state } in places {
             if let Some((local, state)) = self.local_players.get_mut(slot as usize).zip(state) {
                 // The player may lose its seat here while another local player keeps the timeline
