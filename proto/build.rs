@@ -10,7 +10,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     #[allow(clippy::disallowed_methods, reason = "a build script does I/O")]
     fs::write(Path::new(&env::var("OUT_DIR")?).join("admin.bin"), admin.encode_to_vec())?;
 
-    let files = ["cluster", "mesh", "session"].map(|name| format!("hushnet/v1/{name}.proto"));
+    let files =
+        ["cluster", "http", "mesh", "session"].map(|name| format!("hushnet/v1/{name}.proto"));
     prost_build::Config::new()
         .bytes(["."])
         .btree_map(["."])

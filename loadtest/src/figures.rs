@@ -44,6 +44,8 @@ pub struct Figures {
     pub players_playing: usize,
     pub watchers_connected: usize,
     pub watchers_simulating: usize,
+    /// The size of the audience that a watcher of the first area was last told.
+    pub audience: u32,
     pub watchers_refused: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,

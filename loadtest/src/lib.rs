@@ -9,6 +9,7 @@ mod players;
 mod ramp;
 mod run;
 mod settings;
+mod transports;
 mod voting;
 
 pub use figures::{Figures, Percentiles, Second};
@@ -16,3 +17,4 @@ pub use html::{flatten, html_report};
 pub use players::{Bots, play, tick_period};
 pub use run::LoadTest;
 pub use settings::LoadSettings;
+pub use transports::{Equipment, Transport, Transports};

@@ -7,13 +7,15 @@ use std::{
 };
 
 use hushnet_base::{CloseReason, LinkId, NetAction, NetEvent, StateMachine};
-use hushnet_client::hosted::{
-    ClientOutput, CrowdSender, DeltaSyncInput, Links, LinksInput, RepairInput,
+use hushnet_client::{
+    ClientSettings,
+    hosted::{ClientOutput, CrowdSender, DeltaSyncInput, Links, LinksInput, RepairInput},
 };
+use hushnet_peer::{Connector, Destination};
 use hushnet_proto::{CloseCode, Watch, client_message, hello::Purpose, server_message::Kind};
 use hushnet_protocol::{Lineage, admission::hello_with};
 use hushnet_sim::Game;
-use hushnet_transport::{DialEvent, Dialer, LinkTable, random_number};
+use hushnet_transport::{DialEvent, LinkTable};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
@@ -30,7 +32,7 @@ pub(crate) struct LightWatcher<G: Game> {
     pub tracker: Arc<Tracker>,
     meter: Arc<Meter>,
     ticket: String,
-    dialer: Dialer,
+    connector: Connector,
     link_table: LinkTable,
     state: Mutex<State<G>>,
     /// Wakes the timer task when the deadline has changed or the watcher has left.
@@ -59,11 +61,11 @@ impl<G: Game> LightWatcher<G> {
     pub fn new(
         meter: Arc<Meter>,
         tracker: Arc<Tracker>,
-        (ticket, dialer): (String, Dialer),
+        (settings, connector): (ClientSettings, Connector),
         permit: Option<OwnedSemaphorePermit>,
     ) -> Arc<Self> {
         let state = Mutex::new(State {
-            links: Links::new(random_number()),
+            links: Links::new(&settings),
             lineage: Lineage::default(),
             permit,
             joined: false,
@@ -73,8 +75,8 @@ impl<G: Game> LightWatcher<G> {
         Arc::new(Self {
             tracker,
             meter,
-            ticket,
-            dialer,
+            ticket: settings.ticket,
+            connector,
             link_table: LinkTable::default(),
             state,
             wake_timer: Notify::new(),
@@ -119,11 +121,11 @@ impl<G: Game> LightWatcher<G> {
         }
     }
 
-    /// Dials one link, and handles its events until it ends.
+    /// Dials one link or makes one request, and handles its events until it ends.
     async fn run_link(
         self: Arc<Self>,
         planned: (LinkId, CancellationToken),
-        address: Option<String>,
+        destination: Destination,
     ) {
         let id = planned.0;
         let report = |dialled| {
@@ -141,7 +143,7 @@ impl<G: Game> LightWatcher<G> {
                 }
             }
         };
-        self.link_table.dial(planned, &self.dialer, address, report).await;
+        self.connector.run(&self.link_table, planned, destination, report).await;
     }
 
     /// Whether the watcher is reading slowly at present. Its timeouts are then suspended, so that
@@ -151,7 +153,7 @@ impl<G: Game> LightWatcher<G> {
     }
 
     fn handle_net_event(self: &Arc<Self>, id: LinkId, event: NetEvent) {
-        self.meter.count_bytes(&event);
+        self.meter.count_bytes(&self.tracker, id, &event);
         if let NetEvent::Closed(close_reason) = &event
             && matches!(close_reason.code, CloseCode::Full | CloseCode::Denied)
             && self.state.lock().permit.take().is_some()
@@ -182,14 +184,23 @@ impl<G: Game> LightWatcher<G> {
         }
     }
 
+    fn act(&self, state: &mut State<G>, action: NetAction) {
+        match LinksInput::of_action(action) {
+            Ok(input) => state.links.handle(self.origin.elapsed(), input),
+            Err(action) => self.link_table.act(action),
+        }
+    }
+
     fn route(self: &Arc<Self>, state: &mut State<G>, output: ClientOutput<G>) {
+        let connect = |id, destination| {
+            tokio::spawn(
+                self.clone().run_link((id, self.link_table.register_dial(id)), destination),
+            );
+        };
         match output {
-            ClientOutput::Dial(id, _, address) => {
-                tokio::spawn(
-                    self.clone().run_link((id, self.link_table.register_dial(id)), address),
-                );
-            }
-            ClientOutput::Net(action) => self.link_table.act(action),
+            ClientOutput::Dial(id, _, address) => connect(id, Destination::Address(address)),
+            ClientOutput::Fetch(id, request) => connect(id, Destination::Http(request)),
+            ClientOutput::Net(action) => self.act(state, action),
             ClientOutput::DeltaSync(
                 DeltaSyncInput::Opened(id, _) | DeltaSyncInput::SuccessorOpened(id),
             ) => {
@@ -199,13 +210,16 @@ impl<G: Game> LightWatcher<G> {
                     incarnation: state.lineage.id_at(resume_tick.unwrap_or(0)),
                     ..Watch::default()
                 });
-                self.link_table.act(hello_with(
-                    id,
-                    G::ID,
-                    &self.tracker.area.id,
-                    watch,
-                    [self.ticket.clone(), String::new()],
-                ));
+                self.act(
+                    state,
+                    hello_with(
+                        id,
+                        G::ID,
+                        &self.tracker.area.id,
+                        watch,
+                        [self.ticket.clone(), String::new()],
+                    ),
+                );
             }
             ClientOutput::DeltaSync(DeltaSyncInput::Welcomed(.., welcome)) => {
                 state.lineage = welcome.lineage
@@ -226,14 +240,14 @@ impl<G: Game> LightWatcher<G> {
                 }
             }
             // Send votes only when the feed arrives, as a real session does.
-            ClientOutput::DeltaSync(DeltaSyncInput::Received(id, _, Kind::Feed(_))) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Feed(id, _)) => {
                 let crowd_input =
                     state.crowd.as_mut().and_then(|crowd| crowd.sender.poll(self.origin.elapsed()));
                 if let Some(crowd_input) = crowd_input {
-                    self.link_table.act(NetAction::to_server(
-                        id,
-                        client_message::Kind::CrowdInput(crowd_input),
-                    ));
+                    self.act(
+                        state,
+                        NetAction::to_server(id, client_message::Kind::CrowdInput(crowd_input)),
+                    );
                 }
             }
             ClientOutput::Repair(RepairInput::Snapshot(..)) if !state.joined => {

@@ -9,10 +9,12 @@ use std::{
 };
 
 use hdrhistogram::Histogram;
-use hushnet_base::{AreaId, Channel, NetAction, NetEvent};
-use hushnet_client::hosted::{ClientOutput, DeltaSyncInput, LinksInput, Route, WelcomeInfo};
-use hushnet_proto::{ClientMessage, Feed, client_message, server_message::Kind};
-use hushnet_protocol::{AreaTime, Rules};
+use hushnet_base::{AreaId, Channel, LinkId, NetAction, NetEvent};
+use hushnet_client::hosted::{
+    ClientOutput, DeltaSyncInput, FeedUpdate, LinksInput, Route, SessionInput, WelcomeInfo,
+};
+use hushnet_proto::{ClientMessage, client_message, fetch::Object, server_message::Kind};
+use hushnet_protocol::{AreaTime, Rules, segments::FeedPath};
 use hushnet_sim::Game;
 use parking_lot::Mutex;
 use prost::Message;
@@ -56,7 +58,8 @@ impl DurationHistogram {
     }
 }
 
-/// An area's clock, from the welcome that had the shortest round trip.
+/// An area's clock, from the welcome that had the shortest round trip. Among those that have come
+/// through a cache, it is the one that has waited there least.
 #[derive(Clone, Copy)]
 struct ClockReading {
     rules: Rules,
@@ -64,7 +67,8 @@ struct ClockReading {
     clock: AreaTime,
     /// When the server read its clock, give or take half of the round trip.
     at: Instant,
-    round_trip: Duration,
+    /// `None` if the reading may have waited in a cache.
+    round_trip: Option<Duration>,
 }
 
 /// The end of a batch, and when the batch first reached any watcher.
@@ -76,14 +80,15 @@ pub(crate) struct FeedProgress {
 
 pub(crate) struct AreaMeter {
     pub id: AreaId,
+    is_first: bool,
     reading: Mutex<Option<ClockReading>>,
     /// The newest batch that any watcher has received.
     pub newest: Mutex<Option<FeedProgress>>,
 }
 
 impl AreaMeter {
-    pub fn new(id: AreaId) -> Arc<Self> {
-        Arc::new(Self { id, reading: Mutex::default(), newest: Mutex::default() })
+    pub fn new(id: AreaId, is_first: bool) -> Arc<Self> {
+        Arc::new(Self { id, is_first, reading: Mutex::default(), newest: Mutex::default() })
     }
 
     pub fn rules(&self) -> Option<Rules> {
@@ -92,17 +97,25 @@ impl AreaMeter {
 
     fn note_welcome(&self, welcome: &WelcomeInfo) {
         let round_trip = welcome.sample.received.saturating_sub(welcome.sample.sent);
+        let round_trip = (!welcome.may_be_cached).then_some(round_trip);
+        let (rules, epoch, clock) = (welcome.rules, welcome.epoch, welcome.sample.clock);
+        let at = Instant::now() - round_trip.unwrap_or_default() / 2;
+        let is_better = |best: ClockReading| match (round_trip, best.round_trip) {
+            _ if best.epoch != epoch => true,
+            (Some(new), Some(old)) => new < old,
+            (None, None) => clock > best.read(at),
+            (new, _) => new.is_some(),
+        };
         let mut best = self.reading.lock();
-        if best.is_none_or(|best| round_trip < best.round_trip || best.epoch != welcome.epoch) {
-            let (rules, epoch, clock) = (welcome.rules, welcome.epoch, welcome.sample.clock);
-            *best = Some(ClockReading {
-                rules,
-                epoch,
-                clock,
-                at: Instant::now() - round_trip / 2,
-                round_trip,
-            });
+        if best.is_none_or(is_better) {
+            *best = Some(ClockReading { rules, epoch, clock, at, round_trip });
         }
+    }
+}
+
+impl ClockReading {
+    fn read(&self, now: Instant) -> AreaTime {
+        self.clock.saturating_add(now.saturating_duration_since(self.at).as_micros() as i64)
     }
 }
 
@@ -115,11 +128,16 @@ pub(crate) struct Tracker {
     /// The end tick of the watcher's last batch, or 0 if it has none.
     pub reached: AtomicU64,
     pub online: AtomicBool,
+    /// The longest time between two updates of its feed.
+    pub interval_ms: AtomicU32,
+    /// The id of its last request for a segment or the live pointer, or 0 if it has made none.
+    segment_request: AtomicU64,
 }
 
 impl Tracker {
     pub fn new(area: Arc<AreaMeter>, slow: bool) -> Arc<Self> {
-        Arc::new(Self { area, slow, reached: AtomicU64::new(0), online: AtomicBool::new(false) })
+        let (reached, online, interval_ms, segment_request) = Default::default();
+        Arc::new(Self { area, slow, reached, online, interval_ms, segment_request })
     }
 }
 
@@ -134,6 +152,7 @@ pub(crate) struct Meter {
     pub messages: AtomicU64,
     pub feed_bytes: AtomicU64,
     pub interval_ms: AtomicU32,
+    pub audience: AtomicU32,
     pub hand_overs: AtomicU64,
     pub seats_lost: AtomicU64,
     pub refused: AtomicU64,
@@ -155,8 +174,15 @@ impl Meter {
                 tracker.online.store(true, Relaxed);
                 tracker.area.note_welcome(welcome);
             }
-            ClientOutput::DeltaSync(DeltaSyncInput::Received(_, _, Kind::Feed(feed))) => {
-                self.note_feed(tracker, feed)
+            ClientOutput::DeltaSync(DeltaSyncInput::Feed(_, feed)) => self.note_feed(tracker, feed),
+            ClientOutput::Session(SessionInput::Audience(watchers)) if tracker.area.is_first => {
+                self.audience.store(*watchers, Relaxed);
+            }
+            ClientOutput::Fetch(id, request) => {
+                let object = FeedPath::parse(&request.path).map(|path| path.object);
+                if let Some(Object::Segment(_) | Object::Live(_)) = object {
+                    tracker.segment_request.store(id.0, Relaxed);
+                }
             }
             ClientOutput::DeltaSync(DeltaSyncInput::Received(_, _, Kind::Start(_))) => {
                 let skipped = tracker.reached.swap(0, Relaxed) > 0 && !tracker.slow;
@@ -166,7 +192,9 @@ impl Meter {
                 let dropped = tracker.online.swap(false, Relaxed) && !tracker.slow;
                 self.disconnects.fetch_add(dropped.into(), Relaxed);
             }
-            ClientOutput::Links(LinksInput::Net(_, event)) => self.count_bytes(event),
+            ClientOutput::Links(LinksInput::Net(id, event)) => {
+                self.count_bytes(tracker, *id, event)
+            }
             ClientOutput::Net(NetAction::Send(_, _, bytes)) => {
                 use client_message::Kind::{CrowdInput, Hello, SetupRequest};
                 let kind =
@@ -181,14 +209,18 @@ impl Meter {
     }
 
     /// Counts the feed bytes that a watcher receives. Snapshots are not part of the feed.
-    pub fn count_bytes(&self, event: &NetEvent) {
-        if let NetEvent::Received(Channel::Stream, message) = event {
+    pub fn count_bytes(&self, tracker: &Tracker, id: LinkId, event: &NetEvent) {
+        if let NetEvent::Received(Channel::Stream, message) = event
+            && [0, id.0].contains(&tracker.segment_request.load(Relaxed))
+        {
             self.feed_bytes.fetch_add(message.len() as u64, Relaxed);
         }
     }
 
-    fn note_feed(&self, tracker: &Tracker, feed: &Feed) {
-        self.interval_ms.store(feed.interval_ms, Relaxed);
+    fn note_feed(&self, tracker: &Tracker, feed: &FeedUpdate) {
+        for interval_ms in [&self.interval_ms, &tracker.interval_ms] {
+            interval_ms.store(feed.interval.as_millis() as u32, Relaxed);
+        }
         let Some(first) = feed.batches.first().map(|batch| batch.first_tick) else { return };
         let now = Instant::now();
         let before = tracker.reached.load(Relaxed);
@@ -205,10 +237,8 @@ impl Meter {
 
         // A new watcher's first batches are history, so their age does not count as delay.
         let reading = *tracker.area.reading.lock();
-        if let Some(ClockReading { rules, clock, at, .. }) =
-            reading.filter(|_| before > 0 && !tracker.slow)
-        {
-            let present = clock.saturating_add((now - at).as_micros() as i64);
+        if let Some(reading) = reading.filter(|_| before > 0 && !tracker.slow) {
+            let (rules, present) = (reading.rules, reading.read(now));
             let oldest =
                 Duration::from_micros(present.saturating_sub(rules.time_of(first)).max(0) as u64);
             let period = rules.period();

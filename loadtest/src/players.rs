@@ -117,6 +117,7 @@ impl<G: Tools> Bots<G> {
         let harness = Harness {
             socket: Some(self.socket.clone()),
             probe: Some(time_inputs(self.meter.clone())),
+            ..Harness::default()
         };
         let peer = wait(connect(builder.condition_link(rtt, jitter, loss), harness))?;
         let player = Arc::new(Mutex::new(Player { peer, played_at: None }));

@@ -5,19 +5,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hushnet_base::{Conditions, Error, limits};
-use hushnet_peer::{Harness, Peer, connect};
+use hushnet_base::{ClientId, Conditions, Error, limits};
+use hushnet_client::{ClientSettings, FeedChoice};
+use hushnet_peer::{Connector, Harness, Peer, connect};
 use hushnet_runtime::runtime;
 use hushnet_sim::Tools;
-use hushnet_transport::{Dialer, Identity, SharedSocket};
+use hushnet_transport::{Dialer, Identity, SharedSocket, random_number};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
-    LoadSettings,
+    Equipment, LoadSettings, Transports,
     light_watcher::LightWatcher,
     meter::{AreaMeter, Meter, Tracker},
     players::CONNECT_TIMEOUT,
     settings::{self, PER_SOCKET},
+    transports::new_secret,
 };
 
 /// The number of sockets above which more watchers share each one. A process may be limited to
@@ -27,8 +29,9 @@ const SOCKETS: usize = 256;
 const MAX_PER_SOCKET: usize = 256;
 /// How many joins may be in progress at once. More would only queue up on loopback.
 const JOINING: u32 = 64;
-/// A watcher that is further behind its area's newest batch than this has lost its feed.
-const BEHIND: Duration = limits::LONGEST_FLUSH.saturating_add(Duration::from_secs(2));
+/// A watcher has lost its feed if it is behind its area's newest batch by this much more than the
+/// longest time between two writes.
+const GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) enum Watcher<G: Tools> {
     /// A watcher that runs the game.
@@ -50,15 +53,20 @@ pub(crate) struct Ramp {
     pub meter: Arc<Meter>,
     pub areas: Vec<Arc<AreaMeter>>,
     sockets: Vec<SharedSocket>,
+    transports: Transports,
 }
 
 impl Ramp {
-    pub fn new(settings: LoadSettings, meter: Arc<Meter>) -> Self {
-        let areas = settings.areas.iter().cloned().map(AreaMeter::new).collect();
+    pub fn new(settings: LoadSettings, meter: Arc<Meter>) -> Result<Self, Error> {
+        let areas = settings
+            .areas
+            .iter()
+            .map(|id| AreaMeter::new(id.clone(), *id == settings.areas[0]))
+            .collect();
         let last =
             (settings.watchers / PER_SOCKET).min(SOCKETS).max(settings.watchers / MAX_PER_SOCKET);
         let sockets = (0..=last).map(|_| SharedSocket::default()).collect();
-        Self { settings, meter, areas, sockets }
+        Ok(Self { transports: Transports::new(&settings)?, settings, meter, areas, sockets })
     }
 
     pub fn light<G: Tools>(
@@ -68,16 +76,23 @@ impl Ramp {
         permit: Option<OwnedSemaphorePermit>,
     ) -> Watcher<G> {
         let tracker = Tracker::new(self.areas[number % self.areas.len()].clone(), slow);
-        let ticket = self.settings.minter.as_ref().map(settings::fresh_ticket).unwrap_or_default();
-        let url = self.settings.url.clone();
-        let socket = Some(self.sockets[number % self.sockets.len()].clone());
+        let socket = &self.sockets[number % self.sockets.len()];
+        let Equipment { transport, fetcher } = self.transports.equip(number, socket);
+        let mut settings =
+            ClientSettings::new(tracker.area.id.clone(), ClientId::from_number(0), random_number());
+        settings.ticket =
+            self.settings.minter.as_ref().map(settings::fresh_ticket).unwrap_or_default();
+        if fetcher.is_some() {
+            (settings.feed, settings.credential.secret) = (FeedChoice::Segments, new_secret());
+        }
         let dialer = Dialer {
-            url,
+            url: self.settings.url.clone(),
             identity: Identity::generate(),
-            socket,
+            socket: Some(socket.clone()),
             conditions: Conditions::default(),
         };
-        let light = LightWatcher::new(self.meter.clone(), tracker, (ticket, dialer), permit);
+        let connector = Connector { dialer, transport, fetcher };
+        let light = LightWatcher::new(self.meter.clone(), tracker, (settings, connector), permit);
         runtime().spawn(light.clone().run());
         Watcher::Light(light)
     }
@@ -88,8 +103,12 @@ impl Ramp {
         let meter = self.meter.clone();
         let tracker = Tracker::new(area.clone(), false);
         let tracked = tracker.clone();
+        let socket = &self.sockets[number % self.sockets.len()];
+        let Equipment { transport, fetcher } = self.transports.equip(number, socket);
         let harness = Harness {
-            socket: Some(self.sockets[number % self.sockets.len()].clone()),
+            socket: Some(socket.clone()),
+            transport,
+            fetcher,
             probe: Some(Arc::new(move |area, output| {
                 if *area == tracked.area.id {
                     meter.observe(&tracked, output);
@@ -150,10 +169,11 @@ impl<G: Tools> Watcher<G> {
     /// Whether `tick` is close to the area's newest batch, and that batch is recent.
     pub fn keeps_up(&self, tick: u64) -> bool {
         let area = &self.tracker().area;
+        let interval = Duration::from_millis(self.tracker().interval_ms.load(Relaxed).into());
+        let limit = interval.max(limits::LONGEST_FLUSH) + GRACE;
         let newest =
-            area.newest.lock().filter(|newest| newest.at.elapsed() < BEHIND).zip(area.rules());
-        newest
-            .is_some_and(|(newest, rules)| tick > 0 && tick + rules.ticks_in(BEHIND) >= newest.end)
+            area.newest.lock().filter(|newest| newest.at.elapsed() < limit).zip(area.rules());
+        newest.is_some_and(|(newest, rules)| tick > 0 && tick + rules.ticks_in(limit) >= newest.end)
     }
 
     pub fn is_connected(&self) -> bool {

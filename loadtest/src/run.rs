@@ -55,7 +55,9 @@ impl<G: Tools> LoadTest<G> {
     /// Connects the players, and starts the watchers' ramp. It needs at least one area.
     pub fn start(settings: LoadSettings) -> Result<Self, Error> {
         let meter = Arc::<Meter>::default();
-        let mut bots = Bots::measured(meter.clone(), settings.minter.clone());
+        let ramp = Arc::new(Ramp::new(settings, meter.clone())?);
+        let settings = &ramp.settings;
+        let mut bots = Bots::measured(meter, settings.minter.clone());
         for (number, area) in
             (0..settings.players + settings.step_in).zip(settings.areas.iter().cycle())
         {
@@ -65,7 +67,6 @@ impl<G: Tools> LoadTest<G> {
                 number >= settings.players,
             )?;
         }
-        let ramp = Arc::new(Ramp::new(settings, meter));
         let (arrived, arrivals) = mpsc::channel();
         let stop = CancellationToken::new();
         runtime().spawn(stop.clone().run_until_cancelled_owned(ramp.clone().ramp(arrived)));
@@ -268,6 +269,7 @@ impl<G: Tools> LoadTest<G> {
                 .filter(|watcher| watcher.is_connected())
                 .count(),
             watchers_simulating: simulating,
+            audience: meter.audience.load(Relaxed),
             watchers_refused: meter.refused.load(Relaxed),
             refusal: meter.refusal.lock().clone(),
             checkpoints_verified: watched.checkpoints_verified + players.checkpoints_verified,

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use hushnet_access::Minter;
 use hushnet_base::{AreaId, Conditions};
+use hushnet_http::WebUrl;
 use hushnet_peer::{Peer, PeerBuilder};
 use hushnet_sim::Game;
 use hushnet_transport::{Url, random_number};
 
-use crate::{Figures, figures::Votes};
+use crate::{Figures, Transport, figures::Votes};
 
 /// The settings of a load test. Simulating watchers, slow readers and voters are all counted in
 /// [`watchers`](Self::watchers).
@@ -18,6 +19,12 @@ pub struct LoadSettings {
     pub url: Url,
     /// Signs a ticket for each client, if the server needs them.
     pub minter: Option<Minter>,
+    /// The transports that the watchers take in turn. There must be at least one.
+    pub transports: Vec<Transport>,
+    /// The URL of the event's page, if it is not the TCP port beside the join URL's.
+    pub web_address: Option<WebUrl>,
+    /// The cache from which segments are fetched, if there is one.
+    pub cdn: Option<WebUrl>,
     /// The areas to which players and watchers are assigned, round-robin.
     pub areas: Vec<AreaId>,
     /// The number of bots that play.
@@ -61,6 +68,29 @@ pub(crate) fn builder<G: Game>(url: &Url, minter: Option<&Minter>) -> PeerBuilde
 }
 
 impl LoadSettings {
+    /// A test with no clients yet, on the URL's area.
+    pub fn new(url: Url) -> Self {
+        Self {
+            minter: None,
+            transports: vec![Transport::Quic],
+            web_address: None,
+            cdn: None,
+            areas: vec![url.area().clone()],
+            players: 0,
+            step_in: 0,
+            conditions: Conditions::default(),
+            watchers: 0,
+            ramp: Duration::ZERO,
+            simulating: 0,
+            slow_readers: 0,
+            voters: 0,
+            poll: None,
+            pointers: 0,
+            churn: 0,
+            url,
+        }
+    }
+
     /// The names of the checks that these figures fail. Missing clients and votes count as failures
     /// only if the run was `complete`.
     pub fn failures(&self, figures: &Figures, complete: bool) -> Vec<&'static str> {

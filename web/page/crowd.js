@@ -9,6 +9,7 @@ const MAX_SCORES = 8;
 const REFUSALS = {
   Closed: "That poll has closed.",
   Full: "That poll is full.",
+  AddressLimit: "Too many have voted from your network.",
   Forbidden: "Your ticket does not allow voting.",
 };
 

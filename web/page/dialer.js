@@ -1,6 +1,9 @@
 // Dials a server, choosing the address and the transport.
+//
+// A WebTransport goes straight to the server that has the area. A WebSocket goes to the page's own
+// server, which forwards it, so that one name and one certificate serve the whole event.
 
-import { openWebSocket, openWebTransport } from "./wires.js";
+import { CLOSE, openWebSocket, openWebTransport } from "./wires.js";
 
 /** @import { Wire } from "./wires.js" */
 /** @import { Transport } from "./types.js" */
@@ -12,36 +15,44 @@ import { openWebSocket, openWebTransport } from "./wires.js";
  * @property {string} address `HOST:PORT`, with commas between several.
  * @property {boolean} advertised Whether an operator has given that address.
  * @property {string[]} others Where to go if this server does not answer.
- * @property {string[]} certificates
+ * @property {string[]} certificates Those of WebTransport. There are none if it is turned off.
+ * @property {string | null} cdn The cache from which to fetch the feed.
+ * @property {string | null} renewal Where to get the next ticket.
  */
 
 /** How long WebTransport is tried alone before a WebSocket is tried too, in milliseconds. */
-const HEAD_START = 1000;
-/** How long WebTransport is skipped after a WebSocket has won the race, in milliseconds. */
+const HEAD_START = 300;
+/** How long an address is dialled without WebTransport once that has failed there, in milliseconds. */
 const UDP_PAUSE = 60_000;
 /** How long `event.json` is cached, in milliseconds. Certificates are announced days ahead. */
 const INFO_MAX_AGE = 3_600_000;
 const INFO_TIMEOUT = 1000;
 /** Matches an address that works only on the server's own machine. */
 const LOCAL = /^(127\.|0\.0\.0\.0:|\[::1?\]:|localhost:)/;
+/** WebKit's WebTransport is known to stall. Every browser on iOS is WebKit, and has this vendor. */
+const IS_WEBKIT = navigator.vendor === "Apple Computer, Inc.";
 
 /**
  * @param {URL} server
  * @param {AbortSignal} [signal]
  * @returns {Promise<EventInfo>}
  */
-export async function fetchPoster(server, signal) {
+export async function fetchEventInfo(server, signal) {
   const response = await fetch(new URL("event.json", server), { signal });
   if (!response.ok) throw new Error(`${response.url} answers ${response.status}`);
   return response.json();
 }
 
 export class Dialer {
-  #server;
+  server;
   #info;
   #only;
   #staleAt = Date.now() + INFO_MAX_AGE;
-  #udpPausedUntil = 0;
+  /**
+   * Until when each address is dialled without WebTransport.
+   * @type {Map<string, number>}
+   */
+  #udpPauses = new Map();
   /** Each dial that fails moves on to the next address. */
   #failures = 0;
 
@@ -51,9 +62,14 @@ export class Dialer {
    * @param {Transport} [only]
    */
   constructor(server, info, only) {
-    this.#server = server;
+    this.server = server;
     this.#info = info;
-    this.#only = only;
+    this.#only = only === "segments" ? undefined : only;
+  }
+
+  /** Where GETs of the feed go. */
+  get cache() {
+    return new URL(this.#info.cdn ?? this.server);
   }
 
   /**
@@ -62,21 +78,26 @@ export class Dialer {
    */
   async dial(addresses, abandoned) {
     if (Date.now() > this.#staleAt) {
-      this.#info = await fetchPoster(this.#server, AbortSignal.timeout(INFO_TIMEOUT)).catch(() => this.#info);
+      const timeout = new AbortController();
+      setTimeout(() => timeout.abort(), INFO_TIMEOUT);
+      this.#info = await fetchEventInfo(this.server, timeout.signal).catch(() => this.#info);
       this.#staleAt = Date.now() + INFO_MAX_AGE;
     }
+    const { others } = this.#info;
     const own = this.#info.address.split(",");
-    const all = addresses?.split(",") ?? [...own, ...this.#info.others];
+    const all = addresses?.split(",") ?? [...own, ...others];
     const chosen = all[this.#failures % all.length];
     const address = this.#resolve(chosen, own.includes(chosen));
-    // The page's own server may be behind a proxy, so its WebSocket uses the page's URL.
-    const base = !addresses && own.includes(chosen) ? this.#server : `${this.#server.protocol}//${address}/`;
+    // With HTTPS, only the page's own name is known to have a certificate.
+    const other = this.server.protocol === "http:" && others[(this.#failures % (others.length + 1)) - 1];
+    const front = other ? new URL(`http://${this.#resolve(other, false)}/`) : this.server;
     try {
-      return await this.#race(address, new URL("link", base).href.replace("http", "ws"), abandoned);
+      return await this.#race(address, new URL("link", front).href.replace("http", "ws"), abandoned);
     } catch {
       this.#failures += 1;
       this.#staleAt = 0;
-      throw new Error(`${address} does not answer`);
+      this.#udpPauses.delete(address);
+      throw new Error(`${this.#only === "webtransport" ? address : front.host} does not answer`);
     }
   }
 
@@ -89,8 +110,8 @@ export class Dialer {
     const isLocal = LOCAL.test(address);
     if (this.#info.advertised || !(isOwn || isLocal)) return address;
     // If the page was also loaded from a local address, the address works as it is.
-    const isHere = isLocal && LOCAL.test(`${this.#server.hostname}:`);
-    return isHere ? address : this.#server.hostname + address.slice(address.lastIndexOf(":"));
+    const isHere = isLocal && LOCAL.test(`${this.server.hostname}:`);
+    return isHere ? address : this.server.hostname + address.slice(address.lastIndexOf(":"));
   }
 
   /**
@@ -100,22 +121,34 @@ export class Dialer {
    * @returns {Promise<Wire>}
    */
   async #race(address, url, abandoned) {
-    abandoned.throwIfAborted();
+    if (abandoned.aborted) throw new Error("the dial was abandoned");
     const { certificates } = this.#info;
     if (this.#only === "webtransport") return openWebTransport(address, certificates, abandoned);
-    const hasUdp = !this.#only && "WebTransport" in globalThis && Date.now() > this.#udpPausedUntil;
-    if (!hasUdp) return openWebSocket(url, abandoned);
+    const offersUdp = !this.#only && certificates.length > 0 && "WebTransport" in globalThis && !IS_WEBKIT;
+    if (!offersUdp || Date.now() < (this.#udpPauses.get(address) ?? 0)) return openWebSocket(url, abandoned);
 
-    const decided = new AbortController();
-    const over = AbortSignal.any([abandoned, decided.signal]);
-    const first = openWebTransport(address, certificates, over);
+    const over = new AbortController();
+    abandoned.addEventListener("abort", () => over.abort());
+    const first = openWebTransport(address, certificates, over.signal);
     const second = new Promise((resolve) => {
       setTimeout(resolve, HEAD_START);
       first.catch(resolve);
-    }).then(() => (over.throwIfAborted(), openWebSocket(url, over)));
-    const winner = await Promise.any([first, second]);
-    decided.abort();
-    if (winner.transport === "websocket") this.#udpPausedUntil = Date.now() + UDP_PAUSE;
-    return winner;
+    }).then(() => (over.signal.aborted ? Promise.reject() : openWebSocket(url, over.signal)));
+    // A WebSocket takes more round trips, but to a nearer server. So WebTransport gets a little longer.
+    const patiently = second.then((wire) => {
+      const wait = new Promise((resolve) => setTimeout(resolve, HEAD_START));
+      return Promise.race([first.catch(() => wire), wait.then(() => wire)]);
+    });
+    const winner = await Promise.any([first, patiently]);
+    over.abort();
+    for (const attempt of [first, second])
+      attempt.then((wire) => wire !== winner && wire.close(CLOSE.done, "")).catch(() => {});
+    const pause = () => this.#udpPauses.set(address, Date.now() + UDP_PAUSE);
+    if (winner.transport === "websocket") return (pause(), winner);
+    // A network may let the handshake through, and then drop the rest.
+    return {
+      ...winner,
+      close: (code, reason) => (code === CLOSE.timedOut && pause(), winner.close(code, reason)),
+    };
   }
 }

@@ -2,9 +2,10 @@
 
 /** @typedef {"ordered" | "datagram" | "bulk"} Lane */
 /**
- * @typedef {{ do: "dial", link: number, address: string | null }
+ * @typedef {{ do: "dial", link: number, address: string | null, length?: undefined }
+ *   | { do: "fetch", link: number, path: string, length: number | null }
  *   | { do: "send", link: number, lane: Lane, length: number }
- *   | { do: "close", link: number, code: number, reason: string }} Action
+ *   | { do: "close", link: number, code: number, reason: string, length?: undefined }} Action
  */
 /**
  * @typedef {object} Reply
@@ -58,7 +59,7 @@ export class Engine {
   }
 
   /**
-   * Returns the reply, and the concatenated payloads of its send actions.
+   * Returns the reply, and the concatenated payloads of its actions.
    * @param {unknown} call
    * @param {Uint8Array} bytes
    * @returns {[Reply, Uint8Array<ArrayBuffer>]}
@@ -74,10 +75,7 @@ export class Engine {
       const [text, end] = this.#read(hushnet_call(json.length));
       /** @type {Reply} */
       const reply = JSON.parse(text);
-      const length = reply.actions.reduce(
-        (sum, action) => sum + (action.do === "send" ? action.length : 0),
-        0,
-      );
+      const length = reply.actions.reduce((sum, action) => sum + (action.length ?? 0), 0);
       return [reply, new Uint8Array(memory.buffer, end, length).slice()];
     } catch {
       // Wasm cannot unwind, so nothing in the module can be trusted after this.

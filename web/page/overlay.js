@@ -102,7 +102,9 @@ export class Overlay {
       hash: stats.checkpointHash?.slice(0, 8) ?? "–",
       verified: `${figure(stats.checkpointsVerified)} hashes verified${mismatches}`,
       "round-trip": `${figure(stats.roundTrip)} ms`,
-      transport: transport === "websocket" ? "by WebSocket" : "by WebTransport",
+      transport: { websocket: "by WebSocket", webtransport: "by WebTransport", segments: "by HTTP" }[
+        transport ?? "webtransport"
+      ],
       lesson: hasSeat(status)
         ? "You run ahead of the host, on guesses. A wrong guess costs a rollback only if it changes an answer that the game asked for."
         : "Your browser runs the game itself from sealed inputs, and sends nothing. Step in to see open ticks and rollbacks.",

@@ -10,7 +10,7 @@ import { Seat, hasSeat } from "./seat.js";
 import { earlierWish, finishUpgrade, reloadSoon } from "./upgrade.js";
 
 /** @import { SeatWish } from "./seat.js" */
-/** @import { Client, Frame, Skin, Status } from "./types.js" */
+/** @import { Client, Frame, Skin, Status, Transport } from "./types.js" */
 
 /** The time between updates of the panels, in milliseconds. */
 const PANELS = 100;
@@ -18,6 +18,8 @@ const PANELS = 100;
 const RETRY = 2000;
 /** The same for an area that the backend may not have created yet. */
 const RETRY_AREA = 10_000;
+/** @type {Transport[]} */
+const TRANSPORTS = ["webtransport", "websocket", "segments"];
 /** @type {Partial<Record<Status, string>>} */
 const HEADLINES = { reconnecting: "Reconnecting…", paused: "The show is paused" };
 
@@ -129,11 +131,21 @@ function run(client) {
   addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 }
 
+/**
+ * Puts a renewed ticket into the page's URL, where a reload finds it.
+ * @param {string} ticket
+ */
+function keepTicket(ticket) {
+  params.set("ticket", ticket);
+  history.replaceState(null, "", `#${params}`);
+}
+
 async function start() {
   const [area, ticket, wanted] = ["area", "ticket", "transport"].map((name) => params.get(name) ?? undefined);
-  const transport = wanted === "websocket" || wanted === "webtransport" ? wanted : undefined;
+  const transport = TRANSPORTS.find((name) => name === wanted);
   try {
-    run(await join({ area, ticket, transport }));
+    const module = new URL("game.wasm", import.meta.url);
+    run(await join({ module, area, ticket, transport, onTicket: keepTicket }));
   } catch (error) {
     if (!(error instanceof HushnetError) || error.kind !== "Unreachable") return fail(error);
     showState("reconnecting", "Reconnecting…", error.message);

@@ -1,6 +1,6 @@
 // The types of `hushnet.js`, and of the `game.js` that the stock page draws with.
 
-export type Transport = "webtransport" | "websocket";
+export type Transport = "webtransport" | "websocket" | "segments";
 
 export interface JoinOptions {
   /** Where `event.json` is. The default is the folder of the page. */
@@ -9,8 +9,13 @@ export interface JoinOptions {
   module?: string | URL;
   /** The default is the one in the server's join URL. */
   area?: string;
+  /** It is sent only over HTTPS, or to this machine. */
   ticket?: string;
-  /** Forces one transport. By default, a WebSocket is also tried if WebTransport takes a second. */
+  /** Gives the next ticket, about halfway to the present one's expiry. The default posts to `--renewal-url`. */
+  renewTicket?: (ticket: string) => Promise<string>;
+  /** Called with each new ticket, so that a page can keep it for a reload. */
+  onTicket?: (ticket: string) => void;
+  /** Forces the transport of links, or with `segments` that of the feed. By default the client chooses. */
   transport?: Transport;
 }
 
@@ -130,7 +135,7 @@ export interface Traffic {
   received: number;
   sent: number;
   dials: number;
-  /** The transport of the newest link. */
+  /** The transport of the newest link, or `segments` while there is none. */
   transport: Transport | null;
 }
 
@@ -157,8 +162,16 @@ export interface Client {
   point(x: number, y: number): void;
   /** Sets the player's name. It takes effect the next time that the player takes a seat. */
   setName(name: string): void;
-  /** Replaces the ticket with a newer one for the same subject. */
+  /** Replaces the ticket with a newer one for the same subject. Call it before the old one expires. */
   setTicket(ticket: string): void;
+  /** Starts to fetch the ticks from `from` up to `to`, at most five minutes of them. The live game goes on. */
+  startReplay(from: number, to: number): void;
+  /**
+   * Advances the replay at a speed from 0 to 16. It is null while the replay loads, and stays on the last tick.
+   * An error ends the replay, and nothing else.
+   */
+  replayFrame(speed?: number): Frame | null;
+  stopReplay(): void;
   goTo(area: string): void;
   /**
    * Degrades the links: adds `roundTrip` milliseconds, and drops a share `loss` (0 to 1) each way.

@@ -72,7 +72,7 @@ function pass(sink, message) {
  * @param {ReadableStream<T>} stream
  * @param {(item: T) => void} take
  */
-async function drain(stream, take) {
+export async function drain(stream, take) {
   const reader = stream.getReader();
   for (let next = await reader.read(); !next.done; next = await reader.read()) take(next.value);
 }

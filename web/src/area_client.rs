@@ -44,6 +44,9 @@ impl<G: Game> InlineAreaClient<G> {
                 IoRequest::Dial(id, address) => {
                     self.net.borrow_mut().dial(number_of(self.number, id), address)
                 }
+                IoRequest::Fetch(id, request) => {
+                    self.net.borrow_mut().fetch(number_of(self.number, id), request)
+                }
                 IoRequest::LogEvent(_) => {}
             }
         }

@@ -1,6 +1,7 @@
 //! The requests of `page/engine.js`, and the replies.
 
 use hushnet_base::Channel;
+use hushnet_client::FeedChoice;
 use hushnet_sim::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
@@ -12,7 +13,7 @@ pub(crate) struct Request(pub f64, pub Call);
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Call {
-    /// Starts the client. The request's bytes are the tab's secret and eight random bytes.
+    /// Starts the client. The request's bytes are the browser's secret and eight random bytes.
     Start(Start),
     /// The deadline in [`Reply::wake`] has passed.
     Wake,
@@ -21,6 +22,8 @@ pub(crate) enum Call {
     Received(u64, Lane),
     /// A link has closed, with a close code and the text of its close reason.
     Closed(u64, i32, String),
+    /// A request has been answered with this status, which is not 200, and this text.
+    Refused(u64, u16, String),
     Frame(Option<Intent>),
     Press(String),
     Command(Value),
@@ -30,14 +33,43 @@ pub(crate) enum Call {
     Name(String),
     Ticket(String),
     GoTo(String),
+    /// The first tick of a replay, and the one after its last.
+    StartReplay(u64, u64),
+    /// The next frame of the replay, at this speed.
+    ReplayFrame(f32),
+    StopReplay,
     /// The added round trip in milliseconds, and the share that is lost each way.
     Condition(u32, f64),
     Leave,
 }
 
-/// The game's ID, the area, and the ticket, which is empty if there is none.
 #[derive(Deserialize)]
-pub(crate) struct Start(pub String, pub String, pub String);
+pub(crate) struct Start {
+    pub game: String,
+    pub area: String,
+    /// It is empty if there is none.
+    pub ticket: String,
+    pub feed: Feed,
+}
+
+/// The variants of [`FeedChoice`] that a page uses.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Feed {
+    Segments,
+    PreferLink,
+    PreferSegments,
+}
+
+impl From<Feed> for FeedChoice {
+    fn from(feed: Feed) -> Self {
+        match feed {
+            Feed::Segments => Self::Segments,
+            Feed::PreferLink => Self::PreferLink,
+            Feed::PreferSegments => Self::PreferSegments,
+        }
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -70,6 +102,12 @@ pub(crate) enum Action {
     Dial {
         link: u64,
         address: Option<String>,
+    },
+    /// Make a GET, or a POST of the next `length` bytes of the reply's payload.
+    Fetch {
+        link: u64,
+        path: String,
+        length: Option<usize>,
     },
     /// Send the next `length` bytes of the reply's payload.
     Send {

@@ -5,7 +5,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use bytes::Bytes;
 use hushnet_base::{CloseReason, Conditions, Error, ErrorKind, Moment, NetEvent, PlayerId};
 use hushnet_client::{
-    ClientSettings, Frame,
+    ClientSettings, Frame, Stats,
     hosted::{AreaClient, LinksInput, MultiAreaClient},
 };
 use hushnet_proto::CloseCode;
@@ -24,6 +24,15 @@ pub(crate) fn invalid(cause: impl ToString) -> Error {
     Error::new(ErrorKind::Invalid, cause)
 }
 
+fn report<V: View>(
+    sight: &Sight<'_, V::Game>,
+    stats: Stats,
+    view: &mut V,
+) -> Result<Box<RawValue>, Error> {
+    to_raw_value(&Report::new(sight, stats, view.view(sight)))
+        .map_err(|cause| invalid(format!("the view cannot be encoded as JSON: {cause}")))
+}
+
 /// An [`Engine`] with its game type erased.
 pub(crate) trait AnyEngine {
     fn call(&mut self, call: Call, bytes: &[u8]) -> Result<Option<Box<RawValue>>, Error>;
@@ -36,6 +45,8 @@ pub(crate) struct Engine<V: View> {
     multi_area: MultiAreaClient<V::Game, InlineAreaClient<V::Game>>,
     net: Rc<RefCell<Net>>,
     view: V,
+    /// The replay has a view of its own, since a view remembers its last frame.
+    replay_view: V,
     me: PlayerId,
     last: Option<Frame<V::Game>>,
 }
@@ -48,6 +59,7 @@ impl<V: View> Engine<V> {
             multi_area: MultiAreaClient::new(home, settings),
             net,
             view: V::default(),
+            replay_view: V::default(),
             me,
             last: None,
         })
@@ -81,17 +93,21 @@ impl<V: View> Engine<V> {
             return to_raw_value(&outage).map_err(invalid);
         };
         let neighbours: Vec<_> = self.multi_area.neighbours().into_iter().flatten().collect();
-        let rate = self
-            .multi_area
-            .current()
-            .read(|session| session.rules())
-            .flatten()
-            .map_or(60, |rules| rules.tick_rate);
-        let sight = Sight::new(&frame, &neighbours, me, rate);
-        let report =
-            to_raw_value(&Report::new(&sight, self.multi_area.stats(), self.view.view(&sight)));
+        let sight = Sight::new(&frame, &neighbours, me, self.tick_rate());
+        let report = report(&sight, self.multi_area.stats(), &mut self.view);
         self.last = Some(frame);
-        report.map_err(|cause| invalid(format!("the view cannot be encoded as JSON: {cause}")))
+        report
+    }
+
+    fn tick_rate(&self) -> u32 {
+        let rules = self.multi_area.current().read(|session| session.rules()).flatten();
+        rules.unwrap_or_default().tick_rate
+    }
+
+    fn replay_frame(&mut self, speed: f32) -> Result<Option<Box<RawValue>>, Error> {
+        let Some(frame) = self.multi_area.replay_frame(speed)? else { return Ok(None) };
+        let sight = Sight::new(&frame, &[], self.me, self.tick_rate());
+        report(&sight, self.multi_area.replay_stats(), &mut self.replay_view).map(Some)
     }
 
     fn command(&self, command: <V::Game as Game>::Command) -> Result<(), Error> {
@@ -116,6 +132,17 @@ impl<V: View> AnyEngine for Engine<V> {
                     CloseReason::from_text(CloseCode::try_from(code).unwrap_or_default(), &text);
                 self.net.borrow_mut().receive(link, NetEvent::Closed(close_reason));
             }
+            Call::Refused(link, status, text) => {
+                self.net
+                    .borrow_mut()
+                    .receive(link, NetEvent::Closed(CloseReason::from_http(status, &text)));
+            }
+            Call::StartReplay(from, to) => {
+                self.multi_area.start_replay(from..to)?;
+                self.replay_view = V::default();
+            }
+            Call::ReplayFrame(speed) => return self.replay_frame(speed),
+            Call::StopReplay => self.multi_area.stop_replay(),
             Call::Frame(intent) => return self.frame(intent).map(Some),
             Call::Press(name) => {
                 let pressed = self.last.as_ref().zip(key_named(&name));

@@ -30,6 +30,8 @@ pub const FILES: &[(&str, &str)] = files![
     "engine.js",
     "dialer.js",
     "wires.js",
+    "driver.js",
+    "tickets.js",
     "page.js",
     "seat.js",
     "upgrade.js",

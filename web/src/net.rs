@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use hushnet_base::{
-    Channel, CloseReason, Conditioner, Conditions, LinkId, Moment, NetAction, NetEvent,
+    Channel, CloseReason, Conditioner, Conditions, HttpRequest, LinkId, Moment, NetAction, NetEvent,
 };
 use hushnet_client::hosted::LinksInput;
 use hushnet_proto::CloseCode;
@@ -80,6 +80,16 @@ impl Net {
     pub fn dial(&mut self, link: u64, address: Option<String>) {
         self.links.insert(link, [self.now; 2]);
         self.actions.push(Action::Dial { link, address });
+    }
+
+    pub fn fetch(&mut self, link: u64, HttpRequest { path, body }: HttpRequest) {
+        self.links.insert(link, [self.now; 2]);
+        self.actions.push(Action::Fetch {
+            link,
+            path,
+            length: body.as_ref().map(|body| body.len()),
+        });
+        self.bytes.extend(body.iter().flatten());
     }
 
     pub fn act(&mut self, member: u32, action: NetAction) {

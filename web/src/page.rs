@@ -71,7 +71,7 @@ impl Module {
     /// Starts the client. Returns the game's line of help about its controls.
     fn start(
         &mut self,
-        Start(game, area, ticket): Start,
+        Start { game, area, ticket, feed }: Start,
         random: &[u8],
     ) -> Result<&'static str, Error> {
         let Some(&(start, controls)) = self.page.games.get(&*game) else {
@@ -89,6 +89,8 @@ impl Module {
             client,
             u64::from_le_bytes(*instance),
         );
+        settings.feed = feed.into();
+        settings.credential.secret = secret.0.to_vec().into();
         if !ticket.is_empty() {
             (settings.client, settings.ticket) = holder_of(&ticket.parse()?);
         }

@@ -106,7 +106,7 @@ pub(crate) fn seat(
     probe: Option<Probe<Yard>>,
 ) -> Result<LoopThreads> {
     let join = |seat| {
-        let harness = Harness { socket: None, probe: probe.clone() };
+        let harness = Harness { probe: probe.clone(), ..Harness::default() };
         Ok((hushnet_runtime::wait(connect(builder(url), harness))?, seat, inputs.clone()))
     };
     start_players((0..inputs.players()).map(join).collect::<Result<_>>()?, true).ready()

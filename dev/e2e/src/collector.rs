@@ -120,7 +120,7 @@ impl Collector {
                 server: runtime().spawn(router.serve_with_incoming(incoming)),
             });
         };
-        let mut config = certificate.for_tcp("h2").context("the certificate is empty")?;
+        let mut config = certificate.for_tcp(&["h2"]).context("the certificate is empty")?;
         Arc::make_mut(&mut config).alpn_protocols.push(b"http/1.1".into());
         let tls = TlsAcceptor::from(config);
         let incoming = incoming

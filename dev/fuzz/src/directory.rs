@@ -32,7 +32,7 @@ pub(crate) static KEYS_AND_TICKET: LazyLock<(String, String)> = LazyLock::new(||
 fn check_ticket(input: &mut Unstructured<'_>) -> Result<()> {
     let keys = Keys::parse(KEYS_AND_TICKET.0.as_bytes()).expect("it is a JWK set");
     let ticket = splice(KEYS_AND_TICKET.1.as_bytes(), input)?;
-    if let Ok(claims) = keys.verify(&String::from_utf8_lossy(&ticket)) {
+    if let Ok(claims) = keys.verify(&String::from_utf8_lossy(&ticket), &Default::default()) {
         assert!(claims.sub == "a" && !claims.allows(Right::Play), "an altered ticket was taken");
     }
     Ok(())

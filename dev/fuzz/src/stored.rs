@@ -87,7 +87,7 @@ fn key_file(input: &mut Unstructured<'_>) -> Result<()> {
     while !input.is_empty() {
         file = splice(&file, input)?;
     }
-    drop(Keys::parse(&file).map(|keys| keys.verify(&KEYS_AND_TICKET.1)));
+    drop(Keys::parse(&file).map(|keys| keys.verify(&KEYS_AND_TICKET.1, &Default::default())));
     Ok(())
 }
 

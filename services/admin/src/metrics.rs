@@ -1,9 +1,11 @@
 //! A node's Prometheus metrics. No label names an area or a client, so the number of series is
 //! fixed.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use hushnet_node::NodeState;
 use hushnet_proto::{AreaInfo, EventKind};
-use prometheus::{Gauge, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use prometheus::{Gauge, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
 pub(crate) fn render(node_state: &NodeState) -> prometheus::Result<String> {
     let node = node_state.describe();
@@ -75,6 +77,10 @@ pub(crate) fn render(node_state: &NodeState) -> prometheus::Result<String> {
     )?;
     info.set(1);
     registry.register(Box::new(info))?;
+
+    let requests = IntCounter::new("feed_requests_total", "GETs of the feed over HTTP.")?;
+    requests.inc_by(node_state.feed_requests.load(Relaxed));
+    registry.register(Box::new(requests))?;
 
     let events = IntCounterVec::new(
         Opts::new("events_total", "Events, as the admin API lists them."),

@@ -30,7 +30,7 @@ impl AreaIo {
             }
             Some(IoRequest::Net(action)) => self.links.act(action),
             Some(IoRequest::Dial(id, address)) => self.dial(id, address),
-            None => {}
+            Some(IoRequest::Fetch(..)) | None => {}
         }
     }
 

@@ -1,8 +1,10 @@
 //! The server of the public API: an [`AreaServer`] that is typed by its game, and its builder.
 
+mod audience;
+
 use std::{any::Any, marker::PhantomData, net::SocketAddr, path::PathBuf, time::Duration};
 
-use hushnet_base::{AreaId, Error, ErrorKind};
+use hushnet_base::{AreaId, Error, ErrorKind, InvalidSetting};
 use hushnet_gateway::{EventInfo, Page, PortSettings, Ports};
 use hushnet_host::game::hosted;
 use hushnet_loadtest::Bots;
@@ -36,6 +38,7 @@ impl<G: Game> Server<G> {
             page: None,
             webhook: None,
             bots: None,
+            invalid: None,
             checkpoint_ticks: None,
             game: PhantomData,
         }
@@ -90,6 +93,8 @@ pub struct ServerBuilder<G: Game> {
     webhook: Option<[String; 2]>,
     /// How many bots play in each area that is kept awake, and what starts them.
     bots: Option<(usize, StartBots)>,
+    /// The first setting that could not be parsed.
+    invalid: Option<InvalidSetting>,
     /// The checkpoint interval, if the user has set one. Otherwise it follows the tick rate.
     checkpoint_ticks: Option<u32>,
     game: PhantomData<fn() -> G>,
@@ -98,7 +103,8 @@ pub struct ServerBuilder<G: Game> {
 impl<G: Game> ServerBuilder<G> {
     /// Binds the address, and starts the areas on background threads.
     pub fn start(self) -> Result<Server<G>, Error> {
-        let Self { mut settings, mut ports, page, webhook, bots, .. } = self;
+        let Self { mut settings, mut ports, page, webhook, bots, invalid, .. } = self;
+        invalid.map_or(Ok(()), Err)?;
         settings.webhook = webhook.map(|[url, secret]| Webhook::new(&url, &secret)).transpose()?;
         ports.admin.map(|address| ports.tokens.validate(address)).transpose()?;
         let load = |path: PathBuf| {
@@ -226,8 +232,8 @@ impl<G: Game> ServerBuilder<G> {
         self
     }
 
-    /// Makes every client show a ticket that is signed by a key in this JWK set. The file is read
-    /// again whenever it changes.
+    /// Makes every client show a ticket that is signed by a key in this JWK set, which is a file or
+    /// an `https://` URL. A file is read again whenever it changes, and a URL every 30 s.
     pub fn ticket_keys(mut self, file: impl Into<PathBuf>) -> Self {
         self.settings.node.access.ticket_keys = Some(file.into());
         self

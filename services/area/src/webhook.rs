@@ -10,9 +10,10 @@ use std::{
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, stream};
 use hushnet_base::{Error, ErrorKind, InvalidSetting};
+use hushnet_http::{client_for, describe};
 use hushnet_proto::Report;
 use hushnet_store::JournalStore;
-use reqwest::{Client, Url, header::CONTENT_TYPE, redirect::Policy};
+use reqwest::{Client, Url, header::CONTENT_TYPE};
 use ring::hmac;
 
 /// How often the outbox is checked for new reports.
@@ -76,12 +77,6 @@ impl Webhook {
     }
 }
 
-/// The innermost cause of a failed request, which says what went wrong and holds no URL.
-fn describe(error: reqwest::Error) -> String {
-    let error: &dyn std::error::Error = &error.without_url();
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
-}
-
 /// When a report that has failed is sent again.
 #[derive(Clone, Copy)]
 struct Retry {
@@ -100,13 +95,7 @@ pub(crate) struct Sender {
 
 impl Sender {
     pub fn new(webhook: Webhook, outbox: Arc<dyn JournalStore>) -> Result<Self, Error> {
-        hushnet_transport::install_crypto_provider();
-        let mut builder = Client::builder().timeout(TIMEOUT).redirect(Policy::none());
-        // Plain HTTP must work on a machine that has no root certificates.
-        if webhook.url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        let client = builder.build().map_err(|cause| {
+        let client = client_for(&webhook.url).timeout(TIMEOUT).build().map_err(|cause| {
             Error::new(ErrorKind::Invalid, format!("cannot use the webhook: {}", describe(cause)))
         })?;
         Ok(Self { webhook, client, outbox, retries: BTreeMap::new(), warn_at: Instant::now() })

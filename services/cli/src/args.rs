@@ -4,21 +4,26 @@ mod clients;
 mod lobby;
 mod operators;
 mod servers;
+mod tickets;
 mod tools;
 mod values;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 pub(crate) use clients::{Client, Player, Watch};
 use clients::{Network, Play};
 use hushnet_base::Conditions;
+use hushnet_http::WebUrl;
+use hushnet_loadtest::Transport;
 use hushnet_sim::Setup;
 use hushnet_simnet::Fault;
 use hushnet_transport::Url;
 pub(crate) use lobby::{Lobby, Member};
 pub(crate) use operators::{Admin, Call, Filter, Target, Ticket};
 pub(crate) use servers::{Area, Hosting, Listen, LogFormat, Relay, Serve, Serving};
+use tickets::TicketClaims;
 pub(crate) use tools::{Check, Desync, Inputs, Local, Replay};
 pub(crate) use values::expand_home;
 use values::{LONGEST, path, setup, socket_address, time};
@@ -141,6 +146,16 @@ pub(crate) struct Loadtest {
     /// Silent watchers, each with its own connection. All check that their feed is whole
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(..=1_000_000))]
     pub watchers: u32,
+    /// How the watchers connect. With several, separated by commas, they take them in turn
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "quic", ignore_case = true, value_parser = transport())]
+    pub transport: Vec<Transport>,
+    /// The cache from which watchers over http fetch their segments [default: the server]
+    #[arg(long, value_name = "URL")]
+    pub cdn: Option<WebUrl>,
+    /// Where browsers reach the event, such as https://play.example.org [default: plain HTTP, at the
+    /// join URL's address]
+    #[arg(long, value_name = "URL")]
+    pub web_address: Option<WebUrl>,
     /// Spread everybody over this many of the game's areas [default: only the URL's]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub areas: Option<u32>,
@@ -189,8 +204,17 @@ pub(crate) struct Loadtest {
     /// Print one JSON object, and nothing else
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub claims: TicketClaims,
     #[command(flatten, next_help_heading = "The links of those who play")]
     pub network: Network,
+}
+
+fn transport() -> impl TypedValueParser<Value = Transport> {
+    let named =
+        |name: String| Transport::ALL.into_iter().find(|it| name.eq_ignore_ascii_case(it.name()));
+    PossibleValuesParser::new(Transport::ALL.map(Transport::name))
+        .map(move |name| named(name).expect("the parser takes only these names"))
 }
 
 #[derive(Clone, Copy, ValueEnum)]

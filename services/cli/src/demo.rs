@@ -110,7 +110,7 @@ impl<G: Tools> RunningDemo<G> {
         let area = hushnet_tools::first_area::<G>();
         let mut settings = ServerSettings::new(hosted::<G>());
         settings.area.seats = settings.area.seats.max(players);
-        settings.kept_awake.push(area.clone());
+        settings.kept_awake.push(area);
         settings.setup = args.setup.clone().unwrap_or_else(G::example_setup);
         settings.recording.clone_from(&args.record);
         // Fail if the file exists. A server would pick another name, but a demo has no log in which
@@ -120,7 +120,7 @@ impl<G: Tools> RunningDemo<G> {
         let page = load_page(args.page.as_deref())?.map(|page| {
             let node = server.node();
             let event_info = EventInfo { game: G::ID, advertised: false, others: None };
-            let gateway = Gateway::open(node, event_info, Some(page));
+            let gateway = Gateway::open(node, event_info, Some(page), &Default::default());
             // A demo's browsers use only the page's own port.
             let address = gateway.serve(args.http, routes(node, Pages::Public));
             address.map(|address| ServedPage {
@@ -130,20 +130,11 @@ impl<G: Tools> RunningDemo<G> {
         });
         let page = page.transpose()?;
         let load_settings = LoadSettings {
-            url: server.node().url().clone(),
-            minter: None,
-            areas: vec![area],
             players,
-            step_in: 0,
             conditions: args.network.into(),
             watchers,
-            ramp: Duration::ZERO,
             simulating: watchers,
-            slow_readers: 0,
-            voters: 0,
-            poll: None,
-            pointers: 0,
-            churn: 0,
+            ..LoadSettings::new(server.node().url().clone())
         };
         Ok(Self {
             test: LoadTest::start(load_settings.clone())?,

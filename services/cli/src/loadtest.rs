@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use hushnet_loadtest::{LoadSettings, LoadTest, html_report};
+use hushnet_loadtest::{LoadSettings, LoadTest, Transport, html_report};
 use hushnet_sim::Tools;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -54,9 +54,19 @@ fn settings_from<G: Tools>(args: &Loadtest) -> Outcome<LoadSettings> {
             "--churn needs watchers that neither simulate, vote nor read slowly: lower --simulating",
         ));
     }
+    if args.cdn.is_some() && !args.transport.contains(&Transport::Http) {
+        return Err(Failure::usage("--cdn needs --transport http"));
+    }
+    if simulating > 0 && simulating < args.transport.len().min(attentive) {
+        return Err(Failure::usage("--simulating must be 0, or at least one for each transport"));
+    }
+    let minter = args.signing_key.as_deref().map(files::minter).transpose()?;
     Ok(LoadSettings {
         url: args.url.clone(),
-        minter: args.signing_key.as_deref().map(files::minter).transpose()?,
+        minter: minter.map(|minter| minter.with_policy(args.claims.policy())),
+        transports: args.transport.clone(),
+        web_address: args.web_address.clone(),
+        cdn: args.cdn.clone(),
         areas,
         players: args.players as usize,
         step_in: args.step_in as usize,

@@ -5,7 +5,7 @@ use std::{cell::Cell, fs, net::SocketAddr, path::Path, thread, time::Duration};
 use hushnet_admin::Tokens;
 use hushnet_area::{AreaServer, ServerSettings, Webhook};
 use hushnet_base::AreaId;
-use hushnet_gateway::{EventInfo, Page, PortSettings, Ports};
+use hushnet_gateway::{BrowserSettings, EventInfo, Page, PortSettings, Ports};
 use hushnet_host::relay::RelaySettings;
 use hushnet_node::{Access, Node, NodeSettings};
 use hushnet_sim::GameSettings;
@@ -49,6 +49,9 @@ impl<'a> ServerProcess<'a> {
         let mut listen = args.listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], port)));
         let access = Access {
             ticket_keys: args.ticket_keys.clone(),
+            ticket_policy: args.ticket_rules.policy(),
+            pass_rotation: args.pass_rotation,
+            trusted_proxies: args.trusted_proxy.clone(),
             open_to_all: args.open_to_all,
             connections_per_address: args.connections_per_address,
             handshakes_per_address: args.handshakes_per_address,
@@ -56,10 +59,13 @@ impl<'a> ServerProcess<'a> {
         };
         let tokens =
             Tokens { full: args.admin_token.clone(), read_only: args.admin_read_token.clone() };
-        let open = access
-            .validate(listen)
-            .err()
-            .map(|cause| format!("{} (--ticket-keys or --open-to-all)", cause.0));
+        let open = access.validate(listen).err().map(|cause| {
+            if access.is_open_to(listen.ip()) {
+                cause.0
+            } else {
+                format!("{} (--ticket-keys or --open-to-all)", cause.0)
+            }
+        });
         let unguarded = args
             .admin
             .and_then(|address| tokens.validate(address).err())
@@ -131,7 +137,13 @@ impl<'a> ServerProcess<'a> {
         let event_info = EventInfo { game: game_id, advertised, others: others.cloned() };
         let Listen { admin, http, metrics, .. } = *self.args;
         let (tokens, page) = (self.tokens.clone(), self.page.take());
-        let ports = PortSettings { admin, tokens, http, metrics, page, serves_browsers: true };
+        let browsers = BrowserSettings {
+            cdn: self.args.cdn.clone(),
+            renewal_url: self.args.renewal_url.clone(),
+            no_webtransport: self.args.no_webtransport,
+        };
+        let ports =
+            PortSettings { admin, tokens, http, metrics, page, serves_browsers: true, browsers };
         let Ports { admin, http, metrics, page } = ports.open(node, event_info)?;
         if let Some(address) = page {
             tracing::info!(link = %link_to(address), "serving the page");
@@ -209,6 +221,7 @@ impl<'a> ServerProcess<'a> {
         let seats_for_bots = if area.seats == GameSettings::default().seats { bots } else { 0 };
         area.seats = hosting.seats.unwrap_or(area.seats + seats_for_bots);
         area.idle_limit = hosting.idle_limit.unwrap_or(area.idle_limit);
+        area.votes_per_address = hosting.votes_per_address;
         area.start_in = hosting.start_in;
         hosting.tuning.apply(&mut settings);
         Ok(settings)
@@ -301,6 +314,12 @@ pub(crate) fn directory(game: &ServerGame, args: &Listen) -> Outcome {
 }
 
 fn relay_settings(serving: &Serving) -> RelaySettings {
-    let Serving { max_watchers: watchers, writes_per_second, broadcast_delay } = *serving;
-    RelaySettings { watchers, writes_per_second, broadcast_delay }
+    let Serving {
+        max_watchers: watchers,
+        writes_per_second,
+        broadcast_delay,
+        segment_length,
+        rewind,
+    } = *serving;
+    RelaySettings { watchers, writes_per_second, broadcast_delay, segment_length, rewind }
 }

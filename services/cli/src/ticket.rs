@@ -1,7 +1,9 @@
 //! `ticket`: keys, and tickets for events that have no backend to issue them.
 
 use hushnet_access::{Keys, Right};
+use hushnet_node::{fetch_key_set, key_set_url};
 use hushnet_protocol::client_of_subject;
+use hushnet_runtime::wait;
 use hushnet_transport::Identity;
 use serde_json::{Value, json};
 
@@ -36,7 +38,7 @@ pub(crate) fn run(command: Ticket) -> Outcome {
             files::write(&keys, text.as_bytes(), 0o644)?;
             say(format_args!("{} has the key {}", keys.display(), minter.id()));
         }
-        Ticket::Issue { subject, key, areas, can, seats, data, valid } => {
+        Ticket::Issue { subject, key, areas, can, seats, data, valid, claims } => {
             let rights: Vec<_> = Right::ALL
                 .into_iter()
                 .filter(|right| can.iter().any(|name| name == right.name()))
@@ -44,7 +46,7 @@ pub(crate) fn run(command: Ticket) -> Outcome {
             if seats.is_some() && !rights.contains(&Right::Play) {
                 return Err(Failure::usage("--seats needs play among the rights of --can"));
             }
-            let mut minter = files::minter(&key)?;
+            let mut minter = files::minter(&key)?.with_policy(claims.policy());
             if let Some(seats) = seats {
                 minter = minter.with_seats(seats);
             }
@@ -55,13 +57,18 @@ pub(crate) fn run(command: Ticket) -> Outcome {
             ticket.parse::<hushnet_protocol::Ticket>()?;
             say(ticket);
         }
-        Ticket::Check { ticket, keys } => {
-            let set = Keys::parse(files::text(&keys)?.as_bytes())
+        Ticket::Check { ticket, keys, rules } => {
+            let json = match key_set_url(&keys) {
+                Some(url) => url.and_then(|url| wait(fetch_key_set(url))),
+                None => Ok(files::text(&keys)?.into()),
+            };
+            let set = json
+                .and_then(|json| Keys::parse(&json))
                 .map_err(|cause| files::failure("use", &keys, cause))?;
             for skipped in set.skipped().iter() {
                 warn(skipped);
             }
-            let claims = set.verify(ticket.trim()).map_err(Failure::run)?;
+            let claims = set.verify(ticket.trim(), &rules.policy()).map_err(Failure::run)?;
             say(
                 json!({ "identity": client_of_subject(&claims.sub).to_string(), "claims": claims }),
             );

@@ -58,12 +58,8 @@ impl Directory {
             LinkPurpose::Register(offer) => self.serve_registration(incoming, offer).await,
             LinkPurpose::Enrol(enrol) => self.serve_lobby_client(incoming, enrol).await,
             purpose => {
-                let watches = matches!(purpose, LinkPurpose::Watch(_));
-                Err(self.registry.lock().redirect(
-                    self.origin.elapsed(),
-                    &incoming.request.area,
-                    watches,
-                ))
+                let now = self.origin.elapsed();
+                Err(self.registry.lock().redirect(now, &incoming.request.area, &purpose))
             }
         }
     }

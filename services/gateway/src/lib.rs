@@ -1,17 +1,22 @@
-//! Connects browsers to a node. It serves the page, and accepts links by WebTransport on the node's
-//! UDP port and by WebSocket on its TCP ports.
+//! Connects browsers to a node. It serves the page and the feed over HTTP, and accepts links by
+//! WebTransport on the node's UDP port and by WebSocket on its TCP ports.
 //!
 //! A browser's first two messages are its secret and its hello. Each message to it on the ordered
-//! stream begins with a [`Kind`](framing::Kind), so that the close reason can be sent as a message.
+//! stream begins with a `Kind`, so that the close reason can be sent as a message.
 //! Neither transport's own close can carry all of that reason.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 mod certificates;
+mod exchange;
+mod feed;
 mod framing;
 mod http;
 mod page;
+mod passes;
 mod ports;
+mod posts;
 mod state;
+mod visitor;
 mod websocket;
 mod webtransport;
 
@@ -24,26 +29,28 @@ use std::{
 };
 
 use axum::{
-    Router,
-    extract::State,
+    Extension, Router,
+    extract::{Request, State},
     http::{HeaderMap, Uri, header},
-    response::{IntoResponse, Response},
-    routing::get,
+    middleware::{Next, from_fn},
+    response::{IntoResponse, Redirect, Response},
+    routing::{get, post},
 };
 use hushnet_admin::Port;
 use hushnet_base::Error;
 use hushnet_node::Node;
-use hushnet_transport::addresses_of;
+use hushnet_transport::{addresses_of, fingerprint_of};
 pub use page::Page;
-pub use ports::{PortSettings, Ports};
+pub use ports::{BrowserSettings, PortSettings, Ports};
 use serde_json::json;
 use state::Shared;
-use tokio_rustls::TlsAcceptor;
 
-use crate::{certificates::Certificates, webtransport::WebTransport};
+use crate::{
+    certificates::Certificates, passes::Passes, visitor::Visitor, webtransport::WebTransport,
+};
 
 /// The most connections on one port that have not been upgraded to WebSockets.
-const MAX_HTTP_CONNECTIONS: usize = 1024;
+const MAX_HTTP_CONNECTIONS: usize = 16_384;
 
 /// What `/event.json` tells a page about the event.
 pub struct EventInfo {
@@ -59,62 +66,77 @@ pub struct EventInfo {
 
 /// The browser-facing side of a node.
 pub struct Gateway {
-    /// The TLS settings of its TCP ports, if the node has a certificate.
-    tls: Option<TlsAcceptor>,
     shared: Arc<Shared>,
-    max_http_connections: usize,
 }
 
 impl Gateway {
     /// Starts to accept WebTransport links. Also raises the process's limit on open files.
-    pub fn open(node: &Node, event_info: EventInfo, page: Option<Page>) -> Self {
-        let acceptor = node.acceptor().clone();
-        let stop = node.node_state().stopping();
-        let certificates = Arc::new(Certificates::new(&node.identity().to_bytes()));
-        acceptor.listener.serve_browsers(WebTransport(certificates.clone()));
+    pub fn open(
+        node: &Node,
+        event_info: EventInfo,
+        page: Option<Page>,
+        settings: &BrowserSettings,
+    ) -> Self {
+        let (acceptor, key) = (node.acceptor().clone(), node.identity().to_bytes());
+        let certificates = (!settings.no_webtransport).then(|| Arc::new(Certificates::new(&key)));
+        if let Some(certificates) = certificates.clone() {
+            acceptor.listener.serve_browsers(WebTransport(certificates));
+        }
         let event = json!({
             "game": event_info.game,
             "area": node.url().area().as_str(),
             "address": addresses_of(node.url()),
             "advertised": event_info.advertised,
             "others": event_info.others.iter().flat_map(|all| all.split(',')).collect::<Vec<_>>(),
+            "cdn": settings.cdn.as_ref().map(|cdn| cdn.below("").to_string()),
+            "renewal": settings.renewal_url.as_ref().map(ToString::to_string),
         });
-        // WebSockets may use half of the file descriptors. The rest is left for journals, operators
-        // and HTTP requests.
+        // WebSockets may use half of the file descriptors, and other connections three eighths. The
+        // rest is left for journals and operators.
         let file_limit = rlimit::increase_nofile_limit(1 << 22).unwrap_or(1024) as usize;
         let shared = Arc::new(Shared {
-            acceptor,
+            node_state: node.node_state().clone(),
+            own_key: fingerprint_of(node.identity()),
+            game: event_info.game,
             certificates,
+            tls: node.certificate().for_tcp(&["h2", "http/1.1"]).map(Into::into),
             page,
             event,
+            passes: node.minter().map(|_| Passes::new(&key, acceptor.access().pass_rotation)),
+            downloads: Default::default(),
             open_websockets: AtomicUsize::new(0),
             max_websockets: file_limit / 2,
+            max_http_connections: (file_limit / 8 * 3).clamp(1, MAX_HTTP_CONNECTIONS),
             visited: AtomicBool::new(false),
-            stop,
+            stop: node.node_state().stopping(),
+            acceptor,
         });
-        let tls = node.certificate().for_tcp("http/1.1").map(Into::into);
-        Self { tls, shared, max_http_connections: (file_limit / 8).clamp(1, MAX_HTTP_CONNECTIONS) }
+        Self { shared }
     }
 
-    /// Serves the page, WebSockets and `extra_routes` until the node stops. Returns the bound
-    /// address.
+    /// Serves the page, the feed, WebSockets and `extra_routes` until the node stops. Returns the
+    /// bound address.
     pub fn serve(&self, address: SocketAddr, extra_routes: Router) -> Result<SocketAddr, Error> {
-        let port = Port::bind(address, self.max_http_connections)?;
-        let router = Router::new()
+        let port = Port::patient(http::runtime(), address, self.shared.max_http_connections)?;
+        let mut router = Router::new()
             .route("/event.json", get(describe))
             .route("/link", get(websocket::upgrade))
-            .fallback(get(serve_page))
-            .with_state(self.shared.clone())
-            .merge(extra_routes);
+            .route("/feed/pass", post(posts::pass))
+            .route("/feed/voices", post(posts::voices))
+            .route("/feed/{area}/{*object}", get(feed::get))
+            .fallback(get(serve_page));
+        if self.shared.tls.is_some() {
+            router = router.layer(from_fn(redirect_to_https));
+        }
+        let router = extra_routes.fallback_service(router.with_state(self.shared.clone()));
         let address = port.address;
-        let serving = http::serve(port, router, self.tls.clone());
-        hushnet_runtime::runtime()
-            .spawn(self.shared.stop.clone().run_until_cancelled_owned(serving));
+        let serving = http::serve(port, router, self.shared.clone());
+        http::runtime().spawn(self.shared.stop.clone().run_until_cancelled_owned(serving));
         Ok(address)
     }
 
     /// Like [`serve`](Self::serve), on the TCP port with the same number as the node's UDP port. A
-    /// browser that is redirected to this node connects there.
+    /// cache has its origin there.
     pub fn serve_beside_udp(&self) -> Result<SocketAddr, Error> {
         self.serve(self.udp_address(), Router::new())
     }
@@ -130,15 +152,29 @@ impl Gateway {
     }
 }
 
+/// A node with a certificate speaks plain HTTP only with its own machine and its trusted proxies.
+async fn redirect_to_https(
+    Extension(visitor): Extension<Visitor>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if visitor.is_private || visitor.is_proxied {
+        return next.run(request).await;
+    }
+    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+    let host = host.or(request.uri().authority().map(|it| it.as_str())).unwrap_or_default();
+    Redirect::temporary(&format!("https://{host}{}", request.uri().path())).into_response()
+}
+
 async fn describe(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     shared.visited.store(true, Relaxed);
     let mut event = shared.event.clone();
-    event["certificates"] = shared.certificates.hashes(certificates::now()).into();
+    let hashes = shared.certificates.as_ref().map(|all| all.hashes(certificates::now()));
+    event["certificates"] = hashes.unwrap_or_default().into();
     let headers = [
         (header::CONTENT_TYPE, "application/json"),
-        (header::CACHE_CONTROL, "no-store"),
-        // The page may be hosted on another origin.
-        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+        (header::CACHE_CONTROL, http::BRIEFLY),
+        http::ANY_ORIGIN,
     ];
     (headers, event.to_string())
 }

@@ -4,12 +4,24 @@ use std::{net::SocketAddr, time::Duration};
 
 use hushnet_admin::{Pages, Tokens, routes, serve_grpc, serve_metrics};
 use hushnet_base::Error;
+use hushnet_http::WebUrl;
 use hushnet_node::Node;
 
 use crate::{EventInfo, Gateway, Page};
 
 /// How often a TCP port that is in use is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What pages are told about how to connect.
+#[derive(Clone, Debug, Default)]
+pub struct BrowserSettings {
+    /// The cache from which pages fetch the feed.
+    pub cdn: Option<WebUrl>,
+    /// Where a page gets its next ticket.
+    pub renewal_url: Option<WebUrl>,
+    /// Whether browsers cannot reach the node's UDP port, and so should not try.
+    pub no_webtransport: bool,
+}
 
 /// Which TCP ports a node opens.
 #[derive(Default)]
@@ -27,6 +39,8 @@ pub struct PortSettings {
     /// Whether browsers are served even with no page and no `http` address, for a page that is
     /// hosted elsewhere.
     pub serves_browsers: bool,
+    /// How they connect.
+    pub browsers: BrowserSettings,
 }
 
 /// The addresses that were bound.
@@ -50,11 +64,12 @@ impl PortSettings {
         let admin = self.admin.map(|at| serve_grpc(node, at, self.tokens.clone())).transpose()?;
         let metrics = self.metrics.map(|at| serve_metrics(node, at)).transpose()?;
         let has_page = self.page.is_some();
-        if !(self.serves_browsers || has_page || self.http.is_some()) {
+        if !(self.serves_browsers || has_page || self.http.is_some() || self.browsers.cdn.is_some())
+        {
             node_state.set_awaits_tcp(false);
             return Ok(Ports { admin, metrics, http: None, page: None });
         }
-        let gateway = Gateway::open(node, event_info, self.page);
+        let gateway = Gateway::open(node, event_info, self.page, &self.browsers);
         let serve_http = |at| gateway.serve(at, routes(node, pages_at(at, metrics.is_some())));
         let http = self.http.map(serve_http).transpose()?;
         let beside_udp = match http.filter(|http| http.port() == gateway.udp_address().port()) {

@@ -7,24 +7,30 @@ use std::{
 };
 
 use axum::{
+    Extension,
     extract::{
-        ConnectInfo, State, WebSocketUpgrade,
+        State, WebSocketUpgrade,
         ws::{Message, WebSocket},
     },
-    http::StatusCode,
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt, stream::SplitSink};
+use hushnet_admin::Connection;
 use hushnet_base::{Channel, CloseReason, HELLO_TIMEOUT, NetEvent, limits::CLIENT_MESSAGE_BYTES};
 use hushnet_proto::CloseCode;
-use hushnet_transport::{Outgoing, Pipe};
+use hushnet_runtime::runtime;
+use hushnet_transport::{
+    Outgoing, Pipe,
+    browser_framing::{CLOSE_CODE_BASE, Kind, decode_close_reason, encode_close_reason},
+};
 use parking_lot::Mutex;
 use tokio::time::{Instant, interval, sleep, timeout};
 
 use crate::{
-    framing::{self, CLOSE_GRACE, Kind, decode_close_reason, encode_close_reason},
+    framing::{self, CLOSE_GRACE},
     state::Shared,
+    visitor::Visitor,
 };
 
 /// A bulk message is sent in pieces of this size, so that other messages can go between them.
@@ -33,9 +39,6 @@ const FRAGMENT_BYTES: usize = 16 << 10;
 /// [`IDLE_TIMEOUT`] ends the link.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
-/// A page closes its WebSocket with this plus a [`CloseCode`]. Codes from 4000 are for
-/// applications.
-const CLOSE_CODE_BASE: u16 = 4000;
 
 /// Decrements the count of open WebSockets when it is dropped.
 struct CountGuard(Arc<Shared>);
@@ -48,20 +51,45 @@ impl Drop for CountGuard {
 
 pub(crate) async fn upgrade(
     State(shared): State<Arc<Shared>>,
-    ConnectInfo(from): ConnectInfo<SocketAddr>,
+    Extension(visitor): Extension<Visitor>,
+    Extension(connection): Extension<Connection>,
     request: WebSocketUpgrade,
 ) -> Response {
     let others = shared.open_websockets.fetch_add(1, Relaxed);
     let guard = CountGuard(shared.clone());
-    if let Err(reason) = shared.acceptor.allows(from, others, shared.max_websockets) {
-        return (StatusCode::SERVICE_UNAVAILABLE, reason).into_response();
-    }
+    let admitted = visitor.check_sender(shared.acceptor.access());
+    let admitted = admitted
+        .and_then(|()| shared.acceptor.allows(visitor.address, others, shared.max_websockets));
+    let serve = move |socket| async move {
+        match admitted {
+            Ok(()) => {
+                connection.release();
+                runtime().spawn(async move { serve_link(socket, visitor.address, &guard.0).await });
+            }
+            // A page cannot read the response to a handshake that fails, so it is told in a message.
+            Err(close_reason) => {
+                drop(guard);
+                drop(timeout(CLOSE_GRACE, refuse(socket, close_reason)).await);
+            }
+        }
+    };
     request
         .max_message_size(CLIENT_MESSAGE_BYTES + 1)
         .max_frame_size(CLIENT_MESSAGE_BYTES + 1)
         .read_buffer_size(1024)
         .write_buffer_size(0)
-        .on_upgrade(move |socket| async move { _ = serve_link(socket, from, &guard.0).await })
+        .on_upgrade(serve)
+}
+
+fn frame(kind: Kind, message: &[u8]) -> Message {
+    Message::Binary([&[kind as u8], message].concat().into())
+}
+
+/// Sends a close reason, and waits for the page to close. Closing first could reset the connection
+/// before the page has read the reason.
+async fn refuse(mut socket: WebSocket, close_reason: CloseReason) {
+    drop(socket.send(frame(Kind::CloseReason, &encode_close_reason(&close_reason))).await);
+    while let Some(Ok(_)) = socket.recv().await {}
 }
 
 async fn serve_link(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Option<()> {
@@ -73,7 +101,7 @@ async fn serve_link(mut socket: WebSocket, from: SocketAddr, shared: &Shared) ->
         timeout(HELLO_TIMEOUT, async { next().await.zip(next().await) }).await.ok()??;
     let (sides, pipe, outgoing) = Pipe::open(from);
     if let Some(new_link) = framing::new_link(sides, &secret, hello) {
-        shared.acceptor.accept(new_link);
+        shared.acceptor.accept_or_forward(new_link);
     }
 
     let (sink, mut messages) = socket.split();
@@ -113,7 +141,7 @@ async fn serve_link(mut socket: WebSocket, from: SocketAddr, shared: &Shared) ->
         std::future::pending().await
     };
     tokio::select! {
-        close_reason = reading => pipe.deliver(NetEvent::Closed(close_reason)).await,
+        close_reason = reading => pipe.end(close_reason).await,
         () = ending => {}
         () = writing => {}
     }
@@ -126,8 +154,6 @@ async fn write(
     Outgoing { mut ordered, mut datagrams, mut bulk }: Outgoing,
     pinged_at: &Mutex<Instant>,
 ) {
-    let frame =
-        |kind: Kind, message: &[u8]| Message::Binary([&[kind as u8], message].concat().into());
     let mut pings = interval(PING_INTERVAL);
     let mut unsent_bulk = Bytes::new();
     loop {

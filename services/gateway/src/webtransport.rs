@@ -5,7 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hushnet_base::{Channel, NetEvent, limits::CLIENT_MESSAGE_BYTES};
-use hushnet_transport::{BrowserHandler, NewLink, Outgoing, Pipe, read_message};
+use hushnet_transport::{
+    BrowserHandler, NewLink, Outgoing, Pipe,
+    browser_framing::{Kind, decode_close_reason, encode_close_reason},
+    read_message,
+};
 use quinn::Connection;
 use rustls::sign::CertifiedKey;
 use tokio::{sync::watch, time::sleep};
@@ -15,7 +19,7 @@ use web_transport_quinn::{
 
 use crate::{
     certificates::{Certificates, now},
-    framing::{CLOSE_GRACE, Kind, decode_close_reason, encode_close_reason, new_link},
+    framing::{CLOSE_GRACE, new_link},
 };
 
 #[derive(Debug)]
@@ -107,7 +111,7 @@ async fn forward(
                 }
                 _ => Pipe::lost(),
             };
-            pipe.deliver(NetEvent::Closed(close_reason)).await;
+            pipe.end(close_reason).await;
         }
     }
 }

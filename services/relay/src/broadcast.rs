@@ -6,7 +6,6 @@ use hushnet_base::{AreaId, CloseReason, Moment};
 use hushnet_host::relay::{Audience, Fanout, FanoutInput, RelayOutput, RelaySettings};
 use hushnet_node::{IncomingLink, Node, NodeRole};
 use hushnet_proto::{AreaInfo, CloseCode, NodeInfo};
-use hushnet_protocol::admission::LinkPurpose;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, wait};
 use hushnet_transport::LinkTable;
 
@@ -68,7 +67,7 @@ impl Broadcast {
         match &incoming.request {
             request if request.game != self.game => refuse(CloseCode::Incompatible, &self.game),
             request if request.area != self.area => refuse(CloseCode::NoSuchArea, &self.area),
-            request if matches!(request.purpose, LinkPurpose::Watch(_) | LinkPurpose::Relay(_)) => {
+            request if request.purpose.is_for_fanout() => {
                 serve_feed(&self.links, &self.mailbox, incoming).await;
                 Ok(())
             }

@@ -74,6 +74,12 @@ impl Feed {
         area
     }
 
+    /// Whether any link or recent HTTP request wants the feed.
+    pub fn is_wanted(&self) -> bool {
+        let is_requested = |fanout: &Fanout| fanout.is_requested(self.supervisor.now());
+        self.io.links.has_accepted_links() || self.fanout.read(is_requested)
+    }
+
     /// Waits until the host refuses this area permanently, or an actor fails.
     pub async fn refusal(&self) -> CloseReason {
         let refused = self.uplink.until(|uplink| uplink.refusal().cloned());
@@ -90,7 +96,7 @@ impl FeedIo {
             Some(IoRequest::LogEvent(event)) => self.event_log.record(self.area.as_str(), *event),
             Some(IoRequest::Net(action)) => self.links.act(action),
             Some(IoRequest::Dial(id, address)) => self.dial(id, address),
-            None => {}
+            Some(IoRequest::Fetch(..)) | None => {}
         }
     }
 

@@ -112,7 +112,7 @@ impl Relay {
     }
 
     async fn serve_link(self: Arc<Self>, incoming: IncomingLink) -> Result<(), CloseReason> {
-        admit(&incoming.request, self.upstream_address(), self.node_state.is_draining())?;
+        admit(&incoming.request, addresses_of(&self.upstream.url), self.node_state.is_draining())?;
         let key = (incoming.request.game.clone(), incoming.request.area.clone());
         let io = Box::pin(self.feed(key)).await?.io.clone();
         serve_feed(&io.links, &io.fanout, incoming).await;
@@ -156,7 +156,7 @@ impl Relay {
         let close_reason = loop {
             match tokio::time::timeout(LINGER, feed.refusal()).await {
                 Ok(refusal) => break refusal,
-                Err(_) if feed.io.links.has_accepted_links() => {}
+                Err(_) if feed.is_wanted() => {}
                 Err(_) => break CloseReason::new(CloseCode::Done, "nobody watches this area"),
             }
         };

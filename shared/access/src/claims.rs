@@ -2,10 +2,50 @@
 
 use hushnet_base::limits;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-/// The `aud` claim of every ticket. Requiring it rejects tokens that a backend has signed for other
-/// purposes.
+/// The `aud` claim of a ticket, unless a [`TicketPolicy`] names another.
 pub(crate) const AUDIENCE: &str = "hushnet";
+
+/// Which signed tokens count as tickets, and what one without `areas` or `can` allows.
+#[derive(Clone, Debug)]
+pub struct TicketPolicy {
+    /// The `aud` that a token must have. It keeps out tokens that were signed for other purposes.
+    pub audience: String,
+    /// The `iss` that a token must have, if any.
+    pub issuer: Option<String>,
+    /// The `areas` of a token that lacks the claim. If this is empty, such a token is refused.
+    pub default_areas: Vec<String>,
+    /// The same for `can`.
+    pub default_rights: Vec<String>,
+}
+
+impl Default for TicketPolicy {
+    fn default() -> Self {
+        Self {
+            audience: AUDIENCE.to_owned(),
+            issuer: None,
+            default_areas: Vec::new(),
+            default_rights: Vec::new(),
+        }
+    }
+}
+
+impl TicketPolicy {
+    /// Reads a verified token's claims, with the defaults for those that it lacks.
+    pub(crate) fn complete(&self, mut claims: Map<String, Value>) -> Result<Claims, String> {
+        for (name, default) in [("areas", &self.default_areas), ("can", &self.default_rights)] {
+            if !claims.contains_key(name) && default.is_empty() {
+                return Err(format!(
+                    "the ticket has no claim `{name}`, and the server has no default for it"
+                ));
+            }
+            claims.entry(name).or_insert_with(|| default.clone().into());
+        }
+        serde_json::from_value(claims.into())
+            .map_err(|cause| format!("the ticket's claims are not valid: {cause}"))
+    }
+}
 
 /// Something that a ticket can allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +72,7 @@ impl Right {
     }
 }
 
-/// The JWT claims that hushnet reads. `aud` and `nbf` are checked during verification, but not
+/// The JWT claims that hushnet reads. `aud`, `iss` and `nbf` are checked during verification, but not
 /// kept.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claims {
@@ -50,7 +90,7 @@ pub struct Claims {
     pub seats: Option<u32>,
     /// What the game is told about the holder. Every participant can read it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub data: Option<serde_json::Value>,
+    pub data: Option<Value>,
 }
 
 impl Claims {

@@ -2,15 +2,15 @@
 
 use jsonwebtoken::{DecodingKey, Validation, decode, decode_header, errors::ErrorKind};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::{Claims, claims::AUDIENCE, jwk::verifying_key};
+use crate::{Claims, TicketPolicy, jwk::verifying_key};
 
 /// The maximum number of usable keys in a set. A ticket with no key id is tried against every key,
 /// so this bounds the cost of verifying one.
 const MAX_KEYS: usize = 16;
 /// Seconds by which the issuer's clock may differ from this one.
-const LEEWAY_SECONDS: u64 = 5;
+pub const LEEWAY_SECONDS: u64 = 5;
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with the field `keys`")]
@@ -63,7 +63,7 @@ impl Keys {
     }
 
     /// Verifies a ticket, and returns its claims or the reason why it is invalid.
-    pub fn verify(&self, ticket: &str) -> Result<Claims, String> {
+    pub fn verify(&self, ticket: &str, policy: &TicketPolicy) -> Result<Claims, String> {
         let header = decode_header(ticket).map_err(|_| "the ticket is not a signed JWT")?;
         let candidates = self
             .usable
@@ -77,19 +77,34 @@ impl Keys {
             let mut validation = Validation::new_for_family(key.family());
             validation.algorithms.retain(|&algorithm| algorithm == header.alg);
             (validation.leeway, validation.validate_nbf) = (LEEWAY_SECONDS, true);
-            validation.set_audience(&[AUDIENCE]);
+            validation.set_audience(&[&policy.audience]);
             validation.set_required_spec_claims(&["exp", "aud", "sub"]);
-            let error = match decode::<Claims>(ticket, key, &validation) {
-                Ok(token) if token.claims.sub.is_empty() => {
-                    return Err("the ticket's subject is empty".to_owned());
+            if let Some(issuer) = &policy.issuer {
+                validation.set_issuer(&[issuer]);
+                validation.required_spec_claims.insert("iss".to_owned());
+            }
+            let error = match decode::<Map<String, Value>>(ticket, key, &validation) {
+                Ok(token) => {
+                    let claims = policy.complete(token.claims)?;
+                    if claims.sub.is_empty() {
+                        return Err("the ticket's subject is empty".to_owned());
+                    }
+                    return claims.data_json().map(|_| claims);
                 }
-                Ok(token) => return token.claims.data_json().map(|_| token.claims),
                 Err(error) => error,
             };
             return Err(match error.kind() {
                 ErrorKind::ExpiredSignature => "the ticket has expired".to_owned(),
                 ErrorKind::ImmatureSignature => "the ticket is not valid yet".to_owned(),
-                ErrorKind::InvalidAudience => format!("the ticket's audience is not {AUDIENCE}"),
+                ErrorKind::InvalidAudience => {
+                    format!("the ticket's audience is not {}", policy.audience)
+                }
+                ErrorKind::InvalidIssuer => {
+                    format!(
+                        "the ticket's issuer is not {}",
+                        policy.issuer.as_deref().unwrap_or_default()
+                    )
+                }
                 ErrorKind::MissingRequiredClaim(_)
                 | ErrorKind::InvalidClaimFormat(_)
                 | ErrorKind::Json(_) => {

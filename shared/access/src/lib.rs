@@ -10,6 +10,6 @@ mod jwk;
 mod keys;
 mod minter;
 
-pub use claims::{Claims, Right};
-pub use keys::Keys;
+pub use claims::{Claims, Right, TicketPolicy};
+pub use keys::{Keys, LEEWAY_SECONDS};
 pub use minter::Minter;

@@ -7,7 +7,7 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header, encode, get_current_timestamp
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::{Value, json};
 
-use crate::{Right, claims::AUDIENCE};
+use crate::{Right, TicketPolicy};
 
 /// Issues tickets, signed with an Ed25519 private key.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub struct Minter {
     public: String,
     seats: Option<u32>,
     data: Option<Value>,
+    policy: TicketPolicy,
 }
 
 impl Minter {
@@ -29,6 +30,7 @@ impl Minter {
             public: BASE64_URL_SAFE_NO_PAD.encode(pair.public_key()),
             seats: None,
             data: None,
+            policy: TicketPolicy::default(),
         })
     }
 
@@ -40,6 +42,11 @@ impl Minter {
     /// Makes those tickets carry `data` for the game.
     pub fn with_data(self, data: Value) -> Self {
         Self { data: Some(data), ..self }
+    }
+
+    /// Gives those tickets the audience and the issuer that a policy asks for.
+    pub fn with_policy(self, policy: TicketPolicy) -> Self {
+        Self { policy, ..self }
     }
 
     /// The key id, which is the first eight characters of the encoded public key.
@@ -62,8 +69,10 @@ impl Minter {
     ) -> String {
         let can: Vec<_> = rights.iter().map(|right| right.name()).collect();
         let exp = get_current_timestamp().saturating_add(valid.as_secs());
-        let mut claims =
-            json!({ "sub": subject, "aud": AUDIENCE, "exp": exp, "areas": areas, "can": can });
+        let mut claims = json!({ "sub": subject, "aud": self.policy.audience, "exp": exp, "areas": areas, "can": can });
+        if let Some(issuer) = &self.policy.issuer {
+            claims["iss"] = issuer.as_str().into();
+        }
         if let Some(seats) = self.seats {
             claims["seats"] = seats.into();
         }

@@ -87,6 +87,28 @@ impl CloseReason {
         }
     }
 
+    /// Encodes this as the status and the body of an HTTP response.
+    pub fn to_http(&self) -> (u16, String) {
+        let status = match self.code {
+            CloseCode::Refused | CloseCode::Incompatible => 400,
+            CloseCode::Denied | CloseCode::Forbidden | CloseCode::Stale => 403,
+            CloseCode::NoSuchArea | CloseCode::NotFound => 404,
+            CloseCode::Full => 429,
+            _ => 503,
+        };
+        (status, format!("{}\ncode={}\n", self.to_text(), self.code as i32))
+    }
+
+    /// Parses what [`to_http`](Self::to_http) wrote, or describes the error of a proxy.
+    pub fn from_http(status: u16, body: &str) -> Self {
+        let number = body.lines().skip(1).find_map(|line| line.strip_prefix("code="));
+        let code = number.and_then(|number| CloseCode::try_from(number.parse::<i32>().ok()?).ok());
+        match code.filter(|&code| code != CloseCode::Done) {
+            Some(code) => Self::from_text(code, body),
+            None => Self::new(CloseCode::Unavailable, format!("the HTTP status is {status}")),
+        }
+    }
+
     /// The other side broke the protocol.
     pub fn refused(reason: impl ToString) -> Self {
         Self::new(CloseCode::Refused, reason)

@@ -21,7 +21,7 @@ pub use fixed_point::Fixed;
 pub use ids::{
     AreaId, ClientId, InvalidAreaId, PlayerId, parse_player_id, player_id, player_number,
 };
-pub use link::{Channel, HELLO_TIMEOUT, IoRequest, LinkId, NetAction, NetEvent};
+pub use link::{Channel, HELLO_TIMEOUT, HttpRequest, IoRequest, LinkId, NetAction, NetEvent};
 pub use rate_limit::{Backoff, RepairLimiter, TokenBucket};
 pub use rng::Rng;
 pub use state_machine::{InputSender, Moment, StateMachine, earliest};

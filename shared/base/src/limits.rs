@@ -1,7 +1,7 @@
 //! The fixed limits of the protocol. The configurable ones are in `Rules` and `AreaSettings`.
 
 /// The version of the protocol. Both sides of a link must speak the same one.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 
 /// The maximum size of an encoded input. Inputs are resent, so several must fit in one datagram.
 pub const INPUT_BYTES: usize = 128;
@@ -120,6 +120,15 @@ pub const LONGEST_DELAY: std::time::Duration = std::time::Duration::from_secs(30
 /// How far back a watcher can resume the feed. One that is further behind skips to the snapshot.
 /// This leaves time to detect a dead relay even at the longest flush interval.
 pub const RESUMABLE: std::time::Duration = std::time::Duration::from_secs(25);
+
+/// The longest segment of the feed over HTTP.
+pub const LONGEST_SEGMENT: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// The furthest back that a node can keep the feed for rewinding.
+pub const LONGEST_REWIND: std::time::Duration = std::time::Duration::from_secs(3 * 3600);
+
+/// The longest stretch of the past that a client may ask for at once.
+pub const LONGEST_REPLAY: std::time::Duration = std::time::Duration::from_secs(300);
 
 /// The maximum number of shards in a cluster. Each host reads every shard's Lease every 400 ms.
 pub const SHARDS: u32 = 256;

@@ -14,10 +14,25 @@ use crate::{close_reason::CloseReason, limits};
 pub enum IoRequest {
     /// Open a link to this address, or to the configured entry points if there is none.
     Dial(LinkId, Option<String>),
+    /// Make an HTTP request. Only a client does this.
+    Fetch(LinkId, HttpRequest),
     /// Send on a link, or close it.
     Net(NetAction),
     /// Add an event to the log that operators read.
     LogEvent(Box<hushnet_proto::Event>),
+}
+
+/// An HTTP request, which a driver treats like a link.
+///
+/// The driver reports the response's body piece by piece, as messages on [`Channel::Stream`]. It
+/// then reports the link as closed, with the code `Done` if the body is whole, and otherwise with
+/// [`CloseReason::from_http`] or a reason of its own. Closing the link cancels the request.
+#[derive(Clone, Debug)]
+pub struct HttpRequest {
+    /// The URL, relative to the cache for a GET and to the server for a POST.
+    pub path: String,
+    /// The body of a POST. A request without one is a GET.
+    pub body: Option<Bytes>,
 }
 
 /// Identifies one connection. A node never reuses an id.

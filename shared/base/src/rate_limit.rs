@@ -22,6 +22,11 @@ impl TokenBucket {
         Self { token_time, refill_time: token_time * burst, full_at: Moment::ZERO }
     }
 
+    /// Whether the bucket is as full as a new one.
+    pub fn is_full(&self, now: Moment) -> bool {
+        self.full_at <= now
+    }
+
     /// Takes a token if one is available, and returns whether one was.
     pub fn take(&mut self, now: Moment) -> bool {
         let full_at = self.full_at.max(now) + self.token_time;

@@ -197,6 +197,8 @@ pub enum VoteOutcome {
     Full,
     /// The ticket does not allow voting.
     Forbidden,
+    /// The voter has no ticket, and its IP address has had as many voters as one may have.
+    AddressLimit,
 }
 
 /// What became of a command whose player lost its seat.

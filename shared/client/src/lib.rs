@@ -17,4 +17,4 @@ pub use frame::{
 pub use input_delay::InputDelay;
 pub use local::LocalSession;
 pub use motion::{Curve, Motion};
-pub use settings::ClientSettings;
+pub use settings::{ClientSettings, FeedChoice};

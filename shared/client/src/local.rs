@@ -210,7 +210,7 @@ impl<G: Game> LocalSession<G> {
             self.side = Some(choice);
         }
         let voter = self.settings.client.number();
-        let ballots = vec![Ballot { voter, poll, choice: choice.into(), choices: 0 }];
+        let ballots = vec![Ballot { voter, poll, choice: choice.into(), ..Ballot::default() }];
         self.counter.add(CrowdInput { ballots, ..CrowdInput::default() });
         Ok(())
     }

@@ -1,11 +1,26 @@
 //! A client's settings.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use hushnet_base::{AreaId, ClientId, InvalidSetting, PlayerId, limits};
+use hushnet_proto::Credential;
 use hushnet_protocol::codec::check_name;
 
 use crate::input_delay::InputDelay;
+
+/// How a hosted client gets the feed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FeedChoice {
+    /// Over a link. The client's driver need not make HTTP requests.
+    #[default]
+    Link,
+    /// As segments over HTTP.
+    Segments,
+    /// Over a link, and as segments if there is no room for one or it keeps failing.
+    PreferLink,
+    /// As segments, and over a link if they keep failing.
+    PreferSegments,
+}
 
 /// The settings that hosted, mesh and local clients share.
 #[derive(Clone, Debug)]
@@ -32,6 +47,12 @@ pub struct ClientSettings {
     /// How many areas the peer has entered or watched before this one. This keeps the effect ids of
     /// different areas from colliding.
     pub areas_before: u64,
+    /// How the feed is received.
+    pub feed: FeedChoice,
+    /// Proves the client's identity in its POSTs.
+    pub credential: Credential,
+    /// If this is set, the client shows these ticks of the past, and not the live game.
+    pub replay: Option<Range<u64>>,
 }
 
 impl ClientSettings {
@@ -51,6 +72,9 @@ impl ClientSettings {
             passive_after: Self::PASSIVE_AFTER,
             keeps_evidence: false,
             areas_before: 0,
+            feed: FeedChoice::Link,
+            credential: Credential::default(),
+            replay: None,
         }
     }
 

@@ -43,6 +43,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `http` | Watching through a CDN, and replays: `PeerBuilder::cdn` and `PeerBuilder::web_address`. |
 //! | `server` | `Server`, which hosts areas. |
 //! | `telemetry` | `Telemetry`, which exports traces over OTLP. |
 //! | `cli` | `Cli`: `demo`, `serve`, `play`, `loadtest` and the other commands, for your game. |

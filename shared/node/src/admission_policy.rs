@@ -1,25 +1,27 @@
 //! Decides which clients are admitted: tickets, bans, and the limits per identity and per address.
 
 use std::{
-    net::{IpAddr, Ipv6Addr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
+    net::IpAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant, SystemTime},
 };
 
-use hushnet_access::{Keys, Minter, Right};
-use hushnet_base::{CloseReason, Error, InvalidSetting, limits};
-use hushnet_proto::{CloseCode, Role};
+use bytes::Bytes;
+use hushnet_access::{Keys, LEEWAY_SECONDS, Minter, Right};
+use hushnet_base::{CloseReason, Error, limits};
+use hushnet_proto::{ClientMessage, CloseCode, Role, client_message};
 use hushnet_protocol::{
     admission::{LinkPurpose, LinkRequest, Rights},
     client_of_subject,
 };
-use hushnet_transport::{Identity, Link};
+use hushnet_sim::hash_bytes;
+use hushnet_transport::{Identity, Link, Reader};
 use moka::sync::Cache;
 use parking_lot::RwLock;
+use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use crate::{NodeState, connection_table::ConnectionEntry, reload, throttle::Throttle};
+use crate::{Access, NodeState, connection_table::ConnectionEntry, key_set, throttle::Throttle};
 
 /// How many links one identity may open per second. This is twice a stock client's own limit.
 const LINKS_PER_SECOND: u32 = 8;
@@ -30,57 +32,18 @@ const LINKS_PER_IDENTITY: usize = 4 * limits::INTEREST + 4;
 /// connected from it.
 const SERVICE_EXEMPTION: Duration = Duration::from_secs(600);
 
-/// A node's access control settings.
-#[derive(Clone, Debug)]
-pub struct Access {
-    /// The path of a JWK set. If it is given, every client needs a ticket.
-    pub ticket_keys: Option<PathBuf>,
-    /// Whether the node may listen on a non-loopback address without ticket keys.
-    pub open_to_all: bool,
-    /// The most connections from one IPv4 address, or from one IPv6 /64.
-    pub connections_per_address: usize,
-    /// The most handshakes per second from one IPv4 address, or from one IPv6 /64.
-    pub handshakes_per_address: u32,
-    /// Whether the per-address limits also apply to loopback.
-    pub limit_loopback: bool,
-}
+/// How often the links are checked for tickets that have expired.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
-impl Default for Access {
-    fn default() -> Self {
-        Self {
-            ticket_keys: None,
-            open_to_all: false,
-            connections_per_address: 1024,
-            handshakes_per_address: 64,
-            limit_loopback: false,
-        }
-    }
-}
-
-impl Access {
-    /// Checks that the limits are in range, and that a public address is not left open by accident.
-    pub fn validate(&self, listen: SocketAddr) -> Result<(), InvalidSetting> {
-        InvalidSetting::check(
-            "the connections per address",
-            self.connections_per_address,
-            1..=1 << 21,
-        )?;
-        InvalidSetting::check(
-            "the handshakes per address",
-            self.handshakes_per_address,
-            1..=100_000,
-        )?;
-        if listen.ip().is_loopback() || self.ticket_keys.is_some() || self.open_to_all {
-            return Ok(());
-        }
-        Err(InvalidSetting(format!(
-            "anybody who reaches {listen} could get in: give it ticket keys, or open it to all"
-        )))
-    }
+/// Who holds a ticket, and until when.
+struct Holder {
+    subject: String,
+    /// In seconds since 1970.
+    expires_at: u64,
 }
 
 pub(crate) struct AdmissionPolicy {
-    access: Access,
+    pub access: Access,
     keys: Arc<RwLock<Keys>>,
     /// Signs tickets for clients in this process. It is set exactly if the node requires tickets.
     pub minter: Option<Minter>,
@@ -96,18 +59,28 @@ fn denied(reason: impl ToString) -> CloseReason {
     CloseReason::new(CloseCode::Denied, reason)
 }
 
+fn banned() -> CloseReason {
+    denied("this client is banned")
+}
+
+/// The refusal of a client that has shown no ticket.
+pub fn needs_ticket() -> CloseReason {
+    denied("this event needs a ticket")
+}
+
 impl AdmissionPolicy {
     pub fn new(access: Access, stop: CancellationToken) -> Result<Self, Error> {
         let keys = Arc::<RwLock<Keys>>::default();
         let mut minter = None;
         if let Some(path) = access.ticket_keys.clone() {
             let own = Minter::new(&Identity::generate().to_bytes())
-                .expect("a new identity is an Ed25519 key");
+                .expect("a new identity is an Ed25519 key")
+                .with_policy(access.ticket_policy.clone());
             let set = serde_json::json!({ "keys": [minter.insert(own).jwk()] }).to_string();
             let own = Keys::parse(set.as_bytes()).expect("it is a JWK set");
             let keys = keys.clone();
-            reload::load_and_watch([path], stop, move |files| {
-                Keys::parse(&files[0]).map(|new| *keys.write() = new.with(&own))
+            key_set::load_and_watch(&path, stop, move |set| {
+                Keys::parse(set).map(|new| *keys.write() = new.with(&own))
             })?;
         }
         let services = Cache::builder().max_capacity(4096).time_to_live(SERVICE_EXEMPTION).build();
@@ -116,18 +89,9 @@ impl AdmissionPolicy {
         Ok(Self { access, keys, minter, links, handshakes, services })
     }
 
-    /// The key under which an address is counted, or `None` if the address is exempt. IPv6
-    /// addresses are counted per /64, because one customer has a whole /64.
-    fn origin(&self, address: IpAddr) -> Option<IpAddr> {
-        match address {
-            _ if address.is_loopback() && !self.access.limit_loopback => None,
-            IpAddr::V6(address) => Some(Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into()),
-            IpAddr::V4(_) => Some(address),
-        }
-    }
-
     pub fn allows_handshake(&self, address: IpAddr, is_validated: bool) -> bool {
-        let origin = self.origin(address).filter(|_| !self.services.contains_key(&address));
+        let origin =
+            self.access.network_of(address).filter(|_| !self.services.contains_key(&address));
         origin.is_none_or(|origin| self.handshakes.try_acquire((origin, is_validated)))
     }
 
@@ -142,14 +106,16 @@ impl AdmissionPolicy {
     }
 
     /// Verifies the request's ticket, and sets the request's identity and rights from it. Returns
-    /// the ticket's subject, which is empty if the node takes no tickets.
-    fn check_ticket(&self, request: &mut LinkRequest) -> Result<String, CloseReason> {
+    /// `None` if the node takes no tickets.
+    fn check_ticket(&self, request: &mut LinkRequest) -> Result<Option<Holder>, CloseReason> {
         let ticket = std::mem::take(&mut request.ticket);
         let claims = match (self.minter.is_some(), ticket.is_empty()) {
-            (false, true) => return Ok(String::new()),
+            (false, true) => return Ok(None),
             (false, false) => return Err(denied("this server takes no tickets")),
-            (true, true) => return Err(denied("this event needs a ticket")),
-            (true, false) => self.keys.read().verify(&ticket).map_err(denied)?,
+            (true, true) => return Err(needs_ticket()),
+            (true, false) => {
+                self.keys.read().verify(&ticket, &self.access.ticket_policy).map_err(denied)?
+            }
         };
         request.client = client_of_subject(&claims.sub);
         request.rights = Rights {
@@ -157,15 +123,12 @@ impl AdmissionPolicy {
             seats: claims.seats.map_or(1, |seats| seats as usize),
             areas: Some(claims.areas.as_slice().into()),
             data: claims.data_json().map_err(denied)?,
+            network: 0,
         };
         if !request.rights.covers(&request.area) {
             return Err(denied(format!("the ticket is not for the area {}", request.area)));
         }
-        let needed = if matches!(request.purpose, LinkPurpose::Watch(_)) {
-            Right::Watch
-        } else {
-            Right::Play
-        };
+        let needed = if request.purpose.is_of_audience() { Right::Watch } else { Right::Play };
         if !claims.allows(needed) {
             // `Forbidden` lets a client that may not play go on watching. `Denied` is final.
             let code = if matches!(request.purpose, LinkPurpose::Play(_)) {
@@ -178,24 +141,79 @@ impl AdmissionPolicy {
                 format!("the ticket does not allow its holder to {}", needed.name()),
             ));
         }
-        Ok(hushnet_base::printable(&claims.sub))
+        let expires_at = (claims.exp.as_f64().unwrap_or(0.0) as u64).saturating_add(LEEWAY_SECONDS);
+        Ok(Some(Holder { subject: hushnet_base::printable(&claims.sub), expires_at }))
+    }
+
+    /// Checks that the sender of a POST may have a pass for the area's feed.
+    pub fn check_watcher(
+        &self,
+        mut request: LinkRequest,
+        node_state: &NodeState,
+    ) -> Result<(), CloseReason> {
+        self.check_ticket(&mut request)?;
+        if node_state.bans.contains(request.client) { Err(banned()) } else { Ok(()) }
+    }
+
+    /// Returns a function that takes the renewals out of a link's messages. `request` is the link's.
+    fn renewals(
+        self: Arc<Self>,
+        request: LinkRequest,
+        entry: Arc<ConnectionEntry>,
+    ) -> impl Fn(&Bytes) -> bool {
+        move |message| {
+            let kind = ClientMessage::decode(message.clone()).ok().and_then(|message| message.kind);
+            let Some(client_message::Kind::Renewal(renewal)) = kind else { return false };
+            let mut renewed = LinkRequest { ticket: renewal.ticket, ..request.clone() };
+            let outcome = if self.links.try_acquire(request.client.number()) {
+                self.check_ticket(&mut renewed)
+            } else {
+                Err(CloseReason::refused("the ticket is renewed too often"))
+            };
+            match outcome {
+                Ok(Some(holder))
+                    if renewed.client == request.client && renewed.rights == request.rights =>
+                {
+                    entry.expires_at.store(holder.expires_at, Relaxed);
+                }
+                // The client dials again, and its new link has the new rights.
+                Ok(_) => entry
+                    .link
+                    .fail(CloseReason::new(CloseCode::Stale, "the ticket's rights have changed")),
+                Err(close_reason) => entry.link.fail(close_reason),
+            }
+            true
+        }
+    }
+
+    /// Runs forever, and closes each link whose ticket has expired.
+    pub async fn enforce_expiry(node_state: Arc<NodeState>) {
+        loop {
+            tokio::time::sleep(EXPIRY_INTERVAL).await;
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            for (_, entry) in node_state.connections.after(0) {
+                if entry.expires_at.load(Relaxed) < now {
+                    entry.link.fail(denied("the ticket has expired"));
+                }
+            }
+        }
     }
 
     /// Checks a client's ticket, limits and ban, and adds its link to the connection table. Returns
     /// the link's serial number in that table.
     pub fn admit(
-        &self,
+        self: &Arc<Self>,
         request: &mut LinkRequest,
-        link: &Link,
+        (link, reader): (&Link, &mut Reader),
         node_state: &NodeState,
     ) -> Result<u64, CloseReason> {
         let (role, name) = match &request.purpose {
-            LinkPurpose::Watch(_) => (Role::Watcher, "".into()),
+            LinkPurpose::Watch(_) | LinkPurpose::Voices(_) => (Role::Watcher, "".into()),
             LinkPurpose::Play(play) => (Role::Player, play.name.as_str().into()),
             LinkPurpose::Enrol(enrol) => (Role::Guest, enrol.name.as_str().into()),
             _ => return Err(CloseReason::refused("this is a server, not a peer of a mesh")),
         };
-        let subject = self.check_ticket(request)?;
+        let holder = self.check_ticket(request)?;
         let client = request.client;
         if !self.links.try_acquire(client.number()) {
             return Err(CloseReason::full(
@@ -204,17 +222,26 @@ impl AdmissionPolicy {
             ));
         }
         let area = request.area.clone();
-        let origin = self.origin(link.address().ip());
-        let entry = ConnectionEntry {
+        let origin = self.access.network_of(link.address().ip());
+        if let Some(origin) = origin.filter(|_| holder.is_none()) {
+            request.rights.network = hash_bytes(origin.to_string().as_bytes());
+        }
+        // A lobby's link may carry a whole game of a mesh, whose peers renew no tickets.
+        let expiring = holder.as_ref().filter(|_| role != Role::Guest);
+        let entry = Arc::new(ConnectionEntry {
             client,
             role,
             area,
-            subject: subject.into(),
+            subject: holder.as_ref().map_or("", |holder| &holder.subject).into(),
             name,
             origin,
             link: link.clone(),
             since: Instant::now(),
-        };
+            expires_at: expiring.map_or(u64::MAX, |holder| holder.expires_at).into(),
+        });
+        if expiring.is_some() {
+            reader.intercept(self.clone().renewals(request.clone(), entry.clone()));
+        }
         let inserted = node_state.connections.insert(
             entry,
             LINKS_PER_IDENTITY,
@@ -224,7 +251,7 @@ impl AdmissionPolicy {
         // Check the ban after the insertion, so that a concurrent ban finds the link in the table.
         if node_state.bans.contains(client) {
             node_state.connections.remove(serial);
-            return Err(denied("this client is banned"));
+            return Err(banned());
         }
         Ok(serial)
     }

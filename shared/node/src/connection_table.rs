@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     net::IpAddr,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU64},
     time::Instant,
 };
 
@@ -23,6 +23,8 @@ pub(crate) struct ConnectionEntry {
     pub origin: Option<IpAddr>,
     pub link: Link,
     pub since: Instant,
+    /// When the link's ticket expires, in seconds since 1970.
+    pub expires_at: AtomicU64,
 }
 
 #[derive(Default)]
@@ -50,7 +52,7 @@ impl ConnectionTable {
     /// links, or its address `per_origin`.
     pub fn insert(
         &self,
-        entry: ConnectionEntry,
+        entry: Arc<ConnectionEntry>,
         per_client: usize,
         per_origin: usize,
     ) -> Result<u64, String> {
@@ -66,7 +68,7 @@ impl ConnectionTable {
         }
         *table.by_client.entry(entry.client).or_default() += 1;
         table.last_serial += 1;
-        table.entries.insert(table.last_serial, Arc::new(entry));
+        table.entries.insert(table.last_serial, entry);
         Ok(table.last_serial)
     }
 

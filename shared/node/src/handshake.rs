@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use hushnet_base::{AreaId, ClientId, CloseReason, trace};
-use hushnet_proto::{CloseCode, Register, Watch};
+use hushnet_proto::{ClientMessage, CloseCode, Register, Watch, client_message};
 use hushnet_protocol::admission::{LinkPurpose, LinkRequest, admit};
-use hushnet_transport::{Fingerprint, Link, NewLink, Reader};
+use hushnet_transport::{Fingerprint, Link, NewLink, Pipe, Reader};
+use prost::Message;
 use tracing::info_span;
 
 use crate::{NodeState, admission_policy::AdmissionPolicy, throttle::Throttle};
@@ -68,12 +69,31 @@ impl Handshake {
         (record, incoming)
     }
 
+    /// If another node forwards this link for a browser, returns it as that browser's.
+    fn unwrap_forwarded(&self, new_link: NewLink) -> Result<NewLink, CloseReason> {
+        let first =
+            (new_link.key == self.own_key).then(|| ClientMessage::decode(new_link.hello.clone()));
+        let Some(Ok(ClientMessage { kind: Some(client_message::Kind::Forwarded(forwarded)) })) =
+            first
+        else {
+            return Ok(new_link);
+        };
+        let (Ok(key), Ok(address)) = (forwarded.key[..].try_into(), forwarded.address.parse())
+        else {
+            return Err(CloseReason::refused("a forwarded link names no key or no address"));
+        };
+        self.admission_policy.trust(&new_link.link);
+        new_link.link.forward_for(address);
+        Ok(NewLink { key: Fingerprint(key), hello: forwarded.hello, ..new_link })
+    }
+
     fn check(
         &self,
         new_link: NewLink,
         record: &mut LinkRecord,
     ) -> Result<Option<IncomingLink>, CloseReason> {
-        let NewLink { link, reader, key, hello } = new_link;
+        let NewLink { link, mut reader, key, hello } = self.unwrap_forwarded(new_link)?;
+        record.client = key.client();
         let mut request = admit(hello, key.client(), key == self.own_key)?;
         let mut context = std::mem::take(&mut request.trace);
         if !(trace::is_context(&context) && self.traces.try_acquire(())) {
@@ -98,8 +118,14 @@ impl Handshake {
             | LinkPurpose::Deliver
             | LinkPurpose::Register(_)
             | LinkPurpose::Standby(_) => self.admission_policy.trust(&link),
+            // The gateway has checked the request's pass.
+            LinkPurpose::Fetch(_) => {}
             _ => {
-                let admitted = self.admission_policy.admit(&mut request, &link, &self.node_state);
+                let admitted = self.admission_policy.admit(
+                    &mut request,
+                    (&link, &mut reader),
+                    &self.node_state,
+                );
                 record.client = request.client;
                 record.serial = Some(admitted?);
             }
@@ -107,13 +133,22 @@ impl Handshake {
         Ok(Some(IncomingLink { request, key, link, reader }))
     }
 
-    /// Removes a link from the connection table, and closes it if `outcome` is an error. A refusal
-    /// is logged as an event, but a redirect is not.
-    pub fn finish(&self, record: LinkRecord, outcome: Result<(), CloseReason>) {
-        if let Some(serial) = record.serial {
+    /// Removes a link from the connection table.
+    pub fn release(&self, record: &mut LinkRecord) {
+        if let Some(serial) = record.serial.take() {
             self.node_state.connections.remove(serial);
         }
+    }
+
+    /// Releases a link, and closes it if `outcome` is an error. A refusal is logged as an event, but
+    /// a redirect is not.
+    pub fn finish(&self, mut record: LinkRecord, outcome: Result<(), CloseReason>) {
+        self.release(&mut record);
         let rejection = outcome.err().inspect(|close_reason| record.link.close(close_reason));
+        // Nothing else tells a pipe that nobody reads it any more.
+        if record.link.new_reader().is_some() {
+            record.link.close(&Pipe::lost());
+        }
         let rejection = rejection
             .filter(|close_reason| close_reason.code != CloseCode::Moved)
             .map(|close_reason| close_reason.reason);

@@ -23,7 +23,8 @@ use tokio_util::{
 
 use crate::{
     Acceptor, Access, IncomingLink, NodeRole, NodeState, admission_policy::AdmissionPolicy,
-    bans::Bans, connection_table::ConnectionTable, handshake::Handshake, registration, reload,
+    bans::Bans, connection_table::ConnectionTable, forwarding::Forwardable, handshake::Handshake,
+    registration, reload,
 };
 
 /// How long [`Node::shutdown`] waits for clients to be told, and for journals to be closed.
@@ -135,6 +136,7 @@ impl Node {
             shards: Default::default(),
             successors: Default::default(),
             awaits_tcp: Default::default(),
+            feed_requests: Default::default(),
             drain_requested: CancellationToken::new(),
             draining: CancellationToken::new(),
             connections: ConnectionTable::default(),
@@ -229,19 +231,41 @@ impl Node {
             self.node_state.clone(),
             admission_policy.clone(),
         ));
-        let serve = move |new_link: NewLink| {
+        let dialer = Arc::new(self.dialer(None).expect("the node's own addresses are valid"));
+        let serve = move |new_link: NewLink, forwards: bool| {
             let (handshake_handler, role) = (handshake_handler.clone(), role.clone());
-            let (record, incoming) = handshake_handler.begin(new_link);
+            let forwardable = forwards.then(|| {
+                let NewLink { link, key, hello, .. } = &new_link;
+                Box::new((
+                    Forwardable { link: link.clone(), key: *key, hello: hello.clone() },
+                    dialer.clone(),
+                ))
+            });
+            let _runtime = runtime().enter();
+            let (mut record, incoming) = handshake_handler.begin(new_link);
             let serving =
                 incoming.map(|incoming| incoming.map(|link| Box::pin(handler(role, link))));
             tokio::spawn(async move {
-                let outcome = match serving {
+                let mut outcome = match serving {
                     Ok(Some(serving)) => serving.await,
                     other => other.map(drop),
                 };
+                if let (Err(redirect), Some(forwardable)) = (&outcome, forwardable)
+                    && redirect.code == CloseCode::Moved
+                {
+                    // The node that serves the link also counts it, and enforces its ticket.
+                    handshake_handler.release(&mut record);
+                    let (link, dialer) = *forwardable;
+                    Box::pin(link.forward(&dialer, redirect.clone())).await;
+                    outcome = Ok(());
+                }
                 handshake_handler.finish(record, outcome);
             });
         };
+        if self.minter().is_some() {
+            let enforcing = AdmissionPolicy::enforce_expiry(self.node_state.clone());
+            self.spawn(|stop| async move { _ = stop.run_until_cancelled(enforcing).await });
+        }
         let (acceptor, event_log) = (self.acceptor.clone(), self.node_state.event_log.clone());
         let open = acceptor.open(serve);
         self.spawn(|stop| async move {

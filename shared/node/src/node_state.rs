@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -88,6 +88,8 @@ pub struct NodeState {
     pub successors: Mutex<Vec<String>>,
     /// Whether the node needs a TCP port for browsers, and has not bound it yet.
     pub(crate) awaits_tcp: AtomicBool,
+    /// How many GETs of the feed the node has had.
+    pub feed_requests: AtomicU64,
     /// Cancelled when an operator asks the node to drain and exit.
     pub drain_requested: CancellationToken,
     /// Cancelled when the node starts to drain.

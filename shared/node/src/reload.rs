@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 /// changes by a swap of symbolic links, which a watch on the file does not report.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A larger file is refused.
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();

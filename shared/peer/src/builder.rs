@@ -17,7 +17,7 @@ use hushnet_transport::{
 use tokio::time::timeout;
 
 use crate::{
-    Connecting, Lobby, Peer,
+    Connecting, Connector, Lobby, OtherTransport, Peer,
     bundle_writer::BundleWriter,
     hosted::{Actors, Hosted, PeerResources, Probe},
     peer::{Mode, SNAPSHOT_TIMEOUT},
@@ -29,6 +29,23 @@ pub struct Harness<G: Game> {
     pub socket: Option<SharedSocket>,
     /// A callback that observes the peer's internal messages.
     pub probe: Option<Probe<G>>,
+    /// The transport of all links, if it is not QUIC.
+    pub transport: Option<OtherTransport>,
+    /// If this is set, the peer gets the feed only as segments, and through this.
+    #[cfg(feature = "http")]
+    pub fetcher: Option<hushnet_http::Fetcher>,
+}
+
+impl<G: Game> Default for Harness<G> {
+    fn default() -> Self {
+        Self {
+            socket: None,
+            probe: None,
+            transport: None,
+            #[cfg(feature = "http")]
+            fetcher: None,
+        }
+    }
 }
 
 /// Settings for a [`Peer`]. They are checked by [`connect`](Self::connect).
@@ -46,6 +63,8 @@ pub struct PeerBuilder<G: Game> {
     timeout: Duration,
     conditions: Conditions,
     bundle_writer: BundleWriter,
+    #[cfg(feature = "http")]
+    web: crate::web_addresses::WebAddresses,
     game: PhantomData<fn() -> G>,
 }
 
@@ -76,6 +95,8 @@ impl<G: Game> PeerBuilder<G> {
             timeout: Duration::from_secs(5),
             conditions: Conditions::default(),
             bundle_writer: BundleWriter::default(),
+            #[cfg(feature = "http")]
+            web: Default::default(),
             game: PhantomData,
         }
     }
@@ -117,6 +138,22 @@ impl<G: Game> PeerBuilder<G> {
     /// [`connect`](Self::connect) then requests seats and waits in the queue, instead of failing.
     pub fn comes_to_play(self, to_play: bool) -> Self {
         Self { to_play, ..self }
+    }
+
+    /// Watches through the cache at this URL, and takes a link only to play or if the cache keeps
+    /// failing. Votes go there too, unless [`web_address`](Self::web_address) is set.
+    #[cfg(feature = "http")]
+    pub fn cdn(mut self, url: impl Into<String>) -> Self {
+        self.web.cdn = Some(url.into());
+        self
+    }
+
+    /// The URL of the event's page, such as `https://play.example.org`. With it, the peer can show
+    /// [replays](Peer::start_replay), and watches over HTTP if there is no room for a link.
+    #[cfg(feature = "http")]
+    pub fn web_address(mut self, url: impl Into<String>) -> Self {
+        self.web.server = Some(url.into());
+        self
     }
 
     /// How long [`connect`](Self::connect) waits for the server's answer. The default is 5 s.
@@ -188,12 +225,12 @@ impl<G: Game> PeerBuilder<G> {
 
     /// Connects, and blocks until the game's state has arrived. The peer starts out watching.
     pub fn connect(self) -> Result<Peer<G>, Error> {
-        wait(connect(self, Harness { socket: None, probe: None }))
+        wait(connect(self, Harness::default()))
     }
 
     /// Starts to connect in the background, and returns at once.
     pub fn start_connecting(self) -> Connecting<G> {
-        Connecting::spawn(connect(self, Harness { socket: None, probe: None }))
+        Connecting::spawn(connect(self, Harness::default()))
     }
 }
 
@@ -203,13 +240,31 @@ pub async fn connect<G: Game>(
     harness: Harness<G>,
 ) -> Result<Peer<G>, Error> {
     let (settings, identity) = builder.settings(InputDelay::default())?;
+    #[cfg(feature = "http")]
+    let (settings, fetcher) = {
+        let mut settings = settings;
+        let fetcher = builder.web.apply(&mut settings)?;
+        if harness.fetcher.is_some() {
+            settings.feed = hushnet_client::FeedChoice::Segments;
+        }
+        let fetcher = harness.fetcher.or(fetcher);
+        if fetcher.is_some() {
+            settings.credential = hushnet_transport::credential_of(&identity, G::ID);
+        }
+        (settings, fetcher)
+    };
     let PeerBuilder { url, conditions, .. } = builder;
     conditions.validate()?;
 
     let address = addresses_of(&url).to_owned();
     let dialer = Dialer { url, identity, socket: harness.socket, conditions };
     let resources = Arc::new(PeerResources {
-        dialer,
+        connector: Connector {
+            dialer,
+            transport: harness.transport,
+            #[cfg(feature = "http")]
+            fetcher,
+        },
         probe: harness.probe,
         tasks: Default::default(),
         origin: Instant::now(),

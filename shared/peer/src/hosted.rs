@@ -16,8 +16,10 @@ use hushnet_client::{
 use hushnet_proto::CloseCode;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
 use hushnet_sim::Game;
-use hushnet_transport::{DialEvent, Dialer, LinkTable};
+use hushnet_transport::{DialEvent, LinkTable};
 use tokio_util::task::TaskTracker;
+
+use crate::{Connector, Destination};
 
 /// How many messages may be queued for one area's actors: about a second of a busy area's
 /// datagrams.
@@ -25,7 +27,7 @@ const QUEUE_LIMIT: usize = 256;
 
 /// What the clients of all of a peer's areas share.
 pub(crate) struct PeerResources<G: Game> {
-    pub dialer: Dialer,
+    pub connector: Connector,
     pub probe: Option<Probe<G>>,
     /// The tasks of the links, which [`Peer::leave`](crate::Peer::leave) waits for.
     pub tasks: TaskTracker,
@@ -147,12 +149,13 @@ impl<G: Game> ClientIo<G> {
         }
         match self.router.route(message) {
             Some(IoRequest::Net(action)) => self.link_table.act(action),
-            Some(IoRequest::Dial(id, address)) => self.dial(id, address),
+            Some(IoRequest::Dial(id, address)) => self.connect(id, Destination::Address(address)),
+            Some(IoRequest::Fetch(id, request)) => self.connect(id, Destination::Http(request)),
             Some(IoRequest::LogEvent(_)) | None => {}
         }
     }
 
-    fn dial(self: &Arc<Self>, id: LinkId, address: Option<String>) {
+    fn connect(self: &Arc<Self>, id: LinkId, destination: Destination) {
         let io = self.clone();
         let planned = self.link_table.register_dial(id);
         let link = async move {
@@ -170,7 +173,7 @@ impl<G: Game> ClientIo<G> {
                 };
                 io.links.deliver(message)
             };
-            io.link_table.dial((id, planned), &io.resources.dialer, address, report).await;
+            io.resources.connector.run(&io.link_table, (id, planned), destination, report).await;
         };
         self.resources.tasks.spawn_on(link, runtime());
     }

@@ -5,13 +5,17 @@
 mod builder;
 mod bundle_writer;
 mod connecting;
+mod connector;
 mod hosted;
 mod local;
 mod mesh;
 mod peer;
+#[cfg(feature = "http")]
+mod web_addresses;
 
 pub use builder::{Harness, PeerBuilder, connect};
 pub use connecting::Connecting;
+pub use connector::{Connector, Destination, OtherTransport};
 pub use hosted::Probe;
 pub use local::LocalBuilder;
 pub use mesh::{Listing, Lobby, MeshSettings};

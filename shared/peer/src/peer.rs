@@ -1,6 +1,9 @@
 //! The handle that a game loop holds.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use hushnet_base::{AreaId, Error, ErrorKind, PlayerId};
 use hushnet_client::{
@@ -147,6 +150,30 @@ impl<G: Game> Peer<G> {
             .collect()
     }
 
+    /// Starts to fetch up to five minutes of this area's past, in place of any earlier replay. The
+    /// live game goes on meanwhile. The peer needs a `web_address` or a `cdn`, from the feature `http`.
+    ///
+    /// If the server no longer has the first of these ticks, the replay starts later.
+    pub fn start_replay(&mut self, ticks: Range<u64>) -> Result<(), Error> {
+        self.hosted("replays")?.start_replay(ticks)
+    }
+
+    /// Advances the replay, and returns what to draw. `speed` is from 0 to 16, and 0.25 is slow
+    /// motion. The replay stays on its last tick until it is stopped.
+    ///
+    /// Returns `None` while the replay is loading, or if there is none. An error ends the replay,
+    /// and leaves the peer usable.
+    pub fn replay_frame(&mut self, speed: f32) -> Result<Option<Frame<G>>, Error> {
+        self.hosted("replays")?.replay_frame(speed)
+    }
+
+    /// Ends the replay, if there is one.
+    pub fn stop_replay(&mut self) {
+        if let Mode::Hosted(hosted) = &mut self.mode {
+            hosted.stop_replay();
+        }
+    }
+
     /// Sends a cheer, whose `kind` is from 0 to 7. Cheering needs no seat. A cheer is lost if no
     /// link is up.
     pub fn cheer(&mut self, kind: u8) -> Result<(), Error> {
@@ -202,8 +229,8 @@ impl<G: Game> Peer<G> {
         }
     }
 
-    /// Replaces the ticket with a newer one that has the same subject. The ticket is checked
-    /// whenever a link opens, so renew it before it expires.
+    /// Replaces the ticket with a newer one that has the same subject. Call this before the
+    /// old one expires, or the peer ends with the error `Denied`.
     pub fn set_ticket(&mut self, ticket: &Ticket) -> Result<(), Error> {
         self.hosted("tickets")?.set_ticket(ticket)
     }

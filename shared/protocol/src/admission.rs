@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hushnet_base::{AreaId, ClientId, CloseReason, LinkId, NetAction, limits, printable};
 use hushnet_proto::{
-    ClientMessage, CloseCode, Enrol, Hello, Play, Register, Standby, Watch, Welcome,
-    client_message, hello::Purpose,
+    ClientMessage, CloseCode, Enrol, Hello, Play, Register, Standby, Voices, Watch, Welcome,
+    client_message, fetch, hello::Purpose,
 };
 use prost::Message;
 
@@ -23,6 +23,10 @@ pub enum LinkPurpose {
     Mesh(u64),
     /// A client wants to use a directory's lobbies.
     Enrol(Enrol),
+    /// A watcher that reads segments has made a POST.
+    Voices(Voices),
+    /// A gateway wants an object of the feed over HTTP.
+    Fetch(fetch::Object),
     /// A relay wants an area's feed, from the host or from another relay.
     Relay(Watch),
     /// Another area wants to send messages to this area.
@@ -35,8 +39,20 @@ pub enum LinkPurpose {
     Standby(Standby),
 }
 
+impl LinkPurpose {
+    /// Whether the link belongs to the audience, so that a relay is the best place for it.
+    pub fn is_of_audience(&self) -> bool {
+        matches!(self, Self::Watch(_) | Self::Voices(_) | Self::Fetch(_))
+    }
+
+    /// Whether an area's fan-out serves the link.
+    pub fn is_for_fanout(&self) -> bool {
+        self.is_of_audience() || matches!(self, Self::Relay(_))
+    }
+}
+
 /// What a client's ticket allows. The default applies to an event that requires no tickets.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rights {
     /// Whether the client may cheer and vote.
     pub vote: bool,
@@ -47,11 +63,20 @@ pub struct Rights {
     pub areas: Option<Arc<[String]>>,
     /// The ticket's `data` claim as JSON, or an empty string.
     pub data: String,
+    /// For a client with no ticket, a hash of its IP address, by which its votes are limited. It is
+    /// 0 if they are not.
+    pub network: u64,
 }
 
 impl Default for Rights {
     fn default() -> Self {
-        Self { vote: true, seats: limits::LOCAL_PLAYERS, areas: None, data: String::new() }
+        Self {
+            vote: true,
+            seats: limits::LOCAL_PLAYERS,
+            areas: None,
+            data: String::new(),
+            network: 0,
+        }
     }
 }
 
@@ -89,8 +114,19 @@ pub struct LinkRequest {
 impl LinkRequest {
     /// Checks that the client runs the server's game.
     pub fn check_game(&self, game: &str) -> Result<(), CloseReason> {
-        (self.game == game).then_some(()).ok_or_else(|| incompatible("runs", game, &self.game))
+        check_game(game, &self.game)
     }
+}
+
+/// Checks that a server and a client run the same game.
+pub fn check_game(of_server: &str, of_client: &str) -> Result<(), CloseReason> {
+    (of_server == of_client).then_some(()).ok_or_else(|| incompatible("runs", of_server, of_client))
+}
+
+/// Checks that a server and a client speak the same protocol.
+pub fn check_protocol(of_server: u32, of_client: u32) -> Result<(), CloseReason> {
+    let differ = || incompatible("speaks protocol", &of_server.to_string(), &of_client.to_string());
+    (of_server == of_client).then_some(()).ok_or_else(differ)
 }
 
 fn incompatible(what: &str, ours: &str, theirs: &str) -> CloseReason {
@@ -129,10 +165,7 @@ pub fn admit(
     else {
         return Err(CloseReason::refused("a link must start with a hello"));
     };
-    if hello.protocol != limits::PROTOCOL {
-        let (ours, theirs) = (limits::PROTOCOL.to_string(), hello.protocol.to_string());
-        return Err(incompatible("speaks protocol", &ours, &theirs));
-    }
+    check_protocol(limits::PROTOCOL, hello.protocol)?;
     let area =
         hello.area.parse().map_err(|cause| CloseReason::new(CloseCode::NoSuchArea, cause))?;
     let purpose =
@@ -147,10 +180,14 @@ pub fn admit(
                 check_name(&enrol.name).map_err(CloseReason::refused)?;
                 LinkPurpose::Enrol(enrol)
             }
+            Purpose::Voices(voices) => LinkPurpose::Voices(voices),
             _ if !is_service => {
                 return Err(CloseReason::refused("a service must prove the server's key"));
             }
             Purpose::Relay(watch) => LinkPurpose::Relay(watch),
+            Purpose::Fetch(fetch) => LinkPurpose::Fetch(
+                fetch.object.ok_or_else(|| CloseReason::refused("the hello names no object"))?,
+            ),
             Purpose::Orders(_) => LinkPurpose::Orders,
             Purpose::Standby(offer) => LinkPurpose::Standby(offer),
             Purpose::Deliver(_) => LinkPurpose::Deliver,

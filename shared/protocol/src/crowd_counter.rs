@@ -26,12 +26,15 @@ const TALLY_INTERVAL: Duration = Duration::from_millis(100);
 const ATTENDANCE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The ballots of one poll.
+#[derive(Default)]
 struct PollRecord {
     id: u64,
     /// Each voter's choice.
     voters: BTreeMap<u64, u8>,
     /// The number of votes for each choice.
     totals: Vec<u64>,
+    /// How many voters with no ticket each IP address has had, since the area last started.
+    by_network: BTreeMap<u64, u32>,
 }
 
 impl PollRecord {
@@ -45,6 +48,8 @@ impl PollRecord {
 /// Counts the crowd's input for one area.
 #[derive(Default)]
 pub struct CrowdCounter {
+    /// The most voters in one poll whose ballots name the same network.
+    pub votes_per_address: u32,
     /// Oldest first. Closed polls are kept too, for draws, for the backend, and for voters whose
     /// receipt was lost.
     polls: VecDeque<PollRecord>,
@@ -109,16 +114,18 @@ impl CrowdCounter {
     pub fn record(&mut self, ballot: &Ballot) {
         let id = ballot.poll;
         let at = self.polls.iter().position(|poll| poll.id == id).unwrap_or_else(|| {
-            self.polls.push_back(PollRecord { id, voters: BTreeMap::new(), totals: Vec::new() });
+            self.polls.push_back(PollRecord { id, ..PollRecord::default() });
             self.polls.len() - 1
         });
-        let PollRecord { voters, totals, .. } = &mut self.polls[at];
+        let PollRecord { voters, totals, by_network, .. } = &mut self.polls[at];
         let choice = ballot.choice.min(u32::from(POLL_CHOICES) - 1) as usize;
         let choices = ballot.choices.min(POLL_CHOICES.into()) as usize;
         totals.resize(totals.len().max(choices).max(choice + 1), 0);
         totals[choice] += 1;
         if let Some(earlier) = voters.insert(ballot.voter, choice as u8) {
             totals[usize::from(earlier)] -= 1;
+        } else if ballot.network != 0 {
+            *by_network.entry(ballot.network).or_default() += 1;
         }
     }
 
@@ -154,6 +161,7 @@ impl CrowdCounter {
                 poll,
                 choice: choice.into(),
                 choices,
+                network: 0,
             })
         })
     }
@@ -219,7 +227,10 @@ impl CrowdCounter {
 
     fn count_ballots(&mut self, open: &[Poll], count: &mut Count) {
         for mut ballot in std::mem::take(&mut self.pending) {
-            let voters = self.find(ballot.poll).map(|record| &record.voters);
+            let (record, network) = (self.find(ballot.poll), std::mem::take(&mut ballot.network));
+            let of_network = record.and_then(|record| record.by_network.get(&network));
+            let is_at_limit = of_network.is_some_and(|&count| count >= self.votes_per_address);
+            let voters = record.map(|record| &record.voters);
             let earlier = voters.and_then(|voters| voters.get(&ballot.voter)).copied();
             let is_full = voters.is_some_and(|voters| voters.len() >= limits::POLL_VOTERS);
             let poll = open.iter().find(|poll| poll.id() == ballot.poll);
@@ -234,9 +245,10 @@ impl CrowdCounter {
                     VoteOutcome::NoSuchChoice
                 }
                 (None, _) if is_full => VoteOutcome::Full,
+                (None, _) if is_at_limit => VoteOutcome::AddressLimit,
                 (_, Some(poll)) => {
                     let counted = Ballot { choices: poll.choices().into(), ..ballot };
-                    self.record(&counted);
+                    self.record(&Ballot { network, ..counted });
                     count.counted.push(counted);
                     VoteOutcome::Counted
                 }

@@ -1,6 +1,7 @@
 //! The parts of the protocol that clients and servers both need. Nothing here reads a clock or
 //! does I/O.
 pub mod admission;
+pub mod batches;
 mod clock;
 pub mod codec;
 mod crowd_codec;
@@ -12,8 +13,10 @@ mod journal;
 mod leases;
 mod lineage;
 mod mesh_rules;
+mod packing;
 pub mod redial;
 mod rules;
+pub mod segments;
 mod setup_transfer;
 mod state_json;
 mod storage;
@@ -27,6 +30,7 @@ pub use journal::{AreaJournal, base_of};
 pub use leases::{LeaseRequest, LeaseResponse, PodLease};
 pub use lineage::{Fork, Lineage};
 pub use mesh_rules::{MeshRules, check_lobby};
+pub use packing::PlayerTable;
 pub use rules::{AreaTime, Rules, micros};
 pub use setup_transfer::{SetupReceiver, SetupSender};
 pub use state_json::{report_json, state_json};

@@ -71,6 +71,11 @@ impl Lineage {
         self.0.last().map_or(0, |incarnation| incarnation.id)
     }
 
+    /// The first tick that the newest incarnation has run.
+    pub fn first_tick(&self) -> u64 {
+        self.0.last().map_or(0, |incarnation| incarnation.first_tick)
+    }
+
     /// The id of the incarnation that produced the state before `tick`.
     ///
     /// This can be older than [`id`](Self::id). An incarnation that has run no tick is in no

@@ -3,7 +3,7 @@
 //! The receiver asks for a few chunks at a time. So a large setup never fills the link's queue, the
 //! feed can pass between the chunks, and a new link continues where the last one ended.
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use hushnet_base::{CloseReason, LinkId, NetAction, limits};
 use hushnet_proto::{SetupChunk, SetupRequest, client_message, server_message};
 use hushnet_sim::Setup;
@@ -73,6 +73,11 @@ impl SetupReceiver {
         self.request.take_if(|(asked, _)| has_ended(*asked));
     }
 
+    /// The hash of the area's setup, if that has not arrived.
+    pub fn missing(&self) -> Option<u64> {
+        (self.arrived != self.wanted).then_some(self.wanted)
+    }
+
     /// The request to send on a welcomed link, unless one is open or the setup is complete.
     pub fn poll_request(&mut self, link: LinkId) -> Option<NetAction> {
         if self.arrived == self.wanted || self.request.is_some() {
@@ -106,9 +111,16 @@ impl SetupReceiver {
         if self.received.len() < length {
             return Ok(None);
         }
-        let setup = Setup::from_stored(std::mem::take(&mut self.received).freeze());
+        let json = std::mem::take(&mut self.received).freeze();
+        self.receive_whole(json).map(Some)
+    }
+
+    /// Accepts the whole setup.
+    pub fn receive_whole(&mut self, json: Bytes) -> Result<Setup, CloseReason> {
+        let setup = Setup::from_stored(json);
+        self.received = BytesMut::new();
         self.arrived = setup.hash();
         let damaged = || CloseReason::refused("the setup does not match its hash");
-        (self.arrived == self.wanted).then_some(Some(setup)).ok_or_else(damaged)
+        (self.arrived == self.wanted).then_some(setup).ok_or_else(damaged)
     }
 }

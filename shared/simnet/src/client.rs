@@ -14,18 +14,19 @@ use hushnet_base::{
 use hushnet_client::{
     ClientSettings, CommandId, Event, Frame, Stats, VoteOutcome,
     hosted::{
-        AreaClient, ClientMachines, ClientOutput, HashComparison, InlineClient, LinksInput,
-        MultiAreaClient, RepairInput, Route, Session,
+        AreaClient, ClientMachines, ClientOutput, DeltaSyncInput, HashComparison, InlineClient,
+        LinksInput, MultiAreaClient, RepairInput, Route, Session,
     },
 };
 use hushnet_proto::{ClientMessage, CloseCode, client_message};
-use hushnet_protocol::Rules;
+use hushnet_protocol::{Rules, batches::end_of};
 use hushnet_sim::{Bot, Game, Poll};
 use prost::Message;
 
 use crate::{
+    http::Requests,
     judges::{EffectJudge, Judges},
-    network::Arrival,
+    network::{Arrival, Network},
     server_links::Environment,
 };
 
@@ -130,6 +131,7 @@ pub struct Client<G: Game> {
     links: BTreeSet<LinkId>,
     /// The links on which the hello has not been sent yet.
     awaiting_hello: BTreeSet<LinkId>,
+    requests: Requests,
     /// The newest feed link.
     pub(crate) feed_link: Option<LinkId>,
     /// The newest link to a host.
@@ -147,12 +149,14 @@ impl<G: Game> Client<G> {
         node: usize,
         settings: ClientSettings,
         controllers: Vec<Controller<G>>,
+        origins: Vec<String>,
     ) -> Self {
         let now = Rc::<Cell<Moment>>::default();
         Self {
             node,
             identity: settings.client,
             players: settings.players(),
+            requests: Requests::new(node, settings.client, origins, settings.instance),
             multi_area: MultiAreaClient::new(
                 InlineAreaClient::new(settings.clone(), None, now.clone()),
                 settings,
@@ -200,6 +204,16 @@ impl<G: Game> Client<G> {
     /// Moves the client to another area by its own choice, rather than by a hand-over.
     pub fn go_to(&mut self, area: AreaId) {
         self.multi_area.go_to(area);
+    }
+
+    /// See [`MultiAreaClient::start_replay`].
+    pub fn start_replay(&mut self, ticks: std::ops::Range<u64>) -> Result<(), Error> {
+        self.multi_area.start_replay(ticks)
+    }
+
+    /// See [`MultiAreaClient::replay_frame`].
+    pub fn replay_frame(&mut self, speed: f32) -> Result<Option<Frame<G>>, Error> {
+        self.multi_area.replay_frame(speed)
     }
 
     /// The last frame that the game loop received.
@@ -370,13 +384,16 @@ impl<G: Game> Client<G> {
         self.was_in_one_area = self.multi_area.clients().count() == 1;
     }
 
-    pub(crate) fn handle_arrival(&mut self, arrival: Arrival) {
+    pub(crate) fn handle_arrival(&mut self, time: Duration, arrival: Arrival, net: &mut Network) {
         let (Arrival::Opened(network_id)
         | Arrival::Event(network_id, _)
         | Arrival::Accepted(network_id, _)) = arrival;
         let link = LinkId(network_id.0 & u64::from(u32::MAX));
         let input = match arrival {
             Arrival::Opened(_) => LinksInput::Opened(link),
+            Arrival::Event(_, event) if Requests::is_carrier(network_id) => {
+                return self.requests.handle(time, network_id, event, net);
+            }
             Arrival::Event(_, event) => LinksInput::Net(link, event),
             Arrival::Accepted(..) => unreachable!("nobody dials a client"),
         };
@@ -409,6 +426,12 @@ impl<G: Game> Client<G> {
                         judges,
                     );
                 }
+                ClientOutput::DeltaSync(DeltaSyncInput::Feed(_, ref feed))
+                    if judges.watches_messages =>
+                {
+                    let end = feed.batches.last().map_or(0, end_of);
+                    judges.of(&member.area).delay.note_received(*time, end);
+                }
                 ClientOutput::Dial(link, Route::Host, _) => {
                     self.host_link = Some(member.network_id(link))
                 }
@@ -425,6 +448,9 @@ impl<G: Game> Client<G> {
                         self.awaiting_hello.insert(link);
                         net.dial(*time, (self.node, link), address, Some(self.identity));
                     }
+                    IoRequest::Fetch(id, request) => {
+                        self.requests.start(*time, G::ID, member.network_id(id), request, net);
+                    }
                     IoRequest::Net(NetAction::Send(link, channel, bytes)) => {
                         let is_hello = self.awaiting_hello.remove(&member.network_id(link));
                         self.messages_after_hello +=
@@ -436,6 +462,7 @@ impl<G: Game> Client<G> {
                         );
                     }
                     IoRequest::Net(NetAction::Close(link, close_reason)) => {
+                        self.requests.cancel(*time, member.network_id(link), net);
                         self.links.remove(&member.network_id(link));
                         self.awaiting_hello.remove(&member.network_id(link));
                         net.act(

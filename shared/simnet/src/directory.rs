@@ -5,7 +5,6 @@ use std::time::Duration;
 use hushnet_base::{LinkId, Moment};
 use hushnet_host::directory::Registry;
 use hushnet_proto::{Load, Register};
-use hushnet_protocol::admission::LinkPurpose;
 
 use crate::{
     network::{Arrival, Network},
@@ -40,7 +39,11 @@ impl Directory {
         else {
             return;
         };
-        let watches = matches!(request.purpose, LinkPurpose::Watch(_));
-        self.links.close(time, link, self.registry.redirect(now, &request.area, watches), net);
+        self.links.close(
+            time,
+            link,
+            self.registry.redirect(now, &request.area, &request.purpose),
+            net,
+        );
     }
 }

@@ -11,6 +11,7 @@ mod disk;
 mod fault;
 pub mod generated;
 mod host;
+mod http;
 mod judges;
 mod network;
 mod operator;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use hushnet_base::{Channel, ClientId, CloseReason, LinkId, NetAction, NetEvent};
 use hushnet_proto::CloseCode;
 
-use crate::{Conditioner, Conditions, schedule::Schedule};
+use crate::{Conditioner, Conditions, http::Cache, schedule::Schedule};
 
 /// The payload of one packet. A longer message is split, and each piece can be lost.
 const MTU: usize = 1200;
@@ -116,6 +116,7 @@ pub(crate) struct Network {
     pub tamperer: Option<Tamperer>,
     pub connectivity: Vec<Connectivity>,
     pub arrivals: VecDeque<(usize, Arrival)>,
+    pub cache: Cache,
     conditioner: Conditioner,
     /// The wait before a lost segment is sent again. It backs off while a fault blocks the path.
     retry: Duration,
@@ -138,6 +139,7 @@ impl Network {
             tamperer: None,
             connectivity: vec![Connectivity::default(); names.len()],
             arrivals: VecDeque::new(),
+            cache: Cache::default(),
             conditioner: Conditioner::new(conditions, seed),
             retry: retry_under(conditions),
             backbone: None,
@@ -179,12 +181,47 @@ impl Network {
         address: Option<String>,
         identity: Option<ClientId>,
     ) {
+        if let Some(id) = self.add_connection((node, link), address) {
+            self.transfer(now, (id, 0), Body::Dial(identity));
+        }
+    }
+
+    /// Opens a link with no handshake, as an HTTP request does on a connection that was kept alive.
+    /// A server that is down refuses it at once.
+    pub fn reuse_connection(
+        &mut self,
+        now: Duration,
+        (node, link): (usize, LinkId),
+        address: Option<String>,
+        identity: Option<ClientId>,
+    ) {
+        let Some(id) = self.add_connection((node, link), address) else { return };
+        let ends = self.ends((id, 0));
+        let server = ends[1].node;
+        ends.iter_mut().for_each(|end| end.state = State::Open);
+        if self.connectivity[server].absences == 0 {
+            return self.arrivals.push_back((server, Arrival::Accepted(LinkId(id), identity)));
+        }
+        let refused = CloseReason::new(CloseCode::Unspecified, "the connection was refused");
+        self.act(now, server, NetAction::Close(LinkId(id), refused));
+    }
+
+    /// Tells a node of an event at once.
+    pub fn report(&mut self, node: usize, link: LinkId, event: NetEvent) {
+        self.arrivals.push_back((node, Arrival::Event(link, event)));
+    }
+
+    /// Adds a connection to the node with this name, and returns its id.
+    fn add_connection(
+        &mut self,
+        (node, link): (usize, LinkId),
+        address: Option<String>,
+    ) -> Option<u64> {
         let named = |address| self.names.iter().position(|(name, _)| *name == address);
         let Some(server) = address.map_or(Some(self.names[node].1), named) else {
             let close_reason = CloseReason::new(CloseCode::Unspecified, "the name has no address");
-            return self
-                .arrivals
-                .push_back((node, Arrival::Event(link, NetEvent::Closed(close_reason))));
+            self.report(node, link, NetEvent::Closed(close_reason));
+            return None;
         };
         self.last_id += 1;
         let id = self.last_id;
@@ -199,7 +236,7 @@ impl Network {
         });
         self.paths.extend([((node, link), (id, 0)), ((server, LinkId(id)), (id, 1))]);
         self.connections.insert(id, ends);
-        self.transfer(now, (id, 0), Body::Dial(identity));
+        Some(id)
     }
 
     pub fn act(&mut self, now: Duration, node: usize, action: NetAction) {

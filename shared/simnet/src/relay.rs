@@ -6,7 +6,7 @@ use hushnet_base::{
     AreaId, Moment, StateMachine, earliest,
     inline::{InlineActor, run_until_idle},
 };
-use hushnet_host::relay::{self, Audience, Fanout, FanoutInput, Router, Uplink};
+use hushnet_host::relay::{self, Audience, Fanout, FanoutInput, RelaySettings, Router, Uplink};
 use hushnet_sim::Game;
 
 use crate::{
@@ -35,11 +35,17 @@ pub(crate) struct Relay {
 
 impl Relay {
     pub fn new(node: usize, scenario: &Scenario, who: Who, seed: u64) -> Self {
+        let RelaySettings { segment_length, rewind, .. } = scenario.relay_settings;
         Self {
             links: ServerLinks::new(node, scenario.rights.clone()),
             upstream: scenario.entry_of(who).to_string(),
             draining: false,
-            audience: Arc::default(),
+            audience: Audience::new(RelaySettings {
+                segment_length,
+                rewind,
+                ..RelaySettings::default()
+            })
+            .into(),
             feeds: BTreeMap::new(),
             last_owner: 0,
             seed,

@@ -71,6 +71,8 @@ pub struct Report {
     pub draws: u64,
     /// Messages that told a client without a seat of a tick within the broadcast delay.
     pub delay_leaks: u64,
+    /// Times that a URL which caches keep for good gave other bytes than before.
+    pub objects_changed: u64,
     /// Effects that were confirmed or cancelled.
     pub effects_settled: u64,
     /// Effects that were settled twice or never, reused an id, or differed from the replay's.
@@ -129,6 +131,7 @@ impl Report {
             ("reports_lost", self.reports_lost == 0),
             ("reports_wrong", self.reports_wrong == 0),
             ("delay_leaks", self.delay_leaks == 0),
+            ("objects_changed", self.objects_changed == 0),
             ("effects_missettled", self.effects_missettled == 0),
             ("needless_skips", self.needless_skips == 0),
             ("messages_misdelivered", self.messages_misdelivered == 0),

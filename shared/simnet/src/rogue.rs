@@ -145,6 +145,7 @@ impl Rogue {
                     poll: tick / 100,
                     choice: bits as u32 % 5,
                     choices: 0,
+                    network: 0,
                 }];
                 Kind::CrowdInput(CrowdInput {
                     cheers: vec![0; (bits % 12) as usize],

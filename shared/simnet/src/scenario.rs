@@ -62,6 +62,9 @@ pub struct Scenario {
     pub backbone: Conditions,
     /// How the host serves watchers and relays.
     pub relay_settings: RelaySettings,
+    /// Whether clients read the feed as segments, through a cache. Every other client falls back to
+    /// a link.
+    pub reads_segments: bool,
     /// Whether players also cheer, vote and point at random.
     pub sends_crowd_input: bool,
     /// Whether all facts are kept, for a recording.
@@ -100,7 +103,8 @@ impl Scenario {
             pods: 0,
             shards: 4,
             backbone: Conditions { rtt: Duration::from_millis(2), ..Conditions::default() },
-            relay_settings: RelaySettings::default(),
+            relay_settings: RelaySettings { rewind: Duration::ZERO, ..RelaySettings::default() },
+            reads_segments: false,
             sends_crowd_input: false,
             records: false,
             length: Duration::from_secs(10),
@@ -125,6 +129,14 @@ impl Scenario {
         self.settings.counts_audience = true;
         self.settings.draw_secret = rng.bits().into();
         self.sends_crowd_input = true;
+        self
+    }
+
+    /// Makes the clients read segments of 0.5 to 2 s, and adds a watcher.
+    pub fn with_segments(mut self) -> Self {
+        self.reads_segments = true;
+        self.watchers += 1;
+        self.relay_settings.segment_length = Duration::from_millis(500 << (self.seed % 3));
         self
     }
 

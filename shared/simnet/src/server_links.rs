@@ -146,7 +146,8 @@ impl ServerLinks {
         let Some(Stage::AwaitingAdmission(request, events)) = self.links.remove(&link) else {
             unreachable!("a link is admitted once, and only after its hello");
         };
-        let is_client = matches!(request.purpose, LinkPurpose::Watch(_) | LinkPurpose::Play(_));
+        let is_client =
+            request.purpose.is_of_audience() || matches!(request.purpose, LinkPurpose::Play(_));
         let (role, area, recipient) =
             (LinkRole::of(&request), request.area.clone(), is_client.then(Recipient::default));
         self.links.insert(link, Stage::Accepted(Accepted { owner, role, area, recipient }));
@@ -206,6 +207,7 @@ impl ServerLinks {
                 return net.dial(*time, (self.node, link), address, None);
             }
             IoRequest::Net(action) => action,
+            IoRequest::Fetch(..) => unreachable!("only a client makes HTTP requests"),
             IoRequest::LogEvent(event) => return judges.report.note_event(&event),
         };
         let (NetAction::Send(id, ..) | NetAction::Close(id, _)) = action;

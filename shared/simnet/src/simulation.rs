@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hushnet_base::{AreaId, Channel, ClientId, Error, Moment, NetAction, NetEvent, Rng};
-use hushnet_client::{ClientSettings, CommandId, Status, hosted::Route};
+use hushnet_client::{ClientSettings, CommandId, FeedChoice, Status, hosted::Route};
 use hushnet_protocol::{AreaJournal, StorageWrite};
 use hushnet_sim::{FactOf, Tools, World};
 
@@ -409,6 +409,11 @@ impl<G: Tools> Simulation<G> {
             local_players: if plays { scenario.local_players } else { 1 },
             input_delay: scenario.input_delay,
             keeps_evidence: true,
+            feed: match (scenario.reads_segments, index % 2) {
+                (false, _) => FeedChoice::Link,
+                (true, 0) => FeedChoice::Segments,
+                (true, _) => FeedChoice::PreferSegments,
+            },
             ..ClientSettings::new(scenario.area.clone(), node.identity, self.rng.bits())
         };
         let controller = |_| match &self.final_intent {
@@ -419,7 +424,8 @@ impl<G: Tools> Simulation<G> {
         if scenario.is_mesh() {
             self.start_peer(index, settings, controllers);
         } else {
-            node.client = Some(Client::new(index, settings, controllers));
+            let origins = (0..scenario.relays).map(|number| Who::Relay(number).to_string());
+            node.client = Some(Client::new(index, settings, controllers, origins.collect()));
         }
         self.settle(index);
     }
@@ -433,7 +439,7 @@ impl<G: Tools> Simulation<G> {
                 node.buffered.push(arrival);
             }
         } else if let Some(client) = &mut node.client {
-            client.handle_arrival(arrival);
+            client.handle_arrival(self.now, arrival, &mut self.network);
             self.settle_soon(index);
         } else if let Some(peer) = &mut node.peer {
             peer.handle_arrival(arrival);

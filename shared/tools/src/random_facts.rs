@@ -113,6 +113,7 @@ impl<G: Game> RandomFacts<G> {
                 poll: poll.id(),
                 choice: rng.below(poll.choices().max(1).into()) as u32,
                 choices: 0,
+                network: 0,
             }));
         }
         let cheers = (0..CHEER_COUNTS).map(|_| rng.below(2)).collect();

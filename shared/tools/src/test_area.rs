@@ -183,7 +183,7 @@ impl<G: Game> TestArea<G> {
             self.participants.entry(voter).or_default().side = Some(choice);
         }
         let voter = ClientId::of(voter).0.number();
-        let ballots = vec![Ballot { voter, poll, choice: choice.into(), choices: 0 }];
+        let ballots = vec![Ballot { voter, poll, choice: choice.into(), ..Ballot::default() }];
         self.host.add_crowd_input(CrowdInput { ballots, ..CrowdInput::default() });
     }
 

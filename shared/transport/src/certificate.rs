@@ -32,11 +32,11 @@ impl Certificate {
         Ok(())
     }
 
-    /// The TLS configuration for a TCP server with this ALPN protocol, or `None` if no certificate
-    /// has been loaded.
-    pub fn for_tcp(&self, protocol: &str) -> Option<Arc<ServerConfig>> {
+    /// The TLS configuration for a TCP server with these ALPN protocols, or `None` if no
+    /// certificate has been loaded.
+    pub fn for_tcp(&self, protocols: &[&str]) -> Option<Arc<ServerConfig>> {
         self.0.read().as_ref()?;
-        Some(config(Arc::new(self.clone()), protocol))
+        Some(config(Arc::new(self.clone()), protocols))
     }
 }
 
@@ -47,13 +47,16 @@ impl ResolvesServerCert for Certificate {
 }
 
 /// The TLS configuration for a TCP server that does not authenticate its clients.
-pub(crate) fn config(resolver: Arc<dyn ResolvesServerCert>, protocol: &str) -> Arc<ServerConfig> {
+pub(crate) fn config(
+    resolver: Arc<dyn ResolvesServerCert>,
+    protocols: &[&str],
+) -> Arc<ServerConfig> {
     let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()
         .expect("ring has the default versions")
         .with_no_client_auth()
         .with_cert_resolver(resolver);
-    config.alpn_protocols = vec![protocol.into()];
+    config.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
     Arc::new(config)
 }
 

@@ -20,6 +20,7 @@ use crate::{
     quic::{close_reason_of, halves},
     socket::{self, source_for},
     tls::{self, Pin},
+    url::ADDRESSES,
 };
 
 /// How many of a host name's addresses are dialled in parallel.
@@ -67,7 +68,8 @@ impl SharedSocket {
         Self { fixed: Some(endpoint), ..Self::default() }
     }
 
-    fn endpoint_for(&self, address: SocketAddr) -> io::Result<Endpoint> {
+    /// The endpoint from which to dial `address`.
+    pub fn endpoint_for(&self, address: SocketAddr) -> io::Result<Endpoint> {
         if let Some(fixed) = &self.fixed {
             return Ok(fixed.clone());
         }
@@ -95,11 +97,10 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// Opens a link to `address`. With `None`, tries all of the URL's addresses and keeps the first
-    /// that answers.
+    /// Opens a link to `address`, or else to the URL's. If there are several, with commas between
+    /// them, it keeps the first that answers.
     pub async fn dial(&self, address: Option<&str>) -> Result<(Link, Reader), DialError> {
-        let names =
-            address.map_or_else(|| addresses_of(&self.url).split(',').collect(), |name| vec![name]);
+        let names = address.unwrap_or(addresses_of(&self.url)).split(',').take(ADDRESSES);
         let attempts = (0..).zip(names).map(|(index, name)| {
             Box::pin(async move {
                 if index > 0 {

@@ -2,7 +2,9 @@
 //! and bulk transfers. This crate treats messages as opaque bytes.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
+pub mod browser_framing;
 mod certificate;
+mod credential;
 mod dialer;
 mod first_message;
 mod forwarder;
@@ -23,6 +25,7 @@ mod url;
 mod writer;
 
 pub use certificate::Certificate;
+pub use credential::{credential_of, signer_of};
 pub use dialer::{DialError, Dialer, SharedSocket};
 pub use first_message::{BrowserHandler, NewLink};
 pub use forwarder::{Forwarder, Traffic};
@@ -36,5 +39,7 @@ pub use quality::LinkQuality;
 pub use quic::read_message;
 pub use socket::{receive_from, skip_receive_errors};
 pub use tcp::{authority_of, tcp_server};
-pub use tls::{AnyKey, PINNED, Pin, certified_key, install_crypto_provider};
+pub use tls::{
+    AnyKey, PINNED, Pin, browser_client, certified_key, install_crypto_provider, web_client,
+};
 pub use url::{Url, addresses_of, pinned_key_of, url_of};

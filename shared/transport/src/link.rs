@@ -9,10 +9,10 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{FutureExt, future::OptionFuture};
 use hushnet_base::{Channel, CloseReason, NetEvent};
 use hushnet_proto::CloseCode;
 use parking_lot::Mutex;
-use tokio::sync::mpsc::Receiver;
 
 use crate::{LinkQuality, hub, piped::Piped, quic};
 
@@ -27,6 +27,8 @@ struct Shared {
     /// See [`Link::refusal`].
     refusal: OnceLock<Box<str>>,
     is_service: AtomicBool,
+    /// See [`Link::forward_for`].
+    forwarded_for: OnceLock<SocketAddr>,
 }
 
 /// The implementation behind a [`Link`].
@@ -40,13 +42,17 @@ pub(crate) enum Backend {
 pub struct Reader {
     link: Link,
     source: Source,
+    interceptor: Option<Interceptor>,
 }
+
+/// See [`Reader::intercept`].
+type Interceptor = Box<dyn Fn(&Bytes) -> bool + Send + Sync>;
 
 /// The implementation behind a [`Reader`].
 pub(crate) enum Source {
     Quic(Box<quic::Receiver>),
     Hub,
-    Piped(Receiver<NetEvent>),
+    Piped,
 }
 
 /// Builds the two sides of a link. `backend` and `source` must be the same variant.
@@ -56,8 +62,9 @@ pub(crate) fn link(backend: Backend, source: Source) -> (Link, Reader) {
         failure: Mutex::new(None),
         refusal: OnceLock::new(),
         is_service: AtomicBool::new(false),
+        forwarded_for: OnceLock::new(),
     }));
-    (link.clone(), Reader { link, source })
+    (link.clone(), Reader { link, source, interceptor: None })
 }
 
 /// Builds the two sides of a link on a connection that quinn drives.
@@ -107,9 +114,29 @@ impl Link {
         self.0.is_service.store(true, Relaxed);
     }
 
-    /// The other side's address.
+    /// Records that the other side passes on the messages of a client at this address.
+    pub fn forward_for(&self, address: SocketAddr) {
+        self.0.forwarded_for.get_or_init(|| address);
+    }
+
+    /// Another reader for a link that a [`Pipe`](crate::Pipe) carries, to use once the first has
+    /// been dropped.
+    pub fn new_reader(&self) -> Option<Reader> {
+        let is_piped = matches!(self.0.backend, Backend::Piped(_));
+        is_piped.then(|| Reader { link: self.clone(), source: Source::Piped, interceptor: None })
+    }
+
+    /// Waits until a link that a [`Pipe`](crate::Pipe) carries has been closed.
+    pub async fn ended(&self) {
+        if let Backend::Piped(piped) = &self.0.backend {
+            piped.closed.cancelled().await;
+        }
+    }
+
+    /// The address of the other side, or of the client that it forwards for.
     pub fn address(&self) -> SocketAddr {
         let address = match &self.0.backend {
+            _ if let Some(&address) = self.0.forwarded_for.get() => address,
             Backend::Quic(quic) => quic.connection.remote_address(),
             Backend::Hub(hub) => hub.address(),
             Backend::Piped(piped) => piped.address,
@@ -149,18 +176,27 @@ impl Link {
 }
 
 impl Reader {
+    /// Shows each message of the ordered stream to `take` first. A message for which it returns
+    /// `true` is not reported.
+    pub fn intercept(&mut self, take: impl Fn(&Bytes) -> bool + Send + Sync + 'static) {
+        self.interceptor = Some(Box::new(take));
+    }
+
     /// Passes the link's events to `report` until the link ends. Nothing is read while `report` is
     /// pending, which applies backpressure.
     pub async fn run<F: Future<Output = ()>>(mut self, report: impl Fn(NetEvent) -> F) {
         let fail = |close_reason| self.link.fail(close_reason);
+        let report = |event| {
+            let is_taken = matches!((&event, &self.interceptor),
+                (NetEvent::Received(Channel::Stream, message), Some(take)) if take(message));
+            OptionFuture::from((!is_taken).then(|| report(event))).map(drop)
+        };
         let remote_reason = match (&self.link.0.backend, &mut self.source) {
             (Backend::Quic(quic), Source::Quic(receiver)) => {
                 Box::pin(receiver.run(quic, &fail, &report)).await
             }
             (Backend::Hub(hub), Source::Hub) => hub.run(&fail, &report).await,
-            (Backend::Piped(piped), Source::Piped(receiver)) => {
-                Box::pin(piped.run(receiver, &report)).await
-            }
+            (Backend::Piped(piped), Source::Piped) => Box::pin(piped.run(&report)).await,
             _ => unreachable!("a link and its reader have the same backend"),
         };
         if let Some(close_reason) = remote_reason.or_else(|| self.link.0.failure.lock().take()) {

@@ -163,6 +163,12 @@ impl LinkTable {
         self.forget(id);
     }
 
+    /// Runs a task in the place of a dial, so that closing its id cancels it.
+    pub async fn run_task(&self, (id, cancel): (LinkId, CancellationToken), task: impl Future) {
+        cancel.run_until_cancelled(task).await;
+        self.forget(id);
+    }
+
     /// Whether any incoming link is open.
     pub fn has_accepted_links(&self) -> bool {
         self.table

@@ -40,6 +40,8 @@ pub(crate) struct Piped {
     backlog: watch::Sender<Backlog>,
     datagrams: mpsc::Sender<Bytes>,
     bulk: watch::Sender<Bytes>,
+    /// The events for the reader. They are kept here, so that a link can get another reader.
+    incoming: tokio::sync::Mutex<mpsc::Receiver<NetEvent>>,
     pub close_reason: OnceLock<CloseReason>,
     pub closed: CancellationToken,
 }
@@ -55,7 +57,7 @@ pub struct Outgoing {
 }
 
 impl Piped {
-    pub fn new(address: SocketAddr) -> (Arc<Self>, Outgoing) {
+    pub fn new(address: SocketAddr, incoming: mpsc::Receiver<NetEvent>) -> (Arc<Self>, Outgoing) {
         let (ordered_sender, ordered) = mpsc::unbounded_channel();
         let (datagram_sender, datagrams) = mpsc::channel(QUEUED_DATAGRAMS);
         let (bulk_sender, bulk) = watch::channel(Bytes::new());
@@ -67,6 +69,7 @@ impl Piped {
             backlog: watch::Sender::default(),
             datagrams: datagram_sender,
             bulk: bulk_sender,
+            incoming: incoming.into(),
             close_reason: OnceLock::new(),
             closed: CancellationToken::new(),
         });
@@ -122,9 +125,9 @@ impl Piped {
     /// the link.
     pub async fn run<F: Future<Output = ()>>(
         &self,
-        incoming: &mut mpsc::Receiver<NetEvent>,
         report: &impl Fn(NetEvent) -> F,
     ) -> Option<CloseReason> {
+        let mut incoming = self.incoming.lock().await;
         let mut backlog = self.backlog.subscribe();
         backlog.mark_changed();
         let mut reported_backlogged = false;

@@ -66,5 +66,5 @@ impl ResolvesServerCert for Resolver {
 /// has been loaded.
 pub fn tcp_server(identity: &Identity, signed: &Certificate, protocol: &str) -> Arc<ServerConfig> {
     let own = Arc::new(server_certificate(identity));
-    config(Arc::new(Resolver { own, signed: signed.clone() }), protocol)
+    config(Arc::new(Resolver { own, signed: signed.clone() }), &[protocol])
 }

@@ -84,6 +84,33 @@ pub(crate) fn client(pin: Arc<Pin>, identity: &Identity) -> Result<QuicClientCon
     Ok(config.try_into().expect("ring has QUIC's initial cipher suite"))
 }
 
+/// Accepts the certificates that have one of these SHA-256 hashes, as a browser's WebTransport does.
+#[derive(Debug)]
+struct CertificateHashes(Vec<Vec<u8>>);
+
+/// The settings of a QUIC client that acts as a browser, and trusts the certificates with these
+/// hashes.
+pub fn browser_client(hashes: Vec<Vec<u8>>) -> quinn::ClientConfig {
+    let mut config = rustls::ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_protocol_versions(&[&TLS13])
+        .expect("ring has TLS 1.3")
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(CertificateHashes(hashes)))
+        .with_no_client_auth();
+    config.alpn_protocols = vec![HTTP_3.to_vec()];
+    let config = QuicClientConfig::try_from(config).expect("ring has QUIC's initial cipher suite");
+    quinn::ClientConfig::new(Arc::new(config))
+}
+
+/// The settings of a TLS client over TCP that trusts the system's certificate authorities.
+pub fn web_client() -> rustls::ClientConfig {
+    rustls::ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()
+        .expect("ring has the default versions")
+        .with_root_certificates(AUTHORITIES.clone())
+        .with_no_client_auth()
+}
+
 pub(crate) fn server(
     identity: &Identity,
     signed: Certificate,
@@ -129,6 +156,25 @@ macro_rules! verify_signatures {
             PROVIDER.signature_verification_algorithms.supported_schemes()
         }
     };
+}
+
+impl ServerCertVerifier for CertificateHashes {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let hash = ring::digest::digest(&ring::digest::SHA256, certificate);
+        let is_listed = self.0.iter().any(|listed| listed == hash.as_ref());
+        is_listed
+            .then(ServerCertVerified::assertion)
+            .ok_or(rustls::CertificateError::UnknownIssuer.into())
+    }
+
+    verify_signatures!();
 }
 
 impl ServerCertVerifier for Pin {

@@ -7,7 +7,7 @@ use hushnet_base::{AreaId, Error, ErrorKind};
 use crate::{Fingerprint, tls::PINNED};
 
 /// The most addresses that one URL may list.
-const ADDRESSES: usize = 8;
+pub(crate) const ADDRESSES: usize = 8;
 /// The longest name that DNS allows.
 const HOST_BYTES: usize = 253;
 

@@ -157,7 +157,7 @@ impl RecordingPlayers {
             let builder = ticket.into_iter().fold(builder, PeerBuilder::ticket);
             Ok(wait(connect(
                 builder,
-                Harness { socket: None, probe: Some(probe(observations.clone())) },
+                Harness { probe: Some(probe(observations.clone())), ..Harness::default() },
             ))?)
         };
         let (peers, shared) =

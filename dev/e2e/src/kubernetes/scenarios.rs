@@ -213,15 +213,16 @@ impl LiveEvent {
         }
         let seen: (Shared<u64>, Shared<Option<CloseReason>>) = Default::default();
         let (reached, ended) = seen.clone();
+        let table = Shared::<hushnet_protocol::PlayerTable>::default();
         hushnet_runtime::runtime().spawn(reader.run(move |event| {
             match event {
                 NetEvent::Received(_, bytes) => {
                     if let Ok(ServerMessage { kind: Some(Kind::Feed(feed)) }) =
                         ServerMessage::decode(bytes)
                     {
-                        feed.batches
-                            .iter()
-                            .for_each(|b| *reached.lock() = b.first_tick + u64::from(b.ticks));
+                        for batch in table.lock().unpack_feed(&feed).iter().flatten() {
+                            *reached.lock() = hushnet_protocol::batches::end_of(batch);
+                        }
                     }
                 }
                 NetEvent::Closed(close_reason) => *ended.lock() = Some(close_reason),

@@ -9,7 +9,7 @@ use hushnet_base::{Channel, Conditions, LinkId, NetAction, NetEvent};
 use hushnet_proto::{
     ClientMessage, Fact, ServerMessage, client_message, hello::Purpose, server_message::Kind,
 };
-use hushnet_protocol::admission::hello_with;
+use hushnet_protocol::{PlayerTable, admission::hello_with};
 use hushnet_runtime::runtime;
 use hushnet_transport::{Dialer, Identity, Link};
 use parking_lot::Mutex;
@@ -78,10 +78,10 @@ impl Eavesdropper {
 
     /// The facts in a watcher's feed so far, each with its tick.
     pub fn facts(&self) -> Result<Vec<Fact>> {
-        let mut facts = Vec::new();
+        let (mut facts, mut table) = (Vec::new(), PlayerTable::default());
         for message in self.messages()? {
             let Kind::Feed(feed) = message else { continue };
-            for batch in feed.batches {
+            for batch in table.unpack_feed(&feed).map_err(|cause| anyhow!("{cause}"))? {
                 let first = batch.first_tick;
                 facts.extend(
                     batch.facts.into_iter().map(|fact| Fact { tick: first + fact.tick, ..fact }),

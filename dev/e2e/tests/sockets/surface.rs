@@ -300,9 +300,10 @@ fn the_wire_messages_are_their_snapshot() {
         (
             "feed",
             down(server_message::Kind::Feed(proto::Feed {
-                batches: vec![batch],
+                batches: hushnet_protocol::PlayerTable::default().pack([&batch]),
                 interval_ms: 100,
                 audience: 12,
+                ..Default::default()
             })),
         ),
         (

@@ -8,6 +8,7 @@ use hushnet_proto::EventKind;
 use hushnet_sim::Setup;
 use hushnet_transport::{Fingerprint, Url, pinned_key_of};
 
+use super::tickets::{TicketClaims, TicketRules};
 use super::values::{path, setup, time};
 
 #[derive(Args)]
@@ -221,13 +222,17 @@ pub(crate) enum Ticket {
         /// How long until it expires
         #[arg(long, value_name = "TIME", default_value = "12h", value_parser = time)]
         valid: Duration,
+        #[command(flatten)]
+        claims: TicketClaims,
     },
     /// Print what a ticket says, or why a server would refuse it
     Check {
         ticket: String,
-        /// The JWK set
+        /// The JWK set, as a file or a URL
         #[arg(long, value_name = "FILE", value_parser = path())]
         keys: PathBuf,
+        #[command(flatten)]
+        rules: TicketRules,
     },
 }
 

@@ -12,17 +12,22 @@ use hushnet_admin::Tokens;
 use hushnet_area::ServerSettings;
 use hushnet_base::{AreaId, InvalidSetting, limits};
 use hushnet_host::{area::AreaSettings, relay::RelaySettings};
-use hushnet_node::Access;
+use hushnet_http::WebUrl;
+use hushnet_node::{Access, key_set_url, parse_network};
 use hushnet_sim::Setup;
 use hushnet_transport::{Url, addresses_of};
+use ipnet::IpNet;
 
 use super::{
     expand_home,
+    tickets::TicketRules,
     values::{path, setup, socket_address, time},
 };
 
 const OPERATING: &str = "Operating";
 const ACCESS: &str = "Access";
+const BROWSERS: &str = "Browsers";
+const TICKETS: &str = "Tickets";
 const CLUSTER: &str = "Cluster";
 
 #[derive(Args)]
@@ -73,9 +78,26 @@ pub(crate) struct Listen {
     /// The form of the log on standard error
     #[arg(long, value_name = "FORM", default_value = "text", help_heading = OPERATING)]
     pub log_format: LogFormat,
-    /// A JWK set. Every client then needs a ticket that one of its keys has signed
-    #[arg(long, value_name = "FILE", value_parser = readable, help_heading = ACCESS)]
+    /// The cache through which pages fetch the feed. Its origin is this server's TCP port
+    #[arg(long, value_name = "URL", help_heading = BROWSERS)]
+    pub cdn: Option<WebUrl>,
+    /// A proxy's address or network, whose X-Forwarded-For is believed. Repeat it for more
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network, help_heading = BROWSERS)]
+    pub trusted_proxy: Vec<IpNet>,
+    /// Browsers cannot reach the UDP port, so they use WebSockets at once
+    #[arg(long, help_heading = BROWSERS)]
+    pub no_webtransport: bool,
+    /// A JWK set, as a file or a URL. Every client then needs a ticket that one of its keys has signed
+    #[arg(long, value_name = "FILE", value_parser = key_set, help_heading = TICKETS)]
     pub ticket_keys: Option<PathBuf>,
+    #[command(flatten)]
+    pub ticket_rules: TicketRules,
+    /// Where a page posts its ticket, to get the next one
+    #[arg(long, value_name = "URL", help_heading = TICKETS)]
+    pub renewal_url: Option<WebUrl>,
+    /// How often the feed's secret URLs change. A ban reaches a cache's watchers within twice this
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = time, help_heading = TICKETS)]
+    pub pass_rotation: Duration,
     /// Without ticket keys, let anybody in though the address is not loopback
     #[arg(long, help_heading = ACCESS)]
     pub open_to_all: bool,
@@ -91,7 +113,7 @@ pub(crate) struct Listen {
     /// Its handshakes per second, counted per IPv4 address or IPv6 /64
     #[arg(long, value_name = "N", default_value_t = Access::default().handshakes_per_address, value_parser = value_parser!(u32).range(1..=100_000), help_heading = ACCESS)]
     pub handshakes_per_address: u32,
-    /// Hold loopback to those two per-address limits too
+    /// Hold loopback to the per-address limits too
     #[arg(long, help_heading = ACCESS)]
     pub limit_loopback: bool,
     /// The Kubernetes API, such as https://kubernetes.default.svc. Area hosts keep their Leases
@@ -124,6 +146,12 @@ pub(crate) struct Serving {
     /// Keep the audience this far behind the game
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = delay)]
     pub broadcast_delay: Duration,
+    /// The length of a segment of the feed over HTTP, from 500ms to 10s. It is the same on all relays
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time)]
+    pub segment_length: Duration,
+    /// How far back the feed can be fetched, for replays
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = time)]
+    pub rewind: Duration,
 }
 
 #[derive(Args)]
@@ -147,6 +175,9 @@ pub(crate) struct Hosting {
     /// game's]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub idle_limit: Option<Duration>,
+    /// How many voters with no ticket one IPv4 address or IPv6 /64 may have in a poll
+    #[arg(long, value_name = "N", default_value_t = AreaSettings::default().votes_per_address, value_parser = value_parser!(u32).range(1..=1 << 21), help_heading = ACCESS)]
+    pub votes_per_address: u32,
     /// The wait before the event's first tick. A restart with the same wait continues the countdown
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = start_in)]
     pub start_in: Duration,
@@ -315,6 +346,10 @@ fn readable(text: &str) -> Result<PathBuf, String> {
     let path = expand_home(Path::new(text))?;
     File::open(&path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
     Ok(path)
+}
+
+fn key_set(text: &str) -> Result<PathBuf, String> {
+    key_set_url(Path::new(text)).map_or_else(|| readable(text), |url| url.map(|_| text.into()))
 }
 
 /// Parses `--storage`. A bucket's URL is unchanged, and a folder gets the usual `~` expansion.

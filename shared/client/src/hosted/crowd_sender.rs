@@ -154,6 +154,7 @@ pub(crate) fn outcome_of(receipt: &Receipt) -> VoteOutcome {
         proto::VoteOutcome::NoSuchChoice => VoteOutcome::NoSuchChoice,
         proto::VoteOutcome::Full => VoteOutcome::Full,
         proto::VoteOutcome::Forbidden => VoteOutcome::Forbidden,
+        proto::VoteOutcome::AddressLimit => VoteOutcome::AddressLimit,
         _ => VoteOutcome::Closed,
     }
 }

@@ -15,7 +15,7 @@ use hushnet_sim::Game;
 
 use super::{
     ClientOutput, LinksInput, Route, SessionInput,
-    messages::{DeltaSyncInput, Update},
+    messages::{DeltaSyncInput, FeedUpdate, Update},
 };
 
 /// The most unacked entries that are stored. This is enough for eight players whose input changes
@@ -35,13 +35,13 @@ struct HostLink {
 pub struct DeltaSync<G: Game> {
     host: Option<HostLink>,
     /// The flush interval that was last reported to the session.
-    interval_ms: u32,
+    interval: Duration,
     out: VecDeque<ClientOutput<G>>,
 }
 
 impl<G: Game> DeltaSync<G> {
     pub(super) fn new() -> Self {
-        Self { host: None, interval_ms: 0, out: VecDeque::new() }
+        Self { host: None, interval: Duration::ZERO, out: VecDeque::new() }
     }
 
     /// The number of entries held, as a measure of memory use.
@@ -61,16 +61,6 @@ impl<G: Game> DeltaSync<G> {
         match (kind, route, host) {
             (Kind::Start(start), Route::Feed, _) => {
                 updates.push(Update::Start(in_range(start.checkpoint)?));
-            }
-            (Kind::Feed(feed), Route::Feed, _) => {
-                let known = std::mem::replace(&mut self.interval_ms, feed.interval_ms);
-                if known != feed.interval_ms || feed.batches.is_empty() {
-                    let interval = Duration::from_millis(feed.interval_ms.into());
-                    self.send_to_session(SessionInput::Interval(
-                        interval.min(limits::LONGEST_FLUSH),
-                    ));
-                }
-                feed.batches.iter().try_for_each(|batch| read_batch(batch, &mut updates))?;
             }
             (Kind::Receipts(all), ..) => self.send_to_session(SessionInput::Receipts(all.receipts)),
             (Kind::Start(start), _, Some(host)) => {
@@ -123,6 +113,19 @@ impl<G: Game> DeltaSync<G> {
         }
         if !updates.is_empty() {
             self.send_to_session(SessionInput::Updates(id, route, updates));
+        }
+        Ok(())
+    }
+
+    fn receive_feed(&mut self, id: LinkId, feed: FeedUpdate) -> Result<(), CloseReason> {
+        let known = std::mem::replace(&mut self.interval, feed.interval);
+        if known != feed.interval || feed.batches.is_empty() {
+            self.send_to_session(SessionInput::Interval(feed.interval));
+        }
+        let mut updates = Vec::new();
+        feed.batches.iter().try_for_each(|batch| read_batch(batch, &mut updates))?;
+        if !updates.is_empty() {
+            self.send_to_session(SessionInput::Updates(id, Route::Feed, updates));
         }
         Ok(())
     }
@@ -185,6 +188,11 @@ impl<G: Game> StateMachine for DeltaSync<G> {
                     host.neighbour.send_from(host.neighbour.first_unacked().or(Some(1)));
                 }
                 self.send_to_session(SessionInput::Welcomed(id, route, info));
+            }
+            DeltaSyncInput::Feed(id, feed) => {
+                if let Err(close_reason) = self.receive_feed(id, feed) {
+                    self.close(id, close_reason);
+                }
             }
             DeltaSyncInput::Received(id, route, kind) => {
                 if let Err(close_reason) = self.receive(now, id, route, kind) {

@@ -21,7 +21,7 @@ impl<G: Game> ClientMachines<G> {
     /// Creates a client that starts out watching. The settings must be valid.
     pub fn new(settings: ClientSettings) -> Self {
         Self {
-            links: Links::new(settings.instance),
+            links: Links::new(&settings),
             delta_sync: DeltaSync::new(),
             session: Session::new(settings),
             repair: Repair::new(),

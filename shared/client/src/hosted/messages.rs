@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hushnet_base::{CloseReason, Error, LinkId, NetAction, NetEvent, PlayerId};
-use hushnet_proto::{Place, Receipt, Rollback, entry, server_message::Kind};
+use hushnet_base::{CloseReason, Error, HttpRequest, LinkId, NetAction, NetEvent, PlayerId};
+use hushnet_proto::{Batch, Place, Receipt, Rollback, entry, server_message::Kind};
 use hushnet_protocol::{AreaTime, ClockSample, Lineage, Rules};
 use hushnet_sim::{FactOf, Game, Setup, World};
 
-use super::route::{ByRoute, Route};
+use super::{
+    route::{ByRoute, Route},
+    segments::reads_segments,
+};
 
 /// An output of one of the client's state machines, with its destination.
 pub enum ClientOutput<G: Game> {
@@ -22,8 +25,19 @@ pub enum ClientOutput<G: Game> {
     Repair(RepairInput),
     /// Open a link to this address, or to the addresses in the URL if there is none.
     Dial(LinkId, Route, Option<String>),
+    /// Make an HTTP request.
+    Fetch(LinkId, HttpRequest),
     /// Send on a link, or close it.
     Net(NetAction),
+}
+
+/// The next batches of the feed. An update with none shows that the feed is alive.
+#[derive(Clone, Debug)]
+pub struct FeedUpdate {
+    /// The batches, oldest first.
+    pub batches: Vec<Batch>,
+    /// The longest time until the next update.
+    pub interval: Duration,
 }
 
 /// The contents of a server's welcome message.
@@ -33,6 +47,8 @@ pub struct WelcomeInfo {
     pub rules: Rules,
     /// A reading of the area's clock.
     pub sample: ClockSample,
+    /// Whether the reading may have waited in a cache, and so be a second or two behind.
+    pub may_be_cached: bool,
     /// The area's last few incarnations.
     pub lineage: Lineage,
     /// When the user chose to play on this device, as the host has recorded it, in milliseconds
@@ -64,6 +80,8 @@ pub enum LinksInput {
     Untrusted(String),
     /// Something happened on a link, or a dial failed.
     Net(LinkId, NetEvent),
+    /// The session has a message for a link that reads segments.
+    Send(LinkId, Bytes),
     /// The current input delay, and a rollback if there was one. The next ping reports them to the
     /// host.
     Diagnostics(u32, Option<Rollback>),
@@ -71,6 +89,17 @@ pub enum LinksInput {
     Anchor(Option<u64>),
     /// Another machine wants a link closed. The route is then dialled again.
     Close(LinkId, CloseReason),
+}
+
+impl LinksInput {
+    /// The input that carries out an action on a link that reads segments. Any other action is for
+    /// the network, and is returned.
+    pub fn of_action(action: NetAction) -> Result<Self, NetAction> {
+        match action {
+            NetAction::Send(id, _, bytes) if reads_segments(id) => Ok(Self::Send(id, bytes)),
+            action => Err(action),
+        }
+    }
 }
 
 /// An input of [`DeltaSync`](super::DeltaSync).
@@ -82,7 +111,9 @@ pub enum DeltaSyncInput {
     SuccessorOpened(LinkId),
     /// The server has answered the hello.
     Welcomed(LinkId, Route, WelcomeInfo),
-    /// A message arrived.
+    /// More of the feed has arrived.
+    Feed(LinkId, FeedUpdate),
+    /// Another message has arrived.
     Received(LinkId, Route, Kind),
     /// A link or a dial has ended. There is no reason if it was unwanted or was redirected.
     Down(LinkId, Route, Option<String>),

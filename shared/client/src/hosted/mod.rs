@@ -6,7 +6,8 @@
 //! ```
 //!
 //! A client has up to two links. It starts as a watcher, with a feed link. Its first intent opens
-//! the host link, and once it has a seat the feed link is closed.
+//! the host link, and once it has a seat the feed link is closed. The feed link may be a series of
+//! HTTP requests, which only `Links` can tell.
 
 mod crowd_sender;
 mod delta_sync;
@@ -20,8 +21,10 @@ mod multi_area;
 mod playout;
 mod relay_switch;
 mod repair;
+mod replay;
 mod route;
 mod router;
+mod segments;
 mod session;
 
 pub use crowd_sender::CrowdSender;
@@ -30,8 +33,8 @@ pub use delta_sync::DeltaSync;
 pub use links::Links;
 pub use machines::ClientMachines;
 pub use messages::{
-    ClientOutput, DeltaSyncInput, Halt, HashComparison, LinksInput, RepairInput, SessionInput,
-    Update, WelcomeInfo,
+    ClientOutput, DeltaSyncInput, FeedUpdate, Halt, HashComparison, LinksInput, RepairInput,
+    SessionInput, Update, WelcomeInfo,
 };
 pub use multi_area::{AreaClient, MultiAreaClient};
 pub use repair::Repair;

@@ -1,6 +1,6 @@
 //! A client that is in one area, and may watch several others.
 
-use std::{collections::BTreeMap, marker::PhantomData, time::Duration};
+use std::{collections::BTreeMap, marker::PhantomData, ops::Range, time::Duration};
 
 use hushnet_base::{AreaId, Error, ErrorKind, InvalidSetting, Moment, TokenBucket, limits};
 use hushnet_protocol::{Ticket, holder_of};
@@ -11,7 +11,7 @@ use crate::{
     frame::{Event, Frame, Stats},
     input_delay::InputDelay,
     pending_frame::Outcomes,
-    settings::ClientSettings,
+    settings::{ClientSettings, FeedChoice},
 };
 
 /// How many new areas the client may start to watch: per second, and in a burst. Any more have to
@@ -22,6 +22,9 @@ const OPEN_RATE: (u32, u32) = (4, 12);
 const LINGER: Duration = Duration::from_secs(1);
 /// How many hand-overs in a row are remembered, to detect a loop.
 const MAX_HAND_OVER_CHAIN: usize = 256;
+
+/// The highest speed of a replay.
+const MAX_SPEED: f32 = 16.0;
 
 /// The running state machines for one area. Dropping them closes their links.
 pub trait AreaClient<G: Game>: Sized {
@@ -63,6 +66,8 @@ pub struct MultiAreaClient<G: Game, M> {
     current: M,
     /// The clients for the other areas.
     watched: BTreeMap<AreaId, WatchedArea<M>>,
+    /// The client that shows a stretch of the past.
+    replay: Option<M>,
     /// The area to move to as soon as its state has arrived.
     destination: Option<AreaId>,
     /// Whether the move is a hand-over, and the destination's session has not been told so yet.
@@ -90,6 +95,7 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
             settings,
             current,
             watched: BTreeMap::new(),
+            replay: None,
             destination: None,
             handed_over: false,
             hand_over_chain: Vec::new(),
@@ -120,7 +126,8 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
 
     /// The clients for all areas, with the current area's first.
     pub fn clients(&self) -> impl Iterator<Item = &M> {
-        [&self.current].into_iter().chain(self.watched.values().map(|watched| &watched.client))
+        let watched = self.watched.values().map(|watched| &watched.client);
+        [&self.current].into_iter().chain(watched).chain(&self.replay)
     }
 
     /// See [`Session::frame`].
@@ -253,6 +260,47 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         self.watched.values().filter_map(frame).collect()
     }
 
+    /// Starts to fetch these ticks of the current area, in place of any earlier replay.
+    pub fn start_replay(&mut self, ticks: Range<u64>) -> Result<(), Error> {
+        if self.settings.feed == FeedChoice::Link {
+            return Err(Error::new(ErrorKind::Invalid, "a replay needs the server's web address"));
+        }
+        let rules = self.current.read(Session::rules).flatten().unwrap_or_default();
+        let (length, longest) =
+            (ticks.end.saturating_sub(ticks.start), rules.ticks_in(limits::LONGEST_REPLAY));
+        InvalidSetting::check("the number of ticks of a replay", length, 1..=longest)?;
+        InvalidSetting::check("the end of a replay", ticks.end, 1..=limits::TICKS)?;
+        self.stop_replay();
+        self.settings.areas_before += 1;
+        let (feed, replay) = (FeedChoice::Segments, Some(ticks));
+        let settings = ClientSettings { feed, replay, ..self.settings.clone() };
+        self.replay = Some(self.current.start_another(settings));
+        Ok(())
+    }
+
+    /// The replay's next frame, or `None` while it is loading or if there is none. An error ends it.
+    pub fn replay_frame(&mut self, speed: f32) -> Result<Option<Frame<G>>, Error> {
+        InvalidSetting::check("the speed of a replay", speed, 0.0..=MAX_SPEED)?;
+        let Some(client) = &self.replay else { return Ok(None) };
+        let frame = || client.with(|session, now| session.replay_frame(now, speed));
+        client
+            .check()
+            .and_then(|()| frame().unwrap_or(Ok(None)))
+            .inspect_err(|_| self.stop_replay())
+    }
+
+    /// The statistics of the replay alone.
+    pub fn replay_stats(&self) -> Stats {
+        self.replay.as_ref().and_then(|client| client.read(Session::stats)).unwrap_or_default()
+    }
+
+    /// Ends the replay, if there is one.
+    pub fn stop_replay(&mut self) {
+        if let Some(stats) = self.replay.take().and_then(|client| client.read(Session::stats)) {
+            self.past_stats.add_counters(&stats);
+        }
+    }
+
     /// Validates new settings, and applies them to the current and future clients of all areas.
     fn change(
         &mut self,
@@ -279,7 +327,7 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         self.change(settings, |session, valid| session.set_name(valid.name.clone()))
     }
 
-    /// Replaces the ticket for future links. The new ticket must have the same subject.
+    /// Replaces the ticket. The new ticket must have the same subject.
     pub fn set_ticket(&mut self, ticket: &Ticket) -> Result<(), Error> {
         let (client, ticket) = holder_of(ticket);
         if client != self.settings.client {

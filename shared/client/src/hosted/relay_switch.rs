@@ -1,7 +1,8 @@
 //! Splices the feed when a watcher moves off a draining relay. The old link keeps delivering until
 //! the new one is welcomed, so the two can overlap.
 
-use hushnet_proto::Feed;
+use hushnet_proto::Batch;
+use hushnet_protocol::batches::{end_of, slice};
 
 /// How far the feed has been received, across all links.
 #[derive(Default)]
@@ -19,20 +20,12 @@ impl FeedPosition {
     }
 
     /// Removes the ticks that the previous link has already delivered.
-    pub fn trim(&mut self, feed: &mut Feed) {
-        feed.batches.retain_mut(|batch| {
-            let end = batch.first_tick.saturating_add(batch.ticks.into());
-            if self.overlaps && end <= self.reached {
-                return false;
-            }
-            if std::mem::take(&mut self.overlaps) && batch.first_tick < self.reached {
-                let known = self.reached - batch.first_tick;
-                batch.facts.retain(|fact| fact.tick >= known);
-                batch.facts.iter_mut().for_each(|fact| fact.tick -= known);
-                (batch.first_tick, batch.ticks) = (self.reached, batch.ticks - known as u32);
-            }
-            self.reached = end;
-            true
-        });
+    pub fn trim(&mut self, batches: &mut Vec<Batch>) {
+        if self.overlaps {
+            *batches = batches.iter().filter_map(|it| slice(it, self.reached..u64::MAX)).collect();
+        }
+        if let Some(last) = batches.last() {
+            *self = Self { reached: end_of(last), overlaps: false };
+        }
     }
 }

@@ -32,7 +32,11 @@ impl<G: Game> Router<G> {
             ClientOutput::Session(input) => (self.session)(input),
             ClientOutput::Repair(input) => (self.repair)(input),
             ClientOutput::Dial(link, _, address) => return Some(IoRequest::Dial(link, address)),
-            ClientOutput::Net(action) => return Some(IoRequest::Net(action)),
+            ClientOutput::Fetch(id, request) => return Some(IoRequest::Fetch(id, request)),
+            ClientOutput::Net(action) => match LinksInput::of_action(action) {
+                Ok(input) => (self.links)(input),
+                Err(action) => return Some(IoRequest::Net(action)),
+            },
         }
         None
     }

@@ -10,7 +10,7 @@ use hushnet_base::{
     Error, ErrorKind, LinkId, Moment, NetAction, StateMachine, TokenBucket, limits, player_id,
     trace,
 };
-use hushnet_proto::{client_message, entry};
+use hushnet_proto::{Renewal, client_message, entry};
 use hushnet_protocol::{AreaTime, ClockEstimator, Lineage, Rules, codec::encode_input};
 use hushnet_sim::{Game, GameError, Timeline};
 use tracing::{Span, info_span};
@@ -21,6 +21,7 @@ use super::{
     input_traces::InputTraces,
     local_player::{LocalPlayer, Outbox},
     playout::Playout,
+    replay::Playback,
     route::ByRoute,
 };
 use crate::{
@@ -86,6 +87,8 @@ pub struct Session<G: Game> {
     local_players: Vec<LocalPlayer<G>>,
     clock: ClockEstimator,
     playout: Playout,
+    /// Takes the place of `playout` in a replay.
+    playback: Option<Playback>,
     delay: DelayControl,
     /// The number of ticks that were due when intents were last sampled.
     sampled: u64,
@@ -125,6 +128,7 @@ impl<G: Game> Session<G> {
             local_players: settings.players().into_iter().map(LocalPlayer::new).collect(),
             clock: ClockEstimator::default(),
             playout: Playout::new(Moment::ZERO, 0),
+            playback: settings.replay.clone().map(Playback::new),
             delay: DelayControl::new(settings.input_delay),
             sampled: 0,
             target: StepTarget::default(),
@@ -170,6 +174,27 @@ impl<G: Game> Session<G> {
             self.target.time,
             status,
         )))
+    }
+
+    /// The next frame of a replay, at `speed` times the game's own pace. Returns `None` while the
+    /// replay is loading.
+    pub(super) fn replay_frame(
+        &mut self,
+        now: Moment,
+        speed: f32,
+    ) -> Result<Option<Frame<G>>, Error> {
+        let (Some(playback), Some(timeline), Some(rules)) =
+            (&mut self.playback, &self.follower.timeline, &self.rules)
+        else {
+            return self.check().map(|()| None);
+        };
+        playback.speed = speed;
+        playback.show_frame(now, rules, timeline.head(), timeline.sealed());
+        if playback.is_loaded() {
+            self.frame(now, |_, _| None)
+        } else {
+            self.check().map(|()| None)
+        }
     }
 
     /// Issues a local player's command, for the next tick plus the input delay.
@@ -279,8 +304,12 @@ impl<G: Game> Session<G> {
         self.settings.name = name;
     }
 
-    /// Sets the ticket to present on future links.
+    /// Replaces the ticket, on the open links and on future ones.
     pub fn set_ticket(&mut self, ticket: String) {
+        for link in [self.links.feed, self.links.host].into_iter().flatten() {
+            let renewal = client_message::Kind::Renewal(Renewal { ticket: ticket.clone() });
+            self.out.push_back(ClientOutput::Net(NetAction::to_server(link, renewal)));
+        }
         self.settings.ticket = ticket;
     }
 

@@ -82,6 +82,7 @@ impl Authority {
     ) -> Self {
         let base_ticks = settings.rules.ticks_in(settings.base_interval);
         let mut counter = CrowdCounter::default();
+        counter.votes_per_address = settings.votes_per_address;
         for ballot in &journal.base.ballots {
             counter.record(ballot);
         }
@@ -289,7 +290,7 @@ impl Authority {
         let ticks = (run.end - first_tick) as u32;
         let hash = snapshot.as_ref().map(|snapshot| snapshot.hash);
         let facts = std::mem::take(&mut output.feed);
-        let batch = Batch { first_tick, ticks, facts, hash, trace: String::new() };
+        let batch = Batch { first_tick, ticks, facts, hash, ..Batch::default() };
         self.remember(&batch);
         Ok(Stepped { batch, snapshot, output })
     }

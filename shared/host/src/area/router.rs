@@ -79,9 +79,7 @@ impl Router {
     pub fn open(&self, link: LinkId, request: LinkRequest) {
         match request.purpose {
             LinkPurpose::Play(play) => {
-                if !request.rights.vote {
-                    (self.relay)(FanoutInput::Mute(link));
-                }
+                relay::limit_votes(&self.relay, link, &request.rights);
                 (self.player_links)(PlayerLinksInput::Opened(
                     link,
                     request.client,

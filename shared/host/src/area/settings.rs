@@ -19,6 +19,8 @@ pub struct AreaSettings {
     pub draw_secret: u128,
     /// Whether the size of the audience and of the queue are facts.
     pub counts_audience: bool,
+    /// How many voters with no ticket one IPv4 address or IPv6 /64 may have in a poll.
+    pub votes_per_address: u32,
     /// The id of this incarnation: a random number that is new each time a host starts the area. A
     /// new area also uses it as its creation id.
     pub incarnation: u64,
@@ -62,6 +64,7 @@ impl From<GameSettings> for AreaSettings {
             seed: 0,
             draw_secret: 0,
             counts_audience: game.counts_audience,
+            votes_per_address: 100,
             incarnation: 0,
             address: String::new(),
             origin: Duration::ZERO,
@@ -90,6 +93,7 @@ impl AreaSettings {
         let idle_limits = Duration::from_secs(1)..=limits::LONGEST_WAIT;
         InvalidSetting::check("the idle limit", self.idle_limit, idle_limits)?;
         InvalidSetting::check("the number of seats", self.seats, 1..=1024)?;
+        InvalidSetting::check("the votes per address", self.votes_per_address, 1..=1 << 21)?;
         InvalidSetting::check("the length of the queue", self.queue, 0..=4096)?;
         InvalidSetting::check("the time that a seat is held", self.seat_hold, up_to(3600))?;
         InvalidSetting::check("the lateness limit", self.late_limit, up_to(60))?;

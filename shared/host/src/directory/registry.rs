@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use hushnet_base::{AreaId, CloseReason, LinkId, Moment};
 use hushnet_proto::{Load, Register};
+use hushnet_protocol::admission::LinkPurpose;
 use hushnet_sim::hash_bytes;
 
 use crate::relay::RETRY_WHEN_FULL;
@@ -90,15 +91,28 @@ impl Registry {
         self.nodes.values().filter(move |node| now < node.reported_at + STALE_AFTER)
     }
 
-    /// The close reason that redirects a client. A watcher is sent to a relay if there is one, and
-    /// any other client to the area's host.
-    pub fn redirect(&mut self, now: Moment, area: &AreaId, watches: bool) -> CloseReason {
-        if !watches {
+    /// The close reason that redirects a link. The audience is sent to a relay if there is one, and
+    /// any other link to the area's host.
+    pub fn redirect(&mut self, now: Moment, area: &AreaId, purpose: &LinkPurpose) -> CloseReason {
+        if !purpose.is_of_audience() {
             return self.to_host(now, area);
+        }
+        if !matches!(purpose, LinkPurpose::Watch(_)) {
+            return self.to_origin(now, area).unwrap_or_else(|| self.to_host(now, area));
         }
         // Without a retry hint, watchers use their own back-off. With it, a whole audience would
         // retry four times a second.
         self.to_relay(now).unwrap_or_else(|| CloseReason { retry: None, ..self.to_host(now, area) })
+    }
+
+    /// Redirects an HTTP request, which takes no watcher's place. All requests for an area go to the
+    /// same relay, if there is any, so that only one has to follow the area.
+    fn to_origin(&self, now: Moment, area: &AreaId) -> Option<CloseReason> {
+        let relays =
+            self.live_nodes(now).filter(|it| it.registration.shards == 0 && it.load.capacity > 0);
+        let rank = |relay: &&Register| hash_bytes(format!("{area} {}", relay.internal).as_bytes());
+        let relay = relays.map(|node| &node.registration).max_by_key(rank)?;
+        Some(CloseReason::moved_to(&relay.address, &relay.internal))
     }
 
     /// Redirects to the area's host. If several claim its shard, the highest epoch wins.
@@ -115,7 +129,11 @@ impl Registry {
 
     /// Picks the least loaded relay, and adds `watchers` to its load. Returns an error if that
     /// relay is full, and `None` if no relay takes watchers.
-    fn reserve_relay(&mut self, now: Moment, watchers: u64) -> Option<Result<&str, CloseReason>> {
+    fn reserve_relay(
+        &mut self,
+        now: Moment,
+        watchers: u64,
+    ) -> Option<Result<&Register, CloseReason>> {
         // A node that registers with no shards is a relay.
         let relays = self
             .nodes
@@ -129,12 +147,13 @@ impl Registry {
             return Some(Err(CloseReason::full("all relays are full", RETRY_WHEN_FULL)));
         }
         relay.load.watchers = relay.load.watchers.saturating_add(watchers);
-        Some(Ok(&relay.registration.address))
+        Some(Ok(&relay.registration))
     }
 
     /// Redirects a watcher to the least loaded relay. Returns `None` if no relay takes watchers.
     pub fn to_relay(&mut self, now: Moment) -> Option<CloseReason> {
-        self.reserve_relay(now, 1).map(|relay| relay.map_or_else(|full| full, CloseReason::moved))
+        let moved = |relay: &Register| CloseReason::moved_to(&relay.address, &relay.internal);
+        self.reserve_relay(now, 1).map(|relay| relay.map_or_else(|full| full, moved))
     }
 
     /// The relays to which a draining relay should send its `watchers`, one address for each equal
@@ -143,7 +162,7 @@ impl Registry {
         let mut projected = self.clone();
         let share = watchers.div_ceil(SHARES);
         (0..SHARES)
-            .map_while(|_| Some(projected.reserve_relay(now, share)?.ok()?.to_owned()))
+            .map_while(|_| Some(projected.reserve_relay(now, share)?.ok()?.address.clone()))
             .collect()
     }
 }

@@ -21,11 +21,22 @@ pub struct RelaySettings {
     pub writes_per_second: usize,
     /// How far behind the game the feed is kept.
     pub broadcast_delay: Duration,
+    /// The length of a segment of the feed over HTTP. Each watcher makes one request for each.
+    pub segment_length: Duration,
+    /// How far back the feed can be fetched over HTTP. It is kept in memory, with a snapshot for
+    /// every 10 s.
+    pub rewind: Duration,
 }
 
 impl Default for RelaySettings {
     fn default() -> Self {
-        Self { watchers: 50_000, writes_per_second: 10_000, broadcast_delay: Duration::ZERO }
+        Self {
+            watchers: 50_000,
+            writes_per_second: 10_000,
+            broadcast_delay: Duration::ZERO,
+            segment_length: Duration::from_secs(1),
+            rewind: Duration::from_secs(120),
+        }
     }
 }
 
@@ -34,6 +45,10 @@ impl RelaySettings {
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         InvalidSetting::check("the number of watchers", self.watchers, 0..=1 << 20)?;
         InvalidSetting::check("the writes per second", self.writes_per_second, 1..=1 << 24)?;
+        let lengths = Duration::from_millis(500)..=limits::LONGEST_SEGMENT;
+        InvalidSetting::check("the length of a segment", self.segment_length, lengths)?;
+        let rewinds = Duration::ZERO..=limits::LONGEST_REWIND;
+        InvalidSetting::check("the time that is kept for rewinding", self.rewind, rewinds)?;
         let delays = Duration::ZERO..=limits::LONGEST_DELAY;
         InvalidSetting::check("the broadcast delay", self.broadcast_delay, delays)
     }
@@ -46,6 +61,8 @@ pub struct Audience {
     watchers: AtomicUsize,
     /// A lower bound on the number of watchers from which the flush interval is computed.
     paced_for: AtomicUsize,
+    /// The size of the snapshots that all areas keep for requests over HTTP.
+    pub(super) snapshot_bytes: AtomicUsize,
 }
 
 impl Audience {

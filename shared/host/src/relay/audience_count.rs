@@ -3,7 +3,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use hushnet_base::{LinkId, Moment};
+use hushnet_base::{LinkId, Moment, earliest};
+
+use super::sampled_audience::SampledAudience;
 
 /// The minimum time between two reports to the source.
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
@@ -12,6 +14,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 pub(super) struct AudienceCount {
     /// The total that the source last reported.
     pub total: u32,
+    pub sampled: SampledAudience,
     downstream: BTreeMap<LinkId, u32>,
     downstream_total: u64,
     reported: u32,
@@ -30,7 +33,7 @@ impl AudienceCount {
     }
 
     fn count(&self, own: usize) -> u32 {
-        (self.downstream_total + own as u64).try_into().unwrap_or(u32::MAX)
+        (self.downstream_total + self.sampled.total + own as u64).try_into().unwrap_or(u32::MAX)
     }
 
     /// The audience size that watchers are told. `own` is the number of direct watchers.
@@ -39,12 +42,17 @@ impl AudienceCount {
     }
 
     pub fn deadline(&self, own: usize) -> Option<Moment> {
+        earliest([self.report_due(own), self.sampled.deadline()])
+    }
+
+    fn report_due(&self, own: usize) -> Option<Moment> {
         (self.count(own) != self.reported).then_some(self.report_at)
     }
 
     /// The count to report to the source, if a report is due.
     pub fn poll(&mut self, now: Moment, own: usize) -> Option<u32> {
-        self.deadline(own).filter(|&at| at <= now)?;
+        self.sampled.sweep(now);
+        self.report_due(own).filter(|&at| at <= now)?;
         self.reported = self.count(own);
         self.report_at = now + REPORT_INTERVAL;
         Some(self.reported)

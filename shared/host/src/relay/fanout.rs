@@ -4,6 +4,8 @@
 //! write per flush interval. Watchers are written to in turn, which spreads the writes evenly over
 //! the interval.
 
+mod http;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     ops::Bound,
@@ -17,8 +19,8 @@ use hushnet_base::{
     earliest, limits, trace,
 };
 use hushnet_proto::{
-    AreaInfo, ClientMessage, CloseCode, DrainNotice, Receipt, Start, Watch, client_message,
-    server_message,
+    AreaInfo, ClientMessage, CloseCode, DrainNotice, Feed, Receipt, ServerMessage, Start, Watch,
+    client_message, server_message,
 };
 use hushnet_protocol::SetupSender;
 use hushnet_sim::Setup;
@@ -26,7 +28,7 @@ use prost::Message;
 
 use super::{
     Audience, FeedSource, SnapshotSlot, audience::RETRY_WHEN_FULL, audience_count::AudienceCount,
-    feed_history::FeedHistory, messages::FanoutInput, repairs::Repairs,
+    feed_history::FeedHistory, messages::FanoutInput, origin::Origin, repairs::Repairs,
     vote_aggregator::VoteAggregator,
 };
 use crate::relay::RelayOutput;
@@ -60,6 +62,8 @@ struct Subscriber {
     client: Option<ClientId>,
     /// The first tick that the subscriber has not been sent.
     next_tick: Option<u64>,
+    /// The generation of the history whose player table the subscriber has.
+    generation: Option<u64>,
     /// A checkpoint whose state the subscriber holds. Starting from it avoids skipping ahead to the
     /// newest snapshot.
     anchor: Option<u64>,
@@ -77,6 +81,15 @@ struct Subscriber {
     setup_sender: SetupSender,
 }
 
+/// Subscribers that agree in this are sent the same bytes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FeedKey {
+    /// The first tick to send, or `None` for a keep-alive.
+    from: Option<u64>,
+    has_table: bool,
+    is_relay: bool,
+}
+
 /// How watchers are told to leave a node that is draining.
 struct Drain {
     within: Duration,
@@ -88,6 +101,8 @@ struct Drain {
 pub struct Fanout {
     audience: Arc<Audience>,
     source: Option<FeedSource>,
+    /// Whether the link to the source has ended, and no new one has been welcomed.
+    is_source_lost: bool,
     /// On a relay this arrives after the source. Requests for it wait until then.
     setup: Setup,
     history: FeedHistory,
@@ -100,8 +115,13 @@ pub struct Fanout {
     paced_until: Moment,
     heartbeat_at: Moment,
     /// A cache of encoded feed messages, so that subscribers at the same position share one
-    /// encoding. The key is the index of the first batch, and whether the batches are merged.
-    encoded: BTreeMap<(usize, bool), Bytes>,
+    /// encoding.
+    encoded: BTreeMap<FeedKey, Bytes>,
+    origin: Origin,
+    /// The links that carry a POST, each with the time at which it is closed.
+    posts: BTreeMap<LinkId, Moment>,
+    /// When the last request came over HTTP.
+    requested_at: Option<Moment>,
     drain: Option<Drain>,
     repairs: Repairs,
     vote_aggregator: VoteAggregator,
@@ -114,9 +134,10 @@ impl Fanout {
     /// A fan-out that has no source yet. Links that open meanwhile wait for one.
     pub fn new(audience: Arc<Audience>, snapshot_slot: impl SnapshotSlot) -> Self {
         Self {
-            history: FeedHistory::new(audience.settings.broadcast_delay, Box::new(snapshot_slot)),
+            history: FeedHistory::new(audience.clone(), Box::new(snapshot_slot)),
             audience,
             source: None,
+            is_source_lost: false,
             setup: Setup::default(),
             watchers: BTreeMap::new(),
             relays: BTreeMap::new(),
@@ -124,6 +145,9 @@ impl Fanout {
             paced_until: Moment::ZERO,
             heartbeat_at: Moment::ZERO,
             encoded: BTreeMap::new(),
+            origin: Origin::default(),
+            posts: BTreeMap::new(),
+            requested_at: None,
             drain: None,
             repairs: Repairs::default(),
             vote_aggregator: VoteAggregator::default(),
@@ -156,6 +180,8 @@ impl Fanout {
     pub fn footprint(&self) -> usize {
         self.history.footprint()
             + self.vote_aggregator.footprint()
+            + self.origin.footprint()
+            + self.posts.len()
             + self.watchers.len()
             + self.relays.len()
     }
@@ -176,6 +202,7 @@ impl Fanout {
         let subscriber = Subscriber {
             client,
             next_tick: watch.resume_tick,
+            generation: None,
             anchor: watch.anchor,
             incarnation: Some(watch.incarnation),
             written_at: now,
@@ -196,6 +223,8 @@ impl Fanout {
         self.counts.refused +=
             u64::from(close_reason.as_ref().is_some_and(|c| c.code == CloseCode::Refused));
         self.relays.remove(&link);
+        self.origin.forget(link);
+        self.posts.remove(&link);
         self.repairs.forget(link);
         self.vote_aggregator.forget(link);
         self.audience_count.forget(link);
@@ -207,6 +236,10 @@ impl Fanout {
     fn set_source(&mut self, now: Moment, source: FeedSource) {
         let links: Vec<_> = self.watchers.keys().chain(self.relays.keys()).copied().collect();
         let fork = self.source.as_ref().and_then(|old| old.lineage.fork(&source.lineage));
+        self.is_source_lost = false;
+        if self.source.as_ref().is_some_and(|old| old.epoch != source.epoch) {
+            self.origin.interrupt(now);
+        }
         match self.source.replace(source) {
             None => {
                 for link in links {
@@ -228,7 +261,7 @@ impl Fanout {
 
     fn handle_link(&mut self, now: Moment, link: LinkId, event: NetEvent) {
         let Some(subscriber) = self.watchers.get_mut(&link).or(self.relays.get_mut(&link)) else {
-            return;
+            return self.handle_request_link(link, event);
         };
         let bytes = match event {
             NetEvent::Backlogged(backlogged) => return subscriber.backlogged = backlogged,
@@ -250,7 +283,7 @@ impl Fanout {
         }
         match (kind, subscriber.client) {
             (Some(Mismatch(report)), Some(client)) => {
-                let expected_hash = self.history.hash_at(report.tick);
+                let expected_hash = self.history.past.hash_at(report.tick);
                 self.out.extend(self.repairs.request((link, client), report, expected_hash))
             }
             (Some(Mismatch(request)), None) => {
@@ -318,8 +351,7 @@ impl Fanout {
                 tick.take_if(|tick| !source.lineage.continues(id, *tick));
             }
         }
-        let is_lost =
-            |tick| history.position(tick).is_none() && !history.is_just_ahead(tick, source);
+        let is_lost = |tick| !history.continues_from(tick) && !history.is_just_ahead(tick, source);
         let restart = subscriber.next_tick.is_none_or(is_lost);
         let wanted =
             subscriber.wanted_snapshot.is_some_and(|tick| Some(tick) <= history.checkpoint);
@@ -328,10 +360,9 @@ impl Fanout {
                 // A relay is sent the whole history, so that watchers from a lost relay can resume
                 // on it.
                 let oldest = history.oldest().filter(|_| subscriber.client.is_none());
-                let anchor =
-                    subscriber.anchor.take().filter(|&tick| history.position(tick).is_some());
+                let anchor = subscriber.anchor.take().filter(|&tick| history.continues_from(tick));
                 let checkpoint = anchor.unwrap_or(snapshot.tick).min(snapshot.tick);
-                subscriber.next_tick = oldest.or(Some(checkpoint));
+                (subscriber.next_tick, subscriber.generation) = (oldest.or(Some(checkpoint)), None);
                 let start = Start { checkpoint, ..Start::default() };
                 self.out.push_back(RelayOutput::Net(NetAction::to_client(
                     link,
@@ -345,17 +376,31 @@ impl Fanout {
                 snapshot.message,
             )));
         }
-        let from = subscriber.next_tick.and_then(|tick| history.position(tick));
+        let from = subscriber.next_tick.filter(|&tick| history.continues_from(tick));
         let has_new_data = from.is_some() && subscriber.next_tick != history.sealed;
         if has_new_data || even_if_empty || now >= subscriber.written_at + HEARTBEAT {
-            let joined = subscriber.client.is_some();
-            let interval = self.audience.interval(source.rules.flush);
+            let key = FeedKey {
+                from,
+                has_table: subscriber.generation == Some(history.generation),
+                is_relay: subscriber.client.is_none(),
+            };
             if from.is_some() {
                 subscriber.next_tick = history.sealed;
+                subscriber.generation = Some(history.generation);
             }
-            let from = from.unwrap_or(history.len());
-            let encode = || history.encode(from, joined, interval, audience);
-            let message = self.encoded.entry((from, joined)).or_insert_with(encode).clone();
+            let encode = || {
+                let is_traced = key.is_relay && has_new_data;
+                let feed = Feed {
+                    interval_ms: self.audience.interval(source.rules.flush).as_millis() as u32,
+                    audience,
+                    trace: if is_traced { history.trace.clone() } else { String::new() },
+                    ..from.map_or_else(Feed::default, |from| history.feed_from(from, key.has_table))
+                };
+                ServerMessage { kind: Some(server_message::Kind::Feed(feed)) }
+                    .encode_to_vec()
+                    .into()
+            };
+            let message = self.encoded.entry(key).or_insert_with(encode).clone();
             subscriber.written_at = now;
             self.out.push_back(RelayOutput::Net(NetAction::Send(link, Channel::Stream, message)));
         }
@@ -417,7 +462,17 @@ impl StateMachine for Fanout {
                     self.send_setup(link);
                 }
             }
-            FanoutInput::Mute(link) => drop(self.vote_aggregator.muted.insert(link)),
+            FanoutInput::SourceLost => self.is_source_lost = true,
+            FanoutInput::Fetch(link, game, object) => {
+                self.requested_at = Some(now);
+                self.origin.open(now, link, game, object);
+            }
+            FanoutInput::Voices(link, client, voices) => {
+                self.handle_post(now, link, client, voices)
+            }
+            FanoutInput::Limit(link, limit) => {
+                self.vote_aggregator.limits.insert(link, limit);
+            }
             FanoutInput::Audience(total) => self.audience_count.total = total,
             FanoutInput::Delay(delay) => self.history.delay = delay,
             FanoutInput::Drain(within, successors) => {
@@ -444,8 +499,9 @@ impl StateMachine for Fanout {
     }
 
     fn handle_timeout(&mut self, now: Moment) {
+        let audience = self.audience_count.audience(self.watchers.len());
         let has_new_data =
-            self.source.as_ref().is_some_and(|source| self.history.release(now, source));
+            self.source.as_ref().is_some_and(|source| self.history.release(now, source, audience));
         if has_new_data || now >= self.heartbeat_at {
             self.encoded.clear();
             self.heartbeat_at = now + HEARTBEAT;
@@ -456,6 +512,7 @@ impl StateMachine for Fanout {
         let due = self.vote_aggregator.release(self.history.sealed.unwrap_or(0));
         self.send_receipts(due);
         self.give_turns(now);
+        self.serve_requests(now, audience);
         self.out.extend(self.vote_aggregator.poll(now).into_iter().map(RelayOutput::CrowdInput));
         self.out
             .extend(self.audience_count.poll(now, self.watchers.len()).map(RelayOutput::Audience));
@@ -475,6 +532,7 @@ impl StateMachine for Fanout {
             self.source.as_ref().and_then(|source| self.history.deadline(source)),
             (!self.relays.is_empty()).then_some(self.heartbeat_at),
             self.vote_aggregator.deadline(),
+            self.requests_deadline(),
             self.audience_count.deadline(self.watchers.len()),
         ])
     }

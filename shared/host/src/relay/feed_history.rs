@@ -1,15 +1,14 @@
 //! The batches and the snapshot that a fan-out can serve, and those that the broadcast delay still
 //! holds back.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hushnet_base::{Moment, TokenBucket, limits::RESUMABLE};
-use hushnet_proto::{Batch, Fact, Feed, ServerMessage, server_message};
-use hushnet_protocol::codec::EncodedSnapshot;
-use prost::Message;
+use hushnet_proto::{Batch, Feed};
+use hushnet_protocol::{PlayerTable, batches::end_of, codec::EncodedSnapshot};
 
-use super::FeedSource;
+use super::{Audience, FeedSource, past_feed::PastFeed};
 
 /// The furthest back that batches are kept in order to reach an old snapshot.
 const MAX_HISTORY: Duration = Duration::from_secs(120);
@@ -40,11 +39,25 @@ impl SnapshotSlot for Option<EncodedSnapshot> {
     }
 }
 
+/// A batch as it is sent to every link that has the batches before it.
+struct PackedBatch {
+    first_tick: u64,
+    bytes: Bytes,
+}
+
 pub(super) struct FeedHistory {
     pub delay: Duration,
     held_batches: VecDeque<Batch>,
     held_snapshots: VecDeque<EncodedSnapshot>,
-    batches: VecDeque<Batch>,
+    /// The batches from which a link can continue.
+    batches: VecDeque<PackedBatch>,
+    /// The player table after the last of them.
+    table: PlayerTable,
+    /// Changes whenever the batches start anew, so that no link's player table fits any more.
+    pub generation: u64,
+    /// The trace of the last batch.
+    pub trace: String,
+    pub past: PastFeed,
     /// The end of the last batch that is no longer held back.
     pub sealed: Option<u64>,
     /// The tick of the snapshot in the slot.
@@ -54,14 +67,14 @@ pub(super) struct FeedHistory {
     surge_until: Moment,
 }
 
-fn end_of(batch: &Batch) -> u64 {
-    batch.first_tick.saturating_add(batch.ticks.into())
-}
-
 impl FeedHistory {
-    pub fn new(delay: Duration, snapshot_slot: Box<dyn SnapshotSlot>) -> Self {
+    pub fn new(audience: Arc<Audience>, snapshot_slot: Box<dyn SnapshotSlot>) -> Self {
         Self {
-            delay,
+            delay: audience.settings.broadcast_delay,
+            table: PlayerTable::default(),
+            generation: 0,
+            trace: String::new(),
+            past: PastFeed::new(audience),
             held_batches: VecDeque::new(),
             held_snapshots: VecDeque::new(),
             batches: VecDeque::new(),
@@ -76,9 +89,16 @@ impl FeedHistory {
     pub fn clear(&mut self) {
         self.held_batches.clear();
         self.held_snapshots.clear();
-        self.batches.clear();
+        self.start_anew();
         self.sealed = None;
         self.checkpoint = None;
+    }
+
+    fn start_anew(&mut self) {
+        self.batches.clear();
+        self.past.clear();
+        self.table = PlayerTable::default();
+        self.generation += 1;
     }
 
     /// Counts a subscriber that asks to resume, in order to detect a surge.
@@ -103,11 +123,6 @@ impl FeedHistory {
         held.into_iter().chain([self.sealed, self.checkpoint]).flatten().max().unwrap_or(0)
     }
 
-    /// The hash of a checkpoint, if the batch that ends there can be served.
-    pub fn hash_at(&self, tick: u64) -> Option<u64> {
-        self.batches.get(self.position(tick)?.checked_sub(1)?)?.hash
-    }
-
     /// When the state before `tick` may be shown. The area's first state reveals nothing, so it is
     /// never delayed.
     fn due(&self, tick: u64, source: &FeedSource) -> Moment {
@@ -124,46 +139,48 @@ impl FeedHistory {
     }
 
     /// Makes available what the broadcast delay no longer holds back, and drops old batches.
-    /// Returns whether anything was due.
-    pub fn release(&mut self, now: Moment, source: &FeedSource) -> bool {
+    /// Returns whether anything was due. `audience` goes into each checkpoint's batch, unless an
+    /// upstream node has set it there.
+    pub fn release(&mut self, now: Moment, source: &FeedSource, audience: u32) -> bool {
         if self.deadline(source).is_none_or(|due| due > now) {
             return false;
         }
         while self.held_batches.front().is_some_and(|b| self.due(end_of(b), source) <= now) {
-            let batch = self.held_batches.pop_front().expect("the loop condition found an entry");
+            let mut batch =
+                self.held_batches.pop_front().expect("the loop condition found an entry");
             if self.sealed.replace(end_of(&batch)) != Some(batch.first_tick) {
-                self.batches.clear();
+                self.start_anew();
             }
-            self.batches.push_back(batch);
+            batch.audience = batch.audience.or(batch.hash.map(|_| audience));
+            self.trace = std::mem::take(&mut batch.trace);
+            let bytes = self.table.pack([&batch]);
+            self.batches.push_back(PackedBatch { first_tick: batch.first_tick, bytes });
+            self.past.push(batch, &source.rules);
         }
         while self.held_snapshots.front().is_some_and(|s| self.due(s.tick, source) <= now) {
             let snapshot =
                 self.held_snapshots.pop_front().expect("the loop condition found an entry");
             self.checkpoint = Some(snapshot.tick);
             self.sealed.get_or_insert(snapshot.tick);
+            self.past.push_snapshot(snapshot.clone(), &source.rules);
             self.snapshot_slot.put(snapshot);
         }
         let back = |time| self.sealed.unwrap_or(0).saturating_sub(source.rules.ticks_in(time));
         let min_history = if now < self.surge_until { SURGE_HISTORY } else { RESUMABLE };
         let oldest_kept = self.checkpoint.unwrap_or(0).clamp(back(MAX_HISTORY), back(min_history));
         while self.batches.pop_front_if(|batch| batch.first_tick < oldest_kept).is_some() {}
+        self.past.trim(oldest_kept, &source.rules);
         true
     }
 
-    /// The index of the batch that starts at `tick`, if the feed can continue from there.
-    pub fn position(&self, tick: u64) -> Option<usize> {
-        let found = self.batches.binary_search_by_key(&tick, |batch| batch.first_tick);
-        found.ok().or((Some(tick) == self.sealed).then_some(self.batches.len()))
+    /// Whether a link can continue from `tick`.
+    pub fn continues_from(&self, tick: u64) -> bool {
+        self.sealed.is_some_and(|sealed| (self.oldest().unwrap_or(sealed)..=sealed).contains(&tick))
     }
 
-    /// The earliest tick from which the feed can continue.
+    /// The earliest tick from which a link can continue.
     pub fn oldest(&self) -> Option<u64> {
         self.batches.front().map(|batch| batch.first_tick)
-    }
-
-    /// The index after the last batch.
-    pub fn len(&self) -> usize {
-        self.batches.len()
     }
 
     /// Whether `tick` is slightly ahead of this history, as when a watcher comes from a faster
@@ -175,35 +192,27 @@ impl FeedHistory {
 
     /// The snapshot, if the batches continue from its tick.
     pub fn snapshot(&self) -> Option<EncodedSnapshot> {
-        self.position(self.checkpoint?)?;
+        self.checkpoint.filter(|&tick| self.continues_from(tick))?;
         self.snapshot_slot.get()
     }
 
-    /// Encodes a feed message with all batches from the index `from`.
-    ///
-    /// With `joined`, batches are merged up to each checkpoint, which suits watchers. A relay must
-    /// get them unmerged, because its own watchers resume at their boundaries.
-    pub fn encode(&self, from: usize, joined: bool, interval: Duration, audience: u32) -> Bytes {
-        let mut batches = Vec::<Batch>::new();
-        for batch in self.batches.range(from..) {
-            match batches.last_mut().filter(|last| joined && last.hash.is_none()) {
-                Some(last) => {
-                    let offset = u64::from(last.ticks);
-                    let moved = |fact: &Fact| Fact { tick: fact.tick + offset, ..fact.clone() };
-                    last.facts.extend(batch.facts.iter().map(moved));
-                    last.ticks += batch.ticks;
-                    last.hash = batch.hash;
-                }
-                None if joined => batches.push(Batch { trace: String::new(), ..batch.clone() }),
-                None => batches.push(batch.clone()),
-            }
+    /// A feed message with all ticks from `from` on. `has_table` says whether the link has been
+    /// sent the ticks before that, in this generation.
+    pub fn feed_from(&self, from: u64, has_table: bool) -> Feed {
+        if has_table {
+            let first = self.batches.partition_point(|batch| batch.first_tick < from);
+            let bytes = self.batches.range(first..).flat_map(|batch| &batch.bytes);
+            return Feed { batches: bytes.copied().collect(), ..Feed::default() };
         }
-        let feed = Feed { batches, interval_ms: interval.as_millis() as u32, audience };
-        ServerMessage { kind: Some(server_message::Kind::Feed(feed)) }.encode_to_vec().into()
+        Feed {
+            batches: PlayerTable::default().pack(&self.past.batches_of(from..u64::MAX)),
+            table: Some(self.table.encode()),
+            ..Feed::default()
+        }
     }
 
     pub fn footprint(&self) -> usize {
-        let batches = self.batches.iter().chain(&self.held_batches);
-        batches.map(|batch| 1 + batch.facts.len()).sum::<usize>() + self.held_snapshots.len()
+        let held = self.held_batches.iter().map(|batch| 1 + batch.facts.len()).sum::<usize>();
+        held + self.held_snapshots.len() + self.batches.len() + self.past.footprint()
     }
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use hushnet_base::{ClientId, LinkId, NetAction, NetEvent};
-use hushnet_proto::{Batch, CrowdInput, Event, EventKind, Receipt, Watch};
+use hushnet_proto::{Batch, CrowdInput, Event, EventKind, Receipt, Voices, Watch, fetch};
 use hushnet_protocol::{codec::EncodedSnapshot, redial::LinkAction};
 use hushnet_sim::Setup;
 
-use super::FeedSource;
+use super::{FeedSource, VoteLimit};
 
 /// What a relay's state machines send.
 #[derive(Debug)]
@@ -52,8 +52,12 @@ pub enum FanoutInput {
     Net(LinkId, NetEvent),
     /// A player has cheered or voted, over its link to the host.
     CrowdInput(LinkId, ClientId, CrowdInput),
-    /// A link's ticket does not allow cheers and votes.
-    Mute(LinkId),
+    /// A link was admitted that asks for one object of this game's feed over HTTP.
+    Fetch(LinkId, String, fetch::Object),
+    /// A link was admitted that carries one POST of this client.
+    Voices(LinkId, ClientId, Voices),
+    /// How the cheers and votes of a link that is about to open are limited.
+    Limit(LinkId, VoteLimit),
     /// An operator has set another broadcast delay.
     Delay(Duration),
     /// The node is draining. Watchers are told to move within this time, and are divided evenly
@@ -65,6 +69,8 @@ pub enum FanoutInput {
     Gone(LinkId),
     /// The feed's source, or its clock, has changed. Later batches come from this source.
     Source(FeedSource),
+    /// The link to the source has ended. The next [`Source`](Self::Source) follows a new one.
+    SourceLost,
     /// The area's setup has arrived.
     Setup(Setup),
     /// More ticks are sealed.

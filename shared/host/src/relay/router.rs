@@ -3,34 +3,46 @@
 
 use hushnet_base::{CloseReason, InputSender, IoRequest, LinkId, NetEvent};
 use hushnet_proto::CloseCode;
-use hushnet_protocol::admission::{LinkPurpose, LinkRequest};
+use hushnet_protocol::admission::{LinkPurpose, LinkRequest, Rights};
 
-use super::{FanoutInput, UplinkInput};
+use super::{FanoutInput, UplinkInput, VoteLimit};
 use crate::relay::RelayOutput;
 
 /// Decides whether a relay admits a link. A link that does not ask for a feed is redirected to
-/// `upstream`.
+/// `upstream`, which is one or more addresses with commas between them.
 pub fn admit(request: &LinkRequest, upstream: &str, is_draining: bool) -> Result<(), CloseReason> {
     match request.purpose {
         LinkPurpose::Watch(_) | LinkPurpose::Relay(_) if is_draining => {
             Err(CloseReason::new(CloseCode::Moved, "this relay is draining"))
         }
-        LinkPurpose::Watch(_) | LinkPurpose::Relay(_) => Ok(()),
-        _ => Err(CloseReason::moved(upstream)),
+        _ if request.purpose.is_for_fanout() => Ok(()),
+        _ => {
+            let first = upstream.split(',').next().unwrap_or_default();
+            Err(CloseReason::moved_to(first, upstream))
+        }
     }
 }
 
-/// Hands the link of a watcher or a relay to a fan-out.
-pub fn open(fanout: &InputSender<FanoutInput>, link: LinkId, request: LinkRequest) {
-    let (client, watch) = match request.purpose {
-        LinkPurpose::Watch(watch) => (Some(request.client), watch),
-        LinkPurpose::Relay(watch) => (None, watch),
-        _ => unreachable!("only watchers and relays are admitted to a feed"),
-    };
-    if !request.rights.vote {
-        fanout(FanoutInput::Mute(link));
+/// Tells a fan-out how a link's cheers and votes are limited, if they are.
+pub(crate) fn limit_votes(fanout: &InputSender<FanoutInput>, link: LinkId, rights: &Rights) {
+    if !rights.vote || rights.network != 0 {
+        fanout(FanoutInput::Limit(
+            link,
+            VoteLimit { is_muted: !rights.vote, network: rights.network },
+        ));
     }
-    fanout(FanoutInput::Opened(link, client, watch));
+}
+
+/// Hands a link to a fan-out. Its purpose must be one that a fan-out serves.
+pub fn open(fanout: &InputSender<FanoutInput>, link: LinkId, request: LinkRequest) {
+    limit_votes(fanout, link, &request.rights);
+    fanout(match request.purpose {
+        LinkPurpose::Watch(watch) => FanoutInput::Opened(link, Some(request.client), watch),
+        LinkPurpose::Relay(watch) => FanoutInput::Opened(link, None, watch),
+        LinkPurpose::Voices(voices) => FanoutInput::Voices(link, request.client, voices),
+        LinkPurpose::Fetch(object) => FanoutInput::Fetch(link, request.game, object),
+        _ => unreachable!("no other link is admitted to a feed"),
+    });
 }
 
 /// The senders for the inputs of the two state machines that serve one area on a relay.

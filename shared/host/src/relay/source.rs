@@ -25,17 +25,21 @@ pub struct FeedSource {
 
 impl FeedSource {
     pub(crate) fn welcome(&self, now: Moment, chosen_at_ms: u64) -> server_message::Kind {
-        server_message::Kind::Welcome(Welcome {
+        server_message::Kind::Welcome(Welcome { chosen_at_ms, ..self.describe(now) })
+    }
+
+    pub(super) fn describe(&self, now: Moment) -> Welcome {
+        Welcome {
             rules: Some(self.rules.into()),
             clock: self.clock.read(now),
             lineage: self.lineage.encode(),
-            chosen_at_ms,
+            chosen_at_ms: 0,
             epoch: self.epoch,
             lease_epoch: self.lease_epoch,
             host: self.host.clone(),
             resumes_at: self.resumes_at,
             paused: self.is_paused,
             setup_hash: self.setup_hash,
-        })
+        }
     }
 }

@@ -11,8 +11,9 @@ use hushnet_proto::{
     server_message::Kind,
 };
 use hushnet_protocol::{
-    Lineage, Rules, SetupReceiver,
+    Lineage, PlayerTable, Rules, SetupReceiver,
     admission::{check_epoch, hello},
+    batches::end_of,
     codec::EncodedSnapshot,
     redial::{FIRST_DIAL, PersistentLink},
 };
@@ -37,6 +38,9 @@ pub struct Uplink {
     lineage: Lineage,
     /// The first tick that the relay has not received.
     resume_tick: Option<u64>,
+    table: PlayerTable,
+    /// Whether the fan-out has been given a source since it was last told of its loss.
+    has_source: bool,
     backlogged: bool,
     /// The newest checkpoint in the feed.
     checkpoint: u64,
@@ -71,6 +75,8 @@ impl Uplink {
             last_id: FIRST_DIAL,
             lineage: Lineage::default(),
             resume_tick: None,
+            table: PlayerTable::default(),
+            has_source: false,
             backlogged: false,
             checkpoint: 0,
             fetched: 0,
@@ -147,6 +153,7 @@ impl Uplink {
                     self.fetched = 0;
                 }
                 self.lineage = lineage.clone();
+                self.has_source = true;
                 self.send_to_fanout(FanoutInput::Source(FeedSource {
                     rules,
                     clock,
@@ -176,8 +183,12 @@ impl Uplink {
                 if std::mem::replace(&mut self.total_audience, feed.audience) != feed.audience {
                     self.send_to_fanout(FanoutInput::Audience(feed.audience));
                 }
-                for batch in feed.batches {
-                    let end = in_range(batch.first_tick.saturating_add(batch.ticks.into()))?;
+                let mut batches = self.table.unpack_feed(&feed)?;
+                if let Some(last) = batches.last_mut() {
+                    last.trace = feed.trace;
+                }
+                for batch in batches {
+                    let end = end_of(&batch);
                     self.checkpoint = batch.hash.map_or(self.checkpoint, |_| end);
                     self.resume_tick = Some(end);
                     self.send_to_fanout(FanoutInput::Batch(batch));
@@ -281,6 +292,9 @@ impl StateMachine for Uplink {
             self.out.extend(
                 self.persistent_link.poll_action(now, &mut self.last_id).map(RelayOutput::from),
             );
+        }
+        if self.persistent_link.open_link().is_none() && std::mem::take(&mut self.has_source) {
+            self.send_to_fanout(FanoutInput::SourceLost);
         }
     }
 

@@ -17,17 +17,26 @@ const BATCH_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a receipt is awaited before its entry may be dropped. The voter has repeated its ballot
 /// by then.
 const RECEIPT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The burst of cheers and ballots that one link may send. It is twice the client's own burst,
+/// The burst of cheers and ballots that one client may send. It is twice the client's own burst,
 /// because the network bunches packets, plus what a watcher can save up during the longest flush
 /// interval.
 const BURST: u32 =
     2 * limits::CROWD_INPUT.1 + limits::CROWD_INPUT.0 * limits::LONGEST_FLUSH.as_secs() as u32;
 
+/// How the cheers and votes of a link are limited, beyond their rate.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct VoteLimit {
+    /// Whether its ticket allows none.
+    pub is_muted: bool,
+    /// See [`Rights::network`](hushnet_protocol::admission::Rights::network).
+    pub network: u64,
+}
+
 #[derive(Default)]
 pub(super) struct VoteAggregator {
-    rates: BTreeMap<LinkId, TokenBucket>,
-    /// Links whose ticket does not allow cheers and votes.
-    pub muted: BTreeSet<LinkId>,
+    /// The rate of each identity, over all its links and POSTs.
+    rates: BTreeMap<ClientId, TokenBucket>,
+    pub limits: BTreeMap<LinkId, VoteLimit>,
     gathered: CrowdInput,
     send_at: Option<Moment>,
     pointers: PointerSum,
@@ -62,12 +71,14 @@ impl VoteAggregator {
         mut crowd_input: CrowdInput,
     ) -> Option<NetAction> {
         let fresh = || TokenBucket::new(limits::CROWD_INPUT.0, BURST);
-        let rate = self.rates.entry(link).or_insert_with(fresh);
+        let VoteLimit { is_muted, network } = self.limits.get(&link).copied().unwrap_or_default();
+        self.sweep(now);
+        let rate = self.rates.entry(client).or_insert_with(fresh);
         crowd_input.ballots.retain(|_| rate.take(now));
         for ballot in &mut crowd_input.ballots {
-            *ballot = Ballot { voter: client.number(), choices: 0, ..*ballot };
+            *ballot = Ballot { voter: client.number(), choices: 0, network, ..*ballot };
         }
-        if self.muted.contains(&link) {
+        if is_muted {
             let forbidden =
                 |ballot| Receipt { ballot: Some(ballot), outcome: VoteOutcome::Forbidden.into() };
             let receipts: Vec<_> = crowd_input.ballots.into_iter().map(forbidden).collect();
@@ -93,15 +104,21 @@ impl VoteAggregator {
         if let Some(grid) = crowd_input.pointers {
             self.pointers.set_relay(now, link, grid);
         }
-        if now >= self.swept_at + RECEIPT_TIMEOUT {
-            self.swept_at = now;
-            self.awaited.retain(|_, (_, since)| now < *since + RECEIPT_TIMEOUT);
-        }
+        self.sweep(now);
         for ballot in crowd_input.ballots {
             if self.awaited.len().max(self.gathered.ballots.len()) < limits::PENDING_BALLOTS {
                 self.awaited.insert((ballot.voter, ballot.poll), (link, now));
                 self.gathered.ballots.push(ballot);
             }
+        }
+    }
+
+    /// Drops the entries that are no longer needed.
+    fn sweep(&mut self, now: Moment) {
+        if now >= self.swept_at + RECEIPT_TIMEOUT {
+            self.swept_at = now;
+            self.awaited.retain(|_, (_, since)| now < *since + RECEIPT_TIMEOUT);
+            self.rates.retain(|_, rate| !rate.is_full(now));
         }
     }
 
@@ -136,8 +153,7 @@ impl VoteAggregator {
 
     pub fn forget(&mut self, link: LinkId) {
         self.seated.remove(&link);
-        self.rates.remove(&link);
-        self.muted.remove(&link);
+        self.limits.remove(&link);
         self.queued.remove(&link);
     }
 

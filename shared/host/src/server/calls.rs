@@ -61,14 +61,10 @@ impl Host {
             (_, _, Some(directory)) => {
                 self.out.push_back(HostOutput::Refuse(call, CloseReason::moved(directory)))
             }
-            (
-                _,
-                LinkPurpose::Watch(_)
-                | LinkPurpose::Relay(_)
-                | LinkPurpose::Play(_)
-                | LinkPurpose::Deliver,
-                _,
-            ) => {
+            (_, purpose, _)
+                if purpose.is_for_fanout()
+                    || matches!(purpose, LinkPurpose::Play(_) | LinkPurpose::Deliver) =>
+            {
                 let waiter = Waiter { call, order: None, deadline: now + HELLO_TIMEOUT };
                 self.wait_for(now, &request.area, waiter);
                 self.drain_coordinator(now);

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 use hushnet_base::Channel;
-use hushnet_proto::{Batch, ServerMessage, Snapshot, entry, place::State, server_message::Kind};
-use hushnet_protocol::Rules;
+use hushnet_proto::{ServerMessage, Snapshot, entry, place::State, server_message::Kind};
+use hushnet_protocol::{PlayerTable, Rules, batches::end_of};
 use prost::Message;
 
 /// The seats that a client has been granted on one link.
@@ -16,6 +16,7 @@ pub(crate) struct Recipient {
     /// When the client last lost a seat. Messages sent in that same instant are not leaks, because
     /// the other state machines may not have been told yet.
     unseated_at: Option<Duration>,
+    table: PlayerTable,
 }
 
 pub(crate) struct DelayJudge {
@@ -29,10 +30,6 @@ pub(crate) struct DelayJudge {
     lag: Duration,
     first_tick: u64,
     pub leaks: u64,
-}
-
-fn end_of(batch: &Batch) -> u64 {
-    batch.first_tick + u64::from(batch.ticks)
 }
 
 impl DelayJudge {
@@ -85,7 +82,9 @@ impl DelayJudge {
                     }
                     None
                 }
-                Some(Kind::Feed(feed)) => feed.batches.iter().map(end_of).max(),
+                Some(Kind::Feed(feed)) => {
+                    to.table.unpack_feed(&feed).iter().flatten().map(end_of).max()
+                }
                 Some(Kind::Start(start)) => {
                     start.facts.iter().map(|fact| fact.tick + 1).chain([start.sealed]).max()
                 }
@@ -102,7 +101,14 @@ impl DelayJudge {
             }
         };
         let has_seat = !to.seats.is_empty() || to.unseated_at == Some(time);
-        if let Some(end) = newest.filter(|&end| end > self.first_tick && !has_seat) {
+        if let Some(end) = newest.filter(|_| !has_seat) {
+            self.note_received(time, end);
+        }
+    }
+
+    /// Counts a leak if a client with no seat may not have the ticks before `end` yet.
+    pub fn note_received(&mut self, time: Duration, end: u64) {
+        if end > self.first_tick {
             let run = self.runs.get(self.runs.partition_point(|&(last, _)| last < end));
             let ran_at = run.map_or(time, |&(_, ran_at)| ran_at);
             let is_leak = ran_at > self.delay_since && ran_at + self.delay > time + self.lag;

@@ -68,6 +68,7 @@ impl<G: Tools> Simulation<G> {
                 effects.conclude(self.now, &mut self.judges.report);
             }
         }
+        self.judges.report.objects_changed = self.network.cache.conflicts;
         if self.scenario.is_mesh() {
             self.judge_mesh();
         } else {

@@ -1,12 +1,12 @@
 //! Watchers and relays.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use hushnet_base::{
     AreaId, Channel, ClientId, CloseReason, LinkId, Moment, NetAction, NetEvent, StateMachine,
 };
 use hushnet_client::{
-    Status,
+    ClientSettings, Status,
     hosted::{Links, LinksInput},
 };
 use hushnet_host::{
@@ -15,7 +15,7 @@ use hushnet_host::{
     relay::{Audience, Fanout, FanoutInput, RelayOutput, RelaySettings},
 };
 use hushnet_proto::{self as proto, Batch, ServerMessage, Watch, server_message::Kind};
-use hushnet_protocol::{AreaJournal, codec::EncodedSnapshot};
+use hushnet_protocol::{AreaJournal, PlayerTable, batches::end_of, codec::EncodedSnapshot};
 use hushnet_simnet::{Fault, FaultKind, Scenario, Who};
 use prost::Message;
 
@@ -163,7 +163,7 @@ fn a_broadcast_delay_lifts_only_with_a_seat_and_returns_without_one() {
 const CUT_OFF: (u64, bool) = (u64::MAX, false);
 
 /// An area's relay, which the test feeds directly with six ticks every 100 ms.
-struct FanoutHarness(Fanout);
+struct FanoutHarness(Fanout, BTreeMap<LinkId, PlayerTable>);
 
 impl FanoutHarness {
     fn new(relay_settings: RelaySettings) -> Self {
@@ -186,6 +186,7 @@ impl FanoutHarness {
             )
             .unwrap()
             .relay,
+            BTreeMap::new(),
         )
     }
 
@@ -196,13 +197,7 @@ impl FanoutHarness {
         let hash = tick.is_multiple_of(60).then_some(0);
         self.0.handle(
             now,
-            FanoutInput::Batch(Batch {
-                first_tick: tick - 6,
-                ticks: 6,
-                facts: vec![],
-                trace: String::new(),
-                hash,
-            }),
+            FanoutInput::Batch(Batch { first_tick: tick - 6, ticks: 6, hash, ..Batch::default() }),
         );
         let message = proto::Snapshot { tick, ..Default::default() }.encode_to_vec().into();
         let snapshot =
@@ -214,12 +209,12 @@ impl FanoutHarness {
             RelayOutput::Net(NetAction::Send(_, Channel::Bulk, bytes)) => {
                 (proto::Snapshot::decode(bytes).unwrap().tick, true)
             }
-            RelayOutput::Net(NetAction::Send(_, _, bytes)) => {
+            RelayOutput::Net(NetAction::Send(link, _, bytes)) => {
                 match ServerMessage::decode(bytes).unwrap().kind.unwrap() {
-                    Kind::Feed(feed) => (
-                        feed.batches.last().map_or(0, |b| b.first_tick + u64::from(b.ticks)),
-                        false,
-                    ),
+                    Kind::Feed(feed) => {
+                        let batches = self.1.entry(link).or_default().unpack_feed(&feed).unwrap();
+                        (batches.last().map_or(0, end_of), false)
+                    }
                     Kind::Start(start) => (start.checkpoint, false),
                     _ => (0, false),
                 }
@@ -279,7 +274,11 @@ fn the_larger_an_audience_the_more_it_spreads_its_dials_after_one_has_failed() {
         let feed = Kind::Feed(proto::Feed { audience, ..Default::default() });
         let feed = ServerMessage { kind: Some(feed) }.encode_to_vec();
         let next_dial = |seed| {
-            let mut links = Links::<FactLog>::new(seed);
+            let mut links = Links::<FactLog>::new(&ClientSettings::new(
+                Default::default(),
+                ClientId::from_number(0),
+                seed,
+            ));
             links.handle_timeout(Moment::ZERO);
             for event in [
                 NetEvent::Received(Channel::Stream, feed.clone().into()),

@@ -86,7 +86,8 @@ fn a_client_can_neither_flood_cheers_nor_vote_as_others() {
         (0..11).filter_map(|_| harness.sim.vote(P0, 2, 0).err()).map(|error| error.kind());
     assert_eq!(refusals.collect::<Vec<_>>(), [ErrorKind::TooMany]);
 
-    let ballots = (0..5).map(|voter| Ballot { voter, poll: 1, choice: 0, choices: 0 }).collect();
+    let ballots =
+        (0..5).map(|voter| Ballot { voter, poll: 1, choice: 0, ..Ballot::default() }).collect();
     let kind = Some(client_message::Kind::CrowdInput(CrowdInput {
         cheers: vec![u64::MAX],
         ballots,

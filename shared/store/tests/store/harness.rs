@@ -27,7 +27,7 @@ pub fn journal(tick: u64) -> AreaJournal {
 
 /// A run whose size grows with `ballots`. Its last bytes are zeros, like those of a torn record.
 pub fn run(end: u64, ballots: u64) -> Run {
-    let ballot = |voter| Ballot { voter, poll: end, choice: 1, choices: 0 };
+    let ballot = |voter| Ballot { voter, poll: end, choice: 1, ..Ballot::default() };
     Run { end, ballots: (0..ballots).map(ballot).collect(), hash: Some(1), ..Run::default() }
 }
 

@@ -53,6 +53,7 @@ impl<G: Game> Session<G> {
         self.join_span = tracing::Span::none();
 
         let live = timeline.sealed().saturating_sub(rules.ticks_in(rules.flush));
+        let live = self.playback.as_ref().map_or(live, |playback| playback.ticks.start);
         match restored.unsettled {
             None => timeline.ignore_effects_before(live),
             Some(from) if from < restored.checkpoint => {
@@ -152,6 +153,10 @@ impl<G: Game> Session<G> {
                 StepTarget { head, time }
             }
             Route::Host => StepTarget { head: timeline.head(), time: AreaTime::MAX },
+            Route::Feed if let Some(playback) = &self.playback => {
+                let time = playback.time(&rules);
+                StepTarget { head: rules.ticks_due(time).min(sealed), time }
+            }
             Route::Feed => {
                 let end = rules.time_of(sealed) - 1;
                 if !is_drawn {
