@@ -6,7 +6,7 @@ metadata:
 spec:
   replicas: 3
   minReadySeconds: 10
-  # With host ports, a surge would need a spare node.
+  # Each host needs a node of its own in production, so a surge would need a spare one.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
@@ -56,7 +56,6 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
           ports:
             - {name: game, containerPort: 4872, protocol: UDP}
-            - {name: web, containerPort: 4872, protocol: TCP}
             - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

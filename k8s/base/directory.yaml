@@ -53,7 +53,6 @@ spec:
               valueFrom: {secretKeyRef: {name: hushnet, key: admin-token}}
           ports:
             - {name: game, containerPort: 4870, protocol: UDP}
-            - {name: web, containerPort: 4870, protocol: TCP}
             - {name: metrics, containerPort: 9090}
             - {name: admin, containerPort: 4871}
           startupProbe:
@@ -106,7 +105,7 @@ spec:
     - {name: game, port: 4870, protocol: UDP}
     - {name: admin, port: 4871}
 ---
-# The address in the join URL and in the page's link. A client stays here for one hello, and is sent on to a pod's own address.
+# The address in the join URL. A native client stays here for one hello, and is sent on to a pod's own address.
 apiVersion: v1
 kind: Service
 metadata:
@@ -115,4 +114,3 @@ spec:
   selector: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: directory}
   ports:
     - {name: game, port: 4870, protocol: UDP}
-    - {name: web, port: 4870, protocol: TCP}

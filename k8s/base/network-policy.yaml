@@ -8,23 +8,33 @@ spec:
     matchExpressions:
       - {key: app.kubernetes.io/component, operator: In, values: [directory, area, relay]}
   policyTypes: [Ingress, Egress]
+  # Ports are given by number, because some policy controllers drop a rule with a named port.
   ingress:
     - ports:
-        - {port: game, protocol: UDP}
-        - {port: web}
+        - {port: 4870, protocol: UDP}
+        - {port: 4872, protocol: UDP}
+        - {port: 4873, protocol: UDP}
+        - {port: 4873}
     # Label the namespace of Prometheus, and of any tool that uses the admin API.
     - from:
         - namespaceSelector:
             matchLabels: {hushnet/operator: "true"}
       ports:
-        - {port: metrics}
-        - {port: admin}
+        - {port: 9090}
+        - {port: 4871}
   egress:
     - to:
         - podSelector: {}
-    # DNS, the Kubernetes API, S3 and the webhook.
+    # DNS, the Kubernetes API, S3, the webhook, the ticket keys and OTLP.
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53}
         - {port: 443}
         - {port: 6443}
+        - {port: 4317}
+        - {port: 4318}
+    # The agent of EKS Pod Identity.
+    - to:
+        - ipBlock: {cidr: 169.254.170.23/32}
+      ports:
+        - {port: 80}

@@ -4,9 +4,9 @@ metadata:
   name: relay
 spec:
   minReadySeconds: 10
-  # With host ports, a surge would need a spare node.
+  # A new relay is ready before an old one drains, so an upgrade never reduces the room for watchers.
   strategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: relay}
   template:
@@ -63,6 +63,9 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
+          # It answers until the Ingress has stopped sending it requests.
+          lifecycle:
+            preStop: {sleep: {seconds: 10}}
           resources:
             requests: {cpu: 500m, memory: 768Mi}
             limits: {memory: 1536Mi}
@@ -88,21 +91,32 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: relay}
 ---
+# Where browsers arrive. Any relay serves the page and the feed, and takes any WebSocket.
+apiVersion: v1
+kind: Service
+metadata:
+  name: web
+spec:
+  selector: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: relay}
+  ports:
+    - {name: web, port: 4873}
+---
 # A relay's CPU is flat from 1,000 watchers on, so it scales by its audience. That takes an adapter
 # for the custom metrics API. Without one it stays at the minimum.
+# It adds a relay at 10% above the target. Three relays then have 23,100 watchers, who fit on two.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
   name: relay
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: relay}
-  minReplicas: 2
+  minReplicas: 3
   maxReplicas: 32
   metrics:
     - type: Pods
       pods:
         metric: {name: hushnet_watchers}
-        target: {type: AverageValue, averageValue: "8000"}
+        target: {type: AverageValue, averageValue: "7000"}
   behavior:
     scaleDown:
       stabilizationWindowSeconds: 600

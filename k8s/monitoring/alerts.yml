@@ -3,7 +3,8 @@ groups:
   - name: hushnet
     rules:
       - alert: HushnetNodeDown
-        expr: up{job=~".*hushnet.*"} == 0
+        # A pod's job can have any name, but it has the label from the manifests.
+        expr: (up{app_kubernetes_io_name="hushnet"} or up{job=~".*hushnet.*"}) == 0
         for: 30s
         labels: {severity: critical}
         annotations:
@@ -69,7 +70,10 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use its storage or the Kubernetes API."
       - alert: HushnetTicksLost
-        expr: increase(hushnet_events_total{kind="revived"}[10m]) > 0
+        # A new pod can revive an area before its first scrape, and `increase` does not see that.
+        expr: >-
+          increase(hushnet_events_total{kind="revived"}[10m]) > 0 or
+          (hushnet_events_total{kind="revived"} > 0 unless hushnet_events_total{kind="revived"} offset 10m)
         for: 0s
         labels: {severity: critical}
         annotations:

@@ -4,6 +4,7 @@
 
 pub mod audit;
 pub mod browser;
+pub mod cdn;
 pub mod collector;
 pub mod grpcurl;
 pub mod internet;

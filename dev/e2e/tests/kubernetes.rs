@@ -20,20 +20,17 @@ fn turn() -> MutexGuard<'static, ()> {
 #[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
 fn every_overlay_applies_and_needs_no_more_than_its_host_ports_and_its_rights() {
     let _turn = turn();
-    let expected = ["area 4872", "area 4872", "relay 4873", "relay 4873"];
-    assert_eq!(
-        check_manifests().unwrap(),
-        expected.map(|port| format!("overlays/production {port}"))
-    );
+    let expected = ["area 4872", "relay 4873"];
+    assert_eq!(check_manifests().unwrap(), expected.map(|port| format!("overlays/large {port}")));
 }
 
 #[test]
 #[ignore = "needs root, kube-apiserver, etcd, kubectl, weed and buildah"]
 fn a_show_loses_nothing_to_any_one_fault_and_says_what_it_loses_to_two() {
     let _turn = turn();
-    let mut event = LiveEvent::open(2, 20).unwrap();
+    let mut event = LiveEvent::open("large", 2, 20).unwrap();
     event.check_controls_survive_failover().unwrap();
-    event.kill_host().unwrap();
+    event.fail_behind_ingress(10).unwrap();
     event.freeze_host().unwrap();
     event.lose_api(300).unwrap();
     event.rolling_restart().unwrap();

@@ -1,17 +1,18 @@
 //! The object store that `--storage` names, and the requests that are made of it.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{fs, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future::select_ok, stream};
 use hushnet_base::{AreaId, Error, ErrorKind};
 use hushnet_store::{OsFileSystem, SmallFile, names};
 use object_store::{
-    ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey as Key},
     local::LocalFileSystem,
     path::{Path, PathPart},
     prefix::PrefixStore,
 };
+use tokio::time::timeout;
 
 use crate::{
     kubernetes::explain,
@@ -19,15 +20,32 @@ use crate::{
 };
 
 /// The environment variables that are passed to the S3 client.
-const ENVIRONMENT_KEYS: [(&str, Key); 7] = [
+const ENVIRONMENT_KEYS: [(&str, Key); 11] = [
     ("AWS_ACCESS_KEY_ID", Key::AccessKeyId),
     ("AWS_SECRET_ACCESS_KEY", Key::SecretAccessKey),
     ("AWS_SESSION_TOKEN", Key::Token),
     ("AWS_WEB_IDENTITY_TOKEN_FILE", Key::WebIdentityTokenFile),
     ("AWS_ROLE_ARN", Key::RoleArn),
+    ("AWS_CONTAINER_CREDENTIALS_FULL_URI", Key::ContainerCredentialsFullUri),
+    ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", Key::ContainerAuthorizationTokenFile),
+    ("AWS_DEFAULT_REGION", Key::DefaultRegion),
     ("AWS_REGION", Key::Region),
     ("AWS_ENDPOINT_URL", Key::Endpoint),
+    ("AWS_ENDPOINT_URL_S3", Key::S3Endpoint),
 ];
+/// One of these pairs must be set. Otherwise the S3 client would query the instance metadata service.
+const CREDENTIALS: [[&str; 2]; 3] = [
+    ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"],
+    ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+    ["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
+];
+/// How long a small request may take before a second copy of it is sent.
+const HEDGE_AFTER: Duration = Duration::from_secs(1);
+/// The content of an object that the store has refused to delete. Listings leave out objects of
+/// this size, which no journal, control or report has.
+pub(crate) const TOMBSTONE: &[u8] = &[0];
+/// How many objects are put or fetched at once.
+pub(crate) const CONCURRENT_REQUESTS: usize = 16;
 /// The timeout of one request. It allows for the largest object, a journal with the largest
 /// snapshot.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -56,17 +74,13 @@ pub fn open_store(place: &str, variable: impl Fn(&str) -> Option<String>) -> Res
         return Ok(Bucket { store: Arc::new(folder.with_fsync(true)), escapes_names: true });
     };
     let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
-    let has = |names: [&str; 2]| names.iter().all(|name| variable(name).is_some());
-    if !has(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
-        && !has(["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"])
-    {
-        return Err(unusable(
-            ErrorKind::Invalid,
-            &"set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
-        ));
+    if !CREDENTIALS.iter().any(|names| names.iter().all(|name| variable(name).is_some())) {
+        let pairs = CREDENTIALS.map(|names| names.join(" and ")).join(", or ");
+        return Err(unusable(ErrorKind::Invalid, &format!("set {pairs}")));
     }
     let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-    let endpoint = variable("AWS_ENDPOINT_URL").unwrap_or_else(|| "https://".to_owned());
+    let endpoint = variable("AWS_ENDPOINT_URL_S3").or_else(|| variable("AWS_ENDPOINT_URL"));
+    let endpoint = endpoint.unwrap_or_else(|| "https://".to_owned());
     let plain = endpoint.starts_with("http://");
     if bucket.is_empty() || !(plain || endpoint.starts_with("https://")) {
         return Err(unusable(
@@ -128,7 +142,10 @@ impl Bucket {
     }
 
     pub(crate) async fn list(&self, folder: &Path) -> Result<Vec<ObjectMeta>, Error> {
-        self.store.list(Some(folder)).try_collect().await.map_err(unreachable)
+        let is_live = |object: &ObjectMeta| object.size != TOMBSTONE.len() as u64;
+        let all: Vec<_> =
+            hedged(0, || self.store.list(Some(folder)).try_collect()).await.map_err(unreachable)?;
+        Ok(all.into_iter().filter(is_live).collect())
     }
 
     /// The names in a folder that `parse` understands, in ascending order.
@@ -145,13 +162,13 @@ impl Bucket {
     }
 
     pub(crate) async fn get(&self, path: &Path) -> Result<Vec<u8>, Error> {
-        let object = self.store.get(path).await.map_err(unreachable)?;
+        let object = hedged(0, || self.store.get(path)).await.map_err(unreachable)?;
         object.bytes().await.map(Vec::from).map_err(unreachable)
     }
 
     /// Like [`get`](Self::get), for an object that may be missing.
     pub(crate) async fn get_if_present(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
-        let read = async { self.store.get(path).await?.bytes().await };
+        let read = async { hedged(0, || self.store.get(path)).await?.bytes().await };
         match read.await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             read => read.map(|bytes| Some(bytes.into())).map_err(unreachable),
@@ -163,7 +180,9 @@ impl Bucket {
     }
 
     pub(crate) async fn put(&self, path: &Path, bytes: Vec<u8>) -> Result<(), Error> {
-        self.store.put(path, bytes.into()).await.map(drop).map_err(unreachable)
+        let payload = PutPayload::from(bytes);
+        let put = hedged(payload.content_length(), || self.store.put(path, payload.clone()));
+        put.await.map(drop).map_err(unreachable)
     }
 
     /// Puts an object, unless one of that name exists.
@@ -174,17 +193,40 @@ impl Bucket {
         }
     }
 
+    /// Deletes objects. If the store refuses, they are overwritten with [`TOMBSTONE`].
     pub(crate) async fn delete(&self, paths: Vec<Path>) -> Result<(), Error> {
-        if paths.is_empty() {
-            return Ok(());
-        }
+        let Some(first) = paths.first() else { return Ok(()) };
+        let Err(cause) = hedged(0, || self.try_delete(paths.clone())).await else { return Ok(()) };
+        tracing::warn!(
+            "cannot delete {first} from the storage, so it stays as an object of one byte: {}",
+            explain(&cause)
+        );
+        let overwrite = |path| async move { self.put(&path, TOMBSTONE.to_vec()).await };
+        stream::iter(paths).map(overwrite).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+    }
+
+    async fn try_delete(&self, paths: Vec<Path>) -> object_store::Result<()> {
         let mut outcomes = self.store.delete_stream(stream::iter(paths).map(Ok).boxed());
         while let Some(outcome) = outcomes.next().await {
             match outcome {
                 Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(cause) => return Err(unreachable(cause)),
+                Err(cause) => return Err(cause),
             }
         }
         Ok(())
+    }
+}
+
+/// Makes a request that sends `bytes` bytes. If it is slow, makes it once more, and takes whichever
+/// succeeds first. A single stuck connection then costs a second, and not the whole timeout.
+async fn hedged<T, F: Future<Output = object_store::Result<T>>>(
+    bytes: usize,
+    request: impl Fn() -> F,
+) -> object_store::Result<T> {
+    let mut first = pin!(request());
+    // A microsecond for each byte allows for an upload at 1 MB/s.
+    match timeout(HEDGE_AFTER + Duration::from_micros(bytes as u64), &mut first).await {
+        Ok(outcome) => outcome,
+        Err(_) => select_ok([first, pin!(request())]).await.map(|(value, _)| value),
     }
 }

@@ -13,7 +13,7 @@ use hushnet_store::{
 use object_store::ObjectMeta;
 
 use crate::{
-    bucket::{Bucket, damaged},
+    bucket::{Bucket, CONCURRENT_REQUESTS, damaged},
     controls::ControlObjects,
     names::{
         AREAS, AWAKE, FILES, JournalPart, NEWEST, Version, check_not_superseded, journals,
@@ -22,9 +22,6 @@ use crate::{
     outbox,
     start::start_time,
 };
-
-/// How many objects of one journal are fetched at once.
-const CONCURRENT_FETCHES: usize = 16;
 
 /// The journals and controls of all areas of one event.
 #[derive(Clone)]
@@ -71,7 +68,7 @@ impl ObjectJournalStore {
         let (first, end) = (parts[0].path(folder), parts[parts.len() - 1].end);
         let fetch = |name: JournalPart| async move { self.bucket.get(&name.path(folder)).await };
         let bytes: Vec<_> =
-            stream::iter(parts).map(fetch).buffered(CONCURRENT_FETCHES).try_collect().await?;
+            stream::iter(parts).map(fetch).buffered(CONCURRENT_REQUESTS).try_collect().await?;
         let whole = format::parse(&bytes.concat()).and_then(|(journal, _)| match journal.end() {
             last if last == end => Ok(journal),
             last => Err(format!("it ends at tick {last}, and not at {end}")),
@@ -277,7 +274,11 @@ impl JournalStore for ObjectJournalStore {
                     // Compact in the background, because seals may be waiting for the next write.
                     // If compaction fails, the journal can still be read from its parts.
                     let (objects, area) = (self.clone(), area.clone());
-                    tokio::spawn(async move { objects.compact(&area, epoch, &finished).await });
+                    tokio::spawn(async move {
+                        if let Err(error) = objects.compact(&area, epoch, &finished).await {
+                            tracing::warn!("cannot compact a journal of {area}: {error}");
+                        }
+                    });
                     Ok(())
                 }
                 StorageWrite::Append { base, from, runs } => {

@@ -7,12 +7,9 @@ use hushnet_store::{SmallFile, check_outbox_room, is_report_id};
 use object_store::path::Path;
 
 use crate::{
-    bucket::{Bucket, damaged},
+    bucket::{Bucket, CONCURRENT_REQUESTS, TOMBSTONE, damaged},
     names::REPORTS,
 };
-
-/// How many reports are put at once.
-const CONCURRENT_PUTS: usize = 16;
 
 fn path_of(id: &str) -> Option<Path> {
     is_report_id(id).then(|| Path::from(REPORTS).join(id))
@@ -25,7 +22,7 @@ pub(crate) async fn ids(bucket: &Bucket) -> Result<Vec<String>, Error> {
 
 pub(crate) async fn read(bucket: &Bucket, id: &str) -> Result<Option<Report>, Error> {
     let Some(path) = path_of(id) else { return Ok(None) };
-    let file = bucket.get_if_present(&path).await?;
+    let file = bucket.get_if_present(&path).await?.filter(|file| file != TOMBSTONE);
     file.map(|file| Report::from_file(&file).map_err(|cause| damaged(&path, cause))).transpose()
 }
 
@@ -34,7 +31,7 @@ pub(crate) async fn add(bucket: &Bucket, reports: Vec<Report>) -> Result<(), Err
     let put = |report: Report| async move {
         bucket.put(&Path::from(REPORTS).join(report.id.as_str()), report.to_file()).await
     };
-    stream::iter(reports).map(put).buffer_unordered(CONCURRENT_PUTS).try_collect().await
+    stream::iter(reports).map(put).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
 }
 
 pub(crate) async fn remove(bucket: &Bucket, ids: Vec<String>) -> Result<(), Error> {

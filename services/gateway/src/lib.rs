@@ -128,6 +128,7 @@ impl Gateway {
         if self.shared.tls.is_some() {
             router = router.layer(from_fn(redirect_to_https));
         }
+        let extra_routes = extra_routes.layer(from_fn(hide_metrics));
         let router = extra_routes.fallback_service(router.with_state(self.shared.clone()));
         let address = port.address;
         let serving = http::serve(port, router, self.shared.clone());
@@ -164,6 +165,18 @@ async fn redirect_to_https(
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     let host = host.or(request.uri().authority().map(|it| it.as_str())).unwrap_or_default();
     Redirect::temporary(&format!("https://{host}{}", request.uri().path())).into_response()
+}
+
+/// A port on loopback serves the metrics, but not to those whom a proxy brings there.
+async fn hide_metrics(
+    Extension(visitor): Extension<Visitor>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if request.uri().path() == "/metrics" && !visitor.address.ip().is_loopback() {
+        return axum::http::StatusCode::NOT_FOUND.into_response();
+    }
+    next.run(request).await
 }
 
 async fn describe(State(shared): State<Arc<Shared>>) -> impl IntoResponse {

@@ -20,7 +20,7 @@ pub fn manifests() -> Result<String> {
 }
 
 pub fn failover() -> Result<String> {
-    let mut event = LiveEvent::open(PLAYERS, WATCHERS)?;
+    let mut event = LiveEvent::open("large", PLAYERS, WATCHERS)?;
     let mut outages = (0..KILLS).map(|_| event.kill_host()).collect::<Result<Vec<_>>>()?;
     outages.sort();
     event.check_controls_survive_failover()?;
@@ -35,20 +35,20 @@ pub fn failover() -> Result<String> {
 }
 
 pub fn frozen() -> Result<String> {
-    let mut event = LiveEvent::open(PLAYERS, WATCHERS)?;
+    let mut event = LiveEvent::open("large", PLAYERS, WATCHERS)?;
     let frozen = event.freeze_host()?;
     Ok(format!("frozen for {frozen:.1?}, it released nothing; {}", event.audit()?))
 }
 
 pub fn double_loss() -> Result<String> {
-    let ((from, to), outage) = LiveEvent::open(PLAYERS, WATCHERS)?.lose_both()?;
+    let ((from, to), outage) = LiveEvent::open("large", PLAYERS, WATCHERS)?.lose_both()?;
     Ok(format!(
         "all were told that ticks {from} to {to} are lost, and played again after {outage:.1?}"
     ))
 }
 
 pub fn api_outage() -> Result<String> {
-    let mut event = LiveEvent::open(PLAYERS, WATCHERS)?;
+    let mut event = LiveEvent::open("large", PLAYERS, WATCHERS)?;
     let (took, pause, moved) = event.lose_api(3600)?;
     let figures = format!(
         "3600 ticks in {took:.1?}, longest pause {pause:.0?}, {moved} shards moved; {}",
@@ -59,7 +59,7 @@ pub fn api_outage() -> Result<String> {
 }
 
 pub fn rolling() -> Result<String> {
-    let mut event = LiveEvent::open(PLAYERS, WATCHERS)?;
+    let mut event = LiveEvent::open("large", PLAYERS, WATCHERS)?;
     let (pause, drain) = event.rolling_restart()?;
     let figures = format!(
         "longest pause {pause:.0?}, longest drain {drain:.1?}, {} skips; {}",
@@ -82,4 +82,12 @@ pub fn relay_loss() -> Result<String> {
 pub fn image() -> Result<String> {
     let (user, bytes) = serve_from_image()?;
     Ok(format!("{} MB, serves as user {user}", bytes / 1_000_000))
+}
+
+pub fn ingress() -> Result<String> {
+    LiveEvent::open("production", 2, 1)?.fail_behind_ingress(0)
+}
+
+pub fn behind_cache() -> Result<String> {
+    LiveEvent::open("large", PLAYERS, 1)?.fail_behind_ingress(1000)
 }

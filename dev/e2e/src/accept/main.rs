@@ -1,6 +1,7 @@
 //! `cargo xtask accept`: the full sizes, sweeps and deadlines, on the release build.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
+mod caches;
 mod capacity;
 mod durability;
 mod events;
@@ -34,6 +35,13 @@ const CHECKS: &[(&str, Check)] = &[
     ("ten-thousand", capacity::ten_thousand),
     ("votes", capacity::votes),
     ("fifty-thousand", capacity::fifty_thousand),
+    ("feed-size", caches::feed_size),
+    ("varnish", caches::varnish),
+    ("nginx", caches::nginx),
+    ("long-segments", caches::long_segments),
+    ("stale-objects", hushnet_e2e::cdn::lost_state),
+    ("feed-guards", caches::guards),
+    ("page-loads", caches::page_loads),
     ("chain", events::chain),
     ("plaza", events::plaza),
     ("step-in", events::step_in),
@@ -66,6 +74,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("api-outage", failovers::api_outage),
     ("rolling", failovers::rolling),
     ("relay-loss", failovers::relay_loss),
+    ("ingress", failovers::ingress),
+    ("cache-failover", failovers::behind_cache),
     ("page-watch", || browser::watch(Size::timed(60))),
     ("page-play", || browser::play(Size::timed(0))),
     ("page-lossy", || browser::lossy(Size::timed(60))),
@@ -73,6 +83,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("page-no-udp", || browser::no_udp(Size::timed(0))),
     ("page-restart", || browser::restart(Size::timed(0))),
     ("page-town", browser::town),
+    ("page-segments", browser::segments),
     ("page-hashes", || browser::fixed_facts(36_000)),
     ("page-ball", browser::ball),
     ("page-upgrade", || browser::upgrade(Size::timed(0))),
@@ -88,6 +99,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("cluster-sweep", || simulations::sweep(Sweep::Cluster)),
     ("show-sweep", || simulations::sweep(Sweep::Show)),
     ("cluster-show-sweep", || simulations::sweep(Sweep::ClusterShow)),
+    ("segment-sweep", || simulations::sweep(Sweep::Segment)),
     ("late-watcher", events::late_watcher),
 ];
 

@@ -99,6 +99,8 @@ pub enum Sweep {
     Show,
     /// Like `Cluster`, with the same.
     ClusterShow,
+    /// `Hosted` and `Cluster` in turn, with clients that read segments through a cache.
+    Segment,
 }
 
 pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
@@ -108,6 +110,8 @@ pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
         Sweep::Cluster => Scenario::random_cluster(seed),
         Sweep::Show => Scenario::random(seed).with_show(),
         Sweep::ClusterShow => Scenario::random_cluster(seed).with_show(),
+        Sweep::Segment if seed.is_multiple_of(2) => Scenario::random(seed).with_segments(),
+        Sweep::Segment => Scenario::random_cluster(seed).with_segments(),
     }
 }
 
@@ -130,7 +134,7 @@ fn judge_seed(seed: u64, kind: Sweep) -> Result<Report> {
     // In a cluster every fault strikes a server, and requests may be slow at any time, so any
     // client may stall.
     ensure!(
-        report.bystander_stalled_ticks == 0 || matches!(kind, Sweep::Cluster | Sweep::ClusterShow),
+        report.bystander_stalled_ticks == 0 || scenario(seed, kind).pods > 0,
         "a bystander stalled"
     );
     Ok(report)

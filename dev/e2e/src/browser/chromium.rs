@@ -17,7 +17,6 @@ use url::{ParseError, Url};
 use super::tab::{ERROR_COLLECTOR, Tab};
 use crate::binary::Process;
 
-/// No host name resolves, so a page can reach nothing but loopback.
 const FLAGS: [&str; 8] = [
     "--headless",
     "--disable-gpu",
@@ -26,12 +25,14 @@ const FLAGS: [&str; 8] = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.*",
+    "--ignore-certificate-errors",
 ];
 
 /// A running `chromedriver`, from the `PATH`.
 pub(super) struct Chromium {
     url: String,
+    /// Which names and addresses a page can reach. At first that is loopback alone.
+    resolver_rules: String,
     _driver: Process,
 }
 
@@ -48,12 +49,20 @@ impl Chromium {
         // The driver would block, or die, if nobody read the rest of its output.
         thread::spawn(move || lines.count());
         let port = port.context("chromedriver did not start")?;
-        Ok(Self { url: format!("http://127.0.0.1:{port}"), _driver: driver })
+        let resolver_rules = "MAP * ~NOTFOUND, EXCLUDE 127.0.0.*".to_owned();
+        Ok(Self { url: format!("http://127.0.0.1:{port}"), resolver_rules, _driver: driver })
+    }
+
+    /// Lets pages reach only what these rules of Chromium's resolver map, and not even loopback.
+    pub fn reaching_only(self, rules: String) -> Self {
+        Self { resolver_rules: format!("{rules}, MAP * ~NOTFOUND"), ..self }
     }
 
     /// Opens an empty page in its own browser. A small window emulates a phone with a touch screen.
     pub fn window(&self, width: u32, height: u32) -> Result<Tab<'_>> {
-        let mut flags = FLAGS.to_vec();
+        let (mut flags, rules) =
+            (FLAGS.to_vec(), format!("--host-resolver-rules={}", self.resolver_rules));
+        flags.push(&rules);
         // Chromium's sandbox does not run as root.
         flags.extend(is_root().then_some("--no-sandbox"));
         let is_phone = width.min(height) < 500;

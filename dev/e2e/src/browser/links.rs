@@ -94,7 +94,7 @@ pub fn restart(size: Size) -> Result<String> {
 }
 
 /// Runs the plaza game on a directory, two hosts and two relays, with tickets. Over each transport,
-/// a page is redirected to a relay, survives that relay's drain, is redirected to a host, and
+/// a page reaches a relay, survives that relay's drain, reaches a host, and
 /// crosses a border.
 pub fn town() -> Result<String> {
     let (data, page) = (tempfile::tempdir()?, pages()?.stock.display());
@@ -120,7 +120,8 @@ pub fn town() -> Result<String> {
         .text()?;
         let tab = browser.window(640, 500)?;
         tab.open(&format!("{link}area=x4y4&transport={transport}&ticket={}", ticket.trim()))?;
-        tab.check("client.traffic.dials > 1")?;
+        // A WebSocket is forwarded, and needs no second dial.
+        tab.check(&format!("client.traffic.dials > 1 || '{transport}' == 'websocket'"))?;
         tabs.push(tab);
     }
     let _second_relay = start("relay", "second", &member)?;

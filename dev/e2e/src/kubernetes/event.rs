@@ -34,6 +34,8 @@ pub(crate) struct Deployment {
     pub arguments: String,
     /// Further arguments of the area hosts.
     pub host_arguments: String,
+    /// Further arguments of the relays.
+    pub relay_arguments: String,
     /// The key set for tickets. The default is a new one.
     pub ticket_keys: Option<PathBuf>,
 }
@@ -69,7 +71,7 @@ impl Event {
         }
         plane.apply(&format!("overlays/{overlay}"))?;
         plane.kubectl(&format!("create secret generic hushnet --from-file=key --from-file=ticket-keys --from-literal=admin-token={TOKEN}"))?;
-        let s3 = (overlay == "production")
+        let s3 = (overlay != "local")
             .then(|| S3::start(&plane.address(2), &plane.path("s3")))
             .transpose()?;
         if let Some(s3) = &s3 {
@@ -85,7 +87,11 @@ impl Event {
             for number in 0..count {
                 let name = format!("{workload}-{number}");
                 let mut pod = kubelet.schedule(workload, &name, plane.address(first + number))?;
-                let own = if workload == "area" { &deployment.host_arguments } else { "" };
+                let own = match workload {
+                    "area" => &deployment.host_arguments,
+                    "relay" => &deployment.relay_arguments,
+                    _ => "",
+                };
                 pod.extra_arguments = format!("{} {own}", deployment.arguments);
                 pod.program = deployment.program.clone().unwrap_or(pod.program);
                 pods.insert(name, pod);
@@ -243,7 +249,7 @@ impl Event {
     }
 
     /// Starts a load test with `watchers` watchers, which runs until it gets SIGINT.
-    pub fn audience(&self, watchers: usize) -> Result<Process> {
+    pub fn audience(&self, watchers: usize, arguments: &str) -> Result<Process> {
         let key = self
             .s3
             .as_ref()
@@ -251,7 +257,7 @@ impl Event {
         Process::load(
             &self.url,
             &format!(
-                "--players 0 --watchers {watchers} --seconds 3600 {}",
+                "--players 0 --watchers {watchers} --seconds 3600 {arguments} {}",
                 key.unwrap_or_default()
             ),
         )

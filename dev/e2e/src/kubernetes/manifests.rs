@@ -8,7 +8,7 @@ use hushnet_runtime::{runtime, wait};
 use hushnet_store::LeaseStore;
 use serde_json::{Value, json};
 
-use super::control_plane::ControlPlane;
+use super::{control_plane::ControlPlane, kubelet::items};
 
 /// Fails unless a namespace with the Pod Security level `restricted` admits a Pod with this spec.
 fn admit(plane: &ControlPlane, spec: &Value) -> Result<()> {
@@ -59,7 +59,9 @@ pub fn check_manifests() -> Result<Vec<String>> {
         "validation is not strict"
     );
     let mut exceptions = Vec::new();
-    for folder in ["overlays/local", "overlays/traced", "loadtest", "overlays/production"] {
+    for folder in
+        ["overlays/local", "overlays/traced", "loadtest", "overlays/production", "overlays/large"]
+    {
         exceptions.extend(check_folder(&plane, folder)?);
     }
 
@@ -80,6 +82,11 @@ pub fn check_manifests() -> Result<Vec<String>> {
             "{account} may {call}: {denial:?}"
         );
     }
+    let join = plane.json("get service join")?;
+    ensure!(items(&join["spec"]["ports"]).all(|port| port["protocol"] == "UDP"), "{join}");
+    let policy = plane.json("get networkpolicy servers")?["spec"].take();
+    let rules = items(&policy["ingress"]).chain(items(&policy["egress"]));
+    ensure!(rules.flat_map(|rule| items(&rule["ports"])).all(|it| it["port"].is_u64()), "{policy}");
     check_fence(&plane).map(|()| exceptions)
 }
 

@@ -3,6 +3,7 @@
 mod control_plane;
 mod event;
 mod image;
+mod ingress;
 mod kubelet;
 mod manifests;
 mod recording_players;
@@ -19,6 +20,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 pub(crate) use event::{Deployment, Event, TOKEN};
 pub use image::serve_from_image;
+pub(crate) use ingress::Ingress;
 pub use manifests::check_manifests;
 pub use scenarios::{LiveEvent, move_watchers, play_locally};
 

@@ -20,19 +20,23 @@ use prost::Message;
 use serde_json::Value;
 
 use super::{
-    event::Event,
+    Ingress,
+    event::{Deployment, Event},
     kubelet::{items, text},
     recording_players::RecordingPlayers,
     until,
 };
-use crate::binary::{Process, figure};
+use crate::{
+    binary::{Process, figure},
+    browser,
+};
 
 /// How long packets from a lost host may still be in flight.
 const IN_FLIGHT: Duration = Duration::from_millis(500);
 /// How many ticks a standby can hold beyond the released ones: four runs of six ticks.
 const UNRELEASED: u64 = 24;
 
-/// The production overlay, with players and an audience.
+/// An overlay for production, with players and an audience.
 pub struct LiveEvent {
     players: RecordingPlayers,
     audience: Option<(Process, usize)>,
@@ -62,10 +66,15 @@ fn watchers_by_node(event: &Event) -> Result<Vec<(String, usize)>> {
 
 impl LiveEvent {
     /// Deploys two directories, three hosts, two relays and S3, and connects the clients.
-    pub fn open(players: usize, watchers: usize) -> Result<Self> {
-        let event = Event::deploy("production", &[])?;
+    pub fn open(overlay: &str, players: usize, watchers: usize) -> Result<Self> {
+        let relay_arguments = format!("--page {}", browser::pages()?.stock.display());
+        let event = Event::deploy_with(
+            overlay,
+            &[],
+            &Deployment { relay_arguments, ..Deployment::default() },
+        )?;
         let players = RecordingPlayers::join(&event, players)?;
-        Ok(Self { audience: Some((event.audience(watchers)?, watchers)), players, event })
+        Ok(Self { audience: Some((event.audience(watchers, "")?, watchers)), players, event })
     }
 
     fn play_ticks(&self, ticks: u64) -> Result<()> {
@@ -108,6 +117,34 @@ impl LiveEvent {
         self.play_ticks(1)?;
         let outage = since.elapsed();
         self.event.start(&host).map(|()| outage)
+    }
+
+    /// Chromium plays behind the Ingress while a relay is killed, and then the host. Meanwhile
+    /// `watchers` more watch by segments through the cache tier, which the overlay must then have.
+    pub fn fail_behind_ingress(&mut self, watchers: usize) -> Result<String> {
+        let ingress = Ingress::start(&self.event)?;
+        let arguments = format!(
+            "--transport http --simulating {} --web-address http://{}",
+            watchers.div_ceil(10),
+            ingress.feed
+        );
+        let audience =
+            (watchers > 0).then(|| self.event.audience(watchers, &arguments)).transpose()?;
+        let ticket = self.event.ticket("viewer")?.context("the event has no tickets")?;
+        let page = browser::behind(&ingress, &ticket, || {
+            self.event.kill("relay-0")?;
+            self.play_ticks(300)?;
+            self.kill_host().map(drop)
+        })?;
+        self.event.start("relay-0")?;
+        let Some(audience) = audience else { return Ok(page) };
+        audience.signal("INT")?;
+        let report = audience.json()?;
+        ensure!(report["watchers_connected"] == watchers, "{report}");
+        let hashes = figure(&report, "checkpoints_verified")?;
+        Ok(format!(
+            "{page}; {watchers} watchers behind the cache had no gap, and verified {hashes} hashes"
+        ))
     }
 
     /// Checks that votes, a ban, a pause and a broadcast delay survive a failover.
@@ -328,7 +365,7 @@ type Shared<T> = Arc<Mutex<T>>;
 /// of the two moves took, and how soon the killed relay was gone from the directory.
 pub fn move_watchers(watchers: usize) -> Result<[Duration; 3]> {
     let mut event = Event::deploy("local", &["relay-1"])?;
-    let (players, audience) = (RecordingPlayers::join(&event, 2)?, event.audience(watchers)?);
+    let (players, audience) = (RecordingPlayers::join(&event, 2)?, event.audience(watchers, "")?);
     let await_all_on = |event: &Event, name: &str| {
         let address = format!("{}:4873", event.pods[name].ip);
         until(&format!("all watchers to be on {name}"), || {

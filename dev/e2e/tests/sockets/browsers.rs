@@ -95,3 +95,9 @@ fn a_page_fetches_a_level_once_and_has_all_of_the_crowds_controls() {
 fn a_page_reloads_into_a_new_version_and_keeps_its_seat() {
     run(|| browser::upgrade(Size::untimed(0)));
 }
+
+#[test]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
+fn a_page_on_segments_votes_replays_steps_in_and_renews_its_ticket() {
+    run(browser::segments);
+}

@@ -124,10 +124,14 @@ fn prometheus_takes_the_metrics_and_the_rules() {
         .output()
         .unwrap();
     assert!(check.status.success(), "{check:?}");
-    Process::tool("promtool", &format!("check rules {MONITORING}/alerts.yml"))
+    Process::tool("promtool", &format!("test rules {MONITORING}/alerts.test.yml"))
         .unwrap()
         .text()
         .unwrap();
+    let count = |file, key| {
+        fs::read_to_string(format!("{MONITORING}/{file}")).unwrap().matches(key).count()
+    };
+    assert_eq!(count("alerts.yml", "- alert:"), count("alerts.test.yml", "- alertname:"));
 
     let job = json!({ "job_name": "hushnet", "scrape_interval": "1s", "static_configs": [{ "targets": [http] }] });
     fs::write(

@@ -20,7 +20,7 @@ fn journal(tick: u64) -> AreaJournal {
     Base { snapshot, ..Base::default() }.into()
 }
 
-fn begin(tick: u64) -> StorageWrite {
+pub fn begin(tick: u64) -> StorageWrite {
     StorageWrite::Begin { journal: journal(tick), finished: None }
 }
 

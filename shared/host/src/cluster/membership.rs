@@ -20,8 +20,11 @@ const FRESH_FOR: Duration = Duration::from_millis(1500);
 /// to two rounds.
 const EXPIRY: Duration = Duration::from_secs(2);
 /// If more time than this passes between one listing and the request for the next, the store may
-/// have been down. The expiry timers then restart, because nobody could renew.
+/// have been down. That time does not count towards an expiry, because nobody could renew.
 const MAX_LISTING_GAP: Duration = Duration::from_millis(1200);
+/// After a gap of this length the expiry timers restart, so that all hosts have time to reconnect.
+/// A shorter one is more likely a single slow or throttled answer.
+const OUTAGE: Duration = Duration::from_secs(4);
 
 struct Seen {
     lease: PodLease,
@@ -142,18 +145,46 @@ impl Membership {
         (sent, now): (Moment, Moment),
         all: Vec<PodLease>,
     ) -> Vec<LeaseRequest> {
-        let unbroken =
-            self.listed.replace(now).is_some_and(|before| sent < before + MAX_LISTING_GAP);
+        let listed = self.listed.replace(now).filter(|&listed| sent < listed + OUTAGE);
+        // Half a round of a gap does count, so that a Lease expires even if every listing has one.
+        let paused = listed.map(|listed| match sent < listed + MAX_LISTING_GAP {
+            true => Duration::ZERO,
+            false => now - listed - ROUND / 2,
+        });
         let (own, others): (Vec<_>, _) = all.into_iter().partition(|l| l.pod.id == self.me.id);
         let own = own.into_iter().next().map(|lease| lease.version);
         self.version.get_or_insert(own.unwrap_or_default());
         let before = std::mem::take(&mut self.others);
         for lease in others {
-            let same = before.get(&lease.pod.id).filter(|seen| unbroken && seen.lease == lease);
-            let since = same.map_or(now, |seen| seen.since);
+            let same = before.get(&lease.pod.id).filter(|seen| seen.lease == lease);
+            let since = same.zip(paused).map_or(now, |(seen, paused)| seen.since + paused);
             self.others.insert(lease.pod.id.clone(), Seen { lease, since });
         }
         let expired = self.others.values().filter(|seen| sent >= seen.since + EXPIRY);
         expired.map(|seen| LeaseRequest::Remove(seen.lease.clone())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first of these listings, in milliseconds, at which an unchanged Lease is removed.
+    fn removed_at(listings: &[u64]) -> Option<u64> {
+        let mut membership = Membership::new(Pod::default());
+        let pod = Pod { id: "dead".to_owned(), ..Pod::default() };
+        let lease = PodLease { pod, draining: false, version: "1".to_owned() };
+        listings.iter().copied().find(|&ms| {
+            let now = Moment::ZERO + Duration::from_millis(ms);
+            !membership.on_listed((now, now), vec![lease.clone()]).is_empty()
+        })
+    }
+
+    #[test]
+    fn a_slow_answer_pauses_the_wait_for_a_lease_and_an_outage_restarts_it() {
+        assert_eq!(removed_at(&[0, 1000, 1600, 2000]), Some(2000));
+        assert_eq!(removed_at(&[0, 1000, 1600, 3600, 4000, 4400]), Some(4000));
+        assert_eq!(removed_at(&[0, 1000, 1600, 6000, 7000, 7600, 8000]), Some(8000));
+        assert_eq!(removed_at(&Vec::from_iter((0..20).map(|n| n * 1600))), Some(16_000));
     }
 }

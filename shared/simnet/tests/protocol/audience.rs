@@ -260,12 +260,25 @@ fn a_watcher_that_stops_reading_is_sent_nothing_and_later_skips_to_the_snapshot(
     let backlogged = |yes| Some(FanoutInput::Net(LinkId(1), NetEvent::Backlogged(yes)));
     fanout.step(0, joins(1, None));
     fanout.step(1, backlogged(true));
+    let mut with_reader = FanoutHarness::new(RelaySettings::default());
+    with_reader.step(0, joins(1, None));
+    with_reader.step(1, None);
     for step in 2..290 {
         assert_eq!(fanout.step(step, None), []);
-        assert!(fanout.0.footprint() <= 260);
+        with_reader.step(step, None);
+        assert!(fanout.0.footprint() <= with_reader.0.footprint() + 2);
     }
     fanout.step(290, backlogged(false));
     assert!(fanout.step(291, None).contains(&(1740, true)));
+}
+
+#[test]
+fn the_past_is_kept_only_as_far_back_as_the_rewind() {
+    let mut fanout = FanoutHarness::new(RelaySettings::default());
+    let mut peak = |steps: std::ops::Range<u64>| {
+        steps.map(|step| (fanout.step(step, None), fanout.0.footprint()).1).max()
+    };
+    assert_eq!(peak(0..2000), peak(2000..4000));
 }
 
 #[test]

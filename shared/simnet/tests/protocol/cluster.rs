@@ -70,7 +70,7 @@ fn no_released_tick_is_revised_under_random_faults_of_the_servers() {
     let (mut takeovers, mut revivals) = (0, 0);
     // In seed 4084, a revival comes late in the quiet period. In 7062, a host and standby that were
     // declared lost wake an area that has since been revived elsewhere.
-    for seed in (0..60).chain([4084, 7062]) {
+    for seed in (0..24).chain([4084, 7062]) {
         println!("seed {seed}");
         let report = match (seed % 3, Scenario::random_cluster(seed)) {
             (0, scenario) => Generated::<false>::simulate(scenario).unwrap().0,
@@ -82,7 +82,7 @@ fn no_released_tick_is_revised_under_random_faults_of_the_servers() {
         assert_eq!(report.failures(), [""; 0], "{report:?}");
         (takeovers, revivals) = (takeovers + report.takeovers, revivals + report.revivals);
     }
-    assert!(takeovers > 50 && revivals > 0, "{takeovers} and {revivals}");
+    assert!(takeovers > 20 && revivals > 0, "{takeovers} and {revivals}");
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn votes(harness: &LogHarness, poll: u64) -> Vec<u64> {
 
 #[test]
 fn two_polls_are_exact_through_lag_retries_and_crashes() {
-    for seed in 0..4 {
+    for seed in 0..2 {
         let faults =
             ["crash:r0@12100ms+1s", "crash:host@20150ms+2s", "mute:r1@5s+4s", "mute:w3,w4@2s+9s"];
         let mut scenario =

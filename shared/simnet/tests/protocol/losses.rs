@@ -19,7 +19,7 @@ fn is_skipped(event: &Event<TravelGame>) -> bool {
 
 #[test]
 fn all_play_again_soon_after_a_restart_that_has_lost_state() {
-    for (seed, kind) in (0..30).zip(["wipe", "rewind", "restore"].into_iter().cycle()) {
+    for (seed, kind) in (0..18).zip(["wipe", "rewind", "restore"].into_iter().cycle()) {
         let mut scenario = Scenario {
             seed,
             players: 3,

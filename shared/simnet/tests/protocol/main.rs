@@ -18,6 +18,7 @@ mod properties;
 mod recovery;
 mod rollback;
 mod seats;
+mod segments;
 mod shows;
 mod travel;
 mod travel_game;

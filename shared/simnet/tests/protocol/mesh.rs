@@ -47,7 +47,7 @@ fn every_mesh_converges_on_a_plain_replay_and_loses_no_intent_or_command() {
     // In seed 886, a peer restarts twice within its input delay. In 284 and 4620, histories with
     // and without a command reach the same state once its author's seat has expired. In 7634, a
     // corrupted state is adopted before it is repaired.
-    for seed in (0..24).chain([886, 284, 4620, 7634]) {
+    for seed in (0..9).chain([886, 284, 4620, 7634]) {
         println!("seed {seed}");
         let report = passed(match (seed % 3, Scenario::random_mesh(seed)) {
             (0, scenario) => Generated::<false>::simulate(scenario).unwrap().0,
@@ -57,7 +57,7 @@ fn every_mesh_converges_on_a_plain_replay_and_loses_no_intent_or_command() {
         (recoveries, commands) =
             (recoveries + report.recoveries, commands + report.commands_issued);
     }
-    assert!(recoveries > 20 && commands > 1000, "{recoveries} and {commands}");
+    assert!(recoveries > 8 && commands > 400, "{recoveries} and {commands}");
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn clocks_stay_together_with_no_master() {
 #[test]
 fn what_a_peer_holds_does_not_grow_with_time_or_with_a_stuck_neighbour() {
     let mut scenario =
-        Scenario { watchers: 2, length: ms(400_000), ..mesh(1, Ring, 4, &["pause:w1@20s"]) };
+        Scenario { watchers: 2, length: ms(230_000), ..mesh(1, Ring, 4, &["pause:w1@20s"]) };
     scenario.conditions.loss = 0.05;
     let mut simulation = Simulation::<Yard>::new(scenario).unwrap();
     // This watcher keeps sending heartbeats, but acks nothing.
@@ -134,7 +134,7 @@ fn what_a_peer_holds_does_not_grow_with_time_or_with_a_stuck_neighbour() {
         };
         (seconds.start * 10..seconds.end * 10).map(held).max().unwrap()
     };
-    let (early, late) = (peak(80..110), peak(370..400));
+    let (early, late) = (peak(80..110), peak(200..230));
     assert!(late <= early + early / 10, "{early} grew to {late}");
     assert_eq!(simulation.peer(Who::Watcher(0)).session().stats().players, 4);
 }

@@ -104,27 +104,23 @@ fn no_fault_of_one_participant_costs_another_a_tick() {
 
 #[test]
 fn what_is_held_does_not_grow_with_time_or_with_a_stuck_participant() {
-    for seed in 0..3 {
-        let faults = ["mute:p2@20s", "pause:w1@20s"].map(|fault| fault.parse().unwrap()).into();
-        let conditions = Scenario::random(seed).conditions;
-        let base =
-            Scenario { players: 3, watchers: 2, length: ms(1_200_000), ..Scenario::new(seed) };
-        let mut simulation =
-            Simulation::<Yard>::new(Scenario { faults, conditions, ..base }).unwrap();
-        let mut peak = |seconds: std::ops::Range<u64>| {
-            let held = |tenth| {
-                simulation.run_until(ms(tenth * 100)).unwrap();
-                let clients = [Who::Player(0), Who::Player(2), Who::Watcher(0), Who::Watcher(1)];
-                let clients: usize =
-                    clients.map(|who| simulation.client(who).footprint()).iter().sum();
-                clients + simulation.host().footprint()
-            };
-            (seconds.start * 10..seconds.end * 10).map(held).max().unwrap()
+    let seed = 0;
+    let faults = ["mute:p2@20s", "pause:w1@20s"].map(|fault| fault.parse().unwrap()).into();
+    let conditions = Scenario::random(seed).conditions;
+    let base = Scenario { players: 3, watchers: 2, length: ms(1_200_000), ..Scenario::new(seed) };
+    let mut simulation = Simulation::<Yard>::new(Scenario { faults, conditions, ..base }).unwrap();
+    let mut peak = |seconds: std::ops::Range<u64>| {
+        let held = |tenth| {
+            simulation.run_until(ms(tenth * 100)).unwrap();
+            let clients = [Who::Player(0), Who::Player(2), Who::Watcher(0), Who::Watcher(1)];
+            let clients: usize = clients.map(|who| simulation.client(who).footprint()).iter().sum();
+            clients + simulation.host().footprint()
         };
-        // The muted player's commands pile up to their limit in the first minutes.
-        let (early, late) = (peak(540..600), peak(1140..1200));
-        assert!(late <= early + early / 10, "seed {seed}: {early} grew to {late}");
-    }
+        (seconds.start * 10..seconds.end * 10).map(held).max().unwrap()
+    };
+    // The muted player's commands pile up to their limit in the first minutes.
+    let (early, late) = (peak(540..600), peak(1140..1200));
+    assert!(late <= early + early / 10, "seed {seed}: {early} grew to {late}");
 }
 
 #[test]

@@ -12,6 +12,8 @@ apiVersion: v1
 kind: Service
 metadata:
   name: join
+  # The default load balancer of EKS has no UDP. Other clouds ignore this.
+  annotations: {service.beta.kubernetes.io/aws-load-balancer-type: nlb}
 spec:
   type: LoadBalancer
   # The limits for each address need the client's own.
@@ -34,7 +36,6 @@ spec:
         - name: hushnet
           ports:
             - {containerPort: 4872, hostPort: 4872, protocol: UDP}
-            - {containerPort: 4872, hostPort: 4872, protocol: TCP}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -47,4 +48,3 @@ spec:
         - name: hushnet
           ports:
             - {containerPort: 4873, hostPort: 4873, protocol: UDP}
-            - {containerPort: 4873, hostPort: 4873, protocol: TCP}

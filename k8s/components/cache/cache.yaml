@@ -1,0 +1,63 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cache
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: cache}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: cache}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: varnish
+          image: varnish:7
+          command: [varnishd]
+          args:
+            - -F
+            - -n/var/lib/varnish
+            - -f/etc/varnish/default.vcl
+            - -a0.0.0.0:8080
+            - -Tnone
+            - -smalloc,512m
+            # Each watcher holds a thread while a segment streams. There are two pools.
+            - -pthread_pool_max=10000
+            - -pthread_pool_min=500
+            - -pthread_queue_limit=10000
+            - -ptimeout_idle=75
+          ports:
+            - {name: web, containerPort: 8080}
+          readinessProbe:
+            tcpSocket: {port: web}
+          lifecycle:
+            preStop: {sleep: {seconds: 10}}
+          resources:
+            requests: {cpu: "1", memory: 2Gi}
+            limits: {memory: 4Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/varnish, readOnly: true}
+            - {name: work, mountPath: /var/lib/varnish}
+      volumes:
+        - {name: config, configMap: {name: cache}}
+        - {name: work, emptyDir: {medium: Memory}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: cache
+spec:
+  selector: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: cache}
+  ports:
+    - {name: web, port: 8080}

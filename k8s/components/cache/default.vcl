@@ -1,0 +1,19 @@
+vcl 4.1;
+
+backend relays {
+    .host = "web:4873";
+}
+
+sub vcl_recv {
+    # Varnish would not cache a request with a cookie, which the site's other pages may have set.
+    unset req.http.Cookie;
+    # A query string would make a second copy of an object.
+    set req.url = regsub(req.url, "\?.*", "");
+}
+
+sub vcl_deliver {
+    # Every header is sent to every watcher with every segment.
+    unset resp.http.Via;
+    unset resp.http.X-Varnish;
+    unset resp.http.Accept-Ranges;
+}
