@@ -102,7 +102,8 @@ impl ServerSettings {
     pub(crate) fn choose_kept_awake(&mut self) {
         let refuses =
             |setup: &Setup| self.game.create(&self.area.new_area(&self.default_area, setup)).err();
-        let needs_setup = || refuses(&self.setup).is_some_and(|it| it.to_string() == NEEDS_SETUP);
+        let needs_setup =
+            || refuses(&self.setup).is_some_and(|it| it.to_string().ends_with(NEEDS_SETUP));
         if self.kept_awake.is_empty() && !(self.setup.is_missing() && needs_setup()) {
             self.kept_awake.push(self.default_area.clone());
         }

@@ -15,7 +15,7 @@ pub const NO_PASS: &str = "open";
 
 /// How much of the feed one part holds. A cache writes each part to each watcher, so shorter parts
 /// would cost it more, and longer ones would add delay.
-const PART_LENGTH: Duration = Duration::from_millis(500);
+pub const PART_LENGTH: Duration = Duration::from_millis(500);
 /// The time between the snapshots that are kept for rewinding.
 const REWIND_SPACING: Duration = Duration::from_secs(10);
 

@@ -497,9 +497,12 @@ impl Hashes {
     ) {
         let oracle = &mut judges.of(area).oracle;
         let corrupted_at = self.corrupted_at.max(oracle.corrupted_at);
-        // A player who steps out under a broadcast delay goes back, and may meet a corruption again.
-        let excused = (corrupted_at.is_some() && self.clean_at <= corrupted_at)
-            || oracle.follows_corruption(comparison.tick);
+        // A client goes back when it steps out under a broadcast delay, or returns to an area. It may
+        // then meet a corruption again.
+        if oracle.follows_corruption(comparison.tick) {
+            self.clean_at = None;
+        }
+        let excused = corrupted_at.is_some() && self.clean_at <= corrupted_at;
         if comparison.ours == comparison.theirs {
             self.clean_at = Some(comparison.tick);
         } else if !excused {

@@ -39,7 +39,7 @@ pub fn delay() -> Result<String> {
     let feed = Feed::at(&origin.http);
     let live = feed.live_from(SEGMENT_TICKS)?;
     origin.admin("delay main 5m")?;
-    let played = || anyhow::Ok(figure(&origin.admin("areas")?, "areas/0/sealed_tick")? as u64);
+    let played = || anyhow::Ok(figure(&origin.admin("areas")?, "areas/0/tick")? as u64);
     let start = u64::next_multiple_of(played()? + 1, SEGMENT_TICKS);
     let end = start + 4 * SEGMENT_TICKS;
     until("more ticks", || {

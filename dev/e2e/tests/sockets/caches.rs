@@ -20,7 +20,7 @@ fn varnish_asks_the_origin_once_for_many_watchers() {
 #[ignore = "needs nginx"]
 fn watchers_on_every_transport_vote_with_nginx_before_the_server() {
     let _data = prepare();
-    let report = cdn::through_nginx(41, 3, "http,websocket,webtransport,quic,http").unwrap();
+    let report = cdn::through_nginx(50, 3, "http,websocket,webtransport,quic,http").unwrap();
     assert!(figure(&report, "checkpoints_verified").unwrap() > 0.0, "{report}");
 }
 

@@ -107,7 +107,7 @@ fn every_transport_gives_the_same_code_and_reason_for_a_refusal() {
         (all, "", &watch, CloseCode::Denied, "needs a ticket"),
         (all, &expired, &watch, CloseCode::Denied, "has expired"),
         (all, &minter.mint_all("heckler"), &watch, CloseCode::Denied, "banned"),
-        (links, &watcher, &play, CloseCode::Denied, "to play"),
+        (links, &watcher, &play, CloseCode::Forbidden, "to play"),
         (links, &watcher, &watch, CloseCode::Full, "no room"),
     ] {
         let refusals = transports.iter().map(|&transport| {

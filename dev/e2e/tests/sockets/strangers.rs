@@ -81,9 +81,16 @@ fn one_address_gets_only_its_share_of_handshakes() {
 #[test]
 fn idle_connections_make_way_on_the_tcp_ports() {
     let data = prepare();
-    let _server = serve(data.path(), "--admin 127.0.0.1:0 --http 127.0.0.1:0");
+    // The HTTP port takes three eighths of the open-file limit.
+    let mut limited = std::process::Command::new("sh");
+    let (binary, folder) = (env!("CARGO_BIN_EXE_hushnet-under-test"), data.path().display());
+    let flags =
+        format!("--listen 127.0.0.1:0 --admin 127.0.0.1:0 --http 127.0.0.1:0 --data {folder}");
+    limited.args(["-c", &format!("ulimit -n 1024 && exec {binary} serve {flags}")]);
+    let mut server = crate::process::run(limited);
+    server.url();
     rlimit::increase_nofile_limit(4096).unwrap();
-    for (port, limit) in [("admin", 128), ("http", 1024)] {
+    for (port, limit) in [("admin", 128), ("http", 384)] {
         let connect = |_| TcpStream::connect(address(data.path(), port)).unwrap();
         let idle: Vec<_> = (0..limit + 72).map(connect).collect();
         idle.iter().for_each(|socket| socket.set_nonblocking(true).unwrap());

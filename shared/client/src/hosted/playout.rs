@@ -11,6 +11,9 @@ const TARGET_DEPTH: AreaTime = 30_000;
 /// An excess larger than this is skipped at once, because playing faster would take too long to use
 /// it up.
 const SKIP_THRESHOLD: AreaTime = 600_000;
+/// A buffer that is this much longer than a measuring window holds the backlog of an outage. That is
+/// skipped without waiting for the window's end.
+const BACKLOG_THRESHOLD: AreaTime = 1_500_000;
 /// Playback speeds up or slows down by at most one part in this many.
 const PACE_CHANGE: AreaTime = 10;
 
@@ -38,9 +41,11 @@ impl Playout {
         self.surplus -= change;
         self.position = (self.position + elapsed + change).min(end.max(self.position));
         self.updated_at = now;
-        self.min_depth = self.min_depth.min(end - self.position);
-
         let window = (flush * 2).max(Duration::from_millis(500));
+        if end - self.position > micros(window) + BACKLOG_THRESHOLD {
+            self.position = end - micros(window / 2);
+        }
+        self.min_depth = self.min_depth.min(end - self.position);
         if now >= *self.window_ends.get_or_insert(now + window) {
             self.surplus = self.min_depth - TARGET_DEPTH;
             if self.surplus > SKIP_THRESHOLD {

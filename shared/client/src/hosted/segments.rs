@@ -5,6 +5,7 @@
 //! host or lost ticks.
 
 mod posts;
+mod prefetch;
 mod responses;
 
 use std::{
@@ -33,8 +34,9 @@ const SEGMENT_LINK: u64 = 1 << 31;
 /// How long a response may be silent. A cache that does not stream may take a segment's length on
 /// top of this.
 const SILENCE: Duration = Duration::from_secs(6);
-/// The same for a snapshot or a setup, which such a cache first has to fetch whole.
-const LONG_SILENCE: Duration = Duration::from_secs(30);
+/// Such a cache first has to fetch a snapshot or a setup whole. So the wait for those doubles each
+/// time that it has run out, up to this.
+const LONGEST_SILENCE: Duration = Duration::from_secs(48);
 
 pub(super) fn segment_link(number: u64) -> LinkId {
     LinkId(number | SEGMENT_LINK)
@@ -58,10 +60,12 @@ pub(super) enum ReaderOutput {
     NotKept,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq)]
 enum RequestKind {
     Live,
     Segment,
+    /// A later segment than the one that is being read. Its body waits for its turn.
+    Ahead(SegmentName),
     Snapshot,
     Setup,
     Pass,
@@ -74,6 +78,8 @@ struct Request {
     body: BytesMut,
     patience: Duration,
     heard_at: Moment,
+    /// Set once the whole body of a segment that was fetched ahead has arrived.
+    has_ended: bool,
 }
 
 /// What the last live pointer has said.
@@ -82,6 +88,8 @@ struct Edge {
     rules: Rules,
     lineage: Lineage,
     grid: Grid,
+    /// When the pointer arrived, or `None` if the feed may not have kept running since.
+    current_at: Option<Moment>,
 }
 
 /// The segment that is being read.
@@ -122,7 +130,13 @@ pub(super) struct SegmentReader {
     previous_table: Option<PlayerTable>,
     /// The earliest tick whose snapshot will do, while one is needed.
     snapshot_from: Option<u64>,
+    /// How long the response for a snapshot or a setup may be silent.
+    bulk_patience: Duration,
     audience: u32,
+    /// When the feed last moved on.
+    delivered_at: Option<Moment>,
+    /// Until when the cache is taken to answer with whole segments, and not to stream them.
+    is_buffered_until: Moment,
     /// The GETs that have failed since the feed last moved on.
     failures: u32,
     rng: Rng,
@@ -146,7 +160,10 @@ impl SegmentReader {
             download: None,
             previous_table: None,
             snapshot_from: None,
+            bulk_patience: SILENCE,
             audience: 0,
+            delivered_at: None,
+            is_buffered_until: Moment::ZERO,
             failures: 0,
             rng: Rng::new(seed),
             out: VecDeque::new(),
@@ -193,7 +210,7 @@ impl SegmentReader {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        let silences = self.requests.values().map(|it| Some(it.heard_at + it.patience));
+        let silences = self.requests.values().map(Request::deadline);
         let may_get_live = self.posts.pass().is_some() && !self.is_open(RequestKind::Live);
         let timers = [self.live_at.filter(|_| may_get_live), self.posts.deadline()];
         earliest(silences.chain(timers)).filter(|_| self.subscription.is_some())
@@ -207,7 +224,8 @@ impl SegmentReader {
         self.out.pop_front().or_else(|| {
             let (kind, patience, request) = self.next_request(now)?;
             *last_id += 1;
-            let state = Request { kind, body: BytesMut::new(), patience, heard_at: now };
+            let state =
+                Request { kind, body: BytesMut::new(), patience, heard_at: now, has_ended: false };
             self.requests.insert(LinkId(*last_id), state);
             Some(ReaderOutput::Fetch(LinkId(*last_id), request))
         })
@@ -236,29 +254,31 @@ impl SegmentReader {
         let edge = self.edge.as_ref().filter(|_| !self.awaits_live)?;
         let incarnation = edge.lineage.id();
         if let Some(hash) = self.missing_setup.filter(|_| !self.is_open(RequestKind::Setup)) {
-            return Some((RequestKind::Setup, LONG_SILENCE, Object::SetupHash(hash)));
+            return Some((RequestKind::Setup, self.bulk_patience, Object::SetupHash(hash)));
         }
         if let Some(tick) = self.usable_snapshot().filter(|_| !self.is_open(RequestKind::Snapshot))
         {
             let object = Object::Snapshot(SnapshotName { incarnation, tick });
-            return Some((RequestKind::Snapshot, LONG_SILENCE, object));
+            return Some((RequestKind::Snapshot, self.bulk_patience, object));
+        }
+        let patience = SILENCE + edge.segment_length();
+        if let Some(name) = self.next_prefetch(now) {
+            if edge.current_at.is_some_and(|at| now > at + prefetch::POINTER_AGE)
+                && !self.is_open(RequestKind::Live)
+            {
+                self.live_at.get_or_insert(now);
+            }
+            return Some((RequestKind::Ahead(name), patience, Object::Segment(name)));
         }
         let is_wanted = |&tick: &u64| self.replay.as_ref().is_none_or(|ticks| tick < ticks.end);
         let is_ready = !self.is_stalled && self.download.is_none();
         let position = self.position.filter(|tick| is_ready && is_wanted(tick))?;
         // Whole segments are the ones that a cache is likely to have.
-        let start = edge.grid.start_of(position);
-        let first_tick = if start >= edge.live.oldest { start } else { position };
-        let table = self.previous_table.take();
-        let end = edge.grid.end_of(position);
+        let first_tick = edge.grid.start_of(position).max(edge.live.oldest.min(position));
+        let (table, end) = (self.previous_table.take(), edge.grid.end_of(position));
         let name = SegmentName { incarnation, first_tick, end, is_delta: table.is_some() };
-        self.download = Some(Download {
-            name,
-            reached: first_tick,
-            table: table.unwrap_or_default(),
-            next_table: PlayerTable::default(),
-        });
-        Some((RequestKind::Segment, SILENCE + edge.segment_length(), Object::Segment(name)))
+        self.download = Some(Download::new(name, table));
+        Some((RequestKind::Segment, patience, Object::Segment(name)))
     }
 
     /// The snapshot to fetch, if one is needed and the pointer names one that will do.
@@ -266,6 +286,20 @@ impl SegmentReader {
         let from = self.snapshot_from?;
         let newest = self.edge.as_ref()?.live.newest_snapshot;
         if self.replay.is_some() { Some(from) } else { newest.filter(|&tick| tick >= from) }
+    }
+}
+
+impl Request {
+    fn deadline(&self) -> Option<Moment> {
+        (!self.has_ended).then(|| self.heard_at + self.patience)
+    }
+}
+
+impl Download {
+    /// A delta needs the table of the segment before it.
+    fn new(name: SegmentName, table: Option<PlayerTable>) -> Self {
+        let (table, next_table) = (table.unwrap_or_default(), PlayerTable::default());
+        Self { name, reached: name.first_tick, table, next_table }
     }
 }
 

@@ -195,9 +195,8 @@ impl Contents<'_> {
         let (grid, past) = (self.grid(), &self.history.past);
         let Some(sealed) = self.history.sealed else { return Outcome::Waiting };
         let first = name.first_tick;
-        // A node that lacks the start of a segment offers the rest of it, from a snapshot on.
-        let is_start =
-            first == grid.start_of(first) || (!name.is_delta && self.snapshot(first).is_some());
+        // A node that lacks the start of a segment offers the rest of it.
+        let is_start = first == grid.start_of(first) || !name.is_delta;
         let needed = if name.is_delta { first.saturating_sub(grid.segment_ticks) } else { first };
         if !is_start || name.end != grid.end_of(first) {
             return Outcome::NotFound("this node cuts its segments elsewhere");

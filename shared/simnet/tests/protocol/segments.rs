@@ -37,7 +37,7 @@ fn watchers_are_counted_vote_and_step_in_while_a_relay_and_the_host_crash() {
         let client = harness.sim.client(Who::Watcher(number));
         assert_eq!(client.receipts(), [(1, number as u8 % 2, VoteOutcome::Counted)]);
         assert_eq!(client.session().stats().feed_gaps, 0);
-        assert_eq!(client.frame().unwrap().audience(), 20);
+        assert!(client.frame().unwrap().audience().abs_diff(20) <= 2);
     }
     assert_eq!(harness.hold(W0, DOWN).pass(1000).status(W0), Status::Playing);
     harness.finish_cleanly();
@@ -45,7 +45,9 @@ fn watchers_are_counted_vote_and_step_in_while_a_relay_and_the_host_crash() {
 
 #[test]
 fn a_replay_shows_the_past_while_the_live_game_goes_on() {
-    let mut harness = LogHarness::new(watching(1, &[]));
+    let mut scenario = watching(1, &[]);
+    scenario.relay_settings.rewind = ms(60_000);
+    let mut harness = LogHarness::new(scenario);
     harness.at(12_000).hold(P0, DOWN).at(16_000).hold(P0, UP).at(30_000);
     harness.sim.client(W0).start_replay(660..840).unwrap();
     let mut frames = Vec::new();

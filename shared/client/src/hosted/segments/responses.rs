@@ -9,11 +9,11 @@ use hushnet_protocol::{
     Lineage, Rules,
     admission::{check_game, check_protocol},
     batches::{end_of, slice},
-    segments::{Grid, rewind_point},
+    segments::{Grid, PART_LENGTH, rewind_point},
 };
 use prost::{Message, encoding::decode_varint};
 
-use super::{Edge, ReaderOutput, RequestKind, SegmentReader};
+use super::{Edge, LONGEST_SILENCE, ReaderOutput, RequestKind, SegmentReader};
 use crate::hosted::FeedUpdate;
 
 /// How often the pointer is fetched while the feed stands still. Caches keep it for this long.
@@ -35,7 +35,7 @@ impl RequestKind {
         match self {
             Self::Snapshot => limits::SNAPSHOT_BYTES,
             Self::Setup => limits::SETUP_BYTES,
-            Self::Segment => limits::SERVER_MESSAGE_BYTES,
+            Self::Segment | Self::Ahead(_) => limits::SERVER_MESSAGE_BYTES,
             Self::Live | Self::Pass | Self::Voices => SMALL_BODY_BYTES,
         }
     }
@@ -63,7 +63,13 @@ impl SegmentReader {
                 let next =
                     || (kind == RequestKind::Segment).then(|| take_part(&mut request.body))?;
                 let parts: Vec<_> = std::iter::from_fn(next).collect();
-                parts.into_iter().try_for_each(|part| self.read_part(part))
+                parts.into_iter().try_for_each(|part| self.read_part(now, part))
+            }
+            NetEvent::Closed(CloseReason { code: CloseCode::Done, .. })
+                if matches!(kind, RequestKind::Ahead(_)) =>
+            {
+                request.has_ended = true;
+                Ok(())
             }
             NetEvent::Closed(close_reason) => {
                 let body = std::mem::take(&mut request.body).freeze();
@@ -82,9 +88,13 @@ impl SegmentReader {
     }
 
     pub(super) fn expire_requests(&mut self, now: Moment) {
-        let silent = self.requests.extract_if(.., |_, it| now >= it.heard_at + it.patience);
+        let silent =
+            self.requests.extract_if(.., |_, it| it.deadline().is_some_and(|at| now >= at));
         for (id, request) in silent.collect::<Vec<_>>() {
             self.out.push_back(ReaderOutput::Cancel(id));
+            if matches!(request.kind, RequestKind::Snapshot | RequestKind::Setup) {
+                self.bulk_patience = LONGEST_SILENCE.min(request.patience * 2);
+            }
             self.note_failure(now, request.kind, CloseReason::silent(request.patience));
         }
     }
@@ -92,6 +102,7 @@ impl SegmentReader {
     fn note_failure(&mut self, now: Moment, kind: RequestKind, close_reason: CloseReason) {
         match kind {
             RequestKind::Pass | RequestKind::Voices => self.posts.note_failure(now, kind),
+            RequestKind::Ahead(_) => return self.stop_prefetching(),
             _ => {
                 self.failures += 1;
                 self.go_back_to_pointer(now, kind);
@@ -109,6 +120,7 @@ impl SegmentReader {
     /// Holds the GETs back until the pointer has been fetched again, after one of `kind` has failed.
     fn go_back_to_pointer(&mut self, now: Moment, kind: RequestKind) {
         if kind == RequestKind::Segment {
+            self.stop_prefetching();
             self.download = None;
             self.is_stalled = true;
         }
@@ -132,6 +144,7 @@ impl SegmentReader {
                 let length = self.edge.as_ref().map(|edge| edge.grid.segment_ticks);
                 let is_from_start = Some(download.name.end - download.name.first_tick) == length;
                 self.previous_table = is_from_start.then_some(download.next_table);
+                self.read_prefetched(now);
             }
             RequestKind::Live if body.is_empty() && self.edge.is_none() => {
                 let area = self.subscription.as_ref().map(|it| it.area.clone()).unwrap_or_default();
@@ -154,7 +167,7 @@ impl SegmentReader {
         Ok(())
     }
 
-    fn read_part(&mut self, part: Bytes) -> Result<(), CloseReason> {
+    fn read_part(&mut self, now: Moment, part: Bytes) -> Result<(), CloseReason> {
         let (Some(download), Some(position)) = (&mut self.download, self.position) else {
             return Ok(());
         };
@@ -171,13 +184,18 @@ impl SegmentReader {
         if !new.is_empty() {
             self.failures = 0;
             self.audience = new.iter().rev().find_map(|it| it.audience).unwrap_or(self.audience);
-            self.deliver(new);
+            let length = self.edge.as_ref().map(Edge::segment_length).unwrap_or_default();
+            if self.delivered_at.replace(now).is_some_and(|last| now > last + length * 3 / 4) {
+                self.is_buffered_until = now + length * 3;
+            }
+            self.deliver(now, new);
         }
         Ok(())
     }
 
-    fn deliver(&mut self, batches: Vec<Batch>) {
-        let interval = self.edge.as_ref().map(Edge::segment_length).unwrap_or_default();
+    fn deliver(&mut self, now: Moment, batches: Vec<Batch>) {
+        let whole = self.edge.as_ref().filter(|_| now < self.is_buffered_until);
+        let interval = whole.map_or(PART_LENGTH, Edge::segment_length);
         self.out.push_back(ReaderOutput::Feed(FeedUpdate { batches, interval }, self.audience));
     }
 
@@ -218,8 +236,8 @@ impl SegmentReader {
             None => true,
         };
         self.out.extend(is_news.then_some(ReaderOutput::Message(Kind::Welcome(welcome))));
-        (self.audience, self.awaits_live) = (live.audience, false);
-        let edge = Edge { live, rules, lineage, grid };
+        (self.audience, self.awaits_live, self.delivered_at) = (live.audience, false, None);
+        let edge = Edge { live, rules, lineage, grid, current_at: Some(now) };
         self.choose_position(&edge);
         if self.is_stalled
             && let Some(position) = self.position
@@ -233,12 +251,13 @@ impl SegmentReader {
         if self.is_stalled || self.position.is_none() || lacks_snapshot {
             self.live_at.get_or_insert(now + POLL_INTERVAL);
         }
-        self.deliver(Vec::new());
+        self.deliver(now, Vec::new());
         Ok(())
     }
 
     /// Cancels the requests for a segment or a snapshot.
     fn cancel_objects(&mut self) {
+        self.stop_prefetching();
         let is_object = |kind| matches!(kind, RequestKind::Segment | RequestKind::Snapshot);
         let objects = self.requests.extract_if(.., |_, request| is_object(request.kind));
         self.out.extend(objects.map(|(id, _)| ReaderOutput::Cancel(id)));
@@ -246,9 +265,8 @@ impl SegmentReader {
     }
 
     /// Decides where the feed starts, or starts again if the origin no longer has the position.
-    fn choose_position(&mut self, Edge { live, rules, lineage, grid }: &Edge) {
-        let is_kept =
-            |tick| grid.start_of(tick) >= live.oldest || Some(tick) == live.oldest_snapshot;
+    fn choose_position(&mut self, Edge { live, rules, lineage, .. }: &Edge) {
+        let is_kept = |tick| tick >= live.oldest;
         let watch = self.subscription.as_ref().map(|it| it.watch).unwrap_or_default();
         let can_resume = |&tick: &u64| {
             is_kept(tick)

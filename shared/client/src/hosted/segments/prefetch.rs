@@ -1,0 +1,67 @@
+//! Fetches several segments at once while the reader is behind. With one request after another, a
+//! client whose round trip is near a segment's length would never catch up.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use hushnet_base::{Channel, CloseReason, Moment, NetEvent};
+use hushnet_proto::{CloseCode, SegmentName};
+
+use super::{Download, ReaderOutput, RequestKind, SegmentReader};
+
+/// The most segments that are fetched beyond the one that is being read. Over HTTP/1.1, a browser
+/// opens six connections to a server.
+const MAX_AHEAD: usize = 4;
+/// A segment is fetched ahead only if it has begun at least this long ago.
+const MIN_AGE: Duration = Duration::from_millis(250);
+/// A reader that is behind renews a live pointer of this age. The feed may have stalled since, or
+/// have leapt ahead because a broadcast delay was lifted.
+pub(super) const POINTER_AGE: Duration = Duration::from_secs(3);
+
+impl SegmentReader {
+    /// The next segment to fetch ahead, if any.
+    pub(super) fn next_prefetch(&self, now: Moment) -> Option<SegmentName> {
+        let (edge, download) = (self.edge.as_ref()?, self.download.as_ref()?);
+        let elapsed = now.saturating_sub(edge.current_at? + MIN_AGE);
+        let sealed = edge.live.sealed + edge.rules.ticks_in(elapsed);
+        let end = self.replay.as_ref().map_or(sealed, |ticks| ticks.end.min(sealed));
+        let names = self.requests.values().filter_map(|request| match request.kind {
+            RequestKind::Ahead(name) => Some(name),
+            _ => None,
+        });
+        let (count, last) = names.fold((0, download.name), |(count, _), name| (count + 1, name));
+        let length = edge.grid.segment_ticks;
+        let is_delta = last.end - last.first_tick == length;
+        (count < MAX_AHEAD && last.end < end).then_some(SegmentName {
+            first_tick: last.end,
+            end: last.end + length,
+            is_delta,
+            ..last
+        })
+    }
+
+    /// Reads on with the segment that was fetched ahead, now that the one before it has ended.
+    pub(super) fn read_prefetched(&mut self, now: Moment) {
+        let next = self.requests.iter_mut().find_map(|(&id, request)| match request.kind {
+            RequestKind::Ahead(name) => Some((id, name, request)),
+            _ => None,
+        });
+        let Some((id, name, request)) = next else { return };
+        (request.kind, request.heard_at) = (RequestKind::Segment, now);
+        let has_ended = std::mem::take(&mut request.has_ended);
+        self.download = Some(Download::new(name, self.previous_table.take()));
+        self.handle_response(now, id, NetEvent::Received(Channel::Stream, Bytes::new()));
+        if has_ended {
+            self.handle_response(now, id, NetEvent::Closed(CloseReason::new(CloseCode::Done, "")));
+        }
+    }
+
+    /// Cancels the segments that are fetched ahead. No more are until the next live pointer.
+    pub(super) fn stop_prefetching(&mut self) {
+        let ahead = self.requests.extract_if(.., |_, it| matches!(it.kind, RequestKind::Ahead(_)));
+        self.out.extend(ahead.map(|(id, _)| ReaderOutput::Cancel(id)));
+        if let Some(edge) = &mut self.edge {
+            edge.current_at = None;
+        }
+    }
+}
