@@ -49,6 +49,8 @@ pub struct Figures {
     pub watchers_refused: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<String>,
     pub checkpoints_verified: u64,
     pub hash_mismatches: u64,
     pub feed_gaps: u64,

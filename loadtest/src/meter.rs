@@ -157,6 +157,8 @@ pub(crate) struct Meter {
     pub seats_lost: AtomicU64,
     pub refused: AtomicU64,
     pub refusal: Mutex<Option<String>>,
+    /// Why a watcher has last lost its feed, or failed to get it.
+    pub failure: Mutex<Option<String>>,
     /// The feed's delay in the current second.
     pub delay: DurationHistogram,
     /// How late the tester's timers fired in the current second.
@@ -188,7 +190,10 @@ impl Meter {
                 let skipped = tracker.reached.swap(0, Relaxed) > 0 && !tracker.slow;
                 self.gaps.fetch_add(skipped.into(), Relaxed);
             }
-            ClientOutput::DeltaSync(DeltaSyncInput::Down(..)) => {
+            ClientOutput::DeltaSync(DeltaSyncInput::Down(_, _, reason)) => {
+                if reason.is_some() && !tracker.slow {
+                    self.failure.lock().clone_from(reason);
+                }
                 let dropped = tracker.online.swap(false, Relaxed) && !tracker.slow;
                 self.disconnects.fetch_add(dropped.into(), Relaxed);
             }

@@ -272,6 +272,7 @@ impl<G: Tools> LoadTest<G> {
             audience: meter.audience.load(Relaxed),
             watchers_refused: meter.refused.load(Relaxed),
             refusal: meter.refusal.lock().clone(),
+            last_failure: meter.failure.lock().clone(),
             checkpoints_verified: watched.checkpoints_verified + players.checkpoints_verified,
             hash_mismatches: watched.hash_mismatches + players.hash_mismatches,
             feed_gaps: meter.gaps.load(Relaxed),

@@ -5,10 +5,19 @@ backend relays {
 }
 
 sub vcl_recv {
+    # WebSockets come here only if Varnish stands before the whole site.
+    if (req.http.Upgrade) {
+        return (pipe);
+    }
     # Varnish would not cache a request with a cookie, which the site's other pages may have set.
     unset req.http.Cookie;
     # A query string would make a second copy of an object.
     set req.url = regsub(req.url, "\?.*", "");
+}
+
+sub vcl_pipe {
+    set bereq.http.Upgrade = req.http.Upgrade;
+    set bereq.http.Connection = req.http.Connection;
 }
 
 sub vcl_deliver {

@@ -28,6 +28,13 @@ use super::{event_of, failed};
 
 /// Opens a link to an `http` or `https` URL.
 pub(super) async fn dial(url: Url, secret: Bytes) -> Result<(Link, Reader), DialError> {
+    open(url.clone(), secret).await.map_err(|error| match error {
+        DialError::Failed(close_reason) => failed(format!("{url}: {}", close_reason.reason)),
+        untrusted => untrusted,
+    })
+}
+
+async fn open(url: Url, secret: Bytes) -> Result<(Link, Reader), DialError> {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let stream =
         TcpStream::connect((host, url.port_or_known_default().unwrap_or_default())).await?;

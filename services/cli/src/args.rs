@@ -150,11 +150,11 @@ pub(crate) struct Loadtest {
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "quic", ignore_case = true, value_parser = transport())]
     pub transport: Vec<Transport>,
     /// The cache from which watchers over http fetch their segments [default: the server]
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_parser = values::base_url)]
     pub cdn: Option<WebUrl>,
     /// Where browsers reach the event, such as https://play.example.org [default: plain HTTP, at the
     /// join URL's address]
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_parser = values::base_url)]
     pub web_address: Option<WebUrl>,
     /// Spread everybody over this many of the game's areas [default: only the URL's]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]

@@ -149,7 +149,7 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
 
     let failures = settings.failures(&figures, complete);
     print_report(&figures, args.json);
-    if settings.watchers > 0 && figures.final_tick == 0 {
+    if settings.watchers > 0 && figures.final_tick == 0 && figures.last_failure.is_none() {
         let hint = "no tick has reached a watcher: the area has not started, or its broadcast delay is not over";
         drop(writeln!(io::stderr(), "warning: {hint}"));
     }

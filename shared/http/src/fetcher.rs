@@ -58,7 +58,12 @@ impl Fetcher {
             let status = response.status().as_u16();
             if status != 200 {
                 let body = body_of(response, ERROR_BYTES).await.unwrap_or_default();
-                return Ok(CloseReason::from_http(status, &String::from_utf8_lossy(&body)));
+                let mut refusal = CloseReason::from_http(status, &String::from_utf8_lossy(&body));
+                // These may mean that the address is wrong.
+                if matches!(refusal.code, CloseCode::Unavailable | CloseCode::NotFound) {
+                    refusal.reason = format!("{base}: {}", refusal.reason);
+                }
+                return Ok(refusal);
             }
             while let Some(chunk) = response.chunk().await? {
                 report(NetEvent::Received(Channel::Stream, chunk)).await;

@@ -10,6 +10,19 @@ use url::{Host, Url};
 pub struct WebUrl(Url);
 
 impl WebUrl {
+    /// Parses the URL of a page or a cache, to which clients append paths like `feed/…`.
+    pub fn parse_base(text: &str) -> Result<Self, InvalidSetting> {
+        let Self(url) = text.parse()?;
+        let cause = if url.query().or(url.fragment()).is_some() {
+            "must have no ? or #, because clients append paths to it"
+        } else if url.path().trim_end_matches('/').ends_with("/feed") {
+            "must not end in /feed, because clients append that"
+        } else {
+            return Ok(Self(url));
+        };
+        Err(InvalidSetting(format!("{text:?} {cause}")))
+    }
+
     /// The URL as it was given.
     pub fn url(&self) -> &Url {
         &self.0

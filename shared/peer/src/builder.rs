@@ -7,7 +7,7 @@ use std::{
 };
 
 use hushnet_base::{Conditions, Error, ErrorKind};
-use hushnet_client::{ClientSettings, InputDelay, hosted::Session};
+use hushnet_client::{ClientSettings, FeedChoice, InputDelay, hosted::Session};
 use hushnet_protocol::{Ticket, holder_of};
 use hushnet_runtime::wait;
 use hushnet_sim::Game;
@@ -245,7 +245,7 @@ pub async fn connect<G: Game>(
         let mut settings = settings;
         let fetcher = builder.web.apply(&mut settings)?;
         if harness.fetcher.is_some() {
-            settings.feed = hushnet_client::FeedChoice::Segments;
+            settings.feed = FeedChoice::Segments;
         }
         let fetcher = harness.fetcher.or(fetcher);
         if fetcher.is_some() {
@@ -256,7 +256,10 @@ pub async fn connect<G: Game>(
     let PeerBuilder { url, conditions, .. } = builder;
     conditions.validate()?;
 
-    let address = addresses_of(&url).to_owned();
+    // The causes of other transports' failures name their own addresses.
+    let is_native = harness.transport.is_none()
+        && !matches!(settings.feed, FeedChoice::Segments | FeedChoice::PreferSegments);
+    let address = if is_native { addresses_of(&url).to_owned() } else { "the event".to_owned() };
     let dialer = Dialer { url, identity, socket: harness.socket, conditions };
     let resources = Arc::new(PeerResources {
         connector: Connector {

@@ -16,7 +16,8 @@ impl WebAddresses {
     pub fn apply(&self, settings: &mut ClientSettings) -> Result<Option<Fetcher>, Error> {
         let (server, cdn) = (self.server.as_ref(), self.cdn.as_ref());
         let Some((cache, server)) = cdn.or(server).zip(server.or(cdn)) else { return Ok(None) };
-        let fetcher = Fetcher::new(&cache.parse::<WebUrl>()?, &server.parse()?, false)?;
+        let fetcher =
+            Fetcher::new(&WebUrl::parse_base(cache)?, &WebUrl::parse_base(server)?, false)?;
         if !settings.ticket.is_empty() {
             fetcher.check_private()?;
         }

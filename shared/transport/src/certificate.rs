@@ -63,7 +63,8 @@ pub(crate) fn config(
 /// The cryptography of all TLS connections.
 #[allow(deprecated, reason = "a post-quantum hello takes two packets, and ring has none")]
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    // The default starts with P-384, which triples the cost of a handshake.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    // The default starts with P-384, which triples the cost of a handshake. It stays in the list,
+    // because in TLS 1.2 a server with a P-384 certificate needs the client to offer that curve.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 });

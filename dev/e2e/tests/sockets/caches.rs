@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use hushnet_e2e::{binary::figure, cdn};
 
-use crate::cluster::prepare;
+use crate::{
+    cluster::prepare,
+    errors::assert_fails,
+    process::{address, serve, start},
+};
 
 #[test]
 #[ignore = "needs varnish"]
@@ -55,4 +59,22 @@ fn made_up_urls_give_nothing_and_create_nothing() {
 fn many_page_loads_at_once_end_whole() {
     let _data = prepare();
     assert!(cdn::page_loads(300, 1).unwrap().1 >= 300);
+}
+
+#[test]
+fn a_wrong_cache_is_named() {
+    let data = prepare();
+    for (flags, words) in [
+        ("--cdn https://example.org/feed/", "must not end in /feed"),
+        ("--segment-length 20s", "--segment-length"),
+    ] {
+        assert_fails(&format!("serve --in-memory {flags}"), 2, words);
+    }
+    let (_server, url) = serve(data.path(), "--http 127.0.0.1:0");
+    let cdn = format!("http://{}/wrong", address(data.path(), "http"));
+    let call = format!(
+        "loadtest {url} --json --players 0 --watchers 2 --simulating 0 --seconds 1 --transport quic,http --cdn {cdn}"
+    );
+    let output = start(&call).output();
+    assert!(!output.status.success() && format!("{output:?}").contains(&cdn), "{output:?}");
 }

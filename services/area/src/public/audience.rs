@@ -17,7 +17,7 @@ impl<G: Game> ServerBuilder<G> {
     /// The cache through which pages fetch the feed. Its origin is the TCP port with the number of
     /// the UDP port. This implies [`browsers`](Self::browsers).
     pub fn cdn(mut self, url: &str) -> Self {
-        self.ports.browsers.cdn = self.checked(url.parse());
+        self.ports.browsers.cdn = self.checked(hushnet_http::WebUrl::parse_base(url));
         self
     }
 

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     net::SocketAddr,
+    ops::RangeInclusive,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -21,7 +22,7 @@ use ipnet::IpNet;
 use super::{
     expand_home,
     tickets::TicketRules,
-    values::{path, setup, socket_address, time},
+    values::{base_url, path, setup, socket_address, time},
 };
 
 const OPERATING: &str = "Operating";
@@ -79,7 +80,7 @@ pub(crate) struct Listen {
     #[arg(long, value_name = "FORM", default_value = "text", help_heading = OPERATING)]
     pub log_format: LogFormat,
     /// The cache through which pages fetch the feed. Its origin is this server's TCP port
-    #[arg(long, value_name = "URL", help_heading = BROWSERS)]
+    #[arg(long, value_name = "URL", value_parser = base_url, help_heading = BROWSERS)]
     pub cdn: Option<WebUrl>,
     /// A proxy's address or network, whose X-Forwarded-For is believed. Repeat it for more
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network, help_heading = BROWSERS)]
@@ -95,8 +96,8 @@ pub(crate) struct Listen {
     /// Where a page posts its ticket, to get the next one
     #[arg(long, value_name = "URL", help_heading = TICKETS)]
     pub renewal_url: Option<WebUrl>,
-    /// How often the feed's secret URLs change. A ban reaches a cache's watchers within twice this
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = time, help_heading = TICKETS)]
+    /// How often the feed's secret URLs change, from 1s to 1h. A ban reaches a cache's watchers within twice this
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = pass_rotation, help_heading = TICKETS)]
     pub pass_rotation: Duration,
     /// Without ticket keys, let anybody in though the address is not loopback
     #[arg(long, help_heading = ACCESS)]
@@ -147,10 +148,10 @@ pub(crate) struct Serving {
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = delay)]
     pub broadcast_delay: Duration,
     /// The length of a segment of the feed over HTTP, from 500ms to 10s. It is the same on all relays
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = segment_length)]
     pub segment_length: Duration,
-    /// How far back the feed can be fetched, for replays
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = time)]
+    /// How far back the feed can be fetched for replays, up to 3h
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = rewind)]
     pub rewind: Duration,
 }
 
@@ -362,19 +363,33 @@ fn start_in(text: &str) -> Result<Duration, String> {
     settings.validate().map(|()| settings.start_in).map_err(|cause| cause.0)
 }
 
+fn time_within(
+    text: &str,
+    what: &'static str,
+    range: RangeInclusive<Duration>,
+) -> Result<Duration, String> {
+    let value = time(text)?;
+    InvalidSetting::check(what, value, range).map(|()| value).map_err(|cause| cause.0)
+}
+
 fn delay(text: &str) -> Result<Duration, String> {
-    let delay = time(text)?;
-    InvalidSetting::check("the broadcast delay", delay, Duration::ZERO..=limits::LONGEST_DELAY)
-        .map(|()| delay)
-        .map_err(|cause| cause.0)
+    time_within(text, "the broadcast delay", Duration::ZERO..=limits::LONGEST_DELAY)
 }
 
 fn drain_timeout(text: &str) -> Result<Duration, String> {
-    let timeout = time(text)?;
-    let range = Duration::from_secs(1)..=Duration::from_secs(3600);
-    InvalidSetting::check("the drain timeout", timeout, range)
-        .map(|()| timeout)
-        .map_err(|cause| cause.0)
+    time_within(text, "the drain timeout", Duration::from_secs(1)..=Duration::from_secs(3600))
+}
+
+fn segment_length(text: &str) -> Result<Duration, String> {
+    time_within(text, "the length", Duration::from_millis(500)..=limits::LONGEST_SEGMENT)
+}
+
+fn rewind(text: &str) -> Result<Duration, String> {
+    time_within(text, "the time", Duration::ZERO..=limits::LONGEST_REWIND)
+}
+
+fn pass_rotation(text: &str) -> Result<Duration, String> {
+    time_within(text, "the period", Duration::from_secs(1)..=Duration::from_secs(3600))
 }
 
 /// Parses a name that Kubernetes accepts both as an object's name and as a label's value.

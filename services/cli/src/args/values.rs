@@ -67,7 +67,11 @@ pub(super) fn socket_address(text: &str) -> Result<SocketAddr, String> {
 pub(super) const LONGEST: u64 = 7 * 86_400;
 
 pub(super) fn time(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text).map_err(|_| "write a time like 400ms, 10s or 2m")
+    humantime::parse_duration(text).map_err(|_| "write a time like 500ms, 10s or 2m")
+}
+
+pub(super) fn base_url(text: &str) -> Result<hushnet_http::WebUrl, String> {
+    hushnet_http::WebUrl::parse_base(text).map_err(|cause| cause.0)
 }
 
 /// Parses a percentage into a fraction from 0 to 1.
