@@ -139,7 +139,7 @@ impl<'a> Kubelet<'a> {
         self.plane.submit("create", &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}))?;
 
         let mut renames = self.names.clone();
-        renames.push(("0.0.0.0".to_owned(), ip.clone()));
+        renames.push(("0.0.0.0:".to_owned(), format!("{ip}:")));
         for mount in items(&container["volumeMounts"]) {
             let volume = items(&spec["volumes"]).find(|volume| volume["name"] == mount["name"]);
             let place = self.mount(volume.context("a mount has no volume")?, name)?;
