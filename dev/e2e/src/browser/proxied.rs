@@ -69,11 +69,12 @@ pub(crate) fn behind(
     fail_over: impl FnOnce() -> Result<()>,
 ) -> Result<String> {
     let (host, [plain, secure]) = (&ingress.host, ingress.ports);
-    let browser =
-        Chromium::start()?.reaching_only(format!("MAP {host}:80 {plain}, MAP {host}:443 {secure}"));
+    let browser = Chromium::start()?
+        .reaching_only(format!("MAP {host}:8080 {plain}, MAP {host}:443 {secure}"));
     let tab = browser.window(1024, 600)?;
-    tab.go_to(&format!("http://{host}/#ticket={ticket}"))?;
-    tab.wait_for("/needs HTTPS/.test(document.body.innerText) || location.protocol == 'https:'")?;
+    // On the default port, Chromium would switch to HTTPS by itself.
+    tab.go_to(&format!("http://{host}:8080/#ticket={ticket}"))?;
+    tab.wait_for("/needs HTTPS/.test(document.body.innerText)")?;
     tab.open(&format!("https://{host}/#ticket={ticket}"))?;
     verify_more(&tab)?;
     let watched_by = tab.get("client.traffic.transport")?;

@@ -24,7 +24,7 @@ const CLIENT: &str = "198.51.100.7";
 pub(crate) struct Ingress {
     /// The name that it serves.
     pub host: String,
-    /// Where ports 80 and 443 of that name are.
+    /// Where its ports for HTTP and HTTPS are.
     pub ports: [SocketAddr; 2],
     /// Where clients on this machine can fetch the feed: the cache tier, or else nginx's plain port.
     pub feed: SocketAddr,

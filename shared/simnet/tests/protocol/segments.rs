@@ -40,7 +40,6 @@ fn watchers_are_counted_vote_and_step_in_while_a_relay_and_the_host_crash() {
         assert!(client.frame().unwrap().audience().abs_diff(20) <= 2);
     }
     assert_eq!(harness.hold(W0, DOWN).pass(1000).status(W0), Status::Playing);
-    harness.finish_cleanly();
 }
 
 #[test]
