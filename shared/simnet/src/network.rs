@@ -10,7 +10,11 @@ use bytes::Bytes;
 use hushnet_base::{Channel, ClientId, CloseReason, LinkId, NetAction, NetEvent};
 use hushnet_proto::CloseCode;
 
-use crate::{Conditioner, Conditions, http::Cache, schedule::Schedule};
+use crate::{
+    Conditioner, Conditions,
+    http::{Cache, Requests},
+    schedule::Schedule,
+};
 
 /// The payload of one packet. A longer message is split, and each piece can be lost.
 const MTU: usize = 1200;
@@ -260,7 +264,12 @@ impl Network {
             NetAction::Close(_, close_reason) => {
                 // A close that answers a hello replaces the hello's ack. If it is lost, the hello
                 // is sent again and is answered again, so such a close gets three tries.
-                let tries = if path.1 == 1 && !has_sent { 3 } else { 1 };
+                // The end of an HTTP response is sent over TCP, which keeps trying.
+                let tries = match path.1 {
+                    1 if Requests::is_carrier(self.ends(path)[0].link) => 16,
+                    1 if !has_sent => 3,
+                    _ => 1,
+                };
                 (0..tries).any(|n| {
                     self.transmit(now + self.retry * n, path, Packet::Close(close_reason.clone()))
                 });
