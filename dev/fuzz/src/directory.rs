@@ -93,7 +93,10 @@ fn run_lobby_clients(input: &mut Unstructured<'_>) -> Result<()> {
             Ok((_, purpose)) => assert!(
                 matches!(
                     purpose,
-                    LinkPurpose::Watch(_) | LinkPurpose::Play(_) | LinkPurpose::Mesh(_)
+                    LinkPurpose::Watch(_)
+                        | LinkPurpose::Play(_)
+                        | LinkPurpose::Mesh(_)
+                        | LinkPurpose::Voices(_)
                 ),
                 "a client without the server's key was admitted as {purpose:?}"
             ),
