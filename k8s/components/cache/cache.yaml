@@ -17,6 +17,14 @@ spec:
         runAsUser: 1000
         runAsGroup: 1000
         seccompProfile: {type: RuntimeDefault}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: cache}
       containers:
         - name: varnish
           image: varnish:7
@@ -52,6 +60,15 @@ spec:
       volumes:
         - {name: config, configMap: {name: cache}}
         - {name: work, emptyDir: {medium: Memory}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: cache
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: hushnet, app.kubernetes.io/component: cache}
 ---
 apiVersion: v1
 kind: Service

@@ -10,7 +10,7 @@ mod values;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 pub(crate) use clients::{Client, Player, Watch};
 use clients::{Network, Play};
@@ -211,9 +211,12 @@ pub(crate) struct Loadtest {
 }
 
 fn transport() -> impl TypedValueParser<Value = Transport> {
-    let named =
-        |name: String| Transport::ALL.into_iter().find(|it| name.eq_ignore_ascii_case(it.name()));
-    PossibleValuesParser::new(Transport::ALL.map(Transport::name))
+    // A page calls it `segments`.
+    let value = |transport: Transport| {
+        PossibleValue::new(transport.name()).aliases((transport == Transport::Http).then_some("segments"))
+    };
+    let named = move |name: String| Transport::ALL.into_iter().find(|&it| value(it).matches(&name, true));
+    PossibleValuesParser::new(Transport::ALL.map(value))
         .map(move |name| named(name).expect("the parser takes only these names"))
 }
 

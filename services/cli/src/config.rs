@@ -90,29 +90,40 @@ fn read(path: &Path, command: &Command, role: &str, errors: &mut Vec<String>) ->
         })
     });
     let has = |role: &str, key: &str| settings(command, role).any(|(flag, _)| flag == key);
+    let hint = |key: &str| {
+        let hyphenated = key.replace('_', "-");
+        let exists = key != hyphenated && ROLES.iter().any(|role| has(role, &hyphenated));
+        if exists { format!(" (write {hyphenated})") } else { String::new() }
+    };
     let mut own = Table::new();
     for (key, value) in parsed.map_err(|error| errors.push(error)).unwrap_or_default() {
         match value {
             Value::Table(table) if ROLES.contains(&key.as_str()) => {
                 let unknown = table.keys().filter(|inner| !has(&key, inner));
-                errors.extend(unknown.map(|inner| format!("{name}: {key} has no setting {inner}")));
+                let refuse = |inner: &String| format!("{name}: {key} has no setting {inner}{}", hint(inner));
+                errors.extend(unknown.map(refuse));
                 own.extend(table.into_iter().filter(|_| key == role));
             }
             value if ROLES.iter().any(|role| has(role, &key)) => drop(keys.insert(key, value)),
-            _ => errors.push(format!("{name}: there is no setting {key}")),
+            _ => errors.push(format!("{name}: there is no setting {key}{}", hint(&key))),
         }
     }
     keys.extend(own);
     keys
 }
 
-fn words_of(value: &Value) -> Option<Vec<OsString>> {
+/// `delimiter` is the flag's, if it takes a list in one word.
+fn words_of(value: &Value, delimiter: Option<char>) -> Option<Vec<OsString>> {
     match value {
+        Value::String(text) if let Some(delimiter) = delimiter => {
+            Some(text.split(delimiter).map(|word| word.trim().into()).collect())
+        }
         Value::String(text) => Some(vec![text.into()]),
         Value::Integer(number) => Some(vec![number.to_string().into()]),
         Value::Boolean(on) => Some(vec![on.to_string().into()]),
         Value::Array(all) => {
-            all.iter().map(words_of).collect::<Option<Vec<_>>>().map(|all| all.concat())
+            let words = all.iter().map(|value| words_of(value, delimiter));
+            words.collect::<Option<Vec<_>>>().map(|all| all.concat())
         }
         _ => None,
     }
@@ -170,7 +181,7 @@ pub(crate) fn complete(command: &Command, mut words: Vec<OsString>) -> Outcome<V
             if variable.is_some_and(|(_, values)| values != ["false"]) {
                 return None;
             }
-            let values = words_of(keys.get(name)?).filter(|values| many || values.len() == 1);
+            let values = words_of(keys.get(name)?, flag.get_value_delimiter()).filter(|values| many || values.len() == 1);
             errors.extend(values.is_none().then(|| {
                 format!("{path}: {name}: the value must be a string, an integer or a boolean")
             }));

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use hushnet_base::InvalidSetting;
-use url::{Host, Url};
+use url::{Host, ParseError, Url};
 
 /// An `http://` or `https://` URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,11 +53,13 @@ impl FromStr for WebUrl {
         let invalid = |cause: &dyn fmt::Display| {
             InvalidSetting(format!("{text:?} is not a URL like https://example.org/: {cause}"))
         };
-        let url = Url::parse(text).map_err(|cause| invalid(&cause))?;
-        if !matches!(url.scheme(), "http" | "https") {
-            return Err(invalid(&"it starts with neither http:// nor https://"));
+        match Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
+            Ok(_) | Err(ParseError::RelativeUrlWithoutBase) => {
+                Err(invalid(&"it starts with neither http:// nor https://"))
+            }
+            Err(cause) => Err(invalid(&cause)),
         }
-        Ok(Self(url))
     }
 }
 

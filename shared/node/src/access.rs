@@ -62,6 +62,11 @@ impl Access {
         )?;
         let rotations = Duration::from_secs(1)..=Duration::from_secs(3600);
         InvalidSetting::check("the rotation of passes", self.pass_rotation, rotations)?;
+        if let Some(all) = self.trusted_proxies.iter().find(|network| network.prefix_len() == 0) {
+            return Err(InvalidSetting(format!(
+                "with {all} as a trusted proxy, any client could claim any address: name the proxy's own network"
+            )));
+        }
         if self.is_open_to(listen.ip()) {
             return Ok(());
         }

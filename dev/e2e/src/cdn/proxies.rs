@@ -61,9 +61,12 @@ impl Proxy {
         let tuning: Vec<_> =
             words.filter(|it| it.starts_with("-p") || it.starts_with("-s")).collect();
         let (at, tuning) = (folder.path().display(), tuning.join(" "));
-        let arguments =
-            format!("-F -jnone -Tnone -a{address} -n{at}/work -f{at}/default.vcl {tuning}");
-        let varnish = Self::start("varnishd", &arguments, address, folder)?;
+        let arguments = format!(
+            "varnishd -F -jnone -Tnone -a{address} -n{at}/work -f{at}/default.vcl {tuning}"
+        );
+        // In a session of its own, as in a container, Varnish is scheduled as one group. Otherwise its
+        // thousands of threads would leave the tester's two almost no turns.
+        let varnish = Self::start("setsid", &arguments, address, folder)?;
         // The port is open before the rules are compiled.
         until("Varnish", || crate::web::get(&address.to_string(), "/healthz")).map(|_| varnish)
     }

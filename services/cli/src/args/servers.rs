@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     net::SocketAddr,
-    ops::RangeInclusive,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -94,7 +93,7 @@ pub(crate) struct Listen {
     #[command(flatten)]
     pub ticket_rules: TicketRules,
     /// Where a page posts its ticket, to get the next one
-    #[arg(long, value_name = "URL", help_heading = TICKETS)]
+    #[arg(long, value_name = "URL", requires = "ticket_keys", help_heading = TICKETS)]
     pub renewal_url: Option<WebUrl>,
     /// How often the feed's secret URLs change, from 1s to 1h. A ban reaches a cache's watchers within twice this
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = pass_rotation, help_heading = TICKETS)]
@@ -350,7 +349,8 @@ fn readable(text: &str) -> Result<PathBuf, String> {
 }
 
 fn key_set(text: &str) -> Result<PathBuf, String> {
-    key_set_url(Path::new(text)).map_or_else(|| readable(text), |url| url.map(|_| text.into()))
+    let file = || readable(text).map_err(|cause| format!("{cause}. A URL starts with https://"));
+    key_set_url(Path::new(text)).map_or_else(file, |url| url.map(|_| text.into()))
 }
 
 /// Parses `--storage`. A bucket's URL is unchanged, and a folder gets the usual `~` expansion.
@@ -363,33 +363,33 @@ fn start_in(text: &str) -> Result<Duration, String> {
     settings.validate().map(|()| settings.start_in).map_err(|cause| cause.0)
 }
 
-fn time_within(
-    text: &str,
-    what: &'static str,
-    range: RangeInclusive<Duration>,
-) -> Result<Duration, String> {
+/// Parses a time, and validates the settings that `with` makes of it.
+fn relay_time(text: &str, with: fn(Duration) -> RelaySettings) -> Result<Duration, String> {
     let value = time(text)?;
-    InvalidSetting::check(what, value, range).map(|()| value).map_err(|cause| cause.0)
+    with(value).validate().map(|()| value).map_err(|cause| cause.0)
 }
 
 fn delay(text: &str) -> Result<Duration, String> {
-    time_within(text, "the broadcast delay", Duration::ZERO..=limits::LONGEST_DELAY)
-}
-
-fn drain_timeout(text: &str) -> Result<Duration, String> {
-    time_within(text, "the drain timeout", Duration::from_secs(1)..=Duration::from_secs(3600))
+    relay_time(text, |broadcast_delay| RelaySettings { broadcast_delay, ..Default::default() })
 }
 
 fn segment_length(text: &str) -> Result<Duration, String> {
-    time_within(text, "the length", Duration::from_millis(500)..=limits::LONGEST_SEGMENT)
+    relay_time(text, |segment_length| RelaySettings { segment_length, ..Default::default() })
 }
 
 fn rewind(text: &str) -> Result<Duration, String> {
-    time_within(text, "the time", Duration::ZERO..=limits::LONGEST_REWIND)
+    relay_time(text, |rewind| RelaySettings { rewind, ..Default::default() })
 }
 
 fn pass_rotation(text: &str) -> Result<Duration, String> {
-    time_within(text, "the period", Duration::from_secs(1)..=Duration::from_secs(3600))
+    let access = Access { pass_rotation: time(text)?, ..Access::default() };
+    let loopback = ([127, 0, 0, 1], 0).into();
+    access.validate(loopback).map(|()| access.pass_rotation).map_err(|cause| cause.0)
+}
+
+fn drain_timeout(text: &str) -> Result<Duration, String> {
+    let (value, range) = (time(text)?, Duration::from_secs(1)..=Duration::from_secs(3600));
+    InvalidSetting::check("the drain timeout", value, range).map(|()| value).map_err(|cause| cause.0)
 }
 
 /// Parses a name that Kubernetes accepts both as an object's name and as a label's value.
