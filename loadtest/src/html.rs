@@ -80,7 +80,7 @@ pub fn html_report(
     description: &str,
     figures: &Figures,
     seconds: &[Second],
-    failures: &[&str],
+    failures: &[String],
 ) -> String {
     let mut page =
         format!("{}<p class=\"call\">{}</p>\n", include_str!("report.html"), escape(description));

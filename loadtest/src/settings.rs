@@ -93,18 +93,38 @@ impl LoadSettings {
 
     /// The names of the checks that these figures fail. Missing clients and votes count as failures
     /// only if the run was `complete`.
-    pub fn failures(&self, figures: &Figures, complete: bool) -> Vec<&'static str> {
-        let voted = |votes: &Votes| votes.tally_exact && votes.counted == self.voters as u64;
-        let checks = [
-            ("players_playing", !complete || figures.players_playing >= self.players),
-            ("watchers_connected", !complete || figures.watchers_connected == self.watchers),
-            ("watchers_simulating", !complete || figures.watchers_simulating == self.simulating),
-            ("hash_mismatches", figures.hash_mismatches == 0),
-            ("feed_gaps", figures.feed_gaps == 0),
-            ("watcher_messages_after_join", figures.watcher_messages_after_join == 0),
-            ("votes", !complete || figures.votes.as_ref().is_none_or(voted)),
+    pub fn failures(&self, figures: &Figures, complete: bool) -> Vec<String> {
+        let mut failures = Vec::new();
+        let mut check = |name: &str, found: u64, needed: u64, has_passed: bool| {
+            if !has_passed {
+                failures.push(format!("{name} ({found}, and not {needed})"));
+            }
+        };
+        let counts = [
+            ("players_playing", figures.players_playing.min(self.players), self.players),
+            ("watchers_connected", figures.watchers_connected, self.watchers),
+            ("watchers_simulating", figures.watchers_simulating, self.simulating),
         ];
-        checks.into_iter().filter(|(_, passed)| !passed).map(|(name, _)| name).collect()
+        for (name, found, needed) in counts {
+            check(name, found as u64, needed as u64, !complete || found == needed);
+        }
+        let faults = [
+            ("hash_mismatches", figures.hash_mismatches),
+            ("feed_gaps", figures.feed_gaps),
+            ("watcher_messages_after_join", figures.watcher_messages_after_join),
+        ];
+        for (name, found) in faults {
+            check(name, found, 0, found == 0);
+        }
+        if let Some(Votes { counted, tally_exact, .. }) =
+            figures.votes.as_ref().filter(|_| complete)
+        {
+            check("votes", *counted, self.voters as u64, *counted == self.voters as u64);
+            if *counted == self.voters as u64 && !tally_exact {
+                failures.push(format!("votes (the game's tally differs from the {counted} cast)"));
+            }
+        }
+        failures
     }
 }
 

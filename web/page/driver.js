@@ -15,6 +15,8 @@ const ERROR_LENGTH = 4096;
 export class Driver {
   /** @type {Traffic} */
   traffic = { received: 0, sent: 0, dials: 0, transport: null };
+  /** Called after the module has been given a message, or has been woken. */
+  onActivity = () => {};
   #engine;
   #dialer;
   #secret;
@@ -51,7 +53,7 @@ export class Driver {
       const onTimer = () => ((this.#wakeAt = Infinity), this.#tell("wake"));
       this.#timer = setTimeout(onTimer, Math.max(1, Math.ceil(wake - performance.now())));
     }
-    if (error) throw new HushnetError(...error);
+    if (error) throw HushnetError.of(error);
     return value;
   }
 
@@ -66,6 +68,7 @@ export class Driver {
     } catch {
       for (const link of this.#links.keys()) this.#close(link, CLOSE.done, "the client has failed");
     }
+    this.onActivity();
   }
 
   /**

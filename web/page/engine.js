@@ -7,10 +7,11 @@
  *   | { do: "send", link: number, lane: Lane, length: number }
  *   | { do: "close", link: number, code: number, reason: string, length?: undefined }} Action
  */
+/** @typedef {{ kind: string, message: string, denial: string | null, reason: string }} Failure */
 /**
  * @typedef {object} Reply
  * @property {unknown} value
- * @property {[kind: string, message: string] | null} error
+ * @property {Failure | null} error
  * @property {Action[]} actions
  * @property {number | null} wake
  */
@@ -27,6 +28,15 @@ const encoder = new TextEncoder();
 const decoder = new TextDecoder();
 
 export class HushnetError extends Error {
+  /** @type {string | null} */
+  denial = null;
+  reason = "";
+
+  /** @param {Failure} failure */
+  static of({ kind, message, denial, reason }) {
+    return Object.assign(new HushnetError(kind, message), { denial, reason });
+  }
+
   /**
    * @param {string} kind A variant of Rust's `ErrorKind`.
    * @param {string} message

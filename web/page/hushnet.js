@@ -8,9 +8,36 @@ import { concat } from "./wires.js";
 
 export { HushnetError };
 
-/** @import { Client, Frame, JoinOptions } from "./types.js" */
+/** @import { Client, Frame, JoinOptions, Situation } from "./types.js" */
 
 const SECRET_BYTES = 32;
+/** The least time between two calls of `whileHidden`, in milliseconds. */
+const HIDDEN_INTERVAL = 500;
+
+/**
+ * The situation of a client that has no picture.
+ * @param {"connecting" | "reconnecting" | "refused"} show
+ * @param {Error | null} error
+ * @returns {Situation}
+ */
+export function noPicture(show, error = null) {
+  const seat = "unavailable";
+  return { show, error, seat, resumesIn: null, queuePosition: null, idleLimit: null, delay: 0, rewind: 0 };
+}
+
+/**
+ * Returns a function that calls `callback` soon, if the page is hidden. Browsers may hold back a
+ * repeating timer for a minute there, but not one that is set when a message arrives.
+ * @param {() => void} callback
+ */
+function whenHidden(callback) {
+  let isDue = false;
+  return () => {
+    if (isDue || !document.hidden) return;
+    isDue = true;
+    setTimeout(() => ((isDue = false), document.hidden && callback()), HIDDEN_INTERVAL);
+  };
+}
 
 /** The secret that identifies this browser, in all its tabs. */
 function secretOfBrowser() {
@@ -45,6 +72,7 @@ export async function join(options = {}) {
   const [secret, dialer] = [secretOfBrowser(), new Dialer(server, info, transport)];
   if (ticket) requirePrivate(dialer.cache);
   const driver = new Driver(engine, dialer, secret);
+  if (options.whileHidden) driver.onActivity = whenHidden(options.whileHidden);
   const feed =
     transport === "segments" ? "segments" : info.cdn && !transport ? "preferSegments" : "preferLink";
   /** @param {string} next */
@@ -62,6 +90,7 @@ export async function join(options = {}) {
   renewer?.schedule(ticket);
   /** @type {string | null} */
   let outage = null;
+  let situation = noPicture("connecting");
   return {
     game: info.game,
     controls,
@@ -70,11 +99,25 @@ export async function join(options = {}) {
     get outage() {
       return outage;
     },
-    frame(intent = null) {
-      const frame = /** @type {Frame | string | null} */ (driver.call({ frame: intent }));
-      outage = typeof frame === "string" ? frame : null;
-      return typeof frame === "string" ? null : frame;
+    get situation() {
+      return situation;
     },
+    frame(intent = null) {
+      try {
+        const reply = /** @type {Frame | string | null} */ (driver.call({ frame: intent }));
+        outage = typeof reply === "string" ? reply : null;
+        const frame = typeof reply === "string" ? null : reply;
+        situation = frame?.situation ?? noPicture(outage ? "reconnecting" : "connecting");
+        return frame;
+      } catch (error) {
+        // A bad intent fails only its own call.
+        if (error instanceof HushnetError && !["Invalid", "TooLarge"].includes(error.kind))
+          situation = noPicture("refused", error);
+        throw error;
+      }
+    },
+    stepIn: () => void driver.call({ seat: true }),
+    stepOut: () => void driver.call({ seat: false }),
     press: (key) => void driver.call({ press: key }),
     command: (command) => void driver.call({ command: command ?? null }),
     cheer: (kind) => void driver.call({ cheer: kind }),
@@ -87,6 +130,7 @@ export async function join(options = {}) {
     replayFrame: (speed = 1) => /** @type {Frame | null} */ (driver.call({ replayFrame: speed })),
     stopReplay: () => void driver.call("stopReplay"),
     goTo: (area) => void driver.call({ goTo: area }),
+    qrCode: (text) => /** @type {boolean[][]} */ (driver.call({ qrCode: text })),
     condition: (roundTrip, loss) => void driver.call({ condition: [Math.round(roundTrip), loss] }),
     leave() {
       renewer?.stop();

@@ -17,6 +17,8 @@ export interface JoinOptions {
   onTicket?: (ticket: string) => void;
   /** Forces the transport of links, or with `segments` that of the feed. By default the client chooses. */
   transport?: Transport;
+  /** Called about once a second while the page is hidden, and so gets no animation frames. It may call `frame`. */
+  whileHidden?: () => void;
 }
 
 /** Loads the module, and starts to watch. The client then reconnects automatically. */
@@ -25,7 +27,48 @@ export function join(options?: JoinOptions): Promise<Client>;
 export class HushnetError extends Error {
   /** The name of a variant of Rust's `ErrorKind`. Later versions may add some. */
   kind: string;
+  /** For the kind `Denied`: `noTicket`, `invalidTicket`, `expiredTicket`, `notAllowed`, `kicked`, `banned`, or null. */
+  denial: string | null;
+  /** The reason that an operator has given for a kick or a ban. It may be empty. */
+  reason: string;
 }
+
+/** What the viewer should be told. Times are in milliseconds. Later versions may add variants. */
+export interface Situation {
+  /**
+   * What the picture shows: it moves while this is `live`, `delayed` or `replay`. Once it has stood still for
+   * 1.5 s, this says why. `heldBack` means that a broadcast delay has yet to pass.
+   */
+  show:
+    | "connecting"
+    | "live"
+    | "delayed"
+    | "replay"
+    | "heldBack"
+    | "waitingForHost"
+    | "paused"
+    | "starting"
+    | "ended"
+    | "reconnecting"
+    | "refused";
+  /** The time until the picture moves, while `show` is `starting` or `heldBack`. */
+  resumesIn: number | null;
+  /** What has ended the client, while `show` is `refused`. */
+  error: Error | null;
+  /** It is `unavailable` in a recording or a replay, and while there is no picture. */
+  seat: "unavailable" | "watching" | "joining" | "queued" | "seated";
+  /** Set while `seat` is `queued`. 1 is next. */
+  queuePosition: number | null;
+  /** Set while `seat` is `seated`: how long the host lets a player be idle while somebody waits. */
+  idleLimit: number | null;
+  /** How far the picture is kept behind the game. */
+  delay: number;
+  /** How far back a replay can start. */
+  rewind: number;
+}
+
+/** The situation of a page that has no client yet, or whose `join` has failed. */
+export function noPicture(show: "connecting" | "reconnecting" | "refused", error?: Error | null): Situation;
 
 /** The keys that are held, named as in `KeyboardEvent.key`, or the game's `Input` as JSON. */
 export type Intent = { keys: string[] } | { input: unknown };
@@ -39,7 +82,9 @@ export type Status =
   | "queued"
   | "playing"
   | "stalled"
-  | "reconnecting";
+  | "reconnecting"
+  | "waitingForHost"
+  | "ended";
 
 /**
  * The variants of Rust's `Event`. Nested enums keep their Rust names. Later versions may add
@@ -49,6 +94,7 @@ export type HushnetEvent =
   | { type: "seated" }
   | { type: "unseated"; reason: string; detail: string }
   | { type: "moved"; area: string }
+  | { type: "moveFailed"; error: Pick<HushnetError, "kind" | "message" | "denial"> }
   | { type: "voted"; poll: string; choice: number; outcome: string }
   | { type: "late"; ticks: number }
   | { type: "commandFailed"; command: unknown; failure: string }
@@ -70,6 +116,8 @@ export interface Poll extends Tally {
   revocable: boolean;
   /** Whether a vote picks the side that the viewer's cheers count for. */
   picksSide: boolean;
+  /** The milliseconds that are left to vote, or null if the game does not say. At 0, a vote would come too late. */
+  closesIn: number | null;
 }
 
 /** Where the audience points. Positions run from 0 at the top left to 1 at the bottom right. */
@@ -98,11 +146,13 @@ export interface Stats {
   players: number;
   /** In ticks. */
   inputDelay: number;
-  /** In milliseconds. */
+  /** In milliseconds. It is measured only while the viewer has a seat. */
   roundTrip: number;
 }
 
 export interface Frame<View = unknown> {
+  situation: Situation;
+  /** The situation in one word. */
   status: Status;
   /** The position in the queue, while the status is `queued`. 1 is next. */
   queuePosition: number | null;
@@ -150,8 +200,14 @@ export interface Client {
   readonly traffic: Readonly<Traffic>;
   /** Why there is no frame yet, once a dial has failed. */
   readonly outage: string | null;
+  /** That of the last frame, or why there is none. */
+  readonly situation: Situation;
   /** Call this once per frame. An intent asks for a seat, and 3 s without one gives the seat up. */
   frame(intent?: Intent | null): Frame | null;
+  /** Asks for a seat, and keeps it or the place in the queue with no intent, even in a hidden tab. */
+  stepIn(): void;
+  /** Gives up the seat or the place at once. Intents are ignored until a frame has had none. */
+  stepOut(): void;
   /** Issues the command that `Tools::command` has for a key, if any. It needs a seat. */
   press(key: string): void;
   /** Issues the game's `Command`, given as JSON. It needs a seat. */
@@ -172,7 +228,10 @@ export interface Client {
    */
   replayFrame(speed?: number): Frame | null;
   stopReplay(): void;
+  /** If the area cannot be entered, the viewer stays, and a frame has the event `moveFailed`. */
   goTo(area: string): void;
+  /** Encodes a text, such as a link, as the rows of a QR code. `true` is dark. */
+  qrCode(text: string): boolean[][];
   /**
    * Degrades the links: adds `roundTrip` milliseconds, and drops a share `loss` (0 to 1) each way.
    */
@@ -203,6 +262,8 @@ export interface Skin<View = unknown> {
   draw(pen: CanvasRenderingContext2D, frame: Frame<View>, audio: AudioContext | null): void;
   /** One line of help about the keys. The default is `Client.controls`. */
   controls?: string;
+  /** What a player should do, in one short line. Phones show it too. */
+  goal?: string;
   /** Touch buttons, in two groups. The default is the arrows and the space bar. */
   buttons?: [left: [key: string, label: string][], right: [key: string, label: string][]];
   /** A label for each kind of cheer, from kind 0 on. */
@@ -211,6 +272,12 @@ export interface Skin<View = unknown> {
   ballot?(frame: Frame<View>, poll: Poll): Ballot;
   /** A heading if the viewer's seat is reserved. The page then takes the seat, and keeps it while idle. */
   reservation?(frame: Frame<View>): string | null;
+  /** Whether the player is occupied without pressing keys, as in a dialog. The page then keeps the seat. */
+  isBusy?(frame: Frame<View>): boolean;
+  /** Called with each live frame. Returning a range of ticks replays it to a viewer who only watches. */
+  highlight?(frame: Frame<View>): { from: number; to: number; speed: number } | null;
+  /** The areas that the viewer can pick from a list. */
+  areas?(frame: Frame<View>): string[];
   /** The scores to show, in any order. */
   scores?(frame: Frame<View>): Score[];
   /** Whether a mouse or a finger over the picture is the viewer's pointer. */

@@ -1,6 +1,6 @@
 //! The requests of `page/engine.js`, and the replies.
 
-use hushnet_base::Channel;
+use hushnet_base::{Channel, Denial, Error};
 use hushnet_client::FeedChoice;
 use hushnet_sim::Key;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,10 @@ pub(crate) enum Call {
     /// A request has been answered with this status, which is not 200, and this text.
     Refused(u64, u16, String),
     Frame(Option<Intent>),
+    /// Steps in, or out.
+    Seat(bool),
+    /// Encodes a text as a QR code.
+    QrCode(String),
     Press(String),
     Command(Value),
     Cheer(u8),
@@ -122,11 +126,27 @@ pub(crate) enum Action {
     },
 }
 
+/// The fields of a `HushnetError`.
+#[derive(Serialize)]
+pub(crate) struct Failure {
+    kind: String,
+    message: String,
+    denial: Option<&'static str>,
+    reason: String,
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        let (denial, reason) = error.denial().map(Denial::parts).unzip();
+        let (kind, reason) = (format!("{:?}", error.kind()), reason.unwrap_or_default().to_owned());
+        Self { kind, message: error.to_string(), denial, reason }
+    }
+}
+
 #[derive(Default, Serialize)]
 pub(crate) struct Reply {
     pub value: Option<Box<RawValue>>,
-    /// The error's kind and message.
-    pub error: Option<(String, String)>,
+    pub error: Option<Failure>,
     pub actions: Vec<Action>,
     /// When to send [`Call::Wake`].
     pub wake: Option<f64>,

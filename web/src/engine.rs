@@ -3,7 +3,7 @@
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use bytes::Bytes;
-use hushnet_base::{CloseReason, Conditions, Error, ErrorKind, Moment, NetEvent, PlayerId};
+use hushnet_base::{CloseReason, Conditions, Error, ErrorKind, Moment, NetEvent, PlayerId, limits};
 use hushnet_client::{
     ClientSettings, Frame, Stats,
     hosted::{AreaClient, LinksInput, MultiAreaClient},
@@ -28,8 +28,9 @@ fn report<V: View>(
     sight: &Sight<'_, V::Game>,
     stats: Stats,
     view: &mut V,
+    move_error: Option<Error>,
 ) -> Result<Box<RawValue>, Error> {
-    to_raw_value(&Report::new(sight, stats, view.view(sight)))
+    to_raw_value(&Report::new(sight, stats, view.view(sight), move_error))
         .map_err(|cause| invalid(format!("the view cannot be encoded as JSON: {cause}")))
 }
 
@@ -84,9 +85,15 @@ impl<V: View> Engine<V> {
             }
         };
         let me = self.me;
-        let frame = self
-            .multi_area
-            .frame(|_, seen| keys.as_ref().map(|keys| seen.intent(me, keys)).or(input.clone()))?;
+        let intent =
+            |_, seen: &V::Game| keys.as_ref().map(|keys| seen.intent(me, keys)).or(input.clone());
+        let was_moving = self.multi_area.is_moving();
+        let (frame, move_error) = match self.multi_area.frame(intent) {
+            Err(error) if was_moving && !self.multi_area.is_moving() => {
+                (self.multi_area.frame(intent)?, Some(error))
+            }
+            frame => (frame?, None),
+        };
         let Some(frame) = frame else {
             let outage =
                 self.multi_area.current().read(|session| session.outage().map(str::to_owned));
@@ -94,7 +101,8 @@ impl<V: View> Engine<V> {
         };
         let neighbours: Vec<_> = self.multi_area.neighbours().into_iter().flatten().collect();
         let sight = Sight::new(&frame, &neighbours, me, self.tick_rate());
-        let report = report(&sight, self.multi_area.stats(), &mut self.view);
+        let report = report(&sight, self.multi_area.stats(), &mut self.view, move_error);
+        self.multi_area.set_interest(self.view.interest().into_iter().take(limits::INTEREST))?;
         self.last = Some(frame);
         report
     }
@@ -107,7 +115,7 @@ impl<V: View> Engine<V> {
     fn replay_frame(&mut self, speed: f32) -> Result<Option<Box<RawValue>>, Error> {
         let Some(frame) = self.multi_area.replay_frame(speed)? else { return Ok(None) };
         let sight = Sight::new(&frame, &[], self.me, self.tick_rate());
-        report(&sight, self.multi_area.replay_stats(), &mut self.replay_view).map(Some)
+        report(&sight, self.multi_area.replay_stats(), &mut self.replay_view, None).map(Some)
     }
 
     fn command(&self, command: <V::Game as Game>::Command) -> Result<(), Error> {
@@ -120,7 +128,8 @@ impl<V: View> Engine<V> {
 impl<V: View> AnyEngine for Engine<V> {
     fn call(&mut self, call: Call, bytes: &[u8]) -> Result<Option<Box<RawValue>>, Error> {
         match call {
-            Call::Start(_) | Call::Wake | Call::Leave => {}
+            Call::Start(_) | Call::Wake | Call::Leave | Call::QrCode(_) => {}
+            Call::Seat(wants_seat) => self.multi_area.choose_seat(0, wants_seat),
             Call::Opened(link) => self.deliver(Net::opened(link)),
             Call::Received(link, lane) => {
                 self.net

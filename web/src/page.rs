@@ -6,6 +6,7 @@ use hushnet_base::{ClientId, Error, ErrorKind};
 use hushnet_client::ClientSettings;
 use hushnet_protocol::{holder_of, key_of_secret};
 use hushnet_sim::{Game, Tools};
+use qrcodegen::{QrCode, QrCodeEcc};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
@@ -103,11 +104,20 @@ impl Module {
         self.net.borrow_mut().now = Duration::from_micros((now * 1000.0) as u64);
         match (call, &mut self.engine) {
             (Call::Start(start), _) => Ok(to_raw_value(self.start(start, bytes)?).ok()),
+            (Call::QrCode(text), _) => Ok(to_raw_value(&qr_code(&text)?).ok()),
             (Call::Leave, engine) => Ok(engine.take().and(None)),
             (call, Some(engine)) => engine.call(call, bytes),
             (_, None) => Err(Error::new(ErrorKind::Stopped, "the client has left")),
         }
     }
+}
+
+/// The rows of a QR code, in which `true` is dark.
+fn qr_code(text: &str) -> Result<Vec<Vec<bool>>, Error> {
+    let code = QrCode::encode_binary(text.as_bytes(), QrCodeEcc::Medium)
+        .map_err(|_| invalid("the text is too long for a QR code"))?;
+    let row = |y| (0..code.size()).map(|x| code.get_module(x, y)).collect();
+    Ok((0..code.size()).map(row).collect())
 }
 
 /// Handles one request from the page. Returns the reply as JSON, and the payloads of its sends.
@@ -127,7 +137,7 @@ pub fn answer(request: &[u8], bytes: &[u8]) -> (Vec<u8>, Vec<u8>) {
     });
     match outcome {
         Ok(value) => reply.value = value,
-        Err(error) => reply.error = Some((format!("{:?}", error.kind()), error.to_string())),
+        Err(error) => reply.error = Some((&error).into()),
     }
     (serde_json::to_vec(&reply).expect("every map in a reply has string keys"), sent)
 }

@@ -1,16 +1,20 @@
 //! A frame as JavaScript gets it. `page/types.d.ts` describes each field.
 
-use hushnet_client::{Event, Stats, Status};
+use std::time::Duration;
+
+use hushnet_base::Error;
+use hushnet_client::{Event, Seating, Show, Situation, Stats, Status};
 use hushnet_sim::{CHEER_KINDS, Crowd, Game, Pointers, Poll, totals_of};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::Sight;
+use crate::{Sight, call::Failure};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Report<'a, S> {
     status: &'static str,
+    situation: SituationReport,
     queue_position: Option<u32>,
     starts_in: Option<f64>,
     area: &'a str,
@@ -42,6 +46,49 @@ struct OpenPoll {
     sealed: bool,
     revocable: bool,
     picks_side: bool,
+    closes_in: Option<f64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SituationReport {
+    show: &'static str,
+    resumes_in: Option<f64>,
+    seat: &'static str,
+    queue_position: Option<u32>,
+    idle_limit: Option<f64>,
+    delay: f64,
+    rewind: f64,
+    error: (),
+}
+
+fn millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+impl From<Situation> for SituationReport {
+    fn from(situation: Situation) -> Self {
+        let (show, resumes_in) = match situation.show {
+            Show::Delayed => ("delayed", None),
+            Show::Replay => ("replay", None),
+            Show::HeldBack { resumes_in, .. } => ("heldBack", Some(millis(resumes_in))),
+            Show::WaitingForHost => ("waitingForHost", None),
+            Show::Paused => ("paused", None),
+            Show::Starting { starts_in, .. } => ("starting", Some(millis(starts_in))),
+            Show::Ended => ("ended", None),
+            Show::Reconnecting => ("reconnecting", None),
+            _ => ("live", None),
+        };
+        let (seat, queue_position, idle_limit) = match situation.seat {
+            Seating::Unavailable => ("unavailable", None, None),
+            Seating::Joining => ("joining", None, None),
+            Seating::Queued { position, .. } => ("queued", Some(position), None),
+            Seating::Seated { idle_limit, .. } => ("seated", None, idle_limit.map(millis)),
+            _ => ("watching", None, None),
+        };
+        let (delay, rewind) = (millis(situation.delay), millis(situation.rewind));
+        Self { show, resumes_in, seat, queue_position, idle_limit, delay, rewind, error: () }
+    }
 }
 
 #[derive(Serialize)]
@@ -54,7 +101,7 @@ struct Grid {
 }
 
 impl OpenPoll {
-    fn new(poll: &Poll, crowd: &Crowd) -> Self {
+    fn new(poll: &Poll, time_left: Option<Duration>, crowd: &Crowd) -> Self {
         let mut votes = crowd.votes(poll.id()).to_vec();
         votes.resize(poll.choices().into(), 0);
         let (sealed, revocable) = (poll.is_sealed(), poll.is_revocable());
@@ -64,6 +111,7 @@ impl OpenPoll {
             sealed,
             revocable,
             picks_side: poll.is_for_sides(),
+            closes_in: time_left.map(millis),
         }
     }
 }
@@ -95,20 +143,31 @@ struct Figures {
 }
 
 impl<'a, S> Report<'a, S> {
-    pub fn new<G: Game>(sight: &Sight<'a, G>, stats: Stats, view: S) -> Self {
+    pub fn new<G: Game>(
+        sight: &Sight<'a, G>,
+        stats: Stats,
+        view: S,
+        move_error: Option<Error>,
+    ) -> Self {
         let frame = sight.frame();
         let (status, queue_position, starts_in) = match frame.status() {
             Status::Paused => ("paused", None, None),
-            Status::Starting { starts_in, .. } => {
-                ("starting", None, Some(starts_in.as_secs_f64() * 1000.0))
-            }
+            Status::Starting { starts_in, .. } => ("starting", None, Some(millis(starts_in))),
             Status::Joining => ("joining", None, None),
             Status::Queued { position, .. } => ("queued", Some(position), None),
             Status::Playing => ("playing", None, None),
             Status::Stalled => ("stalled", None, None),
             Status::Reconnecting => ("reconnecting", None, None),
+            Status::WaitingForHost => ("waitingForHost", None, None),
+            Status::Ended => ("ended", None, None),
             _ => ("watching", None, None),
         };
+        let reachable = frame.polls();
+        let time_left = |poll| {
+            reachable.iter().find(|(it, _)| it == poll).map_or(Some(Duration::ZERO), |it| it.1)
+        };
+        let move_failed =
+            move_error.map(|error| json!({ "type": "moveFailed", "error": Failure::from(&error) }));
         let (crowd, open) = (frame.crowd(), frame.state().polls());
         let (cheers, tallies) = totals_of(crowd);
         let closed = tallies.iter().filter(|(id, _)| open.iter().all(|poll| poll.id() != *id));
@@ -116,6 +175,7 @@ impl<'a, S> Report<'a, S> {
         let cheers_of = |side| std::array::from_fn(|kind| crowd.side_cheers(side, kind as u8));
         Self {
             status,
+            situation: frame.situation().into(),
             queue_position,
             starts_in,
             area: frame.area().as_str(),
@@ -125,12 +185,12 @@ impl<'a, S> Report<'a, S> {
             audience: frame.audience(),
             cheers: cheers.into(),
             side_cheers: (0..sides.unwrap_or(0)).map(cheers_of).collect(),
-            polls: open.iter().map(|poll| OpenPoll::new(poll, crowd)).collect(),
+            polls: open.iter().map(|poll| OpenPoll::new(poll, time_left(poll), crowd)).collect(),
             closed_polls: closed
                 .map(|(id, votes)| Tally { id: id.to_string(), votes: votes.clone() })
                 .collect(),
             pointers: Grid::new(crowd.pointers()),
-            events: frame.events().iter().filter_map(describe).collect(),
+            events: frame.events().iter().filter_map(describe).chain(move_failed).collect(),
             stats: Figures {
                 rollbacks: stats.rollbacks,
                 raw_rollbacks: stats.raw_rollbacks,
@@ -142,7 +202,7 @@ impl<'a, S> Report<'a, S> {
                 hash_mismatches: stats.hash_mismatches,
                 players: stats.players,
                 input_delay: stats.input_delay,
-                round_trip: stats.round_trip.as_secs_f64() * 1000.0,
+                round_trip: millis(stats.round_trip),
             },
             view,
         }

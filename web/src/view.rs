@@ -2,8 +2,8 @@
 
 use std::marker::PhantomData;
 
-use hushnet_base::PlayerId;
-use hushnet_client::{Frame, Status};
+use hushnet_base::{AreaId, PlayerId};
+use hushnet_client::{Frame, Seating};
 use hushnet_sim::{Canvas, EffectStatus, Game, Tools, strokes};
 use serde::Serialize;
 
@@ -16,6 +16,12 @@ pub trait View: Default + 'static {
     /// What JavaScript gets as `frame.view`. Whole numbers above 2⁵³ lose digits there. A
     /// [`PlayerId`] is text, and can be compared with `frame.me`.
     fn view(&mut self, sight: &Sight<'_, Self::Game>) -> impl Serialize;
+
+    /// Up to eight areas to watch beside those of [`Game::interest`], such as those that a watcher's
+    /// camera can see into. It is called after each [`view`](Self::view).
+    fn interest(&self) -> Vec<AreaId> {
+        Vec::new()
+    }
 }
 
 /// Everything that a [`View`] can read in one frame.
@@ -41,7 +47,7 @@ impl<'a, G: Game> Sight<'a, G> {
         self.frame
     }
 
-    /// A frame of each other area that the viewer's player is interested in.
+    /// A frame of each other area that the game or the view is interested in.
     pub fn neighbours(&self) -> &'a [Frame<G>] {
         self.neighbours
     }
@@ -86,8 +92,9 @@ impl<G: Tools> View for Text<G> {
         for neighbour in sight.neighbours {
             state.draw_neighbour(neighbour.state(), sight.me, &mut canvas);
         }
-        state
-            .draw(Some(sight.me).filter(|_| sight.frame.status() != Status::Watching), &mut canvas);
+        let watches =
+            matches!(sight.frame.situation().seat, Seating::Watching | Seating::Unavailable);
+        state.draw((!watches).then_some(sight.me), &mut canvas);
         strokes(&canvas)
             .iter()
             .map(|s| (s.x, s.y, s.text.clone(), s.color.index()))

@@ -10,7 +10,7 @@ use crate::{
     body::Body,
     map::{Cell, GROUND, Tile, WIDTH, tile},
     things::{Loot, LootKind},
-    wave::{WAVE_TICKS, WAVES},
+    wave::WAVES,
     yard::{CHEERS_PER_COIN, DENT_TICKS},
 };
 
@@ -44,7 +44,6 @@ struct Picture<'a> {
     sounds: Vec<(&'static str, String)>,
     wave: Option<&'static str>,
     choices: [&'static str; 3],
-    ticks_to_wave: u64,
     cheers_per_coin: u64,
 }
 
@@ -151,7 +150,6 @@ impl View for Scene {
             sounds: sounds.collect(),
             wave: WAVES.iter().find(|(wave, _)| *wave == yard.wave).map(|&(_, name)| name),
             choices: WAVES.map(|(_, name)| name),
-            ticks_to_wave: WAVE_TICKS - yard.age % WAVE_TICKS,
             cheers_per_coin: CHEERS_PER_COIN,
         }
     }

@@ -72,7 +72,8 @@ impl Game for Yard {
     }
 
     fn polls(&self) -> Vec<Poll> {
-        vec![Poll::new(self.age / WAVE_TICKS, WAVES.len() as u8)]
+        let ticks_left = WAVE_TICKS - self.age % WAVE_TICKS;
+        vec![Poll::new(self.age / WAVE_TICKS, WAVES.len() as u8).closes_in(ticks_left)]
     }
 
     fn tick(&mut self, cx: &mut Tick<'_, Self>) {

@@ -28,8 +28,9 @@ function write(pen, text, place, { size, color, align = "center" }) {
  * @param {CanvasRenderingContext2D} pen
  * @param {Frame<Picture>} frame
  * @param {number} now
+ * @param {number} animated The time that the fans' jumps follow.
  */
-export function drawStands(pen, { polls, sideCheers }, now) {
+export function drawStands(pen, { polls, sideCheers }, now, animated) {
   const [home = 0, away = 0] = polls.find((poll) => poll.picksSide)?.votes ?? [];
   const homeShare = (home + 1) / (home + away + 2);
   cheering.forEach((team, side) => {
@@ -44,7 +45,7 @@ export function drawStands(pen, { polls, sideCheers }, now) {
       const across = (fan + 0.25 + (row % 2) / 2) / FANS_PER_ROW;
       const side = across < homeShare ? 0 : 1;
       const height = now - cheering[side].at < JUMPING ? 5 : 0.8;
-      const jump = height * Math.abs(Math.sin(now / 160 + fan * 1.7 + row));
+      const jump = height * Math.abs(Math.sin(animated / 160 + fan * 1.7 + row));
       const shade = ["ff", "b0", "d8", "88"][(fan * fan + row * 3 + (fan >> 2)) % 4];
       disc(pen, [across * WIDTH, y - jump, 4.2], COLORS[side] + shade);
     }

@@ -25,8 +25,10 @@ impl QuizState {
     }
 
     pub fn poll(&self) -> Option<Poll> {
-        let Self::Open { choices, .. } = *self else { return None };
-        Some(Poll::new(QUIZ_POLL, choices).sealed())
+        let Self::Open { choices, ticks_left } = *self else { return None };
+        let poll = Poll::new(QUIZ_POLL, choices).sealed();
+        // The quiz's length is not known before its first tick.
+        Some(if ticks_left == u64::MAX { poll } else { poll.closes_in(ticks_left) })
     }
 
     /// Whether the quiz goes on without any command.

@@ -1,9 +1,9 @@
 //! The data for each frame of the browser's view, which `games/stock/page/plaza.js` draws. Lengths
 //! are in cell widths.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hushnet::{Curve, Motion, PlayerId, Sight, View};
+use hushnet::{AreaId, Curve, Motion, PlayerId, Sight, View};
 use serde::Serialize;
 
 use crate::{
@@ -15,11 +15,15 @@ use crate::{
 const AVATAR: Motion<2> = Motion::new(Curve::Linear).leap_beyond(12.0);
 /// How far the picture extends from its centre.
 const REACH: [f32; 2] = [34.0, 26.0];
+/// How far beyond the picture areas are watched, so that they are loaded before they are seen.
+const LOOK_AHEAD: f32 = 14.0;
 
 /// The town's view in a browser.
 #[derive(Default)]
 pub struct Scene {
     avatars: BTreeMap<PlayerId, Motion<2>>,
+    /// Where the camera is, in cell widths.
+    centre: [f32; 2],
 }
 
 #[derive(Serialize)]
@@ -70,6 +74,7 @@ impl View for Scene {
         let followed =
             own.or(home.place_of(me).map(place)).or(avatars.first().map(|avatar| avatar.2));
         let centre = followed.unwrap_or(middle);
+        self.centre = centre;
         let in_sight =
             |(at, _): &([f32; 2], usize)| (0..2).all(|i| (at[i] - centre[i]).abs() < REACH[i]);
         let strollers = frames().flat_map(|frame| frame.state().strollers().map(place).zip(0..));
@@ -86,5 +91,16 @@ impl View for Scene {
                 .and_then(|avatar| avatar.line)
                 .map(|line| LINES[usize::from(line)]),
         }
+    }
+
+    /// A watcher has no avatar, so the game's own interest is empty for it.
+    fn interest(&self) -> Vec<AreaId> {
+        let corner = |(across, down): (f32, f32)| {
+            let x = self.centre[0] + across * (REACH[0] + LOOK_AHEAD);
+            let y = self.centre[1] + down * (REACH[1] + LOOK_AHEAD);
+            Block::at(Point { x: (x * CELL as f32) as i32, y: (y * CELL as f32 / 2.0) as i32 })
+        };
+        let seen = BTreeSet::from([(-1.0, -1.0), (1.0, -1.0), (-1.0, 1.0), (1.0, 1.0)].map(corner));
+        seen.into_iter().map(Block::id).collect()
     }
 }

@@ -32,11 +32,12 @@ import { COGS, COIN, CRAWLERS, FANS, GIRDER, PRIZES, RUNNERS } from "./sprites.j
  * @property {[name: string, player: string][]} sounds
  * @property {string | null} wave
  * @property {string[]} choices
- * @property {number} ticksToWave
  * @property {number} cheersPerCoin
  */
 /** @typedef {{ at: Place, born: number, color: string, words: string }} Burst */
 
+/** If it matches, nothing blinks, and only the game itself moves. */
+const REDUCED_MOTION = matchMedia("(prefers-reduced-motion: reduce)");
 const CHUTE_ROW = 6;
 const BURST_TICKS = 40;
 /** @type {Record<string, [color: string, words: string] | undefined>} */
@@ -81,14 +82,14 @@ function drawLevel(pen, level, { dents }) {
  */
 function drawThings(pen, { loot, crawlers, age, wave }) {
   for (const [at, kind, life] of loot) {
-    if (life < 90 && age % 10 < 4) continue;
+    if (life < 90 && age % 10 < 4 && !REDUCED_MOTION.matches) continue;
     around(at, (x, y) => {
       if (kind === "coin") stand(pen, COIN, x, y - 1, 0.25 + 0.75 * Math.abs(Math.cos(age / 9)));
       else stand(pen, COGS[kind], x, y, kind === "rolling" && age % 8 < 4 ? -1 : 1);
     });
   }
   for (const [at, heading, flipped] of crawlers) {
-    const wakes = flipped < 90 && age % 12 < 6;
+    const wakes = flipped < 90 && (age % 12 < 6 || REDUCED_MOTION.matches);
     const looks = CRAWLERS[flipped && !wakes ? "flipped" : wave === "sprinters" ? "fast" : "upright"];
     around(at, (x, y) => stand(pen, looks[Math.floor(age / 7) % 2], x, y, heading, flipped ? -1 : 1));
   }
@@ -112,7 +113,8 @@ function drawRunner(
   // Names stay readable on a phone.
   const size = pen.canvas.clientWidth < 600 ? 10 : 7;
   around(at, (x, y) => {
-    pen.globalAlpha = away || (shielded && pose !== "frozen" && age % 12 < 6) ? 0.5 : 1;
+    pen.globalAlpha =
+      away || (shielded && pose !== "frozen" && (age % 12 < 6 || REDUCED_MOTION.matches)) ? 0.5 : 1;
     stand(pen, image, x, y, facing * 1.2, 1.2);
     pen.globalAlpha = 1;
     if (pose === "frozen") {
@@ -140,7 +142,7 @@ function drawRunner(
 function drawBurst(pen, { at: [column, row], born, color, words }, age) {
   const [x, y, ticks] = [column * TILE, row * TILE - 10, age - born];
   pen.globalAlpha = Math.min(1, 2 - (2 * ticks) / BURST_TICKS);
-  for (let spark = 0; spark < 10; spark++) {
+  for (let spark = 0; spark < 10 && !REDUCED_MOTION.matches; spark++) {
     const [angle, speed] = [noise(spark, born) * 2 * Math.PI, 0.4 + noise(born, spark) * 0.6];
     box(
       pen,
@@ -165,7 +167,7 @@ function drawStand(pen, { audience, view: { age } }, excitement) {
   for (let seat = 0; seat < 2 * FANS_IN_A_ROW; seat++) {
     if ((seat * 37) % (2 * FANS_IN_A_ROW) >= audience) continue;
     const [row, cheers] = [Math.floor(seat / FANS_IN_A_ROW), noise(seat, 5) < 0.05 + excitement];
-    const hop = cheers ? 3 * Math.abs(Math.sin(age / 8 + seat)) : 0;
+    const hop = cheers && !REDUCED_MOTION.matches ? 3 * Math.abs(Math.sin(age / 8 + seat)) : 0;
     const x = (seat % FANS_IN_A_ROW) * 10 + row * 5 + 2;
     stand(pen, pick(FANS, noise(seat))[Number(cheers)], x, GROUND + 35 + row * 15 - hop, 1.2, 1.5);
   }
@@ -200,8 +202,8 @@ export function arcade() {
     title: "Sprocket Yard",
     width: WIDTH,
     height: HEIGHT,
-    controls:
-      "← → run · space jump · H Y emote\nC cheer · 1 2 3 vote\nBump a crawler from below, then kick it.",
+    goal: "Bump a crawler from below, then kick it.",
+    controls: "← → run · space jump · H Y emote\nC cheer · 1 2 3 vote · Esc step out",
     buttons: [
       [
         ["ArrowLeft", "←"],
@@ -213,8 +215,8 @@ export function arcade() {
       ],
     ],
     cheers: ["Cheer for coins"],
-    ballot: ({ view, tickRate }) => ({
-      question: `Vote on the next wave · ${Math.ceil(view.ticksToWave / tickRate)} s`,
+    ballot: ({ view }) => ({
+      question: "Vote on the next wave",
       choices: view.choices.map((choice) => choice[0].toUpperCase() + choice.slice(1)),
     }),
     scores: ({ view, me }) =>

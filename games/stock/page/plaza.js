@@ -20,7 +20,8 @@ import { RUNNERS } from "./sprites.js";
 const [WIDTH, HEIGHT] = [448, 336];
 /** Pixels per unit of length, and units per patch of ground. */
 const [SCALE, PATCH] = [7, 16];
-const MAP = { x: WIDTH - 88, y: 8, size: 80 };
+/** The map in its corner, and when it has been tapped. Only the large one's cells fit a finger. */
+const MAPS = { small: { x: WIDTH - 88, y: 8, size: 80 }, large: { x: 69, y: 6, size: 310 } };
 
 const STROLLERS = SHIRTS.flatMap((shirt, index) => {
   const colors = {
@@ -101,18 +102,19 @@ function drawGround(pen, { centre, size, blocks }) {
  * @param {Pen} pen
  * @param {Town} town
  * @param {string} area
+ * @param {typeof MAPS.small} map
  */
-function drawMap(pen, { side, size, blocks, centre }, area) {
-  const cell = MAP.size / side;
-  box(pen, `${INK}e0`, MAP.x - 3, MAP.y - 3, MAP.size + 5, MAP.size + 17);
+function drawMap(pen, { side, size, blocks, centre }, area, map) {
+  const cell = map.size / side;
+  box(pen, `${INK}e0`, map.x - 3, map.y - 3, map.size + 5, map.size + 17);
   for (let index = 0; index < side * side; index++) {
     const [column, row] = [index % side, Math.floor(index / side)];
     const rank = blocks.findIndex((block) => block[0] === column && block[1] === row);
     box(
       pen,
       rank < 0 ? "#333b5c" : rank === 0 ? "#ffd166" : "#5fe3a1",
-      MAP.x + column * cell,
-      MAP.y + row * cell,
+      map.x + column * cell,
+      map.y + row * cell,
       cell - 1,
       cell - 1,
     );
@@ -120,12 +122,12 @@ function drawMap(pen, { side, size, blocks, centre }, area) {
   box(
     pen,
     "#d6264a",
-    MAP.x + (centre[0] / size[0]) * cell - 1.5,
-    MAP.y + (centre[1] / size[1]) * cell - 1.5,
+    map.x + (centre[0] / size[0]) * cell - 1.5,
+    map.y + (centre[1] / size[1]) * cell - 1.5,
     3,
     3,
   );
-  label(pen, `${area} · tap to go`, "#eef1fa", MAP.x + MAP.size / 2, MAP.y + MAP.size + 7);
+  label(pen, `${area} · tap to go`, "#eef1fa", map.x + map.size / 2, map.y + map.size + 7);
 }
 
 /**
@@ -133,7 +135,7 @@ function drawMap(pen, { side, size, blocks, centre }, area) {
  * @returns {Skin<Town>}
  */
 export function plaza(client) {
-  let side = 0;
+  let [side, map] = [0, MAPS.small];
   /**
    * Where each avatar last was, and the way it faced.
    * @type {Map<string, [Place, number]>}
@@ -143,10 +145,16 @@ export function plaza(client) {
     title: "Plaza",
     width: WIDTH,
     height: HEIGHT,
+    goal: "Walk around town, and greet a stroller.",
     controls: "Arrows walk · space greets or replies\nThe map marks the areas that you watch.",
+    isBusy: ({ view }) => view.line !== null,
+    areas: ({ view }) =>
+      Array.from({ length: view.side ** 2 }, (_, at) => `x${Math.floor(at / view.side)}y${at % view.side}`),
     point(x, y) {
-      const block = [x - MAP.x, y - MAP.y].map((offset) => Math.floor((offset / MAP.size) * side));
-      if (block.every((index) => index >= 0 && index < side)) client.goTo(`x${block[0]}y${block[1]}`);
+      const block = [x - map.x, y - map.y].map((offset) => Math.floor((offset / map.size) * side));
+      const isOnMap = block.every((index) => index >= 0 && index < side);
+      if (isOnMap && map === MAPS.large) client.goTo(`x${block[0]}y${block[1]}`);
+      map = isOnMap && map === MAPS.small ? MAPS.large : MAPS.small;
     },
     draw(pen, { view, me, tick, area }) {
       side = view.side;
@@ -182,7 +190,7 @@ export function plaza(client) {
         label(pen, shortName(name), id === me ? "#ffe95e" : "#fff", at[0] * SCALE, at[1] * SCALE - 23, 8);
       }
       pen.restore();
-      drawMap(pen, view, area);
+      drawMap(pen, view, area, map);
       if (view.line === null) return;
       box(pen, `${INK}e8`, 24, HEIGHT - 56, WIDTH - 48, 42);
       label(pen, `“${view.line}”`, "#fff", WIDTH / 2, HEIGHT - 41, 12);

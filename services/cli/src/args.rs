@@ -81,6 +81,15 @@ pub(crate) enum Command {
         #[arg(long, value_name = "FILE", value_parser = path())]
         ca_certificate: Option<PathBuf>,
     },
+    /// Write the whole page into a folder, for a static host or for npm
+    Page {
+        /// The folder to write to
+        #[arg(value_parser = path())]
+        folder: PathBuf,
+        /// A wasm module, or a folder with game.wasm [default: page, beside the program]
+        #[arg(long, value_name = "PATH", value_parser = path())]
+        page: Option<PathBuf>,
+    },
     /// Make keys and tickets
     #[command(subcommand)]
     Ticket(Ticket),
@@ -213,9 +222,11 @@ pub(crate) struct Loadtest {
 fn transport() -> impl TypedValueParser<Value = Transport> {
     // A page calls it `segments`.
     let value = |transport: Transport| {
-        PossibleValue::new(transport.name()).aliases((transport == Transport::Http).then_some("segments"))
+        PossibleValue::new(transport.name())
+            .aliases((transport == Transport::Http).then_some("segments"))
     };
-    let named = move |name: String| Transport::ALL.into_iter().find(|&it| value(it).matches(&name, true));
+    let named =
+        move |name: String| Transport::ALL.into_iter().find(|&it| value(it).matches(&name, true));
     PossibleValuesParser::new(Transport::ALL.map(value))
         .map(move |name| named(name).expect("the parser takes only these names"))
 }

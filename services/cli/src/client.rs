@@ -9,7 +9,7 @@ use std::{
 };
 
 use hushnet_base::Error;
-use hushnet_client::{Event, Frame, InputDelay, LeaveReason, Status, VoteOutcome};
+use hushnet_client::{Event, Frame, InputDelay, LeaveReason, Show, Status, VoteOutcome};
 use hushnet_loadtest::{play, tick_period};
 use hushnet_peer::{Peer, PeerBuilder};
 use hushnet_sim::{Bot, Key, Tools};
@@ -94,12 +94,18 @@ pub(crate) fn run<G: Tools>(
             report.playing_ms.get_or_insert(started.elapsed().as_millis() as u64);
         }
         let mut notices: Vec<_> = frame.events().iter().filter_map(describe).collect();
+        if frame.status() == Status::Ended {
+            // The server of a recording exits after its end, which is no news.
+            notices.clear();
+        }
         if report.live_ms.is_none() && *first_tick.get_or_insert(frame.tick()) < frame.tick() {
+            let show = if frame.situation().show == Show::Live { "live" } else { "started" };
             let millis = started.elapsed().as_millis() as u64;
             report.live_ms = Some(millis);
             report.live_tick = Some(frame.tick());
-            notices
-                .extend(plain.then(|| format!("live at tick {} after {millis} ms", frame.tick())));
+            notices.extend(
+                plain.then(|| format!("{show} at tick {} after {millis} ms", frame.tick())),
+            );
         }
         if let Some(screen) = &mut screen {
             latest = notices.pop().map(|notice| (notice, due + NOTICE_TIME)).or(latest);
@@ -147,6 +153,9 @@ pub(crate) fn builder<G: Tools>(args: &Client, player: Option<&Player>) -> Outco
 impl<G: Tools> Controls<G> {
     fn turn(&mut self, peer: &mut Peer<G>, typed: &Typed) -> Result<Frame<G>, Error> {
         self.playing ^= typed.switch;
+        if typed.switch && !self.playing {
+            peer.step_out(peer.player())?;
+        }
         if let Some(bot) = self.bot.as_mut().filter(|_| self.playing) {
             return play(peer, &mut **bot);
         }
@@ -157,7 +166,7 @@ impl<G: Tools> Controls<G> {
             true => self.playing.then(|| seen.intent(me, &keys)),
             false => other_bots.next()?.intent(seen, player),
         })?;
-        let poll = frame.state().polls().last().copied();
+        let poll = frame.polls().last().map(|&(poll, _)| poll);
         for &key in &typed.presses {
             // Errors are ignored: a key that is pressed with no seat, or too often, does nothing.
             match (key, poll) {

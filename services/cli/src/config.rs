@@ -100,7 +100,8 @@ fn read(path: &Path, command: &Command, role: &str, errors: &mut Vec<String>) ->
         match value {
             Value::Table(table) if ROLES.contains(&key.as_str()) => {
                 let unknown = table.keys().filter(|inner| !has(&key, inner));
-                let refuse = |inner: &String| format!("{name}: {key} has no setting {inner}{}", hint(inner));
+                let refuse =
+                    |inner: &String| format!("{name}: {key} has no setting {inner}{}", hint(inner));
                 errors.extend(unknown.map(refuse));
                 own.extend(table.into_iter().filter(|_| key == role));
             }
@@ -181,7 +182,8 @@ pub(crate) fn complete(command: &Command, mut words: Vec<OsString>) -> Outcome<V
             if variable.is_some_and(|(_, values)| values != ["false"]) {
                 return None;
             }
-            let values = words_of(keys.get(name)?, flag.get_value_delimiter()).filter(|values| many || values.len() == 1);
+            let values = words_of(keys.get(name)?, flag.get_value_delimiter())
+                .filter(|values| many || values.len() == 1);
             errors.extend(values.is_none().then(|| {
                 format!("{path}: {name}: the value must be a string, an integer or a boolean")
             }));

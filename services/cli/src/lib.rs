@@ -109,6 +109,7 @@ fn run<G: Tools>(command: Command) -> Outcome {
         Command::Lobby(args) => lobby::run::<G>(args),
         Command::Admin(args) => admin::run(args),
         Command::Key { file, ca_certificate } => serve::key(&file, ca_certificate.as_deref()),
+        Command::Page { folder, page } => browsers::write_page(page.as_deref(), &folder),
         Command::Ticket(args) => ticket::run(args),
         Command::Simulate(args) => simulate::run::<G>(args),
         Command::Local(args) => client::local::<G>(args),

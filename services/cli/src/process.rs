@@ -34,7 +34,7 @@ impl Failure {
     }
 
     /// Returns an error that names the failed checks, if there are any.
-    pub fn of_checks(failed: &[&str]) -> Outcome {
+    pub fn of_checks(failed: &[impl std::borrow::Borrow<str>]) -> Outcome {
         let line = || Self::run(format!("these checks failed: {}", failed.join(", ")));
         failed.is_empty().then_some(()).ok_or_else(line)
     }

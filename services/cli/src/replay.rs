@@ -141,7 +141,7 @@ fn serve(
     let (mut rerun, opening) = RecordingFeed::new(
         game,
         (snapshot, &Setup::from_stored(recording.title.setup.clone())),
-        rules,
+        (rules, recording.end),
         random_number(),
         started,
     )

@@ -12,6 +12,7 @@ mod feed;
 mod framing;
 mod http;
 mod page;
+mod page_settings;
 mod passes;
 mod ports;
 mod posts;

@@ -19,7 +19,10 @@ use bytes::Bytes;
 use flate2::{Compression, bufread::GzEncoder};
 use sha2::{Digest, Sha256};
 
-use crate::http::BRIEFLY;
+use crate::{
+    http::{ANY_ORIGIN, BRIEFLY},
+    page_settings,
+};
 
 /// The one file that a page must have.
 const MODULE: &str = "game.wasm";
@@ -97,8 +100,21 @@ impl Page {
                 page.files.insert(name.to_owned(), File::new(text.into())?);
             }
         }
+        if let [Some(settings), Some(texts)] =
+            ["page.json", "viewer/texts.json"].map(|name| page.files.get(name))
+        {
+            page_settings::validate(&settings.plain, &texts.plain).map_err(io::Error::other)?;
+        }
         page.link_assets()?;
         Ok(page)
+    }
+
+    /// The path and contents of each file, for a static host. The index refers to the plain paths.
+    pub fn files(&self) -> impl Iterator<Item = (&str, Bytes)> {
+        self.files.iter().map(|(name, file)| match str::from_utf8(&file.plain) {
+            Ok(index) if name == INDEX => (INDEX, index.replace(&self.assets, "").into()),
+            _ => (&**name, file.plain.clone()),
+        })
     }
 
     /// Names the folder of assets, and makes the index refer to the files in it.
@@ -167,6 +183,7 @@ pub(crate) fn respond(page: Option<&Page>, uri: &Uri, request_headers: &HeaderMa
         (header::CACHE_CONTROL, caching),
         (header::VARY, "accept-encoding"),
         (header::ETAG, &file.etag),
+        ANY_ORIGIN,
     ];
     let header_contains = |name, word| {
         request_headers

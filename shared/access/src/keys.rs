@@ -26,6 +26,30 @@ pub struct Keys {
     skipped: Vec<String>,
 }
 
+/// Why a ticket is not accepted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    /// It was valid once.
+    Expired,
+    /// Any other cause.
+    Invalid(String),
+}
+
+impl From<String> for Rejection {
+    fn from(cause: String) -> Self {
+        Self::Invalid(cause)
+    }
+}
+
+impl std::fmt::Display for Rejection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Expired => "the ticket has expired",
+            Self::Invalid(cause) => cause,
+        })
+    }
+}
+
 impl Keys {
     /// Parses a JWK set. A key that cannot be used is skipped, as RFC 7517 recommends in section 5,
     /// and a warning is logged. Fails unless 1 to 16 usable keys remain.
@@ -63,8 +87,9 @@ impl Keys {
     }
 
     /// Verifies a ticket, and returns its claims or the reason why it is invalid.
-    pub fn verify(&self, ticket: &str, policy: &TicketPolicy) -> Result<Claims, String> {
-        let header = decode_header(ticket).map_err(|_| "the ticket is not a signed JWT")?;
+    pub fn verify(&self, ticket: &str, policy: &TicketPolicy) -> Result<Claims, Rejection> {
+        let header =
+            decode_header(ticket).map_err(|_| "the ticket is not a signed JWT".to_owned())?;
         let candidates = self
             .usable
             .iter()
@@ -87,14 +112,14 @@ impl Keys {
                 Ok(token) => {
                     let claims = policy.complete(token.claims)?;
                     if claims.sub.is_empty() {
-                        return Err("the ticket's subject is empty".to_owned());
+                        return Err("the ticket's subject is empty".to_owned().into());
                     }
-                    return claims.data_json().map(|_| claims);
+                    return Ok(claims.data_json().map(|_| claims)?);
                 }
                 Err(error) => error,
             };
-            return Err(match error.kind() {
-                ErrorKind::ExpiredSignature => "the ticket has expired".to_owned(),
+            return Err(Rejection::Invalid(match error.kind() {
+                ErrorKind::ExpiredSignature => return Err(Rejection::Expired),
                 ErrorKind::ImmatureSignature => "the ticket is not valid yet".to_owned(),
                 ErrorKind::InvalidAudience => {
                     format!("the ticket's audience is not {}", policy.audience)
@@ -114,8 +139,8 @@ impl Keys {
                     "the ticket's signature does not match: it was altered, or signed by another key".clone_into(&mut rejection);
                     continue;
                 }
-            });
+            }));
         }
-        Err(rejection)
+        Err(rejection.into())
     }
 }

@@ -11,5 +11,5 @@ mod keys;
 mod minter;
 
 pub use claims::{Claims, Right, TicketPolicy};
-pub use keys::{Keys, LEEWAY_SECONDS};
+pub use keys::{Keys, LEEWAY_SECONDS, Rejection};
 pub use minter::Minter;

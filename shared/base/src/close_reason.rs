@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use hushnet_proto::CloseCode;
 
-use crate::{ids::AreaId, text::printable};
+use crate::{Denial, ids::AreaId, text::printable};
 
 /// How long a client waits to redial an area that has no host. Jitter can double the wait, so a
 /// player may return up to 500 ms after a new host has taken over.
@@ -23,12 +23,34 @@ pub struct CloseReason {
     pub internal: Option<String>,
     /// How long the other side should wait before it dials again.
     pub retry: Option<Duration>,
+    /// Why the client is denied, if the cause is its own.
+    pub denial: Option<Box<Denial>>,
 }
 
 impl CloseReason {
     /// Creates a close reason with no redirect and no retry delay.
     pub fn new(code: CloseCode, reason: impl ToString) -> Self {
-        Self { code, reason: reason.to_string(), address: None, internal: None, retry: None }
+        Self {
+            code,
+            reason: reason.to_string(),
+            address: None,
+            internal: None,
+            retry: None,
+            denial: None,
+        }
+    }
+
+    /// Denies a client.
+    pub fn denied(denial: Denial, reason: impl ToString) -> Self {
+        Self { denial: Some(denial.into()), ..Self::new(CloseCode::Denied, reason) }
+    }
+
+    /// Denies a client that an operator has kicked or banned.
+    pub fn expelled(denial: Denial) -> Self {
+        let (verb, reason) = denial.parts();
+        let colon = if reason.is_empty() { "" } else { ": " };
+        let text = format!("this client was {verb}{colon}{reason}");
+        Self::denied(denial, text)
     }
 
     /// Redirects the other side to the node at `address`.
@@ -71,7 +93,9 @@ impl CloseReason {
     pub fn to_text(&self) -> String {
         let address = self.address.iter().map(|address| format!("go={address}"));
         let retry = self.retry.map(|retry| format!("retry-ms={}", retry.as_millis()));
-        let lines = [printable(&self.reason)].into_iter().chain(address).chain(retry);
+        let denial = self.denial.as_deref().map(Denial::parts);
+        let denial = denial.map(|(name, reason)| format!("denial={name} {}", printable(reason)));
+        let lines = [printable(&self.reason)].into_iter().chain(address).chain(retry).chain(denial);
         lines.collect::<Vec<_>>().join("\n")
     }
 
@@ -84,6 +108,10 @@ impl CloseReason {
             address: field("go=").map(printable),
             internal: None,
             retry: field("retry-ms=").and_then(|ms| ms.parse().ok()).map(Duration::from_millis),
+            denial: field("denial=")
+                .and_then(|line| line.split_once(' '))
+                .and_then(|(name, reason)| Denial::from_parts(name, printable(reason)))
+                .map(Box::new),
         }
     }
 

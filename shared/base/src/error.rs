@@ -2,12 +2,15 @@
 
 use std::{fmt::Debug, ops::RangeInclusive};
 
+use crate::{CloseReason, Denial, printable};
+
 /// An error. It displays as one line that names the cause.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    denial: Option<Box<Denial>>,
 }
 
 /// The kinds of [`Error`].
@@ -51,7 +54,18 @@ pub enum ErrorKind {
 impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), denial: None }
+    }
+
+    /// The error of a client whose link was closed for this reason.
+    #[doc(hidden)]
+    pub fn of_close(kind: ErrorKind, close_reason: &CloseReason) -> Self {
+        Self { kind, message: printable(&close_reason.reason), denial: close_reason.denial.clone() }
+    }
+
+    /// Why the server has denied this client, if the cause is its ticket, a kick or a ban.
+    pub fn denial(&self) -> Option<&Denial> {
+        self.denial.as_deref()
     }
 
     /// What kind of error this is.

@@ -2,6 +2,7 @@
 //! [`StateMachine`] and the code that drives it. Nothing here depends on a game or a simulation.
 mod close_reason;
 mod conditioner;
+mod denial;
 mod error;
 mod fixed_point;
 mod ids;
@@ -16,6 +17,7 @@ pub mod trace;
 
 pub use close_reason::CloseReason;
 pub use conditioner::{Conditioner, Conditions};
+pub use denial::Denial;
 pub use error::{Error, ErrorKind, InvalidSetting};
 pub use fixed_point::Fixed;
 pub use ids::{
@@ -25,4 +27,4 @@ pub use link::{Channel, HELLO_TIMEOUT, HttpRequest, IoRequest, LinkId, NetAction
 pub use rate_limit::{Backoff, RepairLimiter, TokenBucket};
 pub use rng::Rng;
 pub use state_machine::{InputSender, Moment, StateMachine, earliest};
-pub use text::{is_unprintable, printable};
+pub use text::{is_unprintable, operator_reason, printable};

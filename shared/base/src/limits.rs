@@ -12,6 +12,9 @@ pub const COMMAND_BYTES: usize = 512;
 /// The maximum size of a player's name, in UTF-8.
 pub const NAME_BYTES: usize = 32;
 
+/// How much of the reason for a kick or a ban reaches the client, in UTF-8.
+pub const REASON_BYTES: usize = 200;
+
 /// The maximum total size of the entries in one delta. QUIC guarantees only a little over 1 kB per
 /// datagram.
 pub const DELTA_BYTES: usize = 1000;

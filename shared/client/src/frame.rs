@@ -4,7 +4,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use hushnet_base::{AreaId, Error, ErrorKind, PlayerId, limits};
 use hushnet_proto::Bundle;
-use hushnet_sim::{Crowd, EffectEvent, Game, Reported, Setup};
+use hushnet_protocol::VOTE_MARGIN;
+use hushnet_sim::{Crowd, EffectEvent, Game, OPEN_POLLS, Poll, Reported, Setup};
+
+use crate::{Seating, Situation, Status};
 
 /// The state to draw, and the effects and events since the previous frame.
 pub struct Frame<G: Game> {
@@ -17,7 +20,8 @@ pub struct Frame<G: Game> {
     pub(super) ticks: u64,
     pub(super) corrected: bool,
     pub(super) blend: f32,
-    pub(super) status: Status,
+    pub(super) situation: Situation,
+    pub(super) tick_rate: u32,
     pub(super) effects: Vec<EffectEvent<G::Effect>>,
     pub(super) events: Vec<Event<G>>,
     pub(super) reports: Vec<Reported>,
@@ -85,7 +89,26 @@ impl<G: Game> Frame<G> {
 
     /// How this peer takes part.
     pub fn status(&self) -> Status {
-        self.status
+        self.situation.status()
+    }
+
+    /// What the picture shows and whether this peer has a seat, each on its own.
+    pub fn situation(&self) -> Situation {
+        self.situation
+    }
+
+    /// The open polls that a vote from this peer can still reach, each with the time that is left for
+    /// it, if the game [says when it closes](Poll::closes_in). Nobody can vote in a recording.
+    pub fn polls(&self) -> Vec<(Poll, Option<Duration>)> {
+        let Situation { seat, delay, .. } = self.situation;
+        let lag = if delay.is_zero() { delay } else { delay + VOTE_MARGIN };
+        let time_left =
+            |ticks: u64| (Duration::from_secs(ticks) / self.tick_rate).saturating_sub(lag);
+        let polls = self.state.polls().into_iter().take(OPEN_POLLS);
+        let polls = polls.map(|poll| (poll, poll.ticks_left().map(time_left)));
+        polls
+            .filter(|(_, left)| seat != Seating::Unavailable && *left != Some(Duration::ZERO))
+            .collect()
     }
 
     /// The effects that were predicted, confirmed or cancelled since the last frame.
@@ -103,36 +126,6 @@ impl<G: Game> Frame<G> {
     pub fn events(&self) -> &[Event<G>] {
         &self.events
     }
-}
-
-/// How a peer takes part at the moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Status {
-    /// An operator has paused the area.
-    Paused,
-    /// The area is counting down, to its first tick or to a time that an operator has set.
-    #[non_exhaustive]
-    Starting {
-        /// The time until the area runs.
-        starts_in: Duration,
-    },
-    /// The peer is watching, and has no seat.
-    Watching,
-    /// The peer has an intent, and is waiting for a seat or for the state to play on.
-    Joining,
-    /// The peer is watching while it waits in the queue for a seat.
-    #[non_exhaustive]
-    Queued {
-        /// The position in the queue, where 1 is next.
-        position: u32,
-    },
-    /// The peer has a seat, and is predicting.
-    Playing,
-    /// The link is up, but the peer has reached the prediction limit and is waiting for a seal.
-    Stalled,
-    /// The link is down, and the peer is dialling again.
-    Reconnecting,
 }
 
 /// Identifies a command, so that an [`Event::CommandFailed`] can be matched with the call that
@@ -160,7 +153,7 @@ impl CommandId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LeaveReason {
-    /// The player had no intent for a while.
+    /// The player has stepped out, or had no intent for a while.
     Passive,
     /// The player did not touch the controls for too long while someone was waiting for a seat.
     Idle,
@@ -373,7 +366,8 @@ pub struct Stats {
     pub effects_dropped: u64,
     /// The input delay now, in ticks.
     pub input_delay: u32,
-    /// The median round trip to the server, or in a mesh to the slowest neighbour.
+    /// The median round trip to the server, or in a mesh to the slowest neighbour. A watcher sends
+    /// no pings, so for it this is the round trip when it last connected or played.
     pub round_trip: Duration,
 }
 

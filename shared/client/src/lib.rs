@@ -9,12 +9,15 @@ mod local;
 pub mod mesh;
 mod motion;
 mod pending_frame;
+mod seat_choice;
 mod settings;
+mod situation;
 
 pub use frame::{
-    CommandFailure, CommandId, Event, Frame, LeaveReason, Stats, Status, VoteOutcome, offer_bundle,
+    CommandFailure, CommandId, Event, Frame, LeaveReason, Stats, VoteOutcome, offer_bundle,
 };
 pub use input_delay::InputDelay;
 pub use local::LocalSession;
 pub use motion::{Curve, Motion};
 pub use settings::{ClientSettings, FeedChoice};
+pub use situation::{Seating, Show, Situation, Status};

@@ -9,10 +9,12 @@ use hushnet_protocol::{
 };
 use hushnet_sim::{CHEER_KINDS, Fact, FactKind, Game, GameError, Pointers, Setup, Timeline, World};
 
-use super::{ClientSettings, CommandId, Event, Frame, LeaveReason, Stats, Status};
+use super::{ClientSettings, CommandId, Event, Frame, LeaveReason, Stats};
 use crate::{
+    Seating, Show, Situation,
     hosted::outcome_of,
     pending_frame::{LOOP_STALLED, PendingFrame},
+    seat_choice::SeatChoice,
 };
 
 /// How long a player that the game has unseated waits before it takes a seat again.
@@ -26,6 +28,7 @@ struct LocalPlayer {
     commands: u64,
     /// The earliest area time at which the player may take a seat.
     retry_at: Moment,
+    choice: SeatChoice,
 }
 
 /// Runs one area for local players only. Time passes only while the game loop runs, and every
@@ -58,6 +61,7 @@ impl<G: Game> LocalSession<G> {
             active_at: Moment::ZERO,
             commands: 0,
             retry_at: Moment::ZERO,
+            choice: SeatChoice::default(),
         };
         Ok(Self {
             timeline: Timeline::new(
@@ -135,39 +139,40 @@ impl<G: Game> LocalSession<G> {
             self.pending.counts.checkpoint = Some((checkpoint.tick, checkpoint.hash));
         }
         self.pending.collect(&mut self.timeline);
-        let status = if self.timeline.present().roster().seats().is_empty() {
-            Status::Watching
-        } else {
-            Status::Playing
-        };
+        let is_empty = self.timeline.present().roster().seats().is_empty();
+        let seat = if is_empty { Seating::Watching } else { Seating::Seated { idle_limit: None } };
         Ok(self.pending.frame(
             &self.timeline,
             &self.settings.area,
             &self.rules,
             micros(self.elapsed),
-            status,
+            Situation::hostless(Show::Live, seat),
         ))
     }
 
     /// Turns a player's intent into a join, a leave or an input change, as needed.
     fn apply_intent(&mut self, slot: usize, intent: Option<G::Input>) {
-        let LocalPlayer { player, active_at, retry_at, .. } = self.players[slot];
+        let intent = self.players[slot].choice.apply(intent);
+        let LocalPlayer { player, active_at, retry_at, choice, .. } = self.players[slot];
         if let Some(detail) = self.timeline.present().requests().unseats.get(&player) {
             let (reason, detail) = (LeaveReason::Dismissed, printable(detail));
             self.players[slot].retry_at = self.elapsed + RETRY_DELAY;
+            self.players[slot].choice.withdraw();
             return self.pending.events.push(Event::Unseated { player, reason, detail });
         }
         let seat = self.timeline.present().roster().seat(player).cloned();
         match (&seat, &intent) {
             (None, None) => return,
             (None, _) if self.elapsed < retry_at => return,
-            (Some(_), None) if self.elapsed >= active_at + self.settings.passive_after => {
+            (Some(_), None)
+                if choice.is_out() || self.elapsed >= active_at + self.settings.passive_after =>
+            {
                 self.pending.events.push(Event::unseated(player, LeaveReason::Passive));
                 return self.add_fact(player, FactKind::Leave);
             }
             (None, Some(_)) => {
                 self.players[slot] =
-                    LocalPlayer { player, active_at: self.elapsed, commands: 0, retry_at };
+                    LocalPlayer { player, active_at: self.elapsed, commands: 0, retry_at, choice };
                 self.pending.events.push(Event::Seated { player });
                 self.add_fact(player, FactKind::join(&self.settings.name));
             }
@@ -179,6 +184,11 @@ impl<G: Game> LocalSession<G> {
         if value != held {
             self.add_fact(player, FactKind::Input { sequence: sequence + 1, value });
         }
+    }
+
+    /// Takes a seat for a player, or gives its seat up, at the next tick.
+    pub fn choose_seat(&mut self, slot: usize, wants_seat: bool) {
+        self.players[slot].choice = SeatChoice::of(wants_seat);
     }
 
     /// Issues a command for the next tick.

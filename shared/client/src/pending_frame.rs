@@ -11,7 +11,7 @@ use hushnet_proto::Bundle;
 use hushnet_protocol::{AreaTime, Rules, micros};
 use hushnet_sim::{EffectEvent, EffectId, EffectStatus, Game, Reported, Timeline};
 
-use super::{Event, Frame, Stats, Status};
+use super::{Event, Frame, Situation, Stats};
 
 /// A game loop that has not asked for a frame for this long is stalled, and its players have no
 /// intent.
@@ -159,7 +159,7 @@ impl<G: Game> PendingFrame<G> {
         area: &AreaId,
         rules: &Rules,
         time: AreaTime,
-        status: Status,
+        situation: Situation,
     ) -> Frame<G> {
         let into_tick = time.saturating_sub(rules.time_of(timeline.head().saturating_sub(1)));
         let corrections = timeline.counts().rollbacks + self.counts.recoveries;
@@ -184,7 +184,8 @@ impl<G: Game> PendingFrame<G> {
             crowd: timeline.present().roster().crowd().clone(),
             ticks: timeline.head(),
             blend: (into_tick as f32 / micros(rules.period()) as f32).clamp(0.0, 1.0),
-            status,
+            situation,
+            tick_rate: rules.tick_rate,
             effects: self.effects.drain(..).collect(),
             events: std::mem::take(&mut self.events),
             reports: std::mem::take(&mut self.reports),

@@ -66,10 +66,10 @@ mod native {
     pub use hushnet_transport::{Identity, Url};
 }
 
-pub use hushnet_base::{AreaId, Error, ErrorKind, Fixed, InvalidAreaId, PlayerId, Rng};
+pub use hushnet_base::{AreaId, Denial, Error, ErrorKind, Fixed, InvalidAreaId, PlayerId, Rng};
 pub use hushnet_client::{
-    CommandFailure, CommandId, Curve, Event, Frame, InputDelay, LeaveReason, Motion, Stats, Status,
-    VoteOutcome,
+    CommandFailure, CommandId, Curve, Event, Frame, InputDelay, LeaveReason, Motion, Seating, Show,
+    Situation, Stats, Status, VoteOutcome,
 };
 pub use hushnet_protocol::{Ticket, player_of_subject};
 pub use hushnet_sim::{

@@ -7,8 +7,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use hushnet_access::{Keys, LEEWAY_SECONDS, Minter, Right};
-use hushnet_base::{CloseReason, Error, limits};
+use hushnet_access::{Keys, LEEWAY_SECONDS, Minter, Rejection, Right};
+use hushnet_base::{CloseReason, Denial, Error, limits};
 use hushnet_proto::{ClientMessage, CloseCode, Role, client_message};
 use hushnet_protocol::{
     admission::{LinkPurpose, LinkRequest, Rights},
@@ -55,17 +55,16 @@ pub(crate) struct AdmissionPolicy {
     services: Cache<IpAddr, ()>,
 }
 
-fn denied(reason: impl ToString) -> CloseReason {
-    CloseReason::new(CloseCode::Denied, reason)
-}
-
-fn banned() -> CloseReason {
-    denied("this client is banned")
+fn rejected(rejection: impl Into<Rejection>) -> CloseReason {
+    match rejection.into() {
+        expired @ Rejection::Expired => CloseReason::denied(Denial::ExpiredTicket, expired),
+        invalid => CloseReason::denied(Denial::InvalidTicket, invalid),
+    }
 }
 
 /// The refusal of a client that has shown no ticket.
 pub fn needs_ticket() -> CloseReason {
-    denied("this event needs a ticket")
+    CloseReason::denied(Denial::NoTicket, "this event needs a ticket")
 }
 
 impl AdmissionPolicy {
@@ -111,10 +110,10 @@ impl AdmissionPolicy {
         let ticket = std::mem::take(&mut request.ticket);
         let claims = match (self.minter.is_some(), ticket.is_empty()) {
             (false, true) => return Ok(None),
-            (false, false) => return Err(denied("this server takes no tickets")),
+            (false, false) => return Err(rejected("this server takes no tickets".to_owned())),
             (true, true) => return Err(needs_ticket()),
             (true, false) => {
-                self.keys.read().verify(&ticket, &self.access.ticket_policy).map_err(denied)?
+                self.keys.read().verify(&ticket, &self.access.ticket_policy).map_err(rejected)?
             }
         };
         request.client = client_of_subject(&claims.sub);
@@ -122,24 +121,21 @@ impl AdmissionPolicy {
             vote: claims.allows(Right::Vote),
             seats: claims.seats.map_or(1, |seats| seats as usize),
             areas: Some(claims.areas.as_slice().into()),
-            data: claims.data_json().map_err(denied)?,
+            data: claims.data_json().map_err(rejected)?,
             network: 0,
         };
         if !request.rights.covers(&request.area) {
-            return Err(denied(format!("the ticket is not for the area {}", request.area)));
+            let cause = format!("the ticket is not for the area {}", request.area);
+            return Err(CloseReason::denied(Denial::NotAllowed, cause));
         }
         let needed = if request.purpose.is_of_audience() { Right::Watch } else { Right::Play };
         if !claims.allows(needed) {
             // `Forbidden` lets a client that may not play go on watching. `Denied` is final.
-            let code = if matches!(request.purpose, LinkPurpose::Play(_)) {
-                CloseCode::Forbidden
-            } else {
-                CloseCode::Denied
-            };
-            return Err(CloseReason::new(
-                code,
-                format!("the ticket does not allow its holder to {}", needed.name()),
-            ));
+            let cause = format!("the ticket does not allow its holder to {}", needed.name());
+            return Err(match request.purpose {
+                LinkPurpose::Play(_) => CloseReason::new(CloseCode::Forbidden, cause),
+                _ => CloseReason::denied(Denial::NotAllowed, cause),
+            });
         }
         let expires_at = (claims.exp.as_f64().unwrap_or(0.0) as u64).saturating_add(LEEWAY_SECONDS);
         Ok(Some(Holder { subject: hushnet_base::printable(&claims.sub), expires_at }))
@@ -152,7 +148,7 @@ impl AdmissionPolicy {
         node_state: &NodeState,
     ) -> Result<(), CloseReason> {
         self.check_ticket(&mut request)?;
-        if node_state.bans.contains(request.client) { Err(banned()) } else { Ok(()) }
+        node_state.bans.check(request.client)
     }
 
     /// Returns a function that takes the renewals out of a link's messages. `request` is the link's.
@@ -193,7 +189,7 @@ impl AdmissionPolicy {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             for (_, entry) in node_state.connections.after(0) {
                 if entry.expires_at.load(Relaxed) < now {
-                    entry.link.fail(denied("the ticket has expired"));
+                    entry.link.fail(rejected(Rejection::Expired));
                 }
             }
         }
@@ -249,10 +245,7 @@ impl AdmissionPolicy {
         );
         let serial = inserted.map_err(|cause| CloseReason::full(&cause, Duration::from_secs(5)))?;
         // Check the ban after the insertion, so that a concurrent ban finds the link in the table.
-        if node_state.bans.contains(client) {
-            node_state.connections.remove(serial);
-            return Err(banned());
-        }
+        node_state.bans.check(client).inspect_err(|_| node_state.connections.remove(serial))?;
         Ok(serial)
     }
 }

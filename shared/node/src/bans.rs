@@ -9,7 +9,7 @@ use std::{
     time::SystemTime,
 };
 
-use hushnet_base::{ClientId, Error, ErrorKind};
+use hushnet_base::{ClientId, CloseReason, Denial, Error, ErrorKind, operator_reason};
 use hushnet_proto::BanRecord;
 use hushnet_sim::hash_bytes;
 use hushnet_store::{
@@ -61,8 +61,12 @@ impl Bans {
         text
     }
 
-    pub(crate) fn contains(&self, client: ClientId) -> bool {
-        self.ban_records.read().get(&client).is_some_and(|status| status.banned)
+    /// Refuses a client that is banned.
+    pub(crate) fn check(&self, client: ClientId) -> Result<(), CloseReason> {
+        match self.ban_records.read().get(&client).filter(|status| status.banned) {
+            Some(ban) => Err(CloseReason::expelled(Denial::Banned(ban.reason.clone()))),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -81,10 +85,11 @@ impl Bans {
         let newer =
             ban_records.iter().filter(|&(client, ban_record)| known.get(client) < Some(ban_record));
         newer
-            .map(|(client, &BanStatus { time, banned })| BanRecord {
+            .map(|(client, status)| BanRecord {
                 identity: client.number(),
-                banned,
-                time,
+                banned: status.banned,
+                time: status.time,
+                reason: status.reason.clone(),
             })
             .collect()
     }
@@ -99,9 +104,14 @@ impl Bans {
     }
 
     /// Bans a client or lifts its ban, and returns whether that changed anything.
-    pub(crate) fn set(&self, client: ClientId, banned: bool) -> Result<bool, String> {
-        let BanStatus { time: last, banned: was_banned } =
-            self.ban_records.read().get(&client).copied().unwrap_or_default();
+    pub(crate) fn set(
+        &self,
+        client: ClientId,
+        banned: bool,
+        reason: String,
+    ) -> Result<bool, String> {
+        let BanStatus { time: last, banned: was_banned, .. } =
+            self.ban_records.read().get(&client).cloned().unwrap_or_default();
         if banned && !was_banned && self.count() >= MAX_RECORDS {
             return Err(format!("{MAX_RECORDS} clients are banned already"));
         }
@@ -110,6 +120,7 @@ impl Bans {
             identity: client.number(),
             banned,
             time: now.max(last.saturating_add(1)),
+            reason,
         }])?;
         Ok(banned != was_banned)
     }
@@ -121,14 +132,13 @@ impl Bans {
         let before = self.digest();
         let mut merged = self.ban_records.read().clone();
         for (client, ban_record) in others.iter().map(entry_of) {
-            merged
-                .entry(client)
-                .and_modify(|own| *own = ban_record.max(*own))
-                .or_insert(ban_record);
+            if merged.get(&client) < Some(&ban_record) {
+                merged.insert(client, ban_record);
+            }
         }
         if merged.len() > MAX_RECORDS {
             let mut by_priority: Vec<_> = merged.into_iter().collect();
-            by_priority.sort_by_key(|&(_, BanStatus { time, banned })| (banned, time));
+            by_priority.sort_by_key(|&(_, BanStatus { time, banned, .. })| (banned, time));
             merged = by_priority.into_iter().rev().take(MAX_RECORDS).collect();
         }
         *self.ban_records.write() = merged;
@@ -142,6 +152,10 @@ impl Bans {
 fn entry_of(ban_record: &BanRecord) -> (ClientId, BanStatus) {
     (
         ClientId::from_number(ban_record.identity),
-        BanStatus { time: ban_record.time, banned: ban_record.banned },
+        BanStatus {
+            time: ban_record.time,
+            banned: ban_record.banned,
+            reason: operator_reason(&ban_record.reason),
+        },
     )
 }

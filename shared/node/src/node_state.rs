@@ -10,8 +10,8 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use hushnet_base::{AreaId, ClientId, CloseReason};
-use hushnet_proto::{AreaInfo, BanRecord, CloseCode, NodeInfo, OrderReply, Participant, area_call};
+use hushnet_base::{AreaId, ClientId};
+use hushnet_proto::{AreaInfo, BanRecord, NodeInfo, OrderReply, Participant, area_call};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -174,10 +174,10 @@ impl NodeState {
             if let Err(error) = self.bans.merge(&ban_records) {
                 tracing::warn!(error, "cannot store the bans");
             }
-            let banned =
-                self.connections.after(0).filter(|(_, entry)| self.bans.contains(entry.client));
-            for (_, entry) in banned {
-                entry.link.fail(CloseReason::new(CloseCode::Denied, "this client is banned"));
+            for (_, entry) in self.connections.after(0) {
+                if let Err(close_reason) = self.bans.check(entry.client) {
+                    entry.link.fail(close_reason);
+                }
             }
         };
         drop(tokio::task::spawn_blocking(merge).await);

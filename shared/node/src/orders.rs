@@ -3,10 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use hushnet_base::{AreaId, Channel, ClientId, CloseReason, NetEvent, limits, printable};
+use hushnet_base::{
+    AreaId, Channel, ClientId, CloseReason, Denial, NetEvent, limits, operator_reason, printable,
+};
 use hushnet_proto::{
-    AreaCall, CloseCode, Event, EventKind, ExpelRequest, ListAreasRequest, ListParticipantsRequest,
-    Order, OrderReply, Participant, Role, area_call, order::Kind,
+    AreaCall, Event, EventKind, ExpelRequest, ListAreasRequest, ListParticipantsRequest, Order,
+    OrderReply, Participant, Role, area_call, order::Kind,
 };
 use hushnet_protocol::client_of_subject;
 use hushnet_transport::{Link, Reader};
@@ -131,18 +133,18 @@ impl NodeState {
             }
             Kind::Kick(request) => {
                 reply.affected =
-                    self.disconnect(operator, "kicked", target_of(&request)?, &request.reason)
+                    self.disconnect(operator, Denial::Kicked, target_of(&request)?, &request.reason)
             }
             Kind::Ban(request) => {
                 let client = target_of(&request)?;
                 // The ban takes effect even if it cannot be stored, so disconnect before failing.
-                let stored = self.bans.set(client, true);
-                reply.affected = self.disconnect(operator, "banned", client, &request.reason);
+                let stored = self.bans.set(client, true, request.reason.clone());
+                reply.affected = self.disconnect(operator, Denial::Banned, client, &request.reason);
                 stored?;
             }
             Kind::Unban(request) => {
                 let client = target_of(&request)?;
-                reply.affected = self.bans.set(client, false)?.into();
+                reply.affected = self.bans.set(client, false, String::new())?.into();
                 self.record_action(operator, "", client.to_string(), "unbanned");
             }
             Kind::Drain(request) if request.node == self.address => {
@@ -169,12 +171,20 @@ impl NodeState {
     }
 
     /// Closes all of a client's links, and returns how many there were.
-    fn disconnect(&self, operator: &str, verb: &str, client: ClientId, reason: &str) -> u32 {
+    fn disconnect(
+        &self,
+        operator: &str,
+        denial: fn(String) -> Denial,
+        client: ClientId,
+        reason: &str,
+    ) -> u32 {
+        let denial = denial(operator_reason(reason));
+        let (verb, is_ban) = (denial.parts().0, matches!(denial, Denial::Banned(_)));
         let what = if reason.is_empty() { verb.to_owned() } else { format!("{verb}: {reason}") };
-        let close_reason = CloseReason::new(CloseCode::Denied, format!("this client was {what}"));
+        let close_reason = CloseReason::expelled(denial);
         let links = self.connections.after(0).filter(|(_, entry)| entry.client == client);
         let closed = links.map(|(_, entry)| entry.link.fail(close_reason.clone())).count() as u32;
-        if closed > 0 || verb == "banned" {
+        if closed > 0 || is_ban {
             self.record_action(operator, "", client.to_string(), &what);
         }
         closed

@@ -23,8 +23,9 @@ use crate::NodeState;
 /// How long a dial or a load report waits for its answer before the node dials again. QUIC's own
 /// retransmissions back off too far to rely on.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-/// The most ban records that are sent at once, so that the message fits the size limit for clients.
-const BAN_RECORDS_PER_MESSAGE: usize = 128;
+/// The most bytes of ban records that are sent at once, so that the message fits the size limit for
+/// clients.
+const BAN_BYTES_PER_MESSAGE: usize = 3 << 10;
 
 /// Registers with the directory and reports the node's load, until `stop` is cancelled. Dials again
 /// whenever the link fails.
@@ -107,7 +108,11 @@ async fn exchange_bans(
 ) {
     let Some(server_message::Kind::Bans(theirs)) = message else { return };
     let mut ban_records = node_state.bans.newer_than(&theirs.ban_records);
-    ban_records.truncate(BAN_RECORDS_PER_MESSAGE);
+    let mut bytes = 0;
+    ban_records.retain(|ban_record| {
+        bytes += prost::Message::encoded_len(ban_record);
+        bytes <= BAN_BYTES_PER_MESSAGE
+    });
     if !ban_records.is_empty() {
         send(link, NetAction::to_server(LinkId(0), Kind::Bans(Bans { ban_records })));
     }

@@ -106,6 +106,38 @@ impl<G: Game> Peer<G> {
         Ok(self.bundle_writer.save_from(frame))
     }
 
+    /// Asks for a seat for a local player. It then keeps the seat, or its place in the queue, even
+    /// while it has no intent: until it steps out, or gets an `Event::Unseated` from the host or the game.
+    pub fn step_in(&mut self, player: PlayerId) -> Result<(), Error> {
+        self.choose_seat(player, true)
+    }
+
+    /// Gives up a local player's seat, or its place in the queue, at once. Its intents are ignored
+    /// until it has had none for a frame, so a key that is still held does not take a seat again.
+    pub fn step_out(&mut self, player: PlayerId) -> Result<(), Error> {
+        self.choose_seat(player, false)
+    }
+
+    fn choose_seat(&mut self, player: PlayerId, wants_seat: bool) -> Result<(), Error> {
+        let slot = self.slot_of(player)?;
+        match &mut self.mode {
+            Mode::Hosted(hosted) => hosted.choose_seat(slot, wants_seat),
+            Mode::Mesh(mesh) => {
+                mesh.session.with(|session, _| session.choose_seat(slot, wants_seat))
+            }
+            Mode::Local(local_session, _) => local_session.choose_seat(slot, wants_seat),
+        }
+        Ok(())
+    }
+
+    /// The slot of a local player, unless the peer has ended.
+    fn slot_of(&self, player: PlayerId) -> Result<usize, Error> {
+        self.health()?;
+        self.players.iter().position(|&local| local == player).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, format!("{player} is not a player of this peer"))
+        })
+    }
+
     /// The area that the peer is in.
     pub fn area(&self) -> &AreaId {
         match &self.mode {
@@ -206,10 +238,7 @@ impl<G: Game> Peer<G> {
     /// Issues a command for a local player who has a seat. It applies exactly once and in order,
     /// or comes back as an `Event::CommandFailed`.
     pub fn command(&mut self, player: PlayerId, command: G::Command) -> Result<CommandId, Error> {
-        self.health()?;
-        let slot = self.players.iter().position(|&local| local == player).ok_or_else(|| {
-            Error::new(ErrorKind::Invalid, format!("{player} is not a player of this peer"))
-        })?;
+        let slot = self.slot_of(player)?;
         match &mut self.mode {
             Mode::Local(local_session, _) => local_session.command(slot, command),
             Mode::Hosted(hosted) => {

@@ -31,7 +31,7 @@ pub use leases::{LeaseRequest, LeaseResponse, PodLease};
 pub use lineage::{Fork, Lineage};
 pub use mesh_rules::{MeshRules, check_lobby};
 pub use packing::PlayerTable;
-pub use rules::{AreaTime, Rules, micros};
+pub use rules::{AreaTime, Rules, VOTE_MARGIN, micros};
 pub use setup_transfer::{SetupReceiver, SetupSender};
 pub use state_json::{report_json, state_json};
 pub use storage::{LoadedArea, StorageWrite};

@@ -9,6 +9,10 @@ use hushnet_sim::GameSettings;
 /// A reading of an area's clock: microseconds since the time of tick 0.
 pub type AreaTime = i64;
 
+/// How long a watcher's vote needs on top of the broadcast delay: for the feed to reach the watcher,
+/// and for the vote to reach the host.
+pub const VOTE_MARGIN: Duration = Duration::from_secs(1);
+
 const MICROS: i128 = 1_000_000;
 
 /// The timing of an area. The host sends it to every client.

@@ -17,20 +17,36 @@ pub const OPEN_POLLS: usize = 16;
 /// How many polls keep their totals and their ballots after they have closed.
 pub const CLOSED_POLLS: usize = 16;
 
-/// A question that the audience can vote on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A question that the audience can vote on. Two polls that differ only in the time that they have
+/// left are equal.
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Poll {
     id: u64,
     choices: u8,
     is_sealed: bool,
     is_revocable: bool,
     picks_side: bool,
+    ticks_left: Option<u64>,
+}
+
+impl PartialEq for Poll {
+    fn eq(&self, other: &Self) -> bool {
+        let rules = |it: &Self| (it.id, it.choices, it.is_sealed, it.is_revocable, it.picks_side);
+        rules(self) == rules(other)
+    }
 }
 
 impl Poll {
     /// Creates a poll with up to 16 choices, numbered from 0. Never reuse an id.
     pub fn new(id: u64, choices: u8) -> Self {
-        Self { id, choices, is_sealed: false, is_revocable: false, picks_side: false }
+        Self {
+            id,
+            choices,
+            is_sealed: false,
+            is_revocable: false,
+            picks_side: false,
+            ticks_left: None,
+        }
     }
 
     /// Keeps the totals on the host until the poll closes. They reach the game about half a second
@@ -51,6 +67,18 @@ impl Poll {
     #[must_use]
     pub fn picks_side(self) -> Self {
         Self { picks_side: true, ..self.revocable() }
+    }
+
+    /// Says in how many ticks the game will close the poll. The page then counts down, and hides the
+    /// poll from viewers whose broadcast delay makes them too late for it. This changes no rule.
+    #[must_use]
+    pub fn closes_in(self, ticks: u64) -> Self {
+        Self { ticks_left: Some(ticks), ..self }
+    }
+
+    /// What [`closes_in`](Self::closes_in) was given.
+    pub fn ticks_left(&self) -> Option<u64> {
+        self.ticks_left
     }
 
     /// The id by which votes refer to this poll.

@@ -206,6 +206,11 @@ impl<G: Game> Client<G> {
         self.multi_area.go_to(area);
     }
 
+    /// Makes the first local player step in or out.
+    pub fn choose_seat(&mut self, wants_seat: bool) {
+        self.multi_area.choose_seat(0, wants_seat);
+    }
+
     /// See [`MultiAreaClient::start_replay`].
     pub fn start_replay(&mut self, ticks: std::ops::Range<u64>) -> Result<(), Error> {
         self.multi_area.start_replay(ticks)

@@ -1,4 +1,4 @@
-//! Starts headless Chromium through ChromeDriver. Nothing else in the scenarios is specific to it.
+//! Starts headless Chromium through ChromeDriver.
 
 use std::{
     io::{self, BufRead, BufReader},
@@ -7,15 +7,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use axum::http::Method;
-use fantoccini::{ClientBuilder, wd::WebDriverCompatibleCommand};
-use hushnet_runtime::runtime;
-use hyper_util::client::legacy::connect::HttpConnector;
-use serde_json::{Value, json};
-use url::{ParseError, Url};
+use serde_json::json;
 
-use super::tab::{ERROR_COLLECTOR, Tab};
+use super::tab::Tab;
 use crate::binary::Process;
+
+const MONITOR: &str = include_str!("monitor.js");
+/// The milliseconds added between frames. Drawing in software at the full rate would take most of the
+/// time of the untimed tests.
+const FRAME_PAUSE: u32 = if cfg!(debug_assertions) { 50 } else { 0 };
 
 const FLAGS: [&str; 8] = [
     "--headless",
@@ -65,36 +65,13 @@ impl Chromium {
         flags.push(&rules);
         // Chromium's sandbox does not run as root.
         flags.extend(is_root().then_some("--no-sandbox"));
-        let is_phone = width.min(height) < 500;
-        let screen = json!({
-            "width": width, "height": height, "pixelRatio": 1, "touch": is_phone, "mobile": is_phone
-        });
-        let options = json!({ "args": flags, "mobileEmulation": { "deviceMetrics": screen } });
-        let mut builder = ClientBuilder::new(HttpConnector::new());
-        builder.capabilities([("goog:chromeOptions".to_owned(), options)].into_iter().collect());
-        let session = runtime().block_on(builder.connect(&self.url))?;
-        let tab = Tab::new(session.clone());
-        runtime().block_on(session.issue_cmd(Preload(json!({ "source": ERROR_COLLECTOR }))))?;
-        Ok(tab)
+        let tab = Tab::connect(&self.url, json!({ "goog:chromeOptions": { "args": flags } }))?;
+        let source = format!("const FRAME_PAUSE = {FRAME_PAUSE};\n{MONITOR}");
+        tab.devtools("Page.addScriptToEvaluateOnNewDocument", json!({ "source": source }))?;
+        tab.resize(width, height).map(|()| tab)
     }
 }
 
 fn is_root() -> bool {
     Command::new("id").arg("-u").output().is_ok_and(|output| output.stdout.trim_ascii() == b"0")
-}
-
-/// Runs a script at the start of every document. Classic WebDriver has no command for that, so this
-/// uses ChromeDriver's extension.
-#[derive(Debug)]
-struct Preload(Value);
-
-impl WebDriverCompatibleCommand for Preload {
-    fn endpoint(&self, base: &Url, session: Option<&str>) -> Result<Url, ParseError> {
-        base.join(&format!("session/{}/goog/cdp/execute", session.unwrap_or_default()))
-    }
-
-    fn method_and_body(&self, _: &Url) -> (Method, Option<String>) {
-        let body = json!({ "cmd": "Page.addScriptToEvaluateOnNewDocument", "params": self.0 });
-        (Method::POST, Some(body.to_string()))
-    }
 }

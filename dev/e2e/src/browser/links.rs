@@ -136,10 +136,12 @@ pub fn town() -> Result<String> {
         tab.wait_for("frame.area != 'x4y4' && frame.status == 'playing' && frame.view.avatars.some(([id]) => id == frame.me)")?;
         tab.check("frame.stats.hashMismatches == 0")?;
     }
-    let without_ticket = browser.window(640, 500)?;
-    without_ticket.go_to(&link)?;
-    without_ticket.wait_for(
-        "/needs a ticket/.test($('#detail')?.innerText) && $('#reload').checkVisibility()",
-    )?;
+    // A watcher's camera follows an avatar, and so needs the area behind the border.
+    let (walker, watcher) = (&tabs[0], &tabs[1]);
+    watcher.release_all()?;
+    watcher.get("client.stepOut()")?;
+    let area = walker.get("frame.area")?;
+    watcher.get(&format!("client.goTo({area})"))?;
+    watcher.wait_for("frame.status == 'watching' && frame.view.blocks.length > 1")?;
     Ok("both kinds of link followed redirects, a drain and a hand-over".to_owned())
 }

@@ -1,13 +1,20 @@
-//! Tests the page in real headless Chromium. Each scenario returns its figures.
+//! Tests the page in real browsers. Each scenario returns its figures.
 
 mod chromium;
+mod embedding;
+mod engines;
 #[path = "../../../../web/examples/plain/facts.rs"]
 mod facts;
+mod layouts;
 mod links;
 mod playing;
 mod proxied;
+mod rewinding;
 mod shows;
+mod site;
+mod situations;
 mod tab;
+mod viewers;
 mod watching;
 
 use std::{
@@ -18,13 +25,19 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+pub use embedding::embedding;
+pub use engines::{firefox, webkit};
 use fantoccini::key::Key;
+pub use layouts::layouts;
 pub use links::{lossy, no_udp, restart, town};
 pub use playing::play;
 pub(crate) use proxied::behind;
 pub use proxied::segments;
+pub use rewinding::{goal, rewind};
 pub use shows::{ball, upgrade};
+pub use situations::situations;
 use tempfile::TempDir;
+pub use viewers::viewer;
 pub use watching::{fixed_facts, hidden, watch};
 use xtask::Toolchain;
 
@@ -125,4 +138,15 @@ fn runner(name: &str) -> String {
 fn step_in(tab: &tab::Tab<'_>) -> Result<()> {
     tab.key(Key::Right, true)?;
     tab.wait_for("frame.status == 'playing' && frame.view.runners.some((it) => it.id == frame.me && it.pose == 'run')").map(drop)
+}
+
+fn verify_more(tab: &tab::Tab<'_>) -> Result<()> {
+    let verified = tab.number("frame.stats.checkpointsVerified")?;
+    tab.wait_for(&format!("frame.stats.checkpointsVerified > {verified} + 2"))?;
+    tab.check("frame.stats.hashMismatches == 0")
+}
+
+/// A poll may close just as a vote is cast, so this keeps voting until the vote shows.
+fn vote(tab: &tab::Tab<'_>) -> Result<()> {
+    tab.wait_for("($('.choice')?.click(), $('.choice')?.ariaPressed == 'true' && $('.choice b').innerText != '0')").map(drop)
 }

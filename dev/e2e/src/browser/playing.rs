@@ -32,8 +32,11 @@ pub fn play(size: Size) -> Result<String> {
 
     phone.touch("[data-key=ArrowLeft]")?;
     phone.wait_for("$('#standing').innerText == 'You are next'")?;
-    desktop.key(Key::Right, false)?;
-    let idle = desktop.wait_for("frame.status == 'watching'")?;
+    // A watcher's page shows no round trip, because it measures none.
+    phone.check("$('#ping').hidden")?;
+    desktop.get("$('#step').click()")?;
+    let moved_up =
+        size.within("the next is seated", phone.wait_for("frame.status == 'playing'")?, 1)?;
     wait_until_running(&desktop, "phone", -1)?;
     phone.release_all()?;
     phone.get("navigator.getGamepads = () => [null, { buttons: [], axes: [0.9, 0] }], 0")?;
@@ -43,11 +46,11 @@ pub fn play(size: Size) -> Result<String> {
     desktop.wait_for("$('.cheer b').innerText == '1'")?;
     // A poll may close just as a vote is cast, so keep voting until the vote shows.
     phone.wait_for(
-        "($('.choice:last-child').click(), $('.choice:last-child').ariaPressed == 'true')",
+        "($('.choice:last-child')?.click(), $('.choice:last-child')?.ariaPressed == 'true')",
     )?;
-    desktop.wait_for("($('.choice').click(), $('.choice b').innerText == '1')")?;
+    desktop.wait_for("($('.choice')?.click(), $('.choice b')?.innerText == '1')")?;
     desktop.check("frame.stats.hashMismatches == 0")?;
-    Ok(format!("{seated}; a watcher again {:.1} s after its last key", idle.as_secs_f64()))
+    Ok(format!("{seated}; once it steps out, {moved_up}"))
 }
 
 fn wait_until_running(tab: &Tab<'_>, name: &str, facing: i8) -> Result<()> {

@@ -7,19 +7,8 @@ use axum::{Router, routing::post};
 use hushnet_access::{Minter, Right};
 use hushnet_runtime::runtime;
 
-use super::{PageServer, chromium::Chromium, step_in, tab::Tab};
+use super::{PageServer, chromium::Chromium, step_in, verify_more, vote};
 use crate::{binary::Process, kubernetes::Ingress};
-
-fn verify_more(tab: &Tab<'_>) -> Result<()> {
-    let verified = tab.number("frame.stats.checkpointsVerified")?;
-    tab.wait_for(&format!("frame.stats.checkpointsVerified > {verified} + 2"))?;
-    tab.check("frame.stats.hashMismatches == 0")
-}
-
-/// A poll may close just as a vote is cast, so this keeps voting until the vote shows.
-fn vote(tab: &Tab<'_>) -> Result<()> {
-    tab.wait_for("($('.choice')?.click(), $('.choice')?.ariaPressed == 'true' && $('.choice b').innerText != '0')").map(drop)
-}
 
 /// A page watches by segments, votes, shows a replay, and steps in. Its ticket expires on the way,
 /// and the page gets the next ones from a backend.

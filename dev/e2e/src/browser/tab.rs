@@ -1,26 +1,25 @@
 //! One page in a headless browser, driven over WebDriver.
 
 use std::{
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use axum::http::Method;
 use fantoccini::{
-    Client, Locator,
+    Client, ClientBuilder, Locator,
     actions::{InputSource, KeyAction, KeyActions, MOUSE_BUTTON_LEFT, PointerAction, TouchActions},
     key::Key,
+    wd::WebDriverCompatibleCommand,
 };
 use hushnet_runtime::runtime;
-use serde_json::Value;
+use hyper_util::client::legacy::connect::HttpConnector;
+use serde_json::{Value, json};
+use url::{ParseError, Url};
 
 /// How long a page may take to meet a condition.
 const TIMEOUT: Duration = Duration::from_secs(120);
-
-/// Collects in `uncaught` what a page throws. It must run before the page's own scripts.
-pub(super) const ERROR_COLLECTOR: &str = "globalThis.uncaught = [];
-    addEventListener('error', ({ error, message }) => uncaught.push(error?.stack ?? message));
-    addEventListener('unhandledrejection', ({ reason }) => uncaught.push(String(reason)));";
 
 /// A WebDriver session with one page. Dropping it closes its browser.
 pub(super) struct Tab<'a> {
@@ -30,8 +29,49 @@ pub(super) struct Tab<'a> {
 }
 
 impl Tab<'_> {
-    pub fn new(session: Client) -> Self {
-        Self { session, driver: std::marker::PhantomData }
+    /// Starts a browser through the driver at this URL.
+    pub fn connect(driver: &str, capabilities: Value) -> Result<Self> {
+        let mut builder = ClientBuilder::new(HttpConnector::new());
+        builder.capabilities(serde_json::from_value(capabilities)?);
+        let session = runtime().block_on(builder.connect(driver))?;
+        Ok(Self { session, driver: std::marker::PhantomData })
+    }
+
+    /// Sends a command of Chromium's DevTools protocol.
+    pub fn devtools(&self, command: &str, params: Value) -> Result<()> {
+        let command = DevTools(json!({ "cmd": command, "params": params }));
+        Ok(runtime().block_on(self.session.issue_cmd(command)).map(drop)?)
+    }
+
+    /// Sets the size of Chromium's page. A small one emulates a phone with a touch screen.
+    pub fn resize(&self, width: u32, height: u32) -> Result<()> {
+        let is_phone = width.min(height) < 500;
+        let screen =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": is_phone });
+        self.devtools("Emulation.setDeviceMetricsOverride", screen)?;
+        self.devtools("Emulation.setTouchEmulationEnabled", json!({ "enabled": is_phone }))
+    }
+
+    /// Saves a screenshot as `screenshots/NAME.png` in the target folder.
+    pub fn screenshot(&self, name: &str) -> Result<()> {
+        let folder = xtask::target().join("screenshots");
+        fs::create_dir_all(&folder)?;
+        let image = runtime().block_on(self.session.screenshot())?;
+        Ok(fs::write(folder.join(format!("{name}.png")), image)?)
+    }
+
+    /// Makes the page's first frame the subject of further calls.
+    pub fn enter_frame(&self) -> Result<()> {
+        Ok(runtime().block_on(self.session.enter_frame(0))?)
+    }
+
+    pub fn reload(&self) -> Result<()> {
+        Ok(runtime().block_on(self.session.refresh())?)
+    }
+
+    /// Runs a script, such as a library.
+    pub fn run(&self, script: &str) -> Result<()> {
+        Ok(runtime().block_on(self.session.execute(script, Vec::new())).map(drop)?)
     }
 
     /// Opens a link, and returns how long the page took to show the game.
@@ -43,6 +83,8 @@ impl Tab<'_> {
     }
 
     pub fn go_to(&self, link: &str) -> Result<()> {
+        // A link that differs only in its fragment would not load a new page before this returns.
+        runtime().block_on(self.session.goto("about:blank"))?;
         Ok(runtime().block_on(self.session.goto(link))?)
     }
 
@@ -83,7 +125,7 @@ impl Tab<'_> {
     }
 
     fn fail<T>(&self, code: &str) -> Result<T> {
-        let state = self.get("[document.body.innerText, frame?.stats, client?.traffic]")?;
+        let state = self.get("[document.body.innerText, [...globalThis.said ?? []].slice(-8), frame?.situation, frame?.stats, client?.traffic]")?;
         bail!("{code} is false in {state}")
     }
 
@@ -94,6 +136,15 @@ impl Tab<'_> {
         Ok(runtime().block_on(
             self.session.perform_actions(KeyActions::new("keyboard".into()).then(action)),
         )?)
+    }
+
+    /// Presses and releases a key for each character.
+    pub fn type_text(&self, text: &str) -> Result<()> {
+        let press = |keys: KeyActions, value| {
+            keys.then(KeyAction::Down { value }).then(KeyAction::Up { value })
+        };
+        let keys = text.chars().fold(KeyActions::new("keyboard".into()), press);
+        Ok(runtime().block_on(self.session.perform_actions(keys))?)
     }
 
     /// Puts a finger on an element, and keeps it there.
@@ -126,5 +177,19 @@ impl Tab<'_> {
 impl Drop for Tab<'_> {
     fn drop(&mut self) {
         drop(runtime().block_on(self.session.clone().close()));
+    }
+}
+
+/// Classic WebDriver has no such commands, so this uses ChromeDriver's extension.
+#[derive(Debug)]
+struct DevTools(Value);
+
+impl WebDriverCompatibleCommand for DevTools {
+    fn endpoint(&self, base: &Url, session: Option<&str>) -> Result<Url, ParseError> {
+        base.join(&format!("session/{}/goog/cdp/execute", session.unwrap_or_default()))
+    }
+
+    fn method_and_body(&self, _: &Url) -> (Method, Option<String>) {
+        (Method::POST, Some(self.0.to_string()))
     }
 }

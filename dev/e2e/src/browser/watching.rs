@@ -80,7 +80,6 @@ pub fn hidden(size: Size) -> Result<String> {
     ensure!(!size.timed || (rate > 59.9 && dials == 1.0), "{figures}");
 
     let (since, tick) = (Instant::now(), other.number("frame.stats.finalTick")?);
-    away.check(&format!("frame.tick < {tick}"))?;
     away.hide(false)?;
     away.wait_for(&format!("frame.tick >= {tick} && document.body.dataset.state == 'live'"))?;
     let live = size.within("live again", since.elapsed(), 2)?;

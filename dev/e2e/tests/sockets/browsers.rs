@@ -1,4 +1,4 @@
-//! The page in real headless Chromium.
+//! The page in real browsers.
 
 use std::fs;
 
@@ -50,8 +50,38 @@ fn a_page_with_no_udp_uses_a_websocket() {
 
 #[test]
 #[ignore = "needs chromium, chromedriver and Rust for wasm"]
-fn a_page_outlives_its_server() {
-    run(|| browser::restart(Size::untimed(0)));
+fn a_page_says_what_is_true_in_every_situation() {
+    run(browser::situations);
+}
+
+#[test]
+#[ignore = "needs chromium, chromedriver, npm and Rust for wasm"]
+fn a_page_fits_every_screen_and_passes_an_audit() {
+    run(|| browser::layouts(Size::untimed(0)));
+}
+
+#[test]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
+fn a_page_works_by_keyboard_and_remembers_its_viewer() {
+    run(browser::viewer);
+}
+
+#[test]
+#[ignore = "needs chromium, chromedriver and Rust for wasm"]
+fn a_page_rewinds_to_the_same_hashes() {
+    run(|| browser::rewind(Size::untimed(4)));
+}
+
+#[test]
+#[ignore = "needs chromium, chromedriver, npm and Rust for wasm"]
+fn a_page_works_in_a_frame_a_stream_and_a_bundler() {
+    run(browser::embedding);
+}
+
+#[test]
+#[ignore = "needs firefox, geckodriver and Rust for wasm"]
+fn a_page_works_in_firefox() {
+    run(browser::firefox);
 }
 
 #[test]

@@ -389,7 +389,9 @@ fn pass_rotation(text: &str) -> Result<Duration, String> {
 
 fn drain_timeout(text: &str) -> Result<Duration, String> {
     let (value, range) = (time(text)?, Duration::from_secs(1)..=Duration::from_secs(3600));
-    InvalidSetting::check("the drain timeout", value, range).map(|()| value).map_err(|cause| cause.0)
+    InvalidSetting::check("the drain timeout", value, range)
+        .map(|()| value)
+        .map_err(|cause| cause.0)
 }
 
 /// Parses a name that Kubernetes accepts both as an object's name and as a label's value.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hushnet_client::{Event, Frame, Stats, Status};
+use hushnet_client::{Event, Frame, Seating, Show, Stats, Status};
 use hushnet_sim::Tools;
 use serde::Serialize;
 
@@ -16,6 +16,11 @@ const CHECKPOINTS: usize = 8;
 pub(super) struct Report {
     player: String,
     status: String,
+    /// What the status leaves out: that the picture is not live.
+    #[serde(skip)]
+    picture: Option<String>,
+    #[serde(skip)]
+    measures_round_trip: bool,
     /// The time from the start until the game first advanced.
     pub live_ms: Option<u64>,
     /// The tick that was shown at that time.
@@ -95,8 +100,20 @@ impl Report {
             }
             Status::Queued { position, .. } => format!("queued at {position}"),
             Status::Paused => "paused by an operator".to_owned(),
+            Status::WaitingForHost => "waiting for the host".to_owned(),
             other => format!("{other:?}").to_lowercase(),
         };
+        let situation = frame.situation();
+        self.picture = match situation.show {
+            Show::Delayed => Some(format!("{} s behind", situation.delay.as_secs_f32())),
+            Show::HeldBack { resumes_in, .. } => {
+                Some(format!("delayed: on in {} s", resumes_in.as_secs() + 1))
+            }
+            Show::Replay => Some("a recording".to_owned()),
+            _ => None,
+        };
+        self.measures_round_trip =
+            self.mesh.is_some() || matches!(situation.seat, Seating::Seated { .. });
         if let Some(mesh) = &mut self.mesh {
             mesh.note(frame, stats);
         }
@@ -119,18 +136,24 @@ impl Report {
 
     pub fn line(&self) -> String {
         let Self { status, final_tick, checkpoints_verified, rollbacks, .. } = self;
+        let picture = self.picture.as_ref().map(|it| format!(", {it}")).unwrap_or_default();
         format!(
-            "{status}  tick {final_tick}  hashes verified {checkpoints_verified}  \
+            "{status}{picture}  tick {final_tick}  hashes verified {checkpoints_verified}  \
              rollbacks {rollbacks} made, {} avoided",
             self.avoided()
         )
     }
 
     pub fn panel(&self) -> Panel {
-        let panel = Panel::default()
-            .heading(&self.status)
-            .row("tick", self.final_tick)
-            .row("round trip ms", self.round_trip_ms)
+        let mut panel = Panel::default().heading(&self.status);
+        if let Some(picture) = &self.picture {
+            panel = panel.row(picture, "");
+        }
+        panel = panel.row("tick", self.final_tick);
+        if self.measures_round_trip {
+            panel = panel.row("round trip ms", self.round_trip_ms);
+        }
+        let panel = panel
             .row("input delay", self.input_delay)
             .row("late inputs", self.late_facts)
             .heading("Rollbacks")

@@ -162,8 +162,7 @@ impl<G: Game> Links<G> {
         if route == Route::Feed && state.wanted && opened.is_none() && !self.source.uses_segments {
             state.redial.stagger(self.audience);
         }
-        let reason = printable(&close_reason.reason);
-        let reason_if_lost = (state.wanted && !redirected).then(|| reason.clone());
+        let reason_if_lost = (state.wanted && !redirected).then(|| printable(&close_reason.reason));
         self.relay.take_if(|_| route == Route::Feed && reason_if_lost.is_some());
         self.out.push_back(ClientOutput::DeltaSync(DeltaSyncInput::Down(
             id,
@@ -181,7 +180,7 @@ impl<G: Game> Links<G> {
             CloseCode::AreaFailed => ErrorKind::Game,
             _ => return,
         };
-        self.fail(Error::new(kind, reason));
+        self.fail(Error::of_close(kind, &close_reason));
     }
 
     fn fail(&mut self, error: Error) {

@@ -7,7 +7,10 @@ use hushnet_proto::{self as proto, UnseatedReason, entry, place::State};
 use hushnet_protocol::codec::{encode_command, encode_fact};
 use hushnet_sim::{Fact, FactKind, FactOf, Game, Timeline, World};
 
-use crate::frame::{CommandFailure, CommandId, Event, LeaveReason, too_many_commands};
+use crate::{
+    frame::{CommandFailure, CommandId, Event, LeaveReason, too_many_commands},
+    seat_choice::SeatChoice,
+};
 
 /// How long a player waits to ask for a seat again after it was refused or evicted.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
@@ -74,6 +77,7 @@ pub(super) struct LocalPlayer<G: Game> {
     /// The tick after the last accepted command of a seat that the host has taken away. That tick's
     /// seal may never arrive, and the player must still be told if the tick is lost.
     pub past_commands_end: u64,
+    pub choice: SeatChoice,
     intent: Option<G::Input>,
     idle_since: Option<Moment>,
     request: Request,
@@ -90,6 +94,7 @@ impl<G: Game> LocalPlayer<G> {
             queue_position: None,
             handed_over: false,
             past_commands_end: 0,
+            choice: SeatChoice::default(),
             intent: None,
             idle_since: None,
             request: Request::Nothing,
@@ -128,7 +133,22 @@ impl<G: Game> LocalPlayer<G> {
         self.intent.as_ref()
     }
 
+    /// Whether the player has asked for a seat, or will as soon as it may.
+    pub fn awaits_seat(&self) -> bool {
+        self.wants_seat() || self.choice == SeatChoice::In
+    }
+
+    pub fn choose(&mut self, now: Moment, choice: SeatChoice) {
+        self.choice = choice;
+        if choice != SeatChoice::ByIntent {
+            self.intent =
+                (choice == SeatChoice::In).then(|| self.intent.take().unwrap_or_default());
+            self.idle_since = self.intent.is_none().then_some(now);
+        }
+    }
+
     pub fn set_intent(&mut self, now: Moment, intent: Option<G::Input>) {
+        let intent = self.choice.apply(intent);
         self.idle_since = intent.is_none().then(|| self.idle_since.unwrap_or(now));
         self.intent = intent;
     }
@@ -142,7 +162,8 @@ impl<G: Game> LocalPlayer<G> {
         linked: bool,
         out: &mut Outbox<G>,
     ) {
-        let idle = self.idle_since.is_some_and(|since| since + passive_after <= now);
+        let idle = self.choice.is_out()
+            || self.idle_since.is_some_and(|since| since + passive_after <= now);
         let settled = self.seat.as_ref().is_none_or(|s| s.confirmed && s.commands.is_empty());
         self.request = match self.request {
             Request::Nothing if self.intent.is_some() && now >= self.retry_at => Request::Seat,
@@ -172,6 +193,7 @@ impl<G: Game> LocalPlayer<G> {
             out.events.push(Event::unseated(self.player, LeaveReason::Forbidden));
         }
         self.end_seat(LeaveReason::Forbidden, None, out);
+        self.choice.withdraw();
         self.request = Request::Nothing;
         self.retry_at = now + RETRY_DELAY;
     }
@@ -212,6 +234,9 @@ impl<G: Game> LocalPlayer<G> {
                     UnseatedReason::Refused => (LeaveReason::Refused, None),
                     _ => (LeaveReason::QueueFull, None),
                 };
+                if reason != LeaveReason::Passive {
+                    self.choice.withdraw();
+                }
                 if reason == LeaveReason::Moved {
                     self.retry_at = now + RETRY_DELAY_AFTER_MOVE;
 

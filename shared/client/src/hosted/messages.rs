@@ -58,6 +58,21 @@ pub struct WelcomeInfo {
     pub epoch: u64,
     /// Whether the area is paused or counting down.
     pub halt: Halt,
+    /// The settings that a user is told about.
+    pub terms: Terms,
+}
+
+/// The settings of an area and of its server that a user is told about.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms {
+    /// The broadcast delay.
+    pub delay: Duration,
+    /// How far back the feed is kept.
+    pub rewind: Duration,
+    /// How long an idle player keeps its seat while somebody waits.
+    pub idle_limit: Duration,
+    /// The tick after the last one, if the feed is a recording.
+    pub recording_end: Option<u64>,
 }
 
 /// An area's pause or countdown.

@@ -34,7 +34,7 @@ pub use links::Links;
 pub use machines::ClientMachines;
 pub use messages::{
     ClientOutput, DeltaSyncInput, FeedUpdate, Halt, HashComparison, LinksInput, RepairInput,
-    SessionInput, Update, WelcomeInfo,
+    SessionInput, Terms, Update, WelcomeInfo,
 };
 pub use multi_area::{AreaClient, MultiAreaClient};
 pub use repair::Repair;

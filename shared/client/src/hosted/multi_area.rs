@@ -8,9 +8,11 @@ use hushnet_sim::Game;
 
 use super::Session;
 use crate::{
-    frame::{Event, Frame, Stats},
+    Seating,
+    frame::{Event, Frame, LeaveReason, Stats},
     input_delay::InputDelay,
     pending_frame::Outcomes,
+    seat_choice::SeatChoice,
     settings::{ClientSettings, FeedChoice},
 };
 
@@ -72,6 +74,8 @@ pub struct MultiAreaClient<G: Game, M> {
     destination: Option<AreaId>,
     /// Whether the move is a hand-over, and the destination's session has not been told so yet.
     handed_over: bool,
+    /// Whether the first local player has stepped in, and so wants a seat in the next area too.
+    has_stepped_in: bool,
     /// The areas that have handed the player over since it last had a seat.
     hand_over_chain: Vec<AreaId>,
     /// The areas passed to [`set_interest`](Self::set_interest).
@@ -98,6 +102,7 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
             replay: None,
             destination: None,
             handed_over: false,
+            has_stepped_in: false,
             hand_over_chain: Vec::new(),
             user_interest: Vec::new(),
             game_interest: Vec::new(),
@@ -150,9 +155,16 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         for event in frame.events().iter().filter(|_| !arrived) {
             match event {
                 Event::Moved { player, area, .. } if *player == first => self.follow(area),
-                Event::Unseated { player, .. } if *player == first => self.hand_over_chain.clear(),
+                Event::Unseated { player, reason, .. } if *player == first => {
+                    use LeaveReason::{Expired, Moved, Passive};
+                    self.has_stepped_in &= matches!(reason, Expired | Moved | Passive);
+                    self.hand_over_chain.clear();
+                }
                 _ => {}
             }
+        }
+        if self.is_moving() && self.has_stepped_in && frame.situation.seat == Seating::Watching {
+            frame.situation.seat = Seating::Joining;
         }
         self.game_interest = frame.state().interest(first);
         let (wanted, limit) = (self.game_interest.len(), limits::INTEREST);
@@ -171,6 +183,17 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
             frame.events.extend(events);
         }
         Ok(Some(frame))
+    }
+
+    /// See [`Session::choose_seat`].
+    pub fn choose_seat(&mut self, slot: usize, wants_seat: bool) {
+        if slot == 0 {
+            self.has_stepped_in = wants_seat;
+            if wants_seat && self.is_moving() {
+                return;
+            }
+        }
+        self.current.with(|session, now| session.choose_seat(now, slot, wants_seat));
     }
 
     /// Follows a hand-over to `to`, unless the hand-overs form a loop.
@@ -203,6 +226,10 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
         }
         let new = self.watched.remove(&area).expect("the destination is watched").client;
         let old = std::mem::replace(&mut self.current, new);
+        if self.has_stepped_in {
+            old.with(|session, now| session.set_choice(now, 0, SeatChoice::ByIntent));
+            self.current.with(|session, now| session.choose_seat(now, 0, true));
+        }
         let old_area = std::mem::replace(&mut self.settings.area, area);
         self.watched.insert(old_area, WatchedArea { client: old, last_wanted: self.current.now() });
         self.destination = None;
@@ -230,6 +257,11 @@ impl<G: Game, M: AreaClient<G>> MultiAreaClient<G, M> {
             let outcomes = gone.with(|session, _| session.take_outcomes(true));
             self.outcomes.extend(outcomes.filter(|all| all.effects.len() + all.events.len() > 0));
         }
+    }
+
+    /// Whether the client is waiting for the state of an area that it is moving to.
+    pub fn is_moving(&self) -> bool {
+        self.destination.is_some()
     }
 
     /// Moves to another area without a hand-over.

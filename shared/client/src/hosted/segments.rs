@@ -203,7 +203,7 @@ impl SegmentReader {
             Some(Kind::CrowdInput(crowd_input)) => self.posts.add(crowd_input),
             Some(Kind::Mismatch(mismatch)) if self.replay.is_none() => {
                 self.snapshot_from = Some(mismatch.tick);
-                self.live_at.get_or_insert(now);
+                self.live_at = Some(now);
             }
             _ => {}
         }
@@ -266,7 +266,7 @@ impl SegmentReader {
             if edge.current_at.is_some_and(|at| now > at + prefetch::POINTER_AGE)
                 && !self.is_open(RequestKind::Live)
             {
-                self.live_at.get_or_insert(now);
+                self.live_at = Some(now);
             }
             return Some((RequestKind::Ahead(name), patience, Object::Segment(name)));
         }

@@ -2,6 +2,7 @@
 //! does, the session's own timeouts keep the game running.
 
 mod inputs;
+mod situation;
 mod stepping;
 
 use std::{collections::VecDeque, time::Duration};
@@ -15,8 +16,9 @@ use hushnet_protocol::{AreaTime, ClockEstimator, Lineage, Rules, codec::encode_i
 use hushnet_sim::{Game, GameError, Timeline};
 use tracing::{Span, info_span};
 
+use self::situation::Stillness;
 use super::{
-    ClientOutput, CrowdSender, DeltaSyncInput, Halt, LinksInput, Route,
+    ClientOutput, CrowdSender, DeltaSyncInput, Halt, LinksInput, Route, Terms,
     follower::Follower,
     input_traces::InputTraces,
     local_player::{LocalPlayer, Outbox},
@@ -25,9 +27,10 @@ use super::{
     route::ByRoute,
 };
 use crate::{
-    frame::{CommandId, Frame, Stats, Status},
+    frame::{CommandId, Frame, Stats},
     input_delay::{DelayControl, InputDelay},
     pending_frame::{Outcomes, PendingFrame},
+    seat_choice::SeatChoice,
     settings::ClientSettings,
 };
 
@@ -65,6 +68,8 @@ pub struct Session<G: Game> {
     feed_epoch: Option<u64>,
     /// Whether the area is paused or counting down.
     halt: Halt,
+    terms: Terms,
+    stillness: Stillness,
     /// The span of joining the area, which ends when the first state arrives.
     join_span: Span,
     /// Limits how many local inputs are traced.
@@ -110,6 +115,8 @@ impl<G: Game> Session<G> {
             epoch: None,
             feed_epoch: None,
             halt: Halt::default(),
+            terms: Terms::default(),
+            stillness: Stillness::default(),
             join_span: trace::root(
                 || true,
                 || info_span!("join", area = %settings.area, client = %settings.client),
@@ -165,14 +172,14 @@ impl<G: Game> Session<G> {
         self.run_guarded(|session| session.step(now));
         self.check()?;
 
-        let status = self.status(now, &rules);
+        let situation = self.situation(now, &rules);
         let timeline = self.follower.timeline.as_ref().expect("a timeline is never dropped");
         Ok(Some(self.pending.frame(
             timeline,
             &self.settings.area,
             &rules,
             self.target.time,
-            status,
+            situation,
         )))
     }
 
@@ -195,6 +202,17 @@ impl<G: Game> Session<G> {
         } else {
             self.check().map(|()| None)
         }
+    }
+
+    /// Asks for a seat for a local player, or gives up its seat or its place in the queue.
+    pub fn choose_seat(&mut self, now: Moment, slot: usize, wants_seat: bool) {
+        self.set_choice(now, slot, SeatChoice::of(wants_seat));
+    }
+
+    pub(super) fn set_choice(&mut self, now: Moment, slot: usize, choice: SeatChoice) {
+        let Some(local) = self.local_players.get_mut(slot) else { return };
+        local.choose(now, choice);
+        self.run_guarded(|session| session.correct().and_then(|()| session.step(now)));
     }
 
     /// Issues a local player's command, for the next tick plus the input delay.
@@ -370,26 +388,6 @@ impl<G: Game> Session<G> {
 
     fn has_seat(&self) -> bool {
         self.local_players.iter().any(LocalPlayer::has_seat)
-    }
-
-    fn status(&mut self, now: Moment, rules: &Rules) -> Status {
-        let route = if self.has_seat() { Route::Host } else { Route::Feed };
-        let wait = rules
-            .time_of(rules.first_tick)
-            .max(self.halt.resumes_at)
-            .saturating_sub(self.clock.read(now));
-        let due = rules.ticks_due(self.clock.read(now));
-        match (route, self.queue_position()) {
-            _ if self.lost[route] => Status::Reconnecting,
-            _ if self.halt.paused => Status::Paused,
-            _ if wait > 0 => Status::Starting { starts_in: Duration::from_micros(wait as u64) },
-            (Route::Host, _) if !self.follower.follows(route) => Status::Joining,
-            (Route::Host, _) if self.target.head < due => Status::Stalled,
-            (Route::Host, _) => Status::Playing,
-            (Route::Feed, Some(position)) => Status::Queued { position },
-            _ if self.local_players.iter().any(LocalPlayer::wants_seat) => Status::Joining,
-            _ => Status::Watching,
-        }
     }
 
     /// Forwards the local players' entries and events, and tells [`Links`](super::Links) if the

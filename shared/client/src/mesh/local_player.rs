@@ -13,7 +13,10 @@ use hushnet_base::{Error, ErrorKind, Moment, PlayerId, TokenBucket, limits};
 use hushnet_protocol::codec::encode_command;
 use hushnet_sim::{Fact, FactKind, FactOf, Game, Roster, Seat};
 
-use crate::frame::{CommandFailure, CommandId, Event, LeaveReason, too_many_commands};
+use crate::{
+    frame::{CommandFailure, CommandId, Event, LeaveReason, too_many_commands},
+    seat_choice::SeatChoice,
+};
 
 /// The most commands that are issued or reissued in one tick.
 const COMMANDS_PER_TICK: usize = 8;
@@ -55,6 +58,7 @@ pub(super) struct TickContext<'a, G: Game> {
 
 pub(super) struct LocalPlayer<G: Game> {
     pub player: PlayerId,
+    pub choice: SeatChoice,
     pub intent: Option<G::Input>,
     idle_since: Option<Moment>,
     /// The earliest time at which the player may try to take a seat.
@@ -76,6 +80,7 @@ impl<G: Game> LocalPlayer<G> {
     pub fn new(player: PlayerId, instance: u8) -> Self {
         Self {
             player,
+            choice: SeatChoice::default(),
             intent: None,
             idle_since: None,
             retry_at: Moment::ZERO,
@@ -94,6 +99,7 @@ impl<G: Game> LocalPlayer<G> {
     }
 
     pub fn set_intent(&mut self, now: Moment, intent: Option<G::Input>) {
+        let intent = self.choice.apply(intent);
         self.idle_since = intent.is_none().then(|| self.idle_since.unwrap_or(now));
         self.intent = intent;
     }
@@ -186,13 +192,15 @@ impl<G: Game> LocalPlayer<G> {
     ) -> Vec<FactOf<G>> {
         let seat = cx.roster.seat(self.player);
         let mut kinds = Vec::new();
-        let idle = self.idle_since.is_some_and(|since| since + cx.passive_after <= cx.now);
+        let idle = self.choice.is_out()
+            || self.idle_since.is_some_and(|since| since + cx.passive_after <= cx.now);
         let is_safe =
             |issued: &IssuedCommand<G>| issued.confirmed_at.is_some_and(|at| at <= cx.compared);
         if self.seated && !seat.is_some_and(|seat| self.owns(seat)) {
             self.end_seat(cx.tick, LeaveReason::Expired, events);
         } else if let Some(reason) = cx.unseats.get(&self.player).filter(|_| self.seated) {
             self.end_seat(cx.tick, LeaveReason::Dismissed, events);
+            self.choice.withdraw();
             if let Some(Event::Unseated { detail, .. }) = events.last_mut() {
                 *detail = hushnet_base::printable(reason);
             }

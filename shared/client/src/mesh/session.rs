@@ -25,9 +25,11 @@ use super::{
     validation::Transfer,
 };
 use crate::{
-    frame::{CommandId, Frame, Stats, Status},
+    Seating, Show, Situation,
+    frame::{CommandId, Frame, Stats},
     input_delay::{DelayControl, InputDelay},
     pending_frame::PendingFrame,
+    seat_choice::SeatChoice,
 };
 
 /// The part of a session that exists once it has a game state.
@@ -165,10 +167,10 @@ impl<G: Game> Session<G> {
         self.pending.last_frame_at = Some(now);
         self.run_guarded(|session| session.step(now));
         self.check()?;
-        let status = self.status(now);
+        let situation = self.situation(now);
         let area = &self.settings.peer.area;
         let frame = |running: &RunningState<G>| {
-            self.pending.frame(&running.timeline, area, &self.rules, self.time, status)
+            self.pending.frame(&running.timeline, area, &self.rules, self.time, situation)
         };
         Ok(self.running.as_ref().map(frame))
     }
@@ -275,14 +277,24 @@ impl<G: Game> Session<G> {
         self.local_players.iter().any(|local| local.seated || is_final(local.player))
     }
 
-    fn status(&self, now: Moment) -> Status {
+    fn situation(&self, now: Moment) -> Situation {
         let wait = self.rules.time_of(self.rules.first_tick).saturating_sub(self.time);
-        match () {
-            _ if wait > 0 => Status::Starting { starts_in: Duration::from_micros(wait as u64) },
-            _ if self.local_players.iter().any(|local| local.seated) => Status::Playing,
-            _ if self.local_players.iter().any(|local| local.wants_seat(now)) => Status::Joining,
-            _ if self.reachability.peers.len() > 1 => Status::Watching,
-            _ => Status::Reconnecting,
-        }
+        let staying = || self.local_players.iter().filter(|local| !local.choice.is_out());
+        let seat = match () {
+            _ if staying().any(|local| local.seated) => Seating::Seated { idle_limit: None },
+            _ if staying().any(|local| local.wants_seat(now)) => Seating::Joining,
+            _ => Seating::Watching,
+        };
+        let show = match seat {
+            _ if wait > 0 => Show::Starting { starts_in: Duration::from_micros(wait as u64) },
+            Seating::Watching if self.reachability.peers.len() <= 1 => Show::Reconnecting,
+            _ => Show::Live,
+        };
+        Situation::hostless(show, seat)
+    }
+
+    /// Asks for a seat for a local player, or gives its seat up, from the next frame on.
+    pub fn choose_seat(&mut self, slot: usize, wants_seat: bool) {
+        self.local_players[slot].choice = SeatChoice::of(wants_seat);
     }
 }

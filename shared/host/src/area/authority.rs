@@ -10,19 +10,21 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use hushnet_base::{AreaId, Moment, PlayerId, StateMachine, player_number};
 use hushnet_proto::{
-    Base, Batch, ClosingState, Fact, Incarnation, OperatorCommand, Run, fact::Kind,
+    Base, Batch, ClosingState, Event, EventKind, Fact, Incarnation, OperatorCommand, Run,
+    fact::Kind,
 };
 use hushnet_protocol::{
     AreaJournal, Candidates, CrowdCounter, Lineage, Rules, base_of,
     codec::{EncodedSnapshot, encode_crowd_change, encode_drawn, encode_message_fact},
 };
-use hushnet_sim::{GameError, NOBODY, OPEN_POLLS};
+use hushnet_sim::{GameError, NOBODY};
 
 use super::{
     AreaEvent, AreaOutput, AreaSettings, RecentFeed,
     inbox::Inbox,
     messages::{AuthorityInput, ExecutedRun, SequencerInput},
     operator_commands::OperatorCommands,
+    poll_check::PollCheck,
     reports::ReportNamer,
 };
 use crate::{
@@ -55,7 +57,7 @@ pub struct Authority {
     recent: RecentFeed,
     /// The broadcast delay, which determines how much of the feed must be kept.
     delay: Duration,
-    has_warned_of_polls: bool,
+    poll_check: PollCheck,
     has_warned_of_admit: bool,
     snapshots_encoded: u64,
     failed: bool,
@@ -106,7 +108,7 @@ impl Authority {
             unrecorded_incarnation: None,
             recent: RecentFeed::default(),
             delay,
-            has_warned_of_polls: false,
+            poll_check: PollCheck::default(),
             has_warned_of_admit: false,
             snapshots_encoded: 0,
             failed: false,
@@ -191,13 +193,11 @@ impl Authority {
     }
 
     fn check_polls(&mut self) -> Result<(), GameError> {
-        let open = self.state.polls()?.len();
-        if open > OPEN_POLLS && !std::mem::replace(&mut self.has_warned_of_polls, true) {
-            let tick = self.state.tick();
-            tracing::warn!(
-                tick,
-                "the game has {open} open polls, and only the first {OPEN_POLLS} take votes"
-            );
+        let (tick, polls) = (self.state.tick(), self.state.polls()?);
+        if let Some(detail) = self.poll_check.check(tick, &polls, &self.rules, self.delay) {
+            tracing::warn!(tick, "{detail}");
+            let event = Event { tick, detail, ..Event::default() };
+            self.out.push_back(AreaOutput::note(EventKind::Warning, "", event));
         }
         Ok(())
     }

@@ -159,6 +159,9 @@ impl AreaMachines {
             resumes_at: 0,
             is_paused: false,
             setup_hash: state.setup().hash(),
+            delay: Duration::ZERO,
+            idle_limit: settings.idle_limit,
+            recording_end: None,
         };
         let batch_of = |input: &FanoutInput| match input {
             FanoutInput::Batch(batch) => Some(batch.clone()),

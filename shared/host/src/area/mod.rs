@@ -16,6 +16,7 @@ mod machines;
 mod messages;
 mod operator_commands;
 mod player_links;
+mod poll_check;
 mod recent_feed;
 mod recording_feed;
 mod reports;

@@ -20,11 +20,12 @@ pub struct RecordingFeed(Authority);
 
 impl RecordingFeed {
     /// Starts from a checkpoint's snapshot at `now`. Also returns the first inputs for the fan-out.
+    /// `end` is the tick after the recording's last.
     /// `creation_id` should be random, because clients use it to tell one playback from another.
     pub fn new(
         game: &dyn HostedGame,
         (snapshot, setup): (Bytes, &Setup),
-        rules: Rules,
+        (rules, end): (Rules, u64),
         creation_id: u64,
         now: Moment,
     ) -> Result<(Self, [FanoutInput; 3]), GameError> {
@@ -42,6 +43,9 @@ impl RecordingFeed {
             resumes_at: 0,
             is_paused: false,
             setup_hash: setup.hash(),
+            delay: Duration::ZERO,
+            idle_limit: Duration::ZERO,
+            recording_end: Some(end),
         };
         let opening = [
             FanoutInput::Setup(setup.clone()),

@@ -72,8 +72,8 @@ struct Subscriber {
     incarnation: Option<u64>,
     written_at: Moment,
     backlogged: bool,
-    /// The clock epoch in the last welcome that the subscriber was sent.
-    epoch: Option<u64>,
+    /// The clock epoch and the broadcast delay in the last welcome that the subscriber was sent.
+    welcomed: Option<(u64, Duration)>,
     messages: TokenBucket,
     /// The checkpoint whose snapshot a relay has asked for.
     wanted_snapshot: Option<u64>,
@@ -207,7 +207,7 @@ impl Fanout {
             incarnation: Some(watch.incarnation),
             written_at: now,
             backlogged: false,
-            epoch: None,
+            welcomed: None,
             messages,
             wanted_snapshot: None,
             told_to_move: false,
@@ -237,7 +237,11 @@ impl Fanout {
         let links: Vec<_> = self.watchers.keys().chain(self.relays.keys()).copied().collect();
         let fork = self.source.as_ref().and_then(|old| old.lineage.fork(&source.lineage));
         self.is_source_lost = false;
-        if self.source.as_ref().is_some_and(|old| old.epoch != source.epoch) {
+        if self
+            .source
+            .as_ref()
+            .is_some_and(|old| (old.epoch, old.delay) != (source.epoch, source.delay))
+        {
             self.origin.interrupt(now);
         }
         match self.source.replace(source) {
@@ -330,9 +334,10 @@ impl Fanout {
             }
             return;
         }
-        if subscriber.epoch.replace(source.epoch) != Some(source.epoch) {
-            self.out
-                .push_back(RelayOutput::Net(NetAction::to_client(link, source.welcome(now, 0))));
+        let news = (source.epoch, source.delay.max(self.history.delay));
+        if subscriber.welcomed.replace(news) != Some(news) {
+            let welcome = server_message::Kind::Welcome(source.welcome_to_feed(now, &self.history));
+            self.out.push_back(RelayOutput::Net(NetAction::to_client(link, welcome)));
         }
         if let Some(Drain { within, successors }) =
             self.drain.as_ref().filter(|_| subscriber.client.is_some())
@@ -474,7 +479,10 @@ impl StateMachine for Fanout {
                 self.vote_aggregator.limits.insert(link, limit);
             }
             FanoutInput::Audience(total) => self.audience_count.total = total,
-            FanoutInput::Delay(delay) => self.history.delay = delay,
+            FanoutInput::Delay(delay) => {
+                self.history.delay = delay;
+                self.origin.interrupt(now);
+            }
             FanoutInput::Drain(within, successors) => {
                 self.drain = Some(Drain { within, successors })
             }

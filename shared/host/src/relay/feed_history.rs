@@ -47,6 +47,8 @@ struct PackedBatch {
 
 pub(super) struct FeedHistory {
     pub delay: Duration,
+    /// How far back the past is kept.
+    pub rewind: Duration,
     held_batches: VecDeque<Batch>,
     held_snapshots: VecDeque<EncodedSnapshot>,
     /// The batches from which a link can continue.
@@ -71,6 +73,7 @@ impl FeedHistory {
     pub fn new(audience: Arc<Audience>, snapshot_slot: Box<dyn SnapshotSlot>) -> Self {
         Self {
             delay: audience.settings.broadcast_delay,
+            rewind: audience.settings.rewind,
             table: PlayerTable::default(),
             generation: 0,
             trace: String::new(),

@@ -173,7 +173,7 @@ impl Contents<'_> {
         let live = Live {
             protocol: limits::PROTOCOL,
             game: game.to_owned(),
-            welcome: Some(self.source.describe(now)),
+            welcome: Some(self.source.welcome_to_feed(now, self.history)),
             segment_ticks: self.grid().segment_ticks as u32,
             audience: self.audience,
             oldest: self.oldest(),

@@ -1,9 +1,12 @@
 //! The description of an area that every client gets in its welcome.
 
+use std::time::Duration;
+
 use hushnet_base::Moment;
 use hushnet_proto::{Welcome, server_message};
 use hushnet_protocol::{AreaTime, Lineage, Rules};
 
+use super::feed_history::FeedHistory;
 use crate::clock::HostClock;
 
 /// The rules, clock and lineage of the area that a feed comes from, and the address of its host.
@@ -21,6 +24,11 @@ pub struct FeedSource {
     /// Whether the area is halted until an operator starts it.
     pub(crate) is_paused: bool,
     pub(crate) setup_hash: u64,
+    /// The broadcast delay that the nodes upstream have applied already.
+    pub(crate) delay: Duration,
+    pub(crate) idle_limit: Duration,
+    /// The tick after the last one, if the feed is a recording.
+    pub(crate) recording_end: Option<u64>,
 }
 
 impl FeedSource {
@@ -28,7 +36,13 @@ impl FeedSource {
         server_message::Kind::Welcome(Welcome { chosen_at_ms, ..self.describe(now) })
     }
 
-    pub(super) fn describe(&self, now: Moment) -> Welcome {
+    /// The welcome of a watcher or a relay, from a node that has this history.
+    pub(super) fn welcome_to_feed(&self, now: Moment, history: &FeedHistory) -> Welcome {
+        let (delay_ms, rewind_ms) = (millis(self.delay.max(history.delay)), millis(history.rewind));
+        Welcome { delay_ms, rewind_ms, ..self.describe(now) }
+    }
+
+    fn describe(&self, now: Moment) -> Welcome {
         Welcome {
             rules: Some(self.rules.into()),
             clock: self.clock.read(now),
@@ -40,6 +54,14 @@ impl FeedSource {
             resumes_at: self.resumes_at,
             paused: self.is_paused,
             setup_hash: self.setup_hash,
+            delay_ms: 0,
+            rewind_ms: 0,
+            idle_limit_ms: millis(self.idle_limit),
+            recording_end: self.recording_end,
         }
     }
+}
+
+fn millis(time: Duration) -> u32 {
+    time.as_millis().try_into().unwrap_or(u32::MAX)
 }

@@ -164,6 +164,9 @@ impl Uplink {
                     resumes_at: welcome.resumes_at,
                     is_paused: welcome.paused,
                     setup_hash: welcome.setup_hash,
+                    delay: Duration::from_millis(welcome.delay_ms.into()),
+                    idle_limit: Duration::from_millis(welcome.idle_limit_ms.into()),
+                    recording_end: welcome.recording_end,
                 }));
                 self.report_audience();
                 self.setup.expect(welcome.setup_hash);

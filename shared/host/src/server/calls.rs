@@ -10,7 +10,7 @@ use hushnet_protocol::admission::{LinkPurpose, LinkRequest};
 
 use super::{
     Host, HostOutput,
-    failures::Denial,
+    failures::AreaRefusal,
     host::{PendingOrder, Stage, Waiter},
 };
 use crate::{
@@ -46,14 +46,14 @@ impl Host {
     /// Handles a new link whose hello and ticket are valid. The link is admitted or refused within
     /// about 5 s.
     pub fn handle_link(&mut self, now: Moment, call: CallId, request: &LinkRequest) {
-        let denial = request.check_game(self.settings.coordinator.game).err();
+        let refusal = request.check_game(self.settings.coordinator.game).err();
         // A host in a cluster needs no directory, because its coordinator knows each shard's host.
         let redirect = self
             .settings
             .directory
             .as_deref()
             .filter(|_| self.is_standalone() && !self.hosts(&request.area));
-        match (denial, &request.purpose, redirect) {
+        match (refusal, &request.purpose, redirect) {
             (Some(close_reason), ..) => self.out.push_back(HostOutput::Refuse(call, close_reason)),
             (_, LinkPurpose::Standby(offer), _) => {
                 self.out.push_back(HostOutput::AdmitStandby(call, offer.clone()));
@@ -100,17 +100,17 @@ impl Host {
                 slot.waiters.push(waiter);
                 self.serve_waiters(now, area);
             }
-            Err(denial) => self.refuse(waiter, &denial),
+            Err(refusal) => self.refuse(waiter, &refusal),
         }
     }
 
-    pub(super) fn refuse(&mut self, Waiter { call, order, .. }: Waiter, denial: &Denial) {
+    pub(super) fn refuse(&mut self, Waiter { call, order, .. }: Waiter, refusal: &AreaRefusal) {
         self.out.push_back(match order {
-            Some(_) if denial.close_reason.code == CloseCode::NoSuchArea => {
-                HostOutput::Answer(call, OrderOutcome::Invalid(denial.detail.clone()))
+            Some(_) if refusal.close_reason.code == CloseCode::NoSuchArea => {
+                HostOutput::Answer(call, OrderOutcome::Invalid(refusal.detail.to_string()))
             }
-            Some(_) => HostOutput::Answer(call, OrderOutcome::Failed(denial.detail.clone())),
-            None => HostOutput::Refuse(call, denial.close_reason.clone()),
+            Some(_) => HostOutput::Answer(call, OrderOutcome::Failed(refusal.detail.to_string())),
+            None => HostOutput::Refuse(call, refusal.close_reason.clone()),
         });
     }
 
@@ -257,11 +257,11 @@ impl Host {
     }
 
     /// Answers a pending order whose area has stopped.
-    pub(super) fn abandon(&mut self, order: PendingOrder, denial: &Denial) {
-        let outcome = match denial.close_reason.code {
-            CloseCode::AreaFailed => OrderOutcome::Failed(denial.detail.clone()),
+    pub(super) fn abandon(&mut self, order: PendingOrder, refusal: &AreaRefusal) {
+        let outcome = match refusal.close_reason.code {
+            CloseCode::AreaFailed => OrderOutcome::Failed(refusal.detail.to_string()),
             _ if order.is_durable => OrderOutcome::Done(order.tick),
-            _ => OrderOutcome::Failed(in_doubt(&denial.detail)),
+            _ => OrderOutcome::Failed(in_doubt(&refusal.detail)),
         };
         self.out.push_back(HostOutput::Answer(order.call, outcome));
     }

@@ -65,8 +65,8 @@ impl Failures {
         self.0.values().filter(|failure| failure.retry_at.is_none()).count()
     }
 
-    /// The denial to give, if the area has failed and may not be retried yet.
-    pub fn denial(&self, now: Moment, area: &AreaId) -> Option<Denial> {
+    /// The refusal to give, if the area has failed and may not be retried yet.
+    pub fn refusal(&self, now: Moment, area: &AreaId) -> Option<AreaRefusal> {
         let Failure { error, retry_at } = self.0.get(area)?;
         let close_reason = match *retry_at {
             None => CloseReason::new(
@@ -76,22 +76,25 @@ impl Failures {
             Some(at) if now < at => unreadable(area),
             Some(_) => return None,
         };
-        Some(Denial { close_reason, detail: format!("the area {area} has stopped: {error}") })
+        Some(AreaRefusal {
+            close_reason,
+            detail: format!("the area {area} has stopped: {error}").into(),
+        })
     }
 }
 
 /// Why a link or an order is denied its area.
 #[derive(Clone)]
-pub(super) struct Denial {
+pub(super) struct AreaRefusal {
     /// What a client is told. It must not reveal paths or other details of the server.
     pub close_reason: CloseReason,
     /// What an operator is told.
-    pub detail: String,
+    pub detail: Box<str>,
 }
 
-impl From<CloseReason> for Denial {
+impl From<CloseReason> for AreaRefusal {
     fn from(close_reason: CloseReason) -> Self {
-        Self { detail: close_reason.reason.clone(), close_reason }
+        Self { detail: close_reason.reason.as_str().into(), close_reason }
     }
 }
 

@@ -12,7 +12,7 @@ use hushnet_sim::{Setup, hash_bytes};
 
 use super::{
     Host, HostOutput, Launch, Preparation, Prepared,
-    failures::{Denial, unreadable},
+    failures::{AreaRefusal, unreadable},
     host::{AreaSlot, SWEEP_INTERVAL, Stage, Waiter},
     jobs::{Origin, Source},
 };
@@ -26,7 +26,7 @@ use crate::{
 /// when it started, and those that it has created since.
 const STORED_AREAS: usize = 65_536;
 
-fn full(cause: &str) -> Denial {
+fn full(cause: &str) -> AreaRefusal {
     CloseReason::full(cause, Duration::from_secs(5)).into()
 }
 
@@ -51,10 +51,14 @@ fn log_what_is_resumed(
 
 impl Host {
     /// Marks an area as wanted, and requests it from the coordinator unless it already has a slot.
-    pub(super) fn want(&mut self, now: Moment, area: &AreaId) -> Result<&mut AreaSlot, Denial> {
+    pub(super) fn want(
+        &mut self,
+        now: Moment,
+        area: &AreaId,
+    ) -> Result<&mut AreaSlot, AreaRefusal> {
         if !self.slots.contains_key(area) {
-            if let Some(denial) = self.failures.denial(now, area) {
-                return Err(denial);
+            if let Some(refusal) = self.failures.refusal(now, area) {
+                return Err(refusal);
             }
             let is_full = self.slots.len() + self.failures.count_final() >= self.settings.max_areas;
             if is_full && self.hosts(area) && !self.settings.kept_awake.contains(area) {
@@ -69,7 +73,7 @@ impl Host {
 
     pub(super) fn wake_without_client(&mut self, now: Moment, area: &AreaId) {
         if self.hosts(area) && !self.is_draining {
-            // No client waits for the answer, and any failure behind a denial has already been
+            // No client waits for the answer, and any failure behind a refusal has already been
             // logged.
             _ = self.want(now, area);
         }
@@ -175,8 +179,8 @@ impl Host {
             }
             Origin::Revived => self.log_revival(&assignment.area, prepared.journal.end()),
             Origin::Created if self.settings.stored_areas >= STORED_AREAS => {
-                let denial = full(&format!("the server keeps {STORED_AREAS} areas already"));
-                return self.give_up(now, assignment, denial);
+                let refusal = full(&format!("the server keeps {STORED_AREAS} areas already"));
+                return self.give_up(now, assignment, refusal);
             }
             Origin::Created => self.settings.stored_areas += 1,
         }
@@ -378,30 +382,30 @@ impl Host {
 
     /// Stops an area if it is running, and answers its links, orders and waiters. If the area has
     /// only gone to sleep, its waiters wake it again.
-    pub(super) fn end(&mut self, now: Moment, area: &AreaId, denial: Denial) {
+    pub(super) fn end(&mut self, now: Moment, area: &AreaId, refusal: AreaRefusal) {
         let Some(slot) = self.slots.remove(area) else { return };
         if let Some(assignment) =
             slot.assignment.filter(|_| matches!(slot.stage, Stage::Running | Stage::Finishing))
         {
-            self.out.push_back(HostOutput::Stop(assignment, denial.close_reason.clone()));
+            self.out.push_back(HostOutput::Stop(assignment, refusal.close_reason.clone()));
         }
         for order in slot.orders {
-            self.abandon(order, &denial);
+            self.abandon(order, &refusal);
         }
         for waiter in slot.waiters {
-            if denial.close_reason.code == CloseCode::Stale {
+            if refusal.close_reason.code == CloseCode::Stale {
                 self.wait_for(now, area, waiter);
             } else {
-                self.refuse(waiter, &denial);
+                self.refuse(waiter, &refusal);
             }
         }
     }
 
-    fn give_up(&mut self, now: Moment, assignment: Assignment, denial: Denial) {
+    fn give_up(&mut self, now: Moment, assignment: Assignment, refusal: AreaRefusal) {
         // The coordinator must learn of the failure before `end` lets a waiter request the area
         // again.
         self.coordinator.handle(now, CoordinatorInput::Failed(assignment.clone()));
-        self.end(now, &assignment.area, denial);
+        self.end(now, &assignment.area, refusal);
     }
 
     fn fail_to_wake(&mut self, now: Moment, assignment: Assignment, error: Error) {
@@ -416,21 +420,23 @@ impl Host {
                     };
                     slot.waiters.extract_if(.., is_untried).collect()
                 });
-                let denial =
-                    Denial { close_reason: no_such_area(&area), detail: error.to_string() };
-                self.give_up(now, assignment, denial);
+                let refusal = AreaRefusal {
+                    close_reason: no_such_area(&area),
+                    detail: error.to_string().into(),
+                };
+                self.give_up(now, assignment, refusal);
                 for waiter in untried {
                     self.wait_for(now, &area, waiter);
                 }
             }
             ErrorKind::Unreachable if !self.is_standalone() => {
                 self.log_outage(now, "storage", &error.to_string());
-                let denial = Denial {
+                let refusal = AreaRefusal {
                     close_reason: unreadable(&assignment.area),
-                    detail: error.to_string(),
+                    detail: error.to_string().into(),
                 };
                 self.relist(&assignment.area);
-                self.give_up(now, assignment, denial);
+                self.give_up(now, assignment, refusal);
             }
             _ => self.fail(now, assignment, error, false),
         }
@@ -465,7 +471,7 @@ impl Host {
                 Event { detail: failure, ..Event::default() },
             );
         }
-        let denial = self.failures.denial(now, &area);
-        self.give_up(now, assignment, denial.unwrap_or_else(|| unreadable(&area).into()));
+        let refusal = self.failures.refusal(now, &area);
+        self.give_up(now, assignment, refusal.unwrap_or_else(|| unreadable(&area).into()));
     }
 }

@@ -139,3 +139,37 @@ fn the_device_that_was_chosen_last_wins() {
         );
     }
 }
+
+/// Makes the watcher step in or out.
+fn choose(harness: &mut LogHarness, wants_seat: bool) -> &mut LogHarness {
+    harness.sim.client(W0).choose_seat(wants_seat);
+    harness
+}
+
+#[test]
+fn stepping_in_needs_no_intent_and_stepping_out_ignores_a_held_one() {
+    let mut harness = LogHarness::new(scenario(&[]));
+    assert_eq!(choose(harness.at(2000), true).at(9000).status(W0), Status::Playing);
+    assert_eq!(
+        choose(harness.hold(W0, DOWN).pass(500), false).pass(20).status(W0),
+        Status::Watching
+    );
+    assert_eq!(harness.pass(600).note_kinds(W0), [Joined, Pressed, Left]);
+    assert_eq!(harness.at(15_000).note_kinds(W0).len(), 3);
+    harness.sim.client(W0).hold(0, None);
+    assert_eq!(harness.pass(50).hold(W0, DOWN).pass(500).status(W0), Status::Playing);
+    harness.finish_cleanly();
+}
+
+#[test]
+fn a_place_in_the_queue_outlasts_the_game_loop_and_ends_at_once_with_a_cancel() {
+    let mut scenario = scenario(&[]);
+    scenario.settings.seats = 2;
+    let mut harness = LogHarness::new(scenario);
+    choose(harness.at(1000), true).pass(500).sim.client(W0).stop_loop(true);
+    harness.at(9000).sim.client(W0).stop_loop(false);
+    assert!(matches!(harness.pass(20).status(W0), Status::Queued { position: 1, .. }));
+    choose(&mut harness, false).pass(100).sim.client(P0).choose_seat(false);
+    assert_eq!(harness.at(15_000).status(W0), Status::Watching);
+    assert_eq!((harness.note_kinds(W0), harness.note_kinds(P0)), (vec![], vec![Joined, Left]));
+}

@@ -77,3 +77,13 @@ fn the_samples_of_format_1_open() {
     assert_eq!((loaded.controls, loaded.rewound), (controls(500), true));
     assert_eq!(start(&folder, 60, 2000).unwrap(), 1060);
 }
+
+#[test]
+fn the_sample_of_bans_with_reasons_opens_whole() {
+    use hushnet_store::bans;
+    let sample = include_str!("../../../../games/stock/samples/format-2.bans");
+    let records = bans::parse(sample).unwrap();
+    let reasons: Vec<_> = records.values().map(|status| &*status.reason).collect();
+    assert_eq!(reasons, ["Spam, twice. Это навсегда", ""]);
+    assert_eq!(bans::render(&records), sample);
+}

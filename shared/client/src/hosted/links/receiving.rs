@@ -11,8 +11,8 @@ use prost::Message;
 
 use super::{Links, RouteState};
 use crate::hosted::{
-    ClientOutput, DeltaSyncInput, FeedUpdate, Halt, RepairInput, Route, SessionInput, WelcomeInfo,
-    relay_switch::FeedPosition, segments::reads_segments,
+    ClientOutput, DeltaSyncInput, FeedUpdate, Halt, RepairInput, Route, SessionInput, Terms,
+    WelcomeInfo, relay_switch::FeedPosition, segments::reads_segments,
 };
 
 impl<G: Game> Links<G> {
@@ -182,6 +182,12 @@ impl<G: Game> Links<G> {
             chosen_at_ms: welcome.chosen_at_ms,
             epoch: welcome.epoch,
             halt: Halt { resumes_at: welcome.resumes_at, paused: welcome.paused },
+            terms: Terms {
+                delay: Duration::from_millis(welcome.delay_ms.into()),
+                rewind: Duration::from_millis(welcome.rewind_ms.into()),
+                idle_limit: Duration::from_millis(welcome.idle_limit_ms.into()),
+                recording_end: welcome.recording_end,
+            },
         };
         self.out.push_back(ClientOutput::DeltaSync(DeltaSyncInput::Welcomed(id, route, info)));
         Ok(())

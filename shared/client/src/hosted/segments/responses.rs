@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use hushnet_base::{CloseReason, LinkId, Moment, NetEvent, limits};
+use hushnet_base::{CloseReason, LinkId, Moment, NetEvent, earliest, limits};
 use hushnet_proto::{Batch, CloseCode, Live, Receipts, Start, server_message::Kind};
 use hushnet_protocol::{
     Lineage, Rules,
@@ -18,6 +18,9 @@ use crate::hosted::FeedUpdate;
 
 /// How often the pointer is fetched while the feed stands still. Caches keep it for this long.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How often it is fetched under a broadcast delay. Nothing else tells the reader that the delay was
+/// shortened.
+const DELAY_POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// The longest random wait before the pointer is fetched after a failure, in milliseconds.
 const RETRY_MILLIS: u64 = 500;
 /// The reader gives up after this many failed GETs in a row. A cache may try several dead origins
@@ -127,7 +130,7 @@ impl SegmentReader {
         let jitter = Duration::from_millis(self.rng.below(RETRY_MILLIS));
         let wait = if kind == RequestKind::Live { POLL_INTERVAL / 2 + jitter } else { jitter };
         self.awaits_live = true;
-        self.live_at.get_or_insert(now + wait);
+        self.live_at = earliest([self.live_at, Some(now + wait)]);
     }
 
     /// Handles a response whose body has ended.
@@ -230,11 +233,12 @@ impl SegmentReader {
                 if fork.is_some() || known.grid != grid {
                     self.cancel_objects();
                 }
-                self.edge.as_ref().and_then(|it| it.live.welcome.as_ref()).map(|it| it.epoch)
-                    != Some(welcome.epoch)
+                let last = self.edge.as_ref().and_then(|it| it.live.welcome.as_ref());
+                last.is_none_or(|it| (it.epoch, it.delay_ms) != (welcome.epoch, welcome.delay_ms))
             }
             None => true,
         };
+        let is_delayed = welcome.delay_ms > 0 && self.replay.is_none();
         self.out.extend(is_news.then_some(ReaderOutput::Message(Kind::Welcome(welcome))));
         (self.audience, self.awaits_live, self.delivered_at) = (live.audience, false, None);
         let edge = Edge { live, rules, lineage, grid, current_at: Some(now) };
@@ -250,6 +254,8 @@ impl SegmentReader {
         let lacks_snapshot = self.snapshot_from.is_some() && self.usable_snapshot().is_none();
         if self.is_stalled || self.position.is_none() || lacks_snapshot {
             self.live_at.get_or_insert(now + POLL_INTERVAL);
+        } else if is_delayed {
+            self.live_at.get_or_insert(now + DELAY_POLL_INTERVAL);
         }
         self.deliver(now, Vec::new());
         Ok(())

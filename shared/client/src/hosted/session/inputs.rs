@@ -10,7 +10,7 @@ use crate::{
     frame::Event,
     hosted::{
         local_player::LocalPlayer,
-        messages::{ClientOutput, LinksInput, SessionInput, Update, WelcomeInfo},
+        messages::{ClientOutput, LinksInput, SessionInput, Terms, Update, WelcomeInfo},
         route::Route,
     },
     pending_frame::{IDLE_STEP, LOOP_STALLED},
@@ -86,6 +86,10 @@ impl<G: Game> Session<G> {
             self.revoke(fork.tick.max(info.rules.first_tick));
         }
         self.lineage = info.lineage;
+        self.terms = match route {
+            Route::Feed => info.terms,
+            Route::Host => Terms { idle_limit: info.terms.idle_limit, ..self.terms },
+        };
         if let Some(choice) = self.choice.as_mut().filter(|choice| choice.stamp_ms == 0) {
             choice.stamp_ms = info.chosen_at_ms;
         }

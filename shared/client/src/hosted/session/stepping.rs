@@ -77,6 +77,7 @@ impl<G: Game> Session<G> {
             Route::Feed => self.playout = Playout::new(now, rules.time_of(head.saturating_sub(1))),
         }
         timeline.advance(head.min(timeline.head() + STEP_BUDGET))?;
+        self.stillness.note(now, timeline.head());
         self.collect();
         Ok(())
     }
@@ -168,6 +169,7 @@ impl<G: Game> Session<G> {
             }
         };
         timeline.advance(self.target.head.min(timeline.head() + STEP_BUDGET))?;
+        self.stillness.note(now, timeline.head());
         self.collect();
         Ok(())
     }

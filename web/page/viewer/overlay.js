@@ -1,14 +1,15 @@
 // The netcode overlay: ticks, rollbacks, bytes and hashes. Its sliders add latency and loss.
 
-import { figure, find, penOf, write } from "./dom.js";
-import { hasSeat } from "./seat.js";
+import { find, penOf, write } from "./dom.js";
+import { figure, say } from "./texts.js";
 
-/** @import { Client, Frame, Stats } from "./types.js" */
+/** @import { Client, Frame, Stats } from "../types.js" */
 
 /** How many ticks the timeline shows. */
 const SPAN = 180;
 /** The window over which rates are averaged, in milliseconds. */
 const WINDOW = 2000;
+const TRANSPORTS = { websocket: "WebSocket", webtransport: "WebTransport", segments: "HTTP" };
 const COLORS = { sealed: "#3d5a80", open: "#ffd166", made: "#ff5d73", avoided: "#5fe3a1" };
 
 /** @param {number} bytes Bytes per second. */
@@ -44,8 +45,6 @@ export class Overlay {
       write(find("latency-now"), `${latency.value} ms`);
       write(find("loss-now"), `${loss.value}%`);
     };
-    // Unfocus a slider after a drag, so that the arrow keys go to the game again.
-    for (const slider of [latency, loss]) slider.onpointerup = () => slider.blur();
   }
 
   /** @param {Frame} frame */
@@ -87,27 +86,26 @@ export class Overlay {
   }
 
   /** @param {Frame} frame */
-  show({ stats, status }) {
+  show({ stats, situation }) {
     const { received, sent, transport } = this.#client.traffic;
     const at = performance.now();
     this.#samples = [...this.#samples.filter((sample) => sample.at > at - WINDOW), { at, received, sent }];
     const first = this.#samples[0];
     const seconds = (at - first.at) / 1000 || 1;
-    const mismatches = stats.hashMismatches > 0 ? `, ${figure(stats.hashMismatches)} differed` : "";
+    const isSeated = situation.seat === "seated";
+    const counts = { count: figure(stats.checkpointsVerified), mismatches: figure(stats.hashMismatches) };
+    // A watcher sends no pings.
+    find("ping").hidden = !isSeated || situation.show === "reconnecting";
     const texts = {
       made: figure(stats.rollbacks),
       avoided: figure(Math.max(0, stats.rawRollbacks - stats.rollbacks)),
       received: rate((received - first.received) / seconds),
       sent: rate((sent - first.sent) / seconds),
       hash: stats.checkpointHash?.slice(0, 8) ?? "–",
-      verified: `${figure(stats.checkpointsVerified)} hashes verified${mismatches}`,
+      verified: say(stats.hashMismatches > 0 ? "netcodeDiffered" : "netcodeVerified", counts),
       "round-trip": `${figure(stats.roundTrip)} ms`,
-      transport: { websocket: "by WebSocket", webtransport: "by WebTransport", segments: "by HTTP" }[
-        transport ?? "webtransport"
-      ],
-      lesson: hasSeat(status)
-        ? "You run ahead of the host, on guesses. A wrong guess costs a rollback only if it changes an answer that the game asked for."
-        : "Your browser runs the game itself from sealed inputs, and sends nothing. Step in to see open ticks and rollbacks.",
+      transport: say("netcodeReceived", { transport: TRANSPORTS[transport ?? "segments"] }),
+      lesson: say(isSeated ? "netcodePlaying" : "netcodeWatching"),
     };
     for (const [id, text] of Object.entries(texts)) write(find(id), text);
   }

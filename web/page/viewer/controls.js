@@ -1,8 +1,9 @@
 // Keyboard, gamepad and touch input. All three are reduced to key names.
 
 import { find, make } from "./dom.js";
+import { gameText } from "./texts.js";
 
-/** @import { Skin } from "./types.js" */
+/** @import { Skin } from "../types.js" */
 
 /** @type {NonNullable<Skin["buttons"]>} */
 const BUTTONS = [
@@ -18,9 +19,17 @@ const BUTTONS = [
 const PAD = { 0: " ", 1: " ", 9: "Enter", 12: "ArrowUp", 13: "ArrowDown", 14: "ArrowLeft", 15: "ArrowRight" };
 const DEAD_ZONE = 0.5;
 
+function gamepads() {
+  try {
+    return navigator.getGamepads().filter((pad) => pad !== null);
+  } catch {
+    // A page without HTTPS has no gamepads, and neither has a frame that was not allowed them.
+    return [];
+  }
+}
+
 function keysOfPads() {
-  const pads = (navigator.getGamepads?.() ?? []).filter((pad) => pad !== null);
-  return pads.flatMap(({ buttons, axes: [across = 0, down = 0] }) => [
+  return gamepads().flatMap(({ buttons, axes: [across = 0, down = 0] }) => [
     ...Object.entries(PAD).flatMap(([index, key]) => (buttons[Number(index)]?.pressed ? [key] : [])),
     ...(Math.abs(across) > DEAD_ZONE ? [across < 0 ? "ArrowLeft" : "ArrowRight"] : []),
     ...(Math.abs(down) > DEAD_ZONE ? [down < 0 ? "ArrowUp" : "ArrowDown"] : []),
@@ -32,8 +41,9 @@ function keysOfPads() {
  * @param {KeyboardEvent} event
  */
 function isForGame({ key, target, ctrlKey, metaKey, altKey }) {
-  if (ctrlKey || metaKey || altKey || target instanceof HTMLInputElement) return false;
-  if (key === " " || key === "Enter") return !(target instanceof HTMLButtonElement);
+  if (ctrlKey || metaKey || altKey || !(target instanceof Element) || target.matches("input, select"))
+    return false;
+  if (key === " " || key === "Enter") return !target.matches("button, a");
   return key.length === 1 || key.startsWith("Arrow");
 }
 
@@ -60,16 +70,18 @@ export class Controls {
       if (!isForGame(event)) return;
       event.preventDefault();
       if (!event.repeat) this.#hold(event.code, event.key);
+      // The space bar must go to the game next, and not press a button that has the focus.
+      if (this.#held.has(event.code)) find("picture").focus({ preventScroll: true });
     });
     addEventListener("keyup", ({ code }) => this.#held.delete(code));
     addEventListener("blur", () => this.#held.clear());
     addEventListener("pointerup", ({ pointerId }) => this.#held.delete(pointerId));
     addEventListener("pointercancel", ({ pointerId }) => this.#held.delete(pointerId));
-    // Unfocus a clicked button, so that the space bar goes to the game again.
-    addEventListener(
-      "click",
-      ({ detail, target }) => detail > 0 && target instanceof Element && target.closest("button")?.blur(),
-    );
+    // Unfocus a control that a mouse or a finger has used, so that the keys go to the game again.
+    addEventListener("click", ({ detail, target }) => {
+      const control = target instanceof Element && target.closest("button, a, [type=range]");
+      if (detail > 0 && control instanceof HTMLElement) control.blur();
+    });
     find("pad").append(
       ...buttons.map((group) => make("div", "", ...group.map(([key, label]) => this.#button(key, label)))),
     );
@@ -80,7 +92,8 @@ export class Controls {
    * @param {string} label
    */
   #button(key, label) {
-    const button = make("button", "", label);
+    const button = make("button", "", gameText(label));
+    button.tabIndex = -1;
     Object.assign(button.dataset, { key });
     button.onpointerdown = ({ pointerId }) => {
       // This lets a thumb slide from one button to the next.

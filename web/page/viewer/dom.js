@@ -1,5 +1,8 @@
 // DOM helpers. None of them parses markup, so text from the network cannot inject any.
 
+import { HushnetError } from "../hushnet.js";
+import { say } from "./texts.js";
+
 /**
  * @template {HTMLElement} [T=HTMLElement]
  * @param {string} id
@@ -64,24 +67,30 @@ export function penOf(canvas, width) {
   return pen;
 }
 
-const numbers = new Intl.NumberFormat("en");
-
-/** @param {number} count */
-export function figure(count) {
-  return numbers.format(Math.round(count));
-}
-
 let noticeTimer = 0;
 
 /**
- * Shows a notice over the game for a few seconds.
+ * Shows a notice beside the game for a few seconds.
  * @param {string} text
  */
 export function notify(text) {
   const notice = find("notice");
   write(notice, text);
   clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => write(notice, ""), 4000);
+  noticeTimer = setTimeout(() => write(notice, ""), 5000);
+}
+
+/** How many announcements stay on the page. Screen readers read out each one as it is added. */
+const ANNOUNCEMENTS = 3;
+
+/**
+ * Tells screen readers of something that others can see.
+ * @param {string} text
+ */
+export function announce(text) {
+  const announcer = find("announcer");
+  announcer.append(make("span", "", `${text} `));
+  if (announcer.children.length > ANNOUNCEMENTS) announcer.firstElementChild?.remove();
 }
 
 /**
@@ -92,6 +101,7 @@ export function attempt(action) {
   try {
     action();
   } catch (error) {
-    notify(error instanceof Error ? error.message : String(error));
+    console.warn(error);
+    notify(say(error instanceof HushnetError && error.kind === "TooMany" ? "tooFast" : "actionFailed"));
   }
 }
