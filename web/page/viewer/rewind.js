@@ -169,7 +169,9 @@ export class Rewind {
       slider.valueAsNumber = Math.round((shown - tick) / tickRate);
     }
     const time = clock(-slider.valueAsNumber * 1000);
-    slider.ariaValueText = slider.valueAsNumber < 0 ? say("behind", { time }) : say("backToLive");
+    const present = say(situation.seat === "unavailable" ? "backToRecording" : "backToLive");
+    slider.ariaValueText = slider.valueAsNumber < 0 ? say("behind", { time }) : present;
+    write(find("live"), present);
     write(find("behind"), slider.valueAsNumber < 0 ? `−${time}` : "");
     find("slow").ariaPressed = String((this.#replay?.speed ?? 1) < 1);
     find("live").ariaPressed = String(!this.#replay);

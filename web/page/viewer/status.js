@@ -91,7 +91,7 @@ function standingOf(situation, { reservation, isIdle }, hasPicture) {
   const { show, seat, queuePosition } = situation;
   switch (seat) {
     case "unavailable":
-      return say(hasPicture ? "seatRecording" : "seatNone");
+      return hasPicture ? say("seatRecording") : show === "connecting" ? "" : say("seatNone");
     case "joining":
       return say("seatJoining");
     case "queued":

@@ -91,7 +91,7 @@ pub(crate) fn pages() -> Result<&'static Pages> {
     let build = || {
         let toolchain = Toolchain::find()?;
         let modules = toolchain.build(&["--package", "hushnet-web", "--examples"])?;
-        let [plain, leagues @ ..] = ["plain", "league-1", "league-2"]
+        let [plain, leagues @ ..] = ["plain", "league-1", "plain"]
             .map(|name| modules.join(format!("examples/{name}.wasm")));
         Ok(Pages {
             stock: toolchain.build_page()?,

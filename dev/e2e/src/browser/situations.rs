@@ -26,7 +26,7 @@ const RECORDING: &str = "This is a recording, so nobody can play";
 /// Each situation, and patterns for all that the badge, the curtain and the panel say in it.
 #[rustfmt::skip]
 const TABLE: [(&str, [&str; 3]); 23] = [
-    ("no ticket",         ["Stopped", "You need a ticket for this show Sign in to get a new one.", NONE]),
+    ("no ticket",         ["Stopped", "You need a ticket for this show Sign in to get a ticket.", NONE]),
     ("invalid ticket",    ["Stopped", "Your ticket is not valid for this show Sign in .*", NONE]),
     ("expired ticket",    ["Stopped", "Your ticket has expired Sign in .*", NONE]),
     ("other area",        ["Stopped", "Your ticket does not cover this part of the show Sign in .*", NONE]),

@@ -36,7 +36,7 @@ fn keyboard(tab: &Tab<'_>) -> Result<()> {
 
     // Stepping out takes effect in the next frame, though a key is still held.
     press(tab, Key::Escape)?;
-    tab.check("client.frame({ keys: [' '] }).situation.seat == 'watching'")?;
+    tab.check("client.frame().situation.seat == 'watching'")?;
     tab.wait_for(&format!("!{} && client.situation.seat == 'watching'", runner(&name)))?;
     tab.release_all()?;
 

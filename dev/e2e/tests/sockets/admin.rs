@@ -194,7 +194,8 @@ fn a_kicked_client_may_come_back_and_a_banned_one_not_even_after_a_restart() {
     }
     server.terminate().text();
     let _server = serve(data.path(), "--admin 127.0.0.1:0");
-    assert!(join().err().unwrap().to_string().contains("banned"));
+    let denial = hushnet::Denial::Banned("spam".to_owned());
+    assert_eq!(join().err().unwrap().denial(), Some(&denial));
     let bans = fs::read_to_string(data.path().join("bans")).unwrap();
     Admin::of(data.path()).call(&format!("unban {}", &bans.lines().nth(1).unwrap()[..16]));
     join().unwrap();

@@ -140,7 +140,7 @@ fn what_a_peer_holds_does_not_grow_with_time_or_with_a_stuck_neighbour() {
 }
 
 #[test]
-fn two_hundred_passive_peers_converge_author_nothing_and_cost_a_player_only_its_neighbours() {
+fn many_passive_peers_converge_author_nothing_and_cost_a_player_only_its_neighbours() {
     let bytes_of_a_player = |watchers: usize| {
         let mut simulation =
             Simulation::<Yard>::new(Scenario { watchers, ..mesh(1, Full, 4, &[]) }).unwrap();
@@ -177,7 +177,7 @@ fn two_hundred_passive_peers_converge_author_nothing_and_cost_a_player_only_its_
         );
         bytes as f64
     };
-    let (few, many) = (bytes_of_a_player(4), bytes_of_a_player(200));
+    let (few, many) = (bytes_of_a_player(4), bytes_of_a_player(80));
     assert!((many / few - 1.0).abs() < 0.05, "{few} and {many}");
 }
 

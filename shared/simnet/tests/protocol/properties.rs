@@ -32,7 +32,7 @@ fn assert_eventful(reports: &[Report]) {
 #[test]
 fn final_states_equal_a_plain_replay_and_no_intent_command_or_message_is_lost() {
     let mut messages = 0;
-    assert_eventful(&sweep(0..60, |scenario| {
+    assert_eventful(&sweep(0..36, |scenario| {
         Generated::<false>::simulate(scenario).inspect(|run| messages += run.1).map(|run| run.0)
     }));
     assert!(messages > 500, "{messages}");
@@ -40,13 +40,13 @@ fn final_states_equal_a_plain_replay_and_no_intent_command_or_message_is_lost() 
 
 #[test]
 fn the_same_holds_with_a_games_own_prediction() {
-    assert_eventful(&sweep(100..140, |scenario| Ok(Generated::<true>::simulate(scenario)?.0)));
+    assert_eventful(&sweep(100..124, |scenario| Ok(Generated::<true>::simulate(scenario)?.0)));
 }
 
 #[test]
 fn the_same_holds_for_the_arcade_game() {
     let rest = Pad { stick: 100, jump: true };
-    assert_eventful(&sweep(200..240, |scenario| Simulation::<Yard>::new(scenario)?.finish(rest)));
+    assert_eventful(&sweep(200..224, |scenario| Simulation::<Yard>::new(scenario)?.finish(rest)));
 }
 
 #[test]

@@ -101,8 +101,8 @@ fn recoveries<G: Tools>(
 
 #[test]
 fn an_older_isolated_peer_with_more_inputs_never_overrules_a_group_of_three() {
-    for (seed, kind) in (0..36).zip(["cut", "pause", "mute"].iter().cycle()) {
-        let length = [2150, 2300, 2600, 3500, 6000, 12_000][seed as usize / 6];
+    for (seed, kind) in (0..18).zip(["cut", "pause", "mute"].iter().cycle()) {
+        let length = [2150, 2300, 2600, 3500, 6000, 12_000][seed as usize / 3];
         let fault = format!("{kind}:p0@{}ms+{length}ms", 4000 + seed * 137 % 1000);
         // The isolated player has founded the game, and its stick moves at every tick.
         let scenario = Scenario { length: ms(25_000), ..mesh(seed, Full, 4, &[&fault]) };

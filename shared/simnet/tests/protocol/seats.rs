@@ -158,6 +158,7 @@ fn stepping_in_needs_no_intent_and_stepping_out_ignores_a_held_one() {
     assert_eq!(harness.at(15_000).note_kinds(W0).len(), 3);
     harness.sim.client(W0).hold(0, None);
     assert_eq!(harness.pass(50).hold(W0, DOWN).pass(500).status(W0), Status::Playing);
+    harness.sim.client(W0).hold(0, None);
     harness.finish_cleanly();
 }
 

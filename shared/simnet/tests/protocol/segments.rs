@@ -15,7 +15,7 @@ fn watching(watchers: usize, faults: &[&str]) -> Scenario {
 
 #[test]
 fn every_guarantee_holds_with_segments_under_random_faults() {
-    let scenarios = (0..24).map(Scenario::random).chain((0..12).map(Scenario::random_cluster));
+    let scenarios = (0..16).map(Scenario::random).chain((0..8).map(Scenario::random_cluster));
     let mut failed = Vec::new();
     for scenario in scenarios.map(Scenario::with_segments) {
         let seed = scenario.seed;

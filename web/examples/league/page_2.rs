@@ -1,8 +1,0 @@
-//! A module for the browser tests: the page of `league/2`.
-
-#[allow(dead_code, reason = "a page has one of the two versions")]
-mod rules;
-
-fn main() {
-    hushnet::Page::new().game::<rules::League2>().run();
-}
