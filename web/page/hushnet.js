@@ -3,7 +3,7 @@
 import { Dialer, fetchEventInfo } from "./dialer.js";
 import { Driver } from "./driver.js";
 import { Engine, HushnetError } from "./engine.js";
-import { Renewer, claimsOf, renewalAt, requirePrivate } from "./tickets.js";
+import { Renewer, claimsOf, renewalAt, requirePrivate, rightsOf } from "./tickets.js";
 import { concat } from "./wires.js";
 
 export { HushnetError };
@@ -21,8 +21,8 @@ const HIDDEN_INTERVAL = 500;
  * @returns {Situation}
  */
 export function noPicture(show, error = null) {
-  const seat = "unavailable";
-  return { show, error, seat, resumesIn: null, queuePosition: null, idleLimit: null, delay: 0, rewind: 0 };
+  const seat = /** @type {const} */ ({ seat: "unavailable", queuePosition: null, idleLimit: null });
+  return { show, error, resumesIn: null, ...seat, mayPlay: false, mayVote: false, delay: 0, rewind: 0 };
 }
 
 /**
@@ -60,6 +60,7 @@ function secretOfBrowser() {
 export async function join(options = {}) {
   const server = new URL(options.server ?? ".", location.href);
   if (options.ticket) requirePrivate(server);
+  let rights = rightsOf(options.ticket ?? "");
   const loading = Promise.all([Engine.load(options.module ?? "game.wasm"), fetchEventInfo(server)]);
   const [engine, info] = await loading.catch((error) => {
     if (error instanceof HushnetError) throw error;
@@ -78,6 +79,7 @@ export async function join(options = {}) {
   /** @param {string} next */
   const setTicket = (next) => {
     driver.call({ ticket: next });
+    rights = rightsOf(next);
     renewer?.schedule(next);
     options.onTicket?.(next);
   };
@@ -88,6 +90,8 @@ export async function join(options = {}) {
     driver.call({ start }, concat([secret, crypto.getRandomValues(new Uint8Array(8))])),
   );
   renewer?.schedule(ticket);
+  /** @param {Frame | null} frame */
+  const withRights = (frame) => (frame && Object.assign(frame.situation, rights), frame);
   /** @type {string | null} */
   let outage = null;
   let situation = noPicture("connecting");
@@ -106,7 +110,7 @@ export async function join(options = {}) {
       try {
         const reply = /** @type {Frame | string | null} */ (driver.call({ frame: intent }));
         outage = typeof reply === "string" ? reply : null;
-        const frame = typeof reply === "string" ? null : reply;
+        const frame = typeof reply === "string" ? null : withRights(reply);
         situation = frame?.situation ?? noPicture(outage ? "reconnecting" : "connecting");
         return frame;
       } catch (error) {
@@ -127,7 +131,7 @@ export async function join(options = {}) {
     setTicket,
     startReplay: (from, to) =>
       void driver.call({ startReplay: [Math.max(0, Math.floor(from)), Math.floor(to)] }),
-    replayFrame: (speed = 1) => /** @type {Frame | null} */ (driver.call({ replayFrame: speed })),
+    replayFrame: (speed = 1) => withRights(/** @type {Frame | null} */ (driver.call({ replayFrame: speed }))),
     stopReplay: () => void driver.call("stopReplay"),
     goTo: (area) => void driver.call({ goTo: area }),
     qrCode: (text) => /** @type {boolean[][]} */ (driver.call({ qrCode: text })),

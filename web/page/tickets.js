@@ -12,7 +12,7 @@ const LOOPBACK = /^(127\.\d+\.\d+\.\d+|\[::1\]|(.+\.)?localhost)$/;
 /**
  * A ticket's claims, or null if it is not a JWT. Its signature is not checked.
  * @param {string} ticket
- * @returns {{ data?: unknown, exp?: number } | null}
+ * @returns {{ sub?: unknown, can?: unknown, data?: unknown, exp?: number } | null}
  */
 export function claimsOf(ticket) {
   try {
@@ -21,6 +21,20 @@ export function claimsOf(ticket) {
   } catch {
     return null;
   }
+}
+
+/**
+ * What a ticket allows, as far as it says so itself. Throws if it is not a JWT with a subject.
+ * @param {string} ticket It is empty if the viewer has none.
+ */
+export function rightsOf(ticket) {
+  const { sub, can } = claimsOf(ticket) ?? {};
+  if (ticket && typeof sub !== "string") {
+    const message = "a ticket must be a JWT with a subject";
+    throw HushnetError.of({ kind: "Denied", message, denial: "invalidTicket", reason: "" });
+  }
+  const allows = (/** @type {string} */ right) => !Array.isArray(can) || can.includes(right);
+  return { mayPlay: allows("play"), mayVote: allows("vote") };
 }
 
 /**

@@ -61,6 +61,10 @@ export interface Situation {
   queuePosition: number | null;
   /** Set while `seat` is `seated`: how long the host lets a player be idle while somebody waits. */
   idleLimit: number | null;
+  /** False if the ticket's claim `can` lacks `play`, and while there is no picture. The server has the last word. */
+  mayPlay: boolean;
+  /** The same for `vote`, which also allows cheering. */
+  mayVote: boolean;
   /** How far the picture is kept behind the game. */
   delay: number;
   /** How far back a replay can start. */

@@ -78,7 +78,11 @@ impl Module {
         let Some(&(start, controls)) = self.page.games.get(&*game) else {
             let own = self.page.games.keys().copied().collect::<Vec<_>>().join(", ");
             let message = format!("the server runs {game}, and this page has only {own}");
-            return Err(Error::new(ErrorKind::Incompatible, message));
+            // A reload may bring another version of a game, but not another game.
+            let name = |id: &str| id.split_once('/').map(|(name, _version)| name.to_owned());
+            let is_version = self.page.games.keys().any(|own| name(own) == name(&game));
+            let kind = if is_version { ErrorKind::Incompatible } else { ErrorKind::Invalid };
+            return Err(Error::new(kind, message));
         };
         let (secret, instance) = random
             .split_first_chunk()

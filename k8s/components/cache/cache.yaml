@@ -41,6 +41,8 @@ spec:
             - -pthread_pool_min=500
             - -pthread_queue_limit=10000
             - -ptimeout_idle=75
+            # For vcl_init.
+            - -pvcc_allow_inline_c=on
           ports:
             - {name: web, containerPort: 8080}
           readinessProbe:

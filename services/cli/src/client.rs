@@ -9,7 +9,7 @@ use std::{
 };
 
 use hushnet_base::Error;
-use hushnet_client::{Event, Frame, InputDelay, LeaveReason, Show, Status, VoteOutcome};
+use hushnet_client::{Event, Frame, InputDelay, LeaveReason, Seating, Show, Status, VoteOutcome};
 use hushnet_loadtest::{play, tick_period};
 use hushnet_peer::{Peer, PeerBuilder};
 use hushnet_sim::{Bot, Key, Tools};
@@ -110,8 +110,10 @@ pub(crate) fn run<G: Tools>(
         if let Some(screen) = &mut screen {
             latest = notices.pop().map(|notice| (notice, due + NOTICE_TIME)).or(latest);
             latest.take_if(|(_, until)| *until < due);
-            let footer =
-                latest.as_ref().map_or_else(|| controls.help(mesh), |(notice, _)| notice.clone());
+            let footer = latest.as_ref().map_or_else(
+                || controls.help(mesh, frame.situation().seat),
+                |(notice, _)| notice.clone(),
+            );
             let me = controls.playing.then(|| peer.player());
             let neighbours: Vec<_> = peer.neighbours().into_iter().flatten().collect();
             let panel = if mesh { report.panel() } else { report.panel().crowd(&frame) };
@@ -183,8 +185,9 @@ impl<G: Tools> Controls<G> {
         Ok(frame)
     }
 
-    fn help(&self, mesh: bool) -> String {
+    fn help(&self, mesh: bool, seat: Seating) -> String {
         match (self.playing, &self.bot) {
+            _ if seat == Seating::Unavailable => "q quit".to_owned(),
             (true, None) => format!("{}  tab watch  q quit", G::controls()),
             (true, Some(_)) => "tab watch  q quit".to_owned(),
             (false, _) if mesh => "tab play  q quit".to_owned(),

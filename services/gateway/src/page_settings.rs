@@ -36,6 +36,9 @@ pub(crate) fn validate(settings: &[u8], stock: &[u8]) -> Result<(), String> {
     let (settings, stock): (Settings, Texts) =
         (parse("page.json", settings)?, parse("texts.json", stock)?);
     let invalid = |cause: String| Err(format!("its page.json is not valid: {cause}"));
+    if settings.join_link.as_ref().is_some_and(|link| link.contains("ticket=")) {
+        return invalid("joinLink has a ticket, which the QR code would show to all".to_owned());
+    }
     let links = [
         ("server", settings.server),
         ("signIn", settings.sign_in),
@@ -58,11 +61,16 @@ pub(crate) fn validate(settings: &[u8], stock: &[u8]) -> Result<(), String> {
         let Some(original) = stock.get(key) else {
             return invalid(format!("there is no text {key:?}: viewer/texts.json lists them"));
         };
-        if let Some(unknown) = placeholders(text).difference(&placeholders(original)).next() {
-            return invalid(format!(
-                "the text {key} has no {{{unknown}}}: it replaces {original:?}"
-            ));
-        }
+        let names = placeholders(original);
+        let rest =
+            names.iter().fold(text.clone(), |it, name| it.replace(&format!("{{{name}}}"), ""));
+        let fault = match placeholders(&rest).first().filter(|name| !name.is_empty()) {
+            Some(unknown) => format!("has no {{{unknown}}}"),
+            None if rest.contains(['{', '}']) => "has a stray brace".to_owned(),
+            None if text.trim().is_empty() => "is empty".to_owned(),
+            None => continue,
+        };
+        return invalid(format!("the text {key} {fault}: it replaces {original:?}"));
     }
     Ok(())
 }
@@ -85,6 +93,10 @@ mod tests {
             (r#"{"language": "German"}"#, "not a tag"),
             (r#"{"texts": {"watching": ""}}"#, "no text \"watching\""),
             (r#"{"texts": {"audience": "{n}"}}"#, "has no {n}"),
+            (r#"{"texts": {"audience": "{{count}}"}}"#, "stray brace"),
+            (r#"{"texts": {"audience": "{count da"}}"#, "stray brace"),
+            (r#"{"texts": {"audience": " "}}"#, "is empty"),
+            (r#"{"joinLink": "https://example.org/#ticket=a"}"#, "has a ticket"),
             (r#"{"texts": {},}"#, "trailing comma at line 1"),
         ];
         for (json, cause) in mistakes {

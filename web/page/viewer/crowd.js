@@ -2,6 +2,7 @@
 
 import { announce, attempt, find, make, notify, resize, write } from "./dom.js";
 import { recall, remember } from "./memory.js";
+import { isCutOff } from "./status.js";
 import { clock, figure, gameText, say, sayIfAny } from "./texts.js";
 
 /** @import { Client, Frame, Poll, Skin } from "../types.js" */
@@ -71,9 +72,11 @@ export class Crowd {
   press(key) {
     const choice = key.length === 1 ? "123456789".indexOf(key) : -1;
     const isOffered = this.#live?.polls.some((poll) => choice >= 0 && choice < poll.votes.length);
-    if (key.toLowerCase() === "c" && this.#skin.cheers?.length) attempt(() => this.#client.cheer(0));
-    else if (isOffered) this.#vote(0, choice);
-    else return false;
+    const isCheer = key.toLowerCase() === "c" && this.#skin.cheers?.length;
+    if (!isCheer && !isOffered) return false;
+    if (this.#live && !this.#live.situation.mayVote) notify(say("voteForbidden"));
+    else if (isCheer) attempt(() => this.#client.cheer(0));
+    else this.#vote(0, choice);
     return true;
   }
 
@@ -93,7 +96,7 @@ export class Crowd {
       this.#client.vote(poll.id, choice);
       const others = this.#votes.filter((vote) => vote.poll !== poll.id);
       this.#keep([...others, { area: live.area, poll: poll.id, choice, tick: live.tick, state: "sent" }]);
-      if (live.situation.delay > 0) notify(say("voteSent"));
+      if (live.situation.delay > 0 || isCutOff(live.situation)) notify(say("voteSent"));
     });
   }
 
@@ -142,9 +145,10 @@ export class Crowd {
   /** @param {Frame} frame */
   show(frame) {
     write(find("audience"), say("audience", { count: figure(frame.audience) }));
-    [...find("cheers").children].forEach((button, kind) =>
-      write(button.children[1], figure(frame.cheers[kind])),
-    );
+    [...find("cheers").children].forEach((button, kind) => {
+      write(button.children[1], figure(frame.cheers[kind]));
+      button.toggleAttribute("disabled", !frame.situation.mayVote);
+    });
     const known = this.#polls;
     this.#polls = frame.polls.filter(
       ({ id, closesIn }) => (closesIn ?? Infinity) > this.#offset && this.#voteIn(id)?.state !== "closed",
@@ -189,6 +193,7 @@ export class Crowd {
       );
       write(button.children[1], poll.sealed ? "" : figure(poll.votes[choice]));
       button.style.setProperty("--share", `${Math.round((100 * poll.votes[choice]) / (total || 1))}%`);
+      button.toggleAttribute("disabled", !frame.situation.mayVote);
       button.ariaPressed = own?.choice !== choice ? "false" : own.state === "counted" ? "true" : "mixed";
     });
     return question;

@@ -1,6 +1,7 @@
 // What the operator has set in `page.json`, and what the link asks for.
 
 import { HushnetError } from "../hushnet.js";
+import { recall, remember } from "./memory.js";
 
 /**
  * @typedef {object} Settings
@@ -20,6 +21,10 @@ export const settings = {};
 
 // Options are in the URL's fragment, which never reaches a server's log or a referrer.
 export const params = new URLSearchParams(location.hash.slice(1));
+const query = new URLSearchParams(location.search);
+
+/** A mistake in the link's options. */
+export class LinkError extends Error {}
 
 /**
  * @param {string | URL} url
@@ -49,6 +54,24 @@ export function keepOption(name, value) {
   history.replaceState(null, "", `#${params}`);
 }
 
+/** Keeps the link's options in this tab, for when the viewer comes back from signing in. */
+export function keepOverSignIn() {
+  const kept = [...params].filter(([name]) => name !== "ticket");
+  remember("sessionStorage", "options", kept);
+}
+
+/** Adds the options that the link had before the viewer signed in, and those of a view that follow a `?`. */
+export function gatherOptions() {
+  if (query.has("ticket") && !params.has("ticket"))
+    throw new LinkError("ticket in the link must follow # and not ?, which keeps it out of servers' logs");
+  const more = [...query].filter(([name]) => ["view", "offset", "qr"].includes(name));
+  if (params.has("ticket")) {
+    more.push(...(recall("sessionStorage", "options") || []));
+    remember("sessionStorage", "options", []);
+  }
+  for (const [name, value] of more) if (!params.has(name)) keepOption(name, value);
+}
+
 /**
  * A link to this page for somebody else. It has no ticket and no name.
  * @param {Record<string, string>} options
@@ -66,8 +89,7 @@ export function publicLink(options) {
 export function choiceOption(name, values) {
   const given = params.get(name)?.trim().toLowerCase();
   const value = values.find((it) => it === given);
-  if (given && !value)
-    throw new HushnetError("Invalid", `${name} in the link must be ${values.join(" or ")}`);
+  if (given && !value) throw new LinkError(`${name} in the link must be ${values.join(" or ")}`);
   return value;
 }
 
@@ -79,10 +101,12 @@ export function choiceOption(name, values) {
 export function secondsOption(name, most = Infinity) {
   const given = params.get(name)?.trim();
   if (!given) return null;
-  const seconds = /^\d+([.,]\d+)? ?s?$/.test(given) ? parseFloat(given.replace(",", ".")) : NaN;
+  // Minutes may be written as in 1m30s or 1:30.
+  const [, minutes = "0", rest = ""] = /^(?:(\d+)[m:] ?)?(\d+(?:[.,]\d+)?) ?s?$/.exec(given) ?? [];
+  const seconds = Number(minutes) * 60 + parseFloat(rest.replace(",", "."));
   if (seconds <= most) return seconds;
   const range = most < Infinity ? ` up to ${most}` : "";
-  throw new HushnetError("Invalid", `${name} in the link must be a number of seconds${range}, such as 7.5`);
+  throw new LinkError(`${name} in the link must be a number of seconds${range}, such as 7.5`);
 }
 
 /** @typedef {ReturnType<typeof readLayout>} Layout */
@@ -92,7 +116,7 @@ export function readLayout() {
   const view = choiceOption("view", ["full", "game", "crowd", "remote"]) ?? "full";
   const offset = (secondsOption("offset", MAX_OFFSET) ?? 0) * 1000;
   if (offset > 0 && view === "full")
-    throw new HushnetError("Invalid", "offset in the link needs view=game, crowd or remote");
+    throw new LinkError("offset in the link needs view=game, crowd or remote");
   const hasCode = (choiceOption("qr", ["on", "off"]) ?? (view === "crowd" ? "on" : "off")) === "on";
   return { view, offset, hasCode, moment: secondsOption("t") };
 }

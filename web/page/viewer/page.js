@@ -3,7 +3,16 @@
 import { HushnetError, join, noPicture } from "../hushnet.js";
 import { find } from "./dom.js";
 import { Loop } from "./loop.js";
-import { choiceOption, keepOption, loadSettings, params, readLayout, settings } from "./options.js";
+import {
+  choiceOption,
+  gatherOptions,
+  keepOption,
+  keepOverSignIn,
+  loadSettings,
+  params,
+  readLayout,
+  settings,
+} from "./options.js";
 import { showSituation } from "./status.js";
 import { loadTexts, translate } from "./texts.js";
 import { reloadSoon } from "./upgrade.js";
@@ -52,6 +61,7 @@ async function start() {
     const [texts, operators] = [loadTexts(), loadSettings()];
     await texts.finally(() => operators);
     translate();
+    gatherOptions();
     const layout = readLayout();
     document.documentElement.dataset.view = layout.view;
     if (!document.body.dataset.seat) showSituation(noPicture("connecting"));
@@ -69,12 +79,16 @@ async function start() {
   } catch (error) {
     if (!(error instanceof HushnetError) || error.kind !== "Unreachable") return fail(error);
     console.warn(error);
-    showSituation(noPicture("reconnecting"));
+    // The host of a page that is not beside its event has no `event.json`.
+    const isMisplaced = !settings.server && error.message.endsWith("event.json answers 404");
+    const cause = isMisplaced ? `${error.message}: set "server" in page.json` : undefined;
+    showSituation(noPicture("reconnecting"), { cause });
     setTimeout(start, RETRY);
   }
 }
 
 find("reload").onclick = () => location.reload();
+find("sign-in").onclick = keepOverSignIn;
 addEventListener("hashchange", () => location.reload());
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 addEventListener("pagehide", () => {

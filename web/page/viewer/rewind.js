@@ -21,8 +21,18 @@ const SLOW = 0.25;
 const SLOW_START = 5;
 /** The longest replay that a client can ask for, in seconds. */
 const LONGEST = 300;
+/** A link's moment that is at most this many seconds ahead of the live picture counts as the present. */
+const AHEAD = 5;
 /** How long the slider must rest before its position is fetched, in milliseconds. */
 const SETTLE = 150;
+
+/**
+ * Whether the past can be fetched. The server of a recording exits at its end.
+ * @param {Situation} situation
+ */
+function hasServer({ show }) {
+  return show !== "reconnecting" && show !== "ended";
+}
 
 export class Rewind {
   #client;
@@ -118,6 +128,7 @@ export class Rewind {
     else if (this.#moment !== null) {
       const tick = this.#moment * live.tickRate;
       if (tick < live.tick) this.#playOn(tick, 1, "link");
+      else if (tick > live.tick + AHEAD * live.tickRate) notify(say("momentAhead"));
     } else if (highlight && !wantsSeat(live.situation) && !this.#replay && !document.hidden)
       this.#start({ ...highlight, source: "highlight", frame: null });
     this.#moment = null;
@@ -135,6 +146,10 @@ export class Rewind {
       frame = this.#client.replayFrame(replay.speed);
     } catch {
       if (!isHighlight) notify(say("momentGone"));
+      return (this.#stop(), live);
+    }
+    if (!frame && !hasServer(live.situation)) {
+      if (!isHighlight) notify(say("actionFailed"));
       return (this.#stop(), live);
     }
     if (!frame) return isHighlight ? live : null;
@@ -163,13 +178,15 @@ export class Rewind {
   show({ tick, tickRate, area, situation }) {
     const shown = this.#replay ? (this.#replay.frame?.tick ?? this.#replay.from) : tick;
     const slider = this.#slider;
-    find("rewind").inert = situation.seat === "seated" || situation.rewind < 1000;
+    const canStart = situation.seat !== "seated" && situation.rewind >= 1000 && hasServer(situation);
+    find("rewind").inert = !canStart && !this.#replay;
     if (!this.#isDragging && !this.#settling) {
       slider.min = String(-Math.floor(situation.rewind / 1000));
       slider.valueAsNumber = Math.round((shown - tick) / tickRate);
     }
     const time = clock(-slider.valueAsNumber * 1000);
-    const present = say(situation.seat === "unavailable" ? "backToRecording" : "backToLive");
+    const isLive = situation.seat !== "unavailable" && situation.delay === 0;
+    const present = say(isLive ? "backToLive" : "backToPresent");
     slider.ariaValueText = slider.valueAsNumber < 0 ? say("behind", { time }) : present;
     write(find("live"), present);
     write(find("behind"), slider.valueAsNumber < 0 ? `−${time}` : "");

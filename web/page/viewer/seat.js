@@ -5,7 +5,7 @@ import { recall, remember } from "./memory.js";
 import { isMoving, wantsSeat } from "./status.js";
 import { gameText, say, sayIfAny } from "./texts.js";
 
-/** @import { Client, Frame, Intent, Skin } from "../types.js" */
+/** @import { Client, Frame, Intent, Situation, Skin } from "../types.js" */
 
 // All times are in milliseconds.
 /** How long an idle player keeps its seat, unless the host allows less. */
@@ -18,6 +18,11 @@ const HIDDEN = 3000;
 const TURN = 20_000;
 /** How long after an unload the next page still asks for the seat again. */
 const RELOAD = 120_000;
+
+/** @param {Situation} situation */
+function canStepIn({ seat, mayPlay }) {
+  return seat === "watching" && mayPlay;
+}
 
 export class Seat {
   #client;
@@ -64,6 +69,8 @@ export class Seat {
 
   /** @param {boolean} wanted */
   #choose(wanted) {
+    // A notice about the seat would no longer be true.
+    notify("");
     attempt(() => (wanted ? this.#client.stepIn() : this.#client.stepOut()));
     [this.isWanted, this.#hasLeft] = [wanted, !wanted];
   }
@@ -80,7 +87,7 @@ export class Seat {
   intent(keys) {
     const isPressed = keys.some((key) => !this.#keys.includes(key));
     this.#keys = keys;
-    if (isPressed && this.#client.situation.seat === "watching") this.#choose(true);
+    if (isPressed && canStepIn(this.#client.situation)) this.#choose(true);
     return this.isWanted ? { keys } : null;
   }
 
@@ -99,7 +106,7 @@ export class Seat {
       this.#hasLeft ||= !["Passive", "Expired", "Moved"].includes(event.reason);
     }
     const heading = this.#skin.reservation?.(frame) ?? null;
-    if (heading !== null && situation.seat === "watching" && !this.#hasLeft) this.#choose(true);
+    if (heading !== null && canStepIn(situation) && !this.#hasLeft) this.#choose(true);
 
     const [isSeated, limit] = [situation.seat === "seated", this.#idleLimit()];
     const isActive = this.#keys.length > 0 || heading !== null || this.#skin.isBusy?.(frame);

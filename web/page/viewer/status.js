@@ -2,7 +2,7 @@
 
 import { HushnetError } from "../hushnet.js";
 import { announce, find, write } from "./dom.js";
-import { settings } from "./options.js";
+import { LinkError, settings } from "./options.js";
 import { clock, figure, say, sayIfAny } from "./texts.js";
 
 /** @import { Situation } from "../types.js" */
@@ -20,11 +20,20 @@ import { clock, figure, say, sayIfAny } from "./texts.js";
  * @property {string | null} [reservation] The skin's heading for a viewer whose seat is reserved.
  * @property {boolean} [isIdle] Whether the page is about to give up the seat.
  * @property {boolean} [isUpdating] Whether the page is about to reload into a new version.
+ * @property {string} [cause] Why the page cannot connect, if the organisers must mend that.
  */
 
 /** @param {Situation} situation */
 export function isMoving({ show }) {
   return show === "live" || show === "delayed" || show === "replay";
+}
+
+/**
+ * Whether nothing arrives from the host, so that counts and polls are out of date.
+ * @param {Situation} situation
+ */
+export function isCutOff({ show }) {
+  return show === "reconnecting" || show === "waitingForHost";
 }
 
 /** @param {Situation} situation */
@@ -38,6 +47,7 @@ function badgeOf({ show, delay, error }) {
     return say("badgeDelayed", { seconds: figure(Math.ceil(delay / 1000)) });
   if (show === "waitingForHost" || (error instanceof HushnetError && error.kind === "NoSuchArea"))
     return say("badgeWaiting");
+  if (error instanceof HushnetError && error.denial) return say("badgeDenied");
   return sayIfAny(`badge${show[0].toUpperCase()}${show.slice(1)}`);
 }
 
@@ -47,6 +57,7 @@ function badgeOf({ show, delay, error }) {
  */
 function refusalOf(error) {
   const cause = error?.message;
+  if (error instanceof LinkError) return { headline: say("badLink"), cause };
   const { kind = "", denial = null, reason = "" } = error instanceof HushnetError ? error : {};
   const given = reason && say("reason", { reason });
   if (denial === "banned") return { headline: say("banned"), detail: given };
@@ -71,7 +82,7 @@ function refusalOf(error) {
  * @param {Extras} extras
  * @returns {Curtain | null}
  */
-function curtainOf({ show, resumesIn, error }, { isUpdating }) {
+function curtainOf({ show, resumesIn, error }, { isUpdating, cause }) {
   const time = clock(resumesIn ?? 0);
   if (show === "live" || show === "delayed" || show === "replay") return null;
   if (isUpdating) return { headline: say("updating") };
@@ -79,6 +90,7 @@ function curtainOf({ show, resumesIn, error }, { isUpdating }) {
   return {
     headline: say(show, { time }),
     detail: show === "heldBack" ? say("heldBackDetail", { time }) : "",
+    cause,
   };
 }
 
@@ -101,9 +113,10 @@ function standingOf(situation, { reservation, isIdle }, hasPicture) {
     case "seated":
       return isMoving(situation)
         ? (reservation ?? say(isIdle ? "seatIdle" : "seatPlaying"))
-        : say("seatKept");
+        : say("seatWaiting");
     default:
-      if (show === "reconnecting" || show === "waitingForHost") return say("seatLater");
+      if (!situation.mayPlay) return say("seatNoRight");
+      if (isCutOff(situation)) return say("seatLater");
       return say(matchMedia("(pointer: coarse)").matches ? "seatInviteTouch" : "seatInvite");
   }
 }
@@ -130,6 +143,8 @@ export function showSituation(situation, extras = {}) {
   find("name", HTMLInputElement).disabled = seat !== "watching";
   find("name").hidden = Boolean(extras.reservation);
   find("standing").classList.toggle("warning", Boolean(extras.isIdle));
+  document.body.toggleAttribute("data-watch-only", seat === "watching" && !situation.mayPlay);
+  document.body.toggleAttribute("data-cut-off", isCutOff(situation));
 
   // A countdown is announced when it starts, and not at each second.
   if (dataset.state !== show || dataset.seat === undefined)

@@ -6,6 +6,8 @@ import { fetchJson, settings } from "./options.js";
 
 /** @type {Record<string, string | undefined>} */
 let texts = {};
+/** @type {Map<string, string>} */
+let gameTexts = new Map();
 let numbers = new Intl.NumberFormat("en");
 
 /** Loads the stock texts, and labels the elements that name one. */
@@ -17,6 +19,9 @@ export async function loadTexts() {
 /** Applies the operator's replacements. */
 export function translate() {
   Object.assign(texts, settings.texts);
+  gameTexts = new Map(
+    Object.entries(settings.gameTexts ?? {}).map(([text, own]) => [text.toLowerCase(), own]),
+  );
   document.documentElement.lang = settings.language ?? "en";
   numbers = new Intl.NumberFormat(document.documentElement.lang);
   labelElements();
@@ -50,8 +55,7 @@ export function sayIfAny(key) {
  * @param {string} text
  */
 export function gameText(text) {
-  const { gameTexts = {} } = settings;
-  return Object.hasOwn(gameTexts, text) ? gameTexts[text] : text;
+  return gameTexts.get(text.toLowerCase()) ?? text;
 }
 
 /** @param {number} count */

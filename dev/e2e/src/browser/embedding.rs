@@ -3,11 +3,13 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     PageServer,
     chromium::Chromium,
+    layouts::faults,
+    pages,
     site::{Site, npm, written_page},
     tab::Tab,
     verify_more, vote,
@@ -76,7 +78,10 @@ fn views(tab: &Tab<'_>, link: &str) -> Result<()> {
     shown("#picture")?;
     tab.wait_for("Math.abs(frame.tick - hushnet.picture.tick - 90) < 10")?;
     tab.screenshot("view-game")?;
-    tab.open(&format!("{link}view=crowd"))?;
+    tab.go_to(&format!("{link}view=game&t=0:01"))?;
+    shown("#picture #state")?;
+    tab.screenshot("view-game-replay")?;
+    tab.open(&link.replace('#', "?view=crowd"))?;
     shown(".choice .cheer #code")?;
     tab.check("[document.documentElement, document.body].every((it) => getComputedStyle(it).backgroundColor == 'rgba(0, 0, 0, 0)')")?;
     tab.screenshot("view-crowd")?;
@@ -91,11 +96,36 @@ fn views(tab: &Tab<'_>, link: &str) -> Result<()> {
 }
 
 fn translated(tab: &Tab<'_>, link: &str) -> Result<()> {
-    let page = written_page(&serde_json::from_str(&example("json", link)?)?)?;
+    let mut settings: Value = serde_json::from_str(&example("json", link)?)?;
+    let long_texts = [
+        ("badgeLive", "30 s verzögert"),
+        ("sound", "Geräusche"),
+        ("slowMotion", "Zeitlupe"),
+        ("moment", "Link kopieren"),
+        ("backToLive", "Zurück zur Übertragung"),
+    ];
+    for (key, text) in long_texts {
+        settings["texts"][key] = text.into();
+    }
+    let page = written_page(&settings)?;
     let site = Site::of(page.path())?;
     tab.open(&format!("http://{}/", site.address))?;
     tab.wait_for("document.documentElement.lang == 'de' && $('#step').innerText == 'Mitspielen'")?;
-    tab.wait_for("/^\\d+ schauen zu$/.test($('#audience').innerText) && $('.cheer span').innerText == 'Jubeln'").map(drop)
+    tab.wait_for("/^\\d+ schauen zu$/.test($('#audience').innerText) && $('.cheer span').innerText == 'Jubeln'")?;
+    for (width, height) in [(320, 568), (667, 331)] {
+        tab.resize(width, height)?;
+        let faults = faults(tab, &["#picture", "#state", "#audience", "#step", "#pad button"])?;
+        tab.screenshot(&format!("translated-{width}x{height}"))?;
+        ensure!(faults == json!([]), "{width}x{height}: {faults}");
+    }
+
+    fs::write(page.path().join("page.json"), "{}")?;
+    tab.reload()?;
+    tab.wait_for("/set .server. in page.json/.test(document.body.innerText)")?;
+    fs::write(page.path().join("page.json"), settings.to_string())?;
+    fs::copy(pages()?.ball.join("game.wasm"), page.path().join("game.wasm"))?;
+    tab.reload()?;
+    tab.wait_for("/this page has only ball/.test(document.body.innerText)").map(drop)
 }
 
 /// Shows the game in a frame, in a Vite project, in each view, and in German from a static host.

@@ -14,7 +14,7 @@ const VIOLATIONS: &str = "axe.run().then(({ violations }) => violations
     .filter((it) => ['serious', 'critical'].includes(it.impact))
     .map((it) => `${it.id}: ${it.nodes.map((node) => node.html)}`))";
 
-fn faults(tab: &Tab<'_>, required: &[&str]) -> Result<Value> {
+pub(super) fn faults(tab: &Tab<'_>, required: &[&str]) -> Result<Value> {
     tab.get(&format!("({LAYOUT})({})", json!(required)))
 }
 

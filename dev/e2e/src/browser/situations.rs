@@ -1,11 +1,11 @@
 //! Brings a page into each situation, over each transport, and checks what it says.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use fantoccini::key::Key;
 use hushnet::Peer;
-use hushnet_access::Minter;
+use hushnet_access::{Minter, Right};
 use hushnet_arcade::Yard;
 use serde_json::{Value, json};
 
@@ -19,19 +19,21 @@ use crate::{binary::Process, kubernetes::until, web::free_addresses};
 const TRANSPORTS: [&str; 3] = ["webtransport", "websocket", "segments"];
 const INVITE: &str = "Press any key to play";
 const LATER: &str = "You can play once the show is back";
-const KEPT: &str = "Your seat is kept for now";
+const SEATED: &str = "You have a seat";
 const NONE: &str = "You are not connected";
 const RECORDING: &str = "This is a recording, so nobody can play";
 
 /// Each situation, and patterns for all that the badge, the curtain and the panel say in it.
 #[rustfmt::skip]
-const TABLE: [(&str, [&str; 3]); 23] = [
-    ("no ticket",         ["Stopped", "You need a ticket for this show Sign in to get a ticket.", NONE]),
-    ("invalid ticket",    ["Stopped", "Your ticket is not valid for this show Sign in .*", NONE]),
-    ("expired ticket",    ["Stopped", "Your ticket has expired Sign in .*", NONE]),
-    ("other area",        ["Stopped", "Your ticket does not cover this part of the show Sign in .*", NONE]),
+const TABLE: [(&str, [&str; 3]); 25] = [
+    ("no ticket",         ["No access", "You need a ticket for this show Sign in to get a ticket.", NONE]),
+    ("invalid ticket",    ["No access", "Your ticket is not valid for this show Sign in .*", NONE]),
+    ("cut-off ticket",    ["No access", "Your ticket is not valid for this show Sign in .*", NONE]),
+    ("expired ticket",    ["No access", "Your ticket has expired Sign in .*", NONE]),
+    ("other area",        ["No access", "Your ticket does not cover this part of the show Sign in .*", NONE]),
     ("counting down",     ["Soon", r"Starts in 2:5\d:\d\d", INVITE]),
     ("live",              ["Live", "", INVITE]),
+    ("watch only",        ["Live", "", "Your ticket does not allow playing"]),
     ("paused",            ["Paused", "The show is paused", INVITE]),
     ("held back",         ["Delayed 30 s", r"The broadcast is delayed The picture moves in 0:\d\d.", INVITE]),
     ("delayed",           ["Delayed 2 s", "", INVITE]),
@@ -40,12 +42,12 @@ const TABLE: [(&str, [&str; 3]); 23] = [
     ("relay lost",        ["Offline", "Reconnecting…", LATER]),
     ("queued",            ["Live", "", "You are (next|number [23] in the queue)"]),
     ("playing",           ["Live", "", "You are playing"]),
-    ("seated, paused",    ["Paused", "The show is paused", KEPT]),
-    ("seated, host lost", ["Offline", "Reconnecting…", KEPT]),
+    ("seated, paused",    ["Paused", "The show is paused", SEATED]),
+    ("seated, host lost", ["Offline", "Reconnecting…", SEATED]),
     ("idle",              ["Live", "", "Still there. Move to keep your seat"]),
     ("second device",     ["Stopped", "You are playing on another device .*", NONE]),
-    ("kicked",            ["Stopped", "You were removed from the show The reason given: <b>calm</b>", NONE]),
-    ("banned",            ["Stopped", "You are banned from this show The reason given: spam", NONE]),
+    ("kicked",            ["No access", "You were removed from the show The reason given: <b>calm</b>", NONE]),
+    ("banned",            ["No access", "You are banned from this show The reason given: spam", NONE]),
     ("unreachable",       ["Offline", "Reconnecting…", NONE]),
     ("recording",         ["Replay", "", RECORDING]),
     ("ended",             ["Ended", "The recording has ended", RECORDING]),
@@ -159,8 +161,22 @@ fn refusals(pages: &mut Pages<'_>, event: &Event<'_>) -> Result<()> {
     pages.expect("no ticket", event.open(|_| String::new()))?;
     pages.wait_for("$('#sign-in').checkVisibility() && $('#sign-in').href == 'https://example.org/in' && $('#reload').hidden")?;
     pages.expect("invalid ticket", event.open(|_| format!("{}AA", sign("*", 1 << 40))))?;
+    pages.expect("cut-off ticket", event.open(|_| sign("*", 1 << 40)[..80].to_owned()))?;
     pages.expect("expired ticket", event.open(|_| sign("*", 1)))?;
     pages.expect("other area", event.open(|_| sign("other", 1 << 40)))
+}
+
+/// A viewer signs in from a link to a view, and comes back with a ticket that only allows watching.
+fn signing_in(pages: &mut Pages<'_>, event: &Event<'_>) -> Result<()> {
+    let ticket =
+        event.minter.mint("guest", &["*".to_owned()], &[Right::Watch], Duration::from_secs(3600));
+    let tab = &pages.tabs[0];
+    tab.go_to(&format!("{}qr=on", event.link))?;
+    tab.wait_for("$('#sign-in')?.checkVisibility()")?;
+    tab.get("$('#sign-in').removeAttribute('href'), $('#sign-in').click()")?;
+    pages.expect("watch only", event.open(|_| ticket.clone()))?;
+    pages.wait_for("$('.cheer').disabled && !$('#step').checkVisibility()")?;
+    pages.tabs[0].check("$('#code').checkVisibility()")
 }
 
 fn watching(pages: &mut Pages<'_>, event: &Event<'_>) -> Result<()> {
@@ -194,7 +210,10 @@ fn watching(pages: &mut Pages<'_>, event: &Event<'_>) -> Result<()> {
     pages.expect("live", |pages| pages.each(|tab, _| tab.get("$('#live').click()").map(drop)))?;
 
     pages.expect("host lost", |_| event.host.signal("STOP"))?;
+    pages.wait_for("!$('#audience').checkVisibility()")?;
     pages.expect("live", |_| event.host.signal("CONT"))?;
+    signing_in(pages, event)?;
+    pages.expect("live", event.open(|name| event.minter.mint_all(name)))?;
     pages.expect("relay lost", |_| relay.signal("KILL"))
 }
 
@@ -261,7 +280,7 @@ fn recording(pages: &mut Pages<'_>, show: &Path) -> Result<()> {
     pages.expect("recording", |_| Ok(()))?;
     pages.expect("ended", |_| Ok(()))?;
     drop(server);
-    pages.expect("ended", |pages| pages.wait_for("frame.status == 'ended'"))
+    pages.expect("ended", |pages| pages.wait_for("frame.status == 'ended' && $('#rewind').inert"))
 }
 
 /// Goes through the table. All the while, the monitor checks that a still picture has a curtain.

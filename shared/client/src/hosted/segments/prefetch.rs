@@ -12,19 +12,17 @@ use super::{Download, ReaderOutput, RequestKind, SegmentReader};
 /// The most segments that are fetched beyond the one that is being read. Over HTTP/1.1, a browser
 /// opens six connections to a server.
 const MAX_AHEAD: usize = 4;
-/// A segment is fetched ahead only if it has begun at least this long ago.
-const MIN_AGE: Duration = Duration::from_millis(250);
 /// A reader that is behind renews a live pointer of this age. The feed may have stalled since, or
 /// have leapt ahead because a broadcast delay was lifted.
 pub(super) const POINTER_AGE: Duration = Duration::from_secs(3);
 
 impl SegmentReader {
-    /// The next segment to fetch ahead, if any.
+    /// The next segment to fetch ahead, if any. It must be complete by now. Otherwise a cache that is
+    /// only a little late would get further requests from every watcher, and fall further behind.
     pub(super) fn next_prefetch(&self, now: Moment) -> Option<SegmentName> {
         let (edge, download) = (self.edge.as_ref()?, self.download.as_ref()?);
-        let elapsed = now.saturating_sub(edge.current_at? + MIN_AGE);
+        let elapsed = now.saturating_sub(edge.current_at?);
         let sealed = edge.live.sealed + edge.rules.ticks_in(elapsed);
-        let end = self.replay.as_ref().map_or(sealed, |ticks| ticks.end.min(sealed));
         let names = self.requests.values().filter_map(|request| match request.kind {
             RequestKind::Ahead(name) => Some(name),
             _ => None,
@@ -32,7 +30,8 @@ impl SegmentReader {
         let (count, last) = names.fold((0, download.name), |(count, _), name| (count + 1, name));
         let length = edge.grid.segment_ticks;
         let is_delta = last.end - last.first_tick == length;
-        (count < MAX_AHEAD && last.end < end).then_some(SegmentName {
+        let is_wanted = self.replay.as_ref().is_none_or(|ticks| last.end < ticks.end);
+        (count < MAX_AHEAD && is_wanted && last.end + length <= sealed).then_some(SegmentName {
             first_tick: last.end,
             end: last.end + length,
             is_delta,
