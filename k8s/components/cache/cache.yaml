@@ -41,6 +41,10 @@ spec:
             - -pthread_pool_min=500
             - -pthread_queue_limit=10000
             - -ptimeout_idle=75
+            # All who wait for a segment get it at once, and not in waves.
+            - -prush_exponent=10000
+            # Most of a request's log records are left out, to save time. Remove this to use varnishncsa.
+            - -pvsl_mask=-ReqHeader,-RespHeader,-ReqUnset,-RespUnset,-Timestamp,-VCL_call,-VCL_return,-ReqAcct,-ReqURL,-Hit,-Filters,-RespProtocol,-RespStatus,-RespReason,-ReqProtocol,-ReqMethod,-ReqStart
             # For vcl_init.
             - -pvcc_allow_inline_c=on
           ports:
