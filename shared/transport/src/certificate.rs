@@ -60,11 +60,19 @@ pub(crate) fn config(
     Arc::new(config)
 }
 
-/// The cryptography of all TLS connections.
+/// The cryptography of servers, and of clients over QUIC.
 #[allow(deprecated, reason = "a post-quantum hello takes two packets, and ring has none")]
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    // The default starts with P-384, which triples the cost of a handshake. It stays in the list,
-    // because in TLS 1.2 a server with a P-384 certificate needs the client to offer that curve.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    // P-384 triples the cost of a handshake. A rustls server that has it always chooses it, wherever
+    // it stands in the list.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 });
+
+/// The cryptography of clients over TCP. In TLS 1.2, a server with a P-384 certificate needs the
+/// client to offer that curve.
+pub(crate) fn web_client_provider() -> CryptoProvider {
+    let mut provider = CryptoProvider::clone(&PROVIDER);
+    provider.kx_groups.push(kx_group::SECP384R1);
+    provider
+}

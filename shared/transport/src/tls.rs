@@ -12,7 +12,7 @@ use rustls::{
         Resumption, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, verify_tls13_signature},
+    crypto::verify_tls13_signature,
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
     server::{
         ClientHello, ResolvesServerCert,
@@ -24,7 +24,7 @@ use rustls::{
 
 use crate::{
     Certificate, Fingerprint, Identity,
-    certificate::PROVIDER,
+    certificate::{PROVIDER, web_client_provider},
     first_message::{BrowserSlot, HTTP_3},
 };
 
@@ -104,7 +104,7 @@ pub fn browser_client(hashes: Vec<Vec<u8>>) -> quinn::ClientConfig {
 
 /// The settings of a TLS client over TCP that trusts the system's certificate authorities.
 pub fn web_client() -> rustls::ClientConfig {
-    rustls::ClientConfig::builder_with_provider(PROVIDER.clone())
+    rustls::ClientConfig::builder_with_provider(web_client_provider().into())
         .with_safe_default_protocol_versions()
         .expect("ring has the default versions")
         .with_root_certificates(AUTHORITIES.clone())
@@ -265,5 +265,5 @@ pub fn certified_key(certificate: Vec<u8>, key: Vec<u8>) -> Result<CertifiedKey,
 /// Installs this crate's rustls provider as the process's default, which HTTP clients need. Does
 /// nothing if the process already has a default.
 pub fn install_crypto_provider() {
-    drop(CryptoProvider::clone(&PROVIDER).install_default());
+    drop(web_client_provider().install_default());
 }

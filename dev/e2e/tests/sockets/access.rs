@@ -195,3 +195,26 @@ fn a_certificate_is_replaced_and_those_who_are_there_stay() {
     watcher.terminate().text();
     Peer::<Yard>::connect(&pinned.parse().unwrap()).unwrap();
 }
+
+#[test]
+fn a_server_answers_a_client_that_also_offers_p384_with_the_cheapest_key_exchange() {
+    use tokio_rustls::rustls::{ClientConnection, NamedGroup, ServerConnection};
+
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let (chain, key) = (made.cert.pem(), made.signing_key.serialize_pem());
+    let certificate = hushnet_transport::Certificate::default();
+    certificate.load(chain.as_bytes(), key.as_bytes()).unwrap();
+    let config = hushnet_transport::web_client();
+    assert!(config.crypto_provider().kx_groups.iter().any(|it| it.name() == NamedGroup::secp384r1));
+
+    let mut client = ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
+    let mut server = ServerConnection::new(certificate.for_tcp(&[]).unwrap()).unwrap();
+    let mut hello = Vec::new();
+    client.write_tls(&mut hello).unwrap();
+    server.read_tls(&mut &hello[..]).unwrap();
+    server.process_new_packets().unwrap();
+    assert_eq!(
+        server.negotiated_key_exchange_group().map(|it| it.name()),
+        Some(NamedGroup::X25519)
+    );
+}
