@@ -269,7 +269,8 @@ impl StateMachine for Uplink {
                 if let Err(close_reason) = self.receive(now, link, channel, message) {
                     self.persistent_link.on_closed(now, &close_reason);
                     self.out.push_back(RelayOutput::Net(NetAction::Close(link, close_reason)));
-                } else if !self.fetching && self.fetched < self.checkpoint {
+                } else if self.has_feed && !self.fetching && self.fetched < self.checkpoint {
+                    // Before a link's first feed, the checkpoint may be one of a history that is lost.
                     self.fetching = true;
                     self.send(client_message::Kind::Mismatch(Mismatch {
                         tick: self.checkpoint,
@@ -307,5 +308,52 @@ impl StateMachine for Uplink {
 
     fn poll_output(&mut self) -> Option<RelayOutput> {
         self.out.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hushnet_proto::{Batch, ClientMessage, Feed, Incarnation, Start, Welcome};
+
+    use super::*;
+
+    /// Opens a link to a source that is at `checkpoint`, whose snapshot overtakes the welcome.
+    /// Returns the checkpoints whose snapshots the relay asks for.
+    fn follow(uplink: &mut Uplink, now: Moment, incarnation: u64, checkpoint: u64) -> Vec<u64> {
+        uplink.handle_timeout(now);
+        let link = uplink.persistent_link.link.unwrap();
+        uplink.handle(now, UplinkInput::Dialled(link));
+        let mut receive = |channel, message: Vec<u8>| {
+            uplink.handle(now, UplinkInput::Net(link, NetEvent::Received(channel, message.into())))
+        };
+        let snapshot = proto::Snapshot { tick: checkpoint, ..Default::default() };
+        receive(Channel::Bulk, snapshot.encode_to_vec());
+        let welcome = Welcome {
+            rules: Some(Rules::default().into()),
+            lineage: vec![Incarnation { id: incarnation, ..Default::default() }],
+            ..Default::default()
+        };
+        let batch = Batch { first_tick: checkpoint, ticks: 60, hash: Some(1), ..Batch::default() };
+        let feed = Feed { batches: PlayerTable::default().pack([&batch]), ..Feed::default() };
+        let start = Start { checkpoint, ..Start::default() };
+        for kind in [Kind::Welcome(welcome), Kind::Start(start), Kind::Feed(feed)] {
+            receive(Channel::Stream, ServerMessage { kind: Some(kind) }.encode_to_vec());
+        }
+        uplink.handle(now, UplinkInput::Net(link, NetEvent::Closed(CloseReason::silent(now))));
+        let requests = std::iter::from_fn(|| uplink.poll_output()).filter_map(|output| {
+            let RelayOutput::Net(NetAction::Send(.., bytes)) = output else { return None };
+            match ClientMessage::decode(bytes).unwrap().kind {
+                Some(client_message::Kind::Mismatch(request)) => Some(request.tick),
+                _ => None,
+            }
+        });
+        requests.collect()
+    }
+
+    #[test]
+    fn a_relay_asks_for_no_snapshot_of_a_history_that_is_lost() {
+        let mut uplink = Uplink::new("test/1".into(), AreaId::default(), String::new(), 1);
+        assert_eq!(follow(&mut uplink, Moment::ZERO, 1, 6000), [6060]);
+        assert_eq!(follow(&mut uplink, Duration::from_secs(60), 2, 60), [120]);
     }
 }
