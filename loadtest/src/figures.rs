@@ -70,6 +70,7 @@ pub struct Figures {
     pub join_ms: Percentiles,
     pub all_joined_ms: Option<u64>,
     pub input_latency_ms: Percentiles,
+    pub lazy_input_latency_ms: Percentiles,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_in_ms: Option<Percentiles>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -165,6 +165,7 @@ pub(crate) struct Meter {
     pub lag: DurationHistogram,
     pub join: DurationHistogram,
     pub input_latency: DurationHistogram,
+    pub lazy_input_latency: DurationHistogram,
     pub step_in: DurationHistogram,
 }
 

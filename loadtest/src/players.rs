@@ -7,7 +7,7 @@ use std::{
 };
 
 use hushnet_access::Minter;
-use hushnet_base::{Conditions, Error, player_number};
+use hushnet_base::{AreaId, Conditions, Error, player_number};
 use hushnet_client::{
     Event, Frame, LeaveReason, Stats, Status,
     hosted::{ClientOutput, DeltaSyncInput, SessionInput, Update},
@@ -188,17 +188,27 @@ async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>, steps
     }
 }
 
-/// Returns a probe that times each input change, from when it is sent until the host echoes it.
+/// An input change that the host has not echoed yet.
+struct Unechoed {
+    /// The area, the player and the sequence number.
+    key: (AreaId, u64, u64),
+    made_at: Instant,
+    is_urgent: bool,
+}
+
+/// Returns a probe that times each input change, from when it is made until the host echoes it.
 fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
     let made = Mutex::new(VecDeque::new());
     Arc::new(move |area, output| match output {
         ClientOutput::DeltaSync(DeltaSyncInput::Send(_, entries)) => {
             let mut made = made.lock();
+            let is_urgent = entries.iter().any(|entry| matches!(entry, entry::Kind::Urgent(_)));
             for entry in entries {
                 if let entry::Kind::Fact(fact) = entry
                     && let Some(fact::Kind::Input(input)) = &fact.kind
                 {
-                    made.push_back(((area.clone(), fact.player, input.sequence), Instant::now()));
+                    let key = (area.clone(), fact.player, input.sequence);
+                    made.push_back(Unechoed { key, made_at: Instant::now(), is_urgent });
                 }
             }
             let excess = made.len().saturating_sub(TIMED);
@@ -209,12 +219,17 @@ fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
             for update in updates {
                 if let Update::Fact(_, fact) = update
                     && let FactKind::Input { sequence, .. } = fact.kind
-                    && let Some(at) = made.iter().rposition(|((there, player, number), _)| {
-                        (there, *player, *number) == (area, player_number(fact.player), sequence)
+                    && let Some(at) = made.iter().rposition(|Unechoed { key, .. }| {
+                        (&key.0, key.1, key.2) == (area, player_number(fact.player), sequence)
                     })
+                    && let Some(echoed) = made.drain(..=at).next_back()
+                    && meter.holding.load(Relaxed)
                 {
-                    let since = made.drain(..=at).next_back().map(|(_, since)| since.elapsed());
-                    meter.input_latency.record(since.filter(|_| meter.holding.load(Relaxed)));
+                    let histogram = match echoed.is_urgent {
+                        true => &meter.input_latency,
+                        false => &meter.lazy_input_latency,
+                    };
+                    histogram.record([echoed.made_at.elapsed()]);
                 }
             }
         }

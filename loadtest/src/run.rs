@@ -156,8 +156,7 @@ impl<G: Tools> LoadTest<G> {
     /// slowly or vote.
     fn churn(&mut self, held: Duration) {
         let LoadSettings { simulating, slow_readers, voters, churn, .. } = self.ramp.settings;
-        let spared = (simulating + slow_readers)
-            .max(voters * self.ramp.areas.len())
+        let spared = (slow_readers + simulating.max(voters * self.ramp.areas.len()))
             .min(self.watchers.len());
         while self.churning
             && spared < self.watchers.len()
@@ -295,6 +294,7 @@ impl<G: Tools> LoadTest<G> {
                 .as_ref()
                 .map(|hold| (hold.since - self.started).as_millis() as u64),
             input_latency_ms: meter.input_latency.percentiles(),
+            lazy_input_latency_ms: meter.lazy_input_latency.percentiles(),
             step_in_ms: (self.ramp.settings.step_in > 0).then(|| meter.step_in.percentiles()),
             votes: self.vote_test.as_ref().map(|vote_test| vote_test.votes.clone()),
             tester_lag_ms: self.lag.percentiles(),

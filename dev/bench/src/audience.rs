@@ -25,7 +25,7 @@ pub(crate) struct Costs {
 }
 
 /// The flag that makes a load test outlast a call of [`rates`] with the same `time`.
-fn hold_flag(time: Duration) -> String {
+pub(crate) fn hold_flag(time: Duration) -> String {
     format!("--seconds {}", (time * 6 / 5).as_secs() + 2)
 }
 
@@ -34,6 +34,7 @@ fn hold_flag(time: Duration) -> String {
 pub(crate) fn watch(
     inputs: &RecordedInputs,
     (watchers, flushes): (usize, usize),
+    transport: &str,
     counted: bool,
     time: Duration,
 ) -> Result<Costs> {
@@ -41,7 +42,9 @@ pub(crate) fn watch(
     let (loop_threads, network) = (seat(&server.url, inputs, None)?, Network::new(Duration::ZERO));
     let url = if counted { network.reroute(&server.url)?.0 } else { server.url.clone() };
     let simulating = (watchers / 100).max(1);
-    let flags = format!("--players 0 --watchers {watchers} --simulating {simulating}");
+    let flags = format!(
+        "--players 0 --watchers {watchers} --simulating {simulating} --transport {transport}"
+    );
     let tester = Process::load(&url.to_string(), &format!("{flags} {}", hold_flag(time)))?;
     let [micros, bytes] = rates(time, || Ok([server.micros()?, network.bytes(None)]))?;
     let (resident, report) = (server.process.usage()?.1, tester.json()?);
@@ -57,15 +60,4 @@ pub(crate) fn watch(
         bytes: bytes * each,
         delay_ms: figure(&report, "delay_ms/p99")?,
     })
-}
-
-/// The server's CPU time per second for an area with two bots and ten watchers, in microseconds.
-pub(crate) fn micros_per_area(areas: usize, time: Duration) -> Result<f64> {
-    let server = Server::start("")?;
-    let (players, watchers) = (2 * areas, 10 * areas);
-    let flags = format!("--areas {areas} --players {players} --watchers {watchers} --simulating 0");
-    let tester = Process::load(&server.url.to_string(), &format!("{flags} {}", hold_flag(time)))?;
-    let [micros] = rates(time, || Ok([server.micros()?]))?;
-    tester.json()?;
-    Ok(micros / areas as f64)
 }

@@ -1,4 +1,5 @@
-//! Compares hushnet with GGRS, using the same game, recorded inputs and network for both.
+//! Compares hushnet with GGRS, using the same game, recorded inputs and network for both, and with
+//! nginx and nchan, using the same messages and clients.
 //!
 //! `docs/performance.md` has the method and the figures. It needs Linux.
 #![cfg(target_os = "linux")]
@@ -7,15 +8,20 @@
 mod audience;
 mod baseline;
 mod frame_time;
+mod large_area;
 mod loop_threads;
 mod matches;
+mod nchan;
 mod network;
 mod packet_cost;
 pub mod parts;
 mod plot;
+mod reach_time;
 mod recorded_inputs;
 mod report;
+mod rooms;
 mod suite;
+mod websockets;
 
 pub use plot::draw;
 pub use report::{Report, Row, Target};

@@ -9,7 +9,7 @@ fn main() -> anyhow::Result<()> {
     use hushnet_bench::{Row, Scenario, Size, draw, run};
     use hushnet_process::FiguresPage;
 
-    /// Measure hushnet beside GGRS, and print the ratios
+    /// Measure hushnet beside GGRS and nchan, and print the ratios
     #[derive(Parser)]
     #[command(bin_name = "cargo xtask bench")]
     struct Args {

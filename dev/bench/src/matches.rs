@@ -1,6 +1,7 @@
 //! Plays recorded inputs on hushnet, in a hosted game or a mesh.
 
 use std::{
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -32,14 +33,19 @@ const NEVER: Duration = Duration::from_secs(3600);
 pub(crate) struct Server {
     pub process: Process,
     pub url: Url,
-    _data: TempDir,
+    data: TempDir,
 }
 
 impl Server {
     pub fn start(flags: &str) -> Result<Self> {
         let data = tempfile::tempdir()?;
         let (process, url) = Process::listen("serve", data.path(), flags)?;
-        Ok(Self { process, url: url.parse()?, _data: data })
+        Ok(Self { process, url: url.parse()?, data })
+    }
+
+    /// The file with the event's key.
+    pub fn key(&self) -> PathBuf {
+        self.data.path().join("key")
     }
 
     /// The server's CPU time so far, in microseconds.
@@ -129,6 +135,15 @@ impl Match {
         let (server, network) = (Server::start("")?, Network::new(self.round_trip));
         let ((url, host), players) = (network.reroute(&server.url)?, self.inputs.players() as f64);
         self.measure(seat(&url, &self.inputs, None)?, || network.bytes(Some(host)) / players)
+    }
+
+    /// Like [`hosted`](Self::hosted). Returns the packets and the bytes that one player sends and
+    /// receives per second.
+    pub fn hosted_traffic(&self) -> Result<[f64; 2]> {
+        let (server, network) = (Server::start("")?, Network::new(self.round_trip));
+        let loop_threads = seat(&network.reroute(&server.url)?.0, &self.inputs, None)?;
+        let traffic = rates(self.time, || Ok([network.packets(), network.bytes(None)]))?;
+        loop_threads.finish().map(|()| traffic.map(|all| all / self.inputs.players() as f64))
     }
 
     /// Like [`hosted`](Self::hosted), but one player is idle, and only its bytes are counted.

@@ -50,6 +50,11 @@ impl Network {
         Ok((url.to_string().replace(real, &alias).parse()?, real.parse()?))
     }
 
+    /// The packets that have been sent so far.
+    pub fn packets(&self) -> f64 {
+        self.0.traffic().into_values().map(|sent| sent.packets as f64).sum()
+    }
+
     /// The bytes that all addresses but `except` have sent so far, with headers.
     pub fn bytes(&self, except: Option<SocketAddr>) -> f64 {
         let counted = self.0.traffic().into_iter().filter(|&(real, _)| Some(real) != except);

@@ -37,3 +37,16 @@ pub(crate) fn sendmmsg_micros(batches: usize) -> Result<f64> {
     }
     Ok(spent.as_secs_f64() * 1e6 / sent as f64)
 }
+
+/// The same for a bare send, which is one `sendto` of 100 bytes.
+pub(crate) fn bare_send_micros(batches: usize) -> Result<f64> {
+    let (sender, receiver) = (bind()?, bind()?);
+    let (address, mut packet, mut spent) = (receiver.local_addr()?, [0; 100], Duration::ZERO);
+    for _ in 0..batches {
+        let before = thread_time();
+        (0..BATCH).try_for_each(|_| sender.send_to(&packet, address).map(drop))?;
+        spent += thread_time() - before;
+        (0..BATCH).try_for_each(|_| receiver.recv(&mut packet).map(drop))?;
+    }
+    Ok(spent.as_secs_f64() * 1e6 / (batches * BATCH) as f64)
+}

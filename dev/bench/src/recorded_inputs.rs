@@ -76,6 +76,10 @@ impl RecordedInputs {
         Self { stick, ..self.clone() }
     }
 
+    pub fn of_first_seat(&self) -> Self {
+        Self { pads: self.pads[..1].into(), stick: self.stick }
+    }
+
     pub fn players(&self) -> usize {
         self.pads.len()
     }

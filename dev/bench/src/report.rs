@@ -119,7 +119,9 @@ pub(crate) fn ratio(ratio: f64) -> String {
     if ratio > 0.0 && ratio < 0.95 {
         format!("1/{}", short(1.0 / ratio))
     } else {
-        format!("{}×", short(ratio))
+        // A ratio near its target of 1× or 1.25× needs two decimals.
+        let exact = (ratio * 100.0).round() / 100.0;
+        format!("{}×", if ratio < 1.5 { exact.to_string() } else { short(ratio) })
     }
 }
 

@@ -6,6 +6,7 @@ mod figures;
 use std::{
     env, fs,
     io::{BufRead, BufReader, Read},
+    net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::OnceLock,
@@ -52,6 +53,15 @@ pub fn add_words(command: &mut Command, words: &str) {
             None => command.arg(word),
         };
     }
+}
+
+/// Finds free addresses, for programs that do not report which port they have picked.
+pub fn free_addresses<const N: usize>() -> Result<[SocketAddr; N]> {
+    // Other tests keep taking ports on 127.0.0.1, so use another address to avoid a race.
+    let sockets =
+        (0..N).map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<Vec<_>, _>>()?;
+    let addresses = sockets.iter().map(TcpListener::local_addr).collect::<Result<Vec<_>, _>>()?;
+    Ok(std::array::from_fn(|index| addresses[index]))
 }
 
 /// A process of `hushnet` or of another tool. Dropping it kills the process, as `kill -9` does.

@@ -40,7 +40,7 @@ const STALL_PATIENCE: Duration = Duration::from_secs(60);
 const FULL_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Socket {
-    /// This is `None` only if the socket could not be moved to another runtime.
+    /// This is `None` after [`Connection::release`].
     stream: Option<TcpStream>,
     /// Whether the last write had to wait for the client.
     is_sending: bool,
@@ -166,13 +166,11 @@ impl axum::serve::Listener for Port {
 }
 
 impl Connection {
-    /// Exempts the connection from its port's limit and from eviction, and moves it to the runtime
-    /// of the links. Call this when it has become one, and nothing is waiting to read or write it.
-    pub fn release(&self) {
-        let (socket, _runtime) = (&mut *self.0.lock(), hushnet_runtime::runtime().enter());
+    /// Takes the socket away from its port, which then neither counts nor evicts it.
+    pub fn release(&self) -> Option<net::TcpStream> {
+        let socket = &mut *self.0.lock();
         socket.active_at = None;
-        socket.stream =
-            socket.stream.take().and_then(|it| it.into_std().and_then(TcpStream::from_std).ok());
+        socket.stream.take()?.into_std().ok()
     }
 
     /// Waits for the client's first byte without consuming it, and returns whether it starts a TLS
@@ -183,6 +181,15 @@ impl Connection {
             self.poll(|stream| stream.poll_peek(cx, &mut ReadBuf::new(&mut first)))
         };
         poll_fn(peek).await.is_ok() && first == [TLS_HANDSHAKE]
+    }
+
+    fn write_with(
+        &self,
+        write: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        let outcome = self.poll(write);
+        self.0.lock().is_sending = outcome.is_pending();
+        outcome
     }
 
     fn poll<T>(
@@ -223,7 +230,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
+        self.write_with(|stream| stream.poll_write(cx, bytes))
     }
 
     fn poll_write_vectored(
@@ -231,9 +238,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let outcome = self.poll(|stream| stream.poll_write_vectored(cx, slices));
-        self.0.lock().is_sending = outcome.is_pending();
-        outcome
+        self.write_with(|stream| stream.poll_write_vectored(cx, slices))
     }
 
     /// With this, hyper sends a response's body from where it is, and does not copy it first.

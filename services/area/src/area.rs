@@ -81,8 +81,8 @@ impl Area {
         let relay = supervisor.mailbox();
         let sender = assignment.clone();
         let router = Router {
-            player_links: player_links.address(),
-            sequencer: sequencer.address(),
+            player_links: player_links.direct_address(),
+            sequencer: sequencer.direct_address(),
             authority: authority.address(),
             snapshots: snapshots.address(),
             area_messages: area_messages.address(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hushnet_base::{IoRequest, LinkId};
+use hushnet_base::{Channel, IoRequest, LinkId, NetEvent};
 use hushnet_host::{
     area::{AreaOutput, LinkRole, PlayerLinksInput, Router},
     cluster::Assignment,
@@ -48,11 +48,23 @@ impl AreaIo {
     }
 
     /// Hands a link to the area, and delivers the link's events until it ends.
-    pub async fn serve(&self, IncomingLink { request, link, reader, .. }: IncomingLink) {
+    pub async fn serve(
+        self: &Arc<Self>,
+        IncomingLink { request, link, mut reader, .. }: IncomingLink,
+    ) {
         let role = LinkRole::of(&request);
         let Some(id) = self.links.accept(link, role == LinkRole::Feed) else { return };
         self.backpressure.ready().await;
         self.router.open(id, request);
+        if role == LinkRole::Player {
+            let io = self.clone();
+            // The socket thread cannot wait, so it drops a datagram as a full buffer would.
+            reader.divert_datagrams(move |message| {
+                if io.backpressure.has_room() {
+                    io.router.receive(role, id, NetEvent::Received(Channel::Datagram, message));
+                }
+            });
+        }
         let report = |event| async move {
             self.backpressure.ready().await;
             self.router.receive(role, id, event);

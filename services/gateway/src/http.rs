@@ -104,12 +104,11 @@ async fn serve_connection(
     shared: Arc<Shared>,
 ) {
     let is_tls = connection.starts_with_tls().await;
-    let (stream, router) = (connection.clone(), TowerToHyperService::new(router));
+    let (stream, router) = (connection, TowerToHyperService::new(router));
     let tls = shared.tls.clone().filter(|_| is_tls);
     let service = service_fn(move |mut request: Request<Incoming>| {
         let visitor = Visitor::of(shared.acceptor.access(), from, is_tls, request.headers());
         request.extensions_mut().insert(visitor);
-        request.extensions_mut().insert(connection.clone());
         router.call(request)
     });
     match tls {

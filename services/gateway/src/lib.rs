@@ -9,13 +9,13 @@
 mod certificates;
 mod exchange;
 mod feed;
-mod framing;
 mod http;
 mod page;
 mod page_settings;
 mod passes;
 mod ports;
 mod posts;
+mod secret;
 mod state;
 mod visitor;
 mod websocket;
@@ -106,6 +106,7 @@ impl Gateway {
             passes: node.minter().map(|_| Passes::new(&key, acceptor.access().pass_rotation)),
             downloads: Default::default(),
             open_websockets: AtomicUsize::new(0),
+            refused_websockets: AtomicUsize::new(0),
             max_websockets: file_limit / 2,
             max_http_connections: (file_limit / 8 * 3).clamp(1, MAX_HTTP_CONNECTIONS),
             visited: AtomicBool::new(false),

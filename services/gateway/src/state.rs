@@ -28,6 +28,8 @@ pub(crate) struct Shared {
     pub passes: Option<Passes>,
     pub downloads: Downloads,
     pub open_websockets: AtomicUsize,
+    /// The WebSockets that are being told of their refusal.
+    pub refused_websockets: AtomicUsize,
     /// How many WebSockets the process has file descriptors for.
     pub max_websockets: usize,
     /// The same for the other connections of one port.

@@ -1,187 +1,97 @@
-//! A link over a WebSocket, for a browser with no UDP. All three channels share its one stream.
+//! Accepts a link over a WebSocket, for a browser with no UDP.
+
+mod socket;
+mod stream;
+mod writer;
 
 use std::{
-    net::SocketAddr,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    future::poll_fn,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use axum::{
     Extension,
-    extract::{
-        State, WebSocketUpgrade,
-        ws::{Message, WebSocket},
-    },
-    response::Response,
+    body::Body,
+    extract::{Request, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
 };
-use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt, stream::SplitSink};
-use hushnet_admin::Connection;
-use hushnet_base::{Channel, CloseReason, HELLO_TIMEOUT, NetEvent, limits::CLIENT_MESSAGE_BYTES};
-use hushnet_proto::CloseCode;
+use hushnet_base::{HELLO_TIMEOUT, NetEvent};
 use hushnet_runtime::runtime;
-use hushnet_transport::{
-    Outgoing, Pipe,
-    browser_framing::{CLOSE_CODE_BASE, Kind, decode_close_reason, encode_close_reason},
-};
-use parking_lot::Mutex;
-use tokio::time::{Instant, interval, sleep, timeout};
+use hushnet_transport::{Carrier, Link, NewLink};
+use socket::WebSocket;
+use stream::Stream;
+use tokio::time::timeout;
+use tungstenite::handshake::server::create_response_with_body;
 
-use crate::{
-    framing::{self, CLOSE_GRACE},
-    state::Shared,
-    visitor::Visitor,
-};
+use crate::{secret, state::Shared, visitor::Visitor};
 
-/// A bulk message is sent in pieces of this size, so that other messages can go between them.
-const FRAGMENT_BYTES: usize = 16 << 10;
-/// A browser answers pings by itself, whatever its page is doing. It may miss two before
-/// [`IDLE_TIMEOUT`] ends the link.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// WebSockets that are being told of their refusal may take this share of the limit on open ones.
+const REFUSED_SHARE: usize = 16;
 
-/// Decrements the count of open WebSockets when it is dropped.
-struct CountGuard(Arc<Shared>);
+/// Counts one WebSocket until it is dropped.
+struct CountGuard {
+    shared: Arc<Shared>,
+    counter: fn(&Shared) -> &AtomicUsize,
+}
+
+impl CountGuard {
+    /// Also returns how many others are counted.
+    fn new(shared: &Arc<Shared>, counter: fn(&Shared) -> &AtomicUsize) -> (Self, usize) {
+        (Self { shared: shared.clone(), counter }, counter(shared).fetch_add(1, Relaxed))
+    }
+}
 
 impl Drop for CountGuard {
     fn drop(&mut self) {
-        self.0.open_websockets.fetch_sub(1, Relaxed);
+        (self.counter)(&self.shared).fetch_sub(1, Relaxed);
     }
 }
 
 pub(crate) async fn upgrade(
     State(shared): State<Arc<Shared>>,
     Extension(visitor): Extension<Visitor>,
-    Extension(connection): Extension<Connection>,
-    request: WebSocketUpgrade,
+    request: Request,
 ) -> Response {
-    let others = shared.open_websockets.fetch_add(1, Relaxed);
-    let guard = CountGuard(shared.clone());
+    let Ok(response) = create_response_with_body(&request, Body::empty) else {
+        return (StatusCode::BAD_REQUEST, "this URL takes only WebSockets").into_response();
+    };
+    let (guard, others) = CountGuard::new(&shared, |shared| &shared.open_websockets);
     let admitted = visitor.check_sender(shared.acceptor.access());
     let admitted = admitted
         .and_then(|()| shared.acceptor.allows(visitor.address, others, shared.max_websockets));
-    let serve = move |socket| async move {
-        match admitted {
-            Ok(()) => {
-                connection.release();
-                runtime().spawn(async move { serve_link(socket, visitor.address, &guard.0).await });
-            }
+    let upgrading = hyper::upgrade::on(request);
+    runtime().spawn(async move {
+        let Some(stream) = upgrading.await.ok().and_then(Stream::of) else { return };
+        if let Err(close_reason) = admitted {
             // A page cannot read the response to a handshake that fails, so it is told in a message.
-            Err(close_reason) => {
-                drop(guard);
-                drop(timeout(CLOSE_GRACE, refuse(socket, close_reason)).await);
+            let (guard, others) = CountGuard::new(&shared, |shared| &shared.refused_websockets);
+            if others <= shared.max_websockets / REFUSED_SHARE {
+                WebSocket::new(stream, visitor.address, guard).close(&close_reason);
             }
+        } else {
+            let socket = WebSocket::new(stream, visitor.address, guard);
+            drop(timeout(HELLO_TIMEOUT, open_link(socket, &shared)).await);
         }
-    };
-    request
-        .max_message_size(CLIENT_MESSAGE_BYTES + 1)
-        .max_frame_size(CLIENT_MESSAGE_BYTES + 1)
-        .read_buffer_size(1024)
-        .write_buffer_size(0)
-        .on_upgrade(serve)
+    });
+    response
 }
 
-fn frame(kind: Kind, message: &[u8]) -> Message {
-    Message::Binary([&[kind as u8], message].concat().into())
-}
-
-/// Sends a close reason, and waits for the page to close. Closing first could reset the connection
-/// before the page has read the reason.
-async fn refuse(mut socket: WebSocket, close_reason: CloseReason) {
-    drop(socket.send(frame(Kind::CloseReason, &encode_close_reason(&close_reason))).await);
-    while let Some(Ok(_)) = socket.recv().await {}
-}
-
-async fn serve_link(mut socket: WebSocket, from: SocketAddr, shared: &Shared) -> Option<()> {
-    let mut next = async || match socket.recv().await?.ok()? {
-        Message::Binary(message) if !message.is_empty() => Some(message.slice(1..)),
-        _ => None,
-    };
-    let (secret, hello) =
-        timeout(HELLO_TIMEOUT, async { next().await.zip(next().await) }).await.ok()??;
-    let (sides, pipe, outgoing) = Pipe::open(from);
-    if let Some(new_link) = framing::new_link(sides, &secret, hello) {
-        shared.acceptor.accept_or_forward(new_link);
-    }
-
-    let (sink, mut messages) = socket.split();
-    let pinged_at = Mutex::new(Instant::now());
-    let reading = async {
-        loop {
-            let Ok(message) = timeout(IDLE_TIMEOUT, messages.next()).await else {
-                break CloseReason::silent(IDLE_TIMEOUT);
-            };
-            match message {
-                Some(Ok(Message::Binary(message))) if !message.is_empty() => {
-                    let is_ordered = message[0] == Kind::Ordered as u8;
-                    let channel = if is_ordered { Channel::Stream } else { Channel::Datagram };
-                    pipe.deliver(NetEvent::Received(channel, message.slice(1..))).await;
-                }
-                Some(Ok(Message::Pong(_))) => pipe.set_round_trip(pinged_at.lock().elapsed()),
-                Some(Ok(Message::Close(Some(frame)))) => {
-                    break decode_close_reason(
-                        frame.code.saturating_sub(CLOSE_CODE_BASE).into(),
-                        &frame.reason,
-                    );
-                }
-                Some(Ok(Message::Close(None)) | Err(_)) | None => break Pipe::lost(),
-                Some(Ok(_)) => pipe.link().fail(CloseReason::refused("a message cannot be read")),
-            }
+/// Reads a browser's secret and hello, and passes the link on to the node.
+async fn open_link(socket: Arc<WebSocket>, shared: &Shared) -> Option<()> {
+    let next = async || match poll_fn(|cx| socket.poll_event(cx)).await {
+        Ok(Some(NetEvent::Received(_, message))) => Some(message),
+        other => {
+            other.err().inspect(|violation| socket.close(violation));
+            None
         }
     };
-    let ending = async {
-        if shared.stop.run_until_cancelled(pipe.closed()).await.is_none() {
-            pipe.link()
-                .fail(CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down"));
-        }
-        sleep(CLOSE_GRACE).await;
-    };
-    let writing = async {
-        write(sink, &pipe, outgoing, &pinged_at).await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        close_reason = reading => pipe.end(close_reason).await,
-        () = ending => {}
-        () = writing => {}
-    }
+    let (secret, hello) = (next().await?, next().await?);
+    let key = secret::key_of(&secret).inspect_err(|refusal| socket.close(refusal)).ok()?;
+    let (link, reader) = Link::on(socket);
+    shared.acceptor.accept_or_forward(NewLink { link, reader, key, hello });
     Some(())
-}
-
-async fn write(
-    mut sink: SplitSink<WebSocket, Message>,
-    pipe: &Pipe,
-    Outgoing { mut ordered, mut datagrams, mut bulk }: Outgoing,
-    pinged_at: &Mutex<Instant>,
-) {
-    let mut pings = interval(PING_INTERVAL);
-    let mut unsent_bulk = Bytes::new();
-    loop {
-        let message = tokio::select! {
-            biased;
-            close_reason = pipe.closed() => {
-                let last = frame(Kind::CloseReason, &encode_close_reason(&close_reason));
-                return drop(sink.send(last).await);
-            }
-            _ = pings.tick() => {
-                *pinged_at.lock() = Instant::now();
-                Message::Ping(Bytes::new())
-            }
-            Some(next) = ordered.recv() => {
-                pipe.mark_dequeued(&next);
-                frame(Kind::Ordered, &next)
-            }
-            Some(next) = datagrams.recv() => frame(Kind::Datagram, &next),
-            Ok(()) = bulk.changed() => {
-                unsent_bulk = bulk.borrow_and_update().clone();
-                frame(Kind::Bulk, &(unsent_bulk.len() as u32).to_be_bytes())
-            }
-            () = async {}, if !unsent_bulk.is_empty() => {
-                frame(Kind::Fragment, &unsent_bulk.split_to(unsent_bulk.len().min(FRAGMENT_BYTES)))
-            }
-        };
-        if sink.send(message).await.is_err() {
-            return;
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! The fixed limits of the protocol. The configurable ones are in `Rules` and `AreaSettings`.
 
 /// The version of the protocol. Both sides of a link must speak the same one.
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 5;
 
 /// The maximum size of an encoded input. Inputs are resent, so several must fit in one datagram.
 pub const INPUT_BYTES: usize = 128;

@@ -9,6 +9,10 @@ use hushnet_protocol::Rules;
 const WINDOW: Duration = Duration::from_millis(500);
 /// The extra delay drops by one tick after this many windows in a row with few late facts.
 const CALM_WINDOWS: u32 = 10;
+/// How much later than usual a fact may arrive, and still be in time however lazily it was sent.
+const JITTER_MARGIN: Duration = Duration::from_millis(15);
+/// About the longest that a lazy input change waits, at its author and at the host together.
+pub(crate) const LAZY_TIME: Duration = Duration::from_millis(300);
 
 /// How many ticks after its frame an intent applies. With more delay, a player's facts arrive
 /// earlier relative to their ticks. That saves everyone rollbacks, but makes the player's controls
@@ -66,6 +70,8 @@ pub(crate) struct DelayControl {
     /// How many windows in a row have had few late facts.
     calm_windows: u32,
     window_ends: Moment,
+    /// Until when no fact is sent lazily, because one was late.
+    hurries_until: Moment,
 }
 
 impl DelayControl {
@@ -78,6 +84,7 @@ impl DelayControl {
             late: 0,
             calm_windows: 0,
             window_ends: Moment::ZERO,
+            hurries_until: Moment::ZERO,
         }
     }
 
@@ -97,8 +104,20 @@ impl DelayControl {
         self.late += u32::from(late);
     }
 
+    /// How long a fact may wait to be sent, and still arrive within the acceptance window. It is in
+    /// whole multiples of 4 ms, so that it changes less often than the round trip.
+    pub fn slack(&self, now: Moment, round_trip: Duration, rules: &Rules) -> Duration {
+        let allowed = rules.acceptance + rules.period() * self.ticks.saturating_sub(self.extra);
+        let slack = allowed.saturating_sub(round_trip / 2 + rules.period() + JITTER_MARGIN);
+        let millis = if now < self.hurries_until { 0 } else { slack.as_millis() as u64 };
+        Duration::from_millis(millis / 4 * 4)
+    }
+
     /// Moves the delay toward what the network requires. Call this once per tick.
     pub fn adapt(&mut self, now: Moment, tick: u64, round_trip: Duration, rules: &Rules) {
+        if self.late > 0 {
+            self.hurries_until = now + WINDOW * CALM_WINDOWS;
+        }
         if now >= self.window_ends {
             // A single late window is a spike, which one more tick of delay would not have
             // absorbed. So the delay grows only if a recent window was late too.

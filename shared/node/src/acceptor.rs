@@ -89,7 +89,7 @@ impl Acceptor {
         self.pass_on(new_link, false);
     }
 
-    /// The same for a link that a pipe carries. If another node serves what it asks for, this node
+    /// The same for a link that has come over TCP. If another node serves what it asks for, this node
     /// forwards it there, and sends no redirect.
     pub fn accept_or_forward(&self, new_link: NewLink) {
         self.pass_on(new_link, true);

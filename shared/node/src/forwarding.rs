@@ -13,7 +13,7 @@ use tokio::{sync::Notify, time::timeout};
 /// The most redirects that are followed. From a relay, by way of a directory, the host is two away.
 const MAX_REDIRECTS: usize = 4;
 
-/// A link that a [`Pipe`] carries, and how it has introduced itself.
+/// A link that has come over TCP, and how it has introduced itself.
 pub(crate) struct Forwardable {
     pub link: Link,
     pub key: Fingerprint,

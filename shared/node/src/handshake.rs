@@ -145,7 +145,7 @@ impl Handshake {
     pub fn finish(&self, mut record: LinkRecord, outcome: Result<(), CloseReason>) {
         self.release(&mut record);
         let rejection = outcome.err().inspect(|close_reason| record.link.close(close_reason));
-        // Nothing else tells a pipe that nobody reads it any more.
+        // Nothing else tells a link over TCP that nobody reads it any more.
         if record.link.new_reader().is_some() {
             record.link.close(&Pipe::lost());
         }

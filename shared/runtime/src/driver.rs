@@ -2,16 +2,17 @@
 
 use std::{
     marker::PhantomData,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use hushnet_base::{Moment, StateMachine};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::Notify;
 
-use crate::{mailbox::ActorMessage, timer::Timer};
+use crate::{game_threads, mailbox::ActorMessage, timer::Timer};
 
 /// The minimum timer delay. It keeps a state machine whose deadline stays in the past from
 /// spinning.
@@ -74,9 +75,19 @@ impl<M: StateMachine> Driver<M> {
         }
     }
 
+    /// Handles an input on this thread. Returns it if the machine is in use or has not started.
+    pub(crate) fn try_handle(&self, input: M::In) -> std::thread::Result<Option<M::In>> {
+        let Some(state) = self.state.try_lock().filter(|state| state.timer.is_some()) else {
+            return Ok(Some(input));
+        };
+        let step = || self.step_locked(state, |state, now| state.machine.handle(now, input));
+        catch_unwind(AssertUnwindSafe(step)).map(|()| None)
+    }
+
     fn handle_message(&self, message: ActorMessage<M::In>) {
         self.step(|state, now| match message {
             ActorMessage::Input(input, _permit) => state.machine.handle(now, input),
+            ActorMessage::Panicked(panic, _permit) => resume_unwind(panic),
             ActorMessage::Timer => {
                 state.deadline = None;
                 if state.machine.poll_timeout().is_some_and(|due| due <= now) {
@@ -86,10 +97,17 @@ impl<M: StateMachine> Driver<M> {
         });
     }
 
+    fn step<T>(&self, call: impl FnOnce(&mut State<M>, Moment) -> T) -> T {
+        self.step_locked(self.state.lock(), call)
+    }
+
     /// Runs `call` under the lock, then routes all outputs and sets the timer for the next
     /// deadline.
-    fn step<T>(&self, call: impl FnOnce(&mut State<M>, Moment) -> T) -> T {
-        let mut state = self.state.lock();
+    fn step_locked<T>(
+        &self,
+        mut state: MutexGuard<'_, State<M>>,
+        call: impl FnOnce(&mut State<M>, Moment) -> T,
+    ) -> T {
         // Read the clock under the lock, so that the state machine never sees time go backwards.
         let now = self.origin.elapsed();
         let result = call(&mut state, now);
@@ -112,7 +130,7 @@ impl<M: StateMachine> Driver<M> {
 /// The ractor actor that passes the messages in its mailbox to a [`Driver`].
 pub(crate) struct DriverActor<M> {
     /// Whether the state machine runs game code, which may be slow or hang. If so, each message is
-    /// handled on a thread of the blocking pool, so that it delays no socket and no other actor.
+    /// handled by [`game_threads`], so that it delays no socket and no other actor.
     pub runs_game: bool,
     pub machine: PhantomData<fn() -> M>,
 }
@@ -138,7 +156,7 @@ impl<M: StateMachine> Actor for DriverActor<M> {
     ) -> Result<(), ActorProcessingErr> {
         if self.runs_game {
             let driver = driver.clone();
-            tokio::task::spawn_blocking(move || driver.handle_message(message)).await?;
+            game_threads::run(move || driver.handle_message(message)).await;
         } else {
             driver.handle_message(message);
         }

@@ -5,6 +5,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate keeps time")]
 
 mod driver;
+mod game_threads;
 mod mailbox;
 mod runtime;
 mod supervisor;

@@ -96,7 +96,9 @@ impl Supervisor {
         let driver_actor = DriverActor { runs_game, machine: PhantomData };
         let spawned = Actor::spawn_linked(None, driver_actor, driver.clone(), supervisor).await;
         let (actor, _) = spawned.expect("a worker's start cannot fail");
-        mailbox.actor.get_or_init(|| actor.clone());
+        let weak = Arc::downgrade(&driver);
+        let direct_call = move |input| weak.upgrade().map_or(Ok(None), |it| it.try_handle(input));
+        mailbox.actor.get_or_init(|| (actor.clone(), Box::new(direct_call)));
         let started = driver.clone();
         self.unstarted.lock().push(Box::new(move || started.start(actor)));
         driver

@@ -56,11 +56,13 @@ pub(crate) struct QueryLog<I> {
     reads: Vec<(Read, Site)>,
 }
 
-impl<I: 'static> QueryLog<I> {
-    pub fn new() -> Self {
+impl<I> Default for QueryLog<I> {
+    fn default() -> Self {
         Self { columns: Vec::new(), queries: Vec::new(), is_sorted: false, reads: Vec::new() }
     }
+}
 
+impl<I: 'static> QueryLog<I> {
     pub fn clear(&mut self) {
         self.columns.iter_mut().for_each(|(_, closures)| closures.reset());
         self.queries.clear();

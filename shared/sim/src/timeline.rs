@@ -1,6 +1,12 @@
 //! Predicts ticks, and rolls them back only when a late fact changes the answer to a query.
 
-use std::{collections::VecDeque, panic::Location, sync::Arc};
+mod urgency;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    panic::Location,
+    sync::Arc,
+};
 
 use hushnet_base::PlayerId;
 
@@ -40,8 +46,9 @@ pub struct Rollback {
 pub struct Counts {
     /// Corrections that changed an answer.
     pub rollbacks: u64,
-    /// Corrections that changed any input or event. Classic rollback netcode would roll back for
-    /// each of them.
+    /// The frames in which classic rollback netcode would have rolled back, because any input or event
+    /// differed. It sends each change at once, so changes of several ticks that have arrived together
+    /// count once each, but at most once for each tick that has run meanwhile.
     pub raw_rollbacks: u64,
     /// Ticks resimulated by rollbacks.
     pub resimulated_ticks: u64,
@@ -73,6 +80,8 @@ pub struct Timeline<G: Game> {
     outdated_from: Option<u64>,
     /// The local players. Their inputs are known, so they are never guessed.
     local_players: Vec<PlayerId>,
+    /// For each local player, the sequence number of its last input change that was urgent.
+    last_urgent: BTreeMap<PlayerId, u64>,
     checkpoint_ticks: u64,
     /// Final checkpoints that wait to be polled, each with its state if `keeps_states` is set.
     checkpoints: VecDeque<(Checkpoint, Option<World<G>>)>,
@@ -87,6 +96,15 @@ pub struct Timeline<G: Game> {
     /// resimulation would take page faults to get the memory back.
     discarded: Vec<World<G>>,
     counts: Counts,
+    late_inputs: LateInputs,
+}
+
+/// The input changes that have come too late since the last correction.
+#[derive(Default)]
+struct LateInputs {
+    /// The head at that correction.
+    since: u64,
+    ticks: BTreeSet<u64>,
 }
 
 impl<G: Game> Timeline<G> {
@@ -101,6 +119,7 @@ impl<G: Game> Timeline<G> {
             facts: Facts::default(),
             outdated_from: None,
             local_players,
+            last_urgent: BTreeMap::new(),
             checkpoint_ticks,
             checkpoints: VecDeque::new(),
             keeps_states: false,
@@ -110,6 +129,7 @@ impl<G: Game> Timeline<G> {
             spare_records: Vec::new(),
             discarded: Vec::new(),
             counts: Counts::default(),
+            late_inputs: LateInputs::default(),
         }
     }
 
@@ -175,7 +195,9 @@ impl<G: Game> Timeline<G> {
 
     /// Adds a fact, unless its tick is sealed.
     pub fn insert(&mut self, tick: u64, fact: FactOf<G>) {
+        let is_late_input = fact.is_input() && tick < self.head();
         if tick >= self.sealed && self.facts.insert(tick, fact) {
+            self.late_inputs.ticks.extend(is_late_input.then_some(tick));
             self.mark_outdated(tick);
         }
     }
@@ -290,7 +312,10 @@ impl<G: Game> Timeline<G> {
         if let Some(profile) = &mut self.profile {
             profile.record_correction(rollback.map(|rollback| rollback.site));
         }
-        self.counts.raw_rollbacks += u64::from(differed);
+        let next = LateInputs { since: self.head(), ticks: BTreeSet::new() };
+        let LateInputs { since, ticks } = std::mem::replace(&mut self.late_inputs, next);
+        let frames = self.head().saturating_sub(since).min(ticks.len() as u64).max(1);
+        self.counts.raw_rollbacks += if differed { frames } else { 0 };
         rollback
     }
 

@@ -48,8 +48,8 @@ impl<G: Game> Default for Record<G> {
         Self {
             guesses: Vec::new(),
             events: Vec::new(),
-            log: QueryLog::new(),
-            crowd_log: QueryLog::new(),
+            log: QueryLog::default(),
+            crowd_log: QueryLog::default(),
             effects: Vec::new(),
             reports: TickReports::default(),
         }

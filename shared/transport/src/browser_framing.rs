@@ -2,12 +2,17 @@
 //!
 //! A browser's first two messages are its secret and its hello.
 
+use std::time::Duration;
+
 use hushnet_base::CloseReason;
 use hushnet_proto::CloseCode;
 
 /// A page closes its WebSocket with this plus a [`CloseCode`]. Codes from 4000 are for
 /// applications.
 pub const CLOSE_CODE_BASE: u16 = 4000;
+
+/// How long a closed link's connection stays open, so that the browser can read the close reason.
+pub const CLOSE_GRACE: Duration = Duration::from_secs(2);
 
 /// The first byte of every WebSocket message, and of every message to the browser on a
 /// WebTransport's ordered stream.

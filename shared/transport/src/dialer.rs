@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use quinn::{ClientConfig, Endpoint};
 
 use crate::{
-    Forwarder, Identity, Link, Reader, Url, addresses_of, hub,
+    Forwarder, Identity, Link, Reader, Url, addresses_of,
     link::quic_link,
     quic::{close_reason_of, halves},
     socket::{self, source_for},
@@ -117,7 +117,6 @@ impl Dialer {
         let tls = tls::client(pin.clone(), &self.identity).map_err(io::Error::other)?;
         let mut config = ClientConfig::new(Arc::new(tls));
         config.transport_config(socket::client_limits(self.socket.as_ref().and_then(|s| s.window)));
-        config.initial_dst_cid_provider(Arc::new(hub::initial_connection_id));
         let addresses = tokio::net::lookup_host(name).await?.take(MAX_RESOLVED_ADDRESSES);
         let attempts: Vec<_> =
             addresses.map(|address| Box::pin(self.attempt(address, &config, &pin))).collect();

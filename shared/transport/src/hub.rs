@@ -1,13 +1,12 @@
-//! A server's socket, and the thread that runs all of its native connections.
+//! A server's socket, and the thread that runs all of its connections.
 //!
 //! Quinn gives each connection a task, a channel, a timer and a send buffer. For a silent watcher
 //! those cost as much as QUIC itself, so a server drives quinn's state machines directly.
 
 mod connection;
-mod demux;
 mod driver;
-mod endpoint_socket;
 mod framing;
+mod handle;
 mod ready_queue;
 mod timers;
 
@@ -20,19 +19,15 @@ use std::{
 };
 
 use connection::Connection;
-pub(crate) use connection::Handle;
-use demux::Demux;
-pub(crate) use demux::initial_connection_id;
 use driver::Driver;
-use endpoint_socket::EndpointSocket;
+pub(crate) use handle::Handle;
 use hushnet_base::CloseReason;
 use parking_lot::Mutex;
-use quinn::{ServerConfig, TokioRuntime, udp};
-use quinn_proto::{ConnectionHandle, Incoming, Transmit};
+use quinn::{EndpointConfig, ServerConfig, udp};
+use quinn_proto::{ConnectionHandle, HashedConnectionIdGenerator, Incoming, Transmit};
 use ready_queue::ReadyQueue;
+use ring::hmac;
 use tokio::sync::Notify;
-
-use crate::socket::native_limits;
 
 /// The owner's handle to the socket thread. After the handle is dropped, the thread exits as soon
 /// as its last connection has ended.
@@ -73,40 +68,42 @@ impl Shared {
 
     /// Sends packets. Fails only if the socket's send buffer is full.
     fn send(&self, transmit: &Transmit, buffer: &[u8]) -> io::Result<()> {
-        self.send_udp(&udp::Transmit {
+        let transmit = udp::Transmit {
             destination: transmit.destination,
             ecn: transmit.ecn.and_then(|ecn| udp::EcnCodepoint::from_bits(ecn as u8)),
             contents: &buffer[..transmit.size],
             segment_size: transmit.segment_size,
             src_ip: transmit.src_ip,
-        })
-    }
-
-    fn send_udp(&self, transmit: &udp::Transmit<'_>) -> io::Result<()> {
-        self.udp.send((&self.socket).into(), transmit)
+        };
+        self.udp.send((&self.socket).into(), &transmit)
     }
 }
 
+/// Derives the keys for connection ids and reset tokens from `secret`. A server that restarts with
+/// the same secret recognizes the ids of its old connections, and answers their packets with a
+/// stateless reset (RFC 9000, section 10.3). So its players redial at once, and do not wait for a
+/// timeout.
+fn endpoint_config(secret: &hmac::Key) -> EndpointConfig {
+    let derive = |purpose: &str| hmac::sign(secret, purpose.as_bytes());
+    let ids = derive("ids");
+    let ids = u64::from_le_bytes(*ids.as_ref().first_chunk().expect("a tag has 32 bytes"));
+    let reset_key = hmac::Key::new(hmac::HMAC_SHA256, derive("resets").as_ref());
+    let mut config = EndpointConfig::new(Arc::new(reset_key));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(ids)));
+    config
+}
+
 impl Hub {
-    /// Starts the socket thread. Also returns a quinn endpoint on the same socket, which receives
-    /// every packet that is not a native client's, because WebTransport needs a
-    /// `quinn::Connection`.
-    pub fn start(
-        socket: UdpSocket,
-        config: ServerConfig,
-        secret: &ring::hmac::Key,
-    ) -> io::Result<(Arc<Self>, quinn::Endpoint)> {
+    /// Starts the socket thread.
+    pub fn start(socket: UdpSocket, config: ServerConfig, secret: &hmac::Key) -> io::Result<Self> {
         let udp = udp::UdpSocketState::new((&socket).into())?;
         let poll = mio::Poll::new()?;
         let mut socket = mio::net::UdpSocket::from_std(socket);
         poll.registry().register(&mut socket, mio::Token(0), mio::Interest::READABLE)?;
         let ready_queue =
             Arc::new(ReadyQueue::new(mio::Waker::new(poll.registry(), mio::Token(1))?));
-        let (demux, native, other) = Demux::new(secret);
-        let mut native_config = config.clone();
-        native_config.transport_config(native_limits());
-        let endpoint =
-            quinn_proto::Endpoint::new(native.into(), Some(native_config.into()), false, None);
+        let keys = endpoint_config(secret).into();
+        let endpoint = quinn_proto::Endpoint::new(keys, Some(config.into()), false, None);
         let table = Mutex::new(Table {
             endpoint,
             connections: Vec::new(),
@@ -114,25 +111,21 @@ impl Hub {
             is_closed: false,
         });
         let shared = Arc::new(Shared { socket, udp, table, ready_queue, changed: Notify::new() });
-        let hub = Arc::new(Self(shared.clone()));
-        let (endpoint_socket, quinn_packets) = EndpointSocket::new(hub.clone());
-        let runtime = Arc::new(TokioRuntime);
-        let endpoint = quinn::Endpoint::new_with_abstract_socket(
-            other,
-            Some(config),
-            endpoint_socket,
-            runtime,
-        )?;
-        let driver = Driver::new(shared, poll, demux, quinn_packets);
-        std::thread::Builder::new().name("hushnet-socket".into()).spawn(|| driver.run())?;
-        Ok((hub, endpoint))
+        let driver = Driver::new(shared.clone(), poll);
+        // What takes a link's datagrams on that thread may set timers and start tasks.
+        let runtime = tokio::runtime::Handle::current();
+        std::thread::Builder::new().name("hushnet-socket".into()).spawn(move || {
+            let _runtime = runtime.enter();
+            driver.run();
+        })?;
+        Ok(Self(shared))
     }
 
     pub fn open_connections(&self) -> usize {
         self.0.table.lock().endpoint.open_connections()
     }
 
-    fn address(&self) -> io::Result<SocketAddr> {
+    pub fn address(&self) -> io::Result<SocketAddr> {
         self.0.socket.local_addr()
     }
 
@@ -205,7 +198,7 @@ impl Hub {
             self.refuse(incoming);
         }
         for connection in connections.into_iter().flatten() {
-            connection.close(close_reason);
+            connection.close(Some(close_reason));
         }
         self.wait_for(|table| (table.endpoint.open_connections() == 0).then_some(())).await;
     }

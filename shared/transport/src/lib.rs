@@ -2,7 +2,9 @@
 //! and bulk transfers. This crate treats messages as opaque bytes.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
+mod browser;
 pub mod browser_framing;
+mod carrier;
 mod certificate;
 mod credential;
 mod dialer;
@@ -24,10 +26,12 @@ mod tls;
 mod url;
 mod writer;
 
+pub use browser::{BrowserHandler, BrowserSession};
+pub use carrier::Carrier;
 pub use certificate::Certificate;
 pub use credential::{credential_of, signer_of};
 pub use dialer::{DialError, Dialer, SharedSocket};
-pub use first_message::{BrowserHandler, NewLink};
+pub use first_message::NewLink;
 pub use forwarder::{Forwarder, Traffic};
 pub use identity::{Fingerprint, Identity, fingerprint_of, random_number, server_identity};
 pub use link::{Link, Reader};
@@ -43,3 +47,4 @@ pub use tls::{
     AnyKey, PINNED, Pin, browser_client, certified_key, install_crypto_provider, web_client,
 };
 pub use url::{Url, addresses_of, pinned_key_of, url_of};
+pub use writer::QUEUE_BYTES;

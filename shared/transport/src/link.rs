@@ -1,6 +1,7 @@
 //! One connection, seen as the three channels of the protocol.
 
 use std::{
+    future::poll_fn,
     net::SocketAddr,
     sync::{
         Arc, OnceLock,
@@ -14,7 +15,7 @@ use hushnet_base::{Channel, CloseReason, NetEvent};
 use hushnet_proto::CloseCode;
 use parking_lot::Mutex;
 
-use crate::{LinkQuality, hub, piped::Piped, quic};
+use crate::{Carrier, LinkQuality, hub, piped::Piped, quic};
 
 /// The sending side of a link. None of its methods blocks.
 #[derive(Clone)]
@@ -36,6 +37,7 @@ pub(crate) enum Backend {
     Quic(Box<quic::Sender>),
     Hub(hub::Handle),
     Piped(Arc<Piped>),
+    Carried(Arc<dyn Carrier>),
 }
 
 /// The receiving side of a link.
@@ -51,11 +53,11 @@ type Interceptor = Box<dyn Fn(&Bytes) -> bool + Send + Sync>;
 /// The implementation behind a [`Reader`].
 pub(crate) enum Source {
     Quic(Box<quic::Receiver>),
-    Hub,
-    Piped,
+    /// The backend also does the reading.
+    Backend,
 }
 
-/// Builds the two sides of a link. `backend` and `source` must be the same variant.
+/// Builds the two sides of a link. A QUIC backend needs a QUIC source.
 pub(crate) fn link(backend: Backend, source: Source) -> (Link, Reader) {
     let link = Link(Arc::new(Shared {
         backend,
@@ -73,6 +75,11 @@ pub(crate) fn quic_link((sender, receiver): (quic::Sender, quic::Receiver)) -> (
 }
 
 impl Link {
+    /// Builds the two sides of a link on a carrier.
+    pub fn on(carrier: Arc<dyn Carrier>) -> (Self, Reader) {
+        link(Backend::Carried(carrier), Source::Backend)
+    }
+
     /// Sends a message, or drops it if the link has ended. If the ordered stream's queue is full,
     /// the link [fails](Self::fail).
     pub fn send(&self, channel: Channel, message: Bytes) {
@@ -80,6 +87,7 @@ impl Link {
             Backend::Quic(quic) => quic.send(channel, message),
             Backend::Hub(hub) => hub.send(channel, message),
             Backend::Piped(piped) => piped.send(channel, message),
+            Backend::Carried(carrier) => carrier.send(channel, message),
         };
         if !has_room {
             self.fail(CloseReason::refused("the stream is not being read"));
@@ -91,6 +99,7 @@ impl Link {
             Backend::Quic(quic) => quic.connection.close_reason().is_none(),
             Backend::Hub(hub) => hub.is_open(),
             Backend::Piped(piped) => piped.is_open(),
+            Backend::Carried(carrier) => carrier.is_open(),
         }
     }
 
@@ -105,6 +114,7 @@ impl Link {
             Backend::Quic(quic) => quic::close(&quic.connection, native),
             Backend::Hub(hub) => hub.close(native),
             Backend::Piped(piped) => piped.close(close_reason),
+            Backend::Carried(carrier) => carrier.close(close_reason),
         }
     }
 
@@ -119,17 +129,18 @@ impl Link {
         self.0.forwarded_for.get_or_init(|| address);
     }
 
-    /// Another reader for a link that a [`Pipe`](crate::Pipe) carries, to use once the first has
-    /// been dropped.
+    /// Another reader for a link that has come over TCP, to use once the first has been dropped.
     pub fn new_reader(&self) -> Option<Reader> {
-        let is_piped = matches!(self.0.backend, Backend::Piped(_));
-        is_piped.then(|| Reader { link: self.clone(), source: Source::Piped, interceptor: None })
+        let is_tcp = matches!(self.0.backend, Backend::Piped(_) | Backend::Carried(_));
+        is_tcp.then(|| Reader { link: self.clone(), source: Source::Backend, interceptor: None })
     }
 
-    /// Waits until a link that a [`Pipe`](crate::Pipe) carries has been closed.
+    /// Waits until a link that has come over TCP has ended.
     pub async fn ended(&self) {
-        if let Backend::Piped(piped) = &self.0.backend {
-            piped.closed.cancelled().await;
+        match &self.0.backend {
+            Backend::Piped(piped) => piped.closed.cancelled().await,
+            Backend::Carried(carrier) => poll_fn(|cx| carrier.poll_ended(cx)).await,
+            Backend::Quic(_) | Backend::Hub(_) => {}
         }
     }
 
@@ -140,16 +151,18 @@ impl Link {
             Backend::Quic(quic) => quic.connection.remote_address(),
             Backend::Hub(hub) => hub.address(),
             Backend::Piped(piped) => piped.address,
+            Backend::Carried(carrier) => carrier.address(),
         };
         SocketAddr::new(address.ip().to_canonical(), address.port())
     }
 
-    /// The UDP payload sent so far, in bytes. For a browser, only its messages count.
+    /// The UDP payload sent so far, in bytes. Over TCP, only the messages count.
     pub fn bytes_sent(&self) -> u64 {
         match &self.0.backend {
             Backend::Quic(quic) => quic.connection.stats().udp_tx.bytes,
             Backend::Hub(hub) => hub.bytes_sent(),
             Backend::Piped(piped) => piped.bytes_sent.load(Relaxed),
+            Backend::Carried(carrier) => carrier.bytes_sent(),
         }
     }
 
@@ -159,6 +172,7 @@ impl Link {
             Backend::Quic(quic) => quic.quality(),
             Backend::Hub(hub) => hub.quality(),
             Backend::Piped(piped) => piped.quality(),
+            Backend::Carried(carrier) => carrier.quality(),
         }
     }
 
@@ -182,6 +196,14 @@ impl Reader {
         self.interceptor = Some(Box::new(take));
     }
 
+    /// If a server's socket thread receives the link's datagrams, it passes them straight to `take`,
+    /// which must not block. Those are not reported.
+    pub fn divert_datagrams(&mut self, take: impl Fn(Bytes) + Send + Sync + 'static) {
+        if let Backend::Hub(hub) = &self.link.0.backend {
+            hub.divert_datagrams(Arc::new(take));
+        }
+    }
+
     /// Passes the link's events to `report` until the link ends. Nothing is read while `report` is
     /// pending, which applies backpressure.
     pub async fn run<F: Future<Output = ()>>(mut self, report: impl Fn(NetEvent) -> F) {
@@ -195,9 +217,21 @@ impl Reader {
             (Backend::Quic(quic), Source::Quic(receiver)) => {
                 Box::pin(receiver.run(quic, &fail, &report)).await
             }
-            (Backend::Hub(hub), Source::Hub) => hub.run(&fail, &report).await,
-            (Backend::Piped(piped), Source::Piped) => Box::pin(piped.run(&report)).await,
-            _ => unreachable!("a link and its reader have the same backend"),
+            (Backend::Quic(_), Source::Backend) => unreachable!("a QUIC link has a QUIC source"),
+            (Backend::Hub(hub), _) => hub.run(&fail, &report).await,
+            (Backend::Piped(piped), _) => Box::pin(piped.run(&report)).await,
+            (Backend::Carried(carrier), _) => loop {
+                let event = match poll_fn(|cx| carrier.poll_event(cx)).await {
+                    Ok(Some(NetEvent::Closed(close_reason))) => break Some(close_reason),
+                    Ok(Some(event)) => event,
+                    Ok(None) => break None,
+                    Err(violation) => {
+                        fail(violation);
+                        break None;
+                    }
+                };
+                report(event).await;
+            },
         };
         if let Some(close_reason) = remote_reason.or_else(|| self.link.0.failure.lock().take()) {
             report(NetEvent::Closed(close_reason)).await;

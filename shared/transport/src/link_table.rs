@@ -1,7 +1,7 @@
 //! The links of one peer, area or relay, by id.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -49,7 +49,7 @@ pub enum DialEvent {
 pub struct LinkTable {
     /// The open links. After [`close_all`](Self::close_all), the reason with which new links are
     /// refused.
-    table: RwLock<Result<HashMap<LinkId, Entry>, CloseReason>>,
+    table: RwLock<Result<BTreeMap<LinkId, Entry>, CloseReason>>,
     last_id: AtomicU64,
     /// The bytes that were sent on counted links that have since ended.
     closed_bytes: AtomicU64,
@@ -57,7 +57,7 @@ pub struct LinkTable {
 
 impl Default for LinkTable {
     fn default() -> Self {
-        let table = RwLock::new(Ok(HashMap::new()));
+        let table = RwLock::new(Ok(BTreeMap::new()));
         Self { table, last_id: AtomicU64::new(0), closed_bytes: AtomicU64::new(0) }
     }
 }
@@ -174,7 +174,7 @@ impl LinkTable {
         self.table
             .read()
             .iter()
-            .flat_map(HashMap::values)
+            .flat_map(BTreeMap::values)
             .any(|entry| matches!(entry, Entry::Accepted { .. }))
     }
 
@@ -183,14 +183,14 @@ impl LinkTable {
     pub fn counted_bytes(&self) -> u64 {
         let table = self.table.read();
         let open_bytes: u64 =
-            table.iter().flat_map(HashMap::values).map(Entry::counted_bytes).sum();
+            table.iter().flat_map(BTreeMap::values).map(Entry::counted_bytes).sum();
         open_bytes + self.closed_bytes.load(Relaxed)
     }
 
     /// Ends all links, and refuses later ones for the same reason.
     pub fn close_all(&self, close_reason: CloseReason) {
         let table = std::mem::replace(&mut *self.table.write(), Err(close_reason.clone()));
-        for entry in table.iter().flat_map(HashMap::values) {
+        for entry in table.iter().flat_map(BTreeMap::values) {
             self.closed_bytes.fetch_add(entry.counted_bytes(), Relaxed);
             entry.close(&close_reason);
         }

@@ -13,8 +13,9 @@ use ring::hmac;
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
-    Certificate, Identity, SharedSocket,
-    first_message::{BrowserHandler, BrowserSlot, NewLink, read_hello},
+    BrowserHandler, Certificate, Identity, SharedSocket,
+    browser::BrowserSlot,
+    first_message::{NewLink, read_hello},
     hub::{self, Hub},
     link::{self, Backend, Source},
     socket, tls,
@@ -29,13 +30,18 @@ const MAX_INCOMING: usize = 8192;
 /// The most bytes that are buffered for all waiting connection attempts together.
 const MAX_INCOMING_BYTES: u64 = 16 << 20;
 
+/// What runs a listener's connections.
+#[derive(Clone)]
+enum Socket {
+    Server(Arc<Hub>),
+    /// A mesh peer also dials from its socket.
+    Peer(Endpoint),
+}
+
 /// A bound QUIC socket.
 #[derive(Clone)]
 pub struct Listener {
-    endpoint: Endpoint,
-    /// On a server, the hub handles native clients and `endpoint` handles browsers. A mesh peer has
-    /// no hub.
-    hub: Option<Arc<Hub>>,
+    socket: Socket,
     /// The certificate for clients that do not pin the server's key.
     pub certificate: Certificate,
     browsers: BrowserSlot,
@@ -64,7 +70,7 @@ impl Listener {
                 let secret =
                     [identity.to_bytes(), format!("{} {name}", socket.local_addr()?).into()];
                 let secret = hmac::Key::new(hmac::HMAC_SHA256, &secret.concat());
-                Hub::start(socket, config, &secret).map(|(hub, endpoint)| (endpoint, Some(hub)))
+                Ok(Socket::Server(Hub::start(socket, config, &secret)?.into()))
             },
         )
     }
@@ -76,14 +82,17 @@ impl Listener {
         max_links: usize,
     ) -> io::Result<Self> {
         Self::with_limits(address, identity, max_links, socket::peer_limits(), |socket, config| {
-            Ok((socket::endpoint(socket, Some(config))?, None))
+            socket::endpoint(socket, Some(config)).map(Socket::Peer)
         })
     }
 
-    /// The listening socket, for outgoing links. Dialling from it opens NAT mappings through which
-    /// other peers can reach this listener.
+    /// A socket for outgoing links. For a mesh peer it is the listening one, because dialling from it
+    /// opens NAT mappings through which other peers can reach this listener.
     pub fn socket(&self) -> SharedSocket {
-        SharedSocket::of(self.endpoint.clone())
+        match &self.socket {
+            Socket::Server(_) => SharedSocket::default(),
+            Socket::Peer(endpoint) => SharedSocket::of(endpoint.clone()),
+        }
     }
 
     fn with_limits(
@@ -91,7 +100,7 @@ impl Listener {
         identity: &Identity,
         max_links: usize,
         limits: Arc<TransportConfig>,
-        start: impl FnOnce(UdpSocket, ServerConfig) -> io::Result<(Endpoint, Option<Arc<Hub>>)>,
+        start: impl FnOnce(UdpSocket, ServerConfig) -> io::Result<Socket>,
     ) -> io::Result<Self> {
         let certificate = Certificate::default();
         let browsers = BrowserSlot::default();
@@ -103,11 +112,9 @@ impl Listener {
             .max_incoming(MAX_INCOMING)
             .incoming_buffer_size_total(MAX_INCOMING_BYTES);
         let (socket, receive_buffer) = socket::bind(address, true)?;
-        let (endpoint, hub) = start(socket, config)?;
-        tracing::info!(address = %endpoint.local_addr()?, receive_buffer, "listening");
+        tracing::info!(address = %socket.local_addr()?, receive_buffer, "listening");
         Ok(Self {
-            endpoint,
-            hub,
+            socket: start(socket, config)?,
             certificate,
             browsers,
             handshakes: Arc::new(Semaphore::new(MAX_HANDSHAKES)),
@@ -122,13 +129,18 @@ impl Listener {
 
     /// How many more connections the listener can accept.
     pub fn free_slots(&self) -> usize {
-        let native = self.hub.as_ref().map_or(0, |hub| hub.open_connections());
-        self.max_links.saturating_sub(native + self.endpoint.open_connections())
+        self.max_links.saturating_sub(match &self.socket {
+            Socket::Server(hub) => hub.open_connections(),
+            Socket::Peer(endpoint) => endpoint.open_connections(),
+        })
     }
 
     /// The address that was bound.
     pub fn address(&self) -> io::Result<SocketAddr> {
-        self.endpoint.local_addr()
+        match &self.socket {
+            Socket::Server(hub) => hub.address(),
+            Socket::Peer(endpoint) => endpoint.local_addr(),
+        }
     }
 
     /// Waits for the next client, and returns a future that completes its handshake. Returns `None`
@@ -173,40 +185,39 @@ impl Listener {
     }
 
     async fn next_incoming(&self) -> Option<IncomingConnection<'_>> {
-        let other = async {
-            self.endpoint.accept().await.map(|incoming| IncomingConnection::Other(incoming.into()))
-        };
-        let Some(hub) = &self.hub else { return other.await };
-        tokio::select! {
-            other = other => other,
-            incoming = hub.next() => Some(IncomingConnection::Native(hub, incoming.into())),
-        }
+        Some(match &self.socket {
+            Socket::Server(hub) => IncomingConnection::Server(hub, hub.next().await.into()),
+            Socket::Peer(endpoint) => IncomingConnection::Peer(endpoint.accept().await?.into()),
+        })
     }
 
     /// Closes every link, and waits until all connections have drained.
     pub async fn close(&self, close_reason: &CloseReason) {
-        self.endpoint.close((close_reason.code as u32).into(), close_reason.to_text().as_bytes());
-        if let Some(hub) = &self.hub {
-            hub.close(close_reason).await;
+        match &self.socket {
+            Socket::Server(hub) => hub.close(close_reason).await,
+            Socket::Peer(endpoint) => {
+                let code = close_reason.code as u32;
+                endpoint.close(code.into(), close_reason.to_text().as_bytes());
+                endpoint.wait_idle().await;
+            }
         }
-        self.endpoint.wait_idle().await;
     }
 }
 
-/// A connection attempt, on the hub or on quinn's own endpoint.
+/// A connection attempt.
 enum IncomingConnection<'a> {
-    Native(&'a Hub, Box<quinn_proto::Incoming>),
-    Other(Box<Incoming>),
+    Server(&'a Hub, Box<quinn_proto::Incoming>),
+    Peer(Box<Incoming>),
 }
 
 impl IncomingConnection<'_> {
     /// The client's address, and whether that address is validated.
     fn origin(&self) -> (SocketAddr, bool) {
         match self {
-            Self::Native(_, incoming) => {
+            Self::Server(_, incoming) => {
                 (incoming.remote_address(), incoming.remote_address_validated())
             }
-            Self::Other(incoming) => {
+            Self::Peer(incoming) => {
                 (incoming.remote_address(), incoming.remote_address_validated())
             }
         }
@@ -214,29 +225,31 @@ impl IncomingConnection<'_> {
 
     fn retry(self) {
         match self {
-            Self::Native(hub, incoming) => hub.retry(*incoming),
-            Self::Other(incoming) => drop(incoming.retry()),
+            Self::Server(hub, incoming) => hub.retry(*incoming),
+            Self::Peer(incoming) => drop(incoming.retry()),
         }
     }
 
     fn refuse(self) {
         match self {
-            Self::Native(hub, incoming) => hub.refuse(*incoming),
-            Self::Other(incoming) => incoming.refuse(),
+            Self::Server(hub, incoming) => hub.refuse(*incoming),
+            Self::Peer(incoming) => incoming.refuse(),
         }
     }
 
     fn accept(self, browsers: BrowserSlot) -> BoxFuture<'static, Option<NewLink>> {
         match self {
-            Self::Native(hub, incoming) => Box::pin(read_native_hello(hub.accept(*incoming))),
-            Self::Other(incoming) => Box::pin(read_hello(*incoming, browsers)),
+            Self::Server(hub, incoming) => {
+                Box::pin(read_client_hello(hub.accept(*incoming), browsers))
+            }
+            Self::Peer(incoming) => Box::pin(read_hello(*incoming)),
         }
     }
 }
 
-async fn read_native_hello(handle: Option<hub::Handle>) -> Option<NewLink> {
+async fn read_client_hello(handle: Option<hub::Handle>, browsers: BrowserSlot) -> Option<NewLink> {
     let handle = handle?;
-    let (key, hello) = handle.read_hello().await?;
-    let (link, reader) = link::link(Backend::Hub(handle), Source::Hub);
+    let (key, hello) = handle.read_hello(&browsers).await?;
+    let (link, reader) = link::link(Backend::Hub(handle), Source::Backend);
     Some(NewLink { link, reader, key, hello })
 }

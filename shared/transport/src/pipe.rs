@@ -1,5 +1,5 @@
-//! A link backed by in-memory channels. Another task moves its messages to and from the network, as
-//! the gateway does for browsers.
+//! A link backed by in-memory channels. Another task moves its messages, as the gateway does for an
+//! HTTP request, and the load tester for a browser's transports.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -30,7 +30,7 @@ impl Pipe {
     pub fn open(address: SocketAddr) -> ((Link, Reader), Self, Outgoing) {
         let (incoming_sender, incoming) = mpsc::channel(QUEUED_EVENTS);
         let (piped, outgoing) = Piped::new(address, incoming);
-        let sides = link(Backend::Piped(piped.clone()), Source::Piped);
+        let sides = link(Backend::Piped(piped.clone()), Source::Backend);
         let pipe = Self { link: sides.0.clone(), piped, incoming: incoming_sender };
         (sides, pipe, outgoing)
     }
@@ -65,11 +65,6 @@ impl Pipe {
     /// Subtracts a message that was taken from [`Outgoing::ordered`] from the link's backlog.
     pub fn mark_dequeued(&self, message: &Bytes) {
         self.piped.add_queued_bytes(-(message.len() as isize));
-    }
-
-    /// Sets the round-trip time that [`Link::quality`] reports.
-    pub fn set_round_trip(&self, round_trip: Duration) {
-        *self.piped.round_trip.lock() = round_trip;
     }
 
     /// Waits until the link is closed, and returns the reason.

@@ -12,7 +12,6 @@ use std::{
 use bytes::Bytes;
 use hushnet_base::{Channel, CloseReason, NetEvent};
 use hushnet_proto::CloseCode;
-use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +33,6 @@ struct Backlog {
 pub(crate) struct Piped {
     pub address: SocketAddr,
     pub bytes_sent: AtomicU64,
-    pub round_trip: Mutex<Duration>,
     ordered: mpsc::UnboundedSender<Bytes>,
     /// Notifies its receivers only when `is_backlogged` changes.
     backlog: watch::Sender<Backlog>,
@@ -64,7 +62,6 @@ impl Piped {
         let piped = Arc::new(Self {
             address,
             bytes_sent: AtomicU64::new(0),
-            round_trip: Mutex::default(),
             ordered: ordered_sender,
             backlog: watch::Sender::default(),
             datagrams: datagram_sender,
@@ -116,7 +113,7 @@ impl Piped {
 
     pub fn quality(&self) -> LinkQuality {
         LinkQuality {
-            round_trip: *self.round_trip.lock(),
+            round_trip: Duration::ZERO,
             is_backlogged: self.backlog.borrow().is_backlogged,
         }
     }

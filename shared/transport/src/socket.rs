@@ -83,23 +83,11 @@ pub(crate) fn endpoint(socket: UdpSocket, server: Option<ServerConfig>) -> io::R
     Endpoint::new(EndpointConfig::default(), server, socket, Arc::new(TokioRuntime))
 }
 
-/// The limits for a server's connections that may be a browser's. Beside the link's stream, HTTP/3
-/// needs a bidirectional stream for its request and three unidirectional ones, and Chromium
-/// requires them from the first packet. The receive window bounds the data on streams that nobody
-/// reads.
+/// The limits for a server's connections. Beside the link's stream, a browser's HTTP/3 needs a
+/// bidirectional stream for its request and three unidirectional ones, and Chromium requires them
+/// from the first packet. The receive window bounds the data on streams that nobody reads.
 pub(crate) fn server_limits() -> Arc<TransportConfig> {
     limits(2, 3, SERVER_WINDOW).into()
-}
-
-/// The limits for a server's connections to native clients. These are asked to ack less often. By
-/// default a client acks every second packet, and such acks would be most of what a player sends.
-pub(crate) fn native_limits() -> Arc<TransportConfig> {
-    let (mut config, mut acks) = (limits(1, 2, SERVER_WINDOW), AckFrequencyConfig::default());
-    // Ask for an ack every tenth packet, since ten packets fill a new connection's congestion
-    // window. Quinn caps the ack delay at the round-trip time or 25 ms, whichever is longer.
-    acks.ack_eliciting_threshold(9u8.into()).max_ack_delay(Some(Duration::from_millis(50)));
-    config.ack_frequency_config(Some(acks));
-    config.into()
 }
 
 /// The limits for a client. It accepts two bulk streams: one that is being cancelled, and the next.
@@ -113,9 +101,20 @@ pub(crate) fn peer_limits() -> Arc<TransportConfig> {
     limits(1, 2, CLIENT_WINDOW).into()
 }
 
+/// Asks the other side to ack less often, so that most acks travel with its own messages. By default
+/// it acks every second packet, and such acks would be most of what a player sends and receives.
+fn ack_frequency() -> AckFrequencyConfig {
+    let mut acks = AckFrequencyConfig::default();
+    // Ten packets fill a new connection's congestion window. Quinn caps the delay at the round-trip
+    // time or 25 ms, whichever is longer.
+    acks.ack_eliciting_threshold(9u8.into()).max_ack_delay(Some(Duration::from_millis(75)));
+    acks
+}
+
 fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> TransportConfig {
     let mut config = TransportConfig::default();
     config
+        .ack_frequency_config(Some(ack_frequency()))
         .max_concurrent_bidi_streams(bidirectional.into())
         .max_concurrent_uni_streams(unidirectional.into())
         .stream_receive_window(window.into())

@@ -24,8 +24,8 @@ use rustls::{
 
 use crate::{
     Certificate, Fingerprint, Identity,
+    browser::{BrowserSlot, HTTP_3},
     certificate::{PROVIDER, web_client_provider},
-    first_message::{BrowserSlot, HTTP_3},
 };
 
 const ALPN: &[u8] = b"hushnet";

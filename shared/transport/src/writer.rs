@@ -10,7 +10,7 @@ use quinn::SendStream;
 
 /// If more than this is queued when another message is sent, the other side is taken to have
 /// stopped reading, and the link fails.
-pub(crate) const QUEUE_BYTES: usize = 1 << 20;
+pub const QUEUE_BYTES: usize = 1 << 20;
 /// The ordered stream's priority, which is above that of bulk transfers.
 pub(crate) const STREAM_PRIORITY: i32 = 1;
 
@@ -24,9 +24,12 @@ impl Queue {
         self.0.len() > QUEUE_BYTES
     }
 
-    pub fn push(&mut self, message: &[u8]) {
-        self.0.reserve(4 + message.len());
-        self.0.put_u32(message.len() as u32);
+    /// Appends one message, which consists of `prefix` and `message`.
+    pub fn push(&mut self, prefix: &[u8], message: &[u8]) {
+        let length = prefix.len() + message.len();
+        self.0.reserve(4 + length);
+        self.0.put_u32(length as u32);
+        self.0.put_slice(prefix);
         self.0.put_slice(message);
     }
 
@@ -74,7 +77,7 @@ impl Writer {
         if self.queue.is_full() {
             return Written::Overflow;
         }
-        self.queue.push(message);
+        self.queue.push(&[], message);
         // Writing here, and not in the link's task, saves a wake-up for each message.
         if was_empty && self.poll_flush(&mut Context::from_waker(Waker::noop())).is_ready() {
             return Written::Taken;

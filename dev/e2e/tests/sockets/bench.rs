@@ -1,4 +1,4 @@
-//! Runs the comparison with GGRS at a small size. No figure that depends on the machine is checked.
+//! Runs the comparisons with GGRS and nchan at a small size. No figure that depends on the machine is checked.
 #![cfg(target_os = "linux")]
 
 use std::{fs, time::Duration};
@@ -13,23 +13,34 @@ const SMALL: Size = Size {
     watchers: 20,
     players: 2,
     other_players: 9,
+    rooms: [2, 3],
     units: [1, 10, 1],
     is_machine_idle: false,
 };
 
 #[test]
 fn every_scene_gives_its_figures_and_plots() {
-    use Scenario::{Client, Feed, Players, Rollbacks, Scaling, Watchers};
+    use Scenario::{Client, Feed, LargeArea, Players, Reach, Rollbacks, Rooms, Scaling, Watchers};
     let folder = prepare();
-    let report = run(&[Watchers, Feed, Rollbacks, Players, Client, Scaling], &SMALL).unwrap();
+    let scenarios = [Watchers, Feed, Rollbacks, Reach, Players, Rooms, LargeArea, Client, Scaling];
+    let report = run(&scenarios, &SMALL).unwrap();
     let row = |start| report.rows.iter().find(|row| row.measure.starts_with(start)).unwrap();
-    assert_eq!(report.rows.iter().filter(|row| row.target.is_some()).count(), 20, "{report}");
+    assert_eq!(report.rows.iter().filter(|row| row.target.is_some()).count(), 40, "{report}");
     assert_eq!(row("Allocations").hushnet, 0.0);
     assert!(row("Recording a query").hushnet > 0.0);
 
     draw(&report, folder.path()).unwrap();
     let plot = fs::read_to_string(folder.path().join("ggrs.svg")).unwrap();
     assert!(plot.contains(&row("Server memory").measure), "{plot}");
+}
+
+#[test]
+#[ignore = "needs nginx with nchan"]
+fn the_same_clients_read_from_a_relay_and_from_nchan() {
+    let _folder = prepare();
+    let report = run(&[Scenario::Websockets], &SMALL).unwrap();
+    let memory = report.rows.iter().filter(|row| row.unit == "KiB");
+    assert_eq!(memory.filter(|row| row.ratio.is_some_and(f64::is_normal)).count(), 4, "{report}");
 }
 
 #[test]

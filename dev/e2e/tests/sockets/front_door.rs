@@ -1,6 +1,6 @@
 //! What a server tells the clients that it refuses, on every transport and behind proxies.
 
-use std::{fs, path::Path, sync::mpsc, time::Duration};
+use std::{fs, net::TcpStream, path::Path, sync::mpsc, time::Duration};
 
 use axum::{Router, routing::get};
 use hushnet::{ErrorKind, Event, Game, Peer, Status, VoteOutcome};
@@ -17,6 +17,7 @@ use hushnet_runtime::runtime;
 use hushnet_transport::{Dialer, Identity, SharedSocket};
 use prost::Message;
 use serde_json::json;
+use tungstenite::Message as Frame;
 
 use crate::{
     PATIENCE,
@@ -247,4 +248,29 @@ fn tokens_of_an_identity_provider_are_tickets() {
         "issuer",
     );
     provider.abort();
+}
+
+#[test]
+fn a_websocket_gets_a_pong_for_a_ping_and_a_reason_for_a_bad_frame() {
+    let data = prepare();
+    let [http] = web::free_addresses().unwrap();
+    let (_server, _) = serve(data.path(), &format!("--http {http}"));
+    let ping = Frame::Ping("alive?".into());
+    for (frames, words) in [
+        (vec![Frame::text("hello")], "a message cannot be read"),
+        (vec![Frame::binary(vec![0; 5000])], "too long"),
+        (vec![Frame::binary(vec![0; 5]); 2], "a secret of 32 bytes"),
+        (vec![ping.clone(); 1000], "too many pings"),
+    ] {
+        let stream = eventually(|| TcpStream::connect(http).ok());
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let (mut socket, _) = tungstenite::client(format!("ws://{http}/link"), stream).unwrap();
+        socket.send(ping.clone()).unwrap();
+        assert_eq!(socket.read().unwrap(), Frame::Pong("alive?".into()));
+        frames.into_iter().for_each(|frame| socket.write(frame).unwrap());
+        socket.flush().unwrap();
+        let reason = std::iter::repeat_with(|| socket.read().unwrap()).find(Frame::is_binary);
+        let reason = reason.unwrap().into_data();
+        assert!(String::from_utf8_lossy(&reason).contains(words), "{reason:?}");
+    }
 }

@@ -8,7 +8,9 @@ use std::{
 };
 
 use hushnet::{AreaId, ErrorKind, Game, Peer, Server, Tick};
+use hushnet_base::{Moment, StateMachine};
 use hushnet_e2e::binary::Process;
+use hushnet_runtime::{Supervisor, wait};
 use serde::{Deserialize, Serialize};
 
 use crate::{admin::Admin, cluster::prepare, eventually};
@@ -77,4 +79,40 @@ fn more_rooms_than_open_files_are_safe_and_further_ones_are_refused() {
     let tick = admin.call("command main \"Wave\"")["tick"].as_u64().unwrap();
     admin.await_row("areas", |area| area["name"] == "main" && area["tick"].as_u64() > Some(tick));
     assert_eq!(server.outcome().unwrap(), None);
+}
+
+/// Keeps the numbers that it is sent, and panics at a zero.
+#[derive(Default)]
+struct Collector(Vec<u32>);
+
+impl StateMachine for Collector {
+    type In = u32;
+    type Out = ();
+
+    fn handle(&mut self, _: Moment, number: u32) {
+        assert_ne!(number, 0, "a zero");
+        self.0.push(number);
+    }
+
+    fn poll_output(&mut self) -> Option<()> {
+        None
+    }
+}
+
+#[test]
+fn inputs_that_their_sender_handles_stay_in_order_and_a_panic_stops_only_their_actor() {
+    let (supervisor, mailbox, driver) = wait(async {
+        let supervisor = Supervisor::new(100).await;
+        let mailbox = supervisor.mailbox();
+        let driver = supervisor.spawn(&mailbox, Collector::default(), drop).await;
+        supervisor.start();
+        (supervisor, mailbox, driver)
+    });
+    let send = mailbox.direct_address();
+    for number in 1..=5000 {
+        if number % 100 == 1 { mailbox.post(number) } else { send(number) }
+    }
+    eventually(|| driver.read(|it| (it.0.len() == 5000).then(|| assert!(it.0.is_sorted()))));
+    send(0);
+    assert!(eventually(|| supervisor.failure()).contains("a zero"));
 }

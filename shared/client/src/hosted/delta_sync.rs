@@ -36,12 +36,19 @@ pub struct DeltaSync<G: Game> {
     host: Option<HostLink>,
     /// The flush interval that was last reported to the session.
     interval: Duration,
+    /// How long a lazy fact waits for a datagram.
+    patience: Duration,
     out: VecDeque<ClientOutput<G>>,
 }
 
 impl<G: Game> DeltaSync<G> {
     pub(super) fn new() -> Self {
-        Self { host: None, interval: Duration::ZERO, out: VecDeque::new() }
+        Self {
+            host: None,
+            interval: Duration::ZERO,
+            patience: Duration::ZERO,
+            out: VecDeque::new(),
+        }
     }
 
     /// The number of entries held, as a measure of memory use.
@@ -76,10 +83,10 @@ impl<G: Game> DeltaSync<G> {
                 updates.push(Update::Seal(in_range(start.sealed)?, None));
             }
             (Kind::Delta(delta), _, Some(host)) => {
-                host.neighbour.handle_ack(now, delta.ack, &host.store);
+                host.neighbour.handle_ack(now, &delta, &host.store);
                 host.store.forget_before(host.neighbour.first_unacked().unwrap_or(0));
                 if delta.round == host.round {
-                    for entry in host.neighbour.handle_entries(now, delta.first_id, delta.entries) {
+                    for entry in host.neighbour.handle_entries(now, delta)? {
                         let update = match entry {
                             entry::Kind::Fact(fact) if fact.trace.is_empty() => {
                                 read_fact(&fact, 0)?
@@ -91,9 +98,9 @@ impl<G: Game> DeltaSync<G> {
                             entry::Kind::Seal(seal) => {
                                 Update::Seal(in_range(seal.tick)?, seal.hash)
                             }
-                            entry::Kind::Seat(_) => {
+                            entry::Kind::Seat(_) | entry::Kind::Urgent(_) => {
                                 return Err(CloseReason::refused(
-                                    "the host sent a seat request, which only clients may send",
+                                    "the host sent an entry that only clients may send",
                                 ));
                             }
                         };
@@ -185,7 +192,8 @@ impl<G: Game> StateMachine for DeltaSync<G> {
             }
             DeltaSyncInput::Welcomed(id, route, info) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
-                    host.neighbour.send_from(host.neighbour.first_unacked().or(Some(1)));
+                    let first = host.neighbour.first_unacked().unwrap_or(1);
+                    host.neighbour.send_from(first, &mut host.store);
                 }
                 self.send_to_session(SessionInput::Welcomed(id, route, info));
             }
@@ -203,6 +211,9 @@ impl<G: Game> StateMachine for DeltaSync<G> {
                 self.host.take_if(|host| host.id == id);
                 self.send_to_session(SessionInput::Down(route, reason));
             }
+            // A fact and its first copy both arrive in time. If both are lost, the host only moves
+            // the fact to a later tick.
+            DeltaSyncInput::Slack(slack) => self.patience = slack / 2,
             DeltaSyncInput::Send(id, entries) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
                     for entry in entries {
@@ -225,7 +236,8 @@ impl<G: Game> StateMachine for DeltaSync<G> {
 
     fn handle_timeout(&mut self, now: Moment) {
         let Some(host) = &mut self.host else { return };
-        for delta in host.neighbour.transmit(now, &host.store) {
+        host.neighbour.set_patience(self.patience);
+        for delta in host.neighbour.transmit(now, &mut host.store) {
             let delta = client_message::Kind::Delta(Delta { round: host.round, ..delta });
             self.out.push_back(ClientOutput::Net(NetAction::to_server(host.id, delta)));
         }

@@ -134,6 +134,8 @@ pub enum DeltaSyncInput {
     Down(LinkId, Route, Option<String>),
     /// The session has entries for the host.
     Send(LinkId, Vec<entry::Kind>),
+    /// How long a local fact may wait to be sent, and still reach the host in time.
+    Slack(Duration),
 }
 
 /// An input of [`Session`](super::Session).

@@ -95,6 +95,8 @@ pub struct Session<G: Game> {
     /// Takes the place of `playout` in a replay.
     playback: Option<Playback>,
     delay: DelayControl,
+    /// The slack that was last reported to [`DeltaSync`](super::DeltaSync).
+    slack: Duration,
     /// The number of ticks that were due when intents were last sampled.
     sampled: u64,
     target: StepTarget,
@@ -137,6 +139,7 @@ impl<G: Game> Session<G> {
             playout: Playout::new(Moment::ZERO, 0),
             playback: settings.replay.clone().map(Playback::new),
             delay: DelayControl::new(settings.input_delay),
+            slack: Duration::ZERO,
             sampled: 0,
             target: StepTarget::default(),
             stepped_at: Moment::ZERO,

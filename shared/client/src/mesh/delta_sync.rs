@@ -2,7 +2,7 @@
 //! neighbours.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -17,7 +17,7 @@ use prost::Message;
 use super::{
     LinksInput, RepairInput, SessionInput,
     heartbeat::LinkQuality,
-    link_state::{Edge, LinkStateTable, Reachability},
+    link_state::{Edge, ForwardTarget, LinkStateTable, Reachability},
     messages::{DeltaSyncInput, MeshOutput},
 };
 
@@ -50,7 +50,19 @@ struct NeighbourSync {
     /// The adverts that have not been sent to the neighbour yet.
     adverts: BTreeMap<u64, Advert>,
     /// The neighbours to which facts from this one are forwarded.
-    forward_targets: Vec<ClientId>,
+    forward_targets: Vec<ForwardTarget>,
+    loss_percent: u32,
+    /// Whether every fact that is sent on this link also reaches the neighbour by two other paths.
+    is_redundant: bool,
+}
+
+impl NeighbourSync {
+    /// Sets how often each fact is sent, and spaces a lazy fact's copies so that all arrive in time.
+    fn tune(&mut self, slack: Duration) {
+        let repeats = if self.is_redundant { 1 } else { 2 } + self.loss_percent / 4;
+        self.neighbour.set_repeats(repeats as usize);
+        self.neighbour.set_patience(slack / (repeats + 1));
+    }
 }
 
 /// Exchanges deltas with each neighbour, and maintains the link-state table.
@@ -61,6 +73,8 @@ pub struct DeltaSync<G: Game> {
     /// Whether the link-state table has changed since it was last published.
     link_state_changed: bool,
     published_at: Moment,
+    /// See [`DeltaSyncInput::Slack`].
+    slack: Duration,
     out: VecDeque<MeshOutput<G>>,
 }
 
@@ -72,6 +86,7 @@ impl<G: Game> DeltaSync<G> {
             reachability: Reachability::default(),
             link_state_changed: false,
             published_at: Moment::ZERO,
+            slack: Duration::ZERO,
             out: VecDeque::new(),
         }
     }
@@ -85,10 +100,11 @@ impl<G: Game> DeltaSync<G> {
 
     fn open(&mut self, peer: ClientId, link: LinkId) {
         let mut neighbour = Neighbour::new(Direction::PEER_TO_PEER, Direction::PEER_TO_PEER);
-        neighbour.send_from(Some(1));
+        let mut store = DeltaStore::new(STORE_CAP);
+        neighbour.send_from(1, &mut store);
         let sync = NeighbourSync {
             link,
-            store: DeltaStore::new(STORE_CAP),
+            store,
             neighbour,
             floor: 0,
             round_trip: Duration::ZERO,
@@ -99,6 +115,8 @@ impl<G: Game> DeltaSync<G> {
                 .map(|advert| (advert.peer, advert.clone()))
                 .collect(),
             forward_targets: self.link_state.forward_targets(peer),
+            loss_percent: 0,
+            is_redundant: false,
         };
         self.syncs.insert(peer, sync);
         self.link_state
@@ -115,7 +133,7 @@ impl<G: Game> DeltaSync<G> {
         else {
             return;
         };
-        sync.neighbour.set_repeats(2 + quality.loss_percent as usize / 4);
+        sync.loss_percent = quality.loss_percent;
         // Each change of cost is flooded to every peer. So round the cost up, and keep it for as
         // long as the measurement stays close.
         let (cost, slack) = (quality.cost(), quality.cost() / 8 + Duration::from_millis(5));
@@ -132,14 +150,14 @@ impl<G: Game> DeltaSync<G> {
         delta: Delta,
     ) -> Result<(), CloseReason> {
         let Some(sync) = self.syncs.get_mut(&peer) else { return Ok(()) };
-        sync.neighbour.handle_ack(now, delta.ack, &sync.store);
+        sync.neighbour.handle_ack(now, &delta, &sync.store);
         sync.store.forget_before(sync.neighbour.first_unacked().unwrap_or(0));
         sync.neighbour.skip_to(delta.floor);
         let fact = |entry| match entry {
             entry::Kind::Fact(fact) => Ok(fact),
             _ => Err(CloseReason::refused("a delta between peers may hold only facts")),
         };
-        let entries = sync.neighbour.handle_unordered(now, delta.first_id, delta.entries);
+        let entries = sync.neighbour.handle_unordered(now, delta)?;
         let facts = entries.into_iter().map(fact).collect::<Result<Vec<_>, _>>()?;
         if !facts.is_empty() {
             self.out.push_back(MeshOutput::Session(SessionInput::Facts(peer, facts)));
@@ -171,8 +189,8 @@ impl<G: Game> DeltaSync<G> {
         }
     }
 
-    /// Queues facts for one neighbour.
-    fn queue_facts(&mut self, now: Moment, peer: ClientId, facts: &[proto::Fact]) {
+    /// Queues facts for one neighbour. Unless they are lazy, they are sent at once.
+    fn queue_facts(&mut self, now: Moment, peer: ClientId, facts: &[proto::Fact], are_lazy: bool) {
         let Some(sync) = self.syncs.get_mut(&peer) else { return };
         for fact in facts {
             // Do not send a peer the facts of its own players, except disconnects and leaves, which
@@ -185,9 +203,12 @@ impl<G: Game> DeltaSync<G> {
                 sync.store.push(now, entry::Kind::Fact(fact.clone()));
             }
         }
+        if !are_lazy {
+            sync.store.hurry();
+        }
         if sync.neighbour.is_behind(&sync.store) {
             sync.floor = sync.store.next_id() - sync.store.count() as u64;
-            sync.neighbour.send_from(Some(sync.floor));
+            sync.neighbour.send_from(sync.floor, &mut sync.store);
         }
     }
 
@@ -215,6 +236,11 @@ impl<G: Game> DeltaSync<G> {
                 self.out.push_back(MeshOutput::send(sync.link, Kind::LinkState(link_state)));
                 due = false;
             }
+        }
+        let targets = self.syncs.values().flat_map(|sync| &sync.forward_targets);
+        let dependents: BTreeSet<_> = targets.filter(|it| !it.is_spare).map(|it| it.peer).collect();
+        for (peer, sync) in &mut self.syncs {
+            sync.is_redundant = !dependents.contains(peer) && self.link_state.has_forwarders(*peer);
         }
         let round_trip = self.syncs.values().map(|sync| sync.round_trip).max().unwrap_or_default();
         let reachability = Reachability { round_trip, ..self.link_state.compute_reachability(now) };
@@ -253,16 +279,20 @@ impl<G: Game> StateMachine for DeltaSync<G> {
             DeltaSyncInput::Delta(peer, delta) => {
                 refusal = Some(peer).zip(self.handle_delta(now, peer, delta).err());
             }
-            DeltaSyncInput::Forward(source, facts) => {
-                let forward_targets = match source.and_then(|source| self.syncs.get(&source)) {
-                    Some(sync) => sync.forward_targets.clone(),
-                    None => self.syncs.keys().copied().collect(),
-                };
-                for peer in forward_targets {
-                    self.queue_facts(now, peer, &facts);
+            DeltaSyncInput::Forward(Some(source), facts) if self.syncs.contains_key(&source) => {
+                for ForwardTarget { peer, is_spare } in self.syncs[&source].forward_targets.clone()
+                {
+                    self.queue_facts(now, peer, &facts, is_spare);
                 }
             }
-            DeltaSyncInput::SendBacklog(peer, facts) => self.queue_facts(now, peer, &facts),
+            DeltaSyncInput::Forward(source, facts) => {
+                for peer in self.syncs.keys().copied().collect::<Vec<_>>() {
+                    self.queue_facts(now, peer, &facts, source.is_none());
+                }
+            }
+            DeltaSyncInput::Urgent => self.syncs.values_mut().for_each(|sync| sync.store.hurry()),
+            DeltaSyncInput::Slack(slack) => self.slack = slack,
+            DeltaSyncInput::SendBacklog(peer, facts) => self.queue_facts(now, peer, &facts, false),
         }
         if let Some((peer, close_reason)) = refusal {
             self.out.push_back(MeshOutput::Links(LinksInput::Close(peer, close_reason)));
@@ -275,7 +305,8 @@ impl<G: Game> StateMachine for DeltaSync<G> {
             self.publish_link_state(now);
         }
         for sync in self.syncs.values_mut() {
-            for delta in sync.neighbour.transmit(now, &sync.store) {
+            sync.tune(self.slack);
+            for delta in sync.neighbour.transmit(now, &mut sync.store) {
                 let delta = Kind::Delta(Delta { floor: sync.floor, ..delta });
                 self.out.push_back(MeshOutput::send(sync.link, delta));
             }

@@ -57,6 +57,14 @@ pub(super) struct Edge {
     pub depth: Option<Duration>,
 }
 
+/// A neighbour to which a source's facts are forwarded.
+#[derive(Clone, Copy)]
+pub(super) struct ForwardTarget {
+    pub peer: ClientId,
+    /// Whether its own link to the source is as quick, so that it needs the copies only after a loss.
+    pub is_spare: bool,
+}
+
 struct StoredAdvert {
     advert: Advert,
     /// The last time that the advert's peer could be reached.
@@ -74,6 +82,12 @@ pub(super) struct LinkStateTable {
 
 fn millis(count: u32) -> Duration {
     Duration::from_millis(count.into())
+}
+
+/// The peers that forward a source's facts to `peer`, given the source's links.
+fn forwarders(costs: &BTreeMap<u64, u32>, peer: ClientId) -> impl Iterator<Item = ClientId> {
+    let after = costs.range(peer.number()..).skip(1).chain(costs);
+    after.take(FORWARDERS).map(|(&forwarder, _)| ClientId::from_number(forwarder))
 }
 
 /// Orders a peer's adverts from old to new. Two different adverts can have the same version if the
@@ -176,17 +190,28 @@ impl LinkStateTable {
     ///
     /// A neighbour with its own link to the source gets copies only from the next two of the
     /// source's neighbours in id order. This limits the traffic in a fully connected mesh.
-    pub fn forward_targets(&self, source: ClientId) -> Vec<ClientId> {
-        let source_links = self.adverts.get(&source).map(|stored| &stored.advert.costs_ms);
-        let should_forward =
-            |peer: &ClientId| match source_links.filter(|c| c.contains_key(&peer.number())) {
-                None => true,
-                Some(source_links) => {
-                    let after = source_links.range(peer.number()..).skip(1).chain(source_links);
-                    after.take(FORWARDERS).any(|(&forwarder, _)| forwarder == self.me.number())
-                }
+    pub fn forward_targets(&self, source: ClientId) -> Vec<ForwardTarget> {
+        let costs = self.adverts.get(&source).map(|stored| &stored.advert.costs_ms);
+        let cost_to = |peer: ClientId| Some(millis(*costs?.get(&peer.number())?));
+        let target = |(&peer, edge): (&ClientId, &Edge)| {
+            let Some((costs, direct)) = costs.zip(cost_to(peer)) else {
+                return Some(ForwardTarget { peer, is_spare: false });
             };
-        self.edges.keys().copied().filter(|&peer| peer != source).filter(should_forward).collect()
+            let is_spare = cost_to(self.me).is_some_and(|to_me| direct <= to_me + edge.cost);
+            let is_forwarder = forwarders(costs, peer).any(|forwarder| forwarder == self.me);
+            is_forwarder.then_some(ForwardTarget { peer, is_spare })
+        };
+        self.edges.iter().filter(|&(&peer, _)| peer != source).filter_map(target).collect()
+    }
+
+    /// Whether two other peers pass this peer's own facts on to a neighbour.
+    pub fn has_forwarders(&self, neighbour: ClientId) -> bool {
+        let reaches = |forwarder: &ClientId| {
+            let advert = self.adverts.get(forwarder).map(|stored| &stored.advert);
+            advert.is_some_and(|advert| advert.costs_ms.contains_key(&neighbour.number()))
+        };
+        self.own.costs_ms.len() > FORWARDERS
+            && forwarders(&self.own.costs_ms, neighbour).filter(reaches).count() == FORWARDERS
     }
 
     pub fn count(&self) -> usize {

@@ -1,6 +1,6 @@
 //! The inputs and outputs of a mesh peer's state machines.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 use hushnet_base::{Channel, ClientId, CloseReason, LinkId, NetAction, NetEvent};
@@ -87,6 +87,10 @@ pub enum DeltaSyncInput {
     RoleChanged(Role),
     /// Facts to forward. They came from this neighbour, or from this peer if there is none.
     Forward(Option<ClientId>, Vec<proto::Fact>),
+    /// This peer's own input changes so far have altered an answer.
+    Urgent,
+    /// How long a fact may wait to be sent, and still reach every player in time.
+    Slack(Duration),
     /// Facts of ticks that are not final yet, for a neighbour that has just connected.
     SendBacklog(ClientId, Vec<proto::Fact>),
 }

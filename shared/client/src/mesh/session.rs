@@ -56,6 +56,8 @@ pub struct Session<G: Game> {
     reachability: Reachability,
     local_players: Vec<LocalPlayer<G>>,
     delay: DelayControl,
+    /// The slack that was last reported to [`DeltaSync`](super::DeltaSync).
+    slack: Duration,
     /// The role that is advertised to the other peers.
     role: Role,
     /// When this peer last stopped being passive.
@@ -102,6 +104,7 @@ impl<G: Game> Session<G> {
                 .map(|id| LocalPlayer::new(id, settings.peer.instance as u8))
                 .collect(),
             delay: DelayControl::new(settings.peer.input_delay),
+            slack: Duration::ZERO,
             role: Role::Passive,
             announced_at: Moment::ZERO,
             due: 0,

@@ -118,6 +118,18 @@ pub enum PlayerLinksInput {
     Close(LinkId, CloseReason),
 }
 
+/// How often an area with no watcher is sealed. Each seal costs a write to storage.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pace {
+    /// As often as if it had watchers.
+    #[default]
+    Full,
+    /// Half as often, because the host has many areas.
+    Half,
+    /// Once a second, because the area has no link, and no order to carry out.
+    Unattended,
+}
+
 /// An input of the [`Sequencer`](super::Sequencer).
 #[derive(Debug)]
 pub enum SequencerInput {
@@ -133,6 +145,10 @@ pub enum SequencerInput {
     Gone(LinkId),
     /// The game's answer to [`AuthorityInput::Admit`].
     Admitted(Admissions),
+    /// How often the host wants the area to be sealed while nobody watches it.
+    Pace(Pace),
+    /// The number of watchers, including those on relays.
+    Audience(u32),
     /// Stop the clock for this long, or indefinitely if there is no duration.
     Halt(Option<Duration>),
     /// The game has executed this run and a standby or storage holds it, so its seal can be

@@ -33,7 +33,7 @@ pub use history::{adopt, closing_base, revive};
 pub use machines::{AreaMachines, ResumeState, StandbyState};
 pub use messages::{
     Admissions, Applicants, AreaEvent, AreaMessagesInput, AreaOutput, AuthorityInput, ExecutedRun,
-    PlayerLinksInput, SequencerInput, SnapshotsInput,
+    Pace, PlayerLinksInput, SequencerInput, SnapshotsInput,
 };
 pub use player_links::PlayerLinks;
 pub(crate) use recent_feed::RecentFeed;

@@ -57,6 +57,7 @@ impl Router {
             AreaOutput::PlayerLinks(input) => (self.player_links)(input),
             AreaOutput::Audience(watchers) => {
                 (self.player_links)(PlayerLinksInput::Audience(watchers));
+                (self.sequencer)(SequencerInput::Audience(watchers));
                 (self.authority)(AuthorityInput::Audience(watchers));
             }
             AreaOutput::Sequencer(input) => (self.sequencer)(input),

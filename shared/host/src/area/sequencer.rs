@@ -1,11 +1,13 @@
-//! Accepts the players' facts, forwards them at once, and seals ticks.
+//! Accepts the players' facts, forwards them, and seals ticks.
 //!
 //! When the acceptance window of some ticks has ended, the sequencer submits them to the authority
 //! as a run. The executed run comes back once a standby or storage holds it. The sequencer then
 //! releases its seal, which makes the ticks final for clients.
 
 mod admin;
+mod deltas;
 mod pacing;
+mod schedule;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -15,11 +17,9 @@ use std::{
 
 use hushnet_base::{
     AreaId, ClientId, CloseReason, LinkId, Moment, NetAction, PlayerId, StateMachine, TokenBucket,
-    earliest, limits, player_id, trace,
+    earliest, limits,
 };
-use hushnet_proto::{
-    self as proto, Batch, CloseCode, Delta, Play, Run, UnseatedReason, entry, fact, server_message,
-};
+use hushnet_proto::{self as proto, Batch, CloseCode, Play, Run, entry, fact, server_message};
 use hushnet_protocol::{
     Rules,
     admission::Rights,
@@ -30,7 +30,7 @@ use hushnet_sim::BounceReason;
 use tracing::Span;
 
 use super::{
-    AreaEvent, AreaMessagesInput, AreaOutput, AreaSettings, AuthorityInput, ExecutedRun,
+    AreaEvent, AreaMessagesInput, AreaOutput, AreaSettings, AuthorityInput, ExecutedRun, Pace,
     PlayerLinksInput, RecentFeed, SnapshotsInput,
     messages::SequencerInput,
     seats::{Change, Request, Seats, Window},
@@ -40,9 +40,6 @@ use crate::{
     relay::{FanoutInput, FeedSource},
 };
 
-/// How often seals are released, unless the flush interval is shorter. Each release costs a write
-/// to the journal, and three packets for every player.
-const SEAL_INTERVAL: Duration = Duration::from_millis(100);
 /// How many runs may be submitted and not yet released. This bounds the input queue of a game that
 /// is too slow.
 const MAX_RUNS_IN_FLIGHT: usize = 4;
@@ -126,6 +123,12 @@ pub struct Sequencer {
     clients: BTreeMap<ClientId, Client>,
     by_link: BTreeMap<LinkId, ClientId>,
     store: DeltaStore,
+    /// Whether a player has said that the facts which are about to be recorded are urgent.
+    is_hurried: bool,
+    /// When the next deltas are due.
+    transmit_at: Option<Moment>,
+    /// No delta is sent before this.
+    paused_until: Moment,
     /// All accepted facts from the checkpoint on, by tick. A player who starts needs them as well
     /// as the snapshot.
     facts: BTreeMap<u64, Vec<proto::Fact>>,
@@ -149,6 +152,8 @@ pub struct Sequencer {
     has_envelopes: bool,
     /// Whether the game asked to stay awake, as of that seal.
     stays_awake: bool,
+    pace: Pace,
+    has_watchers: bool,
     sweep_at: Moment,
     counts: SequencerCounts,
     out: VecDeque<AreaOutput>,
@@ -176,6 +181,9 @@ impl Sequencer {
             clients: BTreeMap::new(),
             by_link: BTreeMap::new(),
             store: DeltaStore::new(settings.seats.max(16) * ENTRIES_PER_SEAT),
+            is_hurried: false,
+            transmit_at: None,
+            paused_until: Moment::ZERO,
             facts: BTreeMap::new(),
             checkpoint,
             next_run_start: tick,
@@ -188,6 +196,8 @@ impl Sequencer {
             finished: false,
             has_envelopes: !state.message_state().outbox().is_empty(),
             stays_awake,
+            pace: Pace::Full,
+            has_watchers: false,
             sweep_at: Moment::ZERO,
             counts: SequencerCounts { sealed: tick, ..SequencerCounts::default() },
             out: VecDeque::new(),
@@ -293,66 +303,14 @@ impl Sequencer {
         self.out.push_back(AreaOutput::PlayerLinks(PlayerLinksInput::Close(link, close_reason)));
     }
 
-    fn receive(&mut self, now: Moment, link: LinkId, delta: Delta) -> Result<(), CloseReason> {
-        let window = self.window(now);
-        let Some(&id) = self.by_link.get(&link) else { return Ok(()) };
-        let client = self.clients.get_mut(&id).expect("every link belongs to a client");
-        if delta.round == client.round {
-            client.neighbour.handle_ack(now, delta.ack, &self.store);
-        }
-        for entry in client.neighbour.handle_entries(now, delta.first_id, delta.entries) {
-            match entry {
-                entry::Kind::Fact(mut fact) => {
-                    if !(trace::is_context(&fact.trace) && client.trace_limit.take(now)) {
-                        fact.trace.clear();
-                    }
-                    let (author, slot) = ClientId::of(player_id(fact.player));
-                    if author != id {
-                        return Err(CloseReason::refused("a fact names another client's player"));
-                    }
-                    if !client.fact_limits[slot].take(now) {
-                        return Err(CloseReason::refused("too many facts"));
-                    }
-                    self.game.check_fact(&fact).map_err(CloseReason::refused)?;
-                    self.seats.accept(window, fact)?;
-                }
-                entry::Kind::Seat(request) => {
-                    let slot = request.slot as usize;
-                    if slot >= limits::LOCAL_PLAYERS || !client.seat_request_limit.take(now) {
-                        return Err(CloseReason::refused("too many seat requests"));
-                    }
-                    if request.wanted {
-                        let player = id.player(slot);
-                        let follows = request.follows;
-                        self.seats.request(
-                            window,
-                            Request { player, name: &client.name, rights: &client.rights, follows },
-                        );
-                    } else {
-                        self.seats.unseat(window, id.player(slot), Some(UnseatedReason::Asked));
-                    }
-                }
-                entry::Kind::Seal(_) => {
-                    return Err(CloseReason::refused("only the host may send seals"));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The earliest end of the next run: one seal interval ahead, or the next checkpoint if that is
-    /// sooner.
-    fn next_run_end(&self) -> u64 {
-        let step = self.rules.ticks_in(SEAL_INTERVAL.min(self.rules.flush)).max(1);
-        let step = if self.final_tick.is_some() { 1 } else { step };
-        (self.next_run_start + step).min(self.rules.checkpoint_after(self.next_run_start))
-    }
-
     /// Submits the ticks whose acceptance window has ended, and reports when the area has finished.
     fn submit_runs(&mut self, now: Moment) {
         let first_unexpired = self.final_tick.unwrap_or_else(|| self.first_unexpired(now));
-        while self.runs_in_flight < MAX_RUNS_IN_FLIGHT && self.next_run_end() <= first_unexpired {
-            let end = first_unexpired.min(self.rules.checkpoint_after(self.next_run_start));
+        let is_due = self.final_tick.is_some() || self.submit_at().is_some_and(|at| at <= now);
+        while is_due
+            && self.runs_in_flight < MAX_RUNS_IN_FLIGHT
+            && let Some(end) = self.run_end(first_unexpired)
+        {
             let ticks = self.facts.range(self.next_run_start..end);
             let facts: Vec<_> = ticks.flat_map(|(_, facts)| facts).cloned().collect();
             self.counts.input_changes += count_inputs(&facts);
@@ -482,53 +440,13 @@ impl Sequencer {
                     self.start(id);
                 }
                 (false, true) => {
-                    client.neighbour.send_from(None);
+                    client.neighbour.stop_sending();
                     self.out.push_back(AreaOutput::Snapshots(SnapshotsInput::Gone(client.link)));
                     self.out.push_back(AreaOutput::Relay(FanoutInput::Seated(client.link, false)));
                 }
                 _ => {}
             }
         }
-    }
-
-    /// Sends a client everything from its anchor or the checkpoint on, and starts a new round of
-    /// deltas.
-    fn start(&mut self, id: ClientId) {
-        let client = self.clients.get_mut(&id).expect("only connected clients are started");
-        client.round = client.round.wrapping_add(1);
-        client.neighbour.send_from(Some(self.store.next_id()));
-        let start = server_message::Kind::Start(proto::Start {
-            checkpoint: self.checkpoint,
-            facts: self.facts.values().flatten().cloned().collect(),
-            sealed: self.counts.sealed,
-            next_id: self.store.next_id(),
-            round: client.round,
-            past: client
-                .anchor
-                .map_or_else(Vec::new, |tick| self.recent.between(tick, self.checkpoint)),
-        });
-        self.out.push_back(AreaOutput::Net(NetAction::to_client(client.link, start)));
-        self.out.push_back(AreaOutput::Snapshots(SnapshotsInput::Start(client.link)));
-    }
-
-    fn transmit(&mut self, now: Moment) {
-        let mut needed = self.store.next_id();
-        let mut behind = Vec::new();
-        for (&id, client) in &mut self.clients {
-            if client.neighbour.is_behind(&self.store) {
-                behind.push(id);
-                continue;
-            }
-            for delta in client.neighbour.transmit(now, &self.store) {
-                let delta = server_message::Kind::Delta(Delta { round: client.round, ..delta });
-                self.out.push_back(AreaOutput::Net(NetAction::to_client(client.link, delta)));
-            }
-            needed = needed.min(client.neighbour.first_unacked().unwrap_or(needed));
-        }
-        for id in behind {
-            self.start(id);
-        }
-        self.store.forget_before(needed);
     }
 }
 
@@ -568,6 +486,8 @@ impl StateMachine for Sequencer {
             }
             SequencerInput::Gone(link) => self.drop_link(now, link),
             SequencerInput::Admitted(admissions) => self.seats.admit(self.window(now), admissions),
+            SequencerInput::Pace(pace) => self.pace = pace,
+            SequencerInput::Audience(watchers) => self.has_watchers = watchers > 0,
             SequencerInput::Halt(wait) => self.halt(now, wait),
             SequencerInput::Release(executed) => self.release(now, *executed),
             SequencerInput::Finish => {
@@ -592,11 +512,11 @@ impl StateMachine for Sequencer {
     }
 
     fn poll_timeout(&self) -> Option<Moment> {
-        let expiry = self.rules.time_of(self.next_run_end() - 1) + micros(self.rules.acceptance);
-        let submit_at = (self.runs_in_flight < MAX_RUNS_IN_FLIGHT && self.final_tick.is_none())
-            .then(|| self.source.clock.moment_of(expiry));
-        let deltas = self.clients.values().map(|client| client.neighbour.deadline(&self.store));
-        earliest(deltas.chain([submit_at, Some(self.sweep_at)]))
+        let submit_at = self.submit_at();
+        // A sweep waits for a run that is due soon, and so needs no wake-up of its own.
+        let is_soon = |&at: &Moment| at <= self.sweep_at + SWEEP_INTERVAL + self.extra_interval();
+        let sweep_at = submit_at.filter(is_soon).unwrap_or(self.sweep_at);
+        earliest([self.transmit_at, submit_at, Some(sweep_at)])
     }
 
     fn poll_output(&mut self) -> Option<AreaOutput> {

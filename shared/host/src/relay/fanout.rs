@@ -33,9 +33,9 @@ use super::{
 };
 use crate::relay::RelayOutput;
 
-/// The minimum time between two bursts of writes. A longer time would make the bursts large enough
-/// to overflow socket buffers.
-const MIN_BURST_INTERVAL: Duration = Duration::from_millis(5);
+/// The time between two bursts of writes, unless the flush interval is short. A longer time would make
+/// the bursts large enough to overflow socket buffers.
+const BURST_INTERVAL: Duration = Duration::from_millis(20);
 /// The most lost time that one burst makes up for. A node that is later than this is overloaded,
 /// and its flush interval lengthens by the remainder.
 const MAX_CATCH_UP: Duration = Duration::from_millis(50);
@@ -417,20 +417,16 @@ impl Fanout {
             .extend(self.vote_aggregator.route_receipts(receipts, has_turns).map(RelayOutput::Net));
     }
 
-    /// The flush interval divided by the number of watchers, or `None` if there is no source or no
-    /// watcher.
-    fn turn_length(&self) -> Option<Duration> {
+    /// The flush interval divided by the number of watchers, and when the next burst of turns is due.
+    /// It is `None` if there is no source or no watcher.
+    fn next_turns(&self) -> Option<(Duration, Moment)> {
         let interval = self.audience.interval(self.source.as_ref()?.rules.flush);
-        interval.checked_div(self.watchers.len() as u32)
+        let turn = interval.checked_div(self.watchers.len() as u32)?;
+        Some((turn, self.paced_until + turn.max(BURST_INTERVAL.min(interval / 4))))
     }
 
     fn give_turns(&mut self, now: Moment) {
-        let Some(turn) = self
-            .turn_length()
-            .filter(|&turn| now >= self.paced_until + turn.max(MIN_BURST_INTERVAL))
-        else {
-            return;
-        };
+        let Some((turn, _)) = self.next_turns().filter(|&(_, at)| now >= at) else { return };
         self.paced_until = self.paced_until.max(now.saturating_sub(MAX_CATCH_UP + turn));
         while self.paced_until + turn <= now {
             self.paced_until += turn;
@@ -536,7 +532,7 @@ impl StateMachine for Fanout {
     /// often enough.
     fn poll_timeout(&self) -> Option<Moment> {
         earliest([
-            self.turn_length().map(|turn| self.paced_until + turn.max(MIN_BURST_INTERVAL)),
+            self.next_turns().map(|(_, at)| at),
             self.source.as_ref().and_then(|source| self.history.deadline(source)),
             (!self.relays.is_empty()).then_some(self.heartbeat_at),
             self.vote_aggregator.deadline(),

@@ -120,6 +120,7 @@ impl Host {
             return;
         };
         let assignment = slot.assignment.clone().expect("a running area has an assignment");
+        self.out.extend(slot.poll_pace(self.pace));
         slot.links += slot.waiters.iter().filter(|waiter| waiter.order.is_none()).count();
         for Waiter { call, order, deadline } in std::mem::take(&mut slot.waiters) {
             match order {

@@ -11,6 +11,7 @@ use hushnet_protocol::LeaseResponse;
 
 use super::{HostInput, HostOutput, HostSettings, Prepared, failures::Failures};
 use crate::{
+    area::{AreaOutput, Pace, SequencerInput},
     cluster::{Assignment, ClusterStatus, Coordinator, CoordinatorInput, CoordinatorOutput},
     directory::shard_of,
     orders::{AreaOrder, CallId, QueryAnswer},
@@ -18,6 +19,10 @@ use crate::{
 
 /// How often the host checks which areas may sleep and which calls have timed out.
 pub(super) const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+
+/// With more attended areas than this, those that nobody watches are sealed half as often. This many
+/// make 200 syncs of the disk a second.
+const FULL_PACE_AREAS: usize = 20;
 
 /// The minimum time between two warnings about the same kind of outage.
 const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -63,6 +68,8 @@ pub(super) struct AreaSlot {
     /// How many admitted links are still open.
     pub links: usize,
     pub is_busy: bool,
+    /// What the sequencer was last told.
+    pub pace: Pace,
     pub wanted_at: Moment,
     pub controls: Controls,
     /// The end of the last run that the game has executed.
@@ -73,6 +80,26 @@ pub(super) struct AreaSlot {
     pub stalled_by: Option<Error>,
 }
 
+impl AreaSlot {
+    /// Whether the area has a link, an order to answer or a command to apply.
+    pub fn is_attended(&self) -> bool {
+        let last_command = self.controls.commands.last().filter(|_| !self.controls.paused);
+        let has_commands = last_command.is_some_and(|command| command.tick >= self.released);
+        has_commands || self.links > 0 || !self.orders.is_empty() || !self.waiters.is_empty()
+    }
+
+    /// The message for the sequencer, if its pace has to change. `attended` is the pace of an area
+    /// that [is attended](Self::is_attended).
+    pub fn poll_pace(&mut self, attended: Pace) -> Option<HostOutput> {
+        let pace = if self.is_attended() { attended } else { Pace::Unattended };
+        if self.stage != Stage::Running || std::mem::replace(&mut self.pace, pace) == pace {
+            return None;
+        }
+        let input = AreaOutput::Sequencer(SequencerInput::Pace(pace));
+        Some(HostOutput::ToArea(self.assignment.clone()?, input))
+    }
+}
+
 /// Admits links, wakes areas and lets them sleep, and carries out operators' orders.
 pub struct Host {
     pub(super) settings: HostSettings,
@@ -81,6 +108,8 @@ pub struct Host {
     pub(super) failures: Failures,
     pub(super) rng: Rng,
     pub(super) is_draining: bool,
+    /// The pace of the areas that are attended.
+    pub(super) pace: Pace,
     /// The shards whose awake areas still have to be listed from storage.
     unlisted: BTreeSet<u32>,
     /// The shards that the request in flight is for. Its answer may be too old for a shard that was
@@ -104,6 +133,7 @@ impl Host {
             failures: Failures::default(),
             rng: Rng::new(settings.entropy),
             is_draining: false,
+            pace: Pace::Full,
             unlisted: BTreeSet::new(),
             being_listed: BTreeSet::new(),
             list_at: Some(Moment::ZERO),
@@ -284,6 +314,9 @@ impl Host {
             self.wake_without_client(now, &area);
         }
         self.expire_calls(now);
+        let attended = self.slots.values().filter(|slot| slot.is_attended()).count();
+        self.pace = if attended > FULL_PACE_AREAS { Pace::Half } else { Pace::Full };
+        self.out.extend(self.slots.values_mut().filter_map(|slot| slot.poll_pace(self.pace)));
         self.put_unwanted_to_sleep(now);
     }
 }

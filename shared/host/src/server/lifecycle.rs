@@ -17,7 +17,7 @@ use super::{
     jobs::{Origin, Source},
 };
 use crate::{
-    area::{AreaEvent, AreaOutput, AreaSettings, ExecutedRun, ResumeState, SequencerInput},
+    area::{AreaEvent, AreaOutput, AreaSettings, ExecutedRun, Pace, ResumeState, SequencerInput},
     cluster::{Assignment, CoordinatorInput, WriteOutcome},
     orders::{AreaOrder, Creation},
 };
@@ -241,6 +241,7 @@ impl Host {
             return self.fail_to_wake(now, assignment, error);
         }
         slot.wanted_at = now;
+        slot.pace = Pace::Full;
         let stage = std::mem::replace(&mut slot.stage, Stage::Running);
         if self.failures.forget(&assignment.area) {
             tracing::info!(area = %assignment.area, "the area runs again");
@@ -345,12 +346,8 @@ impl Host {
     pub(super) fn put_unwanted_to_sleep(&mut self, now: Moment) {
         let idle_timeout = self.settings.sleep_after.max(SWEEP_INTERVAL);
         for slot in self.slots.values().filter(|slot| slot.stage == Stage::Running) {
-            let last_command = slot.controls.commands.last().filter(|_| !slot.controls.paused);
-            let has_commands = last_command.is_some_and(|command| command.tick >= slot.released);
-            let is_wanted =
-                slot.is_busy || has_commands || slot.links > 0 || !slot.orders.is_empty();
             if let Some(assignment) = &slot.assignment
-                && !is_wanted
+                && !(slot.is_busy || slot.is_attended())
                 && now >= slot.wanted_at + idle_timeout
                 && !self.settings.kept_awake.contains(&assignment.area)
             {

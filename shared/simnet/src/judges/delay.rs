@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 use hushnet_base::Channel;
 use hushnet_proto::{ServerMessage, Snapshot, entry, place::State, server_message::Kind};
-use hushnet_protocol::{PlayerTable, Rules, batches::end_of};
+use hushnet_protocol::{PlayerTable, Rules, batches::end_of, delta};
 use prost::Message;
 
 /// The seats that a client has been granted on one link.
@@ -88,9 +88,9 @@ impl DelayJudge {
                 Some(Kind::Start(start)) => {
                     start.facts.iter().map(|fact| fact.tick + 1).chain([start.sealed]).max()
                 }
-                Some(Kind::Delta(delta)) => delta
-                    .entries
+                Some(Kind::Delta(delta)) => delta::unpack(delta, |_| Some(0))
                     .iter()
+                    .flatten()
                     .filter_map(|entry| match &entry.kind {
                         Some(entry::Kind::Fact(fact)) => Some(fact.tick + 1),
                         Some(entry::Kind::Seal(seal)) => Some(seal.tick),

@@ -209,3 +209,25 @@ fn a_seed_gives_the_same_numbers_in_every_version() {
     assert_eq!(rng.fraction().to_bits(), 63_154);
     assert_eq!(rng.pick(&['a', 'b', 'c', 'd', 'e']), Some(&'c'));
 }
+
+#[test]
+fn a_lazy_change_becomes_urgent_when_a_query_starts_to_read_it() {
+    let mut timeline = Timeline::new(World::new(Duel::default(), 0, 60, 1), 60, vec![B]);
+    for player in [A, B] {
+        timeline.insert(0, Fact { player, kind: FactKind::join("") });
+    }
+    // B's block matters only while A fires, and A's own changes are not B's to send.
+    let steps = [
+        (B, BLOCK, false),
+        (A, SHOVE, false),
+        (A, FIRE, true),
+        (A, FIRE | SHOVE, false),
+        (B, BLOCK | JUMP, false),
+        (B, JUMP, true),
+    ];
+    for (tick, (player, value, is_urgent)) in (1..).zip(steps) {
+        timeline.insert(tick, Fact { player, kind: FactKind::Input { sequence: tick, value } });
+        timeline.advance(tick + 1).unwrap();
+        assert_eq!(timeline.take_urgency(10), is_urgent, "tick {tick}");
+    }
+}

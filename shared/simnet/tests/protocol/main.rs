@@ -11,6 +11,7 @@ mod fact_log;
 mod hosted;
 mod hostile;
 mod judges;
+mod laziness;
 mod losses;
 mod mesh;
 mod operators;

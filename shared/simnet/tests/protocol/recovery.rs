@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    collections::BTreeMap,
     rc::Rc,
     sync::{
         Arc, Mutex,
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use hushnet_arcade::{Pad, Yard};
 use hushnet_base::{AreaId, Channel};
 use hushnet_proto::{Fact, PeerMessage, entry, fact, peer_message::Kind};
+use hushnet_protocol::delta::{RunHead, unpack};
 use hushnet_sim::{FactKind, Game, Tick, Tools};
 use hushnet_simnet::{
     Scenario, Simulation,
@@ -64,15 +66,25 @@ fn begun(scenario: Scenario) -> SumSimulation {
     simulation
 }
 
-/// A send filter that rewrites every message except state transfers.
+/// A send filter that rewrites every message except state transfers. It sees deltas unpacked, and
+/// must be set before any player has changed its input.
 fn rewriting(
     mut rewrite: impl FnMut(Who, &mut Kind),
 ) -> impl FnMut(Who, Channel, Bytes) -> Option<Bytes> {
+    let mut players = BTreeMap::new();
     move |to, on, bytes| {
         if on == Channel::Bulk {
             return Some(bytes);
         }
         let mut message = PeerMessage::decode(bytes).unwrap();
+        if let Some(Kind::Delta(delta)) = &mut message.kind {
+            let player_of = |run: RunHead| {
+                players.extend(run.id.map(|id| ((to, run.index), id)));
+                players.get(&(to, run.index)).copied()
+            };
+            (delta.entries, delta.packed) =
+                (unpack(delta.clone(), player_of).unwrap(), Bytes::new());
+        }
         rewrite(to, message.kind.as_mut().unwrap());
         Some(message.encode_to_vec().into())
     }

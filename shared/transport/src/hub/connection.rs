@@ -1,9 +1,7 @@
-//! One connection of a hub. The link's task reads and writes messages here, and the socket thread
-//! sends and receives the packets.
+//! One connection of a hub. Its link reads and writes messages here, and the socket thread sends and
+//! receives the packets.
 
 use std::{
-    future::poll_fn,
-    net::SocketAddr,
     sync::Arc,
     task::{Poll, Waker},
     time::Instant,
@@ -12,17 +10,24 @@ use std::{
 use bytes::Bytes;
 use hushnet_base::{Channel, CloseReason, NetEvent, limits};
 use parking_lot::Mutex;
-use quinn_proto::{ConnectionError, ConnectionHandle, Dir, Event, StreamEvent, WriteError};
+use quinn_proto::{
+    ConnectionError, ConnectionHandle, Dir, Event, StreamEvent, StreamId, WriteError,
+};
 
 use super::{
     framing::{Inbound, Read, Transfer},
     ready_queue::ReadyQueue,
 };
 use crate::{
-    Fingerprint, LinkQuality,
-    quic::{BULK_BYTES, close_reason_of, key_of},
+    BrowserSession,
+    browser::{DATAGRAM_PREFIX, NO_ERROR, STREAM_PREFIX},
+    browser_framing::{CLOSE_GRACE, Kind, encode_close_reason},
+    quic::{BULK_BYTES, length_of},
     writer::{Queue, STREAM_PRIORITY},
 };
+
+/// Takes a link's datagrams on the socket thread.
+pub(crate) type DatagramSink = Arc<dyn Fn(Bytes) + Send + Sync>;
 
 pub(super) struct Connection {
     pub handle: ConnectionHandle,
@@ -37,16 +42,21 @@ pub(super) struct State {
     /// Whether the endpoint has forgotten the connection. Its handle may then belong to a new one.
     pub is_drained: bool,
     /// Why the connection has ended, once it has.
-    end: Option<ConnectionError>,
+    pub end: Option<ConnectionError>,
     /// Wakes the task that is waiting to read.
-    reader: Option<Waker>,
+    pub reader: Option<Waker>,
+    pub datagram_sink: Option<DatagramSink>,
+    /// Set if the client is a browser.
+    pub browser: Option<Box<dyn BrowserSession>>,
+    /// When a browser's connection is closed, after it was sent the close reason as a message.
+    close_at: Option<Instant>,
     /// The ordered stream, once the client has opened it.
     ordered: Option<Inbound>,
     /// The newest message for the ordered stream, which follows those in `queue`. It is left for
     /// the socket thread to hand to QUIC, so that only one core loads the QUIC state into its
     /// cache.
     next: Option<Bytes>,
-    queue: Queue,
+    pub queue: Queue,
     /// The value of the last [`NetEvent::Backlogged`] that the reader was given.
     reported_backlogged: bool,
     bulk_in: Option<Inbound>,
@@ -62,6 +72,7 @@ impl State {
             match event {
                 Event::ConnectionLost { reason } => drop(self.end.get_or_insert(reason)),
                 Event::Stream(StreamEvent::Finished { .. }) => continue,
+                Event::DatagramReceived if self.datagram_sink.is_some() => continue,
                 _ => {}
             }
             should_wake = true;
@@ -73,10 +84,53 @@ impl State {
         self.reader.take_if(|_| should_wake)
     }
 
+    pub fn poll_timeout(&mut self) -> Option<Instant> {
+        self.quic.poll_timeout().into_iter().chain(self.close_at).min()
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if self.close_at.take_if(|at| *at <= now).is_some() {
+            self.quic.close(now, NO_ERROR.into(), Bytes::new());
+        }
+        self.quic.handle_timeout(now);
+    }
+
+    /// Queues a message. Returns `false` if the ordered stream's queue is full.
+    pub fn send(&mut self, channel: Channel, message: Bytes) -> bool {
+        match channel {
+            Channel::Datagram if self.browser.is_some() => {
+                drop(self.quic.datagrams().send([DATAGRAM_PREFIX, &message].concat().into(), true))
+            }
+            Channel::Datagram => drop(self.quic.datagrams().send(message, true)),
+            Channel::Stream => {
+                if self.next.is_some() {
+                    self.flush();
+                }
+                if self.queue.is_full() {
+                    return false;
+                }
+                self.next = Some(message);
+            }
+            Channel::Bulk => {
+                // A browser takes the end of the stream for the end of the message.
+                let prefix = match self.browser {
+                    Some(_) => Bytes::from_static(STREAM_PREFIX),
+                    None => length_of(&message),
+                };
+                if let Some(old) = self.bulk_out.replace(Transfer::new(prefix, message).into()) {
+                    old.cancel(&mut self.quic);
+                }
+                self.flush();
+            }
+        }
+        true
+    }
+
     /// Hands QUIC as much of the pending stream data as flow control allows.
     fn flush(&mut self) {
         if let Some(message) = self.next.take() {
-            self.queue.push(&message);
+            let kind: &[u8] = if self.browser.is_some() { &[Kind::Ordered as u8] } else { &[] };
+            self.queue.push(kind, &message);
         }
         if let Some(ordered) = &self.ordered {
             let mut stream = self.quic.send_stream(ordered.id);
@@ -88,23 +142,48 @@ impl State {
         self.bulk_out.take_if(|transfer| transfer.push(&mut self.quic));
     }
 
-    fn read_ordered(&mut self) -> Result<Read, CloseReason> {
-        if self.ordered.is_none() && !self.quic.is_handshaking() {
-            self.ordered = self.quic.streams().accept(Dir::Bi).map(|id| {
-                drop(self.quic.send_stream(id).set_priority(STREAM_PRIORITY));
-                Inbound::new(id)
-            });
-        }
-        let Some(ordered) = &mut self.ordered else {
-            return Ok(Read::Pending { made_progress: false });
-        };
-        ordered.read(&mut self.quic, limits::CLIENT_MESSAGE_BYTES)
+    /// Takes a stream as the link's ordered stream.
+    pub fn set_ordered(&mut self, id: StreamId) {
+        drop(self.quic.send_stream(id).set_priority(STREAM_PRIORITY));
+        self.ordered = Some(Inbound::new(id));
     }
 
-    fn read_bulk(&mut self) -> Result<Read, CloseReason> {
+    pub fn read_ordered(&mut self) -> Result<Read, CloseReason> {
+        let nothing = Read::Pending { made_progress: false };
+        let Some(ordered) = &mut self.ordered else { return Ok(nothing) };
+        match ordered.read(&mut self.quic, limits::CLIENT_MESSAGE_BYTES)? {
+            // A browser resets its streams when it ends its session, whose reason is on its way.
+            Read::Ended if self.browser.is_some() => Ok(nothing),
+            read => Ok(read),
+        }
+    }
+
+    pub fn read_datagram(&mut self) -> Option<Bytes> {
+        let prefix = if self.browser.is_some() { DATAGRAM_PREFIX } else { &[] };
+        let mut datagrams = std::iter::from_fn(|| self.quic.datagrams().recv());
+        datagrams.find(|it| it.starts_with(prefix)).map(|it| it.slice(prefix.len()..))
+    }
+
+    /// Moves the datagrams that have arrived to `into`, if a sink takes them. Returns that sink.
+    pub fn take_datagrams(&mut self, into: &mut Vec<Bytes>) -> Option<DatagramSink> {
+        self.datagram_sink.take_if(|_| self.end.is_some());
+        self.datagram_sink.as_ref()?;
+        into.extend(std::iter::from_fn(|| self.read_datagram()));
+        self.datagram_sink.as_ref().filter(|_| !into.is_empty()).cloned()
+    }
+
+    /// A change of the backlog that the reader has not been told of.
+    pub fn poll_backlog(&mut self) -> Option<NetEvent> {
+        let is_backlogged = self.queue.is_backlogged();
+        let reported = std::mem::replace(&mut self.reported_backlogged, is_backlogged);
+        (reported != is_backlogged).then_some(NetEvent::Backlogged(is_backlogged))
+    }
+
+    pub fn read_bulk(&mut self) -> Result<Read, CloseReason> {
         let mut has_read = false;
         loop {
-            if self.bulk_in.is_none() {
+            // A browser's unidirectional streams are those of HTTP/3, which must stay open.
+            if self.bulk_in.is_none() && self.browser.is_none() {
                 self.bulk_in = self.quic.streams().accept(Dir::Uni).map(Inbound::new);
             }
             let Some(bulk) = &mut self.bulk_in else {
@@ -136,6 +215,9 @@ impl Connection {
             is_drained: false,
             end: None,
             reader: None,
+            datagram_sink: None,
+            browser: None,
+            close_at: None,
             ordered: None,
             next: None,
             queue: Queue::default(),
@@ -156,191 +238,30 @@ impl Connection {
         }
     }
 
-    pub fn close(self: &Arc<Self>, close_reason: &CloseReason) {
-        self.close_with(close_reason.code as u32, close_reason.to_text().into());
-    }
-
-    fn close_with(self: &Arc<Self>, code: u32, reason: Bytes) {
-        let mut state = self.state.lock();
-        if state.end.is_none() {
-            state.end = Some(ConnectionError::LocallyClosed);
-            state.quic.close(Instant::now(), code.into(), reason);
-            if let Some(reader) = state.reader.take() {
-                reader.wake();
-            }
-            self.schedule(&mut state);
-        }
-    }
-}
-
-/// A link's handle to its connection. Dropping it closes the connection.
-pub(crate) struct Handle(Arc<Connection>);
-
-/// Why there is nothing more to read.
-enum ReadEnd {
-    /// The client has broken the protocol, and the connection still has to be closed.
-    Violation(CloseReason),
-    Closed,
-}
-
-impl Handle {
-    pub(super) fn new(connection: Arc<Connection>) -> Self {
-        Self(connection)
-    }
-
-    /// Queues a message. Returns `false` if the ordered stream's queue is full.
-    pub fn send(&self, channel: Channel, message: Bytes) -> bool {
-        let state = &mut *self.0.state.lock();
+    /// Ends the connection. With a reason, the client is told it.
+    pub fn close(self: &Arc<Self>, close_reason: Option<&CloseReason>) {
+        let (state, now) = (&mut *self.state.lock(), Instant::now());
         if state.end.is_some() {
-            return true;
+            return;
         }
-        match channel {
-            Channel::Datagram => drop(state.quic.datagrams().send(message, true)),
-            Channel::Stream => {
-                if state.next.is_some() {
-                    state.flush();
-                }
-                if state.queue.is_full() {
-                    return false;
-                }
-                state.next = Some(message);
-            }
-            Channel::Bulk => {
-                let old = state.bulk_out.replace(Box::new(Transfer::new(message)));
-                if let Some(old) = old {
-                    old.cancel(&mut state.quic);
-                }
+        state.end = Some(ConnectionError::LocallyClosed);
+        match (close_reason, &state.browser) {
+            (Some(close_reason), Some(_)) if state.ordered.is_some() => {
                 state.flush();
+                state.queue.push(&[Kind::CloseReason as u8], &encode_close_reason(close_reason));
+                state.flush();
+                state.close_at = Some(now + CLOSE_GRACE);
             }
-        }
-        self.0.schedule(state);
-        true
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.0.state.lock().end.is_none()
-    }
-
-    pub fn close(&self, close_reason: &CloseReason) {
-        self.0.close(close_reason);
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.0.state.lock().quic.remote_address()
-    }
-
-    pub fn bytes_sent(&self) -> u64 {
-        self.0.state.lock().quic.stats().udp_tx.bytes
-    }
-
-    pub fn quality(&self) -> LinkQuality {
-        let state = self.0.state.lock();
-        LinkQuality { round_trip: state.quic.rtt(), is_backlogged: state.queue.is_backlogged() }
-    }
-
-    /// Waits until `find` returns a value or an error, or until the connection ends.
-    async fn wait_for<T>(
-        &self,
-        mut find: impl FnMut(&mut State) -> Result<Option<T>, CloseReason>,
-    ) -> Result<T, ReadEnd> {
-        // Yield now and then, so that a link that always has data does not starve other tasks.
-        tokio::task::consume_budget().await;
-        poll_fn(|cx| {
-            let state = &mut *self.0.state.lock();
-            if let Some(found) = find(state).transpose() {
-                return Poll::Ready(found.map_err(ReadEnd::Violation));
+            (_, Some(_)) => state.quic.close(now, NO_ERROR.into(), Bytes::new()),
+            (Some(close_reason), None) => {
+                let code = close_reason.code as u32;
+                state.quic.close(now, code.into(), close_reason.to_text().into());
             }
-            state.reader = Some(cx.waker().clone());
-            if state.end.is_some() { Poll::Ready(Err(ReadEnd::Closed)) } else { Poll::Pending }
-        })
-        .await
-    }
-
-    /// Calls `read`. If that consumed any bytes, schedules the connection, so that the client is
-    /// sent its new flow control credit.
-    fn read_with(
-        &self,
-        state: &mut State,
-        read: fn(&mut State) -> Result<Read, CloseReason>,
-    ) -> Result<Option<Bytes>, CloseReason> {
-        let message = match read(state)? {
-            Read::Ended => return Err(CloseReason::refused("the stream was ended")),
-            Read::Pending { made_progress: false } => return Ok(None),
-            Read::Pending { made_progress: true } => None,
-            Read::Message(message) => Some(message),
-        };
-        self.0.schedule(state);
-        Ok(message)
-    }
-
-    /// Waits for the client's first message, and returns it with the key that the client proved.
-    pub async fn read_hello(&self) -> Option<(Fingerprint, Bytes)> {
-        match self.wait_for(|state| self.read_with(state, State::read_ordered)).await {
-            Ok(hello) => {
-                Some((key_of(self.0.state.lock().quic.crypto_session().peer_identity()?)?, hello))
-            }
-            Err(ReadEnd::Violation(close_reason)) => {
-                self.close(&close_reason);
-                None
-            }
-            Err(ReadEnd::Closed) => None,
+            (None, None) => state.quic.close(now, 0u8.into(), Bytes::new()),
         }
-    }
-
-    /// Returns the next event, if there is one. The channels are polled round-robin, starting after
-    /// `last_channel`, so that a busy one cannot starve the others.
-    fn next_event(
-        &self,
-        state: &mut State,
-        last_channel: &mut usize,
-    ) -> Result<Option<NetEvent>, CloseReason> {
-        const CHANNELS: [Channel; 3] = [Channel::Stream, Channel::Datagram, Channel::Bulk];
-        if state.queue.is_backlogged() != state.reported_backlogged {
-            state.reported_backlogged = !state.reported_backlogged;
-            return Ok(Some(NetEvent::Backlogged(state.reported_backlogged)));
+        if let Some(reader) = state.reader.take() {
+            reader.wake();
         }
-        for _ in CHANNELS {
-            *last_channel = (*last_channel + 1) % CHANNELS.len();
-            let message = match CHANNELS[*last_channel] {
-                Channel::Stream => self.read_with(state, State::read_ordered)?,
-                Channel::Datagram => state.quic.datagrams().recv(),
-                Channel::Bulk => self.read_with(state, State::read_bulk)?,
-            };
-            if let Some(message) = message {
-                return Ok(Some(NetEvent::Received(CHANNELS[*last_channel], message)));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Reports events until the connection ends. Returns the close reason, or `None` if this side
-    /// closed the connection.
-    pub async fn run<F: Future<Output = ()>>(
-        &self,
-        fail: &(dyn Fn(CloseReason) + Sync),
-        report: &impl Fn(NetEvent) -> F,
-    ) -> Option<CloseReason> {
-        let mut last_channel = 0;
-        loop {
-            let event = match self.wait_for(|state| self.next_event(state, &mut last_channel)).await
-            {
-                Ok(event) => event,
-                Err(ReadEnd::Violation(close_reason)) => break fail(close_reason),
-                Err(ReadEnd::Closed) => break,
-            };
-            report(event).await;
-        }
-        let state = self.0.state.lock();
-        state
-            .end
-            .as_ref()
-            .filter(|end| **end != ConnectionError::LocallyClosed)
-            .map(close_reason_of)
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.0.close_with(0, Bytes::new());
+        self.schedule(state);
     }
 }

@@ -7,16 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use quinn::udp::{BATCH_SIZE, RecvMeta};
 use quinn_proto::{DatagramEvent, EcnCodepoint, EndpointEvent, Transmit};
-use tokio::sync::mpsc;
 
 use super::{
     Shared,
     connection::{Connection, State},
-    demux::Demux,
-    endpoint_socket::Packet,
     timers::Timers,
 };
 use crate::skip_receive_errors;
@@ -29,12 +26,14 @@ const BATCHES_PER_TURN: usize = 8;
 const SENDS_PER_TURN: usize = 2;
 /// The most packets in one send call (GSO).
 const SEGMENTS_PER_SEND: usize = 10;
-/// The socket counts as busy while it receives this many packets per [`BUSY_WINDOW`].
-const BUSY_PACKETS: usize = 200;
+/// The socket counts as busy while it receives this many packets per [`BUSY_WINDOW`]. The thread then
+/// sleeps between turns instead of polling, because waking up costs more than handling a packet.
+const BUSY_PACKETS: u32 = 100;
 const BUSY_WINDOW: Duration = Duration::from_millis(100);
-/// While the socket is busy, the thread sleeps this long between turns instead of polling. Waking
-/// up for every ack would cost more than handling the ack.
-const BUSY_SLEEP: Duration = Duration::from_millis(1);
+/// Each sleep lasts for about this many packets, within these limits.
+const PACKETS_PER_SLEEP: u32 = 16;
+const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
+const LONGEST_SLEEP: Duration = Duration::from_millis(3);
 /// How many times a packet is offered to a full send buffer before it is dropped.
 const SEND_ATTEMPTS: usize = 10;
 const SEND_RETRY_DELAY: Duration = Duration::from_micros(200);
@@ -43,32 +42,26 @@ const SEND_RETRY_DELAY: Duration = Duration::from_micros(200);
 struct Traffic {
     window_start: Instant,
     /// The packets received since `window_start`.
-    packets: usize,
-    /// Whether the previous window was busy.
-    was_busy: bool,
+    packets: u32,
+    /// The sleep between turns, if the previous window was busy.
+    sleep: Option<Duration>,
 }
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
     poll: mio::Poll,
-    demux: Demux,
-    quinn_packets: mpsc::Sender<Packet>,
     timers: Timers,
     buffers: [Vec<u8>; SENDS_PER_TURN],
+    datagrams: Vec<Bytes>,
     traffic: Traffic,
 }
 
 impl Driver {
-    pub fn new(
-        shared: Arc<Shared>,
-        poll: mio::Poll,
-        demux: Demux,
-        quinn_packets: mpsc::Sender<Packet>,
-    ) -> Self {
+    pub fn new(shared: Arc<Shared>, poll: mio::Poll) -> Self {
         let now = Instant::now();
         let timers = Timers::new(now);
-        let traffic = Traffic { window_start: now, packets: 0, was_busy: false };
-        Self { shared, poll, demux, quinn_packets, timers, buffers: Default::default(), traffic }
+        let traffic = Traffic { window_start: now, packets: 0, sleep: None };
+        Self { shared, poll, timers, buffers: Default::default(), datagrams: Vec::new(), traffic }
     }
 
     pub fn run(mut self) {
@@ -76,27 +69,27 @@ impl Driver {
         let mut ready = Vec::new();
         let mut receive_buffer = vec![0; RECEIVE_BYTES * BATCH_SIZE];
         loop {
-            let is_hub_dropped = self.shared.ready_queue.take(&mut ready);
-            let had_ready = !ready.is_empty();
-            for connection in ready.drain(..) {
-                self.drive(&connection, |state, _| state.is_scheduled = false);
-            }
             let is_empty = (0..BATCHES_PER_TURN).any(|_| self.receive(&mut receive_buffer));
             let now = Instant::now();
             while let Some(handle) = self.timers.pop(now) {
                 let Some(connection) = self.shared.table.lock().connection(handle) else {
                     continue;
                 };
-                self.drive(&connection, |state, now| state.quic.handle_timeout(now));
+                self.drive(&connection, State::handle_timeout);
+            }
+            let is_hub_dropped = self.shared.ready_queue.take(&mut ready);
+            let mut has_more = !is_empty;
+            for connection in ready.drain(..) {
+                has_more |= self.drive(&connection, |state, _| state.is_scheduled = false);
             }
             if is_hub_dropped && self.shared.table.lock().endpoint.open_connections() == 0 {
                 return;
             }
-            if !is_empty || (had_ready && self.shared.ready_queue.has_any()) {
+            if has_more {
                 continue;
             }
-            if self.is_busy(now) {
-                thread::sleep(BUSY_SLEEP);
+            if let Some(sleep) = self.sleep_if_busy(now) {
+                thread::sleep(sleep);
             } else if self.shared.ready_queue.try_sleep(is_hub_dropped) {
                 let wait = self.timers.next().saturating_duration_since(Instant::now());
                 // An interruption only starts the next turn early.
@@ -105,13 +98,15 @@ impl Driver {
         }
     }
 
-    fn is_busy(&mut self, now: Instant) -> bool {
+    fn sleep_if_busy(&mut self, now: Instant) -> Option<Duration> {
         let Traffic { window_start, packets, .. } = self.traffic;
         if now >= window_start + BUSY_WINDOW {
-            let was_busy = packets >= BUSY_PACKETS && now < window_start + 2 * BUSY_WINDOW;
-            self.traffic = Traffic { window_start: now, packets: 0, was_busy };
+            let is_busy = packets >= BUSY_PACKETS && now < window_start + 2 * BUSY_WINDOW;
+            let sleep = is_busy.then(|| BUSY_WINDOW * PACKETS_PER_SLEEP / packets);
+            let sleep = sleep.map(|sleep| sleep.clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+            self.traffic = Traffic { window_start: now, packets: 0, sleep };
         }
-        self.traffic.was_busy
+        self.traffic.sleep
     }
 
     /// Receives and routes one batch of packets. Returns `true` if the socket had none.
@@ -127,11 +122,11 @@ impl Driver {
             // The poll is edge-triggered, so it reports the socket again only after this error.
             Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
             Err(_) => {
-                thread::sleep(BUSY_SLEEP);
+                thread::sleep(SHORTEST_SLEEP);
                 return false;
             }
         };
-        self.traffic.packets += count;
+        self.traffic.packets = self.traffic.packets.saturating_add(count as u32);
         for (meta, slot) in metas.iter().zip(&slots).take(count) {
             for packet in slot[..meta.len].chunks(meta.stride.max(1)) {
                 self.route(meta, packet.into());
@@ -141,9 +136,6 @@ impl Driver {
     }
 
     fn route(&mut self, meta: &RecvMeta, packet: BytesMut) {
-        if !self.demux.is_native(&packet) {
-            return drop(self.quinn_packets.try_send((*meta, packet)));
-        }
         let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
         let mut table = self.shared.table.lock();
         let mut buffer = Vec::new();
@@ -174,15 +166,20 @@ impl Driver {
 
     /// Applies `change` to a connection, then handles the resulting events, packets and timer.
     /// Packets are sent after the connection's lock is released, so that its link never waits for a
-    /// send.
-    fn drive(&mut self, connection: &Arc<Connection>, change: impl FnOnce(&mut State, Instant)) {
+    /// send. Returns whether the connection may have more to send.
+    fn drive(
+        &mut self,
+        connection: &Arc<Connection>,
+        change: impl FnOnce(&mut State, Instant),
+    ) -> bool {
         let mut state = connection.state.lock();
         let now = Instant::now();
         if state.is_drained {
-            return;
+            return false;
         }
         change(&mut state, now);
         let reader = state.process_events();
+        let sink = state.take_datagrams(&mut self.datagrams);
         let segments = self.shared.udp.max_gso_segments().min(SEGMENTS_PER_SEND);
         let mut transmits = [const { None }; SENDS_PER_TURN];
         for (transmit, buffer) in transmits.iter_mut().zip(&mut self.buffers) {
@@ -192,12 +189,13 @@ impl Driver {
                 break;
             }
         }
-        if transmits.iter().all(Option::is_some) {
+        let has_more = transmits.iter().all(Option::is_some);
+        if has_more {
             connection.schedule(&mut state);
         }
         let events: Vec<_> = std::iter::from_fn(|| state.quic.poll_endpoint_events()).collect();
         state.is_drained = events.iter().any(EndpointEvent::is_drained);
-        self.timers.set(connection.handle, state.quic.poll_timeout().filter(|_| !state.is_drained));
+        self.timers.set(connection.handle, state.poll_timeout().filter(|_| !state.is_drained));
         drop(state);
 
         if let Some(reader) = reader {
@@ -206,7 +204,11 @@ impl Driver {
         for (transmit, buffer) in transmits.iter().flatten().zip(&self.buffers) {
             self.send(transmit, buffer);
         }
+        if let Some(sink) = sink {
+            self.datagrams.drain(..).for_each(&*sink);
+        }
         self.forward_endpoint_events(connection, events);
+        has_more
     }
 
     fn send(&self, transmit: &Transmit, buffer: &[u8]) {

@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes};
 use hushnet_base::CloseReason;
 use quinn_proto::{Connection, Dir, ReadError, StreamId, WriteError};
 
-use crate::quic::{check_length, length_of};
+use crate::quic::check_length;
 
 const LENGTH_BYTES: usize = 4;
 
@@ -60,13 +60,13 @@ impl Inbound {
 pub(super) struct Transfer {
     /// `None` until the stream could be opened.
     id: Option<StreamId>,
-    /// What QUIC has not yet taken of the length prefix and of the message.
+    /// What QUIC has not yet taken of the prefix and of the message.
     unsent: [Bytes; 2],
 }
 
 impl Transfer {
-    pub fn new(message: Bytes) -> Self {
-        Self { id: None, unsent: [length_of(&message), message] }
+    pub fn new(prefix: Bytes, message: Bytes) -> Self {
+        Self { id: None, unsent: [prefix, message] }
     }
 
     /// Writes as much as flow control allows. Returns `true` once the transfer has been written in

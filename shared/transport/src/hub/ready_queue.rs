@@ -48,10 +48,6 @@ impl<C> ReadyQueue<C> {
         state.is_hub_dropped
     }
 
-    pub fn has_any(&self) -> bool {
-        !self.state.lock().connections.is_empty()
-    }
-
     /// Marks the thread as asleep and returns `true`, unless something has changed since the call
     /// of [`take`](Self::take) that returned `is_hub_dropped`. The next change wakes the thread.
     pub fn try_sleep(&self, is_hub_dropped: bool) -> bool {

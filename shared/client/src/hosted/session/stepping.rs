@@ -1,7 +1,7 @@
 //! How a session advances its timeline.
 
 use hushnet_base::{Moment, player_number};
-use hushnet_proto as proto;
+use hushnet_proto::{self as proto, entry};
 use hushnet_protocol::{AreaTime, Rules};
 use hushnet_sim::{Game, GameError, Timeline, World};
 
@@ -11,10 +11,11 @@ use crate::{
     hosted::{
         input_traces::query_of,
         local_player::LocalPlayer,
-        messages::{ClientOutput, LinksInput, RepairInput},
+        messages::{ClientOutput, DeltaSyncInput, LinksInput, RepairInput},
         playout::Playout,
         route::Route,
     },
+    input_delay::LAZY_TIME,
     pending_frame::STEP_BUDGET,
 };
 
@@ -123,6 +124,10 @@ impl<G: Game> Session<G> {
             self.out
                 .push_back(ClientOutput::Links(LinksInput::Diagnostics(self.delay.ticks(), None)));
         }
+        let slack = self.delay.slack(now, self.clock.round_trip(), rules);
+        if std::mem::replace(&mut self.slack, slack) != slack {
+            self.out.push_back(ClientOutput::DeltaSync(DeltaSyncInput::Slack(slack)));
+        }
         let last = self.prediction_limit(now, rules).saturating_sub(1);
         let head = self.follower.predicting().map_or(0, |timeline| timeline.head());
         let tick = last.max(head) + u64::from(self.delay.ticks());
@@ -169,6 +174,12 @@ impl<G: Game> Session<G> {
             }
         };
         timeline.advance(self.target.head.min(timeline.head() + STEP_BUDGET))?;
+        if seated
+            && route == Route::Host
+            && timeline.take_urgency(rules.ticks_in(LAZY_TIME) as usize)
+        {
+            self.outbox.entries.push(entry::Kind::Urgent(proto::Urgent {}));
+        }
         self.stillness.note(now, timeline.head());
         self.collect();
         Ok(())

@@ -10,10 +10,11 @@ use hushnet_sim::{Game, GameError, Timeline};
 use super::{RunningState, Session};
 use crate::{
     frame::Event,
+    input_delay::LAZY_TIME,
     mesh::{
         DeltaSyncInput, RepairInput,
         history::History,
-        link_state::UNKNOWN_DEPTH,
+        link_state::{Role, UNKNOWN_DEPTH},
         messages::{HistorySummary, MeshOutput, TransferCause},
         validation::Transfer,
     },
@@ -51,6 +52,10 @@ impl<G: Game> Session<G> {
         if due > self.due || due == self.rules.first_tick {
             self.due = due;
             self.delay.adapt(now, due, self.reachability.slowest * 2, &self.rules);
+            let slack = self.delay.slack(now, self.reachability.slowest * 2, &self.rules);
+            if std::mem::replace(&mut self.slack, slack) != slack {
+                self.out.push_back(MeshOutput::DeltaSync(DeltaSyncInput::Slack(slack)));
+            }
             let tick = self.fact_tick(due);
             self.create_facts(now, tick);
         }
@@ -83,6 +88,11 @@ impl<G: Game> Session<G> {
             }
         }
         timeline.advance(due.min(last))?;
+        if self.role == Role::Seated
+            && timeline.take_urgency(self.rules.ticks_in(LAZY_TIME) as usize)
+        {
+            self.out.push_back(MeshOutput::DeltaSync(DeltaSyncInput::Urgent));
+        }
         let world = timeline.final_state();
         for local in &mut self.local_players {
             local.confirm(world.tick(), world.roster());
@@ -127,7 +137,8 @@ impl<G: Game> Session<G> {
             transfer.facts.since(open_from).filter(|(at, fact)| !was_known(*at, fact.key()));
         let new_facts =
             new_facts.filter_map(|(at, fact)| encode_fact::<G>(at, fact).ok()).collect();
-        self.out.push_back(MeshOutput::DeltaSync(DeltaSyncInput::Forward(None, new_facts)));
+        let inputs = [DeltaSyncInput::Forward(None, new_facts), DeltaSyncInput::Urgent];
+        self.out.extend(inputs.map(MeshOutput::DeltaSync));
 
         let (timeline, history_events) = match old {
             Some(RunningState { timeline, history, .. }) => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hushnet_base::{ClientId, Moment, player_id, trace};
 use hushnet_proto::{self as proto, AreaInfo, Event, EventKind, Participant, fact::Kind};
+use hushnet_protocol::micros;
 use hushnet_sim::BounceReason;
 use tracing::{Span, info_span};
 
@@ -22,7 +23,7 @@ fn is_lagging(lateness: &Lateness, now: Moment) -> bool {
 impl Sequencer {
     /// Describes the area for operators. The caller fills in the fields that other machines know.
     pub fn describe(&self, now: Moment) -> AreaInfo {
-        let time = self.source.clock.read(now);
+        let time = self.source.clock.read(now) - micros(self.extra_interval());
         let counts = self.counts();
         let state = match self.halted(now) {
             None => "running",
