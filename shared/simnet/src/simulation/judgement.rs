@@ -165,8 +165,10 @@ impl<G: Tools> Simulation<G> {
                 comparison.tick == tick && Some(comparison.ours) == oracle.hash_at(tick)
             })
         });
-        let lag =
-            MAX_LAG + self.scenario.conditions.rtt + self.scenario.relay_settings.broadcast_delay;
+        let (rtt, relays) = (self.scenario.conditions.rtt, &self.scenario.relay_settings);
+        // A cache may hold a segment back until it is whole, and a redirect takes a round trip.
+        let segment_lag = (relays.segment_length + rtt) * u32::from(self.scenario.reads_segments);
+        let lag = MAX_LAG + rtt + relays.broadcast_delay + segment_lag;
         let fresh = newest
             .is_some_and(|newest| newest <= tick + self.scenario.settings.rules.ticks_in(lag));
         (tick, agree && fresh)

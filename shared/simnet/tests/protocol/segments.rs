@@ -15,7 +15,9 @@ fn watching(watchers: usize, faults: &[&str]) -> Scenario {
 
 #[test]
 fn every_guarantee_holds_with_segments_under_random_faults() {
-    let scenarios = (0..16).map(Scenario::random).chain((0..8).map(Scenario::random_cluster));
+    // In seed 982, a relay goes silent while it is asked for a snapshot a second time.
+    let standalone = (0..16).chain([982]).map(Scenario::random);
+    let scenarios = standalone.chain((0..8).map(Scenario::random_cluster));
     let mut failed = Vec::new();
     for scenario in scenarios.map(Scenario::with_segments) {
         let seed = scenario.seed;

@@ -13,7 +13,7 @@ use hushnet_protocol::{
 };
 use prost::{Message, encoding::decode_varint};
 
-use super::{Edge, LONGEST_SILENCE, ReaderOutput, RequestKind, SegmentReader};
+use super::{Edge, LONGEST_SILENCE, ReaderOutput, RequestKind, SILENCE, SegmentReader};
 use crate::hosted::FeedUpdate;
 
 /// How often the pointer is fetched while the feed stands still. Caches keep it for this long.
@@ -33,6 +33,10 @@ const MAX_LEAD: Duration = Duration::from_secs(4);
 const SMALL_BODY_BYTES: usize = 64 << 10;
 
 impl RequestKind {
+    fn is_bulk(self) -> bool {
+        matches!(self, Self::Snapshot | Self::Setup)
+    }
+
     /// The most bytes of a body that may wait to be used.
     fn limit(self) -> usize {
         match self {
@@ -95,11 +99,21 @@ impl SegmentReader {
             self.requests.extract_if(.., |_, it| it.deadline().is_some_and(|at| now >= at));
         for (id, request) in silent.collect::<Vec<_>>() {
             self.out.push_back(ReaderOutput::Cancel(id));
-            if matches!(request.kind, RequestKind::Snapshot | RequestKind::Setup) {
+            if request.kind.is_bulk() {
                 self.bulk_patience = LONGEST_SILENCE.min(request.patience * 2);
+            } else if matches!(request.kind, RequestKind::Live | RequestKind::Segment) {
+                self.cancel_silent_bulk(now);
             }
             self.note_failure(now, request.kind, CloseReason::silent(request.patience));
         }
+    }
+
+    /// Cancels a silent request for a snapshot or a setup, so that it is sent again. A small object
+    /// has gone unanswered too, so the cause is a lost origin or link, and not a slow cache.
+    fn cancel_silent_bulk(&mut self, now: Moment) {
+        let silent =
+            self.requests.extract_if(.., |_, it| it.kind.is_bulk() && now >= it.heard_at + SILENCE);
+        self.out.extend(silent.map(|(id, _)| ReaderOutput::Cancel(id)));
     }
 
     fn note_failure(&mut self, now: Moment, kind: RequestKind, close_reason: CloseReason) {
