@@ -118,8 +118,11 @@ async fn play(
     let me = Mutex::new(LightPlayer { link, store, host, round: None, offset: 0, progress });
     let purpose = Purpose::Play(Play { name: "bot".into(), slots: vec![0], ..Play::default() });
     me.lock().send(hello(LinkId(0), Yard::ID, dialer.url.area(), purpose));
+    let cause = Mutex::new(String::new());
     let reading = reader.run(|event| {
-        if let NetEvent::Received(Channel::Stream | Channel::Datagram, message) = event
+        if let NetEvent::Closed(close_reason) = event {
+            *cause.lock() = close_reason.reason.to_string();
+        } else if let NetEvent::Received(Channel::Stream | Channel::Datagram, message) = event
             && let Ok(ServerMessage { kind: Some(kind) }) = ServerMessage::decode(message)
         {
             let me = &mut *me.lock();
@@ -152,7 +155,7 @@ async fn play(
         anyhow::Ok(())
     };
     tokio::select! {
-        () = reading => bail!("a player's link has ended"),
+        () = reading => bail!("a player's link has ended: {}", cause.lock()),
         outcome = playing => outcome,
     }
 }
