@@ -80,6 +80,8 @@ impl LightPlayer {
     fn receive(&mut self, now: Moment, kind: Kind) -> Result<(), CloseReason> {
         match kind {
             Kind::Welcome(welcome) => self.offset = welcome.clock - micros(now),
+            // A clock reading is only ever late, so the quickest one gives the largest offset.
+            Kind::Pong(pong) => self.offset = self.offset.max(pong.clock - micros(now)),
             Kind::Start(start) => {
                 self.round = Some(start.round);
                 self.host.receive_from(start.next_id);

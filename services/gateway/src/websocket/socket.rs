@@ -107,10 +107,19 @@ impl State {
     fn poll_flush(&mut self, cx: Option<&mut Context<'_>>) -> Poll<()> {
         let Some(stream) = &mut self.stream else { return Poll::Ready(()) };
         let flushed = self.writer.poll_flush(cx, stream);
-        if self.writer.is_backlogged != self.reported_backlogged {
+        self.wake_for_backlog();
+        flushed
+    }
+
+    /// Whether the reader has yet to hear that a backlog has begun or ended.
+    fn has_backlog_changed(&self) -> bool {
+        self.writer.is_backlogged != self.reported_backlogged
+    }
+
+    fn wake_for_backlog(&mut self) {
+        if self.has_backlog_changed() {
             self.wake_reader();
         }
-        flushed
     }
 
     /// Closes the connection at once.
@@ -287,9 +296,7 @@ impl Carrier for WebSocket {
         state.bytes_sent += message.len() as u64;
         let has_room = state.writer.push(channel, message);
         self.flush(state);
-        if state.writer.is_backlogged != state.reported_backlogged {
-            state.wake_reader();
-        }
+        state.wake_for_backlog();
         has_room
     }
 
@@ -303,7 +310,7 @@ impl Carrier for WebSocket {
 
     fn poll_event(&self, cx: &mut Context<'_>) -> Poll<Result<Option<NetEvent>, CloseReason>> {
         let state = &mut *self.state.lock();
-        if state.is_open && state.writer.is_backlogged != state.reported_backlogged {
+        if state.is_open && state.has_backlog_changed() {
             state.reported_backlogged = state.writer.is_backlogged;
             return Poll::Ready(Ok(Some(NetEvent::Backlogged(state.reported_backlogged))));
         }

@@ -177,7 +177,8 @@ impl<G: Game> StateMachine for DeltaSync<G> {
         match input {
             DeltaSyncInput::Opened(id, route) => {
                 if route == Route::Host {
-                    let neighbour = Neighbour::new(Direction::UP, Direction::DOWN);
+                    let mut neighbour = Neighbour::new(Direction::UP, Direction::DOWN);
+                    neighbour.set_patience(self.patience);
                     self.host = Some(HostLink {
                         id,
                         store: DeltaStore::new(STORE_CAP),
@@ -213,7 +214,12 @@ impl<G: Game> StateMachine for DeltaSync<G> {
             }
             // A fact and its first copy both arrive in time. If both are lost, the host only moves
             // the fact to a later tick.
-            DeltaSyncInput::Slack(slack) => self.patience = slack / 2,
+            DeltaSyncInput::Slack(slack) => {
+                self.patience = slack / 2;
+                if let Some(host) = &mut self.host {
+                    host.neighbour.set_patience(self.patience);
+                }
+            }
             DeltaSyncInput::Send(id, entries) => {
                 if let Some(host) = self.host.as_mut().filter(|host| host.id == id) {
                     for entry in entries {
@@ -236,7 +242,6 @@ impl<G: Game> StateMachine for DeltaSync<G> {
 
     fn handle_timeout(&mut self, now: Moment) {
         let Some(host) = &mut self.host else { return };
-        host.neighbour.set_patience(self.patience);
         for delta in host.neighbour.transmit(now, &mut host.store) {
             let delta = client_message::Kind::Delta(Delta { round: host.round, ..delta });
             self.out.push_back(ClientOutput::Net(NetAction::to_server(host.id, delta)));

@@ -1,6 +1,6 @@
 //! When one link's deltas are sent, and what has been received on it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use hushnet_base::{CloseReason, Moment, earliest};
 use hushnet_proto::{Delta, Entry, entry};
@@ -13,6 +13,8 @@ const SEND_INTERVAL: Duration = Duration::from_millis(5);
 const MAX_PATIENCE: Duration = Duration::from_millis(100);
 /// How long a gap among the received entries may close by itself before it is reported.
 const GAP_DELAY: Duration = Duration::from_millis(20);
+/// The most gaps in one report. Later ones are reported once these are filled.
+const MAX_GAPS: usize = 8;
 /// For how long a loss is reported, so that the report itself is not lost.
 const LOSS_REPORT_TIME: Duration = Duration::from_secs(1);
 /// For how long a link then counts as lossy. Each entry gets one more copy, and the copies of an
@@ -71,8 +73,14 @@ struct SendState {
     /// For each of the last sends, the first id that was new in it. The newest send comes first.
     recent_first_ids: [u64; MAX_REPEATS],
     resent_at: Moment,
-    /// Whether the neighbour has reported that it lacks the first unacked entry.
-    is_missed: bool,
+    /// The ids that the neighbour has reported as missing, in order, until they are sent again.
+    gaps: Vec<Range<u64>>,
+}
+
+/// The ids that a delta reports as missing.
+fn gaps_of(delta: &Delta) -> impl Iterator<Item = Range<u64>> {
+    let id = |offset: u32| delta.ack + 1 + u64::from(offset);
+    delta.gaps.chunks_exact(2).take(MAX_GAPS).map(move |gap| id(gap[0])..id(gap[1]))
 }
 
 /// The send and receive state of one link.
@@ -122,7 +130,7 @@ impl Neighbour {
             sent: id - 1,
             recent_first_ids: [id; MAX_REPEATS],
             resent_at: Moment::ZERO,
-            is_missed: false,
+            gaps: Vec::new(),
         });
     }
 
@@ -170,16 +178,16 @@ impl Neighbour {
         if let Some(stored) = store.get(delta.ack).filter(|_| delta.ack > sending.acked) {
             sending.acked = delta.ack;
             sending.sent = sending.sent.max(delta.ack);
-            sending.is_missed = false;
+            sending.gaps.clear();
             let sample = now.saturating_sub(stored.created).min(Duration::from_secs(2));
             self.round_trip = (self.round_trip * 7 + sample) / 8;
         }
         // A gap is reported until it is filled, so the last resend is given time to arrive.
-        if delta.has_gap
+        if !delta.gaps.is_empty()
             && delta.ack == sending.acked
             && now >= sending.resent_at + self.round_trip.max(RESEND_SLACK)
         {
-            sending.is_missed = true;
+            sending.gaps = gaps_of(delta).collect();
         }
         if delta.has_loss {
             self.lossy_until = Some(now + LOSSY_TIME);
@@ -289,11 +297,8 @@ impl Neighbour {
         let sending = self.sending.as_ref()?;
         let first_sent = store.get(sending.acked + 1)?.created + self.outbound.patience;
         let wait = self.round_trip + self.outbound.ack_delay + RESEND_SLACK;
-        Some(if sending.is_missed {
-            Moment::ZERO
-        } else {
-            first_sent.max(sending.resent_at) + wait
-        })
+        let timeout_at = first_sent.max(sending.resent_at) + wait;
+        Some(if sending.gaps.is_empty() { timeout_at } else { Moment::ZERO })
     }
 
     fn last_sendable(&self, sending: &SendState, store: &DeltaStore) -> u64 {
@@ -313,34 +318,50 @@ impl Neighbour {
         }
         self.lossy_until.take_if(|until| *until <= now);
         (self.ack_at, self.last_ack) = (None, self.received);
+        let gaps = self.gaps();
         for delta in &mut deltas {
-            (delta.ack, delta.has_gap) = (self.received, !self.out_of_order.is_empty());
+            (delta.ack, delta.gaps) = (self.received, gaps.clone());
             delta.has_loss = now < self.reports_loss_until;
         }
         deltas
     }
 
+    /// The first gaps among the received entries, as [`Delta::gaps`] has them.
+    fn gaps(&self) -> Vec<u32> {
+        let offsets = self.out_of_order.keys().map(|id| (id - self.received - 1) as u32);
+        let mut expected = 0;
+        let gaps = offsets.map(|offset| [std::mem::replace(&mut expected, offset + 1), offset]);
+        gaps.filter(|[start, end]| start < end).take(MAX_GAPS).flatten().collect()
+    }
+
     fn pack_entries(&mut self, now: Moment, store: &mut DeltaStore) -> Vec<Delta> {
         let Some(resend_at) = self.resend_at(store) else { return Vec::new() };
         let mut sending = self.sending.take().expect("there is a resend time only while sending");
+        let (unsent, mut gaps) = (sending.sent + 1, std::mem::take(&mut sending.gaps));
+        let mut first_new = unsent;
         if now >= resend_at {
-            (sending.sent, sending.resent_at, sending.is_missed) = (sending.acked, now, false);
+            (first_new, sending.resent_at) = (sending.acked + 1, now);
+            // After a timeout, the first and the last entries make the neighbour report the rest.
+            gaps.extend(gaps.is_empty().then_some(sending.sent..unsent));
         }
-        let (mut id, mut repeated) = (sending.sent + 1, 0);
+        let (mut id, mut repeated) = (first_new, 0);
         let first_repeated = self.first_repeated(&sending);
         while id > first_repeated && repeated < REPEAT_BYTES {
             id -= 1;
             repeated += store.get(id).expect("the store holds every unacked id").size;
         }
         sending.recent_first_ids.rotate_right(1);
-        sending.recent_first_ids[0] = sending.sent + 1;
+        sending.recent_first_ids[0] = first_new;
 
         let (last, mut deltas) = (self.last_sendable(&sending, store), Vec::new());
         while id <= last && deltas.len() < MAX_BURST {
             let (delta, end) = store.pack(id..=last, sending.acked);
-            let repeated = (sending.sent + 1).clamp(id, end) - id;
+            let repeated = first_new.clamp(id, end) - id;
             deltas.push(Delta { repeated: repeated as u32, ..delta });
-            id = end;
+            // Only gaps are sent again. Anything more would add to the load that caused the loss.
+            let next_missing =
+                gaps.iter().find(|gap| end < gap.end).map_or(unsent, |gap| gap.start);
+            id = if end < first_new { end } else { next_missing.min(unsent).max(end) };
         }
         sending.sent = sending.sent.max(id - 1);
         self.sending = Some(sending);

@@ -13,6 +13,8 @@ use super::packing::{Change, MAX_PLAYERS, Packer};
 
 /// About what an input change takes in a delta besides its value.
 const CHANGE_BYTES: usize = 3;
+/// The most packed deltas that are kept for other neighbours.
+const MAX_PACKED: usize = 1024;
 
 pub(super) struct StoredEntry {
     entry: Entry,
@@ -45,7 +47,7 @@ pub struct DeltaStore {
     indexes: BTreeMap<u64, usize>,
     /// The highest `introduced_at` of any player.
     last_introduction: u64,
-    /// The deltas that were packed since the last change, so that neighbours share them. The key has
+    /// The deltas that were packed since the last entry, so that neighbours share them. The key has
     /// the first and the last id that were asked for, and the last introduction that was acked.
     packed: BTreeMap<[u64; 3], (Delta, u64)>,
     cap: usize,
@@ -140,6 +142,9 @@ impl DeltaStore {
         if let Some(known) = self.packed.get(&key) {
             return known.clone();
         }
+        if self.packed.len() == MAX_PACKED {
+            self.packed.clear();
+        }
         let mut packer = Packer::default();
         let added = ids.take_while(|&id| {
             let stored = self.get(id).expect("the store holds every id from the oldest unacked");
@@ -161,7 +166,6 @@ impl DeltaStore {
 
     /// Drops the entries before `id`. Call this once every neighbour has acked them.
     pub fn forget_before(&mut self, id: u64) {
-        self.packed.clear();
         while self.first_id < id && self.entries.pop_front().is_some() {
             self.first_id += 1;
         }

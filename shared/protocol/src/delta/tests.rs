@@ -158,6 +158,34 @@ fn a_reported_gap_is_filled_after_one_round_trip() {
 }
 
 #[test]
+fn only_the_lost_part_of_a_long_burst_is_sent_again() {
+    // The loss of the last datagram is found by the timer.
+    for (lost, most_resent) in [(&[3][..], 1), (&[0, 9, 10, 17], 4), (&[19], 1)] {
+        let (mut store, mut empty) = (DeltaStore::new(1000), DeltaStore::new(1));
+        let [mut host, mut client] = host_and_client(&mut store);
+        for tick in 0..160 {
+            store.push(ms(1000), change(1, tick, vec![1; 128]));
+        }
+        store.hurry();
+        let (mut sent, mut got) = (0, 0);
+        for now in (1000..3000).map(ms) {
+            for delta in host.transmit(now, &mut store) {
+                if !lost.contains(&sent) {
+                    got += client.handle_entries(now, delta).unwrap().len();
+                }
+                sent += 1;
+            }
+            for delta in client.transmit(now, &mut empty) {
+                host.handle_ack(now, &delta, &store);
+            }
+        }
+        assert_eq!(got, 160);
+        // Up to two more datagrams carry the redundant copies.
+        assert!((21..=22 + most_resent).contains(&sent), "{sent} with {lost:?} lost");
+    }
+}
+
+#[test]
 fn a_neighbour_that_never_acks_falls_behind_the_cap() {
     let mut store = DeltaStore::new(10);
     let [host, _] = host_and_client(&mut store);
