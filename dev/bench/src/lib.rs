@@ -7,6 +7,8 @@
 
 mod audience;
 mod baseline;
+#[cfg(feature = "bevy")]
+pub mod bevy;
 mod frame_time;
 mod large_area;
 mod loop_threads;

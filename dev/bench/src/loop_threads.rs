@@ -75,8 +75,13 @@ impl LoopThreads {
     }
 
     /// Stops the loops, and fails if any of them has failed.
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         self.stop.store(true, Relaxed);
+        self.join()
+    }
+
+    /// Waits until the loops have ended, and fails if any of them has failed.
+    pub fn join(mut self) -> Result<()> {
         let mut threads = self.threads.drain(..);
         threads.try_for_each(|thread| thread.join().map_err(|_| anyhow!("a loop has panicked"))?)
     }

@@ -24,9 +24,17 @@ fn main() -> anyhow::Result<()> {
         /// Write the figures into docs/performance.md, and the plots beside it
         #[arg(long)]
         record: bool,
+        /// Be the player whose CPU time the scenario `bevy` measures
+        #[cfg(feature = "bevy")]
+        #[arg(long, hide = true)]
+        bevy_player: Option<String>,
     }
 
     let args = Args::parse();
+    #[cfg(feature = "bevy")]
+    if let Some(task) = args.bevy_player {
+        return hushnet_bench::bevy::run_player(&task);
+    }
     args.binary.inspect(|path| hushnet_process::use_binary(path));
     let out = args.out.unwrap_or_else(|| xtask::root().join("target/bench"));
     fs::create_dir_all(&out)?;

@@ -10,13 +10,14 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use hushnet_arcade::Yard;
+use hushnet_arcade::{Pad, Yard};
 use hushnet_client::{
     InputDelay, Status,
     hosted::{ClientOutput, SessionInput, Update},
 };
 use hushnet_peer::{Harness, MeshSettings, Peer, PeerBuilder, Probe, connect};
 use hushnet_process::Process;
+use hushnet_sim::Game;
 use hushnet_transport::Url;
 use tempfile::TempDir;
 
@@ -70,13 +71,13 @@ pub(crate) struct Outcome {
     pub bytes_sent: f64,
 }
 
-fn builder(url: &Url) -> PeerBuilder<Yard> {
+pub(crate) fn builder<G: Game>(url: &Url) -> PeerBuilder<G> {
     let builder = Peer::builder(url).name("bot").input_delay(InputDelay::fixed(0));
     builder.comes_to_play(true).passive_after(NEVER).connect_timeout(Duration::from_secs(30))
 }
 
-fn run_player(
-    (mut peer, seat, inputs): (Peer<Yard>, usize, RecordedInputs),
+fn run_player<G: Game<Input = Pad>>(
+    (mut peer, seat, inputs): (Peer<G>, usize, RecordedInputs),
     mut frames: Frames,
     counts: &Counts,
     strict: bool,
@@ -97,7 +98,10 @@ fn run_player(
 
 /// Starts a game loop for each peer, which plays one seat of its recorded inputs. With `strict`, a
 /// loop fails if its peer has had a hash mismatch or has a relayed link.
-fn start_players(peers: Vec<(Peer<Yard>, usize, RecordedInputs)>, strict: bool) -> LoopThreads {
+pub(crate) fn start_players<G: Game<Input = Pad>>(
+    peers: Vec<(Peer<G>, usize, RecordedInputs)>,
+    strict: bool,
+) -> LoopThreads {
     let mut loop_threads = LoopThreads::default();
     let start = |player| move |frames, counts: &Counts| run_player(player, frames, counts, strict);
     loop_threads.add(peers.into_iter().map(start));
@@ -153,7 +157,11 @@ impl Match {
         let ((idler_url, host), (url, _)) =
             (own.reroute(&server.url)?, shared.reroute(&server.url)?);
         let join = |seat| match seat {
-            0 => Ok((builder(&idler_url).connect()?, seat, self.inputs.with_stick(Stick::Idle))),
+            0 => Ok((
+                builder::<Yard>(&idler_url).connect()?,
+                seat,
+                self.inputs.with_stick(Stick::Idle),
+            )),
             _ => Ok((builder(&url).connect()?, seat, self.inputs.clone())),
         };
         let loop_threads =
@@ -165,7 +173,7 @@ impl Match {
     pub fn meshed(&self) -> Result<Outcome> {
         let (server, network) = (Server::start("")?, Network::new(self.round_trip));
         let ((url, directory), players) = (network.reroute(&server.url)?, self.inputs.players());
-        let lobbies = (0..players).map(|_| builder(&url).lobby());
+        let lobbies = (0..players).map(|_| builder::<Yard>(&url).lobby());
         let mut lobbies = lobbies.collect::<Result<Vec<_>, _>>()?;
         let handle = lobbies[0].handle().to_owned();
         lobbies[0]

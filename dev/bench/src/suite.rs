@@ -18,7 +18,7 @@ use crate::{
 
 pub(crate) const GGRS: &str = "GGRS";
 pub(crate) const SMALL: &str = "a tenth";
-const ROUND_TRIP: Duration = Duration::from_millis(100);
+pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(100);
 /// How much more a snapshot may cost per entity at ten times the size. It allows for caches and noise.
 const GROWTH: f64 = 1.2;
 /// The figures of [`reach_time::measure`] at full size, when every input change is sent at once: the
@@ -53,6 +53,9 @@ pub enum Scenario {
     Client,
     /// Unit costs at ten times as many areas, entities and players
     Scaling,
+    /// A Bevy game, beside bevy_ggrs
+    #[cfg(feature = "bevy")]
+    Bevy,
 }
 
 /// How large a run is.
@@ -108,6 +111,8 @@ pub fn run(scenarios: &[Scenario], size: &Size) -> Result<Report> {
             Scenario::LargeArea => large_area,
             Scenario::Client => client,
             Scenario::Scaling => scaling,
+            #[cfg(feature = "bevy")]
+            Scenario::Bevy => crate::bevy::measure,
         };
         run(&mut report, size).with_context(|| format!("in {scenario:?}"))?;
     }

@@ -3,6 +3,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "this crate does I/O")]
 
 pub mod audit;
+pub mod bevy_windows;
 pub mod browser;
 pub mod cdn;
 pub mod collector;

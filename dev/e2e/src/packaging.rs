@@ -24,13 +24,19 @@ fn output(command: &mut Command) -> Result<String> {
 }
 
 /// Runs cargo. It shares the workspace's target folder, so that dependencies are not built again.
-fn cargo(folder: &Path, arguments: &str) -> Result<String> {
+pub(crate) fn cargo(folder: &Path, arguments: &str) -> Result<String> {
     output(
         cargo_at(env!("CARGO"))
             .current_dir(folder)
             .env("CARGO_TARGET_DIR", target())
             .args(arguments.split(' ')),
     )
+}
+
+/// Builds a program of the workspace, and returns its path.
+pub fn release_build(package: &str) -> Result<PathBuf> {
+    cargo(root(), &format!("build --locked --release --workspace --bin {package}"))?;
+    Ok(target().join("release").join(package))
 }
 
 fn report(program: &Path, arguments: &str) -> Result<Value> {
@@ -136,10 +142,26 @@ pub fn archives() -> Result<String> {
     Ok(format!("{} archives, and {}", archives.len(), demo(&target().join("release/hushnet"))?))
 }
 
-/// Creates a crate from the guide's dependencies and code. Fails unless that code is the same as
-/// `games/sumo`.
-fn follow_guide() -> Result<TempDir> {
-    let (folder, guide) = (tempfile::tempdir()?, fs::read_to_string(root().join("docs/guide.md"))?);
+/// A guide, and the crate in `games` that its code blocks make up.
+pub(crate) struct Guide {
+    page: &'static str,
+    game: &'static str,
+    /// The crate's source files, in the guide's order.
+    files: &'static [&'static str],
+}
+
+const SUMO: Guide = Guide { page: "guide.md", game: "sumo", files: &["main.rs"] };
+pub(crate) const COMETS: Guide = Guide {
+    page: "bevy.md",
+    game: "comets",
+    files: &["rules.rs", "tools.rs", "main.rs", "window.rs"],
+};
+
+/// Creates a crate from a guide's dependencies and code. Fails unless that code is the same as the
+/// example's.
+pub(crate) fn follow_guide(Guide { page, game, files }: &Guide) -> Result<TempDir> {
+    let (folder, guide) =
+        (tempfile::tempdir()?, fs::read_to_string(root().join("docs").join(page))?);
     let blocks = |language| {
         guide
             .split("```")
@@ -147,15 +169,18 @@ fn follow_guide() -> Result<TempDir> {
             .collect::<Vec<_>>()
             .join("\n")
     };
-    let (code, example) =
-        (blocks("rust\n"), fs::read_to_string(root().join("games/sumo/src/main.rs"))?);
-    ensure!(code == example, "the guide's code is not the example's");
-    cargo(folder.path(), "init --name sumo --vcs none")?;
+    cargo(folder.path(), &format!("init --name {game} --vcs none"))?;
+    let mut example = Vec::new();
+    for file in *files {
+        let code =
+            example.push_mut(fs::read_to_string(root().join(format!("games/{game}/src/{file}")))?);
+        fs::write(folder.path().join("src").join(file), code)?;
+    }
+    ensure!(blocks("rust\n") == example.join("\n"), "the code in {page} is not the example's");
     let manifest =
         fs::read_to_string(folder.path().join("Cargo.toml"))?.replace("[dependencies]", "");
     let dependencies = blocks("toml\n").replace("/path/to/hushnet", &root().display().to_string());
     fs::write(folder.path().join("Cargo.toml"), manifest + &dependencies)?;
-    fs::write(folder.path().join("src/main.rs"), code)?;
     Ok(folder)
 }
 
@@ -163,8 +188,14 @@ fn follow_guide() -> Result<TempDir> {
 pub fn resolve() -> Result<()> {
     ensure!(package()?.iter().all(|archive| archive.is_file()), "an archive is missing");
     ensure!(
-        cargo(follow_guide()?.path(), "tree")?.contains("hushnet-cli"),
+        cargo(follow_guide(&SUMO)?.path(), "tree")?.contains("hushnet-cli"),
         "the guide's crate has no command line"
+    );
+    follow_guide(&COMETS)?;
+    let rules = cargo(root(), "tree --locked --package comets --edges normal")?;
+    ensure!(
+        rules.contains("bevy_ecs") && !rules.contains("bevy_app"),
+        "the rules need more than bevy_ecs"
     );
     Ok(())
 }
@@ -201,7 +232,7 @@ pub fn try_game(program: &Path) -> Result<String> {
 
 /// Checks that a crate that only follows the guide gets a working command line for its own game.
 pub fn own_game() -> Result<String> {
-    cargo(follow_guide()?.path(), "build --release")?;
+    cargo(follow_guide(&SUMO)?.path(), "build --release")?;
     try_game(&target().join("release/sumo"))
 }
 
@@ -209,7 +240,7 @@ pub fn own_game() -> Result<String> {
 /// profiles of a new crate. The debug build may take 10 s.
 pub fn rebuild() -> Result<String> {
     const LINE: &str = "lean[i] * 6";
-    let folder = follow_guide()?;
+    let folder = follow_guide(&SUMO)?;
     let source = folder.path().join("src/main.rs");
     let code = fs::read_to_string(&source)?;
     ensure!(code.contains(LINE), "the guide's game has no {LINE}");

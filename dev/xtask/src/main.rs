@@ -59,7 +59,11 @@ fn main() -> Result<ExitCode> {
         Some("accept" | "seed") => {
             _ = cargo.args(["--quiet", "--package", "hushnet-e2e", "--"]).args(&words)
         }
-        Some("bench") => _ = cargo.args(["--package", "hushnet-bench", "--"]).args(&words[1..]),
+        Some("bench") => {
+            _ = cargo
+                .args(["--package", "hushnet-bench", "--features", "bevy", "--"])
+                .args(&words[1..])
+        }
         word => {
             eprintln!("{USAGE}");
             return Ok(ExitCode::from(if matches!(word, Some("help" | "--help" | "-h")) {

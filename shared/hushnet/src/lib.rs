@@ -73,10 +73,10 @@ pub use hushnet_client::{
 };
 pub use hushnet_protocol::{Ticket, player_of_subject};
 pub use hushnet_sim::{
-    Admission, Applicant, Axis, Bot, BounceReason, Canvas, Color, Crowd, DrawError, DrawFrom,
-    Drawn, EffectEvent, EffectId, EffectStatus, EncodingError, Game, GameSettings, Issued, Joined,
-    Key, Keys, OldState, Pointers, Poll, QueryProfile, Received, Refusal, ReportError, Reported,
-    SendError, Setup, Tick, Tools,
+    Admission, Applicant, Axis, Bot, BounceReason, Canvas, Color, Crowd, DetachedTick, DrawError,
+    DrawFrom, Drawn, EffectEvent, EffectId, EffectStatus, EncodingError, Game, GameSettings,
+    Issued, Joined, Key, Keys, OldState, Pointers, Poll, QueryProfile, Received, Refusal,
+    ReportError, Reported, SendError, Setup, Tick, Tools,
 };
 pub use hushnet_web::{Page, Sight, View};
 #[cfg(not(target_family = "wasm"))]

@@ -7,6 +7,7 @@ mod admission;
 mod area_messages;
 mod axis;
 mod crowd;
+mod detached_tick;
 mod effects;
 mod encoding;
 mod fact;
@@ -37,6 +38,7 @@ pub use crowd::{
     Attendance, CHEER_KINDS, CLOSED_POLLS, Crowd, CrowdChange, OPEN_POLLS, POLL_CHOICES, Poll,
     attendance_of, choices_requested, crowd_of, totals_of,
 };
+pub use detached_tick::DetachedTick;
 pub use effects::{EffectEvent, EffectId, EffectStatus};
 pub use encoding::{
     EncodingError, decode_exact, encode_message, encode_verified, find_unsupported, hash_bytes,

@@ -49,6 +49,8 @@ struct Query {
 pub(crate) struct QueryLog<I> {
     /// One vector of closures for each call site and closure type.
     columns: Vec<(Site, Box<dyn Closures<I>>)>,
+    /// The first of the vectors that were appended. The next tick brings its own, so they are not kept.
+    appended_from: Option<usize>,
     queries: Vec<Query>,
     /// Whether `queries` is sorted by player. Sorting is deferred until a correction needs it.
     is_sorted: bool,
@@ -58,12 +60,19 @@ pub(crate) struct QueryLog<I> {
 
 impl<I> Default for QueryLog<I> {
     fn default() -> Self {
-        Self { columns: Vec::new(), queries: Vec::new(), is_sorted: false, reads: Vec::new() }
+        Self {
+            columns: Vec::new(),
+            appended_from: None,
+            queries: Vec::new(),
+            is_sorted: false,
+            reads: Vec::new(),
+        }
     }
 }
 
 impl<I: 'static> QueryLog<I> {
     pub fn clear(&mut self) {
+        self.columns.truncate(self.appended_from.take().unwrap_or(usize::MAX));
         self.columns.iter_mut().for_each(|(_, closures)| closures.reset());
         self.queries.clear();
         self.is_sorted = false;
@@ -86,6 +95,16 @@ impl<I: 'static> QueryLog<I> {
         }
         self.queries.push(Query { player, column: self.columns.len() as u32, row: 0 });
         self.columns.push((site, Box::new(vec![closure])));
+    }
+
+    /// Adds everything that another log of the same tick has recorded.
+    pub fn append(&mut self, other: Self) {
+        let first = self.columns.len() as u32;
+        self.appended_from.get_or_insert(self.columns.len());
+        let moved = |query: Query| Query { column: first + query.column, ..query };
+        self.queries.extend(other.queries.into_iter().map(moved));
+        self.columns.extend(other.columns);
+        self.reads.extend(other.reads);
     }
 
     pub fn record_read(&mut self, site: Site, read: Read) {

@@ -25,7 +25,7 @@ pub enum ReportError {
 }
 
 /// The reports of one tick.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TickReports {
     /// Each report, as JSON.
     pub accepted: Vec<String>,

@@ -28,7 +28,7 @@ pub struct Tick<'a, G: Game> {
     pub(crate) log: &'a mut QueryLog<G::Input>,
     pub(crate) crowd_log: &'a mut QueryLog<Crowd>,
     pub(crate) message_state: &'a mut Arc<MessageState>,
-    pub(crate) inbox: Vec<Delivery>,
+    pub(crate) inbox: &'a [Delivery],
     pub(crate) effects: &'a mut Vec<G::Effect>,
     pub(crate) setup: &'a Setup,
     pub(crate) requests: &'a mut Arc<Requests>,
@@ -312,7 +312,7 @@ impl<'a, G: Game> Tick<'a, G> {
 
     /// The messages and bounces that arrive at this tick. Later ticks do not offer them again.
     pub fn messages(&mut self) -> impl Iterator<Item = Received<G::Message>> + use<G> {
-        self.inbox.clone().into_iter().map(|Delivery { envelope, bounce }| {
+        Vec::from(self.inbox).into_iter().map(|Delivery { envelope, bounce }| {
             let Envelope { area, value, traveller, .. } = envelope;
             let message = postcard::from_bytes(&value)
                 .expect("the message was decoded once already, before the tick");

@@ -207,7 +207,7 @@ impl<G: Game> World<G> {
             log,
             crowd_log,
             message_state: &mut self.message_state,
-            inbox,
+            inbox: &inbox,
             effects,
             setup: &self.setup,
             requests: &mut self.requests,

@@ -94,12 +94,14 @@ const CHECKS: &[(&str, Check)] = &[
     ("page-segments", browser::segments),
     ("page-hashes", || browser::fixed_facts(36_000)),
     ("page-ball", browser::ball),
+    ("page-bevy", || browser::comets(&packaging::release_build("comets")?, Size::timed(60))),
     ("page-upgrade", || browser::upgrade(Size::timed(0))),
     ("client-only", packaging::client_only),
     ("other-systems", packaging::other_systems),
     ("install", packaging::install),
     ("archives", packaging::archives),
     ("own-game", packaging::own_game),
+    ("bevy-guide", hushnet_e2e::bevy_windows::guide),
     ("rebuild", packaging::rebuild),
     ("fuzz", fuzzing::fuzz),
     ("sweep", || simulations::sweep(Sweep::Hosted)),
@@ -108,6 +110,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("show-sweep", || simulations::sweep(Sweep::Show)),
     ("cluster-show-sweep", || simulations::sweep(Sweep::ClusterShow)),
     ("segment-sweep", || simulations::sweep(Sweep::Segment)),
+    ("ecs-sweep", || simulations::sweep(Sweep::Ecs)),
     ("late-watcher", events::late_watcher),
 ];
 

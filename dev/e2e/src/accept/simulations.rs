@@ -1,5 +1,8 @@
 //! Checks that run in the simulator, on virtual time.
 
+#[path = "../../../../shared/bevy/tests/ecs/generated.rs"]
+mod ecs;
+
 use std::{
     alloc::System,
     collections::BTreeMap,
@@ -20,7 +23,6 @@ use hushnet_e2e::binary::{Process, figure, with_commas};
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-const SEEDS: u64 = 10_000;
 const EVENT: &str = "simulate --topology hosted --players 4 --watchers 10 --seconds 60 \
                      --rtt 100ms --jitter 20ms --loss 5% --seed 1 --json";
 
@@ -101,6 +103,8 @@ pub enum Sweep {
     ClusterShow,
     /// `Hosted` and `Cluster` in turn, with clients that read segments through a cache.
     Segment,
+    /// A game of `bevy_hushnet`, hosted and in meshes.
+    Ecs,
 }
 
 pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
@@ -112,12 +116,16 @@ pub fn scenario(seed: u64, kind: Sweep) -> Scenario {
         Sweep::ClusterShow => Scenario::random_cluster(seed).with_show(),
         Sweep::Segment if seed.is_multiple_of(2) => Scenario::random(seed).with_segments(),
         Sweep::Segment => Scenario::random_cluster(seed).with_segments(),
+        Sweep::Ecs => ecs::scenario(seed),
     }
 }
 
 /// Runs one seed, which also selects the game. The players end on an input other than the default,
 /// so that a lost intent is noticed.
 pub fn run_seed(seed: u64, kind: Sweep) -> Result<Report> {
+    if matches!(kind, Sweep::Ecs) {
+        return Ok(ecs::simulate(seed)?);
+    }
     let scenario = scenario(seed, kind);
     // The arcade takes no setup.
     let games = if scenario.setup.is_missing() { 3 } else { 2 };
@@ -142,10 +150,11 @@ fn judge_seed(seed: u64, kind: Sweep) -> Result<Report> {
 
 pub fn sweep(kind: Sweep) -> Result<String> {
     let (next, threads) = (AtomicU64::new(0), thread::available_parallelism()?.get());
+    let count = if matches!(kind, Sweep::Ecs) { 1000 } else { 10_000 };
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         let judge = |seed| judge_seed(seed, kind).map_err(|cause| format!("{seed} ({cause})"));
-        seeds.take_while(|&seed| seed < SEEDS).map(judge).collect::<Vec<_>>()
+        seeds.take_while(|&seed| seed < count).map(judge).collect::<Vec<_>>()
     };
     let outcomes: Vec<_> = thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();

@@ -1,5 +1,6 @@
 //! Tests the page in real browsers. Each scenario returns its figures.
 
+mod bevy;
 mod chromium;
 mod embedding;
 mod engines;
@@ -25,6 +26,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+pub use bevy::comets;
 pub use embedding::embedding;
 pub use engines::{firefox, webkit};
 use fantoccini::key::Key;
