@@ -46,7 +46,7 @@ impl Socket {
         Ok(Self { udp, buffer: Vec::new() })
     }
 
-    pub fn bind() -> Result<(Self, SocketAddr)> {
+    fn bind() -> Result<(Self, SocketAddr)> {
         let udp = bind()?;
         let address = udp.local_addr()?;
         Ok((Self::new(udp)?, address))
@@ -69,7 +69,7 @@ impl NonBlockingSocket<SocketAddr> for Socket {
     }
 }
 
-fn builder<C: Config>(players: usize) -> Result<SessionBuilder<C>> {
+fn builder(players: usize) -> Result<SessionBuilder<Arcade>> {
     let builder = SessionBuilder::new().with_num_players(players)?.with_input_delay(0);
     Ok(builder.with_disconnect_timeout(Duration::from_secs(60)))
 }
@@ -151,30 +151,22 @@ impl GgrsPeer {
     }
 }
 
-/// The session of one seat in a full mesh. `aliases` has the address of each seat.
-pub(crate) fn session_builder<C: Config<Address = SocketAddr>>(
-    me: usize,
-    aliases: &[SocketAddr],
-) -> Result<SessionBuilder<C>> {
-    let mut builder = builder(aliases.len())?;
-    for (seat, &alias) in aliases.iter().enumerate() {
-        let kind = if seat == me { PlayerType::Local } else { PlayerType::Remote(alias) };
-        builder = builder.add_player(kind, seat)?;
-    }
-    Ok(builder)
-}
-
-/// Starts a game loop for each of these seats.
-pub(crate) fn start_players(
-    seats: impl ExactSizeIterator<Item = (usize, Socket)>,
-    aliases: &[SocketAddr],
-    inputs: &RecordedInputs,
-) -> LoopThreads {
-    let (mut loop_threads, players) = (LoopThreads::default(), seats.len());
-    loop_threads.add(seats.map(|(me, socket)| {
-        let (aliases, inputs) = (aliases.to_vec(), inputs.clone());
+/// Plays a match in a full mesh, which is the only topology that GGRS offers to players.
+pub(crate) fn play(game: &Match) -> Result<Outcome> {
+    let (network, players) = (Network::new(game.round_trip), game.inputs.players());
+    let sockets = (0..players).map(|_| Socket::bind()).collect::<Result<Vec<_>>>()?;
+    let aliases = sockets.iter().map(|&(_, real)| network.alias(real));
+    let aliases = aliases.collect::<Result<Vec<_>, _>>()?;
+    let mut loop_threads = LoopThreads::default();
+    loop_threads.add(sockets.into_iter().enumerate().map(|(me, (socket, _))| {
+        let (aliases, inputs) = (aliases.clone(), game.inputs.clone());
         move |mut frames: Frames, counts: &Counts| {
-            let mut peer = GgrsPeer::new(session_builder(me, &aliases)?, socket, inputs)?;
+            let mut builder = builder(players)?;
+            for (seat, alias) in aliases.into_iter().enumerate() {
+                let kind = if seat == me { PlayerType::Local } else { PlayerType::Remote(alias) };
+                builder = builder.add_player(kind, seat)?;
+            }
+            let mut peer = GgrsPeer::new(builder, socket, inputs)?;
             peer.wait_for_all(&mut frames, counts, players);
             while frames.wait() {
                 counts.resimulated_ticks.fetch_add(peer.frame()?, Relaxed);
@@ -182,16 +174,5 @@ pub(crate) fn start_players(
             Ok(())
         }
     }));
-    loop_threads
-}
-
-/// Plays a match in a full mesh, which is the only topology that GGRS offers to players.
-pub(crate) fn play(game: &Match) -> Result<Outcome> {
-    let (network, players) = (Network::new(game.round_trip), game.inputs.players());
-    let (sockets, addresses): (Vec<_>, Vec<_>) =
-        (0..players).map(|_| Socket::bind()).collect::<Result<_>>()?;
-    let aliases = addresses.into_iter().map(|real| network.alias(real));
-    let aliases = aliases.collect::<Result<Vec<_>, _>>()?;
-    let loop_threads = start_players(sockets.into_iter().enumerate(), &aliases, &game.inputs);
     game.measure(loop_threads, || network.bytes(None) / players as f64)
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use bevy::app::App;
+use bevy::{MinimalPlugins, app::App, diagnostic::FrameCount};
 use hushnet_process::Process;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -42,12 +42,16 @@ struct Task {
 enum Seat {
     Hushnet(on_hushnet::Seat),
     Ggrs(on_ggrs::Seat),
+    /// An app with no game.
+    Empty,
 }
 
 /// What the measured player has found, per second of play, which is 60 ticks.
 #[derive(Serialize, Deserialize)]
 struct Outcome {
     cpu_ms: f64,
+    /// The part of it on the app's own thread.
+    app_cpu_ms: f64,
     resimulated_ticks: f64,
 }
 
@@ -79,6 +83,9 @@ pub fn run_player(task: &str) -> Result<()> {
         let (mut app, progress): (App, fn(&App) -> Result<[u64; 2]>) = match seat {
             Seat::Hushnet(seat) => (on_hushnet::app(seat)?, on_hushnet::progress),
             Seat::Ggrs(seat) => (on_ggrs::app(seat, entities)?, on_ggrs::progress),
+            Seat::Empty => (std::mem::take(App::new().add_plugins(MinimalPlugins)), |app| {
+                Ok([app.world().resource::<FrameCount>().0.into(), 0])
+            }),
         };
         let mut play_for = |time: Duration| {
             let (since, [first, _]) = (Instant::now(), progress(&app)?);
@@ -87,14 +94,15 @@ pub fn run_player(task: &str) -> Result<()> {
                 frames.wait();
                 app.update();
             }
-            let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime))?;
+            let clocks = [ClockId::ProcessCPUTime, ClockId::ThreadCPUTime].map(clock_gettime);
+            let [cpu, app_cpu] = clocks.map(|it| it.tv_sec as f64 * 1e3 + it.tv_nsec as f64 / 1e6);
             let [ticks, resimulated] = progress(&app)?;
-            Ok([cpu.as_secs_f64() * 1e3, resimulated as f64, ticks as f64 / f64::from(RATE)])
+            Ok([cpu, app_cpu, resimulated as f64, ticks as f64 / f64::from(RATE)])
         };
         let (before, after) = (play_for(time / 4)?, play_for(time)?);
-        let [cpu_ms, resimulated_ticks] =
-            [0, 1].map(|at| (after[at] - before[at]) / (after[2] - before[2]));
-        println!("{}", serde_json::to_string(&Outcome { cpu_ms, resimulated_ticks })?);
+        let [cpu_ms, app_cpu_ms, resimulated_ticks] =
+            [0, 1, 2].map(|at| (after[at] - before[at]) / (after[3] - before[3]));
+        println!("{}", serde_json::to_string(&Outcome { cpu_ms, app_cpu_ms, resimulated_ticks })?);
         Ok(())
     };
     let mut loops = LoopThreads::default();
@@ -132,15 +140,13 @@ pub(crate) fn measure(report: &mut Report, size: &Size) -> Result<()> {
             [ours.cpu_ms, theirs.cpu_ms],
             Some(RatioAtMost(1.0 / 3.0)),
         );
-        add(
-            "Resimulated ticks",
-            "a second",
-            [ours.resimulated_ticks, theirs.resimulated_ticks],
-            None,
-        );
+        add("CPU per second on the app's thread", "ms", [ours.app_cpu_ms, theirs.app_cpu_ms], None);
+        add("Resimulated ticks", "/s", [ours.resimulated_ticks, theirs.resimulated_ticks], None);
         add("A tick with no rollback", "µs", [tick, their_steps[0]], None);
         add("A rollback of six ticks", "µs", [rollback, their_steps[1]], None);
     }
+    let empty = outcome_of(Task { entities: 0, time: size.time, seat: Seat::Empty }.start()?)?;
+    report.add("CPU per second of an empty Bevy app", empty.cpu_ms, "ms");
     let [early, late] = on_hushnet::heap_kibibytes(1000)?;
     let row = report.add("Heap after an hour of spawning Bevy entities", late, "KiB");
     row.against("five minutes", early).must(RatioAtMost(1.1));

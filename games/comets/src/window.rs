@@ -13,10 +13,9 @@ fn connect(arguments: &[String]) -> Result<Peer<Comets>, Error> {
     let Some(url) = arguments.first() else { return Peer::local().start() };
     let Some(handle) = arguments.get(1) else { return Peer::connect(&url.parse()?) };
     let mut lobby = Peer::builder(&url.parse()?).name("pilot").lobby()?;
+    let open = MeshSettings::default().stays_open(true);
     match handle.as_str() {
-        "host" => {
-            lobby.host(&MeshSettings::default().stays_open(true)).and_then(|()| lobby.start())?
-        }
+        "host" => lobby.host(&open).and_then(|()| lobby.start())?,
         _ => lobby.join(handle)?,
     }
     println!("Others can join {}", lobby.handle());

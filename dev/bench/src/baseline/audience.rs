@@ -124,8 +124,7 @@ fn run_spectators(
     mut frames: Frames,
     measurements: &Mutex<Measurements>,
 ) -> Result<()> {
-    let start =
-        |(socket, _)| Ok(builder::<super::Arcade>(players)?.start_spectator_session(host, socket));
+    let start = |(socket, _)| Ok(builder(players)?.start_spectator_session(host, socket));
     let mut sessions = sockets.into_iter().map(start).collect::<Result<Vec<_>>>()?;
     while frames.wait() {
         let (before, mut got) = (sessions[0].current_frame(), 0);

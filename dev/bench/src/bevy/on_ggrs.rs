@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{DEPTH, Outcome, PLAYERS, Steps, Task, inputs, median, outcome_of, swarm::*, timed};
 use crate::{
-    baseline::{Socket, session_builder, start_players},
+    baseline::Socket,
+    loop_threads::{Counts, Frames, LoopThreads},
     network::{Network, bind},
     suite::ROUND_TRIP,
 };
@@ -58,30 +59,48 @@ fn game(entities: usize) -> App {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Seat {
+    number: usize,
     address: SocketAddr,
     /// Where the network leads to each player.
     aliases: Vec<SocketAddr>,
 }
 
+/// The other players have only the ships, because two cores cannot run the large game four times.
 pub(super) fn play(entities: usize, time: Duration) -> Result<Outcome> {
-    let (network, address) = (Network::new(ROUND_TRIP), bind()?.local_addr()?);
-    let (sockets, others): (Vec<_>, Vec<_>) =
-        (1..PLAYERS).map(|_| Socket::bind()).collect::<Result<_>>()?;
-    let aliases = [address].into_iter().chain(others).map(|real| network.alias(real));
-    let aliases = aliases.collect::<Result<Vec<_>, _>>()?;
-    let others = start_players((1..PLAYERS).zip(sockets), &aliases, &inputs()?);
-    let seat = super::Seat::Ggrs(Seat { address, aliases });
-    let outcome = outcome_of(Task { entities, time, seat }.start()?)?;
+    let network = Network::new(ROUND_TRIP);
+    let reserved = (0..PLAYERS).map(|_| bind()).collect::<Result<Vec<_>, _>>()?;
+    let addresses = reserved.iter().map(UdpSocket::local_addr).collect::<Result<Vec<_>, _>>()?;
+    let aliases =
+        addresses.iter().map(|&real| network.alias(real)).collect::<Result<Vec<_>, _>>()?;
+    drop(reserved);
+    let seat = |number| Seat { number, address: addresses[number], aliases: aliases.clone() };
+    let mut others = LoopThreads::default();
+    others.add((1..PLAYERS).map(seat).map(|seat| {
+        move |mut frames: Frames, _: &Counts| {
+            let mut app = app(seat, PLAYERS)?;
+            while frames.wait() {
+                app.update();
+            }
+            Ok(())
+        }
+    }));
+    let outcome = outcome_of(Task { entities, time, seat: super::Seat::Ggrs(seat(0)) }.start()?)?;
     others.finish().map(|()| outcome)
 }
 
-pub(super) fn app(Seat { address, aliases }: Seat, entities: usize) -> Result<App> {
+pub(super) fn app(Seat { number, address, aliases }: Seat, entities: usize) -> Result<App> {
     let (mut app, inputs) = (game(entities), inputs()?);
-    let session = session_builder::<Config>(0, &aliases)?
-        .start_p2p_session(Socket::new(UdpSocket::bind(address)?)?)?;
+    let mut builder =
+        SessionBuilder::<Config>::new().with_num_players(PLAYERS)?.with_input_delay(0);
+    for (seat, alias) in aliases.into_iter().enumerate() {
+        let kind = if seat == number { PlayerType::Local } else { PlayerType::Remote(alias) };
+        builder = builder.add_player(kind, seat)?;
+    }
+    let session = builder.start_p2p_session(Socket::new(UdpSocket::bind(address)?)?)?;
     let hold = move |frame: Res<RollbackFrameCount>, mut commands: Commands| {
-        commands
-            .insert_resource(LocalInputs::<Config>([(0, inputs.pad(0, frame.0 as usize))].into()));
+        commands.insert_resource(LocalInputs::<Config>(
+            [(number, inputs.pad(number, frame.0 as usize))].into(),
+        ));
     };
     app.add_systems(ReadInputs, hold).insert_resource(Session::P2P(session));
     Ok(app)
@@ -96,6 +115,8 @@ pub(super) fn progress(app: &App) -> Result<[u64; 2]> {
 pub(super) fn steps(entities: usize) -> Result<Steps> {
     let mut app = game(entities);
     let world = app.world_mut();
+    // With no session it is zero, and no snapshot would be kept.
+    world.remove_resource::<bevy_ggrs::MaxPredictionWindow>();
     let tick = |world: &mut World, saves: bool| {
         if saves {
             world.run_schedule(SaveWorld);
