@@ -120,7 +120,7 @@ pub fn guide() -> Result<String> {
     fs::copy(root().join("Cargo.lock"), folder.path().join("Cargo.lock"))?;
     cargo(folder.path(), "build --release --features window")?;
     let program = &target().join("release/comets");
-    let commands = try_game(program)?;
+    let commands = try_game(program, 3600)?;
 
     let local = Window::open(program, &[])?;
     local.play_until("Left", OWN_SHIP)?;

@@ -200,8 +200,8 @@ pub fn resolve() -> Result<()> {
     Ok(())
 }
 
-/// Runs the guide's commands on a build of its game.
-pub fn try_game(program: &Path) -> Result<String> {
+/// Runs a guide's commands on a build of its game. `check` plays this many ticks.
+pub fn try_game(program: &Path, ticks: u64) -> Result<String> {
     let data = tempfile::tempdir()?;
     let mut serve = Command::new(program);
     let _server = Process::of(
@@ -211,7 +211,7 @@ pub fn try_game(program: &Path) -> Result<String> {
             .stdout(Stdio::null()),
     )?;
     let (checked, simulated) = (
-        report(program, "check")?,
+        report(program, &format!("check --ticks {ticks}"))?,
         report(program, "simulate --seconds 10 --rtt 100ms --loss 5%")?,
     );
     let url =
@@ -233,7 +233,7 @@ pub fn try_game(program: &Path) -> Result<String> {
 /// Checks that a crate that only follows the guide gets a working command line for its own game.
 pub fn own_game() -> Result<String> {
     cargo(follow_guide(&SUMO)?.path(), "build --release")?;
-    try_game(&target().join("release/sumo"))
+    try_game(&target().join("release/sumo"), 3600)
 }
 
 /// Times a rebuild of the guide's game after a change to one line of its rules, in the default

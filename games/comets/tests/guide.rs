@@ -6,7 +6,7 @@ const COMETS: &str = env!("CARGO_BIN_EXE_comets");
 
 #[test]
 fn it_has_the_commands() {
-    hushnet_e2e::packaging::try_game(COMETS.as_ref()).unwrap();
+    hushnet_e2e::packaging::try_game(COMETS.as_ref(), 200).unwrap();
 }
 
 #[test]

@@ -18,7 +18,7 @@ const SUMO: &str = env!("CARGO_BIN_EXE_sumo");
 
 #[test]
 fn it_has_the_commands() {
-    hushnet_e2e::packaging::try_game(SUMO.as_ref()).unwrap();
+    hushnet_e2e::packaging::try_game(SUMO.as_ref(), 3600).unwrap();
 }
 
 #[test]

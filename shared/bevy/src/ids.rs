@@ -97,8 +97,11 @@ pub(crate) struct NewIds {
 }
 
 impl NewIds {
-    pub fn new(tick: u64) -> Self {
-        Self { tick, last: EntityHashMap::new(), taken: EntityHashSet::new() }
+    pub fn new(tick: u64, known: &SimIds) -> Self {
+        // There are ids of this tick already if a game runs its systems twice in it.
+        let of_tick = |id: &Entity| id.generation().to_bits() == tick as u32;
+        let taken = known.living.iter().map(|(_, id)| id.0).filter(of_tick).collect();
+        Self { tick, last: EntityHashMap::new(), taken }
     }
 
     /// `description` holds the bytes that say what is spawned.

@@ -5,7 +5,8 @@ use bevy_ecs::{component::ComponentId, world::World};
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Mistake {
     #[error(
-        "{user} uses `{name}`, which is not registered, so a rollback would lose it. Register it in `EcsGame::build`, or keep it in the app's world"
+        "{user} uses `{name}`, which is not registered, so a rollback would lose it. {}",
+        advice_for(name)
     )]
     Unregistered { user: String, name: String },
     #[error(
@@ -30,6 +31,23 @@ pub enum Mistake {
     SparseSet(String),
     #[error("a system has removed the resource `{0}`. Keep an `Option` in it instead")]
     RemovedResource(String),
+}
+
+/// What to do about a type that is not registered. Some that Bevy's users reach for cannot be.
+fn advice_for(name: &str) -> &'static str {
+    match name.split('<').next().unwrap_or(name) {
+        "Time" => "Count ticks with `inputs.number()` and `inputs.rate()`",
+        "ButtonInput" | "Gamepad" | "Touches" => {
+            "Set the `Intent` in the app, and read it with `inputs.query`"
+        }
+        "SimId" => "In the rules, get it from `Res<SimIds>`",
+        "Observer" | "EventWrapperComponent" => "The rules have no observers, so use a message",
+        "Transform" | "GlobalTransform" => {
+            "Give the rules a position of their own, and follow it with `Interpolation`"
+        }
+        "Messages" => "Register it with `rules.message`",
+        _ => "Register it in `EcsGame::build`, or keep it in the app's world",
+    }
 }
 
 /// A type's name without its module.

@@ -112,7 +112,7 @@ impl<G: EcsGame> Rules<G> {
 
     /// Makes a resource part of the state. It starts as its default, and cannot be removed.
     ///
-    /// If it holds an `Entity`, give it `#[derive(MapEntities)]` and `#[component(map_entities)]`.
+    /// To mark a field of it with `#[entities]`, derive `MapEntities` too.
     pub fn resource<T: Resource<Mutability = Mutable> + Value + Default>(&mut self) -> &mut Self {
         self.registry.resources.retain(|old| old.type_id != TypeId::of::<T>());
         self.registry.resources.push(ResourceType::new::<T>());

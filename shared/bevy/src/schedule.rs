@@ -58,7 +58,7 @@ impl Systems {
     /// Runs the systems only in ticks in which the condition holds.
     pub fn run_if<M, C: SystemCondition<M> + 'static>(&mut self, condition: C) -> &mut Self {
         self.steps.push(Box::new(|systems| {
-            refuse_hidden_state::<M>(format!("the condition `{}`", short_name::<C>()))?;
+            refuse_hidden_state::<(C, M)>(format!("the condition `{}`", short_name::<C>()))?;
             Ok(systems.run_if(condition))
         }));
         self

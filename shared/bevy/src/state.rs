@@ -69,8 +69,9 @@ struct Encoded<R, T> {
 
 #[derive(Serialize, Deserialize)]
 struct EncodedTable<I, C> {
-    ids: I,
     components: C,
+    /// These come last, so that `check` names a component that differs before the ids that follow from it.
+    ids: I,
 }
 
 impl Serialize for State {

@@ -5,7 +5,10 @@
 //! each query is shown the tables one at a time, while its world is built. A query looks for tables
 //! only when its system runs, so the wrapper can run a system without calling its function.
 
-use std::{any::type_name, marker::PhantomData};
+use std::{
+    any::{type_name, type_name_of_val},
+    marker::PhantomData,
+};
 
 use bevy_ecs::{
     prelude::*,
@@ -41,7 +44,7 @@ pub(crate) fn set_of<M>(set: impl IntoSystemSet<M>) -> InternedSystemSet {
     if set.system_type().is_some() { FunctionSet(set).intern() } else { set }
 }
 
-/// Fails if the parameters in the type `P` keep anything from one tick to the next.
+/// Fails if the type `P` names a parameter or a condition that keeps anything from one tick to the next.
 pub(crate) fn refuse_hidden_state<P>(user: String) -> Result<(), Mistake> {
     const KEEP_IT: &str = "Keep the value in a registered resource";
     const MARK_IT: &str = "Use a registered marker component or a message";
@@ -51,6 +54,9 @@ pub(crate) fn refuse_hidden_state<P>(user: String) -> Result<(), Mistake> {
         (type_name::<Changed<ChildOf>>(), "Changed", MARK_IT),
         (type_name::<RemovedComponents<'_, '_, ChildOf>>(), "RemovedComponents", MARK_IT),
         (type_name::<bevy_ecs::query::Spawned>(), "Spawned", MARK_IT),
+        (type_name::<Ref<'_, ChildOf>>(), "Ref", MARK_IT),
+        (type_name_of_val(&resource_added::<DryRun>), "resource_added", MARK_IT),
+        (type_name_of_val(&resource_changed::<DryRun>), "resource_changed", MARK_IT),
     ];
     let is_used = |example: &str| {
         example.split_inclusive('<').take(1).any(|path| type_name::<P>().contains(path))

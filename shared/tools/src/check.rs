@@ -25,9 +25,8 @@ const MAX_KEPT_BYTES: usize = 64 << 20;
 const RERUN_DELAY: Duration = Duration::from_millis(1010);
 
 // The explanation for a mismatch in each kind of run.
-const SECOND_DIFFERS: &str =
-    "a second instance differs. Does the game use a HashMap, a clock, a global or an address?";
-const RESTORED_DIFFERS: &str = "an instance that is restored from its snapshot differs. Does the state, an input or a command leave a field out of its serialization?";
+const SECOND_DIFFERS: &str = "a second instance differs. Does the game use a HashMap, a clock, a global or an address, or a Bevy `Entity` in a field without `#[entities]`?";
+const RESTORED_DIFFERS: &str = "an instance that is restored from its snapshot differs. Does the state, an input or a command leave a field out of its serialization? Does a Bevy system detect changes, or sort by `Entity`?";
 const ROLLED_BACK_DIFFERS: &str = "an instance that rolls back differs. Does a clone share or lose state, or does a query read more than its input?";
 const DELAYED_DIFFERS: &str = "an instance that runs later, on another thread, differs. Does the game use a clock or a global?";
 

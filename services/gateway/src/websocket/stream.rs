@@ -7,6 +7,7 @@ use std::{
     io::{self, Read, Write},
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,12 +15,15 @@ use hushnet_admin::Connection;
 use hyper::upgrade::Upgraded;
 use hyper_util::{rt::TokioIo, server::conn::auto::upgrade::downcast};
 use rustls::ServerConnection;
-use socket2::SockRef;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
 };
 use tokio_rustls::server::TlsStream;
+
+/// Pings go out only with messages. On a link that is sent none, the system finds a vanished client.
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
 
 pub(super) struct Stream {
     tcp: TcpStream,
@@ -74,7 +78,11 @@ impl Stream {
                 (connection, Some(tls.into()), encrypted.read_buf)
             }
         };
-        Some((Self { tcp: TcpStream::from_std(connection.release()?).ok()?, tls }, unread))
+        let tcp = TcpStream::from_std(connection.release()?).ok()?;
+        SockRef::from(&tcp)
+            .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))
+            .ok()?;
+        Some((Self { tcp, tls }, unread))
     }
 
     pub fn read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> io::Result<usize> {

@@ -63,7 +63,7 @@ impl<G: EcsGame> SimWorld<G> {
     /// The state after the tick with this number.
     pub fn save(&mut self, tick: u64) -> Result<Arc<State>, Mistake> {
         let mut ids = std::mem::take(&mut *self.world.resource_mut::<SimIds>());
-        let (world, mut new_ids) = (&self.world, NewIds::new(tick));
+        let (world, mut new_ids) = (&self.world, NewIds::new(tick, &ids));
         let (mut archetypes, mut tables) = (Vec::new(), Vec::new());
         for (signature, archetype) in
             self.tables.iter().filter(|(_, it)| !rows(world, *it).is_empty())

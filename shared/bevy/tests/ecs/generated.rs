@@ -51,7 +51,6 @@ struct Follows(Entity);
 struct Followers(Vec<Entity>);
 
 #[derive(Resource, MapEntities, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[component(map_entities)]
 pub struct Shared {
     hash: u64,
     serials: u64,

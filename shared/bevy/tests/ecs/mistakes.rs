@@ -1,7 +1,7 @@
 //! `check` names each mistake.
 
 use bevy_ecs::{lifecycle::HookContext, prelude::*, world::DeferredWorld};
-use bevy_hushnet::{Inputs, Outputs};
+use bevy_hushnet::{Inputs, Outputs, SimId};
 use hushnet::Check;
 
 components! {
@@ -23,6 +23,9 @@ mod other {
 
 #[derive(Resource, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 struct Gold(u32);
+
+#[derive(Message, Event)]
+struct Shout;
 
 fn do_nothing(_: DeferredWorld, _: HookContext) {}
 fn heal(_: Query<&mut Health>) {}
@@ -78,6 +81,24 @@ fn state_that_is_kept_in_a_system() {
     assert_named!(|rules| _ = rules.add_systems(react), "`react` uses `Changed`");
     assert_named!(|rules| _ = rules.add_systems(greet), "`greet` uses `Added`");
     assert_named!(|rules| _ = rules.add_systems(|| {}).run_if(run_once), "`run_once` uses `Local`");
+}
+
+#[test]
+fn a_type_that_cannot_be_registered_has_advice_of_its_own() {
+    assert_named!(|rules| _ = rules.add_systems(|_: Query<&SimId>| {}), "`Res<SimIds>`");
+    assert_named!(
+        |rules| _ = rules.add_systems(|_: MessageReader<Shout>| {}),
+        "`Messages<Shout>`",
+        "`rules.message`"
+    );
+    assert_named!(
+        |rules| _ = rules.add_systems(|mut commands: Commands| commands.trigger(Shout)),
+        "no observers"
+    );
+    assert_named!(
+        |rules| _ = rules.resource::<Gold>().add_systems(|| {}).run_if(resource_changed::<Gold>),
+        "uses `resource_changed`"
+    );
 }
 
 #[test]
@@ -156,6 +177,7 @@ fn an_entity_field_that_is_not_marked() {
     }
     assert_named!(
         |rules| _ = rules.component::<Armour>().component::<Unmarked>().add_systems(link),
-        "components.Unmarked[0] is"
+        "components.Unmarked[0] is",
+        "`#[entities]`"
     );
 }

@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use bevy_hushnet::{EcsGame, Inputs};
-use hushnet::{Check, TestArea};
+use hushnet::{Check, Setup, TestArea};
+use hushnet_sim::{Record, World};
 
 use crate::generated::{Generated, simulate};
 
@@ -60,4 +61,16 @@ fn tables_are_visited_in_the_order_of_their_names_even_in_the_tick_that_makes_th
     let ecs = area.game().ecs();
     assert_eq!(ecs.resource::<Seen>().0, [0, 1, 2, 3, 4, 5, 6, 7]);
     assert!(ecs.with::<Number>().map(|(_, number)| number.0).eq(0..8));
+}
+
+#[test]
+fn a_tick_that_runs_twice_gives_no_id_twice() {
+    game!(Spawner, |rules| _ =
+        rules.add_systems(|mut commands: Commands| _ = commands.spawn_empty()));
+    let mut world =
+        World::<Spawner>::create(&Default::default(), &Setup::default(), (0, 60), 1).unwrap();
+    world.corrupt().unwrap();
+    world.step(&[], &mut Record::default()).unwrap();
+    let ids: Vec<_> = world.game().ecs().entities().map(|entity| entity.id()).collect();
+    assert!(ids.len() == 2 && ids[0] != ids[1], "{ids:?}");
 }

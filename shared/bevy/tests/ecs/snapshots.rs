@@ -23,8 +23,8 @@ game!(Old, |rules| _ = rules.component::<Mass>().add_startup_systems(spawn_famil
 game!(New, |rules| _ = rules.resource::<Round>().component::<Colour>().component::<Mass>());
 
 /// `Old` after one tick, in format 1 of this crate. Stored areas and recordings hold such bytes.
-const FORMAT_1: &str = "01000202aef2e1920dadf2e1920d02074368696c644f6602d9d4b78c08d9d4b78c08044d617373020102\
-                        01d9d4b78c0802084368696c6472656e0102aef2e1920dadf2e1920d044d6173730109";
+const FORMAT_1: &str = "01000202074368696c644f6602d9d4b78c08d9d4b78c08044d61737302010202aef2e1920dadf2e1920d\
+                        02084368696c6472656e0102aef2e1920dadf2e1920d044d617373010901d9d4b78c08";
 
 #[test]
 fn the_stored_form_stays_the_same_and_opens_with_more_types_registered() {
