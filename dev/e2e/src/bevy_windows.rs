@@ -14,6 +14,7 @@ use xtask::{root, target};
 
 use crate::{
     binary::Process,
+    browser::{self, Size},
     kubernetes::until,
     packaging::{COMETS, cargo, follow_guide, try_game},
 };
@@ -113,7 +114,7 @@ fn join_late(name: &str, first: Window, second: impl FnOnce() -> Result<Window>)
 }
 
 /// A new crate with the text of the guide has the commands, and is played locally,
-/// hosted and in a mesh.
+/// hosted, in a mesh and in a page.
 pub fn guide() -> Result<String> {
     let folder = follow_guide(&COMETS)?;
     // With the same versions, Bevy is built only once for this crate and for the example.
@@ -121,6 +122,8 @@ pub fn guide() -> Result<String> {
     cargo(folder.path(), "build --release --features window")?;
     let program = &target().join("release/comets");
     let commands = try_game(program, 3600)?;
+
+    let page = browser::comets(program, Size::timed(60))?;
 
     let local = Window::open(program, &[])?;
     local.play_until("Left", OWN_SHIP)?;
@@ -136,6 +139,6 @@ pub fn guide() -> Result<String> {
     let handle = last_word_of_line(&mut host.output)?;
     join_late("mesh", host, || Window::open(program, &[url, &handle]))?;
     Ok(format!(
-        "{commands}; a window plays locally, and a second joins late on a server and in a mesh"
+        "{commands}; a window plays locally, and a second joins late on a server and in a mesh; in a page, {page}"
     ))
 }

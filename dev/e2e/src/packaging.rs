@@ -33,12 +33,6 @@ pub(crate) fn cargo(folder: &Path, arguments: &str) -> Result<String> {
     )
 }
 
-/// Builds a program of the workspace, and returns its path.
-pub fn release_build(package: &str) -> Result<PathBuf> {
-    cargo(root(), &format!("build --locked --release --workspace --bin {package}"))?;
-    Ok(target().join("release").join(package))
-}
-
 fn report(program: &Path, arguments: &str) -> Result<Value> {
     Ok(serde_json::from_str(&output(
         Command::new(program).args(arguments.split(' ')).arg("--json"),

@@ -94,7 +94,6 @@ const CHECKS: &[(&str, Check)] = &[
     ("page-segments", browser::segments),
     ("page-hashes", || browser::fixed_facts(36_000)),
     ("page-ball", browser::ball),
-    ("page-bevy", || browser::comets(&packaging::release_build("comets")?, Size::timed(60))),
     ("page-upgrade", || browser::upgrade(Size::timed(0))),
     ("client-only", packaging::client_only),
     ("other-systems", packaging::other_systems),
