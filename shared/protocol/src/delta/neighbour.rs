@@ -75,6 +75,7 @@ struct SendState {
     resent_at: Moment,
     /// The ids that the neighbour has reported as missing, in order, until they are sent again.
     gaps: Vec<Range<u64>>,
+    gap_reported_at: Moment,
 }
 
 /// The ids that a delta reports as missing.
@@ -131,6 +132,7 @@ impl Neighbour {
             recent_first_ids: [id; MAX_REPEATS],
             resent_at: Moment::ZERO,
             gaps: Vec::new(),
+            gap_reported_at: Moment::ZERO,
         });
     }
 
@@ -178,16 +180,17 @@ impl Neighbour {
         if let Some(stored) = store.get(delta.ack).filter(|_| delta.ack > sending.acked) {
             sending.acked = delta.ack;
             sending.sent = sending.sent.max(delta.ack);
-            sending.gaps.clear();
-            let sample = now.saturating_sub(stored.created).min(Duration::from_secs(2));
-            self.round_trip = (self.round_trip * 7 + sample) / 8;
+            // An older entry may have waited behind a gap, which says nothing of the round trip.
+            if stored.created >= sending.gap_reported_at {
+                let sample = now.saturating_sub(stored.created).min(Duration::from_secs(2));
+                self.round_trip = (self.round_trip * 7 + sample) / 8;
+            }
         }
-        // A gap is reported until it is filled, so the last resend is given time to arrive.
-        if !delta.gaps.is_empty()
-            && delta.ack == sending.acked
-            && now >= sending.resent_at + self.round_trip.max(RESEND_SLACK)
-        {
+        if delta.ack == sending.acked {
             sending.gaps = gaps_of(delta).collect();
+        }
+        if !delta.gaps.is_empty() {
+            sending.gap_reported_at = now;
         }
         if delta.has_loss {
             self.lossy_until = Some(now + LOSSY_TIME);
@@ -297,8 +300,11 @@ impl Neighbour {
         let sending = self.sending.as_ref()?;
         let first_sent = store.get(sending.acked + 1)?.created + self.outbound.patience;
         let wait = self.round_trip + self.outbound.ack_delay + RESEND_SLACK;
-        let timeout_at = first_sent.max(sending.resent_at) + wait;
-        Some(if sending.gaps.is_empty() { timeout_at } else { Moment::ZERO })
+        Some(match sending.gaps.is_empty() {
+            true => first_sent.max(sending.resent_at) + wait,
+            // A gap is reported until it is filled, so the last resend is given time to arrive.
+            false => sending.resent_at + self.round_trip.max(RESEND_SLACK),
+        })
     }
 
     fn last_sendable(&self, sending: &SendState, store: &DeltaStore) -> u64 {
@@ -337,10 +343,11 @@ impl Neighbour {
     fn pack_entries(&mut self, now: Moment, store: &mut DeltaStore) -> Vec<Delta> {
         let Some(resend_at) = self.resend_at(store) else { return Vec::new() };
         let mut sending = self.sending.take().expect("there is a resend time only while sending");
-        let (unsent, mut gaps) = (sending.sent + 1, std::mem::take(&mut sending.gaps));
+        let (unsent, mut gaps) = (sending.sent + 1, Vec::new());
         let mut first_new = unsent;
         if now >= resend_at {
             (first_new, sending.resent_at) = (sending.acked + 1, now);
+            gaps = std::mem::take(&mut sending.gaps);
             // After a timeout, the first and the last entries make the neighbour report the rest.
             gaps.extend(gaps.is_empty().then_some(sending.sent..unsent));
         }

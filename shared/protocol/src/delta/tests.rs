@@ -80,7 +80,7 @@ fn entries_arrive_once_and_in_order_and_then_the_link_is_silent() {
                 }
             }
         }
-        assert!(got == created, "seed {seed}");
+        assert!(got == created, "seed {seed}: {} of {}", got.len(), created.len());
         assert_eq!((host.deadline(&store), client.deadline(&empty)), (None, None));
     }
 }
@@ -160,13 +160,14 @@ fn a_reported_gap_is_filled_after_one_round_trip() {
 #[test]
 fn only_the_lost_part_of_a_long_burst_is_sent_again() {
     // The loss of the last datagram is found by the timer.
-    for (lost, most_resent) in [(&[3][..], 1), (&[0, 9, 10, 17], 4), (&[19], 1)] {
+    for (lost, most_resent) in [(&[3][..], 1), (&[0, 9, 10, 17], 4), (&[22], 1)] {
         let (mut store, mut empty) = (DeltaStore::new(1000), DeltaStore::new(1));
         let [mut host, mut client] = host_and_client(&mut store);
         for tick in 0..160 {
             store.push(ms(1000), change(1, tick, vec![1; 128]));
         }
         store.hurry();
+        // Seven entries fit into a datagram, so the first send has 23.
         let (mut sent, mut got) = (0, 0);
         for now in (1000..3000).map(ms) {
             for delta in host.transmit(now, &mut store) {
@@ -181,7 +182,7 @@ fn only_the_lost_part_of_a_long_burst_is_sent_again() {
         }
         assert_eq!(got, 160);
         // Up to two more datagrams carry the redundant copies.
-        assert!((21..=22 + most_resent).contains(&sent), "{sent} with {lost:?} lost");
+        assert!((24..=25 + most_resent).contains(&sent), "{sent} with {lost:?} lost");
     }
 }
 
