@@ -58,6 +58,9 @@ struct Outcome {
 /// The time of a tick with no rollback, and of a rollback, in microseconds.
 type Steps = [f64; 2];
 
+/// Reads how many ticks an app has played, and how many it has run again.
+type Progress = fn(&App) -> Result<[u64; 2]>;
+
 fn inputs() -> Result<RecordedInputs> {
     RecordedInputs::record(PLAYERS, Stick::Noisy)
 }
@@ -79,8 +82,7 @@ fn outcome_of(player: Process) -> Result<Outcome> {
 pub fn run_player(task: &str) -> Result<()> {
     let Task { entities, time, seat } = serde_json::from_str(task)?;
     let play = move |mut frames: Frames, _: &Counts| {
-        // The ticks that have been played, and those that have been run again.
-        let (mut app, progress): (App, fn(&App) -> Result<[u64; 2]>) = match seat {
+        let (mut app, progress): (App, Progress) = match seat {
             Seat::Hushnet(seat) => (on_hushnet::app(seat)?, on_hushnet::progress),
             Seat::Ggrs(seat) => (on_ggrs::app(seat, entities)?, on_ggrs::progress),
             Seat::Empty => (std::mem::take(App::new().add_plugins(MinimalPlugins)), |app| {
