@@ -6,6 +6,7 @@ mod browser;
 pub mod browser_framing;
 mod carrier;
 mod certificate;
+mod congestion;
 mod credential;
 mod dialer;
 mod first_message;

@@ -12,6 +12,8 @@ use quinn::{
 };
 use socket2::{Domain, Socket, Type};
 
+use crate::congestion::MinRateFactory;
+
 /// The buffer size to request for a socket that many connections share. The kernel may grant less.
 const SHARED_BUFFER: usize = 8 << 20;
 /// QUIC's idle timeout. The protocol's own timeouts are shorter.
@@ -115,6 +117,7 @@ fn limits(bidirectional: u8, unidirectional: u8, window: u32) -> TransportConfig
     let mut config = TransportConfig::default();
     config
         .ack_frequency_config(Some(ack_frequency()))
+        .congestion_controller_factory(Arc::new(MinRateFactory))
         .max_concurrent_bidi_streams(bidirectional.into())
         .max_concurrent_uni_streams(unidirectional.into())
         .stream_receive_window(window.into())

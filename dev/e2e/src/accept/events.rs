@@ -80,6 +80,17 @@ pub fn step_in() -> Result<String> {
     Ok(format!("it plays after {}", summary::percentiles(&report, "step_in_ms")?))
 }
 
+/// Random loss on a long round trip must not make congestion control hold a player's inputs back.
+pub fn far_players() -> Result<String> {
+    let data = tempfile::tempdir()?;
+    let (_server, url) = Process::listen("serve", data.path(), "")?;
+    let link = "--rtt 300ms --jitter 20ms --loss 5%";
+    let call = format!("loadtest {url} --players 4 --watchers 2 {link} --seconds 60 --json");
+    let report = Process::start(&call)?.json()?;
+    ensure!((300.0..=600.0).contains(&figure(&report, "input_latency_ms/p99")?), "{report}");
+    Ok(format!("input latency {}", summary::percentiles(&report, "input_latency_ms")?))
+}
+
 pub fn plaza() -> Result<String> {
     let (quiet, busy) = PlazaCluster::start()?.traffic_of_a_far_watcher(200, 10)?;
     let change = (busy / quiet - 1.0) * 100.0;

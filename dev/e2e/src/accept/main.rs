@@ -45,6 +45,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("chain", events::chain),
     ("plaza", events::plaza),
     ("step-in", events::step_in),
+    ("far-players", events::far_players),
     ("kills", || hushnet_e2e::restarts::kill_and_resume(20)),
     ("lost-state", durability::lost_state),
     ("acknowledged", || hushnet_e2e::losses::kill_after_commands(20)),
