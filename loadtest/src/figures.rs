@@ -9,6 +9,8 @@ pub struct Percentiles {
     pub p50: f64,
     /// The 99th percentile.
     pub p99: f64,
+    /// How many times were measured. With none, both percentiles are 0.
+    pub samples: u64,
 }
 
 /// One second's sample, for the plots.

@@ -42,7 +42,7 @@ impl DurationHistogram {
     pub fn percentiles(&self) -> Percentiles {
         let histogram = self.0.lock();
         let at = |quantile| histogram.value_at_quantile(quantile) as f64 / 10.0;
-        Percentiles { p50: at(0.5), p99: at(0.99) }
+        Percentiles { p50: at(0.5), p99: at(0.99), samples: histogram.len() }
     }
 
     /// Returns the percentiles, and empties the histogram. Its samples are added to `total`, if
