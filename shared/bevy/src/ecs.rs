@@ -26,7 +26,7 @@ use crate::{
 /// continue from the one before it.
 pub struct Ecs<G: EcsGame> {
     pub(crate) state: Arc<State>,
-    /// It is made at the first tick, and dropped if a system panics.
+    /// It is missing after decoding and after a system has panicked, until the next tick makes it.
     world: Arc<Mutex<Option<SimWorld<G>>>>,
 }
 

@@ -63,13 +63,14 @@ impl<G: EcsGame> SimWorld<G> {
     /// The state after the tick with this number.
     pub fn save(&mut self, tick: u64) -> Result<Arc<State>, Mistake> {
         let mut ids = std::mem::take(&mut *self.world.resource_mut::<SimIds>());
-        let (world, mut new_ids) = (&self.world, NewIds::new(tick, &ids));
+        let (world, mut new_ids) = (&self.world, None);
         let (mut archetypes, mut tables) = (Vec::new(), Vec::new());
         for (signature, archetype) in
             self.tables.iter().filter(|(_, it)| !rows(world, *it).is_empty())
         {
             let id_of = |&entity: &Entity| {
                 ids.id(entity).unwrap_or_else(|| {
+                    let new_ids = new_ids.get_or_insert_with(|| NewIds::new(tick, &ids));
                     let id = new_ids.next(&self.describe(entity, signature, &ids));
                     ids.set(entity, id);
                     id
