@@ -6,8 +6,8 @@ use hushnet_base::Moment;
 
 use crate::{AreaTime, rules::micros};
 
-/// How many samples are kept. They span 16 s of pings, which is enough to measure drift through 20
-/// ms of jitter.
+/// How many samples are kept. They span at least 16 s of pings, which is enough to measure drift
+/// through 20 ms of jitter.
 const MAX_SAMPLES: usize = 64;
 /// The time, in microseconds, that samples must span before drift is estimated. Over a shorter
 /// span, jitter would be mistaken for drift.

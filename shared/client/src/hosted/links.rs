@@ -2,10 +2,11 @@
 //! host's clock.
 
 mod feed_source;
+mod pings;
 mod receiving;
 mod route_state;
 
-use std::{collections::VecDeque, ops::Range, time::Duration};
+use std::{collections::VecDeque, ops::Range};
 
 use feed_source::FeedSource;
 use hushnet_base::{
@@ -26,8 +27,6 @@ use super::{
 use crate::ClientSettings;
 
 const ROUTES: [Route; 2] = [Route::Feed, Route::Host];
-/// How many pings are sent per link timeout. A live link times out only if all of them are lost.
-const PINGS_PER_TIMEOUT: u32 = 8;
 
 /// Keeps a link open on each route that the session wants.
 pub struct Links<G: Game> {
@@ -215,10 +214,7 @@ impl<G: Game> Links<G> {
             self.close(now, id, CloseReason::new(CloseCode::Done, "the link is not needed"));
         } else if now >= link.last_heard + timeout && !reads_segments(id) {
             self.close(now, id, CloseReason::silent(timeout));
-        } else if link.ping_at.is_some_and(|ping_at| now >= ping_at) {
-            // Ping twice as often in the first second, to synchronize the clock sooner.
-            let young = link.opened.is_some_and(|opened| now < opened + Duration::from_secs(1));
-            link.ping_at = Some(now + timeout / PINGS_PER_TIMEOUT / if young { 2 } else { 1 });
+        } else if link.pings.as_mut().is_some_and(|pings| pings.poll(now)) {
             let ping = client_message::Kind::Ping(Ping {
                 sent: now.as_micros() as u64,
                 rollback: self.ping.rollback.take(),

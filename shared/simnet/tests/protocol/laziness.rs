@@ -47,9 +47,12 @@ fn a_change_that_alters_an_answer_takes_only_the_time_of_the_links() {
     }
 }
 
-/// How often an area is sealed in the next four seconds.
-fn seals(harness: &mut LogHarness, area: &AreaId) -> usize {
-    let sealed = |_| harness.pass(10).sim.host_of(area).unwrap().counts().sealed;
+/// In how many of the next 400 steps of 10 ms any of the areas is sealed.
+fn seals(harness: &mut LogHarness, areas: &[AreaId]) -> usize {
+    let sealed = |_| {
+        let sim = &harness.pass(10).sim;
+        areas.iter().map(|area| sim.host_of(area).unwrap().counts().sealed).sum::<u64>()
+    };
     let mut ticks: Vec<_> = (0..=400).map(sealed).collect();
     ticks.dedup();
     ticks.len() - 1
@@ -65,13 +68,14 @@ fn an_area_is_sealed_less_often_only_while_no_watcher_waits_for_it() {
         harness.hold(Who::Player(player), DOWN).sim.client(Who::Player(player)).go_to(area.clone());
     };
     harness.at(1000);
-    (0..).zip(&rooms).for_each(|(player, room)| go_to(&mut harness, player, room));
-    assert_eq!(seals(harness.pass(4000), &rooms[0]), 20);
-    assert_eq!(seals(&mut harness, &main), 40);
+    (0..).zip(&rooms).for_each(|(player, room)| go_to(harness.pass(13), player, room));
+    assert_eq!(seals(harness.pass(4000), &rooms[..1]), 20);
+    assert_eq!(seals(&mut harness, &[main]), 40);
+    assert_eq!(seals(&mut harness, &rooms), 40, "the rooms are sealed at the same moments");
 
     (1..4).for_each(|player| go_to(&mut harness, player, &rooms[0]));
-    assert_eq!(seals(harness.pass(4000), &rooms[0]), 40);
-    assert_eq!(seals(&mut harness, &rooms[1]), 4);
+    assert_eq!(seals(harness.pass(4000), &rooms[..1]), 40);
+    assert_eq!(seals(&mut harness, &rooms[1..2]), 4);
     go_to(&mut harness, 1, &rooms[1]);
-    assert_eq!(seals(harness.pass(1000), &rooms[1]), 40);
+    assert_eq!(seals(harness.pass(1000), &rooms[1..2]), 40);
 }

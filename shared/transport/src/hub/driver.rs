@@ -31,7 +31,7 @@ const SEGMENTS_PER_SEND: usize = 10;
 const BUSY_PACKETS: u32 = 100;
 const BUSY_WINDOW: Duration = Duration::from_millis(100);
 /// Each sleep lasts for about this many packets, within these limits.
-const PACKETS_PER_SLEEP: u32 = 16;
+const PACKETS_PER_SLEEP: u32 = 32;
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(3);
 /// How many times a packet is offered to a full send buffer before it is dropped.

@@ -9,7 +9,7 @@ use hushnet_protocol::{ClockSample, Lineage, Rules, admission::check_epoch};
 use hushnet_sim::Game;
 use prost::Message;
 
-use super::{Links, RouteState};
+use super::{Links, RouteState, pings::Pings};
 use crate::hosted::{
     ClientOutput, DeltaSyncInput, FeedUpdate, Halt, RepairInput, Route, SessionInput, Terms,
     WelcomeInfo, relay_switch::FeedPosition, segments::reads_segments,
@@ -81,6 +81,9 @@ impl<G: Game> Links<G> {
             self.note_audience(audience);
         }
         let link = self.routes[route].link.as_mut().expect("the route was found by its link");
+        if let (Some(pings), Kind::Delta(_)) = (&mut link.pings, &kind) {
+            pings.note_delta();
+        }
         let output = match kind {
             Kind::Welcome(welcome) => return self.receive_welcome(now, route, welcome),
             // A datagram can overtake the welcome. It is safe to drop, because its contents will be
@@ -91,6 +94,7 @@ impl<G: Game> Links<G> {
             Kind::Pong(pong) => {
                 let sent = Duration::from_micros(pong.sent).min(now);
                 link.round_trip = Some(now - sent);
+                link.pings.iter_mut().for_each(|pings| pings.note_pong(sent));
                 let sample = ClockSample { sent, received: now, clock: pong.clock };
                 ClientOutput::Session(SessionInput::Clock(sample))
             }
@@ -154,7 +158,7 @@ impl<G: Game> Links<G> {
             return Err(CloseReason::new(CloseCode::Stale, "the area's rules have changed"));
         }
         let id = link.id;
-        link.ping_at = (route == Route::Host).then_some(now);
+        link.pings = (route == Route::Host).then(|| Pings::new(now, rules.link_timeout));
         link.epoch = welcome.epoch as u32;
         link.last_heard = now;
         let round_trip = *link.round_trip.get_or_insert(now - link.opened.unwrap_or(now));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use hushnet_base::{HELLO_TIMEOUT, LinkId, Moment, earliest};
 use hushnet_protocol::{PlayerTable, Rules, redial::Redial};
 
+use super::pings::Pings;
 use crate::hosted::{
     Route,
     segments::{reads_segments, segment_link},
@@ -19,7 +20,8 @@ pub(super) struct LinkStatus {
     pub rules: Option<Rules>,
     /// When the link last showed that it is alive. The timeout counts from here.
     pub last_heard: Moment,
-    pub ping_at: Option<Moment>,
+    /// Set once a host has welcomed the link.
+    pub pings: Option<Pings>,
     /// The time between two writes of the feed.
     pub interval: Duration,
     /// The low 32 bits of the clock epoch in the link's last welcome. Pongs carry the same bits.
@@ -59,7 +61,10 @@ impl RouteState {
         match &self.link {
             // A segment reader has timeouts of its own.
             Some(link) if reads_segments(link.id) => None,
-            Some(link) => earliest([Some(link.last_heard + self.timeout(route)), link.ping_at]),
+            Some(link) => earliest([
+                Some(link.last_heard + self.timeout(route)),
+                link.pings.as_ref().map(|pings| pings.check_at),
+            ]),
             None => self.wanted.then_some(self.redial.dial_at),
         }
     }
@@ -86,7 +91,7 @@ impl RouteState {
             opened: None,
             rules: None,
             last_heard: now,
-            ping_at: None,
+            pings: None,
             interval: Duration::ZERO,
             epoch: 0,
             round_trip: None,

@@ -14,7 +14,8 @@ const SEAL_INTERVAL: Duration = Duration::from_millis(100);
 /// The same for an area that nobody plays in, watches or gives orders to.
 const UNATTENDED_INTERVAL: Duration = Duration::from_secs(1);
 /// Runs are submitted at only this many moments of each seal interval, which are the same for all
-/// areas of a host. So the areas share their wake-ups.
+/// areas of a host. So the areas share their wake-ups. Areas that are sealed less often use only
+/// the first of these moments.
 const MOMENTS_PER_INTERVAL: u32 = 4;
 
 impl Sequencer {
@@ -56,7 +57,8 @@ impl Sequencer {
         let end = self.run_end(self.next_run_start + self.run_ticks())?;
         let expiry = self.rules.time_of(end - 1) + micros(self.rules.acceptance);
         let due = self.source.clock.moment_of(expiry);
-        Some(round_up(due, self.full_interval() / MOMENTS_PER_INTERVAL))
+        let moments = if self.extra_interval().is_zero() { MOMENTS_PER_INTERVAL } else { 1 };
+        Some(round_up(due, self.full_interval() / moments))
     }
 }
 
