@@ -1,6 +1,7 @@
 //! The counters and histograms that all clients of a test share.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
@@ -167,9 +168,21 @@ pub(crate) struct Meter {
     pub input_latency: DurationHistogram,
     pub lazy_input_latency: DurationHistogram,
     pub step_in: DurationHistogram,
+    /// The first and the newest seal that bots have received in each area during the hold.
+    pub seals: Mutex<BTreeMap<AreaId, (FeedProgress, FeedProgress)>>,
 }
 
 impl Meter {
+    pub fn note_seal(&self, area: &AreaId, end: u64) {
+        if self.holding.load(Relaxed) {
+            let (seal, mut seals) = (FeedProgress { end, at: Instant::now() }, self.seals.lock());
+            let (_, newest) = seals.entry(area.clone()).or_insert((seal, seal));
+            if end > newest.end {
+                *newest = seal;
+            }
+        }
+    }
+
     /// Updates the counters from one output of a watcher's state machines.
     pub fn observe<G: Game>(&self, tracker: &Tracker, output: &ClientOutput<G>) {
         match output {

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use hushnet_access::Minter;
 use hushnet_base::{AreaId, Conditions, Error, player_number};
 use hushnet_client::{
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     meter::Meter,
+    ramp::JOINING,
     settings::{self, PER_SOCKET},
 };
 
@@ -32,7 +34,7 @@ const PLAY_TIME: Duration = Duration::from_secs(2);
 const REST_TIME: Duration = Duration::from_secs(5);
 /// The most input changes per bot whose latency is being measured at once.
 const TIMED: usize = 256;
-/// How long a bot tries to reach a server that is under load.
+/// How long a bot tries to reach a server that is under load, or over a poor link.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Player<G: Tools> {
@@ -43,6 +45,8 @@ struct Player<G: Tools> {
 /// A group of bots that play. They leave when the group is dropped.
 pub struct Bots<G: Tools> {
     players: Vec<Arc<Mutex<Player<G>>>>,
+    /// How many bots have begun to connect.
+    started: usize,
     meter: Arc<Meter>,
     minter: Option<Minter>,
     socket: SharedSocket,
@@ -75,6 +79,7 @@ impl<G: Tools> Bots<G> {
     pub(crate) fn measured(meter: Arc<Meter>, minter: Option<Minter>) -> Self {
         Self {
             players: Vec::new(),
+            started: 0,
             meter,
             minter,
             socket: SharedSocket::default(),
@@ -84,7 +89,28 @@ impl<G: Tools> Bots<G> {
 
     /// Connects a new bot. If `steps_in` is true, it keeps switching between watching and playing.
     pub fn add(&mut self, url: &Url, conditions: Conditions, steps_in: bool) -> Result<(), Error> {
-        self.connect(settings::builder(url, self.minter.as_ref()), conditions, steps_in)
+        let builder = settings::builder(url, self.minter.as_ref());
+        let player = wait(self.connect(builder, conditions, steps_in))?;
+        self.players.push(player);
+        Ok(())
+    }
+
+    /// Like [`add`](Self::add) for many bots, each with its URL and whether it steps in. The first
+    /// connects alone, so that a wrong URL fails at once.
+    pub(crate) fn add_all(
+        &mut self,
+        mut bots: impl Iterator<Item = (Url, bool)>,
+        conditions: Conditions,
+    ) -> Result<(), Error> {
+        let Some((url, steps_in)) = bots.next() else { return Ok(()) };
+        self.add(&url, conditions, steps_in)?;
+        let connect = |(url, steps_in)| {
+            self.connect(settings::builder(&url, self.minter.as_ref()), conditions, steps_in)
+        };
+        let joins = stream::iter(bots.map(connect).collect::<Vec<_>>());
+        let players: Vec<_> = wait(joins.buffer_unordered(JOINING as usize).try_collect())?;
+        self.players.extend(players);
+        Ok(())
     }
 
     /// Connects a bot with a fixed identity, so that it gets its seat back after a restart.
@@ -94,37 +120,38 @@ impl<G: Tools> Bots<G> {
             let subject = format!("bot-{}", fingerprint_of(&identity).client());
             builder = builder.ticket(minter.mint_all(&subject).parse()?);
         }
-        self.connect(builder.identity(identity), Conditions::default(), false)
+        let player = wait(self.connect(builder.identity(identity), Conditions::default(), false))?;
+        self.players.push(player);
+        Ok(())
     }
 
+    /// Returns a future that connects a bot and starts its game loop.
     fn connect(
         &mut self,
         builder: PeerBuilder<G>,
         conditions: Conditions,
         steps_in: bool,
-    ) -> Result<(), Error> {
-        let Conditions { rtt, jitter, loss } = conditions;
-        let builder = builder.name(format!("bot {}", self.players.len() + 1));
-        let builder = builder.comes_to_play(!steps_in);
-        if self.players.len().is_multiple_of(PER_SOCKET) {
+    ) -> BoxFuture<'static, Result<Arc<Mutex<Player<G>>>, Error>> {
+        if self.started.is_multiple_of(PER_SOCKET) {
             self.socket = SharedSocket::default();
         }
-        let builder = if self.players.is_empty() {
-            builder
-        } else {
-            builder.connect_timeout(CONNECT_TIMEOUT)
-        };
+        let is_patient = !self.players.is_empty() || !conditions.is_perfect();
+        let builder = if is_patient { builder.connect_timeout(CONNECT_TIMEOUT) } else { builder };
+        self.started += 1;
+        let Conditions { rtt, jitter, loss } = conditions;
+        let builder = builder.name(format!("bot {}", self.started)).comes_to_play(!steps_in);
         let harness = Harness {
             socket: Some(self.socket.clone()),
             probe: Some(time_inputs(self.meter.clone())),
             ..Harness::default()
         };
-        let peer = wait(connect(builder.condition_link(rtt, jitter, loss), harness))?;
-        let player = Arc::new(Mutex::new(Player { peer, played_at: None }));
-        let driving = drive(player.clone(), self.meter.clone(), steps_in);
-        runtime().spawn(self.stop.clone().run_until_cancelled_owned(driving));
-        self.players.push(player);
-        Ok(())
+        let (meter, stop) = (self.meter.clone(), self.stop.clone());
+        Box::pin(async move {
+            let peer = connect(builder.condition_link(rtt, jitter, loss), harness).await?;
+            let player = Arc::new(Mutex::new(Player { peer, played_at: None }));
+            runtime().spawn(stop.run_until_cancelled_owned(drive(player.clone(), meter, steps_in)));
+            Ok(player)
+        })
     }
 
     /// The sum of the bots' statistics, and how many bots have played in the last few seconds.
@@ -197,6 +224,7 @@ struct Unechoed {
 }
 
 /// Returns a probe that times each input change, from when it is made until the host echoes it.
+/// It also notes the seals.
 fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
     let made = Mutex::new(VecDeque::new());
     Arc::new(move |area, output| match output {
@@ -215,6 +243,11 @@ fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
             made.drain(..excess);
         }
         ClientOutput::Session(SessionInput::Updates(.., updates)) => {
+            if let Some(Update::Seal(tick, _)) =
+                updates.iter().rfind(|update| matches!(update, Update::Seal(..)))
+            {
+                meter.note_seal(area, *tick);
+            }
             let mut made = made.lock();
             for update in updates {
                 if let Update::Fact(_, fact) = update

@@ -28,7 +28,7 @@ const SOCKETS: usize = 256;
 /// The most watchers that a socket's buffer has room for.
 const MAX_PER_SOCKET: usize = 256;
 /// How many joins may be in progress at once. More would only queue up on loopback.
-const JOINING: u32 = 64;
+pub(crate) const JOINING: u32 = 64;
 /// A watcher has lost its feed if it is behind its area's newest batch by this much more than the
 /// longest time between two writes.
 const GRACE: Duration = Duration::from_secs(2);

@@ -58,15 +58,11 @@ impl<G: Tools> LoadTest<G> {
         let ramp = Arc::new(Ramp::new(settings, meter.clone())?);
         let settings = &ramp.settings;
         let mut bots = Bots::measured(meter, settings.minter.clone());
-        for (number, area) in
-            (0..settings.players + settings.step_in).zip(settings.areas.iter().cycle())
-        {
-            bots.add(
-                &settings.url.with_area(area.clone()),
-                settings.conditions,
-                number >= settings.players,
-            )?;
-        }
+        let places = (0..settings.players + settings.step_in).zip(settings.areas.iter().cycle());
+        let places = places.map(|(number, area)| {
+            (settings.url.with_area(area.clone()), number >= settings.players)
+        });
+        bots.add_all(places, settings.conditions)?;
         let (arrived, arrivals) = mpsc::channel();
         let stop = CancellationToken::new();
         runtime().spawn(stop.clone().run_until_cancelled_owned(ramp.clone().ramp(arrived)));
@@ -252,7 +248,13 @@ impl<G: Tools> LoadTest<G> {
         let final_tick =
             newest.iter().flatten().map(|newest| newest.end.saturating_sub(1)).max().unwrap_or(0);
         let spans = self.hold.iter().flat_map(|hold| hold.newest.iter().zip(&newest));
-        let rates = spans.filter_map(|(then, now)| then.zip(*now)).map(|(then, now)| {
+        let mut spans: Vec<_> = spans.filter_map(|(then, now)| then.zip(*now)).collect();
+        if self.watchers.is_empty() {
+            // A bot that has only passed through an area has seen too little of it.
+            let seals = meter.seals.lock();
+            spans.extend(seals.values().filter(|(then, now)| (now.at - then.at).as_secs() >= 1));
+        }
+        let rates = spans.into_iter().map(|(then, now)| {
             (now.end - then.end) as f64 / (now.at - then.at).as_secs_f64().max(0.001)
         });
         let feed_rate = |hold: &Hold| {

@@ -145,7 +145,7 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
     let figures = test.figures()?;
     let seconds = test.seconds().to_vec();
     drop(test);
-    thread::sleep(LINGER);
+    thread::sleep(LINGER + settings.conditions.longest_delay());
 
     let failures = settings.failures(&figures, complete);
     print_report(&figures, args.json);

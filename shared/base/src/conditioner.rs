@@ -24,6 +24,11 @@ impl Conditions {
         InvalidSetting::check("the loss in percent", self.loss * 100.0, 0.0..=100.0)
     }
 
+    /// The longest that a packet is delayed on its way.
+    pub fn longest_delay(&self) -> Duration {
+        self.rtt / 2 + self.jitter
+    }
+
     /// Whether packets pass untouched.
     pub fn is_perfect(&self) -> bool {
         self.rtt.is_zero() && self.jitter.is_zero() && self.loss == 0.0

@@ -284,15 +284,20 @@ impl<G: Game> Peer<G> {
 
     /// Leaves the area. Blocks for up to half a second, so that the others are notified even if the
     /// process exits right afterwards. In a mesh, a peer that is dropped without this call counts
-    /// as disconnected.
+    /// as disconnected. Latency that was added with `condition_link` lengthens the wait.
     pub fn leave(self) {
+        let mut limit = LEAVE_TIMEOUT / 2;
         let tasks = match self.mode {
-            Mode::Hosted(hosted) => hosted.current().resources.tasks.clone(),
-            Mode::Mesh(mesh) => mesh.leave(LEAVE_TIMEOUT / 2),
+            Mode::Hosted(hosted) => {
+                let resources = &hosted.current().resources;
+                limit += resources.connector.dialer.conditions.longest_delay();
+                resources.tasks.clone()
+            }
+            Mode::Mesh(mesh) => mesh.leave(limit),
             Mode::Local(..) => return,
         };
         tasks.close();
-        wait(async move { drop(tokio::time::timeout(LEAVE_TIMEOUT / 2, tasks.wait()).await) });
+        wait(async move { drop(tokio::time::timeout(limit, tasks.wait()).await) });
     }
 }
 

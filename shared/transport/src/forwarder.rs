@@ -10,6 +10,7 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
 
 use hushnet_base::{Conditioner, Conditions};
@@ -31,6 +32,8 @@ use crate::{
 const MAX_IN_FLIGHT: usize = 4096;
 /// Larger than any packet that the transport sends.
 const PACKET_BYTES: usize = 2048;
+/// The time allowed for a busy process to hand a packet to the forwarder.
+const ARRIVAL_TIME: Duration = Duration::from_secs(1);
 
 /// What one address has sent through a [`Forwarder`], including packets that were then dropped.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,6 +47,7 @@ pub struct Traffic {
 /// Forwards packets between aliases until it is dropped.
 pub struct Forwarder {
     shared: Arc<Shared>,
+    longest_delay: Duration,
     _stop: DropGuard,
 }
 
@@ -92,7 +96,8 @@ impl Forwarder {
             queued: Notify::new(),
         });
         shared.spawn(shared.clone().send_delayed());
-        Self { _stop: shared.stop.clone().drop_guard(), shared }
+        let longest_delay = conditions.longest_delay();
+        Self { longest_delay, _stop: shared.stop.clone().drop_guard(), shared }
     }
 
     /// Gives a new address an alias on loopback, and returns the alias.
@@ -110,6 +115,11 @@ impl Forwarder {
         let alias = socket.local_addr()?;
         self.shared.add_alias(&mut self.shared.state.lock(), socket, real)?;
         Ok(alias)
+    }
+
+    /// Waits until the packets that are being sent to it now have passed.
+    pub(crate) async fn flush(&self) {
+        tokio::time::sleep(ARRIVAL_TIME + self.longest_delay).await;
     }
 
     /// What each address has sent so far.

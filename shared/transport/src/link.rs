@@ -236,11 +236,8 @@ impl Reader {
         if let Some(close_reason) = remote_reason.or_else(|| self.link.0.failure.lock().take()) {
             report(NetEvent::Closed(close_reason)).await;
         }
-        // Keep the link's own socket open until the close frame has been sent.
-        if let Source::Quic(receiver) = &self.source
-            && let Some(endpoint) = &receiver.endpoint
-        {
-            Box::pin(endpoint.wait_idle()).await;
+        if let Source::Quic(receiver) = &self.source {
+            Box::pin(receiver.linger()).await;
         }
     }
 }

@@ -43,9 +43,9 @@ pub(crate) struct Receiver {
     stream: RecvStream,
     limit: usize,
     /// The link's own socket, if it has one.
-    pub endpoint: Option<Endpoint>,
+    endpoint: Option<Endpoint>,
     /// What adds latency and loss to the link, if anything does.
-    _forwarder: Option<Forwarder>,
+    forwarder: Option<Forwarder>,
 }
 
 /// Builds the two halves of a link. `limit` is the longest message that the other side may send on the ordered
@@ -54,13 +54,13 @@ pub(crate) fn halves(
     connection: Connection,
     (send, stream): (SendStream, RecvStream),
     limit: usize,
-    (endpoint, _forwarder): (Option<Endpoint>, Option<Forwarder>),
+    (endpoint, forwarder): (Option<Endpoint>, Option<Forwarder>),
 ) -> (Sender, Receiver) {
     let writer = Mutex::new(Writer::new(send));
     let queued = Notify::new();
     let bulk = Mutex::new(None);
     let sender = Sender { connection, writer, queued, bulk, runtime: Handle::current() };
-    (sender, Receiver { stream, limit, endpoint, _forwarder })
+    (sender, Receiver { stream, limit, endpoint, forwarder })
 }
 
 impl Sender {
@@ -140,6 +140,15 @@ pub async fn read_message(
 }
 
 impl Receiver {
+    /// Keeps the link's own socket or forwarder open until the close frame has been sent.
+    pub async fn linger(&self) {
+        match (&self.endpoint, &self.forwarder) {
+            (Some(endpoint), _) => endpoint.wait_idle().await,
+            (None, Some(forwarder)) => forwarder.flush().await,
+            (None, None) => {}
+        }
+    }
+
     /// Reports events until the connection ends. Returns the close reason, or `None` if this side
     /// closed the connection.
     pub async fn run<F: Future<Output = ()>>(

@@ -4,11 +4,13 @@ use std::{fs, net::UdpSocket, time::Duration};
 
 use hushnet::{ErrorKind, Peer, Status};
 use hushnet_arcade::Yard;
+use hushnet_base::Conditions;
 use hushnet_e2e::{
     audit::judge,
     binary::{Process, use_binary},
     multi_process::{PlazaCluster, PlazaLoad, RelayChain},
 };
+use hushnet_loadtest::Bots;
 use hushnet_plaza::{Intent, Plaza, Step, Trace};
 
 use crate::eventually;
@@ -40,6 +42,30 @@ fn a_load_test_plays_every_part_and_writes_its_report() {
     assert!(
         page.contains("All checks passed") && page.contains("<polyline") && !page.contains("http")
     );
+}
+
+#[test]
+fn a_load_test_with_no_watchers_measures_its_areas_through_bots_on_long_links() {
+    let data = prepare();
+    let (_server, url) = Process::listen("serve", data.path(), "").unwrap();
+    let call = "--areas 2 --players 4 --watchers 0 --simulating 0 --rtt 200ms --seconds 6";
+    let report = Process::load(&url, call).unwrap().json().unwrap();
+    assert!(report["slowest_tick_rate"].as_f64() > Some(0.0), "{report}");
+    assert!(report["lazy_input_latency_ms"]["p50"].as_f64() >= Some(200.0), "{report}");
+    assert_eq!(report["delay_ms"]["samples"], 0, "{report}");
+}
+
+#[test]
+fn a_bot_that_leaves_over_a_long_link_frees_its_seat() {
+    let data = prepare();
+    let flags = "--seats 1 --seat-hold 1h --idle-limit 1h";
+    let (_server, url) = Process::listen("serve", data.path(), flags).unwrap();
+    let conditions = Conditions { rtt: Duration::from_millis(100), ..Conditions::default() };
+    for _ in 0..2 {
+        let mut bots = Bots::<Yard>::new(None);
+        bots.add(&url.parse().unwrap(), conditions, false).unwrap();
+        eventually(|| (bots.stats().unwrap().1 == 1).then_some(()));
+    }
 }
 
 #[test]
