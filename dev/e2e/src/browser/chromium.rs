@@ -28,6 +28,8 @@ const FLAGS: [&str; 8] = [
     "--ignore-certificate-errors",
 ];
 
+const START_ATTEMPTS: usize = 20;
+
 /// A running `chromedriver`, from the `PATH`.
 pub(super) struct Chromium {
     url: String,
@@ -38,6 +40,12 @@ pub(super) struct Chromium {
 
 impl Chromium {
     pub fn start() -> Result<Self> {
+        // The driver picks a port that is free on IPv6, and exits if it is taken on IPv4.
+        (1..START_ATTEMPTS)
+            .fold(Self::try_start(), |started, _| started.or_else(|_| Self::try_start()))
+    }
+
+    fn try_start() -> Result<Self> {
         let (reader, writer) = io::pipe()?;
         let driver = Process::of(
             Command::new("chromedriver").arg("--port=0").stdout(writer).stderr(Stdio::null()),
