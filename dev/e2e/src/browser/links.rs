@@ -11,7 +11,7 @@ use hushnet_base::Conditions;
 
 use super::{PageServer, Size, chromium::Chromium, link_of, pages, step_in};
 use crate::{
-    binary::Process,
+    binary::{Process, figure},
     tap::{Tap, TapAddress},
 };
 
@@ -51,8 +51,11 @@ pub fn lossy(size: Size) -> Result<String> {
     tab.wait_for("parseInt($('#round-trip').innerText.replace(',', '')) >= 350 && $('#made').innerText != '0'")?;
     tab.check("frame.stats.hashMismatches == 0")?;
     Ok(format!(
-        "playing in {playing} of {turns} samples at {} ms; {} rollbacks for {} corrections; {} hashes verified, and none differed",
-        stats["roundTrip"], stats["rollbacks"], stats["rawRollbacks"], stats["checkpointsVerified"],
+        "playing in {playing} of {turns} samples at {:.0} ms; {} rollbacks for {} corrections; {} hashes verified, and none differed",
+        figure(&stats, "roundTrip")?,
+        stats["rollbacks"],
+        stats["rawRollbacks"],
+        stats["checkpointsVerified"],
     ))
 }
 
