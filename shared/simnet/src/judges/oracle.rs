@@ -15,7 +15,7 @@ use bytes::Bytes;
 use hushnet_base::{PlayerId, player_number};
 use hushnet_client::CommandId;
 use hushnet_host::area::ResumeState;
-use hushnet_proto::{Run, fact::Kind};
+use hushnet_proto::{Base, Incarnation, Run, fact::Kind};
 use hushnet_protocol::{
     Rules,
     codec::{decode_fact, decode_snapshot},
@@ -86,6 +86,8 @@ pub(crate) struct Oracle<G: Game> {
     released: VecDeque<ReleasedRun>,
     /// The runs that have been executed but not released, by incarnation and end tick.
     unreleased: BTreeMap<(u64, u64), Run>,
+    /// For each incarnation, the state from which the next one continued its ticks.
+    taken_over: BTreeMap<u64, World<G>>,
     /// The tick at which each player joined, which is part of its command ids.
     joined: BTreeMap<PlayerId, u64>,
     rules: Rules,
@@ -93,6 +95,11 @@ pub(crate) struct Oracle<G: Game> {
 
 fn digest(run: &Run) -> u64 {
     hash_bytes(&run.encode_to_vec())
+}
+
+/// The id of the last incarnation in a lineage that has run ticks, or 0 if there is none.
+fn last_author(lineage: &[Incarnation]) -> u64 {
+    lineage.iter().rfind(|start| !start.revived).map_or(0, |start| start.id)
 }
 
 impl<G: Game> Oracle<G> {
@@ -121,6 +128,7 @@ impl<G: Game> Oracle<G> {
             newest: Author::default(),
             released: VecDeque::new(),
             unreleased: BTreeMap::new(),
+            taken_over: BTreeMap::new(),
             joined: BTreeMap::new(),
             rules,
         }
@@ -186,22 +194,9 @@ impl<G: Game> Oracle<G> {
         }
         let is_same_area = self.starts > 0
             && base.message_state().creation_id == self.world.message_state().creation_id;
-        if is_same_area {
-            // The base may include runs that were executed but never released.
-            let author = journal
-                .base
-                .lineage
-                .iter()
-                .rfind(|start| !start.revived)
-                .map_or(0, |start| start.id);
-            let unreleased =
-                self.unreleased.range((author, self.world.tick() + 1)..(author + 1, 0));
-            let unreleased: Vec<_> = unreleased
-                .map(|(_, run)| run.clone())
-                .filter(|run| run.end <= base.tick())
-                .collect();
-            unreleased.iter().try_for_each(|run| self.replay(run))?;
-        }
+        let released_end = self.world.tick();
+        let early_fork =
+            if is_same_area { self.replay_base(&journal.base, base.tick())? } else { None };
         let is_revived = journal.base.lineage.last().is_some_and(|start| start.revived);
         let base_holds = match self.world.tick() == base.tick() {
             true => self.world.hash()? == base.hash()?,
@@ -216,22 +211,41 @@ impl<G: Game> Oracle<G> {
             .all(|run| self.find(run.end).is_none_or(|s| s.digest == digest(run)));
         if self.starts == 0 {
             self.begin_at(base);
-        } else if !(is_same_area && base_holds && has_all && runs_hold) {
+        } else if early_fork.is_some() || !(is_same_area && base_holds && has_all && runs_hold) {
             let is_excused = self.is_damaged || self.lost_at > self.newest.epoch;
             self.revisions += u64::from(!is_excused);
             let fork =
                 if is_same_area { journal.end().min(self.world.tick()) } else { base.tick() };
-            self.revocations.push(fork..self.world.tick());
+            self.revocations.push(early_fork.unwrap_or(fork)..released_end.max(self.world.tick()));
             self.revoked_at = time;
             self.begin_at(base);
         }
         let known = self.world.tick();
         journal.runs.iter().filter(|run| run.end > known).try_for_each(|run| self.replay(run))?;
+        self.taken_over.insert(last_author(&journal.lineage(0).encode()), self.world.clone());
         self.report_judge.note_start(incarnation, self.is_damaged);
         self.starts += 1;
         self.is_damaged = false;
         self.newest = Author { incarnation, epoch, revocations_before: self.revocations.len() };
         Ok(self.newest)
+    }
+
+    /// Replays the runs before `end` that a base includes, but that were never released. Their host
+    /// may have stored them after another had taken over and released other runs for those ticks.
+    /// In that case, the first tick of the other host is returned, and its ticks are revoked.
+    fn replay_base(&mut self, base: &Base, end: u64) -> Result<Option<u64>, GameError> {
+        let author = last_author(&base.lineage);
+        let taken_over = self.taken_over.get(&author);
+        let replaced = taken_over.filter(|it| it.tick() < end.min(self.world.tick())).cloned();
+        let fork = replaced.as_ref().map(World::tick);
+        if let Some(world) = replaced {
+            self.begin_at(world);
+        }
+        let unreleased = self.unreleased.range((author, self.world.tick() + 1)..(author + 1, 0));
+        let runs: Vec<_> =
+            unreleased.map(|(_, run)| run.clone()).filter(|run| run.end <= end).collect();
+        runs.iter().try_for_each(|run| self.replay(run))?;
+        Ok(fork)
     }
 
     /// Restarts the replay from a state, and revokes everything after that state's tick.

@@ -53,9 +53,9 @@ impl<G: Tools> Simulation<G> {
         }
         self.run_until(self.now + QUIET_PERIOD / 2)?;
         // A cluster waits before it gives ticks up, so a revocation can come late in the quiet
-        // period. The nodes then get a full quiet period after it.
+        // period. The nodes then get a full quiet period after it, and time to wait for a segment.
         let revoked_at = self.judges.areas.values().map(|area| area.oracle.revoked_at).max();
-        self.run_until(revoked_at.unwrap_or_default() + QUIET_PERIOD)?;
+        self.run_until(revoked_at.unwrap_or_default() + QUIET_PERIOD + self.segment_lag())?;
         // A command that a fault has held up can unseat a player just as late.
         if self.judges.areas.keys().any(|area| self.has_just_unseated(area)) {
             self.run_until(self.now + RETRY_TIME)?;
@@ -166,12 +166,17 @@ impl<G: Tools> Simulation<G> {
             })
         });
         let (rtt, relays) = (self.scenario.conditions.rtt, &self.scenario.relay_settings);
-        // A cache may hold a segment back until it is whole, and a redirect takes a round trip.
-        let segment_lag = (relays.segment_length + rtt) * u32::from(self.scenario.reads_segments);
-        let lag = MAX_LAG + rtt + relays.broadcast_delay + segment_lag;
+        let lag = MAX_LAG + rtt + relays.broadcast_delay + self.segment_lag();
         let fresh = newest
             .is_some_and(|newest| newest <= tick + self.scenario.settings.rules.ticks_in(lag));
         (tick, agree && fresh)
+    }
+
+    /// How much longer a watcher waits if it reads segments. A cache may hold a segment back until it
+    /// is whole, and a redirect takes a round trip.
+    fn segment_lag(&self) -> Duration {
+        let lag = self.scenario.relay_settings.segment_length + self.scenario.conditions.rtt;
+        lag * u32::from(self.scenario.reads_segments)
     }
 
     /// Whether a cluster is still sealing the area's ticks. Agreement alone is not enough, because

@@ -42,6 +42,15 @@ fn an_unseated_player_hears_of_a_lost_command_and_not_of_an_old_outage() {
     assert_eq!(report.bystander_stalled_ticks, 0);
 }
 
+/// A host stores ticks after its standby has taken over and released others. Then that standby is
+/// lost too, so the first host's ticks are the ones that stand.
+#[test]
+fn reports_are_judged_by_the_history_that_storage_has_kept() {
+    let scenario = Scenario::random_cluster(4901).with_show();
+    let (report, _) = Generated::<true>::simulate(scenario).unwrap();
+    assert_eq!((report.failures(), report.revivals), (vec![], 1));
+}
+
 #[test]
 fn a_mesh_agrees_on_a_game_with_a_setup_and_draws() {
     sweep((0..6).map(Scenario::random_mesh));
