@@ -5,7 +5,7 @@ use std::time::Duration;
 use hushnet_base::{AreaId, Channel, ClientId, CloseReason, LinkId, NetAction, NetEvent, Rng};
 use hushnet_proto::{
     Ballot, CloseCode, CrowdInput, Delta, Entry, Mismatch, Ping, Play, SeatRequest, ServerMessage,
-    Watch, client_message::Kind, entry, hello::Purpose, server_message,
+    StartRequest, Watch, client_message::Kind, entry, hello::Purpose, server_message,
 };
 use hushnet_protocol::admission::hello;
 use prost::Message;
@@ -169,6 +169,7 @@ impl Rogue {
                     ..Delta::default()
                 })
             }
+            9 if link.plays => Kind::StartRequest(StartRequest { anchor: tick }),
             _ => return,
         };
         net.act(time, self.node, NetAction::to_server(link.id, kind));

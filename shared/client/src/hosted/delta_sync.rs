@@ -109,6 +109,9 @@ impl<G: Game> DeltaSync<G> {
                 }
             }
             (Kind::Seats(seats), _, Some(_)) => {
+                if seats.precedes_start {
+                    self.send_to_session(SessionInput::Updates(id, route, vec![Update::End]));
+                }
                 self.send_to_session(SessionInput::Places(seats.places))
             }
             (_, Route::Host, None) => {}

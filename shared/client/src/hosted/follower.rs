@@ -36,6 +36,8 @@ struct RouteLog<G: Game> {
     facts: Facts<G>,
     /// The host's hash of each checkpoint, by tick.
     hashes: BTreeMap<u64, u64>,
+    /// Whether a `Start` will replace the log. The timeline is not restored from it in the meantime.
+    has_ended: bool,
 }
 
 /// The newest snapshot that came over a route.
@@ -166,9 +168,19 @@ impl<G: Game> Follower<G> {
         self.attached &= self.route != route;
     }
 
+    /// Stops using a route's log, which the next `Start` replaces.
+    pub fn end_log(&mut self, route: Route) {
+        self.logs[route].iter_mut().for_each(|log| log.has_ended = true);
+        self.attached &= self.route != route;
+    }
+
     /// Adds an update to a route's log, and to the timeline if it follows that route. After an
     /// error, the caller must close the link.
     pub fn apply(&mut self, route: Route, update: Update<G>) -> Result<(), CloseReason> {
+        if let Update::End = update {
+            self.end_log(route);
+            return Ok(());
+        }
         if let Update::Start(from) = update {
             self.feed_gaps += u64::from(route == Route::Feed && self.follows(route));
             self.attached &= self.route != route;
@@ -177,7 +189,8 @@ impl<G: Game> Follower<G> {
             }
             self.highest_sealed = self.highest_sealed.max(from);
             let (facts, hashes) = (Facts::default(), BTreeMap::new());
-            self.logs[route] = Some(RouteLog { from, sealed: from, facts, hashes });
+            self.logs[route] =
+                Some(RouteLog { from, sealed: from, facts, hashes, has_ended: false });
             return Ok(());
         }
         let follows = self.follows(route);
@@ -223,7 +236,9 @@ impl<G: Game> Follower<G> {
                 log.hashes.extend(hash.map(|hash| (tick, hash)));
                 return Ok(());
             }
-            Update::Start(_) | Update::Continue(_) | Update::Trace(..) => return Ok(()),
+            Update::End | Update::Start(_) | Update::Continue(_) | Update::Trace(..) => {
+                return Ok(());
+            }
         };
         self.forget(route);
         Err(CloseReason::refused(problem))
@@ -242,7 +257,7 @@ impl<G: Game> Follower<G> {
     /// The checkpoint that the timeline should now be restored from in order to follow `route`, if
     /// any.
     pub fn next_start(&self, route: Route, rules: &Rules) -> Option<&World<G>> {
-        let log = self.logs[route].as_ref()?;
+        let log = self.logs[route].as_ref().filter(|log| !log.has_ended)?;
         let fits = |world: &&World<G>| (log.from..=log.sealed).contains(&world.tick());
         let received = self.snapshots[route].as_ref().filter(|received| !received.used);
         let snapshot = received.map(|received| &received.world).filter(fits);

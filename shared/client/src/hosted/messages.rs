@@ -196,6 +196,8 @@ pub enum RepairInput {
 
 /// One entry in the ordered sequence of facts and seals that a link delivers.
 pub enum Update<G: Game> {
+    /// The sequence so far will not be continued. A [`Start`](Self::Start) follows.
+    End,
     /// The sequence restarts at this checkpoint.
     Start(u64),
     /// The following updates are valid only if the sequence so far is sealed up to exactly this

@@ -62,6 +62,8 @@ pub struct Session<G: Game> {
     choice: Option<DeviceChoice>,
     /// The anchor that was last reported to [`Links`](super::Links).
     reported_anchor: Option<u64>,
+    /// Whether the host has been asked for another `Start` since the timeline was last restored.
+    has_requested_start: bool,
     /// The epoch of the host's clock, if `clock` is synchronized with the host itself.
     epoch: Option<u64>,
     /// The epoch in the feed's last welcome.
@@ -114,6 +116,7 @@ impl<G: Game> Session<G> {
             lineage: Lineage::default(),
             choice: None,
             reported_anchor: None,
+            has_requested_start: false,
             epoch: None,
             feed_epoch: None,
             halt: Halt::default(),

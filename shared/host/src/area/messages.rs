@@ -137,6 +137,8 @@ pub enum SequencerInput {
     Opened(LinkId, ClientId, Play, Rights),
     /// A client holds the verified state of this checkpoint, and can catch up from there.
     Anchor(LinkId, u64),
+    /// A player asks to be started again, from this anchor.
+    StartRequest(LinkId, u64),
     /// A delta arrived.
     Delta(LinkId, Delta),
     /// A client has left for good, so its seats need not be held.

@@ -196,6 +196,10 @@ impl PlayerLinks {
                 let pong = Pong { sent: ping.sent, clock, epoch, audience: self.audience };
                 self.send(id, server_message::Kind::Pong(pong));
             }
+            Some(client_message::Kind::StartRequest(request)) => {
+                let input = SequencerInput::StartRequest(id, request.anchor);
+                self.out.push_back(AreaOutput::Sequencer(input));
+            }
             Some(client_message::Kind::Mismatch(mismatch)) => {
                 self.out.push_back(AreaOutput::Snapshots(SnapshotsInput::Mismatch(
                     id,

@@ -104,6 +104,7 @@ struct Client {
     /// Counts the `Start` messages on this link. An ack from an earlier round is ignored.
     round: u32,
     fact_limits: [TokenBucket; limits::LOCAL_PLAYERS],
+    /// Counts requests for a seat and for a `Start`. Both can cost a snapshot.
     seat_request_limit: TokenBucket,
     trace_limit: TokenBucket,
     active_at: Moment,
@@ -429,12 +430,15 @@ impl Sequencer {
                 }
             }
         }
-        for (id, seats) in places {
+        for (id, mut seats) in places {
             let Some(client) = self.clients.get_mut(&id) else { continue };
             client.active_at = now;
+            let (has_seat, is_started) =
+                (self.seats.has_seat(id), client.neighbour.first_unacked().is_some());
+            seats.precedes_start = has_seat && !is_started;
             let message = NetAction::to_client(client.link, server_message::Kind::Seats(seats));
             self.out.push_back(AreaOutput::Net(message));
-            match (self.seats.has_seat(id), client.neighbour.first_unacked().is_some()) {
+            match (has_seat, is_started) {
                 (true, false) => {
                     self.out.push_back(AreaOutput::Relay(FanoutInput::Seated(client.link, true)));
                     self.start(id);
@@ -469,6 +473,11 @@ impl StateMachine for Sequencer {
                     self.by_link.get(&link).and_then(|id| self.clients.get_mut(id))
                 {
                     client.anchor = Some(tick);
+                }
+            }
+            SequencerInput::StartRequest(link, anchor) => {
+                if let Err(close_reason) = self.start_again(now, link, anchor) {
+                    self.close(now, link, close_reason);
                 }
             }
             SequencerInput::Delta(link, delta) => {

@@ -90,6 +90,56 @@ fn no_tick_is_skipped_on_taking_a_seat_or_leaving_it() {
 }
 
 #[test]
+fn no_tick_is_skipped_by_a_seat_that_is_granted_before_the_host_knows_the_anchor() {
+    // After a loss, clients ask for a seat with no anchor, and watch from the queue. The one seat
+    // changes hands so often that some get it just as they begin to watch. Checkpoints are frequent,
+    // so the host's newest is often ahead of the relay's feed.
+    for seed in 0..12 {
+        let faults = ["restore:host@12s+500ms"];
+        let mut scenario = Scenario { seed, players: 4, relays: 1, ..scenario(&faults) };
+        scenario.conditions = Conditions { rtt: ms(200), jitter: ms(40), loss: 0.05 };
+        (scenario.settings.seats, scenario.settings.rules.checkpoint_ticks) = (1, 6);
+        let mut harness = TravelHarness::new(scenario);
+        let players = [0, 1, 2, 3].map(Who::Player);
+        for step in 600..950 {
+            for who in players {
+                let is_playing = harness.at(step * 20).status(who) == Status::Playing;
+                harness.sim.client(who).choose_seat(!is_playing);
+            }
+        }
+        for who in players {
+            harness.sim.client(who).choose_seat(true);
+        }
+        let report = harness.finish_cleanly();
+        assert_eq!((report.revivals, report.needless_skips), (1, 0), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_client_that_gets_a_seat_again_on_one_link_does_not_return_to_its_old_ticks() {
+    for seed in 0..6 {
+        let mut scenario = Scenario { seed, local_players: 2, ..scenario(&[]) };
+        (scenario.settings.seats, scenario.conditions.jitter) = (1, ms(50));
+        scenario.relay_settings.broadcast_delay = ms(8000);
+        let mut harness = TravelHarness::new(scenario);
+        for (who, slot) in [(P0, 1), (P1, 0), (P1, 1)] {
+            harness.sim.client(who).hold(slot, None);
+        }
+        // The second local player waits in the queue, and so keeps the link open while the other
+        // client has the seat.
+        harness.at(10_000).sim.client(P1).hold(0, Some(true));
+        harness.at(11_000).sim.client(P0).hold(1, Some(true));
+        harness.at(12_000).sim.client(P0).choose_seat(false);
+        assert!(matches!(harness.at(16_000).status(P0), Status::Queued { .. }));
+        harness.sim.client(P1).choose_seat(false);
+        for millis in (16_000..17_000).step_by(10) {
+            assert_ne!(harness.at(millis).status(P0), Status::Stalled, "seed {seed}");
+        }
+        assert_eq!(harness.status(P0), Status::Playing);
+    }
+}
+
+#[test]
 fn a_restarted_client_can_issue_commands_after_its_earlier_ones_are_lost() {
     // The first client process keeps predicting through an outage, so its commands are accepted for
     // ticks far ahead.

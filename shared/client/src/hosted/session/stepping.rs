@@ -1,7 +1,7 @@
 //! How a session advances its timeline.
 
-use hushnet_base::{Moment, player_number};
-use hushnet_proto::{self as proto, entry};
+use hushnet_base::{Moment, NetAction, limits, player_number};
+use hushnet_proto::{self as proto, client_message, entry};
 use hushnet_protocol::{AreaTime, Rules};
 use hushnet_sim::{Game, GameError, Timeline, World};
 
@@ -39,6 +39,9 @@ impl<G: Game> Session<G> {
         let Some(start) = self.follower.next_start(route, rules).map(World::tick) else {
             return Ok(());
         };
+        if route == Route::Host && self.request_skipped_ticks(start, rules) {
+            return Ok(());
+        }
         // First run the ticks before the checkpoint that are already sealed here, so that their
         // effects are not skipped.
         if let Some(timeline) = self.follower.current() {
@@ -52,6 +55,7 @@ impl<G: Game> Session<G> {
             self.follower.timeline.as_mut().expect("restoring a checkpoint creates the timeline");
         self.out.push_back(ClientOutput::Repair(RepairInput::Adopted));
         self.join_span = tracing::Span::none();
+        self.has_requested_start = false;
 
         let live = timeline.sealed().saturating_sub(rules.ticks_in(rules.flush));
         let live = self.playback.as_ref().map_or(live, |playback| playback.ticks.start);
@@ -81,6 +85,23 @@ impl<G: Game> Session<G> {
         self.stillness.note(now, timeline.head());
         self.collect();
         Ok(())
+    }
+
+    /// Asks the host to start again from the anchor, if restoring the checkpoint `start` would skip
+    /// ticks that the host should still have. This happens to a client that began to watch just
+    /// before it got its seat. Returns whether it has asked, which it does once for each restore.
+    fn request_skipped_ticks(&mut self, start: u64, rules: &Rules) -> bool {
+        let is_gap = self.follower.current().is_some_and(|timeline| timeline.sealed() < start);
+        let kept = start.saturating_sub(rules.ticks_in(limits::RESUMABLE))..start;
+        let anchor = self.follower.anchor().filter(|tick| is_gap && kept.contains(tick));
+        let Some((link, anchor)) = self.links.host.zip(anchor) else { return false };
+        if std::mem::replace(&mut self.has_requested_start, true) {
+            return false;
+        }
+        self.follower.end_log(Route::Host);
+        let request = client_message::Kind::StartRequest(proto::StartRequest { anchor });
+        self.out.push_back(ClientOutput::Net(NetAction::to_server(link, request)));
+        true
     }
 
     /// Applies pending corrections, and reports any rollback to the host.

@@ -72,6 +72,26 @@ impl Sequencer {
         Ok(())
     }
 
+    /// Answers a [`proto::StartRequest`]. A client that has lost its seat since it asked gets
+    /// nothing, because a broadcast delay applies to it again.
+    pub(super) fn start_again(
+        &mut self,
+        now: Moment,
+        link: LinkId,
+        anchor: u64,
+    ) -> Result<(), CloseReason> {
+        let Some(&id) = self.by_link.get(&link) else { return Ok(()) };
+        let client = self.clients.get_mut(&id).expect("every link belongs to a client");
+        if !client.seat_request_limit.take(now) {
+            return Err(CloseReason::refused("too many requests to start again"));
+        }
+        client.anchor = Some(anchor);
+        if client.neighbour.first_unacked().is_some() {
+            self.start(id);
+        }
+        Ok(())
+    }
+
     /// Sends a client everything from its anchor or the checkpoint on, and starts a new round of
     /// deltas.
     pub(super) fn start(&mut self, id: ClientId) {
