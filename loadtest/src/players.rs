@@ -142,7 +142,7 @@ impl<G: Tools> Bots<G> {
         let builder = builder.name(format!("bot {}", self.started)).comes_to_play(!steps_in);
         let harness = Harness {
             socket: Some(self.socket.clone()),
-            probe: Some(time_inputs(self.meter.clone())),
+            probe: Some(latency_and_seal_probe(self.meter.clone())),
             ..Harness::default()
         };
         let (meter, stop) = (self.meter.clone(), self.stop.clone());
@@ -225,7 +225,7 @@ struct Unechoed {
 
 /// Returns a probe that times each input change, from when it is made until the host echoes it.
 /// It also notes the seals.
-fn time_inputs<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
+fn latency_and_seal_probe<G: Tools>(meter: Arc<Meter>) -> Probe<G> {
     let made = Mutex::new(VecDeque::new());
     Arc::new(move |area, output| match output {
         ClientOutput::DeltaSync(DeltaSyncInput::Send(_, entries)) => {

@@ -153,6 +153,10 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
         let hint = "no tick has reached a watcher: the area has not started, or its broadcast delay is not over";
         drop(writeln!(io::stderr(), "warning: {hint}"));
     }
+    if complete && figures.players_playing < settings.players {
+        let hint = "some bots are not playing: check that the server's --seats is enough for them, and that the area is running";
+        drop(writeln!(io::stderr(), "warning: {hint}"));
+    }
     if figures.tester_saturated {
         drop(writeln!(
             io::stderr(),

@@ -1,5 +1,6 @@
 //! Accepts a link over a WebSocket, for a browser with no UDP.
 
+mod pings;
 mod socket;
 mod stream;
 mod writer;

@@ -10,7 +10,7 @@ use std::{
     net::SocketAddr,
     sync::{Arc, Weak},
     task::{Context, Poll, Waker, ready},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use bytes::{Bytes, BytesMut};
@@ -34,13 +34,8 @@ use tungstenite::{
     protocol::{Role, WebSocketConfig, WebSocketContext},
 };
 
-use super::{CountGuard, stream::Stream, writer::Writer};
+use super::{CountGuard, pings::Pings, stream::Stream, writer::Writer};
 
-/// A browser answers pings by itself, whatever its page is doing. An answer costs as much as a write
-/// of the feed, so pings are rare.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-/// How long a browser may take to answer.
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// The size of one read. A watcher sends next to nothing, and each keeps a buffer of this size.
 const READ_BYTES: usize = 128;
 /// How many messages are kept for a link that has no reader yet.
@@ -59,12 +54,10 @@ struct State {
     writer: Writer,
     /// Wakes the task that waits for room in the socket, while there is one.
     flusher: Option<Waker>,
-    pinged_at: Option<Instant>,
-    awaits_pong: bool,
+    pings: Pings,
     opened_at: Instant,
     /// Limits the client's pings and pongs.
     ping_limit: TokenBucket,
-    round_trip: Duration,
     bytes_sent: u64,
     is_open: bool,
     reported_backlogged: bool,
@@ -174,10 +167,7 @@ impl State {
                 let message = Bytes::copy_from_slice(&message[1..]);
                 self.unread.push_back(NetEvent::Received(channel, message));
             }
-            Some(Message::Pong(_)) => {
-                let pinged_at = self.pinged_at.filter(|_| std::mem::take(&mut self.awaits_pong));
-                self.round_trip = pinged_at.map_or(self.round_trip, |at| at.elapsed());
-            }
+            Some(Message::Pong(_)) => self.pings.note_pong(Instant::now()),
             Some(Message::Close(Some(frame))) => {
                 let code = u16::from(frame.code).saturating_sub(CLOSE_CODE_BASE);
                 self.lose(decode_close_reason(code.into(), &frame.reason));
@@ -206,11 +196,9 @@ impl WebSocket {
             guard: Some(guard),
             writer: Writer::default(),
             flusher: None,
-            pinged_at: None,
-            awaits_pong: false,
+            pings: Pings::default(),
             opened_at: Instant::now(),
             ping_limit: TokenBucket::new(WATCHER_MESSAGES.0, WATCHER_MESSAGES.1),
-            round_trip: Duration::ZERO,
             bytes_sent: 0,
             is_open: true,
             reported_backlogged: false,
@@ -277,10 +265,11 @@ impl WebSocket {
 
 impl Carrier for WebSocket {
     fn send(&self, channel: Channel, message: Bytes) -> bool {
-        let (state, now) = (&mut *self.state.lock(), Instant::now());
-        if state.awaits_pong && state.pinged_at.is_some_and(|at| now > at + PING_TIMEOUT) {
-            state.lose(CloseReason::silent(PING_TIMEOUT));
-        }
+        let state = &mut *self.state.lock();
+        let is_ping_due = state.pings.poll(Instant::now()).unwrap_or_else(|silence| {
+            state.lose(silence);
+            false
+        });
         if state.is_open && state.guard.as_ref().is_some_and(|it| it.shared.stop.is_cancelled()) {
             let stopping = CloseReason::new(CloseCode::ShuttingDown, "the server is shutting down");
             self.close_locked(state, &stopping);
@@ -289,8 +278,7 @@ impl Carrier for WebSocket {
         if !state.is_open {
             return true;
         }
-        if state.pinged_at.is_none_or(|at| now >= at + PING_INTERVAL) {
-            (state.pinged_at, state.awaits_pong) = (Some(now), true);
+        if is_ping_due {
             state.writer.push_ping();
         }
         state.bytes_sent += message.len() as u64;
@@ -346,6 +334,9 @@ impl Carrier for WebSocket {
 
     fn quality(&self) -> LinkQuality {
         let state = self.state.lock();
-        LinkQuality { round_trip: state.round_trip, is_backlogged: state.writer.is_backlogged }
+        LinkQuality {
+            round_trip: state.pings.round_trip,
+            is_backlogged: state.writer.is_backlogged,
+        }
     }
 }
