@@ -64,3 +64,64 @@ impl SegmentReader {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hushnet_base::{LinkId, limits};
+    use hushnet_proto::{
+        ClientMessage, Credential, Hello, Incarnation, Live, Watch, Welcome, client_message::Kind,
+        hello::Purpose,
+    };
+    use hushnet_protocol::Rules;
+    use prost::Message;
+
+    use super::*;
+
+    /// Polls a reader until it is idle, and answers its requests for the pointer with a feed that is
+    /// 10 s ahead of it. Returns the requests for segments that are fetched ahead.
+    fn run(reader: &mut SegmentReader, now: Moment, last_id: &mut u64) -> Vec<LinkId> {
+        let welcome = Welcome {
+            rules: Some(Rules::default().into()),
+            lineage: vec![Incarnation::default()],
+            ..Welcome::default()
+        };
+        let live = Live {
+            protocol: limits::PROTOCOL,
+            welcome: Some(welcome),
+            segment_ticks: 30,
+            sealed: 600,
+            ..Live::default()
+        };
+        while let Some(output) = reader.poll(now, last_id) {
+            if let ReaderOutput::Fetch(id, request) = output
+                && request.path.ends_with("live.bin")
+            {
+                let body = NetEvent::Received(Channel::Stream, live.encode_to_vec().into());
+                for event in [body, NetEvent::Closed(CloseReason::new(CloseCode::Done, ""))] {
+                    reader.handle_response(now, id, event);
+                }
+            }
+        }
+        let ahead =
+            reader.requests.iter().filter(|(_, it)| matches!(it.kind, RequestKind::Ahead(_)));
+        ahead.map(|(&id, _)| id).collect()
+    }
+
+    #[test]
+    fn prefetching_starts_again_a_second_after_it_has_failed() {
+        let (mut reader, mut last_id) = (SegmentReader::new(1, Credential::default(), None), 0);
+        let purpose = Some(Purpose::Watch(Watch { resume_tick: Some(0), ..Watch::default() }));
+        let hello = Kind::Hello(Hello { area: "main".into(), purpose, ..Hello::default() });
+        reader.handle_message(
+            Moment::ZERO,
+            ClientMessage { kind: Some(hello) }.encode_to_vec().into(),
+        );
+        let ahead = run(&mut reader, Moment::ZERO, &mut last_id);
+        assert_eq!(ahead.len(), MAX_AHEAD);
+
+        let failure = NetEvent::Closed(CloseReason::silent(Duration::ZERO));
+        reader.handle_response(Moment::ZERO, ahead[0], failure);
+        let mut count_at = |ms| run(&mut reader, Duration::from_millis(ms), &mut last_id).len();
+        assert_eq!([count_at(900), count_at(1000)], [0, MAX_AHEAD]);
+    }
+}

@@ -119,7 +119,11 @@ impl SegmentReader {
     fn note_failure(&mut self, now: Moment, kind: RequestKind, close_reason: CloseReason) {
         match kind {
             RequestKind::Pass | RequestKind::Voices => self.posts.note_failure(now, kind),
-            RequestKind::Ahead(_) => return self.stop_prefetching(),
+            RequestKind::Ahead(_) => {
+                // Prefetching starts again with the next pointer.
+                self.live_at.get_or_insert(now + POLL_INTERVAL);
+                return self.stop_prefetching();
+            }
             _ => {
                 self.failures += 1;
                 self.go_back_to_pointer(now, kind);
