@@ -61,6 +61,8 @@ pub(crate) struct Oracle<G: Game> {
     pub draws: u64,
     /// The last tick at which the game was waiting for its host to unseat somebody.
     pub unseating_at: Option<u64>,
+    /// The first checkpoint after the last input change. From there on, the feed has every input.
+    pub inputs_fed_at: u64,
     pub operator_commands: Vec<(u64, Bytes)>,
     pub effects: VecDeque<(u64, G::Effect)>,
     /// The tick at which a fault last corrupted the host's state.
@@ -113,6 +115,7 @@ impl<G: Game> Oracle<G> {
             report_judge: ReportJudge::default(),
             draws: 0,
             unseating_at: None,
+            inputs_fed_at: 0,
             operator_commands: Vec::new(),
             effects: VecDeque::new(),
             corrupted_at: None,
@@ -284,6 +287,9 @@ impl<G: Game> Oracle<G> {
                 }
             }
             facts.sort_by_key(|fact| fact.key());
+            if facts.iter().any(|fact| fact.is_input()) {
+                self.inputs_fed_at = self.rules.checkpoint_after(tick);
+            }
             if let Some(message_log) = &mut self.message_log {
                 message_log.note(&self.world, &facts);
             }

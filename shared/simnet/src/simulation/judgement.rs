@@ -206,8 +206,13 @@ impl<G: Tools> Simulation<G> {
         let players = self.clients_in(area).filter(|(who, _)| matches!(who, Who::Player(_)));
         let alive: Vec<_> = players.flat_map(|(_, client)| client.players()).copied().collect();
         let stuck = |world: &World<G>| stuck_seats(world, &alive, final_intent);
+        // A command that a fault has held up can hand a player over near the end. A watcher may then
+        // be at a tick before that player's first input. `agreement` limits how far behind it is.
+        let fed_at = self.judges.areas[area].oracle.inputs_fed_at;
         let of_clients = self.clients_in(area).map(|(_, client)| {
-            client.session().timeline().map_or(0, |timeline| stuck(timeline.final_state()))
+            let session = client.session();
+            let state = session.timeline().map(|timeline| timeline.final_state());
+            state.filter(|state| state.tick() >= fed_at).map_or(0, stuck)
         });
         stuck(host.world())
             + self.count_unseated(area, host.world(), &alive)
