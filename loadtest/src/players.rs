@@ -40,6 +40,8 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 struct Player<G: Tools> {
     peer: Peer<G>,
     played_at: Option<Instant>,
+    /// Whether the bot keeps switching between watching and playing.
+    steps_in: bool,
 }
 
 /// A group of bots that play. They leave when the group is dropped.
@@ -148,19 +150,21 @@ impl<G: Tools> Bots<G> {
         let (meter, stop) = (self.meter.clone(), self.stop.clone());
         Box::pin(async move {
             let peer = connect(builder.condition_link(rtt, jitter, loss), harness).await?;
-            let player = Arc::new(Mutex::new(Player { peer, played_at: None }));
-            runtime().spawn(stop.run_until_cancelled_owned(drive(player.clone(), meter, steps_in)));
+            let player = Arc::new(Mutex::new(Player { peer, played_at: None, steps_in }));
+            runtime().spawn(stop.run_until_cancelled_owned(drive(player.clone(), meter)));
             Ok(player)
         })
     }
 
     /// The sum of the bots' statistics, and how many bots have played in the last few seconds.
+    /// Those that step in are not counted as playing.
     pub fn stats(&self) -> Result<(Stats, usize), Error> {
         let (mut sum, mut playing) = (Stats::default(), 0);
         for player in self.players.iter().map(|player| player.lock()) {
             player.peer.health()?;
             sum.add_counters(&player.peer.stats());
-            playing += usize::from(player.played_at.is_some_and(|at| at.elapsed() < REST_TIME));
+            let has_played = player.played_at.is_some_and(|at| at.elapsed() < REST_TIME);
+            playing += usize::from(has_played && !player.steps_in);
         }
         Ok((sum, playing))
     }
@@ -172,7 +176,8 @@ impl<G: Tools> Drop for Bots<G> {
     }
 }
 
-async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>, steps_in: bool) {
+async fn drive<G: Tools>(player: Arc<Mutex<Player<G>>>, meter: Arc<Meter>) {
+    let steps_in = player.lock().steps_in;
     let mut bot = G::bot(random_number());
     let mut frames = tokio::time::interval(tick_period(&player.lock().peer));
     frames.set_missed_tick_behavior(MissedTickBehavior::Skip);

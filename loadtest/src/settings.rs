@@ -101,7 +101,7 @@ impl LoadSettings {
             }
         };
         let counts = [
-            ("players_playing", figures.players_playing.min(self.players), self.players),
+            ("players_playing", figures.players_playing, self.players),
             ("watchers_connected", figures.watchers_connected, self.watchers),
             ("watchers_simulating", figures.watchers_simulating, self.simulating),
         ];

@@ -94,6 +94,8 @@ pub(crate) fn run<G: Tools>(
             report.playing_ms.get_or_insert(started.elapsed().as_millis() as u64);
         }
         let mut notices: Vec<_> = frame.events().iter().filter_map(describe).collect();
+        // A queued player has two links, which may end for the same reason.
+        notices.dedup();
         if frame.status() == Status::Ended {
             // The server of a recording exits after its end, which is no news.
             notices.clear();

@@ -123,7 +123,7 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
         };
         if !std::mem::replace(&mut holding, true) {
             let line = format!(
-                "holding {} watchers and {} players for {} s",
+                "holding {} watchers and {} bots for {} s",
                 test.online(),
                 args.players,
                 args.seconds
@@ -155,6 +155,10 @@ pub(crate) fn run<G: Tools>(args: &Loadtest) -> Outcome {
     }
     if complete && figures.players_playing < settings.players {
         let hint = "some bots are not playing: check that the server's --seats is enough for them, and that the area is running";
+        drop(writeln!(io::stderr(), "warning: {hint}"));
+    }
+    if complete && figures.step_in_ms.as_ref().is_some_and(|times| times.samples == 0) {
+        let hint = "no client has stepped in: check that the server's --seats leaves room for them, and that the run is longer than 5 s";
         drop(writeln!(io::stderr(), "warning: {hint}"));
     }
     if figures.tester_saturated {

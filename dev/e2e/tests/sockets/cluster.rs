@@ -29,8 +29,8 @@ fn a_load_test_plays_every_part_and_writes_its_report() {
     let call = format!("{parts} --players 2 --seconds 5 --report {}", page.display());
     let report = Process::load(&url, &call).unwrap().json().unwrap();
     assert_eq!(
-        [&report["watchers_connected"], &report["votes"]["counted"]],
-        [150, 100],
+        [&report["players_playing"], &report["watchers_connected"], &report["votes"]["counted"]],
+        [2, 150, 100],
         "{report}"
     );
     assert_eq!(report["votes"]["tally_exact"], true, "{report}");
