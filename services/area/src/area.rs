@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use hushnet_base::{ClientId, CloseReason};
 use hushnet_host::{
-    area::{AreaEvent, AreaMachines, PlayerLinks, Router, Sequencer, Snapshots},
+    area::{AreaEvent, AreaMachines, PlayerLinks, Router, Sequencer, SequencerInput, Snapshots},
     cluster::Assignment,
     relay::Fanout,
     server::HostInput,
 };
-use hushnet_node::EventLog;
+use hushnet_node::{EventLog, NodeState};
 use hushnet_proto::{AreaInfo, Participant};
 use hushnet_protocol::codec::EncodedSnapshot;
 use hushnet_runtime::{Driver, Mailbox, Supervisor, runtime};
@@ -141,6 +141,14 @@ impl Area {
     pub fn describe_player(&self, client: ClientId, participant: &mut Participant) {
         self.player_links.read(|player_links| player_links.describe(client, participant));
         self.sequencer.read(|s| s.describe_client(self.supervisor.now(), client, participant));
+    }
+
+    /// Frees the seats and the places in the queue that are held for banned clients.
+    pub fn unseat_banned(&self, node_state: &NodeState) {
+        let clients = self.sequencer.read(Sequencer::clients_with_a_place);
+        for client in clients.into_iter().filter(|&client| node_state.bans.contains(client)) {
+            (self.io.router.sequencer)(SequencerInput::Banned(client));
+        }
     }
 
     pub fn stats(&self, failure: Option<String>) -> AreaStats {

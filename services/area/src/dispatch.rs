@@ -101,6 +101,11 @@ impl NodeRole for Dispatcher {
         }
     }
 
+    fn unseat_banned(&self) {
+        let running = self.areas.running.lock().clone();
+        running.values().for_each(|area| area.unseat_banned(&self.areas.node_state));
+    }
+
     fn unready(&self) -> Option<&'static str> {
         self.areas.host().read(Host::unready)
     }

@@ -149,7 +149,9 @@ impl Areas {
         }
         drop(running);
         self.mailbox.post(HostInput::Started(assignment, Ok(())));
-        area.run();
+        area.clone().run();
+        // A ban may be newer than the state that the area resumes from.
+        area.unseat_banned(&self.node_state);
     }
 }
 

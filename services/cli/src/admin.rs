@@ -38,7 +38,7 @@ const PAGE: u32 = 1000;
 // The columns of each table, which are field names in the schema.
 const NODES: &str = "address role shards shard_count version ready uptime_seconds areas links watchers watcher_capacity bans standby_shards exposed_shards";
 const AREAS: &str = "name node standby state tick seal_lag_ms checkpoint_hash players lagging_players queued watchers broadcast_delay_ms failure";
-const PARTICIPANTS: &str = "identity subject name role area address rtt_ms lagging late_facts last_late_ms input_delay clock_drift_ppm fast_clock";
+const PARTICIPANTS: &str = "identity subject name role queue_position area address rtt_ms lagging late_facts last_late_ms input_delay clock_drift_ppm fast_clock";
 const ROLLBACKS: &str = "time area identity tick depth cause query";
 const EVENTS: &str = "time kind area identity tick cause query detail";
 

@@ -69,6 +69,11 @@ impl Bans {
         }
     }
 
+    /// Whether a client is banned.
+    pub fn contains(&self, client: ClientId) -> bool {
+        self.check(client).is_err()
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.count.load(Relaxed)
     }

@@ -36,6 +36,9 @@ pub trait NodeRole: Send + Sync + 'static {
     /// Fills in what an area knows of a player.
     fn describe_player(&self, _: &AreaId, _: ClientId, _: &mut Participant) {}
 
+    /// Frees the seats and the places in queues that are held for banned clients.
+    fn unseat_banned(&self) {}
+
     /// Why the role is not ready for clients, or `None` if it is ready.
     fn unready(&self) -> Option<&'static str> {
         None
@@ -164,8 +167,8 @@ impl NodeState {
         areas
     }
 
-    /// Merges another node's ban records, and closes the links of the clients that are banned as a
-    /// result.
+    /// Merges another node's ban records, and disconnects and unseats the clients that are banned
+    /// as a result.
     pub async fn merge_ban_records(self: Arc<Self>, ban_records: Vec<BanRecord>) {
         if !self.bans.lacks_any(&ban_records) {
             return;
@@ -179,6 +182,7 @@ impl NodeState {
                     entry.link.fail(close_reason);
                 }
             }
+            self.role().inspect(|role| role.unseat_banned());
         };
         drop(tokio::task::spawn_blocking(merge).await);
     }

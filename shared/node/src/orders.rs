@@ -140,6 +140,7 @@ impl NodeState {
                 // The ban takes effect even if it cannot be stored, so disconnect before failing.
                 let stored = self.bans.set(client, true, request.reason.clone());
                 reply.affected = self.disconnect(operator, Denial::Banned, client, &request.reason);
+                self.role().inspect(|role| role.unseat_banned());
                 stored?;
             }
             Kind::Unban(request) => {

@@ -202,6 +202,36 @@ fn a_kicked_client_may_come_back_and_a_banned_one_not_even_after_a_restart() {
 }
 
 #[test]
+fn a_ban_frees_a_seat_that_is_held_and_the_queue_is_listed() {
+    let data = prepare();
+    let flags = "--admin 127.0.0.1:0 --seats 2 --seat-hold 1h --idle-limit 1h";
+    let (server, url) = serve(data.path(), flags);
+    let admin = Admin::of(data.path());
+    let join = |name: &str| {
+        let bot = start(&format!("play {url} --bot --name {name} --json"));
+        (bot, admin.await_row("participants --role player", |row| row["name"] == name))
+    };
+    let [(first_bot, first), (second_bot, second)] = ["first", "second"].map(join);
+    admin.await_row("areas", |area| area["players"] == 2);
+    let (third_bot, _) = join("third");
+    admin.await_row("participants third", |row| row["queue_position"] == 1);
+    assert_eq!(admin.rows("participants first --role player")[0]["queue_position"], 0);
+
+    drop((first_bot, second_bot, third_bot));
+    eventually(|| admin.rows("participants --role player").is_empty().then_some(()));
+    admin.call(&format!("ban {}", first["identity"].as_str().unwrap()));
+    admin.await_row("areas", |area| area["players"] == 1);
+
+    // This ban is newer than the stored area, as after a crash.
+    server.terminate().text();
+    let file = data.path().join("bans");
+    let ban = format!("{} banned 7\n", second["identity"].as_str().unwrap());
+    fs::write(&file, fs::read_to_string(&file).unwrap() + &ban).unwrap();
+    let _server = serve(data.path(), flags);
+    Admin::of(data.path()).await_row("areas", |area| area["players"] == 0);
+}
+
+#[test]
 fn a_relay_and_its_directory_catch_up_on_each_others_bans_and_a_pause_gets_through() {
     const SAMPLE: &str = include_str!("../../../../games/stock/samples/format-1.bans");
     let data = prepare();

@@ -143,6 +143,8 @@ pub enum SequencerInput {
     Delta(LinkId, Delta),
     /// A client has left for good, so its seats need not be held.
     Quit(LinkId),
+    /// A client is banned, so its seats need not be held.
+    Banned(ClientId),
     /// A link has ended.
     Gone(LinkId),
     /// The game's answer to [`AuthorityInput::Admit`].

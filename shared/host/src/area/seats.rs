@@ -218,6 +218,11 @@ impl Seats {
         self.members.len()
     }
 
+    /// The players who have a seat or a place in the queue, whether or not they are connected.
+    pub fn players(&self) -> impl Iterator<Item = PlayerId> {
+        self.members.keys().copied().chain(self.queue.iter().map(|waiting| waiting.player))
+    }
+
     pub fn lateness(&self) -> impl Iterator<Item = (PlayerId, Lateness)> {
         self.members.iter().map(|(&player, member)| (player, member.lateness))
     }
@@ -279,6 +284,13 @@ impl Seats {
     /// `reason`.
     pub fn unseat(&mut self, window: Window, player: PlayerId, reason: Option<UnseatedReason>) {
         self.unseat_with(window, player, reason, String::new());
+    }
+
+    /// Removes all of a client's players from their seats and from the queue, without telling them.
+    pub fn unseat_client(&mut self, window: Window, client: ClientId) {
+        for player in client.players() {
+            self.unseat(window, player, None);
+        }
     }
 
     /// Unseats the players that the game has named in the last released run. A player who has taken

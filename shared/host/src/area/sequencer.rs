@@ -486,13 +486,11 @@ impl StateMachine for Sequencer {
                 }
             }
             SequencerInput::Quit(link) => {
-                let window = self.window(now);
                 if let Some(&id) = self.by_link.get(&link) {
-                    for player in id.players() {
-                        self.seats.unseat(window, player, None);
-                    }
+                    self.seats.unseat_client(self.window(now), id);
                 }
             }
+            SequencerInput::Banned(id) => self.seats.unseat_client(self.window(now), id),
             SequencerInput::Gone(link) => self.drop_link(now, link),
             SequencerInput::Admitted(admissions) => self.seats.admit(self.window(now), admissions),
             SequencerInput::Pace(pace) => self.pace = pace,

@@ -41,7 +41,7 @@ impl Seats {
         self.queue.iter().any(|waiting| ClientId::of(waiting.player).0 == client)
     }
 
-    pub(super) fn position(&self, player: PlayerId) -> Option<usize> {
+    pub fn position(&self, player: PlayerId) -> Option<usize> {
         self.queue.iter().position(|waiting| waiting.player == player)
     }
 

@@ -1,6 +1,6 @@
 //! The sequencer's status reports, event log entries and traces.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use hushnet_base::{ClientId, Moment, player_id, trace};
 use hushnet_proto::{self as proto, AreaInfo, Event, EventKind, Participant, fact::Kind};
@@ -44,8 +44,15 @@ impl Sequencer {
         }
     }
 
-    /// Fills in the statistics on a client's late facts.
+    /// The clients that have a seat or a place in the queue, whether or not they are connected.
+    pub fn clients_with_a_place(&self) -> BTreeSet<ClientId> {
+        self.seats.players().map(|player| ClientId::of(player).0).collect()
+    }
+
+    /// Fills in a client's place in the queue, and the statistics on its late facts.
     pub fn describe_client(&self, now: Moment, client: ClientId, participant: &mut Participant) {
+        let position = client.players().filter_map(|player| self.seats.position(player)).min();
+        participant.queue_position = position.map_or(0, |at| at as u32 + 1);
         for (_, lateness) in
             self.seats.lateness().filter(|&(player, _)| ClientId::of(player).0 == client)
         {
